@@ -1,0 +1,4 @@
+base = declare_dependency(
+  link_with: static_library('base', 'failure.c', 'util.c', include_directories: root),
+  include_directories: root,
+  dependencies: threads)

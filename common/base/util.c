@@ -1,0 +1,146 @@
+#include "common/base/util.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/base/failure.h"
+
+void close_pointed(int *fd) {
+    int saved_errno = errno;
+    if (*fd >= 0)
+        (void)close(*fd);
+    *fd = -1;
+    errno = saved_errno;
+}
+
+static uint64_t clock_ns(clockid_t clock) {
+    struct timespec now;
+    (void)clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+uint64_t monotonic_ns(void) {
+    return clock_ns(CLOCK_MONOTONIC);
+}
+
+uint64_t realtime_ns(void) {
+    return clock_ns(CLOCK_REALTIME);
+}
+
+void sleep_ns(uint64_t duration_ns) {
+    struct timespec left = {(time_t)(duration_ns / NS_PER_S), (long)(duration_ns % NS_PER_S)};
+    while (clock_nanosleep(CLOCK_MONOTONIC, 0, &left, &left) == EINTR)
+        continue;
+}
+
+int array_reserve(void *array_pointer, size_t *capacity, size_t count, size_t item_size) {
+    if (count <= *capacity)
+        return 0;
+    size_t wanted = MAX(MAX(count, *capacity * 2), 16);
+    void *grown = reallocarray(*(void **)array_pointer, wanted, item_size);
+    if (!grown)
+        return fail_memory();
+    *(void **)array_pointer = grown;
+    *capacity = wanted;
+    return 0;
+}
+
+int pread_all(int fd, void *buffer, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(fd, (char *)buffer + done, size - done, (off_t)(offset + done));
+        if (count == 0)
+            return ENODATA;
+        if (count < 0 && errno != EINTR)
+            return errno;
+        done += (size_t)MAX(count, 0);
+    }
+    return 0;
+}
+
+int pwrite_all(int fd, const void *buffer, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count =
+            pwrite(fd, (const char *)buffer + done, size - done, (off_t)(offset + done));
+        if (count < 0 && errno != EINTR)
+            return errno;
+        done += (size_t)MAX(count, 0);
+    }
+    return 0;
+}
+
+struct size_text size_text(uint64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 1023.95; unit++)
+        value /= 1024;
+
+    struct size_text result;
+    (void)snprintf(result.text, sizeof result.text, "%.*f %s", unit ? 1 : 0, value, units[unit]);
+    return result;
+}
+
+int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(ret_thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error ? fail_errno(error, "cannot start a thread") : 0;
+}
+
+unsigned cpu_count(void) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+        return (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    return (unsigned)CPU_COUNT(&allowed);
+}
+
+struct worker {
+    int (*work)(void *context, unsigned worker);
+    void *context;
+    unsigned number;
+    bool threaded;
+    pthread_t thread;
+    int result;
+    char text[FAILURE_TEXT_MAX];
+};
+
+static void *worker_run(void *argument) {
+    struct worker *worker = argument;
+    worker->result = worker->work(worker->context, worker->number);
+    if (worker->result < 0)
+        (void)snprintf(worker->text, sizeof worker->text, "%s", failure_text());
+    return NULL;
+}
+
+int run_parallel(unsigned count, int (*work)(void *context, unsigned worker), void *context) {
+    if (count == 0)
+        return 0;
+    struct worker *workers = calloc(count, sizeof *workers);
+    if (!workers)
+        return fail_memory();
+
+    for (unsigned i = 0; i < count; i++) {
+        workers[i] = (struct worker){.work = work, .context = context, .number = i};
+        workers[i].threaded = i > 0 && !thread_start(&workers[i].thread, worker_run, &workers[i]);
+    }
+    /* The first worker runs here, as does any that the system had no thread for. */
+    int result = 0;
+    for (unsigned i = 0; i < count; i++) {
+        if (workers[i].threaded)
+            pthread_join(workers[i].thread, NULL);
+        else
+            worker_run(&workers[i]);
+    }
+    for (unsigned i = 0; i < count && result == 0; i++)
+        if (workers[i].result < 0)
+            result = fail(-workers[i].result, "%s", workers[i].text);
+    free(workers);
+    return result;
+}

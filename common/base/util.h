@@ -1,0 +1,82 @@
+/* Small helpers that every room uses. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/types.h>
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+#define NS_PER_MS 1000000ULL
+#define NS_PER_S 1000000000ULL
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#define CLEANUP(function) __attribute__((cleanup(function)))
+#define AUTO_FREE CLEANUP(free_pointed)
+#define AUTO_CLOSE CLEANUP(close_pointed)
+
+/* Hands a pointer on, leaving NULL for its cleanup function to find. */
+#define TAKE(pointer)                                                                              \
+    __extension__({                                                                                \
+        __typeof__(pointer) taken_ = (pointer);                                                    \
+        (pointer) = NULL;                                                                          \
+        taken_;                                                                                    \
+    })
+
+/* Holds the mutex until the end of the enclosing block. */
+#define LOCK_SCOPE(mutex)                                                                          \
+    CLEANUP(unlock_pointed) __attribute__((unused)) pthread_mutex_t *held_ = lock_and_return(mutex)
+
+static inline void free_pointed(void *pointer) {
+    free(*(void **)pointer);
+}
+
+static inline pthread_mutex_t *lock_and_return(pthread_mutex_t *mutex) {
+    pthread_mutex_lock(mutex);
+    return mutex;
+}
+
+static inline void unlock_pointed(pthread_mutex_t **mutex) {
+    pthread_mutex_unlock(*mutex);
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t step) {
+    return (value + step - 1) / step * step;
+}
+
+/* Closes *fd unless it is negative, and sets it to -1. Keeps errno. */
+void close_pointed(int *fd);
+
+uint64_t monotonic_ns(void);
+uint64_t realtime_ns(void);
+void sleep_ns(uint64_t duration_ns);
+
+/* Makes room for `count` items in the malloc'ed array at *array_pointer, growing it
+ * geometrically. Returns 0, or a failure that leaves the array as it was. */
+int array_reserve(void *array_pointer, size_t *capacity, size_t count, size_t item_size);
+
+/* Transfer all the bytes. Return 0 or an errno; ENODATA for a file that ends early. */
+int pread_all(int fd, void *buffer, size_t size, uint64_t offset);
+int pwrite_all(int fd, const void *buffer, size_t size, uint64_t offset);
+
+/* A size for people, such as "1.5 GiB": printf("%s", size_text(n).text). */
+struct size_text {
+    char text[16];
+};
+struct size_text size_text(uint64_t bytes);
+
+/* Starts a thread that takes no signals, so that none meant for the program lands on it. */
+int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument);
+
+/* The CPUs that this process may run on. */
+unsigned cpu_count(void);
+
+/* Calls work(context, worker) once for each worker below `count`, each on its own thread, and
+ * waits. Returns the first failure, whose text becomes the caller's. */
+int run_parallel(unsigned count, int (*work)(void *context, unsigned worker), void *context);

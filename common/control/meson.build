@@ -1,0 +1,3 @@
+control = declare_dependency(
+  link_with: static_library('control', 'protocol.c', dependencies: base),
+  dependencies: base)

@@ -1,0 +1,113 @@
+/* How snapctl talks to the shim: fixed structs over a SOCK_SEQPACKET socket in the abstract
+ * namespace. Each request gets any number of REPLY_PROGRESS, then one REPLY_DONE.
+ *
+ * An operation is a list of steps, so that a job of several processes takes each step together:
+ *
+ *   snapshot   BEGIN  STOP  SAVE  RELEASE  PUBLISH
+ *   suspend    BEGIN  STOP  SAVE  PUBLISH  TEAR_DOWN
+ *   resume     BEGIN  LOAD  RELEASE           (TEAR_DOWN in place of RELEASE undoes the LOAD)
+ *   roll back  BEGIN  STOP  LOAD  RELEASE
+ *
+ * A STOP that stalls fails with OUTCOME_RETRY. Queued work may be waiting for a parked call in
+ * another process, so the client sends RELEASE to all, pauses, and tries again until its deadline.
+ * After any other failure, hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two
+ * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs.
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "common/base/failure.h"
+#include "common/log/log.h"
+
+#define CONTROL_VERSION 1
+#define CONTROL_SILENCE_MS 10000
+#define CONTROL_PHASES_MAX 16
+
+enum step {
+    STEP_STATUS = 1, /* outside any operation; answered even while another client has one */
+    STEP_BEGIN,      /* waits for another client's operation, then makes the quick checks */
+    STEP_STOP,
+    STEP_SAVE,
+    STEP_PUBLISH,
+    STEP_TEAR_DOWN,
+    STEP_LOAD,
+    STEP_RELEASE,
+    STEP_PING, /* breaks the silence while other processes work; gets no reply */
+};
+
+enum operation {
+    OPERATION_SNAPSHOT = 1,
+    OPERATION_SUSPEND,
+    OPERATION_RESUME,
+    OPERATION_ROLL_BACK,
+};
+
+struct request {
+    uint32_t version;
+    uint32_t step;
+    uint64_t timeout_ms; /* bounds the waiting in BEGIN, STOP and SAVE */
+    /* The rest is read by BEGIN. An empty string means the process's own setting. */
+    uint32_t operation;
+    uint32_t verify; /* suspend: reread every chunk that is relied on */
+    char engine[16];
+    char snapshot[SNAPSHOT_ID_SIZE]; /* roll back: the full id */
+    char tag[SNAPSHOT_TAG_SIZE];
+    char store[PATH_MAX]; /* absolute */
+};
+
+struct process_status {
+    char state[16];  /* running, suspended, lost, snapshotting, suspending, resuming, restoring */
+    char engine[16]; /* what `auto` would pick; empty if nothing can suspend it */
+    char reasons[1024]; /* what rules replay out, one a line */
+    char signal[16];    /* the trigger, such as "SIGUSR2"; empty if off, or taken by the program */
+    char snapshot[SNAPSHOT_ID_SIZE]; /* its latest */
+    char store[PATH_MAX];
+    uint64_t device_bytes, pinned_bytes;
+    uint64_t launches, replays;
+    uint64_t objects[RECORD_TYPE_END];
+};
+
+/* The operation so far. */
+struct report {
+    uint32_t already;          /* from BEGIN: it is in the wanted state; send no more steps */
+    struct snapshot_info info; /* after PUBLISH or LOAD, or when already suspended */
+    char engine[16];
+    uint64_t stall_ns; /* the longest that the gate was closed */
+    uint32_t phase_count;
+    struct phase {
+        char name[16];
+        uint64_t duration_ns;
+    } phases[CONTROL_PHASES_MAX];
+};
+
+enum reply_kind {
+    REPLY_PROGRESS = 1,
+    REPLY_DONE,
+};
+
+struct reply {
+    uint32_t version;
+    uint32_t kind;
+    uint32_t outcome;
+    char text[FAILURE_TEXT_MAX]; /* unless the outcome is OUTCOME_DONE */
+    union {
+        struct {
+            uint64_t done_bytes, total_bytes;
+        } progress;
+        struct process_status status; /* for STEP_STATUS */
+        struct report report;         /* for the other steps */
+    };
+};
+
+/* The socket of a process, from the inode of its PID namespace and its pid in there. */
+socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un *ret_address);
+
+/* How long the STOP numbered `attempt`, from 0, may take. Short at first, so that a program whose
+ * work waits on a parked call loses little; longer later, so that a long kernel can end. */
+uint64_t control_stop_slice_ms(unsigned attempt);
+
+/* The pause between a RELEASE and the next STOP. */
+#define CONTROL_STOP_PAUSE_MS 20

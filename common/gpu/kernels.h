@@ -1,0 +1,29 @@
+/* What the host and the kernels in kernels.cu agree on. */
+#pragma once
+
+#include <stdint.h>
+
+/* Addresses from `start` to `end`, both included: a pointer may rest just past an array. */
+struct watched_range {
+    uint64_t start, end;
+};
+
+/* The one parameter of gpusnap_hash. Each field but the counts is a device address. */
+struct hash_job {
+    uint64_t chunks; /* uint64_t[count]: where each 64 KiB chunk starts, aligned to 16 */
+    uint64_t hashes; /* struct hash[count], out */
+    uint64_t count;
+    uint64_t watched; /* struct watched_range[watched_count], sorted and disjoint */
+    uint64_t watched_count;
+    uint64_t sighting; /* uint64_t, out: if an aligned word of a chunk holds a watched address, it
+                          becomes the address of one such word; otherwise it is left alone */
+};
+
+/* gpusnap_copy(const struct copy_job *jobs, uint64_t count) carries out each job, of any size and
+ * alignment. A job whose `from` is 0 writes zeros. */
+struct copy_job {
+    uint64_t to, from, size;
+};
+
+/* Both kernels work with any number of blocks of this size. */
+#define KERNEL_BLOCK_THREADS 256

@@ -1,0 +1,1 @@
+image = declare_dependency(dependencies: base)

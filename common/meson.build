@@ -1,0 +1,6 @@
+subdir('base')
+subdir('control')
+subdir('image')
+subdir('store')
+subdir('log')
+subdir('gpu')

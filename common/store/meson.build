@@ -1,0 +1,1 @@
+store = declare_dependency(dependencies: base)

@@ -1,0 +1,64 @@
+/* A folder of packs and snapshots; docs/store.md gives its format and rules. Knows no CUDA.
+ * Functions return 0 or a failure (common/base/failure.h). Destructors accept NULL. */
+#pragma once
+
+#include "common/store/chunk.h"
+
+#define SNAPSHOT_ID_SIZE 17 /* 16 hex digits and a NUL */
+#define SNAPSHOT_TAG_SIZE 256
+
+enum snapshot_kind {
+    SNAPSHOT_GPU = 1,
+    SNAPSHOT_PROCESS = 2,
+};
+
+/* All that can be known of a snapshot without opening a pack. */
+struct snapshot_info {
+    char id[SNAPSHOT_ID_SIZE]; /* set by the store */
+    uint64_t created_ns;       /* set by the store */
+    uint64_t stored_bytes;     /* set by the store: all that it grew by */
+    enum snapshot_kind kind;
+    bool for_suspend; /* the process's next suspend replaces it */
+    uint32_t pid;
+    uint32_t driver_version;
+    uint64_t device_bytes;
+    uint64_t changed_bytes;
+    char tag[SNAPSHOT_TAG_SIZE];
+    char command[512];
+    char device_name[128];
+    char reasons[1024]; /* why the log cannot be replayed, one a line; empty if it can */
+    struct blob log;
+};
+
+enum store_access {
+    STORE_READ,  /* works on a read-only store; one that does not exist is empty */
+    STORE_WRITE, /* creates it, private to its owner, if need be */
+};
+
+struct store;
+
+/* Refuses a store that others can write, or of a newer format. */
+int store_open(const char *path, enum store_access access, struct store **ret_store);
+void store_close(struct store *store);
+
+static inline void store_close_pointed(struct store **store) {
+    store_close(*store);
+}
+
+/* Oldest first, in an array that the caller frees. The ids of unreadable snapshots go to
+ * `on_damage`, which may be NULL, with failure_text() set. */
+int store_list(struct store *store, void (*on_damage)(const char *id, void *context), void *context,
+               struct snapshot_info **ret_infos, size_t *ret_count);
+
+/* Finds a snapshot by id, unique prefix, tag or "latest". */
+int store_find(struct store *store, const char *name, struct snapshot_info *ret_info);
+
+/* Unlists a snapshot. Refuses one that is pinned; one that is already gone is a success. */
+int store_forget(struct store *store, const char *id);
+
+/* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while
+ * a writer is at work, or a snapshot is unreadable, it deletes nothing and returns 0. */
+int store_collect(struct store *store);
+
+/* A forked child calls this, to drop every lock, pin and pack that it inherited. */
+void store_drop_inherited(void);

@@ -1,0 +1,59 @@
+/* Writes one snapshot. Nothing is listed until store_writer_publish(). */
+#pragma once
+
+#include "common/store/store.h"
+
+struct store_writer_options {
+    bool durable;         /* publishing waits until all that the snapshot refers to is on disk */
+    bool reread;          /* rehash each stored chunk before relying on it */
+    const char *replaces; /* a snapshot that the caller will forget afterwards, or NULL */
+    uint64_t deadline_ns; /* for the wait on a collector, on the monotonic clock */
+};
+
+struct store_writer;
+
+/* Holds off the collector while it lives. The store must outlive it. */
+int store_writer_new(struct store *store, const struct store_writer_options *options,
+                     struct store_writer **ret_writer);
+
+/* Without a successful publish, this deletes the packs that were written. */
+void store_writer_free(struct store_writer *writer);
+
+/* Declares full-sized chunks that the snapshot needs, all in one call. Sets ret_missing[i] for
+ * those that the caller must add through a pack_writer: each distinct one once, and never zeros.
+ * Chunks that survive only in a mostly dead pack count as missing, so that the pack can go.
+ * Fails at once, saying how much is needed, if the disk plainly lacks the room. */
+int store_writer_need(struct store_writer *writer, const struct hash *hashes, size_t count,
+                      bool *ret_missing);
+
+/* One per thread; they write to separate packs, in parallel. */
+struct pack_writer;
+
+int pack_writer_new(struct store_writer *writer, struct pack_writer **ret_packs);
+
+/* Appends `count` full-sized chunks that lie side by side in `data`, with one write. */
+int pack_writer_add(struct pack_writer *packs, const struct hash *hashes, size_t count,
+                    const void *data);
+
+/* Completes the last pack, and frees `packs` whatever the result. */
+int pack_writer_finish(struct pack_writer *packs);
+
+/* The next four may be called from many threads at once. */
+
+/* Hashes and stores bytes. Other threads may be changing them: each chunk is copied first. */
+int store_writer_add_bytes(struct store_writer *writer, const void *data, uint64_t size,
+                           struct blob *ret_blob);
+
+/* The same for a part of a file, which is read a piece at a time. */
+int store_writer_add_file(struct store_writer *writer, int fd, uint64_t offset, uint64_t size,
+                          struct blob *ret_blob);
+
+/* Makes a blob of full-sized chunks that were declared with store_writer_need(). */
+int store_writer_add_hashes(struct store_writer *writer, const struct hash *hashes, size_t count,
+                            struct blob *ret_blob);
+
+/* Returns 1 and refers to the blob if the store has all of it, and 0 if it must be added. */
+int store_writer_reuse(struct store_writer *writer, const struct blob *blob);
+
+/* Lists the snapshot, and fills in the fields of `info` that the store sets. */
+int store_writer_publish(struct store_writer *writer, struct snapshot_info *info);

@@ -1,0 +1,4 @@
+subdir('store')
+subdir('image')
+subdir('snapctl')
+subdir('core')
