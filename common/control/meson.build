@@ -1,3 +1,3 @@
 control = declare_dependency(
-  link_with: static_library('control', 'protocol.c', dependencies: base),
+  link_with: static_library('control', 'protocol.c', 'settings.c', dependencies: base),
   dependencies: base)
