@@ -10,11 +10,15 @@
  * loaded again from those bytes alone. */
 int image_locate(const void *loaded, const void **ret_bytes, size_t *ret_size);
 
+/* Whether the driver must link this image as it loads, from parts that image_locate leaves out: a
+ * program built with -rdc for older GPUs only. The located bytes then have no code to load. */
+bool image_is_linked_at_load(const void *loaded, unsigned capability);
+
 /* An image in memory, or else in a file, of which only the parts that matter are read. */
 struct image_source {
     const void *bytes;
     int fd;
-    uint64_t offset, size;
+    uint64_t offset, size; /* the offset is in the file, and is not added to `bytes` */
 };
 
 struct image_global {
@@ -35,7 +39,7 @@ struct image_symbols {
 
 /* The symbols of the code that the driver may pick for this compute capability (90 for 9.0): the
  * union, if there is doubt. Safe on any bytes. Refuses an image whose symbols it cannot be sure
- * of; one with no code for this device has none. */
+ * of; one with no code for this device has none. Globals and kernels are sorted by name. */
 int image_symbols_read(const struct image_source *source, unsigned capability,
                        struct image_symbols *ret_symbols);
 void image_symbols_free(struct image_symbols *symbols);
