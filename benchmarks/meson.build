@@ -1,0 +1,1 @@
+executable('launch', 'launch.c', dependencies: [base, cuda_headers, dl])

@@ -1,0 +1,81 @@
+#!/usr/bin/env python3
+"""An ordinary Transformers server: a Llama with seeded random weights, decoding greedily.
+
+A prompt's bytes are its tokens. A reply has the new tokens and a digest of their logits' bits.
+"""
+
+import argparse
+import hashlib
+import time
+from functools import partial
+from typing import Any
+
+import torch
+from endpoint import Reply, serve
+from transformers import AutoModelForCausalLM, LlamaConfig
+
+SHAPES = {
+    "8b": {  # Llama 3 8B: 16.06 GB in bf16
+        "vocab_size": 128256,
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+    },
+    "small": {  # 0.24 GB
+        "vocab_size": 32000,
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+    },
+}
+
+
+def make_model(shape: str, device: str) -> Any:
+    config = LlamaConfig(
+        **SHAPES[shape],
+        max_position_embeddings=8192,
+        rms_norm_eps=1e-5,
+        rope_parameters={"rope_type": "default", "rope_theta": 500000.0},
+        eos_token_id=None,  # so that a reply is as long as was asked
+    )
+    torch.manual_seed(0)
+    with torch.device(device):
+        return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+def generate(model: Any, prompt: bytes, tokens: int) -> Reply:
+    start = time.perf_counter()
+    ids = torch.tensor([list(prompt)], device=model.device)
+    output = model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=tokens,
+        do_sample=False,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    new_tokens = output.sequences[0, len(prompt) :].tolist()
+    seconds = time.perf_counter() - start
+
+    logits = torch.cat(output.logits)
+    if not logits.isfinite().all():
+        raise ArithmeticError("the logits are not finite")
+    digest = hashlib.sha256(logits.cpu().numpy()).hexdigest()
+    return {"tokens": new_tokens, "digest": digest, "seconds": seconds}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", choices=SHAPES, default="8b")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--port", type=int, default=8000, help="0 picks a free one")
+    options = parser.parse_args()
+    serve(partial(generate, make_model(options.shape, options.device)), options.port)
+
+
+if __name__ == "__main__":
+    main()

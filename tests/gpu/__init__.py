@@ -1,0 +1,1 @@
+"""Stock frameworks on a real GPU."""
