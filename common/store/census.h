@@ -1,0 +1,29 @@
+/* What the snapshot files say of the packs. A pack that none of them names is garbage, or a live
+ * writer's own; either way, nobody else may rely on it. */
+#pragma once
+
+#include "common/store/pack.h"
+
+struct pack_record {
+    struct pack_ref ref;
+    bool vouched; /* it was synced, or known to be whole earlier in this boot */
+    bool shared;  /* a snapshot other than the replaced one names it */
+};
+
+/* Start from {0}. */
+struct census {
+    struct pack_record *records;
+    size_t count, capacity;
+    struct index by_id;
+    uint64_t newest_ns;
+    bool any_durable;
+    bool incomplete; /* a snapshot is unreadable */
+};
+
+#define AUTO_CENSUS CLEANUP(census_free)
+
+/* `replaced` may be NULL. */
+int census_take(struct census *census, const struct store *store, const char *replaced);
+
+bool census_has(const struct census *census, uint64_t pack_id);
+void census_free(struct census *census);

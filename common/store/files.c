@@ -1,0 +1,146 @@
+#include "common/store/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/base/failure.h"
+#include "common/store/store.h"
+
+#define DESCRIPTORS_MAX (1 << 20)
+
+/* A bit for each open descriptor. There is no lock, as a fork may come at any moment. */
+static _Atomic uint64_t open_bits[DESCRIPTORS_MAX / 64];
+static atomic_int words_in_use;
+
+static uint64_t bit_of(int fd) {
+    return (uint64_t)1 << (fd % 64);
+}
+
+static void track(int fd) {
+    int words = atomic_load(&words_in_use);
+    while (words <= fd / 64 && !atomic_compare_exchange_weak(&words_in_use, &words, fd / 64 + 1))
+        continue;
+    atomic_fetch_or(&open_bits[fd / 64], bit_of(fd));
+}
+
+static bool is_tracked(int fd) {
+    return fd >= 0 && atomic_load(&open_bits[fd / 64]) & bit_of(fd);
+}
+
+void store_drop_inherited(void) {
+    int saved_errno = errno;
+    for (int word = atomic_load(&words_in_use) - 1; word >= 0; word--)
+        for (uint64_t bits = atomic_exchange(&open_bits[word], 0); bits; bits &= bits - 1)
+            (void)close(word * 64 + __builtin_ctzll(bits));
+    errno = saved_errno;
+}
+
+struct file_name file_name(uint64_t id, const char *suffix) {
+    struct file_name name;
+    (void)snprintf(name.text, sizeof name.text, "%016" PRIx64 "%s", id, suffix);
+    return name;
+}
+
+bool file_name_parse(const char *text, const char *suffix, uint64_t *ret_id) {
+    if (strspn(text, "0123456789abcdefABCDEF") != ID_DIGITS ||
+        strcmp(text + ID_DIGITS, suffix) != 0)
+        return false;
+    *ret_id = strtoull(text, NULL, 16);
+    return true;
+}
+
+int file_open(int folder, const char *name, int flags) {
+    /* O_NONBLOCK keeps a FIFO in a file's place from hanging the program. */
+    int fd = openat(folder, name, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
+    if (fd >= 0 && fd <= STDERR_FILENO) {
+        /* The program closed a standard stream; what it prints must not land in a pack. */
+        AUTO_CLOSE int low = fd;
+        fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    }
+    if (fd < 0)
+        return -errno;
+    if (fd >= DESCRIPTORS_MAX) {
+        (void)close(fd);
+        return -EMFILE;
+    }
+    track(fd);
+    return fd;
+}
+
+int file_create(int folder, const char *suffix, uint64_t *ret_id) {
+    if (getrandom(ret_id, sizeof *ret_id, 0) < 0)
+        return -errno;
+    return file_open(folder, file_name(*ret_id, suffix).text, O_WRONLY | O_CREAT | O_EXCL);
+}
+
+int file_close(int *fd) {
+    int closing = *fd;
+    *fd = -1;
+    if (!is_tracked(closing))
+        return 0;
+    atomic_fetch_and(&open_bits[closing / 64], ~bit_of(closing));
+    return close(closing) < 0 && errno != EINTR ? errno : 0;
+}
+
+void file_close_locked(int *fd) {
+    if (is_tracked(*fd))
+        (void)flock(*fd, LOCK_UN);
+    (void)file_close(fd);
+}
+
+int file_lock(int fd, int operation, uint64_t deadline_ns) {
+    while (flock(fd, operation | LOCK_NB) < 0) {
+        int error = errno;
+        if (operation == LOCK_SH && (error == ENOSYS || error == EOPNOTSUPP))
+            return 0;
+        if (error != EWOULDBLOCK || monotonic_ns() >= deadline_ns)
+            return error;
+        sleep_ns(NS_PER_MS);
+    }
+    return 0;
+}
+
+int file_write(int fd, const void *data, size_t size, uint64_t offset) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
+        return EFBIG;
+    return pwrite_all(fd, data, size, offset);
+}
+
+int file_sync(int fd) {
+    return fsync(fd) < 0 && errno != EINVAL ? errno : 0;
+}
+
+int folder_each(int folder, int (*visit)(void *context, const char *name), void *context) {
+    if (folder < 0)
+        return 0;
+    /* A descriptor of its own has a position of its own; a DIR would hide it from a child. */
+    AUTO_FILE int fd = file_open(folder, ".", O_RDONLY | O_DIRECTORY);
+    int error = -fd;
+    while (fd >= 0) {
+        struct dirent64 batch[16];
+        ssize_t size = getdents64(fd, batch, sizeof batch);
+        if (size <= 0) {
+            error = size ? errno : 0;
+            break;
+        }
+        for (ssize_t offset = 0; offset < size;) {
+            const struct dirent64 *entry = (const void *)((const char *)batch + offset);
+            offset += entry->d_reclen;
+            bool is_dots = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
+            int result = is_dots ? 0 : visit(context, entry->d_name);
+            if (result)
+                return result;
+        }
+    }
+    return error && error != ENOENT ? fail_errno(error, "cannot list a folder of the store") : 0;
+}

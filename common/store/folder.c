@@ -1,0 +1,166 @@
+#include "common/store/folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "common/base/failure.h"
+
+#define MARKER_PREFIX "gpusnap store, format "
+#define MARKER_TEXT MARKER_PREFIX "1\n"
+#define STORE_VERSION 1
+
+static int fail_to_open(const struct store *store, int error) {
+    return fail_errno(error, "cannot %s the store %s",
+                      store->access == STORE_WRITE ? "write to" : "read", store->path);
+}
+
+/* Makes the folder and its parents. Returns the errno of the first that could not be made. */
+static int make_path(int parent, const char *path) {
+    AUTO_FREE char *partial = strdup(path);
+    if (!partial)
+        return ENOMEM;
+    for (size_t end = 1; end <= strlen(path); end++) {
+        if (path[end] != '/' && path[end] != '\0')
+            continue;
+        partial[end] = '\0';
+        if (faccessat(parent, partial, F_OK, 0) < 0 && mkdirat(parent, partial, 0700) < 0 &&
+            errno != EEXIST)
+            return errno;
+        partial[end] = path[end];
+    }
+    return 0;
+}
+
+static int open_folder(const struct store *store, int parent, const char *path, int *ret_fd) {
+    int fd = file_open(parent, path, O_RDONLY | O_DIRECTORY);
+    if (fd == -ENOENT && store->access == STORE_READ)
+        return 0;
+    if (fd == -ENOENT) {
+        int error = make_path(parent, path);
+        fd = error ? -error : file_open(parent, path, O_RDONLY | O_DIRECTORY);
+    }
+    *ret_fd = fd;
+    return fd < 0 ? fail_to_open(store, -fd) : 0;
+}
+
+static int stop_at_once(void *context, const char *name) {
+    (void)context;
+    (void)name;
+    return 1;
+}
+
+/* `unused` excuses what mkdir makes under a umask of 002: nobody has put anything there yet. */
+static int check_private(const struct store *store, int fd, bool unused) {
+    struct stat status;
+    if (fd < 0)
+        return 0;
+    if (fstat(fd, &status) < 0)
+        return fail_to_open(store, errno);
+    if (store->access == STORE_WRITE && status.st_uid != geteuid())
+        return fail(OUTCOME_REFUSED, "the store %s belongs to another user (uid %u)", store->path,
+                    status.st_uid);
+    if (status.st_mode & (S_IWGRP | S_IWOTH) && !(unused && (status.st_mode & 0777) == 0775))
+        return fail(OUTCOME_REFUSED,
+                    "other users can write to the store %s (mode %04o); make it private with "
+                    "chmod -R go-w, or name a new folder inside it",
+                    store->path, status.st_mode & 07777);
+    if (unused && store->access == STORE_WRITE)
+        (void)fchmod(fd, status.st_mode & S_IRWXU);
+    return 0;
+}
+
+static int check_marker(const struct store *store) {
+    bool writing = store->access == STORE_WRITE;
+    AUTO_FILE int fd = file_open(store->root, MARKER_NAME, writing ? O_RDWR | O_CREAT : O_RDONLY);
+    if (fd < 0)
+        return fd == -ENOENT && !writing ? 0 : fail_to_open(store, -fd);
+    char text[64] = "";
+    if (pread(fd, text, sizeof text - 1, 0) < 0)
+        return fail_to_open(store, errno);
+    if (!text[0]) { /* new, or never reached the disk; racing writers write the same bytes */
+        int error = writing ? file_write(fd, MARKER_TEXT, strlen(MARKER_TEXT), 0) : 0;
+        return error ? fail_errno(error, "cannot set up the store %s, which needs at least %s",
+                                  store->path, size_text(4 * KIB).text)
+                     : 0;
+    }
+
+    bool is_ours = strncmp(text, MARKER_PREFIX, strlen(MARKER_PREFIX)) == 0;
+    unsigned long version = is_ours ? strtoul(text + strlen(MARKER_PREFIX), NULL, 10) : 0;
+    if (version == 0)
+        return fail(OUTCOME_DAMAGED, "%s/%s is damaged; delete it, and it will be made again",
+                    store->path, MARKER_NAME);
+    if (version > STORE_VERSION)
+        return fail(OUTCOME_REFUSED,
+                    "the store %s has format %lu, from a newer gpusnap; this one reads format %d",
+                    store->path, version, STORE_VERSION);
+    return 0;
+}
+
+static int open_folders(struct store *store) {
+    TRY(open_folder(store, AT_FDCWD, store->path, &store->root));
+    if (store->root < 0)
+        return 0;
+    int used = folder_each(store->root, stop_at_once, NULL);
+    TRY(used);
+    TRY(check_private(store, store->root, !used));
+    TRY(check_marker(store));
+    TRY(open_folder(store, store->root, "packs", &store->packs));
+    TRY(check_private(store, store->packs, false));
+    TRY(open_folder(store, store->root, "snapshots", &store->snapshots));
+    return check_private(store, store->snapshots, false);
+}
+
+int store_open(const char *path, enum store_access access, struct store **ret_store) {
+    if (!path[0])
+        return fail(OUTCOME_USAGE, "the store's path is empty");
+    CLEANUP(store_close_pointed) struct store *store = malloc(sizeof *store);
+    if (!store)
+        return fail_memory();
+    *store = (struct store){strdup(path), access, .root = -1, .packs = -1, .snapshots = -1};
+    if (!store->path)
+        return fail_memory();
+    TRY(open_folders(store));
+    *ret_store = TAKE(store);
+    return 0;
+}
+
+void store_close(struct store *store) {
+    if (!store)
+        return;
+    (void)file_close(&store->root);
+    (void)file_close(&store->packs);
+    (void)file_close(&store->snapshots);
+    free(store->path);
+    free(store);
+}
+
+int store_sync_path(const struct store *store) {
+    AUTO_FILE int fd = file_open(store->root, MARKER_NAME, O_RDONLY);
+    int error = fd < 0 ? -fd : file_sync(fd);
+
+    /* Any parent may be as new as the store, short of one that is unreadable or a mount's own. */
+    struct stat below = {0};
+    for (int level = 0; !error; level++) {
+        int next = level ? file_open(fd, "..", O_RDONLY) : file_open(store->root, ".", O_RDONLY);
+        (void)file_close(&fd);
+        fd = next;
+        struct stat status;
+        if (fd < 0 || fstat(fd, &status) < 0 ||
+            (level && (status.st_dev != below.st_dev || status.st_ino == below.st_ino)))
+            break;
+        error = file_sync(fd);
+        below = status;
+    }
+    return error;
+}
+
+uint64_t store_room(const struct store *store) {
+    struct statvfs status;
+    if (fstatvfs(store->packs, &status) < 0 || status.f_blocks == 0)
+        return UINT64_MAX;
+    return (geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize;
+}

@@ -1,0 +1,25 @@
+/* An open store, as the files of this room see it. */
+#pragma once
+
+#include "common/store/files.h"
+#include "common/store/store.h"
+
+#define MARKER_NAME "gpusnap-store" /* holds the format's version, and carries the store's lock */
+
+#define PACK_SUFFIX ".pack"
+#define DEAD_SUFFIX ".dead" /* a pack that is being deleted */
+#define SNAPSHOT_SUFFIX ".snapshot"
+#define PART_SUFFIX ".part" /* a snapshot file that is being written */
+
+/* A reader's descriptors are negative for folders that do not exist. */
+struct store {
+    char *path;
+    enum store_access access;
+    int root, packs, snapshots;
+};
+
+/* Puts the marker, and the path that leads to the store, on disk. Returns 0 or an errno. */
+int store_sync_path(const struct store *store);
+
+/* The bytes that can still be written, or UINT64_MAX if the file system does not say. */
+uint64_t store_room(const struct store *store);

@@ -1,0 +1,42 @@
+/* The contents of a snapshot file: tagged fields and a checksum. docs/store.md gives the bytes. */
+#pragma once
+
+#include "common/store/pack.h"
+
+/* Start from {0}. */
+struct manifest {
+    struct snapshot_info info;
+    bool durable;     /* its packs were on disk before it was listed */
+    struct hash boot; /* the boot in which its packs were known to be whole */
+    struct pack_ref *packs;
+    size_t pack_count;
+};
+
+#define AUTO_MANIFEST CLEANUP(manifest_free)
+
+/* How long to wait for a forgetter, which holds its lock for one unlink. */
+#define FORGET_WAIT_NS (5 * NS_PER_S)
+
+void manifest_free(struct manifest *manifest);
+
+/* Names this boot of this host. */
+struct hash current_boot(void);
+
+size_t manifest_size(const struct manifest *manifest);
+
+/* Returns 0 or an errno. */
+int manifest_write(const struct manifest *manifest, int fd);
+
+/* OUTCOME_MISSING if there is no such snapshot, or `id` is not an id. */
+int manifest_open(const struct store *store, const char *id, int flags, int *ret_fd);
+
+/* Whether the file is still listed. */
+bool manifest_is_listed(const struct store *store, const char *id);
+
+int manifest_read(int fd, const char *id, struct manifest *manifest);
+
+/* Calls `visit` for each snapshot, in no order. For one that is unreadable, `result` is the
+ * failure, failure_text() is set, and the manifest is NULL. */
+typedef int manifest_visitor(void *context, const char *id, int result,
+                             const struct manifest *manifest);
+int manifest_each(const struct store *store, manifest_visitor *visit, void *context);

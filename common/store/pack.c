@@ -1,0 +1,206 @@
+#include "common/store/pack.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/base/failure.h"
+
+#define PACK_MAGIC "GSNPPACK"
+#define PACK_VERSION 1
+#define SCAN_WINDOW (256 * KIB)
+
+struct pack_footer {
+    uint64_t id, mtime_s;
+    uint32_t chunk_count, version;
+    char magic[8];
+    struct hash checksum; /* of the table, and the footer up to here */
+};
+
+_Static_assert(sizeof(struct pack_entry) == 32 && sizeof(struct pack_ref) == 40 &&
+                   sizeof(struct pack_footer) == 48,
+               "these are stored as they lie in memory");
+
+/* The table and the footer. */
+static size_t tail_size(size_t chunk_count) {
+    return chunk_count * sizeof(struct pack_entry) + sizeof(struct pack_footer);
+}
+
+static struct hash tail_checksum(const struct pack_entry *tail, size_t chunk_count) {
+    return hash_of(tail, tail_size(chunk_count) - sizeof(struct hash));
+}
+
+bool pack_fits(uint64_t data_size, size_t chunk_count) {
+    return chunk_count <= PACK_CHUNKS_MAX && data_size + tail_size(chunk_count) <= PACK_SIZE_MAX;
+}
+
+bool pack_ref_is_sound(const struct pack_ref *ref) {
+    return ref->size >= tail_size(ref->chunk_count) &&
+           pack_fits(ref->size - tail_size(ref->chunk_count), ref->chunk_count);
+}
+
+static void set_mtime(int fd, uint64_t mtime_s) {
+    /* Where this fails, the pack merely gets rehashed. */
+    (void)futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = (time_t)mtime_s}});
+}
+
+int pack_seal(int fd, uint64_t id, uint64_t data_size, const struct pack_entry *entries,
+              size_t count, struct pack_ref *ret_ref) {
+    AUTO_FREE struct pack_entry *tail = malloc(tail_size(count));
+    if (!tail)
+        return ENOMEM;
+    memcpy(tail, entries, count * sizeof *entries);
+
+    /* An even second in the past: every file system can hold it, and any write changes it. */
+    uint64_t now_ns = realtime_ns();
+    struct pack_footer *footer = (void *)(tail + count);
+    *footer = (struct pack_footer){.id = id,
+                                   .mtime_s = (now_ns / NS_PER_S - 2) & ~(uint64_t)1,
+                                   .chunk_count = (uint32_t)count,
+                                   .version = PACK_VERSION,
+                                   .magic = PACK_MAGIC};
+    footer->checksum = tail_checksum(tail, count);
+    int error = file_write(fd, tail, tail_size(count), data_size);
+    if (error)
+        return error;
+    set_mtime(fd, footer->mtime_s);
+    *ret_ref = (struct pack_ref){id, now_ns, (uint32_t)(data_size + tail_size(count)),
+                                 (uint32_t)count, footer->checksum};
+    return 0;
+}
+
+static int fail_pack(const struct pack *pack, enum outcome outcome, const char *what) {
+    return fail(outcome, "pack %s/packs/%s %s", pack->store_path,
+                file_name(pack->id, PACK_SUFFIX).text, what);
+}
+
+static int fail_to_read(const struct pack *pack, int error) {
+    if (error == ENOENT || error == ENODATA)
+        return fail_pack(pack, OUTCOME_DAMAGED, error == ENOENT ? "is missing" : "is cut short");
+    int result = fail_errno(error, "cannot be read");
+    if (error != EIO)
+        return fail_pack(pack, (enum outcome)abs(result), failure_text());
+    pack_cast_doubt(pack);
+    return fail_pack(pack, OUTCOME_DAMAGED, failure_text());
+}
+
+int pack_open(struct pack *pack, const struct store *store, uint64_t id) {
+    *pack = (struct pack){.fd = -ENOENT, .id = id, .store_path = store->path};
+    if (store->packs >= 0)
+        pack->fd = file_open(store->packs, file_name(id, PACK_SUFFIX).text, O_RDONLY);
+    return pack->fd < 0 ? fail_to_read(pack, -pack->fd) : 0;
+}
+
+static int check_entries(const struct pack *pack, uint64_t data_size) {
+    uint64_t end = 0;
+    for (const struct pack_entry *entry = pack->entries; entry < pack->entries + pack->count;
+         entry++) {
+        if (entry->codec)
+            return fail_pack(pack, OUTCOME_REFUSED, "uses a codec from a newer gpusnap");
+        bool overlaps = entry->offset < end;
+        end = (uint64_t)entry->offset + entry->stored_size;
+        if (overlaps || end > data_size || entry->stored_size != entry->raw_size ||
+            entry->raw_size == 0 || entry->raw_size > CHUNK_SIZE)
+            return fail_pack(pack, OUTCOME_DAMAGED, "has a malformed table");
+    }
+    return 0;
+}
+
+int pack_load(struct pack *pack, const struct store *store, const struct pack_ref *ref) {
+    TRY(pack_open(pack, store, ref->id));
+    struct stat status;
+    if (fstat(pack->fd, &status) < 0)
+        return fail_to_read(pack, errno);
+    if (!S_ISREG(status.st_mode) || status.st_size != ref->size)
+        return fail_pack(pack, OUTCOME_DAMAGED,
+                         status.st_size < ref->size ? "is cut short" : "has been rewritten");
+
+    pack->count = ref->chunk_count;
+    pack->entries = malloc(tail_size(pack->count));
+    if (!pack->entries)
+        return fail_memory();
+    uint64_t data_size = ref->size - tail_size(pack->count);
+    TRY(pack_read(pack, data_size, pack->entries, tail_size(pack->count)));
+
+    const struct pack_footer *footer = (const void *)(pack->entries + pack->count);
+    if (!hash_equal(footer->checksum, ref->checksum) ||
+        !hash_equal(footer->checksum, tail_checksum(pack->entries, pack->count)))
+        return fail_pack(pack, OUTCOME_DAMAGED, "has a damaged table");
+    if (footer->version != PACK_VERSION)
+        return fail_pack(pack, OUTCOME_REFUSED, "is from a newer gpusnap");
+    pack->sealed_mtime_s = footer->mtime_s;
+    pack->touched = (uint64_t)status.st_mtim.tv_sec != footer->mtime_s || status.st_mtim.tv_nsec;
+    return check_entries(pack, data_size);
+}
+
+void pack_close(struct pack *pack) {
+    (void)file_close(&pack->fd);
+    free(TAKE(pack->entries));
+}
+
+int pack_index(const struct pack *pack, uint32_t number, struct index *index) {
+    TRY(index_reserve(index, pack->count));
+    for (size_t i = 0; i < pack->count; i++) {
+        const struct pack_entry *entry = &pack->entries[i];
+        if (i + INDEX_LOOKAHEAD < pack->count)
+            index_prefetch(index, entry[INDEX_LOOKAHEAD].hash);
+        index_add(index,
+                  &(struct location){entry->hash, number, entry->offset, entry->raw_size, false});
+    }
+    return 0;
+}
+
+int pack_read(const struct pack *pack, uint64_t offset, void *buffer, size_t size) {
+    int error = pread_all(pack->fd, buffer, size, offset);
+    return error ? fail_to_read(pack, error) : 0;
+}
+
+int pack_read_chunk(const struct pack *pack, const struct location *location, void *buffer) {
+    TRY(pack_read(pack, location->offset, buffer, location->size));
+    return hash_equal(hash_of(buffer, location->size), location->hash)
+               ? 0
+               : pack_blame(pack, location->offset);
+}
+
+static uint64_t entry_end(const struct pack_entry *entry) {
+    return (uint64_t)entry->offset + entry->stored_size;
+}
+
+int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context) {
+    AUTO_FREE char *window = malloc(SCAN_WINDOW);
+    if (!window)
+        return fail_memory();
+    const struct pack_entry *end = pack->entries + pack->count;
+    for (const struct pack_entry *entry = pack->entries; entry < end;) {
+        uint64_t start = entry->offset;
+        const struct pack_entry *last = entry;
+        while (last + 1 < end && entry_end(last + 1) - start <= SCAN_WINDOW)
+            last++;
+        TRY(pack_read(pack, start, window, entry_end(last) - start));
+        for (; entry <= last; entry++) {
+            const char *data = window + (entry->offset - start);
+            if (!hash_equal(hash_of(data, entry->raw_size), entry->hash))
+                return pack_blame(pack, entry->offset);
+            if (visit)
+                TRY(visit(context, entry->hash, data, entry->raw_size));
+        }
+    }
+    return 0;
+}
+
+void pack_cast_doubt(const struct pack *pack) {
+    (void)futimens(pack->fd, NULL);
+}
+
+void pack_clear_doubt(const struct pack *pack) {
+    if (pack->touched)
+        set_mtime(pack->fd, pack->sealed_mtime_s);
+}
+
+int pack_blame(const struct pack *pack, uint64_t offset) {
+    pack_cast_doubt(pack);
+    failure_set("is damaged: the chunk at offset %" PRIu64 " does not match its hash", offset);
+    return fail_pack(pack, OUTCOME_DAMAGED, failure_text());
+}

@@ -1,0 +1,75 @@
+/* A pack file: chunks, then a table of them, then a footer. docs/store.md gives the bytes. */
+#pragma once
+
+#include "common/store/folder.h"
+#include "common/store/index.h"
+
+#define PACK_SIZE_MAX (256 * MIB)
+#define PACK_CHUNKS_MAX 65536
+#define PACK_ALIGNMENT 4096 /* of full-sized chunks */
+
+/* A row of the table, as it is stored. */
+struct pack_entry {
+    struct hash hash; /* of the raw bytes */
+    uint32_t offset, stored_size, raw_size;
+    uint32_t codec; /* 0: none */
+};
+
+/* How a snapshot file names a pack, as it is stored. */
+struct pack_ref {
+    uint64_t id, created_ns;
+    uint32_t size, chunk_count;
+    struct hash checksum; /* of the table and footer */
+};
+
+/* Whether a pack can hold this many chunks, which end at `data_size`. */
+bool pack_fits(uint64_t data_size, size_t chunk_count);
+
+bool pack_ref_is_sound(const struct pack_ref *ref);
+
+/* Ends a pack with its table, and sets its mtime. Returns 0 or an errno. */
+int pack_seal(int fd, uint64_t id, uint64_t data_size, const struct pack_entry *entries,
+              size_t count, struct pack_ref *ret_ref);
+
+/* A pack that is open for reading. Start from PACK_CLOSED. */
+struct pack {
+    int fd;
+    uint64_t id;
+    const char *store_path;     /* borrowed, for messages */
+    struct pack_entry *entries; /* the rest is set by pack_load() */
+    size_t count;
+    uint64_t sealed_mtime_s;
+    bool touched; /* its mtime is no longer that one */
+};
+
+#define PACK_CLOSED ((struct pack){.fd = -1})
+#define AUTO_PACK CLEANUP(pack_close)
+
+int pack_open(struct pack *pack, const struct store *store, uint64_t id);
+
+/* Opens the pack and reads its table, checking that it is the one that `ref` names. */
+int pack_load(struct pack *pack, const struct store *store, const struct pack_ref *ref);
+
+void pack_close(struct pack *pack);
+
+/* Adds the loaded table to the index, under the given number. */
+int pack_index(const struct pack *pack, uint32_t number, struct index *index);
+
+/* Reads bytes as they are. */
+int pack_read(const struct pack *pack, uint64_t offset, void *buffer, size_t size);
+
+/* Reads one chunk, and rehashes it. */
+int pack_read_chunk(const struct pack *pack, const struct location *location, void *buffer);
+
+/* Reads and rehashes the chunks in pack->entries, and hands them to `visit` unless it is NULL. */
+typedef int chunk_visitor(void *context, struct hash hash, const void *data, size_t size);
+int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context);
+
+/* Touches the pack, which makes writers rehash it before they rely on it. Best effort. */
+void pack_cast_doubt(const struct pack *pack);
+
+/* Undoes that, for a loaded pack that has been rehashed in full. Best effort. */
+void pack_clear_doubt(const struct pack *pack);
+
+/* Casts doubt, and returns OUTCOME_DAMAGED. */
+int pack_blame(const struct pack *pack, uint64_t offset);

@@ -1,0 +1,194 @@
+/* Fills one pack after another. A failure sticks, so a pack with a gap is never completed. */
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/failure.h"
+#include "common/store/draft.h"
+
+#define STAGE_SIZE MIB
+#define RUN_CHUNKS_MAX (PACK_SIZE_MAX / CHUNK_SIZE / 4)
+
+struct pack_writer {
+    struct store_writer *writer;
+    struct pack_writer *next_idle;
+    int error;
+    int fd; /* negative until the pack's first write */
+    uint64_t id;
+    size_t number; /* its place in writer->packs */
+    struct pack_entry *entries;
+    size_t count, capacity;
+    uint64_t written;
+    char *stage; /* holds the `staged` bytes that follow those written */
+    size_t staged;
+};
+
+int pack_writer_new(struct store_writer *writer, struct pack_writer **ret_packs) {
+    struct pack_writer *packs = malloc(sizeof *packs);
+    if (!packs)
+        return fail_memory();
+    *packs = (struct pack_writer){.writer = writer, .fd = -1};
+    *ret_packs = packs;
+    return 0;
+}
+
+static void pack_writer_free(struct pack_writer *packs) {
+    (void)file_close(&packs->fd);
+    free(packs->entries);
+    free(packs->stage);
+    free(packs);
+}
+
+static int check(struct pack_writer *packs, int error) {
+    if (!packs->error)
+        packs->error = error;
+    return packs->error ? store_writer_fail(packs->writer, packs->error) : 0;
+}
+
+static int enrol(struct pack_writer *packs) {
+    struct store_writer *writer = packs->writer;
+    LOCK_SCOPE(&writer->lock);
+    TRY(array_reserve(&writer->packs, &writer->pack_capacity, writer->pack_count + 1,
+                      sizeof *writer->packs));
+    packs->number = writer->pack_count++;
+    writer->packs[packs->number] = (struct pack_ref){.id = packs->id};
+    return 0;
+}
+
+static int start_pack(struct pack_writer *packs) {
+    int folder = packs->writer->store->packs;
+    packs->fd = file_create(folder, PACK_SUFFIX, &packs->id);
+    if (packs->fd < 0)
+        return -packs->fd;
+    if (enrol(packs) == 0)
+        return 0;
+    (void)unlinkat(folder, file_name(packs->id, PACK_SUFFIX).text, 0);
+    return ENOMEM;
+}
+
+static int append(struct pack_writer *packs, const void *data, size_t size) {
+    if (packs->fd < 0)
+        TRY(check(packs, start_pack(packs)));
+    TRY(check(packs, file_write(packs->fd, data, size, packs->written)));
+    packs->written += size;
+    return 0;
+}
+
+static int flush(struct pack_writer *packs) {
+    if (packs->staged)
+        TRY(append(packs, packs->stage, packs->staged));
+    packs->staged = 0;
+    return 0;
+}
+
+static int complete_pack(struct pack_writer *packs) {
+    TRY(check(packs, 0));
+    if (packs->count == 0)
+        return 0;
+    TRY(flush(packs));
+    struct pack_ref ref;
+    TRY(check(packs,
+              pack_seal(packs->fd, packs->id, packs->written, packs->entries, packs->count, &ref)));
+    TRY(check(packs, file_close(&packs->fd)));
+    stock_deliver(packs->writer->stock, packs->entries, packs->count);
+    packs->count = 0;
+    packs->written = 0;
+
+    LOCK_SCOPE(&packs->writer->lock);
+    packs->writer->packs[packs->number] = ref;
+    return 0;
+}
+
+/* Moves on to a new pack if this one could not take the chunks. */
+static int make_room(struct pack_writer *packs, size_t size, size_t count) {
+    TRY(check(packs, 0));
+    if (!pack_fits(packs->written + packs->staged + size, packs->count + count))
+        TRY(complete_pack(packs));
+    return array_reserve(&packs->entries, &packs->capacity, packs->count + count,
+                         sizeof *packs->entries);
+}
+
+static void add_entry(struct pack_writer *packs, struct hash hash, uint64_t offset, size_t size) {
+    packs->entries[packs->count++] =
+        (struct pack_entry){hash, (uint32_t)offset, (uint32_t)size, (uint32_t)size, .codec = 0};
+}
+
+int pack_writer_add(struct pack_writer *packs, const struct hash *hashes, size_t count,
+                    const void *data) {
+    for (size_t done = 0; done < count;) {
+        size_t run = MIN(count - done, RUN_CHUNKS_MAX);
+        TRY(make_room(packs, run * CHUNK_SIZE, run));
+        uint64_t offset = packs->written;
+        TRY(append(packs, (const char *)data + done * CHUNK_SIZE, run * CHUNK_SIZE));
+        for (size_t i = 0; i < run; i++)
+            add_entry(packs, hashes[done + i], offset + i * CHUNK_SIZE, CHUNK_SIZE);
+        done += run;
+    }
+    return 0;
+}
+
+int pack_writer_finish(struct pack_writer *packs) {
+    if (!packs)
+        return 0;
+    int result = complete_pack(packs);
+    pack_writer_free(packs);
+    return result;
+}
+
+static size_t padding_before(const struct pack_writer *packs, size_t size) {
+    uint64_t end = packs->written + packs->staged;
+    return size == CHUNK_SIZE ? round_up(end, PACK_ALIGNMENT) - end : 0;
+}
+
+int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place) {
+    if (!packs->stage)
+        packs->stage = malloc(STAGE_SIZE);
+    if (!packs->stage)
+        return fail_memory();
+    TRY(make_room(packs, padding_before(packs, size) + size, 1));
+    size_t padding = padding_before(packs, size);
+    if (packs->staged + padding + size > STAGE_SIZE)
+        TRY(flush(packs));
+    memset(packs->stage + packs->staged, 0, padding);
+    *ret_place = packs->stage + packs->staged + padding;
+    return 0;
+}
+
+void pack_writer_keep(struct pack_writer *packs, struct hash hash, size_t size) {
+    packs->staged += padding_before(packs, size);
+    add_entry(packs, hash, packs->written + packs->staged, size);
+    packs->staged += size;
+}
+
+static struct pack_writer *take_idle(struct store_writer *writer) {
+    LOCK_SCOPE(&writer->lock);
+    struct pack_writer *packs = writer->idle;
+    if (packs)
+        writer->idle = packs->next_idle;
+    return packs;
+}
+
+int pack_writer_borrow(struct store_writer *writer, struct pack_writer **ret_packs) {
+    *ret_packs = take_idle(writer);
+    return *ret_packs ? 0 : pack_writer_new(writer, ret_packs);
+}
+
+void pack_writer_return(struct pack_writer **packs) {
+    if (!*packs)
+        return;
+    struct store_writer *writer = (*packs)->writer;
+    LOCK_SCOPE(&writer->lock);
+    (*packs)->next_idle = writer->idle;
+    writer->idle = TAKE(*packs);
+}
+
+int pack_writer_finish_idle(struct store_writer *writer) {
+    while (writer->idle)
+        TRY(pack_writer_finish(take_idle(writer)));
+    return 0;
+}
+
+void pack_writer_discard_idle(struct store_writer *writer) {
+    while (writer->idle)
+        pack_writer_free(take_idle(writer));
+}

@@ -1,0 +1,368 @@
+/* A pack is trusted or rejected as a whole, so whatever a snapshot names is whole, and the snapshot
+ * can vouch for it. The stock's lock is never held across I/O. */
+#include "common/store/stock.h"
+
+#include <stdatomic.h>
+
+#include "common/base/failure.h"
+
+/* Values of location.pack for chunks that are in no older pack. */
+#define PROMISED UINT32_MAX
+#define DELIVERED (UINT32_MAX - 1)
+
+/* A snapshot that takes little from each of too many packs merges the least used. */
+#define MINOR_USE (32 * MIB)
+#define MINOR_PACKS_MAX 64
+#define MINOR_PACKS_KEPT 32
+
+#define REHASH_THREADS_MAX 16
+
+enum trust {
+    TRUST_DOUBTED, /* must be rehashed first */
+    TRUST_WHOLE,
+    TRUST_NONE,
+};
+
+struct old_pack {
+    struct pack_record record;
+    _Atomic enum trust trust;
+    pthread_mutex_t rehashing; /* held by the one thread that settles a doubt */
+    uint64_t used_bytes;
+};
+
+struct stock {
+    const struct store *store;
+    struct old_pack *packs; /* newest first: of two copies of a chunk, the index keeps the first */
+    size_t pack_count;
+    bool drops_sparse;
+    pthread_mutex_t lock; /* guards the rest, and each pack's used_bytes */
+    struct index index;
+    uint64_t promised_bytes;
+    size_t undelivered;
+};
+
+static int compare_newness(const void *left, const void *right) {
+    uint64_t a = ((const struct old_pack *)left)->record.ref.created_ns;
+    uint64_t b = ((const struct old_pack *)right)->record.ref.created_ns;
+    return (a < b) - (a > b);
+}
+
+static int load_pack(struct stock *stock, uint32_t number, bool reread) {
+    struct old_pack *old = &stock->packs[number];
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    int result = pack_load(&pack, stock->store, &old->record.ref);
+    if (result < 0) {
+        old->trust = TRUST_NONE;
+        return result == -OUTCOME_RETRY ? result : 0;
+    }
+    old->trust = reread || pack.touched || !old->record.vouched ? TRUST_DOUBTED : TRUST_WHOLE;
+    return pack_index(&pack, number, &stock->index);
+}
+
+static int load_packs(struct stock *stock, const struct census *census, bool reread) {
+    stock->packs = calloc(census->count + 1, sizeof *stock->packs);
+    if (!stock->packs)
+        return fail_memory();
+    stock->pack_count = census->count;
+    size_t chunks = 0;
+    for (size_t i = 0; i < census->count; i++) {
+        stock->packs[i].record = census->records[i];
+        chunks += census->records[i].ref.chunk_count;
+    }
+    qsort(stock->packs, stock->pack_count, sizeof *stock->packs, compare_newness);
+
+    TRY(index_reserve(&stock->index, chunks + chunks / 16)); /* with room for a few changes */
+    for (uint32_t i = 0; i < stock->pack_count; i++) {
+        pthread_mutex_init(&stock->packs[i].rehashing, NULL);
+        TRY(load_pack(stock, i, reread));
+    }
+    return 0;
+}
+
+int stock_new(const struct store *store, const struct census *census,
+              const struct store_writer_options *options, struct stock **ret_stock) {
+    struct stock *stock = malloc(sizeof *stock);
+    if (!stock)
+        return fail_memory();
+    /* Rewriting a pack that the collector could not then delete would only add to the store. */
+    *stock = (struct stock){.store = store,
+                            .drops_sparse = options->replaces && !census->incomplete,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    int result = load_packs(stock, census, options->reread);
+    if (result < 0)
+        stock_free(stock);
+    else
+        *ret_stock = stock;
+    return result;
+}
+
+void stock_free(struct stock *stock) {
+    if (!stock)
+        return;
+    index_free(&stock->index);
+    free(stock->packs);
+    free(stock);
+}
+
+/* NULL for a chunk that is unknown, or that this writer writes. */
+static struct old_pack *pack_of(const struct stock *stock, const struct location *location) {
+    return location && location->pack < stock->pack_count ? &stock->packs[location->pack] : NULL;
+}
+
+static int settle_doubt(const struct stock *stock, struct old_pack *old) {
+    LOCK_SCOPE(&old->rehashing);
+    if (old->trust != TRUST_DOUBTED)
+        return 0;
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    int result = pack_load(&pack, stock->store, &old->record.ref);
+    if (result == 0)
+        result = pack_scan(&pack, NULL, NULL);
+    if (result == -OUTCOME_RETRY)
+        return result;
+    if (result == 0)
+        pack_clear_doubt(&pack);
+    old->trust = result == 0 ? TRUST_WHOLE : TRUST_NONE;
+    return 0;
+}
+
+static uint64_t weight_of(const struct location *location) {
+    return location->size + sizeof(struct pack_entry);
+}
+
+static void rely_on(struct stock *stock, struct location *location) {
+    if (!location->used)
+        stock->packs[location->pack].used_bytes += weight_of(location);
+    location->used = true;
+}
+
+/* `location` is the chunk's place in an older pack, or NULL. */
+static int promise(struct stock *stock, struct location *location, struct hash hash, size_t size) {
+    struct location promised = {
+        .hash = hash, .pack = PROMISED, .size = (uint32_t)size, .used = true};
+    if (!location) {
+        TRY(index_reserve(&stock->index, 1));
+        location = index_add(&stock->index, &promised);
+    } else if (location->used) {
+        stock->packs[location->pack].used_bytes -= weight_of(location);
+    }
+    *location = promised;
+    stock->promised_bytes += size;
+    stock->undelivered++;
+    return 0;
+}
+
+/* Less than half of it is needed, and it can be deleted once the replaced snapshot is gone. */
+static bool is_sparse(const struct stock *stock, const struct old_pack *old) {
+    return stock->drops_sparse && !old->record.shared && old->used_bytes < old->record.ref.size / 2;
+}
+
+static struct location *find_nth(const struct stock *stock, const struct hash *hashes, size_t count,
+                                 size_t n) {
+    if (n + INDEX_LOOKAHEAD < count)
+        index_prefetch(&stock->index, hashes[n + INDEX_LOOKAHEAD]);
+    return index_find(&stock->index, hashes[n]);
+}
+
+/* Relies on each known chunk, for now whatever its pack, and promises the others. */
+static int take_stock(struct stock *stock, const struct hash *hashes, size_t count,
+                      bool *ret_missing) {
+    LOCK_SCOPE(&stock->lock);
+    for (size_t i = 0; i < count; i++) {
+        struct location *location = find_nth(stock, hashes, count, i);
+        ret_missing[i] = !location && !hash_is_of_zeros(hashes[i]);
+        if (location)
+            rely_on(stock, location);
+        else if (ret_missing[i])
+            TRY(promise(stock, NULL, hashes[i], CHUNK_SIZE));
+    }
+    return 0;
+}
+
+struct rehashing {
+    struct stock *stock;
+    atomic_size_t next;
+};
+
+static bool awaits_rehash(struct stock *stock, const struct old_pack *old) {
+    LOCK_SCOPE(&stock->lock);
+    return old->used_bytes && old->trust == TRUST_DOUBTED;
+}
+
+static int rehash_some(void *context, unsigned worker) {
+    (void)worker;
+    struct rehashing *job = context;
+    struct stock *stock = job->stock;
+    for (size_t i = job->next++; i < stock->pack_count; i = job->next++)
+        if (awaits_rehash(stock, &stock->packs[i]))
+            TRY(settle_doubt(stock, &stock->packs[i]));
+    return 0;
+}
+
+static int settle_doubts(struct stock *stock) {
+    unsigned doubted = 0;
+    for (size_t i = 0; i < stock->pack_count; i++)
+        doubted += awaits_rehash(stock, &stock->packs[i]);
+    unsigned threads = MIN(cpu_count(), REHASH_THREADS_MAX);
+    return run_parallel(MIN(doubted, threads), rehash_some, &(struct rehashing){.stock = stock});
+}
+
+/* Promises the chunks that lie in rejected packs, and in sparse ones if the disk has the room. */
+static int leave_bad_packs(struct stock *stock, const struct hash *hashes, size_t count,
+                           uint64_t room, bool *ret_missing) {
+    LOCK_SCOPE(&stock->lock);
+    uint64_t moving = 0;
+    for (const struct old_pack *old = stock->packs; old < stock->packs + stock->pack_count; old++)
+        if (old->trust == TRUST_NONE || is_sparse(stock, old))
+            moving += old->used_bytes;
+    if (stock->promised_bytes + moving > room)
+        stock->drops_sparse = false;
+
+    for (size_t i = 0; moving && i < count; i++) {
+        struct location *location = find_nth(stock, hashes, count, i);
+        const struct old_pack *old = pack_of(stock, location);
+        if (old && (old->trust == TRUST_NONE || is_sparse(stock, old))) {
+            TRY(promise(stock, location, hashes[i], CHUNK_SIZE));
+            ret_missing[i] = true;
+        }
+    }
+    return 0;
+}
+
+int stock_need(struct stock *stock, const struct hash *hashes, size_t count, uint64_t room,
+               bool *ret_missing) {
+    TRY(take_stock(stock, hashes, count, ret_missing));
+    TRY(settle_doubts(stock));
+    return leave_bad_packs(stock, hashes, count, room, ret_missing);
+}
+
+/* Sets *ret_doubted instead of answering, if the answer depends on that pack. */
+static int try_use(struct stock *stock, struct hash hash, size_t size_to_promise,
+                   struct old_pack **ret_doubted) {
+    LOCK_SCOPE(&stock->lock);
+    struct location *location = index_find(&stock->index, hash);
+    struct old_pack *old = pack_of(stock, location);
+    enum trust trust = old ? old->trust : TRUST_WHOLE;
+    *ret_doubted = trust == TRUST_DOUBTED ? old : NULL;
+    if (*ret_doubted)
+        return 0;
+    if (!location || trust == TRUST_NONE)
+        return size_to_promise ? promise(stock, location, hash, size_to_promise) : 0;
+    rely_on(stock, location);
+    return 1;
+}
+
+int stock_claim(struct stock *stock, struct hash hash, size_t size) {
+    if (hash_is_of_zeros(hash))
+        return 1;
+    struct old_pack *doubted;
+    int result = try_use(stock, hash, size, &doubted);
+    if (!doubted)
+        return result;
+    TRY(settle_doubt(stock, doubted));
+    return try_use(stock, hash, size, &doubted);
+}
+
+int stock_use(struct stock *stock, struct hash hash) {
+    return stock_claim(stock, hash, 0);
+}
+
+bool stock_covers(struct stock *stock, const struct hash *hashes, size_t count) {
+    LOCK_SCOPE(&stock->lock);
+    for (size_t i = 0; i < count; i++) {
+        const struct location *location = find_nth(stock, hashes, count, i);
+        if (location ? !location->used : !hash_is_of_zeros(hashes[i]))
+            return false;
+    }
+    return true;
+}
+
+static struct old_pack *copy_location(struct stock *stock, struct hash hash,
+                                      struct location *ret_location) {
+    LOCK_SCOPE(&stock->lock);
+    const struct location *location = index_find(&stock->index, hash);
+    if (location)
+        *ret_location = *location;
+    return pack_of(stock, location);
+}
+
+int stock_read(void *stock, struct hash hash, void *buffer, size_t size) {
+    struct location location = {0};
+    const struct old_pack *old = copy_location(stock, hash, &location);
+    if (!old || location.size != size)
+        return fail(OUTCOME_MISSING, "no older pack has the chunk");
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    TRY(pack_open(&pack, ((struct stock *)stock)->store, old->record.ref.id));
+    return pack_read_chunk(&pack, &location, buffer);
+}
+
+void stock_deliver(struct stock *stock, const struct pack_entry *entries, size_t count) {
+    LOCK_SCOPE(&stock->lock);
+    for (size_t i = 0; i < count; i++) {
+        struct location *location = index_find(&stock->index, entries[i].hash);
+        if (location && location->pack == PROMISED) {
+            location->pack = DELIVERED;
+            stock->undelivered--;
+        }
+    }
+}
+
+uint64_t stock_promised_bytes(struct stock *stock) {
+    LOCK_SCOPE(&stock->lock);
+    return stock->promised_bytes;
+}
+
+static int move_out(struct stock *stock, const struct old_pack *old, chunk_visitor *write,
+                    void *context) {
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    TRY(pack_load(&pack, stock->store, &old->record.ref));
+    size_t moving = 0;
+    for (size_t i = 0; i < pack.count; i++) {
+        struct location *location = index_find(&stock->index, pack.entries[i].hash);
+        if (pack_of(stock, location) == old && location->used) {
+            TRY(promise(stock, location, location->hash, location->size));
+            pack.entries[moving++] = pack.entries[i];
+        }
+    }
+    pack.count = moving;
+    return pack_scan(&pack, write, context);
+}
+
+static int compare_use(const void *left, const void *right) {
+    uint64_t a = (*(struct old_pack *const *)left)->used_bytes;
+    uint64_t b = (*(struct old_pack *const *)right)->used_bytes;
+    return (a > b) - (a < b);
+}
+
+int stock_tidy(struct stock *stock, chunk_visitor *write, void *context) {
+    AUTO_FREE struct old_pack **minor = calloc(stock->pack_count + 1, sizeof(struct old_pack *));
+    if (!minor)
+        return fail_memory();
+    size_t count = 0;
+    for (struct old_pack *old = stock->packs; old < stock->packs + stock->pack_count; old++) {
+        if (old->used_bytes && is_sparse(stock, old))
+            TRY(move_out(stock, old, write, context));
+        if (old->used_bytes && old->used_bytes < MINOR_USE)
+            minor[count++] = old;
+    }
+    if (count <= MINOR_PACKS_MAX)
+        return 0;
+    qsort(minor, count, sizeof(struct old_pack *), compare_use);
+    for (size_t i = 0; i < count - MINOR_PACKS_KEPT; i++)
+        TRY(move_out(stock, minor[i], write, context));
+    return 0;
+}
+
+int stock_list(const struct stock *stock, struct pack_ref **refs, size_t *count, size_t *capacity) {
+    if (stock->undelivered)
+        return fail(OUTCOME_FAILED, "%zu chunks of the snapshot were never written",
+                    stock->undelivered);
+    TRY(array_reserve(refs, capacity, *count + stock->pack_count, sizeof **refs));
+    for (const struct old_pack *old = stock->packs; old < stock->packs + stock->pack_count; old++) {
+        if (old->used_bytes && old->trust != TRUST_WHOLE)
+            return fail(OUTCOME_DAMAGED, "the snapshot would rely on the damaged pack %s",
+                        file_name(old->record.ref.id, PACK_SUFFIX).text);
+        if (old->used_bytes)
+            (*refs)[(*count)++] = old->record.ref;
+    }
+    return 0;
+}

@@ -1,0 +1,184 @@
+/* A writer's life, and the blobs that it adds. */
+#include "common/store/writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/base/failure.h"
+#include "common/store/blob.h"
+#include "common/store/draft.h"
+
+int store_writer_fail(struct store_writer *writer, int error) {
+    const char *path = writer->store->path;
+    if (error == ENOENT)
+        return fail(OUTCOME_FAILED, "the store %s, or a part of it, has been deleted", path);
+    if (error != ENOSPC && error != EDQUOT && error != EFBIG)
+        return fail_errno(error, "cannot write to the store %s", path);
+    uint64_t promised = writer->stock ? stock_promised_bytes(writer->stock) : 0;
+    return fail_errno(error, "the snapshot needs at least %s in the store %s",
+                      size_text(MAX(promised, 4 * KIB)).text, path);
+}
+
+static int start(struct store_writer *writer, const struct store_writer_options *options) {
+    const struct store *store = writer->store;
+    if (store->access != STORE_WRITE)
+        return fail(OUTCOME_FAILED, "the store %s is open only for reading", store->path);
+    writer->store_lock = file_open(store->root, MARKER_NAME, O_RDONLY);
+    int error = writer->store_lock < 0
+                    ? -writer->store_lock
+                    : file_lock(writer->store_lock, LOCK_SH, options->deadline_ns);
+    if (error == EWOULDBLOCK)
+        return fail(OUTCOME_RETRY, "timed out waiting for the store %s, which is being collected",
+                    store->path);
+    if (error)
+        return store_writer_fail(writer, error);
+
+    AUTO_CENSUS struct census census = {0};
+    TRY(census_take(&census, store, options->replaces));
+    writer->path_is_synced = census.any_durable;
+    writer->newest_ns = census.newest_ns;
+    return stock_new(store, &census, options, &writer->stock);
+}
+
+int store_writer_new(struct store *store, const struct store_writer_options *options,
+                     struct store_writer **ret_writer) {
+    struct store_writer *writer = malloc(sizeof *writer);
+    if (!writer)
+        return fail_memory();
+    *writer = (struct store_writer){.store = store,
+                                    .store_lock = -1,
+                                    .durable = options->durable,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
+    int result = start(writer, options);
+    if (result < 0)
+        store_writer_free(writer);
+    else
+        *ret_writer = writer;
+    return result;
+}
+
+void store_writer_free(struct store_writer *writer) {
+    if (!writer)
+        return;
+    pack_writer_discard_idle(writer);
+    for (size_t i = 0; i < writer->pack_count && !writer->listed; i++)
+        (void)unlinkat(writer->store->packs, file_name(writer->packs[i].id, PACK_SUFFIX).text, 0);
+    file_close_locked(&writer->store_lock);
+    stock_free(writer->stock);
+    free(writer->packs);
+    free(writer);
+}
+
+int store_writer_need(struct store_writer *writer, const struct hash *hashes, size_t count,
+                      bool *ret_missing) {
+    uint64_t room = store_room(writer->store);
+    TRY(stock_need(writer->stock, hashes, count, room, ret_missing));
+    uint64_t needed = 0;
+    for (size_t i = 0; i < count; i++)
+        needed += ret_missing[i] ? CHUNK_SIZE + sizeof(struct pack_entry) : 0;
+    if (needed > room)
+        return fail(OUTCOME_RETRY, "the snapshot needs %s in the store %s, whose disk has %s free",
+                    size_text(needed).text, writer->store->path, size_text(room).text);
+    return 0;
+}
+
+/* Where a blob's bytes come from: memory, or else a file. */
+struct origin {
+    const char *data;
+    int fd;
+    uint64_t offset;
+};
+
+static int fetch(const struct origin *origin, uint64_t offset, void *buffer, size_t size) {
+    if (origin->data) {
+        memcpy(buffer, origin->data + offset, size);
+        return 0;
+    }
+    int error = pread_all(origin->fd, buffer, size, origin->offset + offset);
+    if (error == ENODATA)
+        return fail(OUTCOME_FAILED, "a file that was being stored ends early");
+    return error ? fail_errno(error, "cannot read a file that was being stored") : 0;
+}
+
+static int add_chunks(struct store_writer *writer, const struct origin *origin, uint64_t size,
+                      struct hash *ret_hashes) {
+    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
+    TRY(pack_writer_borrow(writer, &packs));
+    for (size_t i = 0; i < chunk_count(size); i++) {
+        size_t part = MIN(CHUNK_SIZE, size - i * CHUNK_SIZE);
+        void *copy;
+        TRY(pack_writer_stage(packs, part, &copy));
+        TRY(fetch(origin, i * CHUNK_SIZE, copy, part));
+        ret_hashes[i] = hash_of(copy, part);
+        int had = stock_claim(writer->stock, ret_hashes[i], part);
+        TRY(had);
+        if (!had)
+            pack_writer_keep(packs, ret_hashes[i], part);
+    }
+    return 0;
+}
+
+static int add_blob(struct store_writer *writer, struct origin origin, uint64_t size,
+                    struct blob *ret_blob) {
+    AUTO_FREE struct hash *hashes = calloc(chunk_count(size) + 1, sizeof *hashes);
+    if (!hashes)
+        return fail_memory();
+    /* Each level's names replace the list that they name, which is read well ahead of them. */
+    for (uint64_t level = size;; level = chunk_count(level) * sizeof *hashes) {
+        TRY(add_chunks(writer, &origin, level, hashes));
+        if (level <= CHUNK_SIZE)
+            break;
+        origin = (struct origin){.data = (const char *)hashes};
+    }
+    *ret_blob = (struct blob){size, hashes[0]};
+    return 0;
+}
+
+int store_writer_add_bytes(struct store_writer *writer, const void *data, uint64_t size,
+                           struct blob *ret_blob) {
+    return add_blob(writer, (struct origin){.data = data, .fd = -1}, size, ret_blob);
+}
+
+int store_writer_add_file(struct store_writer *writer, int fd, uint64_t offset, uint64_t size,
+                          struct blob *ret_blob) {
+    return add_blob(writer, (struct origin){.fd = fd, .offset = offset}, size, ret_blob);
+}
+
+int store_writer_add_hashes(struct store_writer *writer, const struct hash *hashes, size_t count,
+                            struct blob *ret_blob) {
+    if (!stock_covers(writer->stock, hashes, count))
+        return fail(OUTCOME_FAILED, "a blob names a chunk that was not declared to the store");
+    struct blob list = {0};
+    if (count == 1)
+        list.root = hashes[0];
+    else
+        TRY(store_writer_add_bytes(writer, hashes, count * sizeof *hashes, &list));
+    *ret_blob = (struct blob){count * CHUNK_SIZE, list.root};
+    return 0;
+}
+
+static int reuse_level(struct store_writer *writer, const struct blob *level) {
+    size_t count = chunk_count(level->size);
+    AUTO_FREE struct hash *hashes = calloc(count + 1, sizeof *hashes);
+    if (!hashes)
+        return fail_memory();
+    struct chunk_source source = {stock_read, writer->stock};
+    int result = blob_hashes(&source, level, 0, count, hashes);
+    if (result < 0)
+        return result == -OUTCOME_RETRY ? result : 0;
+    result = 1;
+    for (size_t i = 0; i < count && result == 1; i++)
+        result = stock_use(writer->stock, hashes[i]);
+    return result;
+}
+
+int store_writer_reuse(struct store_writer *writer, const struct blob *blob) {
+    for (struct blob level = *blob;; level = blob_list(&level)) {
+        int result = reuse_level(writer, &level);
+        if (result != 1 || level.size <= CHUNK_SIZE)
+            return result;
+    }
+}
