@@ -1,5 +1,5 @@
-subdir('programs')
 subdir('driver')
+subdir('programs')
 
 criterion = dependency('criterion', required: get_option('unit_tests'))
 if criterion.found()

@@ -1,1 +1,49 @@
 subdir('images')
+
+# Named by path, so that meson adds no rpath: LD_LIBRARY_PATH alone chooses the driver.
+simulator = get_variable('simulated_driver', disabler())
+with_driver = {'link_args': simulator.full_path(), 'link_depends': simulator}
+
+harness_sources = files('harness/actor.c', 'harness/dialogue.c', 'harness/gpu.c',
+                        'harness/workload.c')
+program_dependencies = [base, cuda_headers, dl]
+harness = static_library('harness', harness_sources, dependencies: program_dependencies)
+
+foreach name : [
+  'attributes', 'buffers', 'busy_threads', 'capture', 'churn', 'context_storage', 'contexts',
+  'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
+  'host_memory', 'image_loads', 'libraries', 'master', 'own_handler', 'per_thread_streams',
+  'pitched', 'pointer_attributes', 'private_table', 'queries', 'small_blocks', 'spinner',
+  'streams', 'unsupported',
+]
+  executable(name, name + '.c', link_with: harness, dependencies: program_dependencies,
+             kwargs: with_driver)
+endforeach
+
+# These find the driver at run time.
+foreach name : ['lookups', 'proc_address']
+  executable(name, name + '.c', link_with: harness, dependencies: program_dependencies)
+endforeach
+
+foreach name : ['namesake_back', 'namesake_front', 'next_wrapper']
+  shared_library(name, 'plugins' / name + '.c', dependencies: dl)
+endforeach
+
+early_user = shared_library('early_user', 'plugins/early_user.c', dependencies: [cuda_headers, dl],
+                            kwargs: with_driver)
+executable('early', 'early.c', link_with: [harness, early_user],
+           dependencies: program_dependencies, kwargs: with_driver)
+
+if get_option('b_sanitize') != 'thread'
+  executable('buffers_asan', 'buffers.c', harness_sources, dependencies: program_dependencies,
+             c_args: '-fsanitize=address', link_args: ['-fsanitize=address', simulator.full_path()],
+             link_depends: simulator)
+endif
+
+custom_target('static_runtime',
+  input: 'static_runtime.cu',
+  output: 'static_runtime',
+  command: [nvcc, '-gencode=arch=compute_90,code=sm_90', '-gencode=arch=compute_75,code=compute_75',
+            '--cudart=static', '--cudadevrt=none', '-L' + cuda_include / '../lib',
+            '-o', '@OUTPUT@', '@INPUT@'],
+  build_by_default: true)

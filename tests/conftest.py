@@ -1,0 +1,61 @@
+"""Markers and fixtures for every test that runs the built library.
+
+GPUSNAP_BUILD names the build tree, and GPUSNAP_TEST_DRIVER is `simulated` or `real`.
+"""
+
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("e2e")
+
+from e2e import tree  # noqa: E402
+from e2e.rig import Rig  # noqa: E402
+
+NEEDS = {"gpu": "real", "simulated": "simulated"}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "simulated: needs the simulated driver's settings")
+    if tree.DRIVER not in NEEDS.values():
+        raise pytest.UsageError(f"GPUSNAP_TEST_DRIVER is {tree.DRIVER!r}, not simulated or real")
+    if not tree.SHIM.exists():
+        raise pytest.UsageError(f"{tree.SHIM} is missing: build it, or set GPUSNAP_BUILD")
+
+
+def pytest_report_header() -> str:
+    return f"gpusnap: {tree.BUILD} on the {tree.DRIVER} driver"
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        for marker, driver in NEEDS.items():
+            if item.get_closest_marker(marker) and driver != tree.DRIVER:
+                item.add_marker(pytest.mark.skip(reason=f"needs the {driver} driver"))
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Path:
+    """One folder for all the workers of a run."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if hasattr(pytestconfig, "workerinput") else folder
+
+
+@pytest.fixture(autouse=True)
+def gpu_turn(request: pytest.FixtureRequest, run_folder: Path) -> Iterator[None]:
+    """Gives an `exclusive` test the real GPU to itself. The queue keeps it from starving."""
+    alone = tree.DRIVER == "real" and request.node.get_closest_marker("exclusive")
+    with open(run_folder / "gpu.lock", "w") as gpu:
+        with open(run_folder / "queue.lock", "w") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(gpu, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+
+
+@pytest.fixture
+def rig(tmp_path: Path, gpu_turn: None) -> Iterator[Rig]:
+    rig = Rig(tmp_path)
+    yield rig
+    rig.close()

@@ -1,0 +1,90 @@
+"""A damaged chunk never reaches a running program."""
+
+import os
+
+import pytest
+
+from .rig import DAMAGED
+from .rot import Rot
+from .tree import CHUNK
+
+
+class Victim(Rot):
+    """A program with a snapshot, and one stored byte of its memory."""
+
+    def __init__(self, rig):
+        self.program = rig.start("buffers")
+        self.address = self.program.ask_aside("where")["odd"]
+        self.content = rig.saved_buffer(self.program)
+        self.snapshot = rig.snapshot(self.program)["id"]
+        super().__init__(rig.store_files(), self.content)
+
+
+@pytest.fixture
+def victim(rig):
+    return Victim(rig)
+
+
+def test_a_resume_finds_rot_and_works_once_it_is_mended(rig, victim):
+    program = victim.program
+    rig.suspend(program)
+    victim.flip()
+    program.send("digest")
+    assert victim.pack.name in rig.error(DAMAGED, "resume", program.pid)
+    assert rig.state(program) == "suspended"
+    assert not program.has_replied()
+    victim.flip()
+    rig.resume(program)
+    program.receive()
+    rig.assert_unharmed(program)
+
+
+def test_a_roll_back_finds_rot_before_it_changes_anything(rig, victim):
+    victim.program.ask("step")
+    victim.flip()
+    rig.error(DAMAGED, "restore", victim.snapshot, "--into", victim.program.pid, "--force")
+    rig.assert_unharmed(victim.program)
+
+
+def test_a_new_process_gets_no_gpu_from_a_rotten_snapshot(rig, victim):
+    victim.flip()
+    heir = rig.start_heir(victim.snapshot)
+    for _ in range(2):
+        assert heir.ask("init")["status"] != 0
+        assert heir.ask("peek", victim.address)["status"] != 0
+    heir.await_message(f"gpusnap: .*{victim.pack.name}")
+    heir.finish()
+
+
+def test_verify_and_cat_find_rot(rig, victim):
+    rig.output("verify", victim.snapshot)
+    victim.flip()
+    assert rig.run_snapctl("verify").returncode == DAMAGED
+    assert rig.run_snapctl("verify", victim.snapshot).returncode == DAMAGED
+    result = rig.run_snapctl("cat", victim.snapshot, hex(victim.address))
+    assert result.returncode == DAMAGED
+    assert victim.content.startswith(result.stdout)
+
+
+def test_a_verified_suspend_stores_a_rotten_chunk_again(rig, victim):
+    victim.flip()
+    assert rig.suspend(victim.program, "--verify")["stored_bytes"] >= CHUNK
+    rig.resume(victim.program)
+    rig.assert_unharmed(victim.program)
+
+
+def test_a_chunk_that_verify_blamed_is_not_relied_on(rig, victim):
+    victim.flip()
+    assert rig.run_snapctl("verify").returncode == DAMAGED
+    rig.cycle(victim.program)
+    rig.assert_unharmed(victim.program)
+
+
+@pytest.mark.parametrize("harm", ["cut", "deleted"])
+def test_a_pack_that_is_cut_or_gone_is_not_relied_on(rig, victim, harm):
+    if harm == "cut":
+        os.truncate(victim.pack, victim.offset)
+    else:
+        victim.pack.unlink()
+    rig.cycle(victim.program)
+    rig.assert_unharmed(victim.program)

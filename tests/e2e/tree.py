@@ -1,0 +1,60 @@
+"""The build tree under test, and the driver that it runs on."""
+
+import functools
+import os
+import re
+import subprocess
+from pathlib import Path
+
+BUILD = Path(os.environ.get("GPUSNAP_BUILD") or "build").resolve()
+DRIVER = os.environ.get("GPUSNAP_TEST_DRIVER") or "simulated"
+
+SHIM = BUILD / "shim/libgpusnap.so"
+SNAPCTL = BUILD / "tools/snapctl/snapctl"
+PROGRAMS = BUILD / "tests/programs"
+IMAGES = PROGRAMS / "images"
+SIMULATOR = BUILD / "tests/driver"
+
+KIB, MIB = 1 << 10, 1 << 20
+CHUNK = 64 * KIB
+
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|runtime error: |CHECK failed")
+
+
+@functools.cache
+def libraries_of(binary: Path) -> dict[str, str]:
+    """Maps the name of each library that the binary loads to its path."""
+    listing = subprocess.run(["ldd", binary], capture_output=True, text=True, check=True).stdout
+    return dict(re.findall(r"(\S+) => (\S+)", listing))
+
+
+def sanitizer_runtime(binary: Path = SHIM) -> list[str]:
+    """What has to come first in LD_PRELOAD."""
+    return [path for name, path in libraries_of(binary).items() if re.match("lib[at]san", name)]
+
+
+def thread_sanitized() -> bool:
+    return any("libtsan" in path for path in sanitizer_runtime())
+
+
+def arena_address() -> int:
+    # ThreadSanitizer leaves a program few addresses, and the default is not among them.
+    return 0x1000000000 if thread_sanitized() else 0x200000000000
+
+
+def base_environment() -> dict[str, str]:
+    """This process's environment, without its gpusnap settings and with the driver chosen."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("GPUSNAP_", "SIMCUDA_", "LD_PRELOAD"))
+    }
+    if DRIVER == "simulated":
+        environment["LD_LIBRARY_PATH"] = str(SIMULATOR)
+    if thread_sanitized():
+        environment["GPUSNAP_ARENA"] = f"{arena_address():#x},64G"
+    # The real driver maps memory in ASan's shadow gap, and keeps its allocations until exit.
+    environment["ASAN_OPTIONS"] = f"protect_shadow_gap=0:detect_leaks={int(DRIVER != 'real')}"
+    environment["UBSAN_OPTIONS"] = "print_stacktrace=1"
+    environment["TSAN_OPTIONS"] = "atexit_sleep_ms=0:die_after_fork=0"
+    return environment

@@ -1,0 +1,64 @@
+/* Keeps the address of a module's global: on the host and, when asked, where kernels find it. */
+#include "harness/gpu.h"
+
+static CUmodule module;
+static CUdeviceptr counter, scratch, slot;
+static void *pinned_slot;
+
+static void step(void) {
+    CUdeviceptr again;
+    CHECK(cuModuleGetGlobal(&again, NULL, module, "counter"));
+    EXPECT(again == counter);
+    uint32_t value = read_word(counter);
+    report(value, "read");
+    CHECK(cuMemcpyHtoD(counter, &(uint32_t){value + 10}, sizeof value));
+    report(result_of(function_of(module, "count_up"), NULL), "after a copy");
+    CHECK(cuMemsetD32(counter, value + 100, 1));
+    report(result_of(function_of(module, "count_up"), NULL), "after a memset");
+    launch(function_of(module, "add_to"), NULL, ARGUMENTS(&counter, &(uint32_t){1000}));
+    report(result_of(function_of(module, "count_up"), NULL), "after a launch");
+    CHECK(cuMemcpyDtoD(scratch, counter, sizeof value));
+    report(read_word(scratch), "copied on the device");
+}
+
+static void leak_from_kernel(void) {
+    slot = allocate(sizeof(CUdeviceptr));
+    launch(function_of(module, "leak_address"), NULL, ARGUMENTS(&slot));
+}
+
+static void leak_from_host(void) {
+    slot = allocate(3 * MIB) + 2 * MIB + 8;
+    CHECK(cuMemcpyHtoD(slot, &counter, sizeof counter));
+}
+
+static void leak_to_pinned(void) {
+    CHECK(cuMemAllocHost(&pinned_slot, sizeof counter));
+    *(CUdeviceptr *)pinned_slot = counter;
+    slot = (CUdeviceptr)pinned_slot;
+}
+
+static void use_leak(void) {
+    launch(function_of(module, "add_through"), NULL, ARGUMENTS(&slot, &(uint32_t){7}));
+    report(read_word(counter), "counter");
+}
+
+static void free_leak(void) {
+    CUdeviceptr base;
+    CHECK(cuMemGetAddressRange(&base, NULL, slot));
+    CHECK(pinned_slot ? cuMemFreeHost(pinned_slot) : cuMemFree(base));
+}
+
+int main(void) {
+    open_gpu();
+    /* Leaves a gap before the global, so that a replay puts it somewhere else. */
+    CUmodule earlier = load_kernels();
+    result_of(function_of(earlier, "count_up"), NULL);
+    module = load_kernels();
+    CHECK(cuModuleGetGlobal(&counter, NULL, module, "counter"));
+    CHECK(cuModuleUnload(earlier));
+    scratch = allocate(sizeof(uint32_t));
+    return serve(COMMANDS({"step", step}, {"leak_from_kernel", leak_from_kernel},
+                          {"leak_from_host", leak_from_host}, {"leak_to_pinned", leak_to_pinned},
+                          {"use_leak", use_leak}, {"free_leak", free_leak}),
+                 NULL);
+}

@@ -1,0 +1,5 @@
+#include "namesake.h"
+
+int cudnnCreate(void *library) {
+    return library ? 23 : 0;
+}
