@@ -1,19 +1,17 @@
-"""Each test here runs a program twice at once, with the library and without, and compares them."""
+"""Fixtures that run a program twice at once, with the library and without."""
 
-import os
 import shutil
-from pathlib import Path
 
 import pytest
+from e2e import tree
 
-from benchmarks.processes import ROOT, Gpusnap
+from benchmarks.processes import Gpusnap
 
 
 @pytest.fixture
 def gpusnap(tmp_path):
-    build = Path(os.environ.get("GPUSNAP_BUILD") or ROOT / "build").resolve()
     store = tmp_path / "store"
-    yield Gpusnap(build, store)
+    yield Gpusnap(tree.BUILD, store)
     shutil.rmtree(store, ignore_errors=True)
 
 
