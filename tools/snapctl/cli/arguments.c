@@ -1,0 +1,152 @@
+#include "tools/snapctl/cli/arguments.h"
+
+#include <getopt.h>
+#include <string.h>
+
+#include "common/control/settings.h"
+#include "tools/snapctl/print/output.h"
+
+#define DEFAULT_TIMEOUT "30"
+#define FIRST_OPTION_CODE 256 /* above every short option */
+#define WORD_CODE 1           /* getopt's code for a word that is not an option */
+
+struct parser {
+    struct arguments *arguments;
+    bool named; /* the command's word has gone by */
+    size_t operand_count;
+};
+
+static int refuse_option(const struct command *command, const char *word, int code) {
+    if (code == ':')
+        return fail(OUTCOME_USAGE, "%s needs a value", word);
+    if (optopt >= FIRST_OPTION_CODE)
+        return fail(OUTCOME_USAGE, "--%s takes no value",
+                    option_specs[optopt - FIRST_OPTION_CODE].name);
+
+    const char *start = word + strspn(word, "-");
+    AUTO_FREE char *name = must(strndup(start, strcspn(start, "=")));
+    struct suggestion suggestion = {.typed = name};
+    for (enum option_id option = 0; option < OPTION_COUNT; option++)
+        if (command_takes(command, option))
+            suggestion_offer(&suggestion, option_specs[option].name);
+    if (suggestion.best)
+        return fail(OUTCOME_USAGE, "'%s' is not an option; did you mean --%s?", word,
+                    suggestion.best);
+    return fail(OUTCOME_USAGE, "'%s' is not an option", word);
+}
+
+static int take_word(struct parser *parser, const char *word) {
+    const struct command *command = parser->arguments->command;
+    if (!parser->named) {
+        parser->named = true;
+        return command_find(word, &parser->arguments->command);
+    }
+    if (!command)
+        return 0;
+    if (parser->operand_count == OPERANDS_MAX || !command->operands[parser->operand_count])
+        return fail(OUTCOME_USAGE, "%s did not expect '%s'%s", command->name, word,
+                    command->program ? "; put -- before a program to start" : "");
+    parser->arguments->operands[parser->operand_count++] = word;
+    return 0;
+}
+
+static int take_option(struct parser *parser, const char *word, int code) {
+    if (code == 'h' || code == 'V')
+        code = FIRST_OPTION_CODE + (code == 'h' ? OPTION_HELP : OPTION_VERSION);
+    if (code < FIRST_OPTION_CODE)
+        return refuse_option(parser->arguments->command, word, code);
+    parser->arguments->options[code - FIRST_OPTION_CODE] = optarg ? optarg : "";
+    return 0;
+}
+
+static enum program_place program_place(const struct parser *parser) {
+    return parser->arguments->command ? parser->arguments->command->program : PROGRAM_NONE;
+}
+
+/* Reads on past a mistake, to find --json, but reports the first. Leaves optind at what follows
+ * the options. */
+static int take_options(struct parser *parser, int argc, char **argv) {
+    struct option table[OPTION_COUNT + 1] = {0};
+    for (int i = 0; i < OPTION_COUNT; i++)
+        table[i] = (struct option){option_specs[i].name, option_specs[i].value != NULL, NULL,
+                                   FIRST_OPTION_CODE + i};
+
+    AUTO_FREE char *mistake = NULL;
+    optind = 0;
+    for (int at = 1, code; (code = getopt_long(argc, argv, "-:hV", table, NULL)) >= 0;
+         at = optind) {
+        if (code == WORD_CODE && program_place(parser) == PROGRAM_AT_ONCE) {
+            optind = at;
+            break;
+        }
+        int result =
+            code == WORD_CODE ? take_word(parser, argv[at]) : take_option(parser, argv[at], code);
+        if (result < 0 && !mistake)
+            mistake = must(strdup(failure_text()));
+    }
+    return mistake ? fail(OUTCOME_USAGE, "%s", mistake) : 0;
+}
+
+static int check_options(const struct arguments *arguments) {
+    for (enum option_id option = 0; option < OPTION_COUNT; option++) {
+        const struct option_spec *spec = &option_specs[option];
+        const char *value = arguments->options[option];
+        if (value && !command_takes(arguments->command, option))
+            return fail(OUTCOME_USAGE, "%s does not take --%s", arguments->command->name,
+                        spec->name);
+        if (spec->variable) /* as with its variable, blank means unset */
+            value = arguments_value(arguments, option);
+        int result = value && spec->check ? spec->check(value) : 0;
+        if (result < 0)
+            return fail(-result, "--%s: %s", spec->name, failure_text());
+    }
+    return 0;
+}
+
+int arguments_parse(int argc, char **argv, struct arguments *ret_arguments) {
+    *ret_arguments = (struct arguments){0};
+    struct parser parser = {.arguments = ret_arguments};
+    TRY(take_options(&parser, argc, argv));
+    int next = optind;
+    for (; next < argc && !program_place(&parser); next++)
+        TRY(take_word(&parser, argv[next]));
+    if (next < argc)
+        ret_arguments->program = argv + next;
+
+    const struct command *command = ret_arguments->command;
+    if (ret_arguments->options[OPTION_HELP] || ret_arguments->options[OPTION_VERSION])
+        return 0;
+    if (!command)
+        return fail(OUTCOME_USAGE, "no command was given");
+    if (parser.operand_count < command->required)
+        return fail(OUTCOME_USAGE, "the %s is missing: snapctl %s %s",
+                    command->operands[parser.operand_count], command->name, command->forms[0]);
+    if (command->program == PROGRAM_AT_ONCE && !ret_arguments->program)
+        return fail(OUTCOME_USAGE, "the COMMAND is missing: snapctl %s %s", command->name,
+                    command->forms[0]);
+    return check_options(ret_arguments);
+}
+
+const char *arguments_value(const struct arguments *arguments, enum option_id option) {
+    const char *value = arguments->options[option];
+    return value && value[strspn(value, " \t\r\n")] ? value : NULL;
+}
+
+int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]) {
+    const char *store = arguments_value(arguments, OPTION_STORE);
+    return store ? parse_path(store, ret_path) : default_store(ret_path);
+}
+
+int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms) {
+    const char *timeout = arguments->options[OPTION_TIMEOUT];
+    return parse_duration(timeout ? timeout : DEFAULT_TIMEOUT, ret_ms);
+}
+
+int parse_pid(const char *text, pid_t *ret_pid) {
+    char *end;
+    long long number = strtoll(text, &end, 10);
+    if (number <= 0 || number > INT_MAX || end[strspn(end, " \t\r\n")])
+        return fail(OUTCOME_USAGE, "'%s' is not a process id; `snapctl ps` lists them", text);
+    *ret_pid = (pid_t)number;
+    return 0;
+}

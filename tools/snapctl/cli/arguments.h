@@ -1,0 +1,29 @@
+/* Reads the command line. */
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "tools/snapctl/cli/commands.h"
+
+/* The strings are those of argv. */
+struct arguments {
+    const struct command *command;      /* NULL only with --help or --version */
+    const char *options[OPTION_COUNT];  /* NULL if not given; "" for one that takes no value */
+    const char *operands[OPERANDS_MAX]; /* NULL if not given */
+    char **program;                     /* a command line to start, or NULL */
+};
+
+/* Fills in what it can even when it fails, so that the error can honour --json. */
+int arguments_parse(int argc, char **argv, struct arguments *ret_arguments);
+
+/* The option's value, or NULL if it is absent or blank. */
+const char *arguments_value(const struct arguments *arguments, enum option_id option);
+
+/* --store, or else the default store. */
+int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]);
+
+int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
+
+int parse_pid(const char *text, pid_t *ret_pid);

@@ -1,0 +1,201 @@
+#include "tools/snapctl/cli/commands.h"
+
+#include <string.h>
+
+#include "common/base/failure.h"
+#include "tools/snapctl/print/text.h"
+
+#define COMMON_OPTIONS                                                                             \
+    (OPTION_BIT(STORE) | OPTION_BIT(JSON) | OPTION_BIT(HELP) | OPTION_BIT(VERSION))
+
+const struct command commands[] = {
+    {
+        .name = "run",
+        .run = command_run,
+        .program = PROGRAM_AT_ONCE,
+        .options = LAUNCH_OPTIONS,
+        .forms = {"COMMAND..."},
+        .summary = "Start a program with gpusnap loaded",
+        .description = "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
+                       "the same. Options end where COMMAND begins.",
+        .examples = {{"run python serve.py &", "start a server that can be suspended"},
+                     {"run --tag llama --on-signal suspend ./serve", "let SIGUSR2 free the GPU"}},
+    },
+    {
+        .name = "ps",
+        .run = command_ps,
+        .summary = "List the processes that use the GPU under gpusnap",
+        .description = "A process appears at its first cuInit. Root sees every user's.",
+        .examples = {{"ps", "states and memory"}, {"ps --json | jq '.[].pid'", "only the pids"}},
+    },
+    {
+        .name = "status",
+        .run = command_status,
+        .operands = {"PID"},
+        .required = 1,
+        .options = OPTION_BIT(TIMEOUT),
+        .forms = {"PID"},
+        .summary = "Show a process's state, memory and live objects",
+        .description = "Covers PID and its descendants that use the GPU. Names the engine that\n"
+                       "would suspend each, or what rules that out. Answers during an operation.",
+        .examples = {{"status 4242", "see whether it can be suspended"}},
+    },
+    {
+        .name = "snapshot",
+        .run = command_snapshot,
+        .operands = {"PID"},
+        .required = 1,
+        .options = OPTION_BIT(TAG) | OPTION_BIT(TIMEOUT),
+        .forms = {"PID"},
+        .summary = "Save a process's GPU state while it runs on",
+        .description = "Saves PID and its descendants that use the GPU, all or none. Only chunks\n"
+                       "that the store lacks are copied. Succeeds once they are safe on disk.",
+        .examples = {{"snapshot 4242 --tag warm", "save it under a name"},
+                     {"snapshot 4242 --store /mnt/big", "save it to another store"}},
+    },
+    {
+        .name = "suspend",
+        .run = command_suspend,
+        .operands = {"PID"},
+        .required = 1,
+        .options = OPTION_BIT(ENGINE) | OPTION_BIT(VERIFY) | OPTION_BIT(TIMEOUT),
+        .forms = {"PID"},
+        .summary = "Save a process's GPU state and free the GPU",
+        .description = "Suspends PID and its descendants that use the GPU, all or none. Their\n"
+                       "CUDA calls wait until `snapctl resume`. If it fails, they keep running.",
+        .examples = {{"suspend 4242", "free its GPU"},
+                     {"suspend 4242 --store /dev/shm/snaps", "keep its data in RAM"}},
+    },
+    {
+        .name = "resume",
+        .run = command_resume,
+        .operands = {"PID"},
+        .required = 1,
+        .options = OPTION_BIT(TIMEOUT),
+        .forms = {"PID"},
+        .summary = "Give a suspended process its GPU back",
+        .description = "Resumes PID and its descendants, all or none, with their memory at the\n"
+                       "same addresses. If it fails, they stay suspended, ready for another try.",
+        .examples = {{"resume 4242", "let it carry on"}},
+    },
+    {
+        .name = "restore",
+        .run = command_restore,
+        .operands = {"ID"},
+        .required = 1,
+        .program = PROGRAM_AFTER_DASHES,
+        .options = OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS,
+        .forms = {"ID --into PID --force", "ID -- COMMAND..."},
+        .summary = "Put a snapshot into a live process or a new program",
+        .description =
+            "With --into, rolls back the device memory of a process that still has the\n"
+            "same allocations. Its host memory is not rolled back, hence --force.\n\n"
+            "With a COMMAND, acts as `snapctl run`, and the program's first cuInit replays\n"
+            "the snapshot, with the same addresses and handles.",
+        .examples = {{"restore warm --into 4242 --force", "undo changes to its device memory"},
+                     {"restore latest -- ./solver", "start from saved GPU state"}},
+    },
+    {
+        .name = "list",
+        .run = command_list,
+        .summary = "List the snapshots, oldest first",
+        .description = "CHANGED is what differs from the same process's previous snapshot, and\n"
+                       "STORED is all that the store grew by.",
+        .examples = {{"list --store /mnt/big", "look in another store"}},
+    },
+    {
+        .name = "show",
+        .run = command_show,
+        .operands = {"ID"},
+        .required = 1,
+        .forms = {"ID"},
+        .summary = "Describe a snapshot and its memory",
+        .description = "Gives its origin, objects, allocations, pinned blocks and globals.",
+        .examples = {{"show latest", "the newest snapshot"},
+                     {"show warm --json | jq .allocations", "all of its allocations"}},
+    },
+    {
+        .name = "log",
+        .run = command_log,
+        .operands = {"ID"},
+        .required = 1,
+        .forms = {"ID"},
+        .summary = "Print the driver calls that would rebuild a snapshot",
+        .description = "Only objects that were alive appear, each after those that it depends on.",
+        .examples = {{"log latest | grep cuStream", "its streams"}},
+    },
+    {
+        .name = "diff",
+        .run = command_diff,
+        .operands = {"ID", "second ID"},
+        .required = 2,
+        .forms = {"ID ID"},
+        .summary = "Compare two snapshots",
+        .description = "Lists the allocations, pinned blocks and globals that the second adds,\n"
+                       "removes, resizes or changes. Changes are counted in 64 KiB chunks.",
+        .examples = {{"diff warm latest", "what changed since the warm-up"}},
+    },
+    {
+        .name = "cat",
+        .run = command_cat,
+        .operands = {"ID", "ADDRESS", "SIZE"},
+        .required = 2,
+        .forms = {"ID ADDRESS [SIZE]"},
+        .summary = "Write a snapshot's memory to standard output",
+        .description = "Writes raw bytes from one allocation, global or pinned block, by default\n"
+                       "to its end. `snapctl show` lists the addresses.",
+        .examples = {{"cat latest 0x200000000000 64 | od -f", "its first 16 floats"},
+                     {"cat latest 0x200000000000 > weights.bin", "a whole allocation"}},
+    },
+    {
+        .name = "verify",
+        .run = command_verify,
+        .operands = {"ID"},
+        .options = OPTION_BIT(REPLAY),
+        .forms = {"[ID]"},
+        .summary = "Rehash what is stored",
+        .description = "Checks one snapshot, or all, and names each damaged address. Later\n"
+                       "snapshots do not reuse a chunk that was found damaged.",
+        .examples = {{"verify", "check the whole store"},
+                     {"verify latest --replay", "also prove that it loads on this GPU"}},
+    },
+    {
+        .name = "doctor",
+        .run = command_doctor,
+        .operands = {"ID"},
+        .forms = {"[ID]"},
+        .summary = "Check what this host can do, or restore",
+        .description = "Checks the library, driver, GPUs, arena, store and huge pages, and says\n"
+                       "how to mend each fault. With an ID, also checks that it can be restored.",
+        .examples = {{"doctor", "is this host ready?"}, {"doctor warm", "can it restore this?"}},
+    },
+    {
+        .name = "help",
+        .run = command_help,
+        .operands = {"COMMAND"},
+        .forms = {"[COMMAND]"},
+        .summary = "Explain a command",
+        .description = "The same as `snapctl COMMAND --help`.",
+        .examples = {{"help restore", "its forms, options and examples"}},
+    },
+    {0},
+};
+
+bool command_takes(const struct command *command, enum option_id option) {
+    return (COMMON_OPTIONS | (command ? command->options : 0)) & 1U << option;
+}
+
+int command_find(const char *name, const struct command **ret_command) {
+    struct suggestion suggestion = {.typed = name};
+    for (const struct command *command = commands; command->name; command++) {
+        if (strcmp(command->name, name) == 0) {
+            *ret_command = command;
+            return 0;
+        }
+        suggestion_offer(&suggestion, command->name);
+    }
+    if (suggestion.best)
+        return fail(OUTCOME_USAGE, "'%s' is not a command; did you mean '%s'?", name,
+                    suggestion.best);
+    return fail(OUTCOME_USAGE, "'%s' is not a command", name);
+}

@@ -1,0 +1,95 @@
+/* The tables of commands and options, which drive parsing and help alike. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define OPERANDS_MAX 3
+#define FORMS_MAX 2
+#define EXAMPLES_MAX 3
+
+enum option_id {
+    OPTION_INTO,
+    OPTION_FORCE,
+    OPTION_ENGINE,
+    OPTION_VERIFY,
+    OPTION_REPLAY,
+    OPTION_TAG,
+    OPTION_SIGNAL,
+    OPTION_ON_SIGNAL,
+    OPTION_LOG,
+    OPTION_ARENA,
+    OPTION_TIMEOUT,
+    OPTION_STORE,
+    OPTION_JSON,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT,
+};
+
+#define OPTION_BIT(name) (1U << OPTION_##name)
+
+/* The settings that only a program about to start can take. */
+#define LAUNCH_OPTIONS                                                                             \
+    (OPTION_BIT(TAG) | OPTION_BIT(SIGNAL) | OPTION_BIT(ON_SIGNAL) | OPTION_BIT(LOG) |              \
+     OPTION_BIT(ARENA))
+
+struct option_spec {
+    const char *name;
+    const char *value; /* what help calls its value; NULL if it takes none */
+    const char *help;
+    const char *variable;            /* the setting that it stands for, or NULL */
+    int (*check)(const char *value); /* or NULL */
+};
+
+enum program_place {
+    PROGRAM_NONE,
+    PROGRAM_AT_ONCE, /* from the first word that is not an option */
+    PROGRAM_AFTER_DASHES,
+};
+
+struct arguments;
+
+struct command {
+    const char *name;
+    int (*run)(const struct arguments *arguments);
+    const char *operands[OPERANDS_MAX];
+    size_t required; /* how many of the operands */
+    enum program_place program;
+    unsigned options; /* beside those that every command takes */
+    const char *forms[FORMS_MAX];
+    const char *summary, *description;
+    struct example {
+        const char *line, *meaning;
+    } examples[EXAMPLES_MAX];
+};
+
+extern const struct option_spec option_specs[OPTION_COUNT];
+
+/* Ends with an entry that has no name. */
+extern const struct command commands[];
+
+/* With NULL, whether every command takes the option. */
+bool command_takes(const struct command *command, enum option_id option);
+
+/* Fails with a suggestion. */
+int command_find(const char *name, const struct command **ret_command);
+
+/* With NULL, prints the list of commands. */
+void help_print(const struct command *command);
+
+int command_run(const struct arguments *arguments);
+int command_ps(const struct arguments *arguments);
+int command_status(const struct arguments *arguments);
+int command_snapshot(const struct arguments *arguments);
+int command_suspend(const struct arguments *arguments);
+int command_resume(const struct arguments *arguments);
+int command_restore(const struct arguments *arguments);
+int command_list(const struct arguments *arguments);
+int command_show(const struct arguments *arguments);
+int command_log(const struct arguments *arguments);
+int command_diff(const struct arguments *arguments);
+int command_cat(const struct arguments *arguments);
+int command_verify(const struct arguments *arguments);
+int command_doctor(const struct arguments *arguments);
+int command_help(const struct arguments *arguments);

@@ -1,0 +1,63 @@
+#include "common/base/failure.h"
+#include "common/control/settings.h"
+#include "tools/snapctl/cli/arguments.h"
+
+static int check_pid(const char *value) {
+    pid_t pid;
+    return parse_pid(value, &pid);
+}
+
+static int check_signal(const char *value) {
+    int signal;
+    return parse_signal(value, &signal);
+}
+
+static int check_signal_action(const char *value) {
+    enum signal_action action;
+    return parse_signal_action(value, &action);
+}
+
+static int check_log_level(const char *value) {
+    enum log_level level;
+    return parse_log_level(value, &level);
+}
+
+static int check_arena(const char *value) {
+    uint64_t address, size;
+    return parse_arena(value, &address, &size);
+}
+
+static int check_duration(const char *value) {
+    uint64_t duration_ms;
+    return parse_duration(value, &duration_ms);
+}
+
+static int check_path(const char *value) {
+    char path[PATH_MAX];
+    return parse_path(value, path);
+}
+
+const struct option_spec option_specs[OPTION_COUNT] = {
+    [OPTION_INTO] = {"into", "PID", "the live process to roll back", NULL, check_pid},
+    [OPTION_FORCE] = {"force", NULL, "accept that host memory is not rolled back", NULL, NULL},
+    [OPTION_ENGINE] = {"engine", "NAME", "auto (the default) or replay", NULL, NULL},
+    [OPTION_VERIFY] = {"verify", NULL, "first reread every stored chunk that is relied on", NULL,
+                       NULL},
+    [OPTION_REPLAY] = {"replay", NULL, "also rebuild each snapshot in a fresh context", NULL, NULL},
+    [OPTION_TAG] = {"tag", "TAG", "a name to find the snapshots by", "GPUSNAP_TAG", check_tag},
+    [OPTION_SIGNAL] = {"signal", "SIGNAL", "the trigger signal, or none (default USR2)",
+                       "GPUSNAP_SIGNAL", check_signal},
+    [OPTION_ON_SIGNAL] = {"on-signal", "ACTION", "snapshot (the default) or suspend",
+                          "GPUSNAP_ON_SIGNAL", check_signal_action},
+    [OPTION_LOG] = {"log", "LEVEL", "error, warn (the default), info or debug", "GPUSNAP_LOG",
+                    check_log_level},
+    [OPTION_ARENA] = {"arena", "ADDRESS[,SIZE]", "where device memory is placed", "GPUSNAP_ARENA",
+                      check_arena},
+    [OPTION_TIMEOUT] = {"timeout", "SECONDS", "how long to wait without progress (default 30)",
+                        NULL, check_duration},
+    [OPTION_STORE] = {"store", "DIR", "the folder that holds the snapshots", "GPUSNAP_STORE",
+                      check_path},
+    [OPTION_JSON] = {"json", NULL, "print one JSON document", NULL, NULL},
+    [OPTION_HELP] = {"help", NULL, "explain the command", NULL, NULL},
+    [OPTION_VERSION] = {"version", NULL, "print the version", NULL, NULL},
+};

@@ -1,0 +1,60 @@
+#include "tools/snapctl/live/operation.h"
+#include "tools/snapctl/live/report.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/table.h"
+
+/* One process that is stopped must not hold up the list of the others for long. */
+#define PATIENCE_MS 1000
+
+static int gather(struct job *job) {
+    CLEANUP(process_list_free) struct process_list list = {0};
+    TRY(process_list_read(&list));
+    for (size_t i = 0; i < list.count; i++)
+        if (!process_is_foreign(&list.items[i]) && job_add(job, &list.items[i]) < 0)
+            print_warning("%s", failure_text());
+
+    (void)job_step(job, NULL, STEP_STATUS, PATIENCE_MS);
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        struct reply *reply = &member->reply;
+        if (reply->outcome == OUTCOME_DONE)
+            continue;
+        reply->status = (struct process_status){.state = "unknown"};
+        (void)snprintf(reply->status.reasons, sizeof reply->status.reasons, "%s", reply->text);
+    }
+    return 0;
+}
+
+static void add_row(struct table *table, const struct member *member) {
+    const struct process_status *status = &member->reply.status;
+    bool known = member->reply.outcome == OUTCOME_DONE;
+    AUTO_FREE char *command = process_command(member->process.pid);
+    struct size_text device = size_text(status->device_bytes);
+    struct size_text pinned = size_text(status->pinned_bytes);
+    table_row(table, number_text((uint64_t)member->process.pid).text, status->state,
+              or_dash(status->engine), known ? device.text : "-", known ? pinned.text : "-",
+              or_dash(status->snapshot), command);
+}
+
+int command_ps(const struct arguments *arguments) {
+    (void)arguments;
+    AUTO_JOB struct job job = job_new(PATIENCE_MS);
+    TRY(gather(&job));
+
+    AUTO_JSON json_t *documents = json_array();
+    struct table table = {.layout = "><<>><<"};
+    if (!output_is_json())
+        table_row(&table, "PID", "STATE", "ENGINE", "DEVICE", "PINNED", "SNAPSHOT", "COMMAND");
+    for (struct member *member = job.members; member < job_end(&job); member++) {
+        if (member->reply.outcome == OUTCOME_MISSING)
+            continue; /* it ended meanwhile */
+        if (output_is_json())
+            json_add(documents, report_status_json(member));
+        else
+            add_row(&table, member);
+    }
+    if (output_is_json())
+        print_json(TAKE(documents));
+    else
+        table_print(&table, stdout);
+    return 0;
+}

@@ -1,0 +1,72 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "tools/snapctl/host/launch.h"
+#include "tools/snapctl/live/operation.h"
+#include "tools/snapctl/live/report.h"
+#include "tools/snapctl/stored/stored.h"
+
+static int refuse_options(const struct arguments *arguments, unsigned options, const char *form) {
+    for (enum option_id option = 0; option < OPTION_COUNT; option++)
+        if (arguments->options[option] && options & 1U << option)
+            return fail(OUTCOME_USAGE, "--%s does not go with %s", option_specs[option].name, form);
+    return 0;
+}
+
+static int roll_back(const struct arguments *arguments) {
+    TRY(refuse_options(arguments, LAUNCH_OPTIONS, "--into"));
+    if (!arguments->options[OPTION_FORCE])
+        return fail(OUTCOME_USAGE,
+                    "--into rolls back device memory but not host memory, so the program's own "
+                    "variables may no longer match its data; add --force to accept that");
+
+    AUTO_JOB struct job job = {0};
+    TRY(operation_open(arguments, arguments->options[OPTION_INTO], &job));
+    if (job.count > 1)
+        return fail(OUTCOME_REFUSED,
+                    "a snapshot is of one process, but %zu use the GPU under process %s; name "
+                    "one of those that `snapctl ps` lists",
+                    job.count, arguments->options[OPTION_INTO]);
+
+    struct request *request = &job.request;
+    if (!*request->store) {
+        TRY(job_step(&job, NULL, STEP_STATUS, job_left_ms(&job)));
+        memcpy(request->store, job.members[0].reply.status.store, sizeof request->store);
+    }
+    struct snapshot_info info;
+    TRY(stored_find(request->store, arguments->operands[0], &info));
+    memcpy(request->snapshot, info.id, sizeof request->snapshot);
+    TRY(operation_run(&job, OPERATION_ROLL_BACK));
+    report_operation(&job);
+    return 0;
+}
+
+static int start_program(const struct arguments *arguments) {
+    TRY(refuse_options(arguments, OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT),
+                       "a COMMAND"));
+    char store[PATH_MAX];
+    TRY(arguments_store(arguments, store));
+    AUTO_STORED struct stored stored = {0};
+    TRY(stored_open(store, arguments->operands[0], &stored));
+    TRY(stored_check_replayable(&stored));
+    TRY(launch_set_restore(stored.info->id, store));
+    return launch(arguments);
+}
+
+static int explain_forms(const struct arguments *arguments) {
+    char store[PATH_MAX];
+    struct snapshot_info info;
+    TRY(arguments_store(arguments, store));
+    TRY(stored_find(store, arguments->operands[0], &info));
+    return fail(OUTCOME_USAGE,
+                "snapshot %s holds GPU state, and no process to start. Roll a live process back "
+                "with `snapctl restore %s --into PID --force`, or start a program on it with "
+                "`snapctl restore %s -- COMMAND`",
+                info.id, info.id, info.id);
+}
+
+int command_restore(const struct arguments *arguments) {
+    if (arguments->program)
+        return start_program(arguments);
+    return arguments->options[OPTION_INTO] ? roll_back(arguments) : explain_forms(arguments);
+}

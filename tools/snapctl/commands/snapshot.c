@@ -1,0 +1,10 @@
+#include "tools/snapctl/live/operation.h"
+#include "tools/snapctl/live/report.h"
+
+int command_snapshot(const struct arguments *arguments) {
+    AUTO_JOB struct job job = {0};
+    TRY(operation_open(arguments, arguments->operands[0], &job));
+    TRY(operation_run(&job, OPERATION_SNAPSHOT));
+    report_operation(&job);
+    return 0;
+}

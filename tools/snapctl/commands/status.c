@@ -1,0 +1,46 @@
+#include "tools/snapctl/live/operation.h"
+#include "tools/snapctl/live/report.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/table.h"
+#include "tools/snapctl/stored/describe.h"
+
+static void print_status(const struct member *member) {
+    const struct process_status *status = &member->reply.status;
+    AUTO_FREE char *command = process_command(member->process.pid);
+    AUTO_FREE char *objects = describe_objects(status->objects);
+    struct table table = {.layout = "<<"};
+    table_row(&table, "Process", number_text((uint64_t)member->process.pid).text);
+    table_row(&table, "Command", or_dash(command));
+    table_row(&table, "State", status->state);
+    table_row(&table, "Engine", *status->engine ? status->engine : "none: it cannot be suspended");
+    table_add_lines(&table, "Reasons", status->reasons);
+    table_row(&table, "Device memory", size_text(status->device_bytes).text);
+    table_row(&table, "Pinned memory", size_text(status->pinned_bytes).text);
+    table_add_lines(&table, "Objects", objects);
+    table_row(&table, "Launches", number_text(status->launches).text);
+    table_row(&table, "Replays", number_text(status->replays).text);
+    table_row(&table, "Signal", or_dash(status->signal));
+    table_row(&table, "Last snapshot", or_dash(status->snapshot));
+    table_row(&table, "Store", or_dash(status->store));
+    table_print(&table, stdout);
+}
+
+int command_status(const struct arguments *arguments) {
+    AUTO_JOB struct job job = {0};
+    TRY(operation_open(arguments, arguments->operands[0], &job));
+    TRY(job_step(&job, NULL, STEP_STATUS, job_left_ms(&job)));
+
+    if (output_is_json()) {
+        json_t *documents = json_array();
+        for (struct member *member = job.members; member < job_end(&job); member++)
+            json_add(documents, report_status_json(member));
+        print_json(report_combine(documents));
+        return 0;
+    }
+    for (struct member *member = job.members; member < job_end(&job); member++) {
+        if (member != job.members)
+            putchar('\n');
+        print_status(member);
+    }
+    return 0;
+}

@@ -1,0 +1,161 @@
+#include <string.h>
+
+#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/host/rehearsal.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/print/table.h"
+#include "tools/snapctl/stored/scrub.h"
+
+struct verification {
+    char store_path[PATH_MAX];
+    struct store *store;
+    bool replay;
+    json_t *documents;
+    size_t count, failed_count;
+    int worst; /* the first failure, or the first damage */
+    char *worst_text;
+};
+
+static void verification_free(struct verification *verification) {
+    store_close(verification->store);
+    json_decref(verification->documents);
+    free(verification->worst_text);
+}
+
+/* Images have a handle, and no address. */
+static bool has_address(const struct record *record) {
+    return record->type != RECORD_MODULE && record->type != RECORD_LIBRARY;
+}
+
+static char *damage_text(const struct damage *damage) {
+    const struct record *record = damage->record;
+    const char *kind = record_type_name(record->type);
+    struct short_text start = address_text(record->handle);
+    if (!has_address(record))
+        return text_format("the image of %s %s: %s", kind, start.text, damage->cause);
+    return text_format("%s at %s, in the %s at %s: %s", size_text(damage->size).text,
+                       address_text(record->handle + damage->offset).text, kind, start.text,
+                       damage->cause);
+}
+
+static json_t *damages_json(const struct scrub *scrub) {
+    json_t *documents = json_array();
+    for (size_t i = 0; i < scrub->count; i++) {
+        const struct damage *damage = &scrub->damages[i];
+        const struct record *record = damage->record;
+        json_t *address =
+            has_address(record) ? json_address(record->handle + damage->offset) : json_null();
+        json_add(documents,
+                 json_pack("{sososssoso}", "address", address, "size", json_count(damage->size),
+                           "object", record_type_name(record->type), "handle",
+                           json_address(record->handle), "error", json_text(damage->cause)));
+    }
+    return documents;
+}
+
+static void print_verdict(const char *id, int result, const char *text, const struct scrub *scrub,
+                          bool replayed) {
+    if (result == 0)
+        print_line("%s  ok       %s rehashed%s", id, size_text(scrub->read_bytes).text,
+                   replayed ? ", and replayed" : "");
+    else
+        print_line("%s  %-7s  %s", id, result == -OUTCOME_DAMAGED ? "damaged" : "failed", text);
+
+    struct table table = {.layout = "<", .indent = strlen(id) + 11, .limit = TABLE_ROWS_SHOWN};
+    for (size_t i = 1; i < scrub->count; i++) {
+        AUTO_FREE char *line = damage_text(&scrub->damages[i]);
+        table_row(&table, line);
+    }
+    table_print(&table, stdout);
+}
+
+/* If `result` is a failure, failure_text() explains it. */
+static void report(struct verification *verification, const char *id, int result,
+                   const struct scrub *scrub) {
+    const char *text = result < 0 ? failure_text() : NULL;
+    bool replayed = verification->replay && result == 0;
+    verification->count++;
+    verification->failed_count += result < 0;
+    if (result < 0 && (!verification->worst ||
+                       (result == -OUTCOME_DAMAGED && verification->worst != -OUTCOME_DAMAGED))) {
+        free(verification->worst_text);
+        verification->worst_text = text_format("snapshot %s: %s", id, text);
+        verification->worst = result;
+    }
+
+    if (output_is_json())
+        json_add(verification->documents,
+                 json_pack("{sosbsbsososo}", "id", json_text(id), "ok", result == 0, "replayed",
+                           replayed, "read_bytes", json_count(scrub->read_bytes), "error",
+                           json_text(text), "damage", damages_json(scrub)));
+    else
+        print_verdict(id, result, text, scrub, replayed);
+}
+
+static int examine(const struct verification *verification, const struct stored *stored,
+                   struct scrub *scrub) {
+    TRY(scrub_run(stored, scrub));
+    if (scrub->count) {
+        AUTO_FREE char *text = damage_text(&scrub->damages[0]);
+        return fail(OUTCOME_DAMAGED, "%s", text);
+    }
+    if (!verification->replay)
+        return 0;
+    TRY(stored_check_replayable(stored));
+    progress_show("Replaying", 0, 0);
+    int result = rehearse(stored->info->id, verification->store_path);
+    progress_clear();
+    return result;
+}
+
+/* Fails only if the snapshot is no longer there. */
+static int verify_one(struct verification *verification, const char *id) {
+    AUTO_STORED struct stored stored = {0};
+    CLEANUP(scrub_free) struct scrub scrub = {0};
+    int result = stored_open_id(verification->store, id, &stored);
+    if (result == -OUTCOME_MISSING)
+        return result;
+    if (result == 0)
+        result = examine(verification, &stored, &scrub);
+    report(verification, id, result, &scrub);
+    return 0;
+}
+
+static void report_unreadable(const char *id, void *verification) {
+    report(verification, id, -OUTCOME_DAMAGED, &(struct scrub){0});
+}
+
+static int verify_all(struct verification *verification) {
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count;
+    TRY(store_list(verification->store, report_unreadable, verification, &infos, &count));
+    for (size_t i = 0; i < count; i++)
+        (void)verify_one(verification, infos[i].id);
+    if (!verification->count && !output_is_json())
+        print_line("There are no snapshots in %s", verification->store_path);
+    return 0;
+}
+
+int command_verify(const struct arguments *arguments) {
+    CLEANUP(verification_free)
+    struct verification verification = {.replay = arguments->options[OPTION_REPLAY] != NULL,
+                                        .documents = json_array()};
+    TRY(arguments_store(arguments, verification.store_path));
+    TRY(store_open(verification.store_path, STORE_READ, &verification.store));
+    if (arguments->operands[0]) {
+        struct snapshot_info info;
+        TRY(store_find(verification.store, arguments->operands[0], &info));
+        TRY(verify_one(&verification, info.id));
+    } else {
+        TRY(verify_all(&verification));
+    }
+
+    if (output_is_json())
+        print_json(json_pack("{sbsO}", "ok", !verification.failed_count, "snapshots",
+                             verification.documents));
+    if (verification.failed_count > 1)
+        return fail(-verification.worst, "%zu of %zu snapshots did not pass, such as %s",
+                    verification.failed_count, verification.count, verification.worst_text);
+    return verification.worst ? fail(-verification.worst, "%s", verification.worst_text) : 0;
+}

@@ -1,0 +1,35 @@
+/* The checks of `snapctl doctor`. */
+#pragma once
+
+#include "tools/snapctl/stored/stored.h"
+
+enum verdict {
+    VERDICT_OK,
+    VERDICT_WARN, /* it works, but could work better */
+    VERDICT_FAIL,
+};
+
+struct finding {
+    const char *check;
+    enum verdict verdict;
+    const char *remedy; /* or NULL */
+    char *detail;
+};
+
+/* Start from {0}. */
+struct checkup {
+    struct finding *findings;
+    size_t count, capacity;
+};
+
+__attribute__((format(printf, 5, 6))) void checkup_note(struct checkup *checkup, const char *check,
+                                                        enum verdict verdict, const char *remedy,
+                                                        const char *detail_format, ...);
+void checkup_free(struct checkup *checkup);
+
+void check_library(struct checkup *checkup);
+void check_store(struct checkup *checkup, const char *path);
+void check_huge_pages(struct checkup *checkup);
+
+/* The driver, its GPUs and the arena; and unless `stored` is NULL, whether they suit it. */
+void check_gpus(struct checkup *checkup, const struct stored *stored);

@@ -1,0 +1,104 @@
+#include "tools/snapctl/host/launch.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <libgen.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/control/settings.h"
+#include "tools/snapctl/print/output.h"
+
+int library_find(char ret_path[PATH_MAX]) {
+    /* The last is its place in a build tree. */
+    static const char *const places[] = {
+        ("../" INSTALLED_LIBDIR), "../lib", "../lib64", "../lib/x86_64-linux-gnu", "../../shim",
+    };
+    char own_path[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own_path, sizeof own_path - 1) < 0)
+        return fail_errno(errno, "cannot find snapctl's own file in /proc/self/exe");
+
+    const char *folder = dirname(own_path);
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        AUTO_FREE char *path = text_format("%s/%s/" LIBRARY_NAME, folder, places[i]);
+        if (access(path, R_OK) == 0 && realpath(path, ret_path))
+            return 0;
+    }
+    return fail(OUTCOME_FAILED, "cannot find " LIBRARY_NAME " in %s/../" INSTALLED_LIBDIR, folder);
+}
+
+/* With NULL, unsets it. */
+static int set_variable(const char *name, const char *value) {
+    if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
+        return fail_errno(errno, "cannot set %s", name);
+    return 0;
+}
+
+/* Adds to a list that the loader splits at any of the separators, unless the entry is in it. */
+static int append_once(const char *name, const char *separators, const char *entry) {
+    const char *old = setting_get(name);
+    if (!old)
+        return set_variable(name, entry);
+    AUTO_FREE char *copy = must(strdup(old));
+    for (char *rest = copy, *item; (item = strsep(&rest, separators));)
+        if (strcmp(item, entry) == 0)
+            return 0;
+    AUTO_FREE char *value = text_format("%s:%s", old, entry);
+    return set_variable(name, value);
+}
+
+bool library_is_loaded(void) {
+    void *loaded = dlopen(LIBRARY_NAME, RTLD_LAZY | RTLD_NOLOAD);
+    if (loaded)
+        (void)dlclose(loaded);
+    return loaded != NULL;
+}
+
+/* The loader has no quoting. It splits LD_PRELOAD at " :", and LD_LIBRARY_PATH at ":;". */
+int library_check_path(const char *path) {
+    if (strpbrk(path, " :") && strpbrk(path, ":;"))
+        return fail(OUTCOME_FAILED,
+                    "cannot preload %s, because the loader would split that path; move gpusnap "
+                    "to a folder with no ':' or ';' in its name",
+                    path);
+    return 0;
+}
+
+int library_preload(const char *path) {
+    if (library_is_loaded()) /* perhaps another copy, and two would wrap each other */
+        return 0;
+    TRY(library_check_path(path));
+    if (!strchr(path, ' '))
+        return append_once("LD_PRELOAD", " :", path);
+
+    AUTO_FREE char *copy = must(strdup(path));
+    TRY(append_once("LD_LIBRARY_PATH", ":;", dirname(copy)));
+    return append_once("LD_PRELOAD", " :", LIBRARY_NAME);
+}
+
+int launch_set_restore(const char *id, const char *store) {
+    AUTO_FREE char *value = text_format("%s:%s", id, store);
+    return set_variable(RESTORE_VARIABLE, value);
+}
+
+static int export_settings(const struct arguments *arguments) {
+    for (enum option_id option = 0; option < OPTION_COUNT; option++)
+        if (option_specs[option].variable && arguments->options[option])
+            TRY(set_variable(option_specs[option].variable, arguments_value(arguments, option)));
+    if (!arguments_value(arguments, OPTION_STORE))
+        return 0;
+
+    /* Absolute, so that children that start in other folders share the store. */
+    char store[PATH_MAX];
+    TRY(arguments_store(arguments, store));
+    return set_variable(option_specs[OPTION_STORE].variable, store);
+}
+
+int launch(const struct arguments *arguments) {
+    char library[PATH_MAX];
+    TRY(library_find(library));
+    TRY(library_preload(library));
+    TRY(export_settings(arguments));
+    execvp(arguments->program[0], arguments->program);
+    return fail_errno(errno, "cannot run '%s'", arguments->program[0]);
+}

@@ -1,0 +1,240 @@
+#include "tools/snapctl/live/job.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/progress.h"
+
+#define GRACE_MS 1000 /* for an answer that was sent on time to arrive */
+#define PING_NS NS_PER_S
+#define TICK_MS 100
+
+#define TERMINATE(text) ((text)[sizeof(text) - 1] = '\0')
+
+static const struct {
+    const char *label;
+    bool waits; /* on the job's deadline; the others may take as long as they keep talking */
+} steps[] = {
+    [STEP_STATUS] = {"Waiting for an answer", true},
+    [STEP_BEGIN] = {"Waiting for its turn", true},
+    [STEP_STOP] = {"Waiting for GPU work to end", true},
+    [STEP_SAVE] = {"Saving", false},
+    [STEP_PUBLISH] = {"Publishing", false},
+    [STEP_TEAR_DOWN] = {"Freeing the GPU", false},
+    [STEP_LOAD] = {"Loading", false},
+    [STEP_RELEASE] = {"Releasing", false},
+};
+
+struct job job_new(uint64_t timeout_ms) {
+    uint64_t now_ns = monotonic_ns();
+    return (struct job){
+        .members = allocate(1, sizeof(struct member)),
+        .capacity = 1,
+        .timeout_ms = timeout_ms,
+        .start_ns = now_ns,
+        .deadline_ns = now_ns + timeout_ms * NS_PER_MS,
+        .pinged_ns = now_ns,
+        .request.version = CONTROL_VERSION,
+    };
+}
+
+void job_free(struct job *job) {
+    for (size_t i = 0; i < job->count; i++)
+        close_pointed(&job->members[i].fd);
+    free(job->members);
+}
+
+uint64_t job_left_ms(const struct job *job) {
+    uint64_t now_ns = monotonic_ns();
+    return now_ns < job->deadline_ns ? (job->deadline_ns - now_ns) / NS_PER_MS : 0;
+}
+
+int job_add(struct job *job, const struct process *process) {
+    TRY(array_reserve(&job->members, &job->capacity, job->count + 1, sizeof *job->members));
+    int fd;
+    TRY(process_connect(process, job_left_ms(job), &fd));
+    if (fd >= 0)
+        job->members[job->count++] = (struct member){.process = *process, .fd = fd};
+    return 0;
+}
+
+static int explain_no_members(pid_t pid) {
+    struct process process;
+    TRY(process_read(pid, &process));
+    if (process.state == 'Z')
+        return fail(OUTCOME_MISSING, "process %d has ended", pid);
+    return fail(OUTCOME_MISSING,
+                "neither process %d nor a descendant answers: it was not started under gpusnap "
+                "(use `snapctl run`), or has not used the GPU yet%s",
+                pid, process_is_foreign(&process) ? "; it also belongs to another user" : "");
+}
+
+int job_add_tree(struct job *job, pid_t pid) {
+    CLEANUP(process_list_free) struct process_list list = {0};
+    TRY(process_list_read(&list));
+    for (size_t i = 0; i < list.count; i++)
+        if (process_is_under(&list, &list.items[i], pid))
+            TRY(job_add(job, &list.items[i]));
+    return job->count ? 0 : explain_no_members(pid);
+}
+
+static void disconnect(struct member *member, enum outcome outcome, const char *why) {
+    close_pointed(&member->fd);
+    member->working = false;
+    member->reply = (struct reply){.outcome = outcome};
+    (void)snprintf(member->reply.text, sizeof member->reply.text, "%s", why);
+}
+
+static void give_up_on(struct member *member) {
+    struct process now;
+    bool stopped = process_read(member->process.pid, &now) == 0 && strchr("Tt", now.state);
+    disconnect(member, OUTCOME_RETRY,
+               stopped ? "timed out: it is stopped, and cannot answer until it gets SIGCONT"
+                       : "timed out: it does not answer");
+}
+
+/* A send that fails needs no handling: the wait that follows meets the hang-up, or the silence. */
+static void send_step(struct job *job, const struct member *member, enum step step) {
+    job->request.step = step;
+    (void)send(member->fd, &job->request, sizeof job->request, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static void bound_reply(struct reply *reply, enum step step) {
+    TERMINATE(reply->text);
+    if (reply->outcome > OUTCOME_MISSING)
+        reply->outcome = OUTCOME_FAILED;
+    if (step == STEP_STATUS) {
+        TERMINATE(reply->status.state);
+        TERMINATE(reply->status.engine);
+        TERMINATE(reply->status.reasons);
+        TERMINATE(reply->status.signal);
+        TERMINATE(reply->status.snapshot);
+        TERMINATE(reply->status.store);
+        return;
+    }
+    struct report *report = &reply->report;
+    TERMINATE(report->engine);
+    TERMINATE(report->info.id);
+    TERMINATE(report->info.tag);
+    TERMINATE(report->info.command);
+    TERMINATE(report->info.device_name);
+    TERMINATE(report->info.reasons);
+    report->phase_count = MIN(report->phase_count, CONTROL_PHASES_MAX);
+    for (size_t i = 0; i < report->phase_count; i++)
+        TERMINATE(report->phases[i].name);
+}
+
+static void receive(struct member *member, enum step step) {
+    struct reply reply;
+    ssize_t size = recv(member->fd, &reply, sizeof reply, MSG_DONTWAIT | MSG_TRUNC);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    member->heard_ns = monotonic_ns();
+    if (size <= 0) {
+        disconnect(member, OUTCOME_MISSING, "it ended, or hung up, before it answered");
+    } else if (size != sizeof reply || reply.version != CONTROL_VERSION) {
+        disconnect(member, OUTCOME_REFUSED,
+                   "it runs another version of gpusnap; use the snapctl that came with that one");
+    } else if (reply.kind == REPLY_PROGRESS) {
+        member->done_bytes = reply.progress.done_bytes;
+        member->total_bytes = reply.progress.total_bytes;
+    } else {
+        bound_reply(&reply, step);
+        member->reply = reply;
+        member->working = false;
+        member->done_bytes = member->total_bytes;
+        if (reply.outcome == OUTCOME_DONE)
+            member->reached = step;
+    }
+}
+
+static bool is_overdue(const struct job *job, const struct member *member, enum step step) {
+    uint64_t due_ns = steps[step].waits ? MAX(job->deadline_ns, member->heard_ns)
+                                        : member->heard_ns + job->timeout_ms * NS_PER_MS;
+    return monotonic_ns() > due_ns + GRACE_MS * NS_PER_MS;
+}
+
+static void ping_idle_members(struct job *job) {
+    if (monotonic_ns() - job->pinged_ns < PING_NS)
+        return;
+    job->pinged_ns = monotonic_ns();
+    for (struct member *member = job->members; member < job_end(job); member++)
+        if (member->fd >= 0 && !member->working)
+            send_step(job, member, STEP_PING);
+}
+
+static void show_progress(const struct job *job, enum step step) {
+    uint64_t done_bytes = 0, total_bytes = 0;
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        done_bytes += member->done_bytes;
+        total_bytes += member->total_bytes;
+    }
+    progress_show(steps[step].label, done_bytes, total_bytes);
+}
+
+/* Waits a tick for news, and returns whether any member is still working. */
+static bool hear_members(struct job *job, enum step step, struct pollfd *polls) {
+    for (size_t i = 0; i < job->count; i++)
+        polls[i] = (struct pollfd){job->members[i].working ? job->members[i].fd : -1, POLLIN, 0};
+    (void)poll(polls, job->count, TICK_MS);
+
+    bool working = false;
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        /* Even if the poll saw nothing: snapctl itself may have been stopped since. */
+        if (member->working)
+            receive(member, step);
+        if (member->working && is_overdue(job, member, step))
+            give_up_on(member);
+        working |= member->working;
+    }
+    return working;
+}
+
+static int worst_failure(const struct job *job) {
+    const struct member *worst = NULL;
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        uint32_t outcome = member->reply.outcome;
+        if (outcome &&
+            (!worst || (worst->reply.outcome == OUTCOME_RETRY && outcome != OUTCOME_RETRY)))
+            worst = member;
+    }
+    if (!worst)
+        return 0;
+    AUTO_FREE char *text = text_one_line(worst->reply.text);
+    return fail(worst->reply.outcome, "process %d: %s", worst->process.pid, text);
+}
+
+int job_step(struct job *job, struct member *only, enum step step, uint64_t timeout_ms) {
+    job->request.timeout_ms = timeout_ms;
+    bool working = false;
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        member->done_bytes = member->total_bytes = 0;
+        if (member->fd < 0 || (only && member != only))
+            continue;
+        working = member->working = true;
+        member->heard_ns = monotonic_ns();
+        send_step(job, member, step);
+    }
+
+    AUTO_FREE struct pollfd *polls = allocate(job->count, sizeof *polls);
+    while (working && hear_members(job, step, polls)) {
+        ping_idle_members(job);
+        show_progress(job, step);
+    }
+    progress_clear();
+    return worst_failure(job);
+}
+
+void job_abandon(struct job *job) {
+    for (struct member *member = job->members; member < job_end(job); member++)
+        if (member->fd >= 0)
+            (void)shutdown(member->fd, SHUT_WR);
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        if (member->fd >= 0)
+            (void)poll(&(struct pollfd){member->fd, POLLIN, 0}, 1, GRACE_MS);
+        close_pointed(&member->fd);
+    }
+}

@@ -1,0 +1,49 @@
+/* Takes a set of processes through the steps of common/control/protocol.h together. */
+#pragma once
+
+#include "common/base/util.h"
+#include "common/control/protocol.h"
+#include "tools/snapctl/live/process.h"
+
+struct member {
+    struct process process;
+    int fd;            /* -1 once it takes no more steps */
+    bool working;      /* its answer is awaited */
+    uint64_t heard_ns; /* when it last spoke, or was given a step */
+    uint64_t done_bytes, total_bytes;
+    enum step reached;  /* the last step that it completed */
+    struct reply reply; /* the last answer; made up here if it went silent or away */
+};
+
+struct job {
+    struct member *members; /* in pid order */
+    size_t count, capacity;
+    uint64_t timeout_ms;
+    uint64_t start_ns, deadline_ns;
+    uint64_t pinged_ns;
+    struct request request; /* what BEGIN will say */
+};
+
+static inline struct member *job_end(const struct job *job) {
+    return job->members + job->count;
+}
+
+/* An empty job, whose time for waiting starts now. */
+struct job job_new(uint64_t timeout_ms);
+void job_free(struct job *job);
+
+/* Adds the process if it has a control socket. */
+int job_add(struct job *job, const struct process *process);
+
+/* Adds the process and its descendants. Fails, saying why, if none has a control socket. */
+int job_add_tree(struct job *job, pid_t pid);
+
+/* What is left of the time for waiting. */
+uint64_t job_left_ms(const struct job *job);
+
+/* Sends a step to every connected member, or to `only`, and waits for them all. Returns the first
+ * failure, but any other ahead of an OUTCOME_RETRY. A member that goes silent is disconnected. */
+int job_step(struct job *job, struct member *only, enum step step, uint64_t timeout_ms);
+
+/* Hangs up, and gives each member a moment to undo what it had begun. Keeps failure_text(). */
+void job_abandon(struct job *job);

@@ -1,0 +1,142 @@
+#include "tools/snapctl/live/operation.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/control/settings.h"
+#include "tools/snapctl/print/output.h"
+
+int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
+    pid_t pid;
+    uint64_t timeout_ms;
+    TRY(parse_pid(pid_text, &pid));
+    TRY(arguments_timeout(arguments, &timeout_ms));
+    *ret_job = job_new(timeout_ms);
+
+    const char *tag = arguments_value(arguments, OPTION_TAG);
+    if (tag)
+        (void)snprintf(ret_job->request.tag, sizeof ret_job->request.tag, "%s", tag);
+    if (arguments_value(arguments, OPTION_STORE))
+        TRY(arguments_store(arguments, ret_job->request.store));
+    return job_add_tree(ret_job, pid);
+}
+
+static int step_all(struct job *job, enum step step) {
+    return job_step(job, NULL, step, job_left_ms(job));
+}
+
+/* One at a time and in pid order, so that two clients never each hold what the other awaits. */
+static int begin(struct job *job) {
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
+        if (member->reply.report.already)
+            close_pointed(&member->fd);
+    }
+    return 0;
+}
+
+static int stop(struct job *job) {
+    for (unsigned attempt = 0;; attempt++) {
+        uint64_t slice_ms = control_stop_slice_ms(attempt), left_ms = job_left_ms(job);
+        int result = job_step(job, NULL, STEP_STOP, MIN(slice_ms, left_ms));
+        if (result != -OUTCOME_RETRY || job_left_ms(job) <= CONTROL_STOP_PAUSE_MS)
+            return result;
+        TRY(step_all(job, STEP_RELEASE));
+        sleep_ns(CONTROL_STOP_PAUSE_MS * NS_PER_MS);
+    }
+}
+
+static int snapshot(struct job *job) {
+    TRY(stop(job));
+    TRY(step_all(job, STEP_SAVE));
+    TRY(step_all(job, STEP_RELEASE));
+    return step_all(job, STEP_PUBLISH);
+}
+
+static int suspend(struct job *job) {
+    TRY(stop(job));
+    TRY(step_all(job, STEP_SAVE));
+    TRY(step_all(job, STEP_PUBLISH));
+    return step_all(job, STEP_TEAR_DOWN);
+}
+
+static int resume(struct job *job) {
+    int result = step_all(job, STEP_LOAD);
+    if (result == 0)
+        return step_all(job, STEP_RELEASE);
+
+    /* A hang-up would let those that did load run. The failed member's answer stays the worst. */
+    for (struct member *member = job->members; member < job_end(job); member++)
+        if (member->reached != STEP_LOAD)
+            close_pointed(&member->fd);
+    return step_all(job, STEP_TEAR_DOWN);
+}
+
+static int roll_back(struct job *job) {
+    TRY(stop(job));
+    TRY(step_all(job, STEP_LOAD));
+    return step_all(job, STEP_RELEASE);
+}
+
+static int attempt(struct job *job, enum operation operation) {
+    static int (*const after_begin[])(struct job *) = {
+        [OPERATION_SNAPSHOT] = snapshot,
+        [OPERATION_SUSPEND] = suspend,
+        [OPERATION_RESUME] = resume,
+        [OPERATION_ROLL_BACK] = roll_back,
+    };
+    job->request.operation = operation;
+    int result = begin(job);
+    if (result == 0)
+        result = after_begin[operation](job);
+    if (result < 0)
+        job_abandon(job);
+    return result;
+}
+
+/* Resumes the members that a failed suspend had already torn down. */
+static int undo_suspend(const struct job *failed) {
+    AUTO_JOB struct job job = job_new(failed->timeout_ms);
+    for (struct member *member = failed->members; member < job_end(failed); member++)
+        if (member->reached == STEP_TEAR_DOWN)
+            TRY(job_add(&job, &member->process));
+    return attempt(&job, OPERATION_RESUME);
+}
+
+static int forget_published(const struct job *failed, const struct member *member) {
+    const char *path = failed->request.store;
+    AUTO_JOB struct job job = job_new(failed->timeout_ms);
+    if (!*path) {
+        TRY(job_add(&job, &member->process));
+        TRY(step_all(&job, STEP_STATUS));
+        if (!job.count)
+            return fail(OUTCOME_MISSING, "process %d has ended", member->process.pid);
+        path = job.members[0].reply.status.store;
+    }
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(path, STORE_WRITE, &store));
+    return store_forget(store, member->reply.report.info.id);
+}
+
+/* Unlists what some members of a failed snapshot had already published. */
+static int undo_snapshot(const struct job *failed) {
+    for (struct member *member = failed->members; member < job_end(failed); member++)
+        if (member->reached == STEP_PUBLISH)
+            TRY(forget_published(failed, member));
+    return 0;
+}
+
+int operation_run(struct job *job, enum operation operation) {
+    int result = attempt(job, operation);
+    if (result == 0)
+        return 0;
+
+    AUTO_FREE char *cause = must(strdup(failure_text()));
+    if (operation == OPERATION_SUSPEND && undo_suspend(job) < 0)
+        return fail(OUTCOME_FAILED, "%s; and others stay suspended, as resuming them failed: %s",
+                    cause, failure_text());
+    if (operation == OPERATION_SNAPSHOT && undo_snapshot(job) < 0)
+        return fail(-result, "%s; and the snapshots of others stay listed: %s", cause,
+                    failure_text());
+    return fail(-result, "%s", cause);
+}

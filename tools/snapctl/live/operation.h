@@ -1,0 +1,13 @@
+/* The operations of common/control/protocol.h, each on all of a job or on none of it. Afterwards
+ * each member's reply has its report. */
+#pragma once
+
+#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/live/job.h"
+
+#define AUTO_JOB CLEANUP(job_free)
+
+/* The job of the process that `pid_text` names, with the timeout, store and tag given. */
+int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job);
+
+int operation_run(struct job *job, enum operation operation);

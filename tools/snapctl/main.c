@@ -1,0 +1,46 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/host/rehearsal.h"
+#include "tools/snapctl/print/output.h"
+
+/* A closed standard descriptor would be reused for a socket or a pack, and be sent our output. */
+static void occupy_standard_descriptors(void) {
+    int fd;
+    do
+        fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    close_pointed(&fd);
+}
+
+static int dispatch(const struct arguments *arguments) {
+    if (arguments->options[OPTION_HELP])
+        help_print(arguments->command);
+    else if (!arguments->options[OPTION_VERSION])
+        TRY(arguments->command->run(arguments));
+    else if (output_is_json())
+        print_json(json_pack("{ss}", "version", GPUSNAP_VERSION));
+    else
+        print_line("snapctl %s", GPUSNAP_VERSION);
+    return output_flush();
+}
+
+int main(int argc, char **argv) {
+    occupy_standard_descriptors();
+    if (argc == 1 && strcmp(argv[0], REHEARSAL_NAME) == 0)
+        return rehearsal_main();
+
+    struct arguments arguments;
+    int parsed = arguments_parse(argc, argv, &arguments);
+    output_start(arguments.options[OPTION_JSON] != NULL);
+    int result = parsed < 0 ? parsed : dispatch(&arguments);
+    if (result < 0)
+        print_error(failure_text());
+    if (parsed == -OUTCOME_USAGE && !output_is_json())
+        (void)fprintf(stderr, "Try 'snapctl help%s%s'.\n", arguments.command ? " " : "",
+                      arguments.command ? arguments.command->name : "");
+    return -result;
+}

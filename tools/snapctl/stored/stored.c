@@ -1,0 +1,103 @@
+#include "tools/snapctl/stored/stored.h"
+
+#include <string.h>
+
+#include "tools/snapctl/print/output.h"
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+const struct block_kind block_kinds[] = {
+    {RECORD_ALLOCATION, "allocations", "Allocations"},
+    {RECORD_PINNED, "pinned", "Pinned blocks"},
+    {RECORD_GLOBAL, "globals", "Globals"},
+};
+
+int stored_find(const char *store_path, const char *name, struct snapshot_info *ret_info) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(store_path, STORE_READ, &store));
+    return store_find(store, name, ret_info);
+}
+
+int stored_open_id(struct store *store, const char *id, struct stored *stored) {
+    TRY(snapshot_open(store, id, &stored->snapshot));
+    stored->info = snapshot_info(stored->snapshot);
+    return log_read(stored->snapshot, &stored->log);
+}
+
+int stored_open(const char *store_path, const char *name, struct stored *stored) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    struct snapshot_info info;
+    TRY(store_open(store_path, STORE_READ, &store));
+    TRY(store_find(store, name, &info));
+    return stored_open_id(store, info.id, stored);
+}
+
+void stored_close(struct stored *stored) {
+    log_free(&stored->log);
+    snapshot_close(stored->snapshot);
+    *stored = (struct stored){0};
+}
+
+int stored_check_replayable(const struct stored *stored) {
+    const struct snapshot_info *info = stored->info;
+    AUTO_FREE char *reasons = text_one_line(info->reasons);
+    if (*reasons)
+        return fail(OUTCOME_REFUSED, "snapshot %s cannot be replayed: %s", info->id, reasons);
+
+    uint64_t counts[RECORD_TYPE_END];
+    log_count_objects(&stored->log, counts);
+    if (counts[RECORD_REGISTERED])
+        return fail(OUTCOME_REFUSED,
+                    "snapshot %s cannot be replayed in a new process: it has host memory "
+                    "registered with cuMemHostRegister, which belonged to the old one",
+                    info->id);
+    return 0;
+}
+
+void log_count_objects(const struct log *log, uint64_t ret_counts[RECORD_TYPE_END]) {
+    memset(ret_counts, 0, RECORD_TYPE_END * sizeof *ret_counts);
+    for (size_t i = 0; i < log->count; i++)
+        ret_counts[log->records[i].type]++;
+}
+
+static struct block block_of(const struct log *log, const struct record *record) {
+    struct block block = {.address = record->handle,
+                          .size = record->content.size,
+                          .blob = &record->content,
+                          .record = record};
+    if (record->type == RECORD_ALLOCATION) {
+        const struct record *region = log_record(log, record->source);
+        block.size = record->memory.size;
+        block.blob = &region->content;
+        block.offset = record->handle - region->handle;
+    } else if (record->type == RECORD_GLOBAL) {
+        const struct record *module = log_record(log, record->owner);
+        block.image = (module->source ? log_record(log, module->source) : module)->content.root;
+    }
+    return block;
+}
+
+int block_compare(const struct block *a, const struct block *b) {
+    if (a->record->type != RECORD_GLOBAL)
+        return ORDER(a->address, b->address);
+    int order = strcmp(a->record->name, b->record->name);
+    return order ? order : memcmp(&a->image, &b->image, sizeof a->image);
+}
+
+/* The globals of an image that was loaded twice stay in the order of the log. */
+static int sort_order(const void *first, const void *second) {
+    const struct block *a = first, *b = second;
+    int order = block_compare(a, b);
+    return order ? order : ORDER(a->record, b->record);
+}
+
+struct block *log_blocks(const struct log *log, enum record_type type, size_t *ret_count) {
+    struct block *blocks = allocate(log->count, sizeof *blocks);
+    size_t count = 0;
+    for (size_t i = 0; i < log->count; i++)
+        if (log->records[i].type == type)
+            blocks[count++] = block_of(log, &log->records[i]);
+    qsort(blocks, count, sizeof *blocks, sort_order);
+    *ret_count = count;
+    return blocks;
+}
