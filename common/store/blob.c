@@ -25,7 +25,6 @@ static int read_part(const struct chunk_source *source, struct hash hash, size_t
     return 0;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): once for each level */
 int blob_read(const struct chunk_source *source, const struct blob *blob, uint64_t offset,
               void *buffer, size_t size) {
     if (size == 0)
@@ -47,7 +46,6 @@ int blob_read(const struct chunk_source *source, const struct blob *blob, uint64
     return 0;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): once for each level */
 int blob_hashes(const struct chunk_source *source, const struct blob *blob, size_t first,
                 size_t count, struct hash *ret_hashes) {
     if (blob->size > CHUNK_SIZE) {

@@ -37,6 +37,7 @@ struct stock {
     bool drops_sparse;
     pthread_mutex_t lock; /* guards the rest, and each pack's used_bytes */
     struct index index;
+    size_t guess; /* the location after the last one found */
     uint64_t promised_bytes;
     size_t undelivered;
 };
@@ -156,11 +157,18 @@ static bool is_sparse(const struct stock *stock, const struct old_pack *old) {
     return stock->drops_sparse && !old->record.shared && old->used_bytes < old->record.ref.size / 2;
 }
 
-static struct location *find_nth(const struct stock *stock, const struct hash *hashes, size_t count,
+/* Chunks are mostly asked for in the order in which they were written, which saves the search. */
+static struct location *find_nth(struct stock *stock, const struct hash *hashes, size_t count,
                                  size_t n) {
+    const struct index *index = &stock->index;
+    if (stock->guess < index->count && hash_equal(index->locations[stock->guess].hash, hashes[n]))
+        return &index->locations[stock->guess++];
     if (n + INDEX_LOOKAHEAD < count)
-        index_prefetch(&stock->index, hashes[n + INDEX_LOOKAHEAD]);
-    return index_find(&stock->index, hashes[n]);
+        index_prefetch(index, hashes[n + INDEX_LOOKAHEAD]);
+    struct location *location = index_find(index, hashes[n]);
+    if (location)
+        stock->guess = (size_t)(location - index->locations) + 1;
+    return location;
 }
 
 /* Relies on each known chunk, for now whatever its pack, and promises the others. */

@@ -1,0 +1,239 @@
+/* Pins, locks, and what may be deleted. */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/wait.h>
+
+#include "tests/unit/store/fixture.h"
+
+STORE_SUITE(collect);
+
+static const struct store_writer_options plain;
+
+Test(collect, deletes_only_what_no_snapshot_needs) {
+    struct memory kept = memory_of(1, 4);
+    struct memory wider = memory_of(1, 12);
+    struct snapshot_info first = save(&kept);
+    struct snapshot_info second = save(&wider);
+    write_file(STORE "/packs/notes.pack", "", 0);
+    OK(store_forget(store, second.id));
+    OK(store_forget(store, second.id));
+    FAILS(store_forget(store, "../gpusnap-store"), OUTCOME_USAGE, "not a snapshot's id");
+    OK(store_collect(store));
+    cr_assert_eq(usage().bytes, first.stored_bytes);
+    cr_assert_eq(access(STORE "/packs/notes.pack", F_OK), 0);
+    expect_saved(&first, &kept);
+}
+
+Test(collect, a_pin_refuses_forgetting) {
+    struct memory memory = memory_of(1, 2);
+    struct snapshot_info info = save(&memory);
+    struct snapshot *snapshot = open_snapshot(&info);
+    snapshot_close(open_snapshot(&info));
+    FAILS(store_forget(store, info.id), OUTCOME_REFUSED, "pinned");
+    snapshot_close(snapshot);
+    OK(store_forget(store, info.id));
+    FAILS(snapshot_open(store, info.id, &snapshot), OUTCOME_MISSING, info.id);
+}
+
+Test(collect, a_live_writer_holds_it_off) {
+    struct memory old = memory_of(1, 2);
+    struct memory memory = memory_of(1, 4);
+    struct snapshot_info first = save(&old);
+    struct store_writer *writer = begin(plain);
+    struct blob blob;
+    OK(add_memory(writer, &memory, &blob));
+    OK(store_forget(store, first.id));
+    OK(store_collect(store));
+    struct snapshot_info second = finish(writer, blob);
+    expect_saved(&second, &memory);
+}
+
+Test(collect, a_writer_waits_for_it_until_the_deadline) {
+    AUTO_CLOSE int lock = open(STORE "/gpusnap-store", O_RDWR | O_CLOEXEC);
+    OK(flock(lock, LOCK_EX));
+    struct store_writer_options options = {.deadline_ns = monotonic_ns() + 20 * NS_PER_MS};
+    struct store_writer *writer;
+    FAILS(store_writer_new(store, &options, &writer), OUTCOME_RETRY, "timed out");
+    cr_assert_geq(monotonic_ns(), options.deadline_ns);
+}
+
+Test(collect, a_writer_that_gives_up_takes_nothing_from_another) {
+    struct memory memory = memory_of(1, 4);
+    struct store_writer *quitter = begin(plain);
+    OK(add_memory(quitter, &memory, &(struct blob){0}));
+    struct snapshot_info info = save(&memory);
+    store_writer_free(quitter);
+    cr_assert_eq(usage().bytes, info.stored_bytes);
+    expect_saved(&info, &memory);
+}
+
+Test(collect, removes_what_a_killed_writer_left) {
+    struct memory kept = memory_of(1, 2);
+    struct memory lost = memory_of(1, 8);
+    struct snapshot_info info = save(&kept);
+    pid_t child = fork();
+    if (child == 0) {
+        struct store_writer *writer;
+        if (store_writer_new(store, &plain, &writer) == 0)
+            (void)add_memory(writer, &lost, &(struct blob){0});
+        (void)raise(SIGKILL);
+    }
+    cr_assert_eq(waitpid(child, NULL, 0), child);
+    write_file(STORE "/snapshots/0123456789abcdef.part", "GSNP", 4);
+    write_file(STORE "/packs/0123456789abcdef.dead", "half", 4);
+    cr_assert_gt(usage().bytes, 8 * CHUNK_SIZE);
+    cr_assert_eq(listed_count(), 1);
+    OK(store_collect(store));
+    cr_assert_eq(usage().bytes, info.stored_bytes);
+    expect_saved(&info, &kept);
+}
+
+Test(collect, an_open_snapshot_outlives_the_store) {
+    struct memory memory = memory_of(1, 4);
+    struct snapshot_info info = save(&memory);
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&info);
+    remove_tree(STORE);
+    FAILS(try_save(&memory, plain, &info), OUTCOME_FAILED, "deleted");
+    cr_assert_eq(listed_count(), 0);
+    OK(store_forget(store, info.id));
+    OK(store_collect(store));
+    store_close(TAKE(store));
+    expect_memory(snapshot, &memory);
+}
+
+static int open_count(void) {
+    int count = 0;
+    for (int fd = 0; fd < 256; fd++)
+        count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
+
+Test(collect, a_forked_child_drops_all_and_unlocks_nothing) {
+    struct memory memory = memory_of(1, 4);
+    struct snapshot_info info = save(&memory);
+    store_close(store);
+    int before = open_count();
+    OK(store_open(STORE, STORE_WRITE, &store));
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&info);
+    struct store_writer *writer = begin(plain);
+
+    pid_t child = fork();
+    if (child == 0) {
+        store_drop_inherited();
+        _exit(open_count() - before);
+    }
+    int status = -1;
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    cr_assert_eq(status, 0);
+    FAILS(store_forget(store, info.id), OUTCOME_REFUSED, "pinned");
+    store_writer_free(writer);
+}
+
+Test(collect, cycles_do_not_pile_data_up) {
+    struct memory memory = memory_of(1, 40);
+    struct snapshot_info info = save(&memory);
+    uint64_t state = 0;
+    for (int cycle = 0; cycle < 150; cycle++) {
+        for (int i = 0; i < 5; i++)
+            memory.seeds[next_random(&state) % memory.count] = next_random(&state);
+        replace(&memory, &info);
+        cr_assert_lt(usage().bytes, 2 * memory.count * (CHUNK_SIZE + KIB));
+    }
+    expect_saved(&info, &memory);
+}
+
+Test(collect, a_pack_is_rewritten_only_if_it_is_sparse_and_can_go) {
+    struct memory memory = memory_of(1, 10);
+    struct snapshot_info info = save(&memory);
+    memory.count = 6;
+    replace(&memory, &info);
+    cr_assert_eq(info.changed_bytes, 0);
+
+    memory.count = 4;
+    struct snapshot_info other = save(&memory);
+    cr_assert_eq(other.changed_bytes, 0);
+    replace(&memory, &info);
+    cr_assert_eq(info.changed_bytes, 0);
+
+    OK(store_forget(store, other.id));
+    faults.free_bytes = CHUNK_SIZE;
+    replace(&memory, &info);
+    cr_assert_eq(info.changed_bytes, 0);
+
+    faults.free_bytes = 0;
+    replace(&memory, &info);
+    cr_assert_eq(info.changed_bytes, 4 * CHUNK_SIZE);
+    cr_assert_lt(usage().bytes, 5 * CHUNK_SIZE);
+    expect_saved(&info, &memory);
+}
+
+Test(collect, a_reused_blob_moves_out_of_a_sparse_pack) {
+    const size_t size = CHUNK_SIZE + 9;
+    AUTO_FREE void *kept = bytes_of(1, size);
+    AUTO_FREE void *dropped = bytes_of(2, MIB);
+    struct store_writer *writer = begin(plain);
+    struct blob blob;
+    OK(store_writer_add_bytes(writer, dropped, MIB, &blob));
+    OK(store_writer_add_bytes(writer, kept, size, &blob));
+    struct snapshot_info first = finish(writer, blob);
+
+    writer = begin((struct store_writer_options){.replaces = first.id});
+    cr_assert_eq(store_writer_reuse(writer, &blob), 1);
+    struct snapshot_info second = finish(writer, blob);
+    OK(store_forget(store, first.id));
+    OK(store_collect(store));
+    cr_assert_lt(usage().bytes, 2 * size);
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&second);
+    expect_blob(snapshot, &blob, kept, size);
+}
+
+Test(collect, a_snapshot_needs_a_bounded_number_of_small_packs) {
+    struct memory memory = memory_of(1, MEMORY_CHUNKS_MAX);
+    struct snapshot_info info = {0};
+    for (size_t count = 1; count <= MEMORY_CHUNKS_MAX; count++) {
+        memory.count = count;
+        info = save(&memory);
+    }
+    int before = open_count();
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&info);
+    cr_assert_leq(open_count() - before, 64 + 3);
+    expect_memory(snapshot, &memory);
+}
+
+static int read_latest(void) {
+    struct snapshot_info info;
+    AUTO_SNAPSHOT struct snapshot *snapshot = NULL;
+    AUTO_FREE void *bytes = NULL;
+    TRY(store_find(store, "latest", &info));
+    TRY(snapshot_open(store, info.id, &snapshot));
+    return snapshot_load(snapshot, &info.log, &bytes);
+}
+
+static int save_and_drop(uint64_t seed) {
+    struct memory memory = memory_of(seed % 8, 2);
+    struct snapshot_info info = {0};
+    TRY(try_save(&memory, (struct store_writer_options){.deadline_ns = UINT64_MAX}, &info));
+    int result = read_latest();
+    if (result != -OUTCOME_MISSING)
+        TRY(result);
+    while ((result = store_forget(store, info.id)) == -OUTCOME_REFUSED)
+        sleep_ns(NS_PER_MS);
+    return result < 0 ? result : store_collect(store);
+}
+
+static int race(void *context, unsigned worker) {
+    (void)context;
+    for (uint64_t round = 0; round < 200; round++) {
+        int result = worker % 2 ? read_latest() : save_and_drop(round + worker);
+        if (result != -OUTCOME_MISSING)
+            TRY(result);
+    }
+    return 0;
+}
+
+Test(collect, readers_and_writers_never_see_it_at_work) {
+    OK(run_parallel(4, race, NULL));
+    OK(store_collect(store));
+    cr_assert_eq(usage().files, 0);
+}
