@@ -1,12 +1,14 @@
+# Nothing refers to the sections that list Criterion's tests, so the linker would drop them all.
+store_test_link_args = ['-Wl,--no-gc-sections']
+
 # faults.c stands between the store and these calls.
-wrapped = []
 foreach name : ['pwrite64', 'fsync', 'fstatvfs64']
-  wrapped += '-Wl,--wrap=' + name
+  store_test_link_args += '-Wl,--wrap=' + name
 endforeach
 
 test('store',
   executable('test-store',
     'faults.c', 'fixture.c', 'test_blobs.c', 'test_collect.c', 'test_damage.c', 'test_disk.c',
     'test_folder.c', 'test_format.c', 'test_model.c',
-    dependencies: [store, criterion], link_args: wrapped),
+    dependencies: [store, criterion], link_args: store_test_link_args),
   suite: 'unit', timeout: 300)
