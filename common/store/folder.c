@@ -12,8 +12,12 @@
 #define MARKER_PREFIX "gpusnap store, format "
 #define MARKER_TEXT MARKER_PREFIX "1\n"
 #define STORE_VERSION 1
+#define EMPTY_STORE_SIZE (16 * KIB) /* a block each for the marker and three folders */
 
 static int fail_to_open(const struct store *store, int error) {
+    if (error == ENOSPC || error == EDQUOT || error == EFBIG)
+        return fail_errno(error, "setting up the store %s needs at least %s", store->path,
+                          size_text(EMPTY_STORE_SIZE).text);
     return fail_errno(error, "cannot %s the store %s",
                       store->access == STORE_WRITE ? "write to" : "read", store->path);
 }
@@ -83,9 +87,7 @@ static int check_marker(const struct store *store) {
         return fail_to_open(store, errno);
     if (!text[0]) { /* new, or never reached the disk; racing writers write the same bytes */
         int error = writing ? file_write(fd, MARKER_TEXT, strlen(MARKER_TEXT), 0) : 0;
-        return error ? fail_errno(error, "cannot set up the store %s, which needs at least %s",
-                                  store->path, size_text(4 * KIB).text)
-                     : 0;
+        return error ? fail_to_open(store, error) : 0;
     }
 
     bool is_ours = strncmp(text, MARKER_PREFIX, strlen(MARKER_PREFIX)) == 0;

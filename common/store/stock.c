@@ -131,8 +131,9 @@ static uint64_t weight_of(const struct location *location) {
 }
 
 static void rely_on(struct stock *stock, struct location *location) {
-    if (!location->used)
-        stock->packs[location->pack].used_bytes += weight_of(location);
+    struct old_pack *old = pack_of(stock, location);
+    if (old && !location->used)
+        old->used_bytes += weight_of(location);
     location->used = true;
 }
 

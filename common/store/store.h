@@ -60,5 +60,6 @@ int store_forget(struct store *store, const char *id);
  * a writer is at work, or a snapshot is unreadable, it deletes nothing and returns 0. */
 int store_collect(struct store *store);
 
-/* A forked child calls this, to drop every lock, pin and pack that it inherited. */
+/* A forked child calls this, to drop every lock, pin and pack that it inherited. It is
+ * async-signal-safe. The child must not use or close the stores and snapshots of its parent. */
 void store_drop_inherited(void);

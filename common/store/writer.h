@@ -16,7 +16,8 @@ struct store_writer;
 int store_writer_new(struct store *store, const struct store_writer_options *options,
                      struct store_writer **ret_writer);
 
-/* Without a successful publish, this deletes the packs that were written. */
+/* Without a successful publish, this deletes the packs that were written. Every pack_writer must
+ * have been finished first, even after a failure. */
 void store_writer_free(struct store_writer *writer);
 
 /* Declares full-sized chunks that the snapshot needs, all in one call. Sets ret_missing[i] for

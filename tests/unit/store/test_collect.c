@@ -127,6 +127,7 @@ Test(collect, a_forked_child_drops_all_and_unlocks_nothing) {
     cr_assert_eq(waitpid(child, &status, 0), child);
     cr_assert_eq(status, 0);
     FAILS(store_forget(store, info.id), OUTCOME_REFUSED, "pinned");
+    expect_memory(snapshot, &memory);
     store_writer_free(writer);
 }
 
