@@ -1,6 +1,8 @@
 /* How every layer reports an error: a negative outcome, and a sentence kept for the thread. */
 #pragma once
 
+#include <string.h>
+
 #define FAILURE_TEXT_MAX 1024
 
 /* These are snapctl's exit codes. */
@@ -30,6 +32,15 @@ __attribute__((format(printf, 2, 3))) int failure_set_errno(int error, const cha
 
 /* The calling thread's last sentence; valid until its next failure. */
 const char *failure_text(void);
+
+/* Runs a clean-up that may itself fail, without losing the sentence of the failure that led to it. */
+#define KEEPING_FAILURE(statement)                                                                 \
+    do {                                                                                           \
+        char kept_[FAILURE_TEXT_MAX];                                                              \
+        memcpy(kept_, failure_text(), sizeof kept_);                                               \
+        statement;                                                                                 \
+        failure_set("%s", kept_);                                                                  \
+    } while (0)
 
 /* Returns from the calling function if the call failed. */
 #define TRY(call)                                                                                  \

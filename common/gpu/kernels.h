@@ -27,3 +27,4 @@ struct copy_job {
 
 /* Both kernels work with any number of blocks of this size. */
 #define KERNEL_BLOCK_THREADS 256
+#define HASH_CHUNKS_PER_BLOCK (KERNEL_BLOCK_THREADS / 4)

@@ -1,0 +1,71 @@
+#include "common/gpu/driver.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdatomic.h>
+
+#include "common/base/util.h"
+
+struct driver driver;
+
+static void *_Atomic library;
+static struct code_range {
+    uintptr_t start, end;
+} code;
+
+/* Widens a range that holds one address to the executable segment around it. */
+static int find_segment(struct dl_phdr_info *object, size_t size, void *argument) {
+    (void)size;
+    struct code_range *range = argument;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+        uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+        if (segment->p_type == PT_LOAD && range->start - start < segment->p_memsz) {
+            *range = (struct code_range){start, start + segment->p_memsz};
+            return 1;
+        }
+    }
+    return 0;
+}
+
+void *driver_load(enum driver_loading loading, void *(*lookup)(void *, const char *)) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (library)
+        return library;
+
+    /* No lock is held around the loader: a constructor may come here holding the loader's own. */
+    void *handle =
+        dlopen("libcuda.so.1", RTLD_LAZY | (loading == DRIVER_IF_PRESENT ? RTLD_NOLOAD : 0));
+    if (!handle)
+        return NULL;
+    struct driver found;
+#define DRIVER_ENTRY(name, parameters) *(void **)&found.name = lookup(handle, #name);
+#include "driver_entries.h"
+#undef DRIVER_ENTRY
+    (void)dlerror();
+    struct code_range range = {(uintptr_t)found.cuInit, 0};
+    dl_iterate_phdr(find_segment, &range);
+
+    LOCK_SCOPE(&lock);
+    if (!library) {
+        driver = found;
+        code = range;
+        library = handle;
+    }
+    return library;
+}
+
+bool driver_owns_code(const void *address) {
+    return (uintptr_t)address >= code.start && (uintptr_t)address < code.end;
+}
+
+int driver_check(CUresult status, const char *call) {
+    if (status == CUDA_SUCCESS)
+        return 0;
+    const char *name = NULL;
+    if (driver.cuGetErrorName(status, &name) != CUDA_SUCCESS)
+        name = "an unknown error";
+    if (status == CUDA_ERROR_OUT_OF_MEMORY)
+        return fail(OUTCOME_RETRY, "%s ran out of memory", call);
+    return fail(OUTCOME_FAILED, "%s failed with %s (%d)", call, name, (int)status);
+}

@@ -1,0 +1,35 @@
+/* The real driver's entry points. Each goes by its exported name, such as cuMemAlloc_v2. */
+#pragma once
+
+#define __CUDA_API_VERSION_INTERNAL /* NOLINT: makes cuda.h declare every variant */
+#include <cuda.h>
+#include <stdbool.h>
+
+#include "common/base/failure.h"
+
+struct driver {
+#define DRIVER_ENTRY(name, parameters) CUresult(*name) parameters; /* NOLINT */
+#include "driver_entries.h"
+#undef DRIVER_ENTRY
+};
+
+/* Valid after driver_load(). An entry point that the driver lacks is NULL. */
+extern struct driver driver;
+
+enum driver_loading {
+    DRIVER_IF_PRESENT, /* only if the program has loaded it */
+    DRIVER_FROM_DISK,
+};
+
+/* Fills the table through `lookup`, which is libc's dlsym. Returns the library's handle, or NULL.
+ * Any thread may call it at any time, even from a constructor. */
+void *driver_load(enum driver_loading loading, void *(*lookup)(void *, const char *));
+
+/* Whether the address lies in the driver's code. */
+bool driver_owns_code(const void *address);
+
+/* Turns a status into 0 or a failure that names the call. */
+int driver_check(CUresult status, const char *call);
+
+#define DRIVER_CALL(name, ...)                                                                     \
+    driver_check(driver.name ? driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED, #name)

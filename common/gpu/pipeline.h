@@ -1,0 +1,36 @@
+/* Moves chunks between device memory and the store, on many threads, through a workspace's staging
+ * memory. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "common/gpu/workspace.h"
+#include "common/store/snapshot.h"
+#include "common/store/writer.h"
+
+struct chunk_list {
+    uint64_t *addresses;
+    struct hash *hashes;
+    size_t count;
+};
+
+/* Shared with a thread that watches the transfer. */
+struct progress {
+    _Atomic uint64_t done_bytes, total_bytes;
+    atomic_bool cancelled;
+};
+
+int chunk_list_reserve(struct chunk_list *list, size_t capacity);
+void chunk_list_free(struct chunk_list *list);
+
+static inline void chunk_list_add(struct chunk_list *list, uint64_t address, struct hash hash) {
+    list->addresses[list->count] = address;
+    list->hashes[list->count++] = hash;
+}
+
+int pipeline_save(struct workspace *workspace, const struct chunk_list *chunks,
+                  struct store_writer *writer, struct progress *progress);
+
+/* Does not check what it loads: hash it afterwards. */
+int pipeline_load(struct workspace *workspace, const struct chunk_list *chunks,
+                  struct snapshot *snapshot, struct progress *progress);
