@@ -165,12 +165,22 @@ static size_t edit_distance(const char *a, const char *b) {
     return cost[rows][columns];
 }
 
+/* Such as "ls" for "list". */
+static bool abbreviates(const char *typed, const char *word) {
+    if (strlen(typed) < 2 || *typed != *word)
+        return false;
+    for (; *word; word++)
+        typed += *typed == *word;
+    return !*typed;
+}
+
 void suggestion_offer(struct suggestion *suggestion, const char *word) {
-    size_t length = strlen(suggestion->typed);
-    bool begun = length >= 3 && strncmp(word, suggestion->typed, length) == 0;
-    size_t distance = begun ? 1 : edit_distance(suggestion->typed, word);
-    if (distance <= (length > 4 ? 2U : 1U) &&
-        (!suggestion->best || distance < suggestion->distance)) {
+    const char *typed = suggestion->typed;
+    size_t distance = edit_distance(typed, word);
+    if (distance > (strlen(typed) > 4 ? 2U : 1U) && !abbreviates(typed, word))
+        return;
+    distance += *typed == *word ? 0 : 2; /* the first letter is seldom the wrong one */
+    if (!suggestion->best || distance < suggestion->distance) {
         suggestion->best = word;
         suggestion->distance = distance;
     }

@@ -1,0 +1,112 @@
+/* Compares and scrubs snapshots of one region, saved to a real store. */
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/unit/snapctl/scratch.h"
+#include "tools/snapctl/print/text.h"
+#include "tools/snapctl/stored/compare.h"
+#include "tools/snapctl/stored/scrub.h"
+
+#define BASE 0x200000000000
+
+static unsigned char memory[4 * CHUNK_SIZE];
+
+struct extent {
+    uint64_t offset, size;
+};
+
+static void set_up(void) {
+    scratch_open();
+    unsigned seed = 1;
+    for (size_t i = 0; i < sizeof memory; i++)
+        memory[i] = (unsigned char)rand_r(&seed);
+}
+
+TestSuite(stored, .init = set_up, .fini = scratch_remove);
+
+static struct stored save(const struct extent *extents) {
+    struct store_writer *writer = scratch_writer();
+    struct log_writer log = {0};
+    struct record region = {RECORD_REGION, BASE, .memory.size = 2 * MIB};
+    ASSERT_DONE(store_writer_add_bytes(writer, memory, sizeof memory, &region.content));
+    ASSERT_DONE(log_append(&log, &(struct record){.type = RECORD_CONTEXT}));
+    ASSERT_DONE(log_append(&log, &region));
+    for (; extents->size; extents++)
+        ASSERT_DONE(log_append(&log, &(struct record){RECORD_ALLOCATION, BASE + extents->offset, 1,
+                                                      2, .memory.size = extents->size}));
+    struct snapshot_info info = scratch_publish(writer, log.bytes, log.size);
+    free(log.bytes);
+
+    struct stored stored = {0};
+    ASSERT_DONE(stored_open(scratch_path, info.id, &stored));
+    return stored;
+}
+
+#define SAVE(...) save((struct extent[]){__VA_ARGS__, {0}})
+
+static void expect_change(const struct change *change, enum change_kind kind, uint64_t offset,
+                          uint64_t changed_bytes) {
+    cr_expect_eq(change->kind, kind);
+    cr_expect_eq(change->block.address, BASE + offset);
+    cr_expect_eq(change->changed_bytes, changed_bytes);
+}
+
+Test(stored, a_change_in_a_shared_chunk_belongs_to_one_allocation) {
+    AUTO_STORED struct stored before = SAVE({0, 100}, {512, 100}, {1024, 3 * CHUNK_SIZE});
+    memory[600]++;
+    memory[2 * CHUNK_SIZE]++;
+    AUTO_STORED struct stored after = SAVE({1024, 3 * CHUNK_SIZE}, {512, 100}, {0, 100});
+
+    struct changes changes = {0};
+    ASSERT_DONE(compare_blocks(&before, &after, RECORD_ALLOCATION, &changes));
+    cr_assert_eq(changes.count, 2);
+    expect_change(&changes.items[0], CHANGE_CHANGED, 512, 100);
+    expect_change(&changes.items[1], CHANGE_CHANGED, 1024, CHUNK_SIZE);
+    cr_expect_eq(changes.changed_bytes, 100 + CHUNK_SIZE);
+    free(changes.items);
+}
+
+Test(stored, allocations_come_go_and_grow) {
+    AUTO_STORED struct stored before = SAVE({0, 100}, {512, 100});
+    AUTO_STORED struct stored after = SAVE({512, 300}, {1024, 8});
+
+    struct changes changes = {0};
+    ASSERT_DONE(compare_blocks(&before, &after, RECORD_ALLOCATION, &changes));
+    cr_assert_eq(changes.count, 3);
+    expect_change(&changes.items[0], CHANGE_REMOVED, 0, 0);
+    expect_change(&changes.items[1], CHANGE_RESIZED, 512, 200);
+    expect_change(&changes.items[2], CHANGE_ADDED, 1024, 8);
+    free(changes.items);
+}
+
+/* Flips a bit in the stored copy of these bytes. */
+static void rot(const void *bytes) {
+    AUTO_FREE char *pattern = text_format("%s/packs/*", scratch_path);
+    CLEANUP(globfree) glob_t packs;
+    cr_assert_eq(glob(pattern, 0, NULL, &packs), 0);
+    cr_assert_eq(packs.gl_pathc, 1);
+    AUTO_CLOSE int fd = open(packs.gl_pathv[0], O_RDWR);
+    size_t size = (size_t)lseek(fd, 0, SEEK_END);
+    unsigned char *pack = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    cr_assert_neq(pack, MAP_FAILED);
+    *(unsigned char *)memmem(pack, size, bytes, 64) ^= 1;
+    cr_assert_eq(munmap(pack, size), 0);
+}
+
+Test(stored, a_shared_chunk_is_read_once_and_its_damage_named_at_each_address) {
+    memcpy(memory + 2 * CHUNK_SIZE, memory, CHUNK_SIZE);
+    memcpy(memory + 3 * CHUNK_SIZE, memory, CHUNK_SIZE);
+    AUTO_STORED struct stored stored = SAVE({0, sizeof memory});
+    CLEANUP(scrub_free) struct scrub scrub = {0};
+    ASSERT_DONE(scrub_run(&stored, &scrub));
+    cr_expect_eq(scrub.count, 0);
+    cr_expect_eq(scrub.read_bytes, 2 * CHUNK_SIZE);
+
+    rot(memory);
+    ASSERT_DONE(scrub_run(&stored, &scrub));
+    cr_assert_eq(scrub.count, 2);
+    cr_expect(scrub.damages[0].offset == 0 && scrub.damages[0].size == CHUNK_SIZE);
+    cr_expect(scrub.damages[1].offset == 2 * CHUNK_SIZE && scrub.damages[1].size == 2 * CHUNK_SIZE);
+}
