@@ -1,0 +1,22 @@
+simulated_sources = files(
+  'backing.c', 'capacity.c', 'capture.c', 'context.c', 'context_settings.c', 'copy.c', 'core.c',
+  'device.c', 'event.c', 'export_tables.c', 'function.c', 'host_memory.c', 'launch.c', 'library.c',
+  'lookup.c', 'memory.c', 'memset.c', 'module.c', 'object.c', 'pointer.c', 'program.c',
+  'program_cubin.c', 'program_ptx.c', 'queue.c', 'region.c', 'stream.c', 'twins.c', 'vmm.c')
+
+simulated_generated = custom_target('simulated-entry-points',
+  input: ['generate.py', simulated_sources],
+  output: ['forwarders.c', 'tables.c'],
+  command: [python, files('generate.py'), cuda_include, '@OUTPUT@', simulated_sources])
+
+simulated_dependencies = [base, image, cuda_headers, xxhash]
+simulated_objects = static_library('simulated', simulated_sources, simulated_generated,
+  dependencies: simulated_dependencies).extract_all_objects(recursive: false)
+
+# -Bsymbolic keeps its calls and tables to itself under LD_PRELOAD; its threads outlive dlclose.
+simulated_link_args = ['-Wl,-Bsymbolic', '-Wl,-z,nodelete']
+simulated_library = {'objects': simulated_objects, 'dependencies': simulated_dependencies,
+                     'soversion': '1'}
+simulated_driver = shared_library('cuda', kwargs: simulated_library, link_args: simulated_link_args)
+
+subdir('old')

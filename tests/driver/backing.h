@@ -1,0 +1,20 @@
+/* The contents of device memory. They take host memory only where something has been written. */
+#pragma once
+
+#include "tests/driver/core.h"
+
+#define GRANULE (2 * MIB)
+
+struct backing;
+
+/* Takes `size` bytes, a multiple of GRANULE, from the device. They hold garbage. */
+CUresult backing_new(CUdevice device, uint64_t size, struct backing **ret_backing);
+void backing_free(struct backing *backing);
+
+/* These need the lock in region.c, not the driver's. NULL `bytes` writes zeros. */
+void backing_read(const struct backing *backing, uint64_t offset, void *bytes, uint64_t size);
+void backing_write(struct backing *backing, uint64_t offset, const void *bytes, uint64_t size);
+
+/* Takes addresses that the host cannot touch, at `hint` if that is free. Returns 0 on failure. */
+uint64_t addresses_reserve(uint64_t hint, uint64_t size, uint64_t alignment);
+void addresses_release(uint64_t start, uint64_t size);

@@ -1,0 +1,160 @@
+#include "tests/driver/copy.h"
+
+/* The real driver takes this much pageable memory without waiting for the stream. */
+#define STAGING_SIZE (64 * KIB)
+
+struct copy {
+    struct side to, from;
+    uint64_t width, height;
+    bool is_staged; /* the bytes follow this struct */
+};
+
+static CUresult copy_row(const struct copy *copy, uint64_t row) {
+    uint64_t to = copy->to.address + row * copy->to.pitch;
+    uint64_t from = copy->from.address + row * copy->from.pitch;
+    if (copy->is_staged)
+        from = (uint64_t)(copy + 1);
+    if (!copy->to.is_pageable)
+        return copy->from.is_pageable ? device_write(NULL, to, (void *)from, copy->width)
+                                      : device_copy(NULL, to, from, copy->width);
+    if (!copy->from.is_pageable)
+        return device_read(NULL, from, (void *)to, copy->width);
+    memmove((void *)to, (void *)from, copy->width);
+    return CUDA_SUCCESS;
+}
+
+static CUresult run_copy(const void *payload, struct context *context) {
+    const struct copy *copy = payload;
+    for (uint64_t row = 0; row < copy->height && !context->error; row++)
+        CHECK(copy_row(copy, row));
+    return CUDA_SUCCESS;
+}
+
+CUresult side_check(struct side *side, uint64_t width, uint64_t height, bool write) {
+    uint64_t size;
+    REQUIRE(height == 1 || side->pitch >= width, INVALID_VALUE);
+    REQUIRE(!__builtin_mul_overflow(side->pitch, height - 1, &size) && size + width > size,
+            INVALID_VALUE);
+    size += width;
+    side->is_pageable = side->place != ON_DEVICE && !region_at(side->address);
+    REQUIRE(side->is_pageable ? host_can_read(side->address)
+                              : region_covers(side->address, size, write),
+            INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+bool side_is_on_host(const struct side *side) {
+    return side->is_pageable || !region_at(side->address)->backing;
+}
+
+static struct work *stage(struct copy copy) {
+    copy.is_staged = true;
+    AUTO_FREE struct copy *payload = allocate(sizeof copy + copy.width);
+    *payload = copy;
+    memcpy(payload + 1, (void *)copy.from.address, copy.width);
+    return work_new(run_copy, payload, sizeof copy + copy.width);
+}
+
+/* As on the real driver, a copy within the device never waits, and one with pageable memory may. */
+static CUresult submit_copy(struct copy copy, CUstream handle, enum timing timing) {
+    FIND_STREAM(stream, handle);
+    if (!copy.width || !copy.height)
+        return CUDA_SUCCESS;
+    CHECK(side_check(&copy.to, copy.width, copy.height, true));
+    CHECK(side_check(&copy.from, copy.width, copy.height, false));
+
+    bool wait = timing == SYNCHRONOUS
+                    ? side_is_on_host(&copy.to) || side_is_on_host(&copy.from)
+                    : !stream->capture && (copy.to.is_pageable || copy.from.is_pageable);
+    if (!wait)
+        return stream_submit(stream, work_new(run_copy, &copy, sizeof copy));
+    if (timing == ASYNCHRONOUS && !copy.to.is_pageable && copy.height == 1 &&
+        copy.width <= STAGING_SIZE)
+        return stream_submit(stream, stage(copy));
+    return stream_run(stream, work_new(run_copy, &copy, sizeof copy));
+}
+
+static struct copy line(enum place to_place, uint64_t to, enum place from_place, uint64_t from,
+                        size_t size) {
+    return (struct copy){.to = {.address = to, .place = to_place},
+                         .from = {.address = from, .place = from_place},
+                         .width = size,
+                         .height = 1};
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
+    ENTER();
+    return submit_copy(line(ANYWHERE, to, ANYWHERE, from, size), NULL, SYNCHRONOUS);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    ENTER();
+    return submit_copy(line(ANYWHERE, to, ANYWHERE, from, size), stream, ASYNCHRONOUS);
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size) {
+    ENTER();
+    return submit_copy(line(ON_DEVICE, to, ANYWHERE, (uint64_t)from, size), NULL, SYNCHRONOUS);
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
+    ENTER();
+    return submit_copy(line(ON_DEVICE, to, ANYWHERE, (uint64_t)from, size), stream, ASYNCHRONOUS);
+}
+
+CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size) {
+    ENTER();
+    return submit_copy(line(ANYWHERE, (uint64_t)to, ON_DEVICE, from, size), NULL, SYNCHRONOUS);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream) {
+    ENTER();
+    return submit_copy(line(ANYWHERE, (uint64_t)to, ON_DEVICE, from, size), stream, ASYNCHRONOUS);
+}
+
+CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t size) {
+    ENTER();
+    return submit_copy(line(ON_DEVICE, to, ON_DEVICE, from, size), NULL, SYNCHRONOUS);
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    ENTER();
+    return submit_copy(line(ON_DEVICE, to, ON_DEVICE, from, size), stream, ASYNCHRONOUS);
+}
+
+static struct side side_of(CUmemorytype type, const void *host, CUdeviceptr device, size_t pitch,
+                           size_t x, size_t y) {
+    uint64_t start = type == CU_MEMORYTYPE_HOST ? (uint64_t)host : device;
+    return (struct side){.address = start + y * pitch + x,
+                         .pitch = pitch,
+                         .place = type == CU_MEMORYTYPE_DEVICE ? ON_DEVICE : ANYWHERE};
+}
+
+static CUresult submit_2d(const CUDA_MEMCPY2D *shape, CUstream stream, enum timing timing) {
+    REQUIRE(shape, INVALID_VALUE);
+    REQUIRE(shape->dstMemoryType != CU_MEMORYTYPE_ARRAY &&
+                shape->srcMemoryType != CU_MEMORYTYPE_ARRAY,
+            NOT_SUPPORTED);
+    struct copy copy = {.to = side_of(shape->dstMemoryType, shape->dstHost, shape->dstDevice,
+                                      shape->dstPitch, shape->dstXInBytes, shape->dstY),
+                        .from = side_of(shape->srcMemoryType, shape->srcHost, shape->srcDevice,
+                                        shape->srcPitch, shape->srcXInBytes, shape->srcY),
+                        .width = shape->WidthInBytes,
+                        .height = shape->Height};
+    return submit_copy(copy, stream, timing);
+}
+
+CUresult cuMemcpy2D_v2(const CUDA_MEMCPY2D *shape) {
+    ENTER();
+    return submit_2d(shape, NULL, SYNCHRONOUS);
+}
+
+CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *shape) {
+    ENTER();
+    return submit_2d(shape, NULL, SYNCHRONOUS);
+}
+
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *shape, CUstream stream) {
+    ENTER();
+    return submit_2d(shape, stream, ASYNCHRONOUS);
+}

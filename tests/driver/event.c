@@ -1,0 +1,130 @@
+#include "tests/driver/capture.h"
+
+struct event {
+    struct object object;
+    unsigned flags;
+    uint64_t recording; /* the id of the latest, or 0 */
+    struct mark mark;
+    uint64_t time_ns;
+    uint64_t capture_id; /* if that recording was captured */
+};
+
+/* The event may be destroyed or recorded again before this runs. */
+struct stamp {
+    CUevent handle;
+    uint64_t recording;
+};
+
+#define ENTER_EVENT(variable, handle)                                                              \
+    ENTER();                                                                                       \
+    FIND(event, variable, KIND_EVENT, handle);                                                     \
+    CHECK(context_check((variable)->object.context))
+
+CUresult cuEventCreate(CUevent *ret_handle, unsigned flags) {
+    ENTER_CONTEXT(context);
+    REQUIRE(ret_handle && flags < 2 * CU_EVENT_INTERPROCESS, INVALID_VALUE);
+    REQUIRE(!(flags & CU_EVENT_INTERPROCESS) || flags & CU_EVENT_DISABLE_TIMING, INVALID_VALUE);
+    struct event *event = object_new(KIND_EVENT, sizeof *event, context, NULL);
+    event->flags = flags;
+    return ANSWER(ret_handle, event->object.handle);
+}
+
+CUresult cuEventDestroy_v2(CUevent handle) {
+    ENTER();
+    FIND(event, event, KIND_EVENT, handle);
+    object_destroy(event);
+    return CUDA_SUCCESS;
+}
+
+static struct event *find_stamped(const struct stamp *stamp) {
+    struct event *event = object_find(KIND_EVENT, stamp->handle);
+    return event && event->recording == stamp->recording ? event : NULL;
+}
+
+static CUresult run_stamp(const void *stamp, struct context *context) {
+    (void)context;
+    LOCK_SCOPE(&driver_lock);
+    struct event *event = find_stamped(stamp);
+    if (event)
+        event->time_ns = monotonic_ns();
+    return CUDA_SUCCESS;
+}
+
+static CUresult record(struct event *event, CUstream stream_handle) {
+    FIND_STREAM(stream, stream_handle);
+    REQUIRE(stream->object.context == event->object.context, INVALID_HANDLE);
+    event->recording = new_id();
+    event->capture_id = capture_id_of(stream);
+    if (event->capture_id)
+        return CUDA_SUCCESS;
+
+    struct stamp stamp = {event->object.handle, event->recording};
+    struct mark mark = event->mark = mark_of_queue(stream->queue);
+    CHECK(stream_submit(stream, work_new(run_stamp, &stamp, sizeof stamp)));
+    mark.serial = new_id();
+    event = find_stamped(&stamp);
+    if (event)
+        event->mark = mark;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream stream) {
+    ENTER_EVENT(event, handle);
+    return record(event, stream);
+}
+
+CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned flags) {
+    ENTER_EVENT(event, handle);
+    REQUIRE(flags <= CU_EVENT_RECORD_EXTERNAL, INVALID_VALUE);
+    return record(event, stream);
+}
+
+CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
+    ENTER_EVENT(event, handle);
+    FIND_CONTEXT(context, context_handle);
+    REQUIRE(context == event->object.context, INVALID_HANDLE);
+    CHECK(capture_forbid_in(context));
+    event->recording = new_id();
+    event->capture_id = 0;
+    event->mark = mark_of_context(context);
+    event->time_ns = monotonic_ns();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent handle) {
+    ENTER_EVENT(event, handle);
+    CHECK(capture_forbid_event(event->capture_id));
+    return mark_is_reached(event->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent handle) {
+    ENTER_EVENT(event, handle);
+    CHECK(capture_forbid_event(event->capture_id));
+    const struct context *context = event->object.context;
+    mark_wait(event->mark);
+    return context_check(context);
+}
+
+static bool is_timed(const struct event *event) {
+    return event->recording && !event->capture_id && !(event->flags & CU_EVENT_DISABLE_TIMING);
+}
+
+CUresult cuEventElapsedTime_v2(float *ret_ms, CUevent start_handle, CUevent end_handle) {
+    ENTER_EVENT(start, start_handle);
+    FIND(event, end, KIND_EVENT, end_handle);
+    REQUIRE(is_timed(start) && is_timed(end) && start->object.context == end->object.context,
+            INVALID_HANDLE);
+    REQUIRE(mark_is_reached(start->mark) && mark_is_reached(end->mark), NOT_READY);
+    return ANSWER(ret_ms, (float)(int64_t)(end->time_ns - start->time_ns) / (float)NS_PER_MS);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flags) {
+    ENTER_EVENT(event, handle);
+    FIND_STREAM(stream, stream_handle);
+    REQUIRE(flags <= CU_EVENT_WAIT_EXTERNAL, INVALID_VALUE);
+    if (event->capture_id)
+        return capture_join(stream, event->capture_id);
+    struct work *work = work_new(NULL, NULL, 0);
+    work->after = event->mark;
+    return stream_submit(stream, work);
+}

@@ -1,0 +1,208 @@
+/* Device memory: cuMemAlloc, the stream-ordered pool and arrays. */
+#include "tests/driver/memory.h"
+
+#include "tests/driver/capacity.h"
+#include "tests/driver/capture.h"
+
+#define ALIGNMENT 512
+
+/* One large allocation, or a granule that small ones fill from start to end. */
+struct block {
+    uint64_t start, size, used;
+    unsigned live;
+    struct backing *backing;
+};
+
+struct array {
+    struct object object;
+    uint64_t size;
+};
+
+static CUresult block_new(CUdevice device, uint64_t size, struct block **ret_block) {
+    struct block block = {.size = round_up(size, GRANULE)};
+    CHECK(backing_new(device, block.size, &block.backing));
+    block.start = addresses_reserve(0, block.size, GRANULE);
+    if (!block.start) {
+        backing_free(block.backing);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *ret_block = duplicate(&block, sizeof block);
+    return CUDA_SUCCESS;
+}
+
+static CUresult find_room(struct context *context, uint64_t size, struct block **ret_block) {
+    if (size > GRANULE / 2)
+        return block_new(context->device, size, ret_block);
+    if (!context->open_block || context->open_block->used + size > GRANULE) {
+        CHECK(block_new(context->device, GRANULE, &context->open_block));
+        /* So that a rebuilt context's globals move, even if the system repeats an address. */
+        context->open_block->used = (context->generation - 1) % 64 * 16 * KIB;
+    }
+    *ret_block = context->open_block;
+    return CUDA_SUCCESS;
+}
+
+static void allocation_finish(void *object) {
+    struct region *region = object;
+    struct block *block = region->owner;
+    region_withdraw(region);
+    if (region->start + round_up(region->size, ALIGNMENT) == block->start + block->used)
+        block->used = region->start - block->start;
+    if (--block->live)
+        return;
+    if (region->object.context->open_block == block)
+        region->object.context->open_block = NULL;
+    addresses_release(block->start, block->size);
+    backing_free(block->backing);
+    free(block);
+}
+
+CUresult memory_allocate(struct context *context, enum region_kind kind, uint64_t size,
+                         struct region **ret_region) {
+    REQUIRE(size <= settings()->memory, OUT_OF_MEMORY);
+    struct block *block;
+    CHECK(find_room(context, size, &block));
+
+    struct region *region = object_new(KIND_UNNAMED, sizeof *region, context, allocation_finish);
+    region->kind = kind;
+    region->device = context->device;
+    region->start = block->start + block->used;
+    region->size = size;
+    region->backing = block->backing;
+    region->mapping_start = block->start;
+    region->mapping_size = block->size;
+    region->owner = block;
+    region->sync_memops = true;
+    region_publish(region);
+    block->used += round_up(size, ALIGNMENT);
+    block->live++;
+    *ret_region = region;
+    return CUDA_SUCCESS;
+}
+
+static struct region *find_start(uint64_t address, unsigned kinds) {
+    struct region *region = region_at(address);
+    return region && region->start == address && kinds & 1U << region->kind ? region : NULL;
+}
+
+CUresult memory_free(uint64_t address, unsigned kinds) {
+    CHECK(capture_forbid_unsafe_call());
+    struct region *region = find_start(address, kinds);
+    REQUIRE(region, INVALID_VALUE);
+    uint64_t id = region->object.id;
+    mark_wait(mark_of_context(region->object.context));
+
+    region = find_start(address, kinds);
+    REQUIRE(region && region->object.id == id, INVALID_VALUE);
+    CHECK(context_check(region->object.context));
+    object_destroy(region);
+    return CUDA_SUCCESS;
+}
+
+static CUresult give_address(struct context *context, enum region_kind kind, uint64_t size,
+                             CUdeviceptr *ret_address) {
+    CHECK(ANSWER(ret_address, 0));
+    REQUIRE(size, INVALID_VALUE);
+    struct region *region;
+    CHECK(memory_allocate(context, kind, size, &region));
+    return ANSWER(ret_address, region->start);
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *ret_address, size_t size) {
+    ENTER_CONTEXT(context);
+    CHECK(capture_forbid_unsafe_call());
+    return give_address(context, REGION_ALLOCATED, size, ret_address);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *ret_address, size_t *ret_pitch, size_t width,
+                            size_t height, unsigned element_size) {
+    ENTER_CONTEXT(context);
+    CHECK(capture_forbid_unsafe_call());
+    REQUIRE(element_size == 4 || element_size == 8 || element_size == 16, INVALID_VALUE);
+    CHECK(ANSWER(ret_pitch, round_up(width, ALIGNMENT)));
+    size_t size;
+    REQUIRE(!__builtin_mul_overflow(*ret_pitch, height, &size), OUT_OF_MEMORY);
+    return give_address(context, REGION_ALLOCATED, size, ret_address);
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+    ENTER();
+    unsigned kinds = 1U << REGION_ALLOCATED | 1U << REGION_POOLED | 1U << REGION_MANAGED;
+    return address ? memory_free(address, kinds) : CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *ret_free, size_t *ret_total) {
+    ENTER_CONTEXT(context);
+    SET_IF_ASKED(ret_free, capacity_left(context->device));
+    SET_IF_ASKED(ret_total, settings()->memory);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *ret_address, size_t size, CUstream handle) {
+    ENTER();
+    FIND_STREAM(stream, handle);
+    return give_address(stream->object.context, REGION_POOLED, size, ret_address);
+}
+
+static CUresult run_free(const void *address, struct context *context) {
+    (void)context;
+    LOCK_SCOPE(&driver_lock);
+    struct region *region = find_start(*(const CUdeviceptr *)address, ~0U);
+    if (region)
+        object_destroy(region);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
+    ENTER();
+    FIND_STREAM(stream, handle);
+    if (!address)
+        return CUDA_SUCCESS;
+    REQUIRE(find_start(address, 1U << REGION_ALLOCATED | 1U << REGION_POOLED), INVALID_VALUE);
+    return stream_submit(stream, work_new(run_free, &address, sizeof address));
+}
+
+/* The handle is opaque, and no process can open it. */
+CUresult cuIpcGetMemHandle(CUipcMemHandle *ret_handle, CUdeviceptr address) {
+    ENTER_CONTEXT(context);
+    const struct region *region = region_at(address);
+    REQUIRE(region && region->kind == REGION_ALLOCATED, INVALID_VALUE);
+    CUipcMemHandle handle = {0};
+    memcpy(handle.reserved, &region->object.id, sizeof region->object.id);
+    return ANSWER(ret_handle, handle);
+}
+
+static void array_finish(void *object) {
+    struct array *array = object;
+    capacity_return(array->object.context->device, array->size);
+}
+
+/* An array takes room, but has no contents. */
+static CUresult array_create(CUarray *ret_handle, size_t width, size_t height, size_t depth) {
+    FIND_CONTEXT(context, NULL);
+    REQUIRE(ret_handle && width && MAX(width, MAX(height, depth)) <= 128 * KIB, INVALID_VALUE);
+    uint64_t size = round_up(width * MAX(height, 1) * MAX(depth, 1) * sizeof(float), GRANULE);
+    CHECK(capacity_take(context->device, size));
+    struct array *array = object_new(KIND_ARRAY, sizeof *array, context, array_finish);
+    array->size = size;
+    return ANSWER(ret_handle, array->object.handle);
+}
+
+CUresult cuArrayCreate_v2(CUarray *ret_handle, const CUDA_ARRAY_DESCRIPTOR *shape) {
+    ENTER();
+    REQUIRE(shape, INVALID_VALUE);
+    return array_create(ret_handle, shape->Width, shape->Height, 0);
+}
+
+CUresult cuArray3DCreate_v2(CUarray *ret_handle, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
+    ENTER();
+    REQUIRE(shape, INVALID_VALUE);
+    return array_create(ret_handle, shape->Width, shape->Height, shape->Depth);
+}
+
+CUresult cuArrayDestroy(CUarray handle) {
+    ENTER();
+    FIND(array, array, KIND_ARRAY, handle);
+    object_destroy(array);
+    return CUDA_SUCCESS;
+}

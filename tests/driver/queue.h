@@ -1,0 +1,50 @@
+/* Asynchronous work: each stream has a queue, which a thread of its own empties. */
+#pragma once
+
+#include "tests/driver/context.h"
+
+/* A moment in one queue, or in all of a context's. The zero mark has always been reached. */
+struct mark {
+    const struct context *context;
+    uint64_t queue_id; /* 0 for all of them */
+    uint64_t serial;
+};
+
+/* Runs without the lock. A failure sticks to the context. */
+typedef CUresult work_function(const void *payload, struct context *context);
+
+struct work {
+    work_function *run; /* NULL for work that only keeps its place in the order */
+    struct mark after;
+    uint64_t serial;
+    struct work *prev, *next;
+    size_t payload_size;
+    uint64_t payload[];
+};
+
+/* Work in the legacy queue and in a blocking one waits for what the other had before it. */
+enum queue_role {
+    QUEUE_LEGACY,
+    QUEUE_BLOCKING,
+    QUEUE_NON_BLOCKING
+};
+
+/* Copies the payload, which holds no pointer that needs freeing. */
+struct work *work_new(work_function *run, const void *payload, size_t size);
+
+struct queue *queue_new(struct context *context, enum queue_role role);
+
+/* The queue frees itself once its work is done. */
+void queue_close(struct queue *queue);
+
+/* Takes the work. Waits for it if asked, and otherwise only while the queue is full. */
+void queue_add(struct queue *queue, struct work *work, bool wait);
+
+bool queue_is_idle(const struct queue *queue);
+
+/* Marks that are reached when the work added so far is done. */
+struct mark mark_of_queue(const struct queue *queue);
+struct mark mark_of_context(const struct context *context);
+
+bool mark_is_reached(struct mark mark);
+void mark_wait(struct mark mark);
