@@ -200,7 +200,7 @@ def test_cat_writes_the_programs_bytes(rig, history):
     assert rig.output("cat", "warm", hex(address + 1), "1M") == content[1:][:MIB]
     for words in [("0x1000",), (address, len(content) + 1)]:
         result = rig.run_snapctl("cat", "warm", *words)
-        assert result.returncode in (USAGE, MISSING)
+        assert result.returncode == USAGE
         assert result.stdout == b""
 
 

@@ -41,7 +41,7 @@ def test_a_roll_back_needs_force_and_the_same_allocations(rig):
     snapshot = rig.snapshot(program)["id"]
     program.ask("step")
     unforced = rig.run_snapctl("restore", snapshot, "--into", program.pid)
-    assert unforced.returncode in (USAGE, REFUSED)
+    assert unforced.returncode == USAGE
     assert b"--force" in unforced.stderr
     program.ask("add_zeros", MIB)
     assert "allocation" in rig.error(REFUSED, "restore", snapshot, "--into", program.pid, "--force")
@@ -96,6 +96,6 @@ def test_a_reservation_at_another_address_is_not_trusted(rig, legacy):
 
 def test_a_bare_restore_explains_the_two_forms(rig, legacy):
     result = rig.run_snapctl("restore", legacy[0])
-    assert result.returncode in (USAGE, REFUSED)
+    assert result.returncode == USAGE
     assert b"--into" in result.stderr
     assert b" -- " in result.stderr
