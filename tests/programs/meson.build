@@ -1,8 +1,7 @@
 subdir('images')
 
 # Named by path, so that meson adds no rpath: LD_LIBRARY_PATH alone chooses the driver.
-simulator = get_variable('simulated_driver', disabler())
-with_driver = {'link_args': simulator.full_path(), 'link_depends': simulator}
+with_driver = {'link_args': simulated_driver.full_path(), 'link_depends': simulated_driver}
 
 harness_sources = files('harness/actor.c', 'harness/dialogue.c', 'harness/gpu.c',
                         'harness/workload.c')
@@ -36,8 +35,8 @@ executable('early', 'early.c', link_with: [harness, early_user],
 
 if get_option('b_sanitize') != 'thread'
   executable('buffers_asan', 'buffers.c', harness_sources, dependencies: program_dependencies,
-             c_args: '-fsanitize=address', link_args: ['-fsanitize=address', simulator.full_path()],
-             link_depends: simulator)
+             c_args: '-fsanitize=address', link_depends: simulated_driver,
+             link_args: ['-fsanitize=address', simulated_driver.full_path()])
 endif
 
 custom_target('static_runtime',
