@@ -1,4 +1,5 @@
 subdir('store')
 subdir('image')
+subdir('driver')
 subdir('snapctl')
 subdir('core')

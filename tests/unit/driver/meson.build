@@ -1,0 +1,8 @@
+test('simulated-driver',
+  executable('test-driver', 'fixture.c', 'test_memory.c', 'test_objects.c', 'test_work.c',
+    link_with: simulated_driver,
+    link_args: '-Wl,--no-gc-sections', # nothing refers to Criterion's tests
+    dependencies: [base, cuda_headers, criterion]),
+  workdir: kernel_images_folder,
+  depends: kernel_images,
+  suite: 'unit')
