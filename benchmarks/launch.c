@@ -15,6 +15,7 @@
 
 #define BATCH_LAUNCHES 200 /* fits the driver's queue, so that no launch waits for the GPU */
 #define BATCH_PAIRS 1001
+#define STREAMS 8 /* used in turn, so that no side has the luck of one hardware queue */
 #define FLOOD_LAUNCHES 1000000
 
 #define CHECK(call) check(call, #call)
@@ -38,7 +39,7 @@ struct route {
     ENTRY_POINTS(DECLARE)
     CUmodule module;
     CUfunction function;
-    CUstream stream;
+    CUstream streams[STREAMS];
 };
 
 typedef void *lookup_function(void *library, const char *name);
@@ -69,24 +70,27 @@ static struct route route_find(lookup_function *lookup) {
 static void route_open(struct route *route) {
     CHECK(route->cuModuleLoadData(&route->module, kernel_source));
     CHECK(route->cuModuleGetFunction(&route->function, route->module, "idle"));
-    CHECK(route->cuStreamCreate(&route->stream, CU_STREAM_NON_BLOCKING));
+    for (int i = 0; i < STREAMS; i++)
+        CHECK(route->cuStreamCreate(&route->streams[i], CU_STREAM_NON_BLOCKING));
 }
 
 static void route_close(struct route *route) {
-    CHECK(route->cuStreamDestroy_v2(route->stream));
+    for (int i = 0; i < STREAMS; i++)
+        CHECK(route->cuStreamDestroy_v2(route->streams[i]));
     CHECK(route->cuModuleUnload(route->module));
 }
 
 /* Returns the nanoseconds that one launch of the batch took to queue. */
-static double run_batch(const struct route *route) {
+static double run_batch(const struct route *route, int turn) {
+    CUstream stream = route->streams[turn % STREAMS];
     uint64_t count = 1;
     void *parameters[] = {&buffer, &buffer, &count};
     uint64_t start_ns = monotonic_ns();
     for (int i = 0; i < BATCH_LAUNCHES; i++)
-        CHECK(route->cuLaunchKernel(route->function, 1, 1, 1, 1, 1, 1, 0, route->stream, parameters,
-                                    NULL));
+        CHECK(
+            route->cuLaunchKernel(route->function, 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL));
     uint64_t duration_ns = monotonic_ns() - start_ns;
-    CHECK(route->cuStreamSynchronize(route->stream));
+    CHECK(route->cuStreamSynchronize(stream));
     return (double)duration_ns / BATCH_LAUNCHES;
 }
 
@@ -104,12 +108,12 @@ static double median(double samples[BATCH_PAIRS]) {
  * The direct one needs the driver's present handles, and makes them each time. */
 static void time_launches(const struct route *usual, struct route *direct) {
     double direct_ns[BATCH_PAIRS], added_ns[BATCH_PAIRS];
-    run_batch(usual); /* after a resume, this makes the new context current */
+    run_batch(usual, 0); /* after a resume, this makes the new context current */
     route_open(direct);
     for (int i = 0; i < BATCH_PAIRS; i++) {
         bool usual_first = i % 2;
-        double first_ns = run_batch(usual_first ? usual : direct);
-        double second_ns = run_batch(usual_first ? direct : usual);
+        double first_ns = run_batch(usual_first ? usual : direct, i / 2);
+        double second_ns = run_batch(usual_first ? direct : usual, i / 2);
         direct_ns[i] = usual_first ? second_ns : first_ns;
         added_ns[i] = usual_first ? first_ns - second_ns : second_ns - first_ns;
     }
@@ -131,7 +135,7 @@ static long resident_bytes(void) {
 static void flood(const struct route *route) {
     long before = resident_bytes();
     for (int i = 0; i < FLOOD_LAUNCHES / BATCH_LAUNCHES; i++)
-        run_batch(route);
+        run_batch(route, i);
     printf("{\"launches\": %d, \"growth_bytes\": %ld}\n", FLOOD_LAUNCHES,
            resident_bytes() - before);
 }
