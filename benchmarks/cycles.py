@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Protocol
 
 from benchmarks.processes import START_TIMEOUT_S, Json, Server
@@ -37,7 +37,7 @@ def ask_in_background(server: Server, text: str, tokens: int = REPLY_TOKENS) -> 
 
 
 def warm_up(*servers: Server) -> None:
-    for reply in [ask_in_background(server, prompt(9999)) for server in servers]:
+    for reply in wait([ask_in_background(server, prompt(9999)) for server in servers]).done:
         reply.result()
 
 
