@@ -2,7 +2,7 @@ project('gpusnap', 'c',
   version: '0.1.0',
   meson_version: '>=1.0',
   default_options: ['c_std=c11', 'buildtype=debugoptimized', 'warning_level=2', 'libdir=lib',
-                    'b_lundef=false'])
+                    'b_lundef=false', 'pkgconfig.relocatable=true'])
 
 cc = meson.get_compiler('c')
 python = find_program('python3')

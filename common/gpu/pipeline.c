@@ -46,11 +46,14 @@ void chunk_list_free(struct chunk_list *list) {
     *list = (struct chunk_list){0};
 }
 
+static bool is_cancelled(const struct transfer *transfer) {
+    return transfer->progress->cancelled && !transfer->progress->must_finish;
+}
+
 /* Gives the slot the next chunks; none when the work is over. */
 static void claim(struct transfer *transfer, struct slot *slot) {
     slot->first = atomic_fetch_add(&transfer->next_chunk, SLOT_CHUNKS);
-    bool over = slot->first >= transfer->chunks->count || transfer->failed ||
-                transfer->progress->cancelled;
+    bool over = slot->first >= transfer->chunks->count || transfer->failed || is_cancelled(transfer);
     slot->count = over ? 0 : MIN(SLOT_CHUNKS, transfer->chunks->count - slot->first);
 }
 
@@ -147,7 +150,7 @@ static int run_transfer(struct transfer *transfer) {
     transfer->progress->total_bytes += count * CHUNK_SIZE;
     size_t workers = MIN(howmany(count, CHUNKS_PER_WORKER_MIN), MIN(cpu_count(), WORKERS_MAX));
     TRY(run_parallel((unsigned)workers, run_worker, transfer));
-    return transfer->progress->cancelled ? fail(OUTCOME_FAILED, "the transfer was cancelled") : 0;
+    return is_cancelled(transfer) ? fail(OUTCOME_FAILED, "the transfer was cancelled") : 0;
 }
 
 int pipeline_save(struct workspace *workspace, const struct chunk_list *chunks,

@@ -18,6 +18,7 @@ struct chunk_list {
 struct progress {
     _Atomic uint64_t done_bytes, total_bytes;
     atomic_bool cancelled;
+    bool must_finish; /* even if it is cancelled */
 };
 
 int chunk_list_reserve(struct chunk_list *list, size_t capacity);

@@ -1,0 +1,5 @@
+/* The control socket, which snapctl connects to. See common/control/protocol.h. */
+#pragma once
+
+int server_start(void);
+void server_stop_in_child(void);

@@ -1,0 +1,66 @@
+/* The bytes in regions and globals, on their way to and from a snapshot. The gate is closed. */
+#pragma once
+
+#include "shim/engine/steps.h"
+#include "shim/objects/aliases.h"
+
+/* regions.c */
+
+/* Zeroes what lies between allocations, sets the size of each region's content, and lists its
+ * chunks, without their hashes. */
+int regions_list_chunks(struct workspace *workspace, struct chunk_list *ret_chunks);
+
+/* The allocated bytes in those chunks that differ from the previous list. */
+int regions_count_changes(const struct chunk_list *chunks, const struct chunk_list *previous,
+                          uint64_t *ret_bytes);
+
+/* Writes the chunks that the store lacks, and sets each region's content. */
+int regions_save(struct task *task, struct workspace *workspace, const struct chunk_list *chunks);
+
+/* Appends the chunks of a stored region to a list that has room for them. */
+int region_read_chunks(struct snapshot *snapshot, const struct record *region,
+                       struct chunk_list *chunks);
+
+int chunks_load(struct task *task, struct workspace *workspace, struct snapshot *snapshot,
+                const struct chunk_list *chunks);
+
+/* Lists the chunks that device memory does not hold as `wanted` has them. */
+int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
+                   struct chunk_list *ret_different);
+
+/* Fails as damaged unless device memory holds exactly these chunks. */
+int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
+                  const struct chunk_list *chunks);
+
+/* globals.c */
+
+struct globals {
+    struct global_copy {
+        struct record *record;
+        uint64_t address; /* now */
+        unsigned char *bytes;
+    } *copies;
+    size_t count;
+    unsigned char *bytes;
+};
+
+/* Lists the live globals. */
+int globals_list(struct globals *ret_globals);
+
+/* Copies each listed global to the host. */
+int globals_read(struct workspace *workspace, struct globals *globals);
+
+int globals_save(struct store_writer *writer, const struct globals *globals);
+
+/* Gives each global that has been read the contents that its record names. */
+int globals_load(struct snapshot *snapshot, const struct globals *globals);
+
+void globals_free(struct globals *globals);
+
+/* stale.c: addresses of globals that are kept in memory, and would be stale after a replay. */
+
+/* In an array that the caller frees. */
+int stale_watch(const struct globals *globals, struct watch *ret_watch);
+
+/* Adds a reason for a sighting in device memory, and searches globals and host memory. */
+int stale_report(const struct globals *globals, const struct watch *watch, struct reasons *reasons);

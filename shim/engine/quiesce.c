@@ -1,0 +1,60 @@
+#include "common/base/util.h"
+#include "shim/engine/steps.h"
+#include "shim/intercept/gate.h"
+#include "shim/objects/allocation.h"
+#include "shim/objects/context.h"
+#include "shim/objects/stream_capture.h"
+
+#define POLL_NS 50000
+
+static bool no_capture_is_open(void) {
+    return !captures_open();
+}
+
+static bool wait_until(bool (*condition)(void), uint64_t deadline_ns) {
+    while (!condition()) {
+        if (monotonic_ns() >= deadline_ns)
+            return false;
+        sleep_ns(POLL_NS);
+    }
+    return true;
+}
+
+/* A capture can only end with the gate open, and one may begin just as it closes. */
+static int close_gate(uint64_t deadline_ns) {
+    do {
+        gate_open();
+        if (!wait_until(no_capture_is_open, deadline_ns))
+            return fail(OUTCOME_RETRY, "timed out: a stream capture is still open");
+        gate_close();
+        if (!wait_until(gate_is_empty, deadline_ns))
+            return fail(OUTCOME_RETRY, "timed out: a thread is still inside a driver call, "
+                                       "probably waiting for queued GPU work");
+    } while (captures_open());
+    return 0;
+}
+
+static int drain(uint64_t deadline_ns) {
+    FOR_EACH_OBJECT(object) {
+        if (!context_is_active(object))
+            continue;
+        CUresult status = context_wait(object, deadline_ns);
+        if (status == CUDA_ERROR_NOT_READY)
+            return fail(OUTCOME_RETRY, "timed out: the GPU is still running queued work");
+        TRY(driver_check(status, "waiting for the GPU"));
+        /* This is quick now. It shows any fault, and flushes the device's printf. */
+        TRY(enter_context_of(object));
+        TRY(DRIVER_CALL(cuCtxSynchronize));
+    }
+    allocations_sweep();
+    return 0;
+}
+
+int quiesce(uint64_t deadline_ns) {
+    int result = close_gate(deadline_ns);
+    if (result == 0)
+        result = drain(deadline_ns);
+    if (result < 0)
+        gate_open();
+    return result;
+}

@@ -1,0 +1,144 @@
+/* Gives the GPU up, and takes it back by replaying the log. */
+#include "common/base/util.h"
+#include "shim/engine/contents.h"
+#include "shim/objects/arena.h"
+#include "shim/objects/context.h"
+#include "shim/objects/function.h"
+
+#define OF(type) (1U << RECORD_##type)
+#define FOUNDATIONS (OF(ARENA) | OF(CONTEXT) | OF(LIMIT))
+
+int enter_context_of(struct object *object) {
+    const struct object *context = object_context(object);
+    return context && context->real ? DRIVER_CALL(cuCtxSetCurrent, context->real) : 0;
+}
+
+static struct object *first_context(void) {
+    struct object *bare = NULL;
+    FOR_EACH_OBJECT(object) {
+        if (!context_is_active(object))
+            continue;
+        if (object->children) /* one without may be on another GPU */
+            return object;
+        bare = bare ? bare : object;
+    }
+    return bare;
+}
+
+int open_workspace(struct workspace *workspace) {
+    struct object *context = first_context();
+    TRY(enter_context_of(context));
+    return context ? workspace_open(workspace) : 0;
+}
+
+/* Goes on after a failure, to free as much as it can. */
+int tear_down_state(void) {
+    int result = 0;
+    FOR_EACH_OBJECT(object)
+        if (object->record.type == RECORD_REGION && !object->torn_down)
+            result = region_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
+    FOR_EACH_OBJECT(object)
+        if (context_is_active(object))
+            result = context_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
+    return result;
+}
+
+static int replay_types(unsigned types, struct snapshot *snapshot) {
+    FOR_EACH_OBJECT(object) {
+        const struct kind *kind = kinds[object->record.type];
+        if (!(types >> object->record.type & 1) || !object->torn_down)
+            continue;
+        if (kind->replay) {
+            TRY(enter_context_of(object));
+            int result = kind->replay(object, snapshot);
+            if (result < 0)
+                return fail(-result, "cannot rebuild the %s: %s",
+                            record_type_name(object->record.type), failure_text());
+        }
+        object->torn_down = false;
+    }
+    return 0;
+}
+
+/* Asking first keeps a resume that cannot succeed from starving the card's other users. */
+static int check_room(uint64_t needed) {
+    size_t free_bytes = 0, total = 0;
+    if (needed)
+        TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
+    return needed <= free_bytes ? 0 : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
+}
+
+struct replay {
+    struct task *task;
+    struct snapshot *snapshot;
+    struct workspace workspace;
+    struct chunk_list chunks;
+};
+
+static int load_regions(struct replay *replay) {
+    AUTO_FREE struct object **regions = NULL;
+    size_t region_count = 0, count = 0;
+    TRY(objects_by_address(RECORD_REGION, &regions, &region_count));
+    for (size_t i = 0; i < region_count; i++)
+        count += chunk_count(regions[i]->record.content.size);
+    TRY(chunk_list_reserve(&replay->chunks, count));
+    for (size_t i = 0; i < region_count; i++)
+        TRY(region_read_chunks(replay->snapshot, &regions[i]->record, &replay->chunks));
+    TRY(replay_types(OF(REGION), replay->snapshot));
+    task_end_phase(replay->task, "map");
+
+    TRY(chunks_load(replay->task, &replay->workspace, replay->snapshot, &replay->chunks));
+    task_end_phase(replay->task, "transfer");
+    return 0;
+}
+
+static int replay_objects(struct replay *replay) {
+    TRY(replay_types(~(FOUNDATIONS | OF(REGION)), replay->snapshot));
+    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
+    if (replay->workspace.context)
+        kernels_warm_up();
+    return 0;
+}
+
+/* Loading code takes no bus time, so it hides behind the transfer. */
+static int replay_part(void *replay, unsigned part) {
+    return part == 0 ? load_regions(replay) : replay_objects(replay);
+}
+
+static int fill_contexts(struct replay *replay) {
+    CLEANUP(globals_free) struct globals globals = {0};
+    TRY(run_parallel(2, replay_part, replay));
+    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
+    TRY(globals_list(&globals));
+    TRY(globals_read(&replay->workspace, &globals));
+    TRY(globals_load(replay->snapshot, &globals));
+    TRY(aliases_rebuild());
+    task_end_phase(replay->task, "objects");
+
+    return chunks_verify(&replay->workspace, replay->snapshot, &replay->chunks);
+}
+
+static int rebuild(struct replay *replay, uint64_t region_bytes) {
+    TRY(replay_types(FOUNDATIONS, replay->snapshot));
+    TRY(open_workspace(&replay->workspace));
+    TRY(check_room(region_bytes));
+    task_end_phase(replay->task, "context");
+    return fill_contexts(replay);
+}
+
+int replay_state(struct task *task, struct snapshot *snapshot) {
+    uint64_t region_bytes = 0;
+    FOR_EACH_OBJECT(object)
+        if (object->record.type == RECORD_REGION && object->torn_down)
+            region_bytes += object->record.memory.size;
+
+    struct replay replay = {.task = task, .snapshot = snapshot};
+    int result = rebuild(&replay, region_bytes);
+    workspace_close(&replay.workspace);
+    chunk_list_free(&replay.chunks);
+    task_end_phase(task, "verify");
+    if (result == -OUTCOME_RETRY)
+        return fail(OUTCOME_RETRY, "%s; it needs %s of GPU memory, and room for its context",
+                    failure_text(), size_text(region_bytes).text);
+    return result;
+}

@@ -1,0 +1,127 @@
+/* Puts a snapshot's device memory back under a running program. There is no way back once the first
+ * byte is written, so everything is read and checked before that. */
+#include <inttypes.h>
+
+#include "common/base/util.h"
+#include "shim/engine/contents.h"
+#include "shim/objects/allocation.h"
+
+#define ATTEMPTS 3
+
+static int check_allocations(const struct log *log) {
+    size_t count = 0;
+    for (size_t i = 0; i < log->count; i++) {
+        const struct record *record = &log->records[i];
+        struct allocation_view live;
+        if (record->type != RECORD_ALLOCATION)
+            continue;
+        if (!allocation_find(record->handle, &live) || live.start != record->handle ||
+            live.size != record->memory.size)
+            return fail(OUTCOME_REFUSED,
+                        "the process no longer has the snapshot's allocation of %s at 0x%" PRIx64,
+                        size_text(record->memory.size).text, record->handle);
+        count++;
+    }
+    if (count != objects_count(RECORD_ALLOCATION))
+        return fail(OUTCOME_REFUSED, "the process has %zu allocations, and the snapshot %zu",
+                    objects_count(RECORD_ALLOCATION), count);
+    return 0;
+}
+
+static int find_global(const struct log *log, struct record *record, struct global_copy *ret_copy) {
+    const struct record *module = &log->records[record->owner - 1];
+    const struct record *origin = module->source ? &log->records[module->source - 1] : module;
+    struct object *live = object_find_typed((void *)module->handle, module->type);
+    CUdeviceptr address = 0;
+    size_t size = 0;
+    /* A module that was loaded since may have the same handle, but was not saved with that image. */
+    if (!live || !hash_equal(object_origin(live)->record.content.root, origin->content.root) ||
+        driver.cuModuleGetGlobal_v2(&address, &size, live->real, record->name) != CUDA_SUCCESS ||
+        size != record->global.size)
+        return fail(OUTCOME_REFUSED, "the process no longer has the module with the global %.200s",
+                    record->name);
+    *ret_copy = (struct global_copy){.record = record, .address = address};
+    return 0;
+}
+
+static int find_globals(struct snapshot *snapshot, const struct log *log, struct globals *globals) {
+    globals->copies = calloc(log->count + 1, sizeof *globals->copies);
+    if (!globals->copies)
+        return fail_memory();
+    for (size_t i = 0; i < log->count; i++) {
+        struct record *record = &log->records[i];
+        if (record->type != RECORD_GLOBAL)
+            continue;
+        struct global_copy *copy = &globals->copies[globals->count++];
+        TRY(find_global(log, record, copy));
+        if (copy->address != record->global.address && snapshot_info(snapshot)->reasons[0])
+            return fail(OUTCOME_REFUSED, "globals have moved since the snapshot, which has %s",
+                        snapshot_info(snapshot)->reasons);
+        AUTO_FREE void *checked = NULL;
+        TRY(snapshot_load(snapshot, &record->content, &checked));
+    }
+    return 0;
+}
+
+static int list_chunks(struct snapshot *snapshot, const struct log *log, struct chunk_list *chunks) {
+    size_t count = 0;
+    for (size_t i = 0; i < log->count; i++)
+        if (log->records[i].type == RECORD_REGION)
+            count += chunk_count(log->records[i].content.size);
+    TRY(chunk_list_reserve(chunks, count));
+    for (size_t i = 0; i < log->count; i++)
+        if (log->records[i].type == RECORD_REGION)
+            TRY(region_read_chunks(snapshot, &log->records[i], chunks));
+    return 0;
+}
+
+struct rehearsal {
+    struct snapshot *snapshot;
+    const struct chunk_list *chunks;
+    atomic_size_t next;
+};
+
+static int rehearse(void *argument, unsigned worker) {
+    (void)worker;
+    struct rehearsal *rehearsal = argument;
+    unsigned char bytes[CHUNK_SIZE];
+    for (size_t i; (i = rehearsal->next++) < rehearsal->chunks->count;) {
+        struct blob chunk = {CHUNK_SIZE, rehearsal->chunks->hashes[i]};
+        TRY(snapshot_read(rehearsal->snapshot, &chunk, 0, bytes, sizeof bytes));
+    }
+    return 0;
+}
+
+static int overwrite(struct task *task, struct workspace *workspace, const struct chunk_list *chunks,
+                     const struct globals *globals) {
+    TRY(chunks_load(task, workspace, task->snapshot, chunks));
+    TRY(globals_load(task->snapshot, globals));
+    return chunks_verify(workspace, task->snapshot, chunks);
+}
+
+int roll_back(struct task *task, bool *ret_spoiled) {
+    CLEANUP(log_free) struct log log = {0};
+    CLEANUP(globals_free) struct globals globals = {0};
+    CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
+    CLEANUP(workspace_close) struct workspace workspace = {0};
+    struct survey survey;
+    survey_take(&survey);
+    TRY(survey_allows(&survey.reasons, OPERATION_ROLL_BACK));
+    TRY(log_read(task->snapshot, &log));
+    TRY(check_allocations(&log));
+    TRY(open_workspace(&workspace));
+    TRY(find_globals(task->snapshot, &log, &globals));
+    TRY(globals_read(&workspace, &globals));
+    TRY(list_chunks(task->snapshot, &log, &chunks));
+    TRY(chunks_compare(&workspace, &chunks, &different));
+    TRY(run_parallel(cpu_count(), rehearse, &(struct rehearsal){task->snapshot, &different, 0}));
+    task_end_phase(task, "verify");
+
+    task->progress.must_finish = true;
+    int result = -OUTCOME_FAILED;
+    for (int attempt = 0; attempt < ATTEMPTS && result < 0; attempt++)
+        result = overwrite(task, &workspace, &different, &globals);
+    *ret_spoiled = result < 0;
+    task_end_phase(task, "transfer");
+    return result;
+}

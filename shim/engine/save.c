@@ -1,0 +1,155 @@
+/* Takes a snapshot of a stopped program. Every refusal comes before the first byte is written. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/base/util.h"
+#include "shim/engine/contents.h"
+#include "shim/objects/context.h"
+#include "shim/objects/global.h"
+#include "shim/objects/images.h"
+#include "shim/objects/module.h"
+
+#define HOST_WORKERS_MAX 8
+
+/* A library's kernels run in whichever context is current, unseen, so look in each. */
+static int discover_in_context(struct object *context, unsigned capability) {
+    TRY(enter_context_of(context));
+    FOR_EACH_OBJECT(object) {
+        if (!object->used || !object->image || (object->owner && object->owner != context))
+            continue;
+        const struct image_symbols *symbols = NULL;
+        TRY(image_symbols(object->image, capability, &symbols));
+        struct object *module = object;
+        if (symbols->global_count && object->record.type == RECORD_LIBRARY)
+            TRY(driver_check(library_module(object, &module), "cuLibraryGetModule"));
+        TRY(globals_discover(module, symbols));
+    }
+    return 0;
+}
+
+static bool is_logged(const struct object *object) {
+    enum record_type type = object->record.type;
+    return type != RECORD_FOREIGN && (type != RECORD_CONTEXT || context_is_active(object));
+}
+
+static int update_records(unsigned capability) {
+    FOR_EACH_OBJECT(object)
+        if (context_is_active(object))
+            TRY(discover_in_context(object, capability));
+    FOR_EACH_OBJECT(object) {
+        if (kinds[object->record.type]->capture && is_logged(object)) {
+            TRY(enter_context_of(object));
+            TRY(kinds[object->record.type]->capture(object));
+        }
+    }
+    return 0;
+}
+
+static void watch_free(struct watch *watch) {
+    free((void *)watch->ranges);
+}
+
+static int save_device_memory(struct task *task, struct reasons *reasons) {
+    CLEANUP(workspace_close) struct workspace workspace = {0};
+    CLEANUP(globals_free) struct globals globals = {0};
+    CLEANUP(watch_free) struct watch watch = {0};
+    TRY(open_workspace(&workspace));
+    TRY(globals_list(&globals));
+    TRY(globals_read(&workspace, &globals));
+    TRY(stale_watch(&globals, &watch));
+    TRY(regions_list_chunks(&workspace, &task->saved));
+    task_end_phase(task, "inspect");
+
+    if (task->saved.count)
+        TRY(workspace_hash(&workspace, task->saved.addresses, task->saved.count, &watch,
+                           task->saved.hashes));
+    task_end_phase(task, "hash");
+
+    TRY(stale_report(&globals, &watch, reasons));
+    TRY(survey_allows(reasons, task->request.operation));
+    TRY(regions_save(task, &workspace, &task->saved));
+    return globals_save(task->writer, &globals);
+}
+
+struct host_work {
+    struct store_writer *writer;
+    struct object *_Atomic next;
+};
+
+static int save_host_bytes(void *argument, unsigned worker) {
+    (void)worker;
+    struct host_work *work = argument;
+    for (struct object *object = work->next; object;) {
+        if (!atomic_compare_exchange_weak(&work->next, &object, object->in_log.next))
+            continue;
+        struct record *record = &object->record;
+        if (object->image)
+            TRY(image_store(object->image, work->writer, &record->content));
+        else if (record->type == RECORD_PINNED)
+            TRY(store_writer_add_bytes(work->writer, object_handle(object), record->memory.size,
+                                       &record->content));
+        object = work->next;
+    }
+    return 0;
+}
+
+static int save_log(struct store_writer *writer, struct blob *ret_blob) {
+    struct log_writer log = {0};
+    uint64_t count = 0;
+    int result = 0;
+    for (struct object *object = all_objects; object && result == 0; object = object->in_log.next) {
+        if (!is_logged(object))
+            continue;
+        struct record record = object->record;
+        record.owner = object->owner ? object->owner->number : 0;
+        record.source = object->source ? object->source->number : 0;
+        object->number = ++count;
+        result = log_append(&log, &record);
+    }
+    if (result == 0)
+        result = store_writer_add_bytes(writer, log.bytes, log.size, ret_blob);
+    free(log.bytes);
+    return result;
+}
+
+static void read_command(char *text, size_t size) {
+    AUTO_CLOSE int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(fd, text, size - 1);
+    for (ssize_t i = 0; i + 1 < length; i++)
+        if (!text[i])
+            text[i] = ' ';
+}
+
+static int describe(struct task *task, const struct survey *survey) {
+    struct snapshot_info *info = &task->report.info;
+    int version = 0;
+    TRY(DRIVER_CALL(cuDriverGetVersion, &version));
+    TRY(DRIVER_CALL(cuDeviceGetName, info->device_name, sizeof info->device_name - 1,
+                    survey->device));
+    info->kind = SNAPSHOT_GPU;
+    info->for_suspend = task->request.operation == OPERATION_SUSPEND;
+    info->pid = (uint32_t)getpid();
+    info->driver_version = (uint32_t)version;
+    info->device_bytes = survey->device_bytes;
+    read_command(info->command, sizeof info->command);
+    (void)snprintf(info->reasons, sizeof info->reasons, "%s", survey->reasons.text);
+    return 0;
+}
+
+int save_state(struct task *task, const struct chunk_list *previous) {
+    struct snapshot_info *info = &task->report.info;
+    struct survey survey;
+    survey_take(&survey);
+    TRY(survey_allows(&survey.reasons, task->request.operation));
+    TRY(update_records(survey.capability));
+
+    TRY(save_device_memory(task, &survey.reasons));
+    TRY(regions_count_changes(&task->saved, previous, &info->changed_bytes));
+    TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_host_bytes,
+                     &(struct host_work){task->writer, all_objects}));
+    TRY(save_log(task->writer, &info->log));
+    TRY(describe(task, &survey));
+    task_end_phase(task, "log");
+    return 0;
+}

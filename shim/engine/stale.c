@@ -1,0 +1,107 @@
+#include <inttypes.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "common/base/util.h"
+#include "shim/engine/contents.h"
+
+static int compare_ranges(const void *a, const void *b) {
+    const struct watched_range *first = a, *second = b;
+    return (first->start > second->end) - (second->start > first->end);
+}
+
+int stale_watch(const struct globals *globals, struct watch *ret_watch) {
+    AUTO_FREE struct alias_table *sorted = alias_table_new(globals->count);
+    struct watched_range *ranges = calloc(globals->count + 1, sizeof *ranges);
+    *ret_watch = (struct watch){.ranges = ranges};
+    if (!sorted || !ranges)
+        return fail_memory();
+    for (; sorted->count < globals->count; sorted->count++) {
+        const struct global_copy *copy = &globals->copies[sorted->count];
+        sorted->aliases[sorted->count] =
+            (struct alias){.start = copy->address, .size = copy->record->global.size};
+    }
+    alias_table_finish(sorted);
+
+    size_t count = 0;
+    for (size_t i = 0; i < sorted->count; i++) {
+        const struct alias *global = &sorted->aliases[i];
+        if (count == 0 || global->start > ranges[count - 1].end)
+            ranges[count++].start = global->start;
+        ranges[count - 1].end = MAX(ranges[count - 1].end, global->start + global->size);
+    }
+    ret_watch->count = count;
+    return 0;
+}
+
+/* The first watched address among the bytes, or 0. */
+static uint64_t search(const struct watch *watch, const unsigned char *bytes, size_t size) {
+    uint64_t low = watch->ranges[0].start, span = watch->ranges[watch->count - 1].end - low;
+    for (uint64_t word, at = 0; at + sizeof word <= size; at += sizeof word) {
+        memcpy(&word, bytes + at, sizeof word);
+        if (word - low <= span && bsearch(&(struct watched_range){word, word}, watch->ranges,
+                                          watch->count, sizeof *watch->ranges, compare_ranges))
+            return word;
+    }
+    return 0;
+}
+
+static const char *name_of(const struct globals *globals, uint64_t address) {
+    const char *name = "";
+    for (size_t i = 0; i < globals->count; i++) {
+        const struct global_copy *copy = &globals->copies[i];
+        if (address - copy->address < copy->record->global.size)
+            return copy->record->name;
+        if (address - copy->address == copy->record->global.size)
+            name = copy->record->name;
+    }
+    return name;
+}
+
+#define STALE "the address of the global %.200s, which would move, is kept in "
+
+/* The program's own pages may be gone, or changing, so the kernel does the reading. */
+static int search_host(const struct watch *watch, const struct record *block, uint64_t *ret_word) {
+    unsigned char piece[CHUNK_SIZE];
+    uint64_t end = block->handle + block->memory.size;
+    for (uint64_t at = round_up(block->handle, sizeof at); at < end && !*ret_word;
+         at += sizeof piece) {
+        struct iovec ours = {piece, MIN(sizeof piece, end - at)}, theirs = {(void *)at, ours.iov_len};
+        if (process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) != (ssize_t)ours.iov_len)
+            return fail(OUTCOME_REFUSED, "registered host memory at 0x%" PRIx64 " cannot be read",
+                        block->handle);
+        if (watch->count)
+            *ret_word = search(watch, piece, ours.iov_len);
+    }
+    return 0;
+}
+
+int stale_report(const struct globals *globals, const struct watch *watch, struct reasons *reasons) {
+    uint64_t word = 0;
+    if (watch->sighting) {
+        TRY(DRIVER_CALL(cuMemcpyDtoH_v2, &word, watch->sighting, sizeof word));
+        reasons_add(reasons, false, STALE "device memory at 0x%" PRIx64, name_of(globals, word),
+                    watch->sighting);
+    }
+    /* One that its declaration says is an address can be relocated with certainty. */
+    for (size_t i = 0; i < globals->count; i++) {
+        const struct record *record = globals->copies[i].record;
+        word = record->global.holds_address
+                   ? 0
+                   : search(watch, globals->copies[i].bytes, record->global.size);
+        if (word)
+            reasons_add(reasons, false, STALE "the global %.200s", name_of(globals, word),
+                        record->name);
+    }
+    FOR_EACH_OBJECT(object) {
+        if (object->record.type != RECORD_PINNED && object->record.type != RECORD_REGISTERED)
+            continue;
+        word = 0;
+        if (search_host(watch, &object->record, &word) < 0)
+            reasons_add(reasons, false, "%s", failure_text());
+        else if (word)
+            reasons_add(reasons, false, STALE "pinned memory at 0x%" PRIx64, name_of(globals, word),
+                        object->record.handle);
+    }
+    return 0;
+}

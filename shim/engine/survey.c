@@ -1,0 +1,110 @@
+/* Counts what the program has, and finds what stands in the way of saving it. */
+#include "common/base/util.h"
+#include "shim/engine/steps.h"
+#include "shim/objects/images.h"
+
+struct census {
+    struct survey *survey;
+    bool has_device;
+    pthread_mutex_t lock; /* for the reasons, while images are read */
+    struct image **images;
+    size_t image_count, image_capacity;
+    atomic_size_t next_image;
+};
+
+static void count_device(struct census *census, uint64_t device) {
+    if (census->has_device && census->survey->device != (CUdevice)device)
+        reasons_add(&census->survey->reasons, true, "the use of several GPUs");
+    census->survey->device = (CUdevice)device;
+    census->has_device = true;
+}
+
+static void count_object(struct object *object, void *argument) {
+    struct census *census = argument;
+    struct survey *survey = census->survey;
+    const struct record *record = &object->record;
+    survey->objects[record->type]++;
+    if (record->type == RECORD_ALLOCATION)
+        survey->device_bytes += record->memory.size;
+    if (record->type == RECORD_PINNED || record->type == RECORD_REGISTERED)
+        survey->pinned_bytes += record->memory.size;
+    if (record->type == RECORD_CONTEXT && object->children)
+        count_device(census, record->context.device);
+    if (object->problem)
+        reasons_add(&survey->reasons, false, "%s", object->problem);
+
+    /* Code that nothing has been looked up in has never run, so it has no state. */
+    if (!object->used || !object->image)
+        return;
+    if (array_reserve(&census->images, &census->image_capacity, census->image_count + 1,
+                      sizeof *census->images) == 0)
+        census->images[census->image_count++] = image_retain(object->image);
+    else
+        reasons_add(&survey->reasons, true, "%s", failure_text());
+}
+
+static void judge_image(struct census *census, struct image *image) {
+    const struct image_symbols *symbols = NULL;
+    int result = image_symbols(image, census->survey->capability, &symbols);
+
+    LOCK_SCOPE(&census->lock);
+    struct reasons *reasons = &census->survey->reasons;
+    if (result < 0) {
+        reasons_add(reasons, true, "a module whose globals cannot be found (%s)", failure_text());
+        return;
+    }
+    const char *kernel = symbols->kernel_count ? symbols->kernels[0] : "no kernel";
+    if (symbols->has_managed)
+        reasons_add(reasons, true, "a managed variable (in the module of %.200s)", kernel);
+    if (symbols->uses_heap)
+        reasons_add(reasons, true, "device malloc or device-side launches (in the module of %.200s)",
+                    kernel);
+    if (symbols->takes_function_address)
+        reasons_add(reasons, false,
+                    "the address of a device function, which would move (in the module of %.200s)",
+                    kernel);
+}
+
+static int judge_images(void *argument, unsigned worker) {
+    (void)worker;
+    struct census *census = argument;
+    for (size_t i; (i = census->next_image++) < census->image_count;) {
+        judge_image(census, census->images[i]);
+        image_release(census->images[i]);
+    }
+    return 0;
+}
+
+static int read_capability(struct survey *survey) {
+    int major = 0, minor = 0;
+    TRY(DRIVER_CALL(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                    survey->device));
+    TRY(DRIVER_CALL(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                    survey->device));
+    survey->capability = (unsigned)(major * 10 + minor);
+    return 0;
+}
+
+void survey_take(struct survey *ret_survey) {
+    *ret_survey = (struct survey){0};
+    struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
+    obstacles_describe(&ret_survey->reasons);
+    if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)
+        reasons_add(&ret_survey->reasons, true, "a driver older than CUDA 12.5");
+    objects_visit(count_object, &census);
+
+    const size_t images_per_worker = 4;
+    unsigned workers = (unsigned)MIN(howmany(census.image_count, images_per_worker), 8);
+    if (read_capability(ret_survey) < 0 || run_parallel(workers, judge_images, &census) < 0)
+        reasons_add(&ret_survey->reasons, true, "%s", failure_text());
+    for (size_t i = census.next_image; i < census.image_count; i++)
+        image_release(census.images[i]);
+    free(census.images);
+}
+
+int survey_allows(const struct reasons *reasons, enum operation operation) {
+    if (operation == OPERATION_SUSPEND && reasons->text[0])
+        return reasons_refuse(reasons, "suspend, because the log cannot rebuild");
+    return reasons->spoil_snapshot ? reasons_refuse(reasons, "go on, because a snapshot cannot hold")
+                                   : 0;
+}

@@ -1,0 +1,39 @@
+/* One operation on this process, taken a step at a time. common/control/protocol.h lists the steps.
+ * One task runs at a time; its steps may come from different threads, one after another. */
+#pragma once
+
+#include "common/control/protocol.h"
+#include "common/gpu/pipeline.h"
+
+/* Start from {0}, with the request filled in. */
+struct task {
+    struct request request;
+    struct report report;
+    struct progress progress;
+
+    bool begun;        /* it holds the process */
+    bool stopped;      /* it has closed the gate */
+    enum step reached; /* the last step that took it further */
+    uint64_t stopped_ns, phase_start_ns;
+
+    char store_path[PATH_MAX];
+    struct store *store;
+    struct store_writer *writer;
+    struct snapshot *snapshot;
+    struct chunk_list saved; /* all of device memory, as SAVE found it */
+};
+
+int task_step(struct task *task, enum step step, uint64_t timeout_ms);
+
+/* Undoes what is unfinished, and lets the next task in. */
+void task_end(struct task *task);
+
+/* Adds the time since the last phase, or the start of the step, to this phase of the report. */
+void task_end_phase(struct task *task, const char *name);
+
+/* Safe at any time. */
+void process_describe(struct process_status *ret_status);
+void process_disown_in_child(void);
+
+/* Rebuilds a snapshot, named as "ID:STORE", in a process that has only just called cuInit. */
+int restore_into_new_process(const char *setting);

@@ -1,0 +1,116 @@
+#include "shim/intercept/gate.h"
+
+#include <errno.h>
+#include <utlist.h>
+
+#include "common/base/util.h"
+#include "shim/intercept/lookup.h"
+#include "shim/objects/context_stack.h"
+
+_Thread_local struct caller gate_caller;
+_Alignas(64) _Atomic uint64_t gate_epoch = 1;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t opened;
+    bool closed;
+    CUresult failure;
+    struct caller *callers;
+    uint64_t launches_of_ended_threads;
+} gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .opened = PTHREAD_COND_INITIALIZER};
+
+static pthread_key_t thread_end;
+
+/* A later destructor of the thread may call the driver again. It is then listed anew. */
+static void unlist_thread(void *caller) {
+    (void)caller;
+    context_stack_end_thread();
+    LOCK_SCOPE(&gate.lock);
+    gate.launches_of_ended_threads += gate_caller.launches;
+    DL_DELETE(gate.callers, &gate_caller);
+    gate_caller.launches = 0;
+    gate_caller.epoch = 0;
+    gate_caller.prev = NULL;
+}
+
+static void create_key(void) {
+    (void)pthread_key_create(&thread_end, unlist_thread);
+}
+
+static CUresult wait_until_open(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, create_key);
+
+    LOCK_SCOPE(&gate.lock);
+    if (!gate_caller.prev) {
+        if (pthread_setspecific(thread_end, &gate_caller) != 0)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        DL_APPEND(gate.callers, &gate_caller);
+    }
+    while (gate.closed && !gate.failure)
+        pthread_cond_wait(&gate.opened, &gate.lock);
+    if (!gate.failure) {
+        gate_caller.depth = 1;
+        gate_caller.epoch = gate_epoch;
+    }
+    return gate.failure;
+}
+
+CUresult gate_enter_slowly(void) {
+    gate_caller.depth = 0;
+    int program_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    CUresult status = lookup_load_driver() ? wait_until_open() : CUDA_ERROR_NOT_INITIALIZED;
+    if (status == CUDA_SUCCESS)
+        context_stack_refresh();
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = program_errno;
+    return status;
+}
+
+void gate_close(void) {
+    LOCK_SCOPE(&gate.lock);
+    gate.closed = true;
+    gate_epoch++;
+}
+
+bool gate_is_empty(void) {
+    LOCK_SCOPE(&gate.lock);
+    for (const struct caller *caller = gate.callers; caller; caller = caller->next)
+        if (caller->depth > 0)
+            return false;
+    return true;
+}
+
+void gate_open(void) {
+    LOCK_SCOPE(&gate.lock);
+    gate.closed = false;
+    pthread_cond_broadcast(&gate.opened);
+}
+
+void gate_fail(CUresult status) {
+    LOCK_SCOPE(&gate.lock);
+    gate.failure = status;
+    gate_epoch++;
+    pthread_cond_broadcast(&gate.opened);
+}
+
+void gate_exempt_thread(void) {
+    gate_caller.depth = 1;
+}
+
+uint64_t gate_launches(void) {
+    LOCK_SCOPE(&gate.lock);
+    uint64_t launches = gate.launches_of_ended_threads;
+    for (const struct caller *caller = gate.callers; caller; caller = caller->next)
+        launches += caller->launches;
+    return launches;
+}
+
+void gate_reset_in_child(void) {
+    gate.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    gate.opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    gate.callers = NULL;
+    gate_caller.epoch = 0;
+    gate_caller.prev = NULL;
+}

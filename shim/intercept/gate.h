@@ -1,0 +1,55 @@
+/* Every driver call passes the gate, so closing it gives the engine the GPU to itself.
+ *
+ * A thread marks itself and then reads the epoch; the closer changes the epoch and then reads the
+ * marks. Both are sequentially consistent, so at least one sees the other. While the gate stays
+ * open, a call writes only to its own thread's memory. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "common/gpu/driver.h"
+
+struct caller {
+    atomic_uint depth; /* calls in progress; nested ones pass a closed gate */
+    uint64_t epoch;    /* at its last pass */
+    _Atomic uint64_t launches;
+    struct caller *prev, *next;
+};
+
+extern _Thread_local struct caller gate_caller __attribute__((tls_model("initial-exec")));
+extern _Atomic uint64_t gate_epoch;
+
+CUresult gate_enter_slowly(void);
+
+/* Parks while the gate is closed. Anything but success is the call's result, and needs no leave. */
+static inline CUresult gate_enter(void) {
+    if (atomic_fetch_add(&gate_caller.depth, 1) > 0 || gate_caller.epoch == gate_epoch)
+        return CUDA_SUCCESS;
+    return gate_enter_slowly();
+}
+
+static inline void gate_leave(void) {
+    unsigned depth = atomic_load_explicit(&gate_caller.depth, memory_order_relaxed);
+    atomic_store_explicit(&gate_caller.depth, depth - 1, memory_order_release);
+}
+
+static inline void gate_count_launch(void) {
+    uint64_t count = atomic_load_explicit(&gate_caller.launches, memory_order_relaxed);
+    atomic_store_explicit(&gate_caller.launches, count + 1, memory_order_relaxed);
+}
+
+/* Parks new calls. Those in progress go on until gate_is_empty(). */
+void gate_close(void);
+bool gate_is_empty(void);
+void gate_open(void);
+
+/* From now on every call, parked ones too, returns this status. */
+void gate_fail(CUresult status);
+
+/* For the engine's threads, on which the driver may run the program's callbacks. */
+void gate_exempt_thread(void);
+
+uint64_t gate_launches(void);
+
+void gate_reset_in_child(void);

@@ -1,0 +1,214 @@
+"""Makes the wrappers, the hooks' declarations and the export list from entry_points.txt."""
+
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+HANDLES = {"CUcontext", "CUmodule", "CUfunction", "CUlibrary", "CUkernel", "CUstream", "CUevent"}
+
+# Structs that hold handles or addresses. structs.c has an inward_ function for each.
+STRUCTS = {
+    "CUlaunchConfig",
+    "CUgraphNodeParams",
+    "CUDA_KERNEL_NODE_PARAMS",
+    "CUDA_KERNEL_NODE_PARAMS_v1",
+    "CUDA_BATCH_MEM_OP_NODE_PARAMS",
+    "CUDA_GRAPH_INSTANTIATE_PARAMS",
+    "CUDA_MEMSET_NODE_PARAMS",
+    "CUDA_MEMCPY2D",
+    "CUDA_MEMCPY3D",
+    "CUDA_MEMCPY3D_PEER",
+}
+# Those of them that the driver also fills in with handles have an outward_ function too.
+RETURNED_STRUCTS = {
+    "CUDA_KERNEL_NODE_PARAMS",
+    "CUDA_KERNEL_NODE_PARAMS_v1",
+    "CUDA_BATCH_MEM_OP_NODE_PARAMS",
+}
+PER_THREAD = re.compile(r"_pt(sz|ds)$")
+
+
+@dataclass
+class Parameter:
+    name: str
+    base: str
+    stars: int
+    const: bool
+
+
+@dataclass
+class Entry:
+    name: str
+    declaration: str
+    parameters: list[Parameter]
+    classes: list[str]
+
+    @property
+    def plain_name(self) -> str:
+        return PER_THREAD.sub("", self.name)
+
+    def is_(self, word: str) -> bool:
+        return any(word in heading.split() for heading in self.classes)
+
+    def obstacles(self, verb: str) -> list[str]:
+        return [f"OBSTACLE_{c.split()[1]}" for c in self.classes if c.startswith(verb + " ")]
+
+    def has(self, name: str) -> bool:
+        return any(parameter.name == name for parameter in self.parameters)
+
+
+def read_table(path: str) -> dict[str, list[str]]:
+    table: dict[str, list[str]] = {}
+    heading = ""
+    for line in Path(path).read_text().splitlines():
+        if line.startswith("["):
+            heading = line.strip("[]")
+        elif not line.startswith("#"):
+            for name in line.split():
+                table.setdefault(name, []).append(heading)
+    return table
+
+
+def read_parameter(text: str) -> Parameter:
+    words = [word for word in re.findall(r"\w+", text) if word != "const"]
+    return Parameter(words[-1], " ".join(words[:-1]), text.count("*"), "const " in text)
+
+
+def read_entries(path: str, table: dict[str, list[str]]) -> list[Entry]:
+    entries = []
+    for name, declaration in re.findall(r"DRIVER_ENTRY\((\w+), \((.*)\)\)", Path(path).read_text()):
+        texts = [] if declaration in ("", "void") else declaration.split(",")
+        classes = table.get(PER_THREAD.sub("", name), ["uses NEWER_CALL"])
+        entries.append(Entry(name, declaration, [read_parameter(text) for text in texts], classes))
+    return entries
+
+
+def byte_count(entry: Entry) -> str | None:
+    """How far a plain copy or memset reaches from each of its addresses."""
+    if entry.has("ByteCount"):
+        return "ByteCount"
+    unit = re.match(r"cuMemsetD(8|16|32)", entry.name)
+    return f"N * {int(unit[1]) // 8}" if unit else None
+
+
+def translate_inward(entry: Entry) -> list[str]:
+    lines = []
+    if entry.has("kernelParams"):
+        extra = "&extra" if entry.has("extra") else "NULL"
+        lines.append(f"inward_parameters(&scratch, f, &kernelParams, {extra});")
+    if entry.has("srcHost") and entry.has("dstDevice"):
+        lines.append("srcHost = inward_upload(&scratch, srcHost, ByteCount);")
+    if entry.has("src") and entry.has("ByteCount"):
+        lines.append("src = (uintptr_t)inward_upload(&scratch, (const void *)src, ByteCount);")
+    for p in entry.parameters:
+        if p.base in HANDLES and p.stars == 0:
+            launched = p.name == "f" and entry.has("kernelParams")
+            lines.append(f"{p.name} = {'inward_launched' if launched else 'inward'}({p.name});")
+        elif p.base == "CUdeviceptr" and p.stars == 0:
+            lines.append(f"{p.name} = inward_address({p.name});")
+        elif p.base == "CUdeviceptr" and p.stars == 1 and entry.has("sizes") and entry.has("count"):
+            lines.append(f"{p.name} = inward_addresses(&scratch, {p.name}, count);")
+        elif p.base in STRUCTS and p.stars == 1 and "GetParams" not in entry.name:
+            macro = "INWARD_COPY" if p.const else "INWARD_IN_PLACE"
+            lines.append(f"{macro}(&scratch, {p.base}, {p.name});")
+    return lines
+
+
+def translate_outward(entry: Entry) -> list[str]:
+    lines = []
+    for p in entry.parameters:
+        if p.base in HANDLES and p.stars == 1 and not p.const:
+            lines.append(f"if ({p.name}) *{p.name} = outward(*{p.name});")
+        elif p.base in RETURNED_STRUCTS and "GetParams" in entry.name:
+            lines.append(f"outward_{p.base}({p.name});")
+    return lines
+
+
+def note_obstacles(entry: Entry) -> list[str]:
+    lines = [f'obstacle_note({kind}, "{entry.plain_name}");' for kind in entry.obstacles("uses")]
+    for kind in entry.obstacles("creates"):
+        key = next((p for p in entry.parameters if p.name == "stateOut"), entry.parameters[0])
+        value = f"*{key.name}" if key.stars else key.name
+        lines.append(f'obstacle_add({kind}, (uint64_t){value}, "{entry.plain_name}");')
+    for kind in entry.obstacles("destroys"):
+        lines.append(f"obstacle_remove({kind}, (uint64_t){entry.parameters[0].name});")
+    return lines
+
+
+def call_hook(entry: Entry) -> list[str]:
+    # One hook serves both variants: they differ only in what stream 0 means.
+    streams = [p.name for p in entry.parameters if p.base == "CUstream" and p.stars == 0]
+    arguments = [
+        f"{p.name} ? {p.name} : CU_STREAM_PER_THREAD"
+        if p.name in streams and entry.name != entry.plain_name
+        else p.name
+        for p in entry.parameters
+    ]
+    return [
+        "int program_errno = errno;",
+        f"CUresult status = hook_{entry.plain_name}({', '.join(arguments)});",
+        "errno = program_errno;",
+    ]
+
+
+def call_driver(entry: Entry) -> list[str]:
+    lines = translate_inward(entry)
+    call = f"driver.{entry.name}({', '.join(p.name for p in entry.parameters)})"
+    reach = byte_count(entry)
+    for p in entry.parameters:
+        if reach and p.base == "CUdeviceptr" and p.stars == 0:
+            call = f"allocation_overrun({p.name}, {reach}) ? CUDA_ERROR_INVALID_VALUE : {call}"
+    if not any("&scratch" in line for line in lines):
+        return [*lines, f"CUresult status = {call};"]
+    return [
+        "struct scratch scratch;",
+        "scratch_start(&scratch);",
+        *lines,
+        f"CUresult status = scratch.exhausted ? CUDA_ERROR_OUT_OF_MEMORY : {call};",
+        "scratch_end(&scratch);",
+    ]
+
+
+def wrapper(entry: Entry) -> str:
+    gated, tracked = not entry.is_("ungated"), entry.is_("tracked")
+    lines = [f"{'ENTER' if gated else 'ENTER_UNGATED'}({entry.name});"]
+    lines += call_hook(entry) if tracked else call_driver(entry)
+    on_success = ([] if tracked else translate_outward(entry)) + note_obstacles(entry)
+    if on_success:
+        lines += ["if (status == CUDA_SUCCESS) {", *("    " + line for line in on_success), "}"]
+    if gated:
+        lines.append("gate_leave();")
+    body = "".join(f"    {line}\n" for line in [*lines, "return status;"])
+    return f"EXPORT CUresult {entry.name}({entry.declaration}) {{\n{body}}}\n"
+
+
+def main() -> None:
+    table_path, entries_path, wrappers_path, hooks_path, exports_path = sys.argv[1:]
+    entries = read_entries(entries_path, read_table(table_path))
+
+    # Declared here too, because cuda.h lacks the profiler's.
+    wrappers = ['#include "shim/intercept/wrapper_support.h"\n']
+    wrappers += [f"CUresult {entry.name}({entry.declaration});" for entry in entries]
+    wrappers += [wrapper(entry) for entry in entries]
+    wrappers += ["const struct wrapper wrappers[] = {"]
+    wrappers += [f"    WRAPPER({entry.name})," for entry in entries]
+    wrappers += ["};", f"const size_t wrapper_count = {len(entries)};\n"]
+    Path(wrappers_path).write_text("\n".join(wrappers))
+
+    hooks = ["#pragma once", '#include "common/gpu/driver.h"']
+    hooks += [
+        f"CUresult hook_{entry.name}({entry.declaration});"
+        for entry in entries
+        if entry.is_("tracked") and entry.name == entry.plain_name
+    ]
+    Path(hooks_path).write_text("\n".join(hooks) + "\n")
+
+    names = "".join(f"    {entry.name};\n" for entry in entries)
+    Path(exports_path).write_text(
+        f"{{\n  global:\n    dlsym;\n    gpusnap_*;\n{names}  local: *;\n}};\n"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+/* The host may hold a global's address from before a replay. This finds it in what the host sends
+ * to the device. The old range is fenced, so a word that points into it can mean nothing else. */
+#include "shim/intercept/gate.h"
+#include "shim/intercept/translate.h"
+#include "shim/objects/arena.h"
+#include "shim/objects/function.h"
+#include "shim/objects/obstacles.h"
+#include "shim/objects/stream_capture.h"
+
+#define SEARCHED_UPLOAD_MAX 65536
+
+CUfunction inward_launched(CUfunction function) {
+    gate_count_launch();
+    const struct object *object = object_find(function);
+    if (object)
+        return object->real;
+    const char *name = NULL;
+    if (function && driver.cuFuncGetName && driver.cuFuncGetName(&name, function) == CUDA_SUCCESS)
+        obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
+    return function;
+}
+
+/* Returns `bytes`, or a copy with the addresses replaced. */
+static void *relocated(struct scratch *scratch, const void *bytes, size_t size) {
+    unsigned char *copy = NULL;
+    for (size_t at = aliases_search(bytes, 0, size); at < size;
+         at = aliases_search(bytes, at + sizeof(uint64_t), size)) {
+        if (!copy)
+            copy = scratch_copy(scratch, bytes, size);
+        if (!copy)
+            break;
+        uint64_t word;
+        memcpy(&word, copy + at, sizeof word);
+        word = inward_address(word);
+        memcpy(copy + at, &word, sizeof word);
+    }
+    return copy ? copy : (void *)bytes;
+}
+
+/* Returns the list, or a copy of it, with one item replaced. */
+static void **with_item(struct scratch *scratch, void **list, size_t count, size_t index,
+                        void *item) {
+    if (list[index] == item)
+        return list;
+    void **copy = scratch_copy(scratch, list, count * sizeof *list);
+    if (!copy)
+        return list;
+    copy[index] = item;
+    return copy;
+}
+
+/* `extra` is keys and values in turn, and may name one buffer that holds all the parameters. */
+static void **relocated_extra(struct scratch *scratch, void **extra) {
+    size_t end = 0, buffer = 0;
+    const size_t *size = NULL;
+    for (; extra[end] != CU_LAUNCH_PARAM_END; end += 2) {
+        if (extra[end] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            buffer = end + 1;
+        else if (extra[end] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            size = extra[end + 1];
+        else
+            return extra;
+    }
+    if (!buffer || !extra[buffer] || !size)
+        return extra;
+    return with_item(scratch, extra, end + 1, buffer, relocated(scratch, extra[buffer], *size));
+}
+
+void inward_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
+                       void ***extra) {
+    if (!aliases_exist())
+        return;
+    if (extra && *extra)
+        *extra = relocated_extra(scratch, *extra);
+    struct object *object = *parameters ? object_find(function) : NULL;
+    const struct parameter_sizes *layout = object ? function_parameter_sizes(object) : NULL;
+    for (size_t i = 0; layout && i < layout->count; i++) {
+        void *value = (*parameters)[i];
+        if (value && layout->sizes[i] >= sizeof(uint64_t))
+            *parameters = with_item(scratch, *parameters, layout->count, i,
+                                    relocated(scratch, value, layout->sizes[i]));
+    }
+}
+
+const void *inward_upload(struct scratch *scratch, const void *bytes, size_t size) {
+    /* Only pageable memory is read before the call returns, and then not during a capture. */
+    CUmemorytype type;
+    if (!aliases_exist() || !bytes || size < sizeof(uint64_t) || size > SEARCHED_UPLOAD_MAX ||
+        captures_open() || arena_holds((uintptr_t)bytes) ||
+        driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                     inward_address((uintptr_t)bytes)) != CUDA_ERROR_INVALID_VALUE)
+        return bytes;
+    return relocated(scratch, bytes, size);
+}
+
+CUdeviceptr *inward_addresses(struct scratch *scratch, CUdeviceptr *addresses, size_t count) {
+    if (!aliases_exist() || !addresses)
+        return addresses;
+    return relocated(scratch, addresses, count * sizeof *addresses);
+}

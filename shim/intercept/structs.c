@@ -1,0 +1,121 @@
+/* Handles and addresses that hide in structs. */
+#include "shim/intercept/translate.h"
+
+#define HANDLE(field) scratch_set(scratch, &(field), (uintptr_t)inward(field))
+#define ADDRESS(field) scratch_set(scratch, &(field), inward_address(field))
+
+static CUevent *event_in(CUlaunchAttribute *attribute) {
+    switch (attribute->id) {
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT:
+        return &attribute->value.programmaticEvent.event;
+    case CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT:
+        return &attribute->value.launchCompletionEvent.event;
+    default:
+        return NULL;
+    }
+}
+
+/* The attributes are changed in place, since the driver writes to some of them. */
+void inward_CUlaunchConfig(struct scratch *scratch, CUlaunchConfig *value) {
+    value->hStream = inward(value->hStream);
+    for (unsigned i = 0; value->attrs && i < value->numAttrs; i++) {
+        CUevent *event = event_in(&value->attrs[i]);
+        if (event)
+            HANDLE(*event);
+    }
+}
+
+/* Later versions of the struct start as the first does. */
+static void inward_kernel_node(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS_v1 *value,
+                               CUkernel kernel) {
+    void **parameters = value->kernelParams, **extra = value->extra;
+    inward_parameters(scratch, value->func ? value->func : (CUfunction)kernel, &parameters, &extra);
+    scratch_set(scratch, &value->kernelParams, (uintptr_t)parameters);
+    scratch_set(scratch, &value->extra, (uintptr_t)extra);
+    HANDLE(value->func);
+}
+
+void inward_CUDA_KERNEL_NODE_PARAMS_v1(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS_v1 *value) {
+    inward_kernel_node(scratch, value, NULL);
+}
+
+void inward_CUDA_KERNEL_NODE_PARAMS(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS *value) {
+    inward_kernel_node(scratch, (CUDA_KERNEL_NODE_PARAMS_v1 *)value, value->kern);
+    HANDLE(value->kern);
+    HANDLE(value->ctx);
+}
+
+void inward_CUDA_BATCH_MEM_OP_NODE_PARAMS(struct scratch *scratch,
+                                          CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
+    HANDLE(value->ctx);
+}
+
+void inward_CUDA_GRAPH_INSTANTIATE_PARAMS(struct scratch *scratch,
+                                          CUDA_GRAPH_INSTANTIATE_PARAMS *value) {
+    HANDLE(value->hUploadStream);
+}
+
+void inward_CUDA_MEMSET_NODE_PARAMS(struct scratch *scratch, CUDA_MEMSET_NODE_PARAMS *value) {
+    ADDRESS(value->dst);
+}
+
+void inward_CUDA_MEMCPY2D(struct scratch *scratch, CUDA_MEMCPY2D *value) {
+    ADDRESS(value->srcDevice);
+    ADDRESS(value->dstDevice);
+}
+
+void inward_CUDA_MEMCPY3D(struct scratch *scratch, CUDA_MEMCPY3D *value) {
+    ADDRESS(value->srcDevice);
+    ADDRESS(value->dstDevice);
+}
+
+void inward_CUDA_MEMCPY3D_PEER(struct scratch *scratch, CUDA_MEMCPY3D_PEER *value) {
+    ADDRESS(value->srcDevice);
+    ADDRESS(value->dstDevice);
+    HANDLE(value->srcContext);
+    HANDLE(value->dstContext);
+}
+
+void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value) {
+    switch (value->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        inward_CUDA_KERNEL_NODE_PARAMS(scratch, (CUDA_KERNEL_NODE_PARAMS *)&value->kernel);
+        break;
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        HANDLE(value->memcpy.copyCtx);
+        inward_CUDA_MEMCPY3D(scratch, &value->memcpy.copyParams);
+        break;
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        HANDLE(value->memset.ctx);
+        ADDRESS(value->memset.dst);
+        break;
+    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+        HANDLE(value->eventWait.event);
+        break;
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+        HANDLE(value->eventRecord.event);
+        break;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        HANDLE(value->memOp.ctx);
+        break;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        HANDLE(value->conditional.ctx);
+        break;
+    default:
+        break;
+    }
+}
+
+void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value) {
+    value->func = outward(value->func);
+}
+
+void outward_CUDA_KERNEL_NODE_PARAMS(CUDA_KERNEL_NODE_PARAMS *value) {
+    value->func = outward(value->func);
+    value->kern = outward(value->kern);
+    value->ctx = outward(value->ctx);
+}
+
+void outward_CUDA_BATCH_MEM_OP_NODE_PARAMS(CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
+    value->ctx = outward(value->ctx);
+}

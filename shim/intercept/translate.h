@@ -1,0 +1,47 @@
+/* Translates a call's arguments. Inward is from the values that the program holds to those that
+ * the driver knows; outward is back. Plain handles are in objects/object.h, and plain addresses in
+ * objects/aliases.h. */
+#pragma once
+
+#include "shim/intercept/scratch.h"
+#include "shim/objects/aliases.h"
+#include "shim/objects/object.h"
+
+/* Also counts the launch, and notices a function that came by a route we do not see. */
+CUfunction inward_launched(CUfunction function);
+
+/* The next three replace the old addresses of globals. `extra` may be NULL. */
+void inward_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
+                       void ***extra);
+const void *inward_upload(struct scratch *scratch, const void *bytes, size_t size);
+CUdeviceptr *inward_addresses(struct scratch *scratch, CUdeviceptr *addresses, size_t count);
+
+#define INWARD_IN_PLACE(scratch, type, pointer)                                                    \
+    if ((pointer) && objects_translated)                                                           \
+    inward_##type(scratch, pointer)
+
+#define INWARD_COPY(scratch, type, pointer)                                                        \
+    do {                                                                                           \
+        type *copy =                                                                               \
+            (pointer) && objects_translated ? scratch_copy(scratch, pointer, sizeof *copy) : NULL; \
+        if (copy) {                                                                                \
+            inward_##type(scratch, copy);                                                          \
+            (pointer) = copy;                                                                      \
+        }                                                                                          \
+    } while (0)
+
+#define DECLARE_INWARD(type) void inward_##type(struct scratch *scratch, type *value)
+DECLARE_INWARD(CUlaunchConfig);
+DECLARE_INWARD(CUgraphNodeParams);
+DECLARE_INWARD(CUDA_KERNEL_NODE_PARAMS);
+DECLARE_INWARD(CUDA_KERNEL_NODE_PARAMS_v1);
+DECLARE_INWARD(CUDA_BATCH_MEM_OP_NODE_PARAMS);
+DECLARE_INWARD(CUDA_GRAPH_INSTANTIATE_PARAMS);
+DECLARE_INWARD(CUDA_MEMSET_NODE_PARAMS);
+DECLARE_INWARD(CUDA_MEMCPY2D);
+DECLARE_INWARD(CUDA_MEMCPY3D);
+DECLARE_INWARD(CUDA_MEMCPY3D_PEER);
+
+void outward_CUDA_KERNEL_NODE_PARAMS(CUDA_KERNEL_NODE_PARAMS *value);
+void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value);
+void outward_CUDA_BATCH_MEM_OP_NODE_PARAMS(CUDA_BATCH_MEM_OP_NODE_PARAMS *value);

@@ -1,0 +1,31 @@
+/* What the generated wrappers are made of. */
+#pragma once
+
+#include <errno.h>
+
+#include "hooks.h"
+#include "shim/intercept/gate.h"
+#include "shim/intercept/lookup.h"
+#include "shim/intercept/translate.h"
+#include "shim/objects/allocation.h"
+#include "shim/objects/obstacles.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+#define ENTER(name)                                                                                \
+    CUresult refusal = gate_enter();                                                               \
+    if (refusal != CUDA_SUCCESS)                                                                   \
+        return refusal;                                                                            \
+    if (!driver.name) {                                                                            \
+        gate_leave();                                                                              \
+        return CUDA_ERROR_NOT_SUPPORTED;                                                           \
+    }
+
+#define ENTER_UNGATED(name)                                                                        \
+    if (!lookup_load_driver())                                                                     \
+        return CUDA_ERROR_NOT_INITIALIZED;                                                         \
+    if (!driver.name)                                                                              \
+    return CUDA_ERROR_NOT_SUPPORTED
+
+#define WRAPPER(name)                                                                              \
+    { #name, (void *)name, (void *const *)&driver.name }

@@ -1,0 +1,54 @@
+/* Globals move in a replay. The program goes on using the address that each had first, its alias,
+ * and calls translate it. Old ranges are fenced, so that nothing else can come to lie there, and a
+ * use that we cannot see faults instead of touching the wrong memory. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "shim/objects/object.h"
+
+struct alias {
+    uint64_t start, size; /* the address just past the end belongs to it too */
+    uint64_t real;
+};
+
+struct alias_table {
+    uint64_t low, span; /* all aliases lie within */
+    size_t count;
+    struct alias_table *replaced;
+    struct alias aliases[];
+};
+
+extern struct alias_table *_Atomic alias_table;
+
+static inline bool aliases_exist(void) {
+    return alias_table != NULL;
+}
+
+/* An empty table, or NULL. */
+struct alias_table *alias_table_new(size_t capacity);
+
+/* Sorts the aliases and sets the bounds. */
+void alias_table_finish(struct alias_table *table);
+
+/* What the address stands for in the table; itself, if it is no alias. */
+uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address);
+
+static inline uint64_t inward_address(uint64_t address) {
+    const struct alias_table *table = alias_table;
+    return table && address - table->low <= table->span ? alias_table_resolve(table, address)
+                                                        : address;
+}
+
+/* The offset of the first word from `from` on that is an alias, or `size` if none is. */
+size_t aliases_search(const void *bytes, size_t from, size_t size);
+
+/* The address to give to the program for a global that it has not seen before: the real one, unless
+ * that could be taken for an alias. 0 if there is no memory. */
+uint64_t alias_choose(uint64_t real, uint64_t size);
+
+/* The next two are for the engine. Fence once the contexts are gone, and rebuild after a replay. */
+void aliases_fence(void);
+int aliases_rebuild(void);

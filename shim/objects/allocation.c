@@ -1,0 +1,310 @@
+#include "shim/objects/allocation.h"
+
+#include <search.h>
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/objects/aliases.h"
+#include "shim/objects/context.h"
+#include "shim/objects/extents.h"
+#include "shim/objects/obstacles.h"
+#include "shim/objects/stream_capture.h"
+
+#define ALIGNMENT 512                /* the driver's, for blocks and for pitches */
+#define FIRST_ID ((uint64_t)1 << 40) /* far from the driver's own buffer ids */
+#define UNSWEPT_BYTES_MAX (256 * MIB)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *live; /* a tsearch tree of records */
+static struct extents small_ranges[ARENA_DEVICES_MAX];
+static _Atomic uint64_t next_id = FIRST_ID;
+
+/* Freed by the program, but perhaps still in use by queued work. */
+static struct {
+    struct object **objects;
+    size_t count, capacity;
+    _Atomic uint64_t bytes;
+} unswept;
+
+/* Ranges that overlap are equal. */
+static int compare_ranges(const void *a, const void *b) {
+    const struct record *first = a, *second = b;
+    return (first->handle >= second->handle + second->memory.size) -
+           (second->handle >= first->handle + first->memory.size);
+}
+
+/* An object starts with its record. */
+static struct object *find_locked(uint64_t address) {
+    struct object **found =
+        tfind(&(struct record){.handle = address, .memory.size = 1}, &live, compare_ranges);
+    return found ? *found : NULL;
+}
+
+static bool make_live(struct object *allocation) {
+    LOCK_SCOPE(&lock);
+    return tsearch(&allocation->record, &live, compare_ranges) != NULL;
+}
+
+bool allocation_find(uint64_t address, struct allocation_view *ret_view) {
+    LOCK_SCOPE(&lock);
+    const struct object *found = find_locked(address);
+    if (found)
+        *ret_view = (struct allocation_view){found->record.handle, found->record.memory.size,
+                                             found->record.memory.id, object_handle(found->owner)};
+    return found != NULL;
+}
+
+bool allocation_overrun(uint64_t address, size_t size) {
+    struct allocation_view view;
+    return size && arena_holds(address) &&
+           (!allocation_find(address, &view) || size > view.start + view.size - address);
+}
+
+static bool is_small(uint64_t size) {
+    return round_up(size, ALIGNMENT) < GRANULE;
+}
+
+/* Shared regions, by their address. One whose whole range is free is released at once. */
+static struct handle_map granules;
+
+static void give_small(const struct object *granule, uint64_t start, uint64_t size) {
+    struct extents *ranges = &small_ranges[granule->record.memory.device];
+    ranges->boundary = GRANULE;
+    extents_give(ranges, start, size);
+}
+
+static bool share_granule(struct object *region, uint64_t used) {
+    LOCK_SCOPE(&lock);
+    if (!handle_map_reserve(&granules))
+        return false;
+    handle_map_put(&granules, object_handle(region), region);
+    give_small(region, region->record.handle + used, GRANULE - used);
+    return true;
+}
+
+/* Fills in the draft's address and region. */
+static CUresult place(struct object *draft, CUdevice device) {
+    uint64_t size = round_up(draft->record.memory.size, ALIGNMENT);
+    if (is_small(size)) {
+        LOCK_SCOPE(&lock);
+        draft->record.handle = extents_take(&small_ranges[device], size);
+        draft->source = handle_map_get(&granules, (void *)(draft->record.handle & -GRANULE));
+        if (draft->source)
+            return CUDA_SUCCESS;
+    }
+    CUresult status = region_create(device, round_up(size, GRANULE), &draft->source);
+    if (status != CUDA_SUCCESS)
+        return status;
+    draft->record.handle = draft->source->record.handle;
+    if (is_small(size) && !share_granule(draft->source, size)) {
+        object_remove(draft->source);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return CUDA_SUCCESS;
+}
+
+static bool drop_unswept(const struct object *allocation) {
+    for (size_t i = unswept.count; i-- > 0;) {
+        if (unswept.objects[i] == allocation) {
+            unswept.objects[i] = unswept.objects[--unswept.count];
+            unswept.bytes -= allocation->record.memory.size;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns whether that leaves its region empty. */
+static bool vacate(const struct object *allocation) {
+    const struct record *record = &allocation->record;
+    struct object *region = allocation->source;
+    LOCK_SCOPE(&lock);
+    if (find_locked(record->handle) == allocation)
+        tdelete(record, &live, compare_ranges);
+    else
+        drop_unswept(allocation);
+    if (!is_small(record->memory.size))
+        return true;
+    give_small(region, record->handle, round_up(record->memory.size, ALIGNMENT));
+    if (!extents_take_whole(&small_ranges[region->record.memory.device], region->record.handle,
+                            GRANULE))
+        return false;
+    handle_map_remove(&granules, object_handle(region), region);
+    return true;
+}
+
+static void forget_allocation(struct object *allocation) {
+    if (vacate(allocation))
+        object_remove(allocation->source);
+}
+
+static CUresult allocate(struct object *context, size_t size, CUdeviceptr *ret_address) {
+    CUdevice device = (CUdevice)context->record.context.device;
+    struct object draft = {
+        .record = {.type = RECORD_ALLOCATION, .memory = {.size = size, .id = next_id++}},
+        .owner = context,
+    };
+    if (unswept.bytes > UNSWEPT_BYTES_MAX)
+        allocations_sweep();
+    CUresult status = size <= arena_size ? place(&draft, device) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (status == CUDA_ERROR_OUT_OF_MEMORY && size <= arena_size && unswept.bytes) {
+        allocations_sweep();
+        status = place(&draft, device);
+    }
+    if (status != CUDA_SUCCESS)
+        return status;
+
+    struct object *allocation = object_add(&draft);
+    if (allocation && make_live(allocation)) {
+        *ret_address = draft.record.handle;
+        return CUDA_SUCCESS;
+    }
+    if (allocation)
+        object_remove(allocation);
+    else
+        forget_allocation(&draft);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* The context to allocate in, or NULL to leave the call, and so its error, to the driver. */
+static struct object *context_for_arena(void) {
+    struct object *context = context_current();
+    size_t limit;
+    int has_vmm = 0;
+    bool usable = context && context->record.context.device < ARENA_DEVICES_MAX &&
+                  driver.cuCtxGetLimit(&limit, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS &&
+                  driver.cuDeviceGetAttribute(
+                      &has_vmm, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+                      (CUdevice)context->record.context.device) == CUDA_SUCCESS;
+    return usable && has_vmm && arena_open() ? context : NULL;
+}
+
+static CUresult left_to_driver(CUresult status, const CUdeviceptr *address) {
+    if (status == CUDA_SUCCESS)
+        obstacle_add(OBSTACLE_OUTSIDE_ARENA, *address, "cuMemAlloc");
+    return status;
+}
+
+CUresult hook_cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize) {
+    struct object *context = dptr && bytesize ? context_for_arena() : NULL;
+    if (!context)
+        return left_to_driver(driver.cuMemAlloc_v2(dptr, bytesize), dptr);
+    *dptr = 0;
+    CUresult status = captures_judge_unsafe_call();
+    return status ? status : allocate(context, bytesize, dptr);
+}
+
+CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
+                                 size_t Height, unsigned int ElementSizeBytes) {
+    size_t pitch = round_up(WidthInBytes, ALIGNMENT), size = 0;
+    bool valid = dptr && pPitch && !__builtin_mul_overflow(pitch, Height, &size) && size &&
+                 (ElementSizeBytes == 4 || ElementSizeBytes == 8 || ElementSizeBytes == 16);
+    if (!valid || !context_for_arena())
+        return left_to_driver(
+            driver.cuMemAllocPitch_v2(dptr, pPitch, WidthInBytes, Height, ElementSizeBytes), dptr);
+    CUresult status = hook_cuMemAlloc_v2(dptr, size);
+    if (status == CUDA_SUCCESS)
+        *pPitch = pitch;
+    return status;
+}
+
+/* Takes the allocation that starts at the address from the program. */
+static struct object *withdraw(CUdeviceptr address) {
+    LOCK_SCOPE(&lock);
+    struct object *allocation = find_locked(address);
+    if (!allocation || allocation->record.handle != address)
+        return NULL;
+    tdelete(&allocation->record, &live, compare_ranges);
+    return allocation;
+}
+
+static void leave_unswept(struct object *allocation) {
+    LOCK_SCOPE(&lock);
+    if (array_reserve(&unswept.objects, &unswept.capacity, unswept.count + 1,
+                      sizeof *unswept.objects) < 0)
+        return; /* it then lasts as long as its context */
+    unswept.objects[unswept.count++] = allocation;
+    unswept.bytes += allocation->record.memory.size;
+}
+
+/* Like the driver's own free, this waits for queued work, which may still use the memory. */
+static CUresult finish_free(struct object *allocation) {
+    CUresult status = context_wait(allocation->owner, 0);
+    if (status == CUDA_SUCCESS)
+        object_remove(allocation);
+    else
+        leave_unswept(allocation);
+    return status;
+}
+
+static struct object *take_unswept(void) {
+    LOCK_SCOPE(&lock);
+    struct object *last = unswept.count ? unswept.objects[unswept.count - 1] : NULL;
+    return drop_unswept(last) ? last : NULL;
+}
+
+void allocations_sweep(void) {
+    for (struct object *allocation; (allocation = take_unswept());)
+        if (finish_free(allocation) != CUDA_SUCCESS)
+            return;
+}
+
+CUresult hook_cuMemFree_v2(CUdeviceptr dptr) {
+    if (!arena_holds(dptr))
+        return driver.cuMemFree_v2(inward_address(dptr));
+    CUresult status = captures_judge_unsafe_call();
+    if (status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        return status;
+    struct object *allocation = withdraw(dptr);
+    if (!allocation)
+        return CUDA_ERROR_INVALID_VALUE;
+    status = finish_free(allocation);
+    if (status == CUDA_SUCCESS)
+        allocations_sweep();
+    return status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? CUDA_SUCCESS : status;
+}
+
+CUresult hook_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
+    if (!arena_holds(dptr))
+        return driver.cuMemFreeAsync(inward_address(dptr), inward(hStream));
+    CUstreamCaptureStatus capturing = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult status = driver.cuStreamIsCapturing(inward(hStream), &capturing);
+    if (status != CUDA_SUCCESS)
+        return status;
+    struct object *allocation = capturing ? NULL : withdraw(dptr);
+    if (!allocation)
+        return CUDA_ERROR_INVALID_VALUE;
+    leave_unswept(allocation);
+    return CUDA_SUCCESS;
+}
+
+int allocations_adopt(void) {
+    AUTO_FREE struct object **allocations = NULL;
+    size_t count = 0;
+    TRY(objects_by_address(RECORD_ALLOCATION, &allocations, &count));
+    for (size_t i = 0; i < count; i++) {
+        const struct record *record = &allocations[i]->record;
+        struct object *region = allocations[i]->source;
+        next_id = MAX(next_id, record->memory.id + 1);
+        if (!make_live(allocations[i]))
+            return fail_memory();
+        if (!is_small(record->memory.size))
+            continue;
+
+        bool is_first = i == 0 || allocations[i - 1]->source != region;
+        bool is_last = i + 1 == count || allocations[i + 1]->source != region;
+        if (is_first && !share_granule(region, GRANULE))
+            return fail_memory();
+        uint64_t end = record->handle + round_up(record->memory.size, ALIGNMENT);
+        uint64_t next = is_last ? region->record.handle + GRANULE : allocations[i + 1]->record.handle;
+        if (next < end)
+            return fail(OUTCOME_DAMAGED, "the log has allocations that overlap");
+        LOCK_SCOPE(&lock);
+        if (is_first)
+            give_small(region, region->record.handle, record->handle - region->record.handle);
+        give_small(region, end, next - end);
+    }
+    return 0;
+}
+
+const struct kind allocation_kind = {.forget = forget_allocation};

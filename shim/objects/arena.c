@@ -1,0 +1,208 @@
+#include "shim/objects/arena.h"
+
+#include <inttypes.h>
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/control/options.h"
+#include "shim/objects/context.h"
+#include "shim/objects/extents.h"
+
+#define PAGE_SIZE 4096
+
+_Atomic uint64_t arena_start, arena_size;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool unavailable;
+static struct extents free_for_regions, free_for_pinned;
+
+/* For each device, the set of others that may reach its memory. */
+static _Atomic uint64_t peers[ARENA_DEVICES_MAX];
+
+/* The address is only a hint to the driver, so the answer has to be checked. */
+static int reserve(uint64_t start, uint64_t size) {
+    CUdeviceptr got = 0;
+    int result = DRIVER_CALL(cuMemAddressReserve, &got, size, 0, start, 0);
+    if (result == 0 && got != start) {
+        (void)driver.cuMemAddressFree(got, size);
+        result = fail(OUTCOME_REFUSED, "a part of the range is in use");
+    }
+    if (result < 0)
+        return fail(-result, "cannot reserve the arena at 0x%" PRIx64 "-0x%" PRIx64 ": %s", start,
+                    start + size, failure_text());
+    arena_start = start;
+    arena_size = size;
+    return 0;
+}
+
+bool arena_open(void) {
+    LOCK_SCOPE(&lock);
+    if (arena_size || unavailable)
+        return !unavailable;
+    uint64_t start = options()->arena_start, size = options()->arena_size;
+    unavailable = reserve(start, size) < 0;
+    if (unavailable) {
+        say(LEVEL_WARN, "%s. The program runs on, but cannot be saved. Set GPUSNAP_ARENA to a free "
+                        "address.", failure_text());
+        return false;
+    }
+    object_add(
+        &(struct object){.record = {.type = RECORD_ARENA, .handle = start, .memory.size = size}});
+    extents_give(&free_for_regions, start, size);
+    extents_give(&free_for_pinned, start + size, size);
+    return true;
+}
+
+static uint64_t take(struct extents *extents, uint64_t size) {
+    LOCK_SCOPE(&lock);
+    return extents_take(extents, size);
+}
+
+static void give(struct extents *extents, uint64_t start, uint64_t size) {
+    LOCK_SCOPE(&lock);
+    extents_give(extents, start, size);
+}
+
+uint64_t arena_take_pinned(uint64_t size) {
+    return take(&free_for_pinned, round_up(size, PAGE_SIZE));
+}
+
+void arena_give_pinned(uint64_t address, uint64_t size) {
+    give(&free_for_pinned, address, round_up(size, PAGE_SIZE));
+}
+
+static CUresult grant_access(const struct record *region) {
+    CUmemAccessDesc grants[ARENA_DEVICES_MAX];
+    size_t count = 0;
+    uint64_t devices = peers[region->memory.device] | 1ULL << region->memory.device;
+    for (int device = 0; device < ARENA_DEVICES_MAX; device++)
+        if (devices >> device & 1)
+            grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, device},
+                                                CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return driver.cuMemSetAccess(region->handle, region->memory.size, grants, count);
+}
+
+static bool supports(CUdevice device, CUdevice_attribute feature) {
+    int value = 0;
+    return driver.cuDeviceGetAttribute(&value, feature, device) == CUDA_SUCCESS && value;
+}
+
+/* The mapping alone keeps the memory alive. */
+static CUresult map(const struct record *region) {
+    CUdevice device = (CUdevice)region->memory.device;
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
+        .allocFlags.gpuDirectRDMACapable =
+            supports(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
+    };
+    if (supports(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+    CUmemGenericAllocationHandle memory;
+    CUresult status = driver.cuMemCreate(&memory, region->memory.size, &properties, 0);
+    if (status != CUDA_SUCCESS)
+        return status;
+    status = driver.cuMemMap(region->handle, region->memory.size, 0, memory, 0);
+    (void)driver.cuMemRelease(memory);
+    if (status != CUDA_SUCCESS)
+        return status;
+    status = grant_access(region);
+    if (status != CUDA_SUCCESS)
+        (void)driver.cuMemUnmap(region->handle, region->memory.size);
+    return status;
+}
+
+static void forget_region(struct object *region) {
+    const struct record *record = &region->record;
+    if (region->torn_down || driver.cuMemUnmap(record->handle, record->memory.size) == CUDA_SUCCESS)
+        give(&free_for_regions, record->handle, record->memory.size);
+}
+
+CUresult region_create(CUdevice device, uint64_t size, struct object **ret_region) {
+    struct object draft = {.record = {.type = RECORD_REGION,
+                                      .handle = take(&free_for_regions, size),
+                                      .memory = {.size = size, .device = device}}};
+    if (!draft.record.handle)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t granted = peers[device];
+    CUresult status = map(&draft.record);
+    *ret_region = status ? NULL : object_add(&draft);
+    if (!*ret_region) {
+        draft.torn_down = status != CUDA_SUCCESS;
+        forget_region(&draft);
+        return status ? status : CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (granted != peers[device]) /* a peer was enabled before the region could be found */
+        (void)grant_access(&draft.record);
+    return CUDA_SUCCESS;
+}
+
+int region_tear_down(struct object *region) {
+    TRY(DRIVER_CALL(cuMemUnmap, region->record.handle, region->record.memory.size));
+    object_tear_down(region);
+    return 0;
+}
+
+struct peer_grant {
+    uint64_t device;
+    CUresult status;
+};
+
+static void grant_to_peers(struct object *object, void *context) {
+    struct peer_grant *grant = context;
+    if (!grant->status && object->record.type == RECORD_REGION &&
+        object->record.memory.device == grant->device)
+        grant->status = grant_access(&object->record);
+}
+
+/* Peer access does not cover VMM mappings, which need a grant each. */
+CUresult hook_cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int Flags) {
+    CUresult status = driver.cuCtxEnablePeerAccess(inward(peerContext), Flags);
+    const struct object *reader = status ? NULL : context_current();
+    const struct object *holder = object_find_typed(peerContext, RECORD_CONTEXT);
+    if (!reader || !holder ||
+        MAX(reader->record.context.device, holder->record.context.device) >= ARENA_DEVICES_MAX)
+        return status;
+    struct peer_grant grant = {.device = holder->record.context.device};
+    peers[grant.device] |= 1ULL << reader->record.context.device;
+    objects_visit(grant_to_peers, &grant);
+    return grant.status;
+}
+
+static int give_gaps(struct extents *extents, enum record_type type, uint64_t start) {
+    AUTO_FREE struct object **objects = NULL;
+    size_t count = 0;
+    TRY(objects_by_address(type, &objects, &count));
+    uint64_t end = start + arena_size;
+    for (size_t i = 0; i < count; i++) {
+        const struct record *record = &objects[i]->record;
+        if (record->handle < start || record->handle > end ||
+            record->memory.size > end - record->handle)
+            return fail(OUTCOME_DAMAGED, "the log has a %s out of place", record_type_name(type));
+        give(extents, start, record->handle - start);
+        start = record->handle + round_up(record->memory.size, PAGE_SIZE);
+    }
+    give(extents, start, end - start);
+    return 0;
+}
+
+int arena_adopt(void) {
+    TRY(give_gaps(&free_for_regions, RECORD_REGION, arena_start));
+    return give_gaps(&free_for_pinned, RECORD_PINNED, arena_start + arena_size);
+}
+
+static int replay_arena(struct object *arena, struct snapshot *snapshot) {
+    (void)snapshot;
+    return reserve(arena->record.handle, arena->record.memory.size);
+}
+
+static int replay_region(struct object *region, struct snapshot *snapshot) {
+    (void)snapshot;
+    if (region->record.memory.device >= ARENA_DEVICES_MAX)
+        return fail(OUTCOME_DAMAGED, "the log has memory on no possible device");
+    return driver_check(map(&region->record), "mapping device memory");
+}
+
+const struct kind arena_kind = {.replay = replay_arena};
+const struct kind region_kind = {.replay = replay_region, .forget = forget_region};

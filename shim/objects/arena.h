@@ -1,0 +1,34 @@
+/* The fixed addresses from which cuMemAlloc is served, so that memory can come back where it was.
+ * A region is a part of the arena with a VMM handle of its own. Pinned memory lies just after. */
+#pragma once
+
+#include "shim/objects/object.h"
+
+#define GRANULE ((uint64_t)2 << 20)
+#define ARENA_DEVICES_MAX 64
+
+extern _Atomic uint64_t arena_start, arena_size;
+
+static inline bool arena_holds(uint64_t address) {
+    return address - arena_start < arena_size;
+}
+
+static inline bool arena_holds_pinned(uint64_t address) {
+    return address - arena_start - arena_size < arena_size;
+}
+
+/* Reserves it on the first call. If that fails, says why once, and returns false ever after. */
+bool arena_open(void);
+
+/* `size` is a multiple of GRANULE. Destroy the region with object_remove(). */
+CUresult region_create(CUdevice device, uint64_t size, struct object **ret_region);
+
+/* Frees its memory for a suspend, and keeps its addresses. */
+int region_tear_down(struct object *region);
+
+/* Addresses for pinned memory, in whole pages. 0 if none are left. */
+uint64_t arena_take_pinned(uint64_t size);
+void arena_give_pinned(uint64_t address, uint64_t size);
+
+/* Works out which addresses are free, after a stored log has been adopted. */
+int arena_adopt(void);

@@ -1,0 +1,22 @@
+/* Primary and created contexts. */
+#pragma once
+
+#include "shim/objects/object.h"
+
+/* The calling thread's context, or NULL if it has none that we know. */
+struct object *context_current(void);
+struct object *context_or_current(CUcontext handle);
+
+/* The same, for a hook that has just made an object: having no owner for it rules snapshots out. */
+struct object *context_of_new_object(const char *call);
+
+/* Whether it is a context that holds the GPU. A primary one outlives its resets and releases. */
+bool context_is_active(const struct object *object);
+
+/* Waits for all the work queued in the context so far, without disturbing a stream capture.
+ * Returns CUDA_ERROR_NOT_READY at the deadline (0 for none), and
+ * CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED at once if a capture is open. */
+CUresult context_wait(struct object *context, uint64_t deadline_ns);
+
+/* Destroys it for a suspend. What it owns stays in the log. */
+int context_tear_down(struct object *context);

@@ -1,0 +1,92 @@
+#include "shim/objects/context_storage.h"
+
+#include <utlist.h>
+
+#include "common/base/util.h"
+#include "shim/objects/context.h"
+
+typedef void storage_destructor(CUcontext context, void *key, void *value);
+typedef CUresult storage_put(CUcontext context, void *key, void *value, storage_destructor *);
+
+struct stored {
+    struct object *context;
+    void *key, *value;
+    storage_destructor *destructor;
+    struct stored *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct stored *all_stored;
+static storage_put *_Atomic real_put;
+static atomic_bool withholding;
+
+void context_storage_withhold(bool withhold) {
+    withholding = withhold;
+}
+
+static struct stored *take(const struct object *context, const void *key) {
+    LOCK_SCOPE(&lock);
+    for (struct stored *stored = all_stored; stored; stored = stored->next) {
+        if (stored->context == context && stored->key == key) {
+            LL_DELETE(all_stored, stored);
+            return stored;
+        }
+    }
+    return NULL;
+}
+
+static void destroy_value(CUcontext real, void *key, void *value) {
+    struct object *context = object_of_real(real);
+    AUTO_FREE struct stored *stored = withholding ? NULL : take(context, key);
+    if (stored && stored->destructor)
+        stored->destructor(object_handle(context), key, value);
+}
+
+uint64_t context_storage_put(struct opaque_call *call) {
+    struct object *context = context_or_current((CUcontext)call->arguments[0]);
+    if (!context)
+        return opaque_proceed(call);
+    struct stored *stored = malloc(sizeof *stored);
+    if (!stored)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *stored = (struct stored){
+        .context = context,
+        .key = (void *)call->arguments[1],
+        .value = (void *)call->arguments[2],
+        .destructor = (storage_destructor *)call->arguments[3],
+    };
+    real_put = (storage_put *)opaque_real(call);
+    CUresult status = real_put(inward((void *)call->arguments[0]), stored->key, stored->value,
+                               destroy_value);
+    if (status != CUDA_SUCCESS) {
+        free(stored);
+        return status;
+    }
+    free(take(context, stored->key));
+    LOCK_SCOPE(&lock);
+    LL_APPEND(all_stored, stored);
+    return status;
+}
+
+uint64_t context_storage_delete(struct opaque_call *call) {
+    const struct object *context = context_or_current((CUcontext)call->arguments[0]);
+    call->arguments[0] = (uintptr_t)inward((void *)call->arguments[0]);
+    uint64_t result = opaque_proceed(call);
+    if ((CUresult)result == CUDA_SUCCESS)
+        free(take(context, (void *)call->arguments[1]));
+    return result;
+}
+
+uint64_t context_storage_get(struct opaque_call *call) {
+    call->arguments[1] = (uintptr_t)inward((void *)call->arguments[1]);
+    return opaque_proceed(call);
+}
+
+int context_storage_replay(struct object *context) {
+    LOCK_SCOPE(&lock);
+    for (const struct stored *stored = all_stored; stored; stored = stored->next)
+        if (stored->context == context)
+            TRY(driver_check(real_put(NULL, stored->key, stored->value, destroy_value),
+                             "storing the runtime's state"));
+    return 0;
+}

@@ -1,0 +1,23 @@
+/* Free ranges of addresses. Neighbours merge, and a fit is found without walking them all. Not
+ * thread-safe. Start from {0}, with `boundary` set if wanted. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define EXTENT_BINS 512
+
+struct extents {
+    uint64_t boundary; /* if not 0, ranges never merge across a multiple of this */
+    struct extent *by_start, *by_end;
+    struct extent *bins[EXTENT_BINS];
+};
+
+/* With no memory to note the range, it is never handed out again. */
+void extents_give(struct extents *extents, uint64_t start, uint64_t size);
+
+/* Returns the start of a range of this size, or 0. */
+uint64_t extents_take(struct extents *extents, uint64_t size);
+
+/* Takes exactly this range if it is one whole free range. */
+bool extents_take_whole(struct extents *extents, uint64_t start, uint64_t size);

@@ -1,0 +1,19 @@
+/* Functions, kernels, and their attributes. */
+#pragma once
+
+#include "shim/objects/object.h"
+
+/* Logs every function of a module, for a caller that gets them by a private route. */
+void functions_adopt(struct object *module);
+
+struct parameter_sizes {
+    size_t count;
+    size_t sizes[];
+};
+
+/* Of a function or kernel. NULL if the driver cannot say. */
+const struct parameter_sizes *function_parameter_sizes(struct object *function);
+
+/* Loads the kernels that the program has asked for into the current context, ahead of their next
+ * launch. Best effort: the driver would load them then. */
+void kernels_warm_up(void);

@@ -1,0 +1,92 @@
+/* Open addressing under a sequence lock: a reader that overlaps a writer tries again. */
+#include "shim/objects/handle_map.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#define FIRST_CAPACITY 1024
+
+struct handle_table {
+    size_t mask;
+    struct handle_table *outgrown; /* never freed, since a reader may still be in it */
+    struct handle_slot {
+        const void *_Atomic key;
+        void *_Atomic value;
+    } slots[];
+};
+
+static size_t home_of(const struct handle_table *table, const void *key) {
+    return (uintptr_t)key * 0x9E3779B97F4A7C15 >> 32 & table->mask;
+}
+
+/* The key's slot, or the empty one where it would go. */
+static size_t slot_of(const struct handle_table *table, const void *key) {
+    size_t index = home_of(table, key);
+    for (const void *held; (held = table->slots[index].key) && held != key;)
+        index = (index + 1) & table->mask;
+    return index;
+}
+
+void *handle_map_get(const struct handle_map *map, const void *key) {
+    for (;; sched_yield()) {
+        uint64_t changes = map->changes;
+        const struct handle_table *table = map->table;
+        void *value = table && key ? table->slots[slot_of(table, key)].value : NULL;
+        if (changes % 2 == 0 && map->changes == changes)
+            return value;
+    }
+}
+
+static void fill(struct handle_slot *slot, const void *key, void *value) {
+    slot->key = key;
+    slot->value = value;
+}
+
+bool handle_map_reserve(struct handle_map *map) {
+    struct handle_table *old = map->table;
+    if (old && map->count < old->mask / 2)
+        return true;
+    size_t capacity = old ? 2 * (old->mask + 1) : FIRST_CAPACITY;
+    struct handle_table *table = calloc(1, sizeof *table + capacity * sizeof *table->slots);
+    if (!table)
+        return false;
+    table->mask = capacity - 1;
+    table->outgrown = old;
+    for (size_t i = 0; old && i <= old->mask; i++)
+        if (old->slots[i].key)
+            fill(&table->slots[slot_of(table, old->slots[i].key)], old->slots[i].key,
+                 old->slots[i].value);
+    map->table = table;
+    return true;
+}
+
+void handle_map_put(struct handle_map *map, const void *key, void *value) {
+    struct handle_table *table = map->table;
+    struct handle_slot *slot = &table->slots[slot_of(table, key)];
+    map->count += !slot->key;
+    map->changes++;
+    fill(slot, key, value);
+    map->changes++;
+}
+
+void handle_map_remove(struct handle_map *map, const void *key, const void *value) {
+    struct handle_table *table = map->table;
+    if (!table || !key)
+        return;
+    size_t hole = slot_of(table, key);
+    if (table->slots[hole].value != value)
+        return;
+
+    /* Close the hole with any later entry that had to step over it. */
+    map->changes++;
+    for (size_t i = (hole + 1) & table->mask; table->slots[i].key; i = (i + 1) & table->mask) {
+        size_t steps = (i - home_of(table, table->slots[i].key)) & table->mask;
+        if (steps >= ((i - hole) & table->mask)) {
+            fill(&table->slots[hole], table->slots[i].key, table->slots[i].value);
+            hole = i;
+        }
+    }
+    fill(&table->slots[hole], NULL, NULL);
+    map->changes++;
+    map->count--;
+}

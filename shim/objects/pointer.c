@@ -1,0 +1,124 @@
+/* Questions about an address. The driver sees the arena as VMM memory, so its answers are changed
+ * to those that it gives for memory from cuMemAlloc. */
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/control/options.h"
+#include "shim/objects/aliases.h"
+#include "shim/objects/allocation.h"
+#include "shim/objects/obstacles.h"
+
+/* Stands for a part of the arena that is not allocated, which the driver may have mapped. */
+#define NO_MEMORY ((CUdeviceptr)4096)
+
+struct subject {
+    CUdeviceptr given, asked; /* by the program; of the driver */
+    bool in_arena;
+    struct allocation_view allocation;
+};
+
+static struct subject subject_of(CUdeviceptr address) {
+    struct subject subject = {.given = address, .asked = inward_address(address)};
+    if (arena_holds(address)) {
+        subject.in_arena = allocation_find(address, &subject.allocation);
+        subject.asked = subject.in_arena ? address : NO_MEMORY;
+    }
+    return subject;
+}
+
+static void correct_for_arena(const struct allocation_view *allocation,
+                              CUpointer_attribute attribute, void *answer) {
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        *(CUcontext *)answer = allocation->context;
+        break;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        *(CUdeviceptr *)answer = allocation->start;
+        break;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        *(size_t *)answer = allocation->size;
+        break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *(unsigned long long *)answer = allocation->id;
+        break;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *(unsigned *)answer = CU_MEM_HANDLE_TYPE_NONE;
+        break;
+    default:
+        break;
+    }
+}
+
+static void correct(const struct subject *subject, CUpointer_attribute attribute, void *answer) {
+    if (subject->in_arena) {
+        correct_for_arena(&subject->allocation, attribute, answer);
+    } else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) {
+        *(CUcontext *)answer = outward(*(CUcontext *)answer);
+    } else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
+        if (subject->asked != NO_MEMORY && subject->asked != subject->given)
+            *(CUdeviceptr *)answer += subject->given - subject->asked;
+    } else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||
+               attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) {
+        if (*(CUdeviceptr *)answer == subject->asked)
+            *(CUdeviceptr *)answer = subject->given;
+    }
+}
+
+CUresult hook_cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr ptr) {
+    struct subject subject = subject_of(ptr);
+    CUresult status = driver.cuPointerGetAttribute(data, attribute, subject.asked);
+    if (status == CUDA_SUCCESS)
+        correct(&subject, attribute, data);
+    return status;
+}
+
+CUresult hook_cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute *attributes,
+                                     void **data, CUdeviceptr ptr) {
+    struct subject subject = subject_of(ptr);
+    CUresult status = driver.cuPointerGetAttributes(numAttributes, attributes, data, subject.asked);
+    for (unsigned i = 0; status == CUDA_SUCCESS && i < numAttributes; i++)
+        if (data[i])
+            correct(&subject, attributes[i], data[i]);
+    return status;
+}
+
+/* The driver rejects this for VMM memory, yet reports it as set, as it does for its own blocks. */
+CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
+                                    CUdeviceptr ptr) {
+    struct subject subject = subject_of(ptr);
+    if (subject.in_arena && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return CUDA_SUCCESS;
+    return driver.cuPointerSetAttribute(value, attribute, subject.asked);
+}
+
+CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr) {
+    struct subject subject = subject_of(dptr);
+    CUresult status = driver.cuMemGetAddressRange_v2(pbase, psize, subject.asked);
+    if (status == CUDA_SUCCESS && pbase)
+        correct(&subject, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, pbase);
+    if (status == CUDA_SUCCESS && psize)
+        correct(&subject, CU_POINTER_ATTRIBUTE_RANGE_SIZE, psize);
+    return status;
+}
+
+CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
+    static atomic_bool said;
+    struct subject subject = subject_of(dptr);
+    if (!subject.in_arena || !pHandle)
+        return driver.cuIpcGetMemHandle(pHandle, subject.asked);
+    if (!atomic_exchange(&said, true))
+        say(LEVEL_ERROR, "cuIpcGetMemHandle fails: legacy CUDA IPC does not work on memory that "
+                         "gpusnap manages. Run this program without the library.");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr) {
+    return driver.cuMemRetainAllocationHandle(
+        handle, arena_holds((uintptr_t)addr) ? (void *)NO_MEMORY : addr);
+}
+
+CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
+    CUresult status = arena_holds(ptr) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemUnmap(ptr, size);
+    if (status == CUDA_SUCCESS)
+        obstacles_remove_range(OBSTACLE_VMM_MAPPING, ptr, size);
+    return status;
+}

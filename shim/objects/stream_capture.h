@@ -1,0 +1,15 @@
+/* Follows stream captures, which any wait on a whole context would spoil. */
+#pragma once
+
+#include "shim/objects/object.h"
+
+bool captures_open(void);
+
+/* cuCtxRecordEvent, or CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, harmlessly, if a capture is open. */
+CUresult captures_record_context(CUcontext context, CUevent event);
+
+/* What the driver would say to an allocation or a free on this thread now. As there, a refusal
+ * invalidates the capture that caused it. */
+CUresult captures_judge_unsafe_call(void);
+
+void captures_end_stream(const struct object *stream);
