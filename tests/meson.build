@@ -1,7 +1,11 @@
 subdir('driver')
 subdir('programs')
 
+test('exports', python, args: [files('check_exports.py'), shim, files('exports.txt')], suite: 'exports')
+
 criterion = dependency('criterion', required: get_option('unit_tests'))
 if criterion.found()
+  # Nothing refers to the sections that list Criterion's tests, so the linker would drop them all.
+  criterion = declare_dependency(dependencies: criterion, link_args: '-Wl,--no-gc-sections')
   subdir('unit')
 endif

@@ -33,7 +33,8 @@ __attribute__((format(printf, 2, 3))) int failure_set_errno(int error, const cha
 /* The calling thread's last sentence; valid until its next failure. */
 const char *failure_text(void);
 
-/* Runs a clean-up that may itself fail, without losing the sentence of the failure that led to it. */
+/* Runs a clean-up that may itself fail, without losing the sentence of the failure that led to it.
+ */
 #define KEEPING_FAILURE(statement)                                                                 \
     do {                                                                                           \
         char kept_[FAILURE_TEXT_MAX];                                                              \

@@ -9,9 +9,7 @@
 struct driver driver;
 
 static void *_Atomic library;
-static struct code_range {
-    uintptr_t start, end;
-} code;
+static struct code_range { uintptr_t start, end; } code;
 
 /* Widens a range that holds one address to the executable segment around it. */
 static int find_segment(struct dl_phdr_info *object, size_t size, void *argument) {
@@ -68,4 +66,19 @@ int driver_check(CUresult status, const char *call) {
     if (status == CUDA_ERROR_OUT_OF_MEMORY)
         return fail(OUTCOME_RETRY, "%s ran out of memory", call);
     return fail(OUTCOME_FAILED, "%s failed with %s (%d)", call, name, (int)status);
+}
+
+int driver_capability(CUdevice device, unsigned *ret_capability) {
+    int major = 0, minor = 0;
+    TRY(DRIVER_CALL(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                    device));
+    TRY(DRIVER_CALL(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                    device));
+    *ret_capability = (unsigned)(major * 10 + minor);
+    return 0;
+}
+
+bool driver_supports(CUdevice device, CUdevice_attribute feature) {
+    int value = 0;
+    return driver.cuDeviceGetAttribute(&value, feature, device) == CUDA_SUCCESS && value;
 }

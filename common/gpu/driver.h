@@ -31,5 +31,10 @@ bool driver_owns_code(const void *address);
 /* Turns a status into 0 or a failure that names the call. */
 int driver_check(CUresult status, const char *call);
 
-#define DRIVER_CALL(name, ...) \
+#define DRIVER_CALL(name, ...)                                                                     \
     driver_check(driver.name ? driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED, #name)
+
+/* 90 for compute capability 9.0. */
+int driver_capability(CUdevice device, unsigned *ret_capability);
+
+bool driver_supports(CUdevice device, CUdevice_attribute feature);

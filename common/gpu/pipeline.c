@@ -53,7 +53,8 @@ static bool is_cancelled(const struct transfer *transfer) {
 /* Gives the slot the next chunks; none when the work is over. */
 static void claim(struct transfer *transfer, struct slot *slot) {
     slot->first = atomic_fetch_add(&transfer->next_chunk, SLOT_CHUNKS);
-    bool over = slot->first >= transfer->chunks->count || transfer->failed || is_cancelled(transfer);
+    bool over =
+        slot->first >= transfer->chunks->count || transfer->failed || is_cancelled(transfer);
     slot->count = over ? 0 : MIN(SLOT_CHUNKS, transfer->chunks->count - slot->first);
 }
 

@@ -128,7 +128,8 @@ static int gather_some(struct workspace *workspace, const struct copy_job *jobs,
         const struct copy_job *job = &jobs[taken];
         if (job->size > GATHERED_PIECE_MAX || used + job->size > STAGING_SIZE)
             break;
-        staged[taken] = (struct copy_job){workspace->staging_on_device + used, job->from, job->size};
+        staged[taken] =
+            (struct copy_job){workspace->staging_on_device + used, job->from, job->size};
         used += round_up(job->size, 16);
     }
     if (taken == 0) {

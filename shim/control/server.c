@@ -99,7 +99,8 @@ static bool serve_request(struct session *session) {
     ssize_t size = recv(session->socket, &session->request, sizeof session->request, MSG_TRUNC);
     if (size <= 0)
         return size < 0 && errno == EINTR;
-    bool understood = size == sizeof session->request && session->request.version == CONTROL_VERSION;
+    bool understood =
+        size == sizeof session->request && session->request.version == CONTROL_VERSION;
     if (understood && session->request.step == STEP_PING)
         return true;
     memset(&session->reply, 0, sizeof session->reply);

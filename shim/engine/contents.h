@@ -39,7 +39,7 @@ struct globals {
         struct record *record;
         uint64_t address; /* now */
         unsigned char *bytes;
-    } *copies;
+    } * copies;
     size_t count;
     unsigned char *bytes;
 };

@@ -65,7 +65,9 @@ static int check_room(uint64_t needed) {
     size_t free_bytes = 0, total = 0;
     if (needed)
         TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
-    return needed <= free_bytes ? 0 : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
+    return needed <= free_bytes
+               ? 0
+               : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
 }
 
 struct replay {

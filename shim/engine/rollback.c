@@ -34,7 +34,8 @@ static int find_global(const struct log *log, struct record *record, struct glob
     struct object *live = object_find_typed((void *)module->handle, module->type);
     CUdeviceptr address = 0;
     size_t size = 0;
-    /* A module that was loaded since may have the same handle, but was not saved with that image. */
+    /* A module that was loaded since may have the same handle, but was not saved with that image.
+     */
     if (!live || !hash_equal(object_origin(live)->record.content.root, origin->content.root) ||
         driver.cuModuleGetGlobal_v2(&address, &size, live->real, record->name) != CUDA_SUCCESS ||
         size != record->global.size)
@@ -63,7 +64,8 @@ static int find_globals(struct snapshot *snapshot, const struct log *log, struct
     return 0;
 }
 
-static int list_chunks(struct snapshot *snapshot, const struct log *log, struct chunk_list *chunks) {
+static int list_chunks(struct snapshot *snapshot, const struct log *log,
+                       struct chunk_list *chunks) {
     size_t count = 0;
     for (size_t i = 0; i < log->count; i++)
         if (log->records[i].type == RECORD_REGION)
@@ -92,8 +94,8 @@ static int rehearse(void *argument, unsigned worker) {
     return 0;
 }
 
-static int overwrite(struct task *task, struct workspace *workspace, const struct chunk_list *chunks,
-                     const struct globals *globals) {
+static int overwrite(struct task *task, struct workspace *workspace,
+                     const struct chunk_list *chunks, const struct globals *globals) {
     TRY(chunks_load(task, workspace, task->snapshot, chunks));
     TRY(globals_load(task->snapshot, globals));
     return chunks_verify(workspace, task->snapshot, chunks);

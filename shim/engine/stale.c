@@ -66,7 +66,8 @@ static int search_host(const struct watch *watch, const struct record *block, ui
     uint64_t end = block->handle + block->memory.size;
     for (uint64_t at = round_up(block->handle, sizeof at); at < end && !*ret_word;
          at += sizeof piece) {
-        struct iovec ours = {piece, MIN(sizeof piece, end - at)}, theirs = {(void *)at, ours.iov_len};
+        struct iovec ours = {piece, MIN(sizeof piece, end - at)},
+                     theirs = {(void *)at, ours.iov_len};
         if (process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) != (ssize_t)ours.iov_len)
             return fail(OUTCOME_REFUSED, "registered host memory at 0x%" PRIx64 " cannot be read",
                         block->handle);
@@ -76,7 +77,8 @@ static int search_host(const struct watch *watch, const struct record *block, ui
     return 0;
 }
 
-int stale_report(const struct globals *globals, const struct watch *watch, struct reasons *reasons) {
+int stale_report(const struct globals *globals, const struct watch *watch,
+                 struct reasons *reasons) {
     uint64_t word = 0;
     if (watch->sighting) {
         TRY(DRIVER_CALL(cuMemcpyDtoH_v2, &word, watch->sighting, sizeof word));

@@ -57,8 +57,8 @@ static void judge_image(struct census *census, struct image *image) {
     if (symbols->has_managed)
         reasons_add(reasons, true, "a managed variable (in the module of %.200s)", kernel);
     if (symbols->uses_heap)
-        reasons_add(reasons, true, "device malloc or device-side launches (in the module of %.200s)",
-                    kernel);
+        reasons_add(reasons, true,
+                    "device malloc or device-side launches (in the module of %.200s)", kernel);
     if (symbols->takes_function_address)
         reasons_add(reasons, false,
                     "the address of a device function, which would move (in the module of %.200s)",
@@ -75,16 +75,6 @@ static int judge_images(void *argument, unsigned worker) {
     return 0;
 }
 
-static int read_capability(struct survey *survey) {
-    int major = 0, minor = 0;
-    TRY(DRIVER_CALL(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                    survey->device));
-    TRY(DRIVER_CALL(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                    survey->device));
-    survey->capability = (unsigned)(major * 10 + minor);
-    return 0;
-}
-
 void survey_take(struct survey *ret_survey) {
     *ret_survey = (struct survey){0};
     struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -95,7 +85,8 @@ void survey_take(struct survey *ret_survey) {
 
     const size_t images_per_worker = 4;
     unsigned workers = (unsigned)MIN(howmany(census.image_count, images_per_worker), 8);
-    if (read_capability(ret_survey) < 0 || run_parallel(workers, judge_images, &census) < 0)
+    if (driver_capability(ret_survey->device, &ret_survey->capability) < 0 ||
+        run_parallel(workers, judge_images, &census) < 0)
         reasons_add(&ret_survey->reasons, true, "%s", failure_text());
     for (size_t i = census.next_image; i < census.image_count; i++)
         image_release(census.images[i]);
@@ -105,6 +96,7 @@ void survey_take(struct survey *ret_survey) {
 int survey_allows(const struct reasons *reasons, enum operation operation) {
     if (operation == OPERATION_SUSPEND && reasons->text[0])
         return reasons_refuse(reasons, "suspend, because the log cannot rebuild");
-    return reasons->spoil_snapshot ? reasons_refuse(reasons, "go on, because a snapshot cannot hold")
-                                   : 0;
+    return reasons->spoil_snapshot
+               ? reasons_refuse(reasons, "go on, because a snapshot cannot hold")
+               : 0;
 }

@@ -116,7 +116,8 @@ static int begin(struct task *task, uint64_t deadline_ns) {
         return fail(OUTCOME_REFUSED, "the process has lost its GPU state, and can only be ended");
     if (process.suspended_in)
         task->report.info = *snapshot_info(process.suspended_in);
-    task->report.already = operation == (process.suspended_in ? OPERATION_SUSPEND : OPERATION_RESUME);
+    task->report.already =
+        operation == (process.suspended_in ? OPERATION_SUSPEND : OPERATION_RESUME);
     if (task->report.already || operation == OPERATION_RESUME)
         return 0;
     if (process.suspended_in)
@@ -294,7 +295,8 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
         return fail(OUTCOME_FAILED, "step %d is out of order", (int)step);
     gate_exempt_thread();
     task->phase_start_ns = monotonic_ns();
-    int result = take(task, step, task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS);
+    int result =
+        take(task, step, task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS);
     if (step != STEP_STOP && step != STEP_RELEASE)
         task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
     if (task->begun && is_over(task))
@@ -304,8 +306,8 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
 
 static void forget(const struct stored_suspend *suspend) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
-    if (store_open(suspend->store, STORE_WRITE, &store) < 0 || store_forget(store, suspend->id) < 0 ||
-        store_collect(store) < 0)
+    if (store_open(suspend->store, STORE_WRITE, &store) < 0 ||
+        store_forget(store, suspend->id) < 0 || store_collect(store) < 0)
         say(LEVEL_INFO, "snapshot %s was left in the store: %s", suspend->id, failure_text());
 }
 

@@ -114,16 +114,11 @@ static const struct known_entry {
     opaque_handler *handler;
 } known_entries[] = {
     {0x1734dc26, 4, opaque_proceed}, /* these two take buffers, not handles */
-    {0x1734dc26, 13, opaque_proceed},
-    {0x21318c60, 4, gets_context_id},
-    {0x21318c60, 39, uses_inner_stream},
-    {0x21318c60, 51, gets_inner_stream},
-    {0x263e8860, 2, takes_context},
-    {0x263e8860, 3, opaque_proceed},
-    {0x42d85a81, 2, gets_context},
-    {0x6e163fbe, 7, visits_functions},
-    {STORAGE_TABLE, 0, context_storage_put},
-    {STORAGE_TABLE, 1, context_storage_delete},
+    {0x1734dc26, 13, opaque_proceed},        {0x21318c60, 4, gets_context_id},
+    {0x21318c60, 39, uses_inner_stream},     {0x21318c60, 51, gets_inner_stream},
+    {0x263e8860, 2, takes_context},          {0x263e8860, 3, opaque_proceed},
+    {0x42d85a81, 2, gets_context},           {0x6e163fbe, 7, visits_functions},
+    {STORAGE_TABLE, 0, context_storage_put}, {STORAGE_TABLE, 1, context_storage_delete},
     {STORAGE_TABLE, 2, context_storage_get},
 };
 

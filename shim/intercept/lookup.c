@@ -59,9 +59,11 @@ static void *dlsym_of_driver_name(void *handle, const char *name) {
 }
 
 EARLY void *lookup_choose_dlsym(void *handle, const char *name) {
-    bool driver_style = name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
+    bool driver_style =
+        name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
     /* Only an explicit handle makes the answer independent of who asks. */
-    bool ours = driver_style && handle != RTLD_NEXT && (handle != RTLD_DEFAULT || wrapper_named(name));
+    bool ours =
+        driver_style && handle != RTLD_NEXT && (handle != RTLD_DEFAULT || wrapper_named(name));
     return ours ? dlsym_of_driver_name : libc_dlsym();
 }
 

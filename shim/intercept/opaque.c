@@ -50,7 +50,7 @@ READS_CALLER_STACK uint64_t opaque_call(uint64_t a, uint64_t b, uint64_t c, uint
     return result;
 }
 
-READS_CALLER_STACK uint64_t opaque_proceed(const struct opaque_call *call) {
+READS_CALLER_STACK uint64_t opaque_proceed(struct opaque_call *call) {
     const uint64_t *a = call->arguments;
     const double *x = call->rest->floats;
     return call->entry->real(a[0], a[1], a[2], a[3], a[4], a[5], x[0], x[1], x[2], x[3], x[4], x[5],

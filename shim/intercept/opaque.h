@@ -16,7 +16,7 @@ struct opaque_call {
 typedef uint64_t opaque_handler(struct opaque_call *call);
 
 /* Calls the real function with call->arguments. */
-uint64_t opaque_proceed(const struct opaque_call *call);
+uint64_t opaque_proceed(struct opaque_call *call);
 
 void *opaque_real(const struct opaque_call *call);
 
@@ -24,7 +24,8 @@ void *opaque_real(const struct opaque_call *call);
  * and each function of a module among them that comes back through a pointer. */
 uint64_t opaque_guess(struct opaque_call *call);
 
-/* Returns the function to hand out. If the stubs run out, that is `real`, and replay is ruled out. */
+/* Returns the function to hand out. If the stubs run out, that is `real`, and replay is ruled out.
+ */
 void *opaque_wrap(const char *name, void *real, opaque_handler *handler);
 
 /* The same, for an entry point that rules replay out once it is called. */

@@ -65,8 +65,8 @@ size_t aliases_search(const void *bytes, size_t from, size_t size) {
 }
 
 static void *map_nothing(uint64_t address, size_t size, int flags) {
-    return mmap((void *)address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags,
-                -1, 0);
+    return mmap((void *)address, size, PROT_NONE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
 }
 
 uint64_t alias_choose(uint64_t real, uint64_t size) {

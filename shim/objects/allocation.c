@@ -170,13 +170,12 @@ static CUresult allocate(struct object *context, size_t size, CUdeviceptr *ret_a
 static struct object *context_for_arena(void) {
     struct object *context = context_current();
     size_t limit;
-    int has_vmm = 0;
-    bool usable = context && context->record.context.device < ARENA_DEVICES_MAX &&
-                  driver.cuCtxGetLimit(&limit, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS &&
-                  driver.cuDeviceGetAttribute(
-                      &has_vmm, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-                      (CUdevice)context->record.context.device) == CUDA_SUCCESS;
-    return usable && has_vmm && arena_open() ? context : NULL;
+    bool healthy = context && driver.cuCtxGetLimit(&limit, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS;
+    if (!healthy || context->record.context.device >= ARENA_DEVICES_MAX ||
+        !driver_supports((CUdevice)context->record.context.device,
+                         CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+        return NULL;
+    return arena_open() ? context : NULL;
 }
 
 static CUresult left_to_driver(CUresult status, const CUdeviceptr *address) {
@@ -296,7 +295,8 @@ int allocations_adopt(void) {
         if (is_first && !share_granule(region, GRANULE))
             return fail_memory();
         uint64_t end = record->handle + round_up(record->memory.size, ALIGNMENT);
-        uint64_t next = is_last ? region->record.handle + GRANULE : allocations[i + 1]->record.handle;
+        uint64_t next =
+            is_last ? region->record.handle + GRANULE : allocations[i + 1]->record.handle;
         if (next < end)
             return fail(OUTCOME_DAMAGED, "the log has allocations that overlap");
         LOCK_SCOPE(&lock);

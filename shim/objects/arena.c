@@ -42,8 +42,10 @@ bool arena_open(void) {
     uint64_t start = options()->arena_start, size = options()->arena_size;
     unavailable = reserve(start, size) < 0;
     if (unavailable) {
-        say(LEVEL_WARN, "%s. The program runs on, but cannot be saved. Set GPUSNAP_ARENA to a free "
-                        "address.", failure_text());
+        say(LEVEL_WARN,
+            "%s. The program runs on, but cannot be saved. Set GPUSNAP_ARENA to a free "
+            "address.",
+            failure_text());
         return false;
     }
     object_add(
@@ -82,11 +84,6 @@ static CUresult grant_access(const struct record *region) {
     return driver.cuMemSetAccess(region->handle, region->memory.size, grants, count);
 }
 
-static bool supports(CUdevice device, CUdevice_attribute feature) {
-    int value = 0;
-    return driver.cuDeviceGetAttribute(&value, feature, device) == CUDA_SUCCESS && value;
-}
-
 /* The mapping alone keeps the memory alive. */
 static CUresult map(const struct record *region) {
     CUdevice device = (CUdevice)region->memory.device;
@@ -94,9 +91,9 @@ static CUresult map(const struct record *region) {
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
         .allocFlags.gpuDirectRDMACapable =
-            supports(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
+            driver_supports(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
     };
-    if (supports(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+    if (driver_supports(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
     CUmemGenericAllocationHandle memory;

@@ -56,8 +56,8 @@ uint64_t context_storage_put(struct opaque_call *call) {
         .destructor = (storage_destructor *)call->arguments[3],
     };
     real_put = (storage_put *)opaque_real(call);
-    CUresult status = real_put(inward((void *)call->arguments[0]), stored->key, stored->value,
-                               destroy_value);
+    CUresult status =
+        real_put(inward((void *)call->arguments[0]), stored->key, stored->value, destroy_value);
     if (status != CUDA_SUCCESS) {
         free(stored);
         return status;

@@ -112,7 +112,7 @@ void backing_file_release(struct backing_file *file) {
 int backing_file_fd(const struct backing_file *file) {
     struct stat now;
     if (fstat(file->fd, &now) < 0 || !same_contents(&now, &file->identity))
-        return fail(OUTCOME_REFUSED, "%s has changed, or was closed, since a module was loaded from it",
-                    file->path);
+        return fail(OUTCOME_REFUSED,
+                    "%s has changed, or was closed, since a module was loaded from it", file->path);
     return file->fd;
 }

@@ -117,8 +117,8 @@ void image_release(struct image *image) {
 static int source_of(const struct image *image, struct image_source *ret_source) {
     int fd = image->file ? backing_file_fd(image->file) : 0;
     TRY(fd);
-    *ret_source = (struct image_source){image->file ? NULL : image->bytes, fd, image->offset,
-                                        image->size};
+    *ret_source =
+        (struct image_source){image->file ? NULL : image->bytes, fd, image->offset, image->size};
     return 0;
 }
 

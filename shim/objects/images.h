@@ -15,6 +15,7 @@ struct image *image_retain(struct image *image);
 void image_release(struct image *image);
 
 /* Parsed on first use, and valid while the image is. */
-int image_symbols(struct image *image, unsigned capability, const struct image_symbols **ret_symbols);
+int image_symbols(struct image *image, unsigned capability,
+                  const struct image_symbols **ret_symbols);
 
 int image_store(struct image *image, struct store_writer *writer, struct blob *ret_blob);

@@ -25,13 +25,24 @@ static void *loaded(struct object *context, void *real, struct image *image,
     return handle_or(object, real);
 }
 
+/* A library has no device yet, so its image is judged for the first. */
+static struct image *image_at(const void *memory, const struct object *context) {
+    unsigned capability = 0;
+    if (driver_capability(context ? (CUdevice)context->record.context.device : 0, &capability) < 0)
+        return NULL;
+    if (!image_is_linked_at_load(memory, capability))
+        return image_from_memory(memory);
+    failure_set("relocatable code that the driver links as it loads");
+    return NULL;
+}
+
 /* The image is at `memory`, or else in the file at `path`. */
 static CUresult module_loaded(CUresult status, CUmodule *module, const void *memory,
                               const char *path, const struct jit_text *options) {
     struct object *context = status ? NULL : context_of_new_object("a module");
     if (context)
         *module = loaded(context, *module,
-                         memory ? image_from_memory(memory) : image_from_file(path), options);
+                         memory ? image_at(memory, context) : image_from_file(path), options);
     return status;
 }
 
@@ -80,7 +91,7 @@ CUresult hook_cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_opti
     if (status != CUDA_SUCCESS)
         return status;
     check_library_options(libraryOptions, numLibraryOptions, &text);
-    *library = loaded(NULL, *library, image_from_memory(code), &text);
+    *library = loaded(NULL, *library, image_at(code, NULL), &text);
     return status;
 }
 

@@ -29,7 +29,7 @@ struct object {
 
     _Atomic uint64_t first_id;   /* of a context or stream, as first told to the program */
     const char *_Atomic problem; /* why it cannot be made again */
-    struct image *_Atomic image;        /* of a module or library */
+    struct image *_Atomic image; /* of a module or library */
     atomic_bool used;            /* the program has asked for it, or for something in it, by name */
     void *_Atomic extra;         /* its kind's own, freed with it */
 };
@@ -86,7 +86,8 @@ void *outward(void *real);
  * value already. Out of memory, this rules snapshots out and returns NULL. */
 struct object *object_add(const struct object *draft);
 
-/* The same for what the driver hands out many times, such as a function: finds it if it is known. */
+/* The same for what the driver hands out many times, such as a function: finds it if it is known.
+ */
 struct object *object_intern(const struct object *draft);
 
 /* The handle to give to the program for what one of the two above returned. */

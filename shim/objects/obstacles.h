@@ -34,8 +34,8 @@ struct reasons {
     bool spoil_snapshot; /* a snapshot would miss device memory; otherwise only replay is out */
 };
 
-__attribute__((format(printf, 3, 4))) void reasons_add(struct reasons *reasons, bool spoils_snapshot,
-                                                       const char *format, ...);
+__attribute__((format(printf, 3, 4))) void
+reasons_add(struct reasons *reasons, bool spoils_snapshot, const char *format, ...);
 
 /* The failure, which quotes the reasons, for an operation that they rule out. */
 int reasons_refuse(const struct reasons *reasons, const char *what);

@@ -71,11 +71,8 @@ static void log_block(const struct object *draft) {
 
 /* Registered pages serve only where the GPU reaches them by their host address. */
 static bool has_one_address(const struct object *context) {
-    int value = 0;
-    return driver.cuDeviceGetAttribute(&value,
-                                       CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
-                                       (CUdevice)context->record.context.device) == CUDA_SUCCESS &&
-           value;
+    return driver_supports((CUdevice)context->record.context.device,
+                           CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
 }
 
 CUresult hook_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {

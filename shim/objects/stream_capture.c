@@ -27,7 +27,8 @@ CUresult captures_record_context(CUcontext context, CUevent event) {
 }
 
 CUresult captures_judge_unsafe_call(void) {
-    /* The rule depends on each capture's mode and thread, so ask, with a size that cannot be had. */
+    /* The rule depends on each capture's mode and thread, so ask, with a size that cannot be had.
+     */
     CUdeviceptr none;
     CUresult status = captures_open() ? driver.cuMemAlloc_v2(&none, (size_t)1 << 50) : CUDA_SUCCESS;
     return status == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : status;

@@ -19,6 +19,8 @@ foreach name : [
              kwargs: with_driver)
 endforeach
 
+executable('hash_kernel', 'hash_kernel.c', dependencies: [gpu, xxhash])
+
 # These find the driver at run time.
 foreach name : ['lookups', 'proc_address']
   executable(name, name + '.c', link_with: harness, dependencies: program_dependencies)
