@@ -5,6 +5,8 @@
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
 #include "shim/objects/allocation.h"
+#include "shim/objects/images.h"
+#include "shim/objects/module.h"
 
 #define ATTEMPTS 3
 
@@ -28,18 +30,41 @@ static int check_allocations(const struct log *log) {
     return 0;
 }
 
-static int find_global(const struct log *log, struct record *record, struct global_copy *ret_copy) {
-    const struct record *module = &log->records[record->owner - 1];
-    const struct record *origin = module->source ? &log->records[module->source - 1] : module;
-    struct object *live = object_find_typed((void *)module->handle, module->type);
+/* The live module that a record stands for: the one with its image, and, among several such, its
+ * handle. The snapshot may be of another process. */
+static struct object *find_module(struct snapshot *snapshot, const struct log *log,
+                                  const struct record *record) {
+    const struct record *origin = record->source ? &log->records[record->source - 1] : record;
+    struct object *found = NULL;
+    size_t matches = 0;
+    FOR_EACH_OBJECT(object) {
+        if (object->record.type != origin->type || !object->image ||
+            !image_is(object->image, snapshot, &origin->content))
+            continue;
+        found = object;
+        matches = object->record.handle == origin->handle ? 1 : matches + 1;
+        if (object->record.handle == origin->handle)
+            break;
+    }
+    if (matches != 1)
+        return NULL;
+    if (origin == record)
+        return found;
+    struct object *module = object_find_typed((void *)record->handle, RECORD_LIBRARY_MODULE);
+    if (!module || module->source != found)
+        (void)library_module(found, &module);
+    return module;
+}
+
+static int find_global(const struct object *module, struct record *record,
+                       struct global_copy *ret_copy) {
     CUdeviceptr address = 0;
     size_t size = 0;
-    /* A module that was loaded since may have the same handle, but was not saved with that image.
-     */
-    if (!live || !hash_equal(object_origin(live)->record.content.root, origin->content.root) ||
-        driver.cuModuleGetGlobal_v2(&address, &size, live->real, record->name) != CUDA_SUCCESS ||
+    if (!module ||
+        driver.cuModuleGetGlobal_v2(&address, &size, module->real, record->name) != CUDA_SUCCESS ||
         size != record->global.size)
-        return fail(OUTCOME_REFUSED, "the process no longer has the module with the global %.200s",
+        return fail(OUTCOME_REFUSED,
+                    "cannot tell which module of the process, if any, has the global %.200s",
                     record->name);
     *ret_copy = (struct global_copy){.record = record, .address = address};
     return 0;
@@ -49,12 +74,17 @@ static int find_globals(struct snapshot *snapshot, const struct log *log, struct
     globals->copies = calloc(log->count + 1, sizeof *globals->copies);
     if (!globals->copies)
         return fail_memory();
+    const struct object *module = NULL;
+    uint64_t module_number = 0;
     for (size_t i = 0; i < log->count; i++) {
         struct record *record = &log->records[i];
         if (record->type != RECORD_GLOBAL)
             continue;
         struct global_copy *copy = &globals->copies[globals->count++];
-        TRY(find_global(log, record, copy));
+        if (record->owner != module_number)
+            module = find_module(snapshot, log, &log->records[record->owner - 1]);
+        module_number = record->owner;
+        TRY(find_global(module, record, copy));
         if (copy->address != record->global.address && snapshot_info(snapshot)->reasons[0])
             return fail(OUTCOME_REFUSED, "globals have moved since the snapshot, which has %s",
                         snapshot_info(snapshot)->reasons);
@@ -107,8 +137,7 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
     CLEANUP(workspace_close) struct workspace workspace = {0};
     struct survey survey;
-    survey_take(&survey);
-    TRY(survey_allows(&survey.reasons, OPERATION_ROLL_BACK));
+    TRY(survey_for(OPERATION_ROLL_BACK, &survey));
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
     TRY(open_workspace(&workspace));

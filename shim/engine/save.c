@@ -140,8 +140,7 @@ static int describe(struct task *task, const struct survey *survey) {
 int save_state(struct task *task, const struct chunk_list *previous) {
     struct snapshot_info *info = &task->report.info;
     struct survey survey;
-    survey_take(&survey);
-    TRY(survey_allows(&survey.reasons, task->request.operation));
+    TRY(survey_for(task->request.operation, &survey));
     TRY(update_records(survey.capability));
 
     TRY(save_device_memory(task, &survey.reasons));

@@ -16,7 +16,10 @@ struct survey {
     CUdevice device;
     unsigned capability;
 };
-void survey_take(struct survey *ret_survey);
+int survey_take(struct survey *ret_survey);
+
+/* The same, followed by survey_allows(). */
+int survey_for(enum operation operation, struct survey *ret_survey);
 
 /* Refuses an operation that the reasons rule out. */
 int survey_allows(const struct reasons *reasons, enum operation operation);

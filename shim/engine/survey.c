@@ -75,7 +75,7 @@ static int judge_images(void *argument, unsigned worker) {
     return 0;
 }
 
-void survey_take(struct survey *ret_survey) {
+int survey_take(struct survey *ret_survey) {
     *ret_survey = (struct survey){0};
     struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
     obstacles_describe(&ret_survey->reasons);
@@ -85,12 +85,18 @@ void survey_take(struct survey *ret_survey) {
 
     const size_t images_per_worker = 4;
     unsigned workers = (unsigned)MIN(howmany(census.image_count, images_per_worker), 8);
-    if (driver_capability(ret_survey->device, &ret_survey->capability) < 0 ||
-        run_parallel(workers, judge_images, &census) < 0)
-        reasons_add(&ret_survey->reasons, true, "%s", failure_text());
+    int result = driver_capability(ret_survey->device, &ret_survey->capability);
+    if (result == 0)
+        result = run_parallel(workers, judge_images, &census);
     for (size_t i = census.next_image; i < census.image_count; i++)
         image_release(census.images[i]);
     free(census.images);
+    return result;
+}
+
+int survey_for(enum operation operation, struct survey *ret_survey) {
+    TRY(survey_take(ret_survey));
+    return survey_allows(&ret_survey->reasons, operation);
 }
 
 int survey_allows(const struct reasons *reasons, enum operation operation) {

@@ -92,8 +92,7 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
         strcmp(request->engine, "replay") != 0)
         return fail(OUTCOME_REFUSED, "the process has no engine called %s", request->engine);
     struct survey survey;
-    survey_take(&survey);
-    TRY(survey_allows(&survey.reasons, request->operation));
+    TRY(survey_for(request->operation, &survey));
 
     TRY(open_store(task, STORE_WRITE));
     bool suspends = request->operation == OPERATION_SUSPEND;
@@ -342,7 +341,8 @@ void process_describe(struct process_status *ret_status) {
         [OPERATION_ROLL_BACK] = "restoring",
     };
     struct survey survey;
-    survey_take(&survey);
+    if (survey_take(&survey) < 0)
+        reasons_add(&survey.reasons, true, "%s", failure_text());
     *ret_status = (struct process_status){.device_bytes = survey.device_bytes,
                                           .pinned_bytes = survey.pinned_bytes,
                                           .launches = gate_launches()};

@@ -149,3 +149,18 @@ int image_store(struct image *image, struct store_writer *writer, struct blob *r
     *ret_blob = image->stored;
     return 0;
 }
+
+bool image_is(struct image *image, struct snapshot *snapshot, const struct blob *blob) {
+    LOCK_SCOPE(&image->lock);
+    if (image->size != blob->size || image->stored.size)
+        return image->size == blob->size && hash_equal(image->stored.root, blob->root);
+
+    struct image_source source;
+    AUTO_FREE void *theirs = NULL;
+    AUTO_FREE void *from_file = image->file ? malloc(image->size) : NULL;
+    if (source_of(image, &source) < 0 || snapshot_load(snapshot, blob, &theirs) < 0 ||
+        (image->file &&
+         (!from_file || pread_all(source.fd, from_file, source.size, source.offset))))
+        return false;
+    return memcmp(from_file ? from_file : image->bytes, theirs, image->size) == 0;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/image/image.h"
+#include "common/store/snapshot.h"
 #include "common/store/writer.h"
 
 struct image;
@@ -19,3 +20,6 @@ int image_symbols(struct image *image, unsigned capability,
                   const struct image_symbols **ret_symbols);
 
 int image_store(struct image *image, struct store_writer *writer, struct blob *ret_blob);
+
+/* Whether the blob has the same bytes; false if either cannot be read. */
+bool image_is(struct image *image, struct snapshot *snapshot, const struct blob *blob);
