@@ -103,7 +103,7 @@ static int examine(const struct verification *verification, const struct stored 
     if (!verification->replay)
         return 0;
     TRY(stored_check_replayable(stored));
-    progress_show("Replaying", 0, 0);
+    progress_show_wait("Replaying");
     int result = rehearse(stored->info->id, verification->store_path);
     progress_clear();
     return result;

@@ -130,7 +130,8 @@ static void bound_reply(struct reply *reply, enum step step) {
 static void receive(struct member *member, enum step step) {
     struct reply reply;
     ssize_t size = recv(member->fd, &reply, sizeof reply, MSG_DONTWAIT | MSG_TRUNC);
-    if (size < 0 && (errno == EAGAIN || errno == EINTR))
+    /* A reset is reported once, ahead of any answer that was sent before the hang-up. */
+    if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
         return;
     member->heard_ns = monotonic_ns();
     if (size <= 0) {
@@ -166,7 +167,15 @@ static void ping_idle_members(struct job *job) {
             send_step(job, member, STEP_PING);
 }
 
+static bool moves_memory(enum step step) {
+    return step == STEP_SAVE || step == STEP_LOAD;
+}
+
 static void show_progress(const struct job *job, enum step step) {
+    if (!moves_memory(step)) {
+        progress_show_wait(steps[step].label);
+        return;
+    }
     uint64_t done_bytes = 0, total_bytes = 0;
     for (struct member *member = job->members; member < job_end(job); member++) {
         done_bytes += member->done_bytes;
@@ -220,6 +229,8 @@ int job_step(struct job *job, struct member *only, enum step step, uint64_t time
     }
 
     AUTO_FREE struct pollfd *polls = allocate(job->count, sizeof *polls);
+    if (working && moves_memory(step))
+        show_progress(job, step);
     while (working && hear_members(job, step, polls)) {
         ping_idle_members(job);
         show_progress(job, step);

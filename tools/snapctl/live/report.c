@@ -45,14 +45,11 @@ json_t *report_status_json(const struct member *member) {
     return document;
 }
 
-/* A phase that was tried several times appears once, with all its time. */
 static json_t *phases_json(const struct report *report) {
     json_t *phases = json_object();
     for (size_t i = 0; i < report->phase_count; i++) {
         AUTO_FREE char *name = text_valid(report->phases[i].name);
-        double earlier_s = json_real_value(json_object_get(phases, name));
-        json_put(phases, name,
-                 json_real(earlier_s + (double)report->phases[i].duration_ns / NS_PER_S));
+        json_put(phases, name, json_seconds(report->phases[i].duration_ns));
     }
     return phases;
 }

@@ -3,8 +3,9 @@
 
 #include <stdint.h>
 
-/* With a total of 0, shows the label alone. Call it as often as is handy. */
+/* Call these as often as is handy. A total of 0 is one that is not known yet. */
 void progress_show(const char *label, uint64_t done_bytes, uint64_t total_bytes);
+void progress_show_wait(const char *label);
 
 /* Call before printing anything else. */
 void progress_clear(void);
