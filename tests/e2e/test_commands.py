@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from .program import PATIENCE_S, Lines
-from .rig import MISSING, USAGE
+from .rig import DONE, MISSING, RETRY, USAGE
 from .tree import CHUNK, MIB, PROGRAMS, SHIM, SNAPCTL
 
 COMMANDS = [
@@ -211,7 +211,7 @@ def test_verify_can_rebuild_the_snapshot(rig):
     rig.output("verify", snapshot, "--replay")
 
 
-def on_terminal(rig, *words):
+def on_terminal(rig, status, *words):
     ours, theirs = pty.openpty()
     environment = rig.environment_with((), TERM="xterm")
     with subprocess.Popen(
@@ -219,13 +219,22 @@ def on_terminal(rig, *words):
     ) as client:
         os.close(theirs)
         screen = Lines(os.fdopen(ours, newline="")).whole()
-        assert client.wait(PATIENCE_S) == 0, screen
+        assert client.wait(PATIENCE_S) == status, screen
     return screen
 
 
-def test_progress_is_drawn_on_a_terminal_only(rig):
+def test_a_wait_is_shown_on_a_terminal_only_and_wiped(rig):
+    program = rig.start("spinner")
+    program.ask("spin")
+    words = ["suspend", program.pid, "--timeout", "0.5"]
+    assert re.search(r"\r\w[^\r\n]*\r\033\[Ksnapctl: ", on_terminal(rig, RETRY, *words))
+    assert "\r" not in rig.error(RETRY, *words)
+
+
+@pytest.mark.simulated  # a real GPU is done with any modest transfer before the first report
+def test_a_long_transfer_draws_a_bar(rig):
     program = rig.start("buffers")
-    assert re.search(r"\r[^\r\n]*\d+%", on_terminal(rig, "suspend", program.pid))
-    piped = rig.run_snapctl("resume", program.pid)
-    assert (piped.returncode, piped.stderr) == (0, b"")
-    assert b"\r" not in piped.stdout
+    program.ask("add_zeros", 512 * MIB)
+    program.ask("scribble_on_zeros")
+    rig.suspend(program)
+    assert re.search(r"\[#* *\] +\d+%.* of .*MiB", on_terminal(rig, DONE, "resume", program.pid))

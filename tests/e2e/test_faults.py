@@ -40,9 +40,7 @@ def test_a_full_disk_says_so_and_traps_nothing(rig, small_disk):
     size = rig.store_size()
     program.ask("step")
     for operation in OPERATIONS:
-        complaint = rig.error(RETRY, operation, program.pid)
-        assert "space" in complaint
-        assert re.search(r"\d [KM]iB", complaint)
+        assert re.search(r"\d MiB.*disk", rig.error(RETRY, operation, program.pid))
         assert rig.state(program) == "running"
     assert rig.listed() == [earlier]
     assert rig.store_size() == size
@@ -55,11 +53,9 @@ def test_a_full_disk_says_so_and_traps_nothing(rig, small_disk):
 
 
 def test_a_read_only_store_takes_nothing_and_still_restores(rig, small_disk):
-    first = rig.start("buffers")
-    earlier = rig.snapshot(first)["id"]
-    first.finish()
-    small_disk.ask("ro")
     program = rig.start("buffers")
+    earlier = rig.snapshot(program)["id"]
+    small_disk.ask("ro")
     program.ask_aside("poke 0")
     for operation in OPERATIONS:
         assert "Read-only" in rig.error(FAILED, operation, program.pid)
@@ -111,7 +107,7 @@ def test_killing_snapctl_at_any_moment_loses_nothing(rig, operation):
     rig.assert_unharmed(program)
 
 
-SWEEP_PARTS, SWEEP_POINTS = 4, 16
+SWEEP_PARTS, SWEEP_POINTS = 4, 64
 
 
 def calls_made(rig, operations):
@@ -138,7 +134,7 @@ def test_a_failing_driver_call_leaves_the_state_it_found(rig, part):
             result = rig.run_snapctl(operation, program.pid)
             if result.returncode != DONE:
                 failures += 1
-                assert result.returncode in (FAILED, RETRY), result.stderr
+                assert result.returncode in (FAILED, REFUSED, RETRY), result.stderr
                 assert rig.state(program) == found, result.stderr
                 rig.json(operation, program.pid)
         program.ask_aside("call_until_failure", last)

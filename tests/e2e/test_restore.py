@@ -62,7 +62,7 @@ def legacy(rig):
 
 def test_a_new_process_inherits_addresses_handles_and_globals(rig, legacy):
     snapshot, places, digests = legacy
-    for name in [snapshot, "latest"]:
+    for name in ["latest", snapshot]:
         heir = rig.start_heir(name)
         assert heir.ask("init") == {"status": 0}
         assert heir.ask("run", places["count_up"], places["stream"]) == {"result": 2}
