@@ -20,6 +20,7 @@ def assert_suspend_refused(rig, program, name):
     ("thing", "name"),
     [
         ("managed", "managed"),
+        ("pool", "pool"),
         ("mapping", "VMM|cuMemMap|cuMemCreate"),
         ("array", "array"),
     ],
@@ -62,17 +63,6 @@ def test_what_rules_out_replay_still_allows_a_snapshot(rig, thing, name):
     assert re.search(name, rig.text("show", snapshot), re.IGNORECASE)
     assert re.search(name, rig.error(REFUSED, "restore", snapshot, "--", "true"), re.IGNORECASE)
     program.ask("use")
-    rig.assert_unharmed(program)
-
-
-def test_a_pool_block_rules_out_a_snapshot_and_its_pool_a_suspend(rig):
-    program = rig.start("unsupported")
-    program.ask("pool")
-    assert "pool" in rig.error(REFUSED, "snapshot", program.pid)
-    program.ask("use")
-    program.ask("release")
-    assert "pool" in str(rig.snapshot(program)["reasons"])
-    assert_suspend_refused(rig, program, "pool")
     rig.assert_unharmed(program)
 
 

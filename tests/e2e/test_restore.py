@@ -72,6 +72,14 @@ def test_a_new_process_inherits_addresses_handles_and_globals(rig, legacy):
         heir.finish()
 
 
+def test_another_run_of_the_program_can_be_rolled_to_the_snapshot(rig, legacy):
+    snapshot, _, digests = legacy
+    program = rig.start("buffers")
+    rig.json("restore", snapshot, "--into", program.pid, "--force")
+    assert program.ask("digest") == digests
+    assert program.ask("step")["counter"] == 2
+
+
 def assert_fails_naming_the_range(heir):
     assert heir.ask("init")["status"] != 0
     heir.await_message(f"gpusnap: .*{arena_address():#x}")
