@@ -13,13 +13,13 @@ from xml.etree import ElementTree
 import pynvml
 
 from benchmarks.bench import Bench, resident_bytes
-from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, prompt, run_cycle
+from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, ask_in_background, prompt, run_cycle
 from benchmarks.peer import Peer
 from benchmarks.processes import ROOT, Gpusnap, Json, Program, Server
 
 PEER_CYCLES = 3
 SNAPSHOTS = 5
-DECODE_ROUNDS = 24
+DECODE_ROUNDS = 15
 DECODE_TOKENS = 8
 
 
@@ -43,19 +43,21 @@ def warm_up(bench: Bench, result: Json) -> None:
 
 
 def compare_decoding(bench: Bench, result: Json, servers: dict[str, Server]) -> None:
-    """The servers take turns, in a rotating order. Decoding is bound by the CPU, and CPUs differ
-    from moment to moment, so within a round they all run on the same one."""
+    """Decoding is bound by the CPU, whose speed can change by half between two requests. So the
+    servers decode at the same time on one CPU, and the time that each gets there is compared."""
     cpus = sorted(os.sched_getaffinity(0))
     names = list(servers)
     seconds: dict[str, list[float]] = {name: [] for name in names}
-    result["seconds"] = seconds
+    result["cpu_seconds"] = seconds
     try:
         for number in range(DECODE_ROUNDS):
             first = number % len(names)
+            replies = {}
             for name in names[first:] + names[:first]:
-                os.sched_setaffinity(servers[name].pid, {cpus[-1 - number // 6 % len(cpus)]})
-                reply = servers[name].generate(prompt(1000 + number), DECODE_TOKENS)
-                seconds[name].append(reply["seconds"])
+                os.sched_setaffinity(servers[name].pid, {cpus[-1 - number % len(cpus)]})
+                replies[name] = ask_in_background(servers[name], prompt(number), DECODE_TOKENS)
+            for name in names:
+                seconds[name].append(replies[name].result()["cpu_seconds"])
     finally:
         for server in servers.values():
             os.sched_setaffinity(server.pid, cpus)
@@ -84,6 +86,7 @@ def run_cycles(bench: Bench, result: Json, tool: Suspender, server: Server, coun
     result["cycles"] = []
     for number in range(count):
         cycle = run_cycle(number, tool, server, bench.servers["plain"])
+        cycle["resident_bytes"] = resident_bytes(server)
         result["cycles"].append(cycle)
         bench.say(
             f"cycle {number + 1}: suspend {cycle['suspend']['wall_s']:.3f} s, "

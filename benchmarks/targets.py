@@ -50,6 +50,10 @@ def first_reply(parts: Json) -> Finding:
     return speed_up(parts, lambda cycles: [cycle["first_reply_s"] for cycle in cycles], 3)
 
 
+def first_resume(parts: Json) -> Finding:
+    return speed_up(parts, lambda cycles: [cycles[0]["first_reply_s"]], 3)
+
+
 def stored(parts: Json) -> Finding:
     largest = sorted(parts["snapshot"]["snapshots"], key=lambda each: each["stored_bytes"])[-1]
     share = largest["stored_bytes"] / largest["device_bytes"]
@@ -71,7 +75,7 @@ def launch(parts: Json, when: str) -> Finding:
 def decoding(parts: Json, part: str) -> Finding:
     slowdown = parts[part]["slowdown"]
     noise = f" (noise {slowdown['twin']:+.1%})" if "twin" in slowdown else ""
-    return f"{slowdown['ours']:+.1%} time{noise}", slowdown["ours"] <= 0.02
+    return f"{slowdown['ours']:+.1%} CPU time{noise}", slowdown["ours"] <= 0.02
 
 
 def host_memory(parts: Json) -> Finding:
@@ -95,6 +99,7 @@ TARGETS: list[tuple[str, str, Callable[[Json], Finding]]] = [
     ("First suspend", ">= 6x the peer", first_suspend),
     ("Later suspend", ">= 20x the peer", later_suspend),
     ("Resume to first reply", ">= 3x the peer", first_reply),
+    ("The same, the first time", ">= 3x the peer", first_resume),
     ("Stored by a snapshot after a request", "<= 2%", stored),
     ("Hashing", ">= 2 TB/s", hashing),
     ("Added to a launch", "<= 100 ns", lambda parts: launch(parts, "fresh")),

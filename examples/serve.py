@@ -48,7 +48,7 @@ def make_model(shape: str, device: str) -> Any:
 
 
 def generate(model: Any, prompt: bytes, tokens: int) -> Reply:
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.thread_time()
     ids = torch.tensor([list(prompt)], device=model.device)
     output = model.generate(
         ids,
@@ -59,13 +59,13 @@ def generate(model: Any, prompt: bytes, tokens: int) -> Reply:
         return_dict_in_generate=True,
     )
     new_tokens = output.sequences[0, len(prompt) :].tolist()
-    seconds = time.perf_counter() - start
+    times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.thread_time() - cpu_start}
 
     logits = torch.cat(output.logits)
     if not logits.isfinite().all():
         raise ArithmeticError("the logits are not finite")
     digest = hashlib.sha256(logits.cpu().numpy()).hexdigest()
-    return {"tokens": new_tokens, "digest": digest, "seconds": seconds}
+    return {"tokens": new_tokens, "digest": digest, **times}
 
 
 def main() -> None:

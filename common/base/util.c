@@ -94,6 +94,14 @@ int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument) {
     return error ? fail_errno(error, "cannot start a thread") : 0;
 }
 
+int thread_start_detached(const char *name, void *(*run)(void *), void *argument) {
+    pthread_t thread;
+    TRY(thread_start(&thread, run, argument));
+    (void)pthread_setname_np(thread, name);
+    (void)pthread_detach(thread);
+    return 0;
+}
+
 unsigned cpu_count(void) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)

@@ -12,6 +12,7 @@
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
 #define GIB ((uint64_t)1 << 30)
+#define PAGE_BYTES ((uint64_t)4096)
 #define NS_PER_MS 1000000ULL
 #define NS_PER_S 1000000000ULL
 
@@ -73,6 +74,9 @@ struct size_text size_text(uint64_t bytes);
 
 /* Starts a thread that takes no signals, so that none meant for the program lands on it. */
 int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument);
+
+/* The same, for one that no one will join. */
+int thread_start_detached(const char *name, void *(*run)(void *), void *argument);
 
 /* The CPUs that this process may run on. */
 unsigned cpu_count(void);

@@ -11,6 +11,7 @@
 #include "shim/control/options.h"
 #include "shim/control/trigger.h"
 #include "shim/engine/task.h"
+#include "shim/intercept/gate.h"
 
 #define CLIENTS_MAX 64
 #define HEARTBEAT_MS 100
@@ -122,9 +123,11 @@ static void *serve_client(void *argument) {
     (void)sem_init(&session.step_done, 0, 0);
     while (serve_request(&session))
         continue;
+    /* A client that sees the socket close may count on the process being released. */
+    task_end(&session.task);
     *place = 0;
     (void)close(session.socket);
-    task_end(&session.task);
+    task_tidy(&session.task);
     return NULL;
 }
 
@@ -142,13 +145,10 @@ static int start_client(int socket) {
     for (size_t i = 0; i < CLIENTS_MAX; i++) {
         if (clients[i])
             continue;
-        pthread_t thread;
         clients[i] = socket + 1;
-        int result = thread_start(&thread, serve_client, &clients[i]);
+        int result = thread_start_detached("gpusnap-client", serve_client, &clients[i]);
         if (result < 0)
             clients[i] = 0;
-        else
-            (void)pthread_detach(thread);
         return result;
     }
     return fail(OUTCOME_RETRY, "the process has %d other clients", CLIENTS_MAX);
@@ -186,6 +186,7 @@ static bool still_listening(void) {
 
 static void *accept_clients(void *argument) {
     (void)argument;
+    gate_lighten(); /* here, where the program does not wait for it */
     for (;;) {
         int socket = still_listening() || listen_for_clients() == 0
                          ? accept4(listener, NULL, NULL, SOCK_CLOEXEC)
@@ -200,12 +201,8 @@ static void *accept_clients(void *argument) {
 }
 
 int server_start(void) {
-    pthread_t thread;
     TRY(listen_for_clients());
-    TRY(thread_start(&thread, accept_clients, NULL));
-    (void)pthread_setname_np(thread, "gpusnap-control");
-    (void)pthread_detach(thread);
-    return 0;
+    return thread_start_detached("gpusnap-control", accept_clients, NULL);
 }
 
 void server_stop_in_child(void) {

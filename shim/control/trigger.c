@@ -113,6 +113,7 @@ static void act(void) {
             suspend ? "; suspended" : "", info->reasons[0] ? "; it cannot be replayed: " : "",
             info->reasons);
     task_end(&task);
+    task_tidy(&task);
 }
 
 static void *await_signals(void *argument) {
@@ -130,11 +131,8 @@ static void *await_signals(void *argument) {
 int trigger_start(void) {
     if (!options()->signal)
         return 0;
-    pthread_t thread;
     (void)sem_init(&signalled, 0, 0);
-    TRY(thread_start(&thread, await_signals, NULL));
-    (void)pthread_setname_np(thread, "gpusnap-signal");
-    (void)pthread_detach(thread);
+    TRY(thread_start_detached("gpusnap-signal", await_signals, NULL));
     started = true;
     trigger_install();
     return 0;

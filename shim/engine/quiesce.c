@@ -26,7 +26,7 @@ static int close_gate(uint64_t deadline_ns) {
         gate_open();
         if (!wait_until(no_capture_is_open, deadline_ns))
             return fail(OUTCOME_RETRY, "timed out: a stream capture is still open");
-        gate_close();
+        TRY(gate_close());
         if (!wait_until(gate_is_empty, deadline_ns))
             return fail(OUTCOME_RETRY, "timed out: a thread is still inside a driver call, "
                                        "probably waiting for queued GPU work");

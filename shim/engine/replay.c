@@ -86,6 +86,7 @@ static int load_regions(struct replay *replay) {
     TRY(chunk_list_reserve(&replay->chunks, count));
     for (size_t i = 0; i < region_count; i++)
         TRY(region_read_chunks(replay->snapshot, &regions[i]->record, &replay->chunks));
+    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     TRY(replay_types(OF(REGION), replay->snapshot));
     task_end_phase(replay->task, "map");
 
@@ -104,7 +105,7 @@ static int replay_objects(struct replay *replay) {
 
 /* Loading code takes no bus time, so it hides behind the transfer. */
 static int replay_part(void *replay, unsigned part) {
-    return part == 0 ? load_regions(replay) : replay_objects(replay);
+    return part == 0 ? replay_objects(replay) : load_regions(replay);
 }
 
 static int fill_contexts(struct replay *replay) {

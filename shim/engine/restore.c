@@ -32,9 +32,6 @@ static int rebuild(struct snapshot *snapshot) {
     TRY(arena_adopt());
     TRY(allocations_adopt());
 
-    /* The replay has used this thread's stack of contexts. */
-    for (CUcontext current; !driver.cuCtxGetCurrent(&current) && current;)
-        TRY(DRIVER_CALL(cuCtxPopCurrent_v2, &current));
     FOR_EACH_OBJECT(object)
         if (object->record.type == RECORD_CONTEXT)
             return driver_check(hook_cuCtxSetCurrent(object_handle(object)), "cuCtxSetCurrent");

@@ -72,6 +72,23 @@ static int save_device_memory(struct task *task, struct reasons *reasons) {
     return globals_save(task->writer, &globals);
 }
 
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#else
+#define AnnotateIgnoreReadsBegin(file, line)
+#define AnnotateIgnoreReadsEnd(file, line)
+#endif
+
+/* The program's threads may be writing to it. The store hashes its own copy, so that is safe. */
+static int save_pinned(struct store_writer *writer, struct record *block) {
+    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+    int result =
+        store_writer_add_bytes(writer, (void *)block->handle, block->memory.size, &block->content);
+    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+    return result;
+}
+
 struct host_work {
     struct store_writer *writer;
     struct object *_Atomic next;
@@ -87,8 +104,7 @@ static int save_host_bytes(void *argument, unsigned worker) {
         if (object->image)
             TRY(image_store(object->image, work->writer, &record->content));
         else if (record->type == RECORD_PINNED)
-            TRY(store_writer_add_bytes(work->writer, object_handle(object), record->memory.size,
-                                       &record->content));
+            TRY(save_pinned(work->writer, record));
         object = work->next;
     }
     return 0;

@@ -5,6 +5,7 @@
 
 #include "common/base/util.h"
 #include "shim/control/options.h"
+#include "shim/engine/heap.h"
 #include "shim/engine/steps.h"
 #include "shim/intercept/gate.h"
 #include "shim/objects/aliases.h"
@@ -23,9 +24,7 @@ static struct {
 
     /* The rest belongs to the task that runs. */
     struct chunk_list previous;
-    struct stored_suspend {
-        char id[SNAPSHOT_ID_SIZE], store[PATH_MAX];
-    } last_suspend, superseded;
+    struct stored_suspend last_suspend;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static atomic_bool is_forked_child;
@@ -160,9 +159,8 @@ static int publish(struct task *task) {
     COPY_TEXT(info->tag, task->request.tag[0] ? task->request.tag : options()->tag);
     TRY(store_writer_publish(task->writer, info));
     if (info->for_suspend) {
-        /* Until the GPU is given up, the new snapshot is the one that is not needed. */
-        COPY_TEXT(process.superseded.id, info->id);
-        COPY_TEXT(process.superseded.store, task->store_path);
+        COPY_TEXT(task->unneeded.id, info->id);
+        COPY_TEXT(task->unneeded.store, task->store_path);
         TRY(snapshot_open(task->store, info->id, &task->snapshot));
     } else {
         LOCK_SCOPE(&process.lock);
@@ -178,8 +176,8 @@ static int publish(struct task *task) {
 
 static void become_suspended(struct task *task) {
     struct stored_suspend older = process.last_suspend;
-    process.last_suspend = process.superseded;
-    process.superseded = older;
+    process.last_suspend = task->unneeded;
+    task->unneeded = older;
     LOCK_SCOPE(&process.lock);
     process.suspended_in = TAKE(task->snapshot);
     COPY_TEXT(process.latest, task->report.info.id);
@@ -256,23 +254,29 @@ static bool may_follow(const struct task *task, enum step step) {
     }
 }
 
-static int take(struct task *task, enum step step, uint64_t deadline_ns) {
-    switch (step) {
+static int take_heavy(void *argument) {
+    struct task *task = argument;
+    gate_exempt_thread();
+    if (task->step == STEP_SAVE)
+        return save_state(task, &process.previous);
+    if (task->step == STEP_TEAR_DOWN)
+        return tear_down(task);
+    return task->request.operation == OPERATION_RESUME ? resume(task) : roll_back_or_lose(task);
+}
+
+static int take(struct task *task, uint64_t deadline_ns) {
+    switch (task->step) {
     case STEP_BEGIN:
         return begin(task, deadline_ns);
     case STEP_STOP:
         return stop(task, deadline_ns);
-    case STEP_SAVE:
-        return save_state(task, &process.previous);
     case STEP_PUBLISH:
         return publish(task);
-    case STEP_TEAR_DOWN:
-        return tear_down(task);
-    case STEP_LOAD:
-        return task->request.operation == OPERATION_RESUME ? resume(task) : roll_back_or_lose(task);
-    default:
+    case STEP_RELEASE:
         release(task);
         return 0;
+    default:
+        return heap_run_at_home(take_heavy, task);
     }
 }
 
@@ -293,9 +297,9 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     if (!may_follow(task, step))
         return fail(OUTCOME_FAILED, "step %d is out of order", (int)step);
     gate_exempt_thread();
+    task->step = step;
     task->phase_start_ns = monotonic_ns();
-    int result =
-        take(task, step, task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS);
+    int result = take(task, task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS);
     if (step != STEP_STOP && step != STEP_RELEASE)
         task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
     if (task->begun && is_over(task))
@@ -314,23 +318,23 @@ void task_end(struct task *task) {
     if (!task->begun)
         return;
     release(task);
-    store_writer_free(task->writer);
-    chunk_list_free(&task->saved);
-    struct stored_suspend superseded = process.superseded;
-    process.superseded.id[0] = 0;
-    {
-        LOCK_SCOPE(&process.lock);
-        process.busy = false;
-        process.operation = 0;
-    }
+    store_writer_free(TAKE(task->writer));
+    LOCK_SCOPE(&process.lock);
+    process.busy = false;
+    process.operation = 0;
+}
 
-    /* Freeing packs takes time, which no one need wait for. */
+void task_tidy(struct task *task) {
+    if (!task->begun)
+        return;
+    chunk_list_free(&task->saved);
     snapshot_close(task->snapshot);
-    if (superseded.id[0] && access(superseded.store, F_OK) == 0)
-        forget(&superseded);
+    if (task->unneeded.id[0] && access(task->unneeded.store, F_OK) == 0)
+        forget(&task->unneeded);
     else if (task->store && task->request.operation != OPERATION_ROLL_BACK)
         (void)store_collect(task->store);
     store_close(task->store);
+    heap_trim();
 }
 
 void process_describe(struct process_status *ret_status) {

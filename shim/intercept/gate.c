@@ -1,6 +1,9 @@
 #include "shim/intercept/gate.h"
 
 #include <errno.h>
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "common/base/util.h"
@@ -9,6 +12,7 @@
 
 _Thread_local struct caller gate_caller;
 _Alignas(64) _Atomic uint64_t gate_epoch = 1;
+atomic_bool gate_closer_fences;
 
 static struct {
     pthread_mutex_t lock;
@@ -68,10 +72,18 @@ CUresult gate_enter_slowly(void) {
     return status;
 }
 
-void gate_close(void) {
+void gate_lighten(void) {
+    gate_closer_fences =
+        syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
+int gate_close(void) {
     LOCK_SCOPE(&gate.lock);
     gate.closed = true;
     gate_epoch++;
+    if (gate_closer_fences && syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) < 0)
+        return fail_errno(errno, "cannot stop the program's threads: membarrier");
+    return 0;
 }
 
 bool gate_is_empty(void) {

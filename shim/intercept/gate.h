@@ -1,8 +1,9 @@
 /* Every driver call passes the gate, so closing it gives the engine the GPU to itself.
  *
  * A thread marks itself and then reads the epoch; the closer changes the epoch and then reads the
- * marks. Both are sequentially consistent, so at least one sees the other. While the gate stays
- * open, a call writes only to its own thread's memory. */
+ * marks. With a fence on each side, at least one sees the other. Where the kernel allows, the
+ * closer runs the callers' fences for them, with membarrier. While the gate stays open, a call
+ * writes only to its own thread's memory. */
 #pragma once
 
 #include <stdatomic.h>
@@ -19,12 +20,19 @@ struct caller {
 
 extern _Thread_local struct caller gate_caller __attribute__((tls_model("initial-exec")));
 extern _Atomic uint64_t gate_epoch;
+extern atomic_bool gate_closer_fences;
 
 CUresult gate_enter_slowly(void);
 
 /* Parks while the gate is closed. Anything but success is the call's result, and needs no leave. */
 static inline CUresult gate_enter(void) {
-    if (atomic_fetch_add(&gate_caller.depth, 1) > 0 || gate_caller.epoch == gate_epoch)
+    unsigned depth = atomic_load_explicit(&gate_caller.depth, memory_order_relaxed);
+    if (gate_closer_fences)
+        atomic_store_explicit(&gate_caller.depth, depth + 1, memory_order_release);
+    else
+        gate_caller.depth = depth + 1;
+    atomic_signal_fence(memory_order_seq_cst);
+    if (depth > 0 || gate_caller.epoch == gate_epoch)
         return CUDA_SUCCESS;
     return gate_enter_slowly();
 }
@@ -39,8 +47,11 @@ static inline void gate_count_launch(void) {
     atomic_store_explicit(&gate_caller.launches, count + 1, memory_order_relaxed);
 }
 
+/* Moves the fences to the closer, if it can. This may take some milliseconds. */
+void gate_lighten(void);
+
 /* Parks new calls. Those in progress go on until gate_is_empty(). */
-void gate_close(void);
+int gate_close(void);
 bool gate_is_empty(void);
 void gate_open(void);
 

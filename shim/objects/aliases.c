@@ -4,7 +4,6 @@
 
 #include "common/base/util.h"
 
-#define PAGE_SIZE 4096
 #define PASSING_FENCES 1024
 
 struct alias_table *_Atomic alias_table;
@@ -49,7 +48,7 @@ static const struct alias *alias_before(const struct alias_table *table, uint64_
 uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address) {
     const struct alias *alias = alias_before(table, address);
     /* What lies just past the end is not fenced if it starts a page. */
-    if (!alias || address - alias->start > alias->size - (address % PAGE_SIZE == 0))
+    if (!alias || address - alias->start > alias->size - (address % PAGE_BYTES == 0))
         return address;
     return alias->real + (address - alias->start);
 }
@@ -122,9 +121,9 @@ static struct alias_table *list_globals(uint64_t (*start_of)(const struct object
 
 static void fence(uint64_t start, size_t size, bool for_good) {
     void *mapped = map_nothing(start, size, MAP_FIXED_NOREPLACE);
-    if (mapped == MAP_FAILED && size > PAGE_SIZE) {
+    if (mapped == MAP_FAILED && size > PAGE_BYTES) {
         /* A part of it is taken, perhaps by an earlier fence. */
-        size_t half = size / PAGE_SIZE / 2 * PAGE_SIZE;
+        size_t half = size / PAGE_BYTES / 2 * PAGE_BYTES;
         fence(start, half, for_good);
         fence(start + half, size - half, for_good);
     }
@@ -139,9 +138,9 @@ static void fence(uint64_t start, size_t size, bool for_good) {
 /* Fences each run of pages that the table's ranges touch. */
 static void fence_all(const struct alias_table *table, bool for_good) {
     for (size_t i = 0; table && i < table->count;) {
-        uint64_t start = table->aliases[i].start / PAGE_SIZE * PAGE_SIZE, end = start;
-        for (; i < table->count && table->aliases[i].start < end + PAGE_SIZE; i++)
-            end = MAX(end, round_up(table->aliases[i].start + table->aliases[i].size, PAGE_SIZE));
+        uint64_t start = table->aliases[i].start / PAGE_BYTES * PAGE_BYTES, end = start;
+        for (; i < table->count && table->aliases[i].start < end + PAGE_BYTES; i++)
+            end = MAX(end, round_up(table->aliases[i].start + table->aliases[i].size, PAGE_BYTES));
         fence(start, end - start, for_good);
     }
 }

@@ -8,8 +8,6 @@
 #include "shim/objects/context.h"
 #include "shim/objects/extents.h"
 
-#define PAGE_SIZE 4096
-
 _Atomic uint64_t arena_start, arena_size;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -66,11 +64,11 @@ static void give(struct extents *extents, uint64_t start, uint64_t size) {
 }
 
 uint64_t arena_take_pinned(uint64_t size) {
-    return take(&free_for_pinned, round_up(size, PAGE_SIZE));
+    return take(&free_for_pinned, round_up(size, PAGE_BYTES));
 }
 
 void arena_give_pinned(uint64_t address, uint64_t size) {
-    give(&free_for_pinned, address, round_up(size, PAGE_SIZE));
+    give(&free_for_pinned, address, round_up(size, PAGE_BYTES));
 }
 
 static CUresult grant_access(const struct record *region) {
@@ -178,7 +176,7 @@ static int give_gaps(struct extents *extents, enum record_type type, uint64_t st
             record->memory.size > end - record->handle)
             return fail(OUTCOME_DAMAGED, "the log has a %s out of place", record_type_name(type));
         give(extents, start, record->handle - start);
-        start = record->handle + round_up(record->memory.size, PAGE_SIZE);
+        start = record->handle + round_up(record->memory.size, PAGE_BYTES);
     }
     give(extents, start, end - start);
     return 0;

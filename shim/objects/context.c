@@ -272,7 +272,8 @@ static int revive_created(struct object *context) {
     CUcontext real = NULL;
     TRY(DRIVER_CALL(cuCtxCreate_v2, &real, context->record.context.flags,
                     (CUdevice)context->record.context.device));
-    return object_revive(context, real);
+    TRY(object_revive(context, real));
+    return DRIVER_CALL(cuCtxPopCurrent_v2, &real);
 }
 
 static int replay_context(struct object *context, struct snapshot *snapshot) {

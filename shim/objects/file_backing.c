@@ -10,7 +10,6 @@
 #include "common/base/failure.h"
 #include "common/base/util.h"
 
-#define PAGE_SIZE 4096
 #define PAGE_PRESENT_OR_SWAPPED (3ULL << 62)
 #define PAGE_OF_FILE (1ULL << 61)
 
@@ -57,8 +56,8 @@ static struct backing_file *share(const char *path, uint64_t inode) {
 static bool is_unmodified(uintptr_t start, size_t size) {
     AUTO_CLOSE int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     uint64_t pages[512];
-    size_t end = howmany(start + size, PAGE_SIZE);
-    for (size_t page = start / PAGE_SIZE; page < end; page += COUNT_OF(pages)) {
+    size_t end = howmany(start + size, PAGE_BYTES);
+    for (size_t page = start / PAGE_BYTES; page < end; page += COUNT_OF(pages)) {
         size_t count = MIN(COUNT_OF(pages), end - page);
         if (pread_all(pagemap, pages, count * sizeof *pages, page * sizeof *pages) != 0)
             return false;
