@@ -44,8 +44,9 @@ struct route {
 
 typedef void *lookup_function(void *library, const char *name);
 
+/* It has a global, as frameworks do, so after a resume its parameters are searched as well. */
 static const char kernel_source[] =
-    ".version 7.0\n.target sm_75\n.address_size 64\n"
+    ".version 7.0\n.target sm_75\n.address_size 64\n.visible .global .u32 counter;\n"
     ".visible .entry idle(.param .u64 to, .param .u64 from, .param .u64 count)\n{\nret;\n}\n";
 
 static CUdeviceptr buffer;

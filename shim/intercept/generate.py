@@ -94,17 +94,16 @@ def byte_count(entry: Entry) -> str | None:
 
 def translate_inward(entry: Entry) -> list[str]:
     lines = []
-    if entry.has("kernelParams"):
-        extra = "&extra" if entry.has("extra") else "NULL"
-        lines.append(f"inward_parameters(&scratch, f, &kernelParams, {extra});")
     if entry.has("srcHost") and entry.has("dstDevice"):
         lines.append("srcHost = inward_upload(&scratch, srcHost, ByteCount);")
     if entry.has("src") and entry.has("ByteCount"):
         lines.append("src = (uintptr_t)inward_upload(&scratch, (const void *)src, ByteCount);")
     for p in entry.parameters:
-        if p.base in HANDLES and p.stars == 0:
-            launched = p.name == "f" and entry.has("kernelParams")
-            lines.append(f"{p.name} = {'inward_launched' if launched else 'inward'}({p.name});")
+        if p.name == "f" and entry.has("kernelParams"):
+            extra = "&extra" if entry.has("extra") else "NULL"
+            lines.append(f"f = inward_launch(&scratch, f, &kernelParams, {extra});")
+        elif p.base in HANDLES and p.stars == 0:
+            lines.append(f"{p.name} = inward({p.name});")
         elif p.base == "CUdeviceptr" and p.stars == 0:
             lines.append(f"{p.name} = inward_address({p.name});")
         elif p.base == "CUdeviceptr" and p.stars == 1 and entry.has("sizes") and entry.has("count"):

@@ -9,17 +9,6 @@
 
 #define SEARCHED_UPLOAD_MAX 65536
 
-CUfunction inward_launched(CUfunction function) {
-    gate_count_launch();
-    const struct object *object = object_find(function);
-    if (object)
-        return object->real;
-    const char *name = NULL;
-    if (function && driver.cuFuncGetName && driver.cuFuncGetName(&name, function) == CUDA_SUCCESS)
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
-    return function;
-}
-
 /* Returns `bytes`, or a copy with the addresses replaced. */
 static void *relocated(struct scratch *scratch, const void *bytes, size_t size) {
     unsigned char *copy = NULL;
@@ -66,20 +55,39 @@ static void **relocated_extra(struct scratch *scratch, void **extra) {
     return with_item(scratch, extra, end + 1, buffer, relocated(scratch, extra[buffer], *size));
 }
 
-void inward_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
-                       void ***extra) {
-    if (!aliases_exist())
-        return;
+static void relocate_parameters(struct scratch *scratch, struct object *function,
+                                void ***parameters, void ***extra) {
     if (extra && *extra)
         *extra = relocated_extra(scratch, *extra);
-    struct object *object = *parameters ? object_find(function) : NULL;
-    const struct parameter_sizes *layout = object ? function_parameter_sizes(object) : NULL;
+    const struct parameter_sizes *layout =
+        function && *parameters ? function_parameter_sizes(function) : NULL;
     for (size_t i = 0; layout && i < layout->count; i++) {
         void *value = (*parameters)[i];
-        if (value && layout->sizes[i] >= sizeof(uint64_t))
-            *parameters = with_item(scratch, *parameters, layout->count, i,
-                                    relocated(scratch, value, layout->sizes[i]));
+        size_t size = layout->sizes[i];
+        if (value && aliases_search(value, 0, size) < size)
+            *parameters =
+                with_item(scratch, *parameters, layout->count, i, relocated(scratch, value, size));
     }
+}
+
+void inward_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
+                       void ***extra) {
+    if (aliases_exist())
+        relocate_parameters(scratch, object_find(function), parameters, extra);
+}
+
+CUfunction inward_launch(struct scratch *scratch, CUfunction function, void ***parameters,
+                         void ***extra) {
+    gate_count_launch();
+    struct object *object = object_find(function);
+    if (aliases_exist())
+        relocate_parameters(scratch, object, parameters, extra);
+    if (object)
+        return object->real;
+    const char *name = NULL;
+    if (function && driver.cuFuncGetName && driver.cuFuncGetName(&name, function) == CUDA_SUCCESS)
+        obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
+    return function;
 }
 
 const void *inward_upload(struct scratch *scratch, const void *bytes, size_t size) {

@@ -7,14 +7,16 @@
 #include "shim/objects/aliases.h"
 #include "shim/objects/object.h"
 
-/* Also counts the launch, and notices a function that came by a route we do not see. */
-CUfunction inward_launched(CUfunction function);
-
 /* The next three replace the old addresses of globals. `extra` may be NULL. */
 void inward_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
                        void ***extra);
 const void *inward_upload(struct scratch *scratch, const void *bytes, size_t size);
 CUdeviceptr *inward_addresses(struct scratch *scratch, CUdeviceptr *addresses, size_t count);
+
+/* inward_parameters() and inward() in one. It also counts the launch, and notices a function that
+ * came by a route we do not see. */
+CUfunction inward_launch(struct scratch *scratch, CUfunction function, void ***parameters,
+                         void ***extra);
 
 #define INWARD_IN_PLACE(scratch, type, pointer)                                                    \
     if ((pointer) && objects_translated)                                                           \

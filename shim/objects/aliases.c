@@ -53,16 +53,6 @@ uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address) 
     return alias->real + (address - alias->start);
 }
 
-size_t aliases_search(const void *bytes, size_t from, size_t size) {
-    const struct alias_table *table = alias_table;
-    for (uint64_t word; from + sizeof word <= size; from += sizeof word) {
-        memcpy(&word, (const char *)bytes + from, sizeof word);
-        if (word - table->low <= table->span && alias_table_resolve(table, word) != word)
-            return from;
-    }
-    return size;
-}
-
 static void *map_nothing(uint64_t address, size_t size, int flags) {
     return mmap((void *)address, size, PROT_NONE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);

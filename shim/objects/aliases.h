@@ -43,7 +43,15 @@ static inline uint64_t inward_address(uint64_t address) {
 }
 
 /* The offset of the first word from `from` on that is an alias, or `size` if none is. */
-size_t aliases_search(const void *bytes, size_t from, size_t size);
+static inline size_t aliases_search(const void *bytes, size_t from, size_t size) {
+    const struct alias_table *table = alias_table;
+    for (uint64_t word; from + sizeof word <= size; from += sizeof word) {
+        memcpy(&word, (const char *)bytes + from, sizeof word);
+        if (word - table->low <= table->span && alias_table_resolve(table, word) != word)
+            return from;
+    }
+    return size;
+}
 
 /* The address to give to the program for a global that it has not seen before: the real one, unless
  * that could be taken for an alias. 0 if there is no memory. */

@@ -104,7 +104,7 @@ static CUresult place(struct object *draft, CUdevice device) {
 }
 
 static bool drop_unswept(const struct object *allocation) {
-    for (size_t i = unswept.count; i-- > 0;) {
+    for (size_t i = unswept.count; allocation && i-- > 0;) {
         if (unswept.objects[i] == allocation) {
             unswept.objects[i] = unswept.objects[--unswept.count];
             unswept.bytes -= allocation->record.memory.size;
@@ -179,7 +179,7 @@ static struct object *context_for_arena(void) {
 }
 
 static CUresult left_to_driver(CUresult status, const CUdeviceptr *address) {
-    if (status == CUDA_SUCCESS)
+    if (status == CUDA_SUCCESS && address)
         obstacle_add(OBSTACLE_OUTSIDE_ARENA, *address, "cuMemAlloc");
     return status;
 }

@@ -1,41 +1,9 @@
 /* Open addressing under a sequence lock: a reader that overlaps a writer tries again. */
 #include "shim/objects/handle_map.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 #define FIRST_CAPACITY 1024
-
-struct handle_table {
-    size_t mask;
-    struct handle_table *outgrown; /* never freed, since a reader may still be in it */
-    struct handle_slot {
-        const void *_Atomic key;
-        void *_Atomic value;
-    } slots[];
-};
-
-static size_t home_of(const struct handle_table *table, const void *key) {
-    return (uintptr_t)key * 0x9E3779B97F4A7C15 >> 32 & table->mask;
-}
-
-/* The key's slot, or the empty one where it would go. */
-static size_t slot_of(const struct handle_table *table, const void *key) {
-    size_t index = home_of(table, key);
-    for (const void *held; (held = table->slots[index].key) && held != key;)
-        index = (index + 1) & table->mask;
-    return index;
-}
-
-void *handle_map_get(const struct handle_map *map, const void *key) {
-    for (;; sched_yield()) {
-        uint64_t changes = map->changes;
-        const struct handle_table *table = map->table;
-        void *value = table && key ? table->slots[slot_of(table, key)].value : NULL;
-        if (changes % 2 == 0 && map->changes == changes)
-            return value;
-    }
-}
 
 static void fill(struct handle_slot *slot, const void *key, void *value) {
     slot->key = key;
@@ -54,7 +22,7 @@ bool handle_map_reserve(struct handle_map *map) {
     table->outgrown = old;
     for (size_t i = 0; old && i <= old->mask; i++)
         if (old->slots[i].key)
-            fill(&table->slots[slot_of(table, old->slots[i].key)], old->slots[i].key,
+            fill(&table->slots[handle_slot(table, old->slots[i].key)], old->slots[i].key,
                  old->slots[i].value);
     map->table = table;
     return true;
@@ -62,7 +30,7 @@ bool handle_map_reserve(struct handle_map *map) {
 
 void handle_map_put(struct handle_map *map, const void *key, void *value) {
     struct handle_table *table = map->table;
-    struct handle_slot *slot = &table->slots[slot_of(table, key)];
+    struct handle_slot *slot = &table->slots[handle_slot(table, key)];
     map->count += !slot->key;
     map->changes++;
     fill(slot, key, value);
@@ -73,14 +41,14 @@ void handle_map_remove(struct handle_map *map, const void *key, const void *valu
     struct handle_table *table = map->table;
     if (!table || !key)
         return;
-    size_t hole = slot_of(table, key);
+    size_t hole = handle_slot(table, key);
     if (table->slots[hole].value != value)
         return;
 
     /* Close the hole with any later entry that had to step over it. */
     map->changes++;
     for (size_t i = (hole + 1) & table->mask; table->slots[i].key; i = (i + 1) & table->mask) {
-        size_t steps = (i - home_of(table, table->slots[i].key)) & table->mask;
+        size_t steps = (i - handle_home(table, table->slots[i].key)) & table->mask;
         if (steps >= ((i - hole) & table->mask)) {
             fill(&table->slots[hole], table->slots[i].key, table->slots[i].value);
             hole = i;

@@ -2,6 +2,7 @@
  * nothing. Writers must exclude each other. Start from {0}. */
 #pragma once
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,7 +14,36 @@ struct handle_map {
     size_t count;
 };
 
-void *handle_map_get(const struct handle_map *map, const void *key);
+struct handle_table {
+    size_t mask;
+    struct handle_table *outgrown; /* never freed, since a reader may still be in it */
+    struct handle_slot {
+        const void *_Atomic key;
+        void *_Atomic value;
+    } slots[];
+};
+
+static inline size_t handle_home(const struct handle_table *table, const void *key) {
+    return (uintptr_t)key * 0x9E3779B97F4A7C15 >> 32 & table->mask;
+}
+
+/* The key's slot, or the empty one where it would go. */
+static inline size_t handle_slot(const struct handle_table *table, const void *key) {
+    size_t index = handle_home(table, key);
+    for (const void *held; (held = table->slots[index].key) && held != key;)
+        index = (index + 1) & table->mask;
+    return index;
+}
+
+static inline void *handle_map_get(const struct handle_map *map, const void *key) {
+    for (;; sched_yield()) {
+        uint64_t changes = map->changes;
+        const struct handle_table *table = map->table;
+        void *value = table && key ? table->slots[handle_slot(table, key)].value : NULL;
+        if (changes % 2 == 0 && map->changes == changes)
+            return value;
+    }
+}
 
 /* Makes sure that one more put will find room. */
 bool handle_map_reserve(struct handle_map *map);

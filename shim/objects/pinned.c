@@ -85,9 +85,9 @@ CUresult hook_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {
         draft.record.handle = arena_take_pinned(bytesize);
 
     /* Addresses that turn out to be taken are not given back. */
-    if (!draft.record.handle || map_pages(&draft) < 0) {
+    if (!pp || !draft.record.handle || map_pages(&draft) < 0) {
         CUresult status = driver.cuMemHostAlloc(pp, bytesize, Flags);
-        if (status == CUDA_SUCCESS && bytesize)
+        if (status == CUDA_SUCCESS && pp && bytesize)
             obstacle_add(OBSTACLE_OUTSIDE_ARENA, (uintptr_t)*pp, "cuMemHostAlloc");
         return status;
     }

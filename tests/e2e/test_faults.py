@@ -134,7 +134,7 @@ def test_a_failing_driver_call_leaves_the_state_it_found(rig, part):
             result = rig.run_snapctl(operation, program.pid)
             if result.returncode != DONE:
                 failures += 1
-                assert result.returncode in (FAILED, REFUSED, RETRY), result.stderr
+                assert result.returncode in (FAILED, RETRY), result.stderr
                 assert rig.state(program) == found, result.stderr
                 rig.json(operation, program.pid)
         program.ask_aside("call_until_failure", last)
