@@ -58,7 +58,7 @@ static int stop_at_once(void *context, const char *name) {
 }
 
 /* `unused` excuses what mkdir makes under a umask of 002: nobody has put anything there yet. */
-static int check_private(const struct store *store, int fd, bool unused) {
+static int check_private(const struct store *store, int fd, const char *part, bool unused) {
     struct stat status;
     if (fd < 0)
         return 0;
@@ -68,10 +68,11 @@ static int check_private(const struct store *store, int fd, bool unused) {
         return fail(OUTCOME_REFUSED, "the store %s belongs to another user (uid %u)", store->path,
                     status.st_uid);
     if (status.st_mode & (S_IWGRP | S_IWOTH) && !(unused && (status.st_mode & 0777) == 0775))
-        return fail(OUTCOME_REFUSED,
-                    "other users can write to the store %s (mode %04o); make it private with "
-                    "chmod -R go-w, or name a new folder inside it",
-                    store->path, status.st_mode & 07777);
+        return fail(OUTCOME_REFUSED, "other users can write to the store %s%s (mode %04o); %s",
+                    store->path, part, status.st_mode & 07777,
+                    status.st_mode & S_ISVTX /* shared on purpose, as /tmp and /dev/shm are */
+                        ? "name a new folder inside it"
+                        : "make it private with chmod go-w, or name a new folder");
     if (unused && store->access == STORE_WRITE)
         (void)fchmod(fd, status.st_mode & S_IRWXU);
     return 0;
@@ -108,12 +109,12 @@ static int open_folders(struct store *store) {
         return 0;
     int used = folder_each(store->root, stop_at_once, NULL);
     TRY(used);
-    TRY(check_private(store, store->root, !used));
+    TRY(check_private(store, store->root, "", !used));
     TRY(check_marker(store));
     TRY(open_folder(store, store->root, "packs", &store->packs));
-    TRY(check_private(store, store->packs, false));
+    TRY(check_private(store, store->packs, "/packs", false));
     TRY(open_folder(store, store->root, "snapshots", &store->snapshots));
-    return check_private(store, store->snapshots, false);
+    return check_private(store, store->snapshots, "/snapshots", false);
 }
 
 int store_open(const char *path, enum store_access access, struct store **ret_store) {

@@ -59,7 +59,14 @@ Test(folder, one_that_others_can_write_is_refused) {
     FAILS(try_open(STORE, STORE_READ), OUTCOME_REFUSED, "other users");
     OK(chmod(STORE, 0755));
     OK(chmod(STORE "/packs", 0757));
-    FAILS(try_open(STORE, STORE_WRITE), OUTCOME_REFUSED, "other users");
+    FAILS(try_open(STORE, STORE_WRITE), OUTCOME_REFUSED, STORE "/packs (mode 0757)");
+}
+
+Test(folder, one_that_is_shared_on_purpose_is_not_to_be_made_private) {
+    make_folder("shm", 01777);
+    FAILS(try_open("shm", STORE_WRITE), OUTCOME_REFUSED, "a new folder inside it");
+    cr_assert_null(strstr(failure_text(), "chmod"));
+    OK(try_open("shm/store", STORE_WRITE));
 }
 
 Test(folder, that_of_another_user_is_only_read) {
