@@ -134,6 +134,8 @@ Test(operation, a_failed_load_undoes_the_others) {
 
 Test(operation, a_failed_publish_unlists_the_others) {
     actors[0].info = scratch_publish(scratch_writer(), "", 0);
+    if (geteuid() == 0) /* as when root saves a user's job */
+        cr_assert_eq(chown(scratch_path, 1, (gid_t)-1), 0);
     script(STEP_PUBLISH, OUTCOME_RETRY, 1);
     cr_expect_eq(run(OPERATION_SNAPSHOT, PATIENCE_MS), -OUTCOME_RETRY);
     cr_expect_eq(store_find(scratch_store, "latest", &actors[0].info), -OUTCOME_MISSING);

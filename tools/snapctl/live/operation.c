@@ -113,8 +113,9 @@ static int forget_published(const struct job *failed, const struct member *membe
             return fail(OUTCOME_MISSING, "process %d has ended", member->process.pid);
         path = job.members[0].reply.status.store;
     }
+    /* Forgetting creates nothing, so root may do it in the store of the process's user. */
     CLEANUP(store_close_pointed) struct store *store = NULL;
-    TRY(store_open(path, STORE_WRITE, &store));
+    TRY(store_open(path, STORE_READ, &store));
     return store_forget(store, member->reply.report.info.id);
 }
 
