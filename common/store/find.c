@@ -55,10 +55,12 @@ struct search {
     struct snapshot_info prefixed; /* the last of those */
     int result;                    /* of reading it */
     char text[FAILURE_TEXT_MAX];
+    size_t unreadable_count;
 };
 
 static int search_one(void *context, const char *id, int result, const struct manifest *manifest) {
     struct search *search = context;
+    search->unreadable_count += result < 0;
     if (strncasecmp(id, search->name, strlen(search->name)) == 0) {
         search->prefix_count++;
         search->result = result;
@@ -85,6 +87,10 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
         *ret_info = search.newest;
         return 0;
     }
+    if (search.prefix_count == 0 && search.unreadable_count)
+        return fail(strcmp(name, "latest") == 0 ? OUTCOME_DAMAGED : OUTCOME_MISSING,
+                    "no readable snapshot in %s is '%s'; `snapctl list` names the unreadable ones",
+                    store->path, name);
     if (search.prefix_count == 0)
         return fail(OUTCOME_MISSING, "there is no snapshot '%s' in %s", name, store->path);
     if (search.prefix_count > 1)

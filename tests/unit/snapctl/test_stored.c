@@ -9,6 +9,9 @@
 #include "tools/snapctl/stored/compare.h"
 #include "tools/snapctl/stored/scrub.h"
 
+/* This breaks the assertions if it comes before criterion.h. */
+#include <criterion/redirect.h>
+
 #define BASE 0x200000000000
 
 static unsigned char memory[4 * CHUNK_SIZE];
@@ -109,4 +112,26 @@ Test(stored, a_shared_chunk_is_read_once_and_its_damage_named_at_each_address) {
     cr_assert_eq(scrub.count, 2);
     cr_expect(scrub.damages[0].offset == 0 && scrub.damages[0].size == CHUNK_SIZE);
     cr_expect(scrub.damages[1].offset == 2 * CHUNK_SIZE && scrub.damages[1].size == 2 * CHUNK_SIZE);
+}
+
+/* Leaves its file empty, as a power cut may. */
+static struct snapshot_info save_unreadable(void) {
+    struct snapshot_info info = scratch_publish(scratch_writer(), "", 0);
+    AUTO_FREE char *path = text_format("%s/snapshots/%s.snapshot", scratch_path, info.id);
+    cr_assert_eq(truncate(path, 0), 0);
+    return info;
+}
+
+Test(stored, latest_warns_of_an_unreadable_snapshot_and_an_id_does_not) {
+    struct snapshot_info older = scratch_publish(scratch_writer(), "", 0);
+    struct snapshot_info newer = save_unreadable(), found;
+    cr_redirect_stderr();
+    ASSERT_DONE(stored_find(scratch_path, older.id, &found));
+    ASSERT_DONE(stored_find(scratch_path, "latest", &found));
+    cr_expect_str_eq(found.id, older.id);
+    AUTO_FREE char *warning =
+        text_format("snapctl: warning: 'latest' passes over a snapshot that may be newer: "
+                    "snapshot %s is damaged: its file holds 0 B\n",
+                    newer.id);
+    cr_expect_stderr_eq_str(warning);
 }

@@ -174,6 +174,8 @@ Test(damage, any_bit_or_length_of_a_snapshot_file) {
     }
     OK(truncate(path.text, (off_t)GIB));
     FAILS(store_find(store, first.id, &found), OUTCOME_DAMAGED, "1.0 GiB");
+    FAILS(store_find(store, "latest", &found), OUTCOME_DAMAGED, "unreadable");
+    FAILS(store_find(store, "some tag", &found), OUTCOME_MISSING, "unreadable");
 }
 
 Test(damage, an_unreadable_snapshot_stops_only_the_collector) {

@@ -145,7 +145,7 @@ int command_verify(const struct arguments *arguments) {
     TRY(store_open(verification.store_path, STORE_READ, &verification.store));
     if (arguments->operands[0]) {
         struct snapshot_info info;
-        TRY(store_find(verification.store, arguments->operands[0], &info));
+        TRY(stored_resolve(verification.store, arguments->operands[0], &info));
         TRY(verify_one(&verification, info.id));
     } else {
         TRY(verify_all(&verification));

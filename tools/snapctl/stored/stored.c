@@ -12,10 +12,25 @@ const struct block_kind block_kinds[] = {
     {RECORD_GLOBAL, "globals", "Globals"},
 };
 
+static void warn_of_passing_over(const char *id, void *name) {
+    (void)id;
+    print_warning("'%s' passes over a snapshot that may be newer: %s", (const char *)name,
+                  failure_text());
+}
+
+int stored_resolve(struct store *store, const char *name, struct snapshot_info *ret_info) {
+    TRY(store_find(store, name, ret_info));
+    if (strncasecmp(ret_info->id, name, strlen(name)) == 0)
+        return 0;
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count;
+    return store_list(store, warn_of_passing_over, (void *)name, &infos, &count);
+}
+
 int stored_find(const char *store_path, const char *name, struct snapshot_info *ret_info) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     TRY(store_open(store_path, STORE_READ, &store));
-    return store_find(store, name, ret_info);
+    return stored_resolve(store, name, ret_info);
 }
 
 int stored_open_id(struct store *store, const char *id, struct stored *stored) {
@@ -28,7 +43,7 @@ int stored_open(const char *store_path, const char *name, struct stored *stored)
     CLEANUP(store_close_pointed) struct store *store = NULL;
     struct snapshot_info info;
     TRY(store_open(store_path, STORE_READ, &store));
-    TRY(store_find(store, name, &info));
+    TRY(stored_resolve(store, name, &info));
     return stored_open_id(store, info.id, stored);
 }
 

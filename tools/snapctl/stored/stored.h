@@ -13,7 +13,9 @@ struct stored {
     struct log log;
 };
 
-/* `name` is an id, a prefix of one, a tag or "latest". */
+/* `name` is an id, a prefix of one, a tag or "latest". The last two may have meant a snapshot whose
+ * file is unreadable, so they warn of each. */
+int stored_resolve(struct store *store, const char *name, struct snapshot_info *ret_info);
 int stored_find(const char *store_path, const char *name, struct snapshot_info *ret_info);
 
 /* Start from {0}, and close it whatever the result. */
