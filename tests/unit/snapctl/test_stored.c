@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "tests/unit/snapctl/scratch.h"
+#include "tools/snapctl/host/checkup.h"
 #include "tools/snapctl/print/text.h"
 #include "tools/snapctl/stored/compare.h"
 #include "tools/snapctl/stored/scrub.h"
@@ -134,4 +135,12 @@ Test(stored, latest_warns_of_an_unreadable_snapshot_and_an_id_does_not) {
                     "snapshot %s is damaged: its file holds 0 B\n",
                     newer.id);
     cr_expect_stderr_eq_str(warning);
+}
+
+Test(stored, doctor_names_the_file_that_stops_the_collector) {
+    struct snapshot_info info = save_unreadable();
+    CLEANUP(checkup_free) struct checkup checkup = {0};
+    check_store(&checkup, scratch_path);
+    cr_expect_eq(checkup.findings[0].verdict, VERDICT_WARN);
+    cr_expect(strstr(checkup.findings[0].detail, info.id), "%s", checkup.findings[0].detail);
 }

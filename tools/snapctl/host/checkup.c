@@ -66,10 +66,23 @@ static int look_at_store(char *folder, struct statfs *ret_status) {
     return faccessat(AT_FDCWD, folder, W_OK | X_OK, AT_EACCESS) < 0 ? errno : 0;
 }
 
+static void note_unreadable(const char *id, void *checkup) {
+    checkup_note(checkup, "store", VERDICT_WARN, "repair that file, or delete it from the store",
+                 "no space is freed while snapshots/%s.snapshot is unreadable: %s", id,
+                 failure_text());
+}
+
+static int look_at_snapshots(struct checkup *checkup, const char *path) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count;
+    TRY(store_open(path, STORE_READ, &store));
+    return store_list(store, note_unreadable, checkup, &infos, &count);
+}
+
 void check_store(struct checkup *checkup, const char *path) {
     static const char remedy[] = "choose another folder with GPUSNAP_STORE or --store";
-    CLEANUP(store_close_pointed) struct store *store = NULL;
-    if (store_open(path, STORE_READ, &store) < 0) {
+    if (look_at_snapshots(checkup, path) < 0) {
         checkup_note(checkup, "store", VERDICT_FAIL, remedy, "%s", failure_text());
         return;
     }
