@@ -18,6 +18,10 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Code that runs for every launch is kept together, on few pages. */
+#define HOT __attribute__((hot))
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define AUTO_FREE CLEANUP(free_pointed)
 #define AUTO_CLOSE CLEANUP(close_pointed)

@@ -57,6 +57,7 @@ struct record {
             uint64_t size;
             uint64_t address;       /* where it really was; `handle` is where it was first */
             uint64_t holds_address; /* its initialiser is the address of a global */
+            uint64_t looked_up;     /* the program has been given `handle` */
         } global;
         struct {
             uint64_t flags;
@@ -72,7 +73,7 @@ struct record {
         } event;
         struct {
             uint64_t size;
-            uint64_t flags;  /* of pinned and registered memory */
+            uint64_t flags;  /* of pinned and registered memory; of an allocation, SYNC_MEMOPS */
             uint64_t device; /* of a region */
             uint64_t id;     /* of an allocation: its CU_POINTER_ATTRIBUTE_BUFFER_ID */
         } memory;            /* the arena, a region, an allocation, pinned or registered memory */

@@ -13,22 +13,14 @@ int enter_context_of(struct object *object) {
     return context && context->real ? DRIVER_CALL(cuCtxSetCurrent, context->real) : 0;
 }
 
-static struct object *first_context(void) {
-    struct object *bare = NULL;
-    FOR_EACH_OBJECT(object) {
-        if (!context_is_active(object))
-            continue;
-        if (object->children) /* one without may be on another GPU */
-            return object;
-        bare = bare ? bare : object;
-    }
-    return bare;
-}
-
 int open_workspace(struct workspace *workspace) {
-    struct object *context = first_context();
-    TRY(enter_context_of(context));
-    return context ? workspace_open(workspace) : 0;
+    FOR_EACH_OBJECT(object) {
+        if (context_is_active(object)) {
+            TRY(enter_context_of(object));
+            return workspace_open(workspace);
+        }
+    }
+    return 0;
 }
 
 /* Goes on after a failure, to free as much as it can. */
@@ -122,6 +114,7 @@ static int fill_contexts(struct replay *replay) {
 }
 
 static int rebuild(struct replay *replay, uint64_t region_bytes) {
+    TRY(aliases_check());
     TRY(replay_types(FOUNDATIONS, replay->snapshot));
     TRY(open_workspace(&replay->workspace));
     TRY(check_room(region_bytes));

@@ -94,6 +94,29 @@ static int find_globals(struct snapshot *snapshot, const struct log *log, struct
     return 0;
 }
 
+/* The snapshot has no globals of a library that the program had yet to use. */
+static int check_libraries(const struct log *log, unsigned capability) {
+    AUTO_FREE bool *was_used = calloc(log->count + 1, sizeof *was_used);
+    if (!was_used)
+        return fail_memory();
+    for (size_t i = 0; i < log->count; i++)
+        if (log->records[i].type == RECORD_LIBRARY_MODULE)
+            was_used[log->records[i].source] = true;
+    for (size_t i = 0; i < log->count; i++) {
+        const struct record *record = &log->records[i];
+        struct object *live = object_find_typed((void *)record->handle, RECORD_LIBRARY);
+        const struct image_symbols *symbols = NULL;
+        if (record->type != RECORD_LIBRARY || was_used[i + 1] || !live || !live->used)
+            continue;
+        TRY(image_symbols(live->image, capability, &symbols));
+        if (symbols->global_count)
+            return fail(OUTCOME_REFUSED,
+                        "the snapshot lacks the global %.200s, whose library was not yet in use",
+                        symbols->globals[0].name);
+    }
+    return 0;
+}
+
 static int list_chunks(struct snapshot *snapshot, const struct log *log,
                        struct chunk_list *chunks) {
     size_t count = 0;
@@ -140,6 +163,7 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     TRY(survey_for(OPERATION_ROLL_BACK, &survey));
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
+    TRY(check_libraries(&log, survey.capability));
     TRY(open_workspace(&workspace));
     TRY(find_globals(task->snapshot, &log, &globals));
     TRY(globals_read(&workspace, &globals));

@@ -96,7 +96,8 @@ int stale_report(const struct globals *globals, const struct watch *watch,
                         record->name);
     }
     FOR_EACH_OBJECT(object) {
-        if (object->record.type != RECORD_PINNED && object->record.type != RECORD_REGISTERED)
+        enum record_type type = object->record.type;
+        if (type != RECORD_REGISTERED && (type != RECORD_PINNED || watch->count == 0))
             continue;
         word = 0;
         if (search_host(watch, &object->record, &word) < 0)

@@ -28,12 +28,12 @@ static void count_object(struct object *object, void *argument) {
         survey->device_bytes += record->memory.size;
     if (record->type == RECORD_PINNED || record->type == RECORD_REGISTERED)
         survey->pinned_bytes += record->memory.size;
-    if (record->type == RECORD_CONTEXT && object->children)
+    if (record->type == RECORD_CONTEXT && (!record->context.primary || record->context.retains))
         count_device(census, record->context.device);
     if (object->problem)
         reasons_add(&survey->reasons, false, "%s", object->problem);
 
-    /* Code that nothing has been looked up in has never run, so it has no state. */
+    /* A library that nothing has been looked up in has never run, so it has no state. */
     if (!object->used || !object->image)
         return;
     if (array_reserve(&census->images, &census->image_capacity, census->image_count + 1,

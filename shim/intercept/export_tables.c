@@ -14,6 +14,7 @@
 #define TABLE_SIZE_MAX 8192
 #define STORAGE_TABLE 0xc693336e
 #define STORAGE_TABLE_ENTRIES 3
+#define STORAGE_GET 2
 
 /* A table goes by the first four bytes of its UUID. These are handed out as they are. */
 static const uint32_t untouched_tables[] = {
@@ -119,7 +120,6 @@ static const struct known_entry {
     {0x263e8860, 2, takes_context},          {0x263e8860, 3, opaque_proceed},
     {0x42d85a81, 2, gets_context},           {0x6e163fbe, 7, visits_functions},
     {STORAGE_TABLE, 0, context_storage_put}, {STORAGE_TABLE, 1, context_storage_delete},
-    {STORAGE_TABLE, 2, context_storage_get},
 };
 
 static opaque_handler *handler_of(uint32_t table, size_t index) {
@@ -157,6 +157,8 @@ static const void *wrap_table(uint32_t id, void *const *real) {
     for (size_t i = 0; i < size / sizeof *real; i++)
         table->entries[i] =
             driver_owns_code(real[i]) ? opaque_wrap(name, real[i], handler_of(id, i)) : real[i];
+    if (id == STORAGE_TABLE)
+        table->entries[STORAGE_GET] = context_storage_wrap_get(real[STORAGE_GET]);
     table->real = real;
     table->next = tables;
     tables = table;

@@ -9,15 +9,15 @@
 #include "common/base/util.h"
 #include "shim/intercept/lookup.h"
 #include "shim/objects/context_stack.h"
+#include "shim/objects/stream_capture.h"
 
 _Thread_local struct caller gate_caller;
 _Alignas(64) _Atomic uint64_t gate_epoch = 1;
-atomic_bool gate_closer_fences;
 
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t opened;
-    bool closed;
+    bool closed, closer_fences;
     CUresult failure;
     struct caller *callers;
     uint64_t launches_of_ended_threads;
@@ -29,6 +29,7 @@ static pthread_key_t thread_end;
 static void unlist_thread(void *caller) {
     (void)caller;
     context_stack_end_thread();
+    captures_end_thread();
     LOCK_SCOPE(&gate.lock);
     gate.launches_of_ended_threads += gate_caller.launches;
     DL_DELETE(gate.callers, &gate_caller);
@@ -56,6 +57,7 @@ static CUresult wait_until_open(void) {
     if (!gate.failure) {
         gate_caller.depth = 1;
         gate_caller.epoch = gate_epoch;
+        gate_caller.closer_fences = gate.closer_fences;
     }
     return gate.failure;
 }
@@ -73,15 +75,17 @@ CUresult gate_enter_slowly(void) {
 }
 
 void gate_lighten(void) {
-    gate_closer_fences =
-        syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+    bool registered = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+    LOCK_SCOPE(&gate.lock);
+    gate.closer_fences = registered;
+    gate_epoch++;
 }
 
 int gate_close(void) {
     LOCK_SCOPE(&gate.lock);
     gate.closed = true;
     gate_epoch++;
-    if (gate_closer_fences && syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) < 0)
+    if (gate.closer_fences && syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) < 0)
         return fail_errno(errno, "cannot stop the program's threads: membarrier");
     return 0;
 }

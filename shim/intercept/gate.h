@@ -9,35 +9,35 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "common/base/util.h"
 #include "common/gpu/driver.h"
 
 struct caller {
     atomic_uint depth; /* calls in progress; nested ones pass a closed gate */
-    uint64_t epoch;    /* at its last pass */
+    bool closer_fences;
+    uint64_t epoch; /* at its last pass */
     _Atomic uint64_t launches;
     struct caller *prev, *next;
 };
 
 extern _Thread_local struct caller gate_caller __attribute__((tls_model("initial-exec")));
 extern _Atomic uint64_t gate_epoch;
-extern atomic_bool gate_closer_fences;
 
-CUresult gate_enter_slowly(void);
+__attribute__((cold)) CUresult gate_enter_slowly(void);
 
 /* Parks while the gate is closed. Anything but success is the call's result, and needs no leave. */
-static inline CUresult gate_enter(void) {
+ALWAYS_INLINE CUresult gate_enter(void) {
     unsigned depth = atomic_load_explicit(&gate_caller.depth, memory_order_relaxed);
-    if (gate_closer_fences)
-        atomic_store_explicit(&gate_caller.depth, depth + 1, memory_order_release);
-    else
-        gate_caller.depth = depth + 1;
+    atomic_store_explicit(&gate_caller.depth, depth + 1, memory_order_release);
+    if (__builtin_expect(!gate_caller.closer_fences, 0))
+        gate_caller.depth = depth + 1; /* again, as a fence */
     atomic_signal_fence(memory_order_seq_cst);
-    if (depth > 0 || gate_caller.epoch == gate_epoch)
+    if (__builtin_expect(gate_caller.epoch == gate_epoch, 1) || depth > 0)
         return CUDA_SUCCESS;
     return gate_enter_slowly();
 }
 
-static inline void gate_leave(void) {
+ALWAYS_INLINE void gate_leave(void) {
     unsigned depth = atomic_load_explicit(&gate_caller.depth, memory_order_relaxed);
     atomic_store_explicit(&gate_caller.depth, depth - 1, memory_order_release);
 }

@@ -94,10 +94,13 @@ def byte_count(entry: Entry) -> str | None:
 
 def translate_inward(entry: Entry) -> list[str]:
     lines = []
+    default = "CU_STREAM_LEGACY" if entry.name == entry.plain_name else "CU_STREAM_PER_THREAD"
+    stream = f"hStream ? hStream : {default}" if entry.has("hStream") else default
     if entry.has("srcHost") and entry.has("dstDevice"):
-        lines.append("srcHost = inward_upload(&scratch, srcHost, ByteCount);")
+        lines.append(f"srcHost = inward_upload(&scratch, dstDevice, srcHost, ByteCount, {stream});")
     if entry.has("src") and entry.has("ByteCount"):
-        lines.append("src = (uintptr_t)inward_upload(&scratch, (const void *)src, ByteCount);")
+        upload = f"inward_upload(&scratch, dst, (void *)src, ByteCount, {stream})"
+        lines.append(f"src = (uintptr_t){upload};")
     for p in entry.parameters:
         if p.name == "f" and entry.has("kernelParams"):
             extra = "&extra" if entry.has("extra") else "NULL"
@@ -126,6 +129,9 @@ def translate_outward(entry: Entry) -> list[str]:
 
 def note_obstacles(entry: Entry) -> list[str]:
     lines = [f'obstacle_note({kind}, "{entry.plain_name}");' for kind in entry.obstacles("uses")]
+    lines += [
+        f"note_graph_node({p.name});" for p in entry.parameters if p.base == "CUgraphNodeParams"
+    ]
     for kind in entry.obstacles("creates"):
         key = next((p for p in entry.parameters if p.name == "stateOut"), entry.parameters[0])
         value = f"*{key.name}" if key.stars else key.name
@@ -179,7 +185,8 @@ def wrapper(entry: Entry) -> str:
     if gated:
         lines.append("gate_leave();")
     body = "".join(f"    {line}\n" for line in [*lines, "return status;"])
-    return f"EXPORT CUresult {entry.name}({entry.declaration}) {{\n{body}}}\n"
+    attributes = "EXPORT HOT" if entry.is_("hot") else "EXPORT"
+    return f"{attributes} CUresult {entry.name}({entry.declaration}) {{\n{body}}}\n"
 
 
 def main() -> None:

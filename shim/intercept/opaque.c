@@ -5,10 +5,13 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "shim/control/options.h"
 #include "shim/intercept/gate.h"
 #include "shim/intercept/opaque_stubs.h"
 #include "shim/objects/function.h"
 #include "shim/objects/obstacles.h"
+
+#define CALLERS_STACK_MAX MIB
 
 /* Passed by value, this stands for the arguments that did not fit in registers. */
 struct stack_arguments {
@@ -61,9 +64,13 @@ void *opaque_real(const struct opaque_call *call) {
     return (void *)call->entry->real;
 }
 
-/* `place` may not be a pointer at all, so the kernel does the reading and writing. */
+/* `place` may not be a pointer at all, so the kernel does the reading and writing. It may be left
+ * over in a register and point into the driver's own data, so only the caller's stack is touched.
+ */
 static void translate_returned_function(uint64_t place, const struct object *module) {
     void *value = NULL;
+    if (place - (uintptr_t)__builtin_frame_address(0) > CALLERS_STACK_MAX)
+        return;
     struct iovec ours = {&value, sizeof value}, theirs = {(void *)place, sizeof value};
     if (process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) != sizeof value)
         return;
@@ -82,6 +89,8 @@ uint64_t opaque_guess(struct opaque_call *call) {
         is_handle[i] = object != NULL;
         if (!object)
             continue;
+        if (object->real != object_handle(object))
+            say(LEVEL_DEBUG, "took argument %zu of %s for a handle", i, call->entry->name);
         call->arguments[i] = (uintptr_t)object->real;
         if (object->record.type == RECORD_MODULE || object->record.type == RECORD_LIBRARY_MODULE)
             module = object;

@@ -1,13 +1,16 @@
 /* The host may hold a global's address from before a replay. This finds it in what the host sends
  * to the device. The old range is fenced, so a word that points into it can mean nothing else. */
+#include "common/base/util.h"
 #include "shim/intercept/gate.h"
 #include "shim/intercept/translate.h"
-#include "shim/objects/arena.h"
+#include "shim/objects/allocation.h"
 #include "shim/objects/function.h"
 #include "shim/objects/obstacles.h"
 #include "shim/objects/stream_capture.h"
 
-#define SEARCHED_UPLOAD_MAX 65536
+/* A larger copy from pinned memory is bulk data, and reading it would stall a call that should not.
+ */
+#define SEARCHED_PINNED_MAX 65536
 
 /* Returns `bytes`, or a copy with the addresses replaced. */
 static void *relocated(struct scratch *scratch, const void *bytes, size_t size) {
@@ -76,8 +79,8 @@ void inward_parameters(struct scratch *scratch, CUfunction function, void ***par
         relocate_parameters(scratch, object_find(function), parameters, extra);
 }
 
-CUfunction inward_launch(struct scratch *scratch, CUfunction function, void ***parameters,
-                         void ***extra) {
+HOT CUfunction inward_launch(struct scratch *scratch, CUfunction function, void ***parameters,
+                             void ***extra) {
     gate_count_launch();
     struct object *object = object_find(function);
     if (aliases_exist())
@@ -90,13 +93,21 @@ CUfunction inward_launch(struct scratch *scratch, CUfunction function, void ***p
     return function;
 }
 
-const void *inward_upload(struct scratch *scratch, const void *bytes, size_t size) {
-    /* Only pageable memory is read before the call returns, and then not during a capture. */
-    CUmemorytype type;
-    if (!aliases_exist() || !bytes || size < sizeof(uint64_t) || size > SEARCHED_UPLOAD_MAX ||
-        captures_open() || arena_holds((uintptr_t)bytes) ||
-        driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                     inward_address((uintptr_t)bytes)) != CUDA_ERROR_INVALID_VALUE)
+const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *bytes, size_t size,
+                          CUstream stream) {
+    /* A captured copy reads its source at each launch of the graph. */
+    if (!aliases_exist() || !bytes || size < sizeof(uint64_t) || captures_open() ||
+        arena_holds((uintptr_t)bytes) || allocation_overrun(to, size))
+        return bytes;
+    CUmemorytype type = 0;
+    CUresult status = driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                                   inward_address((uintptr_t)bytes));
+    bool pageable = status == CUDA_ERROR_INVALID_VALUE;
+    if (pageable)
+        return relocated(scratch, bytes, size);
+    /* Work that is queued before the copy may yet write to a pinned source. */
+    if (type != CU_MEMORYTYPE_HOST || size > SEARCHED_PINNED_MAX ||
+        aliases_search(bytes, 0, size) == size || driver.cuStreamSynchronize(inward(stream)))
         return bytes;
     return relocated(scratch, bytes, size);
 }

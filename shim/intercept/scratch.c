@@ -15,7 +15,7 @@ struct scratch_patch {
     uint64_t original;
 };
 
-void *scratch_copy(struct scratch *scratch, const void *source, size_t size) {
+HOT void *scratch_copy(struct scratch *scratch, const void *source, size_t size) {
     if (size <= sizeof scratch->room - scratch->used) {
         void *copy = scratch->room + scratch->used;
         scratch->used += round_up(size, 16);

@@ -1,5 +1,7 @@
 /* Handles and addresses that hide in structs. */
+#include "common/base/util.h"
 #include "shim/intercept/translate.h"
+#include "shim/objects/obstacles.h"
 
 #define HANDLE(field) scratch_set(scratch, &(field), (uintptr_t)inward(field))
 #define ADDRESS(field) scratch_set(scratch, &(field), inward_address(field))
@@ -16,7 +18,7 @@ static CUevent *event_in(CUlaunchAttribute *attribute) {
 }
 
 /* The attributes are changed in place, since the driver writes to some of them. */
-void inward_CUlaunchConfig(struct scratch *scratch, CUlaunchConfig *value) {
+HOT void inward_CUlaunchConfig(struct scratch *scratch, CUlaunchConfig *value) {
     value->hStream = inward(value->hStream);
     for (unsigned i = 0; value->attrs && i < value->numAttrs; i++) {
         CUevent *event = event_in(&value->attrs[i]);
@@ -104,6 +106,11 @@ void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value)
     default:
         break;
     }
+}
+
+void note_graph_node(const CUgraphNodeParams *value) {
+    if (value->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        obstacle_note(OBSTACLE_UNSAVED_CALL, "an allocation node in a graph");
 }
 
 void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value) {

@@ -10,7 +10,8 @@
 /* The next three replace the old addresses of globals. `extra` may be NULL. */
 void inward_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
                        void ***extra);
-const void *inward_upload(struct scratch *scratch, const void *bytes, size_t size);
+const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *bytes, size_t size,
+                          CUstream stream);
 CUdeviceptr *inward_addresses(struct scratch *scratch, CUdeviceptr *addresses, size_t count);
 
 /* inward_parameters() and inward() in one. It also counts the launch, and notices a function that
@@ -43,6 +44,9 @@ DECLARE_INWARD(CUDA_MEMSET_NODE_PARAMS);
 DECLARE_INWARD(CUDA_MEMCPY2D);
 DECLARE_INWARD(CUDA_MEMCPY3D);
 DECLARE_INWARD(CUDA_MEMCPY3D_PEER);
+
+/* An allocation node brings memory that the log does not follow. */
+void note_graph_node(const CUgraphNodeParams *value);
 
 void outward_CUDA_KERNEL_NODE_PARAMS(CUDA_KERNEL_NODE_PARAMS *value);
 void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value);

@@ -14,10 +14,13 @@ struct alias {
     uint64_t real;
 };
 
+#define ALIAS_BLOCK_BITS 16
+
 struct alias_table {
     uint64_t low, span; /* all aliases lie within */
     size_t count;
     struct alias_table *replaced;
+    uint64_t blocks[64]; /* a bit for each 64 KiB with an alias, wrapping round: saves searches */
     struct alias aliases[];
 };
 
@@ -45,9 +48,10 @@ static inline uint64_t inward_address(uint64_t address) {
 /* The offset of the first word from `from` on that is an alias, or `size` if none is. */
 static inline size_t aliases_search(const void *bytes, size_t from, size_t size) {
     const struct alias_table *table = alias_table;
+    const uint64_t low = table->low, span = table->span;
     for (uint64_t word; from + sizeof word <= size; from += sizeof word) {
         memcpy(&word, (const char *)bytes + from, sizeof word);
-        if (word - table->low <= table->span && alias_table_resolve(table, word) != word)
+        if (__builtin_expect(word - low <= span, 0) && alias_table_resolve(table, word) != word)
             return from;
     }
     return size;
@@ -57,6 +61,10 @@ static inline size_t aliases_search(const void *bytes, size_t from, size_t size)
  * that could be taken for an alias. 0 if there is no memory. */
 uint64_t alias_choose(uint64_t real, uint64_t size);
 
-/* The next two are for the engine. Fence once the contexts are gone, and rebuild after a replay. */
+/* The rest is for the engine. Fence once the contexts are gone, and rebuild after a replay. */
 void aliases_fence(void);
+
+/* Refuses if an address that the program was given can no longer stand for its global. */
+int aliases_check(void);
+
 int aliases_rebuild(void);

@@ -50,8 +50,16 @@ bool allocation_find(uint64_t address, struct allocation_view *ret_view) {
     const struct object *found = find_locked(address);
     if (found)
         *ret_view = (struct allocation_view){found->record.handle, found->record.memory.size,
-                                             found->record.memory.id, object_handle(found->owner)};
+                                             found->record.memory.id, found->record.memory.flags,
+                                             object_handle(found->owner)};
     return found != NULL;
+}
+
+void allocation_set_sync_memops(uint64_t address, bool on) {
+    LOCK_SCOPE(&lock);
+    struct object *found = find_locked(address);
+    if (found)
+        found->record.memory.flags = on;
 }
 
 bool allocation_overrun(uint64_t address, size_t size) {
@@ -243,6 +251,9 @@ static struct object *take_unswept(void) {
 }
 
 void allocations_sweep(void) {
+    if (!unswept.bytes)
+        return;
+    LOCK_SCOPE(&context_lifetime_lock); /* they may be of contexts that other threads own */
     for (struct object *allocation; (allocation = take_unswept());)
         if (finish_free(allocation) != CUDA_SUCCESS)
             return;

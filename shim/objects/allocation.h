@@ -7,11 +7,14 @@
 /* A copy of what is known of an allocation, which another thread may free at any time. */
 struct allocation_view {
     uint64_t start, size, id;
+    bool sync_memops;
     CUcontext context;
 };
 
 /* Finds the live allocation that holds the address. */
 bool allocation_find(uint64_t address, struct allocation_view *ret_view);
+
+void allocation_set_sync_memops(uint64_t address, bool on);
 
 /* Whether a copy from an address in the arena would leave its allocation. The driver would refuse
  * that in its own memory, but sees only the region here. */

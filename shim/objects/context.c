@@ -11,9 +11,7 @@
 #define DEVICES_MAX 64
 #define POLL_NS 20000
 
-/* Keeps one thread from filling a primary context that another is still emptying. The program's
- * destructors run under it, and may come back here. */
-static pthread_mutex_t primary_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+pthread_mutex_t context_lifetime_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct object *primaries[DEVICES_MAX];
 
 struct object *context_current(void) {
@@ -51,7 +49,7 @@ static struct object *primary_of(CUdevice device) {
 }
 
 CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
-    LOCK_SCOPE(&primary_lock);
+    LOCK_SCOPE(&context_lifetime_lock);
     CUresult status = driver.cuDevicePrimaryCtxRetain(pctx, dev);
     if (status != CUDA_SUCCESS || dev >= DEVICES_MAX)
         return status;
@@ -66,8 +64,13 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     return status;
 }
 
+static void end_untracked(const struct object *context) {
+    obstacles_end_context(context->real);
+    captures_end_context(context->real);
+}
+
 static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice device, bool releases) {
-    LOCK_SCOPE(&primary_lock);
+    LOCK_SCOPE(&context_lifetime_lock);
     CUresult status = call(device);
     struct object *context = primary_of(device);
     if (status != CUDA_SUCCESS || !context)
@@ -75,7 +78,7 @@ static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice device, bool re
     if (releases && context->record.context.retains)
         context->record.context.retains--;
     if (!releases || !primary_is_active(device)) {
-        obstacles_end_context(context->real);
+        end_untracked(context);
         object_remove_children(context);
         context->first_id = 0;
         free(atomic_exchange(&context->extra, NULL));
@@ -131,6 +134,7 @@ CUresult hook_cuCtxCreate_v4(CUcontext *pctx, CUctxCreateParams *ctxCreateParams
 }
 
 static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
+    LOCK_SCOPE(&context_lifetime_lock);
     struct object *context = object_find_typed(handle, RECORD_CONTEXT);
     bool was_current = context && context == context_current();
     CUresult status = call(inward(handle));
@@ -138,7 +142,7 @@ static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
         return status;
     if (was_current)
         context_stack_popped();
-    obstacles_end_context(context->real);
+    end_untracked(context);
     return object_destroyed(context, status);
 }
 
@@ -152,12 +156,13 @@ CUresult hook_cuCtxDestroy_v2(CUcontext ctx) {
 
 /* This destroys the context unless it was attached to, which already rules replay out. */
 CUresult hook_cuCtxDetach(CUcontext ctx) {
+    LOCK_SCOPE(&context_lifetime_lock);
     struct object *context = object_find_typed(ctx, RECORD_CONTEXT);
     CUresult status = driver.cuCtxDetach(inward(ctx));
     if (status != CUDA_SUCCESS || !context || context == context_current())
         return status;
     context_stack_popped();
-    obstacles_end_context(context->real);
+    end_untracked(context);
     return object_destroyed(context, status);
 }
 

@@ -1,7 +1,13 @@
 /* Primary and created contexts. */
 #pragma once
 
+#include <pthread.h>
+
 #include "shim/objects/object.h"
+
+/* No context is retained or ended while this is held. It is recursive, because the program's
+ * destructors run under it. */
+extern pthread_mutex_t context_lifetime_lock;
 
 /* The calling thread's context, or NULL if it has none that we know. */
 struct object *context_current(void);

@@ -3,10 +3,12 @@
 #include <utlist.h>
 
 #include "common/base/util.h"
+#include "shim/intercept/gate.h"
 #include "shim/objects/context.h"
 
 typedef void storage_destructor(CUcontext context, void *key, void *value);
 typedef CUresult storage_put(CUcontext context, void *key, void *value, storage_destructor *);
+typedef CUresult storage_get(void **value, CUcontext context, void *key);
 
 struct stored {
     struct object *context;
@@ -18,6 +20,7 @@ struct stored {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct stored *all_stored;
 static storage_put *_Atomic real_put;
+static storage_get *_Atomic real_get;
 static atomic_bool withholding;
 
 void context_storage_withhold(bool withhold) {
@@ -77,9 +80,18 @@ uint64_t context_storage_delete(struct opaque_call *call) {
     return result;
 }
 
-uint64_t context_storage_get(struct opaque_call *call) {
-    call->arguments[1] = (uintptr_t)inward((void *)call->arguments[1]);
-    return opaque_proceed(call);
+static HOT CUresult get(void **value, CUcontext context, void *key) {
+    CUresult status = gate_enter();
+    if (status != CUDA_SUCCESS)
+        return status;
+    status = real_get(value, context ? inward(context) : NULL, key);
+    gate_leave();
+    return status;
+}
+
+void *context_storage_wrap_get(void *real) {
+    real_get = (storage_get *)real;
+    return get;
 }
 
 int context_storage_replay(struct object *context) {

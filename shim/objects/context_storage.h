@@ -8,7 +8,9 @@
 
 opaque_handler context_storage_put;    /* (context, key, value, destructor) */
 opaque_handler context_storage_delete; /* (context, key) */
-opaque_handler context_storage_get;    /* (void **value, context, key) */
+
+/* The third entry is called before every launch, so it has an ordinary wrapper. */
+void *context_storage_wrap_get(void *real);
 
 void context_storage_withhold(bool withhold);
 

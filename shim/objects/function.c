@@ -155,9 +155,9 @@ static CUresult parameter_size(const struct object *function, size_t index, size
                : driver.cuFuncGetParamInfo(function->real, index, &offset, ret_size);
 }
 
-const struct parameter_sizes *function_parameter_sizes(struct object *function) {
-    if (function->extra || !object_origin(function))
-        return function->extra;
+const struct parameter_sizes *function_learn_parameters(struct object *function) {
+    if (!object_origin(function))
+        return NULL;
     size_t count = 0, size;
     CUresult status;
     while ((status = parameter_size(function, count, &size)) == CUDA_SUCCESS)

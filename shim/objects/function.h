@@ -12,7 +12,12 @@ struct parameter_sizes {
 };
 
 /* Of a function or kernel. NULL if the driver cannot say. */
-const struct parameter_sizes *function_parameter_sizes(struct object *function);
+const struct parameter_sizes *function_learn_parameters(struct object *function);
+
+static inline const struct parameter_sizes *function_parameter_sizes(struct object *function) {
+    const struct parameter_sizes *known = function->extra;
+    return known ? known : function_learn_parameters(function);
+}
 
 /* Loads the kernels that the program has asked for into the current context, ahead of their next
  * launch. Best effort: the driver would load them then. */

@@ -38,9 +38,11 @@ static void looked_up(struct object *module, const char *name, CUdeviceptr *addr
         obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
         return;
     }
-    const struct object *global = size ? intern_global(module, name, real, size) : NULL;
-    if (global)
+    struct object *global = size ? intern_global(module, name, real, size) : NULL;
+    if (global) {
+        global->used = true;
         *address = global->record.handle;
+    }
 }
 
 CUresult hook_cuModuleGetGlobal_v2(CUdeviceptr *dptr, size_t *bytes, CUmodule hmod,
@@ -82,6 +84,7 @@ int globals_discover(struct object *module, const struct image_symbols *symbols)
 
 static int capture_global(struct object *global) {
     global->record.global.address = (uintptr_t)global->real;
+    global->record.global.looked_up |= global->used;
     return 0;
 }
 

@@ -20,7 +20,9 @@ static void *loaded(struct object *context, void *real, struct image *image,
         .image = image,
         .problem = options ? options->problem : NULL,
     });
-    if (!object)
+    if (object)
+        object->used = context != NULL; /* a module's globals are there from the start */
+    else
         image_release(image);
     return handle_or(object, real);
 }
@@ -157,6 +159,7 @@ static int replay_load(struct object *object, struct snapshot *snapshot) {
     if (!object->image)
         return fail_memory();
 
+    object->used = object->owner != NULL;
     struct jit_options options;
     jit_options_read(object->record.name, &options);
     void *real = NULL;

@@ -17,7 +17,7 @@ struct object *object_find_typed(const void *handle, enum record_type type) {
     return object && object->record.type == type ? object : NULL;
 }
 
-void *outward(void *real) {
+HOT void *outward(void *real) {
     if (!objects_translated)
         return real;
     const struct object *object = object_of_real(real);

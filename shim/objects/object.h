@@ -18,9 +18,10 @@ struct object_links {
 
 struct object {
     struct record record;
-    void *real;      /* the driver's handle; for a global, its address */
-    bool torn_down;  /* a replay must make it again */
-    uint64_t number; /* in the log that was written last */
+    void *real;          /* the driver's handle; for a global, its address */
+    void *_Atomic extra; /* its kind's own, freed with it */
+    bool torn_down;      /* a replay must make it again */
+    uint64_t number;     /* in the log that was written last */
 
     /* It ends when either of these does. */
     struct object *owner, *source;
@@ -31,7 +32,6 @@ struct object {
     const char *_Atomic problem; /* why it cannot be made again */
     struct image *_Atomic image; /* of a module or library */
     atomic_bool used;            /* the program has asked for it, or for something in it, by name */
-    void *_Atomic extra;         /* its kind's own, freed with it */
 };
 
 /* What a kind of object does. Any of these may be NULL. */

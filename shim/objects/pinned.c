@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "common/base/util.h"
 #include "hooks.h"
@@ -10,25 +11,44 @@
 #include "shim/objects/context.h"
 #include "shim/objects/obstacles.h"
 
+#define SLAB_SIZE (64 * MIB)
 #define ALLOCATION_FLAGS                                                                           \
     (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct handle_map slabs;
 static struct handle_map blocks; /* pinned and registered, by address */
 
-static int map_pages(struct object *block) {
-    void *wanted = object_handle(block);
-    size_t size = block->record.memory.size;
-    /* Shared, like the driver's: a fork then copies nothing. */
-    void *got = mmap(wanted, size, PROT_READ | PROT_WRITE,
-                     MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
-    if (got == wanted)
+/* Shared, like the driver's pages, so that a fork copies nothing. Such mappings never merge, and a
+ * process may have only so many, so blocks lie in large slabs that stay mapped. */
+static int map_slab(uint64_t start) {
+    LOCK_SCOPE(&lock);
+    if (handle_map_get(&slabs, (void *)start))
         return 0;
+    if (!handle_map_reserve(&slabs))
+        return fail_memory();
+    size_t size = MIN(SLAB_SIZE, arena_start + 2 * arena_size - start);
+    void *got = mmap((void *)start, size, PROT_READ | PROT_WRITE,
+                     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    if (got == (void *)start) {
+        handle_map_put(&slabs, got, got);
+        return 0;
+    }
     int error = got == MAP_FAILED ? errno : EEXIST;
     if (got != MAP_FAILED)
         (void)munmap(got, size);
-    return fail_errno(error, "cannot map pinned memory at 0x%" PRIx64 "-0x%" PRIx64,
-                      block->record.handle, block->record.handle + size);
+    return fail_errno(error, "cannot map pinned memory at 0x%" PRIx64 "-0x%" PRIx64, start,
+                      start + size);
+}
+
+static int map_pages(const struct object *block) {
+    uint64_t address = block->record.handle, end = address + block->record.memory.size;
+    if (!arena_holds_pinned(address) || !arena_holds_pinned(end - 1))
+        return fail(OUTCOME_DAMAGED, "a pinned block is out of place");
+    for (address -= (address - arena_start - arena_size) % SLAB_SIZE; address < end;
+         address += SLAB_SIZE)
+        TRY(map_slab(address));
+    return 0;
 }
 
 static CUresult register_pages(const struct record *record) {
@@ -53,7 +73,7 @@ static void forget_registered(struct object *block) {
 }
 
 static void release_pages(const struct record *record) {
-    (void)munmap((void *)record->handle, record->memory.size);
+    (void)madvise((void *)record->handle, round_up(record->memory.size, PAGE_BYTES), MADV_REMOVE);
     arena_give_pinned(record->handle, record->memory.size);
 }
 
@@ -75,13 +95,20 @@ static bool has_one_address(const struct object *context) {
                            CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
 }
 
+/* Nothing is reserved for a slab, so an impossible size would be found out only by the OOM killer.
+ */
+static uint64_t host_memory_bytes(void) {
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * PAGE_BYTES;
+}
+
 CUresult hook_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {
     struct object draft = {
         .record = {.type = RECORD_PINNED, .memory = {.size = bytesize, .flags = Flags}},
         .owner = context_current(),
     };
     if (pp && bytesize && !(Flags & ~(unsigned)ALLOCATION_FLAGS) && draft.owner &&
-        has_one_address(draft.owner) && arena_open() && bytesize <= arena_size)
+        has_one_address(draft.owner) && arena_open() &&
+        bytesize <= MIN(arena_size, host_memory_bytes()))
         draft.record.handle = arena_take_pinned(bytesize);
 
     /* Addresses that turn out to be taken are not given back. */
@@ -166,7 +193,8 @@ CUresult hook_cuMemHostGetFlags(unsigned int *pFlags, void *p) {
         return status;
     const struct object *block = block_at((void *)start, RECORD_PINNED);
     if (block)
-        *pFlags |= block->record.memory.flags;
+        *pFlags = CU_MEMHOSTALLOC_DEVICEMAP | /* the driver never reports PORTABLE */
+                  (block->record.memory.flags & CU_MEMHOSTALLOC_WRITECOMBINED);
     return status;
 }
 

@@ -40,6 +40,9 @@ static void correct_for_arena(const struct allocation_view *allocation,
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         *(unsigned long long *)answer = allocation->id;
         break;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        *(unsigned *)answer = allocation->sync_memops;
+        break;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
         *(unsigned *)answer = CU_MEM_HANDLE_TYPE_NONE;
         break;
@@ -81,13 +84,27 @@ CUresult hook_cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attri
     return status;
 }
 
-/* The driver rejects this for VMM memory, yet reports it as set, as it does for its own blocks. */
+/* The driver rejects SYNC_MEMOPS on VMM memory. Programs that use RDMA rely on what it does, which
+ * the flag of that name does for a whole context. */
+static void synchronise_memory_operations(CUcontext context) {
+    unsigned flags = 0;
+    if (!driver.cuCtxSetFlags || driver.cuCtxPushCurrent_v2(inward(context)) != CUDA_SUCCESS)
+        return;
+    if (driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS && !(flags & CU_CTX_SYNC_MEMOPS))
+        (void)driver.cuCtxSetFlags((flags & ~(unsigned)CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);
+    (void)driver.cuCtxPopCurrent_v2(&context);
+}
+
 CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
                                     CUdeviceptr ptr) {
     struct subject subject = subject_of(ptr);
-    if (subject.in_arena && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
-        return CUDA_SUCCESS;
-    return driver.cuPointerSetAttribute(value, attribute, subject.asked);
+    if (!subject.in_arena || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return driver.cuPointerSetAttribute(value, attribute, subject.asked);
+    bool on = *(const unsigned *)value != 0;
+    allocation_set_sync_memops(ptr, on);
+    if (on)
+        synchronise_memory_operations(subject.allocation.context);
+    return CUDA_SUCCESS;
 }
 
 CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr) {

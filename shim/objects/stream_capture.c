@@ -8,6 +8,8 @@
 
 struct capture {
     const void *stream; /* its object if it has one */
+    CUcontext context;
+    bool into_own_graph; /* the program's, which is an obstacle already */
     struct capture *next;
 };
 
@@ -34,8 +36,9 @@ CUresult captures_judge_unsafe_call(void) {
     return status == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : status;
 }
 
+static _Thread_local char this_thread;
+
 static const void *identity_of(CUstream handle) {
-    static _Thread_local char this_thread;
     if (handle == CU_STREAM_PER_THREAD)
         return &this_thread;
     const struct object *stream = object_find(handle);
@@ -43,63 +46,81 @@ static const void *identity_of(CUstream handle) {
 }
 
 /* Call it with the lock held. Takes over `capture`. */
-static CUresult begun(CUresult status, CUstream stream, struct capture *capture) {
+static CUresult begun(CUresult status, CUstream stream, bool into_own_graph,
+                      struct capture *capture) {
     if (status != CUDA_SUCCESS) {
         free(capture);
         return status;
     }
-    capture->stream = identity_of(stream);
+    *capture = (struct capture){.stream = identity_of(stream), .into_own_graph = into_own_graph};
+    if (stream == CU_STREAM_PER_THREAD) /* any other stream ends with its object */
+        (void)driver.cuCtxGetCurrent(&capture->context);
     LL_PREPEND(captures, capture);
     open_count++;
     return status;
 }
 
-#define BEGIN(stream, call)                                                                        \
+#define BEGIN(stream, into_own_graph, call)                                                        \
     LOCK_SCOPE(&lock);                                                                             \
     struct capture *capture = malloc(sizeof *capture);                                             \
-    return capture ? begun(call, stream, capture) : CUDA_ERROR_OUT_OF_MEMORY
+    return capture ? begun(call, stream, into_own_graph, capture) : CUDA_ERROR_OUT_OF_MEMORY
 
 CUresult hook_cuStreamBeginCapture(CUstream hStream) {
-    BEGIN(hStream, driver.cuStreamBeginCapture(inward(hStream)));
+    BEGIN(hStream, false, driver.cuStreamBeginCapture(inward(hStream)));
 }
 
 CUresult hook_cuStreamBeginCapture_v2(CUstream hStream, CUstreamCaptureMode mode) {
-    BEGIN(hStream, driver.cuStreamBeginCapture_v2(inward(hStream), mode));
+    BEGIN(hStream, false, driver.cuStreamBeginCapture_v2(inward(hStream), mode));
 }
 
 CUresult hook_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
                                           const CUgraphNode *dependencies,
                                           const CUgraphEdgeData *dependencyData,
                                           size_t numDependencies, CUstreamCaptureMode mode) {
-    BEGIN(hStream, driver.cuStreamBeginCaptureToGraph(inward(hStream), hGraph, dependencies,
-                                                      dependencyData, numDependencies, mode));
+    BEGIN(hStream, true,
+          driver.cuStreamBeginCaptureToGraph(inward(hStream), hGraph, dependencies, dependencyData,
+                                             numDependencies, mode));
 }
 
-static void end(const void *stream) {
+/* Ends the captures of a stream, or else of a context. Returns whether one made a new graph. */
+static bool end(const void *stream, CUcontext context) {
+    bool made_graph = false;
+    if (!captures_open())
+        return false;
     LOCK_SCOPE(&lock);
-    struct capture *capture = NULL;
-    LL_SEARCH_SCALAR(captures, capture, stream, stream);
-    if (capture) {
+    for (struct capture *capture = captures, *next; capture; capture = next) {
+        next = capture->next;
+        if (stream ? capture->stream != stream : capture->context != context)
+            continue;
+        made_graph |= !capture->into_own_graph;
         LL_DELETE(captures, capture);
         free(capture);
         open_count--;
     }
+    return made_graph;
 }
 
 void captures_end_stream(const struct object *stream) {
-    if (captures_open())
-        end(stream);
+    end(stream, NULL);
+}
+
+void captures_end_thread(void) {
+    end(&this_thread, NULL);
+}
+
+void captures_end_context(CUcontext context) {
+    end(NULL, context);
 }
 
 CUresult hook_cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
     CUresult status = driver.cuStreamEndCapture(inward(hStream), phGraph);
-    if (status == CUDA_SUCCESS && phGraph && *phGraph)
-        obstacle_add(OBSTACLE_GRAPH, (uintptr_t)*phGraph, "cuStreamEndCapture");
     /* Some failures end the capture too. */
     CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
     if (status != CUDA_SUCCESS)
         (void)driver.cuStreamIsCapturing(inward(hStream), &state);
-    if (state == CU_STREAM_CAPTURE_STATUS_NONE)
-        end(identity_of(hStream));
+    bool made_graph =
+        hStream && state == CU_STREAM_CAPTURE_STATUS_NONE && end(identity_of(hStream), NULL);
+    if (made_graph && status == CUDA_SUCCESS && phGraph && *phGraph)
+        obstacle_add(OBSTACLE_GRAPH, (uintptr_t)*phGraph, "cuStreamEndCapture");
     return status;
 }

@@ -13,3 +13,5 @@ CUresult captures_record_context(CUcontext context, CUevent event);
 CUresult captures_judge_unsafe_call(void);
 
 void captures_end_stream(const struct object *stream);
+void captures_end_thread(void);
+void captures_end_context(CUcontext context);

@@ -70,6 +70,49 @@ static CUresult private_check_stream(CUstream handle) {
     return CUDA_SUCCESS;
 }
 
+static CUresult private_context_id(CUcontext handle, uint64_t *ret_id) {
+    ENTER();
+    FIND_CONTEXT(context, handle);
+    return ANSWER(ret_id, context->generation);
+}
+
+/* The inner pointer is the context's id here, so that one from before a reset can be told. */
+static CUresult private_inner_stream(CUcontext handle, CUstream stream_handle,
+                                     uint64_t *ret_inner) {
+    ENTER();
+    FIND_CONTEXT(context, handle);
+    FIND_STREAM(stream, stream_handle);
+    return ANSWER(ret_inner, context->generation);
+}
+
+static CUresult private_use_inner_stream(CUcontext handle, uint64_t inner) {
+    ENTER();
+    FIND_CONTEXT(context, handle);
+    return inner == context->generation ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult private_visit_functions(CUcontext context_handle, CUmodule handle,
+                                        void (*visit)(void *, CUfunction, const char *),
+                                        void *data) {
+    ENTER();
+    FIND_CONTEXT(context, context_handle);
+    FIND(module, module, KIND_MODULE, handle);
+    for (size_t i = 0; i < module->program->symbols.kernel_count; i++)
+        visit(data, module->functions[i]->object.handle, module->program->symbols.kernels[i]);
+    return CUDA_SUCCESS;
+}
+
+static const CUuuid context_uuid = {
+    "\x21\x31\x8c\x60\x97\x14\x32\x48\x8c\xa6\x41\xff\x73\x24\xc8\xf2"};
+static const void *const context_table[52] = {
+    (void *)(52 * sizeof(void *)), [4] = private_context_id, [39] = private_use_inner_stream,
+    [51] = private_inner_stream};
+
+static const CUuuid module_uuid = {
+    "\x6e\x16\x3f\xbe\xb9\x58\x44\x4d\x83\x5c\xe1\x82\xaf\xf1\x99\x1e"};
+static const void *const module_table[8] = {
+    (void *)(8 * sizeof(void *)), [7] = private_visit_functions};
+
 static const CUuuid storage_uuid = {
     "\xc6\x93\x33\x6e\x11\x21\xdf\x11\xa8\xc3\x68\xf3\x55\xd8\x95\x93"};
 static const void *const storage_table[] = {storage_put, storage_delete, storage_get, NULL};
@@ -85,5 +128,9 @@ CUresult cuGetExportTable(const void **ret_table, const CUuuid *uuid) {
         *ret_table = storage_table;
     if (memcmp(uuid, &simulated_uuid, sizeof *uuid) == 0)
         *ret_table = simulated_table;
+    if (memcmp(uuid, &context_uuid, sizeof *uuid) == 0)
+        *ret_table = context_table;
+    if (memcmp(uuid, &module_uuid, sizeof *uuid) == 0)
+        *ret_table = module_table;
     return *ret_table ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

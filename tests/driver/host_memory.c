@@ -22,7 +22,7 @@ static void publish(struct context *context, enum region_kind kind, uint64_t sta
     region->size = size;
     region->mapping_start = start - start % HOST_PAGE;
     region->mapping_size = round_up(start + size, HOST_PAGE) - region->mapping_start;
-    region->host_flags = flags | CU_MEMHOSTALLOC_DEVICEMAP;
+    region->host_flags = (flags & CU_MEMHOSTALLOC_WRITECOMBINED) | CU_MEMHOSTALLOC_DEVICEMAP;
     region_publish(region);
 }
 
@@ -72,7 +72,7 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
     const struct region *other = region_overlapping(start, size);
     REQUIRE(!other || other->kind != REGION_REGISTERED, HOST_MEMORY_ALREADY_REGISTERED);
     REQUIRE(!other && host_can_read(start) && host_can_read(start + size - 1), INVALID_VALUE);
-    publish(context, REGION_REGISTERED, start, size, flags & CU_MEMHOSTREGISTER_PORTABLE);
+    publish(context, REGION_REGISTERED, start, size, 0);
     return CUDA_SUCCESS;
 }
 

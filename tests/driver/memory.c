@@ -72,7 +72,6 @@ CUresult memory_allocate(struct context *context, enum region_kind kind, uint64_
     region->mapping_start = block->start;
     region->mapping_size = block->size;
     region->owner = block;
-    region->sync_memops = true;
     region_publish(region);
     block->used += round_up(size, ALIGNMENT);
     block->live++;

@@ -156,7 +156,6 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
     region->backing = physical->backing;
     region->owner = physical;
     region->host_flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
-    region->sync_memops = true;
     region_publish(region);
     physical->mappings++;
     return CUDA_SUCCESS;

@@ -68,3 +68,10 @@ def test_operations_at_the_same_moment_take_turns(rig):
     assert len(rig.listed()) == 3
     rig.output("verify")
     rig.assert_unharmed(program)
+
+
+@pytest.mark.simulated
+def test_a_capture_that_ended_with_its_context_holds_nothing_up(rig):
+    program = rig.start("capture")
+    program.ask("abandon")
+    rig.cycle(program)

@@ -40,7 +40,11 @@ def test_memory_that_cannot_be_saved_is_refused_until_it_is_freed(rig, thing, na
 
 @pytest.mark.parametrize(
     ("thing", "name"),
-    [("device_heap", "malloc"), pytest.param("second_gpu", "GPUs|one GPU", marks=simulated)],
+    [
+        ("device_heap", "malloc"),
+        pytest.param("second_gpu", "GPUs|one GPU", marks=simulated),
+        pytest.param("idle_second_gpu", "GPUs", marks=simulated),
+    ],
 )
 def test_a_snapshot_is_never_partial(rig, thing, name):
     rig.environment["SIMCUDA_DEVICES"] = "2"

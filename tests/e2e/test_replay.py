@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from .rig import FAILED, RETRY
 from .tree import IMAGES, MIB
 
 FORMATS = [
@@ -140,6 +141,39 @@ def test_threads_inside_calls_come_through_at_any_moment(rig, seed):
 
 def test_a_globals_address_on_the_host_keeps_working(rig):
     rig.assert_replays(rig.start("global_addresses"))
+
+
+def test_a_globals_address_can_be_uploaded_after_a_replay(rig):
+    rig.assert_replays(rig.start("global_addresses"), "upload")
+
+
+@pytest.mark.simulated
+def test_a_globals_old_address_is_fenced_even_after_a_failed_suspend(rig):
+    program = rig.start("global_addresses", SIMCUDA_FAIL="cuDevicePrimaryCtxReset:1")
+    rig.error(FAILED, "suspend", program.pid)
+    rig.cycle(program)
+    assert program.ask_aside("squat") == {"mapped": 0}
+    rig.assert_unharmed(program)
+
+
+@pytest.mark.parametrize("small_count", [300, pytest.param(70000, marks=pytest.mark.simulated)])
+def test_pinned_blocks_of_any_size_and_number_keep_their_bytes(rig, small_count):
+    program = rig.start("pinned_blocks")
+    program.ask("allocate", small_count)
+    assert program.ask_aside("mappings")["count"] < 2000
+    rig.cycle(program)
+    rig.assert_unharmed(program)
+
+
+@pytest.mark.simulated
+def test_the_private_calls_of_cublas_and_cufft_work_across_replays(rig):
+    program = rig.start("library_tables")
+    rig.step_through_replays(program)
+    program.ask("take_inner_stream")
+    rig.error(RETRY, "suspend", program.pid, "--timeout", "0.3")
+    program.ask("use_inner_stream")
+    rig.cycle(program)
+    rig.assert_unharmed(program)
 
 
 def test_many_small_blocks_share_granules_and_stay_intact(rig):

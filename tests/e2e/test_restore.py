@@ -36,6 +36,17 @@ def test_a_roll_back_works_across_a_replay(rig):
     rig.assert_unharmed(program)
 
 
+def test_a_roll_back_leaves_no_global_behind(rig):
+    program = rig.start("late_use")
+    snapshot = rig.snapshot(program)["id"]
+    assert program.ask("use_module") == {"count": 1}
+    rig.json("restore", snapshot, "--into", program.pid, "--force")
+    assert program.ask("use_module") == {"count": 1}
+    program.ask("use_library")
+    assert "global" in rig.error(REFUSED, "restore", snapshot, "--into", program.pid, "--force")
+    assert program.ask("use_library") == {"count": 2}
+
+
 def test_a_roll_back_needs_force_and_the_same_allocations(rig):
     program = rig.start("buffers")
     snapshot = rig.snapshot(program)["id"]

@@ -28,6 +28,13 @@ static void end_and_run(void) {
     report(digest_device(buffer, SIZE), "digest");
 }
 
+/* A capture ends with its context, even on a stream that the program never made. */
+static void abandon(void) {
+    CHECK(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK(cuDevicePrimaryCtxReset(0));
+    open_gpu();
+}
+
 int main(void) {
     open_gpu();
     mix = function_of(load_kernels(), "mix");
@@ -35,6 +42,7 @@ int main(void) {
     buffer = allocate(SIZE);
     CHECK(cuMemsetD8(buffer, 3, SIZE));
     CHECK(cuCtxSynchronize());
-    return serve(
-        COMMANDS({"begin", begin}, {"add_launch", add_launch}, {"end_and_run", end_and_run}), NULL);
+    return serve(COMMANDS({"begin", begin}, {"abandon", abandon}, {"add_launch", add_launch},
+                          {"end_and_run", end_and_run}),
+                 NULL);
 }

@@ -1,4 +1,6 @@
 /* Keeps the address of a module's global: on the host and, when asked, where kernels find it. */
+#include <sys/mman.h>
+
 #include "harness/gpu.h"
 
 static CUmodule module;
@@ -19,6 +21,33 @@ static void step(void) {
     report(result_of(function_of(module, "count_up"), NULL), "after a launch");
     CHECK(cuMemcpyDtoD(scratch, counter, sizeof value));
     report(read_word(scratch), "copied on the device");
+}
+
+static void add_through_upload(CUdeviceptr *source, size_t size) {
+    CUdeviceptr buffer = allocate(size), last = buffer + size - sizeof counter;
+    source[size / sizeof counter - 1] = counter;
+    CHECK(cuMemcpyHtoDAsync(buffer, source, size, NULL));
+    launch(function_of(module, "add_through"), NULL, ARGUMENTS(&last, &(uint32_t){3}));
+    report(read_word(counter), "through %zu bytes", size);
+    CHECK(cuMemFree(buffer));
+}
+
+static void upload(void) {
+    static CUdeviceptr pageable[MIB / sizeof counter];
+    void *pinned;
+    add_through_upload(pageable, sizeof counter);
+    add_through_upload(pageable, sizeof pageable);
+    CHECK(cuMemAllocHost(&pinned, KIB));
+    add_through_upload(pinned, KIB);
+    CHECK(cuMemFreeHost(pinned));
+}
+
+/* Reports whether other memory could be put where the global was. */
+static void squat(void) {
+    void *page = (void *)(counter / PAGE_BYTES * PAGE_BYTES);
+    report(mmap(page, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+                0) == page,
+           "mapped");
 }
 
 static void leak_from_kernel(void) {
@@ -57,7 +86,8 @@ int main(void) {
     CHECK(cuModuleGetGlobal(&counter, NULL, module, "counter"));
     CHECK(cuModuleUnload(earlier));
     scratch = allocate(sizeof(uint32_t));
-    return serve(COMMANDS({"step", step}, {"leak_from_kernel", leak_from_kernel},
+    return serve(COMMANDS({"step", step}, {"upload", upload}, {"squat", squat},
+                          {"leak_from_kernel", leak_from_kernel},
                           {"leak_from_host", leak_from_host}, {"leak_to_pinned", leak_to_pinned},
                           {"use_leak", use_leak}, {"free_leak", free_leak}),
                  NULL);

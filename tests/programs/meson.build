@@ -12,7 +12,7 @@ foreach name : [
   'attributes', 'buffers', 'busy_threads', 'capture', 'churn', 'context_storage', 'contexts',
   'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
   'host_memory', 'image_loads', 'libraries', 'master', 'own_handler', 'per_thread_streams',
-  'pitched', 'pointer_attributes', 'private_table', 'queries', 'small_blocks', 'spinner',
+  'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'private_table', 'queries', 'small_blocks', 'spinner',
   'streams', 'unsupported',
 ]
   executable(name, name + '.c', link_with: harness, dependencies: program_dependencies,

@@ -100,6 +100,11 @@ static void second_gpu(void) {
     CHECK(cuCtxPopCurrent(&context));
 }
 
+static void idle_second_gpu(void) {
+    CUcontext idle;
+    CHECK(cuDevicePrimaryCtxRetain(&idle, 1));
+}
+
 static void legacy_ipc(void) {
     CUipcMemHandle handle;
     report(cuIpcGetMemHandle(&handle, allocate(SIZE)), "status");
@@ -118,7 +123,8 @@ static void release(void) {
 
 int main(void) {
     workload_open();
-    return serve(COMMANDS({"managed", managed}, {"pool", pool}, {"mapping", mapping},
+    return serve(COMMANDS({"managed", managed}, {"pool", pool},
+                          {"idle_second_gpu", idle_second_gpu}, {"mapping", mapping},
                           {"array", make_array}, {"graph", make_graph},
                           {"device_heap", device_heap}, {"newer_entry_point", newer_entry_point},
                           {"second_gpu", second_gpu}, {"legacy_ipc", legacy_ipc}, {"use", use},

@@ -1,0 +1,22 @@
+/* Loads a module and a library, and touches neither until it is told to. */
+#include "harness/gpu.h"
+
+static CUmodule module;
+static CUlibrary library;
+
+static void use_module(void) {
+    report(result_of(function_of(module, "count_up"), NULL), "count");
+}
+
+static void use_library(void) {
+    CUkernel kernel;
+    CHECK(cuLibraryGetKernel(&kernel, library, "count_up"));
+    report(result_of((CUfunction)kernel, NULL), "count");
+}
+
+int main(void) {
+    open_gpu();
+    module = load_kernels();
+    library = load_library();
+    return serve(COMMANDS({"use_module", use_module}, {"use_library", use_library}), NULL);
+}
