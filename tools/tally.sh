@@ -52,7 +52,8 @@ check_on_gpu() {
     shift
     # Unlike the default, loadgroup deals the first tests, which are the long ones, one to a worker.
     check_suite "Tests that share the GPU" "$report" \
-        "${pytest[@]}" -n "$(nproc)" --dist loadgroup -m "not exclusive" --junitxml="$report" "$@"
+        "${pytest[@]}" -n "$(nproc)" --dist loadgroup -m "not exclusive and not driver_agnostic" \
+        --junitxml="$report" "$@"
     check_suite "Tests that need the whole GPU" "$report" \
         "${pytest[@]}" -m exclusive --junitxml="$report" "$@" -n 0
 }

@@ -86,7 +86,7 @@ HOT CUfunction inward_launch(struct scratch *scratch, CUfunction function, void 
     if (aliases_exist())
         relocate_parameters(scratch, object, parameters, extra);
     if (object)
-        return object->real;
+        return objects_translated ? object->real : function; /* spares a cache miss */
     const char *name = NULL;
     if (function && driver.cuFuncGetName && driver.cuFuncGetName(&name, function) == CUDA_SUCCESS)
         obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);

@@ -167,8 +167,8 @@ const struct parameter_sizes *function_learn_parameters(struct object *function)
     struct parameter_sizes *layout = calloc(1, sizeof *layout + count * sizeof *layout->sizes);
     if (!layout)
         return NULL;
-    for (; layout->count < count; layout->count++)
-        (void)parameter_size(function, layout->count, &layout->sizes[layout->count]);
+    while (layout->count < count && parameter_size(function, layout->count, &size) == CUDA_SUCCESS)
+        layout->sizes[layout->count++] = (uint16_t)size;
     void *none = NULL;
     if (!atomic_compare_exchange_strong(&function->extra, &none, layout))
         free(layout);

@@ -7,8 +7,8 @@
 void functions_adopt(struct object *module);
 
 struct parameter_sizes {
-    size_t count;
-    size_t sizes[];
+    uint16_t count;
+    uint16_t sizes[]; /* a kernel takes less than 32 KiB in all */
 };
 
 /* Of a function or kernel. NULL if the driver cannot say. */

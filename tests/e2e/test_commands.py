@@ -78,6 +78,7 @@ def test_a_process_without_gpu_state_is_missing_and_left_alone(rig):
     assert str(program.pid) in complaint["error"]
 
 
+@pytest.mark.driver_agnostic
 def test_operations_report_their_sizes_and_times(rig):
     program = rig.start("buffers")
     snapshot, suspend, resume = rig.snapshot(program), rig.suspend(program), rig.resume(program)
@@ -89,6 +90,7 @@ def test_operations_report_their_sizes_and_times(rig):
     assert re.search(r"\d MiB", rig.text("snapshot", program.pid))
 
 
+@pytest.mark.driver_agnostic
 def test_bad_option_values_change_nothing(rig):
     program = rig.start("buffers")
     assert "soon" in rig.error(USAGE, "suspend", program.pid, "--timeout", "soon")
@@ -120,6 +122,7 @@ def test_run_becomes_the_command_with_its_settings(rig):
     rig.assert_replays(program)
 
 
+@pytest.mark.driver_agnostic
 def test_run_keeps_other_preloads(rig):
     wrapper = PROGRAMS / "libnext_wrapper.so"
     program = rig.start("lookups", preload=[wrapper], through=[SNAPCTL, "run"])
@@ -155,6 +158,7 @@ def history(rig):
     return History(rig)
 
 
+@pytest.mark.driver_agnostic
 def test_list_and_show_agree_with_what_was_saved(rig, history):
     def fields(snapshot):
         return {name: snapshot[name] for name in SNAPSHOT_FIELDS}
@@ -185,6 +189,7 @@ def test_log_reads_like_the_calls_that_rebuild_the_context(rig, history):
     assert "hidden_counter" in json.dumps(rig.json("log", "warm"))
 
 
+@pytest.mark.driver_agnostic
 def test_diff_finds_the_one_changed_chunk(rig, history):
     assert rig.json("diff", "warm", "latest")["changed_bytes"] == CHUNK
     assert rig.json("diff", "warm", "warm")["changed_bytes"] == 0
@@ -223,6 +228,7 @@ def on_terminal(rig, status, *words):
     return screen
 
 
+@pytest.mark.driver_agnostic
 def test_a_wait_is_shown_on_a_terminal_only_and_wiped(rig):
     program = rig.start("spinner")
     program.ask("spin")

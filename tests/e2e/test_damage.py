@@ -56,6 +56,7 @@ def test_a_new_process_gets_no_gpu_from_a_rotten_snapshot(rig, victim):
     heir.finish()
 
 
+@pytest.mark.driver_agnostic
 def test_verify_and_cat_find_rot(rig, victim):
     rig.output("verify", victim.snapshot)
     victim.flip()
@@ -66,6 +67,7 @@ def test_verify_and_cat_find_rot(rig, victim):
     assert victim.content.startswith(result.stdout)
 
 
+@pytest.mark.driver_agnostic
 def test_a_verified_suspend_stores_a_rotten_chunk_again(rig, victim):
     victim.flip()
     assert rig.suspend(victim.program, "--verify")["stored_bytes"] >= CHUNK
@@ -73,6 +75,7 @@ def test_a_verified_suspend_stores_a_rotten_chunk_again(rig, victim):
     rig.assert_unharmed(victim.program)
 
 
+@pytest.mark.driver_agnostic
 def test_a_chunk_that_verify_blamed_is_not_relied_on(rig, victim):
     victim.flip()
     assert rig.run_snapctl("verify").returncode == DAMAGED
@@ -80,6 +83,7 @@ def test_a_chunk_that_verify_blamed_is_not_relied_on(rig, victim):
     rig.assert_unharmed(victim.program)
 
 
+@pytest.mark.driver_agnostic
 @pytest.mark.parametrize("harm", ["cut", "deleted"])
 def test_a_pack_that_is_cut_or_gone_is_not_relied_on(rig, victim, harm):
     if harm == "cut":

@@ -52,6 +52,7 @@ def test_a_full_disk_says_so_and_traps_nothing(rig, small_disk):
     rig.assert_unharmed(program)
 
 
+@pytest.mark.driver_agnostic
 def test_a_read_only_store_takes_nothing_and_still_restores(rig, small_disk):
     program = rig.start("buffers")
     earlier = rig.snapshot(program)["id"]
@@ -64,6 +65,7 @@ def test_a_read_only_store_takes_nothing_and_still_restores(rig, small_disk):
     rig.assert_unharmed(program)
 
 
+@pytest.mark.driver_agnostic
 def test_a_store_that_cannot_be_made_is_named(rig):
     (rig.folder / "file").touch()
     program = rig.start("buffers", GPUSNAP_STORE="file/store")
@@ -75,6 +77,7 @@ def test_a_store_that_cannot_be_made_is_named(rig):
     rig.assert_unharmed(program)
 
 
+@pytest.mark.driver_agnostic
 def test_a_store_that_others_can_write_is_refused(rig):
     rig.store.mkdir()
     rig.store.chmod(0o777)
@@ -83,7 +86,9 @@ def test_a_store_that_others_can_write_is_refused(rig):
     rig.assert_unharmed(program)
 
 
-@pytest.mark.parametrize("operation", [*OPERATIONS, "resume"])
+@pytest.mark.parametrize(
+    "operation", ["snapshot", "suspend", pytest.param("resume", marks=pytest.mark.driver_agnostic)]
+)
 def test_killing_snapctl_at_any_moment_loses_nothing(rig, operation):
     moments = random.Random(operation)
     program = rig.start("buffers")

@@ -21,6 +21,7 @@ def test_the_signal_takes_a_snapshot_and_the_program_runs_on(rig):
     rig.assert_unharmed(program)
 
 
+@pytest.mark.driver_agnostic
 def test_a_signal_before_cuda_is_used_only_says_so(rig):
     program = rig.start("own_handler")
     program.signal()
@@ -63,6 +64,7 @@ def test_a_later_handler_takes_the_signal_and_snapctl_needs_none(rig):
     rig.assert_unharmed(program)
 
 
+@pytest.mark.driver_agnostic
 @pytest.mark.parametrize("setting", ["usr1", " SIGUSR1 ", "10"])
 def test_the_trigger_can_be_changed(rig, setting):
     program = rig.start("buffers", GPUSNAP_SIGNAL=setting)
@@ -71,6 +73,7 @@ def test_the_trigger_can_be_changed(rig, setting):
     assert rig.listed() == [snapshot]
 
 
+@pytest.mark.driver_agnostic
 @pytest.mark.parametrize("setting", ["none", "usr1"])
 def test_a_signal_that_is_not_the_trigger_keeps_its_default_action(rig, setting):
     program = rig.start("buffers", GPUSNAP_SIGNAL=setting)
@@ -79,6 +82,7 @@ def test_a_signal_that_is_not_the_trigger_keeps_its_default_action(rig, setting)
     assert program.wait() == -signal.SIGUSR2
 
 
+@pytest.mark.driver_agnostic
 def test_each_bad_setting_is_named_once_and_ends_nothing(rig):
     bad = {
         "GPUSNAP_SIGNAL": "loud",
@@ -98,6 +102,7 @@ def test_each_bad_setting_is_named_once_and_ends_nothing(rig):
         assert value in complaint
 
 
+@pytest.mark.driver_agnostic
 def test_empty_settings_are_unset_and_a_quiet_run_says_nothing(rig):
     program = rig.start("buffers", GPUSNAP_SIGNAL="", GPUSNAP_LOG="", GPUSNAP_TAG="")
     rig.cycle(program)
@@ -105,6 +110,7 @@ def test_empty_settings_are_unset_and_a_quiet_run_says_nothing(rig):
     assert program.errors.whole() == ""
 
 
+@pytest.mark.driver_agnostic
 @pytest.mark.parametrize(
     ("setting", "place"),
     [("a store/née", "a store/née"), ("~/saved", "home/saved"), ("", "data/gpusnap")],
