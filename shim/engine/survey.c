@@ -1,6 +1,7 @@
 /* Counts what the program has, and finds what stands in the way of saving it. */
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
+#include "shim/objects/context.h"
 #include "shim/objects/images.h"
 
 struct census {
@@ -28,7 +29,7 @@ static void count_object(struct object *object, void *argument) {
         survey->device_bytes += record->memory.size;
     if (record->type == RECORD_PINNED || record->type == RECORD_REGISTERED)
         survey->pinned_bytes += record->memory.size;
-    if (record->type == RECORD_CONTEXT && (!record->context.primary || record->context.retains))
+    if (record->type == RECORD_CONTEXT && context_is_held(object))
         count_device(census, record->context.device);
     if (object->problem)
         reasons_add(&survey->reasons, false, "%s", object->problem);

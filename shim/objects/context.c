@@ -44,6 +44,16 @@ bool context_is_active(const struct object *object) {
            (!record->context.primary || primary_is_active((CUdevice)record->context.device));
 }
 
+/* The count is read while the program runs, without the lifetime lock. */
+static void add_retains(struct object *context, int change) {
+    __atomic_add_fetch(&context->record.context.retains, change, __ATOMIC_RELAXED);
+}
+
+bool context_is_held(const struct object *context) {
+    return !context->record.context.primary ||
+           __atomic_load_n(&context->record.context.retains, __ATOMIC_RELAXED) > 0;
+}
+
 static struct object *primary_of(CUdevice device) {
     return device >= 0 && device < DEVICES_MAX ? primaries[device] : NULL;
 }
@@ -59,7 +69,7 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
             .real = *pctx,
         });
     if (primaries[dev])
-        primaries[dev]->record.context.retains++;
+        add_retains(primaries[dev], 1);
     *pctx = handle_or(primaries[dev], *pctx);
     return status;
 }
@@ -76,7 +86,7 @@ static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice device, bool re
     if (status != CUDA_SUCCESS || !context)
         return status;
     if (releases && context->record.context.retains)
-        context->record.context.retains--;
+        add_retains(context, -1);
     if (!releases || !primary_is_active(device)) {
         end_untracked(context);
         object_remove_children(context);

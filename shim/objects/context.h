@@ -19,6 +19,9 @@ struct object *context_of_new_object(const char *call);
 /* Whether it is a context that holds the GPU. A primary one outlives its resets and releases. */
 bool context_is_active(const struct object *object);
 
+/* Whether the program has yet to release it. Safe at any time. */
+bool context_is_held(const struct object *context);
+
 /* Waits for all the work queued in the context so far, without disturbing a stream capture.
  * Returns CUDA_ERROR_NOT_READY at the deadline (0 for none), and
  * CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED at once if a capture is open. */
