@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -71,6 +72,11 @@ int pwrite_all(int fd, const void *buffer, size_t size, uint64_t offset) {
         done += (size_t)MAX(count, 0);
     }
     return 0;
+}
+
+bool read_if_mapped(void *buffer, uint64_t address, size_t size) {
+    struct iovec ours = {buffer, size}, theirs = {(void *)address, size};
+    return process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) == (ssize_t)size;
 }
 
 struct size_text size_text(uint64_t bytes) {

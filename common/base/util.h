@@ -70,6 +70,10 @@ int array_reserve(void *array_pointer, size_t *capacity, size_t count, size_t it
 int pread_all(int fd, void *buffer, size_t size, uint64_t offset);
 int pwrite_all(int fd, const void *buffer, size_t size, uint64_t offset);
 
+/* Copies from this process's own memory through the kernel, so that a bad address gives false
+ * instead of a fault. */
+bool read_if_mapped(void *buffer, uint64_t address, size_t size);
+
 /* A size for people, such as "1.5 GiB": printf("%s", size_text(n).text). */
 struct size_text {
     char text[16];

@@ -9,8 +9,7 @@
 
 #define NUMBERS_PER_RECORD (6 + RECORD_WORDS)
 #define NUMBER_SIZE_MAX 10
-#define OF(type) (1U << RECORD_##type)
-#define OF_ANY_MODULE (OF(MODULE) | OF(LIBRARY_MODULE))
+#define ANY_MODULE (RECORD_BIT(MODULE) | RECORD_BIT(LIBRARY_MODULE))
 
 static const struct shape {
     const char *name;
@@ -19,22 +18,24 @@ static const struct shape {
 } shapes[RECORD_TYPE_END] = {
     [RECORD_ARENA] = {"arena", 0, 0, false},
     [RECORD_CONTEXT] = {"context", 0, 0, false},
-    [RECORD_LIMIT] = {"limit", OF(CONTEXT), 0, false},
-    [RECORD_MODULE] = {"module", OF(CONTEXT), 0, false},
+    [RECORD_LIMIT] = {"limit", RECORD_BIT(CONTEXT), 0, false},
+    [RECORD_MODULE] = {"module", RECORD_BIT(CONTEXT), 0, false},
     [RECORD_LIBRARY] = {"library", 0, 0, false},
-    [RECORD_LIBRARY_MODULE] = {"library module", OF(CONTEXT), OF(LIBRARY), false},
-    [RECORD_KERNEL] = {"kernel", OF(LIBRARY), 0, true},
-    [RECORD_FUNCTION] = {"function", OF_ANY_MODULE, 0, true},
-    [RECORD_KERNEL_FUNCTION] = {"kernel function", OF(CONTEXT), OF(KERNEL), false},
-    [RECORD_ATTRIBUTE] = {"attribute", OF(FUNCTION) | OF(KERNEL_FUNCTION) | OF(KERNEL), 0, false},
-    [RECORD_GLOBAL] = {"global", OF_ANY_MODULE, 0, true},
-    [RECORD_STREAM] = {"stream", OF(CONTEXT), 0, false},
-    [RECORD_STREAM_ATTRIBUTE] = {"stream attribute", OF(STREAM), 0, false},
-    [RECORD_EVENT] = {"event", OF(CONTEXT), 0, false},
+    [RECORD_LIBRARY_MODULE] = {"library module", RECORD_BIT(CONTEXT), RECORD_BIT(LIBRARY), false},
+    [RECORD_KERNEL] = {"kernel", RECORD_BIT(LIBRARY), 0, true},
+    [RECORD_FUNCTION] = {"function", ANY_MODULE, 0, true},
+    [RECORD_KERNEL_FUNCTION] = {"kernel function", RECORD_BIT(CONTEXT), RECORD_BIT(KERNEL), false},
+    [RECORD_ATTRIBUTE] = {"attribute",
+                          RECORD_BIT(FUNCTION) | RECORD_BIT(KERNEL_FUNCTION) | RECORD_BIT(KERNEL),
+                          0, false},
+    [RECORD_GLOBAL] = {"global", ANY_MODULE, 0, true},
+    [RECORD_STREAM] = {"stream", RECORD_BIT(CONTEXT), 0, false},
+    [RECORD_STREAM_ATTRIBUTE] = {"stream attribute", RECORD_BIT(STREAM), 0, false},
+    [RECORD_EVENT] = {"event", RECORD_BIT(CONTEXT), 0, false},
     [RECORD_REGION] = {"region", 0, 0, false},
-    [RECORD_ALLOCATION] = {"allocation", OF(CONTEXT), OF(REGION), false},
-    [RECORD_PINNED] = {"pinned block", OF(CONTEXT), 0, false},
-    [RECORD_REGISTERED] = {"registered block", OF(CONTEXT), 0, false},
+    [RECORD_ALLOCATION] = {"allocation", RECORD_BIT(CONTEXT), RECORD_BIT(REGION), false},
+    [RECORD_PINNED] = {"pinned block", RECORD_BIT(CONTEXT), 0, false},
+    [RECORD_REGISTERED] = {"registered block", RECORD_BIT(CONTEXT), 0, false},
 };
 
 const char *record_type_name(enum record_type type) {

@@ -31,6 +31,9 @@ enum record_type {
     RECORD_TYPE_END,
 };
 
+/* For sets of types. */
+#define RECORD_BIT(type) (1U << RECORD_##type)
+
 /* Values of `setting.key` in an attribute, beside those of CUfunction_attribute. */
 enum {
     ATTRIBUTE_CACHE_CONFIG = 0x10000,

@@ -5,8 +5,7 @@
 #include "shim/objects/context.h"
 #include "shim/objects/function.h"
 
-#define OF(type) (1U << RECORD_##type)
-#define FOUNDATIONS (OF(ARENA) | OF(CONTEXT) | OF(LIMIT))
+#define FOUNDATIONS (RECORD_BIT(ARENA) | RECORD_BIT(CONTEXT) | RECORD_BIT(LIMIT))
 
 int enter_context_of(struct object *object) {
     const struct object *context = object_context(object);
@@ -79,7 +78,7 @@ static int load_regions(struct replay *replay) {
     for (size_t i = 0; i < region_count; i++)
         TRY(region_read_chunks(replay->snapshot, &regions[i]->record, &replay->chunks));
     TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
-    TRY(replay_types(OF(REGION), replay->snapshot));
+    TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
     task_end_phase(replay->task, "map");
 
     TRY(chunks_load(replay->task, &replay->workspace, replay->snapshot, &replay->chunks));
@@ -88,7 +87,7 @@ static int load_regions(struct replay *replay) {
 }
 
 static int replay_objects(struct replay *replay) {
-    TRY(replay_types(~(FOUNDATIONS | OF(REGION)), replay->snapshot));
+    TRY(replay_types(~(FOUNDATIONS | RECORD_BIT(REGION)), replay->snapshot));
     TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     if (replay->workspace.context)
         kernels_warm_up();

@@ -1,6 +1,4 @@
 #include <inttypes.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
@@ -66,13 +64,12 @@ static int search_host(const struct watch *watch, const struct record *block, ui
     uint64_t end = block->handle + block->memory.size;
     for (uint64_t at = round_up(block->handle, sizeof at); at < end && !*ret_word;
          at += sizeof piece) {
-        struct iovec ours = {piece, MIN(sizeof piece, end - at)},
-                     theirs = {(void *)at, ours.iov_len};
-        if (process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) != (ssize_t)ours.iov_len)
+        size_t size = MIN(sizeof piece, end - at);
+        if (!read_if_mapped(piece, at, size))
             return fail(OUTCOME_REFUSED, "registered host memory at 0x%" PRIx64 " cannot be read",
                         block->handle);
         if (watch->count)
-            *ret_word = search(watch, piece, ours.iov_len);
+            *ret_word = search(watch, piece, size);
     }
     return 0;
 }

@@ -46,14 +46,20 @@ void task_end_phase(struct task *task, const char *name) {
     task->phase_start_ns = now;
 }
 
-static bool try_to_take_turn(enum operation operation, bool for_exit) {
+static bool try_to_take_turn(enum operation operation) {
     LOCK_SCOPE(&process.lock);
-    process.exiting |= for_exit;
-    if (process.busy || (process.exiting && !for_exit))
+    if (process.busy || process.exiting)
         return false;
-    process.busy = !for_exit;
+    process.busy = true;
     process.operation = operation;
     return true;
+}
+
+/* Returns whether the last task has ended. */
+static bool bar_new_tasks(void) {
+    LOCK_SCOPE(&process.lock);
+    process.exiting = true;
+    return !process.busy;
 }
 
 /* The driver must not shut down under a task, and the runtime's last calls must not wait for a
@@ -61,14 +67,14 @@ static bool try_to_take_turn(enum operation operation, bool for_exit) {
 static void on_exit_of_program(void) {
     if (is_forked_child)
         return;
-    while (!try_to_take_turn(0, true))
+    while (!bar_new_tasks())
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
     if (process.suspended_in)
         gate_fail(CUDA_ERROR_DEINITIALIZED);
 }
 
 static int take_turn(struct task *task, uint64_t deadline_ns) {
-    while (!try_to_take_turn(task->request.operation, false)) {
+    while (!try_to_take_turn(task->request.operation)) {
         if (monotonic_ns() >= deadline_ns || task->progress.cancelled)
             return fail(OUTCOME_RETRY, "timed out: the process is busy with another operation");
         sleep_ns(TURN_POLL_MS * NS_PER_MS);

@@ -71,12 +71,12 @@ static void translate_returned_function(uint64_t place, const struct object *mod
     void *value = NULL;
     if (place - (uintptr_t)__builtin_frame_address(0) > CALLERS_STACK_MAX)
         return;
-    struct iovec ours = {&value, sizeof value}, theirs = {(void *)place, sizeof value};
-    if (process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) != sizeof value)
+    if (!read_if_mapped(&value, place, sizeof value))
         return;
     const struct object *function = object_of_real(value);
     if (function && function->owner == module && object_handle(function) != value) {
         value = object_handle(function);
+        struct iovec ours = {&value, sizeof value}, theirs = {(void *)place, sizeof value};
         (void)process_vm_writev(getpid(), &ours, 1, &theirs, 1, 0);
     }
 }

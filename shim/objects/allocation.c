@@ -16,7 +16,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *live; /* a tsearch tree of records */
-static struct extents small_ranges[ARENA_DEVICES_MAX];
+static struct extents small_ranges[DEVICES_MAX];
 static _Atomic uint64_t next_id = FIRST_ID;
 
 /* Freed by the program, but perhaps still in use by queued work. */
@@ -179,7 +179,7 @@ static struct object *context_for_arena(void) {
     struct object *context = context_current();
     size_t limit;
     bool healthy = context && driver.cuCtxGetLimit(&limit, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS;
-    if (!healthy || context->record.context.device >= ARENA_DEVICES_MAX ||
+    if (!healthy || context->record.context.device >= DEVICES_MAX ||
         !driver_supports((CUdevice)context->record.context.device,
                          CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
         return NULL;

@@ -15,7 +15,7 @@ static bool unavailable;
 static struct extents free_for_regions, free_for_pinned;
 
 /* For each device, the set of others that may reach its memory. */
-static _Atomic uint64_t peers[ARENA_DEVICES_MAX];
+static _Atomic uint64_t peers[DEVICES_MAX];
 
 /* The address is only a hint to the driver, so the answer has to be checked. */
 static int reserve(uint64_t start, uint64_t size) {
@@ -72,10 +72,10 @@ void arena_give_pinned(uint64_t address, uint64_t size) {
 }
 
 static CUresult grant_access(const struct record *region) {
-    CUmemAccessDesc grants[ARENA_DEVICES_MAX];
+    CUmemAccessDesc grants[DEVICES_MAX];
     size_t count = 0;
     uint64_t devices = peers[region->memory.device] | 1ULL << region->memory.device;
-    for (int device = 0; device < ARENA_DEVICES_MAX; device++)
+    for (int device = 0; device < DEVICES_MAX; device++)
         if (devices >> device & 1)
             grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, device},
                                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
@@ -157,7 +157,7 @@ CUresult hook_cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int Flags) {
     const struct object *reader = status ? NULL : context_current();
     const struct object *holder = object_find_typed(peerContext, RECORD_CONTEXT);
     if (!reader || !holder ||
-        MAX(reader->record.context.device, holder->record.context.device) >= ARENA_DEVICES_MAX)
+        MAX(reader->record.context.device, holder->record.context.device) >= DEVICES_MAX)
         return status;
     struct peer_grant grant = {.device = holder->record.context.device};
     peers[grant.device] |= 1ULL << reader->record.context.device;
@@ -194,7 +194,7 @@ static int replay_arena(struct object *arena, struct snapshot *snapshot) {
 
 static int replay_region(struct object *region, struct snapshot *snapshot) {
     (void)snapshot;
-    if (region->record.memory.device >= ARENA_DEVICES_MAX)
+    if (region->record.memory.device >= DEVICES_MAX)
         return fail(OUTCOME_DAMAGED, "the log has memory on no possible device");
     return driver_check(map(&region->record), "mapping device memory");
 }

@@ -5,7 +5,6 @@
 #include "shim/objects/object.h"
 
 #define GRANULE ((uint64_t)2 << 20)
-#define ARENA_DEVICES_MAX 64
 
 extern _Atomic uint64_t arena_start, arena_size;
 

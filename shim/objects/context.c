@@ -8,7 +8,6 @@
 #include "shim/objects/obstacles.h"
 #include "shim/objects/stream_capture.h"
 
-#define DEVICES_MAX 64
 #define POLL_NS 20000
 
 pthread_mutex_t context_lifetime_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;

@@ -5,6 +5,8 @@
 
 #include "shim/objects/object.h"
 
+#define DEVICES_MAX 64
+
 /* No context is retained or ended while this is held. It is recursive, because the program's
  * destructors run under it. */
 extern pthread_mutex_t context_lifetime_lock;

@@ -1,8 +1,6 @@
 #include "shim/objects/fences.h"
 
 #include <sys/mman.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include "common/base/util.h"
 
@@ -62,12 +60,7 @@ bool fences_hold(uint64_t start, uint64_t size) {
     return true;
 }
 
-static bool is_readable(uint64_t address) {
-    char byte;
-    struct iovec ours = {&byte, 1}, theirs = {(void *)address, 1};
-    return process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) == 1;
-}
-
 bool is_host_memory(uint64_t start, uint64_t size) {
-    return is_readable(start) || is_readable(start + size - 1);
+    char byte;
+    return read_if_mapped(&byte, start, 1) || read_if_mapped(&byte, start + size - 1, 1);
 }

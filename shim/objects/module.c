@@ -27,8 +27,11 @@ static void *loaded(struct object *context, void *real, struct image *image,
     return handle_or(object, real);
 }
 
-/* A library has no device yet, so its image is judged for the first. */
-static struct image *image_at(const void *memory, const struct object *context) {
+/* The image is at `memory`, or else in the file at `path`. A library has no device yet, so its
+ * image is judged for the first. */
+static struct image *image_of(const void *memory, const char *path, const struct object *context) {
+    if (!memory)
+        return image_from_file(path);
     unsigned capability = 0;
     if (driver_capability(context ? (CUdevice)context->record.context.device : 0, &capability) < 0)
         return NULL;
@@ -38,13 +41,11 @@ static struct image *image_at(const void *memory, const struct object *context) 
     return NULL;
 }
 
-/* The image is at `memory`, or else in the file at `path`. */
 static CUresult module_loaded(CUresult status, CUmodule *module, const void *memory,
                               const char *path, const struct jit_text *options) {
     struct object *context = status ? NULL : context_of_new_object("a module");
     if (context)
-        *module = loaded(context, *module,
-                         memory ? image_at(memory, context) : image_from_file(path), options);
+        *module = loaded(context, *module, image_of(memory, path, context), options);
     return status;
 }
 
@@ -74,11 +75,16 @@ CUresult hook_cuModuleUnload(CUmodule hmod) {
     return object_destroyed(module, driver.cuModuleUnload(inward(hmod)));
 }
 
-static void check_library_options(const CUlibraryOption *keys, unsigned count,
-                                  struct jit_text *text) {
+static CUresult library_loaded(CUresult status, CUlibrary *library, const void *memory,
+                               const char *path, const CUlibraryOption *keys, unsigned count,
+                               struct jit_text *text) {
+    if (status != CUDA_SUCCESS)
+        return status;
     for (unsigned i = 0; i < count; i++)
         if (keys[i] != CU_LIBRARY_BINARY_IS_PRESERVED)
             text->problem = "a library with a table of host functions or data";
+    *library = loaded(NULL, *library, image_of(memory, path, NULL), text);
+    return status;
 }
 
 CUresult hook_cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *jitOptions,
@@ -90,11 +96,7 @@ CUresult hook_cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_opti
     CUresult status =
         driver.cuLibraryLoadData(library, code, jitOptions, jitOptionsValues, numJitOptions,
                                  libraryOptions, libraryOptionValues, numLibraryOptions);
-    if (status != CUDA_SUCCESS)
-        return status;
-    check_library_options(libraryOptions, numLibraryOptions, &text);
-    *library = loaded(NULL, *library, image_at(code, NULL), &text);
-    return status;
+    return library_loaded(status, library, code, NULL, libraryOptions, numLibraryOptions, &text);
 }
 
 CUresult hook_cuLibraryLoadFromFile(CUlibrary *library, const char *fileName,
@@ -106,11 +108,8 @@ CUresult hook_cuLibraryLoadFromFile(CUlibrary *library, const char *fileName,
     CUresult status =
         driver.cuLibraryLoadFromFile(library, fileName, jitOptions, jitOptionsValues, numJitOptions,
                                      libraryOptions, libraryOptionValues, numLibraryOptions);
-    if (status != CUDA_SUCCESS)
-        return status;
-    check_library_options(libraryOptions, numLibraryOptions, &text);
-    *library = loaded(NULL, *library, image_from_file(fileName), &text);
-    return status;
+    return library_loaded(status, library, NULL, fileName, libraryOptions, numLibraryOptions,
+                          &text);
 }
 
 CUresult hook_cuLibraryUnload(CUlibrary library) {
