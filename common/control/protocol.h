@@ -7,6 +7,15 @@
  *   suspend    BEGIN  STOP  SAVE  PUBLISH  TEAR_DOWN
  *   resume     BEGIN  LOAD  RELEASE           (TEAR_DOWN in place of RELEASE undoes the LOAD)
  *   roll back  BEGIN  STOP  LOAD  RELEASE
+ *   lock       BEGIN  STOP  RELEASE           (the gate stays closed, until an unlock)
+ *   unlock     BEGIN  RELEASE
+ *   dump       BEGIN  STOP  SAVE  PUBLISH  TEAR_DOWN  DETACH, and then CRIU takes its image, and
+ *                the original gets  ATTACH  LOAD  RELEASE
+ *                each copy gets     ADOPT  REVIVE  MEMORY...  LOAD  RELEASE
+ *
+ * From DETACH on, the conversation runs over a socket pair, the lifeline. CRIU leaves that out of
+ * the image and gives each copy a new one, which is how a process learns that it is a copy. If the
+ * lifeline breaks, the original resumes by itself, and a copy that was not yet released dies.
  *
  * A STOP that stalls fails with OUTCOME_RETRY. Queued work may be waiting for a parked call in
  * another process, so the client sends RELEASE to all, pauses, and tries again until its deadline.
@@ -22,9 +31,11 @@
 #include "common/base/failure.h"
 #include "common/log/log.h"
 
-#define CONTROL_VERSION 1
+#define CONTROL_VERSION 2
 #define CONTROL_SILENCE_MS 10000
-#define CONTROL_PHASES_MAX 16
+#define CONTROL_PHASES_MAX 24
+#define CONTROL_FDS_MAX 64 /* with one message */
+#define CONTROL_GPUS_MAX 64
 
 enum step {
     STEP_STATUS = 1, /* outside any operation; answered even while another client has one */
@@ -35,7 +46,13 @@ enum step {
     STEP_TEAR_DOWN,
     STEP_LOAD,
     STEP_RELEASE,
-    STEP_PING, /* breaks the silence while other processes work; gets no reply */
+    STEP_PING,   /* breaks the silence while other processes work; gets no reply */
+    STEP_DETACH, /* brings the lifeline; the reply comes over that, and brings the listener */
+    STEP_ATTACH, /* brings the listener back */
+    STEP_ADOPT,  /* brings a file of the `restore --set` values, each as KEY=VALUE and a NUL */
+    STEP_REVIVE, /* makes the contexts again */
+    STEP_MEMORY, /* brings the next regions' loaded memory, in order of address */
+    STEP_TELL,   /* outside any operation: how a dump that the program asked for has ended */
 };
 
 enum operation {
@@ -43,6 +60,22 @@ enum operation {
     OPERATION_SUSPEND,
     OPERATION_RESUME,
     OPERATION_ROLL_BACK,
+    OPERATION_LOCK,
+    OPERATION_UNLOCK,
+    OPERATION_DUMP,
+    OPERATION_END,
+};
+
+struct gpu_uuid {
+    unsigned char bytes[16];
+};
+
+/* For the driver's restore: where each of the GPUs that it knew now is. None: where it was. */
+struct gpu_moves {
+    uint32_t count;
+    struct {
+        struct gpu_uuid from, to;
+    } pairs[CONTROL_GPUS_MAX];
 };
 
 struct request {
@@ -52,21 +85,32 @@ struct request {
     /* The rest is read by BEGIN. An empty string means the process's own setting. */
     uint32_t operation;
     uint32_t verify; /* suspend: reread every chunk that is relied on */
+    uint32_t sheds;  /* suspend: also close the driver's descriptors, as a dump does */
+    uint32_t locks;  /* suspend and resume: leave the gate closed, until an unlock */
     char engine[16];
     char snapshot[SNAPSHOT_ID_SIZE]; /* roll back: the full id */
     char tag[SNAPSHOT_TAG_SIZE];
-    char store[PATH_MAX]; /* absolute */
+    char store[PATH_MAX]; /* absolute. A folder that BEGIN brings as a descriptor comes first */
+    union {
+        struct gpu_moves moves; /* REVIVE */
+        struct {
+            uint64_t ticket; /* which of the program's calls asked for it */
+            uint32_t outcome;
+            char text[FAILURE_TEXT_MAX]; /* the snapshot's id, or the failure */
+        } told;                          /* TELL */
+    };
 };
 
 struct process_status {
-    char state[16];  /* running, suspended, lost, snapshotting, suspending, resuming, restoring */
-    char engine[16]; /* what `auto` would pick; empty if nothing can suspend it */
-    char reasons[1024]; /* what rules replay out, one a line */
+    char state[16];     /* running, locked, suspended, lost, or what is under way */
+    char engine[16];    /* what `auto` would pick; empty if nothing can suspend it */
+    char reasons[1024]; /* what rules better engines out, one a line */
     char signal[16];    /* the trigger, such as "SIGUSR2"; empty if off, or taken by the program */
     char snapshot[SNAPSHOT_ID_SIZE]; /* its latest */
     char store[PATH_MAX];
     uint64_t device_bytes, pinned_bytes;
     uint64_t launches, replays;
+    uint32_t locked; /* whatever the state */
     uint64_t objects[RECORD_TYPE_END];
 };
 
@@ -76,6 +120,10 @@ struct report {
     struct snapshot_info info; /* after PUBLISH or LOAD, or when already suspended */
     char engine[16];
     uint64_t stall_ns; /* the longest that the gate was closed */
+    struct gpu_uuid gpu;
+    uint64_t room_bytes;  /* from BEGIN: make sure of this much, as the driver's restore is next */
+    char store[PATH_MAX]; /* that holds `info` */
+    int32_t lifeline_fd, store_fd; /* from DETACH: the two that it still holds; -1 for none */
     uint32_t phase_count;
     struct phase {
         char name[16];

@@ -15,6 +15,8 @@ enum log_level {
 enum signal_action {
     ON_SIGNAL_SNAPSHOT,
     ON_SIGNAL_SUSPEND,
+    ON_SIGNAL_DUMP,
+    ON_SIGNAL_DUMP_EXIT,
 };
 
 #define ARENA_DEFAULT_ADDRESS 0x200000000000ULL

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
 #include "common/base/util.h"
 
@@ -76,6 +77,16 @@ int driver_capability(CUdevice device, unsigned *ret_capability) {
                     device));
     *ret_capability = (unsigned)(major * 10 + minor);
     return 0;
+}
+
+/* The driver's file is named libcuda.so.RELEASE, and libcuda.so.1 links to it. */
+void driver_release(char ret_release[32]) {
+    Dl_info found;
+    AUTO_FREE char *path =
+        dladdr((void *)code.start, &found) ? realpath(found.dli_fname, NULL) : NULL;
+    const char *suffix = path ? strstr(basename(path), ".so.") : NULL;
+    suffix = suffix ? suffix + strlen(".so.") : "";
+    (void)snprintf(ret_release, 32, "%s", strchr(suffix, '.') ? suffix : "");
 }
 
 bool driver_supports(CUdevice device, CUdevice_attribute feature) {

@@ -37,4 +37,7 @@ int driver_check(CUresult status, const char *call);
 /* 90 for compute capability 9.0. */
 int driver_capability(CUdevice device, unsigned *ret_capability);
 
+/* Such as "580.178.04", which cuDriverGetVersion does not tell. Empty if it cannot be found. */
+void driver_release(char ret_release[32]);
+
 bool driver_supports(CUdevice device, CUdevice_attribute feature);

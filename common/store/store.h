@@ -26,8 +26,15 @@ struct snapshot_info {
     char tag[SNAPSHOT_TAG_SIZE];
     char command[512];
     char device_name[128];
-    char reasons[1024]; /* why the log cannot be replayed, one a line; empty if it can */
-    struct blob log;
+    char reasons[1024];    /* why the log cannot be replayed, one a line; empty if it can */
+    struct blob log;       /* of a `process` snapshot: that of its first GPU process */
+    struct blob dossier;   /* of a `process` snapshot: describes all the rest */
+    bool for_dump;         /* a part of a dump under way: never listed, found only by its full id */
+    bool partial;          /* the driver kept some device memory, so it serves only to resume */
+    char engine[16];       /* that freed the GPU, if one did */
+    uint32_t capability;   /* 90 for compute capability 9.0 */
+    uint64_t needed_bytes; /* free GPU memory that a restore takes, contexts included */
+    char driver_release[32]; /* such as "580.178.04"; empty if it is unknown */
 };
 
 enum store_access {

@@ -1,7 +1,7 @@
 /* Writes one snapshot. Nothing is listed until store_writer_publish(). */
 #pragma once
 
-#include "common/store/store.h"
+#include "common/store/snapshot.h"
 
 struct store_writer_options {
     bool durable;         /* publishing waits until all that the snapshot refers to is on disk */
@@ -55,6 +55,11 @@ int store_writer_add_hashes(struct store_writer *writer, const struct hash *hash
 
 /* Returns 1 and refers to the blob if the store has all of it, and 0 if it must be added. */
 int store_writer_reuse(struct store_writer *writer, const struct blob *blob);
+
+/* The same, but copies what the store lacks from a snapshot, which may be another store's, and
+ * rehashes it on the way. Uses many threads for large blobs. */
+int store_writer_copy(struct store_writer *writer, struct snapshot *from, const struct blob *blobs,
+                      size_t count);
 
 /* Lists the snapshot, and fills in the fields of `info` that the store sets. */
 int store_writer_publish(struct store_writer *writer, struct snapshot_info *info);

@@ -21,22 +21,22 @@ struct gpu {
     int major, minor, has_vmm;
 };
 
-static int read_gpu(const struct driver *driver, int ordinal, struct gpu *ret_gpu) {
+static int read_gpu(int ordinal, struct gpu *ret_gpu) {
     CUdevice device;
-    TRY(DRIVER_CALL(driver, cuDeviceGet, &device, ordinal));
-    TRY(DRIVER_CALL(driver, cuDeviceGetName, ret_gpu->name, sizeof ret_gpu->name, device));
-    TRY(DRIVER_CALL(driver, cuDeviceTotalMem_v2, &ret_gpu->bytes, device));
-    TRY(DRIVER_CALL(driver, cuDeviceGetAttribute, &ret_gpu->major,
+    TRY(DRIVER_CALL(cuDeviceGet, &device, ordinal));
+    TRY(DRIVER_CALL(cuDeviceGetName, ret_gpu->name, sizeof ret_gpu->name, device));
+    TRY(DRIVER_CALL(cuDeviceTotalMem_v2, &ret_gpu->bytes, device));
+    TRY(DRIVER_CALL(cuDeviceGetAttribute, &ret_gpu->major,
                     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
-    TRY(DRIVER_CALL(driver, cuDeviceGetAttribute, &ret_gpu->minor,
+    TRY(DRIVER_CALL(cuDeviceGetAttribute, &ret_gpu->minor,
                     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device));
-    return DRIVER_CALL(driver, cuDeviceGetAttribute, &ret_gpu->has_vmm,
+    return DRIVER_CALL(cuDeviceGetAttribute, &ret_gpu->has_vmm,
                        CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
 }
 
-static void check_gpu(struct checkup *checkup, const struct driver *driver, int ordinal) {
+static void check_gpu(struct checkup *checkup, int ordinal) {
     struct gpu gpu;
-    if (read_gpu(driver, ordinal, &gpu) < 0) {
+    if (read_gpu(ordinal, &gpu) < 0) {
         checkup_note(checkup, "gpu", VERDICT_FAIL, "see whether nvidia-smi works", "%d: %s",
                      ordinal, failure_text());
         return;
@@ -49,10 +49,10 @@ static void check_gpu(struct checkup *checkup, const struct driver *driver, int 
                  gpu.has_vmm ? "with" : "without");
 }
 
-static int start_driver(struct driver *ret_driver, int *ret_version, int *ret_count) {
-    TRY(driver_start(ret_driver));
-    TRY(DRIVER_CALL(ret_driver, cuDriverGetVersion, ret_version));
-    TRY(DRIVER_CALL(ret_driver, cuDeviceGetCount, ret_count));
+static int start_driver(int *ret_version, int *ret_count) {
+    TRY(driver_start());
+    TRY(DRIVER_CALL(cuDriverGetVersion, ret_version));
+    TRY(DRIVER_CALL(cuDeviceGetCount, ret_count));
     return *ret_count ? 0 : fail(OUTCOME_FAILED, "the driver sees no GPU");
 }
 
@@ -85,10 +85,10 @@ static int reserve_addresses(struct arena arena) {
 }
 
 /* The driver takes the address as a hint. */
-static int reserve_in_driver(const struct driver *driver, struct arena arena) {
+static int reserve_in_driver(struct arena arena) {
     CUdeviceptr got;
-    TRY(DRIVER_CALL(driver, cuMemAddressReserve, &got, arena.size, 0, arena.address, 0));
-    TRY(DRIVER_CALL(driver, cuMemAddressFree, got, arena.size));
+    TRY(DRIVER_CALL(cuMemAddressReserve, &got, arena.size, 0, arena.address, 0));
+    TRY(DRIVER_CALL(cuMemAddressFree, got, arena.size));
     if (got != arena.address)
         return fail(OUTCOME_FAILED, "the driver reserved %s instead of %s", address_text(got).text,
                     address_text(arena.address).text);
@@ -105,8 +105,7 @@ static void note_arena(struct checkup *checkup, int result, struct arena arena) 
                      size_text(arena.size).text, address_text(arena.address).text);
 }
 
-static int find_home_for(const struct driver *driver, const struct stored *stored,
-                         struct gpu *ret_gpu) {
+static int find_home_for(const struct stored *stored, struct gpu *ret_gpu) {
     uint64_t needed_bytes = 0;
     int ordinal = 0;
     for (size_t i = 0; i < stored->log.count; i++) {
@@ -116,7 +115,7 @@ static int find_home_for(const struct driver *driver, const struct stored *store
         if (record->type == RECORD_CONTEXT)
             ordinal = (int)record->context.device;
     }
-    if (read_gpu(driver, ordinal, ret_gpu) < 0)
+    if (read_gpu(ordinal, ret_gpu) < 0)
         return fail(OUTCOME_REFUSED, "it needs GPU %d, but %s", ordinal, failure_text());
     if (needed_bytes > ret_gpu->bytes)
         return fail(OUTCOME_REFUSED, "it needs %s, but GPU %d has %s", size_text(needed_bytes).text,
@@ -124,11 +123,10 @@ static int find_home_for(const struct driver *driver, const struct stored *store
     return 0;
 }
 
-static void check_fit(struct checkup *checkup, const struct driver *driver, unsigned version,
-                      const struct stored *stored) {
+static void check_fit(struct checkup *checkup, unsigned version, const struct stored *stored) {
     const struct snapshot_info *info = stored->info;
     struct gpu gpu;
-    if (find_home_for(driver, stored, &gpu) < 0) {
+    if (find_home_for(stored, &gpu) < 0) {
         checkup_note(checkup, "fit", VERDICT_FAIL, "choose another GPU with CUDA_VISIBLE_DEVICES",
                      "%s", failure_text());
         return;
@@ -148,9 +146,8 @@ void check_gpus(struct checkup *checkup, const struct stored *stored) {
     if (!reservable)
         note_arena(checkup, -OUTCOME_FAILED, arena);
 
-    struct driver driver;
     int version, count;
-    if (start_driver(&driver, &version, &count) < 0) {
+    if (start_driver(&version, &count) < 0) {
         checkup_note(checkup, "driver", VERDICT_FAIL,
                      "install the NVIDIA driver, or give this container a GPU", "%s",
                      failure_text());
@@ -158,14 +155,14 @@ void check_gpus(struct checkup *checkup, const struct stored *stored) {
             note_arena(checkup, 0, arena);
         return;
     }
-    checkup_note(checkup, "driver", driver.has_context_events ? VERDICT_OK : VERDICT_FAIL,
+    checkup_note(checkup, "driver", driver.cuCtxRecordEvent ? VERDICT_OK : VERDICT_FAIL,
                  "upgrade to a driver for CUDA 12.5 or later", "CUDA %s%s",
                  cuda_version_text((unsigned)version).text,
-                 driver.has_context_events ? "" : ", without cuCtxRecordEvent");
+                 driver.cuCtxRecordEvent ? "" : ", without cuCtxRecordEvent");
     for (int ordinal = 0; ordinal < count; ordinal++)
-        check_gpu(checkup, &driver, ordinal);
+        check_gpu(checkup, ordinal);
     if (reservable)
-        note_arena(checkup, library_is_loaded() ? 0 : reserve_in_driver(&driver, arena), arena);
+        note_arena(checkup, library_is_loaded() ? 0 : reserve_in_driver(arena), arena);
     if (stored)
-        check_fit(checkup, &driver, (unsigned)version, stored);
+        check_fit(checkup, (unsigned)version, stored);
 }

@@ -1,5 +1,6 @@
 #include "tools/snapctl/host/rehearsal.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <spawn.h>
@@ -16,8 +17,10 @@ static int replay(void) {
     /* The loader carries on without a library that it cannot preload, and cuInit would succeed. */
     if (!library_is_loaded())
         return fail(OUTCOME_FAILED, LIBRARY_NAME " was not loaded");
-    struct driver driver;
-    return driver_start(&driver);
+    TRY(driver_start());
+    CUresult (*through_library)(unsigned) = NULL;
+    *(void **)&through_library = dlsym(RTLD_DEFAULT, "cuInit");
+    return driver_check(through_library(0), "cuInit");
 }
 
 int rehearsal_main(void) {

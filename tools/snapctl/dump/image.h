@@ -1,0 +1,35 @@
+/* CRIU's image folder, into the store and out again. Pages are stored by virtual address, so that a
+ * later dump shares those that have not changed. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/store/writer.h"
+
+/* Stores each .img file of the folder, on many threads, and gives the dossier's "image". */
+int image_save(int folder, struct store_writer *writer, json_t **ret_section);
+
+/* The bytes that a folder needs to hold it all. */
+uint64_t image_bytes(const json_t *section);
+
+/* Writes it into an empty folder, verified. With `lazy`, the pages that `criu restore --lazy-pages`
+ * does not read are left as holes, for a filler. */
+int image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy);
+
+/* Stands in for CRIU's lazy-pages daemon, but is not lazy: it writes all of each process's pages at
+ * once, verified and on many threads, and then lets go of the process. */
+struct filler;
+
+/* Whether this kernel lets it work. */
+bool filler_is_possible(void);
+
+/* Listens in CRIU's work folder, on a thread of its own. The arguments must outlive it. */
+int filler_start(struct snapshot *snapshot, const json_t *section, int work_folder,
+                 struct filler **ret_filler);
+
+/* Waits until every page of every process is in place. No process may run before this succeeds.
+ * Call it from CRIU's post-restore hook. A filler that fails lets go, so CRIU does not hang. */
+int filler_finish(struct filler *filler);
+
+/* Stops it, if it is still at work. */
+void filler_free(struct filler **filler);

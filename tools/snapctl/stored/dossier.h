@@ -1,0 +1,21 @@
+/* A `process` snapshot's dossier: a JSON object, stored as a blob, that describes all but its first
+ * log. Each section belongs to one module: "members", "image", "files", "host" and "launch". */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/store/writer.h"
+
+/* Every blob in a dossier is written this way, so that `verify` finds it wherever it is. */
+json_t *blob_json(const struct blob *blob);
+int blob_from_json(const json_t *json, struct blob *ret_blob);
+
+/* Paths need not be UTF-8, and JSON must be. The caller frees the result; NULL if it is no path. */
+json_t *path_json(const char *path);
+char *path_from_json(const json_t *json);
+
+/* Adds the version. */
+int dossier_save(struct store_writer *writer, json_t *dossier, struct blob *ret_blob);
+
+/* Refuses a `gpu` snapshot, and a newer version. */
+int dossier_load(struct snapshot *snapshot, json_t **ret_dossier);
