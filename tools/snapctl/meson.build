@@ -20,6 +20,7 @@ snapctl_parts = declare_dependency(
     'commands/status.c',
     'commands/suspend.c',
     'commands/verify.c',
+    'criu/criu.c',
     'host/checkup.c',
     'host/checkup_gpu.c',
     'host/driver.c',

@@ -1,0 +1,111 @@
+#include "tools/snapctl/criu/criu.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/control/settings.h"
+#include "tools/snapctl/print/output.h"
+
+#define OLDEST_MAJOR 4
+#define OLDEST_MINOR 2
+#define REMEDY "install CRIU 4.2 or later, or name one with GPUSNAP_CRIU"
+
+/* Distributions put it in an sbin, which the PATH of a service or a user may lack. */
+static char *search_path(const char *name) {
+    const char *path = setting_get("PATH");
+    AUTO_FREE char *folders = text_format("%s:/usr/local/sbin:/usr/sbin:/sbin", path ? path : "");
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+        AUTO_FREE char *file = text_format("%s/%s", folder, name);
+        if (*folder == '/' && access(file, X_OK) == 0)
+            return TAKE(file);
+    }
+    return NULL;
+}
+
+int criu_find(char **ret_path) {
+    const char *name = setting_get("GPUSNAP_CRIU");
+    if (!name)
+        name = "criu";
+    if (!strchr(name, '/')) {
+        *ret_path = search_path(name);
+        return *ret_path ? 0 : fail(OUTCOME_REFUSED, "there is no '%s' in PATH; " REMEDY, name);
+    }
+    char path[PATH_MAX];
+    TRY(parse_path(name, path));
+    if (access(path, X_OK) < 0)
+        return fail(OUTCOME_REFUSED, "cannot run %s: %s; " REMEDY, path, strerror(errno));
+    *ret_path = must(strdup(path));
+    return 0;
+}
+
+int criu_check_privilege(void) {
+    static const struct {
+        unsigned number;
+        const char *name;
+    } needed[] = {
+        {CAP_SYS_ADMIN, "SYS_ADMIN"},
+        {CAP_SYS_PTRACE, "SYS_PTRACE"},
+        {CAP_NET_ADMIN, "NET_ADMIN"},
+    };
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {0};
+    (void)syscall(SYS_capget, &header, held);
+
+    if (geteuid() != 0)
+        return fail(OUTCOME_REFUSED,
+                    "CRIU needs root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE; run snapctl under "
+                    "sudo, which an administrator can allow for this one program in sudoers");
+    for (size_t i = 0; i < COUNT_OF(needed); i++)
+        if (!(held[CAP_TO_INDEX(needed[i].number)].effective & CAP_TO_MASK(needed[i].number)))
+            return fail(OUTCOME_REFUSED,
+                        "CRIU needs CAP_%s, which this process lacks; an administrator grants it "
+                        "with `docker run --cap-add %s` (or --privileged), in a pod's "
+                        "securityContext, or in a service's CapabilityBoundingSet",
+                        needed[i].name, needed[i].name);
+    return 0;
+}
+
+static int read_version(const char *path, char ret_version[32]) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(errno, "cannot make a pipe");
+    AUTO_CLOSE int input = ends[0];
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    pid_t pid;
+    const char *const words[] = {path, "--version", NULL};
+    const char *const variables[] = {"PATH=/usr/sbin:/usr/bin:/sbin:/bin", NULL};
+    int error = posix_spawn(&pid, path, &actions, NULL, (char **)words, (char **)variables);
+    posix_spawn_file_actions_destroy(&actions);
+    close_pointed(&ends[1]);
+    if (error)
+        return fail(OUTCOME_REFUSED, "cannot run %s: %s; " REMEDY, path, strerror(error));
+
+    char text[256] = "";
+    ssize_t size = read(input, text, sizeof text - 1);
+    (void)waitpid(pid, NULL, 0);
+    if (size <= 0 || sscanf(text, "Version: %31s", ret_version) != 1)
+        return fail(OUTCOME_REFUSED, "%s does not give a version as CRIU does; " REMEDY, path);
+    return 0;
+}
+
+int criu_probe(char ret_version[32]) {
+    *ret_version = '\0';
+    AUTO_FREE char *path = NULL;
+    TRY(criu_find(&path));
+    TRY(read_version(path, ret_version));
+    char *rest;
+    long major = strtol(ret_version, &rest, 10), minor = *rest ? strtol(rest + 1, NULL, 10) : 0;
+    if (major < OLDEST_MAJOR || (major == OLDEST_MAJOR && minor < OLDEST_MINOR))
+        return fail(OUTCOME_REFUSED, "%s is CRIU %s, which is too old; " REMEDY, path, ret_version);
+    return criu_check_privilege();
+}
