@@ -1,6 +1,6 @@
 """Measures gpusnap against its targets, beside NVIDIA's checkpoint, from a built tree.
 
-Exits 1 if a part failed or a measured target was missed.
+Exits 1 if a part failed or a measured target was missed, or is within the noise.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import pynvml
 from benchmarks.bench import Bench
 from benchmarks.parts import PARTS
 from benchmarks.processes import ROOT, Json
-from benchmarks.targets import format_table, judge
+from benchmarks.targets import FAILING, format_table, judge
 
 CHOICES = [name for name in PARTS if name != "warm-up"]
 
@@ -94,9 +94,10 @@ def main() -> int:
         closing(Bench(options.build, Path(scratch))) as bench,
     ):
         bench.say_json("machine", report["machine"])
-        for server in sorted({server for name in chosen for server in PARTS[name].servers}):
-            bench.start_server(server, options.shape)
+        servers = sorted({server for name in chosen for server in PARTS[name].servers})
         for name in filter(chosen.__contains__, PARTS):
+            while servers and name != "decode":  # which needs the GPU's memory for its own
+                bench.start_server(servers.pop(), options.shape)
             parts[name] = run_part(bench, name)
             report["targets"] = judge(parts)
             options.json.write_text(json.dumps(report, indent=1) + "\n")
@@ -105,7 +106,7 @@ def main() -> int:
     failed = [name for name, result in parts.items() if "error" in result]
     if failed:
         print(f"\nFailed parts: {', '.join(failed)}")
-    return int(bool(failed) or any(row["verdict"] == "MISSED" for row in report["targets"]))
+    return int(bool(failed) or any(row["verdict"] in FAILING for row in report["targets"]))
 
 
 if __name__ == "__main__":

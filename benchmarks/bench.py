@@ -36,7 +36,7 @@ class PeakWatcher:
 
 class Bench:
     """There are up to three servers: `ours` has the library, `plain` is the reference, and `twin`
-    is a second plain one, which shows the noise and is the one that the peer suspends."""
+    is a second plain one, which the peer suspends."""
 
     def __init__(self, build: Path, scratch: Path):
         self.scratch = scratch
@@ -76,8 +76,11 @@ class Bench:
             raise RuntimeError(f"the server is {state}")
         return server
 
-    def close(self) -> None:
-        for program in self.programs:
+    def end(self, *programs: Program) -> None:
+        for program in programs:
             program.process.kill()
-        for program in self.programs:
+        for program in programs:
             program.close()
+
+    def close(self) -> None:
+        self.end(*self.programs)

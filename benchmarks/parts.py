@@ -7,20 +7,18 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import median
 from xml.etree import ElementTree
 
 import pynvml
 
 from benchmarks.bench import Bench, resident_bytes
-from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, ask_in_background, prompt, run_cycle
+from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, prompt, run_cycle
+from benchmarks.decoding import decode
 from benchmarks.peer import Peer
 from benchmarks.processes import ROOT, Gpusnap, Json, Program, Server
 
 PEER_CYCLES = 3
 SNAPSHOTS = 5
-DECODE_ROUNDS = 15
-DECODE_TOKENS = 8
 
 
 def libraries(bench: Bench, result: Json) -> None:
@@ -40,46 +38,6 @@ def libraries(bench: Bench, result: Json) -> None:
 def warm_up(bench: Bench, result: Json) -> None:
     bench.warm_up()
     result["resident_bytes"] = {name: resident_bytes(each) for name, each in bench.servers.items()}
-
-
-def compare_decoding(bench: Bench, result: Json, servers: dict[str, Server]) -> None:
-    """Decoding is bound by the CPU, whose speed can change by half between two requests. So the
-    servers decode at the same time on one CPU, and the time that each gets there is compared."""
-    cpus = sorted(os.sched_getaffinity(0))
-    names = list(servers)
-    seconds: dict[str, list[float]] = {name: [] for name in names}
-    result["cpu_seconds"] = seconds
-    try:
-        for number in range(DECODE_ROUNDS):
-            first = number % len(names)
-            replies = {}
-            for name in names[first:] + names[:first]:
-                os.sched_setaffinity(servers[name].pid, {cpus[-1 - number % len(cpus)]})
-                replies[name] = ask_in_background(servers[name], prompt(number), DECODE_TOKENS)
-            for name in names:
-                seconds[name].append(replies[name].result()["cpu_seconds"])
-    finally:
-        for server in servers.values():
-            os.sched_setaffinity(server.pid, cpus)
-
-    result["tokens_per_s"] = {name: DECODE_TOKENS / median(seconds[name]) for name in names}
-    result["slowdown"] = {
-        name: median(a / b for a, b in zip(seconds[name], seconds["plain"], strict=True)) - 1
-        for name in names
-        if name != "plain"
-    }
-    bench.say_json("tokens/s", result["tokens_per_s"])
-
-
-def decode(bench: Bench, result: Json) -> None:
-    compare_decoding(bench, result, bench.servers | {"ours": bench.ours()})
-
-
-def decode_resumed(bench: Bench, result: Json) -> None:
-    ours = bench.ours()
-    bench.gpusnap.suspend(ours.pid)
-    bench.gpusnap.resume(ours.pid)
-    compare_decoding(bench, result, {"ours": ours, "plain": bench.servers["plain"]})
 
 
 def run_cycles(bench: Bench, result: Json, tool: Suspender, server: Server, count: int) -> None:
@@ -175,12 +133,11 @@ class Part:
 # In the order of a run: nothing is stored before the first of the cycles, and `memory` comes after
 # all else that uses our server.
 PARTS = {
+    "decode": Part(decode),
     "libraries": Part(libraries),
     "warm-up": Part(warm_up),
-    "decode": Part(decode, ("ours", "plain", "twin")),
     "cycles": Part(cycles, ("ours", "plain")),
     "snapshot": Part(snapshot, ("ours",)),
-    "decode-resumed": Part(decode_resumed, ("ours", "plain")),
     "memory": Part(memory, ("ours", "plain")),
     "launch": Part(launch),
     "peer": Part(peer, ("plain", "twin")),

@@ -8,7 +8,10 @@ from benchmarks.processes import Json
 
 MIB = 1 << 20
 
-Finding = tuple[str, bool]  # the figure, and whether it meets the target
+# The figure, and whether it meets the target: None if the noise leaves that open.
+Finding = tuple[str, bool | None]
+VERDICTS = {True: "met", False: "MISSED", None: "NOT SHOWN"}
+FAILING = VERDICTS[False], VERDICTS[None]
 
 
 def logits(parts: Json) -> Finding:
@@ -72,10 +75,10 @@ def launch(parts: Json, when: str) -> Finding:
     return figure, timing["added_ns"] <= 100
 
 
-def decoding(parts: Json, part: str) -> Finding:
-    slowdown = parts[part]["slowdown"]
-    noise = f" (noise {slowdown['twin']:+.1%})" if "twin" in slowdown else ""
-    return f"{slowdown['ours']:+.1%} CPU time{noise}", slowdown["ours"] <= 0.02
+def decoding(parts: Json, when: str) -> Finding:
+    added, noise = (parts["decode"][when][name] for name in ("added", "noise"))
+    settled = abs(added - 0.02) >= noise
+    return f"{added:+.1%} CPU time (noise {noise:.1%})", added <= 0.02 if settled else None
 
 
 def host_memory(parts: Json) -> Finding:
@@ -104,8 +107,9 @@ TARGETS: list[tuple[str, str, Callable[[Json], Finding]]] = [
     ("Hashing", ">= 2 TB/s", hashing),
     ("Added to a launch", "<= 100 ns", lambda parts: launch(parts, "fresh")),
     ("Added to a launch, after a resume", "<= 100 ns", lambda parts: launch(parts, "resumed")),
-    ("Decoding", "within 2%", lambda parts: decoding(parts, "decode")),
-    ("Decoding, after a resume", "within 2%", lambda parts: decoding(parts, "decode-resumed")),
+    ("Decoding", "within 2%", lambda parts: decoding(parts, "fresh")),
+    ("Decoding, after a resume", "within 2%", lambda parts: decoding(parts, "resumed")),
+    ("The same, against itself before", "within 2%", lambda parts: decoding(parts, "resume_alone")),
     ("Host memory added", "<= 400 MiB", host_memory),
     ("Host memory over a million launches", "flat", growth),
 ]
@@ -116,7 +120,7 @@ def judge(parts: Json) -> list[dict[str, str]]:
     for what, target, find in TARGETS:
         try:
             measured, met = find(parts)
-            verdict = "met" if met else "MISSED"
+            verdict = VERDICTS[met]
         except (LookupError, StatisticsError):  # its part failed, or was not chosen
             measured, verdict = "-", "not measured"
         rows.append({"what": what, "target": target, "measured": measured, "verdict": verdict})

@@ -23,6 +23,15 @@ SHAPES = {
         "num_attention_heads": 32,
         "num_key_value_heads": 8,
     },
+    "narrow": {  # 0.77 GB, with the layers and heads of 8b, and so as much work for the CPU
+        "vocab_size": 128256,
+        "hidden_size": 512,
+        "intermediate_size": 1792,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+    },
     "small": {  # 0.24 GB
         "vocab_size": 32000,
         "hidden_size": 1024,
