@@ -16,12 +16,42 @@ struct uuid_text uuid_text(struct gpu_uuid uuid);
 void gpus_prepare(void);
 int gpus_find(struct gpu_uuid uuid, CUdevice *ret_device);
 
+/* Puts the environment back. Call it before becoming another program. */
+void gpus_unprepare(void);
+
+/* What CUDA_VISIBLE_DEVICES said before gpus_prepare() took it away, or NULL. */
+const char *gpus_visible(void);
+
+struct gpu {
+    CUdevice device; /* only of this host's */
+    struct gpu_uuid uuid;
+    char name[128], bus[32];
+    unsigned capability;
+    uint64_t bytes;
+};
+
+struct gpus {
+    struct gpu items[CONTROL_GPUS_MAX];
+    size_t count;
+};
+
+/* Starts the driver in the same way, and lists the GPUs by index. */
+int gpus_read(struct gpus *ret_gpus);
+
+json_t *gpus_json(const struct gpus *gpus);
+int gpus_from_json(const json_t *json, struct gpus *ret_gpus);
+
 struct placement {
     CUdevice devices[CONTROL_GPUS_MAX]; /* for each member, in this process's driver */
     struct gpu_moves moves;             /* complete, or empty if nothing moves */
+    char caveat[FAILURE_TEXT_MAX];      /* what the program may know wrongly there, or empty */
 };
 
-/* Starts the driver in the same way, and chooses by `device` (--device, or NULL) and by
- * CUDA_VISIBLE_DEVICES. Refuses a GPU of another model, and another driver. */
+/* Chooses among `here`, by `device` (--device, or NULL), or else by CUDA_VISIBLE_DEVICES. Refuses a
+ * GPU of another model, and one that is too small. */
+int gpus_choose(const struct gpus *here, const json_t *dossier, const char *device,
+                struct placement *ret_placement);
+
+/* Starts the driver in the same way, refuses another driver, chooses, and warns of the caveat. */
 int gpus_place(const struct snapshot_info *info, const json_t *dossier, const char *device,
                struct placement *ret_placement);

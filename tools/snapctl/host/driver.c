@@ -10,8 +10,13 @@ static void *libc_dlsym(void *library, const char *name) {
     return lookup(library, name);
 }
 
-int driver_start(void) {
+int driver_open(void) {
     if (!driver_load(DRIVER_FROM_DISK, libc_dlsym))
         return fail(OUTCOME_FAILED, "cannot load the NVIDIA driver: %s", dlerror());
+    return 0;
+}
+
+int driver_start(void) {
+    TRY(driver_open());
     return DRIVER_CALL(cuInit, 0);
 }

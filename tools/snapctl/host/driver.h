@@ -3,6 +3,8 @@
 
 #include "common/gpu/driver.h"
 
-/* Loads it, and calls cuInit. Its calls never pass through the library, even if that is preloaded
- * into snapctl. */
+/* Loads it. Its calls never pass through the library, even if that is preloaded into snapctl. */
+int driver_open(void);
+
+/* Loads it, and calls cuInit. */
 int driver_start(void);
