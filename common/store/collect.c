@@ -10,6 +10,8 @@
 #include "common/store/census.h"
 #include "common/store/manifest.h"
 
+#define STRAY_AGE_NS (3600 * NS_PER_S)
+
 /* Waits out another forgetter, which unlike a pin excludes a shared lock too. */
 static bool forgotten_meanwhile(const struct store *store, const char *id, int fd) {
     return file_lock(fd, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS) == 0 &&
@@ -34,6 +36,19 @@ int store_forget(struct store *store, const char *id) {
     if (!error && unlinkat(store->snapshots, file_name(number, SNAPSHOT_SUFFIX).text, 0) < 0)
         error = errno;
     return error && error != ENOENT ? fail_errno(error, "cannot forget snapshot %s", id) : 0;
+}
+
+static int forget_if_stray(void *store, const char *id, int result,
+                           const struct manifest *manifest) {
+    if (result < 0 || !manifest->info.for_dump ||
+        manifest->info.created_ns + STRAY_AGE_NS > realtime_ns())
+        return 0;
+    result = store_forget(store, id);
+    return result == -OUTCOME_REFUSED ? 0 : result;
+}
+
+int store_forget_strays(struct store *store) {
+    return manifest_each(store, forget_if_stray, store);
 }
 
 struct sweep {

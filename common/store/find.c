@@ -27,6 +27,8 @@ static int list_one(void *context, const char *id, int result, const struct mani
             listing->on_damage(id, listing->context);
         return 0;
     }
+    if (manifest->info.for_dump)
+        return 0;
     TRY(array_reserve(&listing->infos, &listing->capacity, listing->count + 1,
                       sizeof *listing->infos));
     listing->infos[listing->count++] = manifest->info;
@@ -60,6 +62,8 @@ struct search {
 
 static int search_one(void *context, const char *id, int result, const struct manifest *manifest) {
     struct search *search = context;
+    if (result == 0 && manifest->info.for_dump && strcasecmp(id, search->name) != 0)
+        return 0;
     search->unreadable_count += result < 0;
     if (strncasecmp(id, search->name, strlen(search->name)) == 0) {
         search->prefix_count++;

@@ -63,6 +63,10 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
 /* Unlists a snapshot. Refuses one that is pinned; one that is already gone is a success. */
 int store_forget(struct store *store, const char *id);
 
+/* Forgets what killed dumps left: `for_dump` snapshots that are over an hour old, and not pinned.
+ */
+int store_forget_strays(struct store *store);
+
 /* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while
  * a writer is at work, or a snapshot is unreadable, it deletes nothing and returns 0. */
 int store_collect(struct store *store);

@@ -40,6 +40,7 @@ snapctl_parts = declare_dependency(
     'print/text.c',
     'stored/compare.c',
     'stored/describe.c',
+    'stored/dossier.c',
     'stored/scrub.c',
     'stored/stored.c',
     'stored/symbols.c',

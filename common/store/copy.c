@@ -1,0 +1,97 @@
+/* Makes a snapshot's blobs part of one that is being written. */
+#include <stdatomic.h>
+
+#include "common/base/failure.h"
+#include "common/store/blob.h"
+#include "common/store/draft.h"
+
+#define BATCH 16
+#define CHUNKS_PER_THREAD_MIN 256 /* a small copy should not leave many small packs */
+#define THREADS_MAX 16
+
+struct copy {
+    struct store_writer *writer;
+    struct snapshot *from;
+    struct hash *hashes; /* of the full-sized chunks; in the end, of those that are missing */
+    size_t count, capacity;
+    atomic_size_t next;
+};
+
+static void copy_free(struct copy *copy) {
+    free(copy->hashes);
+}
+
+static int copy_chunk(const struct copy *copy, struct pack_writer *packs, struct blob chunk) {
+    void *place;
+    TRY(pack_writer_stage(packs, chunk.size, &place));
+    TRY(snapshot_read(copy->from, &chunk, 0, place, chunk.size));
+    pack_writer_keep(packs, chunk.root, chunk.size);
+    return 0;
+}
+
+static int copy_short_chunk(const struct copy *copy, struct blob chunk) {
+    int had = stock_claim(copy->writer->stock, chunk.root, chunk.size);
+    if (had)
+        return MIN(had, 0);
+    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
+    TRY(pack_writer_borrow(copy->writer, &packs));
+    return copy_chunk(copy, packs, chunk);
+}
+
+/* Notes its full-sized chunks, and copies a shorter last one at once. */
+static int take_level(struct copy *copy, const struct blob *level) {
+    TRY(array_reserve(&copy->hashes, &copy->capacity, copy->count + chunk_count(level->size) + 1,
+                      sizeof *copy->hashes));
+    TRY(snapshot_hashes(copy->from, level, copy->hashes + copy->count));
+    copy->count += level->size / CHUNK_SIZE;
+    uint64_t rest = level->size % CHUNK_SIZE;
+    return rest ? copy_short_chunk(copy, (struct blob){rest, copy->hashes[copy->count]}) : 0;
+}
+
+static int take_blob(struct copy *copy, struct blob level) {
+    for (; level.size > CHUNK_SIZE; level = blob_list(&level))
+        TRY(take_level(copy, &level));
+    return take_level(copy, &level);
+}
+
+static int keep_missing(struct copy *copy) {
+    AUTO_FREE bool *missing = calloc(copy->count + 1, sizeof *missing);
+    if (!missing)
+        return fail_memory();
+    TRY(store_writer_need(copy->writer, copy->hashes, copy->count, missing));
+    size_t kept = 0;
+    for (size_t i = 0; i < copy->count; i++)
+        if (missing[i])
+            copy->hashes[kept++] = copy->hashes[i];
+    copy->count = kept;
+    return 0;
+}
+
+static int copy_batches(struct copy *copy) {
+    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
+    TRY(pack_writer_borrow(copy->writer, &packs));
+    for (size_t first; (first = atomic_fetch_add(&copy->next, BATCH)) < copy->count;)
+        for (size_t i = first; i < MIN(first + BATCH, copy->count); i++)
+            TRY(copy_chunk(copy, packs, (struct blob){CHUNK_SIZE, copy->hashes[i]}));
+    return 0;
+}
+
+static int copy_some(void *context, unsigned worker) {
+    (void)worker;
+    struct copy *copy = context;
+    int result = copy_batches(copy);
+    if (result < 0)
+        copy->next = copy->count;
+    return result;
+}
+
+int store_writer_copy(struct store_writer *writer, struct snapshot *from, const struct blob *blobs,
+                      size_t count) {
+    CLEANUP(copy_free) struct copy copy = {.writer = writer, .from = from};
+    for (size_t i = 0; i < count; i++)
+        TRY(take_blob(&copy, blobs[i]));
+    TRY(keep_missing(&copy));
+    size_t threads = MIN(cpu_count(), THREADS_MAX);
+    return run_parallel((unsigned)MIN(howmany(copy.count, CHUNKS_PER_THREAD_MIN), threads),
+                        copy_some, &copy);
+}

@@ -1,0 +1,77 @@
+#include "tools/snapctl/stored/dossier.h"
+
+#include <string.h>
+
+#include "tools/snapctl/print/output.h"
+
+#define DOSSIER_VERSION 1
+#define HEX_DIGITS "0123456789abcdef"
+
+static json_t *hex_json(const void *bytes, size_t size) {
+    AUTO_FREE char *text = allocate(2 * size + 1, 1);
+    for (size_t i = 0; i < 2 * size; i++)
+        text[i] = HEX_DIGITS[((const uint8_t *)bytes)[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    return must(json_string(text));
+}
+
+/* Whether it is just `size` bytes in hex. */
+static bool hex_from_json(const json_t *json, void *ret_bytes, size_t size) {
+    const char *text = json_string_value(json);
+    if (!text || json_string_length(json) != 2 * size || strspn(text, HEX_DIGITS) != 2 * size)
+        return false;
+    for (size_t i = 0; i < size; i++)
+        ((uint8_t *)ret_bytes)[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
+    return true;
+}
+
+json_t *blob_json(const struct blob *blob) {
+    return must(json_pack("{soso}", "blob", hex_json(&blob->root, sizeof blob->root), "size",
+                          json_count(blob->size)));
+}
+
+int blob_from_json(const json_t *json, struct blob *ret_blob) {
+    const json_t *size = json_object_get(json, "size");
+    struct blob blob = {.size = (uint64_t)json_integer_value(size)};
+    if (!json_is_integer(size) || json_integer_value(size) < 0 ||
+        !hex_from_json(json_object_get(json, "blob"), &blob.root, sizeof blob.root))
+        return fail(OUTCOME_DAMAGED, "the snapshot's dossier has a malformed blob");
+    *ret_blob = blob;
+    return 0;
+}
+
+json_t *path_json(const char *path) {
+    json_t *text = json_string(path);
+    return text ? text : must(json_pack("{so}", "hex", hex_json(path, strlen(path))));
+}
+
+char *path_from_json(const json_t *json) {
+    if (json_is_string(json))
+        return must(strdup(json_string_value(json)));
+    const json_t *hex = json_object_get(json, "hex");
+    size_t length = json_string_length(hex) / 2;
+    AUTO_FREE char *path = allocate(length + 1, 1);
+    return hex_from_json(hex, path, length) && strlen(path) == length ? TAKE(path) : NULL;
+}
+
+int dossier_save(struct store_writer *writer, json_t *dossier, struct blob *ret_blob) {
+    json_put(dossier, "version", json_integer(DOSSIER_VERSION));
+    AUTO_FREE char *text = must(json_dumps(dossier, JSON_COMPACT));
+    return store_writer_add_bytes(writer, text, strlen(text), ret_blob);
+}
+
+int dossier_load(struct snapshot *snapshot, json_t **ret_dossier) {
+    const struct snapshot_info *info = snapshot_info(snapshot);
+    if (info->kind != SNAPSHOT_PROCESS)
+        return fail(OUTCOME_REFUSED, "snapshot %s holds only GPU state, and no process", info->id);
+    AUTO_FREE void *text = NULL;
+    TRY(snapshot_load(snapshot, &info->dossier, &text));
+    AUTO_JSON json_t *dossier = json_loadb(text, info->dossier.size, 0, NULL);
+    json_int_t version = json_integer_value(json_object_get(dossier, "version"));
+    if (version < 1)
+        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is malformed", info->id);
+    if (version > DOSSIER_VERSION)
+        return fail(OUTCOME_REFUSED, "snapshot %s is from a newer gpusnap (dossier %lld)", info->id,
+                    version);
+    *ret_dossier = TAKE(dossier);
+    return 0;
+}
