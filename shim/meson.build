@@ -9,6 +9,7 @@ extents_source = files('objects/extents.c')
 
 shim = shared_library('gpusnap',
   generated[0], generated[1], handle_map_source, extents_source,
+  'control/api.c',
   'control/lifetime.c',
   'control/options.c',
   'control/server.c',

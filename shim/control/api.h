@@ -1,9 +1,11 @@
-/* What the control thread tells the program's waiting calls of gpusnap_dump(). */
+/* Errands: what the program has snapctl do to it, and how it learns the end of them. The waiting
+ * thread holds no descriptor, since it may be dumped as it waits, and wake in a copy. */
 #pragma once
 
 #include "common/control/protocol.h"
 
-/* Whether the process is between DETACH and its ATTACH or ADOPT, so that a copy may wake here. */
+/* Whether a copy may wake here: from DETACH until ATTACH, or until the lifeline breaks. A copy
+ * stays detached until api_note_restored(). */
 void api_note_detached(bool detached);
 
 /* A copy has been released. Takes over the malloc'ed values: each is KEY=VALUE and a NUL. */
