@@ -1,10 +1,13 @@
 #include "tests/driver/backing.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/driver/capacity.h"
+#include "tests/driver/gpus.h"
+#include "tests/driver/parcel.h"
 
 #define PAGE (64 * KIB)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
@@ -20,30 +23,133 @@ struct backing {
     CUdevice device;
     uint64_t size;
     char *bytes;
-    uint8_t states[];
+    uint8_t *states; /* of each page; they follow the bytes */
+    bool is_shared;
+    int parcel;  /* what exports are copies of, or -1 */
+    void *claim; /* what stands for shared memory in the device file, or NULL */
 };
+
+pthread_mutex_t access_lock = PTHREAD_MUTEX_INITIALIZER;
+static size_t shared_count;
+
+static uint64_t with_states(uint64_t size) {
+    return size + size / PAGE;
+}
 
 static int repeated_byte(enum page_state state) {
     return state == PAGE_GARBAGE ? 0xdb : 0;
 }
 
+static void place(struct backing *backing, char *bytes) {
+    backing->bytes = bytes;
+    backing->states = (uint8_t *)bytes + backing->size;
+}
+
 CUresult backing_new(CUdevice device, uint64_t size, struct backing **ret_backing) {
     CHECK(capacity_take(device, size));
-    char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
+    char *bytes = mmap(NULL, with_states(size), PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
     if (bytes == MAP_FAILED) {
         capacity_return(device, size);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    struct backing *backing = allocate(sizeof *backing + size / PAGE);
-    *backing = (struct backing){device, size, bytes};
-    *ret_backing = backing;
+    struct backing backing = {.device = device, .size = size, .parcel = -1};
+    place(&backing, bytes);
+    *ret_backing = duplicate(&backing, sizeof backing);
     return CUDA_SUCCESS;
 }
 
 void backing_free(struct backing *backing) {
-    munmap(backing->bytes, backing->size);
-    capacity_return(backing->device, backing->size);
+    munmap(backing->bytes, with_states(backing->size));
+    close_pointed(&backing->parcel);
+    if (backing->claim)
+        claim_drop(backing->claim);
+    else
+        capacity_return(backing->device, backing->size);
+    shared_count -= backing->is_shared;
     free(backing);
+}
+
+uint64_t backing_size(const struct backing *backing) {
+    return backing->size;
+}
+
+bool backing_any_is_shared(void) {
+    return shared_count;
+}
+
+static char *map_shared(int fd, uint64_t size) {
+    char *bytes = mmap(NULL, with_states(size), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED)
+        return NULL;
+    madvise(bytes, with_states(size), MADV_DONTFORK);
+    return bytes;
+}
+
+static void move_contents(struct backing *backing, char *bytes) {
+    LOCK_SCOPE(&access_lock);
+    for (uint64_t offset = 0; offset < backing->size; offset += PAGE)
+        if (backing->states[offset / PAGE] == PAGE_STORED)
+            memcpy(bytes + offset, backing->bytes + offset, PAGE);
+    memcpy(bytes + backing->size, backing->states, backing->size / PAGE);
+    munmap(backing->bytes, with_states(backing->size));
+    place(backing, bytes);
+}
+
+/* Memory is private until its first export, so that CRIU carries it like any other. */
+static CUresult share(struct backing *backing, const CUmemAllocationProp *properties) {
+    CLEANUP(parcel_close)
+    struct parcel parcel = {
+        .label = {gpu_of(backing->device)->serial, backing->size, *properties},
+        .contents = memfd_create("simcuda-memory", MFD_CLOEXEC),
+        .claim = claim_open(),
+    };
+    REQUIRE(ftruncate(parcel.contents, (off_t)with_states(backing->size)) == 0, OPERATING_SYSTEM);
+    backing->parcel = parcel_wrap(&parcel);
+    char *bytes = backing->parcel < 0 ? NULL : map_shared(parcel.contents, backing->size);
+    if (!bytes) {
+        close_pointed(&backing->parcel);
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    }
+    move_contents(backing, bytes);
+    if (parcel.claim >= 0) {
+        capacity_hand_over(backing->device, backing->size, parcel.claim);
+        backing->claim = claim_keep(parcel.claim);
+    }
+    backing->is_shared = true;
+    shared_count++;
+    return CUDA_SUCCESS;
+}
+
+CUresult backing_export(struct backing *backing, const CUmemAllocationProp *properties,
+                        int *ret_fd) {
+    if (!backing->is_shared)
+        CHECK(share(backing, properties));
+    REQUIRE(backing->parcel >= 0, INVALID_VALUE);
+    int fd = fcntl(backing->parcel, F_DUPFD_CLOEXEC, 0);
+    REQUIRE(fd >= 0, OPERATING_SYSTEM);
+    return ANSWER(ret_fd, fd);
+}
+
+CUresult backing_import(int fd, struct backing **ret_backing, CUmemAllocationProp *ret_properties) {
+    CLEANUP(parcel_close) struct parcel parcel = {.contents = -1, .claim = -1};
+    REQUIRE(parcel_peek(fd, &parcel), OPERATING_SYSTEM);
+    struct backing backing = {.size = parcel.label.size, .is_shared = true, .parcel = -1};
+    CHECK(gpu_device(parcel.label.gpu_serial, &backing.device));
+
+    /* With no device file, each process has devices of its own. */
+    if (parcel.claim < 0)
+        CHECK(capacity_take(backing.device, backing.size));
+    else
+        backing.claim = claim_keep(parcel.claim);
+    char *bytes = map_shared(parcel.contents, backing.size);
+    if (!bytes)
+        abort();
+    place(&backing, bytes);
+    shared_count++;
+    *ret_backing = duplicate(&backing, sizeof backing);
+    *ret_properties = parcel.label.properties;
+    ret_properties->location.id = backing.device;
+    return CUDA_SUCCESS;
 }
 
 void backing_read(const struct backing *backing, uint64_t offset, void *bytes, uint64_t size) {

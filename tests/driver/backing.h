@@ -11,7 +11,21 @@ struct backing;
 CUresult backing_new(CUdevice device, uint64_t size, struct backing **ret_backing);
 void backing_free(struct backing *backing);
 
-/* These need the lock in region.c, not the driver's. NULL `bytes` writes zeros. */
+/* Gives a new descriptor, which keeps the memory alive. The properties travel with it. */
+CUresult backing_export(struct backing *backing, const CUmemAllocationProp *properties,
+                        int *ret_fd);
+CUresult backing_import(int fd, struct backing **ret_backing, CUmemAllocationProp *ret_properties);
+
+uint64_t backing_size(const struct backing *backing);
+
+/* Whether memory that was exported or imported still lives in this process. */
+bool backing_any_is_shared(void);
+
+/* Running work holds this for each piece of memory that it touches, so that unmapping meanwhile
+ * makes it fault rather than crash. */
+extern pthread_mutex_t access_lock;
+
+/* These need access_lock, not the driver's. NULL `bytes` writes zeros. */
 void backing_read(const struct backing *backing, uint64_t offset, void *bytes, uint64_t size);
 void backing_write(struct backing *backing, uint64_t offset, const void *bytes, uint64_t size);
 

@@ -4,7 +4,6 @@
 #include "tests/driver/capacity.h"
 #include "tests/driver/capture.h"
 
-#define CONTEXT_COST (32 * MIB)
 #define STACK_DEPTH 64
 
 static struct context *all_contexts;
@@ -28,7 +27,7 @@ static void retire_if_unused(struct context *context) {
 
 static CUresult context_start(struct context *context) {
     static uint64_t generations;
-    CHECK(capacity_take(context->device, CONTEXT_COST));
+    CHECK(capacity_take_context(context->device));
     context->state = CONTEXT_ACTIVE;
     context->generation = ++generations;
     context->error = CUDA_SUCCESS;
@@ -47,7 +46,7 @@ static void context_end(struct context *context) {
     mark_wait(mark_of_context(context));
     while (context->objects)
         object_destroy(context->objects);
-    capacity_return(context->device, CONTEXT_COST);
+    capacity_return_context(context->device);
     context->flags = 0;
     context->state = CONTEXT_ENDED;
     retire_if_unused(context);

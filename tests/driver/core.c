@@ -6,6 +6,10 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "tests/driver/checkpoint.h"
+#include "tests/driver/gpus.h"
+#include "tests/driver/setting.h"
+
 pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 _Thread_local bool in_host_function, per_thread_call;
 
@@ -52,30 +56,8 @@ uint64_t thread_id(void) {
     return id;
 }
 
-static char *text_setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? duplicate(value, strlen(value) + 1) : NULL;
-}
-
-/* A mistyped setting must not pass for a test of something else, so it ends the process. */
-static void reject_setting(const char *name) {
-    complain("cannot use %s=%s", name, getenv(name));
-    abort();
-}
-
-static uint64_t number_setting(const char *name, uint64_t otherwise, uint64_t most) {
-    AUTO_FREE char *text = text_setting(name);
-    if (!text)
-        return otherwise;
-    char *end;
-    uint64_t number = strtoull(text, &end, 10);
-    if (*end || number > most)
-        reject_setting(name);
-    return number;
-}
-
 static void read_fault(void) {
-    fault.name = text_setting("SIMCUDA_FAIL");
+    fault.name = setting_text("SIMCUDA_FAIL");
     if (!fault.name)
         return;
     const char *colon = strchr(fault.name, ':');
@@ -84,7 +66,7 @@ static void read_fault(void) {
     fault.number = strtoull(colon ? colon + 1 : fault.name, &end, 10);
     fault.persistent = *end == '+';
     if (!fault.number || end[fault.persistent])
-        reject_setting("SIMCUDA_FAIL");
+        setting_reject("SIMCUDA_FAIL", fault.name);
 }
 
 static void note_fork(void) {
@@ -93,11 +75,9 @@ static void note_fork(void) {
 
 static void read_settings(void) {
     current_settings = (struct settings){
-        .memory = number_setting("SIMCUDA_MEMORY", 16 * GIB, 1024 * GIB),
-        .device_count = (int)number_setting("SIMCUDA_DEVICES", 1, DEVICES_MAX),
-        .device_file = text_setting("SIMCUDA_DEVICE_FILE"),
-        .hidden = text_setting("SIMCUDA_HIDE"),
-        .misplace = number_setting("SIMCUDA_MISPLACE", 0, 1),
+        .device_file = setting_text("SIMCUDA_DEVICE_FILE"),
+        .hidden = setting_text("SIMCUDA_HIDE"),
+        .misplace = setting_number("SIMCUDA_MISPLACE", 0, 1),
     };
     read_fault();
     pthread_atfork(NULL, NULL, note_fork);
@@ -115,7 +95,7 @@ static bool fault_applies_to(const char *name) {
            (strncmp(name, fault.name, fault.name_length) == 0 && !isalnum(name[fault.name_length]));
 }
 
-static CUresult inject_fault(const char *name) {
+CUresult inject_fault(const char *name) {
     settings();
     if (!fault.number || !fault_applies_to(name))
         return CUDA_SUCCESS;
@@ -128,23 +108,26 @@ static CUresult inject_fault(const char *name) {
                                                            : CUDA_ERROR_UNKNOWN;
 }
 
-CUresult call_admit(const char *name) {
-    REQUIRE(initialised && !forked, NOT_INITIALIZED);
-    REQUIRE(!in_host_function, NOT_PERMITTED);
-    return inject_fault(name);
+bool is_initialised(void) {
+    return initialised && !forked;
 }
 
-CUresult device_check(CUdevice device) {
-    REQUIRE(device >= 0 && device < settings()->device_count, INVALID_DEVICE);
-    return CUDA_SUCCESS;
+CUresult call_admit(const char *name) {
+    REQUIRE(is_initialised(), NOT_INITIALIZED);
+    REQUIRE(!in_host_function, NOT_PERMITTED);
+    return inject_fault(name);
 }
 
 CUresult cuInit(unsigned flags) {
     REQUIRE(!forked, NOT_INITIALIZED);
     REQUIRE(flags == 0, INVALID_VALUE);
     CHECK(inject_fault(__func__));
-    REQUIRE(settings()->device_count > 0, NO_DEVICE);
-    initialised = true;
+    CALL_SCOPE();
+    if (!initialised) {
+        CHECK(gpus_find());
+        checkpoint_prepare();
+        initialised = true;
+    }
     return CUDA_SUCCESS;
 }
 

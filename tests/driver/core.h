@@ -37,7 +37,12 @@
 /* Begins an entry point, and holds the lock until it returns. */
 #define ENTER()                                                                                    \
     CHECK(call_admit(__func__));                                                                   \
-    LOCK_SCOPE(&driver_lock)
+    CALL_SCOPE()
+
+/* Takes the lock, once the checkpoint lets calls in. */
+#define CALL_SCOPE() CLEANUP(call_end) __attribute__((unused)) bool in_call_ = call_begin()
+bool call_begin(void);
+void call_end(const bool *begun);
 
 extern pthread_mutex_t driver_lock;
 
@@ -48,17 +53,18 @@ extern _Thread_local bool in_host_function;
 extern _Thread_local bool per_thread_call;
 
 struct settings {
-    uint64_t memory;
-    int device_count;
     const char *device_file, *hidden;
     bool misplace;
 };
 
+CUresult device_check(CUdevice device);
+
 /* The rest of this file needs no lock. */
 const struct settings *settings(void);
 
+bool is_initialised(void);
+CUresult inject_fault(const char *name);
 CUresult call_admit(const char *name);
-CUresult device_check(CUdevice device);
 
 /* A number that is never given twice, and never 0. */
 uint64_t new_id(void);

@@ -1,7 +1,7 @@
 /* What the devices say about themselves. The figures are an H100's, but for a few processors. */
 #include <stdio.h>
 
-#include "tests/driver/core.h"
+#include "tests/driver/gpus.h"
 
 #define ATTRIBUTE(name) [CU_DEVICE_ATTRIBUTE_##name]
 
@@ -10,8 +10,6 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     ATTRIBUTE(CAN_MAP_HOST_MEMORY) = 1,
     ATTRIBUTE(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) = 1,
     ATTRIBUTE(CLOCK_RATE) = 1980000,
-    ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR) = CAPABILITY / 10,
-    ATTRIBUTE(COMPUTE_CAPABILITY_MINOR) = CAPABILITY % 10,
     ATTRIBUTE(CONCURRENT_KERNELS) = 1,
     ATTRIBUTE(CONCURRENT_MANAGED_ACCESS) = 1,
     ATTRIBUTE(GPU_DIRECT_RDMA_SUPPORTED) = 1,
@@ -47,7 +45,7 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
 
 CUresult cuDeviceGetCount(int *ret_count) {
     ENTER();
-    return ANSWER(ret_count, settings()->device_count);
+    return ANSWER(ret_count, gpus_visible());
 }
 
 CUresult cuDeviceGet(CUdevice *ret_device, int ordinal) {
@@ -60,38 +58,51 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
     ENTER();
     CHECK(device_check(device));
     REQUIRE(name && size > 0, INVALID_VALUE);
-    snprintf(name, (size_t)size, "Simulated GPU");
+    snprintf(name, (size_t)size, "%s", gpu_of(device)->name);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid *ret_uuid, CUdevice device) {
     ENTER();
     CHECK(device_check(device));
-    CUuuid uuid = {"simulated-gpu-"};
-    uuid.bytes[sizeof uuid.bytes - 1] = (char)device;
-    return ANSWER(ret_uuid, uuid);
+    return ANSWER(ret_uuid, gpu_uuid(gpu_of(device)));
 }
 
 CUresult cuDeviceGetPCIBusId(char *text, int size, CUdevice device) {
     ENTER();
     CHECK(device_check(device));
     REQUIRE(text && size > 0, INVALID_VALUE);
-    snprintf(text, (size_t)size, "0000:%02X:00.0", device + 1);
+    snprintf(text, (size_t)size, "0000:%02X:00.0", gpu_of(device)->bus);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *ret_size, CUdevice device) {
     ENTER();
     CHECK(device_check(device));
-    return ANSWER(ret_size, settings()->memory);
+    return ANSWER(ret_size, gpus_host()->memory);
+}
+
+static int attribute_of(const struct gpu *gpu, CUdevice_attribute attribute) {
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        return (int)gpu->capability / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        return (int)gpu->capability % 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+        return gpus_host()->is_exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS
+                                         : CU_COMPUTEMODE_DEFAULT;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        return (int)gpu->bus;
+    default:
+        return attributes[attribute];
+    }
 }
 
 CUresult cuDeviceGetAttribute(int *ret_value, CUdevice_attribute attribute, CUdevice device) {
     ENTER();
     CHECK(device_check(device));
     REQUIRE(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX, INVALID_VALUE);
-    return ANSWER(ret_value,
-                  attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? device + 1 : attributes[attribute]);
+    return ANSWER(ret_value, attribute_of(gpu_of(device), attribute));
 }
 
 CUresult cuDeviceCanAccessPeer(int *ret_can, CUdevice device, CUdevice peer) {

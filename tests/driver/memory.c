@@ -3,6 +3,7 @@
 
 #include "tests/driver/capacity.h"
 #include "tests/driver/capture.h"
+#include "tests/driver/gpus.h"
 
 #define ALIGNMENT 512
 
@@ -59,7 +60,7 @@ static void allocation_finish(void *object) {
 
 CUresult memory_allocate(struct context *context, enum region_kind kind, uint64_t size,
                          struct region **ret_region) {
-    REQUIRE(size <= settings()->memory, OUT_OF_MEMORY);
+    REQUIRE(size <= gpus_host()->memory, OUT_OF_MEMORY);
     struct block *block;
     CHECK(find_room(context, size, &block));
 
@@ -133,7 +134,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 CUresult cuMemGetInfo_v2(size_t *ret_free, size_t *ret_total) {
     ENTER_CONTEXT(context);
     SET_IF_ASKED(ret_free, capacity_left(context->device));
-    SET_IF_ASKED(ret_total, settings()->memory);
+    SET_IF_ASKED(ret_total, gpus_host()->memory);
     return CUDA_SUCCESS;
 }
 
@@ -164,8 +165,9 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
 /* The handle is opaque, and no process can open it. */
 CUresult cuIpcGetMemHandle(CUipcMemHandle *ret_handle, CUdeviceptr address) {
     ENTER_CONTEXT(context);
-    const struct region *region = region_at(address);
+    struct region *region = region_at(address);
     REQUIRE(region && region->kind == REGION_ALLOCATED, INVALID_VALUE);
+    region->has_ipc_handle = true;
     CUipcMemHandle handle = {0};
     memcpy(handle.reserved, &region->object.id, sizeof region->object.id);
     return ANSWER(ret_handle, handle);

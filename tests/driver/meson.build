@@ -1,8 +1,9 @@
 simulated_sources = files(
-  'backing.c', 'capacity.c', 'capture.c', 'context.c', 'context_settings.c', 'copy.c', 'core.c',
-  'device.c', 'event.c', 'export_tables.c', 'function.c', 'host_memory.c', 'launch.c', 'library.c',
-  'lookup.c', 'memory.c', 'memset.c', 'module.c', 'object.c', 'pointer.c', 'program.c',
-  'program_cubin.c', 'program_ptx.c', 'queue.c', 'region.c', 'stream.c', 'twins.c', 'vmm.c')
+  'backing.c', 'capacity.c', 'capture.c', 'checkpoint.c', 'context.c', 'context_settings.c',
+  'copy.c', 'core.c', 'device.c', 'event.c', 'export_tables.c', 'function.c', 'gpus.c',
+  'host_memory.c', 'launch.c', 'library.c', 'lookup.c', 'memory.c', 'memset.c', 'module.c',
+  'node.c', 'object.c', 'parcel.c', 'pointer.c', 'program.c', 'program_cubin.c', 'program_ptx.c',
+  'queue.c', 'region.c', 'remote.c', 'setting.c', 'stream.c', 'twins.c', 'vmm.c')
 
 simulated_generated = custom_target('simulated-entry-points',
   input: ['generate.py', simulated_sources],
@@ -17,6 +18,8 @@ simulated_objects = static_library('simulated', simulated_sources, simulated_gen
 simulated_link_args = ['-Wl,-Bsymbolic', '-Wl,-z,nodelete']
 simulated_library = {'objects': simulated_objects, 'dependencies': simulated_dependencies,
                      'soversion': '1'}
-simulated_driver = shared_library('cuda', kwargs: simulated_library, link_args: simulated_link_args)
+simulated_driver = shared_library('cuda', kwargs: simulated_library, link_args: simulated_link_args,
+  version: '580.0.1')
 
+subdir('next')
 subdir('old')

@@ -48,6 +48,13 @@ void mark_wait(struct mark mark) {
         pthread_cond_wait(&progress, &driver_lock);
 }
 
+bool queues_drain(const struct timespec *deadline) {
+    while (busy_queues)
+        if (pthread_cond_clockwait(&progress, &driver_lock, CLOCK_MONOTONIC, deadline))
+            return false;
+    return true;
+}
+
 static bool is_held_back(const struct queue *queue, uint64_t serial) {
     const struct queue *other;
     DL_FOREACH(busy_queues, other) {

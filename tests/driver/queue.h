@@ -42,6 +42,9 @@ void queue_add(struct queue *queue, struct work *work, bool wait);
 
 bool queue_is_idle(const struct queue *queue);
 
+/* Waits until no queue has work. Returns false if the deadline, on CLOCK_MONOTONIC, comes first. */
+bool queues_drain(const struct timespec *deadline);
+
 /* Marks that are reached when the work added so far is done. */
 struct mark mark_of_queue(const struct queue *queue);
 struct mark mark_of_context(const struct context *context);

@@ -5,9 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* Running work holds this for each piece of memory that it touches, so that unmapping meanwhile
- * makes it fault rather than crash. The tree changes only under both this and the driver's lock. */
-static pthread_mutex_t access_lock = PTHREAD_MUTEX_INITIALIZER;
+/* It changes only under both the driver's lock and access_lock. */
 static void *tree;
 
 /* Regions that overlap compare equal. */
@@ -33,6 +31,23 @@ struct region *region_overlapping(uint64_t start, uint64_t size) {
     struct region **found =
         tfind(&(struct region){.start = start, .size = size}, &tree, compare_regions);
     return found ? *found : NULL;
+}
+
+struct search {
+    bool (*matches)(const struct region *region);
+    bool found;
+};
+
+static void visit(const void *node, VISIT order, void *argument) {
+    (void)order;
+    struct search *search = argument;
+    search->found |= search->matches(*(struct region *const *)node);
+}
+
+bool region_exists(bool (*matches)(const struct region *region)) {
+    struct search search = {matches, false};
+    twalk_r(tree, visit, &search);
+    return search.found;
 }
 
 static bool grants(const struct region *region, CUdevice device, bool write) {

@@ -23,7 +23,7 @@ struct region {
     uint64_t mapping_start, mapping_size; /* the whole pages or granules that it lies in */
     void *owner;                          /* its block, or for a mapping its physical memory */
     unsigned host_flags;
-    bool sync_memops;
+    bool sync_memops, has_ipc_handle;
     _Atomic CUmemAccess_flags access[DEVICES_MAX]; /* of a mapping */
 };
 
@@ -37,6 +37,8 @@ struct region *region_overlapping(uint64_t start, uint64_t size);
 static inline struct region *region_at(uint64_t address) {
     return region_overlapping(address, 1);
 }
+
+bool region_exists(bool (*matches)(const struct region *region));
 
 /* Whether a copy may cover the range: one region does, or mappings side by side. */
 bool region_covers(uint64_t start, uint64_t size, bool write);

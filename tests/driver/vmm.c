@@ -10,7 +10,6 @@ struct physical {
     struct object object;
     CUmemAllocationProp properties;
     struct backing *backing;
-    uint64_t size;
     unsigned retains, mappings;
 };
 
@@ -77,6 +76,15 @@ CUresult cuMemGetAllocationGranularity(size_t *ret_size, const CUmemAllocationPr
     return ANSWER(ret_size, GRANULE);
 }
 
+static CUmemGenericAllocationHandle physical_new(struct backing *backing,
+                                                 const CUmemAllocationProp *properties) {
+    struct physical *physical = object_new(KIND_PHYSICAL, sizeof *physical, NULL, NULL);
+    physical->properties = *properties;
+    physical->backing = backing;
+    physical->retains = 1;
+    return (uint64_t)physical->object.handle;
+}
+
 CUresult cuMemCreate(CUmemGenericAllocationHandle *ret_handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags) {
     ENTER();
@@ -84,12 +92,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *ret_handle, size_t size,
     REQUIRE(ret_handle && size && size % GRANULE == 0 && !flags, INVALID_VALUE);
     struct backing *backing;
     CHECK(backing_new(properties->location.id, size, &backing));
-    struct physical *physical = object_new(KIND_PHYSICAL, sizeof *physical, NULL, NULL);
-    physical->properties = *properties;
-    physical->backing = backing;
-    physical->size = size;
-    physical->retains = 1;
-    return ANSWER(ret_handle, (uint64_t)physical->object.handle);
+    return ANSWER(ret_handle, physical_new(backing, properties));
 }
 
 static void free_if_unused(struct physical *physical) {
@@ -116,6 +119,26 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *ret_propert
     ENTER();
     FIND_PHYSICAL(physical, handle);
     return ANSWER(ret_properties, physical->properties);
+}
+
+CUresult cuMemExportToShareableHandle(void *ret_fd, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+    ENTER();
+    FIND_PHYSICAL(physical, handle);
+    REQUIRE(ret_fd && !flags && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                physical->properties.requestedHandleTypes & type,
+            INVALID_VALUE);
+    return backing_export(physical->backing, &physical->properties, ret_fd);
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *ret_handle, void *fd,
+                                        CUmemAllocationHandleType type) {
+    ENTER();
+    REQUIRE(ret_handle && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, INVALID_VALUE);
+    struct backing *backing;
+    CUmemAllocationProp properties;
+    CHECK(backing_import((int)(intptr_t)fd, &backing, &properties));
+    return ANSWER(ret_handle, physical_new(backing, &properties));
 }
 
 const CUmemAllocationProp *mapping_properties(const struct region *region) {
@@ -146,7 +169,7 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
     REQUIRE(size && (start | size) % GRANULE == 0 && !flags && reservation_holding(start, size) &&
                 !region_overlapping(start, size),
             INVALID_VALUE);
-    REQUIRE(offset == 0 && size == physical->size, NOT_SUPPORTED);
+    REQUIRE(offset == 0 && size == backing_size(physical->backing), NOT_SUPPORTED);
 
     struct region *region = object_new(KIND_UNNAMED, sizeof *region, NULL, mapping_finish);
     region->kind = REGION_MAPPED;
