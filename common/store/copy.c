@@ -1,20 +1,13 @@
 /* Makes a snapshot's blobs part of one that is being written. */
-#include <stdatomic.h>
-
 #include "common/base/failure.h"
 #include "common/store/blob.h"
 #include "common/store/draft.h"
-
-#define BATCH 16
-#define CHUNKS_PER_THREAD_MIN 256 /* a small copy should not leave many small packs */
-#define THREADS_MAX 16
 
 struct copy {
     struct store_writer *writer;
     struct snapshot *from;
     struct hash *hashes; /* of the full-sized chunks; in the end, of those that are missing */
     size_t count, capacity;
-    atomic_size_t next;
 };
 
 static void copy_free(struct copy *copy) {
@@ -67,22 +60,9 @@ static int keep_missing(struct copy *copy) {
     return 0;
 }
 
-static int copy_batches(struct copy *copy) {
-    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
-    TRY(pack_writer_borrow(copy->writer, &packs));
-    for (size_t first; (first = atomic_fetch_add(&copy->next, BATCH)) < copy->count;)
-        for (size_t i = first; i < MIN(first + BATCH, copy->count); i++)
-            TRY(copy_chunk(copy, packs, (struct blob){CHUNK_SIZE, copy->hashes[i]}));
-    return 0;
-}
-
-static int copy_some(void *context, unsigned worker) {
-    (void)worker;
-    struct copy *copy = context;
-    int result = copy_batches(copy);
-    if (result < 0)
-        copy->next = copy->count;
-    return result;
+static int copy_missing(void *context, struct pack_writer *packs, size_t number) {
+    const struct copy *copy = context;
+    return copy_chunk(copy, packs, (struct blob){CHUNK_SIZE, copy->hashes[number]});
 }
 
 int store_writer_copy(struct store_writer *writer, struct snapshot *from, const struct blob *blobs,
@@ -91,7 +71,5 @@ int store_writer_copy(struct store_writer *writer, struct snapshot *from, const 
     for (size_t i = 0; i < count; i++)
         TRY(take_blob(&copy, blobs[i]));
     TRY(keep_missing(&copy));
-    size_t threads = MIN(cpu_count(), THREADS_MAX);
-    return run_parallel((unsigned)MIN(howmany(copy.count, CHUNKS_PER_THREAD_MIN), threads),
-                        copy_some, &copy);
+    return pack_writer_spread(writer, copy.count, copy_missing, &copy);
 }

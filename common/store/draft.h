@@ -29,5 +29,9 @@ void pack_writer_return(struct pack_writer **packs);
 int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place);
 void pack_writer_keep(struct pack_writer *packs, struct hash hash, size_t size);
 
+/* Calls `add` for each number below `count`, on many threads. Neighbours go to the same pack. */
+typedef int chunk_adder(void *context, struct pack_writer *packs, size_t number);
+int pack_writer_spread(struct store_writer *writer, size_t count, chunk_adder *add, void *context);
+
 int pack_writer_finish_idle(struct store_writer *writer);
 void pack_writer_discard_idle(struct store_writer *writer);

@@ -1,5 +1,6 @@
 /* Fills one pack after another. A failure sticks, so a pack with a gap is never completed. */
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -8,6 +9,10 @@
 
 #define STAGE_SIZE MIB
 #define RUN_CHUNKS_MAX (PACK_SIZE_MAX / CHUNK_SIZE / 4)
+
+#define SPREAD_SHARE 64
+#define SPREAD_CHUNKS_MIN 256 /* for each thread: a small job should not leave many small packs */
+#define SPREAD_THREADS_MAX 16
 
 struct pack_writer {
     struct store_writer *writer;
@@ -180,6 +185,38 @@ void pack_writer_return(struct pack_writer **packs) {
     LOCK_SCOPE(&writer->lock);
     (*packs)->next_idle = writer->idle;
     writer->idle = TAKE(*packs);
+}
+
+struct spread {
+    struct store_writer *writer;
+    size_t count;
+    chunk_adder *add;
+    void *context;
+    atomic_size_t next;
+};
+
+static int add_shares(struct spread *spread) {
+    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
+    TRY(pack_writer_borrow(spread->writer, &packs));
+    for (size_t first; (first = atomic_fetch_add(&spread->next, SPREAD_SHARE)) < spread->count;)
+        for (size_t i = first; i < MIN(first + SPREAD_SHARE, spread->count); i++)
+            TRY(spread->add(spread->context, packs, i));
+    return 0;
+}
+
+static int add_some(void *context, unsigned worker) {
+    (void)worker;
+    struct spread *spread = context;
+    int result = add_shares(spread);
+    if (result < 0)
+        spread->next = spread->count;
+    return result;
+}
+
+int pack_writer_spread(struct store_writer *writer, size_t count, chunk_adder *add, void *context) {
+    size_t threads = MIN(cpu_count(), SPREAD_THREADS_MAX);
+    return run_parallel((unsigned)MIN(howmany(count, SPREAD_CHUNKS_MIN), threads), add_some,
+                        &(struct spread){writer, count, add, .context = context});
 }
 
 int pack_writer_finish_idle(struct store_writer *writer) {

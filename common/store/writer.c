@@ -92,7 +92,7 @@ struct origin {
     uint64_t offset;
 };
 
-static int fetch(const struct origin *origin, uint64_t offset, void *buffer, size_t size) {
+static int read_origin(const struct origin *origin, uint64_t offset, void *buffer, size_t size) {
     if (origin->data) {
         memcpy(buffer, origin->data + offset, size);
         return 0;
@@ -103,6 +103,15 @@ static int fetch(const struct origin *origin, uint64_t offset, void *buffer, siz
     return error ? fail_errno(error, "cannot read a file that was being stored") : 0;
 }
 
+static int keep_if_new(struct store_writer *writer, struct pack_writer *packs, const void *staged,
+                       size_t size, struct hash *ret_hash) {
+    *ret_hash = hash_of(staged, size);
+    int had = stock_claim(writer->stock, *ret_hash, size);
+    if (!had)
+        pack_writer_keep(packs, *ret_hash, size);
+    return MIN(had, 0);
+}
+
 static int add_chunks(struct store_writer *writer, const struct origin *origin, uint64_t size,
                       struct hash *ret_hashes) {
     CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
@@ -111,14 +120,31 @@ static int add_chunks(struct store_writer *writer, const struct origin *origin, 
         size_t part = MIN(CHUNK_SIZE, size - i * CHUNK_SIZE);
         void *copy;
         TRY(pack_writer_stage(packs, part, &copy));
-        TRY(fetch(origin, i * CHUNK_SIZE, copy, part));
-        ret_hashes[i] = hash_of(copy, part);
-        int had = stock_claim(writer->stock, ret_hashes[i], part);
-        TRY(had);
-        if (!had)
-            pack_writer_keep(packs, ret_hashes[i], part);
+        TRY(read_origin(origin, i * CHUNK_SIZE, copy, part));
+        TRY(keep_if_new(writer, packs, copy, part, &ret_hashes[i]));
     }
     return 0;
+}
+
+struct fetching {
+    struct store_writer *writer;
+    chunk_fetcher *fetch;
+    void *context;
+    struct hash *hashes;
+};
+
+static int add_fetched(void *context, struct pack_writer *packs, size_t number) {
+    const struct fetching *job = context;
+    void *copy;
+    TRY(pack_writer_stage(packs, CHUNK_SIZE, &copy));
+    TRY(job->fetch(job->context, number, copy));
+    return keep_if_new(job->writer, packs, copy, CHUNK_SIZE, &job->hashes[number]);
+}
+
+int store_writer_add_chunks(struct store_writer *writer, chunk_fetcher *fetch, void *context,
+                            size_t count, struct hash *ret_hashes) {
+    return pack_writer_spread(writer, count, add_fetched,
+                              &(struct fetching){writer, fetch, context, ret_hashes});
 }
 
 static int add_blob(struct store_writer *writer, struct origin origin, uint64_t size,

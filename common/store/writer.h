@@ -39,7 +39,7 @@ int pack_writer_add(struct pack_writer *packs, const struct hash *hashes, size_t
 /* Completes the last pack, and frees `packs` whatever the result. */
 int pack_writer_finish(struct pack_writer *packs);
 
-/* The next four may be called from many threads at once. */
+/* All but the last of the rest may be called from many threads at once. */
 
 /* Hashes and stores bytes. Other threads may be changing them: each chunk is copied first. */
 int store_writer_add_bytes(struct store_writer *writer, const void *data, uint64_t size,
@@ -49,7 +49,12 @@ int store_writer_add_bytes(struct store_writer *writer, const void *data, uint64
 int store_writer_add_file(struct store_writer *writer, int fd, uint64_t offset, uint64_t size,
                           struct blob *ret_blob);
 
-/* Makes a blob of full-sized chunks that were declared with store_writer_need(). */
+/* Has `fetch` fill in each of `count` full-sized chunks, on many threads, and stores them. */
+typedef int chunk_fetcher(void *context, size_t number, void *buffer);
+int store_writer_add_chunks(struct store_writer *writer, chunk_fetcher *fetch, void *context,
+                            size_t count, struct hash *ret_hashes);
+
+/* Makes a blob of full-sized chunks that were added so, or declared with store_writer_need(). */
 int store_writer_add_hashes(struct store_writer *writer, const struct hash *hashes, size_t count,
                             struct blob *ret_blob);
 

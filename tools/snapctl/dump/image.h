@@ -31,5 +31,5 @@ int filler_start(struct snapshot *snapshot, const json_t *section, int work_fold
  * Call it from CRIU's post-restore hook. A filler that fails lets go, so CRIU does not hang. */
 int filler_finish(struct filler *filler);
 
-/* Stops it, if it is still at work. */
+/* Stops it, if it is still at work. CRIU's restore fails if this comes before its end. */
 void filler_free(struct filler **filler);
