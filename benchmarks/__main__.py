@@ -10,36 +10,42 @@ import platform
 import signal
 import subprocess
 import sys
-import tempfile
 import traceback
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
 import pynvml
 
-from benchmarks.bench import Bench
-from benchmarks.parts import PARTS
-from benchmarks.processes import ROOT, Json
+from benchmarks.bench import Bench, Options, say, say_json
+from benchmarks.parts import STAGES, Part, set_up
+from benchmarks.processes import ROOT, Json, adopt_orphans
 from benchmarks.targets import FAILING, format_table, judge
 
-CHOICES = [name for name in PARTS if name != "warm-up"]
+PARTS = [name for stage in STAGES.values() for name in stage]
 
 
 def part_list(text: str) -> list[str]:
-    names = text.replace(",", " ").split()
+    """A stage's name stands for all of its parts."""
+    names = [name for word in text.replace(",", " ").split() for name in STAGES.get(word, [word])]
     for name in names:
-        if name not in CHOICES:
-            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(CHOICES)}")
+        if name not in PARTS:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {describe_stages()}")
     return names
+
+
+def describe_stages() -> str:
+    return "; ".join(f"{name} ({', '.join(parts)})" for name, parts in STAGES.items())
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--parts", type=part_list, default=CHOICES, help=f"some of {','.join(CHOICES)}")
+    add("--parts", type=part_list, default=PARTS, help=f"some of {describe_stages()}")
     add("--skip", type=part_list, default=[], help="parts to leave out")
     add("--shape", choices=["8b", "small"], default="8b", help="the targets are for 8b")
     add("--tmpfs", type=Path, default="/dev/shm", help="where the store goes (%(default)s)")
+    add("--disk", type=Path, default="/tmp", help="a folder on a disk (%(default)s)")
     add("--json", type=Path, help="where the results go (benchmarks.json in the built tree)")
     options = parser.parse_args()
 
@@ -47,61 +53,73 @@ def parse_options() -> argparse.Namespace:
     options.json = options.json or options.build / "benchmarks.json"
     if not (options.build / "shim/libgpusnap.so").exists():
         parser.error(f"{options.build} is not a built tree; name one in GPUSNAP_BUILD")
-    for folder in options.tmpfs, options.json.parent:
+    for folder in options.tmpfs, options.disk, options.json.parent:
         if not folder.is_dir():
             parser.error(f"{folder} is not a folder")
+    options.parts = {*options.parts} - {*options.skip}
+    if not options.parts:
+        parser.error("no part is chosen")
     return options
 
 
-def describe_machine(tmpfs: Path) -> Json:
+def filesystem(folder: Path) -> str:
+    return subprocess.check_output(["stat", "-f", "-c", "%T", "--", folder], text=True).strip()
+
+
+def describe_machine(options: Options) -> Json:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         sys.exit(f"the benchmarks need an NVIDIA GPU: {error}")
-    filesystem = subprocess.check_output(["stat", "-f", "-c", "%T", "--", tmpfs], text=True)
-    space = os.statvfs(tmpfs)
     return {
         "gpu": pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(0)),
         "driver": pynvml.nvmlSystemGetDriverVersion(),
         "linux": platform.release(),
         "cpus": len(os.sched_getaffinity(0)),
-        "store_filesystem": filesystem.strip(),
-        "store_free_bytes": space.f_bavail * space.f_frsize,
+        "store_filesystem": filesystem(options.tmpfs),
+        "disk_filesystem": filesystem(options.disk),
     }
 
 
-def run_part(bench: Bench, name: str) -> Json:
-    bench.say(f"== {name}")
+def attempt(bench: Bench, name: str, work: Callable[[Bench, Json], None]) -> Json:
+    say(f"== {name}")
     result: Json = {}
     try:
-        PARTS[name].measure(bench, result)
+        work(bench, result)
     except Exception:
         result["error"] = traceback.format_exc(limit=-3)
-        result["programs"] = [program.describe() for program in bench.programs]
-        bench.say("\n".join([f"{name} FAILED", result["error"], *result["programs"]]))
+        result["programs"] = [job.describe() for job in bench.jobs]
+        say("\n".join([f"{name} FAILED", result["error"], *result["programs"]]))
     return result
 
 
-def main() -> int:
-    options = parse_options()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended
-    chosen = {*options.parts, "warm-up"} - {*options.skip}
-    parts: Json = {}
-    report = {"machine": describe_machine(options.tmpfs), "shape": options.shape, "parts": parts}
+def run_stage(options: Options, name: str, parts: dict[str, Part]) -> Iterator[tuple[str, Json]]:
+    needs = {need for part in parts.values() for need in part.needs}
+    with closing(Bench(options)) as bench:
+        if needs:
+            yield name, attempt(bench, f"set-up for {name}", lambda bench, _: set_up(bench, needs))
+        bench.say_room()
+        for part_name, part in parts.items():
+            yield part_name, attempt(bench, part_name, part.measure)
 
-    with (
-        tempfile.TemporaryDirectory(prefix="gpusnap-", dir=options.tmpfs.resolve()) as scratch,
-        closing(Bench(options.build, Path(scratch))) as bench,
-    ):
-        bench.say_json("machine", report["machine"])
-        servers = sorted({server for name in chosen for server in PARTS[name].servers})
-        for name in filter(chosen.__contains__, PARTS):
-            while servers and name != "decode":  # which needs the GPU's memory for its own
-                bench.start_server(servers.pop(), options.shape)
-            parts[name] = run_part(bench, name)
-            report["targets"] = judge(parts)
-            options.json.write_text(json.dumps(report, indent=1) + "\n")
-        bench.say(f"wrote {options.json}\n\n{format_table(report['targets'])}")
+
+def main() -> int:
+    given = parse_options()
+    options = Options(given.build, given.shape, given.tmpfs, given.disk)
+    for number in signal.SIGTERM, signal.SIGHUP:  # so that the servers are ended
+        signal.signal(number, signal.default_int_handler)
+    adopt_orphans()
+    parts: Json = {}
+    report: Json = {"machine": describe_machine(options), "shape": options.shape, "parts": parts}
+    say_json("machine", report["machine"])
+
+    for stage, its_parts in STAGES.items():
+        if chosen := {name: part for name, part in its_parts.items() if name in given.parts}:
+            for name, result in run_stage(options, stage, chosen):
+                parts[name] = result
+                report["targets"] = judge(parts)
+                given.json.write_text(json.dumps(report, indent=1) + "\n")
+    say(f"wrote {given.json}\n\n{format_table(report['targets'])}")
 
     failed = [name for name, result in parts.items() if "error" in result]
     if failed:

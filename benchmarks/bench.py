@@ -1,86 +1,105 @@
-"""What the parts of a run share: its scratch folder, its processes and its clock."""
+"""What the parts of a stage share: folders, processes and a clock."""
 
 import json
+import shutil
+import tempfile
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
-from benchmarks.cycles import warm_up
-from benchmarks.processes import Gpusnap, Program, Server
+from benchmarks.gpusnap import Gpusnap
+from benchmarks.processes import Job, Server, example
 
-SomeProgram = TypeVar("SomeProgram", bound=Program)
+SomeJob = TypeVar("SomeJob", bound=Job)
+
+START = time.monotonic()
 
 
-def resident_bytes(program: Program) -> int:
-    return psutil.Process(program.pid).memory_info().rss
+def say(text: str) -> None:
+    print(f"[{time.monotonic() - START:5.1f} s] {text}", flush=True)
+
+
+def say_json(label: str, value: object) -> None:
+    rounded = json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 4))
+    say(f"{label}: {json.dumps(rounded)}")
+
+
+def resident_bytes(job: Job) -> int:
+    return psutil.Process(job.pid).memory_info().rss
 
 
 class PeakWatcher:
-    """Samples a program's resident memory for as long as it lives."""
+    """Samples a job's resident memory for as long as it lives."""
 
-    def __init__(self, program: Program):
+    def __init__(self, job: Job):
         self.peak_bytes = 0
-        threading.Thread(target=self._watch, args=(program,), daemon=True).start()
+        threading.Thread(target=self._watch, args=(job,), daemon=True).start()
 
-    def _watch(self, program: Program) -> None:
+    def _watch(self, job: Job) -> None:
         try:
             while True:
-                self.peak_bytes = max(self.peak_bytes, resident_bytes(program))
+                self.peak_bytes = max(self.peak_bytes, resident_bytes(job))
                 time.sleep(0.01)
         except psutil.NoSuchProcess:
             return
 
 
+@dataclass
+class Options:
+    build: Path
+    shape: str
+    tmpfs: Path
+    disk: Path
+
+
 class Bench:
-    """There are up to three servers: `ours` has the library, `plain` is the reference, and `twin`
-    is a second plain one, which the peer suspends."""
+    """Stores and images go in `tmpfs`. Logs and caches go in `disk`, as a user's would."""
 
-    def __init__(self, build: Path, scratch: Path):
-        self.scratch = scratch
-        self.gpusnap = Gpusnap(build, scratch / "store")
-        self.programs: list[Program] = []
+    def __init__(self, options: Options):
+        self.build, self.shape = options.build, options.shape
+        self.tmpfs, self.disk = (
+            Path(tempfile.mkdtemp(prefix="gpusnap-", dir=folder)).resolve()
+            for folder in (options.tmpfs, options.disk)
+        )
+        self.jobs: list[Job] = []
         self.servers: dict[str, Server] = {}
-        self.watcher: PeakWatcher | None = None
-        self._start = time.monotonic()
+        self.watchers: dict[str, PeakWatcher] = {}
 
-    def say(self, text: str) -> None:
-        print(f"[{time.monotonic() - self._start:5.1f} s] {text}", flush=True)
+    def gpusnap(self, name: str = "ours") -> Gpusnap:
+        """Each name has a store of its own, which starts empty."""
+        return Gpusnap(self.build, self.tmpfs / f"{name}-store")
 
-    def say_json(self, label: str, value: object) -> None:
-        rounded = json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 4))
-        self.say(f"{label}: {json.dumps(rounded)}")
+    def log(self, name: str) -> Path:
+        return self.disk / f"{name}.log"
 
-    def adopt(self, program: SomeProgram) -> SomeProgram:
-        self.programs.append(program)
-        return program
+    def adopt(self, job: SomeJob) -> SomeJob:
+        self.jobs.append(job)
+        return job
 
-    def start_server(self, name: str, shape: str) -> None:
-        environment = self.gpusnap.environment() if name == "ours" else {}
-        self.servers[name] = self.adopt(Server(shape, self.scratch / f"{name}.log", environment))
+    def start_server(self, name: str, environment: dict[str, str], *options: object) -> Server:
+        command = example("serve.py", *options)
+        self.servers[name] = self.adopt(Server(command, self.log(name), environment))
+        return self.servers[name]
 
-    def warm_up(self) -> None:
-        try:
-            warm_up(*self.servers.values())
-        finally:
-            if "ours" in self.servers:
-                self.watcher = PeakWatcher(self.servers["ours"])
-
-    def ours(self) -> Server:
+    def running(self, name: str = "ours") -> Server:
         """Fails at once if an earlier part left it unable to answer."""
-        server = self.servers["ours"]
-        state = self.gpusnap.snapctl("status", server.pid)["state"]
+        server = self.servers[name]
+        state = self.gpusnap(name).snapctl("status", server.pid)["state"]
         if state != "running":
-            raise RuntimeError(f"the server is {state}")
+            raise RuntimeError(f"{name} is {state}")
         return server
 
-    def end(self, *programs: Program) -> None:
-        for program in programs:
-            program.process.kill()
-        for program in programs:
-            program.close()
+    def say_room(self) -> None:
+        free = {"RAM": psutil.virtual_memory().available}
+        free |= {str(f.parent): shutil.disk_usage(f).free for f in (self.tmpfs, self.disk)}
+        say("free: " + ", ".join(f"{size / 1e9:.0f} GB of {name}" for name, size in free.items()))
 
     def close(self) -> None:
-        self.end(*self.programs)
+        for job in self.jobs:
+            job.close()
+        for folder in self.tmpfs, self.disk:
+            shutil.rmtree(folder, ignore_errors=True)

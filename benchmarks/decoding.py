@@ -11,9 +11,9 @@ import os
 import time
 from statistics import mean, median, stdev
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, say, say_json
 from benchmarks.cycles import ask_in_background, prompt, warm_up
-from benchmarks.processes import Gpusnap, Json, Server
+from benchmarks.processes import Json, Server
 
 PAIRS = 12
 STUDENT_T = 2.201  # for 95% confidence, with PAIRS - 1 degrees of freedom
@@ -61,38 +61,33 @@ def estimate(logs: list[float]) -> Json:
     }
 
 
-def measure_period(bench: Bench, result: Json, name: str, pairs: list[Pair]) -> list[float]:
+def measure_period(result: Json, name: str, pairs: list[Pair]) -> list[float]:
     period = run_period(pairs)
     logs = log_ratios(period)
     rate = TOKENS / median(each["plain"] for pair in period for each in pair)
     result[name] = {**estimate(logs), "rounds": len(period[0]), "plain_tokens_per_s": rate}
-    bench.say_json(name, result[name])
+    say_json(name, result[name])
     result[name]["cpu_seconds"] = period
     return logs
 
 
 def decode(bench: Bench, result: Json) -> None:
-    gpusnap = Gpusnap(bench.gpusnap.build, bench.scratch / "decode-store")
+    gpusnap = bench.gpusnap()
 
     def start(name: str, environment: dict[str, str]) -> Server:
-        log = bench.scratch / f"{name}.log"
-        return bench.adopt(Server("narrow", log, {**environment, "OMP_NUM_THREADS": "1"}))
+        return bench.start_server(name, {**environment, "OMP_NUM_THREADS": "1"}, "--shape=narrow")
 
     pairs = [
         {"ours": start(f"ours-{n}", gpusnap.environment()), "plain": start(f"plain-{n}", {})}
         for n in range(PAIRS)
     ]
-    servers = [server for pair in pairs for server in pair.values()]
-    try:
-        warm_up(*servers)
-        bench.say(f"{len(servers)} servers are warm")
-        before = measure_period(bench, result, "fresh", pairs)
-        for pair in pairs:
-            gpusnap.suspend(pair["ours"].pid)
-            gpusnap.resume(pair["ours"].pid)
-        bench.say("ours are suspended and resumed")
-        after = measure_period(bench, result, "resumed", pairs)
-    finally:
-        bench.end(*servers)
+    warm_up(*bench.servers.values())
+    say(f"{len(bench.servers)} servers are warm")
+    before = measure_period(result, "fresh", pairs)
+    for pair in pairs:
+        gpusnap.suspend(pair["ours"].pid)
+        gpusnap.resume(pair["ours"].pid)
+    say("ours are suspended and resumed")
+    after = measure_period(result, "resumed", pairs)
     result["resume_alone"] = estimate([b - a for a, b in zip(before, after, strict=True)])
-    bench.say_json("each against itself", result["resume_alone"])
+    say_json("each against itself", result["resume_alone"])

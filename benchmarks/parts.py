@@ -1,144 +1,60 @@
-"""The measurements. Each fills in `result` as it goes, so that a failure keeps what came before."""
+"""The order of a run. A stage starts what its chosen parts need, and ends it all afterwards."""
 
-import json
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from xml.etree import ElementTree
 
-import pynvml
+from benchmarks import compiling, decoding, disk, dumping, suspending, training
+from benchmarks.bench import Bench, PeakWatcher, resident_bytes, say_json
+from benchmarks.cycles import warm_up
+from benchmarks.processes import Json
 
-from benchmarks.bench import Bench, resident_bytes
-from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, prompt, run_cycle
-from benchmarks.decoding import decode
-from benchmarks.peer import Peer
-from benchmarks.processes import ROOT, Gpusnap, Json, Program, Server
-
-PEER_CYCLES = 3
-SNAPSHOTS = 5
-
-
-def libraries(bench: Bench, result: Json) -> None:
-    """Runs the libraries' tests. Nothing in them is timed, so the servers start meanwhile."""
-    report = bench.scratch / "libraries.xml"
-    command = [sys.executable, "-m", "pytest", "-q", "-n8", "tests/gpu/test_libraries.py"]
-    environment = {"GPUSNAP_BUILD": str(bench.gpusnap.build), "GPUSNAP_TEST_DRIVER": "real"}
-    subprocess.run(
-        [*command, f"--junitxml={report}"], cwd=ROOT, env=os.environ | environment, timeout=200
-    )
-    result["identical"] = {
-        case.attrib["name"]: all(case.find(tag) is None for tag in ("failure", "error", "skipped"))
-        for case in ElementTree.parse(report).iter("testcase")
-    }
-
-
-def warm_up(bench: Bench, result: Json) -> None:
-    bench.warm_up()
-    result["resident_bytes"] = {name: resident_bytes(each) for name, each in bench.servers.items()}
-
-
-def run_cycles(bench: Bench, result: Json, tool: Suspender, server: Server, count: int) -> None:
-    result["cycles"] = []
-    for number in range(count):
-        cycle = run_cycle(number, tool, server, bench.servers["plain"])
-        cycle["resident_bytes"] = resident_bytes(server)
-        result["cycles"].append(cycle)
-        bench.say(
-            f"cycle {number + 1}: suspend {cycle['suspend']['wall_s']:.3f} s, "
-            f"resume {cycle['resume']['wall_s']:.3f} s, "
-            + ("identical" if cycle["identical"] else "DIFFERENT")
-            + (", in flight" if cycle["in_flight"] else "")
-        )
-        if number < 2:
-            bench.say_json("phases", [cycle["suspend"]["phases"], cycle["resume"]["phases"]])
-
-
-def cycles(bench: Bench, result: Json) -> None:
-    run_cycles(bench, result, bench.gpusnap, bench.ours(), CYCLES)
-
-
-def peer(bench: Bench, result: Json) -> None:
-    run_cycles(bench, result, Peer(), bench.servers["twin"], PEER_CYCLES)
-
-
-def snapshot(bench: Bench, result: Json) -> None:
-    ours = bench.ours()
-    result["base"] = bench.gpusnap.snapctl("snapshot", ours.pid)
-    result["snapshots"] = []
-    for number in range(SNAPSHOTS):
-        ours.generate(prompt(2000 + number), REPLY_TOKENS)
-        result["snapshots"].append(bench.gpusnap.snapctl("snapshot", ours.pid))
-    bench.say_json("last snapshot", result["snapshots"][-1])
-
-
-def launch(bench: Bench, result: Json) -> None:
-    def measure(label: str, program: Program, command: str) -> None:
-        program.send(command)
-        result[label] = json.loads(program.receive())
-        bench.say_json(label, result[label])
-
-    command = [bench.gpusnap.build / "benchmarks/launch"]
-    plain = bench.adopt(Program(command, bench.scratch / "launch-plain.log", {}))
-    measure("plain", plain, "time")
-    plain.close()
-
-    gpusnap = Gpusnap(bench.gpusnap.build, bench.scratch / "launch-store")
-    ours = bench.adopt(Program(command, bench.scratch / "launch-ours.log", gpusnap.environment()))
-    measure("fresh", ours, "time")
-    if not result["fresh"]["intercepted"]:
-        raise RuntimeError("the launches did not pass through the library")
-    measure("flood", ours, "flood")
-    gpusnap.suspend(ours.pid)
-    gpusnap.resume(ours.pid)
-    measure("resumed", ours, "time")
-    ours.close()
-
-
-def used_device_bytes() -> int:
-    time.sleep(0.5)  # the driver frees some memory in the background
-    devices = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-    return sum(pynvml.nvmlDeviceGetMemoryInfo(device).used for device in devices)
-
-
-def memory(bench: Bench, result: Json) -> None:
-    """Ends the server. NVML does not list a process that has no context, nor any in some
-    containers, so what it holds is found as what the GPU gains when it ends."""
-    ours, plain = bench.ours(), bench.servers["plain"]
-    bench.gpusnap.snapctl("snapshot", ours.pid)
-    result["plain_resident_bytes"] = resident_bytes(plain)
-    result["resident_bytes"] = resident_bytes(ours)
-    running = used_device_bytes()
-    bench.gpusnap.suspend(ours.pid)
-    suspended = used_device_bytes()
-    assert bench.watcher
-    result["peak_resident_bytes"] = bench.watcher.peak_bytes
-    ours.close()
-    ended = used_device_bytes()
-    if running <= ended:
-        raise RuntimeError("NVML does not show the server's memory")
-    result["running_device_bytes"] = running - ended
-    result["suspended_device_bytes"] = suspended - ended
-    bench.say_json("memory", result)
+# The model's files in tmpfs, and a watch on the resident memory of `ours`.
+EXTRAS = {"weights", "peak"}
 
 
 @dataclass(frozen=True)
 class Part:
+    """`measure` fills in its result as it goes, so that a failure keeps what came before. `needs`
+    names servers, of which `plain` and `twin` lack the library, and EXTRAS."""
+
     measure: Callable[[Bench, Json], None]
-    servers: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
 
 
-# In the order of a run: nothing is stored before the first of the cycles, and `memory` comes after
-# all else that uses our server.
-PARTS = {
-    "decode": Part(decode),
-    "libraries": Part(libraries),
-    "warm-up": Part(warm_up),
-    "cycles": Part(cycles, ("ours", "plain")),
-    "snapshot": Part(snapshot, ("ours",)),
-    "memory": Part(memory, ("ours", "plain")),
-    "launch": Part(launch),
-    "peer": Part(peer, ("plain", "twin")),
+STAGES = {
+    "decoding": {"decode": Part(decoding.decode)},
+    "suspending": {
+        "libraries": Part(suspending.libraries),
+        "cycles": Part(suspending.cycles, ("ours", "plain")),  # first, to meet an empty store
+        "snapshot": Part(suspending.snapshot, ("ours",)),
+        "memory": Part(suspending.memory, ("ours", "plain", "peak")),  # ends ours
+        "launch": Part(suspending.launch),
+        "peer": Part(suspending.peer, ("plain", "twin")),
+    },
+    "dumping": {
+        "cold": Part(dumping.cold, ("weights",)),
+        "dump": Part(dumping.dump, ("ours",)),
+        "restore": Part(dumping.restore, ("ours", "plain")),
+        "redump": Part(dumping.redump, ("second", "plain")),
+        "disk": Part(disk.restore, ("second", "plain")),  # ends second
+        "peer-criu": Part(dumping.peer, ("plain",)),  # ends plain
+    },
+    "compiling": {"compile": Part(compiling.restore)},
+    "training": {"train": Part(training.restore)},
 }
+
+
+def set_up(bench: Bench, needs: set[str]) -> None:
+    """Starts everything at once, and returns when all is quiet."""
+    for name in sorted(needs - EXTRAS):
+        environment = {} if name in ("plain", "twin") else bench.gpusnap(name).environment()
+        bench.start_server(name, environment, "--shape", bench.shape)
+    try:
+        if "weights" in needs:
+            dumping.save_weights(bench)
+    finally:
+        warm_up(*bench.servers.values())
+    if "peak" in needs:
+        bench.watchers["ours"] = PeakWatcher(bench.servers["ours"])
+    if bench.servers:
+        say_json("warm, resident", {name: resident_bytes(s) for name, s in bench.servers.items()})

@@ -1,10 +1,15 @@
 """The peer: the driver's own checkpoint, which is what cuda-checkpoint calls."""
 
 import ctypes
+import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from benchmarks.processes import TIMEOUT_S, Json
+from benchmarks.gpusnap import folder_bytes
+from benchmarks.processes import TIMEOUT_S, Job, Json, end_processes, run_timed, tree_of
 
 # Each call takes a struct of 64 bytes: all zeros, but for the timeout that starts Lock's.
 Arguments = ctypes.c_uint32 * 16
@@ -43,3 +48,42 @@ class Peer:
         if statuses[0] != 0:
             raise RuntimeError(f"{name} failed with status {statuses[0]}")
         return time.perf_counter() - start
+
+
+class PeerWithCriu(Peer):
+    """The driver moves device memory into the process, and CRIU saves that with the rest."""
+
+    def __init__(self, images: Path):
+        super().__init__()
+        self._images = images
+        images.mkdir()
+
+    def dump(self, job: Job) -> Json:
+        phases = self.suspend(job.pid)["phases"]
+        phases["criu"] = self._criu("dump", "--tree", job.pid)
+        job.process.wait(TIMEOUT_S)
+        stored = folder_bytes(self._images)
+        return {"phases": phases, "wall_s": sum(phases.values()), "stored_bytes": stored}
+
+    @contextmanager
+    def restored(self) -> Iterator[Json]:
+        """Gives the report of a restore, and ends the copy afterwards."""
+        pidfile = self._images / "pid"
+        pidfile.unlink(missing_ok=True)
+        phases = {"criu": self._criu("restore", "--restore-detached", "--pidfile", pidfile)}
+        pid = int(pidfile.read_text())
+        try:
+            phases |= self.resume(pid)["phases"]
+            yield {"phases": phases, "wall_s": sum(phases.values())}
+        finally:
+            end_processes(tree_of(pid))
+
+    def _criu(self, action: str, *options: object) -> float:
+        log = self._images / f"{action}.log"
+        program = os.environ.get("GPUSNAP_CRIU") or "criu"
+        command = [program, action, "--images-dir", self._images, "--tcp-close", *options]
+        with log.open("wb") as output:
+            status, seconds = run_timed(command, stdout=output, stderr=output)
+        if status != 0:
+            raise RuntimeError(f"criu {action} exited {status}: {log.read_text()[-3000:]}")
+        return seconds

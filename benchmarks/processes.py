@@ -1,70 +1,135 @@
-"""Runs snapctl and the measured programs, with a time limit on every wait."""
+"""Runs the measured programs, with a time limit on every wait."""
 
+import ctypes
 import http.client
 import json
 import os
 import queue
+import re
+import select
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode, urlsplit
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
 START_TIMEOUT_S = 120
 TIMEOUT_S = 30
+PR_SET_CHILD_SUBREAPER = 36
+LISTENING = r"^listening on http://(\S+)\n"
 
 Json = dict[str, Any]
+Command = Sequence[object]
+Found = TypeVar("Found")
 
 
-@dataclass(frozen=True)
-class Gpusnap:
-    """A built tree, and the store that it is to use."""
-
-    build: Path
-    store: Path
-
-    def environment(self) -> dict[str, str]:
-        library = self.build / "shim/libgpusnap.so"
-        return {"LD_PRELOAD": str(library), "GPUSNAP_STORE": str(self.store)}
-
-    def snapctl(self, command: str, pid: int) -> Json:
-        """Returns the command's JSON, with the time around the whole command as `wall_s`."""
-        arguments = [str(self.build / "tools/snapctl/snapctl"), command, str(pid), "--json"]
-        start = time.perf_counter()
-        result = subprocess.run(arguments, capture_output=True, text=True, timeout=2 * TIMEOUT_S)
-        wall_s = time.perf_counter() - start
-        if result.returncode != 0:
-            raise RuntimeError(f"snapctl {command} exited {result.returncode}: {result.stderr}")
-        return {**json.loads(result.stdout), "wall_s": wall_s}
-
-    def suspend(self, pid: int) -> Json:
-        return self.snapctl("suspend", pid)
-
-    def resume(self, pid: int) -> Json:
-        return self.snapctl("resume", pid)
+def wait_for(find: Callable[[], Found | None], what: str, timeout_s: float = TIMEOUT_S) -> Found:
+    deadline = time.monotonic() + timeout_s
+    while not (found := find()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout_s} s for {what}")
+        time.sleep(0.01)
+    return found
 
 
-class Program:
-    """A process that is spoken to in lines. Its stderr goes to the file `log`."""
+def run_timed(command: Command, **options: Any) -> tuple[int, float]:
+    """Gives its status and seconds. A wait with a timeout would poll, and add up to 50 ms."""
+    start = time.perf_counter()
+    process = subprocess.Popen([*map(str, command)], stdin=subprocess.DEVNULL, **options)
+    limit = threading.Timer(START_TIMEOUT_S, process.kill)
+    limit.start()
+    try:
+        return process.wait(), time.perf_counter() - start
+    finally:
+        limit.cancel()
+        process.kill()
 
-    def __init__(self, command: Sequence[str | Path], log: Path, environment: dict[str, str]):
+
+def adopt_orphans() -> None:
+    """Makes restored processes our children. A zombie keeps its pid from the next restore, and a
+    container's init may never collect it."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def tree_of(pid: int) -> list[psutil.Process]:
+    try:
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def end_processes(processes: Sequence[psutil.Process]) -> None:
+    """Kills them, and waits until their last threads, and so their GPU memory, are gone."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess, ProcessLookupError, ChildProcessError):
+            process.kill()
+            handle = os.pidfd_open(process.pid)
+            ending = select.poll()
+            ending.register(handle)
+            ending.poll(TIMEOUT_S * 1000)  # it may be stuck in the driver
+            os.close(handle)
+            os.waitpid(process.pid, os.WNOHANG)
+
+
+class Job:
+    """A process in a session of its own, whose output is appended to the file `log`."""
+
+    def __init__(self, command: Command, log: Path, environment: dict[str, str], **streams: Any):
         self.log = log
-        with log.open("wb") as stderr:
+        with log.open("ab") as output:
             self.process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
+                [*map(str, command)],
+                **{"stdin": subprocess.DEVNULL, "stdout": output, **streams},
+                stderr=output,
                 bufsize=0,
+                start_new_session=True,
                 env={**os.environ, "PYTHONFAULTHANDLER": "1", "PYTHONHASHSEED": "0", **environment},
             )
         self.pid = self.process.pid
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def await_output(self, pattern: str, timeout_s: float = START_TIMEOUT_S) -> re.Match[str]:
+        def find() -> re.Match[str] | None:
+            status = self.process.poll()
+            match = re.search(pattern, self.output(), re.MULTILINE)
+            if status is not None and not match:
+                raise RuntimeError(f"{self.log.stem} ended with {status}")
+            return match
+
+        return wait_for(find, f"{self.log.stem} to print {pattern!r}", timeout_s)
+
+    def describe(self) -> str:
+        """Its state and the end of its log, to explain a failure."""
+        status = self.process.poll()
+        state = "running" if status is None else f"ended with {status}"
+        return f"--- {self.log.stem} ({state})\n{self.output()[-3000:]}"
+
+    def descendants(self) -> list[psutil.Process]:
+        return tree_of(self.pid)[1:] if self.process.returncode is None else []
+
+    def close(self) -> None:
+        descendants = self.descendants()
+        self.process.kill()
+        with suppress(subprocess.TimeoutExpired):  # it may be stuck in the driver
+            self.process.wait(TIMEOUT_S)
+        end_processes(descendants)
+
+
+class Program(Job):
+    """A job that is spoken to in lines, through pipes. Only its stderr goes to the log."""
+
+    def __init__(self, command: Command, log: Path, environment: dict[str, str]):
+        super().__init__(command, log, environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         threading.Thread(target=self._collect_lines, daemon=True).start()
 
@@ -89,42 +154,37 @@ class Program:
             raise RuntimeError(f"{self.log.stem} ended with {self.process.wait(TIMEOUT_S)}")
         return line
 
-    def describe(self) -> str:
-        """Its state and the end of its stderr, to explain a failure."""
-        status = self.process.poll()
-        state = "running" if status is None else f"ended with {status}"
-        return f"--- {self.log.stem} ({state})\n{self.log.read_text(errors='replace')[-3000:]}"
-
     def close(self) -> None:
         assert self.process.stdin
-        self.process.kill()
+        super().close()
         self.process.stdin.close()
-        with suppress(subprocess.TimeoutExpired):  # it may be stuck in the driver
-            self.process.wait(TIMEOUT_S)
 
 
-class Server(Program):
-    """examples/serve.py. It starts in the background; the first request waits for it."""
+def example(name: str, *options: object) -> Command:
+    return [sys.executable, ROOT / "examples" / name, *options]
 
-    def __init__(self, shape: str, log: Path, environment: dict[str, str]):
-        command = [sys.executable, str(ROOT / "examples/serve.py"), "--shape", shape, "--port", "0"]
-        super().__init__(command, log, environment)
+
+class Server(Job):
+    """A program that serves through examples/endpoint.py. It starts in the background; the first
+    request waits for it. Once it is dumped, requests go to its copy, which has its address."""
+
+    def __init__(self, command: Command, log: Path, environment: dict[str, str]):
+        super().__init__([*command, "--port=0"], log, environment)
         self._address = ""
 
     def generate(self, prompt: str, tokens: int, timeout_s: float = TIMEOUT_S) -> Json:
-        while not self._address:
-            self._address = urlsplit(
-                self.receive(START_TIMEOUT_S).partition("listening on ")[2]
-            ).netloc
-        connection = http.client.HTTPConnection(self._address, timeout=timeout_s)
-        try:
-            connection.request(
-                "GET", "/generate?" + urlencode({"prompt": prompt, "tokens": tokens})
-            )
-            response = connection.getresponse()
-            reply: Json = json.load(response)
-        finally:
-            connection.close()
-        if response.status != http.HTTPStatus.OK:
-            raise RuntimeError(f"{self.log.stem} answered {response.status}: {reply}")
-        return reply
+        self._address = self._address or self.await_output(LISTENING)[1]
+        return generate(self._address, prompt, tokens, timeout_s)
+
+
+def generate(address: str, prompt: str, tokens: int, timeout_s: float = TIMEOUT_S) -> Json:
+    connection = http.client.HTTPConnection(address, timeout=timeout_s)
+    try:
+        connection.request("GET", "/generate?" + urlencode({"prompt": prompt, "tokens": tokens}))
+        response = connection.getresponse()
+        reply: Json = json.load(response)
+    finally:
+        connection.close()
+    if response.status != http.HTTPStatus.OK:
+        raise RuntimeError(f"{address} answered {response.status}: {reply}")
+    return reply

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from statistics import StatisticsError, median
 
+from benchmarks.compiling import uses_cuda_graphs
 from benchmarks.cycles import CYCLES
+from benchmarks.dumping import RESTORES
 from benchmarks.processes import Json
 
 MIB = 1 << 20
@@ -12,6 +14,11 @@ MIB = 1 << 20
 Finding = tuple[str, bool | None]
 VERDICTS = {True: "met", False: "MISSED", None: "NOT SHOWN"}
 FAILING = VERDICTS[False], VERDICTS[None]
+
+
+def compare(ours: float, other: float, name: str, factor: int, sound: bool = True) -> Finding:
+    figure = f"{other / ours:.1f}x ({ours:.3f} s; {name} {other:.2f} s)"
+    return figure + ("" if sound else ", but WRONG"), sound and other / ours >= factor
 
 
 def logits(parts: Json) -> Finding:
@@ -38,7 +45,7 @@ def speed_up(parts: Json, times: Callable[[list[Json]], list[float]], factor: in
         median(times([cycle for cycle in parts[name]["cycles"] if "first_reply_s" in cycle]))
         for name in ("cycles", "peer")
     )
-    return f"{peer / ours:.1f}x ({ours:.3f} s; peer {peer:.2f} s)", peer / ours >= factor
+    return compare(ours, peer, "peer", factor)
 
 
 def first_suspend(parts: Json) -> Finding:
@@ -95,6 +102,83 @@ def growth(parts: Json) -> Finding:
     return f"{grown:+.2f} MiB", grown < 0.5  # less than a byte for each launch
 
 
+def reply_times(part: Json) -> list[float]:
+    return [each["first_reply_s"] for each in part["restores"]]
+
+
+def all_identical(part: Json) -> bool:
+    return all(each["identical"] for each in part["restores"])
+
+
+def restore_beside_peer(parts: Json) -> Finding:
+    """Our median against the peer's best."""
+    ours, peer = parts["restore"], sorted(reply_times(parts["peer-criu"]))[0]
+    return compare(median(reply_times(ours)), peer, "peer", 6, all_identical(ours))
+
+
+def first_restore(parts: Json) -> Finding:
+    ours, peer = (reply_times(parts[name])[0] for name in ("restore", "peer-criu"))
+    return compare(ours, peer, "peer", 6, all_identical(parts["restore"]))
+
+
+def restore_beside_cold(parts: Json) -> Finding:
+    ours, cold = parts["restore"], parts["cold"]["first_reply_s"]
+    return compare(median(reply_times(ours)), cold, "cold", 7, all_identical(ours))
+
+
+def restores(parts: Json) -> Finding:
+    times = reply_times(parts["restore"])
+    good = sum(each["identical"] for each in parts["restore"]["restores"])
+    figure = f"median {median(times):.3f} s, worst {max(times):.3f}, first {times[0]:.3f}"
+    return f"{good} of {RESTORES}; {figure}", good == RESTORES
+
+
+def compiled(parts: Json) -> Finding:
+    part = parts["compile"]
+    sound = all_identical(part)
+    figure, met = compare(median(reply_times(part)), part["first_start_s"], "start", 15, sound)
+    if any(each["compiled_again"] for each in part["restores"]):
+        return f"{figure}, but COMPILED AGAIN", False
+    if not uses_cuda_graphs(part["compiler"]):
+        return f"{figure}, but without CUDA graphs", None
+    return figure, met and "error" not in part
+
+
+def first_dump(parts: Json) -> Finding:
+    return compare(parts["dump"]["wall_s"], parts["peer-criu"]["dump"]["wall_s"], "peer", 4)
+
+
+def second_dump(parts: Json) -> Finding:
+    part = parts["redump"]
+    first, added = (part[name]["growth_bytes"] for name in ("first", "second"))
+    figure = f"{added / first:.2%} ({added / MIB:.0f} MiB, in {part['second']['wall_s']:.2f} s)"
+    if not part["identical"]:
+        return f"{figure}, but WRONG", False
+    return figure, added / first <= 0.05
+
+
+def training(parts: Json) -> Finding:
+    part = parts["train"]
+    figure = (
+        f"{len(part['differing'])} differ; killed at step {part['killed_at']}, "
+        f"then {part['steps']} from {part['restored_at']}"
+    )
+    return figure, not part["differing"] and 1 < part["restored_at"] <= part["killed_at"]
+
+
+def from_disk(parts: Json) -> Finding:
+    """A byte that was read twice counts once, and one that came from a cache does not count."""
+    part = parts["disk"]
+    seconds, disk = part["restore"]["first_reply_s"], part["direct_bytes_per_s"]
+    rate = min(part["read_bytes"], part["store_bytes"]) / seconds
+    figure = f"{rate / disk:.0%} ({rate / 1e9:.2f} of {disk / 1e9:.2f} GB/s; {seconds:.1f} s)"
+    if not part["restore"]["identical"]:
+        return f"{figure}, but WRONG", False
+    if part["read_bytes"] < 0.9 * part["store_bytes"]:
+        return f"{figure}, but not all from a disk", None
+    return figure, rate >= 0.85 * disk
+
+
 TARGETS: list[tuple[str, str, Callable[[Json], Finding]]] = [
     ("Logits through suspend and resume", "identical", logits),
     ("The same for the libraries", "identical", libraries),
@@ -112,6 +196,15 @@ TARGETS: list[tuple[str, str, Callable[[Json], Finding]]] = [
     ("The same, against itself before", "within 2%", lambda parts: decoding(parts, "resume_alone")),
     ("Host memory added", "<= 400 MiB", host_memory),
     ("Host memory over a million launches", "flat", growth),
+    ("Restore to first reply", ">= 6x the peer", restore_beside_peer),
+    ("The same, the first time", ">= 6x the peer", first_restore),
+    ("Restore to first reply", ">= 7x a cold start", restore_beside_cold),
+    ("Restores in a row", "none fails", restores),
+    ("Restore of a compiled model", ">= 15x its start", compiled),
+    ("First dump", ">= 4x the peer", first_dump),
+    ("Added by a second dump", "<= 5%", second_dump),
+    ("Training, killed and restored", "the same losses", training),
+    ("Restore from disk", ">= 85% of its rate", from_disk),
 ]
 
 

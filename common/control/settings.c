@@ -207,13 +207,21 @@ void signal_name(int signal, char ret_name[16]) {
 }
 
 int parse_signal_action(const char *text, enum signal_action *ret_action) {
-    if (is_word(trimmed(text), "snapshot"))
-        *ret_action = ON_SIGNAL_SNAPSHOT;
-    else if (is_word(trimmed(text), "suspend"))
-        *ret_action = ON_SIGNAL_SUSPEND;
-    else
-        return fail(OUTCOME_USAGE, "'%s' is not an action; try snapshot or suspend", text);
-    return 0;
+    static const struct {
+        const char *name;
+        enum signal_action action;
+    } actions[] = {
+        {"snapshot", ON_SIGNAL_SNAPSHOT},   {"suspend", ON_SIGNAL_SUSPEND},
+        {"dump", ON_SIGNAL_DUMP},           {"dump-exit", ON_SIGNAL_DUMP_EXIT},
+        {"dump_exit", ON_SIGNAL_DUMP_EXIT},
+    };
+    for (size_t i = 0; i < COUNT_OF(actions); i++)
+        if (is_word(trimmed(text), actions[i].name)) {
+            *ret_action = actions[i].action;
+            return 0;
+        }
+    return fail(OUTCOME_USAGE, "'%s' is not an action; try snapshot, suspend, dump or dump-exit",
+                text);
 }
 
 int parse_log_level(const char *text, enum log_level *ret_level) {

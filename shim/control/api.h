@@ -2,6 +2,7 @@
  * thread holds no descriptor, since it may be dumped as it waits, and wake in a copy. */
 #pragma once
 
+#include "common/control/errand.h"
 #include "common/control/protocol.h"
 
 /* Whether a copy may wake here: from DETACH until ATTACH, or until the lifeline breaks. A copy
@@ -13,3 +14,15 @@ void api_note_restored(char *values, size_t size);
 
 /* STEP_TELL. */
 void api_note_told(const struct request *request);
+
+/* Refuses if no errand can be run for this process. */
+int api_check_errands(void);
+
+/* Waits for its end. `ret_id` is the dump's; it is empty if this process has become a copy. */
+int api_run_errand(enum errand_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]);
+
+/* Starts the dump that the trigger signal asks for, and returns whether it could. Safe in a signal
+ * handler. */
+bool api_start_signalled_dump(pid_t sender);
+
+void api_reset_in_child(void);

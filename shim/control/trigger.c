@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "shim/control/api.h"
 #include "shim/control/options.h"
-#include "shim/engine/task.h"
+#include "shim/control/signals.h"
+#include "shim/control/spawn.h"
 
 #define TIMEOUT_MS 30000
 
@@ -19,19 +21,27 @@ static bool warns;
 static struct sigaction displaced[2];
 static atomic_int displaced_count;
 
-static void pass_on(const struct sigaction *action, int signal, siginfo_t *info, void *context) {
-    if (action->sa_handler == SIG_DFL || action->sa_handler == SIG_IGN)
-        return;
-    if (action->sa_flags & SA_SIGINFO)
-        action->sa_sigaction(signal, info, context);
-    else
-        action->sa_handler(signal);
+static bool dumps(void) {
+    return options()->on_signal == ON_SIGNAL_DUMP || options()->on_signal == ON_SIGNAL_DUMP_EXIT;
+}
+
+/* A launcher with no GPU state of its own has its job dumped too. One that adopts orphans is a
+ * supervisor, and no part of a job: it would adopt the snapctl of each process below it. */
+static bool start_dump(pid_t sender) {
+    static const char stuck[] = "gpusnap: the signalled dump failed: the program is pid 1\n";
+    if (started && getpid() == 1) {
+        (void)!write(STDERR_FILENO, stuck, sizeof stuck - 1);
+        return false;
+    }
+    return (started || !spawn_adopts_orphans()) && api_start_signalled_dump(sender);
 }
 
 static void trigger(void) {
     static const char too_early[] = "gpusnap: signalled, but this process has no GPU state yet\n";
     int program_errno = errno;
-    if (started)
+    if (dumps())
+        (void)start_dump(0);
+    else if (started)
         (void)sem_post(&signalled);
     else if (warns)
         (void)!write(STDERR_FILENO, too_early, sizeof too_early - 1);
@@ -42,23 +52,25 @@ static void trigger(void) {
 static void on_signal_first(int signal, siginfo_t *info, void *context) {
     if (displaced_count == 1)
         trigger();
-    pass_on(&displaced[0], signal, info, context);
+    signals_run_handler(&displaced[0], signal, info, context);
 }
 
 static void on_signal_second(int signal, siginfo_t *info, void *context) {
     trigger();
-    pass_on(&displaced[1], signal, info, context);
+    signals_run_handler(&displaced[1], signal, info, context);
 }
 
 bool trigger_is_installed(void) {
     struct sigaction current;
+    if (options()->on_signal == ON_SIGNAL_DUMP_EXIT)
+        return options()->signal;
     return options()->signal && sigaction(options()->signal, NULL, &current) == 0 &&
            (current.sa_sigaction == on_signal_first || current.sa_sigaction == on_signal_second);
 }
 
-void trigger_install(void) {
-    int signal = options()->signal, turn = displaced_count;
-    if (!signal || turn == COUNT_OF(displaced) || trigger_is_installed() ||
+static void displace_handler(int signal) {
+    int turn = displaced_count;
+    if (turn == COUNT_OF(displaced) || trigger_is_installed() ||
         sigaction(signal, NULL, &displaced[turn]) < 0)
         return;
     /* Ignoring is passed on through exec, and a handler is not. */
@@ -75,6 +87,18 @@ void trigger_install(void) {
     (void)sigaction(signal, &ours, NULL);
 }
 
+void trigger_install(void) {
+    int signal = options()->signal;
+    if (!signal)
+        return;
+    if (dumps())
+        (void)spawn_prepare(); /* trigger_start() reports a failure */
+    if (options()->on_signal == ON_SIGNAL_DUMP_EXIT)
+        signals_intercept(signal, start_dump, started);
+    else
+        displace_handler(signal);
+}
+
 static int stop_program(struct task *task, uint64_t deadline_ns) {
     for (unsigned attempt = 0;; attempt++) {
         uint64_t now = monotonic_ns(), left_ms = (deadline_ns - MIN(now, deadline_ns)) / NS_PER_MS;
@@ -85,7 +109,7 @@ static int stop_program(struct task *task, uint64_t deadline_ns) {
     }
 }
 
-static int save(struct task *task, bool suspend) {
+int trigger_save(struct task *task, bool suspend) {
     uint64_t deadline_ns = monotonic_ns() + TIMEOUT_MS * NS_PER_MS;
     task->request.operation = suspend ? OPERATION_SUSPEND : OPERATION_SNAPSHOT;
     TRY(task_step(task, STEP_BEGIN, TIMEOUT_MS));
@@ -101,7 +125,7 @@ static void act(void) {
     struct task task = {0};
     bool suspend = options()->on_signal == ON_SIGNAL_SUSPEND;
     uint64_t start_ns = monotonic_ns();
-    int result = save(&task, suspend);
+    int result = trigger_save(&task, suspend);
     const struct snapshot_info *info = &task.report.info;
     if (result < 0)
         say(LEVEL_ERROR, "the signalled %s failed: %s", suspend ? "suspend" : "snapshot",
@@ -129,15 +153,20 @@ static void *await_signals(void *argument) {
 }
 
 int trigger_start(void) {
+    (void)sem_init(&signalled, 0, 0);
+    started = true;
     if (!options()->signal)
         return 0;
-    (void)sem_init(&signalled, 0, 0);
-    TRY(thread_start_detached("gpusnap-signal", await_signals, NULL));
-    started = true;
     trigger_install();
-    return 0;
+    return dumps() ? api_check_errands()
+                   : thread_start_detached("gpusnap-signal", await_signals, NULL);
+}
+
+bool trigger_has_gpu_state(void) {
+    return started;
 }
 
 void trigger_stop_in_child(void) {
     started = false;
+    api_reset_in_child();
 }

@@ -1,13 +1,20 @@
-/* The signal that asks for a snapshot. */
+/* The signal that asks for a snapshot, a suspend or a dump. */
 #pragma once
 
 #include <stdbool.h>
 
+#include "shim/engine/task.h"
+
 /* Takes the signal, unless it is ours already. A handler that the program had goes on being run. */
 void trigger_install(void);
 
-/* Starts the thread that acts on it. Until then, the signal only logs a line. */
+/* Notes that the process has GPU state, and starts the thread that takes snapshots. */
 int trigger_start(void);
 
+bool trigger_has_gpu_state(void);
 bool trigger_is_installed(void);
 void trigger_stop_in_child(void);
+
+/* Takes a snapshot or a suspend of this process alone through all its steps, on a thread that is
+ * not the program's. End the task afterwards. */
+int trigger_save(struct task *task, bool suspend);

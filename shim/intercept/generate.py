@@ -26,6 +26,8 @@ RETURNED_STRUCTS = {
     "CUDA_KERNEL_NODE_PARAMS_v1",
     "CUDA_BATCH_MEM_OP_NODE_PARAMS",
 }
+# What the library stands in for, beside the driver's entry points.
+FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "sysv_signal", "__sysv_signal"]
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 
 
@@ -210,10 +212,9 @@ def main() -> None:
     ]
     Path(hooks_path).write_text("\n".join(hooks) + "\n")
 
-    names = "".join(f"    {entry.name};\n" for entry in entries)
-    Path(exports_path).write_text(
-        f"{{\n  global:\n    dlsym;\n    gpusnap_*;\n{names}  local: *;\n}};\n"
-    )
+    exported = [*FROM_LIBC, "gpusnap_*", *(entry.name for entry in entries)]
+    names = "".join(f"    {name};\n" for name in exported)
+    Path(exports_path).write_text(f"{{\n  global:\n{names}  local: *;\n}};\n")
 
 
 if __name__ == "__main__":

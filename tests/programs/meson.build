@@ -19,6 +19,11 @@ foreach name : [
              kwargs: with_driver)
 endforeach
 
+executable('chooser', 'chooser.c', link_with: [harness, shim], dependencies: program_dependencies,
+           kwargs: with_driver)
+executable('preempted', 'preempted.c', link_with: harness, dependencies: program_dependencies,
+           kwargs: with_driver)
+
 executable('hash_kernel', 'hash_kernel.c', dependencies: [gpu, xxhash])
 
 # These find the driver at run time.

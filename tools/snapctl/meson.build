@@ -29,6 +29,8 @@ snapctl_parts = declare_dependency(
     'fit/gpus.c',
     'fit/host.c',
     'fit/placement.c',
+    'dump/signalled.c',
+    'dump/signalled_job.c',
     'host/checkup.c',
     'host/checkup_gpu.c',
     'host/driver.c',

@@ -84,6 +84,8 @@ Test(settings, words) {
     ASSERT_DONE(parse_signal_action("SUSPEND ", &action));
     cr_expect(level == LEVEL_DEBUG && action == ON_SIGNAL_SUSPEND);
     cr_expect_eq(parse_log_level("loud", &level), -OUTCOME_USAGE);
+    ASSERT_DONE(parse_signal_action("Dump-Exit", &action));
+    cr_expect_eq(action, ON_SIGNAL_DUMP_EXIT);
     cr_expect_eq(parse_signal_action("sus", &action), -OUTCOME_USAGE);
 }
 

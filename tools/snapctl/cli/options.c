@@ -61,7 +61,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_TAG] = {"tag", "TAG", "a name to find the snapshots by", "GPUSNAP_TAG", check_tag},
     [OPTION_SIGNAL] = {"signal", "SIGNAL", "the trigger signal, or none (default USR2)",
                        "GPUSNAP_SIGNAL", check_signal},
-    [OPTION_ON_SIGNAL] = {"on-signal", "ACTION", "snapshot (the default) or suspend",
+    [OPTION_ON_SIGNAL] = {"on-signal", "ACTION", "snapshot (default), suspend, dump or dump-exit",
                           "GPUSNAP_ON_SIGNAL", check_signal_action},
     [OPTION_LOG] = {"log", "LEVEL", "error, warn (the default), info or debug", "GPUSNAP_LOG",
                     check_log_level},

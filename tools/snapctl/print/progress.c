@@ -11,10 +11,12 @@
 #define BAR_WIDTH ((int)sizeof FULL_BAR - 1)
 
 static uint64_t drawn_ns; /* 0 while the line is clear */
+static bool hidden;
 
 __attribute__((format(printf, 1, 2))) static void draw(const char *format, ...) {
     struct winsize window;
-    if (monotonic_ns() - drawn_ns < REDRAW_NS || ioctl(STDERR_FILENO, TIOCGWINSZ, &window) < 0)
+    if (hidden || monotonic_ns() - drawn_ns < REDRAW_NS ||
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) < 0)
         return;
     drawn_ns = monotonic_ns();
 
@@ -35,6 +37,10 @@ void progress_show(const char *label, uint64_t done_bytes, uint64_t total_bytes)
 
 void progress_show_wait(const char *label) {
     draw("%s...", label);
+}
+
+void progress_hide(void) {
+    hidden = true;
 }
 
 void progress_clear(void) {

@@ -9,3 +9,6 @@ void progress_show_wait(const char *label);
 
 /* Call before printing anything else. */
 void progress_clear(void);
+
+/* Draws nothing from now on, for when the terminal is another program's. */
+void progress_hide(void);

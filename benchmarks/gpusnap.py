@@ -1,0 +1,71 @@
+"""Runs snapctl, and times each command from the outside."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from benchmarks.processes import TIMEOUT_S, Job, Json, end_processes, run_timed, tree_of
+
+
+class SnapctlError(RuntimeError):
+    def __init__(self, command: object, status: int, complaint: str):
+        super().__init__(f"snapctl {command} exited {status}: {complaint}")
+        self.status = status
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+@dataclass(frozen=True)
+class Gpusnap:
+    """A built tree, and the store that it is to use."""
+
+    build: Path
+    store: Path
+
+    def environment(self) -> dict[str, str]:
+        library = self.build / "shim/libgpusnap.so"
+        return {"LD_PRELOAD": str(library), "GPUSNAP_STORE": str(self.store)}
+
+    def snapctl(self, *words: object) -> Json:
+        """Returns the command's JSON, with the time around the whole command as `wall_s`. Its
+        streams are no pipes, since a restored process may keep them."""
+        command = [self.build / "tools/snapctl/snapctl", *words, "--json"]
+        environment = {**os.environ, "GPUSNAP_STORE": str(self.store)}
+        with TemporaryFile() as stdout, TemporaryFile() as stderr:
+            status, wall_s = run_timed(command, stdout=stdout, stderr=stderr, env=environment)
+            document, complaint = (
+                os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
+                for file in (stdout, stderr)
+            )
+        if status != 0:
+            raise SnapctlError(words[0], status, complaint)
+        return {**json.loads(document), "wall_s": wall_s}
+
+    def suspend(self, pid: int) -> Json:
+        return self.snapctl("suspend", pid)
+
+    def resume(self, pid: int) -> Json:
+        return self.snapctl("resume", pid)
+
+    def dump(self, job: Job) -> Json:
+        """Dumps it into this store, which need not be its own, and collects what has ended."""
+        descendants = job.descendants()
+        report = self.snapctl("dump", job.pid, "--store", self.store)
+        job.process.wait(TIMEOUT_S)
+        end_processes(descendants)
+        return report
+
+    @contextmanager
+    def restored(self, snapshot: str, *options: object) -> Iterator[Json]:
+        """Gives the report of a restore, and ends the copy afterwards."""
+        report = self.snapctl("restore", snapshot, *options)
+        try:
+            yield report
+        finally:
+            end_processes(tree_of(report["pid"]))

@@ -1,0 +1,118 @@
+"""Snapshots, suspends and resumes, and what the library costs a running program."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from xml.etree import ElementTree
+
+import pynvml
+
+from benchmarks.bench import Bench, resident_bytes, say, say_json
+from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, prompt, run_cycle
+from benchmarks.peer import Peer
+from benchmarks.processes import ROOT, Json, Program, Server
+
+PEER_CYCLES = 3
+SNAPSHOTS = 5
+
+
+def libraries(bench: Bench, result: Json) -> None:
+    report = bench.disk / "libraries.xml"
+    command = [sys.executable, "-m", "pytest", "-q", "-n8", "tests/gpu/test_libraries.py"]
+    environment = {
+        "GPUSNAP_BUILD": str(bench.build),
+        "GPUSNAP_TEST_DRIVER": "real",
+        "GPUSNAP_TEST_CYCLES": str(CYCLES),
+    }
+    subprocess.run(
+        [*command, f"--junitxml={report}"], cwd=ROOT, env=os.environ | environment, timeout=200
+    )
+    result["identical"] = {
+        case.attrib["name"]: all(case.find(tag) is None for tag in ("failure", "error", "skipped"))
+        for case in ElementTree.parse(report).iter("testcase")
+    }
+
+
+def run_cycles(bench: Bench, result: Json, tool: Suspender, server: Server, count: int) -> None:
+    result["cycles"] = []
+    for number in range(count):
+        cycle = run_cycle(number, tool, server, bench.servers["plain"])
+        cycle["resident_bytes"] = resident_bytes(server)
+        result["cycles"].append(cycle)
+        say(
+            f"cycle {number + 1}: suspend {cycle['suspend']['wall_s']:.3f} s, "
+            f"resume {cycle['resume']['wall_s']:.3f} s, "
+            + ("identical" if cycle["identical"] else "DIFFERENT")
+            + (", in flight" if cycle["in_flight"] else "")
+        )
+        if number < 2:
+            say_json("phases", [cycle["suspend"]["phases"], cycle["resume"]["phases"]])
+
+
+def cycles(bench: Bench, result: Json) -> None:
+    run_cycles(bench, result, bench.gpusnap(), bench.running(), CYCLES)
+
+
+def peer(bench: Bench, result: Json) -> None:
+    run_cycles(bench, result, Peer(), bench.servers["twin"], PEER_CYCLES)
+
+
+def snapshot(bench: Bench, result: Json) -> None:
+    ours = bench.running()
+    result["base"] = bench.gpusnap().snapctl("snapshot", ours.pid)
+    result["snapshots"] = []
+    for number in range(SNAPSHOTS):
+        ours.generate(prompt(2000 + number), REPLY_TOKENS)
+        result["snapshots"].append(bench.gpusnap().snapctl("snapshot", ours.pid))
+    say_json("last snapshot", result["snapshots"][-1])
+
+
+def launch(bench: Bench, result: Json) -> None:
+    def measure(label: str, program: Program, command: str) -> None:
+        program.send(command)
+        result[label] = json.loads(program.receive())
+        say_json(label, result[label])
+
+    command = [bench.build / "benchmarks/launch"]
+    plain = bench.adopt(Program(command, bench.log("launch-plain"), {}))
+    measure("plain", plain, "time")
+    plain.close()
+
+    gpusnap = bench.gpusnap("launch")
+    ours = bench.adopt(Program(command, bench.log("launch-ours"), gpusnap.environment()))
+    measure("fresh", ours, "time")
+    if not result["fresh"]["intercepted"]:
+        raise RuntimeError("the launches did not pass through the library")
+    measure("flood", ours, "flood")
+    gpusnap.suspend(ours.pid)
+    gpusnap.resume(ours.pid)
+    measure("resumed", ours, "time")
+    ours.close()
+
+
+def used_device_bytes() -> int:
+    time.sleep(0.5)  # the driver frees some memory in the background
+    devices = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    return sum(pynvml.nvmlDeviceGetMemoryInfo(device).used for device in devices)
+
+
+def memory(bench: Bench, result: Json) -> None:
+    """Ends the server. NVML does not list a process that has no context, nor any in some
+    containers, so what it holds is found as what the GPU gains when it ends."""
+    ours, plain = bench.running(), bench.servers["plain"]
+    bench.gpusnap().snapctl("snapshot", ours.pid)
+    result["plain_resident_bytes"] = resident_bytes(plain)
+    result["resident_bytes"] = resident_bytes(ours)
+    running = used_device_bytes()
+    bench.gpusnap().suspend(ours.pid)
+    suspended = used_device_bytes()
+    result["peak_resident_bytes"] = bench.watchers["ours"].peak_bytes
+    ours.close()
+    ended = used_device_bytes()
+    if running <= ended:
+        raise RuntimeError("NVML does not show the server's memory")
+    result["running_device_bytes"] = running - ended
+    result["suspended_device_bytes"] = suspended - ended
+    say_json("memory", result)

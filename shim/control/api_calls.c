@@ -1,0 +1,140 @@
+/* The calls of gpusnap.h. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "common/base/util.h"
+#include "shim/control/api.h"
+#include "shim/control/api_discard.h"
+#include "shim/control/options.h"
+#include "shim/control/trigger.h"
+#include "shim/gpusnap.h"
+#include "shim/intercept/gate.h"
+
+_Static_assert(SNAPSHOT_ID_SIZE <= GPUSNAP_ID_SIZE, "an id must fit the program's buffer");
+_Static_assert((int)GPUSNAP_MISSING == (int)OUTCOME_MISSING, "statuses are outcomes");
+
+/* A call keeps errno, and is not cancelled halfway. */
+#define CALL_SCOPE CLEANUP(leave_call) __attribute__((unused)) struct entry entry_ = enter_call()
+
+struct entry {
+    int program_errno, cancel_state;
+};
+
+static struct entry enter_call(void) {
+    struct entry entry = {.program_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &entry.cancel_state);
+    return entry;
+}
+
+static void leave_call(const struct entry *entry) {
+    pthread_setcancelstate(entry->cancel_state, NULL);
+    errno = entry->program_errno;
+}
+
+static int check_caller(void) {
+    if (!trigger_has_gpu_state())
+        return fail(OUTCOME_REFUSED, "this process has no GPU state: it has not called cuInit "
+                                     "through libgpusnap, or was forked from one that had");
+    if (gate_caller.depth > 0)
+        return fail(OUTCOME_REFUSED, "gpusnap cannot be called from a CUDA callback");
+    return 0;
+}
+
+static int choose_tag(const char **tag) {
+    if (!*tag || !**tag)
+        *tag = options()->tag;
+    return check_tag(*tag);
+}
+
+struct saving {
+    struct task task;
+    bool suspend;
+    int result;
+    char failure[FAILURE_TEXT_MAX];
+};
+
+/* A thread that runs a task passes the gate ever after, so it cannot be one of the program's. */
+static void *save_aside(void *argument) {
+    struct saving *saving = argument;
+    saving->result = trigger_save(&saving->task, saving->suspend);
+    (void)snprintf(saving->failure, sizeof saving->failure, "%s", failure_text());
+    task_end(&saving->task);
+    task_tidy(&saving->task);
+    return NULL;
+}
+
+static int save(bool suspend, const char *tag, char *ret_id) {
+    TRY(choose_tag(&tag));
+    TRY(check_caller());
+    AUTO_FREE struct saving *saving = calloc(1, sizeof *saving);
+    if (!saving)
+        return fail_memory();
+    saving->suspend = suspend;
+    (void)snprintf(saving->task.request.tag, SNAPSHOT_TAG_SIZE, "%s", tag);
+    pthread_t thread;
+    TRY(thread_start(&thread, save_aside, saving));
+    pthread_join(thread, NULL);
+    if (saving->result < 0)
+        return fail(-saving->result, "%s", saving->failure);
+    if (ret_id)
+        memcpy(ret_id, saving->task.report.info.id, SNAPSHOT_ID_SIZE);
+    return 0;
+}
+
+static int resume(void) {
+    char id[SNAPSHOT_ID_SIZE];
+    TRY(check_caller());
+    return api_run_errand(ERRAND_RESUME, "", id);
+}
+
+static int dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
+    if (flags & ~GPUSNAP_DUMP_EXIT)
+        return fail(OUTCOME_USAGE, "%#x is not a set of flags for gpusnap_dump", flags);
+    TRY(choose_tag(&tag));
+    TRY(check_caller());
+    struct gpusnap_dumped dumped = {0};
+    TRY(api_run_errand(flags ? ERRAND_DUMP_EXIT : ERRAND_DUMP, tag, dumped.id));
+    dumped.restored = !dumped.id[0];
+    if (ret_dumped)
+        *ret_dumped = dumped;
+    return 0;
+}
+
+const char *gpusnap_error(void) {
+    return failure_text();
+}
+
+int gpusnap_snapshot(const char *tag, char ret_id[GPUSNAP_ID_SIZE]) {
+    CALL_SCOPE;
+    return -save(false, tag, ret_id);
+}
+
+int gpusnap_suspend(void) {
+    CALL_SCOPE;
+    return -save(true, NULL, NULL);
+}
+
+int gpusnap_resume(void) {
+    CALL_SCOPE;
+    return -resume();
+}
+
+int gpusnap_discard(void *pointer, size_t size) {
+    CALL_SCOPE;
+    int result = check_caller();
+    return -(result < 0 ? result : discard((uintptr_t)pointer, size));
+}
+
+int gpusnap_dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
+    CALL_SCOPE;
+    return -dump(tag, flags, ret_dumped);
+}
+
+/* The last of several for one key counts, as on a command line. */
+const char *gpusnap_value(const char *key) {
+    const char *found = NULL;
+    for (const char *const *value = gpusnap_values(); key && *value; value++)
+        if (strncmp(*value, key, strlen(key)) == 0 && (*value)[strlen(key)] == '=')
+            found = *value + strlen(key) + 1;
+    return found;
+}

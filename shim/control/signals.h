@@ -1,0 +1,18 @@
+/* Stands between one signal and whatever the program has asked to be done with it, now or later.
+ * The program reads back its own settings, as if they were in force. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+
+/* Runs in the handler. Returns whether it has taken the signal; if so, the program gets it only if
+ * it is queued again, with the value ERRAND_HANDED_BACK. */
+typedef bool signal_taker(pid_t sender);
+
+/* Ignoring is passed on through exec, and a handler is not. So unless `even_if_ignored`, a signal
+ * that the program ignores is left alone. A later call may change that, but not the signal. */
+void signals_intercept(int signal, signal_taker *take, bool even_if_ignored);
+
+/* Calls the action's handler, if it has one. */
+void signals_run_handler(const struct sigaction *action, int signal, siginfo_t *info,
+                         void *context);
