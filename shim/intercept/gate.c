@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "common/base/util.h"
+#include "shim/intercept/holes.h"
 #include "shim/intercept/lookup.h"
 #include "shim/objects/context_stack.h"
 #include "shim/objects/stream_capture.h"
@@ -69,6 +70,7 @@ CUresult gate_enter_slowly(void) {
     CUresult status = lookup_load_driver() ? wait_until_open() : CUDA_ERROR_NOT_INITIALIZED;
     if (status == CUDA_SUCCESS)
         context_stack_refresh();
+    holes_fill();
     pthread_setcancelstate(cancel_state, NULL);
     errno = program_errno;
     return status;

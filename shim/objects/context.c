@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/intercept/holes.h"
 #include "shim/objects/context_stack.h"
 #include "shim/objects/context_storage.h"
 #include "shim/objects/event.h"
@@ -260,6 +261,7 @@ int context_tear_down(struct object *context) {
                      : DRIVER_CALL(cuCtxDestroy_v2, context->real);
     context_storage_withhold(false);
     TRY(result);
+    holes_note();
     object_tear_down(context);
     free(atomic_exchange(&context->extra, NULL));
     return 0;
