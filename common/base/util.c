@@ -33,6 +33,11 @@ uint64_t realtime_ns(void) {
     return clock_ns(CLOCK_REALTIME);
 }
 
+struct timespec realtime_after_ms(uint64_t duration_ms) {
+    uint64_t time_ns = realtime_ns() + duration_ms * NS_PER_MS;
+    return (struct timespec){(time_t)(time_ns / NS_PER_S), (long)(time_ns % NS_PER_S)};
+}
+
 void sleep_ns(uint64_t duration_ns) {
     struct timespec left = {(time_t)(duration_ns / NS_PER_S), (long)(duration_ns % NS_PER_S)};
     while (clock_nanosleep(CLOCK_MONOTONIC, 0, &left, &left) == EINTR)

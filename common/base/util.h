@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/types.h>
@@ -17,6 +18,8 @@
 #define NS_PER_S 1000000000ULL
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#define COPY_TEXT(array, text) (void)snprintf(array, sizeof(array), "%s", text)
 
 /* Code that runs for every launch is kept together, on few pages. */
 #define HOT __attribute__((hot))
@@ -60,6 +63,7 @@ void close_pointed(int *fd);
 
 uint64_t monotonic_ns(void);
 uint64_t realtime_ns(void);
+struct timespec realtime_after_ms(uint64_t duration_ms); /* for timed waits */
 void sleep_ns(uint64_t duration_ns);
 
 /* Makes room for `count` items in the malloc'ed array at *array_pointer, growing it

@@ -8,7 +8,7 @@
  *   resume     BEGIN  LOAD  RELEASE           (TEAR_DOWN in place of RELEASE undoes the LOAD)
  *   roll back  BEGIN  STOP  LOAD  RELEASE
  *   lock       BEGIN  STOP  RELEASE           (the gate stays closed, until an unlock)
- *   unlock     BEGIN  RELEASE
+ *   unlock     BEGIN
  *   dump       BEGIN  STOP  SAVE  PUBLISH  TEAR_DOWN  DETACH, and then CRIU takes its image, and
  *                the original gets  ATTACH  LOAD  RELEASE
  *                each copy gets     ADOPT  REVIVE  MEMORY...  LOAD  RELEASE
@@ -86,11 +86,11 @@ struct request {
     uint32_t operation;
     uint32_t verify; /* suspend: reread every chunk that is relied on */
     uint32_t sheds;  /* suspend: also close the driver's descriptors, as a dump does */
-    uint32_t locks;  /* suspend and resume: leave the gate closed, until an unlock */
+    uint32_t locks;  /* resume: leave the gate closed, until an unlock */
     char engine[16];
-    char snapshot[SNAPSHOT_ID_SIZE]; /* roll back: the full id */
+    char snapshot[SNAPSHOT_ID_SIZE]; /* roll back, and ADOPT: the full id */
     char tag[SNAPSHOT_TAG_SIZE];
-    char store[PATH_MAX]; /* absolute. A folder that BEGIN brings as a descriptor comes first */
+    char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
         struct gpu_moves moves; /* REVIVE */
         struct {
@@ -110,7 +110,6 @@ struct process_status {
     char store[PATH_MAX];
     uint64_t device_bytes, pinned_bytes;
     uint64_t launches, replays;
-    uint32_t locked; /* whatever the state */
     uint64_t objects[RECORD_TYPE_END];
 };
 
@@ -122,8 +121,7 @@ struct report {
     uint64_t stall_ns; /* the longest that the gate was closed */
     struct gpu_uuid gpu;
     uint64_t room_bytes;  /* from BEGIN: make sure of this much, as the driver's restore is next */
-    char store[PATH_MAX]; /* that holds `info` */
-    int32_t lifeline_fd, store_fd; /* from DETACH: the two that it still holds; -1 for none */
+    int32_t lifeline_fd, store_fd; /* from DETACH: the two that it still holds */
     uint32_t phase_count;
     struct phase {
         char name[16];
@@ -149,6 +147,20 @@ struct reply {
         struct report report;         /* for the other steps */
     };
 };
+
+/* The descriptors that come with a message. */
+struct parcel {
+    int fds[CONTROL_FDS_MAX];
+    size_t count;
+};
+
+void parcel_close(struct parcel *parcel);
+
+/* As send() and recv(). The parcel may be NULL; received descriptors are then closed. */
+ssize_t control_send(int socket, const void *message, size_t size, const struct parcel *parcel,
+                     int flags);
+ssize_t control_receive(int socket, void *message, size_t size, struct parcel *ret_parcel,
+                        int flags);
 
 /* The socket of a process, from the inode of its PID namespace and its pid in there. */
 socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un *ret_address);

@@ -93,3 +93,16 @@ bool driver_supports(CUdevice device, CUdevice_attribute feature) {
     int value = 0;
     return driver.cuDeviceGetAttribute(&value, feature, device) == CUDA_SUCCESS && value;
 }
+
+CUresult driver_create_memory(CUdevice device, uint64_t size,
+                              CUmemGenericAllocationHandle *ret_memory) {
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
+        .allocFlags.gpuDirectRDMACapable =
+            driver_supports(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
+    };
+    if (driver_supports(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    return driver.cuMemCreate(ret_memory, size, &properties, 0);
+}

@@ -7,6 +7,8 @@
 
 #include "common/base/failure.h"
 
+#define GRANULE ((uint64_t)2 << 20) /* of VMM memory */
+
 struct driver {
 #define DRIVER_ENTRY(name, parameters) CUresult(*name) parameters; /* NOLINT */
 #include "driver_entries.h"
@@ -41,3 +43,7 @@ int driver_capability(CUdevice device, unsigned *ret_capability);
 void driver_release(char ret_release[32]);
 
 bool driver_supports(CUdevice device, CUdevice_attribute feature);
+
+/* Device memory that can do all that cuMemAlloc's can, and be exported. It needs no context. */
+CUresult driver_create_memory(CUdevice device, uint64_t size,
+                              CUmemGenericAllocationHandle *ret_memory);

@@ -103,8 +103,8 @@ static int check_marker(const struct store *store) {
     return 0;
 }
 
-static int open_folders(struct store *store) {
-    TRY(open_folder(store, AT_FDCWD, store->path, &store->root));
+static int open_folders(struct store *store, int folder) {
+    TRY(open_folder(store, folder, folder == AT_FDCWD ? store->path : ".", &store->root));
     if (store->root < 0)
         return 0;
     int used = folder_each(store->root, stop_at_once, NULL);
@@ -118,6 +118,10 @@ static int open_folders(struct store *store) {
 }
 
 int store_open(const char *path, enum store_access access, struct store **ret_store) {
+    return store_open_folder(AT_FDCWD, path, access, ret_store);
+}
+
+int store_open_folder(int folder, const char *path, enum store_access access, struct store **ret_store) {
     if (!path[0])
         return fail(OUTCOME_USAGE, "the store's path is empty");
     CLEANUP(store_close_pointed) struct store *store = malloc(sizeof *store);
@@ -126,7 +130,7 @@ int store_open(const char *path, enum store_access access, struct store **ret_st
     *store = (struct store){strdup(path), access, .root = -1, .packs = -1, .snapshots = -1};
     if (!store->path)
         return fail_memory();
-    TRY(open_folders(store));
+    TRY(open_folders(store, folder));
     *ret_store = TAKE(store);
     return 0;
 }

@@ -115,8 +115,7 @@ int api_check_errands(void) {
 }
 
 static void await_news(void) {
-    uint64_t until_ns = realtime_ns() + WATCH_MS * NS_PER_MS;
-    struct timespec until = {(time_t)(until_ns / NS_PER_S), (long)(until_ns % NS_PER_S)};
+    struct timespec until = realtime_after_ms(WATCH_MS);
     (void)pthread_cond_timedwait(&news.changed, &news.lock, &until);
 }
 

@@ -3,11 +3,12 @@
 
 #include <errno.h>
 #include <semaphore.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "shim/control/api.h"
+#include "shim/control/listener.h"
 #include "shim/control/options.h"
 #include "shim/control/trigger.h"
 #include "shim/engine/task.h"
@@ -17,26 +18,32 @@
 #define HEARTBEAT_MS 100
 #define ACCEPT_RETRY_MS 100
 
-static atomic_int listener = -1;
-static ino_t listener_inode;
-
 /* Each is a descriptor plus one, or 0 if the place is free. */
 static atomic_int clients[CLIENTS_MAX];
+static pthread_mutex_t closing_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct session {
+    atomic_int *place;
     int socket;
     struct task task;
     struct request request;
     struct reply reply;
+    struct parcel enclosed; /* goes with the reply */
     sem_t step_done;
+    bool detached;
+    char *values; /* a copy's, until it is released */
+    size_t values_size;
 };
 
 static bool send_reply(struct session *session, struct reply *reply, enum reply_kind kind) {
     reply->version = CONTROL_VERSION;
     reply->kind = kind;
-    int flags = MSG_NOSIGNAL | (kind == REPLY_PROGRESS ? MSG_DONTWAIT : 0);
-    return send(session->socket, reply, sizeof *reply, flags) == sizeof *reply ||
-           (kind == REPLY_PROGRESS && errno == EAGAIN);
+    if (kind == REPLY_PROGRESS)
+        return control_send(session->socket, reply, sizeof *reply, NULL, MSG_DONTWAIT) > 0 ||
+               errno == EAGAIN;
+    bool sent = control_send(session->socket, reply, sizeof *reply, &session->enclosed, 0) > 0;
+    parcel_close(&session->enclosed);
+    return sent;
 }
 
 static void note_result(struct reply *reply, int result) {
@@ -54,8 +61,7 @@ static void *run_step(void *argument) {
 }
 
 static bool step_is_done(struct session *session) {
-    uint64_t until_ns = realtime_ns() + HEARTBEAT_MS * NS_PER_MS;
-    struct timespec until = {(time_t)(until_ns / NS_PER_S), (long)(until_ns % NS_PER_S)};
+    struct timespec until = realtime_after_ms(HEARTBEAT_MS);
     return sem_timedwait(&session->step_done, &until) == 0;
 }
 
@@ -75,6 +81,97 @@ static void take_step(struct session *session) {
     pthread_join(thread, NULL);
 }
 
+static void move_to(struct session *session, int socket) {
+    LOCK_SCOPE(&closing_lock);
+    *session->place = socket + 1;
+    (void)close(session->socket);
+    session->socket = socket;
+}
+
+/* Returns whether they have all gone. */
+static bool dismiss_other_clients(const struct session *session) {
+    LOCK_SCOPE(&closing_lock);
+    bool gone = true;
+    for (atomic_int *place = clients; place < clients + CLIENTS_MAX; place++) {
+        if (*place && place != session->place) {
+            (void)shutdown(*place - 1, SHUT_RD);
+            gone = false;
+        }
+    }
+    return gone;
+}
+
+/* Leaves the process with no socket but the lifeline. snapctl minds the listener, so that new
+ * clients wait instead of finding no one. */
+static int detach(struct session *session) {
+    struct parcel *parcel = &session->task.parcel;
+    if (!parcel->count)
+        return fail(OUTCOME_RETRY, "the process has no descriptor to spare for the dump");
+    move_to(session, parcel->fds[--parcel->count]);
+    session->task.report.lifeline_fd = session->socket;
+    session->detached = true;
+    api_note_detached(true);
+    process_turn_others_away(true);
+    session->enclosed.fds[0] = listener_give_up();
+    session->enclosed.count = session->enclosed.fds[0] >= 0;
+
+    uint64_t deadline_ns = monotonic_ns() + CONTROL_SILENCE_MS * NS_PER_MS;
+    while (!dismiss_other_clients(session) || !process_is_tidy()) {
+        if (monotonic_ns() > deadline_ns)
+            return fail(OUTCOME_RETRY, "timed out: an earlier operation is still tidying up");
+        sleep_ns(NS_PER_MS);
+    }
+    return 0;
+}
+
+static void listen_again(struct session *session) {
+    struct parcel *parcel = &session->task.parcel;
+    bool brought = session->request.step == STEP_ATTACH && parcel->count;
+    listener_take_back(brought ? parcel->fds[--parcel->count] : -1);
+    process_turn_others_away(false);
+    session->detached = false;
+}
+
+static int read_values(struct session *session) {
+    struct stat status;
+    const struct parcel *parcel = &session->task.parcel;
+    if (!parcel->count || fstat(parcel->fds[0], &status) < 0)
+        return fail(OUTCOME_RETRY, "the copy has no descriptor to spare");
+    session->values_size = (size_t)status.st_size;
+    session->values = malloc(session->values_size + 1);
+    if (!session->values || pread_all(parcel->fds[0], session->values, session->values_size, 0))
+        return fail_memory();
+    return 0;
+}
+
+/* The control side of a step, which comes before the engine's. */
+static int prepare_step(struct session *session) {
+    struct request *request = &session->request;
+    struct task *task = &session->task;
+    if (request->step == STEP_BEGIN && !task->begun)
+        *task = (struct task){.request = *request, .parcel = task->parcel};
+    if (!task_expects(task, request->step))
+        return 0;
+    switch (request->step) {
+    case STEP_DETACH:
+        return detach(session);
+    case STEP_ATTACH:
+        listen_again(session);
+        api_note_detached(false);
+        return 0;
+    case STEP_ADOPT:
+        task->is_copy = true;
+        memcpy(task->request.snapshot, request->snapshot, sizeof request->snapshot);
+        listen_again(session);
+        return read_values(session);
+    case STEP_REVIVE:
+        task->request.moves = request->moves;
+        return 0;
+    default:
+        return 0;
+    }
+}
+
 static void answer(struct session *session) {
     struct request *request = &session->request;
     struct reply *reply = &session->reply;
@@ -84,20 +181,26 @@ static void answer(struct session *session) {
             signal_name(options()->signal, reply->status.signal);
         return;
     }
-    if (request->step == STEP_BEGIN && !session->task.begun) {
-        request->engine[sizeof request->engine - 1] = 0;
-        request->snapshot[sizeof request->snapshot - 1] = 0;
-        request->tag[sizeof request->tag - 1] = 0;
-        request->store[sizeof request->store - 1] = 0;
-        session->task = (struct task){.request = *request};
+    if (request->step == STEP_TELL) {
+        api_note_told(request);
+        return;
     }
-    take_step(session);
+    request->engine[sizeof request->engine - 1] = 0;
+    request->snapshot[sizeof request->snapshot - 1] = 0;
+    request->tag[sizeof request->tag - 1] = 0;
+    request->store[sizeof request->store - 1] = 0;
+    note_result(reply, prepare_step(session));
+    if (reply->outcome == OUTCOME_DONE)
+        take_step(session);
     reply->report = session->task.report;
+    if (session->values && !process.suspended)
+        api_note_restored(TAKE(session->values), session->values_size);
 }
 
 /* Returns whether the conversation goes on. */
 static bool serve_request(struct session *session) {
-    ssize_t size = recv(session->socket, &session->request, sizeof session->request, MSG_TRUNC);
+    ssize_t size = control_receive(session->socket, &session->request, sizeof session->request,
+                                   &session->task.parcel, 0);
     if (size <= 0)
         return size < 0 && errno == EINTR;
     bool understood =
@@ -111,22 +214,27 @@ static bool serve_request(struct session *session) {
         note_result(&session->reply,
                     fail(OUTCOME_FAILED, "this snapctl does not match the process's libgpusnap %s",
                          GPUSNAP_VERSION));
+    parcel_close(&session->task.parcel);
     return send_reply(session, &session->reply, REPLY_DONE) && understood;
 }
 
 static void *serve_client(void *argument) {
-    atomic_int *place = argument;
-    struct session session = {.socket = *place - 1};
+    struct session session = {.place = argument};
+    session.socket = *session.place - 1;
     struct timeval silence = {.tv_sec = CONTROL_SILENCE_MS / 1000};
     (void)setsockopt(session.socket, SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof silence);
     (void)setsockopt(session.socket, SOL_SOCKET, SO_SNDTIMEO, &silence, sizeof silence);
     (void)sem_init(&session.step_done, 0, 0);
     while (serve_request(&session))
         continue;
+    if (session.detached) {
+        listen_again(&session);
+        api_note_detached(false);
+    }
+    parcel_close(&session.task.parcel);
     /* A client that sees the socket close may count on the process being released. */
     task_end(&session.task);
-    *place = 0;
-    (void)close(session.socket);
+    move_to(&session, -1);
     task_tidy(&session.task);
     return NULL;
 }
@@ -161,36 +269,11 @@ static void turn_away(int socket, int result) {
     (void)close(socket);
 }
 
-static int listen_for_clients(void) {
-    struct stat pid_namespace, identity;
-    if (stat("/proc/self/ns/pid", &pid_namespace) < 0)
-        return fail_errno(errno, "cannot read /proc/self/ns/pid");
-    struct sockaddr_un address;
-    socklen_t size = control_address(pid_namespace.st_ino, getpid(), &address);
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, CLIENTS_MAX) < 0 ||
-        fstat(fd, &identity) < 0)
-        return fail_errno(errno, "cannot listen on @%s", address.sun_path + 1);
-    listener_inode = identity.st_ino;
-    listener = fd;
-    fd = -1;
-    return 0;
-}
-
-/* A program that closes all its descriptors may reuse our number for a socket of its own. */
-static bool still_listening(void) {
-    struct stat identity;
-    return fstat(listener, &identity) == 0 && S_ISSOCK(identity.st_mode) &&
-           identity.st_ino == listener_inode;
-}
-
 static void *accept_clients(void *argument) {
     (void)argument;
     gate_lighten(); /* here, where the program does not wait for it */
     for (;;) {
-        int socket = still_listening() || listen_for_clients() == 0
-                         ? accept4(listener, NULL, NULL, SOCK_CLOEXEC)
-                         : -1;
+        int socket = listener_accept();
         int result = socket < 0 ? 0 : start_client(socket);
         if (socket < 0)
             sleep_ns(ACCEPT_RETRY_MS * NS_PER_MS);
@@ -201,14 +284,12 @@ static void *accept_clients(void *argument) {
 }
 
 int server_start(void) {
-    TRY(listen_for_clients());
+    TRY(listener_open());
     return thread_start_detached("gpusnap-control", accept_clients, NULL);
 }
 
 void server_stop_in_child(void) {
-    if (still_listening())
-        (void)close(listener);
-    listener = -1;
+    listener_close_in_child();
     for (size_t i = 0; i < CLIENTS_MAX; i++)
         if (clients[i])
             (void)close(atomic_exchange(&clients[i], 0) - 1);

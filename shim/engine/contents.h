@@ -39,6 +39,7 @@ struct globals {
         struct record *record;
         uint64_t address; /* now */
         unsigned char *bytes;
+        void *kept; /* its saved contents, in a copy that has no store */
     } * copies;
     size_t count;
     unsigned char *bytes;
@@ -52,7 +53,8 @@ int globals_read(struct workspace *workspace, struct globals *globals);
 
 int globals_save(struct store_writer *writer, const struct globals *globals);
 
-/* Gives each global that has been read the contents that its record names. */
+/* Gives each global that has been read the contents that its record names. With no snapshot, they
+ * are those that it has kept. */
 int globals_load(struct snapshot *snapshot, const struct globals *globals);
 
 void globals_free(struct globals *globals);

@@ -9,7 +9,7 @@ int globals_list(struct globals *ret_globals) {
     FOR_EACH_OBJECT(object)
         if (object->record.type == RECORD_GLOBAL)
             ret_globals->copies[ret_globals->count++] =
-                (struct global_copy){.record = &object->record, .address = (uintptr_t)object->real};
+                (struct global_copy){.record = &object->record, .address = (uintptr_t)object->real, .kept = object->extra};
     return 0;
 }
 
@@ -63,8 +63,10 @@ static int load_one(struct snapshot *snapshot, const struct global_copy *copy,
     if (!record->global.holds_address && size <= CHUNK_SIZE &&
         hash_equal(hash_of(copy->bytes, size), record->content.root))
         return 0;
-    AUTO_FREE void *saved = NULL;
-    TRY(snapshot_load(snapshot, &record->content, &saved));
+    AUTO_FREE void *loaded = NULL;
+    if (snapshot)
+        TRY(snapshot_load(snapshot, &record->content, &loaded));
+    void *saved = snapshot ? loaded : copy->kept;
     if (record->global.holds_address)
         relocate(moves, saved, size);
     if (memcmp(saved, copy->bytes, size) == 0)

@@ -23,13 +23,13 @@ int open_workspace(struct workspace *workspace) {
 }
 
 /* Goes on after a failure, to free as much as it can. */
-int tear_down_state(void) {
+int tear_down_state(enum engine engine) {
     int result = 0;
     FOR_EACH_OBJECT(object)
         if (object->record.type == RECORD_REGION && !object->torn_down)
             result = region_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
     FOR_EACH_OBJECT(object)
-        if (context_is_active(object))
+        if (engine == ENGINE_REPLAY && context_is_active(object))
             result = context_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
     return result;
 }
@@ -64,6 +64,7 @@ static int check_room(uint64_t needed) {
 struct replay {
     struct task *task;
     struct snapshot *snapshot;
+    enum engine engine;
     struct workspace workspace;
     struct chunk_list chunks;
 };
@@ -87,10 +88,34 @@ static int load_regions(struct replay *replay) {
 }
 
 static int replay_objects(struct replay *replay) {
+    if (replay->engine != ENGINE_REPLAY)
+        return 0;
     TRY(replay_types(~(FOUNDATIONS | RECORD_BIT(REGION)), replay->snapshot));
     TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     if (replay->workspace.context)
         kernels_warm_up();
+    return 0;
+}
+
+static int replay_globals(struct replay *replay) {
+    CLEANUP(globals_free) struct globals globals = {0};
+    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
+    if (replay->engine == ENGINE_REPLAY) {
+        TRY(globals_list(&globals));
+        TRY(globals_read(&replay->workspace, &globals));
+        TRY(globals_load(replay->snapshot, &globals));
+        TRY(aliases_rebuild());
+    }
+    task_end_phase(replay->task, "objects");
+    return 0;
+}
+
+static int replay_foundations(struct replay *replay) {
+    if (replay->engine == ENGINE_REPLAY)
+        TRY(aliases_check());
+    TRY(replay_types(FOUNDATIONS, replay->snapshot));
+    TRY(open_workspace(&replay->workspace));
+    task_end_phase(replay->task, "context");
     return 0;
 }
 
@@ -99,35 +124,30 @@ static int replay_part(void *replay, unsigned part) {
     return part == 0 ? replay_objects(replay) : load_regions(replay);
 }
 
-static int fill_contexts(struct replay *replay) {
-    CLEANUP(globals_free) struct globals globals = {0};
+static int rebuild(struct replay *replay, uint64_t region_bytes) {
+    TRY(replay_foundations(replay));
+    TRY(check_room(region_bytes));
     TRY(run_parallel(2, replay_part, replay));
-    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
-    TRY(globals_list(&globals));
-    TRY(globals_read(&replay->workspace, &globals));
-    TRY(globals_load(replay->snapshot, &globals));
-    TRY(aliases_rebuild());
-    task_end_phase(replay->task, "objects");
-
+    TRY(replay_globals(replay));
     return chunks_verify(&replay->workspace, replay->snapshot, &replay->chunks);
 }
 
-static int rebuild(struct replay *replay, uint64_t region_bytes) {
-    TRY(aliases_check());
-    TRY(replay_types(FOUNDATIONS, replay->snapshot));
-    TRY(open_workspace(&replay->workspace));
-    TRY(check_room(region_bytes));
-    task_end_phase(replay->task, "context");
-    return fill_contexts(replay);
+int replay_without_store(struct task *task, enum engine engine, struct workspace *workspace) {
+    struct replay replay = {.task = task, .engine = engine};
+    int result = replay_foundations(&replay);
+    *workspace = replay.workspace;
+    TRY(result);
+    TRY(replay_objects(&replay));
+    return replay_globals(&replay);
 }
 
-int replay_state(struct task *task, struct snapshot *snapshot) {
+int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine) {
     uint64_t region_bytes = 0;
     FOR_EACH_OBJECT(object)
         if (object->record.type == RECORD_REGION && object->torn_down)
             region_bytes += object->record.memory.size;
 
-    struct replay replay = {.task = task, .snapshot = snapshot};
+    struct replay replay = {.task = task, .snapshot = snapshot, .engine = engine};
     int result = rebuild(&replay, region_bytes);
     workspace_close(&replay.workspace);
     chunk_list_free(&replay.chunks);

@@ -28,7 +28,7 @@ static int rebuild(struct snapshot *snapshot) {
     struct task task = {.phase_start_ns = monotonic_ns()};
     TRY(adopt_log(snapshot));
     aliases_fence();
-    TRY(replay_state(&task, snapshot));
+    TRY(replay_state(&task, snapshot, ENGINE_REPLAY));
     TRY(arena_adopt());
     TRY(allocations_adopt());
 
@@ -49,13 +49,12 @@ int restore_into_new_process(const char *setting) {
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
     TRY(store_open(colon + 1, STORE_READ, &store));
     TRY(snapshot_open(store, id, &snapshot));
-    struct reasons reasons = {0};
-    (void)snprintf(reasons.text, sizeof reasons.text, "%s", snapshot_info(snapshot)->reasons);
-    if (reasons.text[0])
-        return reasons_refuse(&reasons, "replay it, because the log cannot rebuild");
+    const char *reasons = snapshot_info(snapshot)->reasons;
+    if (*reasons)
+        return reasons_refuse(reasons, "replay it, because the log cannot rebuild");
 
     int result = rebuild(snapshot);
     if (result < 0)
-        KEEPING_FAILURE((void)tear_down_state());
+        KEEPING_FAILURE((void)tear_down_state(ENGINE_REPLAY));
     return result;
 }

@@ -160,7 +160,11 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
     CLEANUP(workspace_close) struct workspace workspace = {0};
     struct survey survey;
-    TRY(survey_for(OPERATION_ROLL_BACK, &survey));
+    TRY(survey_take(&survey));
+    TRY(survey_allows_snapshot(&survey.reasons));
+    if (snapshot_info(task->snapshot)->partial)
+        return fail(OUTCOME_REFUSED, "snapshot %s lacks the memory that the driver kept, so it "
+                    "serves only to resume", snapshot_info(task->snapshot)->id);
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
     TRY(check_libraries(&log, survey.capability));

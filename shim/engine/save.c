@@ -28,9 +28,13 @@ static int discover_in_context(struct object *context, unsigned capability) {
     return 0;
 }
 
-static bool is_logged(const struct object *object) {
+/* A partial snapshot holds only the memory that we back. The driver keeps the rest. */
+static bool is_logged(const struct object *object, bool partial) {
+    const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | RECORD_BIT(ALLOCATION);
     enum record_type type = object->record.type;
-    return type != RECORD_FOREIGN && (type != RECORD_CONTEXT || context_is_active(object));
+    if (type == RECORD_CONTEXT)
+        return context_is_active(object);
+    return partial ? memory >> type & 1 : type != RECORD_FOREIGN;
 }
 
 static int update_records(unsigned capability) {
@@ -38,7 +42,7 @@ static int update_records(unsigned capability) {
         if (context_is_active(object))
             TRY(discover_in_context(object, capability));
     FOR_EACH_OBJECT(object) {
-        if (kinds[object->record.type]->capture && is_logged(object)) {
+        if (kinds[object->record.type]->capture && is_logged(object, false)) {
             TRY(enter_context_of(object));
             TRY(kinds[object->record.type]->capture(object));
         }
@@ -55,7 +59,8 @@ static int save_device_memory(struct task *task, struct reasons *reasons) {
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(watch_free) struct watch watch = {0};
     TRY(open_workspace(&workspace));
-    TRY(globals_list(&globals));
+    if (!task->report.info.partial)
+        TRY(globals_list(&globals));
     TRY(globals_read(&workspace, &globals));
     TRY(stale_watch(&globals, &watch));
     TRY(regions_list_chunks(&workspace, &task->saved));
@@ -67,7 +72,7 @@ static int save_device_memory(struct task *task, struct reasons *reasons) {
     task_end_phase(task, "hash");
 
     TRY(stale_report(&globals, &watch, reasons));
-    TRY(survey_allows(reasons, task->request.operation));
+    TRY(engine_plan(task, reasons));
     TRY(regions_save(task, &workspace, &task->saved));
     return globals_save(task->writer, &globals);
 }
@@ -110,12 +115,12 @@ static int save_host_bytes(void *argument, unsigned worker) {
     return 0;
 }
 
-static int save_log(struct store_writer *writer, struct blob *ret_blob) {
+static int save_log(struct store_writer *writer, struct snapshot_info *info) {
     struct log_writer log = {0};
     uint64_t count = 0;
     int result = 0;
     for (struct object *object = all_objects; object && result == 0; object = object->in_log.next) {
-        if (!is_logged(object))
+        if (!is_logged(object, info->partial))
             continue;
         struct record record = object->record;
         record.owner = object->owner ? object->owner->number : 0;
@@ -124,7 +129,7 @@ static int save_log(struct store_writer *writer, struct blob *ret_blob) {
         result = log_append(&log, &record);
     }
     if (result == 0)
-        result = store_writer_add_bytes(writer, log.bytes, log.size, ret_blob);
+        result = store_writer_add_bytes(writer, log.bytes, log.size, &info->log);
     free(log.bytes);
     return result;
 }
@@ -137,33 +142,60 @@ static void read_command(char *text, size_t size) {
             text[i] = ' ';
 }
 
+/* The card's use includes other processes', so it only bounds what this one's context takes. */
+static int measure_memory(struct task *task) {
+    size_t free_bytes = 0, total = 0;
+    FOR_EACH_OBJECT(object) {
+        if (object->record.type == RECORD_REGION)
+            task->footprint.region_bytes += object->record.memory.size;
+        if (!total && context_is_active(object)) {
+            TRY(enter_context_of(object));
+            TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
+        }
+    }
+    uint64_t used = total - free_bytes;
+    task->footprint.other_bytes = used - MIN(used, task->footprint.region_bytes);
+    return 0;
+}
+
 static int describe(struct task *task, const struct survey *survey) {
     struct snapshot_info *info = &task->report.info;
     int version = 0;
     TRY(DRIVER_CALL(cuDriverGetVersion, &version));
     TRY(DRIVER_CALL(cuDeviceGetName, info->device_name, sizeof info->device_name - 1,
                     survey->device));
+    TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&task->footprint.gpu, survey->device));
+    TRY(measure_memory(task));
+    driver_release(info->driver_release);
+    info->capability = survey->capability;
+    info->needed_bytes = footprint_bytes(&task->footprint);
     info->kind = SNAPSHOT_GPU;
+    info->for_dump = task->request.operation == OPERATION_DUMP;
+    COPY_TEXT(info->engine, task->report.engine);
     info->for_suspend = task->request.operation == OPERATION_SUSPEND;
     info->pid = (uint32_t)getpid();
     info->driver_version = (uint32_t)version;
     info->device_bytes = survey->device_bytes;
     read_command(info->command, sizeof info->command);
-    (void)snprintf(info->reasons, sizeof info->reasons, "%s", survey->reasons.text);
+    COPY_TEXT(info->reasons, survey->reasons.against[MEANS_REPLAY]);
     return 0;
 }
 
 int save_state(struct task *task, const struct chunk_list *previous) {
     struct snapshot_info *info = &task->report.info;
     struct survey survey;
-    TRY(survey_for(task->request.operation, &survey));
-    TRY(update_records(survey.capability));
+    TRY(survey_take(&survey));
+    TRY(engine_plan(task, &survey.reasons));
+    info->partial = survey.reasons.against[MEANS_SNAPSHOT][0];
+    if (!info->partial)
+        TRY(update_records(survey.capability));
 
     TRY(save_device_memory(task, &survey.reasons));
     TRY(regions_count_changes(&task->saved, previous, &info->changed_bytes));
+    if (!info->partial)
     TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_host_bytes,
                      &(struct host_work){task->writer, all_objects}));
-    TRY(save_log(task->writer, &info->log));
+    TRY(save_log(task->writer, info));
     TRY(describe(task, &survey));
     task_end_phase(task, "log");
     return 0;

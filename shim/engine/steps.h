@@ -1,6 +1,7 @@
 /* The work behind the steps of a task. Unless it says otherwise, each needs the gate closed. */
 #pragma once
 
+#include "shim/engine/process.h"
 #include "shim/engine/task.h"
 #include "shim/objects/object.h"
 #include "shim/objects/obstacles.h"
@@ -18,26 +19,62 @@ struct survey {
 };
 int survey_take(struct survey *ret_survey);
 
-/* The same, followed by survey_allows(). */
-int survey_for(enum operation operation, struct survey *ret_survey);
+/* Refuses if a snapshot would miss device memory. */
+int survey_allows_snapshot(const struct reasons *reasons);
 
-/* Refuses an operation that the reasons rule out. */
-int survey_allows(const struct reasons *reasons, enum operation operation);
+/* engines.c */
+
+const char *engine_name(enum engine engine);
+
+/* The engine that the request names, or else the first that the reasons leave. */
+int engine_choose(const struct reasons *reasons, const struct request *request,
+                  enum engine *ret_engine);
+
+/* Refuses the task's operation if the reasons rule it out. Sets its engine, if it needs one. */
+int engine_plan(struct task *task, const struct reasons *reasons);
+
+/* Frees the GPU as the process's engine does. It goes on after a failure, to free all it can. */
+int engine_give_up(void);
+
+/* Undoes that. After a failure the process holds nothing, and may be lost. */
+int engine_take_back(struct task *task, struct snapshot *snapshot);
+
+/* checkpoint.c: the driver's own checkpoint, which also closes its descriptors. While it lasts,
+ * every driver call blocks. */
+
+bool checkpoint_is_possible(void);
+
+/* A failure changes nothing. Gives how much the process's memory grew by. */
+int checkpoint_take(uint64_t *ret_bytes);
+
+/* Does nothing unless there is one. Marks the process lost if the driver fails for good. */
+int checkpoint_restore(const struct gpu_moves *moves);
 
 /* save.c: writes everything but the snapshot's own file. */
 int save_state(struct task *task, const struct chunk_list *previous);
 
 /* replay.c */
-int tear_down_state(void);
+int tear_down_state(enum engine engine);
 
 /* Makes all that is torn down again. If it fails, call tear_down_state(). */
-int replay_state(struct task *task, struct snapshot *snapshot);
+int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine);
+
+/* The same but for the regions, and from what dump_detach() has kept. Opens the workspace. */
+int replay_without_store(struct task *task, enum engine engine, struct workspace *workspace);
 
 /* Makes the object's context current on this thread, if it has one. */
 int enter_context_of(struct object *object);
 
 /* Opens a workspace in the first active context, if there is one; otherwise leaves it empty. */
 int open_workspace(struct workspace *workspace);
+
+/* dumped.c: the steps of a dump that follow the teardown. */
+int dump_detach(struct task *task);
+int dump_attach(struct task *task);
+int copy_adopt(struct task *task);
+int copy_revive(struct task *task);
+int copy_take_memory(struct task *task);
+int copy_verify(struct task *task);
 
 /* rollback.c. Sets *ret_spoiled if it fails after it has begun to change device memory. */
 int roll_back(struct task *task, bool *ret_spoiled);

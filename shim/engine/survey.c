@@ -15,9 +15,15 @@ struct census {
 
 static void count_device(struct census *census, uint64_t device) {
     if (census->has_device && census->survey->device != (CUdevice)device)
-        reasons_add(&census->survey->reasons, true, "the use of several GPUs");
+        reasons_add(&census->survey->reasons, BARS_ALL, "the use of several GPUs");
     census->survey->device = (CUdevice)device;
     census->has_device = true;
+}
+
+/* The driver's checkpoint is not known to carry a context or registered memory that is unusual. */
+static enum bars bars_of_problem(enum record_type type) {
+    bool is_code = type != RECORD_CONTEXT && type != RECORD_REGISTERED;
+    return is_code ? BARS_REPLAY : BARS_REPLAY | 1 << MEANS_DRIVER;
 }
 
 static void count_object(struct object *object, void *argument) {
@@ -32,7 +38,7 @@ static void count_object(struct object *object, void *argument) {
     if (record->type == RECORD_CONTEXT && context_is_held(object))
         count_device(census, record->context.device);
     if (object->problem)
-        reasons_add(&survey->reasons, false, "%s", object->problem);
+        reasons_add(&survey->reasons, bars_of_problem(record->type), "%s", object->problem);
 
     /* A library that nothing has been looked up in has never run, so it has no state. */
     if (!object->used || !object->image)
@@ -41,7 +47,7 @@ static void count_object(struct object *object, void *argument) {
                       sizeof *census->images) == 0)
         census->images[census->image_count++] = image_retain(object->image);
     else
-        reasons_add(&survey->reasons, true, "%s", failure_text());
+        reasons_add(&survey->reasons, BARS_ALL, "%s", failure_text());
 }
 
 static void judge_image(struct census *census, struct image *image) {
@@ -51,17 +57,17 @@ static void judge_image(struct census *census, struct image *image) {
     LOCK_SCOPE(&census->lock);
     struct reasons *reasons = &census->survey->reasons;
     if (result < 0) {
-        reasons_add(reasons, true, "a module whose globals cannot be found (%s)", failure_text());
+        reasons_add(reasons, BARS_SAVING, "a module whose globals cannot be found (%s)", failure_text());
         return;
     }
     const char *kernel = symbols->kernel_count ? symbols->kernels[0] : "no kernel";
     if (symbols->has_managed)
-        reasons_add(reasons, true, "a managed variable (in the module of %.200s)", kernel);
+        reasons_add(reasons, BARS_ALL, "a managed variable (in the module of %.200s)", kernel);
     if (symbols->uses_heap)
-        reasons_add(reasons, true,
+        reasons_add(reasons, BARS_SAVING,
                     "device malloc or device-side launches (in the module of %.200s)", kernel);
     if (symbols->takes_function_address)
-        reasons_add(reasons, false,
+        reasons_add(reasons, BARS_REPLAY,
                     "the address of a device function, which would move (in the module of %.200s)",
                     kernel);
 }
@@ -76,17 +82,27 @@ static int judge_images(void *argument, unsigned worker) {
     return 0;
 }
 
+/* It is asked once, because no call answers while the driver is checkpointed. */
+static int capability_of(CUdevice device, unsigned *ret_capability) {
+    static atomic_uint known[DEVICES_MAX];
+    *ret_capability = known[device % DEVICES_MAX];
+    if (!*ret_capability)
+        TRY(driver_capability(device, ret_capability));
+    known[device % DEVICES_MAX] = *ret_capability;
+    return 0;
+}
+
 int survey_take(struct survey *ret_survey) {
     *ret_survey = (struct survey){0};
     struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
     obstacles_describe(&ret_survey->reasons);
     if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)
-        reasons_add(&ret_survey->reasons, true, "a driver older than CUDA 12.5");
+        reasons_add(&ret_survey->reasons, BARS_ALL, "a driver older than CUDA 12.5");
     objects_visit(count_object, &census);
 
     const size_t images_per_worker = 4;
     unsigned workers = (unsigned)MIN(howmany(census.image_count, images_per_worker), 8);
-    int result = driver_capability(ret_survey->device, &ret_survey->capability);
+    int result = capability_of(ret_survey->device, &ret_survey->capability);
     if (result == 0)
         result = run_parallel(workers, judge_images, &census);
     for (size_t i = census.next_image; i < census.image_count; i++)
@@ -95,15 +111,7 @@ int survey_take(struct survey *ret_survey) {
     return result;
 }
 
-int survey_for(enum operation operation, struct survey *ret_survey) {
-    TRY(survey_take(ret_survey));
-    return survey_allows(&ret_survey->reasons, operation);
-}
-
-int survey_allows(const struct reasons *reasons, enum operation operation) {
-    if (operation == OPERATION_SUSPEND && reasons->text[0])
-        return reasons_refuse(reasons, "suspend, because the log cannot rebuild");
-    return reasons->spoil_snapshot
-               ? reasons_refuse(reasons, "go on, because a snapshot cannot hold")
-               : 0;
+int survey_allows_snapshot(const struct reasons *reasons) {
+    const char *lines = reasons->against[MEANS_SNAPSHOT];
+    return *lines ? reasons_refuse(lines, "go on, because a snapshot cannot hold") : 0;
 }

@@ -1,6 +1,6 @@
 #include "shim/engine/task.h"
 
-#include <stdio.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -8,28 +8,11 @@
 #include "shim/engine/heap.h"
 #include "shim/engine/steps.h"
 #include "shim/intercept/gate.h"
-#include "shim/objects/aliases.h"
 
-#define TURN_POLL_MS 2
 #define TIMEOUT_MS_MAX (1ULL << 40)
-
-static struct {
-    pthread_mutex_t lock; /* for what process_describe() reads */
-    bool busy, exiting;
-    enum operation operation; /* under way, or 0 */
-    bool lost;
-    struct snapshot *suspended_in; /* NULL while it has its GPU */
-    char latest[SNAPSHOT_ID_SIZE];
-    uint64_t replays;
-
-    /* The rest belongs to the task that runs. */
-    struct chunk_list previous;
-    struct stored_suspend last_suspend;
-} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static atomic_bool is_forked_child;
-
-#define COPY_TEXT(array, text) (void)snprintf(array, sizeof(array), "%s", text)
+#define ROOM_SLACK (64 * MIB)
+#define WAKE_PAUSE_MS 250 /* for the memory that a killed snapctl held to come free */
+#define WAKE_ATTEMPTS 40
 
 void task_end_phase(struct task *task, const char *name) {
     struct report *report = &task->report;
@@ -46,46 +29,18 @@ void task_end_phase(struct task *task, const char *name) {
     task->phase_start_ns = now;
 }
 
-static bool try_to_take_turn(enum operation operation) {
-    LOCK_SCOPE(&process.lock);
-    if (process.busy || process.exiting)
-        return false;
-    process.busy = true;
-    process.operation = operation;
-    return true;
-}
-
-/* Returns whether the last task has ended. */
-static bool bar_new_tasks(void) {
-    LOCK_SCOPE(&process.lock);
-    process.exiting = true;
-    return !process.busy;
-}
-
-/* The driver must not shut down under a task, and the runtime's last calls must not wait for a
- * resume that may never come. */
-static void on_exit_of_program(void) {
-    if (is_forked_child)
-        return;
-    while (!bar_new_tasks())
-        sleep_ns(TURN_POLL_MS * NS_PER_MS);
-    if (process.suspended_in)
-        gate_fail(CUDA_ERROR_DEINITIALIZED);
-}
-
-static int take_turn(struct task *task, uint64_t deadline_ns) {
-    while (!try_to_take_turn(task->request.operation)) {
-        if (monotonic_ns() >= deadline_ns || task->progress.cancelled)
-            return fail(OUTCOME_RETRY, "timed out: the process is busy with another operation");
-        sleep_ns(TURN_POLL_MS * NS_PER_MS);
-    }
-    task->begun = true;
-    (void)atexit(on_exit_of_program); /* anew, to run before any that were added since */
-    return 0;
+static bool is_dump(const struct task *task) {
+    return task->request.operation == OPERATION_DUMP;
 }
 
 static int open_store(struct task *task, enum store_access access) {
     COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : options()->store);
+    if (is_dump(task) && task->parcel.count) {
+        task->folder = task->parcel.fds[--task->parcel.count];
+        return store_open_folder(task->folder, task->store_path, access, &task->store);
+    }
+    if (is_dump(task))
+        return fail(OUTCOME_RETRY, "the process has no descriptor to spare for the store");
     if (!task->store_path[0])
         return fail(OUTCOME_FAILED, "the process has no store: give one with --store");
     return store_open(task->store_path, access, &task->store);
@@ -93,18 +48,16 @@ static int open_store(struct task *task, enum store_access access) {
 
 static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
     const struct request *request = &task->request;
-    if (request->engine[0] && strcmp(request->engine, "auto") != 0 &&
-        strcmp(request->engine, "replay") != 0)
-        return fail(OUTCOME_REFUSED, "the process has no engine called %s", request->engine);
     struct survey survey;
-    TRY(survey_for(request->operation, &survey));
+    TRY(survey_take(&survey));
+    TRY(engine_plan(task, &survey.reasons));
 
     TRY(open_store(task, STORE_WRITE));
-    bool suspends = request->operation == OPERATION_SUSPEND;
-    bool replaces = suspends && strcmp(process.last_suspend.store, task->store_path) == 0;
+    bool replaces = request->operation == OPERATION_SUSPEND &&
+                    strcmp(process.last_suspend.store, task->store_path) == 0;
     return store_writer_new(task->store,
                             &(struct store_writer_options){
-                                .durable = !suspends,
+                                .durable = request->operation == OPERATION_SNAPSHOT,
                                 .reread = request->verify,
                                 .replaces = replaces ? process.last_suspend.id : NULL,
                                 .deadline_ns = deadline_ns,
@@ -112,25 +65,58 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
                             &task->writer);
 }
 
+static void set_locked(bool locked) {
+    LOCK_SCOPE(&process.lock);
+    process.locked = locked;
+}
+
+/* Only the driver's restore fails for good, and it comes before the regions. The slack lets a
+ * process that had the whole card pass. */
+static void report_suspension(struct task *task) {
+    const struct footprint *footprint = &process.footprint;
+    COPY_TEXT(task->report.engine, engine_name(process.engine));
+    task->report.gpu = footprint->gpu;
+    task->report.info.needed_bytes = footprint_bytes(footprint);
+    if (process.checkpointed)
+        task->report.room_bytes =
+            footprint_bytes(footprint) - MIN(footprint->region_bytes, ROOM_SLACK);
+}
+
+static int begin_while_suspended(struct task *task) {
+    enum operation operation = task->request.operation;
+    task->report.info = *snapshot_info(process.suspended_in);
+    report_suspension(task);
+    task->report.already = operation == OPERATION_SUSPEND;
+    if (operation == OPERATION_SUSPEND || operation == OPERATION_RESUME)
+        return 0;
+    return fail(OUTCOME_REFUSED, "the process is suspended, in snapshot %s; resume it first",
+                task->report.info.id);
+}
+
 static int begin(struct task *task, uint64_t deadline_ns) {
     enum operation operation = task->request.operation;
-    TRY(take_turn(task, deadline_ns));
-    COPY_TEXT(task->report.engine, "replay");
+    task->folder = -1;
+    TRY(process_take_turn(operation, deadline_ns, &task->progress.cancelled));
+    task->begun = true;
     if (process.lost)
         return fail(OUTCOME_REFUSED, "the process has lost its GPU state, and can only be ended");
-    if (process.suspended_in)
-        task->report.info = *snapshot_info(process.suspended_in);
-    task->report.already =
-        operation == (process.suspended_in ? OPERATION_SUSPEND : OPERATION_RESUME);
-    if (task->report.already || operation == OPERATION_RESUME)
-        return 0;
-    if (process.suspended_in)
-        return fail(OUTCOME_REFUSED, "the process is suspended, in snapshot %s; resume it first",
-                    task->report.info.id);
+    if (process.suspended)
+        return begin_while_suspended(task);
 
-    if (operation == OPERATION_ROLL_BACK) {
+    if (operation == OPERATION_RESUME || operation == OPERATION_UNLOCK) {
+        COPY_TEXT(task->report.engine, engine_name(process.engine));
+        task->report.already = true;
+        if (!task->request.locks) {
+            set_locked(false);
+            gate_open();
+        }
+    } else if (operation == OPERATION_LOCK) {
+        task->report.already = process.locked;
+    } else if (operation == OPERATION_ROLL_BACK) {
         TRY(open_store(task, STORE_READ));
         TRY(snapshot_open(task->store, task->request.snapshot, &task->snapshot));
+    } else if (is_dump(task) && process.locked) {
+        return fail(OUTCOME_REFUSED, "cuda-checkpoint has locked the process; unlock it first");
     } else {
         TRY(prepare_to_save(task, deadline_ns));
     }
@@ -140,7 +126,7 @@ static int begin(struct task *task, uint64_t deadline_ns) {
 
 static int stop(struct task *task, uint64_t deadline_ns) {
     task->stopped_ns = monotonic_ns();
-    int result = quiesce(deadline_ns);
+    int result = process.locked ? 0 : quiesce(deadline_ns);
     task->stopped = result == 0;
     task->report.stall_ns = MAX(task->report.stall_ns, monotonic_ns() - task->stopped_ns);
     task_end_phase(task, "drain");
@@ -150,14 +136,19 @@ static int stop(struct task *task, uint64_t deadline_ns) {
 static void release(struct task *task) {
     if (!task->stopped)
         return;
-    gate_open();
     task->stopped = false;
     task->report.stall_ns = MAX(task->report.stall_ns, monotonic_ns() - task->stopped_ns);
-    if (task->request.operation == OPERATION_RESUME) {
-        LOCK_SCOPE(&process.lock);
+    if (process.suspended) {
         task->snapshot = TAKE(process.suspended_in);
-        process.replays++;
+        if (is_dump(task)) /* now, so that snapctl finds it unpinned */
+            snapshot_close(TAKE(task->snapshot));
+        LOCK_SCOPE(&process.lock);
+        process.suspended = false;
+        process.locked = task->request.locks;
+        process.replays += process.engine == ENGINE_REPLAY;
     }
+    if (!process.locked)
+        gate_open();
 }
 
 static int publish(struct task *task) {
@@ -167,6 +158,8 @@ static int publish(struct task *task) {
     if (info->for_suspend) {
         COPY_TEXT(task->unneeded.id, info->id);
         COPY_TEXT(task->unneeded.store, task->store_path);
+    }
+    if (info->for_suspend || info->for_dump) {
         TRY(snapshot_open(task->store, info->id, &task->snapshot));
     } else {
         LOCK_SCOPE(&process.lock);
@@ -181,44 +174,46 @@ static int publish(struct task *task) {
 }
 
 static void become_suspended(struct task *task) {
+    process.suspended_in = TAKE(task->snapshot);
+    report_suspension(task);
+    LOCK_SCOPE(&process.lock);
+    process.suspended = true;
+    if (is_dump(task))
+        return;
+    COPY_TEXT(process.latest, task->report.info.id);
     struct stored_suspend older = process.last_suspend;
     process.last_suspend = task->unneeded;
     task->unneeded = older;
-    LOCK_SCOPE(&process.lock);
-    process.suspended_in = TAKE(task->snapshot);
-    COPY_TEXT(process.latest, task->report.info.id);
 }
 
-/* A failed resume leaves the process suspended, and holding nothing. */
-static int load(struct task *task, struct snapshot *snapshot) {
-    int result = replay_state(task, snapshot);
-    if (result < 0)
-        KEEPING_FAILURE((void)tear_down_state());
+static int suspend(struct task *task) {
+    process.footprint = task->footprint;
+    int result = engine_give_up();
+    bool recovered = false;
+    task->progress.must_finish = true;
+    if (result < 0 && !process.lost)
+        KEEPING_FAILURE(recovered = engine_take_back(task, task->snapshot) == 0);
+    if (recovered)
+        return result;
+    become_suspended(task);
+    if (result < 0 && !process.lost)
+        failure_set("%s; the process is suspended", failure_text());
+    task->stopped = false;
     return result;
 }
 
 static int tear_down(struct task *task) {
-    int result = tear_down_state();
-    if (task->request.operation == OPERATION_SUSPEND) {
-        aliases_fence();
-        bool recovered = false;
-        task->progress.must_finish = true;
-        if (result < 0)
-            KEEPING_FAILURE(recovered = load(task, task->snapshot) == 0);
-        if (recovered)
-            return result;
-        become_suspended(task);
-        if (result < 0)
-            failure_set("%s; the process is suspended", failure_text());
-    }
-    task->stopped = false; /* the gate stays closed, for a later task to open */
+    int result = process.suspended ? engine_give_up() : suspend(task);
+    if (process.suspended)
+        task->stopped = false; /* the gate stays closed, for a later task to open */
     task_end_phase(task, "tear_down");
     return result;
 }
 
 static int resume(struct task *task) {
-    task->stopped_ns = monotonic_ns();
-    TRY(load(task, process.suspended_in));
+    if (!is_dump(task))
+        task->stopped_ns = monotonic_ns();
+    TRY(task->is_copy ? copy_verify(task) : engine_take_back(task, process.suspended_in));
     task->stopped = true;
     return 0;
 }
@@ -229,31 +224,50 @@ static int roll_back_or_lose(struct task *task) {
     task->report.info = *snapshot_info(task->snapshot);
     if (!spoiled)
         return result;
-    gate_fail(CUDA_ERROR_UNKNOWN);
-    LOCK_SCOPE(&process.lock);
-    process.lost = true;
+    process_lose();
     return fail(OUTCOME_FAILED, "%s; device memory is half rolled back, so the process is lost",
                 failure_text());
 }
 
-static bool may_follow(const struct task *task, enum step step) {
+static bool dump_expects(const struct task *task, enum step step) {
+    bool revived = task->reached == STEP_REVIVE || task->reached == STEP_MEMORY;
+    switch (step) {
+    case STEP_DETACH:
+        return task->reached == STEP_TEAR_DOWN;
+    case STEP_ATTACH:
+    case STEP_ADOPT:
+        return task->reached == STEP_DETACH;
+    case STEP_REVIVE:
+        return task->reached == STEP_ADOPT;
+    case STEP_MEMORY:
+        return revived;
+    case STEP_LOAD:
+        return revived || task->reached == STEP_ATTACH;
+    default:
+        return false;
+    }
+}
+
+bool task_expects(const struct task *task, enum step step) {
     enum operation operation = task->request.operation;
-    bool saves = operation == OPERATION_SNAPSHOT || operation == OPERATION_SUSPEND;
+    bool suspends = operation == OPERATION_SUSPEND || is_dump(task);
     bool resumes = operation == OPERATION_RESUME;
     bool fresh = task->reached == STEP_BEGIN && !task->report.already;
+    if (is_dump(task) && dump_expects(task, step))
+        return true;
     switch (step) {
     case STEP_BEGIN:
-        return !task->begun && operation >= OPERATION_SNAPSHOT && operation <= OPERATION_ROLL_BACK;
+        return !task->begun && operation >= OPERATION_SNAPSHOT && operation < OPERATION_END;
     case STEP_STOP:
         return fresh && !resumes && !task->stopped;
     case STEP_SAVE:
-        return fresh && saves && task->stopped;
+        return fresh && (suspends || operation == OPERATION_SNAPSHOT) && task->stopped;
     case STEP_PUBLISH:
         return task->reached == STEP_SAVE && (task->stopped || operation == OPERATION_SNAPSHOT);
     case STEP_LOAD:
-        return fresh && !saves && task->stopped != resumes;
+        return fresh && (task->stopped ? operation == OPERATION_ROLL_BACK : resumes);
     case STEP_TEAR_DOWN:
-        return task->stopped && (resumes || operation == OPERATION_SUSPEND) &&
+        return task->stopped && (resumes || suspends) &&
                task->reached == (resumes ? STEP_LOAD : STEP_PUBLISH);
     default:
         return step == STEP_RELEASE;
@@ -263,11 +277,18 @@ static bool may_follow(const struct task *task, enum step step) {
 static int take_heavy(void *argument) {
     struct task *task = argument;
     gate_exempt_thread();
-    if (task->step == STEP_SAVE)
+    switch (task->step) {
+    case STEP_SAVE:
         return save_state(task, &process.previous);
-    if (task->step == STEP_TEAR_DOWN)
+    case STEP_TEAR_DOWN:
         return tear_down(task);
-    return task->request.operation == OPERATION_RESUME ? resume(task) : roll_back_or_lose(task);
+    case STEP_REVIVE:
+        return copy_revive(task);
+    case STEP_MEMORY:
+        return copy_take_memory(task);
+    default:
+        return process.suspended ? resume(task) : roll_back_or_lose(task);
+    }
 }
 
 static int take(struct task *task, uint64_t deadline_ns) {
@@ -279,8 +300,16 @@ static int take(struct task *task, uint64_t deadline_ns) {
     case STEP_PUBLISH:
         return publish(task);
     case STEP_RELEASE:
+        if (task->request.operation == OPERATION_LOCK && task->stopped)
+            set_locked(true);
         release(task);
         return 0;
+    case STEP_DETACH:
+        return dump_detach(task);
+    case STEP_ATTACH:
+        return dump_attach(task);
+    case STEP_ADOPT:
+        return copy_adopt(task);
     default:
         return heap_run_at_home(take_heavy, task);
     }
@@ -288,7 +317,11 @@ static int take(struct task *task, uint64_t deadline_ns) {
 
 /* The state is settled before the last reply goes out, so the client's next question sees it. */
 static bool is_over(const struct task *task) {
-    if (task->request.operation == OPERATION_SNAPSHOT && task->reached == STEP_PUBLISH)
+    enum operation operation = task->request.operation;
+    if (operation == OPERATION_DUMP)
+        return !process.suspended && (task->reached == STEP_RELEASE || task->reached == STEP_LOAD);
+    if ((operation == OPERATION_SNAPSHOT && task->reached == STEP_PUBLISH) ||
+        (operation == OPERATION_LOCK && process.locked))
         return true;
     return task->report.already || task->reached == STEP_RELEASE ||
            task->reached == STEP_TEAR_DOWN || (task->reached == STEP_LOAD && !task->stopped);
@@ -300,7 +333,7 @@ static void settle(void) {
 }
 
 int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
-    if (!may_follow(task, step))
+    if (!task_expects(task, step))
         return fail(OUTCOME_FAILED, "step %d is out of order", (int)step);
     gate_exempt_thread();
     task->step = step;
@@ -320,56 +353,52 @@ static void forget(const struct stored_suspend *suspend) {
         say(LEVEL_INFO, "snapshot %s was left in the store: %s", suspend->id, failure_text());
 }
 
+/* The dump has failed, or snapctl has died. The program goes on as if neither had happened. */
+static int wake_unaided(void *argument) {
+    struct task *task = argument;
+    gate_exempt_thread();
+    task->progress.must_finish = true;
+    TRY(dump_attach(task));
+    int result = -OUTCOME_RETRY;
+    for (int attempt = 0; attempt < WAKE_ATTEMPTS && result == -OUTCOME_RETRY; attempt++) {
+        sleep_ns(WAKE_PAUSE_MS * NS_PER_MS);
+        result = resume(task);
+    }
+    return result;
+}
+
+static void end_dump(struct task *task) {
+    if (task->is_copy && process.suspended)
+        (void)kill(getpid(), SIGKILL);
+    bool gave_up = task->step == STEP_LOAD && !task->progress.cancelled; /* snapctl has said so */
+    if (process.suspended && !process.lost && !task->stopped && !gave_up &&
+        heap_run_at_home(wake_unaided, task) < 0)
+        say(LEVEL_ERROR, "the dump failed, and then so did resuming: %s", failure_text());
+    close_pointed(&task->folder);
+}
+
 void task_end(struct task *task) {
     if (!task->begun)
         return;
+    if (is_dump(task))
+        end_dump(task);
     release(task);
     store_writer_free(TAKE(task->writer));
-    LOCK_SCOPE(&process.lock);
-    process.busy = false;
-    process.operation = 0;
+    process_end_turn();
 }
 
 void task_tidy(struct task *task) {
     if (!task->begun)
         return;
     chunk_list_free(&task->saved);
+    free(task->regions);
     snapshot_close(task->snapshot);
     if (task->unneeded.id[0] && access(task->unneeded.store, F_OK) == 0)
         forget(&task->unneeded);
-    else if (task->store && task->request.operation != OPERATION_ROLL_BACK)
+    else if (task->store && task->request.operation != OPERATION_ROLL_BACK && !is_dump(task))
         (void)store_collect(task->store);
     store_close(task->store);
-    heap_trim();
-}
-
-void process_describe(struct process_status *ret_status) {
-    static const char *const under_way[] = {
-        [OPERATION_SNAPSHOT] = "snapshotting",
-        [OPERATION_SUSPEND] = "suspending",
-        [OPERATION_RESUME] = "resuming",
-        [OPERATION_ROLL_BACK] = "restoring",
-    };
-    struct survey survey;
-    if (survey_take(&survey) < 0)
-        reasons_add(&survey.reasons, true, "%s", failure_text());
-    *ret_status = (struct process_status){.device_bytes = survey.device_bytes,
-                                          .pinned_bytes = survey.pinned_bytes,
-                                          .launches = gate_launches()};
-    memcpy(ret_status->objects, survey.objects, sizeof survey.objects);
-    COPY_TEXT(ret_status->reasons, survey.reasons.text);
-    COPY_TEXT(ret_status->engine, survey.reasons.text[0] ? "" : "replay");
-    COPY_TEXT(ret_status->store, options()->store);
-
-    LOCK_SCOPE(&process.lock);
-    const char *settled = process.suspended_in ? "suspended" : "running";
-    COPY_TEXT(ret_status->state, process.lost        ? "lost"
-                                 : process.operation ? under_way[process.operation]
-                                                     : settled);
-    COPY_TEXT(ret_status->snapshot, process.latest);
-    ret_status->replays = process.replays;
-}
-
-void process_disown_in_child(void) {
-    is_forked_child = true;
+    process_note_tidy();
+    if (!task->is_copy) /* it would hold up the first request */
+        heap_trim();
 }

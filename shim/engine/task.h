@@ -2,18 +2,14 @@
  * One task runs at a time; its steps may come from different threads, one after another. */
 #pragma once
 
-#include "common/control/protocol.h"
-#include "common/gpu/pipeline.h"
-
-struct stored_suspend {
-    char id[SNAPSHOT_ID_SIZE], store[PATH_MAX];
-};
+#include "shim/engine/process.h"
 
 /* Start from {0}, with the request filled in. */
 struct task {
     struct request request;
     struct report report;
     struct progress progress;
+    struct parcel parcel; /* what came with the step under way */
 
     bool begun;        /* it holds the process */
     bool stopped;      /* it has closed the gate */
@@ -27,11 +23,22 @@ struct task {
     struct snapshot *snapshot;
     struct chunk_list saved;        /* all of device memory, as SAVE found it */
     struct stored_suspend unneeded; /* its own snapshot, until that replaces the last suspend's */
+    struct footprint footprint;
+
+    /* Of a dump. */
+    int folder; /* the store's */
+    bool is_copy;
+    struct workspace workspace;
+    struct object **regions;
+    size_t region_count, regions_taken;
 };
+
+/* Whether the step may come next. */
+bool task_expects(const struct task *task, enum step step);
 
 int task_step(struct task *task, enum step step, uint64_t timeout_ms);
 
-/* Undoes what is unfinished, and lets the next task in. */
+/* Undoes what is unfinished, and lets the next task in. An unfinished copy is killed. */
 void task_end(struct task *task);
 
 /* Then frees its memory and the packs that it has outdated, which no one need wait for. */
@@ -39,10 +46,6 @@ void task_tidy(struct task *task);
 
 /* Adds the time since the last phase, or the start of the step, to this phase of the report. */
 void task_end_phase(struct task *task, const char *name);
-
-/* Safe at any time. */
-void process_describe(struct process_status *ret_status);
-void process_disown_in_child(void);
 
 /* Rebuilds a snapshot, named as "ID:STORE", in a process that has only just called cuInit. */
 int restore_into_new_process(const char *setting);

@@ -110,7 +110,7 @@ void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value)
 
 void note_graph_node(const CUgraphNodeParams *value) {
     if (value->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        obstacle_note(OBSTACLE_UNSAVED_CALL, "an allocation node in a graph");
+        obstacle_note(OBSTACLE_GRAPH_MEMORY, "an allocation node");
 }
 
 void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value) {

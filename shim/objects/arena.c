@@ -83,22 +83,8 @@ static CUresult grant_access(const struct record *region) {
 }
 
 /* The mapping alone keeps the memory alive. */
-static CUresult map(const struct record *region) {
-    CUdevice device = (CUdevice)region->memory.device;
-    CUmemAllocationProp properties = {
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
-        .allocFlags.gpuDirectRDMACapable =
-            driver_supports(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
-    };
-    if (driver_supports(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
-        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
-    CUmemGenericAllocationHandle memory;
-    CUresult status = driver.cuMemCreate(&memory, region->memory.size, &properties, 0);
-    if (status != CUDA_SUCCESS)
-        return status;
-    status = driver.cuMemMap(region->handle, region->memory.size, 0, memory, 0);
+static CUresult map_and_release(const struct record *region, CUmemGenericAllocationHandle memory) {
+    CUresult status = driver.cuMemMap(region->handle, region->memory.size, 0, memory, 0);
     (void)driver.cuMemRelease(memory);
     if (status != CUDA_SUCCESS)
         return status;
@@ -106,6 +92,22 @@ static CUresult map(const struct record *region) {
     if (status != CUDA_SUCCESS)
         (void)driver.cuMemUnmap(region->handle, region->memory.size);
     return status;
+}
+
+static CUresult map(const struct record *region) {
+    CUmemGenericAllocationHandle memory;
+    CUresult status =
+        driver_create_memory((CUdevice)region->memory.device, region->memory.size, &memory);
+    return status ? status : map_and_release(region, memory);
+}
+
+int region_import(struct object *region, int fd) {
+    CUmemGenericAllocationHandle memory;
+    TRY(DRIVER_CALL(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)fd,
+                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    TRY(driver_check(map_and_release(&region->record, memory), "mapping device memory"));
+    region->torn_down = false;
+    return 0;
 }
 
 static void forget_region(struct object *region) {

@@ -4,8 +4,6 @@
 
 #include "shim/objects/object.h"
 
-#define GRANULE ((uint64_t)2 << 20)
-
 extern _Atomic uint64_t arena_start, arena_size;
 
 static inline bool arena_holds(uint64_t address) {
@@ -24,6 +22,9 @@ CUresult region_create(CUdevice device, uint64_t size, struct object **ret_regio
 
 /* Frees its memory for a suspend, and keeps its addresses. */
 int region_tear_down(struct object *region);
+
+/* Gives a torn-down region the memory that another process has exported. */
+int region_import(struct object *region, int fd);
 
 /* Addresses for pinned memory, in whole pages. 0 if none are left. */
 uint64_t arena_take_pinned(uint64_t size);

@@ -16,6 +16,7 @@
 struct backing_file {
     int fd;
     struct stat identity;
+    bool was_sound; /* when the process was dumped */
     unsigned users;
     struct backing_file *next;
     char path[];
@@ -114,4 +115,17 @@ int backing_file_fd(const struct backing_file *file) {
         return fail(OUTCOME_REFUSED,
                     "%s has changed, or was closed, since a module was loaded from it", file->path);
     return file->fd;
+}
+
+void backing_files_before_dump(void) {
+    LOCK_SCOPE(&lock);
+    for (struct backing_file *file = files; file; file = file->next)
+        file->was_sound = backing_file_fd(file) >= 0;
+}
+
+void backing_files_in_copy(void) {
+    LOCK_SCOPE(&lock);
+    for (struct backing_file *file = files; file; file = file->next)
+        if (file->was_sound)
+            (void)fstat(file->fd, &file->identity);
 }

@@ -26,7 +26,7 @@ struct image {
     bool parsed;
     struct image_symbols symbols;
     struct blob stored;
-    unsigned char bytes[];
+    _Alignas(16) unsigned char bytes[];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -42,13 +42,13 @@ static struct image *share(const struct image *draft, const void *bytes) {
         image->users++;
         return image;
     }
-    image = malloc(sizeof *image + (bytes ? draft->size : 0));
+    image = malloc(sizeof *image + (bytes ? draft->size + 1 : 0));
     if (image) {
         *image = *draft;
         image->users = 1;
         pthread_mutex_init(&image->lock, NULL);
         if (bytes)
-            memcpy(image->bytes, bytes, draft->size);
+            *(char *)mempcpy(image->bytes, bytes, draft->size) = '\0';
         HASH_ADD(hh, images, key, sizeof image->key, image);
     }
     if (image && image->hh.tbl)
@@ -112,6 +112,10 @@ void image_release(struct image *image) {
     backing_file_release(image->file);
     image_symbols_free(&image->symbols);
     free(image);
+}
+
+const void *image_bytes(const struct image *image) {
+    return image->file ? NULL : image->bytes;
 }
 
 static int source_of(const struct image *image, struct image_source *ret_source) {

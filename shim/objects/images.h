@@ -15,6 +15,9 @@ struct image *image_from_bytes(const void *bytes, size_t size);
 struct image *image_retain(struct image *image);
 void image_release(struct image *image);
 
+/* NULL if it is in a file. A NUL follows them. */
+const void *image_bytes(const struct image *image);
+
 /* Parsed on first use, and valid while the image is. */
 int image_symbols(struct image *image, unsigned capability,
                   const struct image_symbols **ret_symbols);

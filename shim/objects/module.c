@@ -150,13 +150,27 @@ CUresult library_module(struct object *library, struct object **ret_module) {
 }
 
 /* The bytes come from the store, since a file that held them may have changed. */
-static int replay_load(struct object *object, struct snapshot *snapshot) {
+int module_keep_image(struct object *object, struct snapshot *snapshot) {
+    if (object->image && image_bytes(object->image))
+        return 0;
     AUTO_FREE void *bytes = NULL;
     TRY(snapshot_load(snapshot, &object->record.content, &bytes));
-    if (!object->image)
-        object->image = image_from_bytes(bytes, object->record.content.size);
-    if (!object->image)
+    struct image *image = image_from_bytes(bytes, object->record.content.size);
+    if (!image)
         return fail_memory();
+    object_replace_image(object, image);
+    return 0;
+}
+
+static int replay_load(struct object *object, struct snapshot *snapshot) {
+    AUTO_FREE void *loaded = NULL;
+    if (!object->image)
+        TRY(module_keep_image(object, snapshot));
+    const void *bytes = image_bytes(object->image);
+    if (!bytes) {
+        TRY(snapshot_load(snapshot, &object->record.content, &loaded));
+        bytes = loaded;
+    }
 
     object->used = object->owner != NULL;
     struct jit_options options;

@@ -79,7 +79,7 @@ static struct object *add_locked(const struct object *draft) {
     if (!object || (draft->record.name && !name)) {
         free(object);
         free(name);
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, "there was no host memory to log it");
+        obstacle_note(OBSTACLE_NO_MEMORY, record_type_name(draft->record.type));
         return NULL;
     }
     object->record = draft->record;
@@ -199,6 +199,11 @@ int object_revive(struct object *object, void *real) {
     object->torn_down = false;
     handle_map_put(&objects_by_real, real, object);
     return 0;
+}
+
+void object_replace_image(struct object *object, struct image *image) {
+    LOCK_SCOPE(&lock);
+    image_release(atomic_exchange(&object->image, image));
 }
 
 void object_tear_down(struct object *object) {

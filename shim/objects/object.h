@@ -112,6 +112,9 @@ CUresult object_destroyed(struct object *object, CUresult status);
 /* Gives a torn-down object its new real handle. */
 int object_revive(struct object *object, void *real);
 
+/* Takes over the reference. */
+void object_replace_image(struct object *object, struct image *image);
+
 /* Marks it, and all that it owns, as destroyed by the engine. */
 void object_tear_down(struct object *object);
 

@@ -10,27 +10,31 @@
 
 static const struct description {
     const char *text;
-    bool spoils_snapshot;
+    enum bars bars;
     bool ends_with_context;
 } descriptions[OBSTACLE_KINDS] = {
-    [OBSTACLE_MANAGED] = {"managed memory", true, true},
-    [OBSTACLE_POOL_BLOCK] = {"memory from a stream-ordered pool", true, false},
-    [OBSTACLE_VMM_HANDLE] = {"the program's own VMM memory", true, false},
-    [OBSTACLE_VMM_MAPPING] = {"the program's own VMM mappings", true, false},
-    [OBSTACLE_ARRAY] = {"CUDA arrays", true, true},
-    [OBSTACLE_IMPORTED] = {"memory imported from another process or API", true, true},
-    [OBSTACLE_OUTSIDE_ARENA] = {"memory outside the arena, which GPUSNAP_ARENA moves", true, true},
-    [OBSTACLE_UNSAVED_CALL] = {"a call that may bring memory that cannot be saved", true, false},
-    [OBSTACLE_UNSEEN_OBJECT] = {"an object that is not in the log", true, false},
-    [OBSTACLE_POOL] = {"a stream-ordered memory pool", false, false},
-    [OBSTACLE_GRAPH] = {"CUDA graphs", false, false},
-    [OBSTACLE_GRAPH_EXEC] = {"instantiated CUDA graphs", false, true},
-    [OBSTACLE_TEXTURE] = {"texture objects", false, true},
-    [OBSTACLE_SURFACE] = {"surface objects", false, true},
-    [OBSTACLE_LINKER] = {"an open linker", false, true},
-    [OBSTACLE_UNLOGGED_CALL] = {"a call whose effect is not logged", false, false},
-    [OBSTACLE_NEWER_CALL] = {"a call that is newer than this gpusnap", false, false},
-    [OBSTACLE_UNWRAPPED] = {"driver functions that cannot be intercepted", false, false},
+    [OBSTACLE_MANAGED] = {"managed memory", BARS_ALL, true},
+    [OBSTACLE_POOL_BLOCK] = {"memory from a stream-ordered pool", BARS_ALL_BUT_DRIVER, false},
+    [OBSTACLE_VMM_HANDLE] = {"the program's own VMM memory", BARS_ALL_BUT_DRIVER, false},
+    [OBSTACLE_VMM_MAPPING] = {"the program's own VMM mappings", BARS_ALL_BUT_DRIVER, false},
+    [OBSTACLE_ARRAY] = {"CUDA arrays", BARS_ALL_BUT_DRIVER, true},
+    [OBSTACLE_IMPORTED] = {"memory imported from another process or API", BARS_ALL, true},
+    [OBSTACLE_OUTSIDE_ARENA] = {"memory outside the arena, which GPUSNAP_ARENA moves",
+                                BARS_ALL_BUT_DRIVER, true},
+    [OBSTACLE_GRAPH_MEMORY] = {"memory that a graph allocates", BARS_ALL_BUT_DRIVER, false},
+    [OBSTACLE_UNSAVED_CALL] = {"a call that may bring memory that cannot be saved", BARS_ALL, false},
+    [OBSTACLE_NO_MEMORY] = {"an object that there was no host memory to log", BARS_ALL, false},
+    [OBSTACLE_UNSEEN_OBJECT] = {"an object that is not in the log", BARS_SAVING, false},
+    [OBSTACLE_SHARED] = {"an object that is shared with another process or API", BARS_ENGINES, false},
+    [OBSTACLE_POOL] = {"a stream-ordered memory pool", BARS_REPLAY, false},
+    [OBSTACLE_GRAPH] = {"CUDA graphs", BARS_REPLAY, false},
+    [OBSTACLE_GRAPH_EXEC] = {"instantiated CUDA graphs", BARS_REPLAY, true},
+    [OBSTACLE_TEXTURE] = {"texture objects", BARS_REPLAY, true},
+    [OBSTACLE_SURFACE] = {"surface objects", BARS_REPLAY, true},
+    [OBSTACLE_LINKER] = {"an open linker", BARS_REPLAY, true},
+    [OBSTACLE_UNLOGGED_CALL] = {"a call whose effect is not logged", BARS_REPLAY, false},
+    [OBSTACLE_NEWER_CALL] = {"a call that is newer than this gpusnap", BARS_REPLAY, false},
+    [OBSTACLE_UNWRAPPED] = {"driver functions that cannot be intercepted", BARS_ENGINES, false},
 };
 
 struct live {
@@ -47,23 +51,24 @@ static struct standing {
     char detail[96];
 } standing[OBSTACLE_KINDS];
 
-void reasons_add(struct reasons *reasons, bool spoils_snapshot, const char *format, ...) {
-    char line[sizeof reasons->text / 2];
+void reasons_add(struct reasons *reasons, enum bars bars, const char *format, ...) {
+    char line[REASONS_SIZE / 2];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
 
-    reasons->spoil_snapshot |= spoils_snapshot;
-    size_t used = strlen(reasons->text);
-    if (!strstr(reasons->text, line))
-        (void)snprintf(reasons->text + used, sizeof reasons->text - used, "%s%s", used ? "\n" : "",
-                       line);
+    for (unsigned means = 0; means < MEANS_COUNT; means++) {
+        char *text = reasons->against[means];
+        size_t used = strlen(text);
+        if (bars >> means & 1 && !strstr(text, line))
+            (void)snprintf(text + used, REASONS_SIZE - used, "%s%s", used ? "\n" : "", line);
+    }
 }
 
-int reasons_refuse(const struct reasons *reasons, const char *what) {
+int reasons_refuse(const char *lines, const char *what) {
     failure_set("cannot %s: ", what);
-    for (const char *line = reasons->text; *line;) {
+    for (const char *line = lines; *line;) {
         int length = (int)strcspn(line, "\n");
         failure_set("%s%.*s%s", failure_text(), length, line, line[length] ? "; " : "");
         line += length + (line[length] != 0);
@@ -136,10 +141,10 @@ void obstacles_describe(struct reasons *reasons) {
         const struct description *description = &descriptions[kind];
         const struct standing *entry = &standing[kind];
         if (entry->for_good)
-            reasons_add(reasons, description->spoils_snapshot, "%s (%s)", description->text,
+            reasons_add(reasons, description->bars, "%s (%s)", description->text,
                         entry->detail);
         else if (entry->live)
-            reasons_add(reasons, description->spoils_snapshot, "%s (%u live, from %s)",
+            reasons_add(reasons, description->bars, "%s (%u live, from %s)",
                         description->text, HASH_COUNT(entry->live), entry->detail);
     }
 }

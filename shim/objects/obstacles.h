@@ -14,8 +14,11 @@ enum obstacle {
     OBSTACLE_ARRAY,
     OBSTACLE_IMPORTED,
     OBSTACLE_OUTSIDE_ARENA,
+    OBSTACLE_GRAPH_MEMORY,
     OBSTACLE_UNSAVED_CALL,
+    OBSTACLE_NO_MEMORY,
     OBSTACLE_UNSEEN_OBJECT,
+    OBSTACLE_SHARED,
     OBSTACLE_POOL,
     OBSTACLE_GRAPH,
     OBSTACLE_GRAPH_EXEC,
@@ -28,17 +31,36 @@ enum obstacle {
     OBSTACLE_KINDS,
 };
 
-/* Sentences, one a line. */
-struct reasons {
-    char text[1024];
-    bool spoil_snapshot; /* a snapshot would miss device memory; otherwise only replay is out */
+/* What a reason can rule out: an engine, or a snapshot that holds all of device memory. */
+enum means {
+    MEANS_REPLAY,
+    MEANS_DRIVER,
+    MEANS_MEMORY,
+    MEANS_SNAPSHOT,
+    MEANS_COUNT,
 };
 
-__attribute__((format(printf, 3, 4))) void
-reasons_add(struct reasons *reasons, bool spoils_snapshot, const char *format, ...);
+/* Sets of those. Every reason rules replay out. */
+enum bars {
+    BARS_REPLAY = 1 << MEANS_REPLAY,
+    BARS_ENGINES = BARS_REPLAY | 1 << MEANS_DRIVER | 1 << MEANS_MEMORY,
+    BARS_SAVING = BARS_REPLAY | 1 << MEANS_SNAPSHOT,  /* the context holds what we cannot read */
+    BARS_ALL_BUT_DRIVER = BARS_SAVING | 1 << MEANS_MEMORY, /* memory that we do not back */
+    BARS_ALL = BARS_ENGINES | BARS_SAVING,
+};
 
-/* The failure, which quotes the reasons, for an operation that they rule out. */
-int reasons_refuse(const struct reasons *reasons, const char *what);
+#define REASONS_SIZE 1024
+
+/* For each means, the sentences that rule it out, one a line. */
+struct reasons {
+    char against[MEANS_COUNT][REASONS_SIZE];
+};
+
+__attribute__((format(printf, 3, 4))) void reasons_add(struct reasons *reasons, enum bars bars,
+                                                       const char *format, ...);
+
+/* The failure, which quotes the lines, for an operation that they rule out. */
+int reasons_refuse(const char *lines, const char *what);
 
 /* One that stands until it is removed as often as it was added, or its context ends. */
 void obstacle_add(enum obstacle kind, uint64_t key, const char *call);

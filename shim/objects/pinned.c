@@ -86,7 +86,7 @@ static void forget_pinned(struct object *block) {
 static void log_block(const struct object *draft) {
     struct object *block = object_add(draft);
     if (block && !list_block(block))
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, "there was no host memory to log it");
+        obstacle_note(OBSTACLE_NO_MEMORY, "pinned memory");
 }
 
 /* Registered pages serve only where the GPU reaches them by their host address. */

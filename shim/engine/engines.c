@@ -1,0 +1,82 @@
+/* The three ways to free a GPU. Each saves and unmaps the regions. `replay` then destroys the
+ * contexts, `driver` has the driver checkpoint them, and `memory` leaves them. */
+#include "common/base/util.h"
+#include "shim/engine/steps.h"
+#include "shim/objects/aliases.h"
+
+#define NO_CHECKPOINT "the driver has no checkpoint calls, which came with release 570"
+
+static const struct {
+    const char *name, *limit;
+} engines[] = {
+    [ENGINE_REPLAY] = {"replay", "the log cannot rebuild"},
+    [ENGINE_DRIVER] = {"driver", "the driver's checkpoint cannot carry"},
+    [ENGINE_MEMORY] = {"memory", "the memory engine cannot free"},
+};
+
+const char *engine_name(enum engine engine) {
+    return engines[engine].name;
+}
+
+static bool sheds(const struct request *request) {
+    return request->sheds || request->operation == OPERATION_DUMP;
+}
+
+static int check_engine(const struct reasons *reasons, const struct request *request,
+                        enum engine engine) {
+    const char *verb = request->operation == OPERATION_DUMP ? "dump" : "suspend";
+    if (sheds(request) && engine == ENGINE_MEMORY)
+        return fail(OUTCOME_REFUSED, "cannot %s with the memory engine, which keeps the context",
+                    verb);
+    if ((sheds(request) || engine == ENGINE_DRIVER) && !checkpoint_is_possible())
+        return fail(OUTCOME_REFUSED, "cannot %s this way: " NO_CHECKPOINT, verb);
+    char what[80];
+    (void)snprintf(what, sizeof what, "%s, because %s", verb, engines[engine].limit);
+    return reasons->against[engine][0] ? reasons_refuse(reasons->against[engine], what) : 0;
+}
+
+int engine_choose(const struct reasons *reasons, const struct request *request,
+                  enum engine *ret_engine) {
+    bool any = !request->engine[0] || strcmp(request->engine, "auto") == 0;
+    for (*ret_engine = 0; *ret_engine < COUNT_OF(engines); ++*ret_engine) {
+        if (!any && strcmp(request->engine, engine_name(*ret_engine)) == 0)
+            return check_engine(reasons, request, *ret_engine);
+        if (any && check_engine(reasons, request, *ret_engine) == 0)
+            return 0;
+    }
+    if (!any)
+        return fail(OUTCOME_REFUSED, "the process has no engine called %s", request->engine);
+    if (reasons->against[MEANS_DRIVER][0] && !sheds(request))
+        return reasons_refuse(reasons->against[MEANS_REPLAY], "suspend, because no engine covers");
+    return check_engine(reasons, request, ENGINE_DRIVER);
+}
+
+int engine_plan(struct task *task, const struct reasons *reasons) {
+    if (task->request.operation == OPERATION_SNAPSHOT)
+        return survey_allows_snapshot(reasons);
+    TRY(engine_choose(reasons, &task->request, &process.engine));
+    process.sheds = sheds(&task->request) || process.engine == ENGINE_DRIVER;
+    COPY_TEXT(task->report.engine, engine_name(process.engine));
+    return 0;
+}
+
+int engine_give_up(void) {
+    if (process.checkpointed || process.lost)
+        return 0;
+    int result = tear_down_state(process.engine);
+    if (process.engine == ENGINE_REPLAY)
+        aliases_fence();
+    TRY(result);
+    return process.sheds ? checkpoint_take(&process.footprint.checkpoint_bytes) : 0;
+}
+
+int engine_take_back(struct task *task, struct snapshot *snapshot) {
+    if (process.checkpointed) {
+        TRY(checkpoint_restore(NULL));
+        task_end_phase(task, "driver");
+    }
+    int result = replay_state(task, snapshot, process.engine);
+    if (result < 0)
+        KEEPING_FAILURE((void)engine_give_up());
+    return result;
+}

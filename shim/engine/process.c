@@ -1,0 +1,125 @@
+#include "shim/engine/process.h"
+
+#include "common/base/util.h"
+#include "shim/control/options.h"
+#include "shim/engine/steps.h"
+#include "shim/intercept/gate.h"
+
+#define TURN_POLL_MS 2
+#define CONTEXT_BYTES_USUAL GIB /* an H100's takes half of this */
+
+struct process process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool busy, exiting; /* under the process's lock */
+static atomic_bool is_forked_child, turns_others_away;
+static atomic_uint untidy_tasks;
+
+uint64_t footprint_bytes(const struct footprint *footprint) {
+    uint64_t likely = footprint->checkpoint_bytes / 8 * 9 + CONTEXT_BYTES_USUAL / 4;
+    return footprint->region_bytes + MIN(footprint->other_bytes, MAX(likely, CONTEXT_BYTES_USUAL));
+}
+
+static bool try_to_take_turn(enum operation operation) {
+    LOCK_SCOPE(&process.lock);
+    if (busy || exiting)
+        return false;
+    busy = true;
+    untidy_tasks++;
+    process.operation = operation;
+    return true;
+}
+
+/* Returns whether the last task has ended. */
+static bool bar_new_tasks(void) {
+    LOCK_SCOPE(&process.lock);
+    exiting = true;
+    return !busy;
+}
+
+/* The driver must not shut down under a task, and the runtime's last calls must not wait for a
+ * resume that may never come. */
+static void on_exit_of_program(void) {
+    if (is_forked_child)
+        return;
+    while (!bar_new_tasks())
+        sleep_ns(TURN_POLL_MS * NS_PER_MS);
+    if (process.suspended || process.locked)
+        gate_fail(CUDA_ERROR_DEINITIALIZED);
+}
+
+int process_take_turn(enum operation operation, uint64_t deadline_ns,
+                      const atomic_bool *cancelled) {
+    while (!try_to_take_turn(operation)) {
+        if (turns_others_away)
+            return fail(OUTCOME_RETRY, "the process is being dumped");
+        if (monotonic_ns() >= deadline_ns || *cancelled)
+            return fail(OUTCOME_RETRY, "timed out: the process is busy with another operation");
+        sleep_ns(TURN_POLL_MS * NS_PER_MS);
+    }
+    (void)atexit(on_exit_of_program); /* anew, to run before any that were added since */
+    return 0;
+}
+
+void process_end_turn(void) {
+    LOCK_SCOPE(&process.lock);
+    busy = false;
+    process.operation = 0;
+}
+
+void process_note_tidy(void) {
+    untidy_tasks--;
+}
+
+void process_turn_others_away(bool away) {
+    turns_others_away = away;
+}
+
+bool process_is_tidy(void) {
+    return untidy_tasks == 1;
+}
+
+void process_lose(void) {
+    gate_fail(CUDA_ERROR_UNKNOWN);
+    LOCK_SCOPE(&process.lock);
+    process.lost = true;
+}
+
+static const char *state_name(void) {
+    static const char *const under_way[OPERATION_END] = {
+        [OPERATION_SNAPSHOT] = "snapshotting", [OPERATION_SUSPEND] = "suspending",
+        [OPERATION_RESUME] = "resuming",       [OPERATION_ROLL_BACK] = "restoring",
+        [OPERATION_LOCK] = "locking",          [OPERATION_UNLOCK] = "unlocking",
+        [OPERATION_DUMP] = "dumping",
+    };
+    if (process.lost)
+        return "lost";
+    if (process.operation)
+        return under_way[process.operation];
+    if (process.suspended)
+        return "suspended";
+    return process.locked ? "locked" : "running";
+}
+
+void process_describe(struct process_status *ret_status) {
+    struct survey survey;
+    if (survey_take(&survey) < 0)
+        reasons_add(&survey.reasons, BARS_ALL, "%s", failure_text());
+    *ret_status = (struct process_status){.device_bytes = survey.device_bytes,
+                                          .pinned_bytes = survey.pinned_bytes,
+                                          .launches = gate_launches()};
+    memcpy(ret_status->objects, survey.objects, sizeof survey.objects);
+    COPY_TEXT(ret_status->reasons, survey.reasons.against[MEANS_REPLAY]);
+    enum engine engine;
+    if (engine_choose(&survey.reasons, &(struct request){0}, &engine) == 0)
+        COPY_TEXT(ret_status->engine, engine_name(engine));
+    COPY_TEXT(ret_status->store, options()->store);
+
+    LOCK_SCOPE(&process.lock);
+    COPY_TEXT(ret_status->state, state_name());
+    COPY_TEXT(ret_status->snapshot, process.latest);
+    ret_status->replays = process.replays;
+}
+
+void process_disown_in_child(void) {
+    is_forked_child = true;
+}
