@@ -176,7 +176,10 @@ int log_parse(const void *bytes, size_t size, struct log *ret_log) {
 }
 
 int log_read(struct snapshot *snapshot, struct log *ret_log) {
-    const struct blob *blob = &snapshot_info(snapshot)->log;
+    return log_read_blob(snapshot, &snapshot_info(snapshot)->log, ret_log);
+}
+
+int log_read_blob(struct snapshot *snapshot, const struct blob *blob, struct log *ret_log) {
     if (blob->size > LOG_SIZE_MAX)
         return fail(OUTCOME_DAMAGED, "the object log is over %s", size_text(LOG_SIZE_MAX).text);
     void *bytes = NULL;

@@ -103,6 +103,7 @@ struct log {
 int log_parse(const void *bytes, size_t size, struct log *ret_log);
 
 int log_read(struct snapshot *snapshot, struct log *ret_log);
+int log_read_blob(struct snapshot *snapshot, const struct blob *blob, struct log *ret_log);
 void log_free(struct log *log);
 
 /* Such as "library module". */

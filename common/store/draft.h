@@ -8,6 +8,7 @@ struct store_writer {
     int store_lock;
     bool durable;
     bool path_is_synced;
+    uint64_t credited_bytes;
     uint64_t newest_ns; /* of the snapshots that were there */
     struct stock *stock;
     bool listed;            /* others may have seen its packs, so only the collector deletes them */

@@ -103,6 +103,10 @@ static int list_snapshot(struct store_writer *writer, struct manifest *manifest)
     return error;
 }
 
+void store_writer_credit(struct store_writer *writer, uint64_t bytes) {
+    writer->credited_bytes += bytes;
+}
+
 int store_writer_publish(struct store_writer *writer, struct snapshot_info *info) {
     if (writer->listed)
         return fail(OUTCOME_FAILED, "the snapshot has already been published");
@@ -112,7 +116,7 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     TRY(pack_writer_finish_idle(writer));
 
     AUTO_MANIFEST struct manifest manifest = {*info, writer->durable, .boot = current_boot()};
-    manifest.info.stored_bytes = 0;
+    manifest.info.stored_bytes = writer->credited_bytes;
     TRY(name_packs(writer, &manifest));
     if (writer->durable)
         TRY(sync_packs(writer, &manifest));

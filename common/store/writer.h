@@ -66,5 +66,8 @@ int store_writer_reuse(struct store_writer *writer, const struct blob *blob);
 int store_writer_copy(struct store_writer *writer, struct snapshot *from, const struct blob *blobs,
                       size_t count);
 
+/* Counts bytes that another writer has added for this snapshot's sake as stored by it. */
+void store_writer_credit(struct store_writer *writer, uint64_t bytes);
+
 /* Lists the snapshot, and fills in the fields of `info` that the store sets. */
 int store_writer_publish(struct store_writer *writer, struct snapshot_info *info);

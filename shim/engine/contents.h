@@ -1,6 +1,7 @@
 /* The bytes in regions and globals, on their way to and from a snapshot. The gate is closed. */
 #pragma once
 
+#include "common/gpu/chunks.h"
 #include "shim/engine/steps.h"
 #include "shim/objects/aliases.h"
 
@@ -16,21 +17,6 @@ int regions_count_changes(const struct chunk_list *chunks, const struct chunk_li
 
 /* Writes the chunks that the store lacks, and sets each region's content. */
 int regions_save(struct task *task, struct workspace *workspace, const struct chunk_list *chunks);
-
-/* Appends the chunks of a stored region to a list that has room for them. */
-int region_read_chunks(struct snapshot *snapshot, const struct record *region,
-                       struct chunk_list *chunks);
-
-int chunks_load(struct task *task, struct workspace *workspace, struct snapshot *snapshot,
-                const struct chunk_list *chunks);
-
-/* Lists the chunks that device memory does not hold as `wanted` has them. */
-int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
-                   struct chunk_list *ret_different);
-
-/* Fails as damaged unless device memory holds exactly these chunks. */
-int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
-                  const struct chunk_list *chunks);
 
 /* globals.c */
 

@@ -4,23 +4,6 @@
 #include "shim/engine/contents.h"
 #include "shim/objects/arena.h"
 
-struct jobs {
-    struct copy_job *items;
-    size_t count, capacity;
-};
-
-static void jobs_free(struct jobs *jobs) {
-    free(jobs->items);
-}
-
-static int clear_later(struct jobs *jobs, uint64_t start, uint64_t end) {
-    if (start == end)
-        return 0;
-    TRY(array_reserve(&jobs->items, &jobs->capacity, jobs->count + 1, sizeof *jobs->items));
-    jobs->items[jobs->count++] = (struct copy_job){.to = start, .size = end - start};
-    return 0;
-}
-
 static uint64_t end_of(const struct object *allocation) {
     return allocation->record.handle + allocation->record.memory.size;
 }
@@ -28,18 +11,18 @@ static uint64_t end_of(const struct object *allocation) {
 /* Freed bytes would otherwise be stored, and a stale address among them would block a suspend. */
 static int trim_regions(struct workspace *workspace, size_t *ret_chunk_count) {
     AUTO_FREE struct object **allocations = NULL;
-    CLEANUP(jobs_free) struct jobs gaps = {0};
+    CLEANUP(clearing_free) struct clearing gaps = {0};
     size_t count = 0;
     TRY(objects_by_address(RECORD_ALLOCATION, &allocations, &count));
     for (size_t i = 0; i < count; i++) {
         struct object *region = allocations[i]->source;
         bool is_first = i == 0 || allocations[i - 1]->source != region;
-        TRY(clear_later(&gaps, is_first ? region->record.handle : end_of(allocations[i - 1]),
+        TRY(clearing_add(&gaps, is_first ? region->record.handle : end_of(allocations[i - 1]),
                         allocations[i]->record.handle));
         if (i + 1 < count && allocations[i + 1]->source == region)
             continue;
         uint64_t end = round_up(end_of(allocations[i]), CHUNK_SIZE);
-        TRY(clear_later(&gaps, end_of(allocations[i]), end));
+        TRY(clearing_add(&gaps, end_of(allocations[i]), end));
         region->record.content.size = end - region->record.handle;
         *ret_chunk_count += chunk_count(region->record.content.size);
     }
@@ -117,53 +100,4 @@ int regions_save(struct task *task, struct workspace *workspace, const struct ch
                     changed.addresses[0]);
     task_end_phase(task, "transfer");
     return name_regions(task->writer, chunks->hashes);
-}
-
-int region_read_chunks(struct snapshot *snapshot, const struct record *region,
-                       struct chunk_list *chunks) {
-    TRY(snapshot_hashes(snapshot, &region->content, chunks->hashes + chunks->count));
-    for (uint64_t offset = 0; offset < region->content.size; offset += CHUNK_SIZE)
-        chunks->addresses[chunks->count++] = region->handle + offset;
-    return 0;
-}
-
-int chunks_load(struct task *task, struct workspace *workspace, struct snapshot *snapshot,
-                const struct chunk_list *chunks) {
-    CLEANUP(chunk_list_free) struct chunk_list stored = {0};
-    CLEANUP(jobs_free) struct jobs zeros = {0};
-    TRY(chunk_list_reserve(&stored, chunks->count));
-    for (size_t i = 0; i < chunks->count; i++) {
-        if (hash_is_of_zeros(chunks->hashes[i]))
-            TRY(clear_later(&zeros, chunks->addresses[i], chunks->addresses[i] + CHUNK_SIZE));
-        else
-            chunk_list_add(&stored, chunks->addresses[i], chunks->hashes[i]);
-    }
-    TRY(workspace_clear(workspace, zeros.items, zeros.count));
-    return pipeline_load(workspace, &stored, snapshot, &task->progress);
-}
-
-int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
-                   struct chunk_list *ret_different) {
-    if (wanted->count == 0)
-        return 0;
-    TRY(chunk_list_reserve(ret_different, wanted->count));
-    struct hash *found = ret_different->hashes; /* overwritten only where it has been read */
-    TRY(workspace_hash(workspace, wanted->addresses, wanted->count, NULL, found));
-    for (size_t i = 0; i < wanted->count; i++)
-        if (!hash_equal(found[i], wanted->hashes[i]))
-            chunk_list_add(ret_different, wanted->addresses[i], wanted->hashes[i]);
-    return 0;
-}
-
-int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
-                  const struct chunk_list *chunks) {
-    CLEANUP(chunk_list_free) struct chunk_list wrong = {0};
-    TRY(chunks_compare(workspace, chunks, &wrong));
-    if (wrong.count == 0)
-        return 0;
-    failure_set("it arrived changed");
-    for (size_t i = wrong.count; snapshot && i-- > 0;)
-        (void)snapshot_blame(snapshot, wrong.hashes[i]);
-    return fail(OUTCOME_DAMAGED, "%zu damaged chunk%s, the first for 0x%" PRIx64 ": %s",
-                wrong.count, wrong.count == 1 ? "" : "s", wrong.addresses[0], failure_text());
 }

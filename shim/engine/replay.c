@@ -77,12 +77,12 @@ static int load_regions(struct replay *replay) {
         count += chunk_count(regions[i]->record.content.size);
     TRY(chunk_list_reserve(&replay->chunks, count));
     for (size_t i = 0; i < region_count; i++)
-        TRY(region_read_chunks(replay->snapshot, &regions[i]->record, &replay->chunks));
+        TRY(chunks_append(replay->snapshot, &regions[i]->record.content, regions[i]->record.handle, &replay->chunks));
     TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
     task_end_phase(replay->task, "map");
 
-    TRY(chunks_load(replay->task, &replay->workspace, replay->snapshot, &replay->chunks));
+    TRY(chunks_load(&replay->workspace, replay->snapshot, &replay->chunks, &replay->task->progress));
     task_end_phase(replay->task, "transfer");
     return 0;
 }

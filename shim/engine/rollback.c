@@ -126,7 +126,7 @@ static int list_chunks(struct snapshot *snapshot, const struct log *log,
     TRY(chunk_list_reserve(chunks, count));
     for (size_t i = 0; i < log->count; i++)
         if (log->records[i].type == RECORD_REGION)
-            TRY(region_read_chunks(snapshot, &log->records[i], chunks));
+            TRY(chunks_append(snapshot, &log->records[i].content, log->records[i].handle, chunks));
     return 0;
 }
 
@@ -149,7 +149,7 @@ static int rehearse(void *argument, unsigned worker) {
 
 static int overwrite(struct task *task, struct workspace *workspace,
                      const struct chunk_list *chunks, const struct globals *globals) {
-    TRY(chunks_load(task, workspace, task->snapshot, chunks));
+    TRY(chunks_load(workspace, task->snapshot, chunks, &task->progress));
     TRY(globals_load(task->snapshot, globals));
     return chunks_verify(workspace, task->snapshot, chunks);
 }

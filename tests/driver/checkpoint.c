@@ -37,6 +37,7 @@ void call_end(const bool *begun) {
 
 void checkpoint_prepare(void) {
     node_open();
+    node_listen();
     remote_listen();
 }
 

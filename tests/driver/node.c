@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "tests/driver/core.h"
@@ -35,4 +36,16 @@ void node_close(void) {
     if (mapping != MAP_FAILED)
         munmap(mapping, PAGE_BYTES);
     mapping = MAP_FAILED;
+}
+
+void node_listen(void) {
+    struct stat pid_namespace = {0};
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    (void)stat("/proc/self/ns/pid", &pid_namespace);
+    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "cuda-uvmfd-%lu-%d",
+                          pid_namespace.st_ino, getpid());
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    socklen_t size = offsetof(struct sockaddr_un, sun_path) + length + 2;
+    if (bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, 1) < 0)
+        close_pointed(&fd);
 }

@@ -3,3 +3,6 @@
 
 void node_open(void);
 void node_close(void);
+
+/* On a socket that is named for the process, and that a checkpoint leaves open. */
+void node_listen(void);

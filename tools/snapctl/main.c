@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/dump/init.h"
+#include "tools/snapctl/dump/signalled.h"
 #include "tools/snapctl/host/rehearsal.h"
 #include "tools/snapctl/print/output.h"
 
@@ -32,6 +34,10 @@ int main(int argc, char **argv) {
     occupy_standard_descriptors();
     if (argc == 1 && strcmp(argv[0], REHEARSAL_NAME) == 0)
         return rehearsal_main();
+    if (argc > 1 && strcmp(argv[0], ERRAND_NAME) == 0)
+        return errand_main(argc, argv);
+    if (argc > 1 && strcmp(argv[0], INIT_NAME) == 0)
+        return init_main(argc, argv);
 
     struct arguments arguments;
     int parsed = arguments_parse(argc, argv, &arguments);

@@ -6,7 +6,7 @@
 char scratch_path[] = "/tmp/snapctl-test-XXXXXX";
 struct store *scratch_store;
 
-void scratch_open(void) {
+void scratch_store_open(void) {
     cr_assert(mkdtemp(scratch_path));
     ASSERT_DONE(store_open(scratch_path, STORE_WRITE, &scratch_store));
 }

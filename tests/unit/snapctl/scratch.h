@@ -12,7 +12,7 @@
 extern char scratch_path[];
 extern struct store *scratch_store;
 
-void scratch_open(void);
+void scratch_store_open(void);
 void scratch_remove(void);
 
 struct store_writer *scratch_writer(void);

@@ -74,7 +74,7 @@ static void start_actor(struct actor *actor, pid_t as) {
 }
 
 static void set_up(void) {
-    scratch_open();
+    scratch_store_open();
     actors = mmap(NULL, (ACTORS + 1) * sizeof *actors, PROT_READ | PROT_WRITE,
                   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     for (size_t i = 0; i < ACTORS; i++)

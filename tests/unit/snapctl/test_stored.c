@@ -22,7 +22,7 @@ struct extent {
 };
 
 static void set_up(void) {
-    scratch_open();
+    scratch_store_open();
     unsigned seed = 1;
     for (size_t i = 0; i < sizeof memory; i++)
         memory[i] = (unsigned char)rand_r(&seed);

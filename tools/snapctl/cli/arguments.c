@@ -50,13 +50,25 @@ static int take_word(struct parser *parser, const char *word) {
     return 0;
 }
 
+static int repeat(enum option_id option, const char **list, size_t *count) {
+    const struct option_spec *spec = &option_specs[option];
+    if (*count == REPEATS_MAX)
+        return fail(OUTCOME_USAGE, "--%s can be given at most %d times", spec->name, REPEATS_MAX);
+    list[(*count)++] = optarg;
+    return spec->check(optarg) < 0 ? fail(OUTCOME_USAGE, "--%s: %s", spec->name, failure_text()) : 0;
+}
+
 static int take_option(struct parser *parser, const char *word, int code) {
     if (code == 'h' || code == 'V')
         code = FIRST_OPTION_CODE + (code == 'h' ? OPTION_HELP : OPTION_VERSION);
     if (code < FIRST_OPTION_CODE)
         return refuse_option(parser->arguments->command, word, code);
-    parser->arguments->options[code - FIRST_OPTION_CODE] = optarg ? optarg : "";
-    return 0;
+    struct arguments *arguments = parser->arguments;
+    enum option_id option = code - FIRST_OPTION_CODE;
+    arguments->options[option] = optarg ? optarg : "";
+    if (option == OPTION_INCLUDE)
+        return repeat(option, arguments->includes, &arguments->include_count);
+    return option == OPTION_SET ? repeat(option, arguments->values, &arguments->value_count) : 0;
 }
 
 static enum program_place program_place(const struct parser *parser) {
@@ -149,4 +161,15 @@ int parse_pid(const char *text, pid_t *ret_pid) {
         return fail(OUTCOME_USAGE, "'%s' is not a process id; `snapctl ps` lists them", text);
     *ret_pid = (pid_t)number;
     return 0;
+}
+
+int parse_engine(const char *text, char ret_name[16]) {
+    static const char *const names[] = {"auto", "replay", "driver", "memory"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcasecmp(text, names[i]) == 0) {
+            (void)snprintf(ret_name, 16, "%s", names[i]);
+            return 0;
+        }
+    }
+    return fail(OUTCOME_USAGE, "'%s' is not an engine; try auto, replay, driver or memory", text);
 }

@@ -7,12 +7,16 @@
 
 #include "tools/snapctl/cli/commands.h"
 
+#define REPEATS_MAX 256
+
 /* The strings are those of argv. */
 struct arguments {
     const struct command *command;      /* NULL only with --help or --version */
     const char *options[OPTION_COUNT];  /* NULL if not given; "" for one that takes no value */
     const char *operands[OPERANDS_MAX]; /* NULL if not given */
     char **program;                     /* a command line to start, or NULL */
+    const char *includes[REPEATS_MAX], *values[REPEATS_MAX]; /* each --include, and each --set */
+    size_t include_count, value_count;
 };
 
 /* Fills in what it can even when it fails, so that the error can honour --json. */
@@ -27,3 +31,5 @@ int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]);
 int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
 
 int parse_pid(const char *text, pid_t *ret_pid);
+
+int parse_engine(const char *text, char ret_name[16]);

@@ -13,13 +13,16 @@ const struct command commands[] = {
         .name = "run",
         .run = command_run,
         .program = PROGRAM_AT_ONCE,
-        .options = LAUNCH_OPTIONS,
-        .forms = {"COMMAND..."},
+        .options = LAUNCH_OPTIONS | OPTION_BIT(RESTORE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(TIMEOUT),
+        .forms = {"COMMAND...", "--restore TAG COMMAND..."},
         .summary = "Start a program with gpusnap loaded",
         .description = "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
-                       "the same. Options end where COMMAND begins.",
+                       "the same. Options end where COMMAND begins.\n\n"
+                       "With --restore, runs a copy of TAG's newest dump in the foreground. If this\n"
+                       "host cannot, it says why, and starts COMMAND with that tag.",
         .examples = {{"run python serve.py &", "start a server that can be suspended"},
-                     {"run --tag llama --on-signal suspend ./serve", "let SIGUSR2 free the GPU"}},
+                     {"run --tag llama --on-signal suspend ./serve", "let SIGUSR2 free the GPU"},
+                     {"run --restore warm python serve.py", "a container's entrypoint"}},
     },
     {
         .name = "ps",
@@ -79,29 +82,50 @@ const struct command commands[] = {
         .examples = {{"resume 4242", "let it carry on"}},
     },
     {
+        .name = "dump",
+        .run = command_dump,
+        .operands = {"PID"},
+        .required = 1,
+        .options = OPTION_BIT(TAG) | OPTION_BIT(LEAVE_RUNNING) | OPTION_BIT(WHEN_READY) |
+                   OPTION_BIT(INCLUDE) | OPTION_BIT(ENGINE) | OPTION_BIT(CRIU) | OPTION_BIT(TIMEOUT),
+        .forms = {"PID"},
+        .summary = "Save a whole process tree, and end it",
+        .description = "Saves PID and all its descendants with CRIU, which takes root. They end\n"
+                       "only once the snapshot is safe on disk. If it fails, they keep running.",
+        .examples = {{"dump 4242 --tag warm", "save a warm server"},
+                     {"dump 4242 --leave-running", "checkpoint a training job"},
+                     {"dump $! --when-ready localhost:80/health", "wait until it serves"}},
+    },
+    {
         .name = "restore",
         .run = command_restore,
         .operands = {"ID"},
         .required = 1,
         .program = PROGRAM_AFTER_DASHES,
-        .options = OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS,
-        .forms = {"ID --into PID --force", "ID -- COMMAND..."},
-        .summary = "Put a snapshot into a live process or a new program",
+        .options = OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS,
+        .forms = {"ID", "ID --into PID --force", "ID -- COMMAND..."},
+        .summary = "Start a copy of a dump, or put a snapshot into a program",
         .description =
+            "Starts a copy of a dumped process, which takes root. Each copy has a PID\n"
+            "namespace of its own, and the pid that is printed reaches it from here.\n\n"
             "With --into, rolls back the device memory of a process that still has the\n"
             "same allocations. Its host memory is not rolled back, hence --force.\n\n"
             "With a COMMAND, acts as `snapctl run`, and the program's first cuInit replays\n"
             "the snapshot, with the same addresses and handles.",
-        .examples = {{"restore warm --into 4242 --force", "undo changes to its device memory"},
+        .examples = {{"restore warm", "serve again, without loading anything"},
+                     {"restore warm --into 4242 --force", "undo changes to its device memory"},
                      {"restore latest -- ./solver", "start from saved GPU state"}},
     },
     {
         .name = "list",
         .run = command_list,
+        .options = OPTION_BIT(DRIVER),
         .summary = "List the snapshots, oldest first",
         .description = "CHANGED is what differs from the same process's previous snapshot, and\n"
-                       "STORED is all that the store grew by.",
-        .examples = {{"list --store /mnt/big", "look in another store"}},
+                       "STORED is all that the store grew by. Below, it names each dump that this\n"
+                       "host cannot restore, and why.",
+        .examples = {{"list --store /mnt/big", "look in another store"},
+                     {"list --driver 590.48.01", "see what an upgrade would strand"}},
     },
     {
         .name = "show",
@@ -162,11 +186,12 @@ const struct command commands[] = {
     {
         .name = "doctor",
         .run = command_doctor,
+        .options = OPTION_BIT(DEVICE) | OPTION_BIT(CRIU),
         .operands = {"ID"},
         .forms = {"[ID]"},
         .summary = "Check what this host can do, or restore",
-        .description = "Checks the library, driver, GPUs, arena, store and huge pages, and says\n"
-                       "how to mend each fault. With an ID, also checks that it can be restored.",
+        .description = "Checks the library, driver, GPUs, arena, store, huge pages and CRIU, and\n"
+                       "says how to mend each fault. With an ID, also whether it can be restored.",
         .examples = {{"doctor", "is this host ready?"}, {"doctor warm", "can it restore this?"}},
     },
     {

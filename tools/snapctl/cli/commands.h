@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #define OPERANDS_MAX 3
-#define FORMS_MAX 2
+#define FORMS_MAX 3
 #define EXAMPLES_MAX 3
 
 enum option_id {
@@ -41,7 +41,7 @@ enum option_id {
 /* The settings that only a program about to start can take. */
 #define LAUNCH_OPTIONS                                                                             \
     (OPTION_BIT(TAG) | OPTION_BIT(SIGNAL) | OPTION_BIT(ON_SIGNAL) | OPTION_BIT(LOG) |              \
-     OPTION_BIT(ARENA))
+     OPTION_BIT(ARENA) | OPTION_BIT(CRIU))
 
 struct option_spec {
     const char *name;
@@ -93,6 +93,7 @@ int command_status(const struct arguments *arguments);
 int command_snapshot(const struct arguments *arguments);
 int command_suspend(const struct arguments *arguments);
 int command_resume(const struct arguments *arguments);
+int command_dump(const struct arguments *arguments);
 int command_restore(const struct arguments *arguments);
 int command_list(const struct arguments *arguments);
 int command_show(const struct arguments *arguments);

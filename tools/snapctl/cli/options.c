@@ -1,6 +1,7 @@
 #include "common/base/failure.h"
 #include "common/control/settings.h"
 #include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/dump/ready.h"
 
 static int check_pid(const char *value) {
     pid_t pid;
@@ -37,24 +38,39 @@ static int check_path(const char *value) {
     return parse_path(value, path);
 }
 
+static int check_engine(const char *value) {
+    char name[16];
+    return value[strspn(value, " ")] ? parse_engine(value, name) : 0;
+}
+
+static int check_release(const char *value) {
+    if (*value < '1' || *value > '9' || value[strspn(value, "0123456789.")])
+        return fail(OUTCOME_USAGE, "'%s' is not a driver's version, such as 580.178.04", value);
+    return 0;
+}
+
+static int check_assignment(const char *value) {
+    if (*value == '=' || !strchr(value, '='))
+        return fail(OUTCOME_USAGE, "'%s' is not of the form KEY=VALUE", value);
+    return 0;
+}
+
 const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_LEAVE_RUNNING] = {"leave-running", NULL, "let the program run on afterwards", NULL,
                               NULL},
-    [OPTION_WHEN_READY] = {"when-ready", "URL", "first wait until this answers", NULL, NULL},
+    [OPTION_WHEN_READY] = {"when-ready", "URL", "first wait until this answers", NULL, ready_check_url},
     [OPTION_INCLUDE] = {"include", "PATH", "a file or folder to take along; may be repeated", NULL,
                         check_path},
     [OPTION_FOREGROUND] = {"foreground", NULL, "wait for the program, and exit as it does", NULL,
                            NULL},
     [OPTION_RESTORE] = {"restore", "TAG", "restore this instead, if this host can", NULL, NULL},
-    [OPTION_SET] = {"set", "KEY=VALUE", "a value for the program's dump(); may be repeated", NULL,
-                    NULL},
+    [OPTION_SET] = {"set", "KEY=VALUE", "a value for the program's dump(); may be repeated", NULL, check_assignment},
     [OPTION_DEVICE] = {"device", "GPU", "the GPU to restore onto: an index or a UUID", NULL, NULL},
-    [OPTION_DRIVER] = {"driver", "VERSION", "judge by this driver, not this host's", NULL, NULL},
+    [OPTION_DRIVER] = {"driver", "VERSION", "judge by this driver, not this host's", NULL, check_release},
     [OPTION_CRIU] = {"criu", "PROGRAM", "the criu program (default criu)", "GPUSNAP_CRIU", NULL},
     [OPTION_INTO] = {"into", "PID", "the live process to roll back", NULL, check_pid},
     [OPTION_FORCE] = {"force", NULL, "accept that host memory is not rolled back", NULL, NULL},
-    [OPTION_ENGINE] = {"engine", "NAME", "auto (the default), replay, driver or memory", NULL,
-                       NULL},
+    [OPTION_ENGINE] = {"engine", "NAME", "auto (the default), replay, driver or memory", NULL, check_engine},
     [OPTION_VERIFY] = {"verify", NULL, "first reread every stored chunk that is relied on", NULL,
                        NULL},
     [OPTION_REPLAY] = {"replay", NULL, "also rebuild each snapshot in a fresh context", NULL, NULL},

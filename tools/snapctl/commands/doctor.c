@@ -1,5 +1,9 @@
 #include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/criu/criu.h"
+#include "tools/snapctl/fit/gpus.h"
+#include "tools/snapctl/fit/verdict.h"
 #include "tools/snapctl/host/checkup.h"
+#include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/table.h"
 
@@ -13,6 +17,25 @@ static void check_snapshot(struct checkup *checkup, const struct stored *stored)
     else
         checkup_note(checkup, "snapshot", VERDICT_OK, NULL,
                      "%s has all its packs, and a log that can be replayed", stored->info->id);
+}
+
+static void check_criu(struct checkup *checkup, bool needed) {
+    char version[32];
+    if (criu_probe(version) == 0)
+        checkup_note(checkup, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it", version);
+    else
+        checkup_note(checkup, "criu", needed ? VERDICT_FAIL : VERDICT_WARN,
+                     "only `dump`, and `restore` of a dump, need it", "%s", failure_text());
+}
+
+static void check_dump(struct checkup *checkup, const struct stored *stored, const char *device) {
+    const struct snapshot_info *info = stored->info;
+    if (verdict_on_host(stored->snapshot, device, true) < 0)
+        checkup_note(checkup, "fit", VERDICT_FAIL, "start the program cold, and dump it again on this host", "%s", failure_text());
+    else
+        checkup_note(checkup, "fit", VERDICT_OK, NULL,
+                     "the driver, GPU, CPU and files suit %s, which needs %s of free GPU memory",
+                     info->id, size_text(info->needed_bytes).text);
 }
 
 static void print_findings(const struct checkup *checkup) {
@@ -52,8 +75,15 @@ int command_doctor(const struct arguments *arguments) {
     check_library(&checkup);
     check_store(&checkup, store);
     check_huge_pages(&checkup);
-    check_gpus(&checkup, name ? &stored : NULL);
-    if (name)
+    TRY(launch_choose_criu(arguments));
+    bool is_dump = name && stored.info->kind == SNAPSHOT_PROCESS;
+    check_criu(&checkup, is_dump);
+    if (is_dump)
+        gpus_prepare();
+    check_gpus(&checkup, name && !is_dump ? &stored : NULL);
+    if (is_dump)
+        check_dump(&checkup, &stored, arguments_value(arguments, OPTION_DEVICE));
+    else if (name)
         check_snapshot(&checkup, &stored);
 
     const struct finding *fault = NULL;

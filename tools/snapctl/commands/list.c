@@ -1,4 +1,7 @@
 #include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/criu/criu.h"
+#include "tools/snapctl/fit/gpus.h"
+#include "tools/snapctl/fit/verdict.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/table.h"
 #include "tools/snapctl/stored/describe.h"
@@ -22,6 +25,21 @@ static void print_list(const struct snapshot_info *infos, size_t count) {
     table_print(&table, stdout);
 }
 
+static int judge_dump(struct store *store, const struct snapshot_info *info, const char *release) {
+    static int criu_result = 1; /* until it has been asked */
+    static char criu_text[FAILURE_TEXT_MAX];
+    if (release)
+        return verdict_on_release(info, release);
+    CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
+    TRY(snapshot_open(store, info->id, &snapshot));
+    TRY(verdict_on_host(snapshot, NULL, false));
+    if (criu_result > 0) {
+        criu_result = criu_probe((char[32]){0});
+        COPY_TEXT(criu_text, failure_text());
+    }
+    return criu_result < 0 ? fail(OUTCOME_REFUSED, "%s", criu_text) : 0;
+}
+
 int command_list(const struct arguments *arguments) {
     char path[PATH_MAX];
     CLEANUP(store_close_pointed) struct store *store = NULL;
@@ -31,13 +49,24 @@ int command_list(const struct arguments *arguments) {
     TRY(store_open(path, STORE_READ, &store));
     TRY(store_list(store, warn_of_damage, NULL, &infos, &count));
 
-    if (!output_is_json()) {
+    if (!output_is_json())
         print_list(infos, count);
-        return 0;
+    gpus_prepare();
+    AUTO_JSON json_t *documents = json_array();
+    for (size_t i = 0, refused = 0; i < count; i++) {
+        bool is_dump = infos[i].kind == SNAPSHOT_PROCESS;
+        bool fits = !is_dump || judge_dump(store, &infos[i], arguments->options[OPTION_DRIVER]) == 0;
+        if (!fits && !output_is_json()) {
+            if (!refused++)
+                putchar('\n');
+            print_line("%s cannot be restored: %s", infos[i].id, failure_text());
+        }
+        json_t *document = describe_snapshot_json(&infos[i]);
+        json_put(document, "restorable", is_dump ? json_boolean(fits) : json_null());
+        json_put(document, "why_not", json_text(fits ? NULL : failure_text()));
+        json_add(documents, document);
     }
-    json_t *documents = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_add(documents, describe_snapshot_json(&infos[i]));
-    print_json(documents);
+    if (output_is_json())
+        print_json(TAKE(documents));
     return 0;
 }

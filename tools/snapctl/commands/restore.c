@@ -1,10 +1,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tools/snapctl/commands/copy.h"
 #include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/live/operation.h"
 #include "tools/snapctl/live/report.h"
 #include "tools/snapctl/stored/stored.h"
+
+#define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE))
 
 static int refuse_options(const struct arguments *arguments, unsigned options, const char *form) {
     for (enum option_id option = 0; option < OPTION_COUNT; option++)
@@ -14,7 +17,7 @@ static int refuse_options(const struct arguments *arguments, unsigned options, c
 }
 
 static int roll_back(const struct arguments *arguments) {
-    TRY(refuse_options(arguments, LAUNCH_OPTIONS, "--into"));
+    TRY(refuse_options(arguments, LAUNCH_OPTIONS | COPY_OPTIONS, "--into"));
     if (!arguments->options[OPTION_FORCE])
         return fail(OUTCOME_USAGE,
                     "--into rolls back device memory but not host memory, so the program's own "
@@ -42,7 +45,7 @@ static int roll_back(const struct arguments *arguments) {
 }
 
 static int start_program(const struct arguments *arguments) {
-    TRY(refuse_options(arguments, OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT),
+    TRY(refuse_options(arguments, OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | COPY_OPTIONS,
                        "a COMMAND"));
     char store[PATH_MAX];
     TRY(arguments_store(arguments, store));
@@ -53,11 +56,16 @@ static int start_program(const struct arguments *arguments) {
     return launch(arguments);
 }
 
-static int explain_forms(const struct arguments *arguments) {
+static int start_process(const struct arguments *arguments) {
     char store[PATH_MAX];
     struct snapshot_info info;
     TRY(arguments_store(arguments, store));
     TRY(stored_find(store, arguments->operands[0], &info));
+    if (info.kind == SNAPSHOT_PROCESS) {
+        TRY(refuse_options(arguments, (LAUNCH_OPTIONS & ~OPTION_BIT(CRIU)) | OPTION_BIT(FORCE),
+                           "a dump, which keeps the settings that its process had"));
+        return start_copy(arguments, store, info.id, arguments->options[OPTION_FOREGROUND] != NULL);
+    }
     return fail(OUTCOME_USAGE,
                 "snapshot %s holds GPU state, and no process to start. Roll a live process back "
                 "with `snapctl restore %s --into PID --force`, or start a program on it with "
@@ -68,5 +76,5 @@ static int explain_forms(const struct arguments *arguments) {
 int command_restore(const struct arguments *arguments) {
     if (arguments->program)
         return start_program(arguments);
-    return arguments->options[OPTION_INTO] ? roll_back(arguments) : explain_forms(arguments);
+    return arguments->options[OPTION_INTO] ? roll_back(arguments) : start_process(arguments);
 }

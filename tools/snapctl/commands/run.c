@@ -1,5 +1,58 @@
+#include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/control/settings.h"
+#include "tools/snapctl/commands/copy.h"
+#include "tools/snapctl/dump/foreground.h"
+#include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/host/launch.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/stored/dossier.h"
+
+/* The tag's newest snapshot may be only of the GPU, so this looks for its newest dump. */
+static int find_dump(const char *path, const char *name, struct snapshot_info *ret_info) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(path, STORE_READ, &store));
+    if (dossier_find_newest(store, strcmp(name, "latest") ? name : NULL, ret_info) == 0)
+        return 0;
+    return store_find(store, name, ret_info);
+}
+
+static int try_to_restore(const struct arguments *arguments, const char *name) {
+    char store[PATH_MAX];
+    struct snapshot_info info;
+    TRY(arguments_store(arguments, store));
+    TRY(find_dump(store, name, &info));
+    return start_copy(arguments, store, info.id, true);
+}
+
+/* Pid 1 cannot be dumped, so snapctl keeps that place, and the program is its child. */
+static int launch_below(const struct arguments *arguments) {
+    (void)setsid();
+    foreground_hold_signals(true);
+    pid_t pid = fork();
+    if (pid < 0)
+        return fail_errno(errno, "cannot start '%s'", arguments->program[0]);
+    if (pid > 0)
+        exit(foreground_wait(pid, NULL));
+    foreground_hold_signals(false);
+    return launch(arguments);
+}
 
 int command_run(const struct arguments *arguments) {
-    return launch(arguments);
+    const char *name = arguments_value(arguments, OPTION_RESTORE);
+    if (!name)
+        return launch(arguments);
+
+    struct rlimit descriptors;
+    (void)getrlimit(RLIMIT_NOFILE, &descriptors);
+    (void)try_to_restore(arguments, name);
+    print_warning("starting cold: %s", failure_text());
+    (void)setrlimit(RLIMIT_NOFILE, &descriptors);
+    gpus_unprepare();
+    /* So that the next start finds what this one dumps. */
+    if (!setting_get("GPUSNAP_TAG") && check_tag(name) == 0)
+        (void)setenv("GPUSNAP_TAG", name, 1);
+    return getpid() == 1 ? launch_below(arguments) : launch(arguments);
 }

@@ -2,12 +2,13 @@
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/table.h"
 #include "tools/snapctl/stored/describe.h"
+#include "tools/snapctl/stored/dossier.h"
 
 static void print_info(const struct snapshot_info *info, const uint64_t counts[RECORD_TYPE_END]) {
     AUTO_FREE char *objects = describe_objects(counts);
     AUTO_FREE char *kind = text_format("%s%s", describe_kind(info->kind),
                                        info->for_suspend ? ", taken for a suspend" : "");
-    AUTO_FREE char *device = text_format("%s, with a CUDA %s driver", or_dash(info->device_name),
+    AUTO_FREE char *device = text_format("%s, with driver %s for CUDA %s", or_dash(info->device_name), or_dash(info->driver_release),
                                          cuda_version_text(info->driver_version).text);
     struct table table = {.layout = "<<"};
     table_row(&table, "Snapshot", info->id);
@@ -18,6 +19,8 @@ static void print_info(const struct snapshot_info *info, const uint64_t counts[R
     table_row(&table, "Command", or_dash(info->command));
     table_row(&table, "GPU", device);
     table_row(&table, "Device memory", size_text(info->device_bytes).text);
+    table_row(&table, "Needs", size_text(info->needed_bytes).text);
+    table_row(&table, "Engine", or_dash(info->engine));
     table_row(&table, "Changed", size_text(info->changed_bytes).text);
     table_row(&table, "Stored", size_text(info->stored_bytes).text);
     table_add_lines(&table, "Objects", objects);
@@ -47,6 +50,40 @@ static json_t *blocks_json(const struct log *log, enum record_type type) {
     return documents;
 }
 
+static json_t *files_json(const json_t *dossier) {
+    const json_t *files = json_object_get(dossier, "files");
+    json_t *documents = json_array();
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const json_t *file = json_array_get(files, i);
+        AUTO_FREE char *path = path_from_json(json_object_get(file, "path"));
+        json_add(documents, json_pack("{sososb}", "path", json_text(path), "size", json_count(json_number(file, "size")),
+                                      "travels", json_is_true(json_object_get(file, "travels"))));
+    }
+    return documents;
+}
+
+static void print_dossier(const json_t *dossier) {
+    const json_t *gpus = json_object_get(json_object_get(dossier, "host"), "gpus");
+    struct table table = {.layout = "<<<", .indent = 2};
+    for (size_t i = 0; i < json_array_size(gpus); i++) {
+        const json_t *gpu = json_array_get(gpus, i);
+        table_row(&table, json_string_value(json_object_get(gpu, "uuid")), json_string_value(json_object_get(gpu, "bus")),
+                  json_string_value(json_object_get(gpu, "name")));
+    }
+    printf("\nGPUs of its host\n");
+    table_print(&table, stdout);
+
+    AUTO_JSON json_t *files = files_json(dossier);
+    table = (struct table){.layout = "<><", .indent = 2, .limit = TABLE_ROWS_SHOWN};
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const json_t *file = json_array_get(files, i);
+        table_row(&table, json_is_true(json_object_get(file, "travels")) ? "travels" : "compared",
+                  size_text(json_number(file, "size")).text, json_string_value(json_object_get(file, "path")));
+    }
+    printf("\nFiles\n");
+    table_print(&table, stdout);
+}
+
 int command_show(const struct arguments *arguments) {
     char store[PATH_MAX];
     AUTO_STORED struct stored stored = {0};
@@ -54,17 +91,26 @@ int command_show(const struct arguments *arguments) {
     TRY(stored_open(store, arguments->operands[0], &stored));
     uint64_t counts[RECORD_TYPE_END];
     log_count_objects(&stored.log, counts);
+    AUTO_JSON json_t *dossier = NULL;
+    if (stored.info->kind == SNAPSHOT_PROCESS)
+        TRY(dossier_load(stored.snapshot, &dossier));
 
     if (!output_is_json()) {
         print_info(stored.info, counts);
         for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
             print_blocks(&stored.log, &block_kinds[i]);
+        if (dossier)
+            print_dossier(dossier);
         return 0;
     }
     json_t *document = describe_snapshot_json(stored.info);
     json_put(document, "objects", describe_objects_json(counts));
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
         json_put(document, block_kinds[i].key, blocks_json(&stored.log, block_kinds[i].type));
+    if (dossier) {
+        json_put(document, "host", json_incref(json_object_get(dossier, "host")));
+        json_put(document, "files", files_json(dossier));
+    }
     print_json(document);
     return 0;
 }

@@ -25,11 +25,13 @@ static void verification_free(struct verification *verification) {
 
 /* Images have a handle, and no address. */
 static bool has_address(const struct record *record) {
-    return record->type != RECORD_MODULE && record->type != RECORD_LIBRARY;
+    return record->type && record->type != RECORD_MODULE && record->type != RECORD_LIBRARY;
 }
 
 static char *damage_text(const struct damage *damage) {
     const struct record *record = damage->record;
+    if (!record->type)
+        return text_format("%s of %s: %s", size_text(damage->size).text, record->name, damage->cause);
     const char *kind = record_type_name(record->type);
     struct short_text start = address_text(record->handle);
     if (!has_address(record))
@@ -48,7 +50,7 @@ static json_t *damages_json(const struct scrub *scrub) {
             has_address(record) ? json_address(record->handle + damage->offset) : json_null();
         json_add(documents,
                  json_pack("{sososssoso}", "address", address, "size", json_count(damage->size),
-                           "object", record_type_name(record->type), "handle",
+                           "object", record->type ? record_type_name(record->type) : record->name, "handle",
                            json_address(record->handle), "error", json_text(damage->cause)));
     }
     return documents;

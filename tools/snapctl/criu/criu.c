@@ -1,16 +1,16 @@
 #include "tools/snapctl/criu/criu.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/capability.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/control/settings.h"
+#include "tools/snapctl/criu/spawn.h"
 #include "tools/snapctl/print/output.h"
 
 #define OLDEST_MAJOR 4
@@ -73,27 +73,18 @@ int criu_check_privilege(void) {
 }
 
 static int read_version(const char *path, char ret_version[32]) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return fail_errno(errno, "cannot make a pipe");
-    AUTO_CLOSE int input = ends[0];
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    AUTO_CLOSE int output = memfd_create("version", MFD_CLOEXEC);
+    if (output < 0)
+        return fail_errno(errno, "cannot make a file in memory");
     pid_t pid;
     const char *const words[] = {path, "--version", NULL};
-    const char *const variables[] = {"PATH=/usr/sbin:/usr/bin:/sbin:/bin", NULL};
-    int error = posix_spawn(&pid, path, &actions, NULL, (char **)words, (char **)variables);
-    posix_spawn_file_actions_destroy(&actions);
-    close_pointed(&ends[1]);
-    if (error)
-        return fail(OUTCOME_REFUSED, "cannot run %s: %s; " REMEDY, path, strerror(error));
-
-    char text[256] = "";
-    ssize_t size = read(input, text, sizeof text - 1);
+    if (spawn(&(struct spawn){.path = path, .words = words, .output = output}, &pid) < 0)
+        return fail(OUTCOME_REFUSED, "%s; " REMEDY, failure_text());
     (void)waitpid(pid, NULL, 0);
-    if (size <= 0 || sscanf(text, "Version: %31s", ret_version) != 1)
+
+    char text[1024] = "";
+    const char *line = pread(output, text, sizeof text - 1, 0) > 0 ? strstr(text, "Version:") : NULL;
+    if (!line || sscanf(line, "Version: %31s", ret_version) != 1)
         return fail(OUTCOME_REFUSED, "%s does not give a version as CRIU does; " REMEDY, path);
     return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <limits.h>
 
 #include "common/store/store.h"
 
@@ -16,6 +17,12 @@ struct dump_options {
     size_t include_count;
 };
 
-/* Any failure leaves the tree running. The caller must have no other thread yet, and must not be a
- * descendant of the root. Unless `phases` is NULL, adds names and seconds to that object. */
-int dump_tree(const struct dump_options *options, struct snapshot_info *ret_info, json_t *phases);
+struct dumped {
+    struct snapshot_info info;
+    char store[PATH_MAX];
+    pid_t root;
+    json_t *phases; /* an object that gets names and seconds, or NULL */
+};
+
+/* Any failure leaves the tree running. The caller must have no other thread yet. */
+int dump_tree(const struct dump_options *options, struct dumped *dumped);

@@ -13,7 +13,6 @@
 #include "tools/snapctl/stored/dossier.h"
 
 #define MAP_PREFIX "pagemap-"
-#define PIECE_SIZE (4 * MIB)
 
 static bool matches(const char *name, const char *pattern) {
     return fnmatch(pattern, name, 0) == 0;
@@ -130,7 +129,7 @@ int image_save(int folder, struct store_writer *writer, json_t **ret_section) {
 }
 
 static uint64_t space_for(const json_t *object, const char *key) {
-    return round_up((uint64_t)json_integer_value(json_object_get(object, key)), PAGE_BYTES);
+    return round_up(json_number(object, key), PAGE_BYTES);
 }
 
 uint64_t image_bytes(const json_t *section) {
@@ -161,13 +160,7 @@ static int unpack_file(struct snapshot *snapshot, const json_t *item, const char
     AUTO_FREE char *name = path_from_json(json_object_get(item, "name"));
     AUTO_CLOSE int fd = -1;
     TRY(create_file(folder, name, &fd));
-    AUTO_FREE void *buffer = allocate(MIN(blob.size, PIECE_SIZE), 1);
-    for (uint64_t done = 0; done < blob.size; done += PIECE_SIZE) {
-        size_t size = MIN(blob.size - done, PIECE_SIZE);
-        TRY(snapshot_read(snapshot, &blob, done, buffer, size));
-        TRY(check_write(pwrite_all(fd, buffer, size, done)));
-    }
-    return 0;
+    return blob_write_out(snapshot, &blob, fd);
 }
 
 static int write_pages(void *fd, const struct page_run *part, const void *bytes) {

@@ -78,7 +78,10 @@ static int dump(const struct errand *errand, pid_t root, struct snapshot_info *r
         .leave_running = errand->kind == ERRAND_DUMP,
         .timeout_ms = ERRAND_TIMEOUT_MS,
     };
-    return dump_tree(&options, ret_info, NULL);
+    struct dumped dumped = {0};
+    int result = dump_tree(&options, &dumped);
+    *ret_info = dumped.info;
+    return result;
 }
 
 static int resume(pid_t pid) {

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tools/snapctl/host/launch.h"
@@ -14,22 +13,8 @@
 
 #define SIGNAL_BIT(signal) (1ULL << ((signal)-1))
 
-/* The first line with the text in one of its files in /proc, which the caller frees; or NULL. */
-static char *find_line(pid_t pid, const char *name, const char *text) {
-    AUTO_FREE char *path = text_format("/proc/%d/%s", pid, name);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return NULL;
-    AUTO_FREE char *line = NULL;
-    bool found = false;
-    for (size_t capacity = 0; !found && getline(&line, &capacity, file) > 0;)
-        found = strstr(line, text) != NULL;
-    (void)fclose(file);
-    return found ? TAKE(line) : NULL;
-}
-
 static bool has_library(pid_t pid) {
-    AUTO_FREE char *line = find_line(pid, "maps", "/" LIBRARY_NAME);
+    AUTO_FREE char *line = process_find_line(pid, "maps", "/" LIBRARY_NAME);
     return line != NULL;
 }
 
@@ -37,20 +22,13 @@ static bool has_library(pid_t pid) {
 static bool is_interactive_shell(pid_t pid) {
     static const char field[] = "SigIgn:";
     const uint64_t stops = SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTOU);
-    AUTO_FREE char *line = find_line(pid, "status", field);
+    AUTO_FREE char *line = process_find_line(pid, "status", field);
     uint64_t ignored = line ? strtoull(line + strlen(field), NULL, 16) : 0;
     return getpgid(pid) == pid && (ignored & stops) == stops;
 }
 
-static bool is_snapctl(pid_t pid) {
-    AUTO_FREE char *path = text_format("/proc/%d/exe", pid);
-    struct stat theirs, ours;
-    return stat(path, &theirs) == 0 && stat("/proc/self/exe", &ours) == 0 &&
-           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
-}
-
 static bool is_of_a_job(pid_t pid) {
-    return pid != getppid() && has_library(pid) && !is_interactive_shell(pid) && !is_snapctl(pid);
+    return pid != getppid() && has_library(pid) && !is_interactive_shell(pid) && !process_shares(pid, "exe");
 }
 
 pid_t signalled_job_root(pid_t pid) {

@@ -1,11 +1,58 @@
-/* The processes of a dump, and what CRIU cannot carry of them. */
+/* The processes of a dump, and what they hold. */
 #pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
 
 #include "tools/snapctl/live/job.h"
 
-/* The process and its descendants, parents first. Free it with process_list_free(). */
-int tree_read(pid_t root, struct process_list *ret_tree);
+#define AUTO_TREE CLEANUP(tree_free)
 
-/* Refuses, with the process, the descriptor or mapping, and a remedy, whatever CRIU cannot carry.
- * Until they are `parked`, the job's members may hold the driver's and the library's own. */
-int tree_check(const struct process_list *tree, const struct job *job, bool parked);
+#define HELD_AS_MAPPING (-1)
+#define HELD_AS_FOLDER (-2) /* the working directory */
+
+/* A descriptor, a mapping of a file, or the working directory. */
+struct holding {
+    const struct process *process;
+    int fd;
+    char *link;   /* in /proc; it reaches the file whatever has become of its name */
+    char *target; /* the link's text, without " (deleted)" */
+    bool deleted; /* under that name */
+    bool readable, writable;
+    bool shared; /* a mapping whose writes reach the file */
+    struct statx status;
+};
+
+/* Start from {0}. */
+struct tree {
+    struct process_list processes; /* the root first */
+    struct holding *holdings;      /* by process */
+    size_t count, capacity;
+};
+
+static inline const struct holding *tree_end(const struct tree *tree) {
+    return tree->holdings + tree->count;
+}
+
+/* The program that `pid` is, or that it stands for if it is a snapctl that waits for one. */
+pid_t tree_root(pid_t pid);
+
+int tree_read(pid_t root, struct tree *tree);
+void tree_free(struct tree *tree);
+
+bool holdings_are_of_one_file(const struct holding *a, const struct holding *b);
+
+/* Whether it is a file with contents of its own, unlike those of /proc, or shared memory. */
+bool holding_is_plain_file(const struct holding *holding);
+
+/* The number after such as "flags:" in a descriptor's fdinfo. */
+uint64_t holding_info(const struct holding *holding, const char *key);
+
+/* A socket's option, or -1. */
+int holding_socket_option(const struct holding *holding, int option);
+
+/* CRIU's name for the file, to mark it as external. */
+struct external_key {
+    char text[48];
+};
+struct external_key holding_key(const struct holding *holding);

@@ -1,29 +1,16 @@
-/* The files that a tree maps or holds. Those in cache and temporary folders travel in the snapshot;
- * of the others it keeps a hash. Paths are as the tree sees them. */
+/* Judges this host's files against the dossier's "files", and puts back those that travel. No file
+ * that exists is ever changed: a copy gets a private one in its place. */
 #pragma once
 
 #include <jansson.h>
 
-#include "common/store/writer.h"
-#include "tools/snapctl/live/process.h"
+#include "common/store/snapshot.h"
+#include "tools/snapctl/criu/session.h"
 
-struct files;
+/* Refuses if a file that does not travel is missing or differs. It reads only those whose identity
+ * has changed, and notes in each entry what it found. */
+int files_check(json_t *section);
 
-/* Starts hashing in the background, while the tree still runs. It skips what the store's earlier
- * dumps have hashed. `includes` are the absolute paths of --include. */
-int files_begin(const struct process_list *tree, struct store *store, const char *const *includes,
-                size_t include_count, struct files **ret_files);
-
-/* With the tree frozen: catches up, stores what travels, and gives the dossier's "files". */
-int files_finish(struct files *files, const struct process_list *tree, struct store_writer *writer,
-                 json_t **ret_section);
-
-void files_free(struct files **files);
-
-/* Refuses if a file that does not travel is missing or differs. Changes nothing, and reads only the
- * files whose size, times or inode have changed. */
-int files_check(const json_t *section);
-
-/* Puts back the travelling files that are missing or differ. Safe beside other restores, and beside
- * running copies. */
-int files_place(struct snapshot *snapshot, const json_t *section);
+/* After that: makes the travelling files that are missing, and gives the session those that the
+ * copy holds. Safe beside running copies. */
+int files_place(struct snapshot *snapshot, const json_t *section, struct session *session);

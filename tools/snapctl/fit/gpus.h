@@ -52,6 +52,5 @@ struct placement {
 int gpus_choose(const struct gpus *here, const json_t *dossier, const char *device,
                 struct placement *ret_placement);
 
-/* Starts the driver in the same way, refuses another driver, chooses, and warns of the caveat. */
-int gpus_place(const struct snapshot_info *info, const json_t *dossier, const char *device,
-               struct placement *ret_placement);
+/* The same among this host's GPUs, for which it starts the driver. */
+int gpus_place(const json_t *dossier, const char *device, struct placement *ret_placement);

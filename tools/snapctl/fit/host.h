@@ -12,6 +12,3 @@ int host_describe(json_t **ret_section);
 /* Refuses another driver release, or a CPU that lacks a feature. It is quick, since it does not
  * initialise the driver: gpus_place() judges the GPU. */
 int host_check(const struct snapshot_info *info, const json_t *dossier);
-
-/* The first half of that. */
-int host_check_driver(const struct snapshot_info *info);

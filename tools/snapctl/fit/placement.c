@@ -4,7 +4,6 @@
 #include <strings.h>
 
 #include "tools/snapctl/fit/gpus.h"
-#include "tools/snapctl/fit/host.h"
 #include "tools/snapctl/print/output.h"
 
 /* Some of this host's GPUs, in order of preference. */
@@ -215,16 +214,12 @@ int gpus_choose(const struct gpus *here, const json_t *dossier, const char *devi
     return write_moves(&pairing, &ret_placement->moves);
 }
 
-int gpus_place(const struct snapshot_info *info, const json_t *dossier, const char *device,
+int gpus_place(const json_t *dossier, const char *device,
                struct placement *ret_placement) {
     struct gpus here;
-    TRY(host_check_driver(info));
     int result = gpus_read(&here);
     if (result == -OUTCOME_FAILED)
         return fail(OUTCOME_REFUSED, "this host has no GPU that works: %s", failure_text());
     TRY(result);
-    TRY(gpus_choose(&here, dossier, device, ret_placement));
-    if (*ret_placement->caveat)
-        print_warning("%s", ret_placement->caveat);
-    return 0;
+    return gpus_choose(&here, dossier, device, ret_placement);
 }

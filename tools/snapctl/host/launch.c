@@ -81,6 +81,11 @@ int launch_set_restore(const char *id, const char *store) {
     return set_variable(RESTORE_VARIABLE, value);
 }
 
+int launch_choose_criu(const struct arguments *arguments) {
+    const char *criu = arguments_value(arguments, OPTION_CRIU);
+    return criu ? set_variable(option_specs[OPTION_CRIU].variable, criu) : 0;
+}
+
 static int export_settings(const struct arguments *arguments) {
     for (enum option_id option = 0; option < OPTION_COUNT; option++)
         if (option_specs[option].variable && arguments->options[option])

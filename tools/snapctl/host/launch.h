@@ -21,5 +21,8 @@ int library_preload(const char *path);
 /* Makes the first cuInit of programs started from here replay this snapshot. */
 int launch_set_restore(const char *id, const char *store);
 
+/* Lets --criu take the place of GPUSNAP_CRIU. */
+int launch_choose_criu(const struct arguments *arguments);
+
 /* Becomes the program in `arguments`, with the settings given there. Returns only a failure. */
 int launch(const struct arguments *arguments);

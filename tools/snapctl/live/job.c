@@ -26,6 +26,12 @@ static const struct {
     [STEP_TEAR_DOWN] = {"Freeing the GPU", false},
     [STEP_LOAD] = {"Loading", false},
     [STEP_RELEASE] = {"Releasing", false},
+    [STEP_DETACH] = {"Waiting for its other clients", false},
+    [STEP_ATTACH] = {"Waking", false},
+    [STEP_ADOPT] = {"Waiting for the copy", false},
+    [STEP_REVIVE] = {"Making its context", false},
+    [STEP_MEMORY] = {"Mapping its memory", false},
+    [STEP_TELL] = {"Waiting for an answer", true},
 };
 
 struct job job_new(uint64_t timeout_ms) {
@@ -42,8 +48,11 @@ struct job job_new(uint64_t timeout_ms) {
 }
 
 void job_free(struct job *job) {
-    for (size_t i = 0; i < job->count; i++)
-        close_pointed(&job->members[i].fd);
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        parcel_close(&member->outgoing);
+        parcel_close(&member->incoming);
+        close_pointed(&member->fd);
+    }
     free(job->members);
 }
 
@@ -52,13 +61,19 @@ uint64_t job_left_ms(const struct job *job) {
     return now_ns < job->deadline_ns ? (job->deadline_ns - now_ns) / NS_PER_MS : 0;
 }
 
+int job_add_connected(struct job *job, const struct process *process, int fd) {
+    if (array_reserve(&job->members, &job->capacity, job->count + 1, sizeof *job->members) < 0) {
+        close_pointed(&fd);
+        return fail_memory();
+    }
+    job->members[job->count++] = (struct member){.process = *process, .fd = fd};
+    return 0;
+}
+
 int job_add(struct job *job, const struct process *process) {
-    TRY(array_reserve(&job->members, &job->capacity, job->count + 1, sizeof *job->members));
     int fd;
     TRY(process_connect(process, job_left_ms(job), &fd));
-    if (fd >= 0)
-        job->members[job->count++] = (struct member){.process = *process, .fd = fd};
-    return 0;
+    return fd < 0 ? 0 : job_add_connected(job, process, fd);
 }
 
 static int explain_no_members(pid_t pid) {
@@ -97,9 +112,11 @@ static void give_up_on(struct member *member) {
 }
 
 /* A send that fails needs no handling: the wait that follows meets the hang-up, or the silence. */
-static void send_step(struct job *job, const struct member *member, enum step step) {
+static void send_step(struct job *job, struct member *member, enum step step) {
     job->request.step = step;
-    (void)send(member->fd, &job->request, sizeof job->request, MSG_NOSIGNAL | MSG_DONTWAIT);
+    struct parcel none = {0}, *parcel = step == STEP_PING ? &none : &member->outgoing;
+    (void)control_send(member->fd, &job->request, sizeof job->request, parcel, MSG_DONTWAIT);
+    parcel_close(parcel);
 }
 
 static void bound_reply(struct reply *reply, enum step step) {
@@ -122,6 +139,8 @@ static void bound_reply(struct reply *reply, enum step step) {
     TERMINATE(report->info.command);
     TERMINATE(report->info.device_name);
     TERMINATE(report->info.reasons);
+    TERMINATE(report->info.engine);
+    TERMINATE(report->info.driver_release);
     report->phase_count = MIN(report->phase_count, CONTROL_PHASES_MAX);
     for (size_t i = 0; i < report->phase_count; i++)
         TERMINATE(report->phases[i].name);
@@ -129,7 +148,7 @@ static void bound_reply(struct reply *reply, enum step step) {
 
 static void receive(struct member *member, enum step step) {
     struct reply reply;
-    ssize_t size = recv(member->fd, &reply, sizeof reply, MSG_DONTWAIT | MSG_TRUNC);
+    ssize_t size = control_receive(member->fd, &reply, sizeof reply, &member->incoming, MSG_DONTWAIT);
     /* A reset is reported once, ahead of any answer that was sent before the hang-up. */
     if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
         return;
@@ -216,16 +235,22 @@ static int worst_failure(const struct job *job) {
     return fail(worst->reply.outcome, "process %d: %s", worst->process.pid, text);
 }
 
-int job_step(struct job *job, struct member *only, enum step step, uint64_t timeout_ms) {
+void job_post(struct job *job, struct member *only, enum step step, uint64_t timeout_ms) {
     job->request.timeout_ms = timeout_ms;
-    bool working = false;
     for (struct member *member = job->members; member < job_end(job); member++) {
         member->done_bytes = member->total_bytes = 0;
         if (member->fd < 0 || (only && member != only))
             continue;
-        working = member->working = true;
-        member->heard_ns = monotonic_ns();
+        member->working = true;
         send_step(job, member, step);
+    }
+}
+
+int job_await(struct job *job, enum step step) {
+    bool working = false;
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        member->heard_ns = monotonic_ns();
+        working |= member->working;
     }
 
     AUTO_FREE struct pollfd *polls = allocate(job->count, sizeof *polls);
@@ -237,6 +262,23 @@ int job_step(struct job *job, struct member *only, enum step step, uint64_t time
     }
     progress_clear();
     return worst_failure(job);
+}
+
+int job_step(struct job *job, struct member *only, enum step step, uint64_t timeout_ms) {
+    job_post(job, only, step, timeout_ms);
+    return job_await(job, step);
+}
+
+void job_add_phases(const struct job *job, json_t *phases) {
+    for (const struct member *member = job->members; member < job_end(job); member++) {
+        const struct report *report = &member->reply.report;
+        for (size_t i = 0; i < report->phase_count; i++) {
+            AUTO_FREE char *name = text_valid(report->phases[i].name);
+            AUTO_JSON json_t *seconds = json_seconds(report->phases[i].duration_ns);
+            if (json_number_value(seconds) >= json_number_value(json_object_get(phases, name)))
+                json_put(phases, name, TAKE(seconds));
+        }
+    }
 }
 
 void job_abandon(struct job *job) {

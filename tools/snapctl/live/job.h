@@ -1,6 +1,8 @@
 /* Takes a set of processes through the steps of common/control/protocol.h together. */
 #pragma once
 
+#include <jansson.h>
+
 #include "common/base/util.h"
 #include "common/control/protocol.h"
 #include "tools/snapctl/live/process.h"
@@ -13,6 +15,8 @@ struct member {
     uint64_t done_bytes, total_bytes;
     enum step reached;  /* the last step that it completed */
     struct reply reply; /* the last answer; made up here if it went silent or away */
+    struct parcel outgoing; /* goes with the next step, and is then closed */
+    struct parcel incoming; /* came with an answer */
 };
 
 struct job {
@@ -35,6 +39,9 @@ void job_free(struct job *job);
 /* Adds the process if it has a control socket. */
 int job_add(struct job *job, const struct process *process);
 
+/* Adds a process that is reached by this socket, which it takes over. */
+int job_add_connected(struct job *job, const struct process *process, int fd);
+
 /* Adds the process and its descendants. Fails, saying why, if none has a control socket. */
 int job_add_tree(struct job *job, pid_t pid);
 
@@ -44,6 +51,13 @@ uint64_t job_left_ms(const struct job *job);
 /* Sends a step to every connected member, or to `only`, and waits for them all. Returns the first
  * failure, but any other ahead of an OUTCOME_RETRY. A member that goes silent is disconnected. */
 int job_step(struct job *job, struct member *only, enum step step, uint64_t timeout_ms);
+
+/* The two halves of that. */
+void job_post(struct job *job, struct member *only, enum step step, uint64_t timeout_ms);
+int job_await(struct job *job, enum step step);
+
+/* Adds each phase of the members' reports, at its longest, to an object of names and seconds. */
+void job_add_phases(const struct job *job, json_t *phases);
 
 /* Hangs up, and gives each member a moment to undo what it had begun. Keeps failure_text(). */
 void job_abandon(struct job *job);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/control/settings.h"
+#include "tools/snapctl/live/room.h"
 #include "tools/snapctl/print/output.h"
 
 int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
@@ -16,6 +17,9 @@ int operation_open(const struct arguments *arguments, const char *pid_text, stru
     const char *tag = arguments_value(arguments, OPTION_TAG);
     if (tag)
         (void)snprintf(ret_job->request.tag, sizeof ret_job->request.tag, "%s", tag);
+    const char *engine = arguments_value(arguments, OPTION_ENGINE);
+    if (engine)
+        TRY(parse_engine(engine, ret_job->request.engine));
     if (arguments_value(arguments, OPTION_STORE))
         TRY(arguments_store(arguments, ret_job->request.store));
     return job_add_tree(ret_job, pid);
@@ -26,7 +30,8 @@ static int step_all(struct job *job, enum step step) {
 }
 
 /* One at a time and in pid order, so that two clients never each hold what the other awaits. */
-static int begin(struct job *job) {
+int operation_begin(struct job *job, enum operation operation) {
+    job->request.operation = operation;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
         if (member->reply.report.already)
@@ -53,7 +58,7 @@ static int snapshot(struct job *job) {
     return step_all(job, STEP_PUBLISH);
 }
 
-static int suspend(struct job *job) {
+int operation_save_and_tear_down(struct job *job) {
     TRY(stop(job));
     TRY(step_all(job, STEP_SAVE));
     TRY(step_all(job, STEP_PUBLISH));
@@ -61,6 +66,7 @@ static int suspend(struct job *job) {
 }
 
 static int resume(struct job *job) {
+    TRY(room_check(job));
     int result = step_all(job, STEP_LOAD);
     if (result == 0)
         return step_all(job, STEP_RELEASE);
@@ -78,16 +84,21 @@ static int roll_back(struct job *job) {
     return step_all(job, STEP_RELEASE);
 }
 
+static int lock(struct job *job) {
+    TRY(stop(job));
+    return step_all(job, STEP_RELEASE);
+}
+
 static int attempt(struct job *job, enum operation operation) {
-    static int (*const after_begin[])(struct job *) = {
+    static int (*const after_begin[OPERATION_END])(struct job *) = {
         [OPERATION_SNAPSHOT] = snapshot,
-        [OPERATION_SUSPEND] = suspend,
+        [OPERATION_SUSPEND] = operation_save_and_tear_down,
         [OPERATION_RESUME] = resume,
         [OPERATION_ROLL_BACK] = roll_back,
+        [OPERATION_LOCK] = lock,
     };
-    job->request.operation = operation;
-    int result = begin(job);
-    if (result == 0)
+    int result = operation_begin(job, operation);
+    if (result == 0 && after_begin[operation])
         result = after_begin[operation](job);
     if (result < 0)
         job_abandon(job);
@@ -100,6 +111,7 @@ static int undo_suspend(const struct job *failed) {
     for (struct member *member = failed->members; member < job_end(failed); member++)
         if (member->reached == STEP_TEAR_DOWN)
             TRY(job_add(&job, &member->process));
+    job.request.locks = failed->request.locks;
     return attempt(&job, OPERATION_RESUME);
 }
 

@@ -7,7 +7,11 @@
 
 #define AUTO_JOB CLEANUP(job_free)
 
-/* The job of the process that `pid_text` names, with the timeout, store and tag given. */
+/* The job of the process that `pid_text` names, with the timeout, store, tag and engine given. */
 int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job);
 
 int operation_run(struct job *job, enum operation operation);
+
+/* The parts of a suspend and of a resume that a dump shares. */
+int operation_begin(struct job *job, enum operation operation);
+int operation_save_and_tear_down(struct job *job);

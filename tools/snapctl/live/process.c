@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -13,15 +14,14 @@
 #include "common/control/protocol.h"
 #include "tools/snapctl/print/output.h"
 
-#define AUTO_FCLOSE CLEANUP(fclose_pointed)
 #define COMMAND_MAX 4096
 
-static void fclose_pointed(FILE **file) {
+void fclose_pointed(FILE **file) {
     if (*file)
         (void)fclose(*file);
 }
 
-static FILE *open_proc(pid_t pid, const char *name) {
+FILE *process_open(pid_t pid, const char *name) {
     AUTO_FREE char *path = text_format("/proc/%d/%s", pid, name);
     return fopen(path, "re");
 }
@@ -34,6 +34,9 @@ static void read_status_field(const char *key, char *value, struct process *proc
     } else if (strcmp(key, "Uid") == 0) {
         (void)strtoul(value, &value, 10); /* the real one; the effective one follows */
         process->uid = (uid_t)strtoul(value, NULL, 10);
+    } else if (strcmp(key, "Gid") == 0) {
+        (void)strtoul(value, &value, 10);
+        process->gid = (gid_t)strtoul(value, NULL, 10);
     } else if (strcmp(key, "NSpid") == 0) {
         const char *last = strrchr(value, '\t');
         process->nested = last && last != value;
@@ -42,7 +45,7 @@ static void read_status_field(const char *key, char *value, struct process *proc
 }
 
 int process_read(pid_t pid, struct process *ret_process) {
-    AUTO_FCLOSE FILE *file = open_proc(pid, "status");
+    AUTO_FCLOSE FILE *file = process_open(pid, "status");
     if (!file)
         return fail(OUTCOME_MISSING, "there is no process %d", pid);
     *ret_process = (struct process){.pid = pid, .inner_pid = pid};
@@ -99,8 +102,41 @@ bool process_is_foreign(const struct process *process) {
     return geteuid() != 0 && process->uid != geteuid();
 }
 
+char *process_find_line(pid_t pid, const char *name, const char *text) {
+    AUTO_FCLOSE FILE *file = process_open(pid, name);
+    AUTO_FREE char *line = NULL;
+    for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
+        if (strstr(line, text))
+            return TAKE(line);
+    return NULL;
+}
+
+pid_t *process_children(pid_t pid) {
+    AUTO_FREE char *name = text_format("task/%d/children", pid);
+    AUTO_FREE char *line = process_find_line(pid, name, " ");
+    pid_t *children = allocate(line ? strlen(line) : 1, sizeof *children);
+    char *rest = line;
+    for (pid_t *next = children; rest && (*next = (pid_t)strtol(rest, &rest, 10));)
+        next++;
+    return children;
+}
+
+bool process_shares(pid_t pid, const char *name) {
+    AUTO_FREE char *their_path = text_format("/proc/%d/%s", pid, name);
+    AUTO_FREE char *our_path = text_format("/proc/self/%s", name);
+    struct stat theirs, ours;
+    return stat(their_path, &theirs) == 0 && stat(our_path, &ours) == 0 &&
+           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+}
+
+void descriptors_raise_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 char *process_command(pid_t pid) {
-    AUTO_FCLOSE FILE *file = open_proc(pid, "cmdline");
+    AUTO_FCLOSE FILE *file = process_open(pid, "cmdline");
     char *command = allocate(COMMAND_MAX + 1, 1);
     size_t length = file ? fread(command, 1, COMMAND_MAX, file) : 0;
     while (length && !command[length - 1])
@@ -111,8 +147,7 @@ char *process_command(pid_t pid) {
     return command;
 }
 
-/* 0 if it cannot be seen, which takes the right to trace the process. */
-static uint64_t namespace_of(pid_t pid, const char *kind) {
+uint64_t process_namespace(pid_t pid, const char *kind) {
     AUTO_FREE char *path = text_format("/proc/%d/ns/%s", pid, kind);
     struct stat status;
     return stat(path, &status) == 0 ? status.st_ino : 0;
@@ -143,16 +178,16 @@ static int dial(struct call *call) {
 /* Runs on a thread of its own, which takes the namespace with it when it ends. */
 static void *dial_in_its_network(void *argument) {
     struct call *call = argument;
-    AUTO_FCLOSE FILE *network = open_proc(call->pid, "ns/net");
+    AUTO_FCLOSE FILE *network = process_open(call->pid, "ns/net");
     call->error = network && setns(fileno(network), CLONE_NEWNET) == 0 ? dial(call) : errno;
     return NULL;
 }
 
 /* Abstract sockets belong to a network namespace. Anyone may read the list of them. */
 static bool listens_in_another_network(const struct call *call) {
-    if (namespace_of(call->pid, "net") == namespace_of(getpid(), "net"))
+    if (process_namespace(call->pid, "net") == process_namespace(getpid(), "net"))
         return false;
-    AUTO_FCLOSE FILE *sockets = open_proc(call->pid, "net/unix");
+    AUTO_FCLOSE FILE *sockets = process_open(call->pid, "net/unix");
     AUTO_FREE char *ending = text_format(" @%s\n", call->address.sun_path + 1);
     AUTO_FREE char *line = NULL;
     for (size_t capacity = 0; sockets && getline(&line, &capacity, sockets) > 0;)
@@ -199,7 +234,7 @@ static int check_peer(const struct process *process, int fd) {
 
 int process_connect(const struct process *process, uint64_t timeout_ms, int *ret_fd) {
     struct call call = {.pid = process->pid, .timeout_ms = timeout_ms, .fd = -1};
-    uint64_t pid_namespace = namespace_of(process->nested ? process->pid : getpid(), "pid");
+    uint64_t pid_namespace = process_namespace(process->nested ? process->pid : getpid(), "pid");
     call.address_length = control_address(pid_namespace, process->inner_pid, &call.address);
     TRY(reach(&call));
 

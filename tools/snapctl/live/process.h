@@ -1,9 +1,11 @@
 /* Finds processes in /proc, and the sockets of those that run under the library. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/types.h>
+#include "common/base/util.h"
+
+#define AUTO_FCLOSE CLEANUP(fclose_pointed)
+
+void fclose_pointed(FILE **file);
 
 struct process {
     pid_t pid, parent;
@@ -11,6 +13,7 @@ struct process {
     bool nested;     /* in a PID namespace below ours */
     char state;      /* the letter that ps shows */
     uid_t uid;
+    gid_t gid;
 };
 
 /* Sorted by pid. */
@@ -30,6 +33,24 @@ bool process_is_under(const struct process_list *list, const struct process *pro
 
 /* Whether it is another user's, and we are not root. */
 bool process_is_foreign(const struct process *process);
+
+/* One of its files in /proc, or NULL. */
+FILE *process_open(pid_t pid, const char *name);
+
+/* The first line of that file with the text in it, which the caller frees; or NULL. */
+char *process_find_line(pid_t pid, const char *name, const char *text);
+
+/* Those of its main thread, oldest first and then 0, in an array that the caller frees. */
+pid_t *process_children(pid_t pid);
+
+/* The inode of such as its "pid" namespace; 0 without the right to trace the process. */
+uint64_t process_namespace(pid_t pid, const char *kind);
+
+/* Whether the link of that name in its folder in /proc leads to the same file as ours. */
+bool process_shares(pid_t pid, const char *name);
+
+/* For a command that may hold very many. */
+void descriptors_raise_limit(void);
 
 /* Its command line, which the caller frees. */
 char *process_command(pid_t pid);

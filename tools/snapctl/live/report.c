@@ -45,12 +45,9 @@ json_t *report_status_json(const struct member *member) {
     return document;
 }
 
-static json_t *phases_json(const struct report *report) {
+static json_t *phases_json(const struct member *member) {
     json_t *phases = json_object();
-    for (size_t i = 0; i < report->phase_count; i++) {
-        AUTO_FREE char *name = text_valid(report->phases[i].name);
-        json_put(phases, name, json_seconds(report->phases[i].duration_ns));
-    }
+    job_add_phases(&(struct job){.members = (struct member *)member, .count = 1}, phases);
     return phases;
 }
 
@@ -66,17 +63,21 @@ static json_t *operation_json(const struct member *member, enum operation operat
         json_put(document, "stall_s", json_seconds(report->stall_ns));
     }
     json_put(document, "total_s", json_seconds(total_ns));
-    json_put(document, "phases", phases_json(report));
+    json_put(document, "phases", phases_json(member));
     return document;
 }
 
-static void print_phases(const struct report *report) {
-    for (size_t i = 0; i < report->phase_count; i++) {
-        AUTO_FREE char *name = text_printable(report->phases[i].name);
-        printf("%s%s %s%s", i ? ", " : "  ", name,
-               duration_text(report->phases[i].duration_ns).text,
-               i + 1 == report->phase_count ? "\n" : "");
+void report_phases(FILE *file, json_t *phases) {
+    const char *name, *separator = "  ";
+    json_t *seconds;
+    json_object_foreach(phases, name, seconds) {
+        AUTO_FREE char *printable = text_printable(name);
+        (void)fprintf(file, "%s%s %s", separator, printable,
+                      duration_text((uint64_t)(json_number_value(seconds) * NS_PER_S)).text);
+        separator = ", ";
     }
+    if (json_object_size(phases))
+        (void)fputc('\n', file);
 }
 
 static void print_operation(const struct member *member, enum operation operation,
@@ -95,7 +96,7 @@ static void print_operation(const struct member *member, enum operation operatio
         print_line("Saved snapshot %s of process %d in %s, stalling it for %s", info->id, pid,
                    total.text, stall.text);
     else if (operation == OPERATION_SUSPEND)
-        print_line("Suspended process %d to snapshot %s in %s", pid, info->id, total.text);
+        print_line("Suspended process %d to snapshot %s in %s, with the %s engine", pid, info->id, total.text, report->engine);
     else
         print_line("%s process %d %s snapshot %s (%s) in %s",
                    operation == OPERATION_RESUME ? "Resumed" : "Rolled", pid,
@@ -105,7 +106,8 @@ static void print_operation(const struct member *member, enum operation operatio
         print_line("  %s of device memory, %s changed, %s stored",
                    size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
                    size_text(info->stored_bytes).text);
-    print_phases(report);
+    AUTO_JSON json_t *phases = phases_json(member);
+    report_phases(stdout, phases);
 }
 
 void report_operation(const struct job *job) {

@@ -111,6 +111,10 @@ json_t *json_address(uint64_t address) {
     return json_string(address_text(address).text);
 }
 
+uint64_t json_number(const json_t *object, const char *key) {
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
 void json_put(json_t *object, const char *key, json_t *value) {
     (void)json_object_set_new(object, key, value);
 }

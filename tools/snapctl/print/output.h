@@ -30,6 +30,9 @@ json_t *json_count(uint64_t count);
 json_t *json_seconds(uint64_t duration_ns);
 json_t *json_address(uint64_t address); /* a string, as readers round large numbers */
 
+/* An object's count; 0 if it has none. */
+uint64_t json_number(const json_t *object, const char *key);
+
 /* Takes over the value. */
 void json_put(json_t *object, const char *key, json_t *value);
 void json_add(json_t *array, json_t *value);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdarg.h>
+#include <string.h>
 
 #include "common/base/util.h"
 
@@ -30,6 +31,10 @@ char *text_valid(const char *text);
 
 /* Joins lines with "; ". */
 char *text_one_line(const char *lines);
+
+static inline bool text_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
 
 /* The terminal columns that printable text takes. */
 size_t text_width(const char *text);

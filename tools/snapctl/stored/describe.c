@@ -21,6 +21,10 @@ json_t *describe_snapshot_json(const struct snapshot_info *info) {
     json_put(document, "command", json_text(info->command));
     json_put(document, "device", json_text(info->device_name));
     json_put(document, "driver_version", json_count(info->driver_version));
+    json_put(document, "driver", json_text(info->driver_release));
+    json_put(document, "capability", json_count(info->capability));
+    json_put(document, "needed_bytes", json_count(info->needed_bytes));
+    json_put(document, "engine", json_text(info->engine));
     json_put(document, "for_suspend", json_boolean(info->for_suspend));
     json_put(document, "reasons", json_lines(info->reasons));
     json_put(document, "device_bytes", json_count(info->device_bytes));

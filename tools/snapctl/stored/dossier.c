@@ -1,10 +1,13 @@
 #include "tools/snapctl/stored/dossier.h"
 
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/snapctl/print/output.h"
 
 #define DOSSIER_VERSION 1
+#define PIECE_SIZE (4 * MIB)
 #define HEX_DIGITS "0123456789abcdef"
 
 static json_t *hex_json(const void *bytes, size_t size) {
@@ -74,4 +77,29 @@ int dossier_load(struct snapshot *snapshot, json_t **ret_dossier) {
                     version);
     *ret_dossier = TAKE(dossier);
     return 0;
+}
+
+int dossier_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info) {
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count;
+    TRY(store_list(store, NULL, NULL, &infos, &count));
+    while (count--) {
+        if (infos[count].kind == SNAPSHOT_PROCESS && (!tag || strcmp(infos[count].tag, tag) == 0)) {
+            *ret_info = infos[count];
+            return 0;
+        }
+    }
+    return fail(OUTCOME_MISSING, "there is no such dump");
+}
+
+int blob_write_out(struct snapshot *snapshot, const struct blob *blob, int fd) {
+    AUTO_FREE char *buffer = allocate(MIN(blob->size, PIECE_SIZE), 1);
+    int error = ftruncate(fd, (off_t)blob->size) < 0 ? errno : 0;
+    for (uint64_t done = 0; done < blob->size && !error; done += PIECE_SIZE) {
+        size_t size = MIN(blob->size - done, PIECE_SIZE);
+        TRY(snapshot_read(snapshot, blob, done, buffer, size));
+        if (*buffer || memcmp(buffer, buffer + 1, size - 1) != 0) /* a sparse file stays so */
+            error = pwrite_all(fd, buffer, size, done);
+    }
+    return error ? fail_errno(error, "cannot write out a file of the snapshot") : 0;
 }

@@ -1,5 +1,5 @@
 /* A `process` snapshot's dossier: a JSON object, stored as a blob, that describes all but its first
- * log. Each section belongs to one module: "members", "image", "files", "host" and "launch". */
+ * log. Each section belongs to one module: "members", "image", "files", "streams" and "host". */
 #pragma once
 
 #include <jansson.h>
@@ -19,3 +19,9 @@ int dossier_save(struct store_writer *writer, json_t *dossier, struct blob *ret_
 
 /* Refuses a `gpu` snapshot, and a newer version. */
 int dossier_load(struct snapshot *snapshot, json_t **ret_dossier);
+
+/* The newest `process` snapshot with the tag, or with any if that is NULL. */
+int dossier_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info);
+
+/* Fills an empty file with a blob, verified. */
+int blob_write_out(struct snapshot *snapshot, const struct blob *blob, int fd);

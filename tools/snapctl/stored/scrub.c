@@ -5,6 +5,7 @@
 
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/stored/dossier.h"
 
 #define BATCH 64 /* neighbours go to one thread, which keeps reads from a disk in order */
 #define THREADS_MAX 16
@@ -107,12 +108,53 @@ static int read_pieces(void *context, unsigned worker) {
     return 0;
 }
 
+static int add_other(struct scrub *scrub, const char *part, const struct blob *blob) {
+    TRY(array_reserve(&scrub->others, &scrub->other_capacity, scrub->other_count + 1, sizeof *scrub->others));
+    scrub->others[scrub->other_count++] = (struct record){.name = (char *)part, .content = *blob};
+    return 0;
+}
+
+static int find_blobs(struct scrub *scrub, const char *part, json_t *json) {
+    struct blob blob;
+    if (json_object_get(json, "blob")) {
+        TRY(blob_from_json(json, &blob));
+        return add_other(scrub, part, &blob);
+    }
+    for (size_t i = 0; i < json_array_size(json); i++)
+        TRY(find_blobs(scrub, part, json_array_get(json, i)));
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
+        TRY(find_blobs(scrub, part, json_object_iter_value(at)));
+    return 0;
+}
+
+static int list_others(struct snapshot *snapshot, struct scrub *scrub) {
+    AUTO_JSON json_t *dossier = NULL;
+    TRY(dossier_load(snapshot, &dossier));
+    TRY(find_blobs(scrub, "CRIU's image", json_object_get(dossier, "image")));
+    TRY(find_blobs(scrub, "a travelling file", json_object_get(dossier, "files")));
+    const json_t *members = json_object_get(dossier, "members");
+    for (size_t i = 1; i < json_array_size(members); i++) {
+        struct blob blob;
+        CLEANUP(log_free) struct log log = {0};
+        TRY(blob_from_json(json_object_get(json_array_get(members, i), "log"), &blob));
+        TRY(log_read_blob(snapshot, &blob, &log));
+        for (size_t k = 0; k < log.count; k++)
+            TRY(add_other(scrub, "another process's GPU state", &log.records[k].content));
+    }
+    return 0;
+}
+
 int scrub_run(const struct stored *stored, struct scrub *scrub) {
     CLEANUP(pieces_free)
     struct pieces pieces = {.snapshot = stored->snapshot, .label = stored->info->id};
     for (size_t i = 0; i < stored->log.count; i++)
         if (stored->log.records[i].content.size)
             TRY(add_pieces(&pieces, &stored->log.records[i], scrub));
+    if (stored->info->kind == SNAPSHOT_PROCESS)
+        TRY(list_others(stored->snapshot, scrub));
+    for (size_t i = 0; i < scrub->other_count; i++)
+        if (scrub->others[i].content.size)
+            TRY(add_pieces(&pieces, &scrub->others[i], scrub));
     find_originals(&pieces);
 
     size_t threads = MIN(cpu_count(), THREADS_MAX);
@@ -133,4 +175,5 @@ void scrub_free(struct scrub *scrub) {
     for (size_t i = 0; i < scrub->count; i++)
         free(scrub->damages[i].cause);
     free(scrub->damages);
+    free(scrub->others);
 }

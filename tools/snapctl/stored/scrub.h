@@ -1,4 +1,4 @@
-/* Rehashes all that a snapshot's log refers to. */
+/* Rehashes all that a snapshot's log and dossier refer to. */
 #pragma once
 
 #include "tools/snapctl/stored/stored.h"
@@ -15,6 +15,8 @@ struct scrub {
     struct damage *damages;
     size_t count, capacity;
     uint64_t read_bytes;
+    struct record *others; /* the dossier's blobs, as records with no type, named for their part */
+    size_t other_count, other_capacity;
 };
 
 /* Reads each distinct chunk once, in parallel. Damage is a finding, not a failure. */

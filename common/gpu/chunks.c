@@ -1,0 +1,66 @@
+#include "common/gpu/chunks.h"
+
+#include <inttypes.h>
+
+#include "common/base/util.h"
+
+void clearing_free(struct clearing *jobs) {
+    free(jobs->items);
+}
+
+int clearing_add(struct clearing *jobs, uint64_t start, uint64_t end) {
+    if (start == end)
+        return 0;
+    TRY(array_reserve(&jobs->items, &jobs->capacity, jobs->count + 1, sizeof *jobs->items));
+    jobs->items[jobs->count++] = (struct copy_job){.to = start, .size = end - start};
+    return 0;
+}
+
+int chunks_append(struct snapshot *snapshot, const struct blob *content, uint64_t address,
+                       struct chunk_list *chunks) {
+    TRY(snapshot_hashes(snapshot, content, chunks->hashes + chunks->count));
+    for (uint64_t offset = 0; offset < content->size; offset += CHUNK_SIZE)
+        chunks->addresses[chunks->count++] = address + offset;
+    return 0;
+}
+
+int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
+ const struct chunk_list *chunks, struct progress *progress) {
+    CLEANUP(chunk_list_free) struct chunk_list stored = {0};
+    CLEANUP(clearing_free) struct clearing zeros = {0};
+    TRY(chunk_list_reserve(&stored, chunks->count));
+    for (size_t i = 0; i < chunks->count; i++) {
+        if (hash_is_of_zeros(chunks->hashes[i]))
+            TRY(clearing_add(&zeros, chunks->addresses[i], chunks->addresses[i] + CHUNK_SIZE));
+        else
+            chunk_list_add(&stored, chunks->addresses[i], chunks->hashes[i]);
+    }
+    TRY(workspace_clear(workspace, zeros.items, zeros.count));
+    return pipeline_load(workspace, &stored, snapshot, progress);
+}
+
+int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
+                   struct chunk_list *ret_different) {
+    if (wanted->count == 0)
+        return 0;
+    TRY(chunk_list_reserve(ret_different, wanted->count));
+    struct hash *found = ret_different->hashes; /* overwritten only where it has been read */
+    TRY(workspace_hash(workspace, wanted->addresses, wanted->count, NULL, found));
+    for (size_t i = 0; i < wanted->count; i++)
+        if (!hash_equal(found[i], wanted->hashes[i]))
+            chunk_list_add(ret_different, wanted->addresses[i], wanted->hashes[i]);
+    return 0;
+}
+
+int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
+                  const struct chunk_list *chunks) {
+    CLEANUP(chunk_list_free) struct chunk_list wrong = {0};
+    TRY(chunks_compare(workspace, chunks, &wrong));
+    if (wrong.count == 0)
+        return 0;
+    failure_set("it arrived changed");
+    for (size_t i = wrong.count; snapshot && i-- > 0;)
+        (void)snapshot_blame(snapshot, wrong.hashes[i]);
+    return fail(OUTCOME_DAMAGED, "%zu damaged chunk%s, the first for 0x%" PRIx64 ": %s",
+                wrong.count, wrong.count == 1 ? "" : "s", wrong.addresses[0], failure_text());
+}

@@ -1,0 +1,72 @@
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "common/control/settings.h"
+#include "tools/snapctl/dump/dump.h"
+#include "tools/snapctl/dump/ready.h"
+#include "tools/snapctl/host/launch.h"
+#include "tools/snapctl/live/report.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/stored/describe.h"
+
+static void warn_if_fleeting(const char *store) {
+    struct statfs system = {0};
+    (void)statfs(store, &system);
+    if (system.f_type == TMPFS_MAGIC)
+        print_warning("the store %s is in memory, and will not outlast a reboot", store);
+    if (system.f_type == OVERLAYFS_SUPER_MAGIC)
+        print_warning("the store %s is in the container's own layer, and will not outlast it", store);
+}
+
+static void report(const struct dumped *dumped, bool leave_running, uint64_t total_ns) {
+    const struct snapshot_info *info = &dumped->info;
+    warn_if_fleeting(dumped->store);
+    if (output_is_json()) {
+        json_t *document = describe_snapshot_json(info);
+        json_put(document, "store", json_text(dumped->store));
+        json_put(document, "total_s", json_seconds(total_ns));
+        json_put(document, "phases", json_incref(dumped->phases));
+        print_json(document);
+        return;
+    }
+    print_line("Dumped process %d to snapshot %s in %s, with the %s engine; it %s", dumped->root, info->id,
+               duration_text(total_ns).text, info->engine, leave_running ? "runs on" : "has ended");
+    print_line("  %s of device memory, %s changed, %s stored in %s", size_text(info->device_bytes).text,
+               size_text(info->changed_bytes).text, size_text(info->stored_bytes).text, dumped->store);
+    report_phases(stdout, dumped->phases);
+}
+
+int command_dump(const struct arguments *arguments) {
+    char store[PATH_MAX], engine[16] = "";
+    AUTO_FREE char(*paths)[PATH_MAX] = allocate(arguments->include_count, PATH_MAX);
+    const char *includes[REPEATS_MAX];
+    struct dump_options options = {
+        .tag = arguments_value(arguments, OPTION_TAG),
+        .engine = engine,
+        .leave_running = arguments->options[OPTION_LEAVE_RUNNING] != NULL,
+        .includes = includes,
+        .include_count = arguments->include_count,
+    };
+    TRY(parse_pid(arguments->operands[0], &options.root));
+    TRY(arguments_timeout(arguments, &options.timeout_ms));
+    if (arguments_value(arguments, OPTION_ENGINE))
+        TRY(parse_engine(arguments->options[OPTION_ENGINE], engine));
+    if (arguments_value(arguments, OPTION_STORE)) {
+        TRY(arguments_store(arguments, store));
+        options.store = store;
+    }
+    for (size_t i = 0; i < arguments->include_count; i++) {
+        TRY(parse_path(arguments->includes[i], paths[i]));
+        includes[i] = paths[i];
+    }
+    TRY(launch_choose_criu(arguments));
+    if (arguments->options[OPTION_WHEN_READY])
+        TRY(ready_await(arguments->options[OPTION_WHEN_READY], options.root, options.timeout_ms));
+
+    uint64_t start_ns = monotonic_ns();
+    AUTO_JSON json_t *phases = json_object();
+    struct dumped dumped = {.phases = phases};
+    TRY(dump_tree(&options, &dumped));
+    report(&dumped, options.leave_running, monotonic_ns() - start_ns);
+    return 0;
+}

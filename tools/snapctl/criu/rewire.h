@@ -1,0 +1,34 @@
+/* Edits an image, so that some descriptors come from whoever restores it. CRIU can inherit a pipe
+ * only as a pipe and a terminal only as a terminal, but takes anything in place of a named file. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/base/util.h"
+
+/* A descriptor, and which of the restorer's takes its place. */
+struct rewiring {
+    pid_t inner_pid;
+    int fd;
+    unsigned slot;
+};
+
+/* Every descriptor of one open file must be among them, or none. They are sorted by process. */
+int rewire_image(int folder, const struct rewiring *rewirings, size_t count, unsigned slot_count);
+
+/* The key for session_inherit(). */
+struct slot_key {
+    char text[32];
+};
+struct slot_key slot_key(unsigned slot);
+
+/* Where a new PID namespace must start counting, for criu's own pid to be none of the image's. */
+int rewire_last_pid(int folder, pid_t *ret_pid);
+
+/* Adds to the object, as keys, the inodes of the Unix sockets that are connected to one outside the
+ * image. Datagram sockets are left out, since CRIU connects those again. */
+int rewire_list_connections(int folder, json_t *inodes);
+
+/* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
+ * gives it the copy's namespace, so that no two copies want one name. */
+int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace);

@@ -1,0 +1,131 @@
+#include "tools/snapctl/criu/scratch.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/mount.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tools/snapctl/print/output.h"
+
+#define PREFIX "gpusnap-scratch-"
+#define DEPTH_MAX 4
+#define STRAY_AGE_S 3600
+
+/* The number after `key`, at the start of a line; UINT64_MAX if there is none. */
+static uint64_t read_number(const char *folder, const char *name, const char *key) {
+    AUTO_FREE char *path = text_format("%s/%s", folder, name), *line = NULL;
+    FILE *file = fopen(path, "re");
+    uint64_t number = UINT64_MAX;
+    for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;) {
+        uint64_t value = strncmp(line, key, strlen(key)) ? 0 : strtoull(line + strlen(key), NULL, 10);
+        if (value)
+            number = value;
+    }
+    if (file)
+        (void)fclose(file);
+    return number;
+}
+
+/* What is left under the limits of our control group and those above it. The page cache gives way. */
+static uint64_t group_room(void) {
+    char own[PATH_MAX] = "";
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    while (file && fscanf(file, "0::%4095[^\n]", own) != 1 && fscanf(file, "%*[^\n]\n") != EOF)
+        continue;
+    if (file)
+        (void)fclose(file);
+
+    uint64_t room = UINT64_MAX;
+    AUTO_FREE char *folder = text_format("/sys/fs/cgroup%s", own);
+    for (char *slash; (slash = strrchr(folder, '/')); *slash = '\0') {
+        uint64_t limit = read_number(folder, "memory.max", "");
+        if (limit == UINT64_MAX)
+            continue;
+        uint64_t anonymous = read_number(folder, "memory.stat", "anon ");
+        uint64_t shared = read_number(folder, "memory.stat", "shmem ");
+        uint64_t used = anonymous + (shared == UINT64_MAX ? 0 : shared);
+        room = MIN(room, limit - MIN(used, limit));
+    }
+    return room;
+}
+
+/* Running out would have the kernel kill the largest process, which is the one being dumped. The
+ * store may be in memory too, hence twice. */
+static bool fits_in_memory(uint64_t bytes) {
+    uint64_t available_kib = read_number("/proc", "meminfo", "MemAvailable:");
+    return 2 * bytes / KIB <= MIN(available_kib, group_room() / KIB);
+}
+
+static int open_in_memory(void) {
+    AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tmpfs", FSOPEN_CLOEXEC);
+    if (context < 0)
+        return -1;
+    static const char *const settings[][2] = {
+        {"mode", "0700"}, {"size", "100%"}, {"huge", "within_size"}};
+    for (size_t i = 0; i < COUNT_OF(settings); i++) /* a kernel may lack huge pages */
+        (void)syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, settings[i][0], settings[i][1], 0);
+    if (syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    AUTO_CLOSE int mount = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
+    return mount < 0 ? -1 : openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* By descriptor, since another user may own a part of it, and could swap a folder for a link. */
+static void remove_tree(int parent, const char *name, unsigned depth) {
+    int fd = depth ? openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            remove_tree(fd, entry->d_name, depth - 1);
+    if (folder)
+        (void)closedir(folder);
+    (void)unlinkat(parent, name, folder ? AT_REMOVEDIR : 0);
+}
+
+static void sweep(const char *parent) {
+    DIR *folder = opendir(parent);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
+            continue;
+        AUTO_CLOSE int fd = openat(dirfd(folder), entry->d_name,
+                                   O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        struct stat status;
+        if (fd >= 0 && fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
+            status.st_mtime + STRAY_AGE_S < time(NULL) && flock(fd, LOCK_EX | LOCK_NB) == 0)
+            remove_tree(dirfd(folder), entry->d_name, DEPTH_MAX);
+    }
+    if (folder)
+        (void)closedir(folder);
+}
+
+int scratch_open_in(struct scratch *scratch, const char *parent) {
+    sweep(parent);
+    AUTO_FREE char *path = text_format("%s/" PREFIX "XXXXXX", parent);
+    if (!mkdtemp(path))
+        return fail_errno(errno, "cannot make a folder in %s", parent);
+    scratch->path = TAKE(path);
+    scratch->fd = open(scratch->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (scratch->fd < 0 || flock(scratch->fd, LOCK_EX) < 0)
+        return fail_errno(errno, "cannot open %s", scratch->path);
+    return 0;
+}
+
+int scratch_open(struct scratch *scratch, uint64_t bytes) {
+    if (fits_in_memory(bytes) && (scratch->fd = open_in_memory()) >= 0)
+        return 0;
+    return scratch_open_in(scratch, "/var/tmp");
+}
+
+void scratch_close(struct scratch *scratch) {
+    if (scratch->path)
+        remove_tree(AT_FDCWD, scratch->path, DEPTH_MAX);
+    free(TAKE(scratch->path));
+    close_pointed(&scratch->fd);
+}

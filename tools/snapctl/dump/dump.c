@@ -1,0 +1,188 @@
+#include "tools/snapctl/dump/dump.h"
+
+#include "tools/snapctl/criu/criu.h"
+#include "tools/snapctl/criu/scratch.h"
+#include "tools/snapctl/criu/session.h"
+#include "tools/snapctl/dump/carriage.h"
+#include "tools/snapctl/dump/image.h"
+#include "tools/snapctl/dump/inventory.h"
+#include "tools/snapctl/dump/members.h"
+#include "tools/snapctl/dump/streams.h"
+#include "tools/snapctl/fit/gpus.h"
+#include "tools/snapctl/fit/host.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/phases.h"
+#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/stored/dossier.h"
+
+struct dump {
+    const struct dump_options *options;
+    struct dumped *dumped;
+    struct members members;
+    struct tree tree;
+    struct scratch scratch;
+    struct session session;
+    struct store_writer *writer;
+    json_t *dossier, *digests, *host;
+    struct phases phases;
+};
+
+static void dump_free(struct dump *dump) {
+    KEEPING_FAILURE(session_close(&dump->session); store_writer_free(dump->writer));
+    progress_clear();
+    members_close(&dump->members);
+    scratch_close(&dump->scratch);
+    tree_free(&dump->tree);
+    json_decref(dump->dossier);
+    json_decref(dump->digests);
+    json_decref(dump->host);
+}
+
+static int check(struct dump *dump) {
+    const struct dump_options *options = dump->options;
+    struct request *request = &dump->members.job.request;
+    COPY_TEXT(request->store, options->store ? options->store : "");
+    COPY_TEXT(request->tag, options->tag ? options->tag : "");
+    COPY_TEXT(request->engine, options->engine ? options->engine : "");
+    struct process root;
+    char version[32];
+    TRY(process_read(dump->dumped->root, &root));
+    TRY(criu_probe(version));
+    TRY(members_check(&dump->members, root.pid));
+    COPY_TEXT(dump->dumped->store, request->store);
+    TRY(inventory_check_includes(root.pid, options->includes, options->include_count));
+    TRY(tree_read(root.pid, &dump->tree));
+    return carriage_check(&dump->tree, &dump->members.job);
+}
+
+/* Reading files and starting the driver hide behind the transfer. */
+static int park_part(void *context, unsigned part) {
+    struct dump *dump = context;
+    if (part == 0)
+        return members_park(&dump->members);
+    if (part == 1)
+        return host_describe(&dump->host);
+    dump->digests = inventory_prepare(&dump->tree, dump->members.store);
+    return 0;
+}
+
+static int on_frozen(void *context, json_t *externals) {
+    struct dump *dump = context;
+    phases_end(&dump->phases, "freeze");
+    tree_free(&dump->tree);
+    TRY(tree_read(dump->dumped->root, &dump->tree));
+    TRY(carriage_check(&dump->tree, NULL));
+    streams_list_externals(&dump->tree, &dump->members.job, externals);
+    json_t *files = NULL;
+    int result = inventory_take(&(struct inventory){&dump->tree, &dump->members.job, dump->options->includes,
+                                                    dump->options->include_count, dump->digests, dump->writer},
+                                externals, &files);
+    json_put(dump->dossier, "files", files);
+    phases_end(&dump->phases, "files");
+    progress_show_wait("Dumping");
+    return result;
+}
+
+static int publish(struct dump *dump) {
+    struct snapshot_info *info = &dump->dumped->info;
+    progress_show_wait("Storing the image");
+    json_t *image = NULL;
+    TRY(image_save(dump->scratch.fd, dump->writer, &image));
+    json_put(dump->dossier, "image", image);
+    phases_end(&dump->phases, "image");
+
+    TRY(dossier_save(dump->writer, dump->dossier, &info->dossier));
+    progress_show_wait("Waiting for the disk");
+    TRY(store_writer_publish(dump->writer, info));
+    store_writer_free(TAKE(dump->writer));
+    phases_end(&dump->phases, "sync");
+    return 0;
+}
+
+/* CRIU ends the tree only after this has returned. One that is to run on need not wait for the disk. */
+static int on_complete(void *context) {
+    struct dump *dump = context;
+    phases_end(&dump->phases, "criu");
+    json_t *streams = NULL;
+    int result = streams_rewire(&dump->tree, &dump->members.job, dump->scratch.fd, &streams);
+    json_put(dump->dossier, "streams", streams);
+    return result < 0 || dump->options->leave_running ? result : publish(dump);
+}
+
+static int describe(struct dump *dump) {
+    const struct process *root = dump->tree.processes.items;
+    struct snapshot_info *info = &dump->dumped->info;
+    uint64_t deadline_ns = monotonic_ns() + dump->options->timeout_ms * NS_PER_MS;
+    TRY(store_writer_new(dump->members.store,
+                         &(struct store_writer_options){.durable = true, .deadline_ns = deadline_ns},
+                         &dump->writer));
+    json_t *members = NULL;
+    int result = members_describe(&dump->members, dump->writer, info, &members);
+    json_put(dump->dossier, "members", members);
+    json_put(dump->dossier, "host", TAKE(dump->host));
+    json_put(dump->dossier, "pid", json_count((uint64_t)root->inner_pid));
+    json_put(dump->dossier, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
+    AUTO_FREE char *command = process_command(root->pid);
+    COPY_TEXT(info->command, command);
+    info->pid = (uint32_t)root->pid;
+    return result;
+}
+
+static uint64_t resident_bytes(const struct process_list *processes) {
+    static const char *const keys[] = {"RssAnon:", "RssShmem:", "VmSwap:"};
+    uint64_t total = 0;
+    for (size_t i = 0; i < processes->count; i++) {
+        for (size_t k = 0; k < COUNT_OF(keys); k++) {
+            AUTO_FREE char *line = process_find_line(processes->items[i].pid, "status", keys[k]);
+            total += line ? strtoull(line + strlen(keys[k]), NULL, 10) * KIB : 0;
+        }
+    }
+    return total;
+}
+
+static int run_criu(struct dump *dump) {
+    const struct process root = dump->tree.processes.items[0];
+    TRY(scratch_open(&dump->scratch, resident_bytes(&dump->tree.processes)));
+    TRY(session_open(&dump->session, dump->scratch.fd));
+    TRY(session_start_beside(&dump->session, root.pid));
+    TRY(session_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
+                         dump->options->timeout_ms));
+    TRY(describe(dump));
+    return session_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete});
+}
+
+static int wake_and_publish(struct dump *dump) {
+    int woken = members_wake(&dump->members);
+    AUTO_FREE char *cause = must(strdup(failure_text()));
+    phases_end(&dump->phases, "wake");
+    TRY(publish(dump));
+    return woken < 0 ? fail(-woken, "snapshot %s is saved, but the process did not resume: %s",
+                            dump->dumped->info.id, cause)
+                     : 0;
+}
+
+int dump_tree(const struct dump_options *options, struct dumped *dumped) {
+    CLEANUP(dump_free)
+    struct dump dump = {
+        .options = options,
+        .dumped = dumped,
+        .members.job = job_new(options->timeout_ms),
+        .scratch = SCRATCH_INIT,
+        .session = SESSION_INIT,
+        .dossier = json_object(),
+        .phases = phases_start(dumped->phases),
+    };
+    dumped->root = tree_root(options->root);
+    gpus_prepare();
+    descriptors_raise_limit();
+    TRY(check(&dump));
+    TRY(members_resume(&dump.members));
+    phases_end(&dump.phases, "check");
+
+    TRY(run_parallel(3, park_part, &dump));
+    phases_end(&dump.phases, "park");
+    if (dumped->phases)
+        job_add_phases(&dump.members.job, dumped->phases);
+    TRY(run_criu(&dump));
+    return options->leave_running ? wake_and_publish(&dump) : 0;
+}

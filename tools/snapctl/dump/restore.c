@@ -1,0 +1,164 @@
+#include "tools/snapctl/dump/restore.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tools/snapctl/criu/criu.h"
+#include "tools/snapctl/criu/rewire.h"
+#include "tools/snapctl/criu/scratch.h"
+#include "tools/snapctl/dump/image.h"
+#include "tools/snapctl/dump/slots.h"
+#include "tools/snapctl/fit/cpu.h"
+#include "tools/snapctl/fit/files.h"
+#include "tools/snapctl/fit/gpus.h"
+#include "tools/snapctl/fit/host.h"
+#include "tools/snapctl/live/process.h"
+#include "tools/snapctl/print/phases.h"
+#include "tools/snapctl/stored/dossier.h"
+
+struct restore {
+    struct copy *copy;
+    struct snapshot *snapshot;
+    json_t *dossier;
+    struct loader *loader;
+    struct scratch scratch;
+    struct session session;
+    struct filler *filler;
+    struct slots slots;
+    struct phases phases;
+};
+
+static void restore_free(struct restore *restore) {
+    filler_free(&restore->filler);
+    session_close(&restore->session);
+    loader_close(&restore->loader);
+    scratch_close(&restore->scratch);
+    json_decref(restore->dossier);
+    snapshot_close(restore->snapshot);
+    free(restore->slots.output);
+}
+
+/* A restore runs the snapshot's code, as whichever user the snapshot says. */
+static int check_owner(const char *store) {
+    static const char *const parts[] = {"", "/packs", "/snapshots"};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        AUTO_FREE char *path = text_format("%s%s", store, parts[i]);
+        struct stat status;
+        if (stat(path, &status) < 0)
+            return fail_errno(errno, "cannot read the store %s", store);
+        if (status.st_uid != geteuid())
+            return fail(OUTCOME_REFUSED,
+                        "%s belongs to another user (uid %u), who could make a snapshot run "
+                        "anything as root; restore only from a store that root owns",
+                        path, status.st_uid);
+    }
+    return 0;
+}
+
+static int open_snapshot(struct restore *restore, const char *path, const char *id) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(criu_check_privilege());
+    TRY(check_owner(path));
+    TRY(store_open(path, STORE_READ, &store));
+    TRY(snapshot_open(store, id, &restore->snapshot));
+    restore->copy->info = *snapshot_info(restore->snapshot);
+    return dossier_load(restore->snapshot, &restore->dossier);
+}
+
+static json_t *section(const struct restore *restore, const char *name) {
+    return json_object_get(restore->dossier, name);
+}
+
+/* This changes nothing outside the scratch folder, and hides behind the driver's start. */
+static int prepare(struct restore *restore, bool lazy) {
+    char version[32];
+    TRY(criu_probe(version));
+    TRY(files_check(section(restore, "files")));
+    TRY(scratch_open(&restore->scratch, lazy ? 0 : image_bytes(section(restore, "image"))));
+    return image_unpack(restore->snapshot, section(restore, "image"), restore->scratch.fd, lazy);
+}
+
+static int on_complete(void *context) {
+    struct restore *restore = context;
+    if (restore->filler)
+        TRY(filler_finish(restore->filler));
+    return init_find_root(&restore->copy->init, (pid_t)json_number(restore->dossier, "pid"),
+                          &restore->copy->pid);
+}
+
+static int explain_criu(int result) {
+    if (!strstr(failure_text(), strerror(EADDRINUSE)))
+        return result;
+    return fail(OUTCOME_REFUSED,
+                "an address that the process listens on is in use, perhaps by the original or "
+                "another copy; end that, or restore in another network namespace (%s)",
+                failure_text());
+}
+
+static int run_criu(struct restore *restore, bool lazy) {
+    struct session *session = &restore->session;
+    struct init *init = &restore->copy->init;
+    int folder = restore->scratch.fd;
+    TRY(session_open(session, folder));
+    TRY(files_place(restore->snapshot, section(restore, "files"), session));
+    TRY(slots_fill(&restore->slots, section(restore, "streams"), restore->loader, session));
+    TRY(init_start(init, session, folder, (pid_t)json_number(restore->dossier, "pid")));
+    TRY(rewire_driver_socket(folder, json_number(restore->dossier, "pid_namespace"),
+                             process_namespace(init->pid, "pid")));
+    if (lazy)
+        TRY(filler_start(restore->snapshot, section(restore, "image"), folder, &restore->filler));
+    TRY(session_ask_restore(session, lazy));
+    int result = session_serve(session, &(struct hooks){restore, NULL, on_complete});
+    return result < 0 ? explain_criu(result) : 0;
+}
+
+static int start(struct restore *restore, struct loader_options options) {
+    bool lazy = filler_is_possible();
+    options.snapshot = restore->snapshot;
+    options.dossier = restore->dossier;
+    TRY(host_check(&restore->copy->info, restore->dossier));
+    phases_end(&restore->phases, "open");
+    TRY(loader_start(&options, &restore->loader));
+    TRY(prepare(restore, lazy));
+    TRY(loader_admit(restore->loader));
+    phases_end(&restore->phases, "prepare");
+    TRY(run_criu(restore, lazy));
+    phases_end(&restore->phases, "criu");
+    TRY(loader_hand_over(restore->loader));
+    phases_end(&restore->phases, "hand_over");
+    loader_report(restore->loader, restore->copy->phases);
+    return 0;
+}
+
+int restore_copy(const char *store, const char *id, struct loader_options options, bool foreground,
+                 struct copy *copy) {
+    copy->phases = json_object();
+    struct restore restore = {
+        .copy = copy,
+        .scratch = SCRATCH_INIT,
+        .session = SESSION_INIT,
+        .slots = {.id = id, .foreground = foreground},
+        .phases = phases_start(copy->phases),
+    };
+    gpus_prepare();
+    descriptors_raise_limit();
+    int result = open_snapshot(&restore, store, id);
+    if (result == 0)
+        result = start(&restore, options);
+    if (result < 0)
+        init_close(&copy->init);
+    if (result < 0 && restore.slots.made_output)
+        (void)unlink(restore.slots.output);
+    copy->output = TAKE(restore.slots.output);
+    KEEPING_FAILURE(restore_free(&restore));
+    if (result == -OUTCOME_REFUSED)
+        return fail(OUTCOME_REFUSED, "cannot restore %s: %s", id, failure_text());
+    return result;
+}
+
+void copy_close(struct copy *copy) {
+    init_close(&copy->init);
+    free(copy->output);
+    json_decref(copy->phases);
+}

@@ -1,0 +1,135 @@
+#include "tools/snapctl/dump/slots.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/control/settings.h"
+#include "tools/snapctl/criu/rewire.h"
+#include "tools/snapctl/fit/owner.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/stored/dossier.h"
+
+/* Each of these returns a descriptor, or -1 with errno set. */
+
+static int open_nothing(void) {
+    return open("/dev/null", O_RDWR | O_CLOEXEC);
+}
+
+static int open_as_its_user(const json_t *slot, const char *path, int flags) {
+    AS_OWNER_OF(slot);
+    if (flags & O_CREAT)
+        make_parents(path);
+    return open(path, flags, (mode_t)json_number(slot, "mode"));
+}
+
+/* Root may have opened a log for a program that could not. Then only that very file will do. */
+static int open_file(const json_t *slot, int flags) {
+    AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));
+    flags |= O_WRONLY | O_CLOEXEC | O_NOCTTY;
+    int fd = path ? open_as_its_user(slot, path, flags) : -1;
+    if (fd >= 0 || !path || errno != EACCES)
+        return fd;
+    struct stat status;
+    fd = open(path, (flags & ~O_CREAT) | O_NOFOLLOW);
+    if (fd >= 0 && (fstat(fd, &status) < 0 || status.st_ino != json_number(slot, "inode")))
+        close_pointed(&fd);
+    errno = EACCES;
+    return fd;
+}
+
+static int open_output(const json_t *slot) {
+    int fd = open_file(slot, 0);
+    if (fd >= 0 && lseek(fd, (off_t)json_number(slot, "offset"), SEEK_SET) < 0)
+        close_pointed(&fd);
+    return fd;
+}
+
+static int open_closed_connection(const json_t *slot) {
+    int ends[2], type = (int)json_number(slot, "type") | SOCK_CLOEXEC;
+    if (json_is_true(json_object_get(slot, "nonblocking")))
+        type |= SOCK_NONBLOCK;
+    if (socketpair(AF_UNIX, type, 0, ends) < 0)
+        return -1;
+    close_pointed(&ends[1]);
+    return ends[0];
+}
+
+static int open_new_log(struct slots *slots) {
+    if (slots->made_output)
+        return open(slots->output, O_WRONLY | O_APPEND | O_CLOEXEC);
+    char state[PATH_MAX];
+    const char *setting = setting_get("XDG_STATE_HOME");
+    if (parse_path(setting ? setting : "~/.local/state", state) < 0)
+        COPY_TEXT(state, "/var/tmp");
+    const char *const folders[] = {state, "/var/tmp"};
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        AUTO_FREE char *path = text_format("%s/gpusnap%c%s-XXXXXX.log", folders[i], i ? '-' : '/', slots->id);
+        make_parents(path);
+        int fd = mkostemps(path, (int)strlen(".log"), O_APPEND | O_CLOEXEC);
+        if (fd >= 0) {
+            free(slots->output);
+            slots->output = TAKE(path);
+            slots->made_output = true;
+            return fd;
+        }
+    }
+    return -1;
+}
+
+/* Whoever reads a pipe waits for its end, and a copy that lost its reader would be harmed. A file
+ * that gets our JSON must hold nothing else. */
+static bool can_be_left_with_copy(int fd) {
+    struct stat status;
+    return isatty(fd) || (!output_is_json() && fstat(fd, &status) == 0 && !S_ISFIFO(status.st_mode) &&
+                          !S_ISSOCK(status.st_mode) && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
+}
+
+static int open_standard(struct slots *slots, const json_t *slot) {
+    int stream = (int)json_number(slot, "fd");
+    if (slots->foreground)
+        return fcntl(stream, F_DUPFD_CLOEXEC, 0);
+    if (stream == STDIN_FILENO || json_is_true(json_object_get(slot, "discarded")))
+        return open_nothing();
+    int fd = open_file(slot, O_APPEND | O_CREAT);
+    if (fd >= 0 && !slots->output)
+        slots->output = path_from_json(json_object_get(slot, "path"));
+    if (fd >= 0)
+        return fd;
+    return can_be_left_with_copy(stream) ? fcntl(stream, F_DUPFD_CLOEXEC, 0) : open_new_log(slots);
+}
+
+static int open_slot(struct slots *slots, const json_t *slot, struct loader *loader) {
+    const char *kind = json_string_value(json_object_get(slot, "kind"));
+    errno = EINVAL;
+    if (!kind)
+        return -1;
+    if (strcmp(kind, "lifeline") == 0)
+        return loader_take_lifeline(loader, json_number(slot, "member"));
+    if (strcmp(kind, "standard") == 0)
+        return open_standard(slots, slot);
+    if (strcmp(kind, "log") == 0)
+        return open_file(slot, O_APPEND | O_CREAT);
+    if (strcmp(kind, "output") == 0)
+        return open_output(slot);
+    if (strcmp(kind, "closed") == 0)
+        return open_closed_connection(slot);
+    return strcmp(kind, "nothing") == 0 ? open_nothing() : -1;
+}
+
+int slots_fill(struct slots *slots, const json_t *section, struct loader *loader,
+               struct session *session) {
+    for (unsigned i = 0; i < json_array_size(section); i++) {
+        const json_t *slot = json_array_get(section, i);
+        AUTO_CLOSE int fd = open_slot(slots, slot, loader);
+        if (fd < 0) {
+            int error = errno;
+            AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));
+            return fail_errno(error, "cannot open %s for the copy", path ? path : "a descriptor");
+        }
+        TRY(session_inherit(session, slot_key(i).text, fd));
+    }
+    return 0;
+}

@@ -1,0 +1,16 @@
+/* Opens what a copy gets in the slots that streams.h describes. */
+#pragma once
+
+#include "tools/snapctl/criu/session.h"
+#include "tools/snapctl/dump/loader.h"
+
+struct slots {
+    const char *id; /* the snapshot's */
+    bool foreground;
+    char *output; /* set to the file that the copy's output goes to, if it does; free it */
+    bool made_output;
+};
+
+/* Gives each to the session. */
+int slots_fill(struct slots *slots, const json_t *section, struct loader *loader,
+               struct session *session);

@@ -1,0 +1,17 @@
+/* The descriptors that lead out of a tree: its standard streams, its logs, its connections to local
+ * services, and the library's own. A copy gets new ones, each in a numbered slot. */
+#pragma once
+
+#include <jansson.h>
+
+#include "tools/snapctl/dump/tree.h"
+
+/* Whether the descriptor is one of those, and its file's contents are of no matter to a copy. */
+bool streams_claim(const struct tree *tree, const struct job *job, const struct holding *holding);
+
+/* Adds what CRIU must treat as external to the array. The tree is frozen. */
+void streams_list_externals(const struct tree *tree, const struct job *job, json_t *externals);
+
+/* Points them at slots in the finished image, and gives the dossier's "streams", which describes
+ * each slot. The tree is still frozen. */
+int streams_rewire(const struct tree *tree, const struct job *job, int folder, json_t **ret_section);
