@@ -34,6 +34,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         for marker, driver in NEEDS.items():
             if item.get_closest_marker(marker) and driver != tree.DRIVER:
                 item.add_marker(pytest.mark.skip(reason=f"needs the {driver} driver"))
+        if item.get_closest_marker("criu") and not tree.is_privileged():
+            item.add_marker(pytest.mark.skip(reason="CRIU needs root, with CAP_SYS_ADMIN"))
 
 
 @pytest.fixture(scope="session")

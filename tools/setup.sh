@@ -74,6 +74,24 @@ need_toolkit() {
     is_toolkit "$toolkit" || die "the wheels left no working nvcc in $toolkit"
 }
 
+is_criu() {
+    local version
+    version=$("$1" --version 2>/dev/null | grep -oP '^Version: \K[\d.]+') &&
+        printf '%s\n' 4.2 "$version" | sort --version-sort --check=quiet
+}
+
+# Exports GPUSNAP_CRIU: the one that it names, or the machine's, or else one under .tools/.
+need_criu() {
+    local own=$PWD/.tools/criu
+    for GPUSNAP_CRIU in "${GPUSNAP_CRIU:-criu}" "$own/criu"; do
+        export GPUSNAP_CRIU
+        is_criu "$GPUSNAP_CRIU" && return
+    done
+    need_packages debian-archive-keyring
+    heading "Unpacking CRIU into $own"
+    tools/get-criu "$own" || die "cannot get CRIU 4.2 or later; name one in GPUSNAP_CRIU"
+}
+
 need_build_tools() {
     need_packages build-essential ninja-build pkg-config python3 python3-venv \
         libjansson-dev liblz4-dev libxxhash-dev libzstd-dev uthash-dev

@@ -36,7 +36,8 @@ ssize_t control_receive(int socket, void *message, size_t size, struct parcel *r
                            .msg_control = &rights,
                            .msg_controllen = ret_parcel ? sizeof rights : 0};
     ssize_t received = recvmsg(socket, &whole, flags | MSG_TRUNC | MSG_CMSG_CLOEXEC);
-    if (received > 0 && ret_parcel && whole.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS) {
+    if (received > 0 && ret_parcel && whole.msg_controllen &&
+        rights.header.cmsg_type == SCM_RIGHTS) {
         parcel_close(ret_parcel);
         ret_parcel->count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(ret_parcel->fds, rights.bytes + CMSG_LEN(0), ret_parcel->count * sizeof(int));

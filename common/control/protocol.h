@@ -120,7 +120,7 @@ struct report {
     char engine[16];
     uint64_t stall_ns; /* the longest that the gate was closed */
     struct gpu_uuid gpu;
-    uint64_t room_bytes;  /* from BEGIN: make sure of this much, as the driver's restore is next */
+    uint64_t room_bytes; /* from BEGIN: make sure of this much, as the driver's restore is next */
     int32_t lifeline_fd, store_fd; /* from DETACH: the two that it still holds */
     uint32_t phase_count;
     struct phase {

@@ -17,7 +17,7 @@ int clearing_add(struct clearing *jobs, uint64_t start, uint64_t end) {
 }
 
 int chunks_append(struct snapshot *snapshot, const struct blob *content, uint64_t address,
-                       struct chunk_list *chunks) {
+                  struct chunk_list *chunks) {
     TRY(snapshot_hashes(snapshot, content, chunks->hashes + chunks->count));
     for (uint64_t offset = 0; offset < content->size; offset += CHUNK_SIZE)
         chunks->addresses[chunks->count++] = address + offset;
@@ -25,7 +25,7 @@ int chunks_append(struct snapshot *snapshot, const struct blob *content, uint64_
 }
 
 int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
- const struct chunk_list *chunks, struct progress *progress) {
+                const struct chunk_list *chunks, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list stored = {0};
     CLEANUP(clearing_free) struct clearing zeros = {0};
     TRY(chunk_list_reserve(&stored, chunks->count));

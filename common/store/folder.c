@@ -121,7 +121,8 @@ int store_open(const char *path, enum store_access access, struct store **ret_st
     return store_open_folder(AT_FDCWD, path, access, ret_store);
 }
 
-int store_open_folder(int folder, const char *path, enum store_access access, struct store **ret_store) {
+int store_open_folder(int folder, const char *path, enum store_access access,
+                      struct store **ret_store) {
     if (!path[0])
         return fail(OUTCOME_USAGE, "the store's path is empty");
     CLEANUP(store_close_pointed) struct store *store = malloc(sizeof *store);

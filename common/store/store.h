@@ -48,7 +48,8 @@ struct store;
 int store_open(const char *path, enum store_access access, struct store **ret_store);
 
 /* The same for a folder that is open already. `path` then only names it in messages. */
-int store_open_folder(int folder, const char *path, enum store_access access, struct store **ret_store);
+int store_open_folder(int folder, const char *path, enum store_access access,
+                      struct store **ret_store);
 void store_close(struct store *store);
 
 static inline void store_close_pointed(struct store **store) {

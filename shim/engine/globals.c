@@ -9,7 +9,9 @@ int globals_list(struct globals *ret_globals) {
     FOR_EACH_OBJECT(object)
         if (object->record.type == RECORD_GLOBAL)
             ret_globals->copies[ret_globals->count++] =
-                (struct global_copy){.record = &object->record, .address = (uintptr_t)object->real, .kept = object->extra};
+                (struct global_copy){.record = &object->record,
+                                     .address = (uintptr_t)object->real,
+                                     .kept = object->extra};
     return 0;
 }
 

@@ -28,7 +28,7 @@ struct footprint {
 uint64_t footprint_bytes(const struct footprint *footprint);
 
 extern struct process {
-    pthread_mutex_t lock; /* for changing the first group, which process_describe() reads */
+    pthread_mutex_t lock;     /* for changing the first group, which process_describe() reads */
     enum operation operation; /* under way, or 0 */
     bool suspended, locked, lost;
     char latest[SNAPSHOT_ID_SIZE];
@@ -37,7 +37,7 @@ extern struct process {
     /* The rest belongs to the task that has the turn. */
     struct snapshot *suspended_in; /* NULL while it runs, and while it is detached */
     enum engine engine;            /* of the last suspend */
-    bool sheds;                    /* that suspend took the driver's checkpoint, whatever its engine */
+    bool sheds; /* that suspend took the driver's checkpoint, whatever its engine */
     bool checkpointed;
     struct footprint footprint;
     struct chunk_list previous;

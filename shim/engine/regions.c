@@ -18,7 +18,7 @@ static int trim_regions(struct workspace *workspace, size_t *ret_chunk_count) {
         struct object *region = allocations[i]->source;
         bool is_first = i == 0 || allocations[i - 1]->source != region;
         TRY(clearing_add(&gaps, is_first ? region->record.handle : end_of(allocations[i - 1]),
-                        allocations[i]->record.handle));
+                         allocations[i]->record.handle));
         if (i + 1 < count && allocations[i + 1]->source == region)
             continue;
         uint64_t end = round_up(end_of(allocations[i]), CHUNK_SIZE);

@@ -77,12 +77,14 @@ static int load_regions(struct replay *replay) {
         count += chunk_count(regions[i]->record.content.size);
     TRY(chunk_list_reserve(&replay->chunks, count));
     for (size_t i = 0; i < region_count; i++)
-        TRY(chunks_append(replay->snapshot, &regions[i]->record.content, regions[i]->record.handle, &replay->chunks));
+        TRY(chunks_append(replay->snapshot, &regions[i]->record.content, regions[i]->record.handle,
+                          &replay->chunks));
     TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
     task_end_phase(replay->task, "map");
 
-    TRY(chunks_load(&replay->workspace, replay->snapshot, &replay->chunks, &replay->task->progress));
+    TRY(chunks_load(&replay->workspace, replay->snapshot, &replay->chunks,
+                    &replay->task->progress));
     task_end_phase(replay->task, "transfer");
     return 0;
 }

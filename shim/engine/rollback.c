@@ -163,8 +163,10 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     TRY(survey_take(&survey));
     TRY(survey_allows_snapshot(&survey.reasons));
     if (snapshot_info(task->snapshot)->partial)
-        return fail(OUTCOME_REFUSED, "snapshot %s lacks the memory that the driver kept, so it "
-                    "serves only to resume", snapshot_info(task->snapshot)->id);
+        return fail(OUTCOME_REFUSED,
+                    "snapshot %s lacks the memory that the driver kept, so it "
+                    "serves only to resume",
+                    snapshot_info(task->snapshot)->id);
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
     TRY(check_libraries(&log, survey.capability));

@@ -193,8 +193,8 @@ int save_state(struct task *task, const struct chunk_list *previous) {
     TRY(save_device_memory(task, &survey.reasons));
     TRY(regions_count_changes(&task->saved, previous, &info->changed_bytes));
     if (!info->partial)
-    TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_host_bytes,
-                     &(struct host_work){task->writer, all_objects}));
+        TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_host_bytes,
+                         &(struct host_work){task->writer, all_objects}));
     TRY(save_log(task->writer, info));
     TRY(describe(task, &survey));
     task_end_phase(task, "log");

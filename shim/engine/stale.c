@@ -79,8 +79,8 @@ int stale_report(const struct globals *globals, const struct watch *watch,
     uint64_t word = 0;
     if (watch->sighting) {
         TRY(DRIVER_CALL(cuMemcpyDtoH_v2, &word, watch->sighting, sizeof word));
-        reasons_add(reasons, BARS_REPLAY, STALE "device memory at 0x%" PRIx64, name_of(globals, word),
-                    watch->sighting);
+        reasons_add(reasons, BARS_REPLAY, STALE "device memory at 0x%" PRIx64,
+                    name_of(globals, word), watch->sighting);
     }
     /* One that its declaration says is an address can be relocated with certainty. */
     for (size_t i = 0; i < globals->count; i++) {
@@ -100,8 +100,8 @@ int stale_report(const struct globals *globals, const struct watch *watch,
         if (search_host(watch, &object->record, &word) < 0)
             reasons_add(reasons, BARS_REPLAY, "%s", failure_text());
         else if (word)
-            reasons_add(reasons, BARS_REPLAY, STALE "pinned memory at 0x%" PRIx64, name_of(globals, word),
-                        object->record.handle);
+            reasons_add(reasons, BARS_REPLAY, STALE "pinned memory at 0x%" PRIx64,
+                        name_of(globals, word), object->record.handle);
     }
     return 0;
 }

@@ -57,7 +57,8 @@ static void judge_image(struct census *census, struct image *image) {
     LOCK_SCOPE(&census->lock);
     struct reasons *reasons = &census->survey->reasons;
     if (result < 0) {
-        reasons_add(reasons, BARS_SAVING, "a module whose globals cannot be found (%s)", failure_text());
+        reasons_add(reasons, BARS_SAVING, "a module whose globals cannot be found (%s)",
+                    failure_text());
         return;
     }
     const char *kernel = symbols->kernel_count ? symbols->kernels[0] : "no kernel";

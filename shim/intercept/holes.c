@@ -9,7 +9,11 @@
 #define PLUG_MAX (64 * KIB) /* below the size that malloc may map by itself */
 #define PLUG_MIN 16
 
-static enum { NO_HOLES, HOLES, FILLED } _Atomic state;
+static enum {
+    NO_HOLES,
+    HOLES,
+    FILLED
+} _Atomic state;
 static void *plugs; /* each starts with a pointer to the next, and is otherwise never touched */
 
 void holes_note(void) {

@@ -15,6 +15,7 @@ void backing_file_release(struct backing_file *file);
 /* Returns its descriptor, or a refusal if the file has changed since it was found. */
 int backing_file_fd(const struct backing_file *file);
 
-/* A copy's files have the contents that they had at the dump, but may have other inodes and times. */
+/* A copy's files have the contents that they had at the dump, but may have other inodes and times.
+ */
 void backing_files_before_dump(void);
 void backing_files_in_copy(void);

@@ -22,10 +22,12 @@ static const struct description {
     [OBSTACLE_OUTSIDE_ARENA] = {"memory outside the arena, which GPUSNAP_ARENA moves",
                                 BARS_ALL_BUT_DRIVER, true},
     [OBSTACLE_GRAPH_MEMORY] = {"memory that a graph allocates", BARS_ALL_BUT_DRIVER, false},
-    [OBSTACLE_UNSAVED_CALL] = {"a call that may bring memory that cannot be saved", BARS_ALL, false},
+    [OBSTACLE_UNSAVED_CALL] = {"a call that may bring memory that cannot be saved", BARS_ALL,
+                               false},
     [OBSTACLE_NO_MEMORY] = {"an object that there was no host memory to log", BARS_ALL, false},
     [OBSTACLE_UNSEEN_OBJECT] = {"an object that is not in the log", BARS_SAVING, false},
-    [OBSTACLE_SHARED] = {"an object that is shared with another process or API", BARS_ENGINES, false},
+    [OBSTACLE_SHARED] = {"an object that is shared with another process or API", BARS_ENGINES,
+                         false},
     [OBSTACLE_POOL] = {"a stream-ordered memory pool", BARS_REPLAY, false},
     [OBSTACLE_GRAPH] = {"CUDA graphs", BARS_REPLAY, false},
     [OBSTACLE_GRAPH_EXEC] = {"instantiated CUDA graphs", BARS_REPLAY, true},
@@ -141,10 +143,9 @@ void obstacles_describe(struct reasons *reasons) {
         const struct description *description = &descriptions[kind];
         const struct standing *entry = &standing[kind];
         if (entry->for_good)
-            reasons_add(reasons, description->bars, "%s (%s)", description->text,
-                        entry->detail);
+            reasons_add(reasons, description->bars, "%s (%s)", description->text, entry->detail);
         else if (entry->live)
-            reasons_add(reasons, description->bars, "%s (%u live, from %s)",
-                        description->text, HASH_COUNT(entry->live), entry->detail);
+            reasons_add(reasons, description->bars, "%s (%u live, from %s)", description->text,
+                        HASH_COUNT(entry->live), entry->detail);
     }
 }

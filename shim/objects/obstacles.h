@@ -44,7 +44,7 @@ enum means {
 enum bars {
     BARS_REPLAY = 1 << MEANS_REPLAY,
     BARS_ENGINES = BARS_REPLAY | 1 << MEANS_DRIVER | 1 << MEANS_MEMORY,
-    BARS_SAVING = BARS_REPLAY | 1 << MEANS_SNAPSHOT,  /* the context holds what we cannot read */
+    BARS_SAVING = BARS_REPLAY | 1 << MEANS_SNAPSHOT, /* the context holds what we cannot read */
     BARS_ALL_BUT_DRIVER = BARS_SAVING | 1 << MEANS_MEMORY, /* memory that we do not back */
     BARS_ALL = BARS_ENGINES | BARS_SAVING,
 };

@@ -87,8 +87,11 @@ class Dialogue:
     def has_replied(self) -> bool:
         return self._replies.pending()
 
+    def read_line(self) -> str | None:
+        return self._replies.take()
+
     def read_reply(self) -> Reply:
-        line = self._replies.take()
+        line = self.read_line()
         if line is None:
             pytest.fail(f"{self.command} did not answer {self._asked!r}:\n{self.errors.so_far()}")
         reply: Reply = json.loads(line)
@@ -151,6 +154,6 @@ class Program(Dialogue):
     def kill(self) -> None:
         """Ends it and its children, unless it has been waited for."""
         if self.process.returncode is None:
-            os.killpg(self.pid, signal.SIGKILL)
+            os.killpg(self.process.pid, signal.SIGKILL)
             self.wait()
         super().finish()

@@ -1,7 +1,10 @@
 """Starts programs under the library and runs snapctl, with a store and a folder of their own."""
 
+import contextlib
 import json
 import os
+import select
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,16 +24,38 @@ class Rig:
     def __init__(self, folder: Path):
         self.folder = folder
         self.store = folder / "store"
-        self.environment = tree.base_environment() | {"GPUSNAP_STORE": str(self.store)}
+        self.environment = tree.base_environment() | {
+            "GPUSNAP_STORE": str(self.store),
+            "XDG_STATE_HOME": str(folder / "state"),
+        }
+        self._adopted: dict[int, int] = {}
         self._programs: list[Program] = []
 
     def close(self) -> None:
+        for pid in list(self._adopted):
+            self.end(pid)
         for program in self._programs:
             program.kill()
         for program in self._programs:
             if errors := program.errors.whole():
                 print(f"stderr of {program.command}:\n{errors}")
         assert not any(tree.SANITIZER_REPORT.search(p.errors.so_far()) for p in self._programs)
+
+    def adopt(self, pid: int) -> int:
+        """Has a process that is not our child ended with the test."""
+        self._adopted[pid] = os.pidfd_open(pid)
+        return pid
+
+    def adopt_from(self, restore: subprocess.CompletedProcess[bytes]) -> int:
+        """Gives the pid of the copy that it made, or 0."""
+        return self.adopt(json.loads(restore.stdout)["pid"]) if restore.returncode == DONE else 0
+
+    def end(self, pid: int) -> None:
+        handle = self._adopted.pop(pid)
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(handle, signal.SIGKILL)
+        select.select([handle], [], [], PATIENCE_S)
+        os.close(handle)
 
     def environment_with(self, preload: Sequence[object], **variables: object) -> dict[str, str]:
         libraries = [*tree.sanitizer_runtime(), *map(str, preload)]
@@ -139,6 +164,26 @@ class Rig:
 
     def resume(self, program: Dialogue, *words: object) -> Any:
         return self.json("resume", program.pid, *words)
+
+    def dump(self, program: Dialogue, *words: object) -> Any:
+        return self.json("dump", program.pid, *words)
+
+    def restore(self, snapshot: str, *words: object, **variables: object) -> Any:
+        report = self.json("restore", snapshot, *words, **variables)
+        self.adopt(report["pid"])
+        return report
+
+    def spawn_snapctl(self, *words: object, **options: Any) -> Program:
+        return self.spawn(tree.SNAPCTL, *words, preload=(), **options)
+
+    def copy_of(
+        self, original: Dialogue, *words: object, dump: str = "latest", **options: Any
+    ) -> Program:
+        """Restores a dump in the foreground. The talk goes on where the original's stands."""
+        copy = self.spawn_snapctl("restore", dump, "--foreground", *words, **options)
+        copy.pid = int(copy.await_message(r"as process (\d+)")[1])
+        copy.command, copy.transcript = original.command, list(original.transcript)
+        return copy
 
     def cycle(self, program: Dialogue) -> None:
         assert self.suspend(program)["engine"] == "replay"

@@ -49,7 +49,7 @@ def test_one_refusal_leaves_the_whole_job_running(rig):
 def test_a_refusal_found_while_saving_leaves_the_whole_job_running(rig):
     master, workers = rig.start_job("-", "global_addresses")
     workers[1].ask("leak_from_kernel")
-    assert "counter" in rig.error(REFUSED, "suspend", master.pid)
+    assert "counter" in rig.error(REFUSED, "suspend", master.pid, "--engine=replay")
     assert rig.listed() == []
     assert_job_unharmed(rig, master, workers)
 

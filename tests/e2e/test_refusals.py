@@ -11,7 +11,8 @@ simulated = pytest.mark.simulated
 
 def assert_suspend_refused(rig, program, name):
     listed = rig.listed()
-    assert re.search(name, rig.error(REFUSED, "suspend", program.pid), re.IGNORECASE)
+    complaint = rig.error(REFUSED, "suspend", program.pid, "--engine=replay")
+    assert re.search(name, complaint, re.IGNORECASE)
     assert rig.state(program) == "running"
     assert rig.listed() == listed
 

@@ -11,6 +11,8 @@ DRIVER = os.environ.get("GPUSNAP_TEST_DRIVER") or "simulated"
 
 SHIM = BUILD / "shim/libgpusnap.so"
 SNAPCTL = BUILD / "tools/snapctl/snapctl"
+CUDA_CHECKPOINT = BUILD / "tools/cuda-checkpoint/cuda-checkpoint"
+SOURCE = Path(__file__).resolve().parents[2]
 PROGRAMS = BUILD / "tests/programs"
 IMAGES = PROGRAMS / "images"
 SIMULATOR = BUILD / "tests/driver"
@@ -37,6 +39,12 @@ def thread_sanitized() -> bool:
     return any("libtsan" in path for path in sanitizer_runtime())
 
 
+def is_privileged() -> bool:
+    sys_admin = 1 << 21
+    held = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+    return os.geteuid() == 0 and bool(held and int(held[1], 16) & sys_admin)
+
+
 def arena_address() -> int:
     # ThreadSanitizer leaves a program few addresses, and the default is not among them.
     return 0x1000000000 if thread_sanitized() else 0x200000000000
@@ -47,7 +55,7 @@ def base_environment() -> dict[str, str]:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("GPUSNAP_", "SIMCUDA_", "LD_PRELOAD"))
+        if name == "GPUSNAP_CRIU" or not name.startswith(("GPUSNAP_", "SIMCUDA_", "LD_PRELOAD"))
     }
     if DRIVER == "simulated":
         environment["LD_LIBRARY_PATH"] = str(SIMULATOR)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from e2e import tree
 
-from benchmarks.processes import Gpusnap
+from benchmarks.gpusnap import Gpusnap
 
 
 @pytest.fixture

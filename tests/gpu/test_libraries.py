@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.cycles import CYCLES
 from benchmarks.processes import START_TIMEOUT_S, Program
+
+from .cycles import CYCLES
 
 pytestmark = pytest.mark.gpu
 

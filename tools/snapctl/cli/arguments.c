@@ -55,7 +55,8 @@ static int repeat(enum option_id option, const char **list, size_t *count) {
     if (*count == REPEATS_MAX)
         return fail(OUTCOME_USAGE, "--%s can be given at most %d times", spec->name, REPEATS_MAX);
     list[(*count)++] = optarg;
-    return spec->check(optarg) < 0 ? fail(OUTCOME_USAGE, "--%s: %s", spec->name, failure_text()) : 0;
+    return spec->check(optarg) < 0 ? fail(OUTCOME_USAGE, "--%s: %s", spec->name, failure_text())
+                                   : 0;
 }
 
 static int take_option(struct parser *parser, const char *word, int code) {

@@ -13,13 +13,15 @@ const struct command commands[] = {
         .name = "run",
         .run = command_run,
         .program = PROGRAM_AT_ONCE,
-        .options = LAUNCH_OPTIONS | OPTION_BIT(RESTORE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(TIMEOUT),
+        .options = LAUNCH_OPTIONS | OPTION_BIT(RESTORE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) |
+                   OPTION_BIT(TIMEOUT),
         .forms = {"COMMAND...", "--restore TAG COMMAND..."},
         .summary = "Start a program with gpusnap loaded",
-        .description = "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
-                       "the same. Options end where COMMAND begins.\n\n"
-                       "With --restore, runs a copy of TAG's newest dump in the foreground. If this\n"
-                       "host cannot, it says why, and starts COMMAND with that tag.",
+        .description =
+            "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
+            "the same. Options end where COMMAND begins.\n\n"
+            "With --restore, runs a copy of TAG's newest dump in the foreground. If this\n"
+            "host cannot, it says why, and starts COMMAND with that tag.",
         .examples = {{"run python serve.py &", "start a server that can be suspended"},
                      {"run --tag llama --on-signal suspend ./serve", "let SIGUSR2 free the GPU"},
                      {"run --restore warm python serve.py", "a container's entrypoint"}},
@@ -87,7 +89,8 @@ const struct command commands[] = {
         .operands = {"PID"},
         .required = 1,
         .options = OPTION_BIT(TAG) | OPTION_BIT(LEAVE_RUNNING) | OPTION_BIT(WHEN_READY) |
-                   OPTION_BIT(INCLUDE) | OPTION_BIT(ENGINE) | OPTION_BIT(CRIU) | OPTION_BIT(TIMEOUT),
+                   OPTION_BIT(INCLUDE) | OPTION_BIT(ENGINE) | OPTION_BIT(CRIU) |
+                   OPTION_BIT(TIMEOUT),
         .forms = {"PID"},
         .summary = "Save a whole process tree, and end it",
         .description = "Saves PID and all its descendants with CRIU, which takes root. They end\n"
@@ -102,7 +105,8 @@ const struct command commands[] = {
         .operands = {"ID"},
         .required = 1,
         .program = PROGRAM_AFTER_DASHES,
-        .options = OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS,
+        .options = OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) |
+                   OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS,
         .forms = {"ID", "ID --into PID --force", "ID -- COMMAND..."},
         .summary = "Start a copy of a dump, or put a snapshot into a program",
         .description =

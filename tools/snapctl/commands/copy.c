@@ -29,7 +29,8 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
         report_phases(file, copy->phases);
 }
 
-static int run_copy(const struct arguments *arguments, const char *store, const char *id, bool foreground) {
+static int run_copy(const struct arguments *arguments, const char *store, const char *id,
+                    bool foreground) {
     uint64_t start_ns = monotonic_ns();
     struct loader_options options = {
         .device = arguments_value(arguments, OPTION_DEVICE),
@@ -54,7 +55,8 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     return code;
 }
 
-int start_copy(const struct arguments *arguments, const char *store, const char *id, bool foreground) {
+int start_copy(const struct arguments *arguments, const char *store, const char *id,
+               bool foreground) {
     int code = run_copy(arguments, store, id, foreground);
     if (code >= 0 && foreground)
         exit(code);

@@ -22,7 +22,8 @@ static void check_snapshot(struct checkup *checkup, const struct stored *stored)
 static void check_criu(struct checkup *checkup, bool needed) {
     char version[32];
     if (criu_probe(version) == 0)
-        checkup_note(checkup, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it", version);
+        checkup_note(checkup, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it",
+                     version);
     else
         checkup_note(checkup, "criu", needed ? VERDICT_FAIL : VERDICT_WARN,
                      "only `dump`, and `restore` of a dump, need it", "%s", failure_text());
@@ -31,7 +32,9 @@ static void check_criu(struct checkup *checkup, bool needed) {
 static void check_dump(struct checkup *checkup, const struct stored *stored, const char *device) {
     const struct snapshot_info *info = stored->info;
     if (verdict_on_host(stored->snapshot, device, true) < 0)
-        checkup_note(checkup, "fit", VERDICT_FAIL, "start the program cold, and dump it again on this host", "%s", failure_text());
+        checkup_note(checkup, "fit", VERDICT_FAIL,
+                     "start the program cold, and dump it again on this host", "%s",
+                     failure_text());
     else
         checkup_note(checkup, "fit", VERDICT_OK, NULL,
                      "the driver, GPU, CPU and files suit %s, which needs %s of free GPU memory",

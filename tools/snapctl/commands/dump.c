@@ -15,7 +15,8 @@ static void warn_if_fleeting(const char *store) {
     if (system.f_type == TMPFS_MAGIC)
         print_warning("the store %s is in memory, and will not outlast a reboot", store);
     if (system.f_type == OVERLAYFS_SUPER_MAGIC)
-        print_warning("the store %s is in the container's own layer, and will not outlast it", store);
+        print_warning("the store %s is in the container's own layer, and will not outlast it",
+                      store);
 }
 
 static void report(const struct dumped *dumped, bool leave_running, uint64_t total_ns) {
@@ -29,10 +30,12 @@ static void report(const struct dumped *dumped, bool leave_running, uint64_t tot
         print_json(document);
         return;
     }
-    print_line("Dumped process %d to snapshot %s in %s, with the %s engine; it %s", dumped->root, info->id,
-               duration_text(total_ns).text, info->engine, leave_running ? "runs on" : "has ended");
-    print_line("  %s of device memory, %s changed, %s stored in %s", size_text(info->device_bytes).text,
-               size_text(info->changed_bytes).text, size_text(info->stored_bytes).text, dumped->store);
+    print_line("Dumped process %d to snapshot %s in %s, with the %s engine; it %s", dumped->root,
+               info->id, duration_text(total_ns).text, info->engine,
+               leave_running ? "runs on" : "has ended");
+    print_line("  %s of device memory, %s changed, %s stored in %s",
+               size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
+               size_text(info->stored_bytes).text, dumped->store);
     report_phases(stdout, dumped->phases);
 }
 

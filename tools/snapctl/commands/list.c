@@ -55,7 +55,8 @@ int command_list(const struct arguments *arguments) {
     AUTO_JSON json_t *documents = json_array();
     for (size_t i = 0, refused = 0; i < count; i++) {
         bool is_dump = infos[i].kind == SNAPSHOT_PROCESS;
-        bool fits = !is_dump || judge_dump(store, &infos[i], arguments->options[OPTION_DRIVER]) == 0;
+        bool fits =
+            !is_dump || judge_dump(store, &infos[i], arguments->options[OPTION_DRIVER]) == 0;
         if (!fits && !output_is_json()) {
             if (!refused++)
                 putchar('\n');

@@ -45,7 +45,8 @@ static int roll_back(const struct arguments *arguments) {
 }
 
 static int start_program(const struct arguments *arguments) {
-    TRY(refuse_options(arguments, OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | COPY_OPTIONS,
+    TRY(refuse_options(arguments,
+                       OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | COPY_OPTIONS,
                        "a COMMAND"));
     char store[PATH_MAX];
     TRY(arguments_store(arguments, store));

@@ -8,8 +8,9 @@ static void print_info(const struct snapshot_info *info, const uint64_t counts[R
     AUTO_FREE char *objects = describe_objects(counts);
     AUTO_FREE char *kind = text_format("%s%s", describe_kind(info->kind),
                                        info->for_suspend ? ", taken for a suspend" : "");
-    AUTO_FREE char *device = text_format("%s, with driver %s for CUDA %s", or_dash(info->device_name), or_dash(info->driver_release),
-                                         cuda_version_text(info->driver_version).text);
+    AUTO_FREE char *device =
+        text_format("%s, with driver %s for CUDA %s", or_dash(info->device_name),
+                    or_dash(info->driver_release), cuda_version_text(info->driver_version).text);
     struct table table = {.layout = "<<"};
     table_row(&table, "Snapshot", info->id);
     table_row(&table, "Kind", kind);
@@ -56,8 +57,9 @@ static json_t *files_json(const json_t *dossier) {
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         AUTO_FREE char *path = path_from_json(json_object_get(file, "path"));
-        json_add(documents, json_pack("{sososb}", "path", json_text(path), "size", json_count(json_number(file, "size")),
-                                      "travels", json_is_true(json_object_get(file, "travels"))));
+        json_add(documents, json_pack("{sososb}", "path", json_text(path), "size",
+                                      json_count(json_number(file, "size")), "travels",
+                                      json_is_true(json_object_get(file, "travels"))));
     }
     return documents;
 }
@@ -67,7 +69,8 @@ static void print_dossier(const json_t *dossier) {
     struct table table = {.layout = "<<<", .indent = 2};
     for (size_t i = 0; i < json_array_size(gpus); i++) {
         const json_t *gpu = json_array_get(gpus, i);
-        table_row(&table, json_string_value(json_object_get(gpu, "uuid")), json_string_value(json_object_get(gpu, "bus")),
+        table_row(&table, json_string_value(json_object_get(gpu, "uuid")),
+                  json_string_value(json_object_get(gpu, "bus")),
                   json_string_value(json_object_get(gpu, "name")));
     }
     printf("\nGPUs of its host\n");
@@ -78,7 +81,8 @@ static void print_dossier(const json_t *dossier) {
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         table_row(&table, json_is_true(json_object_get(file, "travels")) ? "travels" : "compared",
-                  size_text(json_number(file, "size")).text, json_string_value(json_object_get(file, "path")));
+                  size_text(json_number(file, "size")).text,
+                  json_string_value(json_object_get(file, "path")));
     }
     printf("\nFiles\n");
     table_print(&table, stdout);

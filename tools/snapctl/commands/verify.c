@@ -31,7 +31,8 @@ static bool has_address(const struct record *record) {
 static char *damage_text(const struct damage *damage) {
     const struct record *record = damage->record;
     if (!record->type)
-        return text_format("%s of %s: %s", size_text(damage->size).text, record->name, damage->cause);
+        return text_format("%s of %s: %s", size_text(damage->size).text, record->name,
+                           damage->cause);
     const char *kind = record_type_name(record->type);
     struct short_text start = address_text(record->handle);
     if (!has_address(record))
@@ -50,8 +51,9 @@ static json_t *damages_json(const struct scrub *scrub) {
             has_address(record) ? json_address(record->handle + damage->offset) : json_null();
         json_add(documents,
                  json_pack("{sososssoso}", "address", address, "size", json_count(damage->size),
-                           "object", record->type ? record_type_name(record->type) : record->name, "handle",
-                           json_address(record->handle), "error", json_text(damage->cause)));
+                           "object", record->type ? record_type_name(record->type) : record->name,
+                           "handle", json_address(record->handle), "error",
+                           json_text(damage->cause)));
     }
     return documents;
 }

@@ -45,6 +45,13 @@ int criu_find(char **ret_path) {
     return 0;
 }
 
+bool criu_has_capability(unsigned number) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {0};
+    (void)syscall(SYS_capget, &header, held);
+    return held[CAP_TO_INDEX(number)].effective & CAP_TO_MASK(number);
+}
+
 int criu_check_privilege(void) {
     static const struct {
         unsigned number;
@@ -54,16 +61,12 @@ int criu_check_privilege(void) {
         {CAP_SYS_PTRACE, "SYS_PTRACE"},
         {CAP_NET_ADMIN, "NET_ADMIN"},
     };
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {0};
-    (void)syscall(SYS_capget, &header, held);
-
     if (geteuid() != 0)
         return fail(OUTCOME_REFUSED,
                     "CRIU needs root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE; run snapctl under "
                     "sudo, which an administrator can allow for this one program in sudoers");
     for (size_t i = 0; i < COUNT_OF(needed); i++)
-        if (!(held[CAP_TO_INDEX(needed[i].number)].effective & CAP_TO_MASK(needed[i].number)))
+        if (!criu_has_capability(needed[i].number))
             return fail(OUTCOME_REFUSED,
                         "CRIU needs CAP_%s, which this process lacks; an administrator grants it "
                         "with `docker run --cap-add %s` (or --privileged), in a pod's "
@@ -83,7 +86,8 @@ static int read_version(const char *path, char ret_version[32]) {
     (void)waitpid(pid, NULL, 0);
 
     char text[1024] = "";
-    const char *line = pread(output, text, sizeof text - 1, 0) > 0 ? strstr(text, "Version:") : NULL;
+    const char *line =
+        pread(output, text, sizeof text - 1, 0) > 0 ? strstr(text, "Version:") : NULL;
     if (!line || sscanf(line, "Version: %31s", ret_version) != 1)
         return fail(OUTCOME_REFUSED, "%s does not give a version as CRIU does; " REMEDY, path);
     return 0;

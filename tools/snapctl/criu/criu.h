@@ -1,12 +1,16 @@
 /* Finds the criu program, and judges whether it can be used. */
 #pragma once
 
+#include <stdbool.h>
+
 /* Refuses a criu that is missing or too old, and then a caller without the privilege to use it,
  * each with the remedy. Gives the version even then, or "" if there is none. */
 int criu_probe(char ret_version[32]);
 
 /* The second half of that, which starts no process. */
 int criu_check_privilege(void);
+
+bool criu_has_capability(unsigned number);
 
 /* GPUSNAP_CRIU, or else "criu", as the path of a program that exists. The caller frees it. */
 int criu_find(char **ret_path);

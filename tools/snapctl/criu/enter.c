@@ -1,6 +1,7 @@
 #include "tools/snapctl/criu/enter.h"
 
 #include <errno.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tools/snapctl/criu/criu.h"
 #include "tools/snapctl/print/output.h"
 
 #define SYSCALL_INSTRUCTION_BYTES 2
@@ -114,17 +116,32 @@ static bool inject(pid_t child, long number, long first, long second, long *ret_
     return *ret_result >= 0;
 }
 
-int enter_namespaces(pid_t child, pid_t target, int flags) {
-    struct process process;
-    TRY(process_read(target, &process));
+static bool seize(pid_t child) {
     int signal;
-    long pidfd, done;
-    bool entered = ptrace(PTRACE_SEIZE, child, 0, PTRACE_O_TRACESYSGOOD) == 0 &&
-                   ptrace(PTRACE_INTERRUPT, child, 0, 0) == 0 && await_stop(child, &signal) &&
-                   inject(child, SYS_pidfd_open, process.inner_pid, 0, &pidfd) &&
-                   inject(child, SYS_setns, pidfd, flags, &done) &&
-                   inject(child, SYS_close, pidfd, 0, &done);
+    return ptrace(PTRACE_SEIZE, child, 0, PTRACE_O_TRACESYSGOOD) == 0 &&
+           ptrace(PTRACE_INTERRUPT, child, 0, 0) == 0 && await_stop(child, &signal);
+}
+
+static int let_go(pid_t child, bool done, const char *what, pid_t target) {
     int error = errno;
     (void)ptrace(PTRACE_DETACH, child, 0, 0);
-    return entered ? 0 : fail_errno(error, "cannot take CRIU into the namespaces of %d", target);
+    return done ? 0 : fail_errno(error, "cannot give CRIU the %s of process %d", what, target);
+}
+
+int enter_namespaces(pid_t child, const struct process *target, int flags) {
+    long pidfd, result;
+    bool done = seize(child) && inject(child, SYS_pidfd_open, target->inner_pid, 0, &pidfd) &&
+                inject(child, SYS_setns, pidfd, flags, &result) &&
+                inject(child, SYS_close, pidfd, 0, &result);
+    return let_go(child, done, "namespaces", target->pid);
+}
+
+int enter_user(pid_t child, const struct process *target) {
+    if ((target->uid == getuid() && target->gid == getgid()) ||
+        criu_has_capability(CAP_SYS_RESOURCE))
+        return 0;
+    long result;
+    bool done = seize(child) && inject(child, SYS_setregid, target->gid, -1, &result) &&
+                inject(child, SYS_setreuid, target->uid, -1, &result);
+    return let_go(child, done, "user", target->pid);
 }

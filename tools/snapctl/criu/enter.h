@@ -12,4 +12,9 @@ int enter_foreign_namespaces(pid_t target);
 
 /* Has our child, which is already in the right PID namespace, call setns() for the others. It
  * cannot be started in them: a container has no criu, and its files are not to be run as root. */
-int enter_namespaces(pid_t child, pid_t target, int flags);
+int enter_namespaces(pid_t child, const struct process *target, int flags);
+
+/* Without CAP_SYS_RESOURCE, which containers lack, criu can read the target's limits only if it has
+ * the same real user and group. This gives it those. It does not start up that way, so call it
+ * later. */
+int enter_user(pid_t child, const struct process *target);

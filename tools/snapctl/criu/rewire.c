@@ -12,12 +12,38 @@
 #include "tools/snapctl/print/output.h"
 
 /* The numbers of CRIU's core.proto, fdinfo.proto, regfile.proto and sk-unix.proto. */
-enum { IDS_FILES = 2 };
-enum { FDINFO_ID = 1, FDINFO_TYPE = 3, FDINFO_FD = 4 };
-enum { FILE_TYPE = 1, FILE_ID = 2, FILE_REGULAR = 3, TYPE_REGULAR = 1 };
-enum { REGULAR_ID = 1, REGULAR_FLAGS = 2, REGULAR_POSITION = 3, REGULAR_OWNER = 5, REGULAR_NAME };
-enum { OWNER_FIELDS = 5 };
-enum { FILE_UNIX = 16, UNIX_INODE = 2, UNIX_TYPE = 3, UNIX_FLAGS = 6, UNIX_PEER = 8, FLAG_OUTSIDE = 1 };
+enum {
+    IDS_FILES = 2
+};
+enum {
+    FDINFO_ID = 1,
+    FDINFO_TYPE = 3,
+    FDINFO_FD = 4
+};
+enum {
+    FILE_TYPE = 1,
+    FILE_ID = 2,
+    FILE_REGULAR = 3,
+    TYPE_REGULAR = 1
+};
+enum {
+    REGULAR_ID = 1,
+    REGULAR_FLAGS = 2,
+    REGULAR_POSITION = 3,
+    REGULAR_OWNER = 5,
+    REGULAR_NAME
+};
+enum {
+    OWNER_FIELDS = 5
+};
+enum {
+    FILE_UNIX = 16,
+    UNIX_INODE = 2,
+    UNIX_TYPE = 3,
+    UNIX_FLAGS = 6,
+    UNIX_PEER = 8,
+    FLAG_OUTSIDE = 1
+};
 
 #define FIRST_SLOT_ID 0x40000000U /* CRIU counts its own from 1 */
 #define HEADER_BYTES 8            /* two magic numbers; then each entry follows its size */
@@ -166,17 +192,18 @@ int rewire_last_pid(int folder, pid_t *ret_pid) {
 
 int rewire_list_connections(int folder, json_t *inodes) {
     AUTO_WIRE struct wire image = {0};
-    AUTO_JSON json_t *outside = json_object();
+    AUTO_JSON json_t *inside = json_object();
     TRY(load(folder, "files.img", &image));
     for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);) {
         struct span socket = wire_find(entry, FILE_UNIX).bytes;
-        if (wire_find(socket, UNIX_FLAGS).number & FLAG_OUTSIDE)
-            json_put(outside, number_text(wire_find(socket, UNIX_INODE).number).text, json_true());
+        if (!(wire_find(socket, UNIX_FLAGS).number & FLAG_OUTSIDE))
+            json_put(inside, number_text(wire_find(socket, UNIX_INODE).number).text, json_true());
     }
     for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);) {
         struct span socket = wire_find(entry, FILE_UNIX).bytes;
-        if (wire_find(socket, UNIX_TYPE).number != SOCK_DGRAM &&
-            json_object_get(outside, number_text(wire_find(socket, UNIX_PEER).number).text))
+        uint64_t peer = wire_find(socket, UNIX_PEER).number;
+        if (peer && wire_find(socket, UNIX_TYPE).number != SOCK_DGRAM &&
+            !json_object_get(inside, number_text(peer).text))
             json_put(inodes, number_text(wire_find(socket, UNIX_INODE).number).text, json_true());
     }
     return 0;

@@ -24,7 +24,8 @@ static uint64_t read_number(const char *folder, const char *name, const char *ke
     FILE *file = fopen(path, "re");
     uint64_t number = UINT64_MAX;
     for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;) {
-        uint64_t value = strncmp(line, key, strlen(key)) ? 0 : strtoull(line + strlen(key), NULL, 10);
+        uint64_t value =
+            strncmp(line, key, strlen(key)) ? 0 : strtoull(line + strlen(key), NULL, 10);
         if (value)
             number = value;
     }
@@ -33,7 +34,8 @@ static uint64_t read_number(const char *folder, const char *name, const char *ke
     return number;
 }
 
-/* What is left under the limits of our control group and those above it. The page cache gives way. */
+/* What is left under the limits of our control group and those above it. The page cache gives way.
+ */
 static uint64_t group_room(void) {
     char own[PATH_MAX] = "";
     FILE *file = fopen("/proc/self/cgroup", "re");
@@ -70,7 +72,8 @@ static int open_in_memory(void) {
     static const char *const settings[][2] = {
         {"mode", "0700"}, {"size", "100%"}, {"huge", "within_size"}};
     for (size_t i = 0; i < COUNT_OF(settings); i++) /* a kernel may lack huge pages */
-        (void)syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, settings[i][0], settings[i][1], 0);
+        (void)syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, settings[i][0], settings[i][1],
+                      0);
     if (syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
     AUTO_CLOSE int mount = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
@@ -94,8 +97,8 @@ static void sweep(const char *parent) {
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
             continue;
-        AUTO_CLOSE int fd = openat(dirfd(folder), entry->d_name,
-                                   O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        AUTO_CLOSE int fd =
+            openat(dirfd(folder), entry->d_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         struct stat status;
         if (fd >= 0 && fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
             status.st_mtime + STRAY_AGE_S < time(NULL) && flock(fd, LOCK_EX | LOCK_NB) == 0)

@@ -4,15 +4,16 @@
 #include <stdint.h>
 
 #define AUTO_SCRATCH CLEANUP(scratch_close)
-#define SCRATCH_INIT {.fd = -1}
+#define SCRATCH_INIT                                                                               \
+    { .fd = -1 }
 
 struct scratch {
     int fd;
     char *path; /* NULL for one that is in memory */
 };
 
-/* For CRIU's image. If memory has room for so many bytes, it is a tmpfs that is mounted nowhere, and
- * so ends with its last descriptor. Otherwise it is in /var/tmp. */
+/* For CRIU's image. If memory has room for so many bytes, it is a tmpfs that is mounted nowhere,
+ * and so ends with its last descriptor. Otherwise it is in /var/tmp. */
 int scratch_open(struct scratch *scratch, uint64_t bytes);
 
 /* One inside `parent`. It sweeps up those that killed owners left there over an hour ago. */

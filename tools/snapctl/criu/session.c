@@ -16,10 +16,28 @@
 #include "tools/snapctl/print/output.h"
 
 /* The numbers of CRIU's rpc.proto. */
-enum { TYPE_DUMP = 1, TYPE_RESTORE = 2, TYPE_NOTIFY = 6, TYPE_VERSION = 10 };
-enum { REQUEST_TYPE = 1, REQUEST_OPTIONS = 2, REQUEST_SUCCESS = 3, REQUEST_KEEP_OPEN = 4 };
-enum { REPLY_TYPE = 1, REPLY_SUCCESS = 2, REPLY_NOTIFY = 5, NOTIFY_HOOK = 1 };
-enum { INHERIT_KEY = 1, INHERIT_FD = 2 };
+enum {
+    TYPE_DUMP = 1,
+    TYPE_RESTORE = 2,
+    TYPE_NOTIFY = 6,
+    TYPE_VERSION = 10
+};
+enum {
+    REQUEST_TYPE = 1,
+    REQUEST_OPTIONS = 2,
+    REQUEST_SUCCESS = 3,
+    REQUEST_KEEP_OPEN = 4
+};
+enum {
+    REPLY_TYPE = 1,
+    REPLY_SUCCESS = 2,
+    REPLY_NOTIFY = 5,
+    NOTIFY_HOOK = 1
+};
+enum {
+    INHERIT_KEY = 1,
+    INHERIT_FD = 2
+};
 enum {
     OPT_IMAGES_FD = 1,
     OPT_PID = 2,
@@ -42,7 +60,10 @@ enum {
     OPT_IMAGES = 68,
     OPT_LOG_TO_STDERR = 71,
 };
-enum { CGROUPS_IGNORE = 0, NETWORK_LOCK_SKIP = 3 };
+enum {
+    CGROUPS_IGNORE = 0,
+    NETWORK_LOCK_SKIP = 3
+};
 
 #define REPLY_MAX 8192
 #define FOLDER_PATH "/proc/self/fd/4" /* the second of criu's descriptors, after the socket */
@@ -125,15 +146,16 @@ static int await_start(struct session *session) {
     return receive(session, buffer, &reply);
 }
 
-int session_start_beside(struct session *session, pid_t target) {
+int session_start_beside(struct session *session, const struct process *target) {
     AUTO_FREE char *path = NULL;
     TRY(criu_find(&path));
-    int foreign = enter_foreign_namespaces(target);
+    session->target = *target;
+    int foreign = enter_foreign_namespaces(target->pid);
     TRY(start_criu((struct spawn){.path = path,
                                   .output = session->log,
                                   .fds = session->fds,
                                   .fd_count = session->fd_count,
-                                  .beside = foreign ? target : 0},
+                                  .beside = foreign ? target->pid : 0},
                    &session->pid));
     session_drop_descriptors(session);
     if (!foreign)
@@ -146,8 +168,8 @@ int session_start_beside(struct session *session, pid_t target) {
  * lock. A copy belongs to the control group of whoever restores it. */
 static int ask(struct session *session, unsigned type, struct wire *options) {
     static const unsigned always[] = {
-        OPT_NOTIFY,     OPT_LOG_TO_STDERR, OPT_SHELL_JOB,      OPT_FILE_LOCKS,
-        OPT_TCP_CLOSE,  OPT_EXTERNAL_UNIX, OPT_SKIP_IN_FLIGHT, OPT_SKIP_MODE_CHECK,
+        OPT_NOTIFY,    OPT_LOG_TO_STDERR, OPT_SHELL_JOB,      OPT_FILE_LOCKS,
+        OPT_TCP_CLOSE, OPT_EXTERNAL_UNIX, OPT_SKIP_IN_FLIGHT, OPT_SKIP_MODE_CHECK,
     };
     for (size_t i = 0; i < COUNT_OF(always); i++)
         wire_put_number(options, always[i], true);
@@ -187,8 +209,11 @@ int session_ask_restore(struct session *session, bool lazy) {
     return ask(session, TYPE_RESTORE, &options);
 }
 
-static int run_hook(const struct hooks *hooks, struct span name, json_t *externals) {
+static int run_hook(const struct session *session, const struct hooks *hooks, struct span name,
+                    json_t *externals) {
     AUTO_FREE char *hook = text_format("%.*s", (int)name.size, name.size ? name.data : "");
+    if (strcmp(hook, "pre-dump") == 0)
+        return enter_user(session->pid, &session->target);
     if (strcmp(hook, "query-ext-files") == 0 && hooks->frozen)
         return hooks->frozen(hooks->context, externals);
     if (strcmp(hook, "post-dump") == 0 || strcmp(hook, "post-restore") == 0)
@@ -198,7 +223,7 @@ static int run_hook(const struct hooks *hooks, struct span name, json_t *externa
 
 static int answer_hook(struct session *session, const struct hooks *hooks, struct span notice) {
     AUTO_JSON json_t *externals = json_array();
-    TRY(run_hook(hooks, wire_find(notice, NOTIFY_HOOK).bytes, externals));
+    TRY(run_hook(session, hooks, wire_find(notice, NOTIFY_HOOK).bytes, externals));
 
     AUTO_WIRE struct wire options = {0}, request = {0};
     wire_put_number(&options, OPT_IMAGES_FD, (uint64_t)-1); /* a required field */

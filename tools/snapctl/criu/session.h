@@ -6,15 +6,18 @@
 
 #include "common/base/util.h"
 #include "tools/snapctl/criu/spawn.h"
+#include "tools/snapctl/live/process.h"
 
 #define AUTO_SESSION CLEANUP(session_close)
-#define SESSION_INIT {.socket = -1, .log = -1}
+#define SESSION_INIT                                                                               \
+    { .socket = -1, .log = -1 }
 
 struct session {
     int socket;
-    int log;   /* all that criu prints */
-    pid_t pid; /* if it is our child */
-    int *fds;  /* criu's own, until it has started */
+    int log;               /* all that criu prints */
+    pid_t pid;             /* if it is our child */
+    struct process target; /* of a dump */
+    int *fds;              /* criu's own, until it has started */
     size_t fd_count, fd_capacity;
     json_t *inherited; /* for each key, the number of a descriptor of criu's */
 };
@@ -26,7 +29,7 @@ int session_open(struct session *session, int folder);
 int session_inherit(struct session *session, const char *key, int fd);
 
 /* Starts criu in the namespaces of `target`, so that the image is bound to none. */
-int session_start_beside(struct session *session, pid_t target);
+int session_start_beside(struct session *session, const struct process *target);
 
 /* For a go-between: the session's descriptors have been passed on to one, which starts criu with
  * session_start_inherited(). */

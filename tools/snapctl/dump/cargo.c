@@ -34,7 +34,8 @@ int cargo_allocate(struct cargo *cargo, CUdevice device) {
         uint64_t size = cargo->regions[i]->memory.size;
         TRY(driver_check(driver_create_memory(device, size, &cargo->handles[i]), "cuMemCreate"));
         cargo->handle_count++;
-        TRY(DRIVER_CALL(cuMemMap, cargo->window + cargo->mapped_bytes, size, 0, cargo->handles[i], 0));
+        TRY(DRIVER_CALL(cuMemMap, cargo->window + cargo->mapped_bytes, size, 0, cargo->handles[i],
+                        0));
         cargo->mapped_bytes += size;
     }
     CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},

@@ -12,8 +12,8 @@
 #define LISTED_MAX 8
 
 static int refuse(const struct holding *holding, const char *remedy) {
-    AUTO_FREE char *how = holding->fd < 0 ? must(strdup("a mapping"))
-                                          : text_format("descriptor %d", holding->fd);
+    AUTO_FREE char *how =
+        holding->fd < 0 ? must(strdup("a mapping")) : text_format("descriptor %d", holding->fd);
     return fail(OUTCOME_REFUSED, "CRIU cannot carry %s, which process %d holds as %s; %s",
                 holding->target, holding->process->pid, how, remedy);
 }

@@ -74,9 +74,10 @@ static int on_frozen(void *context, json_t *externals) {
     TRY(carriage_check(&dump->tree, NULL));
     streams_list_externals(&dump->tree, &dump->members.job, externals);
     json_t *files = NULL;
-    int result = inventory_take(&(struct inventory){&dump->tree, &dump->members.job, dump->options->includes,
-                                                    dump->options->include_count, dump->digests, dump->writer},
-                                externals, &files);
+    int result = inventory_take(
+        &(struct inventory){&dump->tree, &dump->members.job, dump->options->includes,
+                            dump->options->include_count, dump->digests, dump->writer},
+        externals, &files);
     json_put(dump->dossier, "files", files);
     phases_end(&dump->phases, "files");
     progress_show_wait("Dumping");
@@ -99,7 +100,8 @@ static int publish(struct dump *dump) {
     return 0;
 }
 
-/* CRIU ends the tree only after this has returned. One that is to run on need not wait for the disk. */
+/* CRIU ends the tree only after this has returned. One that is to run on need not wait for the
+ * disk. */
 static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
@@ -113,9 +115,10 @@ static int describe(struct dump *dump) {
     const struct process *root = dump->tree.processes.items;
     struct snapshot_info *info = &dump->dumped->info;
     uint64_t deadline_ns = monotonic_ns() + dump->options->timeout_ms * NS_PER_MS;
-    TRY(store_writer_new(dump->members.store,
-                         &(struct store_writer_options){.durable = true, .deadline_ns = deadline_ns},
-                         &dump->writer));
+    TRY(store_writer_new(
+        dump->members.store,
+        &(struct store_writer_options){.durable = true, .deadline_ns = deadline_ns},
+        &dump->writer));
     json_t *members = NULL;
     int result = members_describe(&dump->members, dump->writer, info, &members);
     json_put(dump->dossier, "members", members);
@@ -144,7 +147,7 @@ static int run_criu(struct dump *dump) {
     const struct process root = dump->tree.processes.items[0];
     TRY(scratch_open(&dump->scratch, resident_bytes(&dump->tree.processes)));
     TRY(session_open(&dump->session, dump->scratch.fd));
-    TRY(session_start_beside(&dump->session, root.pid));
+    TRY(session_start_beside(&dump->session, &root));
     TRY(session_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
                          dump->options->timeout_ms));
     TRY(describe(dump));

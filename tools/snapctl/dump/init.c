@@ -16,7 +16,13 @@
 #include "tools/snapctl/print/output.h"
 
 /* The places in argv. It gets CRIU's descriptors, and then its socket. */
-enum { WORD_CRIU = 1, WORD_ROOT, WORD_LAST_PID, WORD_FD_COUNT, WORD_COUNT };
+enum {
+    WORD_CRIU = 1,
+    WORD_ROOT,
+    WORD_LAST_PID,
+    WORD_FD_COUNT,
+    WORD_COUNT
+};
 
 int init_start(struct init *init, struct session *session, int folder, pid_t root) {
     AUTO_FREE char *criu = NULL;
@@ -24,8 +30,7 @@ int init_start(struct init *init, struct session *session, int folder, pid_t roo
     int ends[2];
     TRY(criu_find(&criu));
     TRY(rewire_last_pid(folder, &last_pid));
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(errno, "cannot make a socket pair");
+    TRY(process_make_socket_pair(getpid(), ends));
     init->socket = ends[0];
     AUTO_CLOSE int theirs = ends[1];
 
@@ -33,10 +38,13 @@ int init_start(struct init *init, struct session *session, int folder, pid_t roo
     AUTO_FREE int *fds = allocate(count + 1, sizeof *fds);
     memcpy(fds, session->fds, count * sizeof *fds);
     fds[count] = theirs;
-    struct short_text numbers[] = {number_text((uint64_t)root), number_text((uint64_t)last_pid), number_text(count)};
-    const char *const words[] = {INIT_NAME, criu, numbers[0].text, numbers[1].text, numbers[2].text, NULL};
-    TRY(spawn(&(struct spawn){"/proc/self/exe", words, session->log, fds, count + 1, .as_an_init = true},
-              &init->pid));
+    struct short_text numbers[] = {number_text((uint64_t)root), number_text((uint64_t)last_pid),
+                                   number_text(count)};
+    const char *const words[] = {INIT_NAME,       criu, numbers[0].text, numbers[1].text,
+                                 numbers[2].text, NULL};
+    TRY(spawn(
+        &(struct spawn){"/proc/self/exe", words, session->log, fds, count + 1, .as_an_init = true},
+        &init->pid));
     session_drop_descriptors(session);
     return 0;
 }

@@ -29,8 +29,9 @@ static json_t *read_own_folders(pid_t pid) {
     for (size_t capacity = 0; file && getdelim(&entry, &capacity, '\0', file) > 0;) {
         char *value = entry;
         const char *name = strsep(&value, "=");
-        if (value && *value == '/' && (strstr(name, "CACHE") || strcmp(name, "TMPDIR") == 0 ||
-                                       strcmp(name, "TORCH_EXTENSIONS_DIR") == 0))
+        if (value && *value == '/' &&
+            (strstr(name, "CACHE") || strcmp(name, "TMPDIR") == 0 ||
+             strcmp(name, "TORCH_EXTENSIONS_DIR") == 0))
             json_add(folders, json_string(value));
     }
     return folders;
@@ -53,8 +54,8 @@ static void recall_digests(struct store *store, json_t *digests) {
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
     AUTO_JSON json_t *dossier = NULL;
     struct snapshot_info info;
-    if (dossier_find_newest(store, NULL, &info) < 0 || snapshot_open(store, info.id, &snapshot) < 0 ||
-        dossier_load(snapshot, &dossier) < 0)
+    if (dossier_find_newest(store, NULL, &info) < 0 ||
+        snapshot_open(store, info.id, &snapshot) < 0 || dossier_load(snapshot, &dossier) < 0)
         return;
     const json_t *files = json_object_get(dossier, "files");
     for (size_t i = 0; i < json_array_size(files); i++) {
@@ -80,12 +81,14 @@ json_t *inventory_prepare(const struct tree *tree, struct store *store) {
     size_t count = 0;
     for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
         struct identity identity = identity_of(&holding->status);
-        if (holding->fd != HELD_AS_MAPPING || holding->writable || json_object_get(digests, identity.text) ||
-            holding->status.stx_size > FILE_SIZE_MAX || !holding_is_plain_file(holding))
+        if (holding->fd != HELD_AS_MAPPING || holding->writable ||
+            json_object_get(digests, identity.text) || holding->status.stx_size > FILE_SIZE_MAX ||
+            !holding_is_plain_file(holding))
             continue;
         json_put(digests, identity.text, json_null());
         hashed[count] = holding;
-        jobs[count++] = (struct digest_job){.path = holding->link, .size = holding->status.stx_size};
+        jobs[count++] =
+            (struct digest_job){.path = holding->link, .size = holding->status.stx_size};
     }
     digests_take(jobs, count);
     for (size_t i = 0; i < count; i++)
@@ -128,12 +131,14 @@ static struct item *add_item(struct items *items, const char *path, const char *
                              const struct statx *status, const struct process *process) {
     if (array_reserve(&items->all, &items->capacity, items->count + 1, sizeof *items->all) < 0)
         must(NULL);
-    items->all[items->count] = (struct item){must(strdup(path)), must(strdup(source)), *status, .process = process};
+    items->all[items->count] =
+        (struct item){must(strdup(path)), must(strdup(source)), *status, .process = process};
     return &items->all[items->count++];
 }
 
 static void name_item(struct items *items, const char *name, const struct item *item) {
-    (void)json_object_set_new_nocheck(items->places, name, json_count((uint64_t)(item - items->all)));
+    (void)json_object_set_new_nocheck(items->places, name,
+                                      json_count((uint64_t)(item - items->all)));
 }
 
 /* sem_open() makes its file under one name, maps it, and then gives it another. */
@@ -185,7 +190,8 @@ int inventory_check_includes(pid_t root, const char *const *includes, size_t cou
 static int add_included(struct items *items, const struct process *root, const char *include) {
     AUTO_FREE char *inside = text_format("/proc/%d/root%s", root->pid, include);
     size_t prefix = strlen(inside) - strlen(include);
-    FTS *walk = fts_open((char *[]){inside, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    FTS *walk =
+        fts_open((char *[]){inside, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
     int error = walk ? 0 : errno;
     for (const FTSENT *entry; !error && (entry = fts_read(walk));) {
         struct statx status;
@@ -226,11 +232,11 @@ static void put_if(json_t *entry, const char *key, bool holds) {
 
 static json_t *describe(const struct item *item, bool travels) {
     const struct statx *status = &item->status;
-    json_t *entry = must(json_pack(
-        "{sosososososo}", "path", path_json(item->path), "size", json_count(status->stx_size), "mode",
-        json_count(status->stx_mode), "modified_ns",
-        json_count(status->stx_mtime.tv_sec * NS_PER_S + status->stx_mtime.tv_nsec), "user",
-        json_count(item->process->uid), "group", json_count(item->process->gid)));
+    json_t *entry = must(
+        json_pack("{sosososososo}", "path", path_json(item->path), "size",
+                  json_count(status->stx_size), "mode", json_count(status->stx_mode), "modified_ns",
+                  json_count(status->stx_mtime.tv_sec * NS_PER_S + status->stx_mtime.tv_nsec),
+                  "user", json_count(item->process->uid), "group", json_count(item->process->gid)));
     put_if(entry, "held", *item->key.text);
     put_if(entry, "travels", travels);
     put_if(entry, "deleted", item->deleted);
@@ -257,12 +263,14 @@ static int add_digests(const struct items *items, const json_t *known, json_t *s
         if (!S_ISREG(item->status.stx_mode) || item->deleted ||
             (item->status.stx_size > FILE_SIZE_MAX && !item->included))
             continue;
-        json_t *digest = item->shared ? NULL : json_object_get(known, identity_of(&item->status).text);
+        json_t *digest =
+            item->shared ? NULL : json_object_get(known, identity_of(&item->status).text);
         if (json_is_string(digest)) {
             json_put(entry, "digest", json_incref(digest));
         } else {
             places[count] = i;
-            jobs[count++] = (struct digest_job){.path = item->source, .size = item->status.stx_size};
+            jobs[count++] =
+                (struct digest_job){.path = item->source, .size = item->status.stx_size};
         }
     }
     digests_take(jobs, count);
@@ -288,8 +296,8 @@ int inventory_take(const struct inventory *inventory, json_t *externals, json_t 
     AUTO_JSON json_t *own_folders = read_own_folders(tree->processes.items->pid);
     *ret_section = json_array();
     for (const struct item *item = items.all; item < items.all + items.count; item++) {
-        bool travels = item->included ||
-                       (is_fleeting(item->path, own_folders) && item->status.stx_size <= FILE_SIZE_MAX);
+        bool travels = item->included || (is_fleeting(item->path, own_folders) &&
+                                          item->status.stx_size <= FILE_SIZE_MAX);
         json_t *entry = describe(item, travels);
         json_add(*ret_section, entry);
         if (travels && S_ISREG(item->status.stx_mode))

@@ -23,5 +23,6 @@ struct inventory {
 /* Refuses an include that is not there. */
 int inventory_check_includes(pid_t root, const char *const *includes, size_t count);
 
-/* Stores what travels, gives the dossier's "files", and adds to what CRIU must treat as external. */
+/* Stores what travels, gives the dossier's "files", and adds to what CRIU must treat as external.
+ */
 int inventory_take(const struct inventory *inventory, json_t *externals, json_t **ret_section);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tools/snapctl/dump/cargo.h"
 #include "tools/snapctl/fit/gpus.h"
@@ -79,7 +80,8 @@ static int admit(struct loader *loader) {
         const json_t *member = json_array_get(json_object_get(options->dossier, "members"), i);
         struct blob log;
         TRY(blob_from_json(json_object_get(member, "log"), &log));
-        TRY(cargo_read(&loader->cargoes[i], options->snapshot, &log, json_number(member, "needed_bytes")));
+        TRY(cargo_read(&loader->cargoes[i], options->snapshot, &log,
+                       json_number(member, "needed_bytes")));
     }
     int result = take_memory(loader);
     if (result == -OUTCOME_RETRY)
@@ -103,7 +105,8 @@ static int check_roomy(struct loader *loader, const struct cargo *cargo, bool *r
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     for (size_t i = 0; i < loader->job.count; i++)
         needed += loader->cargoes[i].device == cargo->device ? loader->cargoes[i].context_bytes : 0;
-    *roomy &= needed <= free_bytes && !driver_supports(cargo->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+    *roomy &=
+        needed <= free_bytes && !driver_supports(cargo->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
     return 0;
 }
 
@@ -158,8 +161,7 @@ static int make_lifelines(struct loader *loader, const json_t *members) {
     struct job *job = &loader->job;
     for (size_t i = 0; i < json_array_size(members); i++) {
         int ends[2];
-        if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-            return fail_errno(errno, "cannot make a socket pair");
+        TRY(process_make_socket_pair(getpid(), ends));
         loader->lifelines[i] = ends[1];
         struct process process = {.pid = (pid_t)json_number(json_array_get(members, i), "pid")};
         TRY(job_add_connected(job, &process, ends[0]));

@@ -68,7 +68,8 @@ int members_resume(struct members *members) {
             strcmp(job->members[i].reply.status.state, "suspended") == 0;
     int result = run_on_suspended(members, OPERATION_RESUME);
     if (result < 0)
-        return fail(-result, "a suspended process is resumed for its dump, but: %s", failure_text());
+        return fail(-result, "a suspended process is resumed for its dump, but: %s",
+                    failure_text());
     return 0;
 }
 
@@ -103,8 +104,7 @@ static int prepare(struct job *job, struct member *member, struct parking *parki
 static int detach(struct job *job) {
     for (struct member *member = job->members; member < job_end(job); member++) {
         int ends[2];
-        if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-            return fail_errno(errno, "cannot make a socket pair");
+        TRY(process_make_socket_pair(member->process.pid, ends));
         member->outgoing = (struct parcel){{ends[1]}, 1};
         job_post(job, member, STEP_DETACH, job->timeout_ms);
         close_pointed(&member->fd);
@@ -209,8 +209,8 @@ static void unpark(struct members *members) {
         /* One that stopped answering may yet wake, and look for its snapshot. */
         if (member->fd < 0 ? member->reply.outcome == OUTCOME_RETRY : !await_hang_up(member))
             free(TAKE(parking->staging.path));
-        else if (!is_staged(parking) && member->reached != STEP_STATUS && member->reply.report.info.for_dump &&
- *member->reply.report.info.id)
+        else if (!is_staged(parking) && member->reached != STEP_STATUS &&
+                 member->reply.report.info.for_dump && *member->reply.report.info.id)
             (void)store_forget(members->store, member->reply.report.info.id);
     }
 }

@@ -32,7 +32,8 @@ static int parse(const char *text, struct url *url) {
     long number = port ? strtol(port + 1, &end, 10) : 1;
     if (port)
         (void)snprintf(url->port, sizeof url->port, "%hu", (unsigned short)number);
-    if (!host_length || number < 1 || number > UINT16_MAX || (end && *end) || strpbrk(start, " \t\r\n"))
+    if (!host_length || number < 1 || number > UINT16_MAX || (end && *end) ||
+        strpbrk(start, " \t\r\n"))
         return fail(OUTCOME_USAGE, "'%s' is not a URL such as http://localhost:8000/health", text);
     return 0;
 }
@@ -44,9 +45,9 @@ int ready_check_url(const char *url) {
 /* Reads the whole answer, so that the server is done with the request before it is dumped. */
 static int ask_at(const struct addrinfo *address, const struct url *url, uint64_t left_ms) {
     struct timeval patience = {(time_t)(left_ms / 1000), (suseconds_t)(left_ms % 1000 * 1000 + 1)};
-    AUTO_FREE char *request =
-        text_format("GET %s%.*s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n",
-                    *url->path == '/' ? "" : "/", (int)strcspn(url->path, "#"), url->path, url->authority);
+    AUTO_FREE char *request = text_format(
+        "GET %s%.*s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n",
+        *url->path == '/' ? "" : "/", (int)strcspn(url->path, "#"), url->path, url->authority);
     AUTO_CLOSE int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     char head[sizeof "HTTP/1.1 200"] = "", rest[4096];
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) < 0 ||
@@ -66,7 +67,8 @@ static int ask_at(const struct addrinfo *address, const struct url *url, uint64_
 
 static int ask(const struct url *url, uint64_t left_ms) {
     struct addrinfo *found;
-    int error = getaddrinfo(url->host, url->port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    int error =
+        getaddrinfo(url->host, url->port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error)
         return fail(OUTCOME_RETRY, "%s", gai_strerror(error));
     int result = -OUTCOME_RETRY;
@@ -89,8 +91,8 @@ int ready_await(const char *url, pid_t pid, uint64_t timeout_ms) {
             return 0;
         spent_ms = (monotonic_ns() - start_ns) / NS_PER_MS;
         if (spent_ms >= timeout_ms)
-            return fail(OUTCOME_RETRY, "timed out: %s is not ready (%s); --timeout waits longer", url,
-                        failure_text());
+            return fail(OUTCOME_RETRY, "timed out: %s is not ready (%s); --timeout waits longer",
+                        url, failure_text());
         progress_show_wait("Waiting until it is ready");
         sleep_ns(PAUSE_MS * NS_PER_MS);
     }

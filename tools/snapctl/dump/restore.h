@@ -5,7 +5,8 @@
 #include "tools/snapctl/dump/loader.h"
 
 #define AUTO_COPY CLEANUP(copy_close)
-#define COPY_INIT {.init.socket = -1}
+#define COPY_INIT                                                                                  \
+    { .init.socket = -1 }
 
 struct copy {
     struct init init;

@@ -28,7 +28,8 @@ static bool is_interactive_shell(pid_t pid) {
 }
 
 static bool is_of_a_job(pid_t pid) {
-    return pid != getppid() && has_library(pid) && !is_interactive_shell(pid) && !process_shares(pid, "exe");
+    return pid != getppid() && has_library(pid) && !is_interactive_shell(pid) &&
+           !process_shares(pid, "exe");
 }
 
 pid_t signalled_job_root(pid_t pid) {

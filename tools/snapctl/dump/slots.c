@@ -66,7 +66,8 @@ static int open_new_log(struct slots *slots) {
         COPY_TEXT(state, "/var/tmp");
     const char *const folders[] = {state, "/var/tmp"};
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        AUTO_FREE char *path = text_format("%s/gpusnap%c%s-XXXXXX.log", folders[i], i ? '-' : '/', slots->id);
+        AUTO_FREE char *path =
+            text_format("%s/gpusnap%c%s-XXXXXX.log", folders[i], i ? '-' : '/', slots->id);
         make_parents(path);
         int fd = mkostemps(path, (int)strlen(".log"), O_APPEND | O_CLOEXEC);
         if (fd >= 0) {
@@ -83,8 +84,9 @@ static int open_new_log(struct slots *slots) {
  * that gets our JSON must hold nothing else. */
 static bool can_be_left_with_copy(int fd) {
     struct stat status;
-    return isatty(fd) || (!output_is_json() && fstat(fd, &status) == 0 && !S_ISFIFO(status.st_mode) &&
-                          !S_ISSOCK(status.st_mode) && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
+    return isatty(fd) ||
+           (!output_is_json() && fstat(fd, &status) == 0 && !S_ISFIFO(status.st_mode) &&
+            !S_ISSOCK(status.st_mode) && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
 }
 
 static int open_standard(struct slots *slots, const json_t *slot) {

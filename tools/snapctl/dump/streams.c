@@ -57,7 +57,8 @@ static bool is_stream(const struct tree *tree, const struct holding *holding, in
 static int stream_of(const struct tree *tree, const struct holding *holding) {
     if (holding->fd < 0)
         return NO_STREAM;
-    const int candidates[] = {MIN(holding->fd, STDERR_FILENO), STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO};
+    const int candidates[] = {MIN(holding->fd, STDERR_FILENO), STDOUT_FILENO, STDERR_FILENO,
+                              STDIN_FILENO};
     for (size_t i = holding->fd > STDERR_FILENO; i < COUNT_OF(candidates); i++)
         if (is_stream(tree, holding, candidates[i]))
             return candidates[i];
@@ -104,7 +105,7 @@ struct wiring {
     const struct tree *tree;
     const struct job *job;
     json_t *slots;
-    json_t *connected; /* the inodes of sockets with a peer outside */
+    json_t *connected;             /* the inodes of sockets with a peer outside */
     const struct holding **firsts; /* for each slot */
 };
 
@@ -128,7 +129,8 @@ static json_t *describe_stream(const struct wiring *wiring, int stream) {
 static json_t *describe(const struct wiring *wiring, const struct holding *holding) {
     const struct member *member = member_holding(wiring->job, holding);
     if (member && holding->fd == member->reply.report.lifeline_fd)
-        return json_pack("{sssi}", "kind", "lifeline", "member", (int)(member - wiring->job->members));
+        return json_pack("{sssi}", "kind", "lifeline", "member",
+                         (int)(member - wiring->job->members));
     if (member)
         return json_pack("{ss}", "kind", "nothing");
     int stream = stream_of(wiring->tree, holding);
@@ -160,7 +162,8 @@ static unsigned find_slot(struct wiring *wiring, const struct holding *holding, 
     return (unsigned)count;
 }
 
-int streams_rewire(const struct tree *tree, const struct job *job, int folder, json_t **ret_section) {
+int streams_rewire(const struct tree *tree, const struct job *job, int folder,
+                   json_t **ret_section) {
     AUTO_JSON json_t *connected = json_object();
     AUTO_FREE const struct holding **firsts = allocate(tree->count, sizeof *firsts);
     AUTO_FREE struct rewiring *rewirings = allocate(tree->count, sizeof *rewirings);

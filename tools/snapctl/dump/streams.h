@@ -14,4 +14,5 @@ void streams_list_externals(const struct tree *tree, const struct job *job, json
 
 /* Points them at slots in the finished image, and gives the dossier's "streams", which describes
  * each slot. The tree is still frozen. */
-int streams_rewire(const struct tree *tree, const struct job *job, int folder, json_t **ret_section);
+int streams_rewire(const struct tree *tree, const struct job *job, int folder,
+                   json_t **ret_section);

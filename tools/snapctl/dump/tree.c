@@ -85,7 +85,8 @@ static int read_mappings(struct tree *tree, const struct process *process) {
             continue;
         free(previous);
         previous = must(strdup(rest));
-        char *link = text_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process->pid, start, end);
+        char *link =
+            text_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process->pid, start, end);
         TRY(add_holding(tree, (struct holding){process, HELD_AS_MAPPING, link, .shared = shared}));
     }
     return 0;
@@ -132,7 +133,8 @@ bool holdings_are_of_one_file(const struct holding *a, const struct holding *b) 
 }
 
 bool holding_is_plain_file(const struct holding *holding) {
-    static const char *const memories[] = {"/memfd:", "/dev/zero", "/SYSV", "/[aio]", "/anon_hugepage"};
+    static const char *const memories[] = {"/memfd:", "/dev/zero", "/SYSV", "/[aio]",
+                                           "/anon_hugepage"};
     if (!S_ISREG(holding->status.stx_mode) || holding->target[0] != '/')
         return false;
     for (size_t i = 0; holding->deleted && i < COUNT_OF(memories); i++)
@@ -154,7 +156,8 @@ int holding_socket_option(const struct holding *holding, int option) {
     AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, holding->process->pid, 0);
     AUTO_CLOSE int socket = (int)syscall(SYS_pidfd_getfd, process, holding->fd, 0);
     int value;
-    return getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof value}) < 0 ? -1 : value;
+    return getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof value}) < 0 ? -1
+                                                                                          : value;
 }
 
 struct external_key holding_key(const struct holding *holding) {

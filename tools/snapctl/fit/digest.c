@@ -66,7 +66,8 @@ void digests_take(struct digest_job *jobs, size_t count) {
     for (size_t i = 0; i < count; first += howmany(jobs[i].size, BLOCK_SIZE), i++)
         for (uint64_t at = 0; at < jobs[i].size; at += SHARE * BLOCK_SIZE)
             items[shares.count++] = (struct share){&jobs[i], at, first + at / BLOCK_SIZE, 0};
-    (void)run_parallel((unsigned)MIN(shares.count, MIN(cpu_count(), THREADS_MAX)), hash_shares, &shares);
+    (void)run_parallel((unsigned)MIN(shares.count, MIN(cpu_count(), THREADS_MAX)), hash_shares,
+                       &shares);
     (void)hash_shares(&shares, 0); /* all of them, if no thread could be started */
 
     for (size_t i = 0; i < shares.count; i++)
@@ -75,6 +76,7 @@ void digests_take(struct digest_job *jobs, size_t count) {
     first = hashes;
     for (size_t i = 0; i < count; first += howmany(jobs[i].size, BLOCK_SIZE), i++) {
         struct hash hash = hash_of(first, howmany(jobs[i].size, BLOCK_SIZE) * sizeof *first);
-        (void)snprintf(jobs[i].digest, sizeof jobs[i].digest, "%016" PRIx64 "%016" PRIx64, hash.high, hash.low);
+        (void)snprintf(jobs[i].digest, sizeof jobs[i].digest, "%016" PRIx64 "%016" PRIx64,
+                       hash.high, hash.low);
     }
 }

@@ -52,7 +52,8 @@ static json_t *known_digests;
 static char *name_digest(const json_t *entry, const char *path) {
     struct statx now = {0};
     (void)statx(AT_FDCWD, path, 0, STATX_BASIC_STATS, &now);
-    return text_format("%s %s", identity_of(&now).text, number_text(json_number(entry, "size")).text);
+    return text_format("%s %s", identity_of(&now).text,
+                       number_text(json_number(entry, "size")).text);
 }
 
 static void note_digest(json_t *entry, const json_t *digest) {
@@ -78,7 +79,8 @@ static void note_findings(json_t *section) {
             note_digest(entry, json_object_get(known_digests, name));
         } else {
             unread[count] = entry;
-            jobs[count++] = (struct digest_job){.path = TAKE(path), .size = json_number(entry, "size")};
+            jobs[count++] =
+                (struct digest_job){.path = TAKE(path), .size = json_number(entry, "size")};
         }
     }
     digests_take(jobs, count);
@@ -110,7 +112,8 @@ int files_check(json_t *section) {
     if (!first)
         return 0;
     AUTO_FREE char *path = path_from_json(json_object_get(first, "path"));
-    AUTO_FREE char *others = text_format(", and %zu other%s not match", count - 1, count == 2 ? " does" : "s do");
+    AUTO_FREE char *others =
+        text_format(", and %zu other%s not match", count - 1, count == 2 ? " does" : "s do");
     return fail(OUTCOME_REFUSED,
                 "the process had %s open, which %s%s; put back what it had, or dump it again with "
                 "--include",
@@ -150,7 +153,8 @@ static int make(struct snapshot *snapshot, const json_t *entry, const char *path
     if (S_ISREG(mode_of(entry)))
         return make_file(snapshot, entry, path);
     AUTO_FREE char *target = path_from_json(json_object_get(entry, "link"));
-    if ((target ? symlink(target, path) : mkdir(path, mode_of(entry) & ACCESSPERMS)) < 0 && errno != EEXIST)
+    if ((target ? symlink(target, path) : mkdir(path, mode_of(entry) & ACCESSPERMS)) < 0 &&
+        errno != EEXIST)
         return fail_errno(errno, "cannot put back %s", path);
     return 0;
 }
@@ -173,7 +177,8 @@ static int open_in_place(const json_t *entry, const char *path) {
     return fd;
 }
 
-static int open_private(struct snapshot *snapshot, const json_t *entry, const char *path, int *ret_fd) {
+static int open_private(struct snapshot *snapshot, const json_t *entry, const char *path,
+                        int *ret_fd) {
     if (is(entry, "writable") && !is(entry, "deleted") && !text_starts_with(path, "/dev/shm/"))
         print_warning("%s has changed or is in use, so the copy writes to a private one", path);
     char name[128];

@@ -214,8 +214,7 @@ int gpus_choose(const struct gpus *here, const json_t *dossier, const char *devi
     return write_moves(&pairing, &ret_placement->moves);
 }
 
-int gpus_place(const json_t *dossier, const char *device,
-               struct placement *ret_placement) {
+int gpus_place(const json_t *dossier, const char *device, struct placement *ret_placement) {
     struct gpus here;
     int result = gpus_read(&here);
     if (result == -OUTCOME_FAILED)

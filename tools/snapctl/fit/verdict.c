@@ -21,5 +21,6 @@ int verdict_on_release(const struct snapshot_info *info, const char *release) {
     if (strcmp(info->driver_release, release) == 0)
         return 0;
     return fail(OUTCOME_REFUSED, "it needs driver %s, so %s would strand it",
-                *info->driver_release ? info->driver_release : "the one that it was dumped under", release);
+                *info->driver_release ? info->driver_release : "the one that it was dumped under",
+                release);
 }

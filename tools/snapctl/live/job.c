@@ -148,7 +148,8 @@ static void bound_reply(struct reply *reply, enum step step) {
 
 static void receive(struct member *member, enum step step) {
     struct reply reply;
-    ssize_t size = control_receive(member->fd, &reply, sizeof reply, &member->incoming, MSG_DONTWAIT);
+    ssize_t size =
+        control_receive(member->fd, &reply, sizeof reply, &member->incoming, MSG_DONTWAIT);
     /* A reset is reported once, ahead of any answer that was sent before the hang-up. */
     if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
         return;

@@ -13,8 +13,8 @@ struct member {
     bool working;      /* its answer is awaited */
     uint64_t heard_ns; /* when it last spoke, or was given a step */
     uint64_t done_bytes, total_bytes;
-    enum step reached;  /* the last step that it completed */
-    struct reply reply; /* the last answer; made up here if it went silent or away */
+    enum step reached;      /* the last step that it completed */
+    struct reply reply;     /* the last answer; made up here if it went silent or away */
     struct parcel outgoing; /* goes with the next step, and is then closed */
     struct parcel incoming; /* came with an answer */
 };

@@ -91,10 +91,8 @@ static int lock(struct job *job) {
 
 static int attempt(struct job *job, enum operation operation) {
     static int (*const after_begin[OPERATION_END])(struct job *) = {
-        [OPERATION_SNAPSHOT] = snapshot,
-        [OPERATION_SUSPEND] = operation_save_and_tear_down,
-        [OPERATION_RESUME] = resume,
-        [OPERATION_ROLL_BACK] = roll_back,
+        [OPERATION_SNAPSHOT] = snapshot, [OPERATION_SUSPEND] = operation_save_and_tear_down,
+        [OPERATION_RESUME] = resume,     [OPERATION_ROLL_BACK] = roll_back,
         [OPERATION_LOCK] = lock,
     };
     int result = operation_begin(job, operation);

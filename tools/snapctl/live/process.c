@@ -163,7 +163,8 @@ struct call {
 };
 
 /* Returns 0 or an errno. Connecting waits while the listener's queue is full. */
-static int dial(struct call *call) {
+static int dial(void *context) {
+    struct call *call = context;
     struct timeval patience = {(time_t)(call->timeout_ms / 1000),
                                (suseconds_t)(call->timeout_ms % 1000 * 1000 + 1)};
     call->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
@@ -175,12 +176,39 @@ static int dial(struct call *call) {
     return errno;
 }
 
+struct visit {
+    pid_t pid;
+    int (*work)(void *context);
+    void *context;
+    int error;
+};
+
 /* Runs on a thread of its own, which takes the namespace with it when it ends. */
-static void *dial_in_its_network(void *argument) {
-    struct call *call = argument;
-    AUTO_FCLOSE FILE *network = process_open(call->pid, "ns/net");
-    call->error = network && setns(fileno(network), CLONE_NEWNET) == 0 ? dial(call) : errno;
+static void *visit_network(void *argument) {
+    struct visit *visit = argument;
+    AUTO_FCLOSE FILE *network = process_open(visit->pid, "ns/net");
+    bool entered = network && setns(fileno(network), CLONE_NEWNET) == 0;
+    visit->error = entered ? visit->work(visit->context) : errno;
     return NULL;
+}
+
+/* Both this and the work return 0 or an errno. */
+static int in_its_network(pid_t pid, int (*work)(void *context), void *context) {
+    struct visit visit = {pid, work, context, EAGAIN};
+    pthread_t thread;
+    if (thread_start(&thread, visit_network, &visit) == 0)
+        pthread_join(thread, NULL);
+    return visit.error;
+}
+
+static int make_pair(void *ends) {
+    return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? errno : 0;
+}
+
+int process_make_socket_pair(pid_t pid, int ret_ends[2]) {
+    int error = process_shares(pid, "ns/net") ? make_pair(ret_ends)
+                                              : in_its_network(pid, make_pair, ret_ends);
+    return error ? fail_errno(error, "cannot make a socket pair") : 0;
 }
 
 /* Abstract sockets belong to a network namespace. Anyone may read the list of them. */
@@ -199,9 +227,7 @@ static bool listens_in_another_network(const struct call *call) {
 static int reach(struct call *call) {
     call->error = dial(call);
     if (call->error == ECONNREFUSED && listens_in_another_network(call)) {
-        pthread_t thread;
-        TRY(thread_start(&thread, dial_in_its_network, call));
-        pthread_join(thread, NULL);
+        call->error = in_its_network(call->pid, dial, call);
         if (call->error == EPERM || call->error == EACCES)
             return fail(OUTCOME_REFUSED,
                         "process %d is in another network namespace, which takes root to enter; "

@@ -55,5 +55,8 @@ void descriptors_raise_limit(void);
 /* Its command line, which the caller frees. */
 char *process_command(pid_t pid);
 
+/* In its network namespace, where CRIU looks for a process's sockets. */
+int process_make_socket_pair(pid_t pid, int ret_ends[2]);
+
 /* Connects to its control socket. *ret_fd is -1 if it has none. */
 int process_connect(const struct process *process, uint64_t timeout_ms, int *ret_fd);

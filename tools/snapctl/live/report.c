@@ -96,7 +96,8 @@ static void print_operation(const struct member *member, enum operation operatio
         print_line("Saved snapshot %s of process %d in %s, stalling it for %s", info->id, pid,
                    total.text, stall.text);
     else if (operation == OPERATION_SUSPEND)
-        print_line("Suspended process %d to snapshot %s in %s, with the %s engine", pid, info->id, total.text, report->engine);
+        print_line("Suspended process %d to snapshot %s in %s, with the %s engine", pid, info->id,
+                   total.text, report->engine);
     else
         print_line("%s process %d %s snapshot %s (%s) in %s",
                    operation == OPERATION_RESUME ? "Resumed" : "Rolled", pid,

@@ -20,7 +20,8 @@ int room_take_turn(uint64_t timeout_ms, int *ret_turn) {
             since_ns = monotonic_ns();
         }
         if ((monotonic_ns() - since_ns) / NS_PER_MS > timeout_ms)
-            return fail(OUTCOME_RETRY, "timed out: another restore on this host is still under way");
+            return fail(OUTCOME_RETRY,
+                        "timed out: another restore on this host is still under way");
         progress_show_wait("Waiting for other restores");
         sleep_ns(POLL_MS * NS_PER_MS);
     }

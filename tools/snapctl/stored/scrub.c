@@ -109,7 +109,8 @@ static int read_pieces(void *context, unsigned worker) {
 }
 
 static int add_other(struct scrub *scrub, const char *part, const struct blob *blob) {
-    TRY(array_reserve(&scrub->others, &scrub->other_capacity, scrub->other_count + 1, sizeof *scrub->others));
+    TRY(array_reserve(&scrub->others, &scrub->other_capacity, scrub->other_count + 1,
+                      sizeof *scrub->others));
     scrub->others[scrub->other_count++] = (struct record){.name = (char *)part, .content = *blob};
     return 0;
 }

@@ -1,0 +1,77 @@
+"""The stand-in for NVIDIA's cuda-checkpoint."""
+
+import subprocess
+
+import pytest
+
+from . import tree
+from .program import PATIENCE_S
+
+both_ways = pytest.mark.parametrize("start", ["start", "start_plain"])
+
+
+def run(rig, program, *words):
+    command = [tree.CUDA_CHECKPOINT, *words, "--pid", str(program.pid)]
+    environment = rig.environment_with(())
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=PATIENCE_S
+    )
+
+
+def state_after(rig, program, *words):
+    result = run(rig, program, *words)
+    assert result.returncode == 0, result.stderr
+    return run(rig, program, "--get-state").stdout.strip()
+
+
+@both_ways
+def test_the_four_actions(rig, start):
+    program = getattr(rig, start)("buffers")
+    assert state_after(rig, program, "--action", "lock", "--timeout", "5000") == "locked"
+    program.send("step")
+    assert state_after(rig, program, "--action", "checkpoint") == "checkpointed"
+    assert bool(rig.listed()) == (start == "start")
+    assert state_after(rig, program, "--action", "restore") == "locked"
+    assert not program.has_replied()
+    assert state_after(rig, program, "--action", "unlock") == "running"
+    program.receive()
+    rig.assert_like_plain(program)
+
+
+@both_ways
+@pytest.mark.driver_agnostic
+def test_toggle_and_an_action_out_of_turn(rig, start):
+    program = getattr(rig, start)("buffers")
+    refused = run(rig, program, "--action", "restore")
+    assert refused.returncode == 1
+    assert f"process ID {program.pid}" in refused.stderr
+    assert state_after(rig, program, "--toggle") == "checkpointed"
+    assert state_after(rig, program, "--toggle") == "running"
+    program.ask("step")
+    rig.assert_like_plain(program)
+
+
+@pytest.mark.driver_agnostic
+def test_a_lock_that_times_out_leaves_the_program_running(rig):
+    program = rig.start("spinner")
+    program.ask("spin")
+    assert run(rig, program, "--action", "lock", "--timeout", "200").returncode == 1
+    program.ask("stop")
+    rig.assert_unharmed(program)
+
+
+@pytest.mark.driver_agnostic
+def test_a_refused_toggle_unlocks_again(rig):
+    program = rig.start("unsupported")
+    program.ask("managed")
+    assert "managed" in run(rig, program, "--toggle").stderr
+    rig.assert_unharmed(program)
+
+
+@pytest.mark.driver_agnostic
+@pytest.mark.parametrize("words", [["--toggle"], ["--action", "lock"]])
+def test_snapctl_resume_lets_it_run(rig, words):
+    program = rig.start("buffers")
+    state_after(rig, program, *words)
+    rig.resume(program)
+    rig.assert_unharmed(program)

@@ -1,0 +1,238 @@
+"""Whatever stops a dump, the program goes on. A restore that is stopped leaves no copy."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from . import tree
+from .holding import start_holder, value
+from .program import wait_until
+from .rig import FAILED, MISSING, REFUSED, RETRY
+
+pytestmark = pytest.mark.criu
+agnostic = pytest.mark.driver_agnostic
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+
+def fake_criu(rig, script):
+    """One that gives its version, and otherwise runs the script."""
+    path = rig.folder / "criu"
+    path.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo Version: 4.2 && exit\n{script}\n')
+    path.chmod(0o755)
+    return path
+
+
+def assert_untouched(rig, program):
+    assert rig.json("status", program.pid)["replays"] == 0
+    assert rig.listed() == []
+
+
+@agnostic
+def test_a_missing_or_old_criu_is_named(rig):
+    program = rig.start("buffers")
+    assert "GPUSNAP_CRIU" in rig.error(REFUSED, "dump", program.pid, "--criu", "no-such-criu")
+    old = fake_criu(rig, "")
+    old.write_text(old.read_text().replace("4.2", "3.17.1"))
+    assert "3.17.1" in rig.error(REFUSED, "dump", program.pid, "--criu", old)
+    assert_untouched(rig, program)
+
+
+@agnostic
+def test_a_missing_capability_is_named_with_its_remedy(rig):
+    program = rig.start("buffers")
+    dump = rig.spawn_snapctl("dump", program.pid, through=["setpriv", "--bounding-set=-sys_admin"])
+    assert dump.wait() == REFUSED
+    assert "--cap-add SYS_ADMIN" in dump.errors.whole()
+    assert_untouched(rig, program)
+
+
+def test_a_criu_that_fails_leaves_the_program_serving(rig):
+    program = rig.start("buffers")
+    criu = fake_criu(rig, "echo 'Error (here.c:1): out of luck'; exit 1")
+    assert "out of luck" in rig.error(FAILED, "dump", program.pid, "--criu", criu)
+    assert not list((rig.store / "packs").iterdir())
+    rig.assert_unharmed(program)
+
+
+@agnostic
+def test_a_killed_snapctl_leaves_the_program_serving(rig):
+    program = rig.start("buffers")
+    started = rig.folder / "started"
+    dump = rig.spawn_snapctl(
+        "dump", program.pid, "--criu", fake_criu(rig, f"touch {started}; cat <&3")
+    )
+    wait_until(started.exists, "the program is parked")
+    program.send("step")
+    dump.kill()
+    program.receive()
+    assert rig.listed() == []
+    rig.dump(program, "--leave-running")
+    rig.assert_unharmed(program)
+
+
+@agnostic
+@pytest.mark.parametrize("delay_s", [0.02, 0.05, 0.08, 0.12, 0.2])
+def test_snapctl_may_be_killed_at_any_moment_of_a_dump(rig, delay_s):
+    program = rig.start("buffers")
+    dump = rig.spawn_snapctl("dump", program.pid, "--leave-running")
+    time.sleep(delay_s)
+    dump.kill()
+    program.ask("step")
+    rig.output("verify")
+    rig.assert_like_plain(program)
+
+
+@agnostic
+@pytest.mark.parametrize("delay_s", [0.03, 0.06, 0.09, 0.12])
+def test_a_killed_restore_leaves_no_copy(rig, delay_s):
+    program = start_holder(rig, "start()", f"held = open({str(rig.folder / 'held')!r}, 'a')")
+    rig.dump(program)
+    restore = rig.spawn_snapctl("restore", "latest", "--foreground")
+    time.sleep(delay_s)
+    restore.kill()
+
+    def is_let_go():
+        search = [
+            "find",
+            "/proc",
+            "-maxdepth",
+            "3",
+            "-path",
+            "/proc/*/fd/*",
+            "-lname",
+            rig.folder / "held",
+        ]
+        return not subprocess.run(search, capture_output=True).stdout
+
+    wait_until(is_let_go, "no process holds the copy's log")
+    assert value(rig.copy_of(program), "count()") == 1
+
+
+@agnostic
+def test_a_store_that_fills_up_with_the_image_leaves_the_program_serving(rig):
+    program = start_holder(rig, "start()", "ballast = os.urandom(32 << 20)")
+    small = rig.folder / "small"
+    small.mkdir()
+    mount = f'mount -t tmpfs -o size=8m,mode=700 small {small} && exec "$@"'
+    dump = rig.spawn_snapctl(
+        "dump",
+        program.pid,
+        "--store",
+        small,
+        through=["unshare", "--mount", "sh", "-c", mount, "sh"],
+    )
+    assert dump.wait() == RETRY, dump.errors.whole()
+    assert value(program, "count()") == 1
+
+
+def test_a_forked_worker_that_holds_the_gpu_is_named(rig):
+    program = rig.start("forker")
+    worker = program.ask_aside("start_child")["pid"]
+    complaint = rig.error(REFUSED, "dump", program.pid)
+    assert str(worker) in complaint
+    assert "spawn or forkserver" in complaint
+    assert_untouched(rig, program)
+    program.ask_aside("end_child")
+    rig.dump(program, "--leave-running")
+    rig.assert_unharmed(program)
+
+
+@agnostic
+def test_io_uring_is_named_with_its_remedy(rig):
+    program = start_holder(rig)
+    ring = value(program, "ctypes.CDLL(None).syscall(425, 8, ctypes.create_string_buffer(120))")
+    if ring < 0:
+        pytest.skip("this kernel has no io_uring")
+    complaint = rig.error(REFUSED, "dump", program.pid)
+    assert f"descriptor {ring}" in complaint
+    assert "UV_USE_IO_URING=0" in complaint
+    assert_untouched(rig, program)
+    rig.snapshot(program)
+
+
+@agnostic
+def test_another_device_is_named_before_anything_is_touched(rig):
+    program = start_holder(rig, "start()", "os.mknod('gdrdrv', 0o20600, os.makedev(240, 0))")
+    descriptor = value(program, "os.open('gdrdrv', os.O_PATH)")
+    assert f"gdrdrv, which process {program.pid} holds as descriptor {descriptor}" in rig.error(
+        REFUSED, "dump", program.pid
+    )
+    assert_untouched(rig, program)
+
+
+@pytest.mark.gpu
+def test_nvml_does_not_stand_in_the_way(rig):
+    nvml = "nvml = ctypes.CDLL('libnvidia-ml.so.1'); assert nvml.nvmlInit_v2() == 0"
+    program = start_holder(rig, nvml, "start()")
+    rig.dump(program)
+    copy = rig.copy_of(program)
+    assert value(copy, "count(), nvml.nvmlDeviceGetCount_v2(ctypes.byref(ctypes.c_uint()))") == [
+        1,
+        0,
+    ]
+
+
+@agnostic
+def test_managed_memory_is_refused_before_anything_is_touched(rig):
+    program = rig.start("unsupported")
+    program.ask("managed")
+    assert "managed" in rig.error(REFUSED, "dump", program.pid)
+    assert_untouched(rig, program)
+    rig.assert_unharmed(program)
+
+
+@agnostic
+def test_when_ready_waits_for_an_answer(rig):
+    handler = (
+        "H = type('H', (http.server.BaseHTTPRequestHandler,), {'do_GET': lambda self: "
+        "(self.send_response(200 if address else 503), self.end_headers())})"
+    )
+    server = "server = http.server.HTTPServer(('127.0.0.1', 0), H)"
+    program = start_holder(
+        rig,
+        "import http.server, threading",
+        handler,
+        server,
+        "threading.Thread(target=server.serve_forever).start()",
+    )
+    url = f"http://127.0.0.1:{value(program, 'server.server_port')}/health"
+    assert "503" in rig.error(RETRY, "dump", program.pid, "--when-ready", url, "--timeout=0.2")
+    dump = rig.spawn_snapctl("dump", program.pid, "--when-ready", url)
+    program.send("start()")
+    assert dump.wait() == 0, dump.errors.whole()
+    assert program.wait() == -signal.SIGKILL
+    rig.error(MISSING, "dump", program.pid, "--when-ready", url)
+
+
+@pytest.mark.simulated
+def test_root_dumps_another_users_process_into_its_own_store(rig):
+    with tempfile.TemporaryDirectory() as name:
+        public = Path(name)
+        public.chmod(0o755)
+        for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
+            shutil.copy(path.resolve(), public)
+        (public / "libcuda.so.1").symlink_to((tree.SIMULATOR / "libcuda.so.1").resolve().name)
+        shutil.copytree(tree.IMAGES, public / "images")
+        through = [*NOBODY, "env", "-C", public, f"LD_LIBRARY_PATH={public}"]
+        program = rig.start(
+            public / "buffers",
+            through=through,
+            preload=[public / tree.SHIM.name],
+            GPUSNAP_STORE="/nonexistent",
+        )
+        program.command = (str(tree.PROGRAMS / "buffers"),)
+        rig.dump(program, "--leave-running")
+        assert {path.lstat().st_uid for path in rig.store.rglob("*")} == {0}
+        copy = rig.copy_of(program)
+        assert Path(f"/proc/{copy.pid}").stat().st_uid == 65534
+        for each in program, copy:
+            rig.assert_unharmed(each)
+
+    os.chown(rig.store, 65534, 65534)
+    assert "another user" in rig.error(REFUSED, "restore", "latest")
