@@ -33,6 +33,10 @@ threads = dependency('threads')
 dl = cc.find_library('dl')
 root = include_directories('.')
 
+# The compiler cannot see what .incbin reads, so each such path comes in a header that changes
+# whenever the file does.
+name_embedded = ['sh', '-c', 'echo "$0 /* $(cksum <"$1") */"']
+
 subdir('common')
 subdir('shim')
 subdir('tools/snapctl')

@@ -14,14 +14,11 @@ kernels_image = custom_target(
   command: [nvcc, '-fatbin', '-std=c++17', '--no-compress', '-Werror=all-warnings', architectures,
             '@INPUT@', '-o', '@OUTPUT@'])
 
-# The compiler cannot see what .incbin reads, so the path comes in a header that changes
-# whenever the image does.
 kernels_image_header = custom_target(
   output: 'kernels_image.h',
   input: kernels_image,
   capture: true,
-  command: ['sh', '-c', 'echo "$0 /* $(cksum <"$1") */"',
-            '#define KERNELS_IMAGE "@INPUT@"', '@INPUT@'])
+  command: [name_embedded, '#define KERNELS_IMAGE "@INPUT@"', '@INPUT@'])
 
 gpu_headers = declare_dependency(
   sources: driver_entries,

@@ -29,6 +29,7 @@ void node_open(void) {
     device = open_device();
     AUTO_CLOSE int mappable = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     mapping = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_SHARED, mappable, 0);
+    (void)madvise(mapping, PAGE_BYTES, MADV_DONTFORK);
 }
 
 void node_close(void) {

@@ -77,6 +77,21 @@ def test_a_copy_can_be_dumped_in_its_turn(rig):
     assert_goes_on(rig, rig.copy_of(copy))
 
 
+def test_workers_that_were_forked_after_cuda_started_come_along(rig):
+    """As under torch.compile, their parent has started the driver and has no context."""
+    pool = "pool = multiprocessing.get_context('fork').Pool(2)"
+    child = f"child = subprocess.Popen([*sys.orig_argv[:3], \"call('cuInit', 0)\", {pool!r}], stdin=-1, stdout=-1)"
+    ask = "child.stdin.write(b'pool.map(abs, [-1, -2])\\n'), child.stdin.flush(), child.stdout.readline().decode()"
+    program = start_holder(
+        rig, "import subprocess", "start()", pool, child, "child.stdout.readline()"
+    )
+    for _ in range(2):
+        rig.dump(program, "--leave-running")
+    for each in program, rig.copy_of(program):
+        assert value(each, "count(), pool.map(abs, [-3])") == [1, [3]]
+        assert value(each, ask)[2] == '{"value": [1, 2]}\n'
+
+
 @agnostic
 def test_a_second_dump_stores_what_changed(rig):
     program = start_holder(rig, "start()", "ballast = os.urandom(64 << 20)")

@@ -131,16 +131,12 @@ def test_a_store_that_fills_up_with_the_image_leaves_the_program_serving(rig):
     assert value(program, "count()") == 1
 
 
-def test_a_forked_worker_that_holds_the_gpu_is_named(rig):
-    program = rig.start("forker")
-    worker = program.ask_aside("start_child")["pid"]
+def test_a_process_that_uses_the_gpu_without_the_library_is_named(rig):
+    plain = "__import__('subprocess').Popen(sys.orig_argv[:3], stdin=-1, stdout=-1, env=os.environ | {'LD_PRELOAD': ''})"
+    program = start_holder(rig, "start()", f"child = {plain}", "child.stdout.readline()")
     complaint = rig.error(REFUSED, "dump", program.pid)
-    assert str(worker) in complaint
-    assert "spawn or forkserver" in complaint
+    assert f"held open by process {value(program, 'child.pid')}" in complaint
     assert_untouched(rig, program)
-    program.ask_aside("end_child")
-    rig.dump(program, "--leave-running")
-    rig.assert_unharmed(program)
 
 
 @agnostic

@@ -1,7 +1,15 @@
+criu_plugin = shared_module('criu-plugin', 'criu/plugin/plugin.c',
+  override_options: ['b_sanitize=none', 'debug=false'])
+criu_plugin_header = custom_target(
+  output: 'criu_plugin.h',
+  input: criu_plugin,
+  capture: true,
+  command: [name_embedded, '#define CRIU_PLUGIN "@INPUT@"', '@INPUT@'])
+
 # All but main() is a library, which the unit tests link too.
 snapctl_needs = [control, log, gpu, jansson]
 snapctl_parts = declare_dependency(
-  link_with: static_library('snapctl',
+  link_with: static_library('snapctl', criu_plugin_header,
     'cli/arguments.c',
     'cli/commands.c',
     'cli/options.c',

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "criu_plugin.h"
 #include "tools/snapctl/criu/criu.h"
 #include "tools/snapctl/criu/enter.h"
 #include "tools/snapctl/criu/log.h"
@@ -67,6 +68,13 @@ enum {
 
 #define REPLY_MAX 8192
 #define FOLDER_PATH "/proc/self/fd/4" /* the second of criu's descriptors, after the socket */
+#define PLUGIN_PATH "/proc/self/fd/5" /* the third, in a dump */
+
+__asm__(".pushsection .rodata\n"
+        "criu_plugin: .incbin \"" CRIU_PLUGIN "\"\n"
+        "criu_plugin_end:\n"
+        ".popsection");
+__attribute__((visibility("hidden"))) extern const char criu_plugin[], criu_plugin_end[];
 
 static int keep_for_criu(struct session *session, int fd) {
     TRY(array_reserve(&session->fds, &session->fd_capacity, session->fd_count + 1, sizeof fd));
@@ -102,10 +110,10 @@ void session_drop_descriptors(struct session *session) {
         close_pointed(&session->fds[--session->fd_count]);
 }
 
-/* Plugins are sought where there can be none: NVIDIA's would checkpoint the GPU a second time. */
+/* Plugins are sought in our folder alone: NVIDIA's would checkpoint the GPU a second time. */
 static int start_criu(struct spawn how, pid_t *ret_pid) {
     how.words = (const char *const[]){
-        how.path, "--no-default-config", "--libdir", "/proc/self/fd", "swrk", "3", NULL};
+        how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
     return spawn(&how, ret_pid);
 }
 
@@ -146,9 +154,20 @@ static int await_start(struct session *session) {
     return receive(session, buffer, &reply);
 }
 
+/* From memory, since the folder may be on a file system that runs no code. */
+static int offer_plugin(struct session *session) {
+    AUTO_CLOSE int fd = memfd_create("criu-plugin", MFD_CLOEXEC);
+    size_t size = (uintptr_t)criu_plugin_end - (uintptr_t)criu_plugin;
+    int error = fd < 0 ? errno : pwrite_all(fd, criu_plugin, size, 0);
+    if (error || symlinkat(PLUGIN_PATH, session->fds[1], "gpusnap.so") < 0)
+        return fail_errno(error ? error : errno, "cannot give CRIU its plugin");
+    return keep_for_criu(session, fd);
+}
+
 int session_start_beside(struct session *session, const struct process *target) {
     AUTO_FREE char *path = NULL;
     TRY(criu_find(&path));
+    TRY(offer_plugin(session));
     session->target = *target;
     int foreign = enter_foreign_namespaces(target->pid);
     TRY(start_criu((struct spawn){.path = path,

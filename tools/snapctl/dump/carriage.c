@@ -5,10 +5,12 @@
 #include <unistd.h>
 
 #include "tools/snapctl/criu/enter.h"
+#include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/print/output.h"
 
 #define ANONYMOUS "anon_inode:"
 #define TUN_MINOR 200
+#define FORKED_WITHOUT_EXEC 0x40
 #define LISTED_MAX 8
 
 static int refuse(const struct holding *holding, const char *remedy) {
@@ -46,13 +48,11 @@ static bool is_carried_device(const struct holding *holding) {
     unsigned major = holding->status.stx_rdev_major;
     bool is_terminal = major == TTY_MAJOR || major == TTYAUX_MAJOR ||
                        major - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT;
+    if (holding->fd == HELD_AS_MAPPING)
+        return strcmp(holding->target, "/dev/zero") == 0;
     return S_ISCHR(holding->status.stx_mode) &&
            (major == MEM_MAJOR || is_terminal ||
             (major == MISC_MAJOR && holding->status.stx_rdev_minor == TUN_MINOR));
-}
-
-static bool is_gpu_device(const struct holding *holding) {
-    return S_ISCHR(holding->status.stx_mode) && strstr(holding->target, "nvidia");
 }
 
 static int check_holding(const struct holding *holding) {
@@ -65,39 +65,74 @@ static int check_holding(const struct holding *holding) {
         return refuse(holding, "use POSIX shared memory in place of System V's");
     if (holding->deleted && S_ISDIR(mode))
         return refuse(holding, "that folder has been deleted, so have the program leave it");
-    if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_carried_device(holding) && !is_gpu_device(holding))
+    if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_carried_device(holding) &&
+        !holding_is_gpu_device(holding))
         return refuse(holding, "have the program close that device before the dump; for gdrcopy "
                                "and InfiniBand, set NCCL_GDRCOPY_ENABLE=0 and NCCL_IB_DISABLE=1");
     return 0;
 }
 
 static bool is_member(const struct job *job, pid_t pid) {
-    for (size_t i = 0; job && i < job->count; i++)
+    for (size_t i = 0; i < job->count; i++)
         if (job->members[i].process.pid == pid)
             return true;
     return false;
 }
 
+static bool maps(const struct tree *tree, const struct process *process, const char *name) {
+    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
+        if (holding->process == process && strstr(holding->target, name))
+            return true;
+    return false;
+}
+
+/* The ninth field of its stat; the second is a name, which may hold anything. */
+static bool is_forked_without_exec(pid_t pid) {
+    AUTO_FREE char *line = process_find_line(pid, "stat", ") ");
+    const char *field = line ? strrchr(line, ')') : NULL;
+    for (int number = 2; field && number < 9; number++)
+        field = strchr(field + 1, ' ');
+    return field && strtoul(field, NULL, 10) & FORKED_WITHOUT_EXEC;
+}
+
+/* CUDA does not work in a forked worker, and under the library it would be a member if it had
+ * started its own. So the devices that it holds are its parent's, unless it draws. */
+static bool only_inherits(const struct tree *tree, const struct process *process) {
+    return is_forked_without_exec(process->pid) && maps(tree, process, "/" LIBRARY_NAME) &&
+           !maps(tree, process, "/libnvidia-glcore") && !maps(tree, process, "/libnvidia-eglcore");
+}
+
+/* One that has started CUDA since the members were found. */
+static bool answers(const struct process *process) {
+    AUTO_CLOSE int fd = -1;
+    return process_connect(process, 0, &fd) < 0 || fd >= 0;
+}
+
 /* Only the process that opened the GPU through CUDA can have the driver close it. */
-static int check_gpu_holders(const struct tree *tree, const struct job *unparked) {
-    const struct holding *last = NULL;
+static int check_gpu_holders(const struct tree *tree, const struct job *job, bool parked) {
+    const struct holding *first = NULL;
+    const struct process *judged = NULL;
     unsigned count = 0;
     failure_set("%s", "");
     for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
-        if (!is_gpu_device(holding) || is_member(unparked, holding->process->pid) ||
-            (last && last->process == holding->process))
+        if (!holding_is_gpu_device(holding) || holding->process == judged)
             continue;
-        last = holding;
+        judged = holding->process;
+        if (is_member(job, judged->pid)
+                ? !parked
+                : only_inherits(tree, judged) && !(parked && answers(judged)))
+            continue;
+        first = first ? first : holding;
         if (count++ < LISTED_MAX)
-            failure_set("%s%s%d", failure_text(), count > 1 ? ", " : "", holding->process->pid);
+            failure_set("%s%s%d", failure_text(), count > 1 ? ", " : "", judged->pid);
     }
-    if (!last)
+    if (!first)
         return 0;
     return fail(OUTCOME_REFUSED,
-                "%s is held open by process%s %s%s, and CRIU cannot carry it. A worker that is "
-                "forked after CUDA starts inherits it: start workers with spawn or forkserver. "
-                "NVML, OpenGL and CUDA without gpusnap open it too",
-                last->target, count > 1 ? "es" : "", failure_text(),
+                "%s is held open by process%s %s%s, and CRIU cannot carry it; end whatever uses "
+                "NVML alone (a monitor), OpenGL, or CUDA without gpusnap, and start workers with "
+                "spawn or forkserver",
+                first->target, count > 1 ? "es" : "", failure_text(),
                 count > LISTED_MAX ? " and more" : "");
 }
 
@@ -114,13 +149,13 @@ static int check_process(const struct process *process) {
     return 0;
 }
 
-int carriage_check(const struct tree *tree, const struct job *unparked) {
-    if (unparked) { /* afterwards, CRIU is the tracer */
+int carriage_check(const struct tree *tree, const struct job *job, bool parked) {
+    if (!parked) { /* afterwards, CRIU is the tracer */
         TRY(enter_check(tree->processes.items));
         for (size_t i = 0; i < tree->processes.count; i++)
             TRY(check_process(&tree->processes.items[i]));
     }
     for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
         TRY(check_holding(holding));
-    return check_gpu_holders(tree, unparked);
+    return check_gpu_holders(tree, job, parked);
 }

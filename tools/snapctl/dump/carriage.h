@@ -3,6 +3,6 @@
 
 #include "tools/snapctl/dump/tree.h"
 
-/* Refuses, with the process, the descriptor or mapping, and a remedy. `unparked` is the job whose
- * members still hold the driver's devices, or NULL. */
-int carriage_check(const struct tree *tree, const struct job *unparked);
+/* Refuses, with the process, the descriptor or mapping, and a remedy. Until they are `parked`, the
+ * job's members may hold the driver's devices. */
+int carriage_check(const struct tree *tree, const struct job *job, bool parked);

@@ -1,5 +1,9 @@
 #include "tools/snapctl/dump/dump.h"
 
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "tools/snapctl/criu/criu.h"
 #include "tools/snapctl/criu/scratch.h"
 #include "tools/snapctl/criu/session.h"
@@ -14,6 +18,8 @@
 #include "tools/snapctl/print/phases.h"
 #include "tools/snapctl/print/progress.h"
 #include "tools/snapctl/stored/dossier.h"
+
+#define ENDING_MS 5000
 
 struct dump {
     const struct dump_options *options;
@@ -52,7 +58,7 @@ static int check(struct dump *dump) {
     COPY_TEXT(dump->dumped->store, request->store);
     TRY(inventory_check_includes(root.pid, options->includes, options->include_count));
     TRY(tree_read(root.pid, &dump->tree));
-    return carriage_check(&dump->tree, &dump->members.job);
+    return carriage_check(&dump->tree, &dump->members.job, false);
 }
 
 /* Reading files and starting the driver hide behind the transfer. */
@@ -71,7 +77,7 @@ static int on_frozen(void *context, json_t *externals) {
     phases_end(&dump->phases, "freeze");
     tree_free(&dump->tree);
     TRY(tree_read(dump->dumped->root, &dump->tree));
-    TRY(carriage_check(&dump->tree, NULL));
+    TRY(carriage_check(&dump->tree, &dump->members.job, true));
     streams_list_externals(&dump->tree, &dump->members.job, externals);
     json_t *files = NULL;
     int result = inventory_take(
@@ -151,7 +157,16 @@ static int run_criu(struct dump *dump) {
     TRY(session_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
                          dump->options->timeout_ms));
     TRY(describe(dump));
-    return session_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete});
+    AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, root.pid, 0);
+    int result = session_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete});
+    /* A container ends with its program, and takes criu along before that can answer. */
+    bool published = !dump->writer;
+    if (result < 0 && published)
+        return poll(&(struct pollfd){ending, POLLIN, 0}, 1, ENDING_MS) > 0
+                   ? 0
+                   : fail(-result, "snapshot %s is saved, but the process was not ended: %s",
+                          dump->dumped->info.id, failure_text());
+    return result;
 }
 
 static int wake_and_publish(struct dump *dump) {

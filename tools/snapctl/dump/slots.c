@@ -118,6 +118,8 @@ static int open_slot(struct slots *slots, const json_t *slot, struct loader *loa
         return open_output(slot);
     if (strcmp(kind, "closed") == 0)
         return open_closed_connection(slot);
+    if (strcmp(kind, "zeros") == 0)
+        return open("/dev/zero", O_RDWR | O_CLOEXEC);
     return strcmp(kind, "nothing") == 0 ? open_nothing() : -1;
 }
 
@@ -131,7 +133,9 @@ int slots_fill(struct slots *slots, const json_t *section, struct loader *loader
             AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));
             return fail_errno(error, "cannot open %s for the copy", path ? path : "a descriptor");
         }
-        TRY(session_inherit(session, slot_key(i).text, fd));
+        /* A mapping has no descriptor to rewire, so it goes by CRIU's own key. */
+        const char *key = json_string_value(json_object_get(slot, "key"));
+        TRY(session_inherit(session, key ? key : slot_key(i).text, fd));
     }
     return 0;
 }

@@ -95,6 +95,8 @@ void streams_list_externals(const struct tree *tree, const struct job *job, json
         const struct statx *status = &holding->status;
         if (S_ISSOCK(status->stx_mode))
             json_add(externals, json_sprintf("unix[%llu]", status->stx_ino));
+        else if (holding_is_gpu_device(holding) && holding->fd == HELD_AS_MAPPING)
+            json_add(externals, json_string(holding_key(holding).text));
         else if (S_ISDIR(status->stx_mode) ? member_holding(job, holding) != NULL
                                            : holding->deleted && holding_is_plain_file(holding))
             json_add(externals, json_string(holding_key(holding).text));
@@ -131,7 +133,7 @@ static json_t *describe(const struct wiring *wiring, const struct holding *holdi
     if (member && holding->fd == member->reply.report.lifeline_fd)
         return json_pack("{sssi}", "kind", "lifeline", "member",
                          (int)(member - wiring->job->members));
-    if (member)
+    if (member || holding_is_gpu_device(holding))
         return json_pack("{ss}", "kind", "nothing");
     int stream = stream_of(wiring->tree, holding);
     if (stream != NO_STREAM)
@@ -155,7 +157,8 @@ static unsigned find_slot(struct wiring *wiring, const struct holding *holding, 
     size_t count = json_array_size(wiring->slots);
     for (size_t i = 0; i < count; i++)
         if (json_equal(json_array_get(wiring->slots, i), slot) &&
-            (json_object_get(slot, "fd") || is_same_opening(wiring->firsts[i], holding)))
+            (json_object_get(slot, "fd") || holding_is_gpu_device(holding) ||
+             is_same_opening(wiring->firsts[i], holding)))
             return (unsigned)i;
     wiring->firsts[count] = holding;
     json_add(wiring->slots, TAKE(owned));
@@ -171,6 +174,9 @@ int streams_rewire(const struct tree *tree, const struct job *job, int folder,
     TRY(rewire_list_connections(folder, connected));
     size_t count = 0;
     for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
+        if (holding->fd == HELD_AS_MAPPING && holding_is_gpu_device(holding))
+            (void)find_slot(&wiring, holding,
+                            json_pack("{ssss}", "kind", "zeros", "key", holding_key(holding).text));
         json_t *slot = holding->fd < 0 ? NULL : describe(&wiring, holding);
         if (slot)
             rewirings[count++] = (struct rewiring){holding->process->inner_pid, holding->fd,

@@ -1,5 +1,6 @@
 /* The descriptors that lead out of a tree: its standard streams, its logs, its connections to local
- * services, and the library's own. A copy gets new ones, each in a numbered slot. */
+ * services, the library's own, and the GPU devices that a forked worker has inherited. A copy gets
+ * new ones, each in a numbered slot. */
 #pragma once
 
 #include <jansson.h>

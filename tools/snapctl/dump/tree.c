@@ -146,6 +146,10 @@ bool holding_is_plain_file(const struct holding *holding) {
            system.f_type != CGROUP_SUPER_MAGIC && system.f_type != CGROUP2_SUPER_MAGIC;
 }
 
+bool holding_is_gpu_device(const struct holding *holding) {
+    return S_ISCHR(holding->status.stx_mode) && strstr(holding->target, "nvidia");
+}
+
 uint64_t holding_info(const struct holding *holding, const char *key) {
     AUTO_FREE char *name = text_format("fdinfo/%d", holding->fd);
     AUTO_FREE char *line = process_find_line(holding->process->pid, name, key);

@@ -45,6 +45,8 @@ bool holdings_are_of_one_file(const struct holding *a, const struct holding *b);
 /* Whether it is a file with contents of its own, unlike those of /proc, or shared memory. */
 bool holding_is_plain_file(const struct holding *holding);
 
+bool holding_is_gpu_device(const struct holding *holding);
+
 /* The number after such as "flags:" in a descriptor's fdinfo. */
 uint64_t holding_info(const struct holding *holding, const char *key);
 
