@@ -35,6 +35,12 @@ start_server() {
     url=${url#listening on }
 }
 
+# restore_server SNAPCTL: sets $server to the copy's pid.
+restore_server() {
+    "$1" restore latest | tee "$scratch/report"
+    server=$(grep -oP 'as process \K\d+' "$scratch/report")
+}
+
 # Prints the digest in the server's answer to a fixed prompt.
 ask() {
     curl -fsS --noproxy '*' --max-time 120 "$url/generate?prompt=hello&tokens=8" |

@@ -80,16 +80,13 @@ def test_a_copy_can_be_dumped_in_its_turn(rig):
 def test_workers_that_were_forked_after_cuda_started_come_along(rig):
     """As under torch.compile, their parent has started the driver and has no context."""
     pool = "pool = multiprocessing.get_context('fork').Pool(2)"
-    child = f"child = subprocess.Popen([*sys.orig_argv[:3], \"call('cuInit', 0)\", {pool!r}], stdin=-1, stdout=-1)"
-    ask = "child.stdin.write(b'pool.map(abs, [-1, -2])\\n'), child.stdin.flush(), child.stdout.readline().decode()"
-    program = start_holder(
-        rig, "import subprocess", "start()", pool, child, "child.stdout.readline()"
-    )
+    words = ["call('cuInit', 0)", pool]
+    program = start_holder(rig, "start()", pool, f"child = start_child(*{words})")
     for _ in range(2):
         rig.dump(program, "--leave-running")
     for each in program, rig.copy_of(program):
         assert value(each, "count(), pool.map(abs, [-3])") == [1, [3]]
-        assert value(each, ask)[2] == '{"value": [1, 2]}\n'
+        assert value(each, "ask(child, 'pool.map(abs, [-1, -2])')") == [1, 2]
 
 
 @agnostic
@@ -116,14 +113,13 @@ def test_a_suspended_process_is_dumped_and_stays_suspended(rig):
 
 @agnostic
 def test_a_job_is_dumped_whole(rig):
-    child = "child = __import__('subprocess').Popen(sys.orig_argv[:3], stdin=-1, stdout=-1)"
-    ask = "child.stdin.write(b'count()\\n'), child.stdin.flush(), child.stdout.readline().decode()"
-    program = start_holder(rig, "start()", child, "child.stdout.readline()")
-    assert value(program, ask)[2] == '{"value": 1}\n'
+    ask = "ask(child, 'count()')"
+    program = start_holder(rig, "start()", "child = start_child()")
+    assert value(program, ask) == 1
     assert rig.dump(program)["device_bytes"] == 8
     rig.output("verify")
     copy = rig.copy_of(program)
-    assert (value(copy, "count()"), value(copy, ask)[2]) == (1, '{"value": 2}\n')
+    assert (value(copy, "count()"), value(copy, ask)) == (1, 2)
 
 
 @agnostic
@@ -167,19 +163,7 @@ def test_run_starts_cold_until_there_is_a_dump(rig):
 @agnostic
 def test_one_container_dumps_and_another_restores(rig):
     """Each has fresh PID, mount and network namespaces, in which snapctl is pid 1."""
-    up = 'ip link set lo up && exec "$@"'
-    container = [
-        "unshare",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-        "--net",
-        "sh",
-        "-c",
-        up,
-        "sh",
-    ]
+    container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--net"]
     command = ["run", "--restore", "warm", tree.PROGRAMS / "buffers"]
     program = rig.spawn_snapctl(*command, through=container)
     program.read_reply()

@@ -132,8 +132,7 @@ def test_a_store_that_fills_up_with_the_image_leaves_the_program_serving(rig):
 
 
 def test_a_process_that_uses_the_gpu_without_the_library_is_named(rig):
-    plain = "__import__('subprocess').Popen(sys.orig_argv[:3], stdin=-1, stdout=-1, env=os.environ | {'LD_PRELOAD': ''})"
-    program = start_holder(rig, "start()", f"child = {plain}", "child.stdout.readline()")
+    program = start_holder(rig, "start()", "child = start_child(LD_PRELOAD='')")
     complaint = rig.error(REFUSED, "dump", program.pid)
     assert f"held open by process {value(program, 'child.pid')}" in complaint
     assert_untouched(rig, program)

@@ -8,8 +8,9 @@ import ctypes
 import json
 import mmap  # noqa: F401
 import multiprocessing  # noqa: F401
-import os  # noqa: F401
+import os
 import socket
+import subprocess
 import sys
 
 driver = ctypes.CDLL("libcuda.so.1")
@@ -49,6 +50,20 @@ def serve(listener):
 
 def listen(port=0):
     return socket.create_server(("127.0.0.1", port))
+
+
+def start_child(*lines, **variables):
+    """Starts another holder, and waits until it is ready."""
+    pipe, command = subprocess.PIPE, [sys.executable, "-S", __file__, *lines]
+    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | variables)
+    child.stdout.readline()
+    return child
+
+
+def ask(child, line):
+    child.stdin.write(f"{line}\n".encode())
+    child.stdin.flush()
+    return json.loads(child.stdout.readline())["value"]
 
 
 def run(line):

@@ -68,7 +68,8 @@ static int park_part(void *context, unsigned part) {
         return members_park(&dump->members);
     if (part == 1)
         return host_describe(&dump->host);
-    dump->digests = inventory_prepare(&dump->tree, dump->members.store);
+    if (!dump->digests)
+        dump->digests = inventory_prepare(&dump->tree, dump->members.store);
     return 0;
 }
 
@@ -194,6 +195,8 @@ int dump_tree(const struct dump_options *options, struct dumped *dumped) {
     gpus_prepare();
     descriptors_raise_limit();
     TRY(check(&dump));
+    if (options->leave_running) /* reading a cold disk must not lengthen its pause */
+        dump.digests = inventory_prepare(&dump.tree, dump.members.store);
     TRY(members_resume(&dump.members));
     phases_end(&dump.phases, "check");
 

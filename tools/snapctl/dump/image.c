@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -178,12 +179,28 @@ static int unpack_memory(struct snapshot *snapshot, const json_t *memory, int fo
                       &(struct page_sink){lazy ? PAGES_EAGER : PAGES_ALL, write_pages, &fd});
 }
 
-int image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy) {
-    size_t i;
-    const json_t *item;
-    json_array_foreach(json_object_get(section, "files"), i, item)
-        TRY(unpack_file(snapshot, item, "content", folder));
-    json_array_foreach(json_object_get(section, "memories"), i, item)
-        TRY(unpack_memory(snapshot, item, folder, lazy));
+struct unpacking {
+    struct snapshot *snapshot;
+    const json_t *memories;
+    int folder;
+    bool lazy;
+    atomic_size_t next;
+};
+
+static int unpack_memories(void *context, unsigned worker) {
+    (void)worker;
+    struct unpacking *job = context;
+    for (size_t i; (i = job->next++) < json_array_size(job->memories);)
+        TRY(unpack_memory(job->snapshot, json_array_get(job->memories, i), job->folder, job->lazy));
     return 0;
+}
+
+/* Writers of one file take turns, so a tree of many processes goes faster a file to a thread. */
+int image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy) {
+    const json_t *files = json_object_get(section, "files");
+    for (size_t i = 0; i < json_array_size(files); i++)
+        TRY(unpack_file(snapshot, json_array_get(files, i), "content", folder));
+    struct unpacking job = {snapshot, json_object_get(section, "memories"), folder, lazy, 0};
+    return run_parallel((unsigned)MIN(json_array_size(job.memories), cpu_count()), unpack_memories,
+                        &job);
 }

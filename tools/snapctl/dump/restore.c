@@ -75,7 +75,7 @@ static int prepare(struct restore *restore, bool lazy) {
     char version[32];
     TRY(criu_probe(version));
     TRY(files_check(section(restore, "files")));
-    TRY(scratch_open(&restore->scratch, lazy ? 0 : image_bytes(section(restore, "image"))));
+    TRY(scratch_open(&restore->scratch, image_bytes(section(restore, "image"))));
     return image_unpack(restore->snapshot, section(restore, "image"), restore->scratch.fd, lazy);
 }
 
