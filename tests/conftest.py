@@ -36,6 +36,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
                 item.add_marker(pytest.mark.skip(reason=f"needs the {driver} driver"))
         if item.get_closest_marker("criu") and not tree.is_privileged():
             item.add_marker(pytest.mark.skip(reason="CRIU needs root, with CAP_SYS_ADMIN"))
+        if item.get_closest_marker("criu") and tree.sanitizer_runtime():
+            item.add_marker(pytest.mark.skip(reason="CRIU crashes on a sanitizer's shadow memory"))
 
 
 @pytest.fixture(scope="session")

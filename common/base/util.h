@@ -25,6 +25,9 @@
 #define HOT __attribute__((hot))
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+/* Sanitizers call dlsym and sigaction before they are ready to run instrumented code. */
+#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
+
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define AUTO_FREE CLEANUP(free_pointed)
 #define AUTO_CLOSE CLEANUP(close_pointed)

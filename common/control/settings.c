@@ -336,7 +336,7 @@ int parse_path(const char *text, char ret_path[PATH_MAX]) {
     struct span rest = trimmed(text);
     char path[PATH_MAX] = "";
     if (rest.length == 0)
-        return fail(OUTCOME_USAGE, "the path is empty; name a folder");
+        return fail(OUTCOME_USAGE, "the path is empty");
     if (take_word(&rest, "~")) {
         struct span user = {rest.start, MIN(strcspn(rest.start, "/"), rest.length)};
         TRY(find_home(user, path));

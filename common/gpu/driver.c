@@ -58,15 +58,15 @@ bool driver_owns_code(const void *address) {
     return (uintptr_t)address >= code.start && (uintptr_t)address < code.end;
 }
 
-int driver_check(CUresult status, const char *call) {
-    if (status == CUDA_SUCCESS)
-        return 0;
+bool driver_explain(CUresult status, const char *call) {
     const char *name = NULL;
     if (driver.cuGetErrorName(status, &name) != CUDA_SUCCESS)
         name = "an unknown error";
     if (status == CUDA_ERROR_OUT_OF_MEMORY)
-        return fail(OUTCOME_RETRY, "%s ran out of memory", call);
-    return fail(OUTCOME_FAILED, "%s failed with %s (%d)", call, name, (int)status);
+        failure_set("%s ran out of memory", call);
+    else
+        failure_set("%s failed with %s (%d)", call, name, (int)status);
+    return status == CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 int driver_capability(CUdevice device, unsigned *ret_capability) {

@@ -30,8 +30,15 @@ void *driver_load(enum driver_loading loading, void *(*lookup)(void *, const cha
 /* Whether the address lies in the driver's code. */
 bool driver_owns_code(const void *address);
 
-/* Turns a status into 0 or a failure that names the call. */
-int driver_check(CUresult status, const char *call);
+/* Keeps a sentence that names the call, and returns whether memory ran out. */
+bool driver_explain(CUresult status, const char *call);
+
+/* Turns a status into 0 or a failure. */
+static inline int driver_check(CUresult status, const char *call) {
+    if (status == CUDA_SUCCESS)
+        return 0;
+    return driver_explain(status, call) ? -(int)OUTCOME_RETRY : -(int)OUTCOME_FAILED;
+}
 
 #define DRIVER_CALL(name, ...)                                                                     \
     driver_check(driver.name ? driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED, #name)

@@ -146,6 +146,15 @@ void store_close(struct store *store) {
     free(store);
 }
 
+bool store_is_owned_by(const struct store *store, uint32_t uid) {
+    const int folders[] = {store->root, store->packs, store->snapshots};
+    struct stat status;
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (fstat(folders[i], &status) < 0 || status.st_uid != uid)
+            return false;
+    return true;
+}
+
 int store_sync_path(const struct store *store) {
     AUTO_FILE int fd = file_open(store->root, MARKER_NAME, O_RDONLY);
     int error = fd < 0 ? -fd : file_sync(fd);

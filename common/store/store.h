@@ -52,6 +52,9 @@ int store_open_folder(int folder, const char *path, enum store_access access,
                       struct store **ret_store);
 void store_close(struct store *store);
 
+/* Whether all its folders are this user's. */
+bool store_is_owned_by(const struct store *store, uint32_t uid);
+
 static inline void store_close_pointed(struct store **store) {
     store_close(*store);
 }

@@ -77,10 +77,11 @@ static int keep_values(const char *values, size_t size) {
     size_t count = 0;
     for (size_t i = 0; i < size; i++)
         count += values[i] == '\0';
-    const char **list = calloc(1, (count + 1) * sizeof *list + size);
+    const char **list = calloc(1, (count + 2) * sizeof *list + size);
     if (!list)
         return fail(OUTCOME_RETRY, "this copy is out of host memory for the values of --set");
-    const char *value = size ? memcpy(list + count + 1, values, size) : NULL;
+    list[count + 1] = (const char *)restored_values; /* so that it is not taken for a leak */
+    const char *value = size ? memcpy(list + count + 2, values, size) : NULL;
     for (size_t i = 0; i < count; i++, value += strlen(value) + 1)
         list[i] = value;
     restored_values = list;

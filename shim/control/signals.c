@@ -35,7 +35,7 @@ static struct {
     bool delivered; /* the program has had the signal */
 } state = {.busy = ATOMIC_FLAG_INIT};
 
-static void *next_definition(enum call call) {
+UNSANITIZED static void *next_definition(enum call call) {
     static const char *const names[] = {"sigaction", "signal", "__sysv_signal", "sigset"};
     static void *_Atomic found[CALL_COUNT];
     if (!found[call])
@@ -49,7 +49,8 @@ __attribute__((constructor)) static void find_definitions(void) {
         (void)next_definition(call);
 }
 
-static int real_sigaction(int signal, const struct sigaction *action, struct sigaction *ret_old) {
+UNSANITIZED static int real_sigaction(int signal, const struct sigaction *action,
+                                      struct sigaction *ret_old) {
     return ((__typeof__(sigaction) *)next_definition(SIGACTION))(signal, action, ret_old);
 }
 
@@ -181,7 +182,7 @@ void signals_intercept(int signal, signal_taker *take, bool even_if_ignored) {
     apply_state();
 }
 
-static bool is_intercepted(int signal) {
+UNSANITIZED static bool is_intercepted(int signal) {
     return signal && signal == intercepted && getpid() == owner;
 }
 
@@ -195,7 +196,8 @@ static struct sigaction exchange_action(const struct sigaction *action) {
     return old;
 }
 
-EXPORT int sigaction(int signal, const struct sigaction *action, struct sigaction *ret_old) {
+UNSANITIZED EXPORT int sigaction(int signal, const struct sigaction *action,
+                                 struct sigaction *ret_old) {
     if (!is_intercepted(signal))
         return real_sigaction(signal, action, ret_old);
     struct sigaction old = exchange_action(action);

@@ -28,8 +28,7 @@
 #define STACK_BYTES (64 * KIB)
 #define DIGITS_SIZE 21
 
-/* Sanitizers would take these children for threads, or for forks. */
-#define BARE __attribute__((no_sanitize("address", "thread", "undefined")))
+/* Sanitizers would take the children of clone() for threads, or for forks. */
 int __clone(int (*run)(void *), void *stack, int flags, void *argument, ...);
 
 static char snapctl[PATH_MAX];
@@ -114,7 +113,7 @@ int spawn_prepare(void) {
     return environment ? 0 : fail_memory();
 }
 
-BARE static void keep_only_stderr(void) {
+UNSANITIZED static void keep_only_stderr(void) {
     struct rlimit limit;
     if (syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) < 0 && /* new in Linux 5.9 */
         syscall(SYS_getrlimit, RLIMIT_NOFILE, &limit) == 0)
@@ -124,14 +123,14 @@ BARE static void keep_only_stderr(void) {
     (void)syscall(SYS_close, STDOUT_FILENO);
 }
 
-BARE static int become_snapctl(void *argument) {
+UNSANITIZED static int become_snapctl(void *argument) {
     struct launch *launch = argument;
     (void)syscall(SYS_execve, snapctl, launch->words, environment);
     launch->error = errno;
     return 0;
 }
 
-BARE static int go_between(void *argument) {
+UNSANITIZED static int go_between(void *argument) {
     struct launch *launch = argument;
     (void)syscall(SYS_setsid);
     keep_only_stderr();

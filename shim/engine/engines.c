@@ -38,11 +38,13 @@ static int check_engine(const struct reasons *reasons, const struct request *req
 int engine_choose(const struct reasons *reasons, const struct request *request,
                   enum engine *ret_engine) {
     bool any = !request->engine[0] || strcmp(request->engine, "auto") == 0;
-    for (*ret_engine = 0; *ret_engine < COUNT_OF(engines); ++*ret_engine) {
-        if (!any && strcmp(request->engine, engine_name(*ret_engine)) == 0)
-            return check_engine(reasons, request, *ret_engine);
-        if (any && check_engine(reasons, request, *ret_engine) == 0)
+    for (enum engine engine = 0; engine < COUNT_OF(engines); engine++) {
+        if (any ? check_engine(reasons, request, engine) == 0
+                : strcmp(request->engine, engine_name(engine)) == 0) {
+            TRY(check_engine(reasons, request, engine));
+            *ret_engine = engine;
             return 0;
+        }
     }
     if (!any)
         return fail(OUTCOME_REFUSED, "the process has no engine called %s", request->engine);

@@ -29,17 +29,13 @@ void task_end_phase(struct task *task, const char *name) {
     task->phase_start_ns = now;
 }
 
-static bool is_dump(const struct task *task) {
-    return task->request.operation == OPERATION_DUMP;
-}
-
 static int open_store(struct task *task, enum store_access access) {
     COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : options()->store);
-    if (is_dump(task) && task->parcel.count) {
+    if (task_is_dump(task) && task->parcel.count) {
         task->folder = task->parcel.fds[--task->parcel.count];
         return store_open_folder(task->folder, task->store_path, access, &task->store);
     }
-    if (is_dump(task))
+    if (task_is_dump(task))
         return fail(OUTCOME_RETRY, "the process has no descriptor to spare for the store");
     if (!task->store_path[0])
         return fail(OUTCOME_FAILED, "the process has no store: give one with --store");
@@ -115,7 +111,7 @@ static int begin(struct task *task, uint64_t deadline_ns) {
     } else if (operation == OPERATION_ROLL_BACK) {
         TRY(open_store(task, STORE_READ));
         TRY(snapshot_open(task->store, task->request.snapshot, &task->snapshot));
-    } else if (is_dump(task) && process.locked) {
+    } else if (task_is_dump(task) && process.locked) {
         return fail(OUTCOME_REFUSED, "cuda-checkpoint has locked the process; unlock it first");
     } else {
         TRY(prepare_to_save(task, deadline_ns));
@@ -140,7 +136,7 @@ static void release(struct task *task) {
     task->report.stall_ns = MAX(task->report.stall_ns, monotonic_ns() - task->stopped_ns);
     if (process.suspended) {
         task->snapshot = TAKE(process.suspended_in);
-        if (is_dump(task)) /* now, so that snapctl finds it unpinned */
+        if (task_is_dump(task)) /* now, so that snapctl finds it unpinned */
             snapshot_close(TAKE(task->snapshot));
         LOCK_SCOPE(&process.lock);
         process.suspended = false;
@@ -178,7 +174,7 @@ static void become_suspended(struct task *task) {
     report_suspension(task);
     LOCK_SCOPE(&process.lock);
     process.suspended = true;
-    if (is_dump(task))
+    if (task_is_dump(task))
         return;
     COPY_TEXT(process.latest, task->report.info.id);
     struct stored_suspend older = process.last_suspend;
@@ -211,7 +207,7 @@ static int tear_down(struct task *task) {
 }
 
 static int resume(struct task *task) {
-    if (!is_dump(task))
+    if (!task_is_dump(task))
         task->stopped_ns = monotonic_ns();
     TRY(task->is_copy ? copy_verify(task) : engine_take_back(task, process.suspended_in));
     task->stopped = true;
@@ -227,51 +223,6 @@ static int roll_back_or_lose(struct task *task) {
     process_lose();
     return fail(OUTCOME_FAILED, "%s; device memory is half rolled back, so the process is lost",
                 failure_text());
-}
-
-static bool dump_expects(const struct task *task, enum step step) {
-    bool revived = task->reached == STEP_REVIVE || task->reached == STEP_MEMORY;
-    switch (step) {
-    case STEP_DETACH:
-        return task->reached == STEP_TEAR_DOWN;
-    case STEP_ATTACH:
-    case STEP_ADOPT:
-        return task->reached == STEP_DETACH;
-    case STEP_REVIVE:
-        return task->reached == STEP_ADOPT;
-    case STEP_MEMORY:
-        return revived;
-    case STEP_LOAD:
-        return revived || task->reached == STEP_ATTACH;
-    default:
-        return false;
-    }
-}
-
-bool task_expects(const struct task *task, enum step step) {
-    enum operation operation = task->request.operation;
-    bool suspends = operation == OPERATION_SUSPEND || is_dump(task);
-    bool resumes = operation == OPERATION_RESUME;
-    bool fresh = task->reached == STEP_BEGIN && !task->report.already;
-    if (is_dump(task) && dump_expects(task, step))
-        return true;
-    switch (step) {
-    case STEP_BEGIN:
-        return !task->begun && operation >= OPERATION_SNAPSHOT && operation < OPERATION_END;
-    case STEP_STOP:
-        return fresh && !resumes && !task->stopped;
-    case STEP_SAVE:
-        return fresh && (suspends || operation == OPERATION_SNAPSHOT) && task->stopped;
-    case STEP_PUBLISH:
-        return task->reached == STEP_SAVE && (task->stopped || operation == OPERATION_SNAPSHOT);
-    case STEP_LOAD:
-        return fresh && (task->stopped ? operation == OPERATION_ROLL_BACK : resumes);
-    case STEP_TEAR_DOWN:
-        return task->stopped && (resumes || suspends) &&
-               task->reached == (resumes ? STEP_LOAD : STEP_PUBLISH);
-    default:
-        return step == STEP_RELEASE;
-    }
 }
 
 static int take_heavy(void *argument) {
@@ -315,18 +266,7 @@ static int take(struct task *task, uint64_t deadline_ns) {
     }
 }
 
-/* The state is settled before the last reply goes out, so the client's next question sees it. */
-static bool is_over(const struct task *task) {
-    enum operation operation = task->request.operation;
-    if (operation == OPERATION_DUMP)
-        return !process.suspended && (task->reached == STEP_RELEASE || task->reached == STEP_LOAD);
-    if ((operation == OPERATION_SNAPSHOT && task->reached == STEP_PUBLISH) ||
-        (operation == OPERATION_LOCK && process.locked))
-        return true;
-    return task->report.already || task->reached == STEP_RELEASE ||
-           task->reached == STEP_TEAR_DOWN || (task->reached == STEP_LOAD && !task->stopped);
-}
-
+/* Before the last reply goes out, so that the client's next question sees it. */
 static void settle(void) {
     LOCK_SCOPE(&process.lock);
     process.operation = 0;
@@ -341,7 +281,7 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     int result = take(task, task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS);
     if (step != STEP_STOP && step != STEP_RELEASE)
         task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
-    if (task->begun && is_over(task))
+    if (task->begun && task_is_over(task))
         settle();
     return result;
 }
@@ -380,7 +320,7 @@ static void end_dump(struct task *task) {
 void task_end(struct task *task) {
     if (!task->begun)
         return;
-    if (is_dump(task))
+    if (task_is_dump(task))
         end_dump(task);
     release(task);
     store_writer_free(TAKE(task->writer));
@@ -395,7 +335,7 @@ void task_tidy(struct task *task) {
     snapshot_close(task->snapshot);
     if (task->unneeded.id[0] && access(task->unneeded.store, F_OK) == 0)
         forget(&task->unneeded);
-    else if (task->store && task->request.operation != OPERATION_ROLL_BACK && !is_dump(task))
+    else if (task->store && task->request.operation != OPERATION_ROLL_BACK && !task_is_dump(task))
         (void)store_collect(task->store);
     store_close(task->store);
     process_note_tidy();

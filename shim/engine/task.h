@@ -33,8 +33,13 @@ struct task {
     size_t region_count, regions_taken;
 };
 
-/* Whether the step may come next. */
+static inline bool task_is_dump(const struct task *task) {
+    return task->request.operation == OPERATION_DUMP;
+}
+
+/* Whether the step may come next, and whether none is left. */
 bool task_expects(const struct task *task, enum step step);
+bool task_is_over(const struct task *task);
 
 int task_step(struct task *task, enum step step, uint64_t timeout_ms);
 

@@ -4,15 +4,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "common/base/util.h"
 #include "hooks.h"
 #include "shim/intercept/opaque.h"
 
-/* Sanitizers call dlsym before they are ready to run instrumented code. */
-#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
-
 typedef void *dlsym_function(void *handle, const char *name);
 
-EARLY static dlsym_function *libc_dlsym(void) {
+UNSANITIZED static dlsym_function *libc_dlsym(void) {
     static dlsym_function *_Atomic found;
     if (!found)
         found = (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
@@ -58,7 +56,7 @@ static void *dlsym_of_driver_name(void *handle, const char *name) {
     return libc_dlsym()(RTLD_NEXT, name);
 }
 
-EARLY void *lookup_choose_dlsym(void *handle, const char *name) {
+UNSANITIZED void *lookup_choose_dlsym(void *handle, const char *name) {
     bool driver_style =
         name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
     /* Only an explicit handle makes the answer independent of who asks. */

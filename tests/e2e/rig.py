@@ -174,7 +174,9 @@ class Rig:
         return report
 
     def spawn_snapctl(self, *words: object, **options: Any) -> Program:
-        return self.spawn(tree.SNAPCTL, *words, preload=(), **options)
+        return self.spawn(
+            tree.RUNNER if words[0] == "run" else tree.SNAPCTL, *words, preload=(), **options
+        )
 
     def copy_of(
         self, original: Dialogue, *words: object, dump: str = "latest", **options: Any

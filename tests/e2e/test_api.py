@@ -169,3 +169,30 @@ def test_the_handler_runs_if_the_dump_fails(rig):
     program.signal(signal.SIGTERM)
     program.await_message("the signalled dump failed")
     wait_until(lambda: "handled" in program.errors.so_far(), "its handler has run")
+
+
+@agnostic
+def test_an_array_is_discarded_only_if_it_has_no_gaps(rig):
+    array = "A = lambda **more: type('A', (), {'__cuda_array_interface__': SHAPE | more})()"
+    shape = "SHAPE = dict(data=(4096, False), shape=(2, 3), typestr='<f4')"
+    program = start_holder(rig, "from gpusnap._arrays import extent_of", shape, array, **MODULE)
+    assert value(program, "extent_of(A()), extent_of(A(strides=(4, -8)))") == [
+        [4096, 24],
+        [4080, 24],
+    ]
+    program.send("extent_of(A(strides=(24, 8)))")
+    program.await_message("has gaps")
+
+
+@criu
+@agnostic
+def test_a_preemption_during_another_dump_waits_for_it(rig):
+    program = rig.start("spinner", **PREEMPTION)
+    program.ask("spin")
+    dump = rig.spawn_snapctl("dump", program.pid, "--leave-running")
+    rig.await_state(program, "dumping")
+    program.signal(signal.SIGTERM)
+    program.send("stop")
+    assert dump.wait() == DONE
+    assert program.wait() == -signal.SIGKILL
+    assert len(rig.listed()) == 2

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +17,14 @@ from .tree import MIB
 
 pytestmark = pytest.mark.criu
 agnostic = pytest.mark.driver_agnostic
+
+WITH_LOOPBACK = [
+    sys.executable,
+    "-c",
+    "import fcntl, os, socket, struct, sys; SIOCSIFFLAGS, UP = 0x8914, 1; "
+    "fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack('16sH22x', b'lo', UP)); "
+    "os.execv(sys.argv[1], sys.argv[1:])",
+]
 
 
 def assert_goes_on(rig, copy, command="step"):
@@ -165,7 +174,7 @@ def test_one_container_dumps_and_another_restores(rig):
     """Each has fresh PID, mount and network namespaces, in which snapctl is pid 1."""
     container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--net"]
     command = ["run", "--restore", "warm", tree.PROGRAMS / "buffers"]
-    program = rig.spawn_snapctl(*command, through=container)
+    program = rig.spawn_snapctl(*command, through=[*container, *WITH_LOOPBACK])
     program.read_reply()
     program.ask("step")
     rig.json("dump", rig.json("status", program.pid)["pid"])

@@ -229,5 +229,13 @@ def test_root_dumps_another_users_process_into_its_own_store(rig):
         for each in program, copy:
             rig.assert_unharmed(each)
 
+        # The same bytes in a file that the user could not have opened will not do.
+        hidden = rig.folder / "buffers"
+        shutil.move(public / "buffers", hidden)
+        (public / "buffers").symlink_to(hidden)
+        copy = rig.copy_of(program)
+        assert os.readlink(f"/proc/{copy.pid}/exe").startswith("/memfd:")
+        assert "Permission denied" in rig.error(FAILED, "dump", copy.pid, "--include", hidden)
+
     os.chown(rig.store, 65534, 65534)
     assert "another user" in rig.error(REFUSED, "restore", "latest")

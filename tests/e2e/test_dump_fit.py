@@ -174,3 +174,25 @@ def test_a_copy_moves_to_another_host_and_its_new_bus_id_is_reported(rig):
     assert "0000:01:00.0" in copy.errors.so_far()
     assert "0000:08:00.0" in copy.errors.so_far()
     rig.assert_unharmed(copy)
+
+
+def test_shared_memory_comes_along(rig):
+    program = start_holder(
+        rig,
+        "start()",
+        "from multiprocessing.shared_memory import SharedMemory",
+        "block, number = SharedMemory(create=True, size=4096), multiprocessing.Value('i', 7)",
+        "block.buf[0] = 5",
+    )
+    path = Path("/dev/shm", value(program, "block.name"))
+    try:
+        rig.dump(program)
+        assert value(rig.copy_of(program), "block.buf[0], number.value") == [5, 7]
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def test_a_file_that_will_change_under_a_checkpoint_is_warned_of(rig, lasting):
+    program = start_holder(rig, "start()", f"state = open('{lasting}/state', 'w+')")
+    result = rig.run_snapctl("dump", program.pid, "--leave-running")
+    assert f"{lasting}/state is open for writing" in result.stderr.decode()

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -20,7 +21,13 @@ pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 ANNOUNCE = (
     "open('part', 'w').write(f'{os.getpid()} {it.getsockname()[1]}'); os.rename('part', 'up')"
 )
-SERVER = shlex.join([*HOLDER, "start()", "it = listen()", ANNOUNCE, "serve(it)"])
+SERVING = ["start()", "it = listen()", ANNOUNCE, "serve(it)"]
+SERVER = shlex.join([*HOLDER, *SERVING])
+OUTPUTS = [("table", "wb"), ("state", "w+b"), ("journal", "a+b")]
+
+
+def contents(rig, pattern):
+    return [path.read_text() for path in sorted(rig.folder.glob(pattern))]
 
 
 def await_server(rig):
@@ -138,3 +145,67 @@ def test_other_output_files_go_on(rig):
         value(copy, write)
     assert (rig.folder / "log").read_text() == "123234"
     assert (rig.folder / "table").read_text() == "1234"
+
+
+def test_what_was_written_since_the_dump_is_set_aside(rig):
+    program = start_holder(rig, "start()", f"files = [open(*each, 0) for each in {OUTPUTS}]")
+    write = "[file.write({!r}) for file in files]".format
+    value(program, write(b"1"))
+    rig.dump(program, "--leave-running")
+    value(program, write(b"222"))
+
+    beside = rig.copy_of(program)
+    value(beside, write(b"b"))
+    beside.finish()
+    assert contents(rig, "table*") == ["1222", "1b"]
+    assert contents(rig, "state*") == ["1222"]
+
+    program.finish()
+    value(rig.copy_of(program), write(b"c"))
+    assert contents(rig, "table*") == ["1c", "1b", "222"]
+    assert contents(rig, "state*") == ["1c", "1222"]
+    assert contents(rig, "journal*") == ["1222bc"]
+
+
+def test_no_copy_takes_a_port_or_a_path_that_is_in_use(rig):
+    by_path = "os.mkdir('run'); it = socket.create_server('run/it', family=socket.AF_UNIX)"
+    for line, name in ("it = listen()", "127.0.0.1"), (by_path, "run/it"):
+        program = start_holder(rig, "start()", line)
+        rig.dump(program)
+        program.wait()
+        shutil.rmtree(rig.folder / "run", ignore_errors=True)
+        copy = rig.copy_of(program)
+        assert re.search(f"{name}, which is in use", rig.error(REFUSED, "restore", "latest"))
+        copy.finish()
+        rig.copy_of(program).finish()
+
+
+@pytest.mark.parametrize("call", ["flock", "lockf"])
+def test_a_lock_that_is_taken_is_named(rig, call):
+    lock = f"import fcntl; log = open('pid', 'a'); fcntl.{call}(log, fcntl.LOCK_EX)"
+    program = start_holder(rig, "start()", lock)
+    rig.dump(program, "--leave-running")
+    assert f"lock on {rig.folder}/pid" in rig.error(REFUSED, "restore", "latest")
+    program.finish()
+    assert value(rig.copy_of(program), "count()") == 1
+
+
+def test_streams_that_are_polled_may_become_files(rig):
+    poll = "import select; poller = select.epoll(); poller.register(0); poller.register(1)"
+    program = start_holder(rig, "start()", poll, "it = listen()")
+    port = value(program, "it.getsockname()[1]")
+    program.send("print(flush=True), serve(it)")
+    program.read_line()
+    rig.dump(program)
+    rig.restore("latest")
+    assert ask_port(port) == 1
+
+
+def test_each_generation_can_be_dumped(rig):
+    held = ["log = open('app', 'a')", "import tempfile; kept = tempfile.NamedTemporaryFile()"]
+    pid, port = start_in_shell(rig, f"{shlex.join([*HOLDER, *held, *SERVING])} > log < /dev/null &")
+    for generation in 1, 2, 3:
+        assert ask_port(port) == generation
+        rig.json("dump", pid)
+        pid = rig.restore("latest")["pid"]
+    assert (rig.folder / "log").read_text() == "count 1\ncount 2\ncount 3\n"

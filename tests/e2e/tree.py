@@ -10,7 +10,8 @@ BUILD = Path(os.environ.get("GPUSNAP_BUILD") or "build").resolve()
 DRIVER = os.environ.get("GPUSNAP_TEST_DRIVER") or "simulated"
 
 SHIM = BUILD / "shim/libgpusnap.so"
-SNAPCTL = BUILD / "tools/snapctl/snapctl"
+RUNNER = BUILD / "tools/snapctl/snapctl"  # which finds this tree's library
+SNAPCTL = Path(os.environ.get("GPUSNAP_TEST_SNAPCTL") or RUNNER).resolve()
 CUDA_CHECKPOINT = BUILD / "tools/cuda-checkpoint/cuda-checkpoint"
 SOURCE = Path(__file__).resolve().parents[2]
 PROGRAMS = BUILD / "tests/programs"

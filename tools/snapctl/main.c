@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/dump/init.h"
 #include "tools/snapctl/dump/signalled.h"
 #include "tools/snapctl/host/rehearsal.h"
 #include "tools/snapctl/print/output.h"
+#include "tools/snapctl/restore/init.h"
 
 /* A closed standard descriptor would be reused for a socket or a pack, and be sent our output. */
 static void occupy_standard_descriptors(void) {

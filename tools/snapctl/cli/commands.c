@@ -111,7 +111,8 @@ const struct command commands[] = {
         .summary = "Start a copy of a dump, or put a snapshot into a program",
         .description =
             "Starts a copy of a dumped process, which takes root. Each copy has a PID\n"
-            "namespace of its own, and the pid that is printed reaches it from here.\n\n"
+            "namespace of its own, and the pid that is printed reaches it from here. It\n"
+            "keeps the settings that its original had, such as the tag.\n\n"
             "With --into, rolls back the device memory of a process that still has the\n"
             "same allocations. Its host memory is not rolled back, hence --force.\n\n"
             "With a COMMAND, acts as `snapctl run`, and the program's first cuInit replays\n"

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "tools/snapctl/dump/foreground.h"
-#include "tools/snapctl/dump/restore.h"
 #include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/live/report.h"
 #include "tools/snapctl/print/output.h"
+#include "tools/snapctl/restore/foreground.h"
+#include "tools/snapctl/restore/restore.h"
 #include "tools/snapctl/stored/describe.h"
 
 /* In the foreground, standard output is the program's, unless JSON is asked for. */

@@ -33,7 +33,7 @@ static void check_dump(struct checkup *checkup, const struct stored *stored, con
     const struct snapshot_info *info = stored->info;
     if (verdict_on_host(stored->snapshot, device, true) < 0)
         checkup_note(checkup, "fit", VERDICT_FAIL,
-                     "start the program cold, and dump it again on this host", "%s",
+                     "mend that, or start the program cold and dump it again", "%s",
                      failure_text());
     else
         checkup_note(checkup, "fit", VERDICT_OK, NULL,

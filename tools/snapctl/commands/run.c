@@ -4,10 +4,10 @@
 
 #include "common/control/settings.h"
 #include "tools/snapctl/commands/copy.h"
-#include "tools/snapctl/dump/foreground.h"
 #include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/print/output.h"
+#include "tools/snapctl/restore/foreground.h"
 #include "tools/snapctl/stored/dossier.h"
 
 /* The tag's newest snapshot may be only of the GPU, so this looks for its newest dump. */
@@ -16,7 +16,10 @@ static int find_dump(const char *path, const char *name, struct snapshot_info *r
     TRY(store_open(path, STORE_READ, &store));
     if (dossier_find_newest(store, strcmp(name, "latest") ? name : NULL, ret_info) == 0)
         return 0;
-    return store_find(store, name, ret_info);
+    /* A tag such as 70b must not be taken for the start of some other snapshot's id. */
+    if (strlen(name) == SNAPSHOT_ID_SIZE - 1 && store_find(store, name, ret_info) == 0)
+        return 0;
+    return fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", name, path);
 }
 
 static int try_to_restore(const struct arguments *arguments, const char *name) {

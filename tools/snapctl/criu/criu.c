@@ -64,7 +64,7 @@ int criu_check_privilege(void) {
     if (geteuid() != 0)
         return fail(OUTCOME_REFUSED,
                     "CRIU needs root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE; run snapctl under "
-                    "sudo, which an administrator can allow for this one program in sudoers");
+                    "sudo, or ask an administrator to (whoever may run it so is as good as root)");
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         if (!criu_has_capability(needed[i].number))
             return fail(OUTCOME_REFUSED,

@@ -48,6 +48,8 @@ int criu_log_explain(int log, const char *summary) {
         failure_set("%s%s %s", failure_text(), quoted++ ? ";" : ":",
                     error ? error + strlen("Error ") : line);
     }
+    if (strstr(text, "kerndat_tcp_repair failed"))
+        failure_set("%s; CRIU needs the loopback interface to be up", failure_text());
     return short_of_room ? -(int)OUTCOME_RETRY : -(int)OUTCOME_FAILED;
 }
 

@@ -31,7 +31,13 @@ enum {
     REGULAR_FLAGS = 2,
     REGULAR_POSITION = 3,
     REGULAR_OWNER = 5,
-    REGULAR_NAME
+    REGULAR_NAME,
+    REGULAR_EXTERNAL = 9
+};
+enum {
+    FILE_EPOLL = 9,
+    EPOLL_TARGET = 4,
+    TARGET_INODE = 6
 };
 enum {
     OWNER_FIELDS = 5
@@ -151,14 +157,37 @@ static int rewire_process(int folder, const struct rewiring *rewirings, size_t c
     return save(folder, name, &new);
 }
 
+/* A message cannot be changed by adding to it from outside, since each part must be whole. */
+static void add_with_part(struct wire *image, struct span entry, unsigned field,
+                          const struct wire *part) {
+    AUTO_WIRE struct wire file = {0};
+    wire_put_number(&file, FILE_TYPE, wire_find(entry, FILE_TYPE).number);
+    wire_put_number(&file, FILE_ID, wire_find(entry, FILE_ID).number);
+    wire_put_message(&file, field, part);
+    add_entry(image, (struct span){0}, &file);
+}
+
+/* CRIU opens an external file through a link in /proc, with the flags that it was first opened
+ * with. */
+static void add_regular(struct wire *image, struct span entry) {
+    AUTO_WIRE struct wire regular = {0};
+    struct span old = wire_find(entry, FILE_REGULAR).bytes;
+    wire_append(&regular, old.data, old.size);
+    if (wire_find(old, REGULAR_EXTERNAL).number)
+        wire_put_number(&regular, REGULAR_FLAGS,
+                        wire_find(old, REGULAR_FLAGS).number & ~(uint64_t)O_NOFOLLOW);
+    add_with_part(image, entry, FILE_REGULAR, &regular);
+}
+
 /* A named file may be mapped as well, and does no harm if nothing refers to it. Others must go. */
 static int rewire_files(int folder, const json_t *replaced, unsigned slot_count) {
     AUTO_WIRE struct wire old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
     wire_append(&new, old.data, HEADER_BYTES);
     for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);)
-        if (wire_find(entry, FILE_TYPE).number == TYPE_REGULAR ||
-            !json_object_get(replaced, number_text(wire_find(entry, FILE_ID).number).text))
+        if (wire_find(entry, FILE_TYPE).number == TYPE_REGULAR)
+            add_regular(&new, entry);
+        else if (!json_object_get(replaced, number_text(wire_find(entry, FILE_ID).number).text))
             add_entry(&new, entry, &(struct wire){0});
     for (unsigned slot = 0; slot < slot_count; slot++)
         add_slot(&new, slot);
@@ -220,4 +249,23 @@ int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namesp
          length == strlen(new) && (at = memmem(at, (size_t)(end - at), old, length)); at += length)
         memcpy(at, new, length);
     return save(folder, "files.img", &image);
+}
+
+int rewire_stop_polling(int folder, uint64_t inode) {
+    AUTO_WIRE struct wire old = {0}, new = {0};
+    TRY(load(folder, "files.img", &old));
+    wire_append(&new, old.data, HEADER_BYTES);
+    for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);) {
+        AUTO_WIRE struct wire epoll = {0};
+        struct span fields = wire_find(entry, FILE_EPOLL).bytes;
+        struct field field;
+        for (const char *at = fields.data; wire_next(&fields, &field); at = fields.data)
+            if (field.id != EPOLL_TARGET || wire_find(field.bytes, TARGET_INODE).number != inode)
+                wire_append(&epoll, at, (size_t)(fields.data - at));
+        if (epoll.size)
+            add_with_part(&new, entry, FILE_EPOLL, &epoll);
+        else
+            add_entry(&new, entry, &epoll);
+    }
+    return save(folder, "files.img", &new);
 }

@@ -32,3 +32,6 @@ int rewire_list_connections(int folder, json_t *inodes);
 /* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
  * gives it the copy's namespace, so that no two copies want one name. */
 int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace);
+
+/* Takes a stream out of every epoll set, since what replaces it cannot be polled. */
+int rewire_stop_polling(int folder, uint64_t inode);

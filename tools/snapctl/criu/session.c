@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -66,6 +66,7 @@ enum {
     NETWORK_LOCK_SKIP = 3
 };
 
+#define IDLE_MS 500
 #define REPLY_MAX 8192
 #define FOLDER_PATH "/proc/self/fd/4" /* the second of criu's descriptors, after the socket */
 #define PLUGIN_PATH "/proc/self/fd/5" /* the third, in a dump */
@@ -257,7 +258,9 @@ static int answer_hook(struct session *session, const struct hooks *hooks, struc
 int session_serve(struct session *session, const struct hooks *hooks) {
     for (;;) {
         char buffer[REPLY_MAX];
-        struct span reply;
+        struct span reply = {0};
+        while (hooks->idle && poll(&(struct pollfd){session->socket, POLLIN, 0}, 1, IDLE_MS) == 0)
+            TRY(hooks->idle(hooks->context));
         TRY(receive(session, buffer, &reply));
         if (!wire_find(reply, REPLY_SUCCESS).number)
             return criu_log_explain(session->log, "CRIU failed");

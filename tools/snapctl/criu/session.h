@@ -48,6 +48,8 @@ struct hooks {
     int (*frozen)(void *context, json_t *externals);
     /* The image is complete, or the copy is. Nothing runs or ends until this has returned. */
     int (*complete)(void *context);
+    /* Now and then, while criu says nothing. */
+    int (*idle)(void *context);
 };
 
 /* Answers criu until it is done. Gives the hook's failure, or else quotes criu's log. */

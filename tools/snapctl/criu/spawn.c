@@ -59,12 +59,15 @@ static void *start(void *argument) {
     if (attempt->error)
         return NULL;
 
-    sigset_t all, none;
-    sigfillset(&all);
+    /* What we ignore stays ignored: a scheduler may send the trigger signal to all that it finds.
+     */
+    sigset_t none, endings;
     sigemptyset(&none);
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGCHLD);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setsigdefault(&attributes, &endings);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes,
                              POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);

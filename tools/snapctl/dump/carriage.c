@@ -15,7 +15,9 @@
 
 static int refuse(const struct holding *holding, const char *remedy) {
     AUTO_FREE char *how =
-        holding->fd < 0 ? must(strdup("a mapping")) : text_format("descriptor %d", holding->fd);
+        holding->fd < 0
+            ? must(strdup(holding->fd == HELD_AS_MAPPING ? "a mapping" : "its working directory"))
+            : text_format("descriptor %d", holding->fd);
     return fail(OUTCOME_REFUSED, "CRIU cannot carry %s, which process %d holds as %s; %s",
                 holding->target, holding->process->pid, how, remedy);
 }

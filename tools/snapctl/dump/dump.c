@@ -8,12 +8,13 @@
 #include "tools/snapctl/criu/scratch.h"
 #include "tools/snapctl/criu/session.h"
 #include "tools/snapctl/dump/carriage.h"
-#include "tools/snapctl/dump/image.h"
 #include "tools/snapctl/dump/inventory.h"
 #include "tools/snapctl/dump/members.h"
 #include "tools/snapctl/dump/streams.h"
+#include "tools/snapctl/fit/addresses.h"
 #include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/fit/host.h"
+#include "tools/snapctl/image/image.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/phases.h"
 #include "tools/snapctl/print/progress.h"
@@ -81,11 +82,13 @@ static int on_frozen(void *context, json_t *externals) {
     TRY(carriage_check(&dump->tree, &dump->members.job, true));
     streams_list_externals(&dump->tree, &dump->members.job, externals);
     json_t *files = NULL;
-    int result = inventory_take(
-        &(struct inventory){&dump->tree, &dump->members.job, dump->options->includes,
-                            dump->options->include_count, dump->digests, dump->writer},
-        externals, &files);
+    int result =
+        inventory_take(&(struct inventory){&dump->tree, &dump->members.job, dump->options->includes,
+                                           dump->options->include_count, dump->digests,
+                                           dump->writer, dump->options->leave_running},
+                       externals, &files);
     json_put(dump->dossier, "files", files);
+    json_put(dump->dossier, "addresses", addresses_list(&dump->tree));
     phases_end(&dump->phases, "files");
     progress_show_wait("Dumping");
     return result;
@@ -159,7 +162,7 @@ static int run_criu(struct dump *dump) {
                          dump->options->timeout_ms));
     TRY(describe(dump));
     AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, root.pid, 0);
-    int result = session_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete});
+    int result = session_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL});
     /* A container ends with its program, and takes criu along before that can answer. */
     bool published = !dump->writer;
     if (result < 0 && published)
@@ -167,6 +170,8 @@ static int run_criu(struct dump *dump) {
                    ? 0
                    : fail(-result, "snapshot %s is saved, but the process was not ended: %s",
                           dump->dumped->info.id, failure_text());
+    if (result < 0 && poll(&(struct pollfd){ending, POLLIN, 0}, 1, 0) > 0)
+        return fail(OUTCOME_MISSING, "process %d ended during its dump", root.pid);
     return result;
 }
 

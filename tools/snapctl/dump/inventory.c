@@ -4,10 +4,13 @@
 #include <errno.h>
 #include <fts.h>
 #include <libgen.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tools/snapctl/dump/streams.h"
 #include "tools/snapctl/fit/digest.h"
+#include "tools/snapctl/fit/owner.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/stored/dossier.h"
 
@@ -104,6 +107,7 @@ struct item {
     const struct process *process;
     struct external_key key; /* empty unless it is held */
     bool writable, shared, deleted, included;
+    bool external;     /* CRIU is not to open it by its path */
     bool only_written; /* so it may grow, and is opened by its path */
 };
 
@@ -160,7 +164,9 @@ static void find_other_name(struct item *item) {
 
 static void add_holding(struct items *items, const struct holding *holding) {
     struct external_key key = holding_key(holding);
-    struct item *item = find_item(items, key.text);
+    AUTO_FREE char *name = text_format("%s%x:%x", key.text, holding->status.stx_dev_major,
+                                       holding->status.stx_dev_minor);
+    struct item *item = find_item(items, name);
     if (!item) {
         item = add_item(items, holding->target, holding->link, &holding->status, holding->process);
         item->key = key;
@@ -168,13 +174,15 @@ static void add_holding(struct items *items, const struct holding *holding) {
         item->only_written = !holding->deleted;
         if (item->deleted && item->status.stx_nlink)
             find_other_name(item);
-        name_item(items, key.text, item);
+        name_item(items, name, item);
         if (!item->deleted)
             name_item(items, item->path, item);
     }
     item->writable |= holding->writable;
     item->shared |= holding->shared;
-    item->only_written &= !holding->readable;
+    item->only_written &= streams_reopen(holding);
+    /* CRIU would open it as root, wherever the user's links then lead. */
+    item->external |= holding->foreign || holding->process->uid != 0;
     item->included |= holding->deleted; /* CRIU is told that it is external, whatever its size */
 }
 
@@ -188,11 +196,14 @@ int inventory_check_includes(pid_t root, const char *const *includes, size_t cou
 }
 
 static int add_included(struct items *items, const struct process *root, const char *include) {
+    AUTO_JSON json_t *owner = json_object();
+    owner_describe(root, NULL, owner);
+    AS_OWNER_OF(owner);
     AUTO_FREE char *inside = text_format("/proc/%d/root%s", root->pid, include);
     size_t prefix = strlen(inside) - strlen(include);
     FTS *walk =
         fts_open((char *[]){inside, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
-    int error = walk ? 0 : errno;
+    int error = walk && faccessat(AT_FDCWD, inside, R_OK, AT_EACCESS) == 0 ? 0 : errno;
     for (const FTSENT *entry; !error && (entry = fts_read(walk));) {
         struct statx status;
         int kind = entry->fts_info;
@@ -213,8 +224,19 @@ static int add_included(struct items *items, const struct process *root, const c
     return error ? fail_errno(error, "cannot read all of %s", include) : 0;
 }
 
+/* One that the tree does not hold is read as its user, and within its root. */
+static int open_content(const struct item *item, const json_t *entry) {
+    if (*item->key.text)
+        return open(item->source, O_RDONLY | O_CLOEXEC);
+    AUTO_FREE char *path = text_format("/proc/%d/root", item->process->pid);
+    AUTO_CLOSE int root = open(path, O_PATH | O_CLOEXEC);
+    struct open_how how = {.flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK, .resolve = RESOLVE_IN_ROOT};
+    AS_OWNER_OF(entry);
+    return (int)syscall(SYS_openat2, root, item->path, &how, sizeof how);
+}
+
 static int store_content(struct store_writer *writer, const struct item *item, json_t *entry) {
-    AUTO_CLOSE int fd = open(item->source, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open_content(item, entry);
     if (fd < 0)
         return fail_errno(errno, "cannot read %s", item->path);
     struct blob content;
@@ -233,10 +255,10 @@ static void put_if(json_t *entry, const char *key, bool holds) {
 static json_t *describe(const struct item *item, bool travels) {
     const struct statx *status = &item->status;
     json_t *entry = must(
-        json_pack("{sosososososo}", "path", path_json(item->path), "size",
-                  json_count(status->stx_size), "mode", json_count(status->stx_mode), "modified_ns",
-                  json_count(status->stx_mtime.tv_sec * NS_PER_S + status->stx_mtime.tv_nsec),
-                  "user", json_count(item->process->uid), "group", json_count(item->process->gid)));
+        json_pack("{sosososo}", "path", path_json(item->path), "size", json_count(status->stx_size),
+                  "mode", json_count(status->stx_mode), "modified_ns",
+                  json_count(status->stx_mtime.tv_sec * NS_PER_S + status->stx_mtime.tv_nsec)));
+    owner_describe(item->process, status, entry);
     put_if(entry, "held", *item->key.text);
     put_if(entry, "travels", travels);
     put_if(entry, "deleted", item->deleted);
@@ -245,7 +267,8 @@ static json_t *describe(const struct item *item, bool travels) {
     put_if(entry, "grows", item->only_written);
     if (!item->shared)
         json_put(entry, "identity", json_string(identity_of(status).text));
-    if (travels && *item->key.text && S_ISREG(status->stx_mode) && !item->only_written)
+    if ((travels || item->external) && *item->key.text && S_ISREG(status->stx_mode) &&
+        !item->only_written)
         json_put(entry, "key", json_string(item->key.text));
     char target[PATH_MAX] = "";
     if (S_ISLNK(status->stx_mode) && readlink(item->source, target, sizeof target - 1) > 0)
@@ -302,8 +325,19 @@ int inventory_take(const struct inventory *inventory, json_t *externals, json_t 
         json_add(*ret_section, entry);
         if (travels && S_ISREG(item->status.stx_mode))
             TRY(store_content(inventory->writer, item, entry));
-        if (json_object_get(entry, "key"))
+        if (json_object_get(entry, "key")) {
+            if (find_item(&items, item->key.text)) /* as on two layers of one overlay */
+                return fail(OUTCOME_REFUSED,
+                            "CRIU cannot tell %s from %s, which has the same inode number",
+                            item->path, find_item(&items, item->key.text)->path);
+            name_item(&items, item->key.text, item);
             json_add(externals, json_string(item->key.text));
+        }
+        if (inventory->runs_on && item->writable && !item->only_written && !travels)
+            print_warning(
+                "%s is open for writing, and once it changes, this dump cannot be restored; "
+                "--include takes it along",
+                item->path);
     }
     return add_digests(&items, inventory->digests, *ret_section);
 }

@@ -18,6 +18,7 @@ struct inventory {
     size_t include_count;
     const json_t *digests;
     struct store_writer *writer;
+    bool runs_on;
 };
 
 /* Refuses an include that is not there. */

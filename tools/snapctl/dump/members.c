@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "tools/snapctl/stored/dossier.h"
 #include "tools/snapctl/stored/stored.h"
 
+#define POLL_MS 20
 #define WAKE_PATIENCE_MS 600000 /* for one that loads its memory unaided, and so says nothing */
 
 struct parking {
@@ -21,6 +23,7 @@ struct parking {
     /* Another user's process may not write to our store, so it gets one of its own inside it. */
     struct scratch staging;
     int folder;
+    int turn; /* a lock that keeps other dumps waiting */
     struct stored stored;
 };
 
@@ -39,13 +42,38 @@ static int choose_store(struct job *job) {
     return 0;
 }
 
+/* The process hangs up on a client that is silent for long, or that is there during a dump. */
+static int reconnect(struct job *job, struct member *member) {
+    close_pointed(&member->fd);
+    TRY(process_connect(&member->process, job_left_ms(job), &member->fd));
+    return member->fd < 0 ? fail(OUTCOME_MISSING, "process %d has ended", member->process.pid) : 0;
+}
+
+/* Its own queue would turn us away, and a preemption must not lose its dump to a periodic one. */
+static int await_other_dumps(const struct job *job, const struct member *member,
+                             struct parking *parking) {
+    AUTO_FREE char *path = text_format("/proc/%d/map_files", member->process.pid);
+    parking->turn = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    while (flock(parking->turn, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+        if (!job_left_ms(job))
+            return fail(OUTCOME_RETRY, "timed out: process %d is being dumped already",
+                        member->process.pid);
+        sleep_ns(POLL_MS * NS_PER_MS);
+    }
+    return 0;
+}
+
 int members_check(struct members *members, pid_t root) {
     struct job *job = &members->job;
     TRY(job_add_tree(job, root));
-    TRY(job_step(job, NULL, STEP_STATUS, job_left_ms(job)));
     members->parkings = allocate(job->count, sizeof *members->parkings);
     for (size_t i = 0; i < job->count; i++)
-        members->parkings[i] = (struct parking){.staging = SCRATCH_INIT, .folder = -1};
+        members->parkings[i] = (struct parking){.staging = SCRATCH_INIT, .folder = -1, .turn = -1};
+    for (size_t i = 0; i < job->count; i++)
+        TRY(await_other_dumps(job, &job->members[i], &members->parkings[i]));
+    for (size_t i = 0; i < job->count; i++)
+        TRY(reconnect(job, &job->members[i]));
+    TRY(job_step(job, NULL, STEP_STATUS, job_left_ms(job)));
     TRY(choose_store(job));
     TRY(store_open(job->request.store, STORE_WRITE, &members->store));
     (void)store_forget_strays(members->store);
@@ -87,12 +115,8 @@ static int open_folder_for(const struct process *process, const char *store,
     return 0;
 }
 
-/* The process hangs up on a client that is silent for long, so the dump gets a new connection. */
 static int prepare(struct job *job, struct member *member, struct parking *parking) {
-    close_pointed(&member->fd);
-    TRY(process_connect(&member->process, job_left_ms(job), &member->fd));
-    if (member->fd < 0)
-        return fail(OUTCOME_MISSING, "process %d has ended", member->process.pid);
+    TRY(reconnect(job, member));
     TRY(open_folder_for(&member->process, job->request.store, parking));
     int copy = fcntl(parking->folder, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
@@ -110,7 +134,9 @@ static int detach(struct job *job) {
         close_pointed(&member->fd);
         member->fd = ends[0];
     }
-    return job_await(job, STEP_DETACH);
+    TRY(job_await(job, STEP_DETACH));
+    /* This does nothing, but its answer shows that they have closed the listener that they sent. */
+    return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
 }
 
 static int open_parked(const struct members *members, size_t index) {
@@ -181,7 +207,7 @@ int members_wake(struct members *members) {
     /* Only the driver's restore fails for good, so wait for any other program to make room. */
     uint64_t deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
     while (room_check(job) == -OUTCOME_RETRY && monotonic_ns() < deadline_ns)
-        sleep_ns(100 * NS_PER_MS);
+        sleep_ns(POLL_MS * NS_PER_MS);
     TRY(job_step(job, NULL, STEP_LOAD, job->timeout_ms));
     return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
 }
@@ -223,6 +249,7 @@ static void close_members(struct members *members) {
     if (members->parkings && run_on_suspended(members, OPERATION_SUSPEND) < 0)
         print_warning("a process that was suspended now runs: %s", failure_text());
     for (size_t i = 0; members->parkings && i < members->job.count; i++) {
+        close_pointed(&members->parkings[i].turn);
         close_pointed(&members->parkings[i].folder);
         scratch_close(&members->parkings[i].staging);
     }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "tools/snapctl/criu/rewire.h"
+#include "tools/snapctl/fit/owner.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/stored/dossier.h"
 
@@ -71,34 +72,60 @@ static bool is_named_output(const struct holding *holding) {
 }
 
 static bool is_log(const struct holding *holding) {
-    return is_named_output(holding) && !holding->readable &&
-           holding_info(holding, "flags:") & O_APPEND;
+    return is_named_output(holding) && holding_info(holding, "flags:") & O_APPEND;
 }
 
-static const struct member *member_holding(const struct job *job, const struct holding *holding) {
-    for (const struct member *member = job->members; member < job_end(job); member++) {
-        const struct report *report = &member->reply.report;
+bool streams_reopen(const struct holding *holding) {
+    return is_named_output(holding) && (!holding->readable || is_log(holding));
+}
+
+static const struct member *lifeline_owner(const struct job *job, const struct holding *holding) {
+    for (const struct member *member = job->members; member < job_end(job); member++)
         if (member->process.pid == holding->process->pid &&
-            (report->lifeline_fd == holding->fd || report->store_fd == holding->fd))
+            member->reply.report.lifeline_fd == holding->fd)
             return member;
-    }
     return NULL;
 }
 
+/* A child that was forked during the dump has it too. */
+static bool is_store_folder(const struct tree *tree, const struct job *job,
+                            const struct holding *holding) {
+    if (holding->fd < 0 || !S_ISDIR(holding->status.stx_mode))
+        return false;
+    for (const struct holding *other = tree->holdings; other < tree_end(tree); other++)
+        for (const struct member *member = job->members; member < job_end(job); member++)
+            if (member->process.pid == other->process->pid &&
+                member->reply.report.store_fd == other->fd && is_same_opening(holding, other))
+                return true;
+    return false;
+}
+
+static bool is_foreign_null(const struct holding *holding) {
+    return holding->fd >= 0 && holding->foreign && strcmp(holding->target, "/dev/null") == 0;
+}
+
 bool streams_claim(const struct tree *tree, const struct job *job, const struct holding *holding) {
-    return member_holding(job, holding) || stream_of(tree, holding) != NO_STREAM || is_log(holding);
+    return is_store_folder(tree, job, holding) || stream_of(tree, holding) != NO_STREAM ||
+           (is_log(holding) && !holding->readable);
+}
+
+/* CRIU would look for each of these by its name, and might not find it. */
+static bool is_external_file(const struct tree *tree, const struct job *job,
+                             const struct holding *holding) {
+    if (holding_is_plain_file(holding))
+        return holding->deleted || holding->foreign;
+    if (S_ISCHR(holding->status.stx_mode))
+        return holding_is_gpu_device(holding) || is_foreign_null(holding) ||
+               (holding->foreign && stream_of(tree, holding) != NO_STREAM);
+    return is_store_folder(tree, job, holding);
 }
 
 /* CRIU takes any Unix socket whose peer is in the tree as it would have anyway. */
 void streams_list_externals(const struct tree *tree, const struct job *job, json_t *externals) {
     for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
-        const struct statx *status = &holding->status;
-        if (S_ISSOCK(status->stx_mode))
-            json_add(externals, json_sprintf("unix[%llu]", status->stx_ino));
-        else if (holding_is_gpu_device(holding) && holding->fd == HELD_AS_MAPPING)
-            json_add(externals, json_string(holding_key(holding).text));
-        else if (S_ISDIR(status->stx_mode) ? member_holding(job, holding) != NULL
-                                           : holding->deleted && holding_is_plain_file(holding))
+        if (S_ISSOCK(holding->status.stx_mode))
+            json_add(externals, json_sprintf("unix[%llu]", holding->status.stx_ino));
+        else if (is_external_file(tree, job, holding))
             json_add(externals, json_string(holding_key(holding).text));
     }
 }
@@ -113,36 +140,38 @@ struct wiring {
 
 static json_t *file_slot(const struct holding *holding, json_t *slot) {
     json_put(slot, "path", path_json(holding->target));
-    json_put(slot, "user", json_count(holding->process->uid));
-    json_put(slot, "group", json_count(holding->process->gid));
     json_put(slot, "mode", json_count(holding->status.stx_mode & ACCESSPERMS));
-    json_put(slot, "inode", json_count(holding->status.stx_ino));
+    owner_describe(holding->process, &holding->status, slot);
     return slot;
 }
 
 static json_t *describe_stream(const struct wiring *wiring, int stream) {
     const struct holding *root = standard_stream(wiring->tree, stream);
-    json_t *slot = json_pack("{sssisb}", "kind", "standard", "fd", stream, "discarded",
+    json_t *slot = json_pack("{sssisosb}", "kind", "standard", "fd", stream, "inode",
+                             json_count(root->status.stx_ino), "discarded",
                              strcmp(root->target, "/dev/null") == 0);
     return is_named_output(root) ? file_slot(root, slot) : slot;
 }
 
 /* NULL for a descriptor that CRIU restores. It would refuse an output file that has since grown. */
 static json_t *describe(const struct wiring *wiring, const struct holding *holding) {
-    const struct member *member = member_holding(wiring->job, holding);
-    if (member && holding->fd == member->reply.report.lifeline_fd)
+    const struct member *member = lifeline_owner(wiring->job, holding);
+    if (member)
         return json_pack("{sssi}", "kind", "lifeline", "member",
                          (int)(member - wiring->job->members));
-    if (member || holding_is_gpu_device(holding))
+    if (is_store_folder(wiring->tree, wiring->job, holding) || holding_is_gpu_device(holding))
         return json_pack("{ss}", "kind", "nothing");
     int stream = stream_of(wiring->tree, holding);
     if (stream != NO_STREAM)
         return describe_stream(wiring, stream);
-    if (is_log(holding))
-        return file_slot(holding, json_pack("{ss}", "kind", "log"));
-    if (is_named_output(holding) && !holding->readable)
-        return file_slot(holding, json_pack("{ssso}", "kind", "output", "offset",
-                                            json_count(holding_info(holding, "pos:"))));
+    if (is_foreign_null(holding))
+        return json_pack("{ss}", "kind", "nothing");
+    if (streams_reopen(holding))
+        return file_slot(holding,
+                         json_pack("{sssbsoso}", "kind", is_log(holding) ? "log" : "output",
+                                   "readable", holding->readable, "offset",
+                                   json_count(holding_info(holding, "pos:")), "size",
+                                   json_count(holding->status.stx_size)));
     if (S_ISSOCK(holding->status.stx_mode) &&
         json_object_get(wiring->connected, number_text(holding->status.stx_ino).text))
         return json_pack("{sssisb}", "kind", "closed", "type",

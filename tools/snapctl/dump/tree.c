@@ -92,6 +92,17 @@ static int read_mappings(struct tree *tree, const struct process *process) {
     return 0;
 }
 
+static void mark_foreign(struct tree *tree) {
+    AUTO_JSON json_t *mounts = json_object();
+    AUTO_FCLOSE FILE *file = process_open(tree->processes.items->pid, "mountinfo");
+    AUTO_FREE char *line = NULL;
+    for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
+        json_put(mounts, number_text(strtoull(line, NULL, 10)).text, json_true());
+    for (size_t i = 0; i < tree->count; i++)
+        tree->holdings[i].foreign =
+            !json_object_get(mounts, number_text(tree->holdings[i].status.stx_mnt_id).text);
+}
+
 static int read_processes(pid_t root, struct process_list *processes) {
     CLEANUP(process_list_free) struct process_list all = {0};
     TRY(process_list_read(&all));
@@ -113,6 +124,7 @@ int tree_read(pid_t root, struct tree *tree) {
                                                .fd = HELD_AS_FOLDER,
                                                .link = text_format("/proc/%d/cwd", process->pid)}));
     }
+    mark_foreign(tree);
     return 0;
 }
 
@@ -156,9 +168,13 @@ uint64_t holding_info(const struct holding *holding, const char *key) {
     return line ? strtoull(line + strlen(key), NULL, 0) : 0;
 }
 
-int holding_socket_option(const struct holding *holding, int option) {
+int holding_borrow(const struct holding *holding) {
     AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, holding->process->pid, 0);
-    AUTO_CLOSE int socket = (int)syscall(SYS_pidfd_getfd, process, holding->fd, 0);
+    return (int)syscall(SYS_pidfd_getfd, process, holding->fd, 0);
+}
+
+int holding_socket_option(const struct holding *holding, int option) {
+    AUTO_CLOSE int socket = holding_borrow(holding);
     int value;
     return getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof value}) < 0 ? -1
                                                                                           : value;

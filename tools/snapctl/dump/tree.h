@@ -19,7 +19,8 @@ struct holding {
     char *target; /* the link's text, without " (deleted)" */
     bool deleted; /* under that name */
     bool readable, writable;
-    bool shared; /* a mapping whose writes reach the file */
+    bool shared;  /* a mapping whose writes reach the file */
+    bool foreign; /* opened in another mount namespace, so CRIU cannot find it by itself */
     struct statx status;
 };
 
@@ -49,6 +50,9 @@ bool holding_is_gpu_device(const struct holding *holding);
 
 /* The number after such as "flags:" in a descriptor's fdinfo. */
 uint64_t holding_info(const struct holding *holding, const char *key);
+
+/* A descriptor of our own for the same open file, or -1. */
+int holding_borrow(const struct holding *holding);
 
 /* A socket's option, or -1. */
 int holding_socket_option(const struct holding *holding, int option);

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <libgen.h>
-#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tools/snapctl/fit/aside.h"
 #include "tools/snapctl/fit/digest.h"
 #include "tools/snapctl/fit/owner.h"
 #include "tools/snapctl/print/output.h"
@@ -94,7 +94,8 @@ static void note_findings(json_t *section) {
 
 static bool stands_in_the_way(const json_t *entry) {
     uint64_t found = json_number(entry, "found");
-    if (found == FOUND_SAME || json_object_get(entry, "key") || !is(entry, "held"))
+    if (found == FOUND_SAME || (is(entry, "travels") && json_object_get(entry, "key")) ||
+        !is(entry, "held"))
         return false;
     return found == FOUND_OTHER || !is(entry, "travels");
 }
@@ -159,28 +160,12 @@ static int make(struct snapshot *snapshot, const json_t *entry, const char *path
     return 0;
 }
 
-/* The kernel grants a lease only on a file that no one else has open or mapped. */
-static bool is_in_use(int fd) {
-    (void)fcntl(fd, F_SETSIG, SIGURG); /* which is ignored, should anyone open it just now */
-    if (fcntl(fd, F_SETLEASE, F_WRLCK) < 0)
-        return errno == EAGAIN;
-    (void)fcntl(fd, F_SETLEASE, F_UNLCK);
-    return false;
-}
-
-/* -1 if the file there does not serve: two copies must not write to one. */
-static int open_in_place(const json_t *entry, const char *path) {
-    bool writable = is(entry, "writable");
-    int fd = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (fd >= 0 && writable && is_in_use(fd))
-        close_pointed(&fd);
-    return fd;
-}
-
 static int open_private(struct snapshot *snapshot, const json_t *entry, const char *path,
                         int *ret_fd) {
     if (is(entry, "writable") && !is(entry, "deleted") && !text_starts_with(path, "/dev/shm/"))
-        print_warning("%s has changed or is in use, so the copy writes to a private one", path);
+        print_warning(
+            "%s is in use or out of reach, so the copy gets a private one, which ends with it",
+            path);
     char name[128];
     COPY_TEXT(name, strrchr(path, '/') ? strrchr(path, '/') + 1 : "");
     *ret_fd = memfd_create(name, MFD_CLOEXEC);
@@ -188,24 +173,48 @@ static int open_private(struct snapshot *snapshot, const json_t *entry, const ch
                        : fill(snapshot, entry, *ret_fd);
 }
 
+static bool is_in_use(const json_t *entry, const char *path) {
+    AUTO_CLOSE int fd = owner_open(entry, path, O_RDONLY | O_NONBLOCK);
+    return file_is_being_written(fd);
+}
+
+/* Sets *found to what the copy can use at the path. */
+static int put_back(struct snapshot *snapshot, const json_t *entry, const char *path,
+                    enum finding *found) {
+    bool has_key = json_object_get(entry, "key");
+    if (is(entry, "deleted"))
+        return 0;
+    if (has_key && is(entry, "writable") && *found != FOUND_NOTHING && is_in_use(entry, path))
+        *found = FOUND_OTHER; /* two processes must not take one file for their own */
+    else if (has_key && is(entry, "writable") && *found == FOUND_OTHER &&
+             aside_move(entry, path) == 0)
+        *found = FOUND_NOTHING;
+    if (!has_key && *found == FOUND_OTHER)
+        print_warning("%s has changed since the dump, and is left as it is", path);
+    if (*found != FOUND_NOTHING)
+        return 0;
+    AS_OWNER_OF(entry);
+    int result = make(snapshot, entry, path);
+    if (result == 0)
+        *found = FOUND_SAME;
+    return has_key && result != -OUTCOME_DAMAGED ? 0 : result;
+}
+
 static int place(struct snapshot *snapshot, const json_t *entry, struct session *session) {
     AUTO_FREE char *path = path_from_json(json_object_get(entry, "path"));
     if (!path)
         return fail(OUTCOME_DAMAGED, "the snapshot's dossier misnames a file");
     const char *key = json_string_value(json_object_get(entry, "key"));
-    uint64_t found = json_number(entry, "found");
-    AS_OWNER_OF(entry);
-    if (found == FOUND_NOTHING && !is(entry, "deleted")) {
-        int result = make(snapshot, entry, path);
-        if (result < 0 && (!key || result == -OUTCOME_DAMAGED))
-            return result;
-        found = result < 0 ? FOUND_NOTHING : FOUND_SAME;
-    }
-    if (!key && found == FOUND_OTHER)
-        print_warning("%s has changed since the dump, and is left as it is", path);
+    enum finding found = (enum finding)json_number(entry, "found");
+    if (is(entry, "travels"))
+        TRY(put_back(snapshot, entry, path, &found));
     if (!key)
         return 0;
-    AUTO_CLOSE int fd = found == FOUND_SAME ? open_in_place(entry, path) : -1;
+    int flags = (is(entry, "writable") ? O_RDWR : O_RDONLY) | O_NONBLOCK;
+    AUTO_CLOSE int fd = found == FOUND_SAME ? owner_open(entry, path, flags) : -1;
+    if (fd < 0 && !is(entry, "travels"))
+        return fail(OUTCOME_REFUSED, "the process's user cannot open %s: %s", path,
+                    strerror(errno));
     if (fd < 0)
         TRY(open_private(snapshot, entry, path, &fd));
     return session_inherit(session, key, fd);
@@ -213,7 +222,6 @@ static int place(struct snapshot *snapshot, const json_t *entry, struct session 
 
 int files_place(struct snapshot *snapshot, const json_t *section, struct session *session) {
     for (size_t i = 0; i < json_array_size(section); i++)
-        if (is(json_array_get(section, i), "travels"))
-            TRY(place(snapshot, json_array_get(section, i), session));
+        TRY(place(snapshot, json_array_get(section, i), session));
     return 0;
 }

@@ -1,5 +1,5 @@
-/* Judges this host's files against the dossier's "files", and puts back those that travel. No file
- * that exists is ever changed: a copy gets a private one in its place. */
+/* Judges this host's files against the dossier's "files", and puts back those that travel. Nothing
+ * that exists is lost: it is set aside, or else the copy gets a private file in its place. */
 #pragma once
 
 #include <jansson.h>

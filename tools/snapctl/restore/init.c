@@ -1,4 +1,4 @@
-#include "tools/snapctl/dump/init.h"
+#include "tools/snapctl/restore/init.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -60,6 +61,38 @@ int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
     }
     return fail(OUTCOME_FAILED, "cannot find the copy in /proc, which must be that of snapctl's "
                                 "own PID namespace");
+}
+
+/* The line gives the call that the process sleeps in, and its arguments. Returns -1 or a
+ * descriptor. */
+static int awaited_lock(pid_t pid) {
+    AUTO_FREE char *line = process_find_line(pid, "syscall", " 0x");
+    char *rest = line;
+    long number = line ? strtol(line, &rest, 10) : -1;
+    int fd = line ? (int)strtol(rest, &rest, 16) : -1;
+    long command = line ? strtol(rest, NULL, 16) : 0;
+    bool waits = number == SYS_fcntl && (command == F_SETLKW || command == F_OFD_SETLKW);
+    return waits || number == SYS_flock ? fd : -1;
+}
+
+int init_check_locks(const struct init *init) {
+    CLEANUP(process_list_free) struct process_list all = {0};
+    TRY(process_list_read(&all));
+    for (const struct process *process = all.items; process < all.items + all.count; process++) {
+        int fd = process->state == 'S' && process_is_under(&all, process, init->pid)
+                     ? awaited_lock(process->pid)
+                     : -1;
+        if (fd < 0)
+            continue;
+        char path[PATH_MAX] = "";
+        AUTO_FREE char *link = text_format("/proc/%d/fd/%d", process->pid, fd);
+        (void)!readlink(link, path, sizeof path - 1);
+        return fail(OUTCOME_REFUSED,
+                    "the process had a lock on %s, which is now taken, perhaps by the original or "
+                    "another copy; end that",
+                    path);
+    }
+    return 0;
 }
 
 int init_root_status(const struct init *init) {

@@ -1,4 +1,4 @@
-#include "tools/snapctl/dump/cargo.h"
+#include "tools/snapctl/restore/cargo.h"
 
 #include "tools/snapctl/print/output.h"
 

@@ -1,4 +1,4 @@
-#include "tools/snapctl/dump/pages.h"
+#include "tools/snapctl/image/pages.h"
 
 #include <stdatomic.h>
 #include <string.h>

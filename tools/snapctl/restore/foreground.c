@@ -1,4 +1,4 @@
-#include "tools/snapctl/dump/foreground.h"
+#include "tools/snapctl/restore/foreground.h"
 
 #include <poll.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* The file is two magic numbers and then Protocol Buffers messages, each after its 32-bit size: a
  * head, and an entry for each run. All their fields are varints. */
-#include "tools/snapctl/dump/pages_map.h"
+#include "tools/snapctl/image/pages_map.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Stands in for a program: passes signals on to it, and ends as it does. */
 #pragma once
 
-#include "tools/snapctl/dump/init.h"
+#include "tools/snapctl/restore/init.h"
 
 /* From now on signals wait for foreground_wait(), or are acted on again. */
 void foreground_hold_signals(bool hold);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/snapctl/criu/session.h"
-#include "tools/snapctl/dump/loader.h"
+#include "tools/snapctl/restore/loader.h"
 
 struct slots {
     const char *id; /* the snapshot's */
@@ -13,4 +13,4 @@ struct slots {
 
 /* Gives each to the session. */
 int slots_fill(struct slots *slots, const json_t *section, struct loader *loader,
-               struct session *session);
+               struct session *session, int image_folder);

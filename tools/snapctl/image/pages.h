@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "common/store/writer.h"
-#include "tools/snapctl/dump/pages_map.h"
+#include "tools/snapctl/image/pages_map.h"
 
 #define AUTO_PAGES CLEANUP(pages_free)
 

@@ -18,6 +18,9 @@ int init_start(struct init *init, struct session *session, int folder, pid_t roo
 /* That process's pid here, once CRIU has made it. */
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);
 
+/* Refuses if CRIU is waiting to take a file lock back, which it would do for ever. */
+int init_check_locks(const struct init *init);
+
 /* Reads the wait status of that process. The socket becomes readable when it has ended. */
 int init_root_status(const struct init *init);
 

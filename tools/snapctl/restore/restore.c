@@ -1,20 +1,19 @@
-#include "tools/snapctl/dump/restore.h"
+#include "tools/snapctl/restore/restore.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tools/snapctl/criu/criu.h"
 #include "tools/snapctl/criu/rewire.h"
 #include "tools/snapctl/criu/scratch.h"
-#include "tools/snapctl/dump/image.h"
-#include "tools/snapctl/dump/slots.h"
-#include "tools/snapctl/fit/cpu.h"
+#include "tools/snapctl/fit/addresses.h"
 #include "tools/snapctl/fit/files.h"
 #include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/fit/host.h"
+#include "tools/snapctl/image/image.h"
 #include "tools/snapctl/live/process.h"
 #include "tools/snapctl/print/phases.h"
+#include "tools/snapctl/restore/slots.h"
 #include "tools/snapctl/stored/dossier.h"
 
 struct restore {
@@ -39,28 +38,15 @@ static void restore_free(struct restore *restore) {
     free(restore->slots.output);
 }
 
-/* A restore runs the snapshot's code, as whichever user the snapshot says. */
-static int check_owner(const char *store) {
-    static const char *const parts[] = {"", "/packs", "/snapshots"};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        AUTO_FREE char *path = text_format("%s%s", store, parts[i]);
-        struct stat status;
-        if (stat(path, &status) < 0)
-            return fail_errno(errno, "cannot read the store %s", store);
-        if (status.st_uid != geteuid())
-            return fail(OUTCOME_REFUSED,
-                        "%s belongs to another user (uid %u), who could make a snapshot run "
-                        "anything as root; restore only from a store that root owns",
-                        path, status.st_uid);
-    }
-    return 0;
-}
-
 static int open_snapshot(struct restore *restore, const char *path, const char *id) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     TRY(criu_check_privilege());
-    TRY(check_owner(path));
     TRY(store_open(path, STORE_READ, &store));
+    if (!store_is_owned_by(store, geteuid()))
+        return fail(OUTCOME_REFUSED,
+                    "%s belongs to another user, who could make a snapshot run anything as root; "
+                    "restore only from a store that root owns",
+                    path);
     TRY(snapshot_open(store, id, &restore->snapshot));
     restore->copy->info = *snapshot_info(restore->snapshot);
     return dossier_load(restore->snapshot, &restore->dossier);
@@ -87,8 +73,13 @@ static int on_complete(void *context) {
                           &restore->copy->pid);
 }
 
+static int on_idle(void *context) {
+    const struct restore *restore = context;
+    return init_check_locks(&restore->copy->init);
+}
+
 static int explain_criu(int result) {
-    if (!strstr(failure_text(), strerror(EADDRINUSE)))
+    if (result != -OUTCOME_FAILED || !strstr(failure_text(), strerror(EADDRINUSE)))
         return result;
     return fail(OUTCOME_REFUSED,
                 "an address that the process listens on is in use, perhaps by the original or "
@@ -100,16 +91,17 @@ static int run_criu(struct restore *restore, bool lazy) {
     struct session *session = &restore->session;
     struct init *init = &restore->copy->init;
     int folder = restore->scratch.fd;
+    TRY(addresses_prepare(section(restore, "addresses")));
     TRY(session_open(session, folder));
     TRY(files_place(restore->snapshot, section(restore, "files"), session));
-    TRY(slots_fill(&restore->slots, section(restore, "streams"), restore->loader, session));
+    TRY(slots_fill(&restore->slots, section(restore, "streams"), restore->loader, session, folder));
     TRY(init_start(init, session, folder, (pid_t)json_number(restore->dossier, "pid")));
     TRY(rewire_driver_socket(folder, json_number(restore->dossier, "pid_namespace"),
                              process_namespace(init->pid, "pid")));
     if (lazy)
         TRY(filler_start(restore->snapshot, section(restore, "image"), folder, &restore->filler));
     TRY(session_ask_restore(session, lazy));
-    int result = session_serve(session, &(struct hooks){restore, NULL, on_complete});
+    int result = session_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
     return result < 0 ? explain_criu(result) : 0;
 }
 

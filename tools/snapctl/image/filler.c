@@ -19,8 +19,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "tools/snapctl/dump/image.h"
-#include "tools/snapctl/dump/pages.h"
+#include "tools/snapctl/image/image.h"
+#include "tools/snapctl/image/pages.h"
 #include "tools/snapctl/print/output.h"
 
 #define SOCKET_NAME "lazy-pages.socket"

@@ -1,13 +1,15 @@
-#include "tools/snapctl/dump/slots.h"
+#include "tools/snapctl/restore/slots.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/control/settings.h"
 #include "tools/snapctl/criu/rewire.h"
+#include "tools/snapctl/fit/aside.h"
 #include "tools/snapctl/fit/owner.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/stored/dossier.h"
@@ -18,30 +20,25 @@ static int open_nothing(void) {
     return open("/dev/null", O_RDWR | O_CLOEXEC);
 }
 
-static int open_as_its_user(const json_t *slot, const char *path, int flags) {
-    AS_OWNER_OF(slot);
-    if (flags & O_CREAT)
-        make_parents(path);
-    return open(path, flags, (mode_t)json_number(slot, "mode"));
-}
-
-/* Root may have opened a log for a program that could not. Then only that very file will do. */
 static int open_file(const json_t *slot, int flags) {
     AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));
-    flags |= O_WRONLY | O_CLOEXEC | O_NOCTTY;
-    int fd = path ? open_as_its_user(slot, path, flags) : -1;
-    if (fd >= 0 || !path || errno != EACCES)
-        return fd;
-    struct stat status;
-    fd = open(path, (flags & ~O_CREAT) | O_NOFOLLOW);
-    if (fd >= 0 && (fstat(fd, &status) < 0 || status.st_ino != json_number(slot, "inode")))
-        close_pointed(&fd);
-    errno = EACCES;
+    bool readable = json_is_true(json_object_get(slot, "readable"));
+    int fd = path ? owner_open(slot, path, flags | (readable ? O_RDWR : O_WRONLY)) : -1;
+    if (fd >= 0 && readable)
+        (void)lseek(fd, (off_t)json_number(slot, "offset"), SEEK_SET);
     return fd;
 }
 
+/* The copy goes on from where the file then ended, and must garble no one's later bytes. */
 static int open_output(const json_t *slot) {
-    int fd = open_file(slot, 0);
+    AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));
+    AUTO_CLOSE int old = path ? owner_open(slot, path, O_RDONLY) : -1;
+    uint64_t size = json_number(slot, "size");
+    int fd = -1;
+    if (old >= 0 && file_is_being_written(old))
+        fd = aside_fork(slot, path, old, size);
+    else if (old >= 0 && (fd = open_file(slot, 0)) >= 0 && aside_cut(slot, path, old, fd, size) < 0)
+        close_pointed(&fd);
     if (fd >= 0 && lseek(fd, (off_t)json_number(slot, "offset"), SEEK_SET) < 0)
         close_pointed(&fd);
     return fd;
@@ -123,8 +120,13 @@ static int open_slot(struct slots *slots, const json_t *slot, struct loader *loa
     return strcmp(kind, "nothing") == 0 ? open_nothing() : -1;
 }
 
+static bool can_be_polled(int fd) {
+    AUTO_CLOSE int epoll = epoll_create1(EPOLL_CLOEXEC);
+    return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){0}) == 0;
+}
+
 int slots_fill(struct slots *slots, const json_t *section, struct loader *loader,
-               struct session *session) {
+               struct session *session, int image_folder) {
     for (unsigned i = 0; i < json_array_size(section); i++) {
         const json_t *slot = json_array_get(section, i);
         AUTO_CLOSE int fd = open_slot(slots, slot, loader);
@@ -133,6 +135,8 @@ int slots_fill(struct slots *slots, const json_t *section, struct loader *loader
             AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));
             return fail_errno(error, "cannot open %s for the copy", path ? path : "a descriptor");
         }
+        if (json_object_get(slot, "fd") && !can_be_polled(fd))
+            TRY(rewire_stop_polling(image_folder, json_number(slot, "inode")));
         /* A mapping has no descriptor to rewire, so it goes by CRIU's own key. */
         const char *key = json_string_value(json_object_get(slot, "key"));
         TRY(session_inherit(session, key ? key : slot_key(i).text, fd));

@@ -1,4 +1,4 @@
-#include "tools/snapctl/dump/image.h"
+#include "tools/snapctl/image/image.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tools/snapctl/dump/pages.h"
+#include "tools/snapctl/image/pages.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/stored/dossier.h"
 

@@ -1,14 +1,14 @@
-#include "tools/snapctl/dump/loader.h"
+#include "tools/snapctl/restore/loader.h"
 
 #include <errno.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "tools/snapctl/dump/cargo.h"
 #include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/live/room.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/restore/cargo.h"
 #include "tools/snapctl/stored/dossier.h"
 
 #define TICK_MS 100

@@ -1,8 +1,8 @@
 /* Starts a copy of a `process` snapshot. */
 #pragma once
 
-#include "tools/snapctl/dump/init.h"
-#include "tools/snapctl/dump/loader.h"
+#include "tools/snapctl/restore/init.h"
+#include "tools/snapctl/restore/loader.h"
 
 #define AUTO_COPY CLEANUP(copy_close)
 #define COPY_INIT                                                                                  \

@@ -1,0 +1,31 @@
+#include <criterion/criterion.h>
+
+#include "tools/snapctl/dump/ready.h"
+#include "tools/snapctl/fit/cpu.h"
+#include "tools/snapctl/print/output.h"
+
+Test(cpu, one_that_lacks_a_feature_is_refused_by_name) {
+    AUTO_JSON json_t *cpu = cpu_describe();
+    cr_assert_eq(cpu_check(cpu), 0);
+    (void)json_array_remove(json_object_get(cpu, "features"), 0);
+    cr_assert_eq(cpu_check(cpu), 0);
+    json_add(json_object_get(cpu, "features"), json_string("avx2048"));
+    cr_assert_eq(cpu_check(cpu), -OUTCOME_REFUSED);
+    cr_expect(strstr(failure_text(), "lacks avx2048"));
+}
+
+Test(cpu, another_layout_of_registers_is_refused) {
+    AUTO_JSON json_t *cpu = cpu_describe();
+    json_put(cpu, "xsave", json_string("0x7 in 1 bytes"));
+    cr_expect_eq(cpu_check(cpu), -OUTCOME_REFUSED);
+}
+
+Test(ready, urls_are_read_as_people_type_them) {
+    static const char *const good[] = {"http://localhost:8000/health", "HTTP://host", "host:80?a=b",
+                                       "127.0.0.1:8000", "http://[::1]:8000/"};
+    static const char *const bad[] = {"", "https://host/", "host:0", "host:65536", "host:x", "a b"};
+    for (size_t i = 0; i < COUNT_OF(good); i++)
+        cr_expect_eq(ready_check_url(good[i]), 0, "%s", good[i]);
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        cr_expect_eq(ready_check_url(bad[i]), -OUTCOME_USAGE, "%s", bad[i]);
+}
