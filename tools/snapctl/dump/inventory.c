@@ -201,9 +201,11 @@ static int add_included(struct items *items, const struct process *root, const c
     AS_OWNER_OF(owner);
     AUTO_FREE char *inside = text_format("/proc/%d/root%s", root->pid, include);
     size_t prefix = strlen(inside) - strlen(include);
-    FTS *walk =
-        fts_open((char *[]){inside, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
-    int error = walk && faccessat(AT_FDCWD, inside, R_OK, AT_EACCESS) == 0 ? 0 : errno;
+    bool readable = faccessat(AT_FDCWD, inside, R_OK, AT_EACCESS) == 0;
+    FTS *walk = readable ? fts_open((char *[]){inside, NULL},
+                                    FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL)
+                         : NULL;
+    int error = walk ? 0 : errno;
     for (const FTSENT *entry; !error && (entry = fts_read(walk));) {
         struct statx status;
         int kind = entry->fts_info;
