@@ -36,6 +36,7 @@
 #define CONTROL_PHASES_MAX 24
 #define CONTROL_FDS_MAX 64 /* with one message */
 #define CONTROL_GPUS_MAX 64
+#define CONTROL_TYPES_MAX 64
 
 enum step {
     STEP_STATUS = 1, /* outside any operation; answered even while another client has one */
@@ -110,7 +111,7 @@ struct process_status {
     char store[PATH_MAX];
     uint64_t device_bytes, pinned_bytes;
     uint64_t launches, replays;
-    uint64_t objects[RECORD_TYPE_END];
+    uint64_t objects[CONTROL_TYPES_MAX];
 };
 
 /* The operation so far. */

@@ -36,10 +36,19 @@ static const struct shape {
     [RECORD_ALLOCATION] = {"allocation", RECORD_BIT(CONTEXT), RECORD_BIT(REGION), false},
     [RECORD_PINNED] = {"pinned block", RECORD_BIT(CONTEXT), 0, false},
     [RECORD_REGISTERED] = {"registered block", RECORD_BIT(CONTEXT), 0, false},
+    [RECORD_RESERVATION] = {"reservation", 0, 0, false},
+    [RECORD_PHYSICAL] = {"memory handle", 0, RECORD_BIT(REGION), false},
+    [RECORD_MAPPING] = {"mapping", 0, RECORD_BIT(PHYSICAL), false},
 };
 
 const char *record_type_name(enum record_type type) {
     return shapes[type].name;
+}
+
+int records_compare_ranges(const void *a, const void *b) {
+    const struct record *first = a, *second = b;
+    return (first->handle >= second->handle + second->memory.size) -
+           (second->handle >= first->handle + first->memory.size);
 }
 
 static void put_number(struct log_writer *writer, uint64_t value) {
@@ -115,6 +124,12 @@ static bool link_fits(const struct log *earlier, uint64_t number, unsigned types
 
 static bool sizes_fit(const struct log *earlier, const struct record *record) {
     switch (record->type) {
+    case RECORD_MAPPING: {
+        uint64_t whole = earlier->records[record->source - 1].memory.size;
+        return record->mapping.offset < whole && record->mapping.size > 0 &&
+               record->mapping.size <= whole - record->mapping.offset;
+    }
+    case RECORD_PHYSICAL:
     case RECORD_ALLOCATION: {
         const struct record *region = &earlier->records[record->source - 1];
         uint64_t offset = record->handle - region->handle;

@@ -28,6 +28,9 @@ enum record_type {
     RECORD_ALLOCATION,       /* handle: address; owner: context; source: the region it lies in */
     RECORD_PINNED,           /* handle: address; owner: context; content */
     RECORD_REGISTERED,       /* handle: address; owner: context */
+    RECORD_RESERVATION,      /* handle: address */
+    RECORD_PHYSICAL,         /* handle: its region's address; source: that region */
+    RECORD_MAPPING,          /* handle: address; source: physical */
     RECORD_TYPE_END,
 };
 
@@ -38,6 +41,12 @@ enum record_type {
 enum {
     ATTRIBUTE_CACHE_CONFIG = 0x10000,
     ATTRIBUTE_SHARED_CONFIG,
+};
+
+/* Flags of a physical. */
+enum {
+    PHYSICAL_EXPORTABLE = 1,
+    PHYSICAL_RDMA = 2,
 };
 
 struct record {
@@ -77,13 +86,22 @@ struct record {
         struct {
             uint64_t size;
             uint64_t flags;  /* of pinned and registered memory; of an allocation, SYNC_MEMOPS */
-            uint64_t device; /* of a region */
-            uint64_t id;     /* of an allocation: its CU_POINTER_ATTRIBUTE_BUFFER_ID */
-        } memory;            /* the arena, a region, an allocation, pinned or registered memory */
+            uint64_t device; /* of a region or a physical */
+            uint64_t id; /* of an allocation: its CU_POINTER_ATTRIBUTE_BUFFER_ID. Of a physical: the
+                            driver's handle */
+            uint64_t retains, mappings; /* of a physical: the program's */
+        } memory;                       /* any range of memory but a mapping */
+        struct {
+            uint64_t size, offset;
+            uint64_t readers, writers; /* sets of devices */
+        } mapping;
     };
     char *name; /* NULL for none */
     struct blob content;
 };
+
+/* For tsearch: records of memory are equal if they overlap. */
+int records_compare_ranges(const void *a, const void *b);
 
 /* A log being written. Start from {0}, and free `bytes`. */
 struct log_writer {

@@ -69,7 +69,7 @@ int copy_revive(struct task *task) {
     task_end_phase(task, "driver");
     TRY(replay_without_store(task, process.engine, &task->workspace));
     drop_kept_globals();
-    return objects_by_address(RECORD_REGION, &task->regions, &task->region_count);
+    return objects_by_address(RECORD_BIT(REGION), &task->regions, &task->region_count);
 }
 
 int copy_take_memory(struct task *task) {
@@ -89,6 +89,7 @@ int copy_verify(struct task *task) {
         return fail(OUTCOME_FAILED, "the copy got only %zu of its %zu regions of device memory",
                     task->regions_taken, task->region_count);
     TRY(DRIVER_CALL(cuCtxSetCurrent, task->workspace.context));
+    TRY(replay_mappings());
     TRY(chunks_verify(&task->workspace, NULL, &process.previous));
     workspace_close(&task->workspace);
     task_end_phase(task, "verify");

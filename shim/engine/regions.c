@@ -2,7 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
-#include "shim/objects/arena.h"
+#include "shim/objects/vmm.h"
 
 static uint64_t end_of(const struct object *allocation) {
     return allocation->record.handle + allocation->record.memory.size;
@@ -13,7 +13,7 @@ static int trim_regions(struct workspace *workspace, size_t *ret_chunk_count) {
     AUTO_FREE struct object **allocations = NULL;
     CLEANUP(clearing_free) struct clearing gaps = {0};
     size_t count = 0;
-    TRY(objects_by_address(RECORD_ALLOCATION, &allocations, &count));
+    TRY(objects_by_address(CONTENT_TYPES, &allocations, &count));
     for (size_t i = 0; i < count; i++) {
         struct object *region = allocations[i]->source;
         bool is_first = i == 0 || allocations[i - 1]->source != region;
@@ -33,7 +33,7 @@ int regions_list_chunks(struct workspace *workspace, struct chunk_list *ret_chun
     AUTO_FREE struct object **regions = NULL;
     size_t region_count = 0, count = 0;
     TRY(trim_regions(workspace, &count));
-    TRY(objects_by_address(RECORD_REGION, &regions, &region_count));
+    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
     TRY(chunk_list_reserve(ret_chunks, count));
     for (size_t i = 0; i < region_count; i++) {
         const struct record *region = &regions[i]->record;
@@ -54,7 +54,7 @@ int regions_count_changes(const struct chunk_list *chunks, const struct chunk_li
                           uint64_t *ret_bytes) {
     AUTO_FREE struct object **allocations = NULL;
     size_t count = 0, now = 0, before = 0;
-    TRY(objects_by_address(RECORD_ALLOCATION, &allocations, &count));
+    TRY(objects_by_address(CONTENT_TYPES, &allocations, &count));
     *ret_bytes = 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t start = allocations[i]->record.handle, end = end_of(allocations[i]);
@@ -69,7 +69,7 @@ int regions_count_changes(const struct chunk_list *chunks, const struct chunk_li
 static int name_regions(struct store_writer *writer, const struct hash *hashes) {
     AUTO_FREE struct object **regions = NULL;
     size_t count = 0;
-    TRY(objects_by_address(RECORD_REGION, &regions, &count));
+    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
     for (size_t i = 0; i < count; i++) {
         struct blob *content = &regions[i]->record.content;
         size_t length = chunk_count(content->size);

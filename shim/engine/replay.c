@@ -4,8 +4,10 @@
 #include "shim/objects/arena.h"
 #include "shim/objects/context.h"
 #include "shim/objects/function.h"
+#include "shim/objects/vmm.h"
 
-#define FOUNDATIONS (RECORD_BIT(ARENA) | RECORD_BIT(CONTEXT) | RECORD_BIT(LIMIT))
+#define FOUNDATIONS                                                                                \
+    (RECORD_BIT(ARENA) | RECORD_BIT(RESERVATION) | RECORD_BIT(CONTEXT) | RECORD_BIT(LIMIT))
 
 int enter_context_of(struct object *object) {
     const struct object *context = object_context(object);
@@ -24,6 +26,8 @@ int open_workspace(struct workspace *workspace) {
 
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(enum engine engine) {
+    TRY(vmm_tear_down()); /* a region that went would take the memory from under a mapping that
+                             stays */
     int result = 0;
     FOR_EACH_OBJECT(object)
         if (object->record.type == RECORD_REGION && !object->torn_down)
@@ -51,6 +55,10 @@ static int replay_types(unsigned types, struct snapshot *snapshot) {
     return 0;
 }
 
+int replay_mappings(void) {
+    return replay_types(VMM_TYPES, NULL);
+}
+
 /* Asking first keeps a resume that cannot succeed from starving the card's other users. */
 static int check_room(uint64_t needed) {
     size_t free_bytes = 0, total = 0;
@@ -72,7 +80,7 @@ struct replay {
 static int load_regions(struct replay *replay) {
     AUTO_FREE struct object **regions = NULL;
     size_t region_count = 0, count = 0;
-    TRY(objects_by_address(RECORD_REGION, &regions, &region_count));
+    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
     for (size_t i = 0; i < region_count; i++)
         count += chunk_count(regions[i]->record.content.size);
     TRY(chunk_list_reserve(&replay->chunks, count));
@@ -81,6 +89,7 @@ static int load_regions(struct replay *replay) {
                           &replay->chunks));
     TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
+    TRY(replay_mappings());
     task_end_phase(replay->task, "map");
 
     TRY(chunks_load(&replay->workspace, replay->snapshot, &replay->chunks,
@@ -92,7 +101,7 @@ static int load_regions(struct replay *replay) {
 static int replay_objects(struct replay *replay) {
     if (replay->engine != ENGINE_REPLAY)
         return 0;
-    TRY(replay_types(~(FOUNDATIONS | RECORD_BIT(REGION)), replay->snapshot));
+    TRY(replay_types(~(FOUNDATIONS | RECORD_BIT(REGION) | VMM_TYPES), replay->snapshot));
     TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     if (replay->workspace.context)
         kernels_warm_up();

@@ -7,6 +7,7 @@
 #include "shim/objects/allocation.h"
 #include "shim/objects/images.h"
 #include "shim/objects/module.h"
+#include "shim/objects/vmm.h"
 
 #define ATTEMPTS 3
 
@@ -28,6 +29,36 @@ static int check_allocations(const struct log *log) {
         return fail(OUTCOME_REFUSED, "the process has %zu allocations, and the snapshot %zu",
                     objects_count(RECORD_ALLOCATION), count);
     return 0;
+}
+
+static bool is_same_vmm(const struct object *live, const struct log *log,
+                        const struct record *saved) {
+    return live->record.type == saved->type && live->record.handle == saved->handle &&
+           live->record.memory.size == saved->memory.size &&
+           live->source->record.handle == log->records[saved->source - 1].handle &&
+           (saved->type != RECORD_MAPPING || live->record.mapping.offset == saved->mapping.offset);
+}
+
+static int compare_with_live(const void *saved, const void *live) {
+    return records_compare_ranges(saved, *(struct object *const *)live);
+}
+
+static int check_vmm(const struct log *log) {
+    AUTO_FREE struct object **live = NULL;
+    size_t count = 0, saved = 0;
+    bool same = true;
+    TRY(objects_by_address(VMM_TYPES, &live, &count));
+    for (const struct record *record = log->records; record < log->records + log->count; record++) {
+        if (!(VMM_TYPES >> record->type & 1))
+            continue;
+        struct object **found = bsearch(record, live, count, sizeof *live, compare_with_live);
+        same &= found && is_same_vmm(*found, log, record);
+        saved++;
+    }
+    return same && saved == count
+               ? 0
+               : fail(OUTCOME_REFUSED,
+                      "the process's own VMM handles and mappings are not the snapshot's");
 }
 
 /* The live module that a record stands for: the one with its image, and, among several such, its
@@ -169,6 +200,7 @@ int roll_back(struct task *task, bool *ret_spoiled) {
                     snapshot_info(task->snapshot)->id);
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
+    TRY(check_vmm(&log));
     TRY(check_libraries(&log, survey.capability));
     TRY(open_workspace(&workspace));
     TRY(find_globals(task->snapshot, &log, &globals));

@@ -9,6 +9,7 @@
 #include "shim/objects/global.h"
 #include "shim/objects/images.h"
 #include "shim/objects/module.h"
+#include "shim/objects/vmm.h"
 
 #define HOST_WORKERS_MAX 8
 
@@ -30,19 +31,20 @@ static int discover_in_context(struct object *context, unsigned capability) {
 
 /* A partial snapshot holds only the memory that we back. The driver keeps the rest. */
 static bool is_logged(const struct object *object, bool partial) {
-    const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | RECORD_BIT(ALLOCATION);
+    const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | CONTENT_TYPES | VMM_TYPES |
+                            RECORD_BIT(RESERVATION);
     enum record_type type = object->record.type;
     if (type == RECORD_CONTEXT)
         return context_is_active(object);
     return partial ? memory >> type & 1 : type != RECORD_FOREIGN;
 }
 
-static int update_records(unsigned capability) {
+static int update_records(unsigned capability, bool partial) {
     FOR_EACH_OBJECT(object)
-        if (context_is_active(object))
+        if (!partial && context_is_active(object))
             TRY(discover_in_context(object, capability));
     FOR_EACH_OBJECT(object) {
-        if (kinds[object->record.type]->capture && is_logged(object, false)) {
+        if (kinds[object->record.type]->capture && is_logged(object, partial)) {
             TRY(enter_context_of(object));
             TRY(kinds[object->record.type]->capture(object));
         }
@@ -59,6 +61,8 @@ static int save_device_memory(struct task *task, struct reasons *reasons) {
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(watch_free) struct watch watch = {0};
     TRY(open_workspace(&workspace));
+    if (!workspace.context && objects_count(RECORD_REGION))
+        return fail(OUTCOME_REFUSED, "the program has VMM memory, and no context to read it in");
     if (!task->report.info.partial)
         TRY(globals_list(&globals));
     TRY(globals_read(&workspace, &globals));
@@ -187,8 +191,7 @@ int save_state(struct task *task, const struct chunk_list *previous) {
     TRY(survey_take(&survey));
     TRY(engine_plan(task, &survey.reasons));
     info->partial = survey.reasons.against[MEANS_SNAPSHOT][0];
-    if (!info->partial)
-        TRY(update_records(survey.capability));
+    TRY(update_records(survey.capability, info->partial));
 
     TRY(save_device_memory(task, &survey.reasons));
     TRY(regions_count_changes(&task->saved, previous, &info->changed_bytes));

@@ -62,6 +62,9 @@ int replay_state(struct task *task, struct snapshot *snapshot, enum engine engin
 /* The same but for the regions, and from what dump_detach() has kept. Opens the workspace. */
 int replay_without_store(struct task *task, enum engine engine, struct workspace *workspace);
 
+/* Gives the program its own handles and mappings back, once the regions are there. */
+int replay_mappings(void);
+
 /* Makes the object's context current on this thread, if it has one. */
 int enter_context_of(struct object *object);
 

@@ -31,7 +31,9 @@ static void count_object(struct object *object, void *argument) {
     struct survey *survey = census->survey;
     const struct record *record = &object->record;
     survey->objects[record->type]++;
-    if (record->type == RECORD_ALLOCATION)
+    if (record->type == RECORD_PHYSICAL)
+        count_device(census, record->memory.device);
+    if (record->type == RECORD_ALLOCATION || record->type == RECORD_PHYSICAL)
         survey->device_bytes += record->memory.size;
     if (record->type == RECORD_PINNED || record->type == RECORD_REGISTERED)
         survey->pinned_bytes += record->memory.size;

@@ -109,6 +109,8 @@ def translate_inward(entry: Entry) -> list[str]:
             lines.append(f"f = inward_launch(&scratch, f, &kernelParams, {extra});")
         elif p.base in HANDLES and p.stars == 0:
             lines.append(f"{p.name} = inward({p.name});")
+        elif p.base == "CUmemGenericAllocationHandle" and p.stars == 0:
+            lines.append(f"{p.name} = inward_memory({p.name});")
         elif p.base == "CUdeviceptr" and p.stars == 0:
             lines.append(f"{p.name} = inward_address({p.name});")
         elif p.base == "CUdeviceptr" and p.stars == 1 and entry.has("sizes") and entry.has("count"):

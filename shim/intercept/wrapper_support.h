@@ -9,6 +9,7 @@
 #include "shim/intercept/translate.h"
 #include "shim/objects/allocation.h"
 #include "shim/objects/obstacles.h"
+#include "shim/objects/vmm.h"
 
 #define EXPORT __attribute__((visibility("default")))
 

@@ -26,23 +26,16 @@ static struct {
     _Atomic uint64_t bytes;
 } unswept;
 
-/* Ranges that overlap are equal. */
-static int compare_ranges(const void *a, const void *b) {
-    const struct record *first = a, *second = b;
-    return (first->handle >= second->handle + second->memory.size) -
-           (second->handle >= first->handle + first->memory.size);
-}
-
 /* An object starts with its record. */
 static struct object *find_locked(uint64_t address) {
     struct object **found =
-        tfind(&(struct record){.handle = address, .memory.size = 1}, &live, compare_ranges);
+        tfind(&(struct record){.handle = address, .memory.size = 1}, &live, records_compare_ranges);
     return found ? *found : NULL;
 }
 
 static bool make_live(struct object *allocation) {
     LOCK_SCOPE(&lock);
-    return tsearch(&allocation->record, &live, compare_ranges) != NULL;
+    return tsearch(&allocation->record, &live, records_compare_ranges) != NULL;
 }
 
 bool allocation_find(uint64_t address, struct allocation_view *ret_view) {
@@ -128,7 +121,7 @@ static bool vacate(const struct object *allocation) {
     struct object *region = allocation->source;
     LOCK_SCOPE(&lock);
     if (find_locked(record->handle) == allocation)
-        tdelete(record, &live, compare_ranges);
+        tdelete(record, &live, records_compare_ranges);
     else
         drop_unswept(allocation);
     if (!is_small(record->memory.size))
@@ -221,7 +214,7 @@ static struct object *withdraw(CUdeviceptr address) {
     struct object *allocation = find_locked(address);
     if (!allocation || allocation->record.handle != address)
         return NULL;
-    tdelete(&allocation->record, &live, compare_ranges);
+    tdelete(&allocation->record, &live, records_compare_ranges);
     return allocation;
 }
 
@@ -291,7 +284,7 @@ CUresult hook_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
 int allocations_adopt(void) {
     AUTO_FREE struct object **allocations = NULL;
     size_t count = 0;
-    TRY(objects_by_address(RECORD_ALLOCATION, &allocations, &count));
+    TRY(objects_by_address(RECORD_BIT(ALLOCATION), &allocations, &count));
     for (size_t i = 0; i < count; i++) {
         const struct record *record = &allocations[i]->record;
         struct object *region = allocations[i]->source;

@@ -18,7 +18,7 @@ static struct extents free_for_regions, free_for_pinned;
 static _Atomic uint64_t peers[DEVICES_MAX];
 
 /* The address is only a hint to the driver, so the answer has to be checked. */
-static int reserve(uint64_t start, uint64_t size) {
+int addresses_reserve(uint64_t start, uint64_t size) {
     CUdeviceptr got = 0;
     int result = DRIVER_CALL(cuMemAddressReserve, &got, size, 0, start, 0);
     if (result == 0 && got != start) {
@@ -26,8 +26,15 @@ static int reserve(uint64_t start, uint64_t size) {
         result = fail(OUTCOME_REFUSED, "a part of the range is in use");
     }
     if (result < 0)
-        return fail(-result, "cannot reserve the arena at 0x%" PRIx64 "-0x%" PRIx64 ": %s", start,
-                    start + size, failure_text());
+        return fail(-result, "0x%" PRIx64 "-0x%" PRIx64 ": %s", start, start + size,
+                    failure_text());
+    return 0;
+}
+
+static int reserve(uint64_t start, uint64_t size) {
+    int result = addresses_reserve(start, size);
+    if (result < 0)
+        return fail(-result, "cannot reserve the arena at %s", failure_text());
     arena_start = start;
     arena_size = size;
     return 0;
@@ -82,15 +89,20 @@ static CUresult grant_access(const struct record *region) {
     return driver.cuMemSetAccess(region->handle, region->memory.size, grants, count);
 }
 
-/* The mapping alone keeps the memory alive. */
-static CUresult map_and_release(const struct record *region, CUmemGenericAllocationHandle memory) {
+static CUresult map_handle(const struct record *region, CUmemGenericAllocationHandle memory) {
     CUresult status = driver.cuMemMap(region->handle, region->memory.size, 0, memory, 0);
-    (void)driver.cuMemRelease(memory);
     if (status != CUDA_SUCCESS)
         return status;
     status = grant_access(region);
     if (status != CUDA_SUCCESS)
         (void)driver.cuMemUnmap(region->handle, region->memory.size);
+    return status;
+}
+
+/* The mapping alone keeps the memory alive. */
+static CUresult map_and_release(const struct record *region, CUmemGenericAllocationHandle memory) {
+    CUresult status = map_handle(region, memory);
+    (void)driver.cuMemRelease(memory);
     return status;
 }
 
@@ -117,13 +129,18 @@ static void forget_region(struct object *region) {
 }
 
 CUresult region_create(CUdevice device, uint64_t size, struct object **ret_region) {
+    return region_create_on(device, size, 0, ret_region);
+}
+
+CUresult region_create_on(CUdevice device, uint64_t size, CUmemGenericAllocationHandle memory,
+                          struct object **ret_region) {
     struct object draft = {.record = {.type = RECORD_REGION,
                                       .handle = take(&free_for_regions, size),
                                       .memory = {.size = size, .device = device}}};
     if (!draft.record.handle)
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t granted = peers[device];
-    CUresult status = map(&draft.record);
+    CUresult status = memory ? map_handle(&draft.record, memory) : map(&draft.record);
     *ret_region = status ? NULL : object_add(&draft);
     if (!*ret_region) {
         draft.torn_down = status != CUDA_SUCCESS;
@@ -170,7 +187,7 @@ CUresult hook_cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int Flags) {
 static int give_gaps(struct extents *extents, enum record_type type, uint64_t start) {
     AUTO_FREE struct object **objects = NULL;
     size_t count = 0;
-    TRY(objects_by_address(type, &objects, &count));
+    TRY(objects_by_address(1U << type, &objects, &count));
     uint64_t end = start + arena_size;
     for (size_t i = 0; i < count; i++) {
         const struct record *record = &objects[i]->record;

@@ -3,7 +3,7 @@
 extern const struct kind context_kind, limit_kind, module_kind, library_kind, library_module_kind,
     kernel_kind, function_kind, kernel_function_kind, attribute_kind, global_kind, stream_kind,
     stream_attribute_kind, event_kind, arena_kind, region_kind, allocation_kind, pinned_kind,
-    registered_kind;
+    registered_kind, reservation_kind, physical_kind, mapping_kind;
 
 static const struct kind foreign_kind = {.has_handle = true};
 
@@ -27,4 +27,7 @@ const struct kind *const kinds[RECORD_TYPE_END] = {
     [RECORD_ALLOCATION] = &allocation_kind,
     [RECORD_PINNED] = &pinned_kind,
     [RECORD_REGISTERED] = &registered_kind,
+    [RECORD_RESERVATION] = &reservation_kind,
+    [RECORD_PHYSICAL] = &physical_kind,
+    [RECORD_MAPPING] = &mapping_kind,
 };

@@ -252,14 +252,16 @@ static int compare_addresses(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-int objects_by_address(enum record_type type, struct object ***ret_objects, size_t *ret_count) {
-    size_t count = objects_count(type);
+int objects_by_address(unsigned types, struct object ***ret_objects, size_t *ret_count) {
+    size_t count = 0;
+    FOR_EACH_OBJECT(object)
+        count += types >> object->record.type & 1;
     struct object **objects = calloc(count + 1, sizeof *objects);
     if (!objects)
         return fail_memory();
     *ret_count = 0;
     FOR_EACH_OBJECT(object)
-        if (object->record.type == type)
+        if (types >> object->record.type & 1)
             objects[(*ret_count)++] = object;
     qsort(objects, count, sizeof *objects, compare_addresses);
     *ret_objects = objects;

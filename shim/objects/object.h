@@ -133,5 +133,5 @@ void objects_visit(void (*visit)(struct object *object, void *context), void *co
 /* The next two are for the engine. */
 size_t objects_count(enum record_type type);
 
-/* The objects of one type, in an array that the caller frees. */
-int objects_by_address(enum record_type type, struct object ***ret_objects, size_t *ret_count);
+/* The objects of a set of types, in an array that the caller frees. */
+int objects_by_address(unsigned types, struct object ***ret_objects, size_t *ret_count);

@@ -15,8 +15,9 @@ static const struct description {
 } descriptions[OBSTACLE_KINDS] = {
     [OBSTACLE_MANAGED] = {"managed memory", BARS_ALL, true},
     [OBSTACLE_POOL_BLOCK] = {"memory from a stream-ordered pool", BARS_ALL_BUT_DRIVER, false},
-    [OBSTACLE_VMM_HANDLE] = {"the program's own VMM memory", BARS_ALL_BUT_DRIVER, false},
-    [OBSTACLE_VMM_MAPPING] = {"the program's own VMM mappings", BARS_ALL_BUT_DRIVER, false},
+    [OBSTACLE_VMM_HANDLE] = {"VMM memory that is compressed, on the host, for a fabric or imported",
+                             BARS_ALL_BUT_DRIVER, false},
+    [OBSTACLE_VMM_MAPPING] = {"mappings of such VMM memory", BARS_ALL_BUT_DRIVER, false},
     [OBSTACLE_ARRAY] = {"CUDA arrays", BARS_ALL_BUT_DRIVER, true},
     [OBSTACLE_IMPORTED] = {"memory imported from another process or API", BARS_ALL, true},
     [OBSTACLE_OUTSIDE_ARENA] = {"memory outside the arena, which GPUSNAP_ARENA moves",

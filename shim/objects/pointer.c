@@ -5,7 +5,6 @@
 #include "shim/control/options.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/allocation.h"
-#include "shim/objects/obstacles.h"
 
 /* Stands for a part of the arena that is not allocated, which the driver may have mapped. */
 #define NO_MEMORY ((CUdeviceptr)4096)
@@ -126,16 +125,4 @@ CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
         say(LEVEL_ERROR, "cuIpcGetMemHandle fails: legacy CUDA IPC does not work on memory that "
                          "gpusnap manages. Run this program without the library.");
     return CUDA_ERROR_NOT_SUPPORTED;
-}
-
-CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr) {
-    return driver.cuMemRetainAllocationHandle(
-        handle, arena_holds((uintptr_t)addr) ? (void *)NO_MEMORY : addr);
-}
-
-CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
-    CUresult status = arena_holds(ptr) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemUnmap(ptr, size);
-    if (status == CUDA_SUCCESS)
-        obstacles_remove_range(OBSTACLE_VMM_MAPPING, ptr, size);
-    return status;
 }

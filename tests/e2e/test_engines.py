@@ -15,7 +15,7 @@ def cycle(rig, program, *words):
     return engine
 
 
-@pytest.mark.parametrize("thing", ["graph", "pool", "mapping", "array", "device_heap"])
+@pytest.mark.parametrize("thing", ["graph", "pool", "array", "device_heap"])
 def test_auto_falls_back_on_the_driver(rig, thing):
     program = rig.start("unsupported")
     program.ask(thing)

@@ -22,7 +22,6 @@ def assert_suspend_refused(rig, program, name):
     [
         ("managed", "managed"),
         ("pool", "pool"),
-        ("mapping", "VMM|cuMemMap|cuMemCreate"),
         ("array", "array"),
     ],
 )

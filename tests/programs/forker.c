@@ -13,11 +13,11 @@ static void start_child(void) {
     EXPECT(pipe(leash) == 0 && pipe(started) == 0);
     child = fork();
     EXPECT(child >= 0);
+    if (child == 0)
+        close(leash[1]); /* first, so that its descriptors are settled once it has started */
     close(started[1]);
-    if (child == 0) {
-        close(leash[1]);
+    if (child == 0)
         _exit((int)read(leash[0], &byte, 1));
-    }
     EXPECT(read(started[0], &byte, 1) == 0);
     close(started[0]);
     report(child, "pid");

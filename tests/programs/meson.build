@@ -13,7 +13,7 @@ foreach name : [
   'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
   'host_memory', 'image_loads', 'libraries', 'master', 'own_handler', 'per_thread_streams',
   'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'private_table', 'queries', 'small_blocks', 'spinner',
-  'streams', 'unsupported',
+  'differential', 'own_vmm', 'streams', 'unsupported',
 ]
   executable(name, name + '.c', link_with: harness, dependencies: program_dependencies,
              kwargs: with_driver)

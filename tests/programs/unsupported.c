@@ -28,25 +28,6 @@ static void pool(void) {
     hold_memory(free_memory);
 }
 
-static void unmap_memory(void) {
-    CHECK(cuMemUnmap(memory, SIZE));
-    CHECK(cuMemAddressFree(memory, SIZE));
-}
-
-static void mapping(void) {
-    const CUmemLocation device = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
-    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                            .location = device};
-    const CUmemAccessDesc access = {device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUmemGenericAllocationHandle handle;
-    CHECK(cuMemAddressReserve(&memory, SIZE, 0, 0, 0));
-    CHECK(cuMemCreate(&handle, SIZE, &properties, 0));
-    CHECK(cuMemMap(memory, SIZE, 0, handle, 0));
-    CHECK(cuMemRelease(handle));
-    CHECK(cuMemSetAccess(memory, SIZE, &access, 1));
-    hold_memory(unmap_memory);
-}
-
 static void destroy_array(void) {
     CHECK(cuArrayDestroy(array));
 }
@@ -124,10 +105,9 @@ static void release(void) {
 int main(void) {
     workload_open();
     return serve(COMMANDS({"managed", managed}, {"pool", pool},
-                          {"idle_second_gpu", idle_second_gpu}, {"mapping", mapping},
-                          {"array", make_array}, {"graph", make_graph},
-                          {"device_heap", device_heap}, {"newer_entry_point", newer_entry_point},
-                          {"second_gpu", second_gpu}, {"legacy_ipc", legacy_ipc}, {"use", use},
-                          {"release", release}),
+                          {"idle_second_gpu", idle_second_gpu}, {"array", make_array},
+                          {"graph", make_graph}, {"device_heap", device_heap},
+                          {"newer_entry_point", newer_entry_point}, {"second_gpu", second_gpu},
+                          {"legacy_ipc", legacy_ipc}, {"use", use}, {"release", release}),
                  workload_commands);
 }

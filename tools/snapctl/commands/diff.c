@@ -10,7 +10,7 @@ static const char *const change_names[CHANGE_KIND_COUNT] = {"added", "removed", 
 struct difference {
     struct stored before, after;
     uint64_t counts_before[RECORD_TYPE_END], counts_after[RECORD_TYPE_END];
-    struct changes changes[COUNT_OF(block_kinds)]; /* the allocations' come first */
+    struct changes changes[COUNT_OF(block_kinds)]; /* those of device memory come first */
 };
 
 static void difference_free(struct difference *difference) {
@@ -18,6 +18,10 @@ static void difference_free(struct difference *difference) {
         free(difference->changes[i].items);
     stored_close(&difference->before);
     stored_close(&difference->after);
+}
+
+static uint64_t device_changes(const struct difference *difference) {
+    return difference->changes[0].changed_bytes + difference->changes[1].changed_bytes;
 }
 
 static json_t *changes_json(const struct changes *changes) {
@@ -40,7 +44,7 @@ static json_t *difference_json(const struct difference *difference) {
     json_put(document, "from", json_text(difference->before.info->id));
     json_put(document, "to", json_text(difference->after.info->id));
     json_put(document, "device_bytes", json_count(difference->after.info->device_bytes));
-    json_put(document, "changed_bytes", json_count(difference->changes[0].changed_bytes));
+    json_put(document, "changed_bytes", json_count(device_changes(difference)));
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
         json_put(document, block_kinds[i].key, changes_json(&difference->changes[i]));
     json_put(document, "objects",
@@ -93,7 +97,7 @@ static void print_counts(const uint64_t *before, const uint64_t *after) {
 
 static void print_difference(const struct difference *difference) {
     print_line("%s -> %s: %s of %s of device memory changed", difference->before.info->id,
-               difference->after.info->id, size_text(difference->changes[0].changed_bytes).text,
+               difference->after.info->id, size_text(device_changes(difference)).text,
                size_text(difference->after.info->device_bytes).text);
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
         print_changes(block_kinds[i].title, &difference->changes[i]);

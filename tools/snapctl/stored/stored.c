@@ -8,6 +8,7 @@
 
 const struct block_kind block_kinds[] = {
     {RECORD_ALLOCATION, "allocations", "Allocations"},
+    {RECORD_MAPPING, "mappings", "Mappings"},
     {RECORD_PINNED, "pinned", "Pinned blocks"},
     {RECORD_GLOBAL, "globals", "Globals"},
 };
@@ -85,6 +86,10 @@ static struct block block_of(const struct log *log, const struct record *record)
         block.size = record->memory.size;
         block.blob = &region->content;
         block.offset = record->handle - region->handle;
+    } else if (record->type == RECORD_MAPPING) {
+        block.size = record->mapping.size;
+        block.blob = &log_record(log, log_record(log, record->source)->source)->content;
+        block.offset = record->mapping.offset;
     } else if (record->type == RECORD_GLOBAL) {
         const struct record *module = log_record(log, record->owner);
         block.image = (module->source ? log_record(log, module->source) : module)->content.root;

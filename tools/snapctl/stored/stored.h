@@ -33,8 +33,8 @@ static inline const struct record *log_record(const struct log *log, uint64_t nu
 
 void log_count_objects(const struct log *log, uint64_t ret_counts[RECORD_TYPE_END]);
 
-/* Memory that the program can address: an allocation, a pinned block or a global. It borrows from
- * the log. */
+/* Memory that the program can address: an allocation, a mapping, a pinned block or a global. It
+ * borrows from the log. */
 struct block {
     uint64_t address, size;
     const struct blob *blob; /* which holds its bytes, from `offset` on */
@@ -47,7 +47,7 @@ struct block {
 extern const struct block_kind {
     enum record_type type;
     const char *key, *title;
-} block_kinds[3];
+} block_kinds[4];
 
 /* The blocks of one type, in an array that the caller frees, sorted by block_compare(). */
 struct block *log_blocks(const struct log *log, enum record_type type, size_t *ret_count);

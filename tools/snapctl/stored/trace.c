@@ -175,6 +175,7 @@ static void trace_memory(struct tracer *tracer, const struct record *record) {
     uint64_t address = record->handle, size = record->memory.size;
     switch (record->type) {
     case RECORD_ARENA:
+    case RECORD_RESERVATION:
         call(tracer, "cuMemAddressReserve(" DECIMAL ") = " HEX, size, address);
         break;
     case RECORD_REGION:
@@ -184,6 +185,13 @@ static void trace_memory(struct tracer *tracer, const struct record *record) {
         break;
     case RECORD_ALLOCATION:
         call(tracer, "cuMemAlloc(" DECIMAL ") = " HEX, size, address);
+        break;
+    case RECORD_PHYSICAL:
+        call(tracer, "cuMemRetainAllocationHandle(" HEX ") = memory handle " HEX, address, address);
+        break;
+    case RECORD_MAPPING:
+        call(tracer, "cuMemMap(" HEX ", " DECIMAL ", " DECIMAL ", memory handle " HEX ")", address,
+             size, record->mapping.offset, source_handle(tracer));
         break;
     case RECORD_PINNED:
         call(tracer, "cuMemHostAlloc(" DECIMAL ", %s) = " HEX, size,
@@ -215,9 +223,12 @@ static void (*const tracers[RECORD_TYPE_END])(struct tracer *, const struct reco
     [RECORD_ALLOCATION] = trace_memory,
     [RECORD_PINNED] = trace_memory,
     [RECORD_REGISTERED] = trace_memory,
+    [RECORD_RESERVATION] = trace_memory,
+    [RECORD_PHYSICAL] = trace_memory,
+    [RECORD_MAPPING] = trace_memory,
 };
 
-_Static_assert(RECORD_TYPE_END == RECORD_REGISTERED + 1, "each type of record needs a tracer");
+_Static_assert(RECORD_TYPE_END == RECORD_MAPPING + 1, "each type of record needs a tracer");
 
 void trace_log(const struct log *log,
                void (*emit)(const struct record *record, const char *call, void *context),
