@@ -1,17 +1,12 @@
-/* A graph is its work in the order of capture, which respects every dependency. */
 #include "tests/driver/capture.h"
-
-struct graph {
-    struct object object;
-    struct work *works;
-};
 
 struct capture {
     uint64_t id, thread;
     CUstreamCaptureMode mode;
     bool is_invalid;
     struct stream *origin;
-    struct work *works;
+    struct graph *graph;
+    bool owns_graph; /* until it ends well; never one that the program gave */
 };
 
 static struct stream *capturing_streams;
@@ -85,9 +80,15 @@ uint64_t capture_id_of(const struct stream *stream) {
     return stream->capture ? stream->capture->id : 0;
 }
 
-CUresult capture_add(struct stream *stream, struct work *work) {
-    DL_APPEND(stream->capture->works, work);
-    return stream->capture->is_invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+CUresult capture_add(struct stream *stream, CUgraphNodeParams params,
+                     struct graph_node **ret_node) {
+    REQUIRE(!stream->capture->is_invalid, STREAM_CAPTURE_INVALIDATED);
+    struct graph_node *node;
+    CHECK(graph_add_node(stream->capture->graph, frontier_view(&stream->frontier), &params, &node));
+    CUgraphNode handle = node->object.handle;
+    frontier_set(&stream->frontier, (struct dependencies){&handle, NULL, 1});
+    SET_IF_ASKED(ret_node, node);
+    return CUDA_SUCCESS;
 }
 
 static void join(struct stream *stream, struct capture *capture) {
@@ -97,10 +98,13 @@ static void join(struct stream *stream, struct capture *capture) {
 
 static void leave(struct stream *stream) {
     stream->capture = NULL;
+    frontier_clear(&stream->frontier);
     LL_DELETE2(capturing_streams, stream, next_capturing);
 }
 
-CUresult capture_join(struct stream *stream, uint64_t capture_id) {
+CUresult capture_join(struct stream *stream, uint64_t capture_id, const struct frontier *frontier) {
+    if (!capture_id)
+        return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
     struct capture *capture = capture_with_id(capture_id);
     REQUIRE(capture, INVALID_VALUE);
     if (stream->role == QUEUE_LEGACY)
@@ -109,29 +113,30 @@ CUresult capture_join(struct stream *stream, uint64_t capture_id) {
         return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
     if (!stream->capture)
         join(stream, capture);
+    frontier_add(&stream->frontier, frontier_view(frontier));
     return CUDA_SUCCESS;
 }
 
-static void free_works(struct work *works) {
-    struct work *work, *next;
-    DL_FOREACH_SAFE(works, work, next) {
-        free(work);
-    }
-}
-
-static void capture_free(struct capture *capture) {
+void capture_free(struct capture *capture) {
     for (struct stream *stream = capturing_streams, *next; stream; stream = next) {
         next = stream->next_capturing;
         if (stream->capture == capture)
             leave(stream);
     }
-    free_works(capture->works);
+    capture->graph->capture = NULL;
     free(capture);
+}
+
+static void discard(struct capture *capture) {
+    struct graph *unwanted = capture->owns_graph ? capture->graph : NULL;
+    capture_free(capture);
+    if (unwanted)
+        object_destroy(unwanted);
 }
 
 void capture_abandon(struct stream *stream) {
     if (stream->capture && stream->capture->origin == stream)
-        capture_free(stream->capture);
+        discard(stream->capture);
     else if (stream->capture)
         leave(stream);
 }
@@ -144,26 +149,48 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
     return ANSWER(mode, previous);
 }
 
-CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
-    ENTER();
+/* Makes a graph if none is given. */
+static CUresult begin(CUstream handle, CUstreamCaptureMode mode, struct graph *graph,
+                      struct dependencies dependencies) {
     FIND_STREAM(stream, handle);
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
     REQUIRE(stream->role != QUEUE_LEGACY, STREAM_CAPTURE_UNSUPPORTED);
-    REQUIRE(!stream->capture, ILLEGAL_STATE);
-    struct capture capture = {
-        .id = new_id(), .thread = thread_id(), .mode = mode, .origin = stream};
-    join(stream, duplicate(&capture, sizeof capture));
+    REQUIRE(!stream->capture && !(graph && graph->capture), ILLEGAL_STATE);
+    struct capture capture = {.id = new_id(),
+                              .thread = thread_id(),
+                              .mode = mode,
+                              .origin = stream,
+                              .graph = graph ? graph : graph_new(stream->object.context),
+                              .owns_graph = !graph};
+    capture.graph->capture = duplicate(&capture, sizeof capture);
+    join(stream, capture.graph->capture);
+    frontier_set(&stream->frontier, dependencies);
     return CUDA_SUCCESS;
 }
 
-static void graph_finish(void *graph) {
-    free_works(((struct graph *)graph)->works);
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+    ENTER();
+    return begin(stream, mode, NULL, (struct dependencies){0});
 }
 
-static void *graph_new(enum kind kind, struct context *context, struct work *works) {
-    struct graph *graph = object_new(kind, sizeof *graph, context, graph_finish);
-    graph->works = works;
-    return graph->object.handle;
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph handle, const CUgraphNode *nodes,
+                                     const CUgraphEdgeData *data, size_t count,
+                                     CUstreamCaptureMode mode) {
+    ENTER();
+    FIND_GRAPH(graph, handle);
+    struct dependencies dependencies = {nodes, data, count};
+    CHECK(dependencies_check(graph, dependencies));
+    return begin(stream, mode, graph, dependencies);
+}
+
+static CUresult check_complete(const struct capture *capture) {
+    REQUIRE(!capture->is_invalid, STREAM_CAPTURE_INVALIDATED);
+    FOR_EACH_CAPTURING(stream) {
+        REQUIRE(stream->capture != capture ||
+                    frontier_follows(&capture->origin->frontier, &stream->frontier, capture->graph),
+                STREAM_CAPTURE_UNJOINED);
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *ret_graph) {
@@ -176,79 +203,96 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *ret_graph) {
     REQUIRE(capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == thread_id(),
             STREAM_CAPTURE_WRONG_THREAD);
 
-    bool is_valid = !capture->is_invalid;
-    SET_IF_ASKED(ret_graph,
-                 is_valid ? graph_new(KIND_GRAPH, stream->object.context, TAKE(capture->works))
-                          : NULL);
-    capture_free(capture);
-    return is_valid ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    CUresult result = check_complete(capture);
+    SET_IF_ASKED(ret_graph, result == CUDA_SUCCESS ? capture->graph->object.handle : NULL);
+    if (result == CUDA_SUCCESS)
+        capture_free(capture);
+    else
+        discard(capture);
+    return result;
 }
 
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *ret_status) {
-    ENTER();
+struct capture_answers {
+    CUstreamCaptureStatus *status;
+    cuuint64_t *id;
+    CUgraph *graph;
+    const CUgraphNode **nodes;
+    const CUgraphEdgeData **data;
+    size_t *count;
+};
+
+static CUresult describe(CUstream handle, struct capture_answers answers) {
     FIND_STREAM(stream, handle);
+    REQUIRE(answers.status && (answers.nodes || !answers.data), INVALID_VALUE);
     FOR_EACH_CAPTURING(other) {
         REQUIRE(!would_wait_for(stream, other), STREAM_CAPTURE_IMPLICIT);
     }
     if (!stream->capture)
-        return ANSWER(ret_status, CU_STREAM_CAPTURE_STATUS_NONE);
-    return ANSWER(ret_status, stream->capture->is_invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                                          : CU_STREAM_CAPTURE_STATUS_ACTIVE);
+        return ANSWER(answers.status, CU_STREAM_CAPTURE_STATUS_NONE);
+    SET_IF_ASKED(answers.id, stream->capture->id);
+    if (stream->capture->is_invalid)
+        return ANSWER(answers.status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+
+    const struct frontier *frontier = &stream->frontier;
+    for (size_t i = 0; answers.nodes && !answers.data && i < frontier->count; i++)
+        REQUIRE(edge_data_equal(frontier->data[i], (CUgraphEdgeData){0}), LOSSY_QUERY);
+    SET_IF_ASKED(answers.graph, stream->capture->graph->object.handle);
+    SET_IF_ASKED(answers.nodes, frontier->nodes);
+    SET_IF_ASKED(answers.data, frontier->data);
+    SET_IF_ASKED(answers.count, frontier->count);
+    return ANSWER(answers.status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }
 
-static struct work *copy_works(const struct work *works) {
-    struct work *copies = NULL;
-    for (const struct work *work = works; work; work = work->next) {
-        struct work *copy = work_new(work->run, work->payload, work->payload_size);
-        DL_APPEND(copies, copy);
-    }
-    return copies;
-}
-
-CUresult cuGraphCreate(CUgraph *ret_handle, unsigned flags) {
-    ENTER_CONTEXT(context);
-    REQUIRE(flags == 0, INVALID_VALUE);
-    return ANSWER(ret_handle, graph_new(KIND_GRAPH, context, NULL));
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *ret_handle, CUgraph handle,
-                                     unsigned long long flags) {
-    ENTER_CONTEXT(context);
-    FIND(graph, graph, KIND_GRAPH, handle);
-    REQUIRE(flags < 2 * CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, INVALID_VALUE);
-    return ANSWER(ret_handle, graph_new(KIND_GRAPH_EXEC, context, copy_works(graph->works)));
-}
-
-CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *ret_status) {
     ENTER();
-    FIND(graph, graph, KIND_GRAPH_EXEC, handle);
-    struct work *works = copy_works(graph->works), *work, *next;
-    DL_FOREACH_SAFE(works, work, next) {
-        /* Submitting can wait, so the stream is found anew each time. */
-        struct stream *stream;
-        CUresult result = stream_find(stream_handle, &stream);
-        if (result == CUDA_SUCCESS)
-            result = stream_submit(stream, TAKE(work));
-        if (result != CUDA_SUCCESS) {
-            free_works(work ? work : next);
-            return result;
-        }
-    }
+    return describe(stream, (struct capture_answers){.status = ret_status});
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *ret_status,
+                                cuuint64_t *ret_id) {
+    ENTER();
+    return describe(stream, (struct capture_answers){.status = ret_status, .id = ret_id});
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *ret_status,
+                                   cuuint64_t *ret_id, CUgraph *ret_graph,
+                                   const CUgraphNode **ret_nodes, size_t *ret_count) {
+    ENTER();
+    return describe(stream, (struct capture_answers){ret_status, ret_id, ret_graph, ret_nodes, NULL,
+                                                     ret_count});
+}
+
+CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus *ret_status,
+                                   cuuint64_t *ret_id, CUgraph *ret_graph,
+                                   const CUgraphNode **ret_nodes, const CUgraphEdgeData **ret_data,
+                                   size_t *ret_count) {
+    ENTER();
+    return describe(stream, (struct capture_answers){ret_status, ret_id, ret_graph, ret_nodes,
+                                                     ret_data, ret_count});
+}
+
+static CUresult move_frontier(CUstream handle, struct dependencies dependencies, unsigned flags) {
+    FIND_STREAM(stream, handle);
+    REQUIRE(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES, INVALID_VALUE);
+    REQUIRE(stream->capture, ILLEGAL_STATE);
+    REQUIRE(!stream->capture->is_invalid, STREAM_CAPTURE_INVALIDATED);
+    CHECK(dependencies_check(stream->capture->graph, dependencies));
+    if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+        frontier_set(&stream->frontier, dependencies);
+    else
+        frontier_add(&stream->frontier, dependencies);
     return CUDA_SUCCESS;
 }
 
-static CUresult destroy(enum kind kind, const void *handle) {
-    FIND(graph, graph, kind, handle);
-    object_destroy(graph);
-    return CUDA_SUCCESS;
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, size_t count,
+                                           unsigned flags) {
+    ENTER();
+    return move_frontier(stream, (struct dependencies){nodes, NULL, count}, flags);
 }
 
-CUresult cuGraphDestroy(CUgraph handle) {
+CUresult cuStreamUpdateCaptureDependencies_v2(CUstream stream, CUgraphNode *nodes,
+                                              const CUgraphEdgeData *data, size_t count,
+                                              unsigned flags) {
     ENTER();
-    return destroy(KIND_GRAPH, handle);
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec handle) {
-    ENTER();
-    return destroy(KIND_GRAPH_EXEC, handle);
+    return move_frontier(stream, (struct dependencies){nodes, data, count}, flags);
 }

@@ -19,9 +19,14 @@ CUresult capture_forbid_event(uint64_t capture_id);
 /* 0 if the stream is not capturing. */
 uint64_t capture_id_of(const struct stream *stream);
 
-/* Takes the work. */
-CUresult capture_add(struct stream *stream, struct work *work);
-CUresult capture_join(struct stream *stream, uint64_t capture_id);
+/* Adds a node after the stream's frontier. `ret_node` may be NULL. */
+CUresult capture_add(struct stream *stream, CUgraphNodeParams params, struct graph_node **ret_node);
+
+/* For a wait on an event that was recorded at `frontier` in this capture, or in none for 0. */
+CUresult capture_join(struct stream *stream, uint64_t capture_id, const struct frontier *frontier);
+
+/* Ends the capture, and leaves its graph alone. */
+void capture_free(struct capture *capture);
 
 /* For a stream that is being destroyed. */
 void capture_abandon(struct stream *stream);

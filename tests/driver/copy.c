@@ -5,13 +5,13 @@
 
 struct copy {
     struct side to, from;
-    uint64_t width, height;
+    uint64_t width, height, depth;
     bool is_staged; /* the bytes follow this struct */
 };
 
-static CUresult copy_row(const struct copy *copy, uint64_t row) {
-    uint64_t to = copy->to.address + row * copy->to.pitch;
-    uint64_t from = copy->from.address + row * copy->from.pitch;
+static CUresult copy_row(const struct copy *copy, uint64_t layer, uint64_t row) {
+    uint64_t to = copy->to.address + (layer * copy->to.layer_rows + row) * copy->to.pitch;
+    uint64_t from = copy->from.address + (layer * copy->from.layer_rows + row) * copy->from.pitch;
     if (copy->is_staged)
         from = (uint64_t)(copy + 1);
     if (!copy->to.is_pageable)
@@ -25,8 +25,9 @@ static CUresult copy_row(const struct copy *copy, uint64_t row) {
 
 static CUresult run_copy(const void *payload, struct context *context) {
     const struct copy *copy = payload;
-    for (uint64_t row = 0; row < copy->height && !context->error; row++)
-        CHECK(copy_row(copy, row));
+    for (uint64_t layer = 0; layer < copy->depth; layer++)
+        for (uint64_t row = 0; row < copy->height && !context->error; row++)
+            CHECK(copy_row(copy, layer, row));
     return CUDA_SUCCESS;
 }
 
@@ -47,6 +48,41 @@ bool side_is_on_host(const struct side *side) {
     return side->is_pageable || !region_at(side->address)->backing;
 }
 
+CUdevice side_device(const struct side *side) {
+    return side_is_on_host(side) ? CU_DEVICE_CPU : region_at(side->address)->device;
+}
+
+static CUresult check_layers(const struct copy *copy, struct side *side, bool write) {
+    REQUIRE(copy->depth == 1 || side->layer_rows >= copy->height, INVALID_VALUE);
+    return side_check(side, copy->width, (copy->depth - 1) * side->layer_rows + copy->height,
+                      write);
+}
+
+static CUresult check_copy(struct copy *copy) {
+    CHECK(check_layers(copy, &copy->to, true));
+    return check_layers(copy, &copy->from, false);
+}
+
+static CUgraphNodeParams node_params_of(const struct copy *copy, const struct context *context) {
+    bool from_host = side_is_on_host(&copy->from), to_host = side_is_on_host(&copy->to);
+    CUDA_MEMCPY3D shape = {
+        .srcMemoryType = from_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+        .srcHost = from_host ? (void *)copy->from.address : NULL,
+        .srcDevice = from_host ? 0 : copy->from.address,
+        .srcPitch = copy->from.pitch,
+        .srcHeight = copy->from.layer_rows,
+        .dstMemoryType = to_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+        .dstHost = to_host ? (void *)copy->to.address : NULL,
+        .dstDevice = to_host ? 0 : copy->to.address,
+        .dstPitch = copy->to.pitch,
+        .dstHeight = copy->to.layer_rows,
+        .WidthInBytes = copy->width,
+        .Height = copy->height,
+        .Depth = copy->depth,
+    };
+    return params_of_copy(&shape, context->object.handle);
+}
+
 static struct work *stage(struct copy copy) {
     copy.is_staged = true;
     AUTO_FREE struct copy *payload = allocate(sizeof copy + copy.width);
@@ -58,17 +94,18 @@ static struct work *stage(struct copy copy) {
 /* As on the real driver, a copy within the device never waits, and one with pageable memory may. */
 static CUresult submit_copy(struct copy copy, CUstream handle, enum timing timing) {
     FIND_STREAM(stream, handle);
-    if (!copy.width || !copy.height)
+    if (!copy.width || !copy.height || !copy.depth)
         return CUDA_SUCCESS;
-    CHECK(side_check(&copy.to, copy.width, copy.height, true));
-    CHECK(side_check(&copy.from, copy.width, copy.height, false));
+    CHECK(check_copy(&copy));
 
     bool wait = timing == SYNCHRONOUS
                     ? side_is_on_host(&copy.to) || side_is_on_host(&copy.from)
                     : !stream->capture && (copy.to.is_pageable || copy.from.is_pageable);
+    if (!wait && stream->capture)
+        return capture_add(stream, node_params_of(&copy, stream->object.context), NULL);
     if (!wait)
         return stream_submit(stream, work_new(run_copy, &copy, sizeof copy));
-    if (timing == ASYNCHRONOUS && !copy.to.is_pageable && copy.height == 1 &&
+    if (timing == ASYNCHRONOUS && !copy.to.is_pageable && copy.height * copy.depth == 1 &&
         copy.width <= STAGING_SIZE)
         return stream_submit(stream, stage(copy));
     return stream_run(stream, work_new(run_copy, &copy, sizeof copy));
@@ -79,7 +116,8 @@ static struct copy line(enum place to_place, uint64_t to, enum place from_place,
     return (struct copy){.to = {.address = to, .place = to_place},
                          .from = {.address = from, .place = from_place},
                          .width = size,
-                         .height = 1};
+                         .height = 1,
+                         .depth = 1};
 }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
@@ -140,7 +178,8 @@ static CUresult submit_2d(const CUDA_MEMCPY2D *shape, CUstream stream, enum timi
                         .from = side_of(shape->srcMemoryType, shape->srcHost, shape->srcDevice,
                                         shape->srcPitch, shape->srcXInBytes, shape->srcY),
                         .width = shape->WidthInBytes,
-                        .height = shape->Height};
+                        .height = shape->Height,
+                        .depth = 1};
     return submit_copy(copy, stream, timing);
 }
 
@@ -157,4 +196,54 @@ CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *shape) {
 CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *shape, CUstream stream) {
     ENTER();
     return submit_2d(shape, stream, ASYNCHRONOUS);
+}
+
+static bool is_linear(CUmemorytype type) {
+    return type == CU_MEMORYTYPE_HOST || type == CU_MEMORYTYPE_DEVICE ||
+           type == CU_MEMORYTYPE_UNIFIED;
+}
+
+static CUresult read_3d(const CUDA_MEMCPY3D *shape, struct copy *ret_copy) {
+    REQUIRE(shape, INVALID_VALUE);
+    REQUIRE(shape->dstMemoryType != CU_MEMORYTYPE_ARRAY &&
+                shape->srcMemoryType != CU_MEMORYTYPE_ARRAY,
+            NOT_SUPPORTED);
+    REQUIRE(is_linear(shape->dstMemoryType) && is_linear(shape->srcMemoryType), INVALID_VALUE);
+    *ret_copy = (struct copy){
+        .to = side_of(shape->dstMemoryType, shape->dstHost, shape->dstDevice, shape->dstPitch,
+                      shape->dstXInBytes, shape->dstZ * shape->dstHeight + shape->dstY),
+        .from = side_of(shape->srcMemoryType, shape->srcHost, shape->srcDevice, shape->srcPitch,
+                        shape->srcXInBytes, shape->srcZ * shape->srcHeight + shape->srcY),
+        .width = shape->WidthInBytes,
+        .height = shape->Height,
+        .depth = shape->Depth};
+    ret_copy->to.layer_rows = shape->dstHeight;
+    ret_copy->from.layer_rows = shape->srcHeight;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D *shape) {
+    ENTER();
+    struct copy copy;
+    CHECK(read_3d(shape, &copy));
+    return submit_copy(copy, NULL, SYNCHRONOUS);
+}
+
+CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *shape, CUstream stream) {
+    ENTER();
+    struct copy copy;
+    CHECK(read_3d(shape, &copy));
+    return submit_copy(copy, stream, ASYNCHRONOUS);
+}
+
+CUresult copy_prepare(struct operation *operation) {
+    struct copy copy;
+    CHECK(read_3d(&operation->params.memcpy.copyParams, &copy));
+    REQUIRE(copy.width && copy.height && copy.depth && !operation->params.memcpy.flags,
+            INVALID_VALUE);
+    CHECK(check_copy(&copy));
+    operation->places[0] = side_device(&copy.to);
+    operation->places[1] = side_device(&copy.from);
+    operation->work = work_new(run_copy, &copy, sizeof copy);
+    return CUDA_SUCCESS;
 }

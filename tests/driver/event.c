@@ -1,3 +1,5 @@
+#include "tests/driver/event.h"
+
 #include "tests/driver/capture.h"
 
 struct event {
@@ -7,6 +9,7 @@ struct event {
     struct mark mark;
     uint64_t time_ns;
     uint64_t capture_id; /* if that recording was captured */
+    struct frontier frontier;
 };
 
 /* The event may be destroyed or recorded again before this runs. */
@@ -20,11 +23,16 @@ struct stamp {
     FIND(event, variable, KIND_EVENT, handle);                                                     \
     CHECK(context_check((variable)->object.context))
 
+static void event_finish(void *object) {
+    struct event *event = object;
+    frontier_clear(&event->frontier);
+}
+
 CUresult cuEventCreate(CUevent *ret_handle, unsigned flags) {
     ENTER_CONTEXT(context);
     REQUIRE(ret_handle && flags < 2 * CU_EVENT_INTERPROCESS, INVALID_VALUE);
     REQUIRE(!(flags & CU_EVENT_INTERPROCESS) || flags & CU_EVENT_DISABLE_TIMING, INVALID_VALUE);
-    struct event *event = object_new(KIND_EVENT, sizeof *event, context, NULL);
+    struct event *event = object_new(KIND_EVENT, sizeof *event, context, event_finish);
     event->flags = flags;
     return ANSWER(ret_handle, event->object.handle);
 }
@@ -50,33 +58,46 @@ static CUresult run_stamp(const void *stamp, struct context *context) {
     return CUDA_SUCCESS;
 }
 
-static CUresult record(struct event *event, CUstream stream_handle) {
+void event_queue_record(struct event *event, struct queue *queue) {
+    event->recording = new_id();
+    event->capture_id = 0;
+    struct stamp stamp = {event->object.handle, event->recording};
+    queue_append(queue, work_new(run_stamp, &stamp, sizeof stamp));
+    event->mark = mark_of_queue(queue);
+}
+
+void event_queue_wait(const struct event *event, struct queue *queue) {
+    queue_append(queue, work_after(event->mark));
+}
+
+static CUresult record(struct event *event, CUstream stream_handle, bool is_external) {
     FIND_STREAM(stream, stream_handle);
     REQUIRE(stream->object.context == event->object.context, INVALID_HANDLE);
-    event->recording = new_id();
-    event->capture_id = capture_id_of(stream);
-    if (event->capture_id)
+    if (is_external) {
+        REQUIRE(stream->capture, ILLEGAL_STATE);
+        return capture_add(stream, params_of_record(event->object.handle), NULL);
+    }
+    if (stream->capture) {
+        event->recording = new_id();
+        event->capture_id = capture_id_of(stream);
+        frontier_set(&event->frontier, frontier_view(&stream->frontier));
         return CUDA_SUCCESS;
-
-    struct stamp stamp = {event->object.handle, event->recording};
-    struct mark mark = event->mark = mark_of_queue(stream->queue);
-    CHECK(stream_submit(stream, work_new(run_stamp, &stamp, sizeof stamp)));
-    mark.serial = new_id();
-    event = find_stamped(&stamp);
-    if (event)
-        event->mark = mark;
+    }
+    CHECK(capture_forbid_use_of(stream));
+    event_queue_record(event, stream->queue);
+    queue_wait_for_room(stream->queue);
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream) {
     ENTER_EVENT(event, handle);
-    return record(event, stream);
+    return record(event, stream, false);
 }
 
 CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned flags) {
     ENTER_EVENT(event, handle);
     REQUIRE(flags <= CU_EVENT_RECORD_EXTERNAL, INVALID_VALUE);
-    return record(event, stream);
+    return record(event, stream, flags == CU_EVENT_RECORD_EXTERNAL);
 }
 
 CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
@@ -122,9 +143,15 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flag
     ENTER_EVENT(event, handle);
     FIND_STREAM(stream, stream_handle);
     REQUIRE(flags <= CU_EVENT_WAIT_EXTERNAL, INVALID_VALUE);
-    if (event->capture_id)
-        return capture_join(stream, event->capture_id);
-    struct work *work = work_new(NULL, NULL, 0);
-    work->after = event->mark;
-    return stream_submit(stream, work);
+    if (flags == CU_EVENT_WAIT_EXTERNAL) {
+        REQUIRE(stream->capture, ILLEGAL_STATE);
+        return capture_add(stream, params_of_wait(handle), NULL);
+    }
+    if (stream->capture || event->capture_id)
+        return event->recording ? capture_join(stream, event->capture_id, &event->frontier)
+                                : CUDA_SUCCESS;
+    CHECK(capture_forbid_use_of(stream));
+    event_queue_wait(event, stream->queue);
+    queue_wait_for_room(stream->queue);
+    return CUDA_SUCCESS;
 }

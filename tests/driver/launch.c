@@ -1,10 +1,17 @@
 /* Launches of kernels and of host functions. */
+#include "tests/driver/capture.h"
 #include "tests/driver/module.h"
-#include "tests/driver/stream.h"
 
 struct kernel_work {
     twin_function *twin;
+    struct context *context; /* in a graph, it may not be the stream's */
     struct launch launch;
+};
+
+/* A node's own copy of a kernel's arguments. Their bytes follow the pointers. */
+struct arguments {
+    size_t size;
+    void *pointers[]; /* to each argument, or else the list of `extra` */
 };
 
 struct host_work {
@@ -13,8 +20,9 @@ struct host_work {
 };
 
 static CUresult run_kernel(const void *payload, struct context *context) {
+    (void)context;
     const struct kernel_work *work = payload;
-    return work->twin(&work->launch, context);
+    return work->twin(&work->launch, work->context);
 }
 
 static CUresult check_shape(const CUlaunchConfig *shape, const struct function *function) {
@@ -62,11 +70,8 @@ static CUresult gather_parameters(const struct kernel_code *code, void **values,
     return CUDA_SUCCESS;
 }
 
-static CUresult launch_kernel(const CUlaunchConfig *shape, CUfunction handle, void **values,
-                              void **extra) {
-    FIND_STREAM(stream, shape->hStream);
-    struct function *function;
-    CHECK(function_find(handle, stream->object.context, &function));
+static CUresult make_kernel_work(const CUlaunchConfig *shape, const struct function *function,
+                                 void **values, void **extra, struct work **ret_work) {
     CHECK(check_shape(shape, function));
     const struct kernel_code *code = function_code(function);
     if (!code->twin) {
@@ -74,13 +79,128 @@ static CUresult launch_kernel(const CUlaunchConfig *shape, CUfunction handle, vo
         return CUDA_ERROR_NOT_SUPPORTED;
     }
 
-    struct kernel_work work = {.twin = code->twin};
+    struct kernel_work work = {.twin = code->twin, .context = function->object.context};
     CHECK(gather_parameters(code, values, extra, &work.launch));
     for (size_t i = 0; i < TWIN_GLOBAL_COUNT; i++) {
         long index = program_find_global(function->module->program, twin_global_names[i]);
         work.launch.globals[i] = index < 0 ? 0 : function->module->globals[index]->start;
     }
-    return stream_submit(stream, work_new(run_kernel, &work, sizeof work));
+    return ANSWER(ret_work, work_new(run_kernel, &work, sizeof work));
+}
+
+/* Returns where the bytes go. */
+static char *make_storage(struct operation *operation, size_t pointer_count, size_t size) {
+    operation->storage_size = sizeof(struct arguments) + pointer_count * sizeof(void *) + size;
+    struct arguments *arguments = operation->storage = allocate(operation->storage_size);
+    arguments->size = size;
+    return (char *)(arguments->pointers + pointer_count);
+}
+
+static void keep_values(struct operation *operation, const struct kernel_code *code) {
+    size_t size = 0;
+    for (size_t i = 0; i < code->parameter_count; i++)
+        size = MAX(size, code->parameters[i].offset + code->parameters[i].size);
+    char *bytes = make_storage(operation, code->parameter_count, size);
+    struct arguments *arguments = operation->storage;
+    for (size_t i = 0; i < code->parameter_count; i++)
+        arguments->pointers[i] =
+            memcpy(bytes + code->parameters[i].offset, operation->params.kernel.kernelParams[i],
+                   code->parameters[i].size);
+    operation->params.kernel.kernelParams = arguments->pointers;
+}
+
+static void keep_extra(struct operation *operation) {
+    const char *buffer = NULL;
+    size_t size = 0;
+    read_extra(operation->params.kernel.extra, &buffer, &size);
+    void *list[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, NULL, CU_LAUNCH_PARAM_BUFFER_SIZE, NULL,
+                    CU_LAUNCH_PARAM_END};
+    list[1] = make_storage(operation, COUNT_OF(list), size);
+    struct arguments *arguments = operation->storage;
+    list[3] = &arguments->size;
+    if (buffer)
+        memcpy(list[1], buffer, size);
+    operation->params.kernel.extra = memcpy(arguments->pointers, list, sizeof list);
+}
+
+void kernel_relocate(struct operation *copy, const struct operation *original) {
+    struct arguments *arguments = copy->storage;
+    if (!arguments)
+        return;
+    size_t count = (copy->storage_size - sizeof *arguments - arguments->size) / sizeof(void *);
+    for (size_t i = 0; i < count; i++) {
+        uintptr_t offset = (uintptr_t)arguments->pointers[i] - (uintptr_t)original->storage;
+        if (offset <= copy->storage_size)
+            arguments->pointers[i] = (char *)arguments + offset;
+    }
+    CUDA_KERNEL_NODE_PARAMS_v3 *params = &copy->params.kernel;
+    *(params->extra ? &params->extra : &params->kernelParams) = arguments->pointers;
+}
+
+/* As cuda.h says, `kern` and `ctx` count only if there is no `func`. */
+static CUresult find_node_function(const CUDA_KERNEL_NODE_PARAMS_v3 *params,
+                                   struct function **ret_function) {
+    REQUIRE(params->func || params->kern, INVALID_VALUE);
+    const struct object *function = object_find(KIND_FUNCTION, params->func);
+    if (function)
+        return function_find(params->func, function->context, ret_function);
+    FIND_CONTEXT(context, params->func ? NULL : params->ctx);
+    return function_find(params->func ? (void *)params->func : params->kern, context, ret_function);
+}
+
+CUresult kernel_prepare(struct operation *operation) {
+    CUDA_KERNEL_NODE_PARAMS_v3 *params = &operation->params.kernel;
+    struct function *function;
+    CHECK(find_node_function(params, &function));
+    CUlaunchConfig shape = {params->gridDimX,
+                            params->gridDimY,
+                            params->gridDimZ,
+                            params->blockDimX,
+                            params->blockDimY,
+                            params->blockDimZ,
+                            params->sharedMemBytes,
+                            NULL,
+                            NULL,
+                            0};
+    CHECK(
+        make_kernel_work(&shape, function, params->kernelParams, params->extra, &operation->work));
+    if (params->kernelParams)
+        keep_values(operation, function_code(function));
+    else if (params->extra)
+        keep_extra(operation);
+
+    const struct library *library = function->module->library;
+    params->func = function->object.handle;
+    params->kern = library ? library->kernels[function->index]->object.handle : NULL;
+    params->ctx = function->object.context->object.handle;
+    operation->needs = object_reference(&function->object);
+    return CUDA_SUCCESS;
+}
+
+static CUresult launch_kernel(const CUlaunchConfig *shape, CUfunction handle, void **values,
+                              void **extra) {
+    FIND_STREAM(stream, shape->hStream);
+    struct function *function;
+    CHECK(function_find(handle, stream->object.context, &function));
+    if (!stream->capture) {
+        struct work *work;
+        CHECK(make_kernel_work(shape, function, values, extra, &work));
+        return stream_submit(stream, work);
+    }
+    CUDA_KERNEL_NODE_PARAMS_v1 params = {function->object.handle,
+                                         shape->gridDimX,
+                                         shape->gridDimY,
+                                         shape->gridDimZ,
+                                         shape->blockDimX,
+                                         shape->blockDimY,
+                                         shape->blockDimZ,
+                                         shape->sharedMemBytes,
+                                         values,
+                                         extra};
+    struct graph_node *node;
+    CHECK(capture_add(stream, params_of_old_kernel(&params), &node));
+    kernel_node_inherit(node, stream, shape);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -119,10 +239,16 @@ static CUresult run_host_function(const void *payload, struct context *context) 
     return CUDA_SUCCESS;
 }
 
+CUresult host_function_prepare(struct operation *operation) {
+    struct host_work work = {operation->params.host.fn, operation->params.host.userData};
+    REQUIRE(work.function, INVALID_VALUE);
+    operation->work = work_new(run_host_function, &work, sizeof work);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *data) {
     ENTER();
     FIND_STREAM(stream, handle);
-    REQUIRE(function, INVALID_VALUE);
-    struct host_work work = {function, data};
-    return stream_submit(stream, work_new(run_host_function, &work, sizeof work));
+    return stream_submit_operation(stream,
+                                   params_of_host(&(CUDA_HOST_NODE_PARAMS){function, data}));
 }

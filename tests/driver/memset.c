@@ -20,23 +20,39 @@ static CUresult run_fill(const void *payload, struct context *context) {
     return CUDA_SUCCESS;
 }
 
+CUresult memset_prepare(struct operation *operation) {
+    const CUDA_MEMSET_NODE_PARAMS_v2 *params = &operation->params.memset;
+    unsigned element_size = params->elementSize;
+    REQUIRE(element_size == 1 || element_size == 2 || element_size == 4, INVALID_VALUE);
+    REQUIRE(params->width && params->height && params->dst % element_size == 0 &&
+                params->width < SIZE_MAX / element_size,
+            INVALID_VALUE);
+    struct fill fill = {params->dst, params->pitch, params->width * element_size, params->height,
+                        params->value & UINT32_MAX >> (32 - 8 * element_size)};
+    for (unsigned size = element_size; size < sizeof fill.pattern; size *= 2)
+        fill.pattern |= fill.pattern << 8 * size;
+    struct side side = {.address = fill.address, .pitch = fill.pitch};
+    CHECK(side_check(&side, fill.width, fill.height, true));
+    operation->places[0] = side_device(&side);
+    operation->work = work_new(run_fill, &fill, sizeof fill);
+    return CUDA_SUCCESS;
+}
+
 /* A memset waits only if it is synchronous and the host can see its result. */
 static CUresult submit_fill(struct fill fill, unsigned element_size, CUstream handle,
                             enum timing timing) {
     FIND_STREAM(stream, handle);
     if (!fill.width || !fill.height)
         return CUDA_SUCCESS;
-    REQUIRE(fill.address % element_size == 0 && fill.width < SIZE_MAX / element_size,
-            INVALID_VALUE);
-    fill.width *= element_size;
-    for (unsigned size = element_size; size < sizeof fill.pattern; size *= 2)
-        fill.pattern |= fill.pattern << 8 * size;
-    struct side side = {.address = fill.address, .pitch = fill.pitch};
-    CHECK(side_check(&side, fill.width, fill.height, true));
-
-    struct work *work = work_new(run_fill, &fill, sizeof fill);
-    return timing == SYNCHRONOUS && side_is_on_host(&side) ? stream_run(stream, work)
-                                                           : stream_submit(stream, work);
+    CUDA_MEMSET_NODE_PARAMS params = {fill.address, fill.pitch, fill.pattern,
+                                      element_size, fill.width, fill.height};
+    struct operation operation = {
+        .params = params_of_memset(&params, stream->object.context->object.handle)};
+    const struct region *region = region_at(fill.address);
+    if (timing == ASYNCHRONOUS || !region || region->backing)
+        return stream_submit_operation(stream, operation.params);
+    CHECK(memset_prepare(&operation));
+    return stream_run(stream, operation.work);
 }
 
 CUresult cuMemsetD8_v2(CUdeviceptr to, uint8_t value, size_t count) {

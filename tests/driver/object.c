@@ -68,3 +68,13 @@ void *object_find(enum kind kind, const void *handle) {
     HASH_FIND_PTR(named_objects, &handle, object);
     return object && object->kind == kind ? object : NULL;
 }
+
+struct reference object_reference(const struct object *object) {
+    return (struct reference){object->handle, object->id};
+}
+
+void *object_follow(struct reference reference) {
+    struct object *object;
+    HASH_FIND_PTR(named_objects, &reference.handle, object);
+    return object && object->id == reference.id ? object : NULL;
+}

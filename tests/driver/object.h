@@ -14,11 +14,13 @@ enum kind {
     KIND_FUNCTION,
     KIND_GRAPH,
     KIND_GRAPH_EXEC,
+    KIND_GRAPH_NODE,
     KIND_KERNEL,
     KIND_LIBRARY,
     KIND_MODULE,
     KIND_PHYSICAL,
     KIND_STREAM,
+    KIND_USER_OBJECT,
 };
 
 /* The first member of each kind's struct. */
@@ -42,6 +44,17 @@ void object_retire_handle(struct object *object);
 
 /* Returns NULL unless the handle is that of a live object of this kind. */
 void *object_find(enum kind kind, const void *handle);
+
+/* Names one object for good, though its handle's value may come back. */
+struct reference {
+    const void *handle;
+    uint64_t id;
+};
+
+struct reference object_reference(const struct object *object);
+
+/* Returns NULL if the object has been destroyed. */
+void *object_follow(struct reference reference);
 
 /* Declares `variable`, or returns CUDA_ERROR_INVALID_HANDLE. */
 #define FIND(type, variable, kind, handle)                                                         \

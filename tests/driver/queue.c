@@ -25,6 +25,22 @@ struct work *work_new(work_function *run, const void *payload, size_t size) {
     return work;
 }
 
+struct work *work_copy(const struct work *work) {
+    return duplicate(work, sizeof *work + work->payload_size);
+}
+
+struct work *work_after(struct mark mark) {
+    struct work *work = work_new(NULL, NULL, 0);
+    work->after = mark;
+    return work;
+}
+
+struct work *work_finishing(void (*finish)(void *payload), const void *payload, size_t size) {
+    struct work *work = work_new(NULL, payload, size);
+    work->finish = finish;
+    return work;
+}
+
 struct mark mark_of_queue(const struct queue *queue) {
     return (struct mark){queue->context, queue->id, new_id()};
 }
@@ -86,6 +102,8 @@ static void run_first(struct queue *queue) {
         if (!context->error)
             context->error = result;
     }
+    if (work->finish)
+        work->finish(work->payload);
     DL_DELETE(queue->works, work);
     free(work);
     if (--queue->depth == 0)
@@ -138,11 +156,25 @@ void queue_close(struct queue *queue) {
     free_if_unused(queue);
 }
 
-void queue_add(struct queue *queue, struct work *work, bool wait) {
+static void put_last(struct queue *queue, struct work *work) {
     work->serial = new_id();
     DL_APPEND(queue->works, work);
     if (queue->depth++ == 0)
         DL_APPEND(busy_queues, queue);
+}
+
+void queue_append(struct queue *queue, struct work *work) {
+    put_last(queue, work);
+    wake_thread(queue);
+}
+
+void queue_wait_for_room(const struct queue *queue) {
+    if (queue->depth > QUEUE_DEPTH)
+        mark_wait((struct mark){queue->context, queue->id, queue->works->serial});
+}
+
+void queue_add(struct queue *queue, struct work *work, bool wait) {
+    put_last(queue, work);
 
     /* A caller that would only sleep does the work itself, which saves two thread switches. */
     if (wait && queue->works == work && can_run_first(queue)) {
@@ -151,6 +183,8 @@ void queue_add(struct queue *queue, struct work *work, bool wait) {
         return;
     }
     wake_thread(queue);
-    if (wait || queue->depth > QUEUE_DEPTH)
-        mark_wait((struct mark){queue->context, queue->id, (wait ? work : queue->works)->serial});
+    if (wait)
+        mark_wait((struct mark){queue->context, queue->id, work->serial});
+    else
+        queue_wait_for_room(queue);
 }

@@ -14,7 +14,8 @@ struct mark {
 typedef CUresult work_function(const void *payload, struct context *context);
 
 struct work {
-    work_function *run; /* NULL for work that only keeps its place in the order */
+    work_function *run;            /* NULL for work that only keeps its place in the order */
+    void (*finish)(void *payload); /* if set, runs with the lock, even if the work is dropped */
     struct mark after;
     uint64_t serial;
     struct work *prev, *next;
@@ -31,6 +32,11 @@ enum queue_role {
 
 /* Copies the payload, which holds no pointer that needs freeing. */
 struct work *work_new(work_function *run, const void *payload, size_t size);
+struct work *work_copy(const struct work *work);
+
+/* Work that only waits for the mark, and work that only has a `finish`. */
+struct work *work_after(struct mark mark);
+struct work *work_finishing(void (*finish)(void *payload), const void *payload, size_t size);
 
 struct queue *queue_new(struct context *context, enum queue_role role);
 
@@ -39,6 +45,10 @@ void queue_close(struct queue *queue);
 
 /* Takes the work. Waits for it if asked, and otherwise only while the queue is full. */
 void queue_add(struct queue *queue, struct work *work, bool wait);
+
+/* The same in two steps, for several works that must go in together. */
+void queue_append(struct queue *queue, struct work *work);
+void queue_wait_for_room(const struct queue *queue);
 
 bool queue_is_idle(const struct queue *queue);
 

@@ -55,7 +55,15 @@ static CUresult add(struct stream *stream, struct work *work, bool wait) {
 }
 
 CUresult stream_submit(struct stream *stream, struct work *work) {
-    return stream->capture ? capture_add(stream, work) : add(stream, work, false);
+    return add(stream, work, false);
+}
+
+CUresult stream_submit_operation(struct stream *stream, CUgraphNodeParams params) {
+    if (stream->capture)
+        return capture_add(stream, params, NULL);
+    CLEANUP(operation_free) struct operation operation = {0};
+    CHECK(operation_init(&operation, &params));
+    return add(stream, TAKE(operation.work), false);
 }
 
 CUresult stream_run(struct stream *stream, struct work *work) {

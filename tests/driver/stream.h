@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/driver/queue.h"
+#include "tests/driver/frontier.h"
 
 struct stream {
     struct object object;
@@ -9,6 +9,7 @@ struct stream {
     uint64_t thread; /* of a per-thread default stream */
     CUstreamAttrValue attributes[CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN + 1];
     struct capture *capture;
+    struct frontier frontier;
     struct stream *next; /* among its context's default streams */
     struct stream *next_capturing;
 };
@@ -20,6 +21,9 @@ CUresult stream_find(CUstream handle, struct stream **ret_stream);
     struct stream *variable;                                                                       \
     CHECK(stream_find(handle, &(variable)))
 
-/* Both take the work. The first queues or captures it; the second waits until it is done. */
+/* Both take the work. The first queues it; the second waits until it is done. */
 CUresult stream_submit(struct stream *stream, struct work *work);
 CUresult stream_run(struct stream *stream, struct work *work);
+
+/* Queues what the parameters describe, or captures it as a node. */
+CUresult stream_submit_operation(struct stream *stream, CUgraphNodeParams params);
