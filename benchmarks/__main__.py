@@ -4,6 +4,7 @@ Exits 1 if a part failed or a measured target was missed, or is within the noise
 """
 
 import argparse
+import fnmatch
 import json
 import os
 import platform
@@ -18,9 +19,11 @@ from pathlib import Path
 import pynvml
 
 from benchmarks.bench import Bench, Options, say, say_json
+from benchmarks.corpus.catalogue import PROGRAMS
 from benchmarks.parts import STAGES, Part, set_up
 from benchmarks.processes import ROOT, Json, adopt_orphans
-from benchmarks.targets import FAILING, format_table, judge
+from benchmarks.table import format_table
+from benchmarks.targets import FAILING, judge
 
 PARTS = [name for stage in STAGES.values() for name in stage]
 
@@ -32,6 +35,15 @@ def part_list(text: str) -> list[str]:
         if name not in PARTS:
             raise argparse.ArgumentTypeError(f"{name!r} is not one of {describe_stages()}")
     return names
+
+
+def program_list(text: str) -> list[str]:
+    """In the catalogue's order. A name may be a pattern, such as jax_*."""
+    patterns = text.replace(",", " ").split()
+    for pattern in patterns or [text]:
+        if not fnmatch.filter(PROGRAMS, pattern):
+            raise argparse.ArgumentTypeError(f"{pattern!r} is not one of {', '.join(PROGRAMS)}")
+    return [name for name in PROGRAMS if any(fnmatch.fnmatch(name, each) for each in patterns)]
 
 
 def describe_stages() -> str:
@@ -47,7 +59,14 @@ def parse_options() -> argparse.Namespace:
     add("--tmpfs", type=Path, default="/dev/shm", help="where the store goes (%(default)s)")
     add("--disk", type=Path, default="/tmp", help="a folder on a disk (%(default)s)")
     add("--json", type=Path, help="where the results go (benchmarks.json in the built tree)")
+    add = parser.add_argument_group("the corpus").add_argument
+    add("--programs", type=program_list, default=[*PROGRAMS], help="names, or patterns like jax_*")
+    add("--cycles", type=int, default=3, help="our suspends of each program (%(default)s)")
+    add("--deadline", type=float, default=300, help="then report what there is (%(default)s s)")
+    add("--no-corpus-peer", action="store_true", help="leave the peer's column out")
     options = parser.parse_args()
+    if options.cycles < 2:
+        parser.error("--cycles is at least 2: one between steps, and one at a random moment")
 
     options.build = Path(os.environ.get("GPUSNAP_BUILD") or ROOT / "build").resolve()
     options.json = options.json or options.build / "benchmarks.json"
@@ -105,7 +124,16 @@ def run_stage(options: Options, name: str, parts: dict[str, Part]) -> Iterator[t
 
 def main() -> int:
     given = parse_options()
-    options = Options(given.build, given.shape, given.tmpfs, given.disk)
+    options = Options(
+        given.build,
+        given.shape,
+        given.tmpfs,
+        given.disk,
+        programs=given.programs,
+        cycles=given.cycles,
+        deadline_s=given.deadline,
+        corpus_peer=not given.no_corpus_peer,
+    )
     for number in signal.SIGTERM, signal.SIGHUP:  # so that the servers are ended
         signal.signal(number, signal.default_int_handler)
     adopt_orphans()

@@ -54,13 +54,17 @@ class Options:
     shape: str
     tmpfs: Path
     disk: Path
+    programs: list[str]
+    cycles: int
+    deadline_s: float
+    corpus_peer: bool
 
 
 class Bench:
     """Stores and images go in `tmpfs`. Logs and caches go in `disk`, as a user's would."""
 
     def __init__(self, options: Options):
-        self.build, self.shape = options.build, options.shape
+        self.options, self.build, self.shape = options, options.build, options.shape
         self.tmpfs, self.disk = (
             Path(tempfile.mkdtemp(prefix="gpusnap-", dir=folder)).resolve()
             for folder in (options.tmpfs, options.disk)

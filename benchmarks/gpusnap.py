@@ -33,8 +33,8 @@ class Gpusnap:
         return {"LD_PRELOAD": str(library), "GPUSNAP_STORE": str(self.store)}
 
     def snapctl(self, *words: object) -> Json:
-        """Returns the command's JSON, with the time around the whole command as `wall_s`. Its
-        streams are no pipes, since a restored process may keep them."""
+        """Returns the command's JSON, with the time around the whole command as `wall_s`, and
+        its `stderr`. Its streams are no pipes, since a restored process may keep them."""
         command = [self.build / "tools/snapctl/snapctl", *words, "--json"]
         environment = {**os.environ, "GPUSNAP_STORE": str(self.store)}
         with TemporaryFile() as stdout, TemporaryFile() as stderr:
@@ -45,7 +45,7 @@ class Gpusnap:
             )
         if status != 0:
             raise SnapctlError(words[0], status, complaint)
-        return {**json.loads(document), "wall_s": wall_s}
+        return {**json.loads(document), "wall_s": wall_s, "stderr": complaint}
 
     def suspend(self, pid: int) -> Json:
         return self.snapctl("suspend", pid)

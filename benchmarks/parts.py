@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks import compiling, decoding, disk, dumping, suspending, training
 from benchmarks.bench import Bench, PeakWatcher, resident_bytes, say_json
+from benchmarks.corpus import part as corpus
 from benchmarks.cycles import warm_up
 from benchmarks.processes import Json
 
@@ -24,7 +25,7 @@ class Part:
 STAGES = {
     "decoding": {"decode": Part(decoding.decode)},
     "suspending": {
-        "libraries": Part(suspending.libraries),
+        "libraries": Part(corpus.libraries),
         "cycles": Part(suspending.cycles, ("ours", "plain")),  # first, to meet an empty store
         "snapshot": Part(suspending.snapshot, ("ours",)),
         "memory": Part(suspending.memory, ("ours", "plain", "peak")),  # ends ours
@@ -41,6 +42,7 @@ STAGES = {
     },
     "compiling": {"compile": Part(compiling.restore)},
     "training": {"train": Part(training.restore)},
+    "carrying": {"corpus": Part(corpus.corpus)},
 }
 
 

@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,15 +22,16 @@ class Peer:
         self._driver = ctypes.CDLL("libcuda.so.1")
         self._call("cuInit", 0)
 
-    def suspend(self, pid: int) -> Json:
-        return self._steps(pid, Lock=Arguments(TIMEOUT_S * 1000), Checkpoint=Arguments())
+    def suspend(self, *pids: int) -> Json:
+        return self._steps(pids, Lock=Arguments(TIMEOUT_S * 1000), Checkpoint=Arguments())
 
-    def resume(self, pid: int) -> Json:
-        return self._steps(pid, Restore=Arguments(), Unlock=Arguments())
+    def resume(self, *pids: int) -> Json:
+        return self._steps(pids, Restore=Arguments(), Unlock=Arguments())
 
-    def _steps(self, pid: int, **steps: object) -> Json:
+    def _steps(self, pids: Sequence[int], **steps: object) -> Json:
+        """All the processes take one step before any takes the next."""
         phases = {
-            name.lower(): self._call(f"cuCheckpointProcess{name}", pid, arguments)
+            name.lower(): sum(self._call(f"cuCheckpointProcess{name}", p, arguments) for p in pids)
             for name, arguments in steps.items()
         }
         return {"phases": phases, "wall_s": sum(phases.values())}

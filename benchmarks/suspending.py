@@ -1,38 +1,17 @@
 """Snapshots, suspends and resumes, and what the library costs a running program."""
 
 import json
-import os
-import subprocess
-import sys
 import time
-from xml.etree import ElementTree
 
 import pynvml
 
 from benchmarks.bench import Bench, resident_bytes, say, say_json
 from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, prompt, run_cycle
 from benchmarks.peer import Peer
-from benchmarks.processes import ROOT, Json, Program, Server
+from benchmarks.processes import Json, Program, Server
 
 PEER_CYCLES = 3
 SNAPSHOTS = 5
-
-
-def libraries(bench: Bench, result: Json) -> None:
-    report = bench.disk / "libraries.xml"
-    command = [sys.executable, "-m", "pytest", "-q", "-n8", "tests/gpu/test_libraries.py"]
-    environment = {
-        "GPUSNAP_BUILD": str(bench.build),
-        "GPUSNAP_TEST_DRIVER": "real",
-        "GPUSNAP_TEST_CYCLES": str(CYCLES),
-    }
-    subprocess.run(
-        [*command, f"--junitxml={report}"], cwd=ROOT, env=os.environ | environment, timeout=200
-    )
-    result["identical"] = {
-        case.attrib["name"]: all(case.find(tag) is None for tag in ("failure", "error", "skipped"))
-        for case in ElementTree.parse(report).iter("testcase")
-    }
 
 
 def run_cycles(bench: Bench, result: Json, tool: Suspender, server: Server, count: int) -> None:

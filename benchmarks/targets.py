@@ -9,6 +9,7 @@ from benchmarks.dumping import RESTORES
 from benchmarks.processes import Json
 
 MIB = 1 << 20
+CORPUS_MIN = 30
 
 # The figure, and whether it meets the target: None if the noise leaves that open.
 Finding = tuple[str, bool | None]
@@ -179,6 +180,32 @@ def from_disk(parts: Json) -> Finding:
     return figure, rate >= 0.85 * disk
 
 
+def identical_in(parts: Json, side: str) -> list[Json]:
+    columns = [trial[side] for trial in parts["corpus"]["trials"].values()]
+    return [column for column in columns if column["verdict"] == "identical"]
+
+
+def corpus(parts: Json) -> Finding:
+    trials, good = parts["corpus"]["trials"].values(), len(identical_in(parts, "ours"))
+    ours, peer = (
+        sum(trial[side]["verdict"] not in ("not run", "unfinished") for trial in trials)
+        for side in ("ours", "peer")
+    )
+    figure = f"{good} of {len(trials)} identical"
+    if peer:
+        figure += f" (peer {len(identical_in(parts, 'peer'))} of {peer})"
+    if good < ours:
+        return figure, False
+    return figure, True if good == len(trials) >= CORPUS_MIN else None
+
+
+def corpus_by_replay(parts: Json) -> Finding:
+    count = len(parts["corpus"]["trials"])
+    replayed = sum(column["engines"] == ["replay"] for column in identical_in(parts, "ours"))
+    figure = f"{replayed / count:.0%} ({replayed} of {count})"
+    return figure, replayed >= 0.8 * count if count >= CORPUS_MIN else None
+
+
 TARGETS: list[tuple[str, str, Callable[[Json], Finding]]] = [
     ("Logits through suspend and resume", "identical", logits),
     ("The same for the libraries", "identical", libraries),
@@ -205,6 +232,8 @@ TARGETS: list[tuple[str, str, Callable[[Json], Finding]]] = [
     ("Added by a second dump", "<= 5%", second_dump),
     ("Training, killed and restored", "the same losses", training),
     ("Restore from disk", ">= 85% of its rate", from_disk),
+    ("The corpus through suspend and resume", "identical", corpus),
+    ("The same, by replay", ">= 80%", corpus_by_replay),
 ]
 
 
@@ -218,9 +247,3 @@ def judge(parts: Json) -> list[dict[str, str]]:
             measured, verdict = "-", "not measured"
         rows.append({"what": what, "target": target, "measured": measured, "verdict": verdict})
     return rows
-
-
-def format_table(rows: list[dict[str, str]]) -> str:
-    lines = [[name.upper() for name in rows[0]], *(list(row.values()) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -1,5 +1,6 @@
 subdir('driver')
 subdir('programs')
+subdir('gpu')
 
 test('exports', python, args: [files('check_exports.py'), shim, files('exports.txt')], suite: 'exports')
 

@@ -1,4 +1,4 @@
-"""How many times a test suspends and resumes. The benchmarks ask for more."""
+"""How many times a test suspends and resumes."""
 
 import os
 
