@@ -4,7 +4,7 @@ subdir('images')
 with_driver = {'link_args': simulated_driver.full_path(), 'link_depends': simulated_driver}
 
 harness_sources = files('harness/actor.c', 'harness/dialogue.c', 'harness/gpu.c',
-                        'harness/workload.c')
+                        'harness/pointer.c', 'harness/workload.c')
 program_dependencies = [base, cuda_headers, dl]
 harness = static_library('harness', harness_sources, dependencies: program_dependencies)
 
@@ -13,11 +13,20 @@ foreach name : [
   'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
   'host_memory', 'image_loads', 'libraries', 'master', 'own_handler', 'per_thread_streams',
   'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'private_table', 'queries', 'small_blocks', 'spinner',
-  'differential', 'own_vmm', 'streams', 'unsupported',
+  'ipc', 'managed', 'own_vmm', 'pools', 'shared_vmm', 'streams', 'two_gpus', 'unsupported',
+  'user_objects',
 ]
   executable(name, name + '.c', link_with: harness, dependencies: program_dependencies,
              kwargs: with_driver)
 endforeach
+
+executable('differential', 'differential/basics.c', 'differential/graphs.c', 'differential/main.c',
+           'differential/pools.c', link_with: harness, dependencies: program_dependencies,
+           kwargs: with_driver)
+executable('graphs', 'graphs/built.c', 'graphs/captured.c', 'graphs/describe.c',
+           'graphs/main.c', 'graphs/obstacles.c', 'graphs/scene.c', 'graphs/updated.c',
+           link_with: harness, dependencies: program_dependencies, kwargs: with_driver)
+executable('team', 'team.c', link_with: harness, dependencies: program_dependencies)
 
 executable('chooser', 'chooser.c', link_with: [harness, shim], dependencies: program_dependencies,
            kwargs: with_driver)

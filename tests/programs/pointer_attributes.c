@@ -81,9 +81,18 @@ static void step(void) {
     }
 }
 
+static void rdma(void) {
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        unsigned capable = 0;
+        CHECK(cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE,
+                                    blocks[i].address));
+        report(capable, "%zu", blocks[i].size);
+    }
+}
+
 int main(void) {
     context = open_gpu();
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         allocate_block(&blocks[i]);
-    return serve(COMMANDS({"step", step}), NULL);
+    return serve(COMMANDS({"step", step}, {"rdma", rdma}), NULL);
 }

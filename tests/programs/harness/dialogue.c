@@ -32,6 +32,12 @@ uint64_t next_number(void) {
     return strtoull(next_word(), NULL, 0);
 }
 
+const char *remaining_words(void) {
+    const char *words = strtok_r(NULL, "\n", &unread_words);
+    EXPECT(words);
+    return words;
+}
+
 __attribute__((format(printf, 1, 0))) static void start_field(const char *format, va_list values) {
     printf("%s\"", reply_started ? ", " : "{");
     vprintf(format, values);
@@ -53,6 +59,21 @@ void report_text(const char *text, const char *name_format, ...) {
     start_field(name_format, values);
     va_end(values);
     printf("\"%s\"", text);
+}
+
+void report_fields_of(const char *reply) {
+    int length = (int)(strlen(reply) - strlen("{}\n"));
+    if (length > 0) {
+        printf("%s%.*s", reply_started ? ", " : "{", length, reply + 1);
+        reply_started = true;
+    }
+}
+
+uint64_t say(uint64_t value, const char *file, int line) {
+    static unsigned said;
+    const char *folder_end = strrchr(file, '/');
+    report(value, "%u: %s:%d", said++, folder_end ? folder_end + 1 : file, line);
+    return value;
 }
 
 static void end_reply(void) {

@@ -20,11 +20,19 @@ int serve(const struct command *commands, const struct command *more);
 /* The words after the command's name, in order. */
 const char *next_word(void);
 uint64_t next_number(void);
+const char *remaining_words(void);
 
 /* Add a field to the reply under way. */
 __attribute__((format(printf, 2, 3))) void report(uint64_t value, const char *name_format, ...);
 __attribute__((format(printf, 2, 3))) void report_text(const char *text, const char *name_format,
                                                        ...);
+
+/* Adds every field of another program's reply. */
+void report_fields_of(const char *reply);
+
+/* Adds a field that is named by its order and its line, and returns its value. */
+#define SAY(value) say((uint64_t)(value), __FILE__, __LINE__)
+uint64_t say(uint64_t value, const char *file, int line);
 
 _Noreturn void give_up(const char *file, int line, const char *what, int status);
 

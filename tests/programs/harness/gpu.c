@@ -71,6 +71,14 @@ void launch_over(CUfunction function, CUstream stream, CUdeviceptr buffer, size_
                          ARGUMENTS(&buffer, &count, &seed), NULL));
 }
 
+void launch_slowly(CUfunction slow_fill, CUstream stream, CUdeviceptr buffer, size_t size,
+                   uint32_t value) {
+    uint64_t count = size / sizeof(uint32_t);
+    uint32_t milliseconds = 50;
+    CHECK(cuLaunchKernel(slow_fill, 1, 1, 1, 256, 1, 1, 0, stream,
+                         ARGUMENTS(&buffer, &count, &value, &milliseconds), NULL));
+}
+
 uint32_t result_of(CUfunction function, CUstream stream) {
     CUdeviceptr out = allocate(sizeof(uint32_t));
     launch(function, stream, ARGUMENTS(&out));

@@ -11,6 +11,9 @@
 /* Reports a call's status under the call's own text. */
 #define REPORT_STATUS(call) report(call, "%d: %.*s", __LINE__, name_length(#call), #call)
 
+/* Reports a call's status, and is true if it succeeded. */
+#define TRIED(call) (SAY(call) == CUDA_SUCCESS)
+
 #define ARGUMENTS(...) ((void *[]){__VA_ARGS__})
 
 void check_status(const char *file, int line, const char *call, CUresult status);
@@ -34,6 +37,10 @@ void launch(CUfunction function, CUstream stream, void **arguments);
 /* Launches `fill` or `mix` over a buffer. */
 void launch_over(CUfunction function, CUstream stream, CUdeviceptr buffer, size_t size,
                  uint32_t seed);
+
+/* Launches `slow_fill`, which waits long enough for work that is wrongly ordered to overtake it. */
+void launch_slowly(CUfunction slow_fill, CUstream stream, CUdeviceptr buffer, size_t size,
+                   uint32_t value);
 
 /* Runs a kernel that takes only a pointer to its result, and returns the result. */
 uint32_t result_of(CUfunction function, CUstream stream);

@@ -1,16 +1,9 @@
-/* Usage: differential SEED. Each `step` makes a seeded run of driver calls, valid and not, and
- * reports every status and answer. Addresses differ between runs, so they are reported as offsets.
- * Calls whose effect the driver leaves undefined, such as on a destroyed stream, are never made. */
-#include "harness/gpu.h"
+/* Blocks, pinned memory, streams, events and mappings. */
+#include "moves.h"
 
-#define CALLS_PER_STEP 150
-#define PLACES 6
 #define GRANULE (2 * MIB)
 
 static const CUmemLocation device = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
-static unsigned short dice[3];
-static unsigned said;
-static CUcontext context;
 static CUfunction mix;
 static CUdeviceptr window;
 
@@ -24,18 +17,6 @@ static struct place {
     bool mapped;
 } places[PLACES];
 
-static size_t below(size_t limit) {
-    return (size_t)nrand48(dice) % limit;
-}
-
-static CUresult say_status(CUresult status, int line) {
-    report(status, "%u: line %d", said++, line);
-    return status;
-}
-
-#define TRIED(call) (say_status(call, __LINE__) == CUDA_SUCCESS)
-#define SAY(value) report((uint64_t)(value), "%u: line %d", said++, __LINE__)
-
 /* Never a multiple of the driver's alignment, so the byte past its end is no other block's. */
 static void toggle_block(struct place *place) {
     static const size_t sizes[] = {0, 4, 260, 70004, GRANULE - 4, GRANULE + 4, 3 * GRANULE + 100};
@@ -45,7 +26,7 @@ static void toggle_block(struct place *place) {
         place->block = 0;
     } else if (TRIED(cuMemAlloc(&place->block, place->size = sizes[below(COUNT_OF(sizes))]))) {
         SAY(place->block % 256);
-        CHECK(cuMemsetD8(place->block, (uint8_t)said, place->size));
+        CHECK(cuMemsetD8(place->block, (uint8_t)moves_made, place->size));
     }
 }
 
@@ -62,9 +43,10 @@ static void write_block(struct place *place) {
     if (other->block && other != place && below(2))
         (void)TRIED(cuMemcpyDtoD(place->block + offset, other->block, MIN(size, other->size)));
     else if (below(2))
-        (void)TRIED(cuMemsetD8Async(place->block + offset, (uint8_t)said, size, place->stream));
+        (void)TRIED(
+            cuMemsetD8Async(place->block + offset, (uint8_t)moves_made, size, place->stream));
     else
-        launch_over(mix, place->stream, place->block, place->size, said);
+        launch_over(mix, place->stream, place->block, place->size, moves_made);
     CHECK(cuCtxSynchronize());
     SAY(digest_device(place->block, place->size));
 }
@@ -153,7 +135,7 @@ static void map_place(struct place *place, CUdeviceptr address) {
     CHECK(cuMemSetAccess(address, GRANULE,
                          &(CUmemAccessDesc){device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
     if (fresh)
-        CHECK(cuMemsetD8(address, (uint8_t)said, GRANULE));
+        CHECK(cuMemsetD8(address, (uint8_t)moves_made, GRANULE));
     place->mapped = true;
 }
 
@@ -165,7 +147,7 @@ static void use_vmm(struct place *place) {
         map_place(place, address);
         return;
     }
-    launch_over(mix, NULL, address, GRANULE, said);
+    launch_over(mix, NULL, address, GRANULE, moves_made);
     SAY(digest_device(address, GRANULE));
     if (!place->handle && below(2))
         (void)TRIED(
@@ -176,23 +158,15 @@ static void use_vmm(struct place *place) {
         place->mapped = !TRIED(cuMemUnmap(address, GRANULE));
 }
 
-static void step(void) {
+void move_basics(void) {
     static void (*const moves[])(struct place *) = {
         toggle_block,  write_block,   write_block, ask_of_block,
         toggle_pinned, toggle_stream, use_event,   use_vmm,
     };
-    for (int i = 0; i < CALLS_PER_STEP; i++) {
-        struct place *place = &places[below(PLACES)];
-        moves[below(COUNT_OF(moves))](place);
-        CHECK(cuCtxSynchronize());
+    if (!mix) {
+        mix = function_of(module, "mix");
+        CHECK(cuMemAddressReserve(&window, PLACES * GRANULE, 0, 0, 0));
     }
-}
-
-int main(int argc, char **argv) {
-    EXPECT(argc == 2);
-    dice[1] = (unsigned short)strtoul(argv[1], NULL, 10);
-    context = open_gpu();
-    mix = function_of(load_kernels(), "mix");
-    CHECK(cuMemAddressReserve(&window, PLACES * GRANULE, 0, 0, 0));
-    return serve(COMMANDS({"step", step}), NULL);
+    struct place *place = &places[below(PLACES)];
+    moves[below(COUNT_OF(moves))](place);
 }
