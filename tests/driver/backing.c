@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,13 +21,15 @@ enum page_state {
 };
 
 struct backing {
-    CUdevice device;
+    CUdevice device; /* which it counts against, or CU_DEVICE_CPU */
     uint64_t size;
     char *bytes;
     uint8_t *states; /* of each page; they follow the bytes */
     bool is_shared;
     int parcel;  /* what exports are copies of, or -1 */
     void *claim; /* what stands for shared memory in the device file, or NULL */
+    unsigned loans;
+    int lent; /* the contents, while there are loans */
 };
 
 pthread_mutex_t access_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -45,7 +48,21 @@ static void place(struct backing *backing, char *bytes) {
     backing->states = (uint8_t *)bytes + backing->size;
 }
 
+/* A shared mapping can be mapped again elsewhere, and there no page's state would be kept up. */
+static CUresult host_backing_new(uint64_t size, struct backing **ret_backing) {
+    char *bytes = mmap(NULL, with_states(size), PROT_READ | PROT_WRITE,
+                       MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    REQUIRE(bytes != MAP_FAILED, OUT_OF_MEMORY);
+    struct backing backing = {.device = CU_DEVICE_CPU, .size = size, .parcel = -1};
+    place(&backing, bytes);
+    memset(backing.states, PAGE_STORED, size / PAGE);
+    *ret_backing = duplicate(&backing, sizeof backing);
+    return CUDA_SUCCESS;
+}
+
 CUresult backing_new(CUdevice device, uint64_t size, struct backing **ret_backing) {
+    if (device == CU_DEVICE_CPU)
+        return host_backing_new(size, ret_backing);
     CHECK(capacity_take(device, size));
     char *bytes = mmap(NULL, with_states(size), PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
     if (bytes == MAP_FAILED) {
@@ -63,7 +80,7 @@ void backing_free(struct backing *backing) {
     close_pointed(&backing->parcel);
     if (backing->claim)
         claim_drop(backing->claim);
-    else
+    else if (backing->device != CU_DEVICE_CPU)
         capacity_return(backing->device, backing->size);
     shared_count -= backing->is_shared;
     free(backing);
@@ -122,6 +139,7 @@ static CUresult share(struct backing *backing, const CUmemAllocationProp *proper
 
 CUresult backing_export(struct backing *backing, const CUmemAllocationProp *properties,
                         int *ret_fd) {
+    REQUIRE(backing->device != CU_DEVICE_CPU, NOT_SUPPORTED);
     if (!backing->is_shared)
         CHECK(share(backing, properties));
     REQUIRE(backing->parcel >= 0, INVALID_VALUE);
@@ -150,6 +168,53 @@ CUresult backing_import(int fd, struct backing **ret_backing, CUmemAllocationPro
     *ret_properties = parcel.label.properties;
     ret_properties->location.id = backing.device;
     return CUDA_SUCCESS;
+}
+
+CUresult backing_lend(struct backing *backing, int *ret_fd) {
+    if (!backing->loans) {
+        backing->lent = memfd_create("simcuda-memory", MFD_CLOEXEC);
+        bool has_size = ftruncate(backing->lent, (off_t)with_states(backing->size)) == 0;
+        char *bytes = has_size ? map_shared(backing->lent, backing->size) : NULL;
+        if (!bytes) {
+            close_pointed(&backing->lent);
+            return CUDA_ERROR_MAP_FAILED;
+        }
+        move_contents(backing, bytes);
+    }
+    backing->loans++;
+    return ANSWER(ret_fd, backing->lent);
+}
+
+/* Private again, for the sake of the allocations that share the block and may be checkpointed. */
+void backing_end_loan(struct backing *backing) {
+    if (--backing->loans)
+        return;
+    close_pointed(&backing->lent);
+    char *bytes = mmap(NULL, with_states(backing->size), PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
+    if (bytes != MAP_FAILED)
+        move_contents(backing, bytes);
+}
+
+CUresult backing_borrow(int fd, uint64_t size, struct backing **ret_backing) {
+    struct stat status;
+    REQUIRE(fstat(fd, &status) == 0 && (uint64_t)status.st_size == with_states(size),
+            INVALID_HANDLE);
+    char *bytes = map_shared(fd, size);
+    REQUIRE(bytes, MAP_FAILED);
+    struct backing backing = {.device = CU_DEVICE_CPU, .size = size, .parcel = -1};
+    place(&backing, bytes);
+    *ret_backing = duplicate(&backing, sizeof backing);
+    return CUDA_SUCCESS;
+}
+
+void backing_expose(const struct backing *backing, uint64_t start, CUmemAccess_flags access) {
+    long result = access ? syscall(SYS_mremap, backing->bytes, 0L, backing->size,
+                                   (long)(MREMAP_MAYMOVE | MREMAP_FIXED), start)
+                         : syscall(SYS_mmap, start, backing->size, (long)PROT_NONE,
+                                   (long)(ANONYMOUS | MAP_FIXED), -1L, 0L);
+    if (result < 0 || (access == CU_MEM_ACCESS_FLAGS_PROT_READ &&
+                       mprotect((void *)start, backing->size, PROT_READ) < 0))
+        abort();
 }
 
 void backing_read(const struct backing *backing, uint64_t offset, void *bytes, uint64_t size) {

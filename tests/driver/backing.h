@@ -7,7 +7,8 @@
 
 struct backing;
 
-/* Takes `size` bytes, a multiple of GRANULE, from the device. They hold garbage. */
+/* Takes `size` bytes, a multiple of GRANULE, from the device. They hold garbage.
+ * CU_DEVICE_CPU takes them from no device. */
 CUresult backing_new(CUdevice device, uint64_t size, struct backing **ret_backing);
 void backing_free(struct backing *backing);
 
@@ -15,6 +16,16 @@ void backing_free(struct backing *backing);
 CUresult backing_export(struct backing *backing, const CUmemAllocationProp *properties,
                         int *ret_fd);
 CUresult backing_import(int fd, struct backing **ret_backing, CUmemAllocationProp *ret_properties);
+
+/* For legacy IPC. Gives a descriptor that is good until the last loan ends. */
+CUresult backing_lend(struct backing *backing, int *ret_fd);
+void backing_end_loan(struct backing *backing);
+
+/* Maps what another process has lent, which still counts against that process alone. */
+CUresult backing_borrow(int fd, uint64_t size, struct backing **ret_backing);
+
+/* Lets the CPU reach host memory at reserved addresses, as far as `access` says. */
+void backing_expose(const struct backing *backing, uint64_t start, CUmemAccess_flags access);
 
 uint64_t backing_size(const struct backing *backing);
 

@@ -11,6 +11,7 @@
 #include "tests/driver/queue.h"
 #include "tests/driver/region.h"
 #include "tests/driver/remote.h"
+#include "tests/driver/ticket.h"
 
 static CUprocessState state = CU_PROCESS_STATE_RUNNING;
 static bool is_locking;
@@ -76,15 +77,11 @@ static CUresult checkpoint(void) {
     return CUDA_SUCCESS;
 }
 
-static bool has_ipc_handle(const struct region *region) {
-    return region->has_ipc_handle;
-}
-
 static CUresult restore(const struct order *order) {
     REQUIRE(state == CU_PROCESS_STATE_CHECKPOINTED, ILLEGAL_STATE);
     CHECK(gpus_move(order->pairs, order->pair_count));
     state = CU_PROCESS_STATE_FAILED;
-    REQUIRE(!backing_any_is_shared() && !region_exists(has_ipc_handle), INVALID_VALUE);
+    REQUIRE(!backing_any_is_shared() && !ipc_object_count, INVALID_VALUE);
     CHECK(capacity_rejoin());
     node_open();
     state = CU_PROCESS_STATE_LOCKED;

@@ -3,6 +3,7 @@
 
 #include "tests/driver/capacity.h"
 #include "tests/driver/capture.h"
+#include "tests/driver/pool.h"
 
 #define STACK_DEPTH 64
 
@@ -46,6 +47,9 @@ static void context_end(struct context *context) {
     mark_wait(mark_of_context(context));
     while (context->objects)
         object_destroy(context->objects);
+    for (struct context *other = all_contexts; other; other = other->next)
+        if (other->peer_contexts[context->device] == context)
+            other->peers &= ~(1U << context->device);
     capacity_return_context(context->device);
     context->flags = 0;
     context->state = CONTEXT_ENDED;
@@ -214,6 +218,7 @@ static CUresult synchronise(CUcontext handle) {
     FIND_CONTEXT(context, handle);
     CHECK(capture_forbid_in(context));
     mark_wait(mark_of_context(context));
+    pools_release_excess();
     return context_check(context);
 }
 

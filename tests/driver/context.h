@@ -23,6 +23,7 @@ struct context {
     uint64_t generation;    /* counts every start of any context; what cuCtxGetId gives */
     _Atomic CUresult error; /* sticky; running work stops when it is set */
     atomic_uint peers;      /* a bit for each other device that its kernels can reach */
+    const struct context *peer_contexts[DEVICES_MAX]; /* each such bit dies with one of these */
     size_t limits[LIMIT_COUNT];
     CUfunc_cache cache_config;
     CUsharedconfig shared_config;

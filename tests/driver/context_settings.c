@@ -112,6 +112,7 @@ static CUresult set_peer_access(CUcontext handle, bool enable) {
     else
         REQUIRE(context->peers & bit, PEER_ACCESS_NOT_ENABLED);
     context->peers ^= bit;
+    context->peer_contexts[peer->device] = peer;
     return CUDA_SUCCESS;
 }
 

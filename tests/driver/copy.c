@@ -160,6 +160,40 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUs
     return submit_copy(line(ON_DEVICE, to, ON_DEVICE, from, size), stream, ASYNCHRONOUS);
 }
 
+static CUresult check_peer(CUcontext handle) {
+    REQUIRE(handle, INVALID_CONTEXT);
+    FIND_CONTEXT(context, handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                      CUcontext from_context, size_t size) {
+    ENTER();
+    CHECK(check_peer(to_context));
+    CHECK(check_peer(from_context));
+    FIND_STREAM(stream, NULL);
+    CHECK(capture_forbid_use_of(stream));
+    if (!size)
+        return CUDA_SUCCESS;
+    struct copy copy = line(ON_DEVICE, to, ON_DEVICE, from, size);
+    CHECK(check_copy(&copy));
+
+    /* It comes after the work of both contexts, and before any that follows. */
+    const struct context *both[] = {object_find(KIND_CONTEXT, to_context),
+                                    object_find(KIND_CONTEXT, from_context)};
+    for (size_t i = 0; i < COUNT_OF(both); i++)
+        queue_append(stream->queue, work_after(mark_of_context(both[i])));
+    return stream_run(stream, work_new(run_copy, &copy, sizeof copy));
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                           CUcontext from_context, size_t size, CUstream stream) {
+    ENTER();
+    CHECK(check_peer(to_context));
+    CHECK(check_peer(from_context));
+    return submit_copy(line(ON_DEVICE, to, ON_DEVICE, from, size), stream, ASYNCHRONOUS);
+}
+
 static struct side side_of(CUmemorytype type, const void *host, CUdeviceptr device, size_t pitch,
                            size_t x, size_t y) {
     uint64_t start = type == CU_MEMORYTYPE_HOST ? (uint64_t)host : device;

@@ -1,6 +1,8 @@
 #include "tests/driver/event.h"
 
 #include "tests/driver/capture.h"
+#include "tests/driver/ipc_event.h"
+#include "tests/driver/pool.h"
 
 struct event {
     struct object object;
@@ -10,6 +12,7 @@ struct event {
     uint64_t time_ns;
     uint64_t capture_id; /* if that recording was captured */
     struct frontier frontier;
+    struct ipc_event *shared; /* once it is exported or opened; it then stands in for the mark */
 };
 
 /* The event may be destroyed or recorded again before this runs. */
@@ -26,6 +29,8 @@ struct stamp {
 static void event_finish(void *object) {
     struct event *event = object;
     frontier_clear(&event->frontier);
+    if (event->shared)
+        ipc_event_close(event->shared);
 }
 
 CUresult cuEventCreate(CUevent *ret_handle, unsigned flags) {
@@ -62,12 +67,13 @@ void event_queue_record(struct event *event, struct queue *queue) {
     event->recording = new_id();
     event->capture_id = 0;
     struct stamp stamp = {event->object.handle, event->recording};
-    queue_append(queue, work_new(run_stamp, &stamp, sizeof stamp));
+    queue_append(queue, event->shared ? ipc_event_record(event->shared)
+                                      : work_new(run_stamp, &stamp, sizeof stamp));
     event->mark = mark_of_queue(queue);
 }
 
 void event_queue_wait(const struct event *event, struct queue *queue) {
-    queue_append(queue, work_after(event->mark));
+    queue_append(queue, event->shared ? ipc_event_wait(event->shared) : work_after(event->mark));
 }
 
 static CUresult record(struct event *event, CUstream stream_handle, bool is_external) {
@@ -105,6 +111,7 @@ CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
     FIND_CONTEXT(context, context_handle);
     REQUIRE(context == event->object.context, INVALID_HANDLE);
     CHECK(capture_forbid_in(context));
+    REQUIRE(!event->shared, NOT_SUPPORTED);
     event->recording = new_id();
     event->capture_id = 0;
     event->mark = mark_of_context(context);
@@ -115,14 +122,19 @@ CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
 CUresult cuEventQuery(CUevent handle) {
     ENTER_EVENT(event, handle);
     CHECK(capture_forbid_event(event->capture_id));
-    return mark_is_reached(event->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    bool is_done = event->shared ? ipc_event_is_done(event->shared) : mark_is_reached(event->mark);
+    return is_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
     ENTER_EVENT(event, handle);
     CHECK(capture_forbid_event(event->capture_id));
-    const struct context *context = event->object.context;
-    mark_wait(event->mark);
+    struct context *context = event->object.context;
+    if (event->shared)
+        ipc_event_synchronise(event->shared, context);
+    else
+        mark_wait(event->mark);
+    pools_release_excess();
     return context_check(context);
 }
 
@@ -154,4 +166,24 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flag
     event_queue_wait(event, stream->queue);
     queue_wait_for_room(stream->queue);
     return CUDA_SUCCESS;
+}
+
+CUresult cuIpcGetEventHandle(CUipcEventHandle *ret_handle, CUevent handle) {
+    ENTER_EVENT(event, handle);
+    REQUIRE(ret_handle, INVALID_VALUE);
+    REQUIRE(event->flags & CU_EVENT_INTERPROCESS, INVALID_HANDLE);
+    if (!event->shared)
+        CHECK(ipc_event_export(event->object.context, event->mark, &event->shared));
+    return ipc_event_handle(event->shared, ret_handle);
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *ret_handle, CUipcEventHandle handle) {
+    ENTER_CONTEXT(context);
+    REQUIRE(ret_handle, INVALID_VALUE);
+    struct ipc_event *shared;
+    CHECK(ipc_event_open(handle, &shared));
+    struct event *event = object_new(KIND_EVENT, sizeof *event, context, event_finish);
+    event->flags = CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING;
+    event->shared = shared;
+    return ANSWER(ret_handle, event->object.handle);
 }

@@ -24,6 +24,7 @@ UNCHANGED_BY_V2 = {
     "cuDevicePrimaryCtxSetFlags",
     "cuEventDestroy",
     "cuEventElapsedTime",
+    "cuIpcOpenMemHandle",
     "cuMemHostRegister",
     "cuStreamDestroy",
 }

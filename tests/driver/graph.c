@@ -79,6 +79,23 @@ bool graph_contains(const struct graph *graph, bool (*matches)(const struct grap
     return false;
 }
 
+static bool is_memory_node(const struct graph_node *node) {
+    return node->operation.block;
+}
+
+bool graph_has_memory_nodes(const struct graph *graph) {
+    return graph_contains(graph, is_memory_node);
+}
+
+static bool frees(const struct graph *graph, CUdeviceptr address) {
+    FOR_EACH_NODE(node, graph) {
+        if (node->operation.params.type == NODE_TYPE(MEM_FREE) &&
+            node->operation.params.free.dptr == address)
+            return true;
+    }
+    return false;
+}
+
 bool graph_node_is_orphaned(const struct graph_node *node) {
     const struct operation *operation = &node->operation;
     return operation->params.type == NODE_TYPE(GRAPH)
@@ -95,14 +112,17 @@ static CUresult embed(const struct graph *parent, CUDA_CHILD_GRAPH_NODE_PARAMS p
     FIND_GRAPH(child, params.graph);
     REQUIRE(child != parent && params.ownership <= CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE,
             INVALID_VALUE);
-    if (params.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE)
+    if (params.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE) {
+        REQUIRE(!graph_has_memory_nodes(child), NOT_SUPPORTED);
         return ANSWER(ret_child, graph_clone(child, parent->object.context));
+    }
     REQUIRE(!child->owner && !child->capture && !is_within(parent, child), INVALID_VALUE);
     return ANSWER(ret_child, child);
 }
 
 static CUresult prepare(const struct graph *graph, const CUgraphNodeParams *params,
                         struct operation *operation) {
+    REQUIRE(params->type != NODE_TYPE(MEM_FREE) || !frees(graph, params->free.dptr), INVALID_VALUE);
     CHECK(operation_init(operation, params));
     return params->type == NODE_TYPE(GRAPH) ? embed(graph, params->graph, &operation->child)
                                             : CUDA_SUCCESS;
@@ -125,7 +145,8 @@ CUresult graph_add_node(struct graph *graph, struct dependencies dependencies,
 }
 
 CUresult graph_node_set(struct graph_node *node, const CUgraphNodeParams *params) {
-    REQUIRE(params->type == node->operation.params.type && params->type != NODE_TYPE(EMPTY),
+    REQUIRE(params->type == node->operation.params.type && params->type != NODE_TYPE(EMPTY) &&
+                !is_memory_node(node),
             INVALID_VALUE);
     struct operation operation = {0};
     CHECK(prepare(node->graph, params, &operation));
@@ -152,6 +173,7 @@ CUresult cuGraphDestroy(CUgraph handle) {
 CUresult cuGraphClone(CUgraph *ret_handle, CUgraph handle) {
     ENTER();
     FIND_GRAPH(graph, handle);
+    REQUIRE(!graph_has_memory_nodes(graph), NOT_SUPPORTED);
     return ANSWER(ret_handle, graph_clone(graph, graph->object.context)->object.handle);
 }
 
@@ -169,6 +191,7 @@ CUresult cuGraphDestroyNode(CUgraphNode handle) {
     ENTER();
     FIND_NODE(node, handle);
     REQUIRE(!node->graph->capture, ILLEGAL_STATE);
+    REQUIRE(!graph_has_memory_nodes(node->graph), NOT_SUPPORTED);
     object_destroy(node);
     return CUDA_SUCCESS;
 }

@@ -33,6 +33,7 @@ struct graph {
     size_t node_count;
     struct edge *edges;
     struct user_hold *holds;
+    struct reference exec;    /* the latest */
     struct graph_node *owner; /* of an embedded graph */
     struct capture *capture;  /* which is adding to it */
 };
@@ -72,6 +73,9 @@ CUresult graph_node_set(struct graph_node *node, const CUgraphNodeParams *params
 /* Whether it, or a graph within it, has a node that matches. */
 bool graph_contains(const struct graph *graph, bool (*matches)(const struct graph_node *node));
 
+/* A graph with allocation or free nodes cannot be cloned, lose a part, or have two execs. */
+bool graph_has_memory_nodes(const struct graph *graph);
+
 /* Whether its function, event or child graph has been destroyed. */
 bool graph_node_is_orphaned(const struct graph_node *node);
 
@@ -100,3 +104,4 @@ CUgraphNodeParams params_of_batch(const CUDA_BATCH_MEM_OP_NODE_PARAMS *batch);
 CUgraphNodeParams params_of_child(CUgraph child);
 CUgraphNodeParams params_of_record(CUevent event);
 CUgraphNodeParams params_of_wait(CUevent event);
+CUgraphNodeParams params_of_free(CUdeviceptr address);

@@ -7,6 +7,8 @@ static CUresult add_with_data(CUgraphNode *ret_handle, CUgraph handle,
     REQUIRE(ret_handle && params, INVALID_VALUE);
     struct graph_node *node;
     CHECK(graph_add_node(graph, dependencies, params, &node));
+    if (params->type == NODE_TYPE(MEM_ALLOC))
+        params->alloc.dptr = node->operation.params.alloc.dptr;
     return ANSWER(ret_handle, node->object.handle);
 }
 
@@ -86,4 +88,22 @@ CUresult cuGraphAddEventWaitNode(CUgraphNode *ret_node, CUgraph graph, const CUg
                                  size_t count, CUevent event) {
     ENTER();
     return add(ret_node, graph, after, count, params_of_wait(event));
+}
+
+CUresult cuGraphAddMemAllocNode(CUgraphNode *ret_node, CUgraph graph, const CUgraphNode *after,
+                                size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *params) {
+    ENTER();
+    REQUIRE(params, INVALID_VALUE);
+    CUgraphNodeParams common = {.type = NODE_TYPE(MEM_ALLOC),
+                                .alloc = {params->poolProps, params->accessDescs,
+                                          params->accessDescCount, params->bytesize, 0}};
+    CHECK(add_with_data(ret_node, graph, (struct dependencies){after, NULL, count}, &common));
+    params->dptr = common.alloc.dptr;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddMemFreeNode(CUgraphNode *ret_node, CUgraph graph, const CUgraphNode *after,
+                               size_t count, CUdeviceptr address) {
+    ENTER();
+    return add(ret_node, graph, after, count, params_of_free(address));
 }

@@ -64,6 +64,7 @@ static CUresult change_edges(CUgraph handle, struct dependencies from, const CUg
                              bool add) {
     FIND_GRAPH(graph, handle);
     REQUIRE(!from.count || (from.nodes && to), INVALID_VALUE);
+    REQUIRE(add || !graph_has_memory_nodes(graph), NOT_SUPPORTED);
     for (size_t i = 0; i < from.count; i++) {
         FIND_NODE(source, from.nodes[i]);
         FIND_NODE(target, to[i]);

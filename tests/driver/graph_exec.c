@@ -1,6 +1,7 @@
 /* Instantiating graphs and launching them. A launch runs its nodes one at a time in the stream. */
 #include "tests/driver/capture.h"
 #include "tests/driver/event.h"
+#include "tests/driver/pool.h"
 
 #define FLAG(name) CUDA_GRAPH_INSTANTIATE_FLAG_##name
 
@@ -52,6 +53,7 @@ static CUresult instantiate(CUgraphExec *ret_handle, CUgraph handle, uint64_t fl
                 !(is_for_device && flags & FLAG(AUTO_FREE_ON_LAUNCH)),
             INVALID_VALUE);
     REQUIRE(!graph_contains(graph, graph_node_is_orphaned), INVALID_HANDLE);
+    REQUIRE(!object_follow(graph->exec) || !graph_has_memory_nodes(graph), NOT_SUPPORTED);
     *ret_result = CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE;
     REQUIRE(!has_cycle(graph) && !graph_contains(graph, embeds_cycle), INVALID_VALUE);
     *ret_result = CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED;
@@ -60,6 +62,7 @@ static CUresult instantiate(CUgraphExec *ret_handle, CUgraph handle, uint64_t fl
 
     struct graph_exec *exec = object_new(KIND_GRAPH_EXEC, sizeof *exec, context, exec_finish);
     exec->graph = graph_clone(graph, NULL);
+    graph->exec = object_reference(&exec->object);
     exec->flags = flags & ~(uint64_t)FLAG(UPLOAD);
     return ANSWER(ret_handle, exec->object.handle);
 }
@@ -124,6 +127,16 @@ CUresult cuGraphUpload(CUgraphExec handle, CUstream stream_handle) {
     return capture_forbid_use_of(stream);
 }
 
+static bool is_still_allocated(const struct graph_node *node) {
+    return node->operation.params.type == NODE_TYPE(MEM_ALLOC) &&
+           node->operation.block->is_allocated;
+}
+
+static void queue_memory_node(const struct operation *operation, struct queue *queue) {
+    pool_block_keep_until_done(operation->block, queue);
+    pool_block_set_allocated(operation->block, operation->params.type == NODE_TYPE(MEM_ALLOC));
+}
+
 static void queue_graph(const struct graph *graph, struct queue *queue) {
     AUTO_FREE struct graph_node **order = running_order(graph);
     for (struct graph_node **node = order; *node; node++) {
@@ -134,6 +147,8 @@ static void queue_graph(const struct graph *graph, struct queue *queue) {
             event_queue_record(object_follow(operation->needs), queue);
         else if (operation->params.type == NODE_TYPE(WAIT_EVENT))
             event_queue_wait(object_follow(operation->needs), queue);
+        else if (operation->block)
+            queue_memory_node(operation, queue);
         else if (operation->work && !(*node)->is_disabled)
             queue_append(queue, work_copy(operation->work));
     }
@@ -146,6 +161,9 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
     FIND_STREAM(stream, stream_handle);
     CHECK(capture_forbid_use_of(stream));
     REQUIRE(!graph_contains(exec->graph, graph_node_is_orphaned), INVALID_HANDLE);
+    REQUIRE(exec->flags & FLAG(AUTO_FREE_ON_LAUNCH) ||
+                !graph_contains(exec->graph, is_still_allocated),
+            INVALID_VALUE);
 
     queue_append(stream->queue, work_after(exec->last_launch));
     queue_graph(exec->graph, stream->queue);

@@ -65,6 +65,19 @@ CUresult cuGraphEventWaitNodeGetEvent(CUgraphNode handle, CUevent *ret_event) {
     return ANSWER(ret_event, node->operation.params.eventWait.event);
 }
 
+CUresult cuGraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_NODE_PARAMS *ret_params) {
+    ENTER_NODE(node, handle, MEM_ALLOC);
+    CUDA_MEM_ALLOC_NODE_PARAMS_v2 kept = node->operation.params.alloc;
+    CUDA_MEM_ALLOC_NODE_PARAMS params = {kept.poolProps, kept.accessDescs, kept.accessDescCount,
+                                         kept.bytesize, kept.dptr};
+    return ANSWER(ret_params, params);
+}
+
+CUresult cuGraphMemFreeNodeGetParams(CUgraphNode handle, CUdeviceptr *ret_address) {
+    ENTER_NODE(node, handle, MEM_FREE);
+    return ANSWER(ret_address, node->operation.params.free.dptr);
+}
+
 static CUresult set(CUgraphNode handle, CUgraphNodeParams params) {
     FIND_NODE(node, handle);
     return graph_node_set(node, &params);

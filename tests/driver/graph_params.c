@@ -59,3 +59,7 @@ CUgraphNodeParams params_of_record(CUevent event) {
 CUgraphNodeParams params_of_wait(CUevent event) {
     return (CUgraphNodeParams){.type = NODE_TYPE(WAIT_EVENT), .eventWait = {event}};
 }
+
+CUgraphNodeParams params_of_free(CUdeviceptr address) {
+    return (CUgraphNodeParams){.type = NODE_TYPE(MEM_FREE), .free = {address}};
+}

@@ -178,7 +178,8 @@ static bool is_wide_copy(const CUgraphNodeParams *params) {
 static CUresult set(CUgraphExec exec_handle, CUgraphNode handle, CUgraphNodeParams params) {
     FIND_EXEC_NODE(node, exec_handle, handle);
     REQUIRE(params.type == node->operation.params.type && params.type != NODE_TYPE(EMPTY) &&
-                !is_wide_copy(&params) && !is_wide_copy(&node->operation.params),
+                !node->operation.block && !is_wide_copy(&params) &&
+                !is_wide_copy(&node->operation.params),
             INVALID_VALUE);
     if (params.type == NODE_TYPE(GRAPH)) {
         FIND_GRAPH(child, params.graph.graph);

@@ -1,4 +1,4 @@
-/* Host memory that the device can reach, at the same address: pinned, registered and managed. */
+/* Host memory that the device can reach, at the same address: pinned or registered. */
 #include <sys/mman.h>
 
 #include "tests/driver/capture.h"
@@ -26,8 +26,7 @@ static void publish(struct context *context, enum region_kind kind, uint64_t sta
     region_publish(region);
 }
 
-static CUresult allocate_host(enum region_kind kind, void **ret_pointer, size_t size,
-                              unsigned flags) {
+static CUresult allocate_host(void **ret_pointer, size_t size, unsigned flags) {
     FIND_CONTEXT(context, NULL);
     CHECK(capture_forbid_unsafe_call());
     CHECK(ANSWER(ret_pointer, NULL));
@@ -35,28 +34,19 @@ static CUresult allocate_host(enum region_kind kind, void **ret_pointer, size_t 
         return CUDA_SUCCESS;
     void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(bytes != MAP_FAILED, OUT_OF_MEMORY);
-    publish(context, kind, (uint64_t)bytes, size, flags);
+    publish(context, REGION_PINNED, (uint64_t)bytes, size, flags);
     return ANSWER(ret_pointer, bytes);
 }
 
 CUresult cuMemAllocHost_v2(void **ret_pointer, size_t size) {
     ENTER();
-    return allocate_host(REGION_PINNED, ret_pointer, size, 0);
+    return allocate_host(ret_pointer, size, 0);
 }
 
 CUresult cuMemHostAlloc(void **ret_pointer, size_t size, unsigned flags) {
     ENTER();
     REQUIRE(flags < 2 * CU_MEMHOSTALLOC_WRITECOMBINED, INVALID_VALUE);
-    return allocate_host(REGION_PINNED, ret_pointer, size, flags);
-}
-
-CUresult cuMemAllocManaged(CUdeviceptr *ret_address, size_t size, unsigned flags) {
-    ENTER();
-    REQUIRE(ret_address && size && (flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST),
-            INVALID_VALUE);
-    void *pointer;
-    CHECK(allocate_host(REGION_MANAGED, &pointer, size, 0));
-    return ANSWER(ret_address, (CUdeviceptr)pointer);
+    return allocate_host(ret_pointer, size, flags);
 }
 
 CUresult cuMemFreeHost(void *pointer) {

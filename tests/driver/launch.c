@@ -1,5 +1,6 @@
 /* Launches of kernels and of host functions. */
 #include "tests/driver/capture.h"
+#include "tests/driver/managed.h"
 #include "tests/driver/module.h"
 
 struct kernel_work {
@@ -23,6 +24,11 @@ static CUresult run_kernel(const void *payload, struct context *context) {
     (void)context;
     const struct kernel_work *work = payload;
     return work->twin(&work->launch, work->context);
+}
+
+static void finish_kernel(void *payload) {
+    (void)payload;
+    managed_follow_kernels();
 }
 
 static CUresult check_shape(const CUlaunchConfig *shape, const struct function *function) {
@@ -85,7 +91,9 @@ static CUresult make_kernel_work(const CUlaunchConfig *shape, const struct funct
         long index = program_find_global(function->module->program, twin_global_names[i]);
         work.launch.globals[i] = index < 0 ? 0 : function->module->globals[index]->start;
     }
-    return ANSWER(ret_work, work_new(run_kernel, &work, sizeof work));
+    *ret_work = work_new(run_kernel, &work, sizeof work);
+    (*ret_work)->finish = finish_kernel;
+    return CUDA_SUCCESS;
 }
 
 /* Returns where the bytes go. */

@@ -1,9 +1,10 @@
-/* Device memory: cuMemAlloc, the stream-ordered pool and arrays. */
+/* Device memory: cuMemAlloc and arrays. */
 #include "tests/driver/memory.h"
 
 #include "tests/driver/capacity.h"
 #include "tests/driver/capture.h"
 #include "tests/driver/gpus.h"
+#include "tests/driver/pool.h"
 
 #define ALIGNMENT 512
 
@@ -47,6 +48,8 @@ static void allocation_finish(void *object) {
     struct region *region = object;
     struct block *block = region->owner;
     region_withdraw(region);
+    if (region->ticket)
+        memory_end_export(region);
     if (region->start + round_up(region->size, ALIGNMENT) == block->start + block->used)
         block->used = region->start - block->start;
     if (--block->live)
@@ -99,19 +102,18 @@ CUresult memory_free(uint64_t address, unsigned kinds) {
     return CUDA_SUCCESS;
 }
 
-static CUresult give_address(struct context *context, enum region_kind kind, uint64_t size,
-                             CUdeviceptr *ret_address) {
+static CUresult give_address(struct context *context, uint64_t size, CUdeviceptr *ret_address) {
     CHECK(ANSWER(ret_address, 0));
     REQUIRE(size, INVALID_VALUE);
     struct region *region;
-    CHECK(memory_allocate(context, kind, size, &region));
+    CHECK(memory_allocate(context, REGION_ALLOCATED, size, &region));
     return ANSWER(ret_address, region->start);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *ret_address, size_t size) {
     ENTER_CONTEXT(context);
     CHECK(capture_forbid_unsafe_call());
-    return give_address(context, REGION_ALLOCATED, size, ret_address);
+    return give_address(context, size, ret_address);
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *ret_address, size_t *ret_pitch, size_t width,
@@ -122,12 +124,18 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *ret_address, size_t *ret_pitch, size_t 
     CHECK(ANSWER(ret_pitch, round_up(width, ALIGNMENT)));
     size_t size;
     REQUIRE(!__builtin_mul_overflow(*ret_pitch, height, &size), OUT_OF_MEMORY);
-    return give_address(context, REGION_ALLOCATED, size, ret_address);
+    return give_address(context, size, ret_address);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
     ENTER();
-    unsigned kinds = 1U << REGION_ALLOCATED | 1U << REGION_POOLED | 1U << REGION_MANAGED;
+    struct pool_block *pooled = pool_block_at(address);
+    if (pooled && pooled->is_allocated) {
+        CHECK(capture_forbid_unsafe_call());
+        pool_block_set_allocated(pooled, false);
+        return CUDA_SUCCESS;
+    }
+    unsigned kinds = 1U << REGION_ALLOCATED | 1U << REGION_MANAGED;
     return address ? memory_free(address, kinds) : CUDA_SUCCESS;
 }
 
@@ -136,41 +144,6 @@ CUresult cuMemGetInfo_v2(size_t *ret_free, size_t *ret_total) {
     SET_IF_ASKED(ret_free, capacity_left(context->device));
     SET_IF_ASKED(ret_total, gpus_host()->memory);
     return CUDA_SUCCESS;
-}
-
-CUresult cuMemAllocAsync(CUdeviceptr *ret_address, size_t size, CUstream handle) {
-    ENTER();
-    FIND_STREAM(stream, handle);
-    return give_address(stream->object.context, REGION_POOLED, size, ret_address);
-}
-
-static CUresult run_free(const void *address, struct context *context) {
-    (void)context;
-    LOCK_SCOPE(&driver_lock);
-    struct region *region = find_start(*(const CUdeviceptr *)address, ~0U);
-    if (region)
-        object_destroy(region);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
-    ENTER();
-    FIND_STREAM(stream, handle);
-    if (!address)
-        return CUDA_SUCCESS;
-    REQUIRE(find_start(address, 1U << REGION_ALLOCATED | 1U << REGION_POOLED), INVALID_VALUE);
-    return stream_submit(stream, work_new(run_free, &address, sizeof address));
-}
-
-/* The handle is opaque, and no process can open it. */
-CUresult cuIpcGetMemHandle(CUipcMemHandle *ret_handle, CUdeviceptr address) {
-    ENTER_CONTEXT(context);
-    struct region *region = region_at(address);
-    REQUIRE(region && region->kind == REGION_ALLOCATED, INVALID_VALUE);
-    region->has_ipc_handle = true;
-    CUipcMemHandle handle = {0};
-    memcpy(handle.reserved, &region->object.id, sizeof region->object.id);
-    return ANSWER(ret_handle, handle);
 }
 
 static void array_finish(void *object) {

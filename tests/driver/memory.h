@@ -10,6 +10,9 @@ CUresult memory_allocate(struct context *context, enum region_kind kind, uint64_
  * region that starts at `address`. `kinds` has a bit for each kind that it may be. */
 CUresult memory_free(uint64_t address, unsigned kinds);
 
+/* For an allocation that is being freed, and has an IPC handle. */
+void memory_end_export(struct region *region);
+
 /* Says which reservation holds the address. Leaves the outputs alone if none does. */
 bool reservation_find(uint64_t address, uint64_t *ret_start, uint64_t *ret_size);
 

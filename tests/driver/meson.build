@@ -2,10 +2,12 @@ simulated_sources = files(
   'backing.c', 'batch.c', 'capacity.c', 'capture.c', 'checkpoint.c', 'context.c',
   'context_settings.c', 'copy.c', 'core.c', 'device.c', 'event.c', 'export_tables.c', 'frontier.c',
   'function.c', 'gpus.c', 'graph.c', 'graph_add.c', 'graph_attributes.c', 'graph_edges.c',
-  'graph_exec.c', 'graph_nodes.c', 'graph_params.c', 'graph_update.c', 'host_memory.c', 'launch.c',
-  'library.c', 'lookup.c', 'memory.c', 'memset.c', 'module.c', 'node.c', 'object.c', 'operation.c',
-  'parcel.c', 'pointer.c', 'program.c', 'program_cubin.c', 'program_ptx.c', 'queue.c', 'region.c',
-  'remote.c', 'setting.c', 'stream.c', 'twins.c', 'user_object.c', 'vmm.c')
+  'graph_exec.c', 'graph_nodes.c', 'graph_params.c', 'graph_update.c', 'host_memory.c',
+  'ipc_event.c', 'ipc_memory.c', 'launch.c', 'library.c', 'lookup.c', 'managed.c', 'memory.c',
+  'memset.c', 'module.c', 'node.c', 'object.c', 'operation.c', 'ordered_memory.c', 'parcel.c',
+  'pointer.c', 'pool.c', 'pool_settings.c', 'program.c', 'program_cubin.c', 'program_ptx.c',
+  'queue.c', 'region.c', 'remote.c', 'setting.c', 'stream.c', 'ticket.c', 'twins.c',
+  'user_object.c', 'vmm.c')
 
 simulated_generated = custom_target('simulated-entry-points',
   input: ['generate.py', simulated_sources],

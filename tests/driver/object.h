@@ -19,6 +19,7 @@ enum kind {
     KIND_LIBRARY,
     KIND_MODULE,
     KIND_PHYSICAL,
+    KIND_POOL,
     KIND_STREAM,
     KIND_USER_OBJECT,
 };

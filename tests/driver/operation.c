@@ -1,5 +1,7 @@
 #include "tests/driver/operation.h"
 
+#include "tests/driver/pool.h"
+
 static CUresult need_event(struct operation *operation, CUevent handle) {
     REQUIRE(handle, INVALID_VALUE);
     FIND(object, event, KIND_EVENT, handle);
@@ -33,6 +35,10 @@ CUresult operation_init(struct operation *operation, const CUgraphNodeParams *pa
         return need_event(operation, params->eventWait.event);
     case NODE_TYPE(EVENT_RECORD):
         return need_event(operation, params->eventRecord.event);
+    case NODE_TYPE(MEM_ALLOC):
+        return allocation_prepare(operation);
+    case NODE_TYPE(MEM_FREE):
+        return free_prepare(operation);
     case NODE_TYPE(GRAPH):
     case NODE_TYPE(EMPTY):
         return CUDA_SUCCESS;
@@ -54,10 +60,16 @@ struct operation operation_copy(const struct operation *original) {
         kernel_relocate(&copy, original);
     else if (copy.params.type == NODE_TYPE(BATCH_MEM_OP))
         copy.params.memOp.paramArray = copy.storage;
+    else if (copy.params.type == NODE_TYPE(MEM_ALLOC))
+        copy.params.alloc.accessDescs = copy.storage;
+    if (copy.block)
+        copy.block->holds++;
     return copy;
 }
 
 void operation_free(struct operation *operation) {
+    if (operation->block)
+        pool_block_release(operation->block);
     free(operation->work);
     free(operation->storage);
 }

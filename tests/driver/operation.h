@@ -9,9 +9,10 @@ struct operation {
     CUgraphNodeParams params; /* their pointers lead into `storage` */
     void *storage;
     size_t storage_size;
-    struct work *work;      /* each launch queues a copy; NULL if there is none */
-    struct reference needs; /* a function or an event */
-    CUdevice places[2];     /* where it writes and reads: a device, or CU_DEVICE_CPU */
+    struct work *work;        /* each launch queues a copy; NULL if there is none */
+    struct reference needs;   /* a function or an event */
+    CUdevice places[2];       /* where it writes and reads: a device, or CU_DEVICE_CPU */
+    struct pool_block *block; /* which it allocates or frees, and holds */
     struct graph *child;
 };
 
@@ -27,6 +28,8 @@ CUresult host_function_prepare(struct operation *operation);
 CUresult copy_prepare(struct operation *operation);
 CUresult memset_prepare(struct operation *operation);
 CUresult batch_prepare(struct operation *operation);
+CUresult allocation_prepare(struct operation *operation);
+CUresult free_prepare(struct operation *operation);
 
 /* Points a copied kernel operation's parameters at its own storage. */
 void kernel_relocate(struct operation *copy, const struct operation *original);

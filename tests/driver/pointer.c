@@ -1,5 +1,6 @@
 /* What the driver says about an address. */
 #include "tests/driver/memory.h"
+#include "tests/driver/pool.h"
 
 #define ATTRIBUTE(name) CU_POINTER_ATTRIBUTE_##name
 #define NO_DEVICE_ORDINAL (-2)
@@ -24,6 +25,9 @@ static size_t attribute_size(CUpointer_attribute attribute) {
 static uint64_t attribute_value(const struct region *region, CUpointer_attribute attribute,
                                 uint64_t address) {
     bool is_mapping = region->kind == REGION_MAPPED;
+    bool is_on_host =
+        region->kind >= REGION_PINNED ||
+        (is_mapping && mapping_properties(region)->location.type != CU_MEM_LOCATION_TYPE_DEVICE);
     uint64_t range_start = region->start, range_size = region->size;
     reservation_find(address, &range_start, &range_size);
 
@@ -31,8 +35,7 @@ static uint64_t attribute_value(const struct region *region, CUpointer_attribute
         [ATTRIBUTE(CONTEXT)] = is_mapping || region->kind == REGION_POOLED
                                    ? 0
                                    : (uint64_t)region->object.context->object.handle,
-        [ATTRIBUTE(MEMORY_TYPE)] =
-            region->kind < REGION_PINNED ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
+        [ATTRIBUTE(MEMORY_TYPE)] = is_on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
         [ATTRIBUTE(DEVICE_POINTER)] = address,
         [ATTRIBUTE(HOST_POINTER)] = region->backing ? 0 : address,
         [ATTRIBUTE(SYNC_MEMOPS)] = region->sync_memops,
@@ -50,6 +53,10 @@ static uint64_t attribute_value(const struct region *region, CUpointer_attribute
                        : region->kind == REGION_ALLOCATED,
         [ATTRIBUTE(ACCESS_FLAGS)] =
             is_mapping ? region->access[region->device] : CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        [ATTRIBUTE(MEMPOOL_HANDLE)] =
+            region->kind == REGION_POOLED
+                ? (uint64_t)pool_block_at(region->start)->pool->object.handle
+                : 0,
         [ATTRIBUTE(MAPPING_SIZE)] = region->mapping_size,
         [ATTRIBUTE(MAPPING_BASE_ADDR)] = region->mapping_start,
         [ATTRIBUTE(MEMORY_BLOCK_ID)] = region->mapping_start >> 12,

@@ -5,6 +5,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "tests/driver/managed.h"
+
 /* It changes only under both the driver's lock and access_lock. */
 static void *tree;
 
@@ -50,21 +52,21 @@ bool region_exists(bool (*matches)(const struct region *region)) {
     return search.found;
 }
 
-static bool grants(const struct region *region, CUdevice device, bool write) {
-    return region->access[device] >=
-           (write ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ);
+static bool grants(CUmemAccess_flags access, bool write) {
+    return access >= (write ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ);
 }
 
 static bool permits(const struct region *region, const struct context *kernel_context, bool write) {
-    if (region->kind != REGION_MAPPED)
+    if (region->kind != REGION_MAPPED && region->kind != REGION_POOLED)
         return !kernel_context || !region->backing || region->device == kernel_context->device ||
+               region->object.context == kernel_context ||
                kernel_context->peers & 1U << region->device;
     if (kernel_context)
-        return grants(region, kernel_context->device, write);
+        return grants(region->access[kernel_context->device], write);
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
-        if (grants(region, device, write))
+        if (grants(region->access[device], write))
             return true;
-    return false;
+    return grants(region->host_access, write);
 }
 
 static uint64_t bytes_from(const struct region *region, uint64_t address) {
@@ -106,6 +108,8 @@ static CUresult move(const struct context *kernel_context, uint64_t address, cha
         const struct region *region = region_at(address);
         REQUIRE(region && permits(region, kernel_context, write), ILLEGAL_ADDRESS);
         piece = MIN(MIN(size - done, bytes_from(region, address)), GRANULE);
+        if (kernel_context && region->kind == REGION_MANAGED)
+            managed_touch(region, address, piece, kernel_context->device);
         move_piece(region, address, bytes ? bytes + done : NULL, piece, write);
     }
     return CUDA_SUCCESS;

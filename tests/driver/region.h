@@ -7,6 +7,7 @@
 enum region_kind {
     REGION_ALLOCATED,
     REGION_POOLED,
+    REGION_IMPORTED, /* through legacy IPC */
     REGION_GLOBAL,
     REGION_MAPPED,
     REGION_MANAGED, /* from here on, host memory with no backing */
@@ -23,8 +24,10 @@ struct region {
     uint64_t mapping_start, mapping_size; /* the whole pages or granules that it lies in */
     void *owner;                          /* its block, or for a mapping its physical memory */
     unsigned host_flags;
-    bool sync_memops, has_ipc_handle;
-    _Atomic CUmemAccess_flags access[DEVICES_MAX]; /* of a mapping */
+    bool sync_memops;
+    struct ticket *ticket;                         /* if it has an IPC handle */
+    _Atomic CUmemAccess_flags host_access;         /* of a mapping of host memory */
+    _Atomic CUmemAccess_flags access[DEVICES_MAX]; /* of a mapping or a pool's block */
 };
 
 /* Makes the region reachable. Its `finish` function must call region_withdraw. */

@@ -1,6 +1,7 @@
 #include "tests/driver/stream.h"
 
 #include "tests/driver/capture.h"
+#include "tests/driver/pool.h"
 
 #define GREATEST_PRIORITY (-5)
 
@@ -114,7 +115,9 @@ CUresult cuStreamSynchronize(CUstream handle) {
     ENTER_STREAM(stream, handle);
     CHECK(capture_forbid_use_of(stream));
     CHECK(capture_forbid_unsafe_call());
-    return stream_run(stream, work_new(NULL, NULL, 0));
+    CHECK(stream_run(stream, work_new(NULL, NULL, 0)));
+    pools_release_excess();
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamQuery(CUstream handle) {

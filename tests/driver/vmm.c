@@ -58,14 +58,25 @@ CUresult cuMemAddressFree(CUdeviceptr start, size_t size) {
     return CUDA_SUCCESS;
 }
 
-static CUresult check_location(const CUmemLocation *location) {
-    REQUIRE(location && location->type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
-    return device_check(location->id);
+static bool is_host(const CUmemLocation *location) {
+    return location->type == CU_MEM_LOCATION_TYPE_HOST ||
+           location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
 }
 
+static CUresult check_location(const CUmemLocation *location) {
+    REQUIRE(location && (location->type == CU_MEM_LOCATION_TYPE_DEVICE || is_host(location)),
+            INVALID_VALUE);
+    return is_host(location) ? CUDA_SUCCESS : device_check(location->id);
+}
+
+/* The host has one NUMA node. */
 static CUresult check_properties(const CUmemAllocationProp *properties) {
     REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE);
-    return check_location(&properties->location);
+    CUmemLocation location = properties->location;
+    REQUIRE(location.type != CU_MEM_LOCATION_TYPE_HOST_NUMA || location.id == 0, INVALID_VALUE);
+    REQUIRE(location.type != CU_MEM_LOCATION_TYPE_HOST || !properties->requestedHandleTypes,
+            INVALID_VALUE);
+    return check_location(&location);
 }
 
 CUresult cuMemGetAllocationGranularity(size_t *ret_size, const CUmemAllocationProp *properties,
@@ -91,7 +102,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *ret_handle, size_t size,
     CHECK(check_properties(properties));
     REQUIRE(ret_handle && size && size % GRANULE == 0 && !flags, INVALID_VALUE);
     struct backing *backing;
-    CHECK(backing_new(properties->location.id, size, &backing));
+    CHECK(backing_new(is_host(&properties->location) ? CU_DEVICE_CPU : properties->location.id,
+                      size, &backing));
     return ANSWER(ret_handle, physical_new(backing, properties));
 }
 
@@ -158,6 +170,8 @@ static void mapping_finish(void *object) {
     struct region *region = object;
     struct physical *physical = region->owner;
     region_withdraw(region);
+    if (region->host_access)
+        backing_expose(region->backing, region->start, CU_MEM_ACCESS_FLAGS_PROT_NONE);
     physical->mappings--;
     free_if_unused(physical);
 }
@@ -173,7 +187,7 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
 
     struct region *region = object_new(KIND_UNNAMED, sizeof *region, NULL, mapping_finish);
     region->kind = REGION_MAPPED;
-    region->device = physical->properties.location.id;
+    region->device = is_host(&physical->properties.location) ? 0 : physical->properties.location.id;
     region->start = region->mapping_start = start;
     region->size = region->mapping_size = size;
     region->backing = physical->backing;
@@ -203,16 +217,35 @@ CUresult cuMemUnmap(CUdeviceptr start, size_t size) {
     return CUDA_SUCCESS;
 }
 
+static void grant(struct region *region, const CUmemAccessDesc *access) {
+    if (is_host(&access->location)) {
+        region->host_access = access->flags;
+        backing_expose(region->backing, region->start, access->flags);
+    } else {
+        region->access[access->location.id] = access->flags;
+    }
+}
+
+static CUresult check_grant(uint64_t start, uint64_t size, const CUmemLocation *location) {
+    CHECK(check_location(location));
+    for (uint64_t address = start; is_host(location) && address < start + size;) {
+        const struct region *region = region_at(address);
+        REQUIRE(is_host(&mapping_properties(region)->location), NOT_SUPPORTED);
+        address += region->size;
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *grants,
                         size_t count) {
     ENTER();
     REQUIRE(grants && count && is_whole_mappings(start, size), INVALID_VALUE);
     for (size_t i = 0; i < count; i++)
-        CHECK(check_location(&grants[i].location));
+        CHECK(check_grant(start, size, &grants[i].location));
     for (uint64_t address = start; address < start + size;) {
         struct region *region = region_at(address);
         for (size_t i = 0; i < count; i++)
-            region->access[grants[i].location.id] = grants[i].flags;
+            grant(region, &grants[i]);
         address += region->size;
     }
     return CUDA_SUCCESS;
@@ -224,5 +257,6 @@ CUresult cuMemGetAccess(unsigned long long *ret_flags, const CUmemLocation *loca
     CHECK(check_location(location));
     const struct region *region = region_at(address);
     REQUIRE(region, INVALID_VALUE);
-    return ANSWER(ret_flags, region->access[location->id]);
+    return ANSWER(ret_flags,
+                  is_host(location) ? region->host_access : region->access[location->id]);
 }
