@@ -58,6 +58,8 @@ class Options:
     cycles: int
     deadline_s: float
     corpus_peer: bool
+    jax_peer: bool
+    cache_share: float
 
 
 class Bench:

@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import compiling, decoding, disk, dumping, suspending, training
+from benchmarks import (
+    compiling,
+    decoding,
+    disk,
+    dumping,
+    preallocating,
+    suspending,
+    training,
+    vllm_shaped,
+)
 from benchmarks.bench import Bench, PeakWatcher, resident_bytes, say_json
 from benchmarks.corpus import part as corpus
 from benchmarks.cycles import warm_up
@@ -43,6 +52,8 @@ STAGES = {
     "compiling": {"compile": Part(compiling.restore)},
     "training": {"train": Part(training.restore)},
     "carrying": {"corpus": Part(corpus.corpus)},
+    "preallocating": {"jax": Part(preallocating.jax)},
+    "serving": {"vllm_shaped": Part(vllm_shaped.measure)},
 }
 
 

@@ -165,7 +165,7 @@ def example(name: str, *options: object) -> Command:
 
 
 class Server(Job):
-    """A program that serves through examples/endpoint.py. It starts in the background; the first
+    """A program that serves as examples/endpoint.py does. It starts in the background; the first
     request waits for it. Once it is dumped, requests go to its copy, which has its address."""
 
     def __init__(self, command: Command, log: Path, environment: dict[str, str]):
@@ -173,18 +173,17 @@ class Server(Job):
         self._address = ""
 
     def generate(self, prompt: str, tokens: int, timeout_s: float = TIMEOUT_S) -> Json:
+        return self.ask("generate?" + urlencode({"prompt": prompt, "tokens": tokens}), timeout_s)
+
+    def ask(self, request: str, timeout_s: float = TIMEOUT_S) -> Json:
         self._address = self._address or self.await_output(LISTENING)[1]
-        return generate(self._address, prompt, tokens, timeout_s)
-
-
-def generate(address: str, prompt: str, tokens: int, timeout_s: float = TIMEOUT_S) -> Json:
-    connection = http.client.HTTPConnection(address, timeout=timeout_s)
-    try:
-        connection.request("GET", "/generate?" + urlencode({"prompt": prompt, "tokens": tokens}))
-        response = connection.getresponse()
-        reply: Json = json.load(response)
-    finally:
-        connection.close()
-    if response.status != http.HTTPStatus.OK:
-        raise RuntimeError(f"{address} answered {response.status}: {reply}")
-    return reply
+        connection = http.client.HTTPConnection(self._address, timeout=timeout_s)
+        try:
+            connection.request("GET", f"/{request}")
+            response = connection.getresponse()
+            reply: Json = json.load(response)
+        finally:
+            connection.close()
+        if response.status != http.HTTPStatus.OK:
+            raise RuntimeError(f"{self._address} answered {response.status}: {reply}")
+        return reply

@@ -21,8 +21,8 @@ JAX = {
     "XLA_FLAGS": "--xla_gpu_autotune_level=0",
     "JAX_PLATFORMS": "cuda",
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    "XLA_CLIENT_MEM_FRACTION": "0.01",  # so that all fit at once
 }
+SMALL_JAX = JAX | {"XLA_CLIENT_MEM_FRACTION": "0.01"}  # so that all fit at once
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,11 @@ PROGRAMS = {
     "transformers": Entry("with_transformers.py"),
     "nccl": Entry("with_nccl.py", {"NCCL_DEBUG": "WARN"}),
     "shared_tensors": Entry("with_shared_tensors.py"),
-    "jax_training": Entry("with_jax_training.py", JAX),
-    "jax_scan": Entry("with_jax_scan.py", JAX),
-    "jax_async": Entry("with_jax_training.py", JAX | {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}),
+    "jax_training": Entry("with_jax_training.py", SMALL_JAX),
+    "jax_scan": Entry("with_jax_scan.py", SMALL_JAX),
+    "jax_async": Entry(
+        "with_jax_training.py", SMALL_JAX | {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}
+    ),
     "dataloader": Entry("with_dataloader.py"),
     "amp": Entry("with_amp.py"),
     "autograd": Entry("with_autograd.py"),

@@ -9,3 +9,6 @@ foreach name : ['built_graph', 'dependent_launch', 'device_malloc', 'graph_memor
               '-L' + cuda_include / '../lib', '-Xlinker=--strip-all', '-o', '@OUTPUT@', '@INPUT@'],
     build_by_default: true)
 endforeach
+
+shared_library('sleeping_allocator', 'vllm_shaped/allocator.c', dependencies: cuda_headers,
+               kwargs: with_driver)
