@@ -143,7 +143,7 @@ def test_a_copy_has_the_user_objects(rig):
     "scenario",
     [
         pytest.param("conditional", marks=pytest.mark.gpu),
-        pytest.param("allocation", marks=pytest.mark.gpu),
+        "allocation",
         "device_launch",
         "device_update",
     ],

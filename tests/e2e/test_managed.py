@@ -1,0 +1,33 @@
+"""Managed memory, which stays with its context."""
+
+import pytest
+
+from .rig import REFUSED
+
+
+@pytest.mark.parametrize("advised", [False, True])
+def test_the_host_may_use_it_while_the_program_is_suspended(rig, advised):
+    program = rig.start("managed")
+    if advised:
+        program.ask("advise")
+    assert rig.json("status", program.pid)["engine"] == "memory"
+    for _ in range(2):
+        program.ask("mix")
+        assert rig.suspend(program)["engine"] == "memory"
+        program.ask("touch")
+        rig.resume(program)
+    for command in "mix", "touch", "describe":
+        program.ask(command)
+    rig.assert_unharmed(program)
+
+
+@pytest.mark.driver_agnostic
+@pytest.mark.parametrize("engine", ["replay", "driver"])
+def test_the_engines_that_end_the_context_refuse_until_it_is_freed(rig, engine):
+    program = rig.start("managed")
+    assert "managed" in rig.error(REFUSED, "suspend", program.pid, "--engine", engine)
+    for command in "mix", "touch", "release":
+        program.ask(command)
+    assert rig.suspend(program, "--engine", engine)["engine"] == engine
+    rig.resume(program)
+    rig.assert_unharmed(program)
