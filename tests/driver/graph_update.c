@@ -83,15 +83,15 @@ static verdict pair_nodes(const struct graph *old, const struct graph *fresh) {
         if (edge || old_edge)
             return blame(UPDATE(ERROR_TOPOLOGY_CHANGED), pending[i], NULL);
     }
-    return blame(pairing.count == fresh->node_count ? UPDATE(SUCCESS)
-                                                    : UPDATE(ERROR_TOPOLOGY_CHANGED),
-                 NULL, NULL);
+    return blame(UPDATE(SUCCESS), NULL, NULL);
 }
 
 /* Leaves each node with its partner, for take_over. */
 static verdict compare_graphs(const struct graph *old, const struct graph *fresh, uint64_t flags) {
     verdict found = pair_nodes(old, fresh);
     for (const struct graph_node *node = fresh->nodes; node && !found.result; node = node->next) {
+        if (!node->partner) /* it is in a cycle, which leads to no exit */
+            return blame(UPDATE(ERROR_TOPOLOGY_CHANGED), node, NULL);
         CUgraphExecUpdateResult result =
             compare_operations(&node->partner->operation, &node->operation);
         if (result)

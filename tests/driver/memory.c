@@ -127,14 +127,26 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *ret_address, size_t *ret_pitch, size_t 
     return give_address(context, size, ret_address);
 }
 
+/* This does not wait, but a real pool keeps its memory mapped, so queued work does not fault. */
+static CUresult free_pooled(struct pool_block *block) {
+    CHECK(capture_forbid_unsafe_call());
+    struct context *context;
+    if (context_find_any(NULL, &context) == CUDA_SUCCESS &&
+        !mark_is_reached(mark_of_context(context))) {
+        struct queue *aside = queue_new(context, QUEUE_NON_BLOCKING);
+        queue_append(aside, work_after(mark_of_context(context)));
+        pool_block_keep_until_done(block, aside);
+        queue_close(aside);
+    }
+    pool_block_set_allocated(block, false);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree_v2(CUdeviceptr address) {
     ENTER();
     struct pool_block *pooled = pool_block_at(address);
-    if (pooled && pooled->is_allocated) {
-        CHECK(capture_forbid_unsafe_call());
-        pool_block_set_allocated(pooled, false);
-        return CUDA_SUCCESS;
-    }
+    if (pooled && pooled->is_allocated)
+        return free_pooled(pooled);
     unsigned kinds = 1U << REGION_ALLOCATED | 1U << REGION_MANAGED;
     return address ? memory_free(address, kinds) : CUDA_SUCCESS;
 }

@@ -48,6 +48,16 @@ Test(pools, only_its_own_stream_reuses_a_block_whose_free_is_queued, .init = sta
     cr_assert_eq(word_at(block), 3);
 }
 
+Test(pools, a_plain_free_neither_waits_nor_makes_queued_work_fault, .init = start) {
+    CUdeviceptr block = allocate_in(NULL, MIB);
+    volatile int *flag = hold(NULL);
+    OK(cuMemsetD32(block, 3, 1));
+    OK(cuMemFree(block));
+    *flag = 1;
+    OK(cuCtxSynchronize());
+    FAILS(INVALID_VALUE, cuMemsetD32(block, 3, 1));
+}
+
 Test(pools, a_block_outlives_a_reset_and_its_pool, .init = start) {
     CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
