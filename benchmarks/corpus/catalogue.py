@@ -83,3 +83,11 @@ PROGRAMS = {
     "curand": Entry("with_curand.py"),
     **{source.stem: Entry(source.name) for source in sorted(SOURCES.glob("*.cu"))},
 }
+
+# These exist only in a tree that was configured with -Dold_toolkit.
+ON_CUDA_12 = [f"{name}_cuda12" for name in ["built_graph", "host_functions", "pitched_memory"]]
+PROGRAMS |= {name: Entry(f"{name}.cu") for name in ON_CUDA_12}
+
+
+def is_built(name: str, build: Path) -> bool:
+    return name not in ON_CUDA_12 or Path(PROGRAMS[name].command(build)[0]).exists()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from benchmarks.bench import Bench, say
+from benchmarks.corpus.catalogue import is_built
 from benchmarks.corpus.table import format_programs, trouble_of
 from benchmarks.corpus.trial import Trial, engines_of
 from benchmarks.cycles import CYCLES
@@ -47,6 +48,7 @@ def collect(trial: Trial) -> Json:
 def run_trials(bench: Bench, names: Sequence[str], cycles: int, with_peer: bool) -> Json:
     """A trial gives up its turn before it goes to the peer, whose hangs then delay none of ours."""
     deadline = time.monotonic() + bench.options.deadline_s
+    names = [name for name in names if is_built(name, bench.options.build)]
     trials = [Trial(name, bench.gpusnap(name), bench.disk, bench.disk / "caches") for name in names]
     turns = threading.Semaphore(len(os.sched_getaffinity(0)))
     peer_turns = threading.Semaphore(PEERS_AT_ONCE)

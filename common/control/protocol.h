@@ -31,7 +31,7 @@
 #include "common/base/failure.h"
 #include "common/log/log.h"
 
-#define CONTROL_VERSION 2
+#define CONTROL_VERSION 3
 #define CONTROL_SILENCE_MS 10000
 #define CONTROL_PHASES_MAX 24
 #define CONTROL_FDS_MAX 64 /* with one message */
@@ -52,8 +52,20 @@ enum step {
     STEP_ATTACH, /* brings the listener back */
     STEP_ADOPT,  /* brings a file of the `restore --set` values, each as KEY=VALUE and a NUL */
     STEP_REVIVE, /* makes the contexts again */
-    STEP_MEMORY, /* brings the next regions' loaded memory, in order of address */
+    STEP_MEMORY, /* brings the next regions' loaded memory, by device and then address */
     STEP_TELL,   /* outside any operation: how a dump that the program asked for has ended */
+    STEP_BORROW, /* outside any operation, from another process: the reply brings the memory */
+    STEP_VOUCH,  /* likewise: refuses if it holds something of the asker's, and is not stopped */
+};
+
+/* What can be ruled out for a process. The engines come first, in the order that `auto` tries. */
+enum means {
+    MEANS_REPLAY,
+    MEANS_DRIVER,
+    MEANS_MEMORY,
+    MEANS_SNAPSHOT, /* one that holds all of device memory */
+    MEANS_DUMP,     /* which falls with the first two */
+    MEANS_COUNT,
 };
 
 enum operation {
@@ -79,11 +91,31 @@ struct gpu_moves {
     } pairs[CONTROL_GPUS_MAX];
 };
 
+/* What a CUDA IPC handle holds. */
+#define TICKET_MEMORY 0x4d70616e73757067 /* "gpusnapM" */
+#define TICKET_EVENT 0x4570616e73757067
+struct ticket {
+    uint64_t kind, pid, secret, id;
+};
+
+struct loan_request {
+    struct ticket ticket; /* for VOUCH, only the asker's secret */
+    uint64_t pid, job;    /* the asker's; no job if its program is asking */
+    uint64_t only_asks;   /* whether it is still offered, and the lender stopped with that job */
+};
+
+struct loan {
+    uint64_t size, offset, region_size;
+    unsigned char event[64]; /* the driver's handle */
+    uint64_t is_held;        /* from VOUCH */
+};
+
 struct request {
     uint32_t version;
     uint32_t step;
     uint64_t timeout_ms; /* bounds the waiting in BEGIN, STOP and SAVE */
     /* The rest is read by BEGIN. An empty string means the process's own setting. */
+    uint64_t job; /* the same for all the processes that take these steps together, or 0 */
     uint32_t operation;
     uint32_t verify; /* suspend: reread every chunk that is relied on */
     uint32_t sheds;  /* suspend: also close the driver's descriptors, as a dump does */
@@ -93,7 +125,8 @@ struct request {
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
-        struct gpu_moves moves; /* REVIVE */
+        struct gpu_moves moves;   /* REVIVE */
+        struct loan_request loan; /* BORROW and VOUCH */
         struct {
             uint64_t ticket; /* which of the program's calls asked for it */
             uint32_t outcome;
@@ -105,7 +138,8 @@ struct request {
 struct process_status {
     char state[16];     /* running, locked, suspended, lost, or what is under way */
     char engine[16];    /* what `auto` would pick; empty if nothing can suspend it */
-    char reasons[1024]; /* what rules better engines out, one a line */
+    char reasons[2048]; /* what rules anything out, one a line */
+    uint32_t possible;  /* a bit for each of enum means */
     char signal[16];    /* the trigger, such as "SIGUSR2"; empty if off, or taken by the program */
     char snapshot[SNAPSHOT_ID_SIZE]; /* its latest */
     char store[PATH_MAX];
@@ -120,8 +154,13 @@ struct report {
     struct snapshot_info info; /* after PUBLISH or LOAD, or when already suspended */
     char engine[16];
     uint64_t stall_ns; /* the longest that the gate was closed */
-    struct gpu_uuid gpu;
-    uint64_t room_bytes; /* from BEGIN: make sure of this much, as the driver's restore is next */
+    struct room {
+        struct gpu_uuid gpu;
+        uint64_t device;       /* its number in the process */
+        uint64_t needed_bytes; /* to bring the process back */
+        uint64_t bytes; /* from BEGIN: make sure of this much, as the driver's restore is next */
+    } rooms[CONTROL_GPUS_MAX];
+    uint32_t room_count;
     int32_t lifeline_fd, store_fd; /* from DETACH: the two that it still holds */
     uint32_t phase_count;
     struct phase {
@@ -145,9 +184,14 @@ struct reply {
             uint64_t done_bytes, total_bytes;
         } progress;
         struct process_status status; /* for STEP_STATUS */
+        struct loan loan;             /* for STEP_BORROW and STEP_VOUCH */
         struct report report;         /* for the other steps */
     };
 };
+
+/* A dumped process speaks this for as long as its dump is kept. */
+_Static_assert(sizeof(struct request) == 6488 && sizeof(struct reply) == 7800,
+               "the protocol is part of a dump's format");
 
 /* The descriptors that come with a message. */
 struct parcel {

@@ -33,12 +33,17 @@ static const struct shape {
     [RECORD_STREAM_ATTRIBUTE] = {"stream attribute", RECORD_BIT(STREAM), 0, false},
     [RECORD_EVENT] = {"event", RECORD_BIT(CONTEXT), 0, false},
     [RECORD_REGION] = {"region", 0, 0, false},
-    [RECORD_ALLOCATION] = {"allocation", RECORD_BIT(CONTEXT), RECORD_BIT(REGION), false},
+    [RECORD_ALLOCATION] = {"allocation", RECORD_BIT(CONTEXT) | RECORD_BIT(POOL), RECORD_BIT(REGION),
+                           false},
     [RECORD_PINNED] = {"pinned block", RECORD_BIT(CONTEXT), 0, false},
     [RECORD_REGISTERED] = {"registered block", RECORD_BIT(CONTEXT), 0, false},
     [RECORD_RESERVATION] = {"reservation", 0, 0, false},
     [RECORD_PHYSICAL] = {"memory handle", 0, RECORD_BIT(REGION), false},
     [RECORD_MAPPING] = {"mapping", 0, RECORD_BIT(PHYSICAL), false},
+    [RECORD_POOL] = {"pool", 0, 0, false},
+    [RECORD_GRAPH] = {"graph", 0, 0, false},
+    [RECORD_GRAPH_EXEC] = {"instantiated graph", RECORD_BIT(CONTEXT), 0, false},
+    [RECORD_PEER] = {"peer link", RECORD_BIT(CONTEXT), RECORD_BIT(CONTEXT), false},
 };
 
 const char *record_type_name(enum record_type type) {

@@ -25,12 +25,16 @@ enum record_type {
     RECORD_STREAM_ATTRIBUTE, /* owner: stream */
     RECORD_EVENT,            /* handle; owner: context */
     RECORD_REGION,           /* handle: address; content: the allocations in it, zeros between */
-    RECORD_ALLOCATION,       /* handle: address; owner: context; source: the region it lies in */
+    RECORD_ALLOCATION,       /* handle: address; owner: context or pool; source: its region */
     RECORD_PINNED,           /* handle: address; owner: context; content */
     RECORD_REGISTERED,       /* handle: address; owner: context */
     RECORD_RESERVATION,      /* handle: address */
     RECORD_PHYSICAL,         /* handle: its region's address; source: that region */
     RECORD_MAPPING,          /* handle: address; source: physical */
+    RECORD_POOL,             /* handle */
+    RECORD_GRAPH,            /* handle. Its nodes are not stored */
+    RECORD_GRAPH_EXEC,       /* handle; owner: context. Nor are its */
+    RECORD_PEER,             /* owner: context; source: the context whose memory it may reach */
     RECORD_TYPE_END,
 };
 
@@ -47,6 +51,17 @@ enum {
 enum {
     PHYSICAL_EXPORTABLE = 1,
     PHYSICAL_RDMA = 2,
+};
+
+/* Flags of a region. */
+enum {
+    REGION_IMPORTED = 1,
+};
+
+/* Flags of a pool. */
+enum {
+    POOL_DEFAULT = 1,
+    POOL_DESTROYED = 2, /* and kept for the sake of its blocks */
 };
 
 struct record {
@@ -95,6 +110,15 @@ struct record {
             uint64_t size, offset;
             uint64_t readers, writers; /* sets of devices */
         } mapping;
+        struct {
+            uint64_t device, flags, threshold;
+            uint64_t reuse;      /* a bit for each of the three REUSE attributes */
+            uint64_t is_current; /* cuMemAllocAsync takes from it */
+            uint64_t peers;      /* a set of devices */
+        } pool;
+        struct {
+            uint64_t flags, nodes;
+        } graph; /* an instantiated one */
     };
     char *name; /* NULL for none */
     struct blob content;

@@ -13,6 +13,7 @@
 #include "shim/control/trigger.h"
 #include "shim/engine/task.h"
 #include "shim/intercept/gate.h"
+#include "shim/sharing/ties.h"
 
 #define CLIENTS_MAX 64
 #define HEARTBEAT_MS 100
@@ -183,6 +184,12 @@ static void answer(struct session *session) {
     }
     if (request->step == STEP_TELL) {
         api_note_told(request);
+        return;
+    }
+    if (request->step == STEP_BORROW || request->step == STEP_VOUCH) {
+        note_result(reply, request->step == STEP_VOUCH
+                               ? vouch(&request->loan, &reply->loan)
+                               : lend(&request->loan, &reply->loan, &session->enclosed));
         return;
     }
     request->engine[sizeof request->engine - 1] = 0;

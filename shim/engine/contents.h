@@ -1,28 +1,28 @@
 /* The bytes in regions and globals, on their way to and from a snapshot. The gate is closed. */
 #pragma once
 
-#include "common/gpu/chunks.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/gpus.h"
 #include "shim/objects/aliases.h"
 
 /* regions.c */
 
 /* Zeroes what lies between allocations, sets the size of each region's content, and lists its
  * chunks, without their hashes. */
-int regions_list_chunks(struct workspace *workspace, struct chunk_list *ret_chunks);
+int regions_list_chunks(struct gpus *gpus, struct chunk_list *ret_chunks);
 
 /* The allocated bytes in those chunks that differ from the previous list. */
 int regions_count_changes(const struct chunk_list *chunks, const struct chunk_list *previous,
                           uint64_t *ret_bytes);
 
 /* Writes the chunks that the store lacks, and sets each region's content. */
-int regions_save(struct task *task, struct workspace *workspace, const struct chunk_list *chunks);
+int regions_save(struct task *task, struct gpus *gpus, const struct chunk_list *chunks);
 
 /* globals.c */
 
 struct globals {
     struct global_copy {
         struct record *record;
+        struct object *context;
         uint64_t address; /* now */
         unsigned char *bytes;
         void *kept; /* its saved contents, in a copy that has no store */
@@ -35,7 +35,7 @@ struct globals {
 int globals_list(struct globals *ret_globals);
 
 /* Copies each listed global to the host. */
-int globals_read(struct workspace *workspace, struct globals *globals);
+int globals_read(struct gpus *gpus, struct globals *globals);
 
 int globals_save(struct store_writer *writer, const struct globals *globals);
 

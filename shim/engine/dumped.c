@@ -9,6 +9,7 @@
 #include "shim/objects/arena.h"
 #include "shim/objects/file_backing.h"
 #include "shim/objects/module.h"
+#include "shim/sharing/ties.h"
 
 static int keep_what_replay_reads(struct snapshot *snapshot) {
     FOR_EACH_OBJECT(object) {
@@ -41,6 +42,7 @@ int dump_detach(struct task *task) {
 
 int dump_attach(struct task *task) {
     drop_kept_globals();
+    ties_set(LENDING_LATER, task->request.job);
     if (process.suspended_in)
         return 0;
     int result = store_open_folder(task->folder, task->store_path, STORE_READ, &task->store);
@@ -55,6 +57,7 @@ int dump_attach(struct task *task) {
 
 int copy_adopt(struct task *task) {
     task->report.phase_count = 0;
+    ties_set(LENDING_LATER, task->request.job);
     close_pointed(&task->folder);
     backing_files_in_copy();
     gate_lighten(); /* the kernel's registration may not have come along */
@@ -64,12 +67,22 @@ int copy_adopt(struct task *task) {
     return 0;
 }
 
+static int compare_regions(const void *a, const void *b) {
+    const struct record *first = &(*(struct object *const *)a)->record;
+    const struct record *second = &(*(struct object *const *)b)->record;
+    if (first->memory.device != second->memory.device)
+        return first->memory.device > second->memory.device ? 1 : -1;
+    return records_compare_ranges(first, second);
+}
+
 int copy_revive(struct task *task) {
     TRY(checkpoint_restore(&task->request.moves));
     task_end_phase(task, "driver");
-    TRY(replay_without_store(task, process.engine, &task->workspace));
+    TRY(replay_without_store(task, process.engine, &task->gpus));
     drop_kept_globals();
-    return objects_by_address(RECORD_BIT(REGION), &task->regions, &task->region_count);
+    TRY(objects_by_address(RECORD_BIT(REGION), &task->regions, &task->region_count));
+    qsort(task->regions, task->region_count, sizeof *task->regions, compare_regions);
+    return 0;
 }
 
 int copy_take_memory(struct task *task) {
@@ -88,10 +101,10 @@ int copy_verify(struct task *task) {
     if (task->regions_taken != task->region_count)
         return fail(OUTCOME_FAILED, "the copy got only %zu of its %zu regions of device memory",
                     task->regions_taken, task->region_count);
-    TRY(DRIVER_CALL(cuCtxSetCurrent, task->workspace.context));
     TRY(replay_mappings());
-    TRY(chunks_verify(&task->workspace, NULL, &process.previous));
-    workspace_close(&task->workspace);
+    TRY(gpus_verify(&task->gpus, NULL, &process.previous));
+    TRY(replay_finish(task, process.engine, &task->gpus));
+    gpus_close(&task->gpus);
     task_end_phase(task, "verify");
     return 0;
 }

@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
 #include "shim/objects/aliases.h"
+#include "shim/sharing/ties.h"
 
 #define NO_CHECKPOINT "the driver has no checkpoint calls, which came with release 570"
 
@@ -11,7 +12,7 @@ static const struct {
 } engines[] = {
     [ENGINE_REPLAY] = {"replay", "the log cannot rebuild"},
     [ENGINE_DRIVER] = {"driver", "the driver's checkpoint cannot carry"},
-    [ENGINE_MEMORY] = {"memory", "the memory engine cannot free"},
+    [ENGINE_MEMORY] = {"memory", "the memory engine cannot move memory from under"},
 };
 
 const char *engine_name(enum engine engine) {
@@ -48,9 +49,19 @@ int engine_choose(const struct reasons *reasons, const struct request *request,
     }
     if (!any)
         return fail(OUTCOME_REFUSED, "the process has no engine called %s", request->engine);
-    if (reasons->against[MEANS_DRIVER][0] && !sheds(request))
-        return reasons_refuse(reasons->against[MEANS_REPLAY], "suspend, because no engine covers");
+    if (!sheds(request))
+        return reasons_refuse(reasons->against[MEANS_MEMORY], "suspend, because no engine covers");
     return check_engine(reasons, request, ENGINE_DRIVER);
+}
+
+unsigned engines_possible(const struct reasons *reasons) {
+    enum engine engine;
+    unsigned possible = (unsigned)!reasons->against[MEANS_SNAPSHOT][0] << MEANS_SNAPSHOT;
+    if (engine_choose(reasons, &(struct request){.operation = OPERATION_DUMP}, &engine) == 0)
+        possible |= 1U << MEANS_DUMP;
+    for (engine = 0; engine < COUNT_OF(engines); engine++)
+        possible |= (unsigned)(check_engine(reasons, &(struct request){0}, engine) == 0) << engine;
+    return possible;
 }
 
 int engine_plan(struct task *task, const struct reasons *reasons) {
@@ -63,6 +74,7 @@ int engine_plan(struct task *task, const struct reasons *reasons) {
 }
 
 int engine_give_up(void) {
+    ties_set(LENDING_ASLEEP, 0);
     if (process.checkpointed || process.lost)
         return 0;
     int result = tear_down_state(process.engine);
@@ -73,11 +85,14 @@ int engine_give_up(void) {
 }
 
 int engine_take_back(struct task *task, struct snapshot *snapshot) {
+    int result = 0;
+    ties_set(LENDING_LATER, task->request.job);
     if (process.checkpointed) {
-        TRY(checkpoint_restore(NULL));
+        result = checkpoint_restore(NULL);
         task_end_phase(task, "driver");
     }
-    int result = replay_state(task, snapshot, process.engine);
+    if (result == 0)
+        result = replay_state(task, snapshot, process.engine);
     if (result < 0)
         KEEPING_FAILURE((void)engine_give_up());
     return result;

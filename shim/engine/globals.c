@@ -10,6 +10,7 @@ int globals_list(struct globals *ret_globals) {
         if (object->record.type == RECORD_GLOBAL)
             ret_globals->copies[ret_globals->count++] =
                 (struct global_copy){.record = &object->record,
+                                     .context = object_context(object),
                                      .address = (uintptr_t)object->real,
                                      .kept = object->extra};
     return 0;
@@ -21,7 +22,7 @@ void globals_free(struct globals *globals) {
 }
 
 /* A framework has thousands of tiny globals, so one kernel fetches them all. */
-int globals_read(struct workspace *workspace, struct globals *globals) {
+int globals_read(struct gpus *gpus, struct globals *globals) {
     size_t total = 0;
     for (size_t i = 0; i < globals->count; i++)
         total += globals->copies[i].record->global.size;
@@ -32,12 +33,20 @@ int globals_read(struct workspace *workspace, struct globals *globals) {
 
     unsigned char *next = globals->bytes;
     for (size_t i = 0; i < globals->count; i++) {
-        struct global_copy *copy = &globals->copies[i];
-        copy->bytes = next;
-        jobs[i] = (struct copy_job){(uintptr_t)next, copy->address, copy->record->global.size};
-        next += jobs[i].size;
+        globals->copies[i].bytes = next;
+        next += globals->copies[i].record->global.size;
     }
-    return workspace_gather(workspace, jobs, globals->count);
+    for (const CUdevice *device = gpus->devices; device < gpus->devices + gpus->count; device++) {
+        size_t count = 0;
+        for (const struct global_copy *copy = globals->copies;
+             copy < globals->copies + globals->count; copy++)
+            if (copy->context->record.context.device == (uint64_t)*device)
+                jobs[count++] = (struct copy_job){(uintptr_t)copy->bytes, copy->address,
+                                                  copy->record->global.size};
+        TRY(gpu_enter(*device));
+        TRY(workspace_gather(&gpus->on[*device], jobs, count));
+    }
+    return 0;
 }
 
 int globals_save(struct store_writer *writer, const struct globals *globals) {
@@ -47,14 +56,6 @@ int globals_save(struct store_writer *writer, const struct globals *globals) {
                                    &record->content));
     }
     return 0;
-}
-
-static void relocate(const struct alias_table *moves, unsigned char *bytes, size_t size) {
-    for (uint64_t word, at = 0; at + sizeof word <= size; at += sizeof word) {
-        memcpy(&word, bytes + at, sizeof word);
-        word = alias_table_resolve(moves, word);
-        memcpy(bytes + at, &word, sizeof word);
-    }
 }
 
 /* Most globals still hold what the image put there, and need no write. */
@@ -70,10 +71,12 @@ static int load_one(struct snapshot *snapshot, const struct global_copy *copy,
         TRY(snapshot_load(snapshot, &record->content, &loaded));
     void *saved = snapshot ? loaded : copy->kept;
     if (record->global.holds_address)
-        relocate(moves, saved, size);
+        alias_table_relocate(moves, saved, size);
     if (memcmp(saved, copy->bytes, size) == 0)
         return 0;
-    return DRIVER_CALL(cuMemcpyHtoD_v2, copy->address, saved, size);
+    TRY(enter_context_of(copy->context));
+    TRY(DRIVER_CALL(cuMemcpyHtoD_v2, copy->address, saved, size));
+    return DRIVER_CALL(cuCtxSynchronize); /* a copy from pageable memory may return early */
 }
 
 int globals_load(struct snapshot *snapshot, const struct globals *globals) {
@@ -88,6 +91,5 @@ int globals_load(struct snapshot *snapshot, const struct globals *globals) {
     alias_table_finish(moves);
     for (size_t i = 0; i < globals->count; i++)
         TRY(load_one(snapshot, &globals->copies[i], moves));
-    /* A copy from pageable memory may return before it lands. */
-    return globals->count ? DRIVER_CALL(cuCtxSynchronize) : 0;
+    return 0;
 }

@@ -14,9 +14,17 @@ static bool busy, exiting; /* under the process's lock */
 static atomic_bool is_forked_child, turns_others_away;
 static atomic_uint untidy_tasks;
 
-uint64_t footprint_bytes(const struct footprint *footprint) {
+uint64_t share_bytes(const struct footprint *footprint, size_t index) {
+    const struct gpu_share *share = &footprint->shares[index];
     uint64_t likely = footprint->checkpoint_bytes / 8 * 9 + CONTEXT_BYTES_USUAL / 4;
-    return footprint->region_bytes + MIN(footprint->other_bytes, MAX(likely, CONTEXT_BYTES_USUAL));
+    return share->region_bytes + MIN(share->other_bytes, MAX(likely, CONTEXT_BYTES_USUAL));
+}
+
+uint64_t footprint_bytes(const struct footprint *footprint) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < footprint->count; i++)
+        bytes += share_bytes(footprint, i);
+    return bytes;
 }
 
 static bool try_to_take_turn(enum operation operation) {
@@ -108,7 +116,8 @@ void process_describe(struct process_status *ret_status) {
                                           .pinned_bytes = survey.pinned_bytes,
                                           .launches = gate_launches()};
     memcpy(ret_status->objects, survey.objects, sizeof survey.objects);
-    COPY_TEXT(ret_status->reasons, survey.reasons.against[MEANS_REPLAY]);
+    reasons_list(&survey.reasons, ret_status->reasons, sizeof ret_status->reasons);
+    ret_status->possible = engines_possible(&survey.reasons);
     enum engine engine;
     if (engine_choose(&survey.reasons, &(struct request){0}, &engine) == 0)
         COPY_TEXT(ret_status->engine, engine_name(engine));

@@ -3,6 +3,7 @@
 
 #include "common/control/protocol.h"
 #include "common/gpu/pipeline.h"
+#include "shim/objects/context.h"
 #include "shim/objects/obstacles.h"
 
 /* In the order that `auto` tries them. */
@@ -16,15 +17,20 @@ struct stored_suspend {
     char id[SNAPSHOT_ID_SIZE], store[PATH_MAX];
 };
 
-/* What the process takes of its GPU. */
+/* What the process takes of its GPUs. */
 struct footprint {
-    struct gpu_uuid gpu;
-    uint64_t region_bytes;
-    uint64_t other_bytes;      /* all else on the card, other processes' too */
+    struct gpu_share {
+        struct gpu_uuid gpu;
+        CUdevice device;
+        uint64_t region_bytes;
+        uint64_t other_bytes; /* all else on the card, other processes' too */
+    } shares[DEVICES_MAX];
+    size_t count;
     uint64_t checkpoint_bytes; /* what the driver's checkpoint moved to the host */
 };
 
-/* Enough free memory to bring it back. */
+/* Enough free memory to bring it back: on one of them, and on all together. */
+uint64_t share_bytes(const struct footprint *footprint, size_t index);
 uint64_t footprint_bytes(const struct footprint *footprint);
 
 extern struct process {

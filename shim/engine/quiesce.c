@@ -46,7 +46,7 @@ static int drain(uint64_t deadline_ns) {
         TRY(enter_context_of(object));
         TRY(DRIVER_CALL(cuCtxSynchronize));
     }
-    allocations_sweep();
+    allocations_reclaim();
     return 0;
 }
 

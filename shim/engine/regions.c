@@ -9,13 +9,15 @@ static uint64_t end_of(const struct object *allocation) {
 }
 
 /* Freed bytes would otherwise be stored, and a stale address among them would block a suspend. */
-static int trim_regions(struct workspace *workspace, size_t *ret_chunk_count) {
+static int trim_regions(struct workspace *workspace, CUdevice device, size_t *ret_chunk_count) {
     AUTO_FREE struct object **allocations = NULL;
     CLEANUP(clearing_free) struct clearing gaps = {0};
     size_t count = 0;
     TRY(objects_by_address(CONTENT_TYPES, &allocations, &count));
     for (size_t i = 0; i < count; i++) {
         struct object *region = allocations[i]->source;
+        if (region->record.memory.device != (uint64_t)device)
+            continue;
         bool is_first = i == 0 || allocations[i - 1]->source != region;
         TRY(clearing_add(&gaps, is_first ? region->record.handle : end_of(allocations[i - 1]),
                          allocations[i]->record.handle));
@@ -26,13 +28,15 @@ static int trim_regions(struct workspace *workspace, size_t *ret_chunk_count) {
         region->record.content.size = end - region->record.handle;
         *ret_chunk_count += chunk_count(region->record.content.size);
     }
+    TRY(gpu_enter(device));
     return workspace_clear(workspace, gaps.items, gaps.count);
 }
 
-int regions_list_chunks(struct workspace *workspace, struct chunk_list *ret_chunks) {
+int regions_list_chunks(struct gpus *gpus, struct chunk_list *ret_chunks) {
     AUTO_FREE struct object **regions = NULL;
     size_t region_count = 0, count = 0;
-    TRY(trim_regions(workspace, &count));
+    for (size_t i = 0; i < gpus->count; i++)
+        TRY(trim_regions(&gpus->on[gpus->devices[i]], gpus->devices[i], &count));
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
     TRY(chunk_list_reserve(ret_chunks, count));
     for (size_t i = 0; i < region_count; i++) {
@@ -79,7 +83,12 @@ static int name_regions(struct store_writer *writer, const struct hash *hashes) 
     return 0;
 }
 
-int regions_save(struct task *task, struct workspace *workspace, const struct chunk_list *chunks) {
+static int save_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    struct task *task = context;
+    return pipeline_save(workspace, chunks, task->writer, &task->progress);
+}
+
+int regions_save(struct task *task, struct gpus *gpus, const struct chunk_list *chunks) {
     AUTO_FREE bool *lacks = calloc(chunks->count + 1, sizeof *lacks);
     CLEANUP(chunk_list_free) struct chunk_list missing = {0}, changed = {0};
     TRY(lacks ? chunk_list_reserve(&missing, chunks->count) : fail_memory());
@@ -89,10 +98,10 @@ int regions_save(struct task *task, struct workspace *workspace, const struct ch
             chunk_list_add(&missing, chunks->addresses[i], chunks->hashes[i]);
     task_end_phase(task, "plan");
 
-    TRY(pipeline_save(workspace, &missing, task->writer, &task->progress));
+    TRY(gpus_each(gpus, &missing, save_part, task));
     /* The gate cannot stop a network card. Bytes that were stored under the wrong name would be
      * found only when it is too late. */
-    TRY(chunks_compare(workspace, &missing, &changed));
+    TRY(gpus_compare(gpus, &missing, &changed));
     if (changed.count)
         return fail(OUTCOME_RETRY,
                     "device memory at 0x%" PRIx64 " changed while it was being saved: something "

@@ -2,46 +2,52 @@
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
 #include "shim/objects/arena.h"
-#include "shim/objects/context.h"
 #include "shim/objects/function.h"
+#include "shim/objects/pool.h"
 #include "shim/objects/vmm.h"
+#include "shim/sharing/ties.h"
 
 #define FOUNDATIONS                                                                                \
     (RECORD_BIT(ARENA) | RECORD_BIT(RESERVATION) | RECORD_BIT(CONTEXT) | RECORD_BIT(LIMIT))
+
+/* Graphs need all the rest, and bring their nodes back themselves. */
+#define PLAIN_OBJECTS                                                                              \
+    ~(FOUNDATIONS | RECORD_BIT(REGION) | VMM_TYPES | GRAPH_TYPES | RECORD_BIT(FOREIGN))
 
 int enter_context_of(struct object *object) {
     const struct object *context = object_context(object);
     return context && context->real ? DRIVER_CALL(cuCtxSetCurrent, context->real) : 0;
 }
 
-int open_workspace(struct workspace *workspace) {
-    FOR_EACH_OBJECT(object) {
-        if (context_is_active(object)) {
-            TRY(enter_context_of(object));
-            return workspace_open(workspace);
-        }
-    }
-    return 0;
+static int tear_down_contexts(void) {
+    TRY(graphs_tear_down()); /* the driver cannot destroy one whose context is gone */
+    int result = 0;
+    FOR_EACH_OBJECT(object)
+        if (object->record.type == RECORD_POOL && !object->torn_down)
+            result = pool_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
+    FOR_EACH_OBJECT(object)
+        if (context_is_active(object))
+            result = context_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
+    return result;
 }
 
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(enum engine engine) {
-    TRY(vmm_tear_down()); /* a region that went would take the memory from under a mapping that
-                             stays */
-    int result = 0;
+    /* A region that went would take the memory from under a mapping that stays. */
+    TRY(vmm_tear_down());
+    int result = loans_tear_down();
     FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_REGION && !object->torn_down)
+        if (object_is_saved_as(object, RECORD_BIT(REGION)) && !object->torn_down)
             result = region_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
-    FOR_EACH_OBJECT(object)
-        if (engine == ENGINE_REPLAY && context_is_active(object))
-            result = context_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
-    return result;
+    if (engine == ENGINE_MEMORY)
+        managed_evict();
+    return engine == ENGINE_REPLAY && tear_down_contexts() < 0 ? -OUTCOME_FAILED : result;
 }
 
 static int replay_types(unsigned types, struct snapshot *snapshot) {
     FOR_EACH_OBJECT(object) {
         const struct kind *kind = kinds[object->record.type];
-        if (!(types >> object->record.type & 1) || !object->torn_down)
+        if (!object_is_saved_as(object, types) || !object->torn_down)
             continue;
         if (kind->replay) {
             TRY(enter_context_of(object));
@@ -59,12 +65,21 @@ int replay_mappings(void) {
     return replay_types(VMM_TYPES, NULL);
 }
 
+static uint64_t torn_down_bytes(CUdevice device) {
+    uint64_t bytes = 0;
+    FOR_EACH_OBJECT(object)
+        if (object_is_saved_as(object, RECORD_BIT(REGION)) && object->torn_down &&
+            (device < 0 || object->record.memory.device == (uint64_t)device))
+            bytes += object->record.memory.size;
+    return bytes;
+}
+
 /* Asking first keeps a resume that cannot succeed from starving the card's other users. */
-static int check_room(uint64_t needed) {
+static int check_room(CUdevice device) {
     size_t free_bytes = 0, total = 0;
-    if (needed)
-        TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
-    return needed <= free_bytes
+    TRY(gpu_enter(device));
+    TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
+    return torn_down_bytes(device) <= free_bytes
                ? 0
                : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
 }
@@ -73,9 +88,22 @@ struct replay {
     struct task *task;
     struct snapshot *snapshot;
     enum engine engine;
-    struct workspace workspace;
+    struct gpus *gpus;
     struct chunk_list chunks;
 };
+
+static int enter_first(const struct gpus *gpus) {
+    return gpus->count ? gpu_enter(gpus->devices[0]) : 0;
+}
+
+static int map_regions(struct replay *replay) {
+    for (size_t i = 0; i < replay->gpus->count; i++)
+        TRY(check_room(replay->gpus->devices[i]));
+    TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
+    TRY(replay_mappings());
+    task_end_phase(replay->task, "map");
+    return 0;
+}
 
 static int load_regions(struct replay *replay) {
     AUTO_FREE struct object **regions = NULL;
@@ -87,13 +115,7 @@ static int load_regions(struct replay *replay) {
     for (size_t i = 0; i < region_count; i++)
         TRY(chunks_append(replay->snapshot, &regions[i]->record.content, regions[i]->record.handle,
                           &replay->chunks));
-    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
-    TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
-    TRY(replay_mappings());
-    task_end_phase(replay->task, "map");
-
-    TRY(chunks_load(&replay->workspace, replay->snapshot, &replay->chunks,
-                    &replay->task->progress));
+    TRY(gpus_load(replay->gpus, replay->snapshot, &replay->chunks, &replay->task->progress));
     task_end_phase(replay->task, "transfer");
     return 0;
 }
@@ -101,21 +123,24 @@ static int load_regions(struct replay *replay) {
 static int replay_objects(struct replay *replay) {
     if (replay->engine != ENGINE_REPLAY)
         return 0;
-    TRY(replay_types(~(FOUNDATIONS | RECORD_BIT(REGION) | VMM_TYPES), replay->snapshot));
-    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
-    if (replay->workspace.context)
+    TRY(replay_types(PLAIN_OBJECTS, replay->snapshot));
+    TRY(enter_first(replay->gpus));
+    if (replay->gpus->count)
         kernels_warm_up();
-    return 0;
+    return aliases_rebuild();
+}
+
+static int replay_graphs(const struct gpus *gpus) {
+    TRY(enter_first(gpus));
+    return replay_types(GRAPH_TYPES, NULL);
 }
 
 static int replay_globals(struct replay *replay) {
     CLEANUP(globals_free) struct globals globals = {0};
-    TRY(DRIVER_CALL(cuCtxSetCurrent, replay->workspace.context));
     if (replay->engine == ENGINE_REPLAY) {
         TRY(globals_list(&globals));
-        TRY(globals_read(&replay->workspace, &globals));
+        TRY(globals_read(replay->gpus, &globals));
         TRY(globals_load(replay->snapshot, &globals));
-        TRY(aliases_rebuild());
     }
     task_end_phase(replay->task, "objects");
     return 0;
@@ -125,42 +150,49 @@ static int replay_foundations(struct replay *replay) {
     if (replay->engine == ENGINE_REPLAY)
         TRY(aliases_check());
     TRY(replay_types(FOUNDATIONS, replay->snapshot));
-    TRY(open_workspace(&replay->workspace));
+    TRY(gpus_open(replay->gpus));
     task_end_phase(replay->task, "context");
     return 0;
 }
 
-/* Loading code takes no bus time, so it hides behind the transfer. */
-static int replay_part(void *replay, unsigned part) {
-    return part == 0 ? replay_objects(replay) : load_regions(replay);
+/* Loading code and building graphs take no bus time, so they hide behind the transfer. */
+static int replay_part(void *argument, unsigned part) {
+    struct replay *replay = argument;
+    if (part == 1)
+        return load_regions(replay);
+    TRY(replay_objects(replay));
+    return ties_have_loans() ? 0 : replay_graphs(replay->gpus);
 }
 
-static int rebuild(struct replay *replay, uint64_t region_bytes) {
+int replay_finish(struct task *task, enum engine engine, const struct gpus *gpus) {
+    TRY(offers_renew());
+    ties_set(LENDING_TO_JOB, task->request.job);
+    TRY(loans_renew(task->request.job, engine == ENGINE_REPLAY, &task->progress.cancelled));
+    return replay_graphs(gpus);
+}
+
+static int rebuild(struct replay *replay) {
     TRY(replay_foundations(replay));
-    TRY(check_room(region_bytes));
+    TRY(map_regions(replay));
     TRY(run_parallel(2, replay_part, replay));
     TRY(replay_globals(replay));
-    return chunks_verify(&replay->workspace, replay->snapshot, &replay->chunks);
+    TRY(gpus_verify(replay->gpus, replay->snapshot, &replay->chunks));
+    return replay_finish(replay->task, replay->engine, replay->gpus);
 }
 
-int replay_without_store(struct task *task, enum engine engine, struct workspace *workspace) {
-    struct replay replay = {.task = task, .engine = engine};
-    int result = replay_foundations(&replay);
-    *workspace = replay.workspace;
-    TRY(result);
+int replay_without_store(struct task *task, enum engine engine, struct gpus *gpus) {
+    struct replay replay = {.task = task, .engine = engine, .gpus = gpus};
+    TRY(replay_foundations(&replay));
     TRY(replay_objects(&replay));
     return replay_globals(&replay);
 }
 
 int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine) {
-    uint64_t region_bytes = 0;
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_REGION && object->torn_down)
-            region_bytes += object->record.memory.size;
-
-    struct replay replay = {.task = task, .snapshot = snapshot, .engine = engine};
-    int result = rebuild(&replay, region_bytes);
-    workspace_close(&replay.workspace);
+    uint64_t region_bytes = torn_down_bytes(-1);
+    struct gpus gpus = {0};
+    struct replay replay = {.task = task, .snapshot = snapshot, .engine = engine, .gpus = &gpus};
+    int result = rebuild(&replay);
+    gpus_close(&gpus);
     chunk_list_free(&replay.chunks);
     task_end_phase(task, "verify");
     if (result == -OUTCOME_RETRY)

@@ -7,6 +7,7 @@
 #include "shim/engine/steps.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/allocation.h"
+#include "shim/sharing/ties.h"
 
 static int adopt_log(struct snapshot *snapshot) {
     CLEANUP(log_free) struct log log = {0};
@@ -29,6 +30,7 @@ static int rebuild(struct snapshot *snapshot) {
     TRY(adopt_log(snapshot));
     aliases_fence();
     TRY(replay_state(&task, snapshot, ENGINE_REPLAY));
+    ties_set(LENDING_OPEN, 0);
     TRY(arena_adopt());
     TRY(allocations_adopt());
 

@@ -8,6 +8,7 @@
 #include "shim/objects/images.h"
 #include "shim/objects/module.h"
 #include "shim/objects/vmm.h"
+#include "shim/sharing/ties.h"
 
 #define ATTEMPTS 3
 
@@ -87,8 +88,7 @@ static struct object *find_module(struct snapshot *snapshot, const struct log *l
     return module;
 }
 
-static int find_global(const struct object *module, struct record *record,
-                       struct global_copy *ret_copy) {
+static int find_global(struct object *module, struct record *record, struct global_copy *ret_copy) {
     CUdeviceptr address = 0;
     size_t size = 0;
     if (!module ||
@@ -97,7 +97,8 @@ static int find_global(const struct object *module, struct record *record,
         return fail(OUTCOME_REFUSED,
                     "cannot tell which module of the process, if any, has the global %.200s",
                     record->name);
-    *ret_copy = (struct global_copy){.record = record, .address = address};
+    *ret_copy = (struct global_copy){
+        .record = record, .context = object_context(module), .address = address};
     return 0;
 }
 
@@ -105,7 +106,7 @@ static int find_globals(struct snapshot *snapshot, const struct log *log, struct
     globals->copies = calloc(log->count + 1, sizeof *globals->copies);
     if (!globals->copies)
         return fail_memory();
-    const struct object *module = NULL;
+    struct object *module = NULL;
     uint64_t module_number = 0;
     for (size_t i = 0; i < log->count; i++) {
         struct record *record = &log->records[i];
@@ -178,21 +179,22 @@ static int rehearse(void *argument, unsigned worker) {
     return 0;
 }
 
-static int overwrite(struct task *task, struct workspace *workspace,
-                     const struct chunk_list *chunks, const struct globals *globals) {
-    TRY(chunks_load(workspace, task->snapshot, chunks, &task->progress));
+static int overwrite(struct task *task, struct gpus *gpus, const struct chunk_list *chunks,
+                     const struct globals *globals) {
+    TRY(gpus_load(gpus, task->snapshot, chunks, &task->progress));
     TRY(globals_load(task->snapshot, globals));
-    return chunks_verify(workspace, task->snapshot, chunks);
+    return gpus_verify(gpus, task->snapshot, chunks);
 }
 
 int roll_back(struct task *task, bool *ret_spoiled) {
     CLEANUP(log_free) struct log log = {0};
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
-    CLEANUP(workspace_close) struct workspace workspace = {0};
+    CLEANUP(gpus_close) struct gpus gpus = {0};
     struct survey survey;
     TRY(survey_take(&survey));
     TRY(survey_allows_snapshot(&survey.reasons));
+    TRY(offers_check(task->request.job));
     if (snapshot_info(task->snapshot)->partial)
         return fail(OUTCOME_REFUSED,
                     "snapshot %s lacks the memory that the driver kept, so it "
@@ -202,18 +204,18 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     TRY(check_allocations(&log));
     TRY(check_vmm(&log));
     TRY(check_libraries(&log, survey.capability));
-    TRY(open_workspace(&workspace));
+    TRY(gpus_open(&gpus));
     TRY(find_globals(task->snapshot, &log, &globals));
-    TRY(globals_read(&workspace, &globals));
+    TRY(globals_read(&gpus, &globals));
     TRY(list_chunks(task->snapshot, &log, &chunks));
-    TRY(chunks_compare(&workspace, &chunks, &different));
+    TRY(gpus_compare(&gpus, &chunks, &different));
     TRY(run_parallel(cpu_count(), rehearse, &(struct rehearsal){task->snapshot, &different, 0}));
     task_end_phase(task, "verify");
 
     task->progress.must_finish = true;
     int result = -OUTCOME_FAILED;
     for (int attempt = 0; attempt < ATTEMPTS && result < 0; attempt++)
-        result = overwrite(task, &workspace, &different, &globals);
+        result = overwrite(task, &gpus, &different, &globals);
     *ret_spoiled = result < 0;
     task_end_phase(task, "transfer");
     return result;

@@ -10,6 +10,7 @@
 #include "shim/objects/images.h"
 #include "shim/objects/module.h"
 #include "shim/objects/vmm.h"
+#include "shim/sharing/ties.h"
 
 #define HOST_WORKERS_MAX 8
 
@@ -32,11 +33,10 @@ static int discover_in_context(struct object *context, unsigned capability) {
 /* A partial snapshot holds only the memory that we back. The driver keeps the rest. */
 static bool is_logged(const struct object *object, bool partial) {
     const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | CONTENT_TYPES | VMM_TYPES |
-                            RECORD_BIT(RESERVATION);
-    enum record_type type = object->record.type;
-    if (type == RECORD_CONTEXT)
+                            RECORD_BIT(RESERVATION) | RECORD_BIT(POOL);
+    if (object->record.type == RECORD_CONTEXT)
         return context_is_active(object);
-    return partial ? memory >> type & 1 : type != RECORD_FOREIGN;
+    return object_is_saved_as(object, partial ? memory : ~RECORD_BIT(FOREIGN));
 }
 
 static int update_records(unsigned capability, bool partial) {
@@ -56,28 +56,32 @@ static void watch_free(struct watch *watch) {
     free((void *)watch->ranges);
 }
 
+static int hash_and_watch(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    struct watch *shared = context, own = {shared->ranges, shared->count, 0};
+    TRY(workspace_hash(workspace, chunks->addresses, chunks->count, &own, chunks->hashes));
+    if (own.sighting)
+        __atomic_store_n(&shared->sighting, own.sighting, __ATOMIC_RELAXED);
+    return 0;
+}
+
 static int save_device_memory(struct task *task, struct reasons *reasons) {
-    CLEANUP(workspace_close) struct workspace workspace = {0};
+    CLEANUP(gpus_close) struct gpus gpus = {0};
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(watch_free) struct watch watch = {0};
-    TRY(open_workspace(&workspace));
-    if (!workspace.context && objects_count(RECORD_REGION))
-        return fail(OUTCOME_REFUSED, "the program has VMM memory, and no context to read it in");
+    TRY(gpus_open(&gpus));
     if (!task->report.info.partial)
         TRY(globals_list(&globals));
-    TRY(globals_read(&workspace, &globals));
+    TRY(globals_read(&gpus, &globals));
     TRY(stale_watch(&globals, &watch));
-    TRY(regions_list_chunks(&workspace, &task->saved));
+    TRY(regions_list_chunks(&gpus, &task->saved));
     task_end_phase(task, "inspect");
 
-    if (task->saved.count)
-        TRY(workspace_hash(&workspace, task->saved.addresses, task->saved.count, &watch,
-                           task->saved.hashes));
+    TRY(gpus_each(&gpus, &task->saved, hash_and_watch, &watch));
     task_end_phase(task, "hash");
 
     TRY(stale_report(&globals, &watch, reasons));
     TRY(engine_plan(task, reasons));
-    TRY(regions_save(task, &workspace, &task->saved));
+    TRY(regions_save(task, &gpus, &task->saved));
     return globals_save(task->writer, &globals);
 }
 
@@ -147,18 +151,18 @@ static void read_command(char *text, size_t size) {
 }
 
 /* The card's use includes other processes', so it only bounds what this one's context takes. */
-static int measure_memory(struct task *task) {
+static int measure_memory(CUdevice device, struct gpu_share *ret_share) {
     size_t free_bytes = 0, total = 0;
-    FOR_EACH_OBJECT(object) {
-        if (object->record.type == RECORD_REGION)
-            task->footprint.region_bytes += object->record.memory.size;
-        if (!total && context_is_active(object)) {
-            TRY(enter_context_of(object));
-            TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
-        }
-    }
+    ret_share->device = device;
+    TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&ret_share->gpu, device));
+    FOR_EACH_OBJECT(object)
+        if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
+            object->record.memory.device == (uint64_t)device)
+            ret_share->region_bytes += object->record.memory.size;
+    if (gpu_enter(device) == 0)
+        TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     uint64_t used = total - free_bytes;
-    task->footprint.other_bytes = used - MIN(used, task->footprint.region_bytes);
+    ret_share->other_bytes = used - MIN(used, ret_share->region_bytes);
     return 0;
 }
 
@@ -168,8 +172,9 @@ static int describe(struct task *task, const struct survey *survey) {
     TRY(DRIVER_CALL(cuDriverGetVersion, &version));
     TRY(DRIVER_CALL(cuDeviceGetName, info->device_name, sizeof info->device_name - 1,
                     survey->device));
-    TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&task->footprint.gpu, survey->device));
-    TRY(measure_memory(task));
+    for (CUdevice device = 0; device < DEVICES_MAX; device++)
+        if (device == survey->device || survey->devices >> device & 1)
+            TRY(measure_memory(device, &task->footprint.shares[task->footprint.count++]));
     driver_release(info->driver_release);
     info->capability = survey->capability;
     info->needed_bytes = footprint_bytes(&task->footprint);
@@ -191,7 +196,14 @@ int save_state(struct task *task, const struct chunk_list *previous) {
     TRY(survey_take(&survey));
     TRY(engine_plan(task, &survey.reasons));
     info->partial = survey.reasons.against[MEANS_SNAPSHOT][0];
+    TRY(offers_check(task->request.job));
+    TRY(loans_check(task->request.job));
     TRY(update_records(survey.capability, info->partial));
+    bool replays = task->request.operation != OPERATION_SNAPSHOT && process.engine == ENGINE_REPLAY;
+    if (replays && survey.objects[RECORD_GRAPH] + survey.objects[RECORD_GRAPH_EXEC]) {
+        TRY(graphs_rehearse(&survey.reasons));
+        task_end_phase(task, "graphs");
+    }
 
     TRY(save_device_memory(task, &survey.reasons));
     TRY(regions_count_changes(&task->saved, previous, &info->changed_bytes));
@@ -199,6 +211,9 @@ int save_state(struct task *task, const struct chunk_list *previous) {
         TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_host_bytes,
                          &(struct host_work){task->writer, all_objects}));
     TRY(save_log(task->writer, info));
+    if (ties_have_loans())
+        reasons_add(&survey.reasons, BARS_REPLAY,
+                    "memory or events that it opened from another process");
     TRY(describe(task, &survey));
     task_end_phase(task, "log");
     return 0;

@@ -14,8 +14,9 @@ struct survey {
     struct reasons reasons;
     uint64_t objects[RECORD_TYPE_END];
     uint64_t device_bytes, pinned_bytes;
-    CUdevice device;
-    unsigned capability;
+    uint64_t devices;    /* a set */
+    CUdevice device;     /* the first of them */
+    unsigned capability; /* of them all */
 };
 int survey_take(struct survey *ret_survey);
 
@@ -29,6 +30,9 @@ const char *engine_name(enum engine engine);
 /* The engine that the request names, or else the first that the reasons leave. */
 int engine_choose(const struct reasons *reasons, const struct request *request,
                   enum engine *ret_engine);
+
+/* A bit for each of enum means that the reasons leave. */
+unsigned engines_possible(const struct reasons *reasons);
 
 /* Refuses the task's operation if the reasons rule it out. Sets its engine, if it needs one. */
 int engine_plan(struct task *task, const struct reasons *reasons);
@@ -59,8 +63,11 @@ int tear_down_state(enum engine engine);
 /* Makes all that is torn down again. If it fails, call tear_down_state(). */
 int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine);
 
-/* The same but for the regions, and from what dump_detach() has kept. Opens the workspace. */
-int replay_without_store(struct task *task, enum engine engine, struct workspace *workspace);
+/* The same but for the regions, and from what dump_detach() has kept. Opens `gpus`. */
+int replay_without_store(struct task *task, enum engine engine, struct gpus *gpus);
+
+/* What follows that, once memory is loaded and mapped: the ties to other processes, and graphs. */
+int replay_finish(struct task *task, enum engine engine, const struct gpus *gpus);
 
 /* Gives the program its own handles and mappings back, once the regions are there. */
 int replay_mappings(void);
@@ -68,8 +75,16 @@ int replay_mappings(void);
 /* Makes the object's context current on this thread, if it has one. */
 int enter_context_of(struct object *object);
 
-/* Opens a workspace in the first active context, if there is one; otherwise leaves it empty. */
-int open_workspace(struct workspace *workspace);
+/* graphs.c */
+
+#define GRAPH_TYPES (RECORD_BIT(GRAPH) | RECORD_BIT(GRAPH_EXEC))
+
+/* Adds a reason against replay if one of them could not be built again. */
+int graphs_rehearse(struct reasons *reasons);
+int graphs_tear_down(void);
+
+/* managed.c: moves what it can of managed memory to the host. */
+void managed_evict(void);
 
 /* dumped.c: the steps of a dump that follow the teardown. */
 int dump_detach(struct task *task);

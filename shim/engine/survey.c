@@ -3,10 +3,11 @@
 #include "shim/engine/steps.h"
 #include "shim/objects/context.h"
 #include "shim/objects/images.h"
+#include "shim/objects/vmm.h"
+#include "shim/sharing/ties.h"
 
 struct census {
     struct survey *survey;
-    bool has_device;
     pthread_mutex_t lock; /* for the reasons, while images are read */
     struct image **images;
     size_t image_count, image_capacity;
@@ -14,27 +15,26 @@ struct census {
 };
 
 static void count_device(struct census *census, uint64_t device) {
-    if (census->has_device && census->survey->device != (CUdevice)device)
-        reasons_add(&census->survey->reasons, BARS_ALL, "the use of several GPUs");
-    census->survey->device = (CUdevice)device;
-    census->has_device = true;
+    census->survey->devices |= 1ULL << device % DEVICES_MAX;
+    if (device >= DEVICES_MAX)
+        reasons_add(&census->survey->reasons, BARS_ALL, "the use of over %d GPUs", DEVICES_MAX);
 }
 
 /* The driver's checkpoint is not known to carry a context or registered memory that is unusual. */
 static enum bars bars_of_problem(enum record_type type) {
     bool is_code = type != RECORD_CONTEXT && type != RECORD_REGISTERED;
-    return is_code ? BARS_REPLAY : BARS_REPLAY | 1 << MEANS_DRIVER;
+    return is_code ? BARS_REPLAY : BARS_REPLAY | BARS_DRIVER;
 }
 
 static void count_object(struct object *object, void *argument) {
     struct census *census = argument;
     struct survey *survey = census->survey;
     const struct record *record = &object->record;
-    survey->objects[record->type]++;
-    if (record->type == RECORD_PHYSICAL)
+    survey->objects[record->type] += !object->left_alone;
+    if (record->type == RECORD_REGION)
         count_device(census, record->memory.device);
-    if (record->type == RECORD_ALLOCATION || record->type == RECORD_PHYSICAL)
-        survey->device_bytes += record->memory.size;
+    if (object_is_saved_as(object, CONTENT_TYPES))
+        survey->device_bytes += __atomic_load_n(&record->memory.size, __ATOMIC_RELAXED);
     if (record->type == RECORD_PINNED || record->type == RECORD_REGISTERED)
         survey->pinned_bytes += record->memory.size;
     if (record->type == RECORD_CONTEXT && context_is_held(object))
@@ -65,7 +65,8 @@ static void judge_image(struct census *census, struct image *image) {
     }
     const char *kernel = symbols->kernel_count ? symbols->kernels[0] : "no kernel";
     if (symbols->has_managed)
-        reasons_add(reasons, BARS_ALL, "a managed variable (in the module of %.200s)", kernel);
+        reasons_add(reasons, BARS_ALL_BUT_MEMORY, "a managed variable (in the module of %.200s)",
+                    kernel);
     if (symbols->uses_heap)
         reasons_add(reasons, BARS_SAVING,
                     "device malloc or device-side launches (in the module of %.200s)", kernel);
@@ -95,17 +96,32 @@ static int capability_of(CUdevice device, unsigned *ret_capability) {
     return 0;
 }
 
+static int judge_devices(struct survey *survey) {
+    survey->device = survey->devices ? __builtin_ctzll(survey->devices) : 0;
+    TRY(capability_of(survey->device, &survey->capability));
+    for (CUdevice device = survey->device + 1; device < DEVICES_MAX; device++) {
+        unsigned capability = 0;
+        if (!(survey->devices >> device & 1))
+            continue;
+        TRY(capability_of(device, &capability));
+        if (capability != survey->capability)
+            reasons_add(&survey->reasons, BARS_SAVING, "GPUs of different compute capabilities");
+    }
+    return 0;
+}
+
 int survey_take(struct survey *ret_survey) {
     *ret_survey = (struct survey){0};
     struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
     obstacles_describe(&ret_survey->reasons);
+    ties_describe(&ret_survey->reasons);
     if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)
         reasons_add(&ret_survey->reasons, BARS_ALL, "a driver older than CUDA 12.5");
     objects_visit(count_object, &census);
 
     const size_t images_per_worker = 4;
     unsigned workers = (unsigned)MIN(howmany(census.image_count, images_per_worker), 8);
-    int result = capability_of(ret_survey->device, &ret_survey->capability);
+    int result = judge_devices(ret_survey);
     if (result == 0)
         result = run_parallel(workers, judge_images, &census);
     for (size_t i = census.next_image; i < census.image_count; i++)

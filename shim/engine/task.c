@@ -8,6 +8,7 @@
 #include "shim/engine/heap.h"
 #include "shim/engine/steps.h"
 #include "shim/intercept/gate.h"
+#include "shim/sharing/ties.h"
 
 #define TIMEOUT_MS_MAX (1ULL << 40)
 #define ROOM_SLACK (64 * MIB)
@@ -71,11 +72,15 @@ static void set_locked(bool locked) {
 static void report_suspension(struct task *task) {
     const struct footprint *footprint = &process.footprint;
     COPY_TEXT(task->report.engine, engine_name(process.engine));
-    task->report.gpu = footprint->gpu;
     task->report.info.needed_bytes = footprint_bytes(footprint);
-    if (process.checkpointed)
-        task->report.room_bytes =
-            footprint_bytes(footprint) - MIN(footprint->region_bytes, ROOM_SLACK);
+    for (size_t i = 0; i < footprint->count; i++) {
+        const struct gpu_share *share = &footprint->shares[i];
+        uint64_t bytes = share_bytes(footprint, i) - MIN(share->region_bytes, ROOM_SLACK);
+        task->report.rooms[i] =
+            (struct room){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),
+                          process.checkpointed ? bytes : 0};
+    }
+    task->report.room_count = (uint32_t)footprint->count;
 }
 
 static int begin_while_suspended(struct task *task) {
@@ -83,6 +88,8 @@ static int begin_while_suspended(struct task *task) {
     task->report.info = *snapshot_info(process.suspended_in);
     report_suspension(task);
     task->report.already = operation == OPERATION_SUSPEND;
+    if (operation == OPERATION_RESUME)
+        ties_set(LENDING_LATER, task->request.job);
     if (operation == OPERATION_SUSPEND || operation == OPERATION_RESUME)
         return 0;
     return fail(OUTCOME_REFUSED, "the process is suspended, in snapshot %s; resume it first",
@@ -124,6 +131,8 @@ static int stop(struct task *task, uint64_t deadline_ns) {
     task->stopped_ns = monotonic_ns();
     int result = process.locked ? 0 : quiesce(deadline_ns);
     task->stopped = result == 0;
+    if (task->stopped)
+        ties_set(LENDING_LATER, task->request.job);
     task->report.stall_ns = MAX(task->report.stall_ns, monotonic_ns() - task->stopped_ns);
     task_end_phase(task, "drain");
     return result;
@@ -143,6 +152,7 @@ static void release(struct task *task) {
         process.locked = task->request.locks;
         process.replays += process.engine == ENGINE_REPLAY;
     }
+    ties_set(LENDING_OPEN, 0);
     if (!process.locked)
         gate_open();
 }
@@ -209,9 +219,11 @@ static int tear_down(struct task *task) {
 static int resume(struct task *task) {
     if (!task_is_dump(task))
         task->stopped_ns = monotonic_ns();
-    TRY(task->is_copy ? copy_verify(task) : engine_take_back(task, process.suspended_in));
-    task->stopped = true;
-    return 0;
+    int result = task->is_copy ? copy_verify(task) : engine_take_back(task, process.suspended_in);
+    task->stopped = result == 0;
+    if (result < 0)
+        ties_set(LENDING_ASLEEP, 0);
+    return result;
 }
 
 static int roll_back_or_lose(struct task *task) {
@@ -323,6 +335,8 @@ void task_end(struct task *task) {
     if (task_is_dump(task))
         end_dump(task);
     release(task);
+    if (process.suspended)
+        ties_set(LENDING_ASLEEP, 0);
     store_writer_free(TAKE(task->writer));
     process_end_turn();
 }

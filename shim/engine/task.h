@@ -4,6 +4,13 @@
 
 #include "shim/engine/process.h"
 
+/* See gpus.h. Start from {0}. */
+struct gpus {
+    struct workspace on[DEVICES_MAX];
+    CUdevice devices[DEVICES_MAX];
+    size_t count;
+};
+
 /* Start from {0}, with the request filled in. */
 struct task {
     struct request request;
@@ -28,7 +35,7 @@ struct task {
     /* Of a dump. */
     int folder; /* the store's */
     bool is_copy;
-    struct workspace workspace;
+    struct gpus gpus;
     struct object **regions;
     size_t region_count, regions_taken;
 };

@@ -76,6 +76,13 @@ CUresult gate_enter_slowly(void) {
     return status;
 }
 
+CUresult gate_enter_again(void) {
+    CUresult status = gate_enter();
+    if (status != CUDA_SUCCESS)
+        gate_caller.depth = 1;
+    return status;
+}
+
 void gate_lighten(void) {
     bool registered = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
     LOCK_SCOPE(&gate.lock);

@@ -42,6 +42,9 @@ ALWAYS_INLINE void gate_leave(void) {
     atomic_store_explicit(&gate_caller.depth, depth - 1, memory_order_release);
 }
 
+/* For a hook that has left the gate to wait. Whatever the result, its wrapper may leave. */
+CUresult gate_enter_again(void);
+
 static inline void gate_count_launch(void) {
     uint64_t count = atomic_load_explicit(&gate_caller.launches, memory_order_relaxed);
     atomic_store_explicit(&gate_caller.launches, count + 1, memory_order_relaxed);

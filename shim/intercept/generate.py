@@ -5,7 +5,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-HANDLES = {"CUcontext", "CUmodule", "CUfunction", "CUlibrary", "CUkernel", "CUstream", "CUevent"}
+HANDLES = {
+    *("CUcontext", "CUmodule", "CUfunction", "CUlibrary", "CUkernel", "CUstream", "CUevent"),
+    *("CUgraph", "CUgraphNode", "CUgraphExec", "CUmemoryPool"),
+}
 
 # Structs that hold handles or addresses. structs.c has an inward_ function for each.
 STRUCTS = {
@@ -26,6 +29,8 @@ RETURNED_STRUCTS = {
     "CUDA_KERNEL_NODE_PARAMS_v1",
     "CUDA_BATCH_MEM_OP_NODE_PARAMS",
 }
+# These are filled in by calls that fail, too.
+VERDICT_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
 # What the library stands in for, beside the driver's entry points.
 FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "sysv_signal", "__sysv_signal"]
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
@@ -45,6 +50,7 @@ class Entry:
     declaration: str
     parameters: list[Parameter]
     classes: list[str]
+    noted: list[str] | None  # the parameters that its note takes, if it has one
 
     @property
     def plain_name(self) -> str:
@@ -58,6 +64,17 @@ class Entry:
 
     def has(self, name: str) -> bool:
         return any(parameter.name == name for parameter in self.parameters)
+
+    @property
+    def node_count(self) -> Parameter | None:
+        """The length of its arrays of graph nodes; a pointer if the driver fills them."""
+        counts = (p for p in self.parameters if p.base == "size_t" and p.name.startswith("num"))
+        return next(counts, None)
+
+    def is_node_array(self, parameter: Parameter) -> bool:
+        is_new_node = parameter.name == "phGraphNode"
+        is_pointer = (parameter.base, parameter.stars) == ("CUgraphNode", 1)
+        return is_pointer and not is_new_node and self.node_count is not None
 
 
 def read_table(path: str) -> dict[str, list[str]]:
@@ -77,12 +94,25 @@ def read_parameter(text: str) -> Parameter:
     return Parameter(words[-1], " ".join(words[:-1]), text.count("*"), "const " in text)
 
 
-def read_entries(path: str, table: dict[str, list[str]]) -> list[Entry]:
+def read_parameters(declaration: str) -> list[Parameter]:
+    texts = [] if declaration in ("", "void") else declaration.split(",")
+    return [read_parameter(text) for text in texts]
+
+
+def read_notes(path: str) -> dict[str, list[str]]:
+    found = re.findall(r"^void note_(\w+)\(([^)]*)\);", Path(path).read_text(), re.MULTILINE)
+    return {name: [p.name for p in read_parameters(texts)] for name, texts in found}
+
+
+def read_entries(
+    path: str, table: dict[str, list[str]], notes: dict[str, list[str]]
+) -> list[Entry]:
     entries = []
     for name, declaration in re.findall(r"DRIVER_ENTRY\((\w+), \((.*)\)\)", Path(path).read_text()):
-        texts = [] if declaration in ("", "void") else declaration.split(",")
-        classes = table.get(PER_THREAD.sub("", name), ["uses NEWER_CALL"])
-        entries.append(Entry(name, declaration, [read_parameter(text) for text in texts], classes))
+        plain_name = PER_THREAD.sub("", name)
+        classes = table.get(plain_name, ["uses NEWER_CALL"])
+        parameters = read_parameters(declaration)
+        entries.append(Entry(name, declaration, parameters, classes, notes.get(plain_name)))
     return entries
 
 
@@ -103,8 +133,15 @@ def translate_inward(entry: Entry) -> list[str]:
     if entry.has("src") and entry.has("ByteCount"):
         upload = f"inward_upload(&scratch, dst, (void *)src, ByteCount, {stream})"
         lines.append(f"src = (uintptr_t){upload};")
-    for p in entry.parameters:
-        if p.name == "f" and entry.has("kernelParams"):
+    count = entry.node_count
+    for p in reversed(entry.parameters):  # a node is looked up by the program's handle of its graph
+        if p.name == "hNode" and entry.has("hGraphExec"):
+            lines.append("hNode = inward_exec_node(hGraphExec, hNode);")
+        elif count and entry.is_node_array(p) and count.stars:
+            lines.append(f"size_t {p.name}_room = {p.name} && {count.name} ? *{count.name} : 0;")
+        elif count and entry.is_node_array(p):
+            lines.append(f"{p.name} = inward_nodes(&scratch, {p.name}, {count.name});")
+        elif p.name == "f" and entry.has("kernelParams"):
             extra = "&extra" if entry.has("extra") else "NULL"
             lines.append(f"f = inward_launch(&scratch, f, &kernelParams, {extra});")
         elif p.base in HANDLES and p.stars == 0:
@@ -121,21 +158,32 @@ def translate_inward(entry: Entry) -> list[str]:
     return lines
 
 
-def translate_outward(entry: Entry) -> list[str]:
-    lines = []
-    for p in entry.parameters:
-        if p.base in HANDLES and p.stars == 1 and not p.const:
-            lines.append(f"if ({p.name}) *{p.name} = outward(*{p.name});")
-        elif p.base in RETURNED_STRUCTS and "GetParams" in entry.name:
-            lines.append(f"outward_{p.base}({p.name});")
-    return lines
+def is_verdict(parameter: Parameter) -> bool:
+    return "ErrorNode" in parameter.name or parameter.base in VERDICT_STRUCTS
+
+
+def outward_of(entry: Entry, p: Parameter) -> list[str]:
+    count = entry.node_count
+    if count and entry.is_node_array(p):
+        filled = f"MIN({p.name}_room, *{count.name})"
+        return [f"outward_nodes({p.name}, {filled});"] if count.stars else []
+    if p.base in HANDLES and p.stars == 1 and not p.const:
+        return [f"if ({p.name}) *{p.name} = outward(*{p.name});"]
+    if p.base in VERDICT_STRUCTS:
+        return [f"if ({p.name}) outward_{p.base}({p.name});"]
+    is_returned = p.base in RETURNED_STRUCTS and "GetParams" in entry.name
+    if is_returned or (p.base == "CUgraphNodeParams" and "AddNode" in entry.name):
+        return [f"outward_{p.base}({p.name});"]
+    return []
+
+
+def translate_outward(entry: Entry, verdicts: bool) -> list[str]:
+    chosen = [p for p in entry.parameters if is_verdict(p) == verdicts]
+    return [] if entry.is_("tracked") else [line for p in chosen for line in outward_of(entry, p)]
 
 
 def note_obstacles(entry: Entry) -> list[str]:
     lines = [f'obstacle_note({kind}, "{entry.plain_name}");' for kind in entry.obstacles("uses")]
-    lines += [
-        f"note_graph_node({p.name});" for p in entry.parameters if p.base == "CUgraphNodeParams"
-    ]
     for kind in entry.obstacles("creates"):
         key = next((p for p in entry.parameters if p.name == "stateOut"), entry.parameters[0])
         value = f"*{key.name}" if key.stars else key.name
@@ -154,11 +202,8 @@ def call_hook(entry: Entry) -> list[str]:
         else p.name
         for p in entry.parameters
     ]
-    return [
-        "int program_errno = errno;",
-        f"CUresult status = hook_{entry.plain_name}({', '.join(arguments)});",
-        "errno = program_errno;",
-    ]
+    call = f"hook_{entry.plain_name}({', '.join(arguments)})"
+    return ["CUresult status;", f"KEEPING_ERRNO(status = {call});"]
 
 
 def call_driver(entry: Entry) -> list[str]:
@@ -182,8 +227,13 @@ def call_driver(entry: Entry) -> list[str]:
 def wrapper(entry: Entry) -> str:
     gated, tracked = not entry.is_("ungated"), entry.is_("tracked")
     lines = [f"{'ENTER' if gated else 'ENTER_UNGATED'}({entry.name});"]
+    lines += [f"__auto_type given_{name} = {name};" for name in entry.noted or []]
     lines += call_hook(entry) if tracked else call_driver(entry)
-    on_success = ([] if tracked else translate_outward(entry)) + note_obstacles(entry)
+    lines += translate_outward(entry, verdicts=True)
+    on_success = translate_outward(entry, verdicts=False) + note_obstacles(entry)
+    if entry.noted is not None:
+        arguments = ", ".join(f"given_{name}" for name in entry.noted)
+        on_success.append(f"KEEPING_ERRNO(note_{entry.plain_name}({arguments}));")
     if on_success:
         lines += ["if (status == CUDA_SUCCESS) {", *("    " + line for line in on_success), "}"]
     if gated:
@@ -194,8 +244,8 @@ def wrapper(entry: Entry) -> str:
 
 
 def main() -> None:
-    table_path, entries_path, wrappers_path, hooks_path, exports_path = sys.argv[1:]
-    entries = read_entries(entries_path, read_table(table_path))
+    table_path, notes_path, entries_path, wrappers_path, hooks_path, exports_path = sys.argv[1:]
+    entries = read_entries(entries_path, read_table(table_path), read_notes(notes_path))
 
     # Declared here too, because cuda.h lacks the profiler's.
     wrappers = ['#include "shim/intercept/wrapper_support.h"\n']

@@ -1,6 +1,7 @@
 /* Handles and addresses that hide in structs. */
 #include "common/base/util.h"
 #include "shim/intercept/translate.h"
+#include "shim/objects/function.h"
 #include "shim/objects/obstacles.h"
 
 #define HANDLE(field) scratch_set(scratch, &(field), (uintptr_t)inward(field))
@@ -49,6 +50,9 @@ void inward_CUDA_KERNEL_NODE_PARAMS(struct scratch *scratch, CUDA_KERNEL_NODE_PA
 
 void inward_CUDA_BATCH_MEM_OP_NODE_PARAMS(struct scratch *scratch,
                                           CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
+    size_t words = value->count * sizeof *value->paramArray / sizeof(CUdeviceptr);
+    scratch_set(scratch, &value->paramArray,
+                (uintptr_t)inward_addresses(scratch, (CUdeviceptr *)value->paramArray, words));
     HANDLE(value->ctx);
 }
 
@@ -98,7 +102,10 @@ void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value)
         HANDLE(value->eventRecord.event);
         break;
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
-        HANDLE(value->memOp.ctx);
+        inward_CUDA_BATCH_MEM_OP_NODE_PARAMS(scratch, (void *)&value->memOp);
+        break;
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        HANDLE(value->graph.graph);
         break;
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
         HANDLE(value->conditional.ctx);
@@ -108,17 +115,50 @@ void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value)
     }
 }
 
-void note_graph_node(const CUgraphNodeParams *value) {
-    if (value->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        obstacle_note(OBSTACLE_GRAPH_MEMORY, "an allocation node");
+CUgraphNode *inward_nodes(struct scratch *scratch, const CUgraphNode *nodes, size_t count) {
+    CUgraphNode *copy = nodes && count && objects_translated
+                            ? scratch_copy(scratch, nodes, count * sizeof *nodes)
+                            : NULL;
+    for (size_t i = 0; copy && i < count; i++)
+        copy[i] = inward(copy[i]);
+    return copy ? copy : (CUgraphNode *)nodes;
+}
+
+void outward_nodes(CUgraphNode *nodes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        nodes[i] = outward(nodes[i]);
+}
+
+/* The array of a conditional node's bodies is the driver's, and lasts as long as the node. So does
+ * a copy, by lasting for good; it is rarely needed. */
+void outward_CUgraphNodeParams(CUgraphNodeParams *value) {
+    CUgraph *bodies = value->conditional.phGraph_out, *copy = NULL;
+    size_t count = value->type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? value->conditional.size : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!copy && outward(bodies[i]) != bodies[i] && (copy = calloc(count, sizeof *copy)))
+            value->conditional.phGraph_out = memcpy(copy, bodies, count * sizeof *copy);
+        if (copy)
+            copy[i] = outward(bodies[i]);
+    }
+}
+
+void outward_CUDA_GRAPH_INSTANTIATE_PARAMS(CUDA_GRAPH_INSTANTIATE_PARAMS *value) {
+    value->hErrNode_out = outward(value->hErrNode_out);
+}
+
+void outward_CUgraphExecUpdateResultInfo(CUgraphExecUpdateResultInfo *value) {
+    value->errorNode = outward(value->errorNode);
+    value->errorFromNode = outward(value->errorFromNode);
 }
 
 void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value) {
+    if (!object_of_real(value->func))
+        obstacle_note(OBSTACLE_UNLOGGED_CALL, "the first version of cuGraphKernelNodeGetParams");
     value->func = outward(value->func);
 }
 
 void outward_CUDA_KERNEL_NODE_PARAMS(CUDA_KERNEL_NODE_PARAMS *value) {
-    value->func = outward(value->func);
+    value->func = function_outward(value->func, value->kern, value->ctx);
     value->kern = outward(value->kern);
     value->ctx = outward(value->ctx);
 }

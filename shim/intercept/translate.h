@@ -14,6 +14,9 @@ const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *b
                           CUstream stream);
 CUdeviceptr *inward_addresses(struct scratch *scratch, CUdeviceptr *addresses, size_t count);
 
+CUgraphNode *inward_nodes(struct scratch *scratch, const CUgraphNode *nodes, size_t count);
+void outward_nodes(CUgraphNode *nodes, size_t count);
+
 /* inward_parameters() and inward() in one. It also counts the launch, and notices a function that
  * came by a route we do not see. */
 CUfunction inward_launch(struct scratch *scratch, CUfunction function, void ***parameters,
@@ -45,9 +48,9 @@ DECLARE_INWARD(CUDA_MEMCPY2D);
 DECLARE_INWARD(CUDA_MEMCPY3D);
 DECLARE_INWARD(CUDA_MEMCPY3D_PEER);
 
-/* An allocation node brings memory that the log does not follow. */
-void note_graph_node(const CUgraphNodeParams *value);
-
+void outward_CUgraphNodeParams(CUgraphNodeParams *value);
+void outward_CUDA_GRAPH_INSTANTIATE_PARAMS(CUDA_GRAPH_INSTANTIATE_PARAMS *value);
+void outward_CUgraphExecUpdateResultInfo(CUgraphExecUpdateResultInfo *value);
 void outward_CUDA_KERNEL_NODE_PARAMS(CUDA_KERNEL_NODE_PARAMS *value);
 void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value);
 void outward_CUDA_BATCH_MEM_OP_NODE_PARAMS(CUDA_BATCH_MEM_OP_NODE_PARAMS *value);

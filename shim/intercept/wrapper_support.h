@@ -4,8 +4,10 @@
 #include <errno.h>
 
 #include "hooks.h"
+#include "shim/graphs/exec.h"
 #include "shim/intercept/gate.h"
 #include "shim/intercept/lookup.h"
+#include "shim/intercept/notes.h"
 #include "shim/intercept/translate.h"
 #include "shim/objects/allocation.h"
 #include "shim/objects/obstacles.h"
@@ -27,6 +29,13 @@
         return CUDA_ERROR_NOT_INITIALIZED;                                                         \
     if (!driver.name)                                                                              \
     return CUDA_ERROR_NOT_SUPPORTED
+
+#define KEEPING_ERRNO(statement)                                                                   \
+    do {                                                                                           \
+        int program_errno = errno;                                                                 \
+        statement;                                                                                 \
+        errno = program_errno;                                                                     \
+    } while (0)
 
 #define WRAPPER(name)                                                                              \
     { #name, (void *)name, (void *const *)&driver.name }

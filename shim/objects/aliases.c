@@ -21,10 +21,14 @@ void alias_table_finish(struct alias_table *table) {
     const struct alias *last = &table->aliases[table->count - 1];
     table->low = table->aliases[0].start;
     table->span = last->start + last->size - table->low;
-    for (const struct alias *alias = table->aliases; alias <= last; alias++)
+    table->real_low = UINT64_MAX;
+    for (const struct alias *alias = table->aliases; alias <= last; alias++) {
+        table->real_low = MIN(table->real_low, alias->real);
+        table->real_high = MAX(table->real_high, alias->real + alias->size);
         for (uint64_t block = alias->start >> ALIAS_BLOCK_BITS;
              block <= (alias->start + alias->size) >> ALIAS_BLOCK_BITS; block++)
             table->blocks[block / 64 % COUNT_OF(table->blocks)] |= 1ULL << block % 64;
+    }
 }
 
 /* The last alias that starts at or before the address, or NULL. */
@@ -49,6 +53,23 @@ uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address) 
     if (!alias || address - alias->start > alias->size - (address % PAGE_BYTES == 0))
         return address;
     return alias->real + (address - alias->start);
+}
+
+uint64_t outward_address(uint64_t real) {
+    const struct alias_table *table = alias_table;
+    bool is_near = table && real >= table->real_low && real < table->real_high;
+    for (size_t i = 0; is_near && i < table->count; i++)
+        if (table->aliases[i].real && real - table->aliases[i].real < table->aliases[i].size)
+            return table->aliases[i].start + (real - table->aliases[i].real);
+    return real;
+}
+
+void alias_table_relocate(const struct alias_table *table, unsigned char *bytes, size_t size) {
+    for (uint64_t word, at = 0; at + sizeof word <= size; at += sizeof word) {
+        memcpy(&word, bytes + at, sizeof word);
+        word = alias_table_resolve(table, word);
+        memcpy(bytes + at, &word, sizeof word);
+    }
 }
 
 uint64_t alias_choose(uint64_t real, uint64_t size) {
@@ -148,4 +169,16 @@ int aliases_rebuild(void) {
         free(TAKE(table));
     alias_table = table;
     return 0;
+}
+
+struct alias_table *aliases_reversed(void) {
+    struct alias_table *table = alias_table_new(objects_count(RECORD_GLOBAL));
+    if (!table)
+        return NULL;
+    FOR_EACH_OBJECT(object)
+        if (object->record.type == RECORD_GLOBAL && object->real != object_handle(object))
+            table->aliases[table->count++] = (struct alias){
+                (uintptr_t)object->real, object->record.global.size, object->record.handle};
+    alias_table_finish(table);
+    return table;
 }

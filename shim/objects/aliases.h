@@ -18,6 +18,7 @@ struct alias {
 
 struct alias_table {
     uint64_t low, span; /* all aliases lie within */
+    uint64_t real_low, real_high;
     size_t count;
     struct alias_table *replaced;
     uint64_t blocks[64]; /* a bit for each 64 KiB with an alias, wrapping round: saves searches */
@@ -39,11 +40,17 @@ void alias_table_finish(struct alias_table *table);
 /* What the address stands for in the table; itself, if it is no alias. */
 uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address);
 
+/* Resolves each aligned word of the bytes in place. */
+void alias_table_relocate(const struct alias_table *table, unsigned char *bytes, size_t size);
+
 static inline uint64_t inward_address(uint64_t address) {
     const struct alias_table *table = alias_table;
     return table && address - table->low <= table->span ? alias_table_resolve(table, address)
                                                         : address;
 }
+
+/* The other way round, for the few answers that hold an address. It is slow within a global. */
+uint64_t outward_address(uint64_t real);
 
 /* The offset of the first word from `from` on that is an alias, or `size` if none is. */
 static inline size_t aliases_search(const void *bytes, size_t from, size_t size) {
@@ -68,3 +75,6 @@ void aliases_fence(void);
 int aliases_check(void);
 
 int aliases_rebuild(void);
+
+/* The other way round: from where globals are now to their aliases. The caller frees it. */
+struct alias_table *aliases_reversed(void);

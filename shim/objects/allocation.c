@@ -8,7 +8,9 @@
 #include "shim/objects/context.h"
 #include "shim/objects/extents.h"
 #include "shim/objects/obstacles.h"
+#include "shim/objects/pool.h"
 #include "shim/objects/stream_capture.h"
+#include "shim/sharing/ties.h"
 
 #define ALIGNMENT 512                /* the driver's, for blocks and for pitches */
 #define FIRST_ID ((uint64_t)1 << 40) /* far from the driver's own buffer ids */
@@ -26,6 +28,8 @@ static struct {
     _Atomic uint64_t bytes;
 } unswept;
 
+static void sweep(void);
+
 /* An object starts with its record. */
 static struct object *find_locked(uint64_t address) {
     struct object **found =
@@ -41,11 +45,26 @@ static bool make_live(struct object *allocation) {
 bool allocation_find(uint64_t address, struct allocation_view *ret_view) {
     LOCK_SCOPE(&lock);
     const struct object *found = find_locked(address);
-    if (found)
-        *ret_view = (struct allocation_view){found->record.handle, found->record.memory.size,
-                                             found->record.memory.id, found->record.memory.flags,
-                                             object_handle(found->owner)};
-    return found != NULL;
+    if (!found)
+        return false;
+    const struct record *record = &found->record;
+    bool is_pooled = found->owner->record.type == RECORD_POOL;
+    *ret_view = (struct allocation_view){
+        .start = record->handle,
+        .size = record->memory.size,
+        .id = record->memory.id,
+        .sync_memops = record->memory.flags,
+        .is_borrowed = found->source->left_alone,
+        .context = is_pooled ? NULL : object_handle(found->owner),
+        .pool = is_pooled ? object_handle(found->owner) : NULL,
+    };
+    return true;
+}
+
+struct object *allocation_at(uint64_t address) {
+    LOCK_SCOPE(&lock);
+    struct object *found = find_locked(address);
+    return found && found->record.handle == address ? found : NULL;
 }
 
 void allocation_set_sync_memops(uint64_t address, bool on) {
@@ -63,6 +82,10 @@ bool allocation_overrun(uint64_t address, size_t size) {
 
 static bool is_small(uint64_t size) {
     return round_up(size, ALIGNMENT) < GRANULE;
+}
+
+uint64_t allocation_footprint(uint64_t size) {
+    return round_up(size, is_small(size) ? ALIGNMENT : GRANULE);
 }
 
 /* Shared regions, by their address. One whose whole range is free is released at once. */
@@ -124,7 +147,7 @@ static bool vacate(const struct object *allocation) {
         tdelete(record, &live, records_compare_ranges);
     else
         drop_unswept(allocation);
-    if (!is_small(record->memory.size))
+    if (!is_small(record->memory.size) || region->left_alone)
         return true;
     give_small(region, record->handle, round_up(record->memory.size, ALIGNMENT));
     if (!extents_take_whole(&small_ranges[region->record.memory.device], region->record.handle,
@@ -135,36 +158,61 @@ static bool vacate(const struct object *allocation) {
 }
 
 static void forget_allocation(struct object *allocation) {
+    tie_forget(allocation);
     if (vacate(allocation))
         object_remove(allocation->source);
 }
 
-static CUresult allocate(struct object *context, size_t size, CUdeviceptr *ret_address) {
-    CUdevice device = (CUdevice)context->record.context.device;
-    struct object draft = {
-        .record = {.type = RECORD_ALLOCATION, .memory = {.size = size, .id = next_id++}},
-        .owner = context,
-    };
-    if (unswept.bytes > UNSWEPT_BYTES_MAX)
-        allocations_sweep();
-    CUresult status = size <= arena_size ? place(&draft, device) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (status == CUDA_ERROR_OUT_OF_MEMORY && size <= arena_size && unswept.bytes) {
-        allocations_sweep();
-        status = place(&draft, device);
-    }
-    if (status != CUDA_SUCCESS)
-        return status;
-
-    struct object *allocation = object_add(&draft);
-    if (allocation && make_live(allocation)) {
-        *ret_address = draft.record.handle;
-        return CUDA_SUCCESS;
-    }
+static struct object *log_allocation(struct object *draft) {
+    draft->record.type = RECORD_ALLOCATION;
+    draft->record.memory.id = next_id++;
+    struct object *allocation = object_add(draft);
+    if (allocation && make_live(allocation))
+        return allocation;
     if (allocation)
         object_remove(allocation);
     else
-        forget_allocation(&draft);
+        forget_allocation(draft);
+    return NULL;
+}
+
+CUresult allocation_create(struct object *owner, CUdevice device, size_t size,
+                           struct object **ret_allocation) {
+    struct object draft = {.record.memory.size = size, .owner = owner};
+    if (size > arena_size)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (unswept.bytes > UNSWEPT_BYTES_MAX)
+        sweep();
+    CUresult status = place(&draft, device);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+        allocations_reclaim();
+        status = place(&draft, device);
+    }
+    *ret_allocation = status ? NULL : log_allocation(&draft);
+    return status || *ret_allocation ? status : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult allocation_reissue(struct object *allocation, size_t size) {
+    /* A survey reads the size while the program runs. */
+    __atomic_store_n(&allocation->record.memory.size, size, __ATOMIC_RELAXED);
+    allocation->record.memory.id = next_id++;
+    allocation->record.memory.flags = 0;
+    allocation->left_alone = false;
+    if (make_live(allocation))
+        return CUDA_SUCCESS;
+    object_remove(allocation);
     return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+struct object *allocation_borrow(struct object *context, struct object *region, uint64_t offset,
+                                 uint64_t size) {
+    region->left_alone = true;
+    return log_allocation(&(struct object){
+        .record = {.handle = region->record.handle + offset, .memory.size = size},
+        .owner = context,
+        .source = region,
+        .left_alone = true,
+    });
 }
 
 /* The context to allocate in, or NULL to leave the call, and so its error, to the driver. */
@@ -190,8 +238,14 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize) {
     if (!context)
         return left_to_driver(driver.cuMemAlloc_v2(dptr, bytesize), dptr);
     *dptr = 0;
+    struct object *allocation = NULL;
     CUresult status = captures_judge_unsafe_call();
-    return status ? status : allocate(context, bytesize, dptr);
+    if (status == CUDA_SUCCESS)
+        status = allocation_create(context, (CUdevice)context->record.context.device, bytesize,
+                                   &allocation);
+    if (status == CUDA_SUCCESS)
+        *dptr = allocation->record.handle;
+    return status;
 }
 
 CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
@@ -212,7 +266,7 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t Width
 static struct object *withdraw(CUdeviceptr address) {
     LOCK_SCOPE(&lock);
     struct object *allocation = find_locked(address);
-    if (!allocation || allocation->record.handle != address)
+    if (!allocation || allocation->record.handle != address || allocation->source->left_alone)
         return NULL;
     tdelete(&allocation->record, &live, records_compare_ranges);
     return allocation;
@@ -243,13 +297,18 @@ static struct object *take_unswept(void) {
     return drop_unswept(last) ? last : NULL;
 }
 
-void allocations_sweep(void) {
+static void sweep(void) {
     if (!unswept.bytes)
         return;
     LOCK_SCOPE(&context_lifetime_lock); /* they may be of contexts that other threads own */
     for (struct object *allocation; (allocation = take_unswept());)
         if (finish_free(allocation) != CUDA_SUCCESS)
             return;
+}
+
+void allocations_reclaim(void) {
+    sweep();
+    pools_drain();
 }
 
 CUresult hook_cuMemFree_v2(CUdeviceptr dptr) {
@@ -261,9 +320,11 @@ CUresult hook_cuMemFree_v2(CUdeviceptr dptr) {
     struct object *allocation = withdraw(dptr);
     if (!allocation)
         return CUDA_ERROR_INVALID_VALUE;
+    if (allocation->owner->record.type == RECORD_POOL)
+        return pool_take_back(allocation, NULL);
     status = finish_free(allocation);
     if (status == CUDA_SUCCESS)
-        allocations_sweep();
+        sweep();
     return status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? CUDA_SUCCESS : status;
 }
 
@@ -277,6 +338,8 @@ CUresult hook_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
     struct object *allocation = capturing ? NULL : withdraw(dptr);
     if (!allocation)
         return CUDA_ERROR_INVALID_VALUE;
+    if (allocation->owner->record.type == RECORD_POOL)
+        return pool_take_back(allocation, &(CUstream){inward(hStream)});
     leave_unswept(allocation);
     return CUDA_SUCCESS;
 }

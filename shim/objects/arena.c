@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "common/base/util.h"
-#include "hooks.h"
 #include "shim/control/options.h"
 #include "shim/objects/context.h"
 #include "shim/objects/extents.h"
@@ -119,7 +118,42 @@ int region_import(struct object *region, int fd) {
                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
     TRY(driver_check(map_and_release(&region->record, memory), "mapping device memory"));
     region->torn_down = false;
+    region->record.memory.flags = REGION_IMPORTED;
     return 0;
+}
+
+static int copy_into(CUmemGenericAllocationHandle memory, const struct record *region) {
+    struct object *copy = NULL;
+    TRY(driver_check(
+        region_create_on((CUdevice)region->memory.device, region->memory.size, memory, &copy),
+        "mapping device memory"));
+    int result =
+        DRIVER_CALL(cuMemcpyDtoD_v2, copy->record.handle, region->handle, region->memory.size);
+    if (result == 0)
+        result = DRIVER_CALL(cuCtxSynchronize);
+    object_remove(copy);
+    return result;
+}
+
+static void release_pointed(const CUmemGenericAllocationHandle *memory) {
+    if (*memory)
+        (void)driver.cuMemRelease(*memory);
+}
+
+int region_make_own(struct object *region, bool *ret_spoiled) {
+    struct record *record = &region->record;
+    CLEANUP(release_pointed) CUmemGenericAllocationHandle own = 0;
+    TRY(driver_check(
+        driver_create_memory((CUdevice)record->memory.device, record->memory.size, &own),
+        "cuMemCreate"));
+    TRY(copy_into(own, record));
+    TRY(DRIVER_CALL(cuMemUnmap, record->handle, record->memory.size));
+    CUresult status = map_handle(record, own);
+    if (status != CUDA_SUCCESS)
+        status = map_handle(record, own);
+    *ret_spoiled = status != CUDA_SUCCESS;
+    record->memory.flags = 0;
+    return driver_check(status, "mapping device memory");
 }
 
 static void forget_region(struct object *region) {
@@ -165,21 +199,16 @@ struct peer_grant {
 
 static void grant_to_peers(struct object *object, void *context) {
     struct peer_grant *grant = context;
-    if (!grant->status && object->record.type == RECORD_REGION &&
+    if (!grant->status && object->record.type == RECORD_REGION && !object->torn_down &&
         object->record.memory.device == grant->device)
         grant->status = grant_access(&object->record);
 }
 
-/* Peer access does not cover VMM mappings, which need a grant each. */
-CUresult hook_cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int Flags) {
-    CUresult status = driver.cuCtxEnablePeerAccess(inward(peerContext), Flags);
-    const struct object *reader = status ? NULL : context_current();
-    const struct object *holder = object_find_typed(peerContext, RECORD_CONTEXT);
-    if (!reader || !holder ||
-        MAX(reader->record.context.device, holder->record.context.device) >= DEVICES_MAX)
-        return status;
-    struct peer_grant grant = {.device = holder->record.context.device};
-    peers[grant.device] |= 1ULL << reader->record.context.device;
+CUresult arena_admit(CUdevice device, CUdevice peer) {
+    if (MAX(device, peer) >= DEVICES_MAX)
+        return CUDA_SUCCESS;
+    struct peer_grant grant = {.device = (uint64_t)device};
+    peers[device] |= 1ULL << peer;
     objects_visit(grant_to_peers, &grant);
     return grant.status;
 }
@@ -215,6 +244,7 @@ static int replay_region(struct object *region, struct snapshot *snapshot) {
     (void)snapshot;
     if (region->record.memory.device >= DEVICES_MAX)
         return fail(OUTCOME_DAMAGED, "the log has memory on no possible device");
+    region->record.memory.flags = 0;
     return driver_check(map(&region->record), "mapping device memory");
 }
 

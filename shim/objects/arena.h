@@ -33,6 +33,13 @@ int region_tear_down(struct object *region);
 /* Gives a torn-down region the memory that another process has exported. */
 int region_import(struct object *region, int fd);
 
+/* Moves imported memory, which cannot be exported again, into a copy that can. The GPU is idle, and
+ * a context of it is current. Sets *ret_spoiled if it fails with the region unmapped. */
+int region_make_own(struct object *region, bool *ret_spoiled);
+
+/* Lets a peer reach a device's regions, present and future. */
+CUresult arena_admit(CUdevice device, CUdevice peer);
+
 /* Addresses for pinned memory, in whole pages. 0 if none are left. */
 uint64_t arena_take_pinned(uint64_t size);
 void arena_give_pinned(uint64_t address, uint64_t size);

@@ -2,11 +2,13 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/graphs/graph.h"
 #include "shim/intercept/holes.h"
 #include "shim/objects/context_stack.h"
 #include "shim/objects/context_storage.h"
 #include "shim/objects/event.h"
 #include "shim/objects/obstacles.h"
+#include "shim/objects/pool.h"
 #include "shim/objects/stream_capture.h"
 
 #define POLL_NS 20000
@@ -77,6 +79,8 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
 static void end_untracked(const struct object *context) {
     obstacles_end_context(context->real);
     captures_end_context(context->real);
+    graphs_outlive_context();
+    pools_end_context(context->real);
 }
 
 static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice device, bool releases) {
@@ -89,7 +93,7 @@ static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice device, bool re
         add_retains(context, -1);
     if (!releases || !primary_is_active(device)) {
         end_untracked(context);
-        object_remove_children(context);
+        object_empty(context);
         context->first_id = 0;
         free(atomic_exchange(&context->extra, NULL));
     }
@@ -225,11 +229,8 @@ CUresult context_wait(struct object *context, uint64_t deadline_ns) {
     CUresult status = driver.cuCtxPushCurrent_v2(context->real);
     if (status != CUDA_SUCCESS)
         return status;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    bool relaxed = driver.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
+    RELAXED_SCOPE();
     status = wait_in_current(context->real, deadline_ns);
-    if (relaxed)
-        (void)driver.cuThreadExchangeStreamCaptureMode(&mode);
     CUcontext popped;
     (void)driver.cuCtxPopCurrent_v2(&popped);
     return status;

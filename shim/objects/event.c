@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/objects/context.h"
+#include "shim/sharing/ties.h"
 
 /* Ties the GPU's clock to the wall's. A context has one, in `extra`, if it has carried times. */
 struct anchor {
@@ -140,4 +141,4 @@ static int replay_event(struct object *event, struct snapshot *snapshot) {
     return object_revive(event, real);
 }
 
-const struct kind event_kind = {.has_handle = true, .replay = replay_event};
+const struct kind event_kind = {.has_handle = true, .replay = replay_event, .forget = tie_forget};

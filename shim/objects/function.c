@@ -85,6 +85,17 @@ CUresult hook_cuKernelGetFunction(CUfunction *pFunc, CUkernel kernel) {
     return status;
 }
 
+CUfunction function_outward(CUfunction real, CUkernel real_kernel, CUcontext real_context) {
+    const struct object *known = object_of_real(real);
+    struct object draft = {.record.type = RECORD_KERNEL_FUNCTION,
+                           .real = real,
+                           .owner = real_context ? object_of_real(real_context) : context_current(),
+                           .source = object_of_real(real_kernel)};
+    if (!real || !draft.owner || !draft.source || (known && known->record.type != RECORD_FOREIGN))
+        return outward(real);
+    return handle_or(object_intern(&draft), real);
+}
+
 CUresult hook_cuFuncGetModule(CUmodule *hmod, CUfunction hfunc) {
     CUresult status = driver.cuFuncGetModule(hmod, inward(hfunc));
     if (status != CUDA_SUCCESS)
@@ -156,7 +167,7 @@ static CUresult parameter_size(const struct object *function, size_t index, size
 }
 
 const struct parameter_sizes *function_learn_parameters(struct object *function) {
-    if (!object_origin(function))
+    if (!object_origin(function) || !driver.cuFuncGetParamInfo)
         return NULL;
     size_t count = 0, size;
     CUresult status;

@@ -3,7 +3,8 @@
 extern const struct kind context_kind, limit_kind, module_kind, library_kind, library_module_kind,
     kernel_kind, function_kind, kernel_function_kind, attribute_kind, global_kind, stream_kind,
     stream_attribute_kind, event_kind, arena_kind, region_kind, allocation_kind, pinned_kind,
-    registered_kind, reservation_kind, physical_kind, mapping_kind;
+    registered_kind, reservation_kind, physical_kind, mapping_kind, pool_kind, graph_kind,
+    exec_kind, peer_kind;
 
 static const struct kind foreign_kind = {.has_handle = true};
 
@@ -30,4 +31,8 @@ const struct kind *const kinds[RECORD_TYPE_END] = {
     [RECORD_RESERVATION] = &reservation_kind,
     [RECORD_PHYSICAL] = &physical_kind,
     [RECORD_MAPPING] = &mapping_kind,
+    [RECORD_POOL] = &pool_kind,
+    [RECORD_GRAPH] = &graph_kind,
+    [RECORD_GRAPH_EXEC] = &exec_kind,
+    [RECORD_PEER] = &peer_kind,
 };

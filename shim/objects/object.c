@@ -70,7 +70,11 @@ static void link_out(struct object *object) {
 
 static struct object *allocate(void) {
     bool room = handle_map_reserve(&objects_by_handle) && handle_map_reserve(&objects_by_real);
-    return room ? calloc(1, sizeof(struct object)) : NULL;
+    static uint64_t last_serial;
+    struct object *object = room ? calloc(1, sizeof *object) : NULL;
+    if (object)
+        object->serial = ++last_serial;
+    return object;
 }
 
 static struct object *add_locked(const struct object *draft) {
@@ -89,6 +93,7 @@ static struct object *add_locked(const struct object *draft) {
     object->source = draft->source;
     object->image = draft->image;
     object->problem = draft->problem;
+    object->left_alone = draft->left_alone;
     if (kinds[object->record.type]->has_handle)
         choose_handle(object);
     link_in(object);
@@ -110,6 +115,20 @@ struct object *object_intern(const struct object *draft) {
     if (known && object_origin(parent_in_image(known)) == object_origin(parent_in_image(draft)))
         return known;
     return add_locked(draft);
+}
+
+struct object *object_claim(enum record_type type, void *real, struct object *owner) {
+    LOCK_SCOPE(&lock);
+    struct object *known = object_of_real(real);
+    if (!known || known->record.type != RECORD_FOREIGN)
+        return add_locked(&(struct object){.record.type = type, .real = real, .owner = owner});
+    link_out(known);
+    if (type != RECORD_FOREIGN)
+        free(atomic_exchange(&known->extra, NULL));
+    known->record.type = type;
+    known->owner = owner;
+    link_in(known);
+    return known;
 }
 
 void object_set(const struct object *draft) {
@@ -174,12 +193,14 @@ void object_remove(struct object *object) {
     destroy(ended);
 }
 
-void object_remove_children(struct object *object) {
+void object_empty(struct object *object) {
     struct object *ended = NULL;
     {
         LOCK_SCOPE(&lock);
         while (object->children)
             detach(object->children, &ended);
+        while (object->dependents)
+            detach(object->dependents, &ended);
     }
     destroy(ended);
 }
@@ -242,7 +263,7 @@ void objects_visit(void (*visit)(struct object *object, void *context), void *co
 size_t objects_count(enum record_type type) {
     size_t count = 0;
     FOR_EACH_OBJECT(object)
-        count += object->record.type == type;
+        count += object_is_saved_as(object, 1U << type);
     return count;
 }
 
@@ -255,13 +276,13 @@ static int compare_addresses(const void *a, const void *b) {
 int objects_by_address(unsigned types, struct object ***ret_objects, size_t *ret_count) {
     size_t count = 0;
     FOR_EACH_OBJECT(object)
-        count += types >> object->record.type & 1;
+        count += object_is_saved_as(object, types);
     struct object **objects = calloc(count + 1, sizeof *objects);
     if (!objects)
         return fail_memory();
     *ret_count = 0;
     FOR_EACH_OBJECT(object)
-        if (types >> object->record.type & 1)
+        if (object_is_saved_as(object, types))
             objects[(*ret_count)++] = object;
     qsort(objects, count, sizeof *objects, compare_addresses);
     *ret_objects = objects;

@@ -18,10 +18,12 @@ struct object_links {
 
 struct object {
     struct record record;
-    void *real;          /* the driver's handle; for a global, its address */
-    void *_Atomic extra; /* its kind's own, freed with it */
-    bool torn_down;      /* a replay must make it again */
-    uint64_t number;     /* in the log that was written last */
+    void *real;             /* the driver's handle; for a global, its address */
+    void *_Atomic extra;    /* its kind's own, freed with it */
+    bool torn_down;         /* a replay must make it again */
+    atomic_bool left_alone; /* memory that is not ours to save: spare, or another process's too */
+    uint64_t serial;        /* no other object has had it */
+    uint64_t number;        /* in the log that was written last */
 
     /* It ends when either of these does. */
     struct object *owner, *source;
@@ -70,6 +72,11 @@ static inline struct object *object_of_real(const void *real) {
     return handle_map_get(&objects_by_real, real);
 }
 
+static inline bool object_is_saved_as(const struct object *object, unsigned types) {
+    return types >> object->record.type & 1 && !object->left_alone &&
+           !(object->record.type == RECORD_MAPPING && object->source->left_alone);
+}
+
 /* NULL unless the handle is of that type. */
 struct object *object_find_typed(const void *handle, enum record_type type);
 
@@ -90,7 +97,10 @@ struct object *object_add(const struct object *draft);
  */
 struct object *object_intern(const struct object *draft);
 
-/* The handle to give to the program for what one of the two above returned. */
+/* Logs what the program may have been given already, untracked, and so keeps its handle. */
+struct object *object_claim(enum record_type type, void *real, struct object *owner);
+
+/* The handle to give to the program for what one of the three above returned. */
 static inline void *handle_or(const struct object *object, void *real) {
     return object ? object_handle(object) : real;
 }
@@ -103,7 +113,9 @@ struct object *object_adopt(struct record *record, struct object *owner, struct 
 
 /* Ends it, and all that depends on it. Accepts NULL. */
 void object_remove(struct object *object);
-void object_remove_children(struct object *object);
+
+/* Ends all that depends on it, and keeps it. */
+void object_empty(struct object *object);
 
 /* Ends the object if `status` is success, and returns that. The object must have been looked up
  * before the driver destroyed it, because the driver may then hand its value to another thread. */
@@ -130,7 +142,7 @@ void object_keep_first_id(struct object *object, unsigned long long *id);
 /* Calls `visit` on each object under the lock, so it is safe while the program runs. */
 void objects_visit(void (*visit)(struct object *object, void *context), void *context);
 
-/* The next two are for the engine. */
+/* The next two are for the engine, and leave out what is left alone. */
 size_t objects_count(enum record_type type);
 
 /* The objects of a set of types, in an array that the caller frees. */

@@ -9,35 +9,13 @@
 #include "common/base/util.h"
 
 static const struct description {
-    const char *text;
     enum bars bars;
     bool ends_with_context;
+    const char *text, *remedy;
 } descriptions[OBSTACLE_KINDS] = {
-    [OBSTACLE_MANAGED] = {"managed memory", BARS_ALL, true},
-    [OBSTACLE_POOL_BLOCK] = {"memory from a stream-ordered pool", BARS_ALL_BUT_DRIVER, false},
-    [OBSTACLE_VMM_HANDLE] = {"VMM memory that is compressed, on the host, for a fabric or imported",
-                             BARS_ALL_BUT_DRIVER, false},
-    [OBSTACLE_VMM_MAPPING] = {"mappings of such VMM memory", BARS_ALL_BUT_DRIVER, false},
-    [OBSTACLE_ARRAY] = {"CUDA arrays", BARS_ALL_BUT_DRIVER, true},
-    [OBSTACLE_IMPORTED] = {"memory imported from another process or API", BARS_ALL, true},
-    [OBSTACLE_OUTSIDE_ARENA] = {"memory outside the arena, which GPUSNAP_ARENA moves",
-                                BARS_ALL_BUT_DRIVER, true},
-    [OBSTACLE_GRAPH_MEMORY] = {"memory that a graph allocates", BARS_ALL_BUT_DRIVER, false},
-    [OBSTACLE_UNSAVED_CALL] = {"a call that may bring memory that cannot be saved", BARS_ALL,
-                               false},
-    [OBSTACLE_NO_MEMORY] = {"an object that there was no host memory to log", BARS_ALL, false},
-    [OBSTACLE_UNSEEN_OBJECT] = {"an object that is not in the log", BARS_SAVING, false},
-    [OBSTACLE_SHARED] = {"an object that is shared with another process or API", BARS_ENGINES,
-                         false},
-    [OBSTACLE_POOL] = {"a stream-ordered memory pool", BARS_REPLAY, false},
-    [OBSTACLE_GRAPH] = {"CUDA graphs", BARS_REPLAY, false},
-    [OBSTACLE_GRAPH_EXEC] = {"instantiated CUDA graphs", BARS_REPLAY, true},
-    [OBSTACLE_TEXTURE] = {"texture objects", BARS_REPLAY, true},
-    [OBSTACLE_SURFACE] = {"surface objects", BARS_REPLAY, true},
-    [OBSTACLE_LINKER] = {"an open linker", BARS_REPLAY, true},
-    [OBSTACLE_UNLOGGED_CALL] = {"a call whose effect is not logged", BARS_REPLAY, false},
-    [OBSTACLE_NEWER_CALL] = {"a call that is newer than this gpusnap", BARS_REPLAY, false},
-    [OBSTACLE_UNWRAPPED] = {"driver functions that cannot be intercepted", BARS_ENGINES, false},
+#define OBSTACLE(name, ...) {__VA_ARGS__},
+#include "shim/objects/obstacle_list.h"
+#undef OBSTACLE
 };
 
 struct live {
@@ -54,6 +32,12 @@ static struct standing {
     char detail[96];
 } standing[OBSTACLE_KINDS];
 
+static void add_line(char *lines, size_t size, const char *line) {
+    size_t used = strlen(lines);
+    if (!strstr(lines, line))
+        (void)snprintf(lines + used, size - used, "%s%s", used ? "\n" : "", line);
+}
+
 void reasons_add(struct reasons *reasons, enum bars bars, const char *format, ...) {
     char line[REASONS_SIZE / 2];
     va_list arguments;
@@ -61,12 +45,17 @@ void reasons_add(struct reasons *reasons, enum bars bars, const char *format, ..
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
 
-    for (unsigned means = 0; means < MEANS_COUNT; means++) {
-        char *text = reasons->against[means];
-        size_t used = strlen(text);
-        if (bars >> means & 1 && !strstr(text, line))
-            (void)snprintf(text + used, REASONS_SIZE - used, "%s%s", used ? "\n" : "", line);
-    }
+    for (unsigned means = 0; means < MEANS_COUNT; means++)
+        if (bars >> means & 1)
+            add_line(reasons->against[means], REASONS_SIZE, line);
+}
+
+void reasons_list(const struct reasons *reasons, char *ret_lines, size_t size) {
+    struct reasons copy = *reasons;
+    *ret_lines = 0;
+    for (unsigned means = 0; means < MEANS_COUNT; means++)
+        for (char *rest = copy.against[means], *line; (line = strsep(&rest, "\n"));)
+            add_line(ret_lines, size, line);
 }
 
 int reasons_refuse(const char *lines, const char *what) {
@@ -138,15 +127,23 @@ void obstacle_note(enum obstacle kind, const char *detail) {
     standing[kind].for_good = true;
 }
 
+void obstacles_visit(enum obstacle kind, void (*visit)(uint64_t key, CUcontext context)) {
+    LOCK_SCOPE(&lock);
+    for (const struct live *live = standing[kind].live; live; live = live->hh.next)
+        visit(live->key, live->context);
+}
+
 void obstacles_describe(struct reasons *reasons) {
     LOCK_SCOPE(&lock);
     for (size_t kind = 0; kind < OBSTACLE_KINDS; kind++) {
         const struct description *description = &descriptions[kind];
         const struct standing *entry = &standing[kind];
-        if (entry->for_good)
-            reasons_add(reasons, description->bars, "%s (%s)", description->text, entry->detail);
-        else if (entry->live)
-            reasons_add(reasons, description->bars, "%s (%u live, from %s)", description->text,
-                        HASH_COUNT(entry->live), entry->detail);
+        char count[32] = "";
+        if (!entry->for_good && !entry->live)
+            continue;
+        if (!entry->for_good)
+            (void)snprintf(count, sizeof count, "%u live, from ", HASH_COUNT(entry->live));
+        reasons_add(reasons, description->bars, "%s (%s%s)%s%s", description->text, count,
+                    entry->detail, *description->remedy ? ": " : "", description->remedy);
     }
 }

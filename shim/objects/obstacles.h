@@ -4,48 +4,23 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/control/protocol.h"
 #include "common/gpu/driver.h"
 
 enum obstacle {
-    OBSTACLE_MANAGED,
-    OBSTACLE_POOL_BLOCK,
-    OBSTACLE_VMM_HANDLE,
-    OBSTACLE_VMM_MAPPING,
-    OBSTACLE_ARRAY,
-    OBSTACLE_IMPORTED,
-    OBSTACLE_OUTSIDE_ARENA,
-    OBSTACLE_GRAPH_MEMORY,
-    OBSTACLE_UNSAVED_CALL,
-    OBSTACLE_NO_MEMORY,
-    OBSTACLE_UNSEEN_OBJECT,
-    OBSTACLE_SHARED,
-    OBSTACLE_POOL,
-    OBSTACLE_GRAPH,
-    OBSTACLE_GRAPH_EXEC,
-    OBSTACLE_TEXTURE,
-    OBSTACLE_SURFACE,
-    OBSTACLE_LINKER,
-    OBSTACLE_UNLOGGED_CALL,
-    OBSTACLE_NEWER_CALL,
-    OBSTACLE_UNWRAPPED,
+#define OBSTACLE(name, ...) OBSTACLE_##name,
+#include "shim/objects/obstacle_list.h"
+#undef OBSTACLE
     OBSTACLE_KINDS,
 };
 
-/* What a reason can rule out: an engine, or a snapshot that holds all of device memory. */
-enum means {
-    MEANS_REPLAY,
-    MEANS_DRIVER,
-    MEANS_MEMORY,
-    MEANS_SNAPSHOT,
-    MEANS_COUNT,
-};
-
-/* Sets of those. Every reason rules replay out. */
+/* Sets of what a reason rules out. */
 enum bars {
     BARS_REPLAY = 1 << MEANS_REPLAY,
-    BARS_ENGINES = BARS_REPLAY | 1 << MEANS_DRIVER | 1 << MEANS_MEMORY,
+    BARS_DRIVER = 1 << MEANS_DRIVER,
+    BARS_ENGINES = BARS_REPLAY | BARS_DRIVER | 1 << MEANS_MEMORY,
     BARS_SAVING = BARS_REPLAY | 1 << MEANS_SNAPSHOT, /* the context holds what we cannot read */
-    BARS_ALL_BUT_DRIVER = BARS_SAVING | 1 << MEANS_MEMORY, /* memory that we do not back */
+    BARS_ALL_BUT_MEMORY = BARS_SAVING | BARS_DRIVER, /* and nor can the driver */
     BARS_ALL = BARS_ENGINES | BARS_SAVING,
 };
 
@@ -59,6 +34,9 @@ struct reasons {
 __attribute__((format(printf, 3, 4))) void reasons_add(struct reasons *reasons, enum bars bars,
                                                        const char *format, ...);
 
+/* Every line, once. */
+void reasons_list(const struct reasons *reasons, char *ret_lines, size_t size);
+
 /* The failure, which quotes the lines, for an operation that they rule out. */
 int reasons_refuse(const char *lines, const char *what);
 
@@ -70,5 +48,8 @@ void obstacles_end_context(CUcontext context);
 
 /* One that stands for good. */
 void obstacle_note(enum obstacle kind, const char *detail);
+
+/* Gives each live one's key, and the context that was current when it was added. */
+void obstacles_visit(enum obstacle kind, void (*visit)(uint64_t key, CUcontext context));
 
 void obstacles_describe(struct reasons *reasons);

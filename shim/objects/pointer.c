@@ -2,7 +2,6 @@
  * to those that it gives for memory from cuMemAlloc. */
 #include "common/base/util.h"
 #include "hooks.h"
-#include "shim/control/options.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/allocation.h"
 
@@ -45,6 +44,16 @@ static void correct_for_arena(const struct allocation_view *allocation,
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
         *(unsigned *)answer = CU_MEM_HANDLE_TYPE_NONE;
         break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *(CUmemoryPool *)answer = allocation->pool;
+        break;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        *(bool *)answer = !allocation->pool && !allocation->is_borrowed;
+        break;
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+        if (allocation->pool || allocation->is_borrowed)
+            *(bool *)answer = false;
+        break;
     default:
         break;
     }
@@ -53,7 +62,8 @@ static void correct_for_arena(const struct allocation_view *allocation,
 static void correct(const struct subject *subject, CUpointer_attribute attribute, void *answer) {
     if (subject->in_arena) {
         correct_for_arena(&subject->allocation, attribute, answer);
-    } else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) {
+    } else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT ||
+               attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
         *(CUcontext *)answer = outward(*(CUcontext *)answer);
     } else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
         if (subject->asked != NO_MEMORY && subject->asked != subject->given)
@@ -101,7 +111,7 @@ CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attri
         return driver.cuPointerSetAttribute(value, attribute, subject.asked);
     bool on = *(const unsigned *)value != 0;
     allocation_set_sync_memops(ptr, on);
-    if (on)
+    if (on && subject.allocation.context)
         synchronise_memory_operations(subject.allocation.context);
     return CUDA_SUCCESS;
 }
@@ -114,15 +124,4 @@ CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdevic
     if (status == CUDA_SUCCESS && psize)
         correct(&subject, CU_POINTER_ATTRIBUTE_RANGE_SIZE, psize);
     return status;
-}
-
-CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
-    static atomic_bool said;
-    struct subject subject = subject_of(dptr);
-    if (!subject.in_arena || !pHandle)
-        return driver.cuIpcGetMemHandle(pHandle, subject.asked);
-    if (!atomic_exchange(&said, true))
-        say(LEVEL_ERROR, "cuIpcGetMemHandle fails: legacy CUDA IPC does not work on memory that "
-                         "gpusnap manages. Run this program without the library.");
-    return CUDA_ERROR_NOT_SUPPORTED;
 }

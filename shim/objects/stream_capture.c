@@ -4,12 +4,13 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
-#include "shim/objects/obstacles.h"
+#include "shim/graphs/graph.h"
+#include "shim/intercept/translate.h"
 
 struct capture {
     const void *stream; /* its object if it has one */
     CUcontext context;
-    bool into_own_graph; /* the program's, which is an obstacle already */
+    struct object *graph; /* the one that the driver made for it, or NULL */
     struct capture *next;
 };
 
@@ -17,6 +18,12 @@ struct capture {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct capture *captures;
 static atomic_uint open_count;
+
+/* Translated copies of the driver's lists of dependencies, kept while any capture is open. */
+static struct frontier {
+    struct frontier *next;
+    CUgraphNode nodes[];
+} * frontiers;
 
 bool captures_open(void) {
     return open_count > 0;
@@ -36,6 +43,17 @@ CUresult captures_judge_unsafe_call(void) {
     return status == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : status;
 }
 
+int captures_relax(void) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    return driver.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS ? (int)mode : -1;
+}
+
+void captures_end_relaxing(const int *before) {
+    CUstreamCaptureMode mode = *before;
+    if (*before >= 0)
+        (void)driver.cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 static _Thread_local char this_thread;
 
 static const void *identity_of(CUstream handle) {
@@ -52,7 +70,12 @@ static CUresult begun(CUresult status, CUstream stream, bool into_own_graph,
         free(capture);
         return status;
     }
-    *capture = (struct capture){.stream = identity_of(stream), .into_own_graph = into_own_graph};
+    *capture = (struct capture){.stream = identity_of(stream)};
+    CUstreamCaptureStatus state;
+    CUgraph graph = NULL;
+    if (!into_own_graph && driver.cuStreamGetCaptureInfo_v2)
+        (void)driver.cuStreamGetCaptureInfo_v2(inward(stream), &state, NULL, &graph, NULL, NULL);
+    capture->graph = graph ? graph_created(graph) : NULL;
     if (stream == CU_STREAM_PER_THREAD) /* any other stream ends with its object */
         (void)driver.cuCtxGetCurrent(&capture->context);
     LL_PREPEND(captures, capture);
@@ -77,39 +100,87 @@ CUresult hook_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
                                           const CUgraphNode *dependencies,
                                           const CUgraphEdgeData *dependencyData,
                                           size_t numDependencies, CUstreamCaptureMode mode) {
+    CLEANUP(scratch_end) struct scratch scratch;
+    scratch_start(&scratch);
+    dependencies = inward_nodes(&scratch, dependencies, numDependencies);
+    if (scratch.exhausted)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     BEGIN(hStream, true,
-          driver.cuStreamBeginCaptureToGraph(inward(hStream), hGraph, dependencies, dependencyData,
-                                             numDependencies, mode));
+          driver.cuStreamBeginCaptureToGraph(inward(hStream), inward(hGraph), dependencies,
+                                             dependencyData, numDependencies, mode));
 }
 
-/* Ends the captures of a stream, or else of a context. Returns whether one made a new graph. */
-static bool end(const void *stream, CUcontext context) {
-    bool made_graph = false;
+static CUresult described(CUresult status, const CUstreamCaptureStatus *state, CUgraph *graph,
+                          const CUgraphNode **nodes, const size_t *count) {
+    if (status != CUDA_SUCCESS || *state != CU_STREAM_CAPTURE_STATUS_ACTIVE || !objects_translated)
+        return status;
+    if (graph)
+        *graph = outward(*graph);
+    if (!nodes || !count || !*count)
+        return status;
+    struct frontier *frontier = malloc(sizeof *frontier + *count * sizeof **nodes);
+    if (!frontier)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *nodes = memcpy(frontier->nodes, *nodes, *count * sizeof **nodes);
+    outward_nodes(frontier->nodes, *count);
+    LOCK_SCOPE(&lock);
+    LL_PREPEND(frontiers, frontier);
+    return status;
+}
+
+CUresult hook_cuStreamGetCaptureInfo_v2(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                        cuuint64_t *id_out, CUgraph *graph_out,
+                                        const CUgraphNode **dependencies_out,
+                                        size_t *numDependencies_out) {
+    CUresult status =
+        driver.cuStreamGetCaptureInfo_v2(inward(hStream), captureStatus_out, id_out, graph_out,
+                                         dependencies_out, numDependencies_out);
+    return described(status, captureStatus_out, graph_out, dependencies_out, numDependencies_out);
+}
+
+CUresult hook_cuStreamGetCaptureInfo_v3(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                        cuuint64_t *id_out, CUgraph *graph_out,
+                                        const CUgraphNode **dependencies_out,
+                                        const CUgraphEdgeData **edgeData_out,
+                                        size_t *numDependencies_out) {
+    CUresult status =
+        driver.cuStreamGetCaptureInfo_v3(inward(hStream), captureStatus_out, id_out, graph_out,
+                                         dependencies_out, edgeData_out, numDependencies_out);
+    return described(status, captureStatus_out, graph_out, dependencies_out, numDependencies_out);
+}
+
+/* Ends the captures of a stream, or else of a context. Their graphs end too, but for `kept`. */
+static void end(const void *stream, CUcontext context, CUgraph kept) {
     if (!captures_open())
-        return false;
+        return;
     LOCK_SCOPE(&lock);
     for (struct capture *capture = captures, *next; capture; capture = next) {
         next = capture->next;
         if (stream ? capture->stream != stream : capture->context != context)
             continue;
-        made_graph |= !capture->into_own_graph;
+        if (capture->graph && capture->graph->real != kept)
+            object_remove(capture->graph);
         LL_DELETE(captures, capture);
         free(capture);
         open_count--;
     }
-    return made_graph;
+    while (!captures && frontiers) {
+        struct frontier *first = frontiers;
+        frontiers = first->next;
+        free(first);
+    }
 }
 
 void captures_end_stream(const struct object *stream) {
-    end(stream, NULL);
+    end(stream, NULL, NULL);
 }
 
 void captures_end_thread(void) {
-    end(&this_thread, NULL);
+    end(&this_thread, NULL, NULL);
 }
 
 void captures_end_context(CUcontext context) {
-    end(NULL, context);
+    end(NULL, context, NULL);
 }
 
 CUresult hook_cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
@@ -118,9 +189,10 @@ CUresult hook_cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
     CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
     if (status != CUDA_SUCCESS)
         (void)driver.cuStreamIsCapturing(inward(hStream), &state);
-    bool made_graph =
-        hStream && state == CU_STREAM_CAPTURE_STATUS_NONE && end(identity_of(hStream), NULL);
-    if (made_graph && status == CUDA_SUCCESS && phGraph && *phGraph)
-        obstacle_add(OBSTACLE_GRAPH, (uintptr_t)*phGraph, "cuStreamEndCapture");
+    CUgraph made = status == CUDA_SUCCESS && phGraph ? *phGraph : NULL;
+    if (hStream && state == CU_STREAM_CAPTURE_STATUS_NONE)
+        end(identity_of(hStream), NULL, made);
+    if (made)
+        *phGraph = outward(made);
     return status;
 }

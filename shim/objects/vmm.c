@@ -4,6 +4,8 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/intercept/scratch.h"
+#include "shim/objects/allocation.h"
 #include "shim/objects/context.h"
 #include "shim/objects/obstacles.h"
 
@@ -107,6 +109,10 @@ static struct object *log_physical(CUmemGenericAllocationHandle real, size_t siz
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                           const CUmemAllocationProp *prop, unsigned long long flags) {
     CUresult status = driver.cuMemCreate(handle, size, prop, flags);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+        allocations_reclaim();
+        status = driver.cuMemCreate(handle, size, prop, flags);
+    }
     if (status != CUDA_SUCCESS)
         return status;
     const struct object *physical = log_physical(*handle, size, prop);
@@ -128,15 +134,21 @@ static void drop_use(struct object *physical, uint64_t *count) {
     object_remove(physical);
 }
 
-static struct object *find_physical(CUmemGenericAllocationHandle handle) {
+struct object *physical_find(CUmemGenericAllocationHandle handle) {
     LOCK_SCOPE(&lock);
     return physical_of(handle);
+}
+
+void physical_leave_alone(struct object *physical) {
+    physical->source->left_alone = true;
+    if (!atomic_exchange(&physical->left_alone, true))
+        obstacle_add(OBSTACLE_EXPORTED, physical->record.handle, "cuMemExportToShareableHandle");
 }
 
 CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
     if (!arena_holds(handle))
         return driver.cuMemRelease(handle);
-    struct object *physical = find_physical(handle);
+    struct object *physical = physical_find(handle);
     if (!physical || !physical->record.memory.retains)
         return CUDA_ERROR_INVALID_VALUE;
     drop_use(physical, &physical->record.memory.retains);
@@ -164,7 +176,7 @@ CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, 
 CUresult hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
                                                      CUmemGenericAllocationHandle handle) {
     CUresult status = driver.cuMemGetAllocationPropertiesFromHandle(prop, inward_memory(handle));
-    const struct object *physical = status ? NULL : find_physical(handle);
+    const struct object *physical = status ? NULL : physical_find(handle);
     if (physical) {
         uint64_t flags = physical->record.memory.flags;
         prop->requestedHandleTypes = flags & PHYSICAL_EXPORTABLE
@@ -182,7 +194,7 @@ CUresult hook_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
                           : driver.cuMemMap(ptr, size, offset, inward_memory(handle), flags);
     if (status != CUDA_SUCCESS)
         return status;
-    struct object *physical = find_physical(handle);
+    struct object *physical = physical_find(handle);
     if (!physical) {
         obstacle_add(OBSTACLE_VMM_MAPPING, ptr, "cuMemMap");
         return status;
@@ -220,6 +232,18 @@ CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
     return status;
 }
 
+CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count,
+                                 CUstream hStream) {
+    CLEANUP(scratch_end) struct scratch scratch;
+    scratch_start(&scratch);
+    for (unsigned i = 0; mapInfoList && i < count; i++) {
+        CUmemGenericAllocationHandle *handle = &mapInfoList[i].memHandle.memHandle;
+        scratch_set(&scratch, handle, inward_memory(*handle));
+    }
+    return scratch.exhausted ? CUDA_ERROR_OUT_OF_MEMORY
+                             : driver.cuMemMapArrayAsync(mapInfoList, count, inward(hStream));
+}
+
 static int capture_mapping(struct object *mapping) {
     struct record *record = &mapping->record;
     int count = 0;
@@ -238,7 +262,7 @@ static int capture_mapping(struct object *mapping) {
 
 int vmm_tear_down(void) {
     FOR_EACH_OBJECT(object) {
-        if (object->torn_down || !(VMM_TYPES >> object->record.type & 1))
+        if (object->torn_down || !object_is_saved_as(object, VMM_TYPES))
             continue;
         if (object->record.type == RECORD_MAPPING)
             TRY(DRIVER_CALL(cuMemUnmap, object->record.handle, object->record.mapping.size));
@@ -284,6 +308,7 @@ static int replay_mapping(struct object *mapping, struct snapshot *snapshot) {
 }
 
 static void forget_physical(struct object *physical) {
+    obstacle_remove(OBSTACLE_EXPORTED, physical->record.handle);
     if (!physical->torn_down)
         (void)driver.cuMemRelease(real_of(physical));
     object_remove(physical->source);

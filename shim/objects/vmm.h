@@ -14,5 +14,11 @@
 /* The driver's handle for one of the program's. Any other value passes unchanged. */
 CUmemGenericAllocationHandle inward_memory(CUmemGenericAllocationHandle handle);
 
+/* NULL unless it is a handle that we gave. */
+struct object *physical_find(CUmemGenericAllocationHandle handle);
+
+/* From now on it is neither saved nor torn down, and nor are its mappings. */
+void physical_leave_alone(struct object *physical);
+
 /* Unmaps and releases them all, so that the regions alone keep the memory. */
 int vmm_tear_down(void);

@@ -1,9 +1,10 @@
 """Completes the simulated driver from the toolkit's headers.
 
-Usage: generate.py INCLUDE_FOLDER FORWARDERS.c TABLES.c SOURCE...
+Usage: generate.py INCLUDE_FOLDER FORWARDERS.c TABLES.c OLD.map SOURCE...
 
 FORWARDERS.c gets the variants that only differ in name or default stream from one in a SOURCE.
 TABLES.c gets a refusing body for every other entry point, and the tables of lookup.h.
+OLD.map gets a version script that hides what came after CUDA 12.0, and cuGetProcAddress_v2.
 """
 
 import re
@@ -79,7 +80,7 @@ def error_rows(header: str) -> str:
 
 
 def main() -> None:
-    include, forwarders_path, tables_path, *sources = map(Path, sys.argv[1:])
+    include, forwarders_path, tables_path, old_path, *sources = map(Path, sys.argv[1:])
     text = "".join(source.read_text() for source in sources)
     written = dict(re.findall(r"^CUresult (cu[A-Z]\w+)\(([^)]*)\) \{", text, re.M))
     variants = read_variants((include / "cudaTypedefs.h").read_text())
@@ -98,6 +99,8 @@ def main() -> None:
         is_per_thread = int(bool(variant.suffix))
         rows += f'    {{"{variant.name}", {variant.version}, {is_per_thread}, {symbol}}},\n'
 
+    newer = ["cuGetProcAddress_v2", *(v.symbol for v in variants if v.version > 12000)]
+    old_path.write_text(f"{{ local: {'; '.join(newer)}; }};\n")
     forwarders_path.write_text(forwarders)
     tables_path.write_text(f"""{tables}#pragma GCC visibility pop
 const struct variant variants[] = {{

@@ -11,12 +11,12 @@ simulated_sources = files(
 
 simulated_generated = custom_target('simulated-entry-points',
   input: ['generate.py', simulated_sources],
-  output: ['forwarders.c', 'tables.c'],
+  output: ['forwarders.c', 'tables.c', 'old.map'],
   command: [python, files('generate.py'), cuda_include, '@OUTPUT@', simulated_sources])
 
 simulated_dependencies = [base, image, cuda_headers, xxhash]
-simulated_objects = static_library('simulated', simulated_sources, simulated_generated,
-  dependencies: simulated_dependencies).extract_all_objects(recursive: false)
+simulated_objects = static_library('simulated', simulated_sources,
+  simulated_generated[0], simulated_generated[1], dependencies: simulated_dependencies).extract_all_objects(recursive: false)
 
 # -Bsymbolic keeps its calls and tables to itself under LD_PRELOAD; its threads outlive dlclose.
 simulated_link_args = ['-Wl,-Bsymbolic', '-Wl,-z,nodelete']

@@ -55,8 +55,9 @@ def test_a_copy_goes_on_where_the_original_ended(rig, name, engine):
     assert_goes_on(rig, rig.copy_of(program))
 
 
-def test_a_graph_and_a_pool_come_along(rig):
+def test_what_only_the_driver_carries_comes_along(rig):
     program = rig.start("unsupported")
+    program.ask("array")
     program.ask("pool")
     program.ask("graph")
     assert rig.dump(program)["engine"] == "driver"

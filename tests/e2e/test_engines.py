@@ -15,7 +15,7 @@ def cycle(rig, program, *words):
     return engine
 
 
-@pytest.mark.parametrize("thing", ["graph", "pool", "array", "device_heap"])
+@pytest.mark.parametrize("thing", ["array", "device_heap"])
 def test_auto_falls_back_on_the_driver(rig, thing):
     program = rig.start("unsupported")
     program.ask(thing)
@@ -44,24 +44,31 @@ def test_a_stale_address_found_while_saving_changes_the_engine(rig):
 
 
 @pytest.mark.driver_agnostic
-@pytest.mark.parametrize("engine", ["auto", "replay", "driver", "memory"])
-def test_no_engine_takes_managed_memory(rig, engine):
+@pytest.mark.parametrize(
+    ("thing", "possible", "remedy"),
+    [
+        ("pool", ["replay", "driver", "memory", "snapshot", "dump"], ""),
+        ("array", ["driver", "memory", "dump"], "destroy them"),
+        ("managed", ["memory"], "use cudaMalloc"),
+    ],
+)
+def test_status_says_what_is_possible_and_what_to_do(rig, thing, possible, remedy):
     program = rig.start("unsupported")
-    program.ask("managed")
-    assert rig.json("status", program.pid)["engine"] is None
-    assert "managed" in rig.error(REFUSED, "suspend", program.pid, "--engine", engine)
-    program.ask("use")
-    rig.assert_unharmed(program)
+    program.ask(thing)
+    assert rig.json("status", program.pid)["possible"] == possible
+    text = rig.text("status", program.pid)
+    assert f"{possible[0]}: a suspend frees" in text
+    assert ("In the way" in text) == bool(remedy)
+    assert remedy in text
 
 
 @pytest.mark.driver_agnostic
 def test_memory_that_the_driver_kept_makes_a_snapshot_good_only_for_resuming(rig):
     program = rig.start("unsupported")
-    program.ask("pool")
-    assert "pool" in rig.error(REFUSED, "suspend", program.pid, "--engine=memory")
+    program.ask("array")
     snapshot = rig.suspend(program)["id"]
     rig.output("verify", snapshot)
-    assert "pool" in rig.error(REFUSED, "restore", snapshot, "--", "true")
+    assert "array" in rig.error(REFUSED, "restore", snapshot, "--", "true")
     rig.resume(program)
     program.ask("release")
     assert "resume" in rig.error(REFUSED, "restore", snapshot, "--into", program.pid, "--force")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from . import tree
+from .rig import REFUSED
 from .tree import MIB, PROGRAMS, SHIM, SIMULATOR
 
 
@@ -61,6 +62,17 @@ def test_a_symbol_that_an_older_driver_lacks_is_not_offered(rig):
     assert program.ask("find libcuda.so.1 cuInit") == {"found": 1, "error": 0}
     assert program.ask("find libcuda.so.1 cuGetProcAddress_v2") == {"found": 0, "error": 1}
     program.finish()
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("thing", ["graph", "pool", "managed"])
+def test_a_program_runs_on_a_driver_that_is_too_old_to_suspend_it(rig, thing):
+    program = rig.start("unsupported", LD_LIBRARY_PATH=SIMULATOR / "old")
+    for command in thing, "use":
+        program.ask(command)
+    assert "older than CUDA 12.5" in rig.error(REFUSED, "suspend", program.pid)
+    program.ask("release")
+    rig.assert_unharmed(program)
 
 
 def test_a_lookup_honours_its_handle(rig):

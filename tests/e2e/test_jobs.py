@@ -41,7 +41,7 @@ def test_a_job_suspends_and_resumes_together(rig):
 def test_one_refusal_leaves_the_whole_job_running(rig):
     master, workers = rig.start_job("-", "unsupported")
     workers[1].ask("managed")
-    assert str(workers[1].pid) in rig.error(REFUSED, "suspend", master.pid)
+    assert str(workers[1].pid) in rig.error(REFUSED, "suspend", master.pid, "--engine=replay")
     assert rig.listed() == []
     assert_job_unharmed(rig, master, workers)
 

@@ -21,7 +21,6 @@ def assert_suspend_refused(rig, program, name):
     ("thing", "name"),
     [
         ("managed", "managed"),
-        ("pool", "pool"),
         ("array", "array"),
     ],
 )
@@ -38,44 +37,44 @@ def test_memory_that_cannot_be_saved_is_refused_until_it_is_freed(rig, thing, na
     rig.assert_unharmed(program)
 
 
-@pytest.mark.parametrize(
-    ("thing", "name"),
-    [
-        ("device_heap", "malloc"),
-        pytest.param("second_gpu", "GPUs|one GPU", marks=simulated),
-        pytest.param("idle_second_gpu", "GPUs", marks=simulated),
-    ],
-)
-def test_a_snapshot_is_never_partial(rig, thing, name):
-    rig.environment["SIMCUDA_DEVICES"] = "2"
+def test_a_snapshot_is_never_partial(rig):
     program = rig.start("unsupported")
-    program.ask(thing)
-    assert_suspend_refused(rig, program, name)
-    assert re.search(name, rig.error(REFUSED, "snapshot", program.pid))
+    program.ask("device_heap")
+    assert_suspend_refused(rig, program, "malloc")
+    assert "malloc" in rig.error(REFUSED, "snapshot", program.pid)
     rig.assert_unharmed(program)
 
 
-@pytest.mark.parametrize(
-    ("thing", "name"),
-    [("graph", "graph"), pytest.param("newer_entry_point", "cuFutureFeature", marks=simulated)],
-)
-def test_what_rules_out_replay_still_allows_a_snapshot(rig, thing, name):
+@simulated
+@pytest.mark.parametrize("thing", ["second_gpu", "idle_second_gpu"])
+def test_gpus_of_different_kinds_go_to_the_driver(rig, thing):
+    rig.environment["SIMCUDA_GPUS"] = "0,1:Other GPU:80"
     program = rig.start("unsupported")
     program.ask(thing)
-    assert_suspend_refused(rig, program, name)
+    assert_suspend_refused(rig, program, "compute capabilities")
+    assert rig.suspend(program)["engine"] == "driver"
+    rig.resume(program)
+    rig.assert_unharmed(program)
+
+
+@simulated
+def test_what_rules_out_replay_still_allows_a_snapshot(rig):
+    program = rig.start("unsupported")
+    program.ask("newer_entry_point")
+    assert_suspend_refused(rig, program, "cuFutureFeature")
     snapshot = rig.snapshot(program)["id"]
-    assert re.search(name, rig.text("show", snapshot), re.IGNORECASE)
-    assert re.search(name, rig.error(REFUSED, "restore", snapshot, "--", "true"), re.IGNORECASE)
-    program.ask("use")
+    assert "cuFutureFeature" in rig.text("show", snapshot)
+    assert "cuFutureFeature" in rig.error(REFUSED, "restore", snapshot, "--", "true")
     rig.assert_unharmed(program)
 
 
-def test_a_destroyed_graph_is_no_obstacle(rig):
+@pytest.mark.driver_agnostic
+def test_a_new_process_cannot_be_given_graphs(rig):
     program = rig.start("unsupported")
-    for command in ["graph", "use", "release"]:
-        program.ask(command)
-    rig.cycle(program)
-    rig.assert_unharmed(program)
+    program.ask("graph")
+    snapshot = rig.snapshot(program)["id"]
+    assert "cuGraphInstantiate(<1 nodes>" in rig.text("log", snapshot)
+    assert "graphs" in rig.error(REFUSED, "restore", snapshot, "--", "true")
 
 
 @pytest.mark.parametrize("leak", ["leak_from_kernel", "leak_from_host", "leak_to_pinned"])
@@ -85,13 +84,5 @@ def test_a_stored_address_of_a_global_is_refused_until_it_is_gone(rig, leak):
     assert_suspend_refused(rig, program, "counter")
     program.ask("use_leak")
     program.ask("free_leak")
-    rig.cycle(program)
-    rig.assert_unharmed(program)
-
-
-def test_legacy_ipc_fails_with_a_message(rig):
-    program = rig.start("unsupported")
-    assert program.ask_aside("legacy_ipc")["status"] != 0
-    program.await_message("gpusnap: .*(IPC|cuIpcGetMemHandle)")
     rig.cycle(program)
     rig.assert_unharmed(program)

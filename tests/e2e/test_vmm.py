@@ -47,10 +47,12 @@ def test_they_can_be_inspected_and_rolled_back(rig):
 
 
 @agnostic
-def test_memory_that_was_exported_rules_every_engine_out(rig):
+def test_memory_that_was_exported_leaves_only_the_memory_engine(rig):
     program = rig.start("own_vmm")
     program.ask("export")
-    assert "cuMemExportToShareableHandle" in rig.error(REFUSED, "suspend", program.pid)
+    assert "exported" in rig.error(REFUSED, "suspend", program.pid, "--engine=replay")
+    assert rig.suspend(program)["engine"] == "memory"
+    rig.resume(program)
     rig.assert_unharmed(program)
 
 

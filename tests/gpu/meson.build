@@ -10,5 +10,17 @@ foreach name : ['built_graph', 'dependent_launch', 'device_malloc', 'graph_memor
     build_by_default: true)
 endforeach
 
+if get_option('old_toolkit') != ''
+  foreach name : ['built_graph', 'host_functions', 'pitched_memory']
+    custom_target(name + '_cuda12',
+      input: 'programs' / name + '.cu',
+      output: name + '_cuda12',
+      depend_files: 'programs/stepper.h',
+      command: [get_option('old_toolkit') / 'bin/nvcc', '-arch=sm_90', '--cudart=static',
+                '--cudadevrt=none', '-Xlinker=--strip-all', '-o', '@OUTPUT@', '@INPUT@'],
+      build_by_default: true)
+  endforeach
+endif
+
 shared_library('sleeping_allocator', 'vllm_shaped/allocator.c', dependencies: cuda_headers,
                kwargs: with_driver)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.corpus.catalogue import PROGRAMS
+from benchmarks.corpus.catalogue import PROGRAMS, is_built
 from benchmarks.corpus.table import trouble_of
 from benchmarks.corpus.trial import Trial
 
@@ -15,6 +15,8 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_results_survive_suspends(name, gpusnap, tmp_path, run_folder):
+    if not is_built(name, gpusnap.build):
+        pytest.skip("needs a tree that was configured with -Dold_toolkit")
     with closing(Trial(name, gpusnap, tmp_path, run_folder / "caches")) as trial:
         trial.try_ours(CYCLES)
         print(*trial.describe(), sep="\n")

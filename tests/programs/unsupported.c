@@ -1,5 +1,5 @@
-/* The workload, beside one thing that the log cannot rebuild. A command makes the thing, `use`
- * reports on it, and `release` ends it. */
+/* The workload, beside one thing that some engine or driver cannot carry. A command makes the
+ * thing, `use` reports on it, and `release` ends it. */
 #include "harness/workload.h"
 
 #define SIZE (2 * MIB)
@@ -86,11 +86,6 @@ static void idle_second_gpu(void) {
     CHECK(cuDevicePrimaryCtxRetain(&idle, 1));
 }
 
-static void legacy_ipc(void) {
-    CUipcMemHandle handle;
-    report(cuIpcGetMemHandle(&handle, allocate(SIZE)), "status");
-}
-
 static void use(void) {
     if (graph)
         CHECK(cuGraphLaunch(graph, NULL));
@@ -108,6 +103,6 @@ int main(void) {
                           {"idle_second_gpu", idle_second_gpu}, {"array", make_array},
                           {"graph", make_graph}, {"device_heap", device_heap},
                           {"newer_entry_point", newer_entry_point}, {"second_gpu", second_gpu},
-                          {"legacy_ipc", legacy_ipc}, {"use", use}, {"release", release}),
+                          {"use", use}, {"release", release}),
                  workload_commands);
 }

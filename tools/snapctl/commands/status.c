@@ -4,6 +4,16 @@
 #include "tools/snapctl/print/table.h"
 #include "tools/snapctl/stored/describe.h"
 
+static const char *engine_text(const struct process_status *status) {
+    if (status->possible >> MEANS_REPLAY & 1)
+        return "replay: a suspend frees the whole GPU";
+    if (status->possible >> MEANS_DRIVER & 1)
+        return "driver: a suspend frees the whole GPU, through the driver's slower checkpoint";
+    if (status->possible >> MEANS_MEMORY & 1)
+        return "memory: a suspend frees its memory, but not its context or what is in the way";
+    return "none: it cannot be suspended";
+}
+
 static void print_status(const struct member *member) {
     const struct process_status *status = &member->reply.status;
     AUTO_FREE char *command = process_command(member->process.pid);
@@ -12,8 +22,13 @@ static void print_status(const struct member *member) {
     table_row(&table, "Process", number_text((uint64_t)member->process.pid).text);
     table_row(&table, "Command", or_dash(command));
     table_row(&table, "State", status->state);
-    table_row(&table, "Engine", *status->engine ? status->engine : "none: it cannot be suspended");
-    table_add_lines(&table, "Reasons", status->reasons);
+    table_row(&table, "Engine", engine_text(status));
+    table_row(&table, "Snapshot",
+              status->possible >> MEANS_SNAPSHOT & 1 ? "possible" : "not possible");
+    table_row(&table, "Dump",
+              status->possible >> MEANS_DUMP & 1 ? "possible, if CRIU can carry the rest"
+                                                 : "not possible");
+    table_add_lines(&table, "In the way", status->reasons);
     table_row(&table, "Device memory", size_text(status->device_bytes).text);
     table_row(&table, "Pinned memory", size_text(status->pinned_bytes).text);
     table_add_lines(&table, "Objects", objects);

@@ -169,6 +169,15 @@ static int copy_contents(struct store_writer *writer, const struct stored *store
     return store_writer_copy(writer, stored->snapshot, blobs, count);
 }
 
+static json_t *shares_json(const struct report *report) {
+    json_t *shares = json_array();
+    for (const struct room *room = report->rooms; room < report->rooms + report->room_count; room++)
+        json_add(shares, json_pack("{sssoso}", "gpu", uuid_text(room->gpu).text, "device",
+                                   json_count(room->device), "needed_bytes",
+                                   json_count(room->needed_bytes)));
+    return shares;
+}
+
 int members_describe(struct members *members, struct store_writer *writer,
                      struct snapshot_info *info, json_t **ret_section) {
     const struct job *job = &members->job;
@@ -188,10 +197,9 @@ int members_describe(struct members *members, struct store_writer *writer,
         info->needed_bytes += report->info.needed_bytes;
         store_writer_credit(writer, is_staged(parking) ? 0 : report->info.stored_bytes);
         json_add(*ret_section,
-                 json_pack("{sisosssoso}", "pid", job->members[i].process.inner_pid, "engine",
-                           json_text(report->engine), "gpu", uuid_text(report->gpu).text, "log",
-                           blob_json(&parking->stored.info->log), "needed_bytes",
-                           json_count(report->info.needed_bytes)));
+                 json_pack("{sisososo}", "pid", job->members[i].process.inner_pid, "engine",
+                           json_text(report->engine), "log", blob_json(&parking->stored.info->log),
+                           "shares", shares_json(report)));
     }
     return 0;
 }

@@ -41,10 +41,21 @@ int gpus_read(struct gpus *ret_gpus);
 json_t *gpus_json(const struct gpus *gpus);
 int gpus_from_json(const json_t *json, struct gpus *ret_gpus);
 
+#define SHARES_MAX 256
+
+/* What one member has on one GPU. */
+struct share {
+    size_t member;
+    uint64_t known_as; /* the GPU's number in that member */
+    uint64_t needed_bytes;
+    CUdevice device; /* where it goes, in this process's driver */
+};
+
 struct placement {
-    CUdevice devices[CONTROL_GPUS_MAX]; /* for each member, in this process's driver */
-    struct gpu_moves moves;             /* complete, or empty if nothing moves */
-    char caveat[FAILURE_TEXT_MAX];      /* what the program may know wrongly there, or empty */
+    struct share shares[SHARES_MAX]; /* member by member */
+    size_t share_count;
+    struct gpu_moves moves;        /* complete, or empty if nothing moves */
+    char caveat[FAILURE_TEXT_MAX]; /* what the program may know wrongly there, or empty */
 };
 
 /* Chooses among `here`, by `device` (--device, or NULL), or else by CUDA_VISIBLE_DEVICES. Refuses a

@@ -21,7 +21,7 @@ struct pairing {
         uint64_t needed_bytes;
         const struct gpu *target;
     } seats[CONTROL_GPUS_MAX]; /* for each of `known` */
-    size_t member_seats[CONTROL_GPUS_MAX], member_count;
+    size_t share_seats[SHARES_MAX];
 };
 
 struct identity {
@@ -102,22 +102,33 @@ static int read_allowed(const struct gpus *here, const char *device, struct choi
     return 0;
 }
 
-static int read_members(struct pairing *pairing, const json_t *members) {
-    pairing->member_count = json_array_size(members);
-    if (pairing->member_count > CONTROL_GPUS_MAX)
-        return fail(OUTCOME_DAMAGED, "the snapshot lists too many GPU processes");
-    for (size_t i = 0; i < pairing->member_count; i++) {
-        const char *uuid;
-        json_int_t needed_bytes;
-        if (json_unpack(json_array_get(members, i), "{sssI}", "gpu", &uuid, "needed_bytes",
-                        &needed_bytes) < 0)
-            return fail(OUTCOME_DAMAGED, "the snapshot's list of GPU processes is malformed");
-        const struct gpu *gpu = gpu_named(&pairing->known, uuid);
-        if (!gpu)
-            return fail(OUTCOME_REFUSED, "it was dumped on %s, which snapctl could not see", uuid);
-        pairing->member_seats[i] = (size_t)(gpu - pairing->known.items);
-        pairing->seats[pairing->member_seats[i]].used = true;
-        pairing->seats[pairing->member_seats[i]].needed_bytes += (uint64_t)needed_bytes;
+static int read_share(struct pairing *pairing, size_t member, json_t *json,
+                      struct placement *placement) {
+    const char *uuid;
+    json_int_t device, needed_bytes;
+    if (placement->share_count == SHARES_MAX)
+        return fail(OUTCOME_REFUSED, "its processes use GPUs over %d times in all", SHARES_MAX);
+    if (json_unpack(json, "{sssIsI}", "gpu", &uuid, "device", &device, "needed_bytes",
+                    &needed_bytes) < 0)
+        return fail(OUTCOME_DAMAGED, "the snapshot's list of GPU processes is malformed");
+    const struct gpu *gpu = gpu_named(&pairing->known, uuid);
+    if (!gpu)
+        return fail(OUTCOME_REFUSED, "it was dumped on %s, which snapctl could not see", uuid);
+    size_t seat = pairing->share_seats[placement->share_count] =
+        (size_t)(gpu - pairing->known.items);
+    pairing->seats[seat].used = true;
+    pairing->seats[seat].needed_bytes += (uint64_t)needed_bytes;
+    placement->shares[placement->share_count++] = (struct share){
+        .member = member, .known_as = (uint64_t)device, .needed_bytes = (uint64_t)needed_bytes};
+    return 0;
+}
+
+static int read_members(struct pairing *pairing, const json_t *members,
+                        struct placement *placement) {
+    for (size_t member = 0; member < json_array_size(members); member++) {
+        const json_t *shares = json_object_get(json_array_get(members, member), "shares");
+        for (size_t i = 0; i < MAX(json_array_size(shares), 1); i++)
+            TRY(read_share(pairing, member, json_array_get(shares, i), placement));
     }
     return 0;
 }
@@ -197,18 +208,18 @@ int gpus_choose(const struct gpus *here, const json_t *dossier, const char *devi
     struct pairing pairing = {.here = here};
     struct choice allowed = {0}, all = choice_of_all(here);
     TRY(gpus_from_json(json_object_get(json_object_get(dossier, "host"), "gpus"), &pairing.known));
-    TRY(read_members(&pairing, json_object_get(dossier, "members")));
+    *ret_placement = (struct placement){0};
+    TRY(read_members(&pairing, json_object_get(dossier, "members"), ret_placement));
     TRY(read_allowed(here, device, &allowed));
     pair(&pairing, true, &allowed);
     pair(&pairing, false, &all);
 
-    *ret_placement = (struct placement){0};
-    for (size_t i = 0; i < pairing.member_count; i++) {
-        const struct gpu *old = &pairing.known.items[pairing.member_seats[i]];
-        const struct seat *seat = &pairing.seats[pairing.member_seats[i]];
+    for (size_t i = 0; i < ret_placement->share_count; i++) {
+        const struct gpu *old = &pairing.known.items[pairing.share_seats[i]];
+        const struct seat *seat = &pairing.seats[pairing.share_seats[i]];
         if (!seat->target)
             return refuse_seat(old, seat, &allowed);
-        ret_placement->devices[i] = seat->target->device;
+        ret_placement->shares[i].device = seat->target->device;
         note_caveat(old, seat->target, ret_placement);
     }
     return write_moves(&pairing, &ret_placement->moves);

@@ -43,7 +43,7 @@ struct job job_new(uint64_t timeout_ms) {
         .start_ns = now_ns,
         .deadline_ns = now_ns + timeout_ms * NS_PER_MS,
         .pinged_ns = now_ns,
-        .request.version = CONTROL_VERSION,
+        .request = {.version = CONTROL_VERSION, .job = realtime_ns() ^ (uint64_t)getpid() << 40},
     };
 }
 
@@ -139,6 +139,7 @@ static void bound_reply(struct reply *reply, enum step step) {
     TERMINATE(report->info.command);
     TERMINATE(report->info.device_name);
     TERMINATE(report->info.reasons);
+    report->room_count = MIN(report->room_count, CONTROL_GPUS_MAX);
     TERMINATE(report->info.engine);
     TERMINATE(report->info.driver_release);
     report->phase_count = MIN(report->phase_count, CONTROL_PHASES_MAX);

@@ -7,6 +7,9 @@
 #include "tools/snapctl/live/room.h"
 #include "tools/snapctl/print/output.h"
 
+#define ATTEMPTS_PER_ROUND 10
+#define SHORT_SLICE_MS 80
+
 int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
     pid_t pid;
     uint64_t timeout_ms;
@@ -40,9 +43,18 @@ int operation_begin(struct job *job, enum operation operation) {
     return 0;
 }
 
+/* Ranks drain only if they are stopped having queued the same collectives. That takes luck and not
+ * time, so a job gets several short attempts after each longer one. */
+static uint64_t slice_ms_of(const struct job *job, unsigned attempt) {
+    if (job->count == 1)
+        return control_stop_slice_ms(attempt);
+    return attempt % ATTEMPTS_PER_ROUND ? SHORT_SLICE_MS
+                                        : control_stop_slice_ms(attempt / ATTEMPTS_PER_ROUND);
+}
+
 static int stop(struct job *job) {
     for (unsigned attempt = 0;; attempt++) {
-        uint64_t slice_ms = control_stop_slice_ms(attempt), left_ms = job_left_ms(job);
+        uint64_t slice_ms = slice_ms_of(job, attempt), left_ms = job_left_ms(job);
         int result = job_step(job, NULL, STEP_STOP, MIN(slice_ms, left_ms));
         if (result != -OUTCOME_RETRY || job_left_ms(job) <= CONTROL_STOP_PAUSE_MS)
             return result;

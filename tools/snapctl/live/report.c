@@ -25,6 +25,12 @@ json_t *report_combine(json_t *documents) {
     return combined;
 }
 
+const char *report_means_name(enum means means) {
+    static const char *const names[MEANS_COUNT] = {"replay", "driver", "memory", "snapshot",
+                                                   "dump"};
+    return names[means];
+}
+
 json_t *report_status_json(const struct member *member) {
     const struct process_status *status = &member->reply.status;
     AUTO_FREE char *command = process_command(member->process.pid);
@@ -34,6 +40,11 @@ json_t *report_status_json(const struct member *member) {
     json_put(document, "state", json_text(status->state));
     json_put(document, "engine", json_text(status->engine));
     json_put(document, "reasons", json_lines(status->reasons));
+    json_t *possible = json_array();
+    for (enum means means = 0; means < MEANS_COUNT; means++)
+        if (status->possible >> means & 1)
+            json_add(possible, json_string(report_means_name(means)));
+    json_put(document, "possible", possible);
     json_put(document, "device_bytes", json_count(status->device_bytes));
     json_put(document, "pinned_bytes", json_count(status->pinned_bytes));
     json_put(document, "launches", json_count(status->launches));

@@ -50,25 +50,23 @@ void ballast_drop(struct ballast *ballast) {
     *ballast = (struct ballast){0};
 }
 
-static uint64_t room_of(const struct member *member) {
-    return member->fd < 0 ? 0 : member->reply.report.room_bytes;
+static int add_room(struct ballast *ballast, const struct member *member, const struct room *room) {
+    CUdevice device;
+    if (gpus_find(room->gpu, &device) < 0)
+        return fail(OUTCOME_REFUSED, "cannot make sure of GPU memory for process %d: %s",
+                    member->process.pid, failure_text());
+    int result = ballast_add(ballast, device, room->bytes);
+    if (result == -OUTCOME_RETRY)
+        return fail(OUTCOME_RETRY, "process %d needs %s of GPU memory, and less is free",
+                    member->process.pid, size_text(member->reply.report.info.needed_bytes).text);
+    return result;
 }
 
 int ballast_add_for(struct ballast *ballast, const struct job *job) {
-    for (const struct member *member = job->members; member < job_end(job); member++) {
-        if (!room_of(member))
-            continue;
-        const struct report *report = &member->reply.report;
-        CUdevice device;
-        if (gpus_find(report->gpu, &device) < 0)
-            return fail(OUTCOME_REFUSED, "cannot make sure of GPU memory for process %d: %s",
-                        member->process.pid, failure_text());
-        int result = ballast_add(ballast, device, report->room_bytes);
-        if (result == -OUTCOME_RETRY)
-            return fail(OUTCOME_RETRY, "process %d needs %s of GPU memory, and less is free",
-                        member->process.pid, size_text(report->info.needed_bytes).text);
-        TRY(result);
-    }
+    for (const struct member *member = job->members; member < job_end(job); member++)
+        for (size_t i = 0; member->fd >= 0 && i < member->reply.report.room_count; i++)
+            if (member->reply.report.rooms[i].bytes)
+                TRY(add_room(ballast, member, &member->reply.report.rooms[i]));
     return 0;
 }
 

@@ -9,23 +9,24 @@ static int compare_addresses(const void *a, const void *b) {
 }
 
 int cargo_read(struct cargo *cargo, struct snapshot *snapshot, const struct blob *log,
-               uint64_t needed_bytes) {
+               const struct share *share) {
+    cargo->device = share->device;
     TRY(log_read_blob(snapshot, log, &cargo->log));
     cargo->regions = allocate(cargo->log.count, sizeof *cargo->regions);
     for (size_t i = 0; i < cargo->log.count; i++) {
         const struct record *record = &cargo->log.records[i];
-        if (record->type == RECORD_REGION) {
+        if (record->type == RECORD_REGION && record->memory.device == share->known_as) {
             cargo->regions[cargo->region_count++] = record;
             cargo->region_bytes += record->memory.size;
         }
     }
     qsort(cargo->regions, cargo->region_count, sizeof *cargo->regions, compare_addresses);
-    cargo->context_bytes = needed_bytes - MIN(needed_bytes, cargo->region_bytes);
+    cargo->context_bytes = share->needed_bytes - MIN(share->needed_bytes, cargo->region_bytes);
     return 0;
 }
 
-int cargo_allocate(struct cargo *cargo, CUdevice device) {
-    cargo->device = device;
+int cargo_allocate(struct cargo *cargo) {
+    CUdevice device = cargo->device;
     if (!cargo->region_count)
         return 0;
     cargo->handles = allocate(cargo->region_count, sizeof *cargo->handles);

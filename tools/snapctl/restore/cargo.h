@@ -1,9 +1,10 @@
-/* One member's device memory, while it is in snapctl's hands. Each region has a handle of its own,
- * as it had in the original. */
+/* One member's memory on one GPU, while it is in snapctl's hands. Each region has a handle of its
+ * own, as it had in the original. */
 #pragma once
 
 #include "common/control/protocol.h"
 #include "common/gpu/chunks.h"
+#include "tools/snapctl/fit/gpus.h"
 
 /* Start from {0}, and free it whatever the result. */
 struct cargo {
@@ -22,10 +23,10 @@ struct cargo {
 };
 
 int cargo_read(struct cargo *cargo, struct snapshot *snapshot, const struct blob *log,
-               uint64_t needed_bytes);
+               const struct share *share);
 
 /* Needs no context. */
-int cargo_allocate(struct cargo *cargo, CUdevice device);
+int cargo_allocate(struct cargo *cargo);
 
 /* Loads and verifies it, in the current context. */
 int cargo_load(struct cargo *cargo, struct snapshot *snapshot, struct progress *progress);

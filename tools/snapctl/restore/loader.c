@@ -25,7 +25,7 @@ enum stage {
 struct loader {
     struct loader_options options;
     struct job job;
-    struct cargo *cargoes; /* for each member */
+    struct cargo cargoes[SHARES_MAX]; /* for each of the placement's shares */
     int *lifelines;
     int turn;
     struct placement placement;
@@ -62,9 +62,9 @@ static int await_stage(struct loader *loader, enum stage stage) {
 
 static int take_memory(struct loader *loader) {
     AUTO_BALLAST struct ballast ballast = {0};
-    for (size_t i = 0; i < loader->job.count; i++) {
+    for (size_t i = 0; i < loader->placement.share_count; i++) {
         struct cargo *cargo = &loader->cargoes[i];
-        TRY(cargo_allocate(cargo, loader->placement.devices[i]));
+        TRY(cargo_allocate(cargo));
         TRY(ballast_add(&ballast, cargo->device, cargo->context_bytes));
     }
     return 0;
@@ -76,12 +76,13 @@ static int admit(struct loader *loader) {
     TRY(gpus_place(options->dossier, options->device, &loader->placement));
     if (*loader->placement.caveat)
         print_warning("%s", loader->placement.caveat);
-    for (size_t i = 0; i < loader->job.count; i++) {
-        const json_t *member = json_array_get(json_object_get(options->dossier, "members"), i);
+    for (size_t i = 0; i < loader->placement.share_count; i++) {
+        const struct share *share = &loader->placement.shares[i];
+        const json_t *member =
+            json_array_get(json_object_get(options->dossier, "members"), share->member);
         struct blob log;
         TRY(blob_from_json(json_object_get(member, "log"), &log));
-        TRY(cargo_read(&loader->cargoes[i], options->snapshot, &log,
-                       json_number(member, "needed_bytes")));
+        TRY(cargo_read(&loader->cargoes[i], options->snapshot, &log, share));
     }
     int result = take_memory(loader);
     if (result == -OUTCOME_RETRY)
@@ -103,10 +104,22 @@ static int check_roomy(struct loader *loader, const struct cargo *cargo, bool *r
     uint64_t needed = 0;
     TRY(enter_device(loader, cargo->device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
-    for (size_t i = 0; i < loader->job.count; i++)
+    for (size_t i = 0; i < loader->placement.share_count; i++)
         needed += loader->cargoes[i].device == cargo->device ? loader->cargoes[i].context_bytes : 0;
     *roomy &=
         needed <= free_bytes && !driver_supports(cargo->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+    return 0;
+}
+
+static int load_device(void *context, unsigned device) {
+    struct loader *loader = context;
+    for (struct cargo *cargo = loader->cargoes;
+         cargo < loader->cargoes + loader->placement.share_count; cargo++) {
+        if (!cargo->region_count || cargo->device != (CUdevice)device)
+            continue;
+        TRY(enter_device(loader, cargo->device));
+        TRY(cargo_load(cargo, loader->options.snapshot, &loader->progress));
+    }
     return 0;
 }
 
@@ -114,17 +127,15 @@ static int load(struct loader *loader) {
     TRY(admit(loader));
     reach(loader, STAGE_ADMITTED);
     bool roomy = true;
-    for (size_t i = 0; i < loader->job.count; i++)
+    for (size_t i = 0; i < loader->placement.share_count; i++)
         if (loader->cargoes[i].region_count)
             TRY(check_roomy(loader, &loader->cargoes[i], &roomy));
     if (roomy)
         reach(loader, STAGE_ROOMY);
-    for (size_t i = 0; i < loader->job.count; i++) {
-        if (!loader->cargoes[i].region_count)
-            continue;
-        TRY(enter_device(loader, loader->cargoes[i].device));
-        TRY(cargo_load(&loader->cargoes[i], loader->options.snapshot, &loader->progress));
-    }
+    unsigned device_count = 0;
+    for (unsigned device = 0; device < CONTROL_GPUS_MAX; device++)
+        device_count = loader->contexts[device] ? device + 1 : device_count;
+    TRY(run_parallel(device_count, load_device, loader));
     if (roomy)
         reach(loader, STAGE_LOADED);
     return 0;
@@ -177,7 +188,6 @@ int loader_start(const struct loader_options *options, struct loader **ret_loade
     struct loader *loader = *ret_loader = allocate(1, sizeof *loader);
     loader->options = *options;
     loader->job = job_new(options->timeout_ms);
-    loader->cargoes = allocate(json_array_size(members), sizeof *loader->cargoes);
     loader->lifelines = allocate(json_array_size(members), sizeof *loader->lifelines);
     loader->turn = -1;
     pthread_mutex_init(&loader->lock, NULL);
@@ -219,8 +229,9 @@ static int hand_over(struct loader *loader) {
     job->request.moves = loader->placement.moves;
     TRY(job_step(job, NULL, STEP_REVIVE, job->timeout_ms));
     close_pointed(&loader->turn);
-    for (size_t i = 0; i < job->count; i++)
-        TRY(send_memory(job, &job->members[i], &loader->cargoes[i]));
+    for (size_t i = 0; i < loader->placement.share_count; i++)
+        TRY(send_memory(job, &job->members[loader->placement.shares[i].member],
+                        &loader->cargoes[i]));
     TRY(await_stage(loader, STAGE_LOADED));
     TRY(job_step(job, NULL, STEP_LOAD, job->timeout_ms));
     return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
@@ -248,13 +259,12 @@ void loader_close(struct loader **loader) {
     closed->progress.cancelled = true;
     if (closed->running)
         pthread_join(closed->thread, NULL);
-    for (size_t i = 0; i < closed->job.count; i++) {
+    for (size_t i = 0; i < closed->placement.share_count; i++)
         cargo_free(&closed->cargoes[i]);
+    for (size_t i = 0; i < closed->job.count; i++)
         close_pointed(&closed->lifelines[i]);
-    }
     job_free(&closed->job);
     close_pointed(&closed->turn);
-    free(closed->cargoes);
     free(closed->lifelines);
     free(closed);
 }

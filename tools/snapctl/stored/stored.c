@@ -67,6 +67,11 @@ int stored_check_replayable(const struct stored *stored) {
                     "snapshot %s cannot be replayed in a new process: it has host memory "
                     "registered with cuMemHostRegister, which belonged to the old one",
                     info->id);
+    if (counts[RECORD_GRAPH] || counts[RECORD_GRAPH_EXEC])
+        return fail(OUTCOME_REFUSED,
+                    "snapshot %s cannot be replayed in a new process: it has CUDA graphs, whose "
+                    "nodes only a dump holds",
+                    info->id);
     return 0;
 }
 

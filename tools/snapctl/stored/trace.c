@@ -184,7 +184,11 @@ static void trace_memory(struct tracer *tracer, const struct record *record) {
         trace_contents(tracer, "cuMemcpyHtoD");
         break;
     case RECORD_ALLOCATION:
-        call(tracer, "cuMemAlloc(" DECIMAL ") = " HEX, size, address);
+        if (owner_of(tracer)->type == RECORD_POOL)
+            call(tracer, "cuMemAllocFromPoolAsync(" DECIMAL ", pool " HEX ") = " HEX, size,
+                 owner_of(tracer)->handle, address);
+        else
+            call(tracer, "cuMemAlloc(" DECIMAL ") = " HEX, size, address);
         break;
     case RECORD_PHYSICAL:
         call(tracer, "cuMemRetainAllocationHandle(" HEX ") = memory handle " HEX, address, address);
@@ -202,6 +206,34 @@ static void trace_memory(struct tracer *tracer, const struct record *record) {
         call(tracer, "cuMemHostRegister(" HEX ", " DECIMAL ", %s)", address, size,
              symbol_text(SYMBOLS_REGISTERED_FLAGS, record->memory.flags).text);
     }
+}
+
+static void trace_pool(struct tracer *tracer, const struct record *record) {
+    uint64_t device = record->pool.device;
+    bool is_default = record->pool.flags & POOL_DEFAULT;
+    call(tracer, "%s(device " DECIMAL ") = pool " HEX,
+         is_default ? "cuDeviceGetDefaultMemPool" : "cuMemPoolCreate", device, record->handle);
+    if (record->pool.threshold)
+        call(tracer,
+             "cuMemPoolSetAttribute(pool " HEX ", CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, " DECIMAL ")",
+             record->handle, record->pool.threshold);
+    if (record->pool.is_current && !is_default)
+        call(tracer, "cuDeviceSetMemPool(device " DECIMAL ", pool " HEX ")", device,
+             record->handle);
+}
+
+static void trace_graph(struct tracer *tracer, const struct record *record) {
+    if (record->type == RECORD_GRAPH)
+        call(tracer, "cuGraphCreate() = graph " HEX, record->handle);
+    else
+        call(tracer,
+             "cuGraphInstantiate(<" DECIMAL " nodes>, " DECIMAL ") = instantiated graph " HEX,
+             record->graph.nodes, record->graph.flags, record->handle);
+}
+
+static void trace_peer(struct tracer *tracer, const struct record *record) {
+    (void)record;
+    call(tracer, "cuCtxEnablePeerAccess(context " HEX ")", source_handle(tracer));
 }
 
 static void (*const tracers[RECORD_TYPE_END])(struct tracer *, const struct record *) = {
@@ -226,9 +258,13 @@ static void (*const tracers[RECORD_TYPE_END])(struct tracer *, const struct reco
     [RECORD_RESERVATION] = trace_memory,
     [RECORD_PHYSICAL] = trace_memory,
     [RECORD_MAPPING] = trace_memory,
+    [RECORD_POOL] = trace_pool,
+    [RECORD_GRAPH] = trace_graph,
+    [RECORD_GRAPH_EXEC] = trace_graph,
+    [RECORD_PEER] = trace_peer,
 };
 
-_Static_assert(RECORD_TYPE_END == RECORD_MAPPING + 1, "each type of record needs a tracer");
+_Static_assert(RECORD_TYPE_END == RECORD_PEER + 1, "each type of record needs a tracer");
 
 void trace_log(const struct log *log,
                void (*emit)(const struct record *record, const char *call, void *context),

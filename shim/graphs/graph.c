@@ -1,0 +1,223 @@
+#include "shim/graphs/graph.h"
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/graphs/lineage.h"
+#include "shim/intercept/notes.h"
+#include "shim/objects/obstacles.h"
+
+struct graph_state {
+    struct holdings holdings;
+    struct lineage *lineage; /* if it is a clone */
+    struct plan *plan;       /* from a rehearsal until the replay */
+};
+
+static atomic_bool has_user_objects;
+
+static struct graph_state *state_of(CUgraph handle) {
+    const struct object *graph = object_find_typed(handle, RECORD_GRAPH);
+    return graph ? graph->extra : NULL;
+}
+
+struct object *graph_created(CUgraph real) {
+    struct graph_state *state = calloc(1, sizeof *state);
+    struct object *graph = state ? object_claim(RECORD_GRAPH, real, NULL) : NULL;
+    if (graph) {
+        graph->extra = state;
+    } else {
+        free(state);
+        obstacle_note(OBSTACLE_NO_MEMORY, "graph");
+    }
+    return graph;
+}
+
+/* A child graph's are counted with its parent's, which cannot be found from it. */
+static struct holdings *holdings_of(CUgraph handle) {
+    struct graph_state *state = state_of(handle);
+    if (!state && has_user_objects)
+        obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, and a child graph used by itself");
+    return state ? &state->holdings : NULL;
+}
+
+const struct holdings *graph_holdings(CUgraph handle) {
+    return holdings_of(handle);
+}
+
+static void inherit(CUgraph heir, CUgraph from) {
+    const struct holdings *inherited = holdings_of(from);
+    struct holdings *holdings = inherited && inherited->count ? holdings_of(heir) : NULL;
+    if (holdings && holdings != inherited)
+        holdings_add_all(holdings, inherited);
+}
+
+void note_cuGraphCreate(CUgraph *phGraph) {
+    graph_created(inward(*phGraph));
+}
+
+void note_cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph) {
+    struct object *clone = graph_created(inward(*phGraphClone));
+    struct graph_state *state = clone ? clone->extra : NULL;
+    if (state && !(state->lineage = lineage_of_clone(clone->real, inward(originalGraph))))
+        obstacle_note(OBSTACLE_NO_MEMORY, "cuGraphClone");
+    inherit(*phGraphClone, originalGraph);
+}
+
+void note_cuGraphAddChildGraphNode(CUgraph hGraph, CUgraph childGraph) {
+    inherit(hGraph, childGraph);
+}
+
+void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        obstacle_note(OBSTACLE_GRAPH_MEMORY, "an allocation node");
+    if (nodeParams->type != CU_GRAPH_NODE_TYPE_GRAPH)
+        return;
+    inherit(hGraph, nodeParams->graph.graph);
+    /* It now ends with its parent, unseen, so it must never be read again. */
+    struct object *child = object_find_typed(nodeParams->graph.graph, RECORD_GRAPH);
+    if (child && nodeParams->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE) {
+        child->problem = "a graph that was moved into another";
+        holdings_clear(&state_of(object_handle(child))->holdings);
+    }
+}
+
+void note_cuGraphAddNode_v2(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
+    note_cuGraphAddNode(hGraph, nodeParams);
+}
+
+void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams) {
+    const struct holdings *holdings =
+        nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH ? holdings_of(nodeParams->graph.graph) : NULL;
+    if (holdings && holdings->count)
+        obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, in a child graph that was replaced");
+}
+
+void note_cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
+    has_user_objects = true;
+    struct holdings *holdings = holdings_of(graph);
+    if (holdings)
+        holdings_add(holdings, object, count);
+}
+
+void note_cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
+    struct holdings *holdings = holdings_of(graph);
+    if (holdings)
+        holdings_subtract(holdings, object, count);
+}
+
+/* A node that got an object in passing has no owner yet, and would outlast its graph. */
+static void claim_strays(struct object *graph) {
+    size_t count = 0;
+    if (graph->problem || driver.cuGraphGetNodes(graph->real, NULL, &count) || count == 0)
+        return;
+    AUTO_FREE CUgraphNode *nodes = calloc(count, sizeof *nodes);
+    if (!nodes || driver.cuGraphGetNodes(graph->real, nodes, &count))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        const struct object *known = object_of_real(nodes[i]);
+        if (known && !known->owner)
+            object_claim(RECORD_FOREIGN, nodes[i], graph);
+    }
+}
+
+CUresult hook_cuGraphDestroy(CUgraph hGraph) {
+    struct object *graph = object_find_typed(hGraph, RECORD_GRAPH);
+    if (graph)
+        claim_strays(graph);
+    return object_destroyed(graph, driver.cuGraphDestroy(inward(hGraph)));
+}
+
+CUresult hook_cuGraphNodeFindInClone(CUgraphNode *phNode, CUgraphNode hOriginalNode,
+                                     CUgraph hClonedGraph) {
+    const struct graph_state *state = objects_translated ? state_of(hClonedGraph) : NULL;
+    CUgraphNode known =
+        state && state->lineage && phNode ? lineage_find(state->lineage, hOriginalNode) : NULL;
+    CUresult status =
+        known ? CUDA_SUCCESS
+              : driver.cuGraphNodeFindInClone(phNode, inward(hOriginalNode), inward(hClonedGraph));
+    if (status == CUDA_SUCCESS && phNode)
+        *phNode = known ? known : outward(*phNode);
+    return status;
+}
+
+static void mark_outliving(struct object *object, void *context) {
+    (void)context;
+    if (object->record.type == RECORD_GRAPH && !object->problem)
+        object->problem = "a graph from before a context was reset or destroyed";
+}
+
+void graphs_outlive_context(void) {
+    objects_visit(mark_outliving, NULL);
+}
+
+/* Ends the objects of nodes that have gone unseen, whose `number` claim_nodes() has left 0. */
+static void prune(struct object *owner) {
+    for (struct object *part = owner->children, *next; part; part = next) {
+        next = part->in_owner.next;
+        if (part->number)
+            prune(part);
+        else
+            object_remove(part);
+    }
+    owner->number = 0;
+}
+
+static int claim_nodes(const struct plan *plan, struct object *owner) {
+    owner->number = 1;
+    for (const struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
+        const struct plan *child = node->action->child;
+        struct object *part = object_claim(RECORD_FOREIGN, node->twin, owner);
+        struct object *embedded =
+            part && child ? object_claim(RECORD_FOREIGN, child->twin, part) : NULL;
+        if (!part || (child && !embedded))
+            return fail_memory();
+        part->number = 1;
+        if (child)
+            TRY(claim_nodes(child, embedded));
+    }
+    return 0;
+}
+
+int graph_rehearse(struct object *graph, CUcontext context,
+                   const struct alias_table *aliases_by_real) {
+    struct graph_state *state = graph->extra;
+    plan_free(TAKE(state->plan));
+    TRY(plan_read(graph->real, context, &state->plan));
+    TRY(claim_nodes(state->plan, graph));
+    prune(graph);
+    return twin_rehearse(state->plan, aliases_by_real);
+}
+
+int graph_tear_down(struct object *graph) {
+    TRY(DRIVER_CALL(cuGraphDestroy, graph->real));
+    object_tear_down(graph);
+    return 0;
+}
+
+static int revive_node(struct node *node, void *context) {
+    (void)context;
+    const struct plan *child = node->action->child;
+    TRY(object_revive(object_find(node->handle), node->twin));
+    return child ? object_revive(object_find(child->handle), child->twin) : 0;
+}
+
+static int replay_graph(struct object *graph, struct snapshot *snapshot) {
+    (void)snapshot;
+    struct graph_state *state = graph->extra;
+    if (!state)
+        return fail(OUTCOME_REFUSED, "only its own process has its nodes");
+    TRY(twin_build(state->plan));
+    TRY(object_revive(graph, state->plan->twin));
+    TRY(plan_visit(state->plan, revive_node, NULL));
+    return holdings_attach(&state->holdings, graph->real);
+}
+
+static void forget_graph(struct object *graph) {
+    struct graph_state *state = graph->extra;
+    if (state) {
+        holdings_clear(&state->holdings);
+        plan_free(state->plan);
+        free(state->lineage);
+    }
+}
+
+const struct kind graph_kind = {.has_handle = true, .replay = replay_graph, .forget = forget_graph};

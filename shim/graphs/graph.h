@@ -1,0 +1,23 @@
+/* Graphs that the program holds. It may edit them at any time, so each is read only when the
+ * program has been stopped. Their nodes become objects only then, for their handles' sake. */
+#pragma once
+
+#include "shim/graphs/holdings.h"
+#include "shim/graphs/twin.h"
+
+/* Logs a graph that the driver has made. May return NULL. */
+struct object *graph_created(CUgraph real);
+
+/* What the graph keeps alive, or NULL. */
+const struct holdings *graph_holdings(CUgraph handle);
+
+/* For when a context has ended, after which the driver cannot safely read a graph. */
+void graphs_outlive_context(void);
+
+/* The rest is for the engine. */
+
+/* Reads it, and shows that it can be built again. Fails with a phrase. */
+int graph_rehearse(struct object *graph, CUcontext context,
+                   const struct alias_table *aliases_by_real);
+
+int graph_tear_down(struct object *graph);

@@ -1,0 +1,18 @@
+/* Stream-ordered pools. The driver's own would choose addresses that no replay could have again, so
+ * their blocks come from the arena. The driver's pool still exists: it keeps the settings, and
+ * serves stream captures. */
+#pragma once
+
+#include "shim/objects/object.h"
+
+/* Takes a block that the program has freed. Work that is queued on `stream`, a real handle, may
+ * still use it; pass NULL if none does. */
+CUresult pool_take_back(struct object *block, const CUstream *stream);
+
+/* Frees every block that is kept for reuse, waiting for the work that may still use it. */
+void pools_drain(void);
+
+/* For when a context has ended, and its events with it. */
+void pools_end_context(CUcontext real);
+
+int pool_tear_down(struct object *pool);

@@ -1,0 +1,140 @@
+/* The side of legacy IPC that makes handles. */
+#include <unistd.h>
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/objects/aliases.h"
+#include "shim/objects/allocation.h"
+#include "shim/sharing/owning.h"
+#include "shim/sharing/ties.h"
+
+_Static_assert(sizeof(struct ticket) <= CU_IPC_HANDLE_SIZE, "a ticket travels as an IPC handle");
+
+/* Puts the object's ticket in a handle. `event` is the driver's handle, if it has one. */
+static CUresult offer(struct object *object, uint64_t id, const CUipcEventHandle *event,
+                      char ret_handle[CU_IPC_HANDLE_SIZE]) {
+    LOCK_SCOPE(&ties.lock);
+    struct ticket ticket = {event ? TICKET_EVENT : TICKET_MEMORY, (uint64_t)getpid(), ties_secret(),
+                            id};
+    struct tie *tie = object->extra ? object->extra : tie_new(&ticket, object, false);
+    if (!tie)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (event)
+        tie->event = *event;
+    memset(ret_handle, 0, CU_IPC_HANDLE_SIZE);
+    memcpy(ret_handle, &tie->ticket, sizeof tie->ticket);
+    return CUDA_SUCCESS;
+}
+
+CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
+    if (!arena_holds(dptr)) {
+        CUresult status = driver.cuIpcGetMemHandle(pHandle, inward_address(dptr));
+        if (status == CUDA_SUCCESS)
+            obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcGetMemHandle");
+        return status;
+    }
+    for (struct allocation_view view;;) {
+        if (!pHandle || !allocation_find(dptr, &view) || view.pool || view.is_borrowed)
+            return CUDA_ERROR_INVALID_VALUE;
+        struct object *allocation = allocation_at(view.start);
+        if (!(allocation->source->record.memory.flags & REGION_IMPORTED))
+            return offer(allocation, view.id, NULL, pHandle->reserved);
+        CUresult status = own_before_export(view.start);
+        if (status != CUDA_SUCCESS)
+            return status;
+    }
+}
+
+CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
+    CUresult status = driver.cuIpcGetEventHandle(pHandle, inward(event));
+    struct object *object = object_find_typed(event, RECORD_EVENT);
+    if (status == CUDA_SUCCESS && !object)
+        obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcGetEventHandle");
+    return status || !object ? status : offer(object, object->serial, pHandle, pHandle->reserved);
+}
+
+static int export_region(const struct object *region, struct parcel *enclosed) {
+    CUmemGenericAllocationHandle memory;
+    TRY(DRIVER_CALL(cuMemRetainAllocationHandle, &memory, object_handle(region)));
+    int result = DRIVER_CALL(cuMemExportToShareableHandle, &enclosed->fds[0], memory,
+                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    (void)driver.cuMemRelease(memory);
+    enclosed->count = result == 0;
+    return result;
+}
+
+static int note_borrower(pid_t pid) {
+    for (size_t i = 0; i < ties.borrower_count; i++)
+        if (ties.borrowers[i] == pid)
+            return 0;
+    TRY(array_reserve(&ties.borrowers, &ties.borrower_capacity, ties.borrower_count + 1,
+                      sizeof *ties.borrowers));
+    ties.borrowers[ties.borrower_count++] = pid;
+    return 0;
+}
+
+static int check_turn(const struct loan_request *asked) {
+    bool same_job = asked->job && asked->job == ties.job;
+    if (asked->only_asks)
+        return same_job ? 0
+                        : fail(OUTCOME_REFUSED, "it is not being stopped too; give snapctl the pid "
+                                                "of a parent of both");
+    if (ties.lending == LENDING_OPEN || (ties.lending == LENDING_TO_JOB && same_job))
+        return 0;
+    if (ties.lending == LENDING_ASLEEP && asked->job)
+        return fail(OUTCOME_REFUSED, "it is suspended; resume it first, or both together");
+    return fail(OUTCOME_RETRY, "it is stopped");
+}
+
+int lend(const struct loan_request *asked, struct loan *ret_loan, struct parcel *enclosed) {
+    LOCK_SCOPE(&ties.lock);
+    const struct tie *tie = tie_find(&asked->ticket);
+    if (!tie || tie->is_loan)
+        return fail(OUTCOME_REFUSED, "it has freed what it shared");
+    TRY(check_turn(asked));
+    if (asked->only_asks)
+        return 0;
+    const struct object *object = tie->object;
+    int result = note_borrower((pid_t)asked->pid);
+    memcpy(ret_loan->event, &tie->event, sizeof ret_loan->event);
+    if (result == 0 && object->source) {
+        ret_loan->size = object->record.memory.size;
+        ret_loan->offset = object->record.handle - object->source->record.handle;
+        ret_loan->region_size = object->source->record.memory.size;
+        result = export_region(object->source, enclosed);
+    }
+    return result < 0 ? -OUTCOME_FAILED : 0; /* the borrower would wait on OUTCOME_RETRY */
+}
+
+/* No one can be added to the list meanwhile, since the process has stopped. */
+int offers_check(uint64_t job) {
+    struct loan_request asked = {.job = job};
+    {
+        LOCK_SCOPE(&ties.lock);
+        asked.ticket.secret = ties_secret();
+    }
+    for (size_t i = ties.borrower_count; i-- > 0;) {
+        struct loan answer = {0};
+        int result = ties_ask(ties.borrowers[i], STEP_VOUCH, &asked, &answer, NULL);
+        if (result < 0 && result != -OUTCOME_MISSING)
+            return fail(-result, "it shares GPU memory or events with %s", failure_text());
+        if (!answer.is_held)
+            ties.borrowers[i] = ties.borrowers[--ties.borrower_count];
+    }
+    return 0;
+}
+
+int offers_renew(void) {
+    LOCK_SCOPE(&ties.lock);
+    FOR_EACH_TIE(tie) {
+        struct object *object = tie->object;
+        if (tie->is_loan)
+            continue;
+        TRY(DRIVER_CALL(cuCtxSetCurrent, object->owner->real));
+        if (!object->source)
+            TRY(DRIVER_CALL(cuIpcGetEventHandle, &tie->event, object->real));
+        else if (object->source->record.memory.flags & REGION_IMPORTED)
+            TRY(region_make_own(object->source, &(bool){false}));
+    }
+    return 0;
+}
