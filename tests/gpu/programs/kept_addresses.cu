@@ -10,20 +10,21 @@ struct plan {
 static __device__ float momentum[COUNT];
 
 static __device__ __noinline__ float wave(float x) {
-    return sinf(3 * x);
+    return sinf(7 * x);
 }
 
 static __device__ __noinline__ float ripple(float x) {
-    return cosf(5 * x);
+    return cosf(9 * x);
 }
 
 static __global__ void prepare(plan *made) {
     *made = {momentum, {wave, ripple}};
 }
 
+// Each element has an offset of its own, or all could settle into one short cycle.
 static __global__ void follow(const plan *given, float *state, unsigned round) {
     float speed = given->momentum[here()] = given->momentum[here()] / 2 + state[here()];
-    state[here()] = given->activations[round % 2](speed);
+    state[here()] = given->activations[round % 2](speed + (float)here() / COUNT);
 }
 
 int main() {

@@ -14,7 +14,7 @@ def states():
     on_host = numpy.ctypeslib.as_array((ctypes.c_float * COUNT).from_address(x.data.ptr))
     on_host[:] = numpy.random.default_rng(0).standard_normal(COUNT)
     while True:
-        cupy.sin(3 * x + x[::-1], out=x)
+        cupy.sin(5 * x + x[::-1], out=x)  # with 3, 7 or 9, it comes to rest
         cupy.cuda.Device().synchronize()
         on_host[:1024] += on_host[-1024:]  # so some pages are on each side
         yield x

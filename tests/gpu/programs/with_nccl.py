@@ -15,6 +15,7 @@ RANKS = 2
 def train(rank, rendezvous, parent):
     # NCCL refuses two ranks on one GPU, unless it takes them for different hosts.
     os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    os.environ["NCCL_MNNVL_ENABLE"] = "0"  # between hosts, a fabric that is not set up is fatal
     torch.cuda.set_device(0)
     store = distributed.FileStore(rendezvous, RANKS)
     distributed.init_process_group("nccl", store=store, rank=rank, world_size=RANKS)
