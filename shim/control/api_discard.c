@@ -7,6 +7,7 @@
 #include "shim/intercept/gate.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/context.h"
+#include "shim/objects/stream_capture.h"
 
 /* Memory from a pool, or that the program has mapped itself, belongs to no context. */
 static struct object *context_on(int device) {
@@ -62,12 +63,9 @@ static int zero_in_current(CUdeviceptr address, size_t size) {
 }
 
 static int zero(CUcontext context, CUdeviceptr address, size_t size) {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     TRY(DRIVER_CALL(cuCtxPushCurrent_v2, context));
-    bool relaxed = driver.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
+    RELAXED_SCOPE();
     int result = zero_in_current(address, size);
-    if (relaxed)
-        (void)driver.cuThreadExchangeStreamCaptureMode(&mode);
     (void)driver.cuCtxPopCurrent_v2(&context);
     return result;
 }

@@ -14,7 +14,7 @@ import pytest
 from . import tree
 from .holding import HOLDER, PYTHON, ask_port, start_holder, value
 from .program import PATIENCE_S, Lines, wait_until
-from .rig import REFUSED
+from .rig import REFUSED, RETRY
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -188,6 +188,46 @@ def test_a_lock_that_is_taken_is_named(rig, call):
     assert f"lock on {rig.folder}/pid" in rig.error(REFUSED, "restore", "latest")
     program.finish()
     assert value(rig.copy_of(program), "count()") == 1
+
+
+def start_linked(rig, host="127.0.0.1"):
+    """A holder whose `near` is connected to its child's `far`."""
+    family = "socket.AF_INET6, dualstack_ipv6=True" if host == "::" else "socket.AF_INET"
+    child = f"it = socket.create_server(({host!r}, 0), family={family})"
+    return start_holder(
+        rig,
+        "start()",
+        f"child = start_child('start()', {child!r})",
+        "near = socket.create_connection(('127.0.0.1', ask(child, 'it.getsockname()[1]')))",
+        "ask(child, 'far = it.accept()[0]; it.close()')",
+    )
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::"])
+def test_a_connection_inside_the_tree_goes_on_in_each_copy(rig, host):
+    if host == "::" and not socket.has_dualstack_ipv6():
+        pytest.skip("needs IPv6")
+    program = start_linked(rig, host)
+    value(program, "near.sendall(b'ab' * 20000); near.setblocking(False)")
+    value(program, "near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)")
+    value(program, "ask(child, 'far.sendall(b\"last\"); far.shutdown(socket.SHUT_WR)')")
+    rig.dump(program, "--leave-running")
+    rig.output("verify")
+    for each in program, rig.copy_of(program), rig.copy_of(program):
+        assert value(each, "[near.recv(9).decode(), near.recv(9).decode()]") == ["last", ""]
+        assert value(each, "os.get_blocking(near.fileno())") is False
+        assert value(each, "near.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)")
+        value(each, "near.send(b'new')")
+        read = "far.recv(40003, socket.MSG_WAITALL).decode()"
+        assert value(each, f"ask(child, {read!r})") == "ab" * 20000 + "new"
+
+
+def test_a_connection_inside_the_tree_is_not_dumped_while_it_is_full(rig):
+    program = start_linked(rig)
+    sent = value(program, "near.send(bytes(1 << 26), socket.MSG_DONTWAIT)")
+    assert "no room" in rig.error(RETRY, "dump", program.pid)
+    assert value(program, f"ask(child, 'len(far.recv({sent}, socket.MSG_WAITALL))')") == sent
+    assert value(program, "count()") == 1
 
 
 def test_streams_that_are_polled_may_become_files(rig):

@@ -116,7 +116,8 @@ static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
     json_t *streams = NULL;
-    int result = streams_rewire(&dump->tree, &dump->members.job, dump->scratch.fd, &streams);
+    int result =
+        streams_rewire(&dump->tree, &dump->members.job, dump->writer, dump->scratch.fd, &streams);
     json_put(dump->dossier, "streams", streams);
     return result < 0 || dump->options->leave_running ? result : publish(dump);
 }

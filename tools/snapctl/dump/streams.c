@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "tools/snapctl/criu/rewire.h"
+#include "tools/snapctl/dump/links.h"
 #include "tools/snapctl/fit/owner.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/stored/dossier.h"
@@ -134,7 +135,8 @@ struct wiring {
     const struct tree *tree;
     const struct job *job;
     json_t *slots;
-    json_t *connected;             /* the inodes of sockets with a peer outside */
+    json_t *connected; /* the inodes of sockets with a peer outside */
+    json_t *links;
     const struct holding **firsts; /* for each slot */
 };
 
@@ -177,7 +179,8 @@ static json_t *describe(const struct wiring *wiring, const struct holding *holdi
         return json_pack("{sssisb}", "kind", "closed", "type",
                          holding_socket_option(holding, SO_TYPE), "nonblocking",
                          (holding_info(holding, "flags:") & O_NONBLOCK) != 0);
-    return NULL;
+    json_t *link = json_object_get(wiring->links, number_text(holding->status.stx_ino).text);
+    return S_ISSOCK(holding->status.stx_mode) ? json_incref(link) : NULL;
 }
 
 /* Takes over the description. */
@@ -194,12 +197,13 @@ static unsigned find_slot(struct wiring *wiring, const struct holding *holding, 
     return (unsigned)count;
 }
 
-int streams_rewire(const struct tree *tree, const struct job *job, int folder,
-                   json_t **ret_section) {
-    AUTO_JSON json_t *connected = json_object();
+int streams_rewire(const struct tree *tree, const struct job *job, struct store_writer *writer,
+                   int folder, json_t **ret_section) {
+    AUTO_JSON json_t *connected = json_object(), *links = json_object();
     AUTO_FREE const struct holding **firsts = allocate(tree->count, sizeof *firsts);
     AUTO_FREE struct rewiring *rewirings = allocate(tree->count, sizeof *rewirings);
-    struct wiring wiring = {tree, job, *ret_section = json_array(), connected, firsts};
+    struct wiring wiring = {tree, job, *ret_section = json_array(), connected, links, firsts};
+    TRY(links_describe(tree, writer, links));
     TRY(rewire_list_connections(folder, connected));
     size_t count = 0;
     for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {

@@ -1,10 +1,11 @@
 /* The descriptors that lead out of a tree: its standard streams, its logs, its connections to local
  * services, the library's own, and the GPU devices that a forked worker has inherited. A copy gets
- * new ones, each in a numbered slot. */
+ * new ones, each in a numbered slot, and so it does for those of links.h. */
 #pragma once
 
 #include <jansson.h>
 
+#include "common/store/writer.h"
 #include "tools/snapctl/dump/tree.h"
 
 /* Whether the descriptor is one of those, and its file's contents are of no matter to a copy. */
@@ -18,5 +19,5 @@ void streams_list_externals(const struct tree *tree, const struct job *job, json
 
 /* Points them at slots in the finished image, and gives the dossier's "streams", which describes
  * each slot. The tree is still frozen. */
-int streams_rewire(const struct tree *tree, const struct job *job, int folder,
-                   json_t **ret_section);
+int streams_rewire(const struct tree *tree, const struct job *job, struct store_writer *writer,
+                   int folder, json_t **ret_section);

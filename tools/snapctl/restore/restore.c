@@ -48,6 +48,7 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
                     "restore only from a store that root owns",
                     path);
     TRY(snapshot_open(store, id, &restore->snapshot));
+    restore->slots.snapshot = restore->snapshot;
     restore->copy->info = *snapshot_info(restore->snapshot);
     return dossier_load(restore->snapshot, &restore->dossier);
 }
@@ -130,7 +131,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         .copy = copy,
         .scratch = SCRATCH_INIT,
         .session = SESSION_INIT,
-        .slots = {.id = id, .foreground = foreground},
+        .slots = {.foreground = foreground},
         .phases = phases_start(copy->phases),
     };
     gpus_prepare();

@@ -12,6 +12,7 @@
 #include "tools/snapctl/fit/aside.h"
 #include "tools/snapctl/fit/owner.h"
 #include "tools/snapctl/print/output.h"
+#include "tools/snapctl/restore/links.h"
 #include "tools/snapctl/stored/dossier.h"
 
 /* Each of these returns a descriptor, or -1 with errno set. */
@@ -63,8 +64,8 @@ static int open_new_log(struct slots *slots) {
         COPY_TEXT(state, "/var/tmp");
     const char *const folders[] = {state, "/var/tmp"};
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        AUTO_FREE char *path =
-            text_format("%s/gpusnap%c%s-XXXXXX.log", folders[i], i ? '-' : '/', slots->id);
+        AUTO_FREE char *path = text_format("%s/gpusnap%c%s-XXXXXX.log", folders[i], i ? '-' : '/',
+                                           snapshot_info(slots->snapshot)->id);
         make_parents(path);
         int fd = mkostemps(path, (int)strlen(".log"), O_APPEND | O_CLOEXEC);
         if (fd >= 0) {
@@ -127,9 +128,14 @@ static bool can_be_polled(int fd) {
 
 int slots_fill(struct slots *slots, const json_t *section, struct loader *loader,
                struct session *session, int image_folder) {
+    CLEANUP(links_close) json_t *waiting = json_object();
     for (unsigned i = 0; i < json_array_size(section); i++) {
         const json_t *slot = json_array_get(section, i);
-        AUTO_CLOSE int fd = open_slot(slots, slot, loader);
+        AUTO_CLOSE int fd = -1;
+        if (json_object_get(slot, "peer"))
+            TRY(link_open(slots->snapshot, slot, section, waiting, &fd));
+        else
+            fd = open_slot(slots, slot, loader);
         if (fd < 0) {
             int error = errno;
             AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));

@@ -5,7 +5,7 @@
 #include "tools/snapctl/restore/loader.h"
 
 struct slots {
-    const char *id; /* the snapshot's */
+    struct snapshot *snapshot;
     bool foreground;
     char *output; /* set to the file that the copy's output goes to, if it does; free it */
     bool made_output;

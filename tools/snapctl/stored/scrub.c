@@ -133,6 +133,7 @@ static int list_others(struct snapshot *snapshot, struct scrub *scrub) {
     TRY(dossier_load(snapshot, &dossier));
     TRY(find_blobs(scrub, "CRIU's image", json_object_get(dossier, "image")));
     TRY(find_blobs(scrub, "a travelling file", json_object_get(dossier, "files")));
+    TRY(find_blobs(scrub, "a connection's unread bytes", json_object_get(dossier, "streams")));
     const json_t *members = json_object_get(dossier, "members");
     for (size_t i = 1; i < json_array_size(members); i++) {
         struct blob blob;

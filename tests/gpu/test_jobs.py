@@ -1,0 +1,47 @@
+"""Jobs of several processes, from the corpus, through what its own test does not do."""
+
+import pytest
+from e2e import tree
+from e2e.rig import DONE, REFUSED
+
+from benchmarks.corpus.catalogue import PROGRAMS
+
+pytestmark = pytest.mark.gpu
+
+
+def start(rig, name, **options):
+    entry = PROGRAMS[name]
+    variables = entry.environment(rig.folder / "caches")
+    return rig.spawn(*entry.command(tree.BUILD), **variables, **options)
+
+
+def digest(program):
+    program.send(3)
+    line = program.read_line()
+    assert line, program.errors.so_far()
+    return line
+
+
+@pytest.mark.criu
+@pytest.mark.parametrize("name", ["nccl", "shared_tensors", "dataloader"])
+def test_a_copy_of_a_job_goes_on_with_no_new_handshake(rig, name):
+    ours, plain = start(rig, name), start(rig, name, preload=())
+    assert digest(ours) == digest(plain)
+    rig.dump(ours)
+    copy = rig.copy_of(ours)
+    assert digest(copy) == digest(plain)
+    rig.suspend(copy)
+    rig.resume(copy)
+    assert digest(copy) == digest(plain)
+
+
+def test_one_rank_alone_is_saved_or_refused_and_the_next_collective_is_right(rig):
+    ours, plain = start(rig, "nccl"), start(rig, "nccl", preload=())
+    assert digest(ours) == digest(plain)
+    ours.send("pids")
+    rank, other = ours.read_line().split()
+    assert rig.run_snapctl("snapshot", rank).returncode in (DONE, REFUSED)
+    rig.json("suspend", rank, "--engine=memory")
+    assert rig.json("status", other)["state"] == "running"
+    rig.json("resume", rank)
+    assert digest(ours) == digest(plain)
