@@ -14,13 +14,13 @@ INTRODUCTION = """\
 # What each engine carries
 
 `python3 tools/coverage_page.py > docs/coverage.md` makes this page from the library's tables.
-[limits.md](limits.md#what-rules-an-engine-out) adds what is judged from a program's code, memory and
-graphs, and not from the calls that it makes.
+[limits.md](limits.md#what-rules-an-engine-out) adds what is judged from a program's code, memory
+and graphs, and not from the calls that it makes.
 
 ## What stands in the way
 
-A dump needs `replay` or `driver`. The `memory` engine leaves each of these on the GPU. Where no call is
-named, the library raises it by itself, or from a call's arguments.
+A dump needs `replay` or `driver`. The `memory` engine leaves each of these on the GPU. Where no
+call is named, the library raises it by itself, or from a call's arguments.
 
 | The program has | `replay` | `driver` | `memory` | `snapshot` | The way round | From |
 |---|---|---|---|---|---|---|"""

@@ -20,6 +20,7 @@ INDUCTOR = {"TORCHINDUCTOR_DETERMINISTIC": "1", "TORCHINDUCTOR_COMPILE_THREADS":
 JAX = {
     "XLA_FLAGS": "--xla_gpu_autotune_level=0",
     "JAX_PLATFORMS": "cuda",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION": "",  # JAX refuses it beside the newer name
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
 }
 SMALL_JAX = JAX | {"XLA_CLIENT_MEM_FRACTION": "0.01"}  # so that all fit at once
@@ -90,4 +91,4 @@ PROGRAMS |= {name: Entry(f"{name}.cu") for name in ON_CUDA_12}
 
 
 def is_built(name: str, build: Path) -> bool:
-    return name not in ON_CUDA_12 or Path(PROGRAMS[name].command(build)[0]).exists()
+    return name not in ON_CUDA_12 or (build / "tests/gpu" / name).exists()

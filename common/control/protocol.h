@@ -107,6 +107,7 @@ struct loan_request {
 struct loan {
     uint64_t size, offset, region_size;
     unsigned char event[64]; /* the driver's handle */
+    uint64_t is_in_use;      /* from VOUCH: it would go on with what it has, and not ask again */
     uint64_t is_held;        /* from VOUCH */
 };
 

@@ -104,8 +104,12 @@ struct record {
             uint64_t device; /* of a region or a physical */
             uint64_t id; /* of an allocation: its CU_POINTER_ATTRIBUTE_BUFFER_ID. Of a physical: the
                             driver's handle */
-            uint64_t retains, mappings; /* of a physical: the program's */
-        } memory;                       /* any range of memory but a mapping */
+            union {
+                uint64_t retains; /* of a physical: the program's */
+                uint64_t shared;  /* of a region: it may hold several allocations */
+            };
+            uint64_t mappings; /* of a physical */
+        } memory;              /* any range of memory but a mapping */
         struct {
             uint64_t size, offset;
             uint64_t readers, writers; /* sets of devices */

@@ -90,8 +90,12 @@ int copy_take_memory(struct task *task) {
         return fail(OUTCOME_RETRY, "the copy has no descriptors to spare for its device memory");
     if (task->parcel.count > task->region_count - task->regions_taken)
         return fail(OUTCOME_DAMAGED, "the snapshot has more regions than its process");
-    for (size_t i = 0; i < task->parcel.count; i++)
-        TRY(region_import(task->regions[task->regions_taken++], task->parcel.fds[i]));
+    for (size_t i = 0; i < task->parcel.count; i++) {
+        struct object *region = task->regions[task->regions_taken++];
+        TRY(region_import(region, task->parcel.fds[i]));
+        if (offers_include(region))
+            TRY(region_keep_descriptor(region, &task->parcel.fds[i]));
+    }
     task_end_phase(task, "map");
     return 0;
 }
@@ -103,7 +107,7 @@ int copy_verify(struct task *task) {
                     task->regions_taken, task->region_count);
     TRY(replay_mappings());
     TRY(gpus_verify(&task->gpus, NULL, &process.previous));
-    TRY(replay_finish(task, process.engine, &task->gpus));
+    TRY(replay_finish(task, &task->gpus));
     gpus_close(&task->gpus);
     task_end_phase(task, "verify");
     return 0;

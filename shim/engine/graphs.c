@@ -12,26 +12,20 @@ static struct object *first_context(void) {
     return NULL;
 }
 
-static int rehearse(struct object *object, struct object *context,
-                    const struct alias_table *aliases) {
+static int rehearse(struct object *object, struct object *context) {
     if (!context)
         return fail(OUTCOME_REFUSED, "no context");
     TRY(enter_context_of(context));
-    return object->record.type == RECORD_GRAPH
-               ? graph_rehearse(object, object_handle(context), aliases)
-               : exec_rehearse(object, aliases);
+    return object->owner ? exec_rehearse(object) : graph_rehearse(object, object_handle(context));
 }
 
 int graphs_rehearse(struct reasons *reasons) {
     AUTO_FREE struct object **graphs = NULL;
     size_t count = 0;
     TRY(objects_by_address(GRAPH_TYPES, &graphs, &count));
-    AUTO_FREE struct alias_table *aliases = count ? aliases_reversed() : NULL;
     struct object *first = first_context();
-    if (count && !aliases)
-        return fail_memory();
     for (size_t i = 0; i < count; i++) {
-        if (rehearse(graphs[i], graphs[i]->owner ? graphs[i]->owner : first, aliases) < 0) {
+        if (rehearse(graphs[i], graphs[i]->owner ? graphs[i]->owner : first) < 0) {
             reasons_add(reasons, BARS_REPLAY, "a graph with %s", failure_text());
             break;
         }
@@ -39,12 +33,16 @@ int graphs_rehearse(struct reasons *reasons) {
     return 0;
 }
 
+/* An instantiated graph that outlived its graph here would not know the nodes of the new one. */
 int graphs_tear_down(void) {
     FOR_EACH_OBJECT(object) {
-        if (object->torn_down || !object_is_saved_as(object, GRAPH_TYPES))
-            continue;
-        TRY(enter_context_of(object->owner ? object : first_context()));
-        TRY(object->owner ? exec_tear_down(object) : graph_tear_down(object));
+        if (object->record.type == RECORD_GRAPH_EXEC && !object->torn_down) {
+            TRY(enter_context_of(object));
+            TRY(exec_tear_down(object));
+        }
     }
+    FOR_EACH_OBJECT(object)
+        if (object->record.type == RECORD_GRAPH && !object->torn_down)
+            TRY(graph_tear_down(object));
     return 0;
 }

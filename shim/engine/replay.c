@@ -33,9 +33,9 @@ static int tear_down_contexts(void) {
 
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(enum engine engine) {
+    int result = loans_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
     TRY(vmm_tear_down());
-    int result = loans_tear_down();
     FOR_EACH_OBJECT(object)
         if (object_is_saved_as(object, RECORD_BIT(REGION)) && !object->torn_down)
             result = region_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
@@ -164,20 +164,21 @@ static int replay_part(void *argument, unsigned part) {
     return ties_have_loans() ? 0 : replay_graphs(replay->gpus);
 }
 
-int replay_finish(struct task *task, enum engine engine, const struct gpus *gpus) {
+int replay_finish(struct task *task, const struct gpus *gpus) {
     TRY(offers_renew());
     ties_set(LENDING_TO_JOB, task->request.job);
-    TRY(loans_renew(task->request.job, engine == ENGINE_REPLAY, &task->progress.cancelled));
+    TRY(loans_renew(task->request.job, &task->progress.cancelled));
     return replay_graphs(gpus);
 }
 
 static int rebuild(struct replay *replay) {
+    TRY(loans_tear_down()); /* what a failed teardown has left may no longer be the lender's */
     TRY(replay_foundations(replay));
     TRY(map_regions(replay));
     TRY(run_parallel(2, replay_part, replay));
     TRY(replay_globals(replay));
     TRY(gpus_verify(replay->gpus, replay->snapshot, &replay->chunks));
-    return replay_finish(replay->task, replay->engine, replay->gpus);
+    return replay_finish(replay->task, replay->gpus);
 }
 
 int replay_without_store(struct task *task, enum engine engine, struct gpus *gpus) {

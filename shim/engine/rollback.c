@@ -194,7 +194,9 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     struct survey survey;
     TRY(survey_take(&survey));
     TRY(survey_allows_snapshot(&survey.reasons));
-    TRY(offers_check(task->request.job));
+    if (ties_have_loans() || offers_check(task->request.job) < 0)
+        return fail(OUTCOME_REFUSED,
+                    "cannot roll back a process while it shares GPU memory or events with another");
     if (snapshot_info(task->snapshot)->partial)
         return fail(OUTCOME_REFUSED,
                     "snapshot %s lacks the memory that the driver kept, so it "

@@ -32,8 +32,8 @@ static int discover_in_context(struct object *context, unsigned capability) {
 
 /* A partial snapshot holds only the memory that we back. The driver keeps the rest. */
 static bool is_logged(const struct object *object, bool partial) {
-    const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | CONTENT_TYPES | VMM_TYPES |
-                            RECORD_BIT(RESERVATION) | RECORD_BIT(POOL);
+    const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | RECORD_BIT(ALLOCATION) |
+                            VMM_TYPES | RECORD_BIT(RESERVATION) | RECORD_BIT(POOL);
     if (object->record.type == RECORD_CONTEXT)
         return context_is_active(object);
     return object_is_saved_as(object, partial ? memory : ~RECORD_BIT(FOREIGN));

@@ -20,6 +20,9 @@ struct survey {
 };
 int survey_take(struct survey *ret_survey);
 
+/* devices.c, for the survey. */
+void devices_describe(struct reasons *reasons);
+
 /* Refuses if a snapshot would miss device memory. */
 int survey_allows_snapshot(const struct reasons *reasons);
 
@@ -67,7 +70,7 @@ int replay_state(struct task *task, struct snapshot *snapshot, enum engine engin
 int replay_without_store(struct task *task, enum engine engine, struct gpus *gpus);
 
 /* What follows that, once memory is loaded and mapped: the ties to other processes, and graphs. */
-int replay_finish(struct task *task, enum engine engine, const struct gpus *gpus);
+int replay_finish(struct task *task, const struct gpus *gpus);
 
 /* Gives the program its own handles and mappings back, once the regions are there. */
 int replay_mappings(void);

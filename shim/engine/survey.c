@@ -114,6 +114,7 @@ int survey_take(struct survey *ret_survey) {
     *ret_survey = (struct survey){0};
     struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
     obstacles_describe(&ret_survey->reasons);
+    devices_describe(&ret_survey->reasons);
     ties_describe(&ret_survey->reasons);
     if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)
         reasons_add(&ret_survey->reasons, BARS_ALL, "a driver older than CUDA 12.5");

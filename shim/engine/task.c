@@ -192,13 +192,26 @@ static void become_suspended(struct task *task) {
     task->unneeded = older;
 }
 
+static int take_loans_back(struct task *task) {
+    ties_set(LENDING_TO_JOB, task->request.job);
+    TRY(loans_tear_down());
+    return loans_renew(task->request.job, &task->progress.cancelled);
+}
+
 static int suspend(struct task *task) {
     process.footprint = task->footprint;
-    int result = engine_give_up();
-    bool recovered = false;
     task->progress.must_finish = true;
-    if (result < 0 && !process.lost)
+    bool recovered = false;
+    int result = loans_tear_down();
+    if (result == 0)
+        result = offers_recall(task->request.job);
+    /* A borrower may be running, so nothing may be loaded over what it has written. */
+    if (result < 0)
+        KEEPING_FAILURE(recovered = take_loans_back(task) == 0);
+    int given_up = recovered ? 0 : engine_give_up();
+    if (given_up < 0 && !process.lost)
         KEEPING_FAILURE(recovered = engine_take_back(task, task->snapshot) == 0);
+    result = given_up < 0 ? given_up : result;
     if (recovered)
         return result;
     become_suspended(task);
@@ -312,7 +325,10 @@ static int wake_unaided(void *argument) {
     task->progress.must_finish = true;
     TRY(dump_attach(task));
     int result = -OUTCOME_RETRY;
-    for (int attempt = 0; attempt < WAKE_ATTEMPTS && result == -OUTCOME_RETRY; attempt++) {
+    bool borrows = ties_have_loans(); /* its lenders are waking too */
+    for (int attempt = 0; attempt < WAKE_ATTEMPTS &&
+                          (result == -OUTCOME_RETRY || (result == -OUTCOME_REFUSED && borrows));
+         attempt++) {
         sleep_ns(WAKE_PAUSE_MS * NS_PER_MS);
         result = resume(task);
     }
@@ -338,6 +354,10 @@ void task_end(struct task *task) {
     if (process.suspended)
         ties_set(LENDING_ASLEEP, 0);
     store_writer_free(TAKE(task->writer));
+    /* A suspend that has failed is unlisted before its client can look. */
+    if (task->request.operation == OPERATION_SUSPEND && !process.suspended &&
+        task->unneeded.id[0] && store_forget(task->store, task->unneeded.id) == 0)
+        task->unneeded.id[0] = 0;
     process_end_turn();
 }
 

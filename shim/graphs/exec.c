@@ -13,6 +13,7 @@ struct exec_state {
     struct plan *update; /* the last that cuGraphExecUpdate was given, or NULL */
     CUgraph twin;        /* that a replay instantiated, while the program may name its nodes */
     uint64_t since;      /* by lineage_now() */
+    bool is_proven;      /* its twin has been instantiated, and it has not changed since */
     struct holdings holdings;
     char problem[160];
 };
@@ -31,10 +32,11 @@ static void judge(struct object *exec, int result) {
     exec->problem = state->problem;
 }
 
-static void instantiated(CUgraphExec handle, CUgraph graph, uint64_t flags) {
+static void instantiated(CUgraphExec *handle, CUgraph graph, uint64_t flags) {
     struct object *context = context_of_new_object("cuGraphInstantiate");
     struct exec_state *state = context ? calloc(1, sizeof *state) : NULL;
-    struct object *exec = state ? object_claim(RECORD_GRAPH_EXEC, inward(handle), context) : NULL;
+    struct object *exec = state ? object_claim(RECORD_GRAPH_EXEC, *handle, context) : NULL;
+    *handle = exec ? object_handle(exec) : outward(*handle);
     if (!exec) {
         obstacle_note(OBSTACLE_UNSEEN_OBJECT, "cuGraphInstantiate");
         free(state);
@@ -51,30 +53,30 @@ static void instantiated(CUgraphExec handle, CUgraph graph, uint64_t flags) {
 }
 
 void note_cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph) {
-    instantiated(*phGraphExec, hGraph, 0);
+    instantiated(phGraphExec, hGraph, 0);
 }
 
 void note_cuGraphInstantiate_v2(CUgraphExec *phGraphExec, CUgraph hGraph) {
-    instantiated(*phGraphExec, hGraph, 0);
+    instantiated(phGraphExec, hGraph, 0);
 }
 
 void note_cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
                                       unsigned long long flags) {
-    instantiated(*phGraphExec, hGraph, flags);
+    instantiated(phGraphExec, hGraph, flags);
 }
 
 void note_cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
                                        CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams) {
-    instantiated(*phGraphExec, hGraph, instantiateParams->flags);
+    instantiated(phGraphExec, hGraph, instantiateParams->flags);
 }
 
 CUresult hook_cuGraphExecDestroy(CUgraphExec hGraphExec) {
     struct object *exec = exec_of(hGraphExec);
-    CUresult status = driver.cuGraphExecDestroy(inward(hGraphExec));
-    struct exec_state *state = exec && !status ? exec->extra : NULL;
-    if (state && state->twin)
-        (void)driver.cuGraphDestroy(TAKE(state->twin));
-    return object_destroyed(exec, status);
+    CUgraph twin = exec ? ((struct exec_state *)exec->extra)->twin : NULL;
+    CUresult status = OBJECT_DESTROY(exec, driver.cuGraphExecDestroy(inward(hGraphExec)));
+    if (twin && status == CUDA_SUCCESS)
+        (void)driver.cuGraphDestroy(twin);
+    return status;
 }
 
 CUgraphNode inward_exec_node(CUgraphExec handle, CUgraphNode node) {
@@ -97,6 +99,7 @@ void note_cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph) {
     if (!exec)
         return;
     struct exec_state *state = exec->extra;
+    state->is_proven = false;
     plan_free(TAKE(state->update));
     judge(exec, plan_read(inward(hGraph), object_handle(exec->owner), &state->update));
     (void)plan_visit(state->first, drop_change, NULL);
@@ -115,6 +118,8 @@ void note_cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph) {
 static struct node *node_of(struct object *exec, CUgraphNode handle) {
     struct exec_state *state = exec ? exec->extra : NULL;
     struct node *node = state && state->first ? plan_find(state->first, handle) : NULL;
+    if (state)
+        state->is_proven = false;
     if (state && !node)
         judge(exec, fail(OUTCOME_REFUSED, "an update to a node that it was not made from"));
     return node;
@@ -140,20 +145,6 @@ void note_cuGraphNodeSetEnabled(CUgraphExec hGraphExec, CUgraphNode hNode, unsig
         node->disabled = !isEnabled;
 }
 
-static int change_node(struct node *node, void *exec) {
-    if (exec)
-        node->instantiated = node->twin;
-    return twin_change(exec, node);
-}
-
-int exec_rehearse(struct object *exec, const struct alias_table *aliases_by_real) {
-    struct exec_state *state = exec->extra;
-    TRY(twin_rehearse(state->first, aliases_by_real));
-    if (state->update)
-        TRY(twin_rehearse(state->update, aliases_by_real));
-    return plan_visit(state->first, change_node, NULL);
-}
-
 int exec_tear_down(struct object *exec) {
     struct exec_state *state = exec->extra;
     TRY(DRIVER_CALL(cuGraphExecDestroy, exec->real));
@@ -163,40 +154,76 @@ int exec_tear_down(struct object *exec) {
     return 0;
 }
 
-static int instantiate(struct object *exec) {
-    struct exec_state *state = exec->extra;
-    CUgraphExec real = NULL;
-    TRY(holdings_attach(&state->holdings, state->twin));
-    TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, &real, state->twin, exec->record.graph.flags));
-    holdings_detach(&state->holdings, state->twin);
-    return object_revive(exec, real);
-}
-
-static int apply_update(struct object *exec) {
-    struct exec_state *state = exec->extra;
+static int apply_update(struct exec_state *state, CUgraphExec real) {
     TRY(twin_build(state->update));
     int result = holdings_attach(&state->holdings, state->update->twin);
     if (result == 0)
-        result = DRIVER_CALL(cuGraphExecUpdate_v2, exec->real, state->update->twin,
+        result = DRIVER_CALL(cuGraphExecUpdate_v2, real, state->update->twin,
                              &(CUgraphExecUpdateResultInfo){0});
     twin_destroy(state->update);
     return result;
 }
 
+static int change_node(struct node *node, void *real) {
+    return twin_change(real, node);
+}
+
+/* From the first plan's twin. The caller destroys what it gets, even if this fails. */
+static int instantiate(struct object *exec, CUgraphExec *ret_real) {
+    struct exec_state *state = exec->extra;
+    TRY(holdings_attach(&state->holdings, state->first->twin));
+    TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, ret_real, state->first->twin,
+                    exec->record.graph.flags));
+    holdings_detach(&state->holdings, state->first->twin);
+    if (state->update)
+        TRY(apply_update(state, *ret_real));
+    return plan_visit(state->first, change_node, *ret_real);
+}
+
+static int has_no_change(struct node *node, void *context) {
+    (void)context;
+    return node->change ? -1 : 0;
+}
+
+/* What a node refers to may go at any time, and building shows that. Instantiating costs more, and
+ * need be shown only once for a graph that was never updated. */
+int exec_rehearse(struct object *exec) {
+    struct exec_state *state = exec->extra;
+    CUgraphExec real = NULL;
+    TRY(twin_build(state->first));
+    int result = state->is_proven ? 0 : instantiate(exec, &real);
+    if (real)
+        (void)driver.cuGraphExecDestroy(real);
+    twin_destroy(state->first);
+    state->is_proven =
+        result == 0 && !state->update && plan_visit(state->first, has_no_change, NULL) == 0;
+    return result < 0
+               ? fail(-result, "something that the driver will not do again (%s)", failure_text())
+               : 0;
+}
+
+static int keep_twin(struct node *node, void *context) {
+    (void)context;
+    node->instantiated = node->twin;
+    return 0;
+}
+
 static int replay_exec(struct object *exec, struct snapshot *snapshot) {
     (void)snapshot;
     struct exec_state *state = exec->extra;
+    CUgraphExec real = NULL;
     if (!state)
         return fail(OUTCOME_REFUSED, "only its own process has its nodes");
     TRY(twin_build(state->first));
-    state->twin = state->first->twin;
-    int result = instantiate(exec);
-    if (result == 0 && state->update)
-        result = apply_update(exec);
+    int result = instantiate(exec, &real);
     if (result == 0)
-        result = plan_visit(state->first, change_node, exec->real);
+        result = object_revive(exec, real);
+    if (result < 0 && real)
+        (void)driver.cuGraphExecDestroy(real);
     if (result < 0 || !object_find(state->first->handle))
-        (void)driver.cuGraphDestroy(TAKE(state->twin));
+        twin_destroy(state->first);
+    state->twin = state->first->twin;
+    (void)plan_visit(state->first, keep_twin, NULL);
     return result;
 }
 

@@ -9,7 +9,7 @@ CUgraphNode inward_exec_node(CUgraphExec handle, CUgraphNode node);
 
 /* The rest is for the engine. */
 
-/* Shows that its graphs can be built again. Fails with a phrase. */
-int exec_rehearse(struct object *exec, const struct alias_table *aliases_by_real);
+/* Shows that it can be made again. Fails with a phrase. */
+int exec_rehearse(struct object *exec);
 
 int exec_tear_down(struct object *exec);

@@ -31,6 +31,15 @@ struct object *graph_created(CUgraph real) {
     return graph;
 }
 
+static void forget_graph(struct object *graph) {
+    struct graph_state *state = graph->extra;
+    if (state) {
+        holdings_clear(&state->holdings);
+        plan_free(state->plan);
+        free(state->lineage);
+    }
+}
+
 /* A child graph's are counted with its parent's, which cannot be found from it. */
 static struct holdings *holdings_of(CUgraph handle) {
     struct graph_state *state = state_of(handle);
@@ -51,11 +60,12 @@ static void inherit(CUgraph heir, CUgraph from) {
 }
 
 void note_cuGraphCreate(CUgraph *phGraph) {
-    graph_created(inward(*phGraph));
+    *phGraph = handle_or(graph_created(*phGraph), *phGraph);
 }
 
 void note_cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph) {
-    struct object *clone = graph_created(inward(*phGraphClone));
+    struct object *clone = graph_created(*phGraphClone);
+    *phGraphClone = handle_or(clone, *phGraphClone);
     struct graph_state *state = clone ? clone->extra : NULL;
     if (state && !(state->lineage = lineage_of_clone(clone->real, inward(originalGraph))))
         obstacle_note(OBSTACLE_NO_MEMORY, "cuGraphClone");
@@ -72,11 +82,10 @@ void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
     if (nodeParams->type != CU_GRAPH_NODE_TYPE_GRAPH)
         return;
     inherit(hGraph, nodeParams->graph.graph);
-    /* It now ends with its parent, unseen, so it must never be read again. */
     struct object *child = object_find_typed(nodeParams->graph.graph, RECORD_GRAPH);
     if (child && nodeParams->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE) {
-        child->problem = "a graph that was moved into another";
-        holdings_clear(&state_of(object_handle(child))->holdings);
+        forget_graph(child);
+        object_demote(child, object_find(hGraph));
     }
 }
 
@@ -123,7 +132,7 @@ CUresult hook_cuGraphDestroy(CUgraph hGraph) {
     struct object *graph = object_find_typed(hGraph, RECORD_GRAPH);
     if (graph)
         claim_strays(graph);
-    return object_destroyed(graph, driver.cuGraphDestroy(inward(hGraph)));
+    return OBJECT_DESTROY(graph, driver.cuGraphDestroy(inward(hGraph)));
 }
 
 CUresult hook_cuGraphNodeFindInClone(CUgraphNode *phNode, CUgraphNode hOriginalNode,
@@ -177,14 +186,15 @@ static int claim_nodes(const struct plan *plan, struct object *owner) {
     return 0;
 }
 
-int graph_rehearse(struct object *graph, CUcontext context,
-                   const struct alias_table *aliases_by_real) {
+int graph_rehearse(struct object *graph, CUcontext context) {
     struct graph_state *state = graph->extra;
     plan_free(TAKE(state->plan));
     TRY(plan_read(graph->real, context, &state->plan));
     TRY(claim_nodes(state->plan, graph));
     prune(graph);
-    return twin_rehearse(state->plan, aliases_by_real);
+    TRY(twin_build(state->plan));
+    twin_destroy(state->plan);
+    return 0;
 }
 
 int graph_tear_down(struct object *graph) {
@@ -209,15 +219,6 @@ static int replay_graph(struct object *graph, struct snapshot *snapshot) {
     TRY(object_revive(graph, state->plan->twin));
     TRY(plan_visit(state->plan, revive_node, NULL));
     return holdings_attach(&state->holdings, graph->real);
-}
-
-static void forget_graph(struct object *graph) {
-    struct graph_state *state = graph->extra;
-    if (state) {
-        holdings_clear(&state->holdings);
-        plan_free(state->plan);
-        free(state->lineage);
-    }
 }
 
 const struct kind graph_kind = {.has_handle = true, .replay = replay_graph, .forget = forget_graph};

@@ -17,7 +17,6 @@ void graphs_outlive_context(void);
 /* The rest is for the engine. */
 
 /* Reads it, and shows that it can be built again. Fails with a phrase. */
-int graph_rehearse(struct object *graph, CUcontext context,
-                   const struct alias_table *aliases_by_real);
+int graph_rehearse(struct object *graph, CUcontext context);
 
 int graph_tear_down(struct object *graph);

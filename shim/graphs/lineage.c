@@ -19,12 +19,12 @@ bool node_has_lasted(CUgraphNode handle, uint64_t since) {
 CUresult hook_cuGraphDestroyNode(CUgraphNode hNode) {
     struct object *node = object_find_typed(hNode, RECORD_FOREIGN);
     LOCK_SCOPE(&lock);
-    CUresult status = driver.cuGraphDestroyNode(inward(hNode));
+    CUresult status = OBJECT_DESTROY(node, driver.cuGraphDestroyNode(inward(hNode)));
     if (status == CUDA_SUCCESS && handle_map_reserve(&times_of_death))
         handle_map_put(&times_of_death, hNode, (void *)++ticks);
     else if (status == CUDA_SUCCESS)
         obstacle_note(OBSTACLE_NO_MEMORY, "cuGraphDestroyNode");
-    return object_destroyed(node, status);
+    return status;
 }
 
 struct lineage {

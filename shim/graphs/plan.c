@@ -1,7 +1,10 @@
 #include "shim/graphs/plan.h"
 
 #include "common/base/util.h"
+#include "shim/objects/aliases.h"
+#include "shim/objects/allocation.h"
 #include "shim/objects/function.h"
+#include "shim/objects/obstacles.h"
 
 const CUkernelNodeAttrID node_attribute_ids[NODE_ATTRIBUTES] = {
     CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW,
@@ -101,6 +104,8 @@ static int event_action(const CUgraphNodeParams *params, struct action **ret_act
     const struct object *event = object_find_typed(params->eventRecord.event, RECORD_EVENT);
     if (!event)
         return fail(OUTCOME_REFUSED, "an event that is not in the log");
+    if (event->extra) /* a resume by any engine may replace it */
+        obstacle_note(OBSTACLE_SHARED, "an IPC event in a graph");
     TRY(action_with(params, NULL, 0, ret_action));
     (*ret_action)->serial = event->serial;
     return 0;
@@ -144,6 +149,22 @@ int action_new(const CUgraphNodeParams *params, CUcontext context, struct action
     }
 }
 
+/* A copy or a memset does not say which context it is for. That of its memory can do it. */
+static CUcontext context_at(CUdeviceptr address, CUcontext otherwise) {
+    struct allocation_view view;
+    return allocation_find(address, &view) && view.context ? view.context : otherwise;
+}
+
+static int read_copy(CUgraphNode node, CUcontext context, CUDA_MEMCPY_NODE_PARAMS *params) {
+    CUDA_MEMCPY3D *copy = &params->copyParams;
+    TRY(DRIVER_CALL(cuGraphMemcpyNodeGetParams, node, copy));
+    CUcontext to = context_at(copy->dstDevice, NULL), from = context_at(copy->srcDevice, NULL);
+    params->copyCtx = to == context || from == context ? context : to ? to : from ? from : context;
+    copy->srcDevice = outward_address(copy->srcDevice);
+    copy->dstDevice = outward_address(copy->dstDevice);
+    return 0;
+}
+
 /* Fills in the parameters as the program would give them. The first version of each struct is the
  * start of the later ones. */
 static int read_params(CUgraphNode node, CUcontext context, CUgraphNodeParams *params) {
@@ -157,11 +178,12 @@ static int read_params(CUgraphNode node, CUcontext context, CUgraphNodeParams *p
         params->kernel.ctx = outward(params->kernel.ctx);
         return 0;
     case CU_GRAPH_NODE_TYPE_MEMCPY:
-        params->memcpy.copyCtx = context;
-        return DRIVER_CALL(cuGraphMemcpyNodeGetParams, node, &params->memcpy.copyParams);
+        return read_copy(node, context, &params->memcpy);
     case CU_GRAPH_NODE_TYPE_MEMSET:
-        params->memset.ctx = context;
-        return DRIVER_CALL(cuGraphMemsetNodeGetParams, node, (void *)&params->memset);
+        TRY(DRIVER_CALL(cuGraphMemsetNodeGetParams, node, (void *)&params->memset));
+        params->memset.ctx = context_at(params->memset.dst, context);
+        params->memset.dst = outward_address(params->memset.dst);
+        return 0;
     case CU_GRAPH_NODE_TYPE_HOST:
         return DRIVER_CALL(cuGraphHostNodeGetParams, node, (void *)&params->host);
     case CU_GRAPH_NODE_TYPE_GRAPH:
@@ -265,6 +287,7 @@ static int read_nodes(struct plan *plan, CUcontext context) {
         node->handle = outward(nodes[i]);
         TRY(read_params(node->twin, context, &params));
         TRY(action_new(&params, context, &node->action));
+        outward_addresses(node->action->bytes, node->action->size);
         if (params.type == CU_GRAPH_NODE_TYPE_KERNEL)
             TRY(read_attributes(plan, node));
         TRY(read_links(node, places, count));

@@ -51,8 +51,7 @@ struct plan {
     struct node nodes[];
 };
 
-/* Fails with a phrase that names what cannot be planned. A copy or memset does not say which
- * context it is for, so it gets `context`. */
+/* Fails with a phrase that names what cannot be planned. `context` is for nodes that name none. */
 int plan_read(CUgraph real, CUcontext context, struct plan **ret_plan);
 void plan_free(struct plan *plan);
 

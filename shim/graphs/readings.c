@@ -35,9 +35,7 @@ static struct reading *keep(CUgraphNode handle, const void *bytes, size_t size,
     }
     *reading = (struct reading){size, pointer_count};
     memcpy(reading->bytes, bytes, size);
-    for (uint64_t *word = (void *)reading->bytes; size >= sizeof *word;
-         size -= sizeof *word, word++)
-        *word = outward_address(*word);
+    outward_addresses(reading->bytes, size);
     return reading;
 }
 

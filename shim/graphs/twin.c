@@ -118,7 +118,7 @@ static int follow_clone(struct plan *child, CUgraphNode holder) {
         TRY(DRIVER_CALL(cuGraphGetNodes, child->twin, nodes, &count));
     for (size_t i = 0; i < count; i++) {
         struct node *node = &child->nodes[i];
-        CUgraphNodeType type;
+        CUgraphNodeType type = 0;
         node->twin = nodes[i];
         TRY(DRIVER_CALL(cuGraphNodeGetType, node->twin, &type));
         if (type != node->action->params.type)
@@ -130,15 +130,17 @@ static int follow_clone(struct plan *child, CUgraphNode holder) {
     return 0;
 }
 
-static bool links_point_back(const struct plan *plan, const struct node *node) {
-    for (size_t i = 0; i < node->link_count; i++)
-        if (&plan->nodes[node->links[i].from] > node)
+/* The driver has been seen to give all the edges of one call the data of the first. */
+static bool links_come_with_it(const struct plan *plan, const struct node *node) {
+    for (const struct node_link *link = node->links; link < node->links + node->link_count; link++)
+        if (&plan->nodes[link->from] > node ||
+            memcmp(&link->data, &node->links->data, sizeof link->data) != 0)
             return false;
     return true;
 }
 
 static int add_node(struct plan *plan, struct node *node) {
-    size_t count = links_point_back(plan, node) ? node->link_count : 0;
+    size_t count = links_come_with_it(plan, node) ? node->link_count : 0;
     AUTO_FREE CUgraphNode *from = calloc(count + 1, sizeof *from);
     AUTO_FREE CUgraphEdgeData *data = calloc(count + 1, sizeof *data);
     if (!from || !data)
@@ -152,10 +154,11 @@ static int add_node(struct plan *plan, struct node *node) {
     int result = DRIVER_CALL(cuGraphAddNode_v2, &node->twin, plan->twin, count ? from : NULL,
                              count ? data : NULL, count, &call.params);
     if (result < 0)
-        return fail(-result,
-                    "a node that the driver no longer accepts, as when its memory has "
-                    "been freed (type %d, %s)",
-                    call.params.type, failure_text());
+        return fail(
+            -result,
+            "a node that the driver no longer accepts, as when its memory has been freed or "
+            "its kernel's shared memory lowered (type %d, %s)",
+            call.params.type, failure_text());
     return set_attributes(node);
 }
 
@@ -166,7 +169,7 @@ static int add_nodes(struct plan *plan) {
             TRY(follow_clone(node->action->child, node->twin));
     }
     for (struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
-        size_t count = links_point_back(plan, node) ? 0 : node->link_count;
+        size_t count = links_come_with_it(plan, node) ? 0 : node->link_count;
         for (const struct node_link *link = node->links; link < node->links + count; link++)
             TRY(DRIVER_CALL(cuGraphAddDependencies_v2, plan->twin, &plan->nodes[link->from].twin,
                             &node->twin, &link->data, 1));
@@ -186,52 +189,11 @@ void twin_destroy(struct plan *plan) {
     (void)driver.cuGraphDestroy(TAKE(plan->twin));
 }
 
-static int try_alone(CUgraphNodeParams *params) {
-    CUgraph graph;
-    CUgraphNode node;
-    TRY(DRIVER_CALL(cuGraphCreate, &graph, 0));
-    int result = DRIVER_CALL(cuGraphAddNode_v2, &node, graph, NULL, NULL, 0, params);
-    (void)driver.cuGraphDestroy(graph);
-    return result;
-}
-
 int twin_change(CUgraphExec exec, const struct node *node) {
     if (node->change) {
         AUTO_CALL(call);
         TRY(call_prepare(&call, node->change));
-        TRY(exec ? DRIVER_CALL(cuGraphExecNodeSetParams, exec, node->twin, &call.params)
-                 : try_alone(&call.params));
+        TRY(DRIVER_CALL(cuGraphExecNodeSetParams, exec, node->twin, &call.params));
     }
-    return exec && node->disabled ? DRIVER_CALL(cuGraphNodeSetEnabled, exec, node->twin, 0) : 0;
-}
-
-static void alias_plan(struct plan *plan, const struct alias_table *table);
-
-static void alias_action(struct action *action, const struct alias_table *table) {
-    CUgraphNodeParams *params = &action->params;
-    CUDA_MEMCPY3D *copy = &params->memcpy.copyParams;
-    alias_table_relocate(table, action->bytes, action->size);
-    if (params->type == CU_GRAPH_NODE_TYPE_MEMSET)
-        params->memset.dst = alias_table_resolve(table, params->memset.dst);
-    if (params->type == CU_GRAPH_NODE_TYPE_MEMCPY) {
-        copy->srcDevice = alias_table_resolve(table, copy->srcDevice);
-        copy->dstDevice = alias_table_resolve(table, copy->dstDevice);
-    }
-    alias_plan(action->child, table);
-}
-
-static void alias_plan(struct plan *plan, const struct alias_table *table) {
-    for (size_t i = 0; plan && i < plan->count; i++) {
-        alias_action(plan->nodes[i].action, table);
-        if (plan->nodes[i].change)
-            alias_action(plan->nodes[i].change, table);
-    }
-}
-
-int twin_rehearse(struct plan *plan, const struct alias_table *aliases_by_real) {
-    if (aliases_by_real->count)
-        alias_plan(plan, aliases_by_real);
-    TRY(twin_build(plan));
-    twin_destroy(plan);
-    return 0;
+    return node->disabled ? DRIVER_CALL(cuGraphNodeSetEnabled, exec, node->twin, 0) : 0;
 }

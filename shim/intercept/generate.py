@@ -124,10 +124,14 @@ def byte_count(entry: Entry) -> str | None:
     return f"N * {int(unit[1]) // 8}" if unit else None
 
 
+def stream_of(entry: Entry) -> str:
+    default = "CU_STREAM_LEGACY" if entry.name == entry.plain_name else "CU_STREAM_PER_THREAD"
+    return f"hStream ? hStream : {default}" if entry.has("hStream") else default
+
+
 def translate_inward(entry: Entry) -> list[str]:
     lines = []
-    default = "CU_STREAM_LEGACY" if entry.name == entry.plain_name else "CU_STREAM_PER_THREAD"
-    stream = f"hStream ? hStream : {default}" if entry.has("hStream") else default
+    stream = stream_of(entry)
     if entry.has("srcHost") and entry.has("dstDevice"):
         lines.append(f"srcHost = inward_upload(&scratch, dstDevice, srcHost, ByteCount, {stream});")
     if entry.has("src") and entry.has("ByteCount"):
@@ -178,7 +182,8 @@ def outward_of(entry: Entry, p: Parameter) -> list[str]:
 
 
 def translate_outward(entry: Entry, verdicts: bool) -> list[str]:
-    chosen = [p for p in entry.parameters if is_verdict(p) == verdicts]
+    parameters = entry.parameters[1:] if entry.is_("logged") else entry.parameters
+    chosen = [p for p in parameters if is_verdict(p) == verdicts]
     return [] if entry.is_("tracked") else [line for p in chosen for line in outward_of(entry, p)]
 
 
@@ -213,6 +218,11 @@ def call_driver(entry: Entry) -> list[str]:
     for p in entry.parameters:
         if reach and p.base == "CUdeviceptr" and p.stars == 0:
             call = f"allocation_overrun({p.name}, {reach}) ? CUDA_ERROR_INVALID_VALUE : {call}"
+    if re.fullmatch(r"cuMemcpy(Async|DtoD_v2|DtoDAsync_v2)?", entry.plain_name):
+        ends = ", ".join(p.name for p in entry.parameters[:3])
+        stream = f"&(CUstream){{{stream_of(entry)}}}" if entry.has("hStream") else "NULL"
+        lines.append("CUresult crossed;")
+        call = f"copy_across({ends}, {stream}, &crossed) ? crossed : {call}"
     if not any("&scratch" in line for line in lines):
         return [*lines, f"CUresult status = {call};"]
     return [

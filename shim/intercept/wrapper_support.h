@@ -10,6 +10,7 @@
 #include "shim/intercept/notes.h"
 #include "shim/intercept/translate.h"
 #include "shim/objects/allocation.h"
+#include "shim/objects/crossing.h"
 #include "shim/objects/obstacles.h"
 #include "shim/objects/vmm.h"
 

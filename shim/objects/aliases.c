@@ -57,11 +57,22 @@ uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address) 
 
 uint64_t outward_address(uint64_t real) {
     const struct alias_table *table = alias_table;
-    bool is_near = table && real >= table->real_low && real < table->real_high;
-    for (size_t i = 0; is_near && i < table->count; i++)
-        if (table->aliases[i].real && real - table->aliases[i].real < table->aliases[i].size)
-            return table->aliases[i].start + (real - table->aliases[i].real);
-    return real;
+    bool is_near = table && real >= table->real_low && real <= table->real_high;
+    uint64_t just_past = real;
+    for (size_t i = 0; is_near && i < table->count; i++) {
+        const struct alias *alias = &table->aliases[i];
+        if (real - alias->real < alias->size)
+            return alias->start + (real - alias->real);
+        if (real - alias->real == alias->size)
+            just_past = alias->start + alias->size;
+    }
+    return just_past;
+}
+
+void outward_addresses(void *bytes, size_t size) {
+    for (uint64_t *word = bytes; aliases_exist() && size >= sizeof *word;
+         size -= sizeof *word, word++)
+        *word = outward_address(*word);
 }
 
 void alias_table_relocate(const struct alias_table *table, unsigned char *bytes, size_t size) {
@@ -169,16 +180,4 @@ int aliases_rebuild(void) {
         free(TAKE(table));
     alias_table = table;
     return 0;
-}
-
-struct alias_table *aliases_reversed(void) {
-    struct alias_table *table = alias_table_new(objects_count(RECORD_GLOBAL));
-    if (!table)
-        return NULL;
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_GLOBAL && object->real != object_handle(object))
-            table->aliases[table->count++] = (struct alias){
-                (uintptr_t)object->real, object->record.global.size, object->record.handle};
-    alias_table_finish(table);
-    return table;
 }

@@ -51,6 +51,7 @@ static inline uint64_t inward_address(uint64_t address) {
 
 /* The other way round, for the few answers that hold an address. It is slow within a global. */
 uint64_t outward_address(uint64_t real);
+void outward_addresses(void *bytes, size_t size);
 
 /* The offset of the first word from `from` on that is an alias, or `size` if none is. */
 static inline size_t aliases_search(const void *bytes, size_t from, size_t size) {
@@ -75,6 +76,3 @@ void aliases_fence(void);
 int aliases_check(void);
 
 int aliases_rebuild(void);
-
-/* The other way round: from where globals are now to their aliases. The caller frees it. */
-struct alias_table *aliases_reversed(void);

@@ -6,19 +6,17 @@
 #include "hooks.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/context.h"
-#include "shim/objects/extents.h"
 #include "shim/objects/obstacles.h"
+#include "shim/objects/placement.h"
 #include "shim/objects/pool.h"
 #include "shim/objects/stream_capture.h"
 #include "shim/sharing/ties.h"
 
-#define ALIGNMENT 512                /* the driver's, for blocks and for pitches */
 #define FIRST_ID ((uint64_t)1 << 40) /* far from the driver's own buffer ids */
 #define UNSWEPT_BYTES_MAX (256 * MIB)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *live; /* a tsearch tree of records */
-static struct extents small_ranges[DEVICES_MAX];
 static _Atomic uint64_t next_id = FIRST_ID;
 
 /* Freed by the program, but perhaps still in use by queued work. */
@@ -80,53 +78,6 @@ bool allocation_overrun(uint64_t address, size_t size) {
            (!allocation_find(address, &view) || size > view.start + view.size - address);
 }
 
-static bool is_small(uint64_t size) {
-    return round_up(size, ALIGNMENT) < GRANULE;
-}
-
-uint64_t allocation_footprint(uint64_t size) {
-    return round_up(size, is_small(size) ? ALIGNMENT : GRANULE);
-}
-
-/* Shared regions, by their address. One whose whole range is free is released at once. */
-static struct handle_map granules;
-
-static void give_small(const struct object *granule, uint64_t start, uint64_t size) {
-    struct extents *ranges = &small_ranges[granule->record.memory.device];
-    ranges->boundary = GRANULE;
-    extents_give(ranges, start, size);
-}
-
-static bool share_granule(struct object *region, uint64_t used) {
-    LOCK_SCOPE(&lock);
-    if (!handle_map_reserve(&granules))
-        return false;
-    handle_map_put(&granules, object_handle(region), region);
-    give_small(region, region->record.handle + used, GRANULE - used);
-    return true;
-}
-
-/* Fills in the draft's address and region. */
-static CUresult place(struct object *draft, CUdevice device) {
-    uint64_t size = round_up(draft->record.memory.size, ALIGNMENT);
-    if (is_small(size)) {
-        LOCK_SCOPE(&lock);
-        draft->record.handle = extents_take(&small_ranges[device], size);
-        draft->source = handle_map_get(&granules, (void *)(draft->record.handle & -GRANULE));
-        if (draft->source)
-            return CUDA_SUCCESS;
-    }
-    CUresult status = region_create(device, round_up(size, GRANULE), &draft->source);
-    if (status != CUDA_SUCCESS)
-        return status;
-    draft->record.handle = draft->source->record.handle;
-    if (is_small(size) && !share_granule(draft->source, size)) {
-        object_remove(draft->source);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    return CUDA_SUCCESS;
-}
-
 static bool drop_unswept(const struct object *allocation) {
     for (size_t i = unswept.count; allocation && i-- > 0;) {
         if (unswept.objects[i] == allocation) {
@@ -138,28 +89,18 @@ static bool drop_unswept(const struct object *allocation) {
     return false;
 }
 
-/* Returns whether that leaves its region empty. */
-static bool vacate(const struct object *allocation) {
-    const struct record *record = &allocation->record;
-    struct object *region = allocation->source;
+static void unlist(const struct object *allocation) {
     LOCK_SCOPE(&lock);
-    if (find_locked(record->handle) == allocation)
-        tdelete(record, &live, records_compare_ranges);
+    if (find_locked(allocation->record.handle) == allocation)
+        tdelete(&allocation->record, &live, records_compare_ranges);
     else
         drop_unswept(allocation);
-    if (!is_small(record->memory.size) || region->left_alone)
-        return true;
-    give_small(region, record->handle, round_up(record->memory.size, ALIGNMENT));
-    if (!extents_take_whole(&small_ranges[region->record.memory.device], region->record.handle,
-                            GRANULE))
-        return false;
-    handle_map_remove(&granules, object_handle(region), region);
-    return true;
 }
 
 static void forget_allocation(struct object *allocation) {
     tie_forget(allocation);
-    if (vacate(allocation))
+    unlist(allocation);
+    if (placement_vacate(allocation))
         object_remove(allocation->source);
 }
 
@@ -183,10 +124,10 @@ CUresult allocation_create(struct object *owner, CUdevice device, size_t size,
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (unswept.bytes > UNSWEPT_BYTES_MAX)
         sweep();
-    CUresult status = place(&draft, device);
+    CUresult status = placement_find(&draft, device);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) {
         allocations_reclaim();
-        status = place(&draft, device);
+        status = placement_find(&draft, device);
     }
     *ret_allocation = status ? NULL : log_allocation(&draft);
     return status || *ret_allocation ? status : CUDA_ERROR_OUT_OF_MEMORY;
@@ -250,7 +191,7 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize) {
 
 CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
                                  size_t Height, unsigned int ElementSizeBytes) {
-    size_t pitch = round_up(WidthInBytes, ALIGNMENT), size = 0;
+    size_t pitch = round_up(WidthInBytes, BLOCK_ALIGNMENT), size = 0;
     bool valid = dptr && pPitch && !__builtin_mul_overflow(pitch, Height, &size) && size &&
                  (ElementSizeBytes == 4 || ElementSizeBytes == 8 || ElementSizeBytes == 16);
     if (!valid || !context_for_arena())
@@ -349,29 +290,11 @@ int allocations_adopt(void) {
     size_t count = 0;
     TRY(objects_by_address(RECORD_BIT(ALLOCATION), &allocations, &count));
     for (size_t i = 0; i < count; i++) {
-        const struct record *record = &allocations[i]->record;
-        struct object *region = allocations[i]->source;
-        next_id = MAX(next_id, record->memory.id + 1);
+        next_id = MAX(next_id, allocations[i]->record.memory.id + 1);
         if (!make_live(allocations[i]))
             return fail_memory();
-        if (!is_small(record->memory.size))
-            continue;
-
-        bool is_first = i == 0 || allocations[i - 1]->source != region;
-        bool is_last = i + 1 == count || allocations[i + 1]->source != region;
-        if (is_first && !share_granule(region, GRANULE))
-            return fail_memory();
-        uint64_t end = record->handle + round_up(record->memory.size, ALIGNMENT);
-        uint64_t next =
-            is_last ? region->record.handle + GRANULE : allocations[i + 1]->record.handle;
-        if (next < end)
-            return fail(OUTCOME_DAMAGED, "the log has allocations that overlap");
-        LOCK_SCOPE(&lock);
-        if (is_first)
-            give_small(region, region->record.handle, record->handle - region->record.handle);
-        give_small(region, end, next - end);
     }
-    return 0;
+    return placement_adopt(allocations, count);
 }
 
 const struct kind allocation_kind = {.forget = forget_allocation};

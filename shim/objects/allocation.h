@@ -1,5 +1,4 @@
-/* The blocks that cuMemAlloc hands out. One of GRANULE or more has a region to itself, since a
- * mapping cannot be partly freed. Smaller ones share regions of one granule. */
+/* The blocks that cuMemAlloc and the pools hand out, and those that are borrowed. */
 #pragma once
 
 #include "shim/objects/arena.h"
@@ -12,9 +11,6 @@ struct allocation_view {
     CUcontext context; /* NULL if it is a pool's */
     CUmemoryPool pool;
 };
-
-/* How much of the arena a block of this size takes. */
-uint64_t allocation_footprint(uint64_t size);
 
 /* The owner is a context or a pool. */
 CUresult allocation_create(struct object *owner, CUdevice device, size_t size,

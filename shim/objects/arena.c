@@ -1,5 +1,7 @@
 #include "shim/objects/arena.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "common/base/util.h"
@@ -77,9 +79,20 @@ void arena_give_pinned(uint64_t address, uint64_t size) {
     give(&free_for_pinned, address, round_up(size, PAGE_BYTES));
 }
 
+static _Atomic uint64_t devices_used;
+
+bool arena_spans_gpus(void) {
+    return __builtin_popcountll(devices_used) > 1;
+}
+
+bool arena_joins(CUdevice a, CUdevice b) {
+    return a == b || ((peers[a] >> b | peers[b] >> a) & 1);
+}
+
 static CUresult grant_access(const struct record *region) {
     CUmemAccessDesc grants[DEVICES_MAX];
     size_t count = 0;
+    devices_used |= 1ULL << region->memory.device;
     uint64_t devices = peers[region->memory.device] | 1ULL << region->memory.device;
     for (int device = 0; device < DEVICES_MAX; device++)
         if (devices >> device & 1)
@@ -122,6 +135,40 @@ int region_import(struct object *region, int fd) {
     return 0;
 }
 
+int region_keep_descriptor(struct object *region, int *fd) {
+    int *kept = malloc(sizeof *kept);
+    if (!kept)
+        return fail_memory();
+    *kept = *fd;
+    *fd = -1;
+    region->extra = kept;
+    return 0;
+}
+
+static void drop_descriptor(struct object *region) {
+    AUTO_FREE int *kept = atomic_exchange(&region->extra, NULL);
+    if (kept)
+        close_pointed(kept);
+}
+
+bool region_is_exportable(const struct object *region) {
+    return !(region->record.memory.flags & REGION_IMPORTED) || region->extra;
+}
+
+int region_export(const struct object *region, int *ret_fd) {
+    const int *kept = region->extra;
+    CUmemGenericAllocationHandle memory;
+    if (kept)
+        return (*ret_fd = fcntl(*kept, F_DUPFD_CLOEXEC, 0)) < 0
+                   ? fail_errno(errno, "cannot lend memory")
+                   : 0;
+    TRY(DRIVER_CALL(cuMemRetainAllocationHandle, &memory, object_handle(region)));
+    int result = DRIVER_CALL(cuMemExportToShareableHandle, ret_fd, memory,
+                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    (void)driver.cuMemRelease(memory);
+    return result;
+}
+
 static int copy_into(CUmemGenericAllocationHandle memory, const struct record *region) {
     struct object *copy = NULL;
     TRY(driver_check(
@@ -158,6 +205,7 @@ int region_make_own(struct object *region, bool *ret_spoiled) {
 
 static void forget_region(struct object *region) {
     const struct record *record = &region->record;
+    drop_descriptor(region);
     if (region->torn_down || driver.cuMemUnmap(record->handle, record->memory.size) == CUDA_SUCCESS)
         give(&free_for_regions, record->handle, record->memory.size);
 }
@@ -188,6 +236,7 @@ CUresult region_create_on(CUdevice device, uint64_t size, CUmemGenericAllocation
 
 int region_tear_down(struct object *region) {
     TRY(DRIVER_CALL(cuMemUnmap, region->record.handle, region->record.memory.size));
+    drop_descriptor(region);
     object_tear_down(region);
     return 0;
 }

@@ -4,6 +4,8 @@
 
 #include "shim/objects/object.h"
 
+#define BLOCK_ALIGNMENT 512 /* the driver's, for blocks and for pitches */
+
 extern _Atomic uint64_t arena_start, arena_size;
 
 static inline bool arena_holds(uint64_t address) {
@@ -33,12 +35,22 @@ int region_tear_down(struct object *region);
 /* Gives a torn-down region the memory that another process has exported. */
 int region_import(struct object *region, int fd);
 
+/* Takes over the descriptor that it was imported from, so that it can be exported after all. */
+int region_keep_descriptor(struct object *region, int *fd);
+
+bool region_is_exportable(const struct object *region);
+int region_export(const struct object *region, int *ret_fd);
+
 /* Moves imported memory, which cannot be exported again, into a copy that can. The GPU is idle, and
  * a context of it is current. Sets *ret_spoiled if it fails with the region unmapped. */
 int region_make_own(struct object *region, bool *ret_spoiled);
 
 /* Lets a peer reach a device's regions, present and future. */
 CUresult arena_admit(CUdevice device, CUdevice peer);
+
+/* Whether it has had memory on more than one GPU; whether one of two reaches the other's. */
+bool arena_spans_gpus(void);
+bool arena_joins(CUdevice a, CUdevice b);
 
 /* Addresses for pinned memory, in whole pages. 0 if none are left. */
 uint64_t arena_take_pinned(uint64_t size);

@@ -27,12 +27,12 @@ CUresult hook_cuEventCreate(CUevent *phEvent, unsigned int Flags) {
 
 CUresult hook_cuEventDestroy(CUevent hEvent) {
     struct object *event = object_find_typed(hEvent, RECORD_EVENT);
-    return object_destroyed(event, driver.cuEventDestroy(inward(hEvent)));
+    return OBJECT_DESTROY(event, driver.cuEventDestroy(inward(hEvent)));
 }
 
 CUresult hook_cuEventDestroy_v2(CUevent hEvent) {
     struct object *event = object_find_typed(hEvent, RECORD_EVENT);
-    return object_destroyed(event, driver.cuEventDestroy_v2(inward(hEvent)));
+    return OBJECT_DESTROY(event, driver.cuEventDestroy_v2(inward(hEvent)));
 }
 
 static int64_t ns_of(float milliseconds) {

@@ -72,7 +72,7 @@ CUresult hook_cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned i
 
 CUresult hook_cuModuleUnload(CUmodule hmod) {
     struct object *module = object_find_typed(hmod, RECORD_MODULE);
-    return object_destroyed(module, driver.cuModuleUnload(inward(hmod)));
+    return OBJECT_DESTROY(module, driver.cuModuleUnload(inward(hmod)));
 }
 
 static CUresult library_loaded(CUresult status, CUlibrary *library, const void *memory,
@@ -114,7 +114,7 @@ CUresult hook_cuLibraryLoadFromFile(CUlibrary *library, const char *fileName,
 
 CUresult hook_cuLibraryUnload(CUlibrary library) {
     struct object *object = object_find_typed(library, RECORD_LIBRARY);
-    return object_destroyed(object, driver.cuLibraryUnload(inward(library)));
+    return OBJECT_DESTROY(object, driver.cuLibraryUnload(inward(library)));
 }
 
 struct object *module_in_use(const void *handle, const char *call) {

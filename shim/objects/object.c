@@ -117,17 +117,21 @@ struct object *object_intern(const struct object *draft) {
     return add_locked(draft);
 }
 
+static void retype(struct object *object, enum record_type type, struct object *owner) {
+    link_out(object);
+    if (type != object->record.type)
+        free(atomic_exchange(&object->extra, NULL));
+    object->record.type = type;
+    object->owner = owner;
+    link_in(object);
+}
+
 struct object *object_claim(enum record_type type, void *real, struct object *owner) {
     LOCK_SCOPE(&lock);
     struct object *known = object_of_real(real);
     if (!known || known->record.type != RECORD_FOREIGN)
         return add_locked(&(struct object){.record.type = type, .real = real, .owner = owner});
-    link_out(known);
-    if (type != RECORD_FOREIGN)
-        free(atomic_exchange(&known->extra, NULL));
-    known->record.type = type;
-    known->owner = owner;
-    link_in(known);
+    retype(known, type, owner);
     return known;
 }
 
@@ -209,6 +213,33 @@ CUresult object_destroyed(struct object *object, CUresult status) {
     if (status == CUDA_SUCCESS)
         object_remove(object);
     return status;
+}
+
+static void veil(struct object *object, bool veiled) {
+    FOR_EACH_CHILD(child, object)
+        veil(child, veiled);
+    if (veiled)
+        handle_map_remove(&objects_by_real, object->real, object);
+    else if (object->real && handle_map_reserve(&objects_by_real))
+        handle_map_put(&objects_by_real, object->real, object);
+}
+
+void object_veil(struct object *object, bool veiled) {
+    if (object && objects_translated) {
+        LOCK_SCOPE(&lock);
+        veil(object, veiled);
+    }
+}
+
+CUresult object_end_veiled(struct object *object, CUresult status) {
+    if (status != CUDA_SUCCESS)
+        object_veil(object, false);
+    return object_destroyed(object, status);
+}
+
+void object_demote(struct object *object, struct object *owner) {
+    LOCK_SCOPE(&lock);
+    retype(object, RECORD_FOREIGN, owner);
 }
 
 int object_revive(struct object *object, void *real) {

@@ -121,6 +121,14 @@ void object_empty(struct object *object);
  * before the driver destroyed it, because the driver may then hand its value to another thread. */
 CUresult object_destroyed(struct object *object, CUresult status);
 
+/* The same around the call itself. Meanwhile outward() does not take a new object for this one. */
+#define OBJECT_DESTROY(object, call) (object_veil(object, true), object_end_veiled(object, call))
+void object_veil(struct object *object, bool veiled);
+CUresult object_end_veiled(struct object *object, CUresult status);
+
+/* Makes it a mere part of another, which may be NULL. Its kind must have let go of its `extra`. */
+void object_demote(struct object *object, struct object *owner);
+
 /* Gives a torn-down object its new real handle. */
 int object_revive(struct object *object, void *real);
 

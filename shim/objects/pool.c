@@ -8,6 +8,7 @@
 #include "shim/objects/allocation.h"
 #include "shim/objects/context.h"
 #include "shim/objects/obstacles.h"
+#include "shim/objects/placement.h"
 #include "shim/objects/spares.h"
 #include "shim/objects/stream_capture.h"
 
@@ -16,6 +17,7 @@
 #define SPARES_PER_USED_BYTE 4
 #define SPARE_BYTES_ALWAYS (64 * MIB)
 #define FREE_PART_OF_CARD 16
+#define DRAIN_MS_MAX 10000
 
 struct pool_state {
     struct object *pool;
@@ -92,7 +94,9 @@ void note_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps) {
                        poolProps->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                        poolProps->location.id < DEVICES_MAX && !poolProps->handleTypes &&
                        !poolProps->maxSize && !poolProps->usage;
-    if (!is_ordinary || !log_pool(inward(*pool), poolProps->location.id, 0))
+    struct object *object = is_ordinary ? log_pool(*pool, poolProps->location.id, 0) : NULL;
+    *pool = object ? object_handle(object) : outward(*pool);
+    if (!object)
         obstacle_add(OBSTACLE_POOL, (uintptr_t)*pool, "cuMemPoolCreate");
 }
 
@@ -100,22 +104,22 @@ static uint64_t reserved_by(const struct pool_state *state) {
     return state->footprint + state->spares.bytes;
 }
 
-static void trim(struct pool_state *state, uint64_t keep, bool waits) {
+static void trim(struct pool_state *state, uint64_t keep) {
     RELAXED_SCOPE();
-    spares_trim(&state->spares, keep - MIN(keep, state->footprint), waits);
+    spares_trim(&state->spares, keep - MIN(keep, state->footprint));
 }
 
 static void make_room(struct pool_state *state, uint64_t size) {
     size_t free_bytes, total;
-    spares_trim(&state->spares, SPARES_PER_USED_BYTE * state->peak + SPARE_BYTES_ALWAYS, false);
+    spares_trim(&state->spares, SPARES_PER_USED_BYTE * state->peak + SPARE_BYTES_ALWAYS);
     if (size >= GRANULE && state->spares.bytes && !driver.cuMemGetInfo_v2(&free_bytes, &total) &&
         free_bytes < size + total / FREE_PART_OF_CARD)
-        spares_trim(&state->spares, 0, false);
+        spares_trim(&state->spares, 0);
 }
 
 static void count_in(struct pool_state *state, uint64_t size) {
     state->used += size;
-    state->footprint += allocation_footprint(size);
+    state->footprint += placement_footprint(size);
     state->used_high = MAX(state->used_high, state->used);
     state->peak = MAX(state->peak, state->used);
     state->reserved_high = MAX(state->reserved_high, reserved_by(state));
@@ -194,7 +198,7 @@ CUresult hook_cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemo
 static void end_if_unused(struct pool_state *state) {
     if (!(state->pool->record.pool.flags & POOL_DESTROYED))
         return;
-    trim(state, 0, false);
+    trim(state, 0);
     if (reserved_by(state))
         over_threshold = true;
     else if (!driver.cuMemPoolDestroy(state->pool->real))
@@ -216,7 +220,7 @@ CUresult pool_take_back(struct object *block, const CUstream *stream) {
     }
     block->left_alone = true;
     state->used -= size;
-    state->footprint -= allocation_footprint(size);
+    state->footprint -= placement_footprint(size);
     if (reserved_by(state) > state->pool->record.pool.threshold)
         over_threshold = true;
     end_if_unused(state);
@@ -238,21 +242,25 @@ CUresult hook_cuMemPoolDestroy(CUmemoryPool pool) {
     return CUDA_SUCCESS;
 }
 
-static void trim_all(bool drains) {
+/* Returns whether work still uses some that should go. */
+static bool trim_all(bool drains) {
     LOCK_SCOPE(&lock);
     over_threshold = false;
     for (struct pool_state *state = pools, *next; state; state = next) {
         uint64_t keep = drains ? 0 : state->pool->record.pool.threshold;
         next = state->next;
-        trim(state, keep, drains);
+        trim(state, keep);
         if (state->spares.bytes && reserved_by(state) > keep)
             over_threshold = true;
         end_if_unused(state);
     }
+    return over_threshold;
 }
 
+/* It polls, since that work may be waiting for a thread that needs the lock. */
 void pools_drain(void) {
-    trim_all(true);
+    for (int waited_ms = 0; trim_all(true) && waited_ms < DRAIN_MS_MAX; waited_ms++)
+        sleep_ns(NS_PER_MS);
     LOCK_SCOPE(&lock);
     spares_drop_events(NULL);
 }
@@ -284,7 +292,7 @@ void pools_end_context(CUcontext real) {
 void note_cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep) {
     LOCK_SCOPE(&lock);
     if (pool_of(pool))
-        trim(pool_of(pool)->extra, minBytesToKeep, false);
+        trim(pool_of(pool)->extra, minBytesToKeep);
 }
 
 void note_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value) {

@@ -5,7 +5,7 @@
 #include <utlist.h>
 
 #include "common/base/util.h"
-#include "shim/objects/allocation.h"
+#include "shim/objects/placement.h"
 
 #define CANDIDATES_MAX 8 /* bounds the queries of one search */
 
@@ -66,8 +66,8 @@ static CUresult mark(struct spare *spare) {
 }
 
 CUresult spares_add(struct spares *spares, struct object *block, const struct lane *lane) {
-    struct spare *spare = used_up;
-    while (spare && (!lane || spare->lane.context != lane->context))
+    struct spare *spare = lane ? used_up : NULL;
+    while (spare && spare->lane.context != lane->context)
         spare = spare->next;
     if (spare)
         DL_DELETE(used_up, spare);
@@ -76,7 +76,7 @@ CUresult spares_add(struct spares *spares, struct object *block, const struct la
     spare->block = block;
     spare->lane = lane ? *lane : (struct lane){0};
 
-    uint64_t footprint = allocation_footprint(block->record.memory.size);
+    uint64_t footprint = placement_footprint(block->record.memory.size);
     CUresult status = lane ? mark(spare) : CUDA_SUCCESS;
     spare->class = class_of(spares, footprint);
     if (status == CUDA_SUCCESS && !spare->class && !(spare->class = new_class(spares, footprint)))
@@ -114,7 +114,7 @@ static bool is_idle(const struct spare *spare) {
 }
 
 struct object *spares_take(struct spares *spares, uint64_t size, const struct lane *lane) {
-    struct size_class *class = class_of(spares, allocation_footprint(size));
+    struct size_class *class = class_of(spares, placement_footprint(size));
     if (!class)
         return NULL;
     struct spare *newest = class->members->prev_in_class;
@@ -127,11 +127,9 @@ struct object *spares_take(struct spares *spares, uint64_t size, const struct la
     return NULL;
 }
 
-void spares_trim(struct spares *spares, uint64_t keep, bool waits) {
+void spares_trim(struct spares *spares, uint64_t keep) {
     for (struct spare *spare = spares->by_age, *next; spare && spares->bytes > keep; spare = next) {
         next = spare->next;
-        if (waits && spare->event)
-            (void)driver.cuEventSynchronize(spare->event);
         if (is_idle(spare))
             object_remove(use_up(spares, spare));
     }

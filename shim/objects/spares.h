@@ -26,8 +26,8 @@ CUresult spares_add(struct spares *spares, struct object *block, const struct la
 /* One with the same footprint as `size` that is safe to use on the lane, or NULL. */
 struct object *spares_take(struct spares *spares, uint64_t size, const struct lane *lane);
 
-/* Frees the oldest until `keep` bytes are left, passing over those in use unless it `waits`. */
-void spares_trim(struct spares *spares, uint64_t keep, bool waits);
+/* Frees the oldest until `keep` bytes are left, passing over those in use. */
+void spares_trim(struct spares *spares, uint64_t keep);
 
 void spares_end_context(struct spares *spares, CUcontext real);
 

@@ -29,12 +29,12 @@ CUresult hook_cuStreamCreateWithPriority(CUstream *phStream, unsigned int flags,
 
 CUresult hook_cuStreamDestroy(CUstream hStream) {
     struct object *stream = object_find_typed(hStream, RECORD_STREAM);
-    return object_destroyed(stream, driver.cuStreamDestroy(inward(hStream)));
+    return OBJECT_DESTROY(stream, driver.cuStreamDestroy(inward(hStream)));
 }
 
 CUresult hook_cuStreamDestroy_v2(CUstream hStream) {
     struct object *stream = object_find_typed(hStream, RECORD_STREAM);
-    return object_destroyed(stream, driver.cuStreamDestroy_v2(inward(hStream)));
+    return OBJECT_DESTROY(stream, driver.cuStreamDestroy_v2(inward(hStream)));
 }
 
 CUresult hook_cuStreamGetId(CUstream hStream, unsigned long long *streamId) {

@@ -11,6 +11,7 @@ struct capture {
     const void *stream; /* its object if it has one */
     CUcontext context;
     struct object *graph; /* the one that the driver made for it, or NULL */
+    CUgraph target;       /* the program's own, or NULL */
     struct capture *next;
 };
 
@@ -64,16 +65,15 @@ static const void *identity_of(CUstream handle) {
 }
 
 /* Call it with the lock held. Takes over `capture`. */
-static CUresult begun(CUresult status, CUstream stream, bool into_own_graph,
-                      struct capture *capture) {
+static CUresult begun(CUresult status, CUstream stream, CUgraph target, struct capture *capture) {
     if (status != CUDA_SUCCESS) {
         free(capture);
         return status;
     }
-    *capture = (struct capture){.stream = identity_of(stream)};
+    *capture = (struct capture){.stream = identity_of(stream), .target = target};
     CUstreamCaptureStatus state;
     CUgraph graph = NULL;
-    if (!into_own_graph && driver.cuStreamGetCaptureInfo_v2)
+    if (!target && driver.cuStreamGetCaptureInfo_v2)
         (void)driver.cuStreamGetCaptureInfo_v2(inward(stream), &state, NULL, &graph, NULL, NULL);
     capture->graph = graph ? graph_created(graph) : NULL;
     if (stream == CU_STREAM_PER_THREAD) /* any other stream ends with its object */
@@ -83,17 +83,17 @@ static CUresult begun(CUresult status, CUstream stream, bool into_own_graph,
     return status;
 }
 
-#define BEGIN(stream, into_own_graph, call)                                                        \
+#define BEGIN(stream, target, call)                                                                \
     LOCK_SCOPE(&lock);                                                                             \
     struct capture *capture = malloc(sizeof *capture);                                             \
-    return capture ? begun(call, stream, into_own_graph, capture) : CUDA_ERROR_OUT_OF_MEMORY
+    return capture ? begun(call, stream, target, capture) : CUDA_ERROR_OUT_OF_MEMORY
 
 CUresult hook_cuStreamBeginCapture(CUstream hStream) {
-    BEGIN(hStream, false, driver.cuStreamBeginCapture(inward(hStream)));
+    BEGIN(hStream, NULL, driver.cuStreamBeginCapture(inward(hStream)));
 }
 
 CUresult hook_cuStreamBeginCapture_v2(CUstream hStream, CUstreamCaptureMode mode) {
-    BEGIN(hStream, false, driver.cuStreamBeginCapture_v2(inward(hStream), mode));
+    BEGIN(hStream, NULL, driver.cuStreamBeginCapture_v2(inward(hStream), mode));
 }
 
 CUresult hook_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
@@ -105,7 +105,7 @@ CUresult hook_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
     dependencies = inward_nodes(&scratch, dependencies, numDependencies);
     if (scratch.exhausted)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    BEGIN(hStream, true,
+    BEGIN(hStream, hGraph,
           driver.cuStreamBeginCaptureToGraph(inward(hStream), inward(hGraph), dependencies,
                                              dependencyData, numDependencies, mode));
 }
@@ -150,7 +150,7 @@ CUresult hook_cuStreamGetCaptureInfo_v3(CUstream hStream, CUstreamCaptureStatus 
 }
 
 /* Ends the captures of a stream, or else of a context. Their graphs end too, but for `kept`. */
-static void end(const void *stream, CUcontext context, CUgraph kept) {
+static void end(const void *stream, CUcontext context, CUgraph kept, bool spoiled) {
     if (!captures_open())
         return;
     LOCK_SCOPE(&lock);
@@ -160,6 +160,9 @@ static void end(const void *stream, CUcontext context, CUgraph kept) {
             continue;
         if (capture->graph && capture->graph->real != kept)
             object_remove(capture->graph);
+        struct object *target = spoiled ? object_find_typed(capture->target, RECORD_GRAPH) : NULL;
+        if (target) /* the driver may have destroyed it */
+            target->problem = "a graph into which a capture has failed";
         LL_DELETE(captures, capture);
         free(capture);
         open_count--;
@@ -172,15 +175,15 @@ static void end(const void *stream, CUcontext context, CUgraph kept) {
 }
 
 void captures_end_stream(const struct object *stream) {
-    end(stream, NULL, NULL);
+    end(stream, NULL, NULL, true);
 }
 
 void captures_end_thread(void) {
-    end(&this_thread, NULL, NULL);
+    end(&this_thread, NULL, NULL, true);
 }
 
 void captures_end_context(CUcontext context) {
-    end(NULL, context, NULL);
+    end(NULL, context, NULL, true);
 }
 
 CUresult hook_cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
@@ -191,7 +194,7 @@ CUresult hook_cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
         (void)driver.cuStreamIsCapturing(inward(hStream), &state);
     CUgraph made = status == CUDA_SUCCESS && phGraph ? *phGraph : NULL;
     if (hStream && state == CU_STREAM_CAPTURE_STATUS_NONE)
-        end(identity_of(hStream), NULL, made);
+        end(identity_of(hStream), NULL, made, status != CUDA_SUCCESS);
     if (made)
         *phGraph = outward(made);
     return status;

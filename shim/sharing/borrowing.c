@@ -61,9 +61,9 @@ static int take_memory(struct object *context, const struct loan *loan, int fd,
 }
 
 /* Gives the handle or the address if it is open already, and otherwise tells vouch() of it. */
-static void *reopen(const struct ticket *ticket) {
+static void *reopen(const struct ticket *ticket, const struct object *context) {
     LOCK_SCOPE(&ties.lock);
-    struct tie *tie = ticket->kind == TICKET_MEMORY ? tie_find(ticket) : NULL;
+    struct tie *tie = ticket->kind == TICKET_MEMORY ? tie_find(ticket, context) : NULL;
     ties.awaited = tie ? 0 : ticket->secret;
     if (tie)
         tie->opens++;
@@ -74,7 +74,7 @@ static void *reopen(const struct ticket *ticket) {
 static int try_to_open(const struct ticket *ticket, struct object *context, void **ret_opened,
                        bool *ret_waits) {
     LOCK_SCOPE(&opening_lock);
-    if ((*ret_opened = reopen(ticket)))
+    if ((*ret_opened = reopen(ticket, context)))
         return 0;
     CLEANUP(parcel_close) struct parcel parcel = {0};
     struct loan loan;
@@ -155,7 +155,7 @@ CUresult hook_cuIpcCloseMemHandle(CUdeviceptr dptr) {
         return driver.cuIpcCloseMemHandle(dptr);
     struct object *allocation = allocation_at(dptr);
     struct tie *tie = allocation ? allocation->extra : NULL;
-    if (!tie || !tie->is_loan)
+    if (!tie || !tie_is_loan(tie))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult status = tie->opens == 1 ? context_wait(allocation->owner, 0) : CUDA_SUCCESS;
     LOCK_SCOPE(&opening_lock);
@@ -168,21 +168,35 @@ int vouch(const struct loan_request *asked, struct loan *ret_loan) {
     LOCK_SCOPE(&ties.lock);
     ret_loan->is_held = ties.awaited == asked->ticket.secret;
     FOR_EACH_TIE(tie)
-    ret_loan->is_held |= tie->is_loan && tie->ticket.secret == asked->ticket.secret;
-    if (!ret_loan->is_held || ties.lending == LENDING_ASLEEP ||
-        (asked->job && asked->job == ties.job))
+    ret_loan->is_held |= tie_is_loan(tie) && tie->key.ticket.secret == asked->ticket.secret;
+    ret_loan->is_in_use = ret_loan->is_held && !ties.loans_are_down;
+    if (!ret_loan->is_in_use || (asked->job && asked->job == ties.job))
         return 0;
-    return fail(OUTCOME_REFUSED,
-                "it is not being stopped too; give snapctl the pid of a parent of both");
+    return fail(OUTCOME_REFUSED, NOT_STOPPED);
 }
 
-/* The gate is closed, so no tie comes or goes, and the next three need no lock. */
+/* The gate is closed, so only this thread adds or ends ties. */
+
+/* An event whose lender has destroyed it will never be recorded there again, so any event will do.
+ */
+static bool ends_with(struct tie *tie, int result) {
+    struct object *object = tie->object;
+    if (result != -OUTCOME_MISSING || object->source)
+        return false;
+    tie_forget(object);
+    free(atomic_exchange(&object->extra, NULL));
+    return true;
+}
 
 int loans_check(uint64_t job) {
-    FOR_EACH_TIE(tie) {
-        struct loan_request asked = {.ticket = tie->ticket, .job = job, .only_asks = true};
+    for (struct tie *tie = ties.all, *next; tie; tie = next) {
+        struct loan_request asked = {.ticket = tie->key.ticket, .job = job, .only_asks = true};
         struct loan loan;
-        if (tie->is_loan && ties_ask((pid_t)tie->ticket.pid, STEP_BORROW, &asked, &loan, NULL) < 0)
+        next = tie->hh.next;
+        int result = tie_is_loan(tie)
+                         ? ties_ask((pid_t)asked.ticket.pid, STEP_BORROW, &asked, &loan, NULL)
+                         : 0;
+        if (result < 0 && !ends_with(tie, result))
             return fail(OUTCOME_REFUSED,
                         "it has opened GPU memory or an event of another's, and %s",
                         failure_text());
@@ -190,38 +204,50 @@ int loans_check(uint64_t job) {
     return 0;
 }
 
+static void mark_loans(bool are_down) {
+    LOCK_SCOPE(&ties.lock);
+    ties.loans_are_down = are_down;
+}
+
 int loans_tear_down(void) {
     FOR_EACH_TIE(tie)
-    if (tie->is_loan && tie->object->source && !tie->object->source->torn_down)
+    if (tie_is_loan(tie) && tie->object->source && !tie->object->source->torn_down)
         TRY(region_tear_down(tie->object->source));
+    mark_loans(true);
     return 0;
 }
 
+/* The lender may have made its event again, whatever engine this process used. */
 static int renew(struct tie *tie, uint64_t job, const atomic_bool *cancelled) {
     CLEANUP(parcel_close) struct parcel parcel = {0};
     struct object *object = tie->object;
     struct loan loan;
     int result;
-    while ((result = ask_lender(&tie->ticket, job, &loan, &parcel)) == -OUTCOME_RETRY &&
+    while ((result = ask_lender(&tie->key.ticket, job, &loan, &parcel)) == -OUTCOME_RETRY &&
            !*cancelled)
         sleep_ns(POLL_MS * NS_PER_MS);
     if (result < 0)
-        return fail(OUTCOME_REFUSED, "cannot open what it had of another's again: %s",
-                    failure_text());
+        return ends_with(tie, result)
+                   ? 0
+                   : fail(OUTCOME_REFUSED, "cannot open what it had of another's again: %s",
+                          failure_text());
     TRY(DRIVER_CALL(cuCtxSetCurrent, object->owner->real));
     if (object->source)
         return region_import(object->source, parcel.fds[0]);
 
     CUevent real = NULL;
     TRY(open_event(&loan, &real));
-    (void)driver.cuEventDestroy_v2(object->real); /* which stood in for it */
+    (void)driver.cuEventDestroy_v2(object->real);
     object_tear_down(object);
     return object_revive(object, real);
 }
 
-int loans_renew(uint64_t job, bool events, const atomic_bool *cancelled) {
-    FOR_EACH_TIE(tie)
-    if (tie->is_loan && (tie->object->source ? tie->object->source->torn_down : events))
-        TRY(renew(tie, job, cancelled));
+int loans_renew(uint64_t job, const atomic_bool *cancelled) {
+    mark_loans(false);
+    for (struct tie *tie = ties.all, *next; tie; tie = next) {
+        next = tie->hh.next;
+        if (tie_is_loan(tie))
+            TRY(renew(tie, job, cancelled));
+    }
     return 0;
 }

@@ -22,7 +22,7 @@ static CUresult offer(struct object *object, uint64_t id, const CUipcEventHandle
     if (event)
         tie->event = *event;
     memset(ret_handle, 0, CU_IPC_HANDLE_SIZE);
-    memcpy(ret_handle, &tie->ticket, sizeof tie->ticket);
+    memcpy(ret_handle, &tie->key.ticket, sizeof tie->key.ticket);
     return CUDA_SUCCESS;
 }
 
@@ -37,7 +37,7 @@ CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
         if (!pHandle || !allocation_find(dptr, &view) || view.pool || view.is_borrowed)
             return CUDA_ERROR_INVALID_VALUE;
         struct object *allocation = allocation_at(view.start);
-        if (!(allocation->source->record.memory.flags & REGION_IMPORTED))
+        if (region_is_exportable(allocation->source))
             return offer(allocation, view.id, NULL, pHandle->reserved);
         CUresult status = own_before_export(view.start);
         if (status != CUDA_SUCCESS)
@@ -50,15 +50,16 @@ CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
     struct object *object = object_find_typed(event, RECORD_EVENT);
     if (status == CUDA_SUCCESS && !object)
         obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcGetEventHandle");
-    return status || !object ? status : offer(object, object->serial, pHandle, pHandle->reserved);
+    return status || !object || !pHandle
+               ? status
+               : offer(object, object->serial, pHandle, pHandle->reserved);
 }
 
-static int export_region(const struct object *region, struct parcel *enclosed) {
-    CUmemGenericAllocationHandle memory;
-    TRY(DRIVER_CALL(cuMemRetainAllocationHandle, &memory, object_handle(region)));
-    int result = DRIVER_CALL(cuMemExportToShareableHandle, &enclosed->fds[0], memory,
-                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-    (void)driver.cuMemRelease(memory);
+/* Some drivers may want a context for this. */
+static int export_block(const struct object *allocation, struct parcel *enclosed) {
+    int result = region_export(allocation->source, &enclosed->fds[0]);
+    if (result < 0 && driver.cuCtxSetCurrent(allocation->owner->real) == CUDA_SUCCESS)
+        result = region_export(allocation->source, &enclosed->fds[0]);
     enclosed->count = result == 0;
     return result;
 }
@@ -76,9 +77,7 @@ static int note_borrower(pid_t pid) {
 static int check_turn(const struct loan_request *asked) {
     bool same_job = asked->job && asked->job == ties.job;
     if (asked->only_asks)
-        return same_job ? 0
-                        : fail(OUTCOME_REFUSED, "it is not being stopped too; give snapctl the pid "
-                                                "of a parent of both");
+        return same_job ? 0 : fail(OUTCOME_REFUSED, NOT_STOPPED);
     if (ties.lending == LENDING_OPEN || (ties.lending == LENDING_TO_JOB && same_job))
         return 0;
     if (ties.lending == LENDING_ASLEEP && asked->job)
@@ -88,9 +87,9 @@ static int check_turn(const struct loan_request *asked) {
 
 int lend(const struct loan_request *asked, struct loan *ret_loan, struct parcel *enclosed) {
     LOCK_SCOPE(&ties.lock);
-    const struct tie *tie = tie_find(&asked->ticket);
-    if (!tie || tie->is_loan)
-        return fail(OUTCOME_REFUSED, "it has freed what it shared");
+    const struct tie *tie = tie_find(&asked->ticket, NULL);
+    if (!tie)
+        return fail(OUTCOME_MISSING, "it has freed what it shared");
     TRY(check_turn(asked));
     if (asked->only_asks)
         return 0;
@@ -101,40 +100,59 @@ int lend(const struct loan_request *asked, struct loan *ret_loan, struct parcel 
         ret_loan->size = object->record.memory.size;
         ret_loan->offset = object->record.handle - object->source->record.handle;
         ret_loan->region_size = object->source->record.memory.size;
-        result = export_region(object->source, enclosed);
+        result = export_block(object, enclosed);
     }
     return result < 0 ? -OUTCOME_FAILED : 0; /* the borrower would wait on OUTCOME_RETRY */
 }
 
 /* No one can be added to the list meanwhile, since the process has stopped. */
-int offers_check(uint64_t job) {
-    struct loan_request asked = {.job = job};
-    {
-        LOCK_SCOPE(&ties.lock);
-        asked.ticket.secret = ties_secret();
-    }
+static int ask_borrowers(uint64_t job, bool *ret_any_maps) {
+    pthread_mutex_lock(&ties.lock);
+    struct loan_request asked = {.ticket.secret = ties_secret(), .job = job};
+    pthread_mutex_unlock(&ties.lock);
+    *ret_any_maps = false;
     for (size_t i = ties.borrower_count; i-- > 0;) {
         struct loan answer = {0};
         int result = ties_ask(ties.borrowers[i], STEP_VOUCH, &asked, &answer, NULL);
         if (result < 0 && result != -OUTCOME_MISSING)
             return fail(-result, "it shares GPU memory or events with %s", failure_text());
+        *ret_any_maps |= answer.is_in_use != 0;
         if (!answer.is_held)
             ties.borrowers[i] = ties.borrowers[--ties.borrower_count];
     }
     return 0;
 }
 
+int offers_check(uint64_t job) {
+    return ask_borrowers(job, &(bool){false});
+}
+
+int offers_recall(uint64_t job) {
+    uint64_t deadline_ns = monotonic_ns() + CONTROL_SILENCE_MS * NS_PER_MS;
+    for (bool in_use;; sleep_ns(NS_PER_MS)) {
+        TRY(ask_borrowers(job, &in_use));
+        if (!in_use)
+            return 0;
+        if (monotonic_ns() > deadline_ns)
+            return fail(OUTCOME_RETRY,
+                        "timed out: another process has not let go of what it opened");
+    }
+}
+
+bool offers_include(const struct object *region) {
+    for (const struct object *block = region->dependents; block; block = block->in_source.next)
+        if (block->record.type == RECORD_ALLOCATION && block->extra)
+            return true;
+    return false;
+}
+
 int offers_renew(void) {
     LOCK_SCOPE(&ties.lock);
     FOR_EACH_TIE(tie) {
-        struct object *object = tie->object;
-        if (tie->is_loan)
+        if (tie_is_loan(tie) || tie->object->source)
             continue;
-        TRY(DRIVER_CALL(cuCtxSetCurrent, object->owner->real));
-        if (!object->source)
-            TRY(DRIVER_CALL(cuIpcGetEventHandle, &tie->event, object->real));
-        else if (object->source->record.memory.flags & REGION_IMPORTED)
-            TRY(region_make_own(object->source, &(bool){false}));
+        TRY(DRIVER_CALL(cuCtxSetCurrent, tie->object->owner->real));
+        TRY(DRIVER_CALL(cuIpcGetEventHandle, &tie->event, tie->object->real));
     }
     return 0;
 }

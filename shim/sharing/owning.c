@@ -7,6 +7,7 @@
 #include "shim/engine/heap.h"
 #include "shim/intercept/gate.h"
 #include "shim/objects/allocation.h"
+#include "shim/objects/stream_capture.h"
 #include "shim/objects/vmm.h"
 
 #define PATIENCE_S 30
@@ -52,6 +53,10 @@ static int stop_and_own(void *address_pointer) {
 
 CUresult own_before_export(uint64_t address) {
     static const atomic_bool never;
+    if (captures_open()) {
+        say(LEVEL_ERROR, "memory that was restored cannot first be shared during a stream capture");
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
     gate_leave();
     int result = process_take_turn(OPERATION_LOCK, UINT64_MAX, &never);
     bool is_dumped = result < 0; /* the gate then waits, and the hook comes here again */

@@ -15,9 +15,10 @@ uint64_t ties_secret(void) {
     return secret;
 }
 
-struct tie *tie_find(const struct ticket *ticket) {
+struct tie *tie_find(const struct ticket *ticket, const struct object *context) {
+    struct tie_key key = {*ticket, context};
     struct tie *tie = NULL;
-    HASH_FIND(hh, ties.all, ticket, sizeof *ticket, tie);
+    HASH_FIND(hh, ties.all, &key, sizeof key, tie);
     return tie;
 }
 
@@ -25,8 +26,9 @@ struct tie *tie_new(const struct ticket *ticket, struct object *object, bool is_
     struct tie *tie = calloc(1, sizeof *tie);
     if (!tie)
         return NULL;
-    *tie = (struct tie){.ticket = *ticket, .object = object, .is_loan = is_loan, .opens = 1};
-    HASH_ADD(hh, ties.all, ticket, sizeof tie->ticket, tie);
+    *tie = (struct tie){
+        .key = {*ticket, is_loan ? object->owner : NULL}, .object = object, .opens = 1};
+    HASH_ADD(hh, ties.all, key, sizeof tie->key, tie);
     if (!tie->hh.tbl)
         free(TAKE(tie));
     object->extra = tie;
@@ -50,7 +52,7 @@ void ties_set(enum lending lending, uint64_t job) {
 bool ties_have_loans(void) {
     LOCK_SCOPE(&ties.lock);
     FOR_EACH_TIE(tie)
-    if (tie->is_loan)
+    if (tie_is_loan(tie))
         return true;
     return false;
 }

@@ -15,13 +15,21 @@
 /* An allocation or an event that is offered to other processes, or borrowed from one. It is that
  * object's `extra`. */
 struct tie {
-    struct ticket ticket;
+    struct tie_key {
+        struct ticket ticket;
+        const struct object *context; /* that has opened a loan; NULL for an offer */
+    } key;
     struct object *object;
-    bool is_loan;
     unsigned opens;         /* of a loan of memory */
     CUipcEventHandle event; /* of an offered event: the driver's handle now */
     UT_hash_handle hh;
 };
+
+static inline bool tie_is_loan(const struct tie *tie) {
+    return tie->key.context != NULL;
+}
+
+#define NOT_STOPPED "it is not being stopped too; suspend, snapshot or dump a parent of both"
 
 /* How the process answers those who would borrow. */
 enum lending {
@@ -36,9 +44,10 @@ extern struct ties {
     pthread_mutex_t lock;
     struct tie *all;
     enum lending lending;
-    uint64_t job;     /* of the operation under way, or 0 */
-    uint64_t awaited; /* the secret of a process that is being asked for a loan */
-    pid_t *borrowers; /* those that may still hold something */
+    uint64_t job;        /* of the operation under way, or 0 */
+    bool loans_are_down; /* each will be asked for again before the program runs */
+    uint64_t awaited;    /* the secret of a process that is being asked for a loan */
+    pid_t *borrowers;    /* those that may still hold something */
     size_t borrower_count, borrower_capacity;
 } ties;
 
@@ -47,7 +56,7 @@ extern struct ties {
 /* Tells this process from any other that has had its pid. */
 uint64_t ties_secret(void);
 
-struct tie *tie_find(const struct ticket *ticket);
+struct tie *tie_find(const struct ticket *ticket, const struct object *context);
 
 /* NULL if there is no memory. */
 struct tie *tie_new(const struct ticket *ticket, struct object *object, bool is_loan);
@@ -66,8 +75,13 @@ int ties_ask(pid_t pid, enum step step, const struct loan_request *asked, struct
 /* Answers STEP_BORROW. */
 int lend(const struct loan_request *asked, struct loan *ret_loan, struct parcel *enclosed);
 
-/* The next two are for the engine. This refuses unless each borrower has stopped with us. */
+/* The next four are for the engine. This refuses unless each borrower has stopped with us. */
 int offers_check(uint64_t job);
+
+/* Waits until they have all let go, since one that ran on would have the old memory. */
+int offers_recall(uint64_t job);
+
+bool offers_include(const struct object *region);
 
 /* Makes them good again after a resume. */
 int offers_renew(void);
@@ -82,5 +96,5 @@ int loans_check(uint64_t job);
 
 int loans_tear_down(void);
 
-/* Waits for each lender to load. `events` if they have been replayed. */
-int loans_renew(uint64_t job, bool events, const atomic_bool *cancelled);
+/* Waits for each lender to load. */
+int loans_renew(uint64_t job, const atomic_bool *cancelled);

@@ -120,14 +120,23 @@ static struct copy line(enum place to_place, uint64_t to, enum place from_place,
                          .depth = 1};
 }
 
+/* Mapped memory crosses between devices by address alone only if one may reach the other's. */
+static CUresult submit_by_address(struct copy copy, CUstream stream, enum timing timing) {
+    const struct region *to = region_at(copy.to.address), *from = region_at(copy.from.address);
+    bool crosses = to && from && to->kind == REGION_MAPPED && from->kind == REGION_MAPPED &&
+                   to->device >= 0 && from->device >= 0 && to->device != from->device;
+    REQUIRE(!crosses || to->access[from->device] || from->access[to->device], INVALID_VALUE);
+    return submit_copy(copy, stream, timing);
+}
+
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
     ENTER();
-    return submit_copy(line(ANYWHERE, to, ANYWHERE, from, size), NULL, SYNCHRONOUS);
+    return submit_by_address(line(ANYWHERE, to, ANYWHERE, from, size), NULL, SYNCHRONOUS);
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
     ENTER();
-    return submit_copy(line(ANYWHERE, to, ANYWHERE, from, size), stream, ASYNCHRONOUS);
+    return submit_by_address(line(ANYWHERE, to, ANYWHERE, from, size), stream, ASYNCHRONOUS);
 }
 
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size) {
@@ -152,12 +161,12 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream 
 
 CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t size) {
     ENTER();
-    return submit_copy(line(ON_DEVICE, to, ON_DEVICE, from, size), NULL, SYNCHRONOUS);
+    return submit_by_address(line(ON_DEVICE, to, ON_DEVICE, from, size), NULL, SYNCHRONOUS);
 }
 
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
     ENTER();
-    return submit_copy(line(ON_DEVICE, to, ON_DEVICE, from, size), stream, ASYNCHRONOUS);
+    return submit_by_address(line(ON_DEVICE, to, ON_DEVICE, from, size), stream, ASYNCHRONOUS);
 }
 
 static CUresult check_peer(CUcontext handle) {

@@ -2,6 +2,8 @@
 
 import pytest
 
+from .rig import REFUSED
+
 simulated = pytest.mark.simulated
 
 
@@ -56,3 +58,19 @@ def test_a_copy_has_both_gpus(rig, program):
 
 def test_blocks_are_as_fit_for_rdma_as_the_drivers_own(rig):
     rig.assert_replays(rig.start("pointer_attributes"), "rdma")
+
+
+@simulated
+def test_copies_cross_between_gpus_with_no_peer_access(rig):
+    rig.environment["SIMCUDA_DEVICES"] = "2"
+    rig.assert_replays(rig.start("two_gpus", "apart"), "copy_by_address")
+
+
+@simulated
+@pytest.mark.criu  # for the right to mount
+def test_memory_stays_in_place_while_another_device_may_be_using_it(rig):
+    script = 'mount -t tmpfs none /dev && mkdir /dev/shm && exec "$@" 9> /dev/gdrdrv'
+    program = rig.start("buffers", through=["unshare", "--mount", "sh", "-c", script, "sh"])
+    assert "/dev/gdrdrv" in rig.error(REFUSED, "suspend", program.pid)
+    rig.snapshot(program)
+    rig.assert_unharmed(program)

@@ -30,6 +30,8 @@ BUILT = [
     "embedded_graphs",
     "late_nodes",
     "edge_data",
+    "mixed_edges",
+    "moved_child",
     "node_attributes",
     "held_parameters",
     "replaced_nodes",

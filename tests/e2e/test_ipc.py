@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from .rig import DONE, REFUSED
+from .rig import DONE, FAILED, REFUSED
 from .tree import MIB
 
 agnostic = pytest.mark.driver_agnostic
@@ -219,6 +219,73 @@ def test_one_side_is_not_suspended_alone_while_a_block_is_open(rig, ending):
         rig.json("resume", pid)
     team.ask("tell", EXPORTER, "mix", 0)
     rig.assert_like_plain(team)
+
+
+def test_an_event_orders_processes_that_took_different_engines(rig):
+    team = rig.start("team", "ipc", "ipc")
+    share(team, 0, SMALL)
+    share_event(team)
+    team.ask("tell", IMPORTER, "take_managed")
+    assert [each["engine"] for each in rig.suspend(team)["processes"]] == ["replay", "memory"]
+    rig.resume(team)
+    hand_over(team, 0)
+    rig.assert_like_plain(team)
+
+
+@agnostic
+def test_an_event_that_its_maker_has_destroyed_is_no_obstacle(rig):
+    team = rig.start("team", "ipc", "ipc")
+    share_event(team)
+    team.ask("tell", EXPORTER, "destroy_event")
+    by_replay(rig, team)
+    team.ask("tell", IMPORTER, "destroy_event")
+    team.finish()
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("failing", [EXPORTER, IMPORTER])
+@pytest.mark.parametrize("call", ["cuMemUnmap:1", "cuDevicePrimaryCtxReset:1"])
+def test_a_failed_teardown_leaves_both_running_and_sharing(rig, call, failing):
+    team = rig.start("team", *(f"ipc@{call}" if each == failing else "ipc" for each in (0, 1)))
+    team.command = (team.command[0], "ipc", "ipc")
+    share(team, 0, LARGE)
+    rig.error(FAILED, "suspend", team.pid)
+    assert [rig.json("status", pid)["state"] for pid in pids(team)] == ["running"] * 2
+    take_turns(team, 0)
+    rig.assert_like_plain(team)
+
+
+@pytest.mark.simulated
+@pytest.mark.criu
+def test_a_copy_needs_no_more_memory_for_what_it_has_exported(rig):
+    rig.environment["SIMCUDA_MEMORY"] = str(200 * MIB)
+    team = rig.start("team", "ipc")
+    export(team, 0, 100 * MIB)
+    team = by_dump(rig, team)
+    team.ask("tell", EXPORTER, "export", 0, 0, "again")
+    team.ask("tell", EXPORTER, "peek", 0)
+    rig.assert_like_plain(team)
+
+
+@pytest.mark.simulated
+def test_a_block_can_be_open_on_two_gpus(rig):
+    rig.environment["SIMCUDA_DEVICES"] = "2"
+    team = rig.start("team", "ipc", "ipc")
+    share(team, 0, LARGE)
+    team.ask("tell", IMPORTER, "second_gpu")
+    team.ask_aside("tell", IMPORTER, "open", 1, "block0")
+    by_replay(rig, team)
+    team.ask("tell", IMPORTER, "mix", 1)
+    assert team.ask("tell", IMPORTER, "peek", 1) == team.ask("tell", EXPORTER, "peek", 0)
+
+
+@agnostic
+def test_neither_side_is_rolled_back(rig):
+    team = rig.start("team", "ipc", "ipc")
+    share(team, 0, SMALL)
+    for each in rig.snapshot(team)["processes"]:
+        words = "restore", each["id"], "--into", each["pid"], "--force"
+        assert "shares" in rig.error(REFUSED, *words)
 
 
 def test_a_process_without_the_library_gets_an_error(rig):

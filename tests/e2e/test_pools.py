@@ -90,3 +90,10 @@ def test_a_copy_has_them(rig):
     copy = rig.copy_of(program)
     copy.ask("configure")
     rig.assert_unharmed(copy)
+
+
+@pytest.mark.simulated
+def test_blocks_are_not_rounded_up_to_granules(rig):
+    program = rig.start("pools")
+    assert program.ask("pack") == {"is tight": 1}
+    rig.assert_replays(program)

@@ -131,6 +131,19 @@ static void consume(void) {
     report(cuEventQuery(event), "query");
 }
 
+/* Only the memory engine can then suspend it. */
+static void take_managed(void) {
+    CUdeviceptr block;
+    CHECK(cuMemAllocManaged(&block, KIB, CU_MEM_ATTACH_GLOBAL));
+}
+
+static void move_to_second_gpu(void) {
+    CUcontext context;
+    CHECK(cuCtxCreate(&context, NULL, 0, 1));
+    mix = function_of(load_kernels(), "mix");
+    stream = new_stream();
+}
+
 int main(void) {
     open_gpu();
     CUmodule module = load_kernels();
@@ -142,6 +155,7 @@ int main(void) {
                           {"open", open_slot}, {"close", close_slot}, {"mix", mix_slot},
                           {"peek", peek}, {"describe", describe}, {"export_event", export_event},
                           {"open_event", open_event}, {"destroy_event", destroy_event},
-                          {"produce", produce}, {"consume", consume}),
+                          {"produce", produce}, {"consume", consume},
+                          {"take_managed", take_managed}, {"second_gpu", move_to_second_gpu}),
                  NULL);
 }

@@ -252,6 +252,17 @@ static void crowd(void) {
     cache(pools[CREATED], size + SIZE);
 }
 
+/* Blocks of just over half a granule, which only a pool packs tightly. */
+static void pack(void) {
+    const size_t size = MIB + 64 * KIB, count = 120;
+    size_t before, after, total;
+    CHECK(cuMemGetInfo(&before, &total));
+    for (size_t i = 0; i < count; i++)
+        take(pools[CREATED], size, stream);
+    CHECK(cuMemGetInfo(&after, &total));
+    report(before - after < count * size / 2 * 3, "is tight");
+}
+
 int main(void) {
     open_context();
     CHECK(cuDeviceGetDefaultMemPool(&pools[DEFAULT], 0));
@@ -267,6 +278,7 @@ int main(void) {
                           {"leave_free_pending", leave_free_pending}, {"configure", configure},
                           {"switch_pool", switch_pool}, {"pointers", pointers},
                           {"run_graph", run_graph}, {"reset", reset},
-                          {"replace_pool", replace_pool}, {"drain", drain}, {"crowd", crowd}),
+                          {"replace_pool", replace_pool}, {"drain", drain}, {"crowd", crowd},
+                          {"pack", pack}),
                  NULL);
 }

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,13 +23,16 @@ static struct member {
 } members[4];
 static size_t member_count;
 
-static void start(struct member *member, const char *name) {
+/* NAME@CALL gives that member alone SIMCUDA_FAIL=CALL. */
+static void start(struct member *member, char *failing) {
+    const char *name = strsep(&failing, "@");
     int commands[2], replies[2];
     EXPECT(pipe2(commands, O_CLOEXEC) == 0 && pipe2(replies, O_CLOEXEC) == 0);
     member->pid = fork();
     EXPECT(member->pid >= 0);
     if (member->pid == 0) {
         EXPECT(dup2(commands[0], STDIN_FILENO) >= 0 && dup2(replies[1], STDOUT_FILENO) >= 0);
+        EXPECT(!failing || setenv("SIMCUDA_FAIL", failing, 1) == 0);
         EXPECT(execl(beside_program(".", name), name, NULL) == 0);
     }
     EXPECT(close(commands[0]) == 0 && close(replies[1]) == 0);

@@ -94,15 +94,28 @@ static void regrant(void) {
     REPORT_STATUS(cuCtxEnablePeerAccess(owner->context, 0));
 }
 
-int main(void) {
+static void copy_by_address(void) {
+    const size_t size = sizes[1];
+    REPORT_STATUS(cuMemcpy(peer->blocks[0], owner->blocks[1], size));
+    REPORT_STATUS(cuMemcpyDtoDAsync(owner->blocks[0], peer->blocks[1], size, NULL));
+    REPORT_STATUS(cuMemcpyDtoD(owner->blocks[1], peer->blocks[0], size + 1));
+    CHECK(cuCtxSynchronize());
+    report(digest_device(peer->blocks[0], size), "there");
+    report(digest_device(owner->blocks[0], size), "back");
+}
+
+/* With any argument, there is no peer access. */
+int main(int argc, char **argv) {
+    (void)argv;
     CHECK(cuInit(0));
     open_device(0);
     open_device(1);
     allocate_blocks(0, 2);
     enter(peer);
-    CHECK(cuCtxEnablePeerAccess(owner->context, 0));
+    if (argc == 1)
+        CHECK(cuCtxEnablePeerAccess(owner->context, 0));
     allocate_blocks(2, 2);
     return serve(COMMANDS({"step", step}, {"digest", digest}, {"renew_blocks", renew_blocks},
-                          {"regrant", regrant}),
+                          {"regrant", regrant}, {"copy_by_address", copy_by_address}),
                  NULL);
 }

@@ -210,6 +210,37 @@ static void change_edge_data(struct scene *scene) {
     (void)TRIED(cuGraphAddDependencies(scene->graph, from, to, &kinds[scene->turn % 3], 1));
 }
 
+/* Each of the last two nodes has a plain edge and a programmatic one, in either order. */
+static void build_mixed_edges(struct scene *scene) {
+    const CUgraphEdgeData plain = {0}, early = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    CUgraph graph = scene->graph = new_graph();
+    CUgraphNode writer = add_mix(scene, graph, NULL, scene->a, 1);
+    CUgraphNode bystander = add_mix(scene, graph, NULL, scene->b, 2);
+    CUgraphNode first = add_mix(scene, graph, writer, scene->a, 3);
+    CUgraphNode second = add_mix(scene, graph, NULL, scene->a, 4);
+    CHECK(cuGraphAddDependencies(graph, &bystander, &first, &early, 1));
+    CHECK(cuGraphAddDependencies(graph, &bystander, &second, &early, 1));
+    CHECK(cuGraphAddDependencies(graph, &first, &second, &plain, 1));
+    scene->exec = instantiate(graph);
+}
+
+/* As XLA nests its command buffers. The old parent ends, and takes its child along. */
+static void move_in_child(struct scene *scene) {
+    CUgraphNodeParams params = {.type = CU_GRAPH_NODE_TYPE_GRAPH};
+    if (scene->graph) {
+        add_mix(scene, scene->other_graph, NULL, scene->b, scene->turn);
+        run_both(scene);
+        CHECK(cuGraphExecDestroy(scene->exec));
+        CHECK(cuGraphDestroy(scene->graph));
+    }
+    scene->graph = new_graph();
+    params.graph.graph = scene->other_graph = new_pair(scene, scene->turn);
+    params.graph.ownership = CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE;
+    CHECK(cuGraphAddNode(&scene->nodes[0], scene->graph, NULL, NULL, 0, &params));
+    scene->exec = instantiate(scene->graph);
+}
+
 static void change_attributes(struct scene *scene) {
     CUgraphNode first = scene->nodes[0];
     run_both(scene);
@@ -330,6 +361,8 @@ const struct scenario built_scenarios[] = {
     {"embedded_graphs", build_nested_and_hold, edit_embedded},
     {"late_nodes", build_nested, ask_late},
     {"edge_data", build_two_kernels, change_edge_data},
+    {"mixed_edges", build_mixed_edges, run_both},
+    {"moved_child", move_in_child, move_in_child},
     {"node_attributes", build_two_kernels, change_attributes},
     {"held_parameters", build_two_kernels, hold_parameters},
     {"replaced_nodes", build_chain, replace_root},

@@ -115,11 +115,12 @@ static int attempt(struct job *job, enum operation operation) {
     return result;
 }
 
-/* Resumes the members that a failed suspend had already torn down. */
+/* Resumes the members that a failed suspend had already torn down, or could not bring back alone.
+ */
 static int undo_suspend(const struct job *failed) {
     AUTO_JOB struct job job = job_new(failed->timeout_ms);
     for (struct member *member = failed->members; member < job_end(failed); member++)
-        if (member->reached == STEP_TEAR_DOWN)
+        if (member->reached == STEP_TEAR_DOWN || member->reached == STEP_PUBLISH)
             TRY(job_add(&job, &member->process));
     job.request.locks = failed->request.locks;
     return attempt(&job, OPERATION_RESUME);

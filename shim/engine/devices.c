@@ -1,0 +1,27 @@
+/* A network card or a drive can be given device memory without any CUDA call, and would go on using
+ * the old pages after a resume. All that shows is the open device. */
+#include <dirent.h>
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include "common/base/util.h"
+#include "shim/engine/steps.h"
+
+void devices_describe(struct reasons *reasons) {
+    static const char *const patterns[] = {"/dev/infiniband/uverbs*", "/dev/gdrdrv",
+                                           "/dev/nvidia-fs*"};
+    DIR *folder = opendir("/proc/self/fd");
+    for (const struct dirent *entry;
+         folder && (entry = readdir(folder));) { /* NOLINT(concurrency-mt-unsafe): our own stream */
+        char target[64] = "";
+        (void)!readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1);
+        for (size_t i = 0; i < COUNT_OF(patterns); i++)
+            if (fnmatch(patterns[i], target, 0) == 0)
+                reasons_add(reasons, BARS_ENGINES,
+                            "a device that may reach GPU memory by itself (%s): close it; for "
+                            "NCCL, set NCCL_IB_DISABLE=1",
+                            target);
+    }
+    if (folder)
+        (void)closedir(folder);
+}
