@@ -112,7 +112,7 @@ class Job:
         """Its state and the end of its log, to explain a failure."""
         status = self.process.poll()
         state = "running" if status is None else f"ended with {status}"
-        return f"--- {self.log.stem} ({state})\n{self.output()[-3000:]}"
+        return f"--- {self.log.stem} ({state})\n{self.output()[-8000:]}"
 
     def descendants(self) -> list[psutil.Process]:
         return tree_of(self.pid)[1:] if self.process.returncode is None else []

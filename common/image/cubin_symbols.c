@@ -14,6 +14,10 @@
 #define R_CUDA_ABS47_34 0x3a
 #define R_CUDA_ABS55_16_34 0x4b
 
+/* NCCL's kernels call through this constant table, and never copy from it. Each load fills it in,
+ * so it is not state, and its addresses go nowhere else. */
+#define NCCL_TABLE "ncclDevFuncTable"
+
 struct place {
     uint32_t section;
     uint64_t offset;
@@ -22,6 +26,7 @@ struct place {
 struct reading {
     struct gathered *gathered;
     struct cubin cubin;
+    const struct cubin_symbol *nccl_table;
     struct place *addresses; /* where the loader writes the address of data into a variable */
     size_t address_count, address_capacity;
 };
@@ -51,7 +56,11 @@ static bool is_call_or_return(const struct cubin_relocation *relocation) {
 static int read_relocation(const struct cubin_relocation *relocation, void *context) {
     struct reading *reading = context;
     const struct cubin_symbol *symbol = relocation->symbol;
+    const struct cubin_symbol *table = reading->nccl_table;
 
+    if (table && relocation->section == table->section &&
+        relocation->offset - table->offset < table->size)
+        return 0;
     if (symbol->section == SHN_UNDEF && symbol->type == STT_FUNC) {
         gather_call(reading->gathered, symbol->name, strlen(symbol->name));
     } else if (holds_code(&reading->cubin, symbol->section)) {
@@ -83,7 +92,7 @@ static int compare_symbol_to_place(const void *key, const void *item) {
 }
 
 static int read_symbol(struct reading *reading, const struct cubin_symbol *symbol) {
-    if (symbol->section == SHN_UNDEF)
+    if (symbol->section == SHN_UNDEF || symbol == reading->nccl_table)
         return 0;
     if (symbol->type == STT_FUNC && symbol->other & STO_CUDA_ENTRY)
         return gather_kernel(reading->gathered, symbol->name, strlen(symbol->name));
@@ -102,6 +111,10 @@ static int read_symbol(struct reading *reading, const struct cubin_symbol *symbo
 int gather_cubin(struct gathered *gathered, const struct image_source *code) {
     CLEANUP(reading_free) struct reading reading = {.gathered = gathered};
     TRY(cubin_open(&reading.cubin, code));
+    for (size_t i = 0; i < reading.cubin.symbol_count; i++)
+        if (strcmp(reading.cubin.symbols[i].name, NCCL_TABLE) == 0)
+            reading.nccl_table = &reading.cubin.symbols[i];
+    gathered->symbols.is_nccl |= reading.nccl_table != NULL;
     TRY(cubin_visit_relocations(&reading.cubin, read_relocation, &reading));
     if (reading.addresses)
         qsort(reading.addresses, reading.address_count, sizeof *reading.addresses, compare_places);

@@ -35,6 +35,7 @@ struct image_symbols {
     bool has_managed;            /* a __managed__ variable */
     bool uses_heap;              /* device-side malloc or free, or launches from the device */
     bool takes_function_address; /* as an absolute address, which changes with each load */
+    bool is_nccl;
 };
 
 /* The symbols of the code that the driver may pick for this compute capability (90 for 9.0): the

@@ -70,6 +70,8 @@ static void judge_image(struct census *census, struct image *image) {
     if (symbols->uses_heap)
         reasons_add(reasons, BARS_SAVING,
                     "device malloc or device-side launches (in the module of %.200s)", kernel);
+    if (symbols->is_nccl)
+        reasons_add(reasons, BARS_DRIVER, "NCCL, whose kernels fail after the driver's checkpoint");
     if (symbols->takes_function_address)
         reasons_add(reasons, BARS_REPLAY,
                     "the address of a device function, which would move (in the module of %.200s)",

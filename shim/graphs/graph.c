@@ -8,11 +8,13 @@
 
 struct graph_state {
     struct holdings holdings;
+    struct uses uses;
     struct lineage *lineage; /* if it is a clone */
     struct plan *plan;       /* from a rehearsal until the replay */
 };
 
 static atomic_bool has_user_objects;
+static atomic_bool has_lost_track; /* of which graphs have had the nodes of which */
 
 static struct graph_state *state_of(CUgraph handle) {
     const struct object *graph = object_find_typed(handle, RECORD_GRAPH);
@@ -31,13 +33,16 @@ struct object *graph_created(CUgraph real) {
     return graph;
 }
 
+static void state_clear(struct graph_state *state) {
+    holdings_clear(&state->holdings);
+    uses_clear(&state->uses);
+    plan_free(state->plan);
+    free(state->lineage);
+}
+
 static void forget_graph(struct object *graph) {
-    struct graph_state *state = graph->extra;
-    if (state) {
-        holdings_clear(&state->holdings);
-        plan_free(state->plan);
-        free(state->lineage);
-    }
+    if (graph->extra)
+        state_clear(graph->extra);
 }
 
 /* A child graph's are counted with its parent's, which cannot be found from it. */
@@ -52,7 +57,25 @@ const struct holdings *graph_holdings(CUgraph handle) {
     return holdings_of(handle);
 }
 
+struct uses *graph_uses(CUgraph handle) {
+    const struct object *graph = object_find(handle);
+    while (graph && graph->record.type == RECORD_FOREIGN)
+        graph = graph->owner;
+    struct graph_state *state = graph && graph->record.type == RECORD_GRAPH ? graph->extra : NULL;
+    return state ? &state->uses : NULL;
+}
+
+static void inherit_uses(CUgraph heir, CUgraph from) {
+    struct uses *uses = graph_uses(heir);
+    const struct uses *inherited = graph_uses(from);
+    if (uses && inherited)
+        uses_add_all(uses, inherited);
+    else
+        has_lost_track = true;
+}
+
 static void inherit(CUgraph heir, CUgraph from) {
+    inherit_uses(heir, from);
     const struct holdings *inherited = holdings_of(from);
     struct holdings *holdings = inherited && inherited->count ? holdings_of(heir) : NULL;
     if (holdings && holdings != inherited)
@@ -77,6 +100,7 @@ void note_cuGraphAddChildGraphNode(CUgraph hGraph, CUgraph childGraph) {
 }
 
 void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
+    uses_add_params(hGraph, nodeParams);
     if (nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         obstacle_note(OBSTACLE_GRAPH_MEMORY, "an allocation node");
     if (nodeParams->type != CU_GRAPH_NODE_TYPE_GRAPH)
@@ -84,8 +108,9 @@ void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
     inherit(hGraph, nodeParams->graph.graph);
     struct object *child = object_find_typed(nodeParams->graph.graph, RECORD_GRAPH);
     if (child && nodeParams->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE) {
-        forget_graph(child);
+        struct graph_state state = *(struct graph_state *)child->extra;
         object_demote(child, object_find(hGraph));
+        state_clear(&state);
     }
 }
 
@@ -94,6 +119,9 @@ void note_cuGraphAddNode_v2(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
 }
 
 void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams) {
+    uses_add_params(NULL, nodeParams);
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        has_lost_track = true;
     const struct holdings *holdings =
         nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH ? holdings_of(nodeParams->graph.graph) : NULL;
     if (holdings && holdings->count)
@@ -152,6 +180,17 @@ static void mark_outliving(struct object *object, void *context) {
     (void)context;
     if (object->record.type == RECORD_GRAPH && !object->problem)
         object->problem = "a graph from before a context was reset or destroyed";
+}
+
+static void mark_loser(struct object *graph, void *lost) {
+    const struct graph_state *state = graph->record.type == RECORD_GRAPH ? graph->extra : NULL;
+    if (state && !graph->problem && (has_lost_track || uses_include(&state->uses, lost)))
+        graph->problem = "a graph that may have a kernel or an event that is gone";
+}
+
+void graphs_lose(struct object *object) {
+    if (object->in_graphs)
+        objects_visit(mark_loser, object);
 }
 
 void graphs_outlive_context(void) {

@@ -4,12 +4,19 @@
 
 #include "shim/graphs/holdings.h"
 #include "shim/graphs/twin.h"
+#include "shim/graphs/uses.h"
 
 /* Logs a graph that the driver has made. May return NULL. */
 struct object *graph_created(CUgraph real);
 
 /* What the graph keeps alive, or NULL. */
 const struct holdings *graph_holdings(CUgraph handle);
+
+/* Those of the graph, or of the one that it is a part of. NULL if that is not known. */
+struct uses *graph_uses(CUgraph handle);
+
+/* For when a module, a library or an event has ended. */
+void graphs_lose(struct object *object);
 
 /* For when a context has ended, after which the driver cannot safely read a graph. */
 void graphs_outlive_context(void);

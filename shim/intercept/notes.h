@@ -56,6 +56,18 @@ void note_cuGraphBatchMemOpNodeGetParams(CUgraphNode hNode,
 void note_cuGraphMemcpyNodeGetParams(CUDA_MEMCPY3D *nodeParams);
 void note_cuGraphMemsetNodeGetParams(CUDA_MEMSET_NODE_PARAMS *nodeParams);
 
+/* graphs/uses.c */
+void note_cuGraphAddKernelNode(CUgraph hGraph, const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams);
+void note_cuGraphAddKernelNode_v2(CUgraph hGraph, const CUDA_KERNEL_NODE_PARAMS *nodeParams);
+void note_cuGraphAddEventRecordNode(CUgraph hGraph, CUevent event);
+void note_cuGraphAddEventWaitNode(CUgraph hGraph, CUevent event);
+void note_cuGraphKernelNodeSetParams(const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams);
+void note_cuGraphKernelNodeSetParams_v2(const CUDA_KERNEL_NODE_PARAMS *nodeParams);
+void note_cuGraphEventRecordNodeSetEvent(CUevent event);
+void note_cuGraphEventWaitNodeSetEvent(CUevent event);
+void note_cuEventRecordWithFlags(CUevent hEvent, unsigned int flags);
+void note_cuStreamWaitEvent(CUevent hEvent, unsigned int Flags);
+
 /* objects/pool.c */
 void note_cuDeviceGetDefaultMemPool(CUmemoryPool *pool_out, CUdevice dev);
 void note_cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice dev);

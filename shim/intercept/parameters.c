@@ -83,6 +83,8 @@ HOT CUfunction inward_launch(struct scratch *scratch, CUfunction function, void 
                              void ***extra) {
     gate_count_launch();
     struct object *object = object_find(function);
+    if (captures_open())
+        captures_use(object);
     if (aliases_exist())
         relocate_parameters(scratch, object, parameters, extra);
     if (object)

@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/graphs/graph.h"
 #include "shim/objects/context.h"
 #include "shim/sharing/ties.h"
 
@@ -111,7 +112,9 @@ int events_note_times(struct object *context) {
         TRY(array_reserve(&timed, &capacity, count + 1, sizeof *timed));
         timed[count].event = event;
         CUresult status = driver.cuEventElapsedTime(&timed[count].age_ms, event->real, now.event);
-        if (status != CUDA_ERROR_INVALID_HANDLE && status != CUDA_ERROR_CAPTURED_EVENT)
+        /* It was never recorded, or last in a stream capture. */
+        if (status != CUDA_ERROR_INVALID_HANDLE && status != CUDA_ERROR_CAPTURED_EVENT &&
+            status != CUDA_ERROR_INVALID_VALUE)
             TRY(driver_check(status, "cuEventElapsedTime"));
         count += status == CUDA_SUCCESS;
     }
@@ -141,4 +144,9 @@ static int replay_event(struct object *event, struct snapshot *snapshot) {
     return object_revive(event, real);
 }
 
-const struct kind event_kind = {.has_handle = true, .replay = replay_event, .forget = tie_forget};
+static void forget_event(struct object *event) {
+    tie_forget(event);
+    graphs_lose(event);
+}
+
+const struct kind event_kind = {.has_handle = true, .replay = replay_event, .forget = forget_event};

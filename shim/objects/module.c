@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/graphs/graph.h"
 #include "shim/objects/context.h"
 #include "shim/objects/images.h"
 #include "shim/objects/jit_options.h"
@@ -192,6 +193,6 @@ static int replay_library_module(struct object *module, struct snapshot *snapsho
     return object_revive(module, real);
 }
 
-const struct kind module_kind = {.has_handle = true, .replay = replay_load};
-const struct kind library_kind = {.has_handle = true, .replay = replay_load};
+const struct kind module_kind = {.has_handle = true, .replay = replay_load, .forget = graphs_lose};
+const struct kind library_kind = {.has_handle = true, .replay = replay_load, .forget = graphs_lose};
 const struct kind library_module_kind = {.has_handle = true, .replay = replay_library_module};

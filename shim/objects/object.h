@@ -22,6 +22,7 @@ struct object {
     void *_Atomic extra;    /* its kind's own, freed with it */
     bool torn_down;         /* a replay must make it again */
     atomic_bool left_alone; /* memory that is not ours to save: spare, or another process's too */
+    atomic_uchar in_graphs; /* see graphs/uses.h */
     uint64_t serial;        /* no other object has had it */
     uint64_t number;        /* in the log that was written last */
 
@@ -126,7 +127,7 @@ CUresult object_destroyed(struct object *object, CUresult status);
 void object_veil(struct object *object, bool veiled);
 CUresult object_end_veiled(struct object *object, CUresult status);
 
-/* Makes it a mere part of another, which may be NULL. Its kind must have let go of its `extra`. */
+/* Makes it a mere part of another, which may be NULL. That frees its `extra`. */
 void object_demote(struct object *object, struct object *owner);
 
 /* Gives a torn-down object its new real handle. */

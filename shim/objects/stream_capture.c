@@ -18,7 +18,7 @@ struct capture {
 /* Held while a capture begins, so that none can begin under captures_record_context(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct capture *captures;
-static atomic_uint open_count;
+atomic_uint captures_open_count;
 
 /* Translated copies of the driver's lists of dependencies, kept while any capture is open. */
 static struct frontier {
@@ -26,8 +26,11 @@ static struct frontier {
     CUgraphNode nodes[];
 } * frontiers;
 
-bool captures_open(void) {
-    return open_count > 0;
+void captures_use(struct object *used) {
+    LOCK_SCOPE(&lock);
+    for (const struct capture *capture = captures; capture; capture = capture->next)
+        uses_add(graph_uses(capture->graph ? object_handle(capture->graph) : capture->target),
+                 used);
 }
 
 CUresult captures_record_context(CUcontext context, CUevent event) {
@@ -79,7 +82,7 @@ static CUresult begun(CUresult status, CUstream stream, CUgraph target, struct c
     if (stream == CU_STREAM_PER_THREAD) /* any other stream ends with its object */
         (void)driver.cuCtxGetCurrent(&capture->context);
     LL_PREPEND(captures, capture);
-    open_count++;
+    captures_open_count++;
     return status;
 }
 
@@ -165,7 +168,7 @@ static void end(const void *stream, CUcontext context, CUgraph kept, bool spoile
             target->problem = "a graph into which a capture has failed";
         LL_DELETE(captures, capture);
         free(capture);
-        open_count--;
+        captures_open_count--;
     }
     while (!captures && frontiers) {
         struct frontier *first = frontiers;

@@ -3,7 +3,14 @@
 
 #include "shim/objects/object.h"
 
-bool captures_open(void);
+extern atomic_uint captures_open_count;
+
+static inline bool captures_open(void) {
+    return captures_open_count > 0;
+}
+
+/* Notes that each open capture may have taken a node for this function or event. */
+void captures_use(struct object *used);
 
 /* cuCtxRecordEvent, or CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, harmlessly, if a capture is open. */
 CUresult captures_record_context(CUcontext context, CUevent event);

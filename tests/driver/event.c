@@ -139,12 +139,13 @@ CUresult cuEventSynchronize(CUevent handle) {
 }
 
 static bool is_timed(const struct event *event) {
-    return event->recording && !event->capture_id && !(event->flags & CU_EVENT_DISABLE_TIMING);
+    return event->recording && !(event->flags & CU_EVENT_DISABLE_TIMING);
 }
 
 CUresult cuEventElapsedTime_v2(float *ret_ms, CUevent start_handle, CUevent end_handle) {
     ENTER_EVENT(start, start_handle);
     FIND(event, end, KIND_EVENT, end_handle);
+    REQUIRE(!start->capture_id && !end->capture_id, INVALID_VALUE);
     REQUIRE(is_timed(start) && is_timed(end) && start->object.context == end->object.context,
             INVALID_HANDLE);
     REQUIRE(mark_is_reached(start->mark) && mark_is_reached(end->mark), NOT_READY);

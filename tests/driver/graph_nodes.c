@@ -8,6 +8,10 @@
 
 static CUresult answer_kernel(const struct graph_node *node, void *ret_params, size_t size) {
     REQUIRE(ret_params, INVALID_VALUE);
+    if (!object_follow(node->operation.needs)) {
+        complain("a node's module has been unloaded, and the real driver would crash");
+        abort();
+    }
     memcpy(ret_params, &node->operation.params.kernel, size);
     return CUDA_SUCCESS;
 }

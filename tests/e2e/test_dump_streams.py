@@ -222,6 +222,17 @@ def test_a_connection_inside_the_tree_goes_on_in_each_copy(rig, host):
         assert value(each, f"ask(child, {read!r})") == "ab" * 20000 + "new"
 
 
+def test_a_connection_inside_the_tree_does_not_keep_its_port_from_the_copy(rig):
+    listen = "it = socket.socket(); it.bind(('127.0.0.1', 0)); it.listen()"
+    connect = "near = socket.create_connection(it.getsockname()); far = it.accept()[0]"
+    # The end that closes first lingers, so there is a pair in each order.
+    reversed_pair = "pair = near.dup(), far.dup(), near.dup()"
+    program = start_holder(rig, "start()", listen, connect, reversed_pair, connect)
+    rig.dump(program)
+    program.wait()
+    assert value(rig.copy_of(program), "near.send(b'x') and far.recv(1).decode()") == "x"
+
+
 def test_a_connection_inside_the_tree_is_not_dumped_while_it_is_full(rig):
     program = start_linked(rig)
     sent = value(program, "near.send(bytes(1 << 26), socket.MSG_DONTWAIT)")

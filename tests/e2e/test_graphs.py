@@ -168,3 +168,11 @@ def test_an_exec_that_outlived_what_it_uses_goes_to_the_driver_until_it_is_destr
     program.ask("destroy_execs")
     rig.cycle(program)
     rig.assert_unharmed(program)
+
+
+def test_a_graph_that_outlived_its_module_is_never_read(rig):
+    program = rig.start("graphs", "graph_of_freed_module")
+    assert_replay_refused(rig, program, "graph")
+    assert rig.suspend(program, "--engine=memory")["engine"] == "memory"
+    rig.resume(program)
+    rig.assert_unharmed(program)

@@ -1,11 +1,13 @@
-foreach name : ['built_graph', 'dependent_launch', 'device_malloc', 'graph_memory', 'green_context',
-                'host_functions', 'kept_addresses', 'pitched_memory', 'textures']
+foreach name : ['built_graph', 'dependent_launch', 'device_malloc', 'function_table',
+                'graph_memory', 'green_context', 'host_functions', 'kept_addresses', 'pitched_memory',
+                'textures']
   custom_target(name,
     input: 'programs' / name + '.cu',
     output: name,
     depend_files: 'programs/stepper.h',
     command: [nvcc, '-gencode=arch=compute_90,code=[sm_90,compute_90]',
               '-gencode=arch=compute_75,code=compute_75', '--cudart=static', '--cudadevrt=none',
+              name == 'function_table' ? '-rdc=true' : [],
               '-L' + cuda_include / '../lib', '-Xlinker=--strip-all', '-o', '@OUTPUT@', '@INPUT@'],
     build_by_default: true)
 endforeach

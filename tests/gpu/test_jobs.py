@@ -12,7 +12,9 @@ pytestmark = pytest.mark.gpu
 def start(rig, name, **options):
     entry = PROGRAMS[name]
     variables = entry.environment(rig.folder / "caches")
-    return rig.spawn(*entry.command(tree.BUILD), **variables, **options)
+    # The shell keeps the standard output that the program moves aside, so that a copy has it.
+    shell = ["sh", "-c", '"$@"; exit', "sh"]
+    return rig.spawn(*entry.command(tree.BUILD), through=shell, **variables, **options)
 
 
 def digest(program):
@@ -28,7 +30,7 @@ def test_a_copy_of_a_job_goes_on_with_no_new_handshake(rig, name):
     ours, plain = start(rig, name), start(rig, name, preload=())
     assert digest(ours) == digest(plain)
     rig.dump(ours)
-    copy = rig.copy_of(ours)
+    copy = rig.copy_of(ours, through=["unshare", "--net"])  # NCCL's set-up still holds its ports
     assert digest(copy) == digest(plain)
     rig.suspend(copy)
     rig.resume(copy)

@@ -57,6 +57,17 @@ static void outlive_module(struct scene *scene) {
     CHECK(cuModuleUnload(module));
 }
 
+/* The driver crashes if it is asked about this graph's node. */
+static void keep_graph_past_module(struct scene *scene) {
+    CUmodule module = load_kernels();
+    begin_capture(scene);
+    launch_over(function_of(module, "mix"), scene->stream, scene->a, SIZE, 1);
+    CUgraph graph = end_capture(scene);
+    CHECK(cuGraphClone(&scene->graph, graph));
+    CHECK(cuGraphDestroy(graph));
+    CHECK(cuModuleUnload(module));
+}
+
 static void outlive_event(struct scene *scene) {
     CUgraph graph = new_pair(scene, 1);
     CHECK(cuGraphAddEventRecordNode(scene->nodes, graph, NULL, 0, scene->events[0]));
@@ -85,6 +96,7 @@ const struct scenario obstacle_scenarios[] = {
     {"device_launch", build_device_launchable, run},
     {"device_update", capture_device_updatable, run},
     {"freed_module", outlive_module, run_another},
+    {"graph_of_freed_module", keep_graph_past_module, run_another},
     {"freed_event", outlive_event, run_another},
     {"freed_memory", outlive_memory, run_another},
     {0},

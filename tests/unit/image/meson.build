@@ -9,6 +9,7 @@ foreach name, options : {
   'linked-75.cubin': [linked, '-arch=sm_75'],
   'linked-90.cubin': [linked, '-arch=sm_90'],
   'pointer-in-data.cubin': [linked, '-arch=sm_90', '-DPOINTER_IN_DATA'],
+  'nccl.cubin': [linked, '-arch=sm_90', '-DPOINTER_IN_DATA', '-DAS_NCCL'],
   'pointer-in-code.cubin': [linked, '-arch=sm_90', '-DPOINTER_IN_CODE'],
   'pointer-in-debug.ptx': ['-ptx', '-G', '-DPOINTER_IN_DATA'],
   'managed.cubin': ['-cubin', '-arch=sm_90', '-DMANAGED'],

@@ -19,6 +19,9 @@ __device__ __noinline__ int traced(int x) {
     return twice(x) + 1;
 }
 
+#ifdef AS_NCCL
+#define table ncclDevFuncTable
+#endif
 #ifdef POINTER_IN_DATA
 __device__ int (*table[2])(int) = {twice, traced};
 #endif

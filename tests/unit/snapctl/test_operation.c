@@ -118,11 +118,11 @@ Test(operation, a_stop_that_never_ends_gives_the_processs_own_sentence) {
     cr_expect_null(strchr(actors[0].steps, 'S'));
 }
 
-Test(operation, a_failed_tear_down_resumes_the_others) {
+Test(operation, a_failed_tear_down_resumes_them_all) {
     script(STEP_TEAR_DOWN, OUTCOME_REFUSED, 1);
     cr_expect_eq(run(OPERATION_SUSPEND, PATIENCE_MS), -OUTCOME_REFUSED);
     cr_expect_str_eq(actors[0].steps, "BXSPTBLR");
-    cr_expect_str_eq(actors[1].steps, "BXSPT");
+    cr_expect_str_eq(actors[1].steps, "BXSPTBLR"); /* it may have stayed suspended */
 }
 
 Test(operation, a_failed_load_undoes_the_others) {

@@ -9,6 +9,7 @@
 #include "tools/snapctl/criu/session.h"
 #include "tools/snapctl/dump/carriage.h"
 #include "tools/snapctl/dump/inventory.h"
+#include "tools/snapctl/dump/links.h"
 #include "tools/snapctl/dump/members.h"
 #include "tools/snapctl/dump/streams.h"
 #include "tools/snapctl/fit/addresses.h"
@@ -119,7 +120,11 @@ static int on_complete(void *context) {
     int result =
         streams_rewire(&dump->tree, &dump->members.job, dump->writer, dump->scratch.fd, &streams);
     json_put(dump->dossier, "streams", streams);
-    return result < 0 || dump->options->leave_running ? result : publish(dump);
+    if (result < 0 || dump->options->leave_running)
+        return result;
+    TRY(publish(dump));
+    links_abort_on_close(&dump->tree, streams);
+    return 0;
 }
 
 static int describe(struct dump *dump) {

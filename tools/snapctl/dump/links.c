@@ -100,3 +100,18 @@ int links_describe(const struct tree *tree, struct store_writer *writer, json_t 
     }
     return 0;
 }
+
+void links_abort_on_close(const struct tree *tree, const json_t *section) {
+    AUTO_JSON json_t *inodes = json_object();
+    for (size_t i = 0; i < json_array_size(section); i++)
+        json_put(inodes, number_text(json_number(json_array_get(section, i), "peer")).text,
+                 json_true());
+    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
+        if (!S_ISSOCK(holding->status.stx_mode) ||
+            !json_object_get(inodes, number_text(holding->status.stx_ino).text))
+            continue;
+        AUTO_CLOSE int fd = holding_borrow(holding);
+        (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                         sizeof(struct linger));
+    }
+}

@@ -9,3 +9,7 @@
 
 /* Adds a slot for each end to the object, under its inode. The tree is frozen. */
 int links_describe(const struct tree *tree, struct store_writer *writer, json_t *slots);
+
+/* For a tree that is about to be killed. A connection that closed in the usual way would keep its
+ * listener's port from a copy for a minute. */
+void links_abort_on_close(const struct tree *tree, const json_t *section);

@@ -76,7 +76,8 @@ static int check_port(const json_t *entry) {
     freeaddrinfo(found);
     return in_use ? fail(OUTCOME_REFUSED,
                          "the process listens on port %s of %s, " IN_USE
-                         ", or restore in another network namespace",
+                         ", or restore in another network namespace. A connection that has just "
+                         "closed can also hold a port, for a minute",
                          port, host)
                   : 0;
 }
