@@ -43,6 +43,8 @@ static const struct shape {
     [RECORD_POOL] = {"pool", 0, 0, false},
     [RECORD_GRAPH] = {"graph", 0, 0, false},
     [RECORD_GRAPH_EXEC] = {"instantiated graph", RECORD_BIT(CONTEXT), 0, false},
+    [RECORD_MANAGED] = {"managed block", 0, 0, false},
+    [RECORD_ARRAY] = {"array", 0, 0, false},
     [RECORD_PEER] = {"peer link", RECORD_BIT(CONTEXT), RECORD_BIT(CONTEXT), false},
 };
 
@@ -144,6 +146,9 @@ static bool sizes_fit(const struct log *earlier, const struct record *record) {
     case RECORD_REGION:
         return record->content.size <= record->memory.size &&
                record->content.size % CHUNK_SIZE == 0;
+    case RECORD_MANAGED:
+    case RECORD_ARRAY:
+        return record->outlier.size <= record->content.size;
     case RECORD_PINNED:
         return record->content.size == record->memory.size;
     case RECORD_GLOBAL:

@@ -35,6 +35,8 @@ enum record_type {
     RECORD_GRAPH,            /* handle. Its nodes are not stored */
     RECORD_GRAPH_EXEC,       /* handle; owner: context. Nor are its */
     RECORD_PEER,             /* owner: context; source: the context whose memory it may reach */
+    RECORD_MANAGED,          /* handle: address; content */
+    RECORD_ARRAY,            /* handle, to which a mipmap adds the level; content: row after row */
     RECORD_TYPE_END,
 };
 
@@ -114,6 +116,10 @@ struct record {
             uint64_t size, offset;
             uint64_t readers, writers; /* sets of devices */
         } mapping;
+        struct {
+            uint64_t size;
+            uint64_t row_bytes, rows; /* of each layer of an array */
+        } outlier;                    /* managed memory, or an array */
         struct {
             uint64_t device, flags, threshold;
             uint64_t reuse;      /* a bit for each of the three REUSE attributes */

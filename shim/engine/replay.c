@@ -1,6 +1,7 @@
 /* Gives the GPU up, and takes it back by replaying the log. */
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
+#include "shim/engine/outliers.h"
 #include "shim/objects/arena.h"
 #include "shim/objects/function.h"
 #include "shim/objects/pool.h"

@@ -4,6 +4,7 @@
 
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
+#include "shim/engine/outliers.h"
 #include "shim/objects/allocation.h"
 #include "shim/objects/images.h"
 #include "shim/objects/module.h"
@@ -180,7 +181,8 @@ static int rehearse(void *argument, unsigned worker) {
 }
 
 static int overwrite(struct task *task, struct gpus *gpus, const struct chunk_list *chunks,
-                     const struct globals *globals) {
+                     const struct globals *globals, const struct outliers *outliers) {
+    TRY(outliers_load(task->snapshot, outliers));
     TRY(gpus_load(gpus, task->snapshot, chunks, &task->progress));
     TRY(globals_load(task->snapshot, globals));
     return gpus_verify(gpus, task->snapshot, chunks);
@@ -191,6 +193,7 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
     CLEANUP(gpus_close) struct gpus gpus = {0};
+    CLEANUP(outliers_free) struct outliers outliers = {0};
     struct survey survey;
     TRY(survey_take(&survey));
     TRY(survey_allows_snapshot(&survey.reasons));
@@ -205,6 +208,8 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
     TRY(check_vmm(&log));
+    TRY(outliers_list(&outliers));
+    TRY(outliers_match(task->snapshot, &log, &outliers));
     TRY(check_libraries(&log, survey.capability));
     TRY(gpus_open(&gpus));
     TRY(find_globals(task->snapshot, &log, &globals));
@@ -217,7 +222,7 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     task->progress.must_finish = true;
     int result = -OUTCOME_FAILED;
     for (int attempt = 0; attempt < ATTEMPTS && result < 0; attempt++)
-        result = overwrite(task, &gpus, &different, &globals);
+        result = overwrite(task, &gpus, &different, &globals, &outliers);
     *ret_spoiled = result < 0;
     task_end_phase(task, "transfer");
     return result;

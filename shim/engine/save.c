@@ -5,6 +5,7 @@
 
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
+#include "shim/engine/outliers.h"
 #include "shim/objects/context.h"
 #include "shim/objects/global.h"
 #include "shim/objects/images.h"
@@ -123,7 +124,8 @@ static int save_host_bytes(void *argument, unsigned worker) {
     return 0;
 }
 
-static int save_log(struct store_writer *writer, struct snapshot_info *info) {
+static int save_log(struct store_writer *writer, const struct outliers *outliers,
+                    struct snapshot_info *info) {
     struct log_writer log = {0};
     uint64_t count = 0;
     int result = 0;
@@ -136,6 +138,8 @@ static int save_log(struct store_writer *writer, struct snapshot_info *info) {
         object->number = ++count;
         result = log_append(&log, &record);
     }
+    for (size_t i = 0; i < outliers->count && result == 0; i++)
+        result = log_append(&log, &outliers->items[i].record);
     if (result == 0)
         result = store_writer_add_bytes(writer, log.bytes, log.size, &info->log);
     free(log.bytes);
@@ -195,11 +199,15 @@ int save_state(struct task *task, const struct chunk_list *previous) {
     struct survey survey;
     TRY(survey_take(&survey));
     TRY(engine_plan(task, &survey.reasons));
-    info->partial = survey.reasons.against[MEANS_SNAPSHOT][0];
+    bool is_snapshot = task->request.operation == OPERATION_SNAPSHOT;
+    info->partial = survey.reasons.against[MEANS_SNAPSHOT][0] || (!is_snapshot && outliers_exist());
+    CLEANUP(outliers_free) struct outliers outliers = {0};
+    if (is_snapshot)
+        TRY(outliers_list(&outliers));
     TRY(offers_check(task->request.job));
     TRY(loans_check(task->request.job));
     TRY(update_records(survey.capability, info->partial));
-    bool replays = task->request.operation != OPERATION_SNAPSHOT && process.engine == ENGINE_REPLAY;
+    bool replays = !is_snapshot && process.engine == ENGINE_REPLAY;
     if (replays && survey.objects[RECORD_GRAPH] + survey.objects[RECORD_GRAPH_EXEC]) {
         TRY(graphs_rehearse(&survey.reasons));
         task_end_phase(task, "graphs");
@@ -210,7 +218,8 @@ int save_state(struct task *task, const struct chunk_list *previous) {
     if (!info->partial)
         TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_host_bytes,
                          &(struct host_work){task->writer, all_objects}));
-    TRY(save_log(task->writer, info));
+    TRY(outliers_save(task->writer, &outliers));
+    TRY(save_log(task->writer, &outliers, info));
     if (ties_have_loans())
         reasons_add(&survey.reasons, BARS_REPLAY,
                     "memory or events that it opened from another process");

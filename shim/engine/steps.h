@@ -86,9 +86,6 @@ int enter_context_of(struct object *object);
 int graphs_rehearse(struct reasons *reasons);
 int graphs_tear_down(void);
 
-/* managed.c: moves what it can of managed memory to the host. */
-void managed_evict(void);
-
 /* dumped.c: the steps of a dump that follow the teardown. */
 int dump_detach(struct task *task);
 int dump_attach(struct task *task);

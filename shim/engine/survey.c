@@ -23,7 +23,7 @@ static void count_device(struct census *census, uint64_t device) {
 /* The driver's checkpoint is not known to carry a context or registered memory that is unusual. */
 static enum bars bars_of_problem(enum record_type type) {
     bool is_code = type != RECORD_CONTEXT && type != RECORD_REGISTERED;
-    return is_code ? BARS_REPLAY : BARS_REPLAY | BARS_DRIVER;
+    return is_code ? BARS_REPLAY : BARS_ENDING;
 }
 
 static void count_object(struct object *object, void *argument) {

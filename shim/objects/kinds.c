@@ -35,4 +35,6 @@ const struct kind *const kinds[RECORD_TYPE_END] = {
     [RECORD_GRAPH] = &graph_kind,
     [RECORD_GRAPH_EXEC] = &exec_kind,
     [RECORD_PEER] = &peer_kind,
+    [RECORD_MANAGED] = &foreign_kind, /* these two are only ever in a stored log */
+    [RECORD_ARRAY] = &foreign_kind,
 };

@@ -1,14 +1,17 @@
 /* OBSTACLE(name, what it rules out, whether it ends with its context, what it is, the way round
  * it). docs/coverage.md is made from this too. */
-OBSTACLE(MANAGED, BARS_ALL_BUT_MEMORY, true, "managed memory", "free it, or use cudaMalloc")
-OBSTACLE(POOL_BLOCK, BARS_SAVING, false,
+OBSTACLE(MANAGED, BARS_ENDING, true, "managed memory", "free it, or use cudaMalloc")
+OBSTACLE(MANAGED_VARIABLE, BARS_ALL_BUT_MEMORY, false, "a managed variable", "")
+OBSTACLE(POOL_BLOCK, BARS_ALL_BUT_MEMORY, false,
          "memory from a pool that is exportable, capped or on the host", "free it")
-OBSTACLE(VMM_HANDLE, BARS_SAVING, false,
+OBSTACLE(VMM_HANDLE, BARS_ALL_BUT_MEMORY, false,
          "VMM memory that is compressed, on the host or for a fabric", "release it")
-OBSTACLE(VMM_MAPPING, BARS_SAVING, false, "mappings of VMM memory that is not saved", "unmap them")
+OBSTACLE(VMM_MAPPING, BARS_ALL_BUT_MEMORY, false, "mappings of VMM memory that is not saved",
+         "unmap them")
 OBSTACLE(EXPORTED, BARS_ALL_BUT_MEMORY, false, "VMM memory that it has exported",
          "release it; for NCCL, set NCCL_CUMEM_ENABLE=0")
-OBSTACLE(ARRAY, BARS_SAVING, true, "CUDA arrays", "destroy them")
+OBSTACLE(ARRAY, BARS_REPLAY, true, "CUDA arrays", "destroy them")
+OBSTACLE(MIPMAP, BARS_REPLAY, true, "mipmapped arrays", "destroy them")
 OBSTACLE(IMPORTED, BARS_ALL_BUT_MEMORY, true,
          "memory of another API, or of a process without gpusnap", "close it")
 OBSTACLE(OUTSIDE_ARENA, BARS_SAVING, true, "memory outside the arena",
@@ -24,7 +27,7 @@ OBSTACLE(SHARED_BY_DRIVER, BARS_ALL_BUT_MEMORY, false,
          "preload gpusnap in both, and share by cudaIpcGetMemHandle")
 OBSTACLE(SHARED, BARS_ENGINES, false, "an object that a device or another API may be using",
          "for NCCL, set NCCL_NVLS_ENABLE=0")
-OBSTACLE(POOL, BARS_REPLAY, false, "a pool that is exportable, capped or on the host", "destroy it")
+OBSTACLE(POOL, BARS_ENDING, false, "a pool that is exportable, capped or on the host", "destroy it")
 OBSTACLE(TEXTURE, BARS_REPLAY, true, "texture objects", "destroy them")
 OBSTACLE(SURFACE, BARS_REPLAY, true, "surface objects", "destroy them")
 OBSTACLE(LINKER, BARS_REPLAY, true, "an open linker", "destroy it")

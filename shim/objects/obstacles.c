@@ -89,7 +89,7 @@ void obstacle_add(enum obstacle kind, uint64_t key, const char *call) {
     if (live && live->hh.tbl)
         live->count++;
     else
-        entry->for_good = true; /* with no memory to follow it, assume that it never ends */
+        standing[OBSTACLE_NO_MEMORY].for_good = true;
 }
 
 static void drop(struct standing *entry, struct live *live) {
@@ -127,10 +127,16 @@ void obstacle_note(enum obstacle kind, const char *detail) {
     standing[kind].for_good = true;
 }
 
-void obstacles_visit(enum obstacle kind, void (*visit)(uint64_t key, CUcontext context)) {
+bool obstacle_is_live(enum obstacle kind) {
+    LOCK_SCOPE(&lock);
+    return standing[kind].live != NULL;
+}
+
+int obstacles_visit(enum obstacle kind, obstacle_visitor *visit, void *argument) {
     LOCK_SCOPE(&lock);
     for (const struct live *live = standing[kind].live; live; live = live->hh.next)
-        visit(live->key, live->context);
+        TRY(visit(live->key, live->context, argument));
+    return 0;
 }
 
 void obstacles_describe(struct reasons *reasons) {

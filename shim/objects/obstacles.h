@@ -18,6 +18,7 @@ enum obstacle {
 enum bars {
     BARS_REPLAY = 1 << MEANS_REPLAY,
     BARS_DRIVER = 1 << MEANS_DRIVER,
+    BARS_ENDING = BARS_REPLAY | BARS_DRIVER, /* the context must stay */
     BARS_ENGINES = BARS_REPLAY | BARS_DRIVER | 1 << MEANS_MEMORY,
     BARS_SAVING = BARS_REPLAY | 1 << MEANS_SNAPSHOT, /* the context holds what we cannot read */
     BARS_ALL_BUT_MEMORY = BARS_SAVING | BARS_DRIVER, /* and nor can the driver */
@@ -49,7 +50,10 @@ void obstacles_end_context(CUcontext context);
 /* One that stands for good. */
 void obstacle_note(enum obstacle kind, const char *detail);
 
-/* Gives each live one's key, and the context that was current when it was added. */
-void obstacles_visit(enum obstacle kind, void (*visit)(uint64_t key, CUcontext context));
+bool obstacle_is_live(enum obstacle kind);
+
+/* Gives each live one's key, oldest first, and the context that was current when it was added. */
+typedef int obstacle_visitor(uint64_t key, CUcontext context, void *argument);
+int obstacles_visit(enum obstacle kind, obstacle_visitor *visit, void *argument);
 
 void obstacles_describe(struct reasons *reasons);

@@ -193,8 +193,9 @@ CUresult hook_cuMemHostGetFlags(unsigned int *pFlags, void *p) {
         return status;
     const struct object *block = block_at((void *)start, RECORD_PINNED);
     if (block)
-        *pFlags = CU_MEMHOSTALLOC_DEVICEMAP | /* the driver never reports PORTABLE */
-                  (block->record.memory.flags & CU_MEMHOSTALLOC_WRITECOMBINED);
+        *pFlags =
+            CU_MEMHOSTALLOC_DEVICEMAP | /* the driver's PORTABLE is that of an earlier block */
+            (block->record.memory.flags & CU_MEMHOSTALLOC_WRITECOMBINED);
     return status;
 }
 

@@ -68,6 +68,10 @@ static bool is_managed(const struct region *region) {
     return region->kind == REGION_MANAGED;
 }
 
+static bool is_mapped_from_host(const struct region *region) {
+    return region->maps_host_memory;
+}
+
 static CUresult checkpoint(void) {
     REQUIRE(state == CU_PROCESS_STATE_LOCKED, ILLEGAL_STATE);
     REQUIRE(!region_exists(is_managed), NOT_SUPPORTED);
@@ -79,6 +83,7 @@ static CUresult checkpoint(void) {
 
 static CUresult restore(const struct order *order) {
     REQUIRE(state == CU_PROCESS_STATE_CHECKPOINTED, ILLEGAL_STATE);
+    REQUIRE(!region_exists(is_mapped_from_host), UNKNOWN);
     CHECK(gpus_move(order->pairs, order->pair_count));
     state = CU_PROCESS_STATE_FAILED;
     REQUIRE(!backing_any_is_shared() && !ipc_object_count, INVALID_VALUE);

@@ -1,5 +1,7 @@
 #include "tests/driver/copy.h"
 
+#include "tests/driver/array.h"
+
 /* The real driver takes this much pageable memory without waiting for the stream. */
 #define STAGING_SIZE (64 * KIB)
 
@@ -268,7 +270,10 @@ static CUresult read_3d(const CUDA_MEMCPY3D *shape, struct copy *ret_copy) {
 CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D *shape) {
     ENTER();
     struct copy copy;
-    CHECK(read_3d(shape, &copy));
+    CUDA_MEMCPY3D linear;
+    REQUIRE(shape, INVALID_VALUE);
+    CHECK(array_as_host(shape, &linear));
+    CHECK(read_3d(&linear, &copy));
     return submit_copy(copy, NULL, SYNCHRONOUS);
 }
 

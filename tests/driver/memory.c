@@ -15,11 +15,6 @@ struct block {
     struct backing *backing;
 };
 
-struct array {
-    struct object object;
-    uint64_t size;
-};
-
 static CUresult block_new(CUdevice device, uint64_t size, struct block **ret_block) {
     struct block block = {.size = round_up(size, GRANULE)};
     CHECK(backing_new(device, block.size, &block.backing));
@@ -155,40 +150,5 @@ CUresult cuMemGetInfo_v2(size_t *ret_free, size_t *ret_total) {
     ENTER_CONTEXT(context);
     SET_IF_ASKED(ret_free, capacity_left(context->device));
     SET_IF_ASKED(ret_total, gpus_host()->memory);
-    return CUDA_SUCCESS;
-}
-
-static void array_finish(void *object) {
-    struct array *array = object;
-    capacity_return(array->object.context->device, array->size);
-}
-
-/* An array takes room, but has no contents. */
-static CUresult array_create(CUarray *ret_handle, size_t width, size_t height, size_t depth) {
-    FIND_CONTEXT(context, NULL);
-    REQUIRE(ret_handle && width && MAX(width, MAX(height, depth)) <= 128 * KIB, INVALID_VALUE);
-    uint64_t size = round_up(width * MAX(height, 1) * MAX(depth, 1) * sizeof(float), GRANULE);
-    CHECK(capacity_take(context->device, size));
-    struct array *array = object_new(KIND_ARRAY, sizeof *array, context, array_finish);
-    array->size = size;
-    return ANSWER(ret_handle, array->object.handle);
-}
-
-CUresult cuArrayCreate_v2(CUarray *ret_handle, const CUDA_ARRAY_DESCRIPTOR *shape) {
-    ENTER();
-    REQUIRE(shape, INVALID_VALUE);
-    return array_create(ret_handle, shape->Width, shape->Height, 0);
-}
-
-CUresult cuArray3DCreate_v2(CUarray *ret_handle, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
-    ENTER();
-    REQUIRE(shape, INVALID_VALUE);
-    return array_create(ret_handle, shape->Width, shape->Height, shape->Depth);
-}
-
-CUresult cuArrayDestroy(CUarray handle) {
-    ENTER();
-    FIND(array, array, KIND_ARRAY, handle);
-    object_destroy(array);
     return CUDA_SUCCESS;
 }

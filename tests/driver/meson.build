@@ -1,5 +1,5 @@
 simulated_sources = files(
-  'backing.c', 'batch.c', 'capacity.c', 'capture.c', 'checkpoint.c', 'context.c',
+  'array.c', 'backing.c', 'batch.c', 'capacity.c', 'capture.c', 'checkpoint.c', 'context.c',
   'context_settings.c', 'copy.c', 'core.c', 'device.c', 'event.c', 'export_tables.c', 'frontier.c',
   'function.c', 'gpus.c', 'graph.c', 'graph_add.c', 'graph_attributes.c', 'graph_edges.c',
   'graph_exec.c', 'graph_nodes.c', 'graph_params.c', 'graph_update.c', 'host_memory.c',

@@ -17,6 +17,7 @@ enum kind {
     KIND_GRAPH_NODE,
     KIND_KERNEL,
     KIND_LIBRARY,
+    KIND_MIPMAP,
     KIND_MODULE,
     KIND_PHYSICAL,
     KIND_POOL,

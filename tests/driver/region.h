@@ -24,7 +24,7 @@ struct region {
     uint64_t mapping_start, mapping_size; /* the whole pages or granules that it lies in */
     void *owner;                          /* its block, or for a mapping its physical memory */
     unsigned host_flags;
-    bool sync_memops;
+    bool sync_memops, maps_host_memory;
     struct ticket *ticket;                         /* if it has an IPC handle */
     _Atomic CUmemAccess_flags host_access;         /* of a mapping of host memory */
     _Atomic CUmemAccess_flags access[DEVICES_MAX]; /* of a mapping or a pool's block */

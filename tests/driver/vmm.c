@@ -191,6 +191,7 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
     region->start = region->mapping_start = start;
     region->size = region->mapping_size = size;
     region->backing = physical->backing;
+    region->maps_host_memory = is_host(&physical->properties.location);
     region->owner = physical;
     region->host_flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
     region_publish(region);

@@ -48,8 +48,8 @@ def test_a_stale_address_found_while_saving_changes_the_engine(rig):
     ("thing", "possible", "remedy"),
     [
         ("pool", ["replay", "driver", "memory", "snapshot", "dump"], ""),
-        ("array", ["driver", "memory", "dump"], "destroy them"),
-        ("managed", ["memory"], "use cudaMalloc"),
+        ("array", ["driver", "memory", "snapshot", "dump"], "destroy them"),
+        ("managed", ["memory", "snapshot"], "use cudaMalloc"),
     ],
 )
 def test_status_says_what_is_possible_and_what_to_do(rig, thing, possible, remedy):

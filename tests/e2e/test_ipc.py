@@ -361,14 +361,14 @@ def test_acting_on_one_rank_neither_hangs_nor_harms_the_other(rig, command):
     rig.assert_like_plain(team)
 
 
-def test_mapped_memory_on_the_host_goes_with_the_context_until_it_is_released(rig):
+def test_mapped_memory_on_the_host_keeps_its_context_until_it_is_released(rig):
     program = rig.start("shared_vmm")
     program.ask("on_host")
-    rig.error(REFUSED, "suspend", program.pid, "--engine=replay")
-    for asked, used in ("auto", "driver"), ("memory", "memory"):
-        assert rig.suspend(program, "--engine", asked)["engine"] == used
-        rig.resume(program)
-        program.ask("mix")
+    for engine in "replay", "driver":
+        assert "on the host" in rig.error(REFUSED, "suspend", program.pid, "--engine", engine)
+    assert rig.suspend(program)["engine"] == "memory"
+    rig.resume(program)
+    program.ask("mix")
     program.ask("release")
     rig.cycle(program)
     rig.assert_unharmed(program)

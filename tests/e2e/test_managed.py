@@ -3,6 +3,7 @@
 import pytest
 
 from .rig import REFUSED
+from .tree import MIB
 
 
 @pytest.mark.parametrize("advised", [False, True])
@@ -31,3 +32,18 @@ def test_the_engines_that_end_the_context_refuse_until_it_is_freed(rig, engine):
     assert rig.suspend(program, "--engine", engine)["engine"] == engine
     rig.resume(program)
     rig.assert_unharmed(program)
+
+
+def test_it_is_in_a_snapshot_and_is_rolled_back(rig):
+    program = rig.start("managed")
+    program.ask("mix")
+    first = rig.snapshot(program)["id"]
+    before = program.ask("touch")
+    program.ask("mix")
+    second = rig.snapshot(program)["id"]
+    blocks = rig.json("diff", first, second)["managed"]["changed"]
+    assert sorted(block["size"] for block in blocks) == [1000, 3 * MIB]
+    assert all(len(rig.output("cat", first, each["address"])) == each["size"] for each in blocks)
+    assert "managed" in rig.error(REFUSED, "restore", first, "--", "true")
+    rig.output("restore", first, "--into", program.pid, "--force")
+    assert program.ask("touch") == before

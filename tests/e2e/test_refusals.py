@@ -24,11 +24,10 @@ def assert_suspend_refused(rig, program, name):
         ("array", "array"),
     ],
 )
-def test_memory_that_cannot_be_saved_is_refused_until_it_is_freed(rig, thing, name):
+def test_memory_that_cannot_be_made_again_is_refused_until_it_is_freed(rig, thing, name):
     program = rig.start("unsupported")
     program.ask(thing)
     assert_suspend_refused(rig, program, name)
-    assert re.search(name, rig.error(REFUSED, "snapshot", program.pid), re.IGNORECASE)
     assert re.search(name, str(rig.json("status", program.pid)["reasons"]), re.IGNORECASE)
     assert rig.listed() == []
     program.ask("use")

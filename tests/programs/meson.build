@@ -9,7 +9,7 @@ program_dependencies = [base, cuda_headers, dl]
 harness = static_library('harness', harness_sources, dependencies: program_dependencies)
 
 foreach name : [
-  'attributes', 'buffers', 'busy_threads', 'capture', 'churn', 'context_storage', 'contexts',
+  'arrays', 'attributes', 'buffers', 'busy_threads', 'capture', 'churn', 'context_storage', 'contexts',
   'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
   'host_memory', 'image_loads', 'libraries', 'master', 'own_handler', 'per_thread_streams',
   'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'private_table', 'queries', 'small_blocks', 'spinner',

@@ -92,8 +92,11 @@ static void step(void) {
     change();
 }
 
+/* The driver goes on counting a block that cuMemFree has freed, so none is. */
 static void usage(void) {
-    step();
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
+        CHECK(cuMemFreeAsync(take(pools[pool], sizes[1], stream), stream));
+    change();
     for (size_t pool = 0; pool < POOL_COUNT; pool++) {
         uint64_t used = attribute_of(pools[pool], CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
         report(used, "used %zu", pool);

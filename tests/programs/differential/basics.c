@@ -79,7 +79,7 @@ static void toggle_pinned(struct place *place) {
     unsigned flags = 0, type = 0;
     if (place->pinned) {
         if (TRIED(cuMemHostGetFlags(&flags, place->pinned)))
-            SAY(flags);
+            SAY(flags & ~(unsigned)CU_MEMHOSTALLOC_PORTABLE); /* which depends on earlier blocks */
         if (TRIED(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                         (uintptr_t)place->pinned)))
             SAY(type);

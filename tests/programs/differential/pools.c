@@ -1,4 +1,5 @@
-/* The stream-ordered allocator. */
+/* The stream-ordered allocator. The driver goes on counting a block that cuMemFree has freed, and
+ * can crash in a run that destroys pools which are in use, so pools.c has those calls instead. */
 #include "moves.h"
 
 static struct place {
@@ -20,8 +21,14 @@ static void toggle_pool(struct place *place) {
     CUmemPoolProps properties = {.allocType = below(4) ? CU_MEM_ALLOCATION_TYPE_PINNED
                                                        : CU_MEM_ALLOCATION_TYPE_INVALID,
                                  .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
-    if (place->pool || !below(4)) {
-        (void)TRIED(cuMemPoolDestroy(pool_of(place)));
+    if (place->pool) {
+        CUmemoryPool usual = pool_of(&(struct place){0});
+        uint64_t used = 0;
+        CHECK(cuMemPoolGetAttribute(place->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
+        if (used)
+            return;
+        CHECK(cuDeviceSetMemPool(0, usual));
+        (void)TRIED(cuMemPoolDestroy(place->pool));
         place->pool = NULL;
     } else if (!TRIED(cuMemPoolCreate(&place->pool, &properties))) {
         place->pool = NULL;
@@ -41,8 +48,7 @@ static void toggle_block(struct place *place) {
     const struct place *other = &places[below(PLACES)];
     if (place->block) {
         SAY(digest_device(place->block, place->size));
-        (void)TRIED(below(3) ? cuMemFreeAsync(place->block, other->stream)
-                             : cuMemFree(place->block));
+        (void)TRIED(cuMemFreeAsync(place->block, other->stream));
         place->block = 0;
         return;
     }

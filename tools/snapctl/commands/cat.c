@@ -20,7 +20,7 @@ static int find_block(const struct stored *stored, uint64_t address, struct bloc
     }
     return fail(OUTCOME_USAGE,
                 "0x%" PRIx64
-                " is in no allocation, mapping, global or pinned block; `snapctl show %s` "
+                " is in no allocation, mapping, global, managed or pinned block; `snapctl show %s` "
                 "lists them",
                 address, stored->info->id);
 }

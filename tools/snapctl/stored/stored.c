@@ -9,6 +9,7 @@
 const struct block_kind block_kinds[] = {
     {RECORD_ALLOCATION, "allocations", "Allocations"},
     {RECORD_MAPPING, "mappings", "Mappings"},
+    {RECORD_MANAGED, "managed", "Managed blocks"},
     {RECORD_PINNED, "pinned", "Pinned blocks"},
     {RECORD_GLOBAL, "globals", "Globals"},
 };
@@ -95,6 +96,8 @@ static struct block block_of(const struct log *log, const struct record *record)
         block.size = record->mapping.size;
         block.blob = &log_record(log, log_record(log, record->source)->source)->content;
         block.offset = record->mapping.offset;
+    } else if (record->type == RECORD_MANAGED) {
+        block.size = record->outlier.size;
     } else if (record->type == RECORD_GLOBAL) {
         const struct record *module = log_record(log, record->owner);
         block.image = (module->source ? log_record(log, module->source) : module)->content.root;

@@ -47,7 +47,7 @@ struct block {
 extern const struct block_kind {
     enum record_type type;
     const char *key, *title;
-} block_kinds[4];
+} block_kinds[5];
 
 /* The blocks of one type, in an array that the caller frees, sorted by block_compare(). */
 struct block *log_blocks(const struct log *log, enum record_type type, size_t *ret_count);

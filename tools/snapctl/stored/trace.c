@@ -231,6 +231,13 @@ static void trace_graph(struct tracer *tracer, const struct record *record) {
              record->graph.nodes, record->graph.flags, record->handle);
 }
 
+static void trace_outlier(struct tracer *tracer, const struct record *record) {
+    bool is_array = record->type == RECORD_ARRAY;
+    call(tracer, "%s(" DECIMAL ") = " HEX, is_array ? "cuArray3DCreate" : "cuMemAllocManaged",
+         record->outlier.size, record->handle);
+    trace_contents(tracer, is_array ? "cuMemcpy3D" : "cuMemcpyHtoD");
+}
+
 static void trace_peer(struct tracer *tracer, const struct record *record) {
     (void)record;
     call(tracer, "cuCtxEnablePeerAccess(context " HEX ")", source_handle(tracer));
@@ -262,9 +269,11 @@ static void (*const tracers[RECORD_TYPE_END])(struct tracer *, const struct reco
     [RECORD_GRAPH] = trace_graph,
     [RECORD_GRAPH_EXEC] = trace_graph,
     [RECORD_PEER] = trace_peer,
+    [RECORD_MANAGED] = trace_outlier,
+    [RECORD_ARRAY] = trace_outlier,
 };
 
-_Static_assert(RECORD_TYPE_END == RECORD_PEER + 1, "each type of record needs a tracer");
+_Static_assert(RECORD_TYPE_END == RECORD_ARRAY + 1, "each type of record needs a tracer");
 
 void trace_log(const struct log *log,
                void (*emit)(const struct record *record, const char *call, void *context),
