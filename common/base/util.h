@@ -14,6 +14,7 @@
 #define MIB ((uint64_t)1 << 20)
 #define GIB ((uint64_t)1 << 30)
 #define PAGE_BYTES ((uint64_t)4096)
+#define US_PER_S 1000000
 #define NS_PER_MS 1000000ULL
 #define NS_PER_S 1000000000ULL
 

@@ -20,7 +20,8 @@
  * A STOP that stalls fails with OUTCOME_RETRY. Queued work may be waiting for a parked call in
  * another process, so the client sends RELEASE to all, pauses, and tries again until its deadline.
  * After any other failure, hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two
- * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs.
+ * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs,
+ * unless it was being resumed and has opened another's memory.
  */
 #pragma once
 

@@ -26,6 +26,7 @@ int gather_kernel(struct gathered *gathered, const char *name, size_t length) {
     if (!copy)
         return fail_memory();
     symbols->kernels[symbols->kernel_count++] = copy;
+    symbols->is_nccl |= strstr(copy, "ncclDevKernel") || strstr(copy, "ncclKernel");
     return 0;
 }
 

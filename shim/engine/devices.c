@@ -1,6 +1,7 @@
 /* A network card or a drive can be given device memory without any CUDA call, and would go on using
  * the old pages after a resume. All that shows is the open device. */
 #include <dirent.h>
+#include <errno.h>
 #include <fnmatch.h>
 #include <unistd.h>
 
@@ -10,7 +11,10 @@
 void devices_describe(struct reasons *reasons) {
     static const char *const patterns[] = {"/dev/infiniband/uverbs*", "/dev/gdrdrv",
                                            "/dev/nvidia-fs*"};
-    DIR *folder = opendir("/proc/self/fd");
+    DIR *folder = opendir("/proc/thread-self/fd");
+    if (!folder)
+        reasons_add(reasons, BARS_ENGINES, "descriptors that cannot be listed (%s)",
+                    strerror(errno));
     for (const struct dirent *entry;
          folder && (entry = readdir(folder));) { /* NOLINT(concurrency-mt-unsafe): our own stream */
         char target[64] = "";

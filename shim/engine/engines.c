@@ -87,6 +87,7 @@ int engine_give_up(void) {
 int engine_take_back(struct task *task, struct snapshot *snapshot) {
     int result = 0;
     ties_set(LENDING_LATER, task->request.job);
+    TRY(offers_check(task->request.job)); /* one that runs would be left with the old memory */
     if (process.checkpointed) {
         result = checkpoint_restore(NULL);
         task_end_phase(task, "driver");

@@ -350,6 +350,11 @@ void task_end(struct task *task) {
         return;
     if (task_is_dump(task))
         end_dump(task);
+    /* Its lenders may not have finished, and would then give up the memory that it has opened. */
+    if (task->request.operation == OPERATION_RESUME && task->stopped && ties_have_loans()) {
+        task->step = STEP_TEAR_DOWN;
+        (void)heap_run_at_home(take_heavy, task);
+    }
     release(task);
     if (process.suspended)
         ties_set(LENDING_ASLEEP, 0);

@@ -47,7 +47,7 @@ static void instantiated(CUgraphExec *handle, CUgraph graph, uint64_t flags) {
     exec->record.graph.flags = flags & ~(uint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
         exec->problem = "a graph that the device may launch";
-    judge(exec, plan_read(inward(graph), object_handle(context), &state->first));
+    judge(exec, graph_read(graph, object_handle(context), &state->first));
     exec->record.graph.nodes = state->first ? state->first->count : 0;
     holdings_add_all(&state->holdings, graph_holdings(graph));
 }
@@ -101,7 +101,7 @@ void note_cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph) {
     struct exec_state *state = exec->extra;
     state->is_proven = false;
     plan_free(TAKE(state->update));
-    judge(exec, plan_read(inward(hGraph), object_handle(exec->owner), &state->update));
+    judge(exec, graph_read(hGraph, object_handle(exec->owner), &state->update));
     (void)plan_visit(state->first, drop_change, NULL);
 
     struct holdings replaced = state->holdings;

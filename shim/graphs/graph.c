@@ -1,5 +1,7 @@
 #include "shim/graphs/graph.h"
 
+#include <utlist.h>
+
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/graphs/lineage.h"
@@ -7,12 +9,16 @@
 #include "shim/objects/obstacles.h"
 
 struct graph_state {
+    struct object *graph;
+    struct graph_state *prev, *next;
     struct holdings holdings;
     struct uses uses;
     struct lineage *lineage; /* if it is a clone */
     struct plan *plan;       /* from a rehearsal until the replay */
 };
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct graph_state *states;
 static atomic_bool has_user_objects;
 static atomic_bool has_lost_track; /* of which graphs have had the nodes of which */
 
@@ -25,7 +31,10 @@ struct object *graph_created(CUgraph real) {
     struct graph_state *state = calloc(1, sizeof *state);
     struct object *graph = state ? object_claim(RECORD_GRAPH, real, NULL) : NULL;
     if (graph) {
+        LOCK_SCOPE(&lock);
         graph->extra = state;
+        state->graph = graph;
+        DL_APPEND(states, state);
     } else {
         free(state);
         obstacle_note(OBSTACLE_NO_MEMORY, "graph");
@@ -33,16 +42,17 @@ struct object *graph_created(CUgraph real) {
     return graph;
 }
 
-static void state_clear(struct graph_state *state) {
+static void forget_graph(struct object *graph) {
+    struct graph_state *state = graph->extra;
+    if (!state)
+        return;
+    pthread_mutex_lock(&lock);
+    DL_DELETE(states, state);
+    pthread_mutex_unlock(&lock);
     holdings_clear(&state->holdings);
     uses_clear(&state->uses);
     plan_free(state->plan);
     free(state->lineage);
-}
-
-static void forget_graph(struct object *graph) {
-    if (graph->extra)
-        state_clear(graph->extra);
 }
 
 /* A child graph's are counted with its parent's, which cannot be found from it. */
@@ -57,21 +67,37 @@ const struct holdings *graph_holdings(CUgraph handle) {
     return holdings_of(handle);
 }
 
-struct uses *graph_uses(CUgraph handle) {
-    const struct object *graph = object_find(handle);
+/* The graph, or the one that it is a part of. */
+static struct object *root_of(CUgraph handle) {
+    struct object *graph = object_find(handle);
     while (graph && graph->record.type == RECORD_FOREIGN)
         graph = graph->owner;
-    struct graph_state *state = graph && graph->record.type == RECORD_GRAPH ? graph->extra : NULL;
-    return state ? &state->uses : NULL;
+    return graph && graph->record.type == RECORD_GRAPH && graph->extra ? graph : NULL;
+}
+
+struct uses *graph_uses(CUgraph handle) {
+    const struct object *root = root_of(handle);
+    return root ? &((struct graph_state *)root->extra)->uses : NULL;
+}
+
+int graph_read(CUgraph handle, CUcontext context, struct plan **ret_plan) {
+    const struct object *root = root_of(handle);
+    if (root && root->problem)
+        return fail(OUTCOME_REFUSED, "nodes from %s", root->problem);
+    return plan_read(inward(handle), context, ret_plan);
 }
 
 static void inherit_uses(CUgraph heir, CUgraph from) {
-    struct uses *uses = graph_uses(heir);
-    const struct uses *inherited = graph_uses(from);
-    if (uses && inherited)
-        uses_add_all(uses, inherited);
+    struct object *to = root_of(heir);
+    const struct object *source = root_of(from);
+    if (to && source)
+        uses_add_all(graph_uses(heir), graph_uses(from));
     else
         has_lost_track = true;
+    if (source && source->problem && to)
+        to->problem = source->problem;
+    else if (source && source->problem)
+        obstacle_note(OBSTACLE_UNLOGGED_CALL, source->problem);
 }
 
 static void inherit(CUgraph heir, CUgraph from) {
@@ -108,9 +134,8 @@ void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
     inherit(hGraph, nodeParams->graph.graph);
     struct object *child = object_find_typed(nodeParams->graph.graph, RECORD_GRAPH);
     if (child && nodeParams->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE) {
-        struct graph_state state = *(struct graph_state *)child->extra;
+        forget_graph(child);
         object_demote(child, object_find(hGraph));
-        state_clear(&state);
     }
 }
 
@@ -176,25 +201,19 @@ CUresult hook_cuGraphNodeFindInClone(CUgraphNode *phNode, CUgraphNode hOriginalN
     return status;
 }
 
-static void mark_outliving(struct object *object, void *context) {
-    (void)context;
-    if (object->record.type == RECORD_GRAPH && !object->problem)
-        object->problem = "a graph from before a context was reset or destroyed";
-}
-
-static void mark_loser(struct object *graph, void *lost) {
-    const struct graph_state *state = graph->record.type == RECORD_GRAPH ? graph->extra : NULL;
-    if (state && !graph->problem && (has_lost_track || uses_include(&state->uses, lost)))
-        graph->problem = "a graph that may have a kernel or an event that is gone";
-}
-
 void graphs_lose(struct object *object) {
-    if (object->in_graphs)
-        objects_visit(mark_loser, object);
+    if (!object->in_graphs)
+        return;
+    LOCK_SCOPE(&lock);
+    for (const struct graph_state *state = states; state; state = state->next)
+        if (!state->graph->problem && (has_lost_track || uses_include(&state->uses, object)))
+            state->graph->problem = "a graph that may have a kernel or an event that is gone";
 }
 
 void graphs_outlive_context(void) {
-    objects_visit(mark_outliving, NULL);
+    LOCK_SCOPE(&lock);
+    for (const struct graph_state *state = states; state; state = state->next)
+        state->graph->problem = "a graph from before a context was reset or destroyed";
 }
 
 /* Ends the objects of nodes that have gone unseen, whose `number` claim_nodes() has left 0. */

@@ -15,6 +15,9 @@ const struct holdings *graph_holdings(CUgraph handle);
 /* Those of the graph, or of the one that it is a part of. NULL if that is not known. */
 struct uses *graph_uses(CUgraph handle);
 
+/* plan_read() by the program's handle, unless the graph may not be read. */
+int graph_read(CUgraph handle, CUcontext context, struct plan **ret_plan);
+
 /* For when a module, a library or an event has ended. */
 void graphs_lose(struct object *object);
 

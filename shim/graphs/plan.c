@@ -1,6 +1,7 @@
 #include "shim/graphs/plan.h"
 
 #include "common/base/util.h"
+#include "shim/graphs/graph.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/allocation.h"
 #include "shim/objects/function.h"
@@ -138,7 +139,7 @@ int action_new(const CUgraphNodeParams *params, CUcontext context, struct action
                            params->memOp.count * sizeof *params->memOp.paramArray, ret_action);
     case CU_GRAPH_NODE_TYPE_GRAPH:
         TRY(action_with(&(CUgraphNodeParams){.type = params->type}, NULL, 0, ret_action));
-        return plan_read(inward(params->graph.graph), context, &(*ret_action)->child);
+        return graph_read(params->graph.graph, context, &(*ret_action)->child);
     case CU_GRAPH_NODE_TYPE_MEMCPY:
     case CU_GRAPH_NODE_TYPE_MEMSET:
     case CU_GRAPH_NODE_TYPE_HOST:

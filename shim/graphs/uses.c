@@ -16,8 +16,6 @@ static bool has(const struct uses *uses, uint64_t serial) {
 }
 
 static void add(struct uses *uses, uint64_t serial) {
-    if (has(uses, serial))
-        return;
     if (array_reserve(&uses->serials, &uses->capacity, uses->count + 1, sizeof serial) == 0)
         uses->serials[uses->count++] = serial;
     else
@@ -29,15 +27,17 @@ void uses_add(struct uses *uses, struct object *used) {
     if (!object)
         return;
     LOCK_SCOPE(&lock);
-    object->in_graphs |= uses ? IN_SOME_GRAPHS : IN_ANY_GRAPH;
-    if (uses)
+    if (uses && !(object->in_graphs && has(uses, object->serial)))
         add(uses, object->serial);
+    object->in_graphs |= uses ? IN_SOME_GRAPHS : IN_ANY_GRAPH;
 }
 
 void uses_add_all(struct uses *uses, const struct uses *more) {
     LOCK_SCOPE(&lock);
+    size_t old_count = uses->count;
     for (size_t i = 0; uses != more && i < more->count; i++)
-        add(uses, more->serials[i]);
+        if (!has(&(struct uses){uses->serials, old_count, 0}, more->serials[i]))
+            add(uses, more->serials[i]);
 }
 
 bool uses_include(const struct uses *uses, const struct object *object) {

@@ -199,9 +199,9 @@ static void end_if_unused(struct pool_state *state) {
     if (!(state->pool->record.pool.flags & POOL_DESTROYED))
         return;
     trim(state, 0);
-    if (reserved_by(state))
+    if (state->spares.bytes)
         over_threshold = true;
-    else if (!driver.cuMemPoolDestroy(state->pool->real))
+    if (!reserved_by(state) && !driver.cuMemPoolDestroy(state->pool->real))
         object_remove(state->pool);
 }
 
@@ -245,16 +245,16 @@ CUresult hook_cuMemPoolDestroy(CUmemoryPool pool) {
 /* Returns whether work still uses some that should go. */
 static bool trim_all(bool drains) {
     LOCK_SCOPE(&lock);
-    over_threshold = false;
+    bool is_busy = over_threshold = false;
     for (struct pool_state *state = pools, *next; state; state = next) {
         uint64_t keep = drains ? 0 : state->pool->record.pool.threshold;
         next = state->next;
         trim(state, keep);
         if (state->spares.bytes && reserved_by(state) > keep)
-            over_threshold = true;
+            is_busy = over_threshold = true;
         end_if_unused(state);
     }
-    return over_threshold;
+    return is_busy;
 }
 
 /* It polls, since that work may be waiting for a thread that needs the lock. */

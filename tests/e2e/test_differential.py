@@ -6,6 +6,7 @@ import pytest
 @pytest.mark.parametrize(
     "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.driver_agnostic) for seed in range(3, 7))]
 )
+@pytest.mark.sweep
 def test_no_call_tells_the_library_from_the_driver(rig, seed):
     program = rig.start("differential", seed)
     program.ask("step")

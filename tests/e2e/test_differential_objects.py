@@ -7,6 +7,7 @@ import pytest
 @pytest.mark.parametrize(
     "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.driver_agnostic) for seed in range(3, 7))]
 )
+@pytest.mark.sweep
 def test_no_call_tells_a_replayed_object_from_the_original(rig, family, seed):
     program = rig.start("differential", seed, family)
     rig.step_through_replays(program)

@@ -222,6 +222,19 @@ def test_a_connection_inside_the_tree_goes_on_in_each_copy(rig, host):
         assert value(each, f"ask(child, {read!r})") == "ab" * 20000 + "new"
 
 
+def test_a_connection_that_both_ends_have_shut_keeps_its_last_bytes_and_its_timeout(rig):
+    program = start_linked(rig)
+    timeout = "socket.SOL_SOCKET, socket.SO_RCVTIMEO"
+    value(
+        program, f"near.setsockopt({timeout}, bytes([7] + [0] * 15)); near.shutdown(socket.SHUT_WR)"
+    )
+    value(program, "ask(child, 'far.sendall(b\"reply\"); far.shutdown(socket.SHUT_WR)')")
+    rig.dump(program)
+    copy = rig.copy_of(program)
+    assert value(copy, "[near.recv(9).decode(), near.recv(9).decode()]") == ["reply", ""]
+    assert value(copy, f"near.getsockopt({timeout}, 16)[0]") == 7
+
+
 def test_a_connection_inside_the_tree_does_not_keep_its_port_from_the_copy(rig):
     listen = "it = socket.socket(); it.bind(('127.0.0.1', 0)); it.listen()"
     connect = "near = socket.create_connection(it.getsockname()); far = it.accept()[0]"

@@ -128,6 +128,7 @@ def calls_made(rig, operations):
 
 @pytest.mark.simulated
 @pytest.mark.parametrize("part", range(SWEEP_PARTS))
+@pytest.mark.sweep
 def test_a_failing_driver_call_leaves_the_state_it_found(rig, part):
     first, last = calls_made(rig, []), calls_made(rig, ["suspend", "resume"])
     calls = range(first + 1 + part, last + 1, SWEEP_PARTS)

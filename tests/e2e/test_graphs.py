@@ -73,6 +73,7 @@ def cycle_by_driver(rig, program):
 
 
 @pytest.mark.parametrize("scenario", CAPTURED + BUILT + UPDATED)
+@pytest.mark.sweep
 def test_a_graph_is_replayed(rig, scenario):
     program = rig.start("graphs", scenario)
     assert rig.json("status", program.pid)["engine"] == "replay"

@@ -34,11 +34,17 @@ def test_the_engines_that_end_the_context_refuse_until_it_is_freed(rig, engine):
     rig.assert_unharmed(program)
 
 
+def touch_after_a_call(program):
+    """The call shows ThreadSanitizer that the library's threads are done."""
+    program.ask_aside("describe")
+    return program.ask("touch")
+
+
 def test_it_is_in_a_snapshot_and_is_rolled_back(rig):
     program = rig.start("managed")
     program.ask("mix")
     first = rig.snapshot(program)["id"]
-    before = program.ask("touch")
+    before = touch_after_a_call(program)
     program.ask("mix")
     second = rig.snapshot(program)["id"]
     blocks = rig.json("diff", first, second)["managed"]["changed"]
@@ -46,4 +52,4 @@ def test_it_is_in_a_snapshot_and_is_rolled_back(rig):
     assert all(len(rig.output("cat", first, each["address"])) == each["size"] for each in blocks)
     assert "managed" in rig.error(REFUSED, "restore", first, "--", "true")
     rig.output("restore", first, "--into", program.pid, "--force")
-    assert program.ask("touch") == before
+    assert touch_after_a_call(program) == before

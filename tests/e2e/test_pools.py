@@ -29,6 +29,7 @@ def test_a_block_is_not_reused_before_its_stream_reaches_the_free(rig, command, 
 
 
 @pytest.mark.parametrize("command", ["reset", "replace_pool"])
+@pytest.mark.sweep
 def test_blocks_outlive_their_context_and_their_pool(rig, command):
     program = rig.start("pools")
     for each in command, "step":

@@ -1,3 +1,8 @@
+# They run only on a GPU, and so never under a sanitizer.
+if get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+
 foreach name : ['built_graph', 'dependent_launch', 'device_malloc', 'function_table',
                 'graph_memory', 'green_context', 'host_functions', 'kept_addresses', 'pitched_memory',
                 'textures']

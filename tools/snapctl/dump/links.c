@@ -12,13 +12,19 @@
 
 #define SETTLING_MS 1000 /* several times the longest delay of an acknowledgement */
 
+/* Unlike getpeername(), this answers when both ends have been shut down. It wants the exact size.
+ */
+static int get_peer(int fd, struct sockaddr *ret_address, socklen_t size) {
+    return getsockopt(fd, SOL_SOCKET, SO_PEERNAME, ret_address, &size);
+}
+
 /* An IPv6 socket may have an IPv4 one for its peer. */
 static char *end_text(int fd, bool of_peer) {
     struct sockaddr_storage storage;
     struct sockaddr *address = (struct sockaddr *)&storage;
     socklen_t size = sizeof storage;
     char host[NI_MAXHOST], port[NI_MAXSERV];
-    if ((of_peer ? getpeername(fd, address, &size) : getsockname(fd, address, &size)) < 0 ||
+    if (getsockname(fd, address, &size) < 0 || (of_peer && get_peer(fd, address, size) < 0) ||
         getnameinfo(address, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV))
         return NULL;
@@ -52,6 +58,12 @@ static bool is_on(int fd, int level, int option) {
     return getsockopt(fd, level, option, &value, &(socklen_t){sizeof value}) == 0 && value;
 }
 
+static json_t *timeout_json(int fd, int option) {
+    struct timeval time = {0};
+    (void)getsockopt(fd, SOL_SOCKET, option, &time, &(socklen_t){sizeof time});
+    return json_integer(time.tv_sec * US_PER_S + time.tv_usec);
+}
+
 static int describe(const struct holding *holding, const struct holding *peer,
                     struct store_writer *writer, json_t *slots) {
     AUTO_CLOSE int fd = holding_borrow(holding);
@@ -67,13 +79,15 @@ static int describe(const struct holding *holding, const struct holding *peer,
                     holding->fd, holding->process->pid);
     TRY(store_writer_add_bytes(writer, unread, (uint64_t)size, &blob));
     json_put(slots, number_text(holding->status.stx_ino).text,
-             json_pack("{sssososbsbsbsbso}", "kind", "link", "inode",
+             json_pack("{sssososbsbsbsbsososo}", "kind", "link", "inode",
                        json_count(holding->status.stx_ino), "peer",
                        json_count(peer->status.stx_ino), "nonblocking",
                        (holding_info(holding, "flags:") & O_NONBLOCK) != 0, "no_delay",
                        is_on(fd, IPPROTO_TCP, TCP_NODELAY), "keep_alive",
                        is_on(fd, SOL_SOCKET, SO_KEEPALIVE), "shut",
-                       info.tcpi_state == TCP_FIN_WAIT2, "unread", blob_json(&blob)));
+                       info.tcpi_state == TCP_FIN_WAIT2 || info.tcpi_state == TCP_CLOSE,
+                       "receive_timeout_us", timeout_json(fd, SO_RCVTIMEO), "send_timeout_us",
+                       timeout_json(fd, SO_SNDTIMEO), "unread", blob_json(&blob)));
     return 0;
 }
 

@@ -44,6 +44,11 @@ static bool has(const json_t *slot, const char *key) {
     return json_is_true(json_object_get(slot, key));
 }
 
+static void set_timeout(int fd, int option, uint64_t time_us) {
+    struct timeval time = {(time_t)(time_us / US_PER_S), (suseconds_t)(time_us % US_PER_S)};
+    (void)setsockopt(fd, SOL_SOCKET, option, &time, sizeof time);
+}
+
 /* Sends what the peer had yet to read. */
 static int set_up(struct snapshot *snapshot, int fd, const json_t *slot, const json_t *peer) {
     struct blob blob;
@@ -57,6 +62,8 @@ static int set_up(struct snapshot *snapshot, int fd, const json_t *slot, const j
                     size_text(blob.size).text);
     turn_on(fd, IPPROTO_TCP, TCP_NODELAY, has(slot, "no_delay"));
     turn_on(fd, SOL_SOCKET, SO_KEEPALIVE, has(slot, "keep_alive"));
+    set_timeout(fd, SO_RCVTIMEO, json_number(slot, "receive_timeout_us"));
+    set_timeout(fd, SO_SNDTIMEO, json_number(slot, "send_timeout_us"));
     if (has(slot, "shut"))
         (void)shutdown(fd, SHUT_WR);
     if (has(slot, "nonblocking"))
