@@ -245,13 +245,14 @@ CUresult hook_cuMemPoolDestroy(CUmemoryPool pool) {
 /* Returns whether work still uses some that should go. */
 static bool trim_all(bool drains) {
     LOCK_SCOPE(&lock);
-    bool is_busy = over_threshold = false;
+    bool is_busy = false;
+    over_threshold = false;
     for (struct pool_state *state = pools, *next; state; state = next) {
         uint64_t keep = drains ? 0 : state->pool->record.pool.threshold;
         next = state->next;
         trim(state, keep);
         if (state->spares.bytes && reserved_by(state) > keep)
-            is_busy = over_threshold = true;
+            over_threshold = is_busy = true;
         end_if_unused(state);
     }
     return is_busy;
