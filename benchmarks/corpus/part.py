@@ -31,9 +31,10 @@ def join_all(threads: Sequence[threading.Thread], deadline: float) -> None:
 
 def say_outcome(trial: Trial, side: str) -> None:
     column = trial.result[side]
-    say(f"{trial.name}, {side}: {column['verdict']} in {column['seconds']:.1f} s")
-    if side == "ours" and column["verdict"] != "identical":
-        say("\n".join([trouble_of(column), *column["programs"]]))
+    how = f" by {'+'.join(engines_of(column)) or 'no engine'}" if side == "ours" else ""
+    say(f"{trial.name}, {side}: {column['verdict']}{how} in {column['seconds']:.1f} s")
+    if column["verdict"] != "identical":
+        say("\n".join([trouble_of(column), *(column["programs"] if side == "ours" else [])]))
 
 
 def collect(trial: Trial) -> Json:
