@@ -4,6 +4,8 @@
 
 #include "common/base/util.h"
 
+#define LONG_RUN_CHUNKS (16 * MIB / CHUNK_SIZE)
+
 void clearing_free(struct clearing *jobs) {
     free(jobs->items);
 }
@@ -24,19 +26,38 @@ int chunks_append(struct snapshot *snapshot, const struct blob *content, uint64_
     return 0;
 }
 
+static size_t zeros_from(const struct chunk_list *chunks, size_t first) {
+    size_t run = 0;
+    while (first + run < chunks->count && hash_is_of_zeros(chunks->hashes[first + run]) &&
+           chunks->addresses[first + run] == chunks->addresses[first] + run * CHUNK_SIZE)
+        run++;
+    return run;
+}
+
+/* Scattered zeros share one launch. A long run, such as a cache that was never used, is worth a
+ * call of its own, and is cleared behind the transfer. */
 int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
                 const struct chunk_list *chunks, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list stored = {0};
-    CLEANUP(clearing_free) struct clearing zeros = {0};
+    CLEANUP(clearing_free) struct clearing scattered = {0}, runs = {0};
     TRY(chunk_list_reserve(&stored, chunks->count));
-    for (size_t i = 0; i < chunks->count; i++) {
-        if (hash_is_of_zeros(chunks->hashes[i]))
-            TRY(clearing_add(&zeros, chunks->addresses[i], chunks->addresses[i] + CHUNK_SIZE));
+    for (size_t i = 0, zeros; i < chunks->count; i += MAX(zeros, 1)) {
+        uint64_t start = chunks->addresses[i];
+        zeros = zeros_from(chunks, i);
+        if (zeros == 0)
+            chunk_list_add(&stored, start, chunks->hashes[i]);
+        else if (zeros >= LONG_RUN_CHUNKS)
+            TRY(clearing_add(&runs, start, start + zeros * CHUNK_SIZE));
         else
-            chunk_list_add(&stored, chunks->addresses[i], chunks->hashes[i]);
+            for (uint64_t at = start; at < start + zeros * CHUNK_SIZE; at += CHUNK_SIZE)
+                TRY(clearing_add(&scattered, at, at + CHUNK_SIZE));
     }
-    TRY(workspace_clear(workspace, zeros.items, zeros.count));
-    return pipeline_load(workspace, &stored, snapshot, progress);
+    TRY(workspace_clear(workspace, scattered.items, scattered.count));
+    for (size_t i = 0; i < runs.count; i++)
+        TRY(DRIVER_CALL(cuMemsetD8Async, runs.items[i].to, 0, runs.items[i].size,
+                        workspace->stream));
+    TRY(pipeline_load(workspace, &stored, snapshot, progress));
+    return runs.count ? DRIVER_CALL(cuStreamSynchronize, workspace->stream) : 0;
 }
 
 int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,

@@ -10,7 +10,3 @@ struct hash hash_of(const void *data, size_t size) {
     XXH128_hash_t hash = XXH3_128bits(data, size);
     return (struct hash){hash.low64, hash.high64};
 }
-
-bool hash_is_of_zeros(struct hash hash) {
-    return hash_equal(hash, (struct hash){0x33b202d302b65caaULL, 0xfd5ee061c8433a0fULL});
-}

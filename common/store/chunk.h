@@ -26,7 +26,9 @@ static inline bool hash_equal(struct hash a, struct hash b) {
 }
 
 /* Whether this names CHUNK_SIZE zeros. That chunk is never stored, and always readable. */
-bool hash_is_of_zeros(struct hash hash);
+static inline bool hash_is_of_zeros(struct hash hash) {
+    return hash_equal(hash, (struct hash){0x33b202d302b65caaULL, 0xfd5ee061c8433a0fULL});
+}
 
 static inline size_t chunk_count(uint64_t size) {
     return size / CHUNK_SIZE + (size % CHUNK_SIZE != 0);
