@@ -133,6 +133,8 @@ static CUresult free_pooled(struct pool_block *block) {
         pool_block_keep_until_done(block, aside);
         queue_close(aside);
     }
+    if (!block->pool->is_for_graphs)
+        block->pool->used += block->region.size; /* the real driver goes on counting it */
     pool_block_set_allocated(block, false);
     return CUDA_SUCCESS;
 }

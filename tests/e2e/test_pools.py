@@ -45,7 +45,7 @@ def test_only_live_blocks_count_and_a_trim_gives_back_the_rest(rig):
     assert rig.json("status", program.pid)["device_bytes"] == LIVE_BYTES
     rig.cycle(program)
     program.ask("step")
-    assert set(program.ask("drain").values()) == {0}
+    assert set(program.ask_aside("drain").values()) == {0}
     assert rig.json("status", program.pid)["device_bytes"] == 0
     rig.assert_like_plain(program)
 
