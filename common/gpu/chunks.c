@@ -34,6 +34,23 @@ static size_t zeros_from(const struct chunk_list *chunks, size_t first) {
     return run;
 }
 
+static int add_each_chunk(struct clearing *jobs, uint64_t start, uint64_t size) {
+    for (uint64_t at = start; at < start + size; at += CHUNK_SIZE)
+        TRY(clearing_add(jobs, at, at + CHUNK_SIZE));
+    return 0;
+}
+
+/* A run may span reservations, which a memset need not accept. The kernel takes any address. */
+static int start_clearing(struct workspace *workspace, const struct clearing *runs) {
+    CLEANUP(clearing_free) struct clearing refused = {0};
+    for (size_t i = 0; i < runs->count; i++) {
+        const struct copy_job *run = &runs->items[i];
+        if (driver.cuMemsetD8Async(run->to, 0, run->size, workspace->stream) != CUDA_SUCCESS)
+            TRY(add_each_chunk(&refused, run->to, run->size));
+    }
+    return workspace_clear(workspace, refused.items, refused.count);
+}
+
 /* Scattered zeros share one launch. A long run, such as a cache that was never used, is worth a
  * call of its own, and is cleared behind the transfer. */
 int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
@@ -49,13 +66,10 @@ int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
         else if (zeros >= LONG_RUN_CHUNKS)
             TRY(clearing_add(&runs, start, start + zeros * CHUNK_SIZE));
         else
-            for (uint64_t at = start; at < start + zeros * CHUNK_SIZE; at += CHUNK_SIZE)
-                TRY(clearing_add(&scattered, at, at + CHUNK_SIZE));
+            TRY(add_each_chunk(&scattered, start, zeros * CHUNK_SIZE));
     }
     TRY(workspace_clear(workspace, scattered.items, scattered.count));
-    for (size_t i = 0; i < runs.count; i++)
-        TRY(DRIVER_CALL(cuMemsetD8Async, runs.items[i].to, 0, runs.items[i].size,
-                        workspace->stream));
+    TRY(start_clearing(workspace, &runs));
     TRY(pipeline_load(workspace, &stored, snapshot, progress));
     return runs.count ? DRIVER_CALL(cuStreamSynchronize, workspace->stream) : 0;
 }

@@ -45,6 +45,16 @@ def test_zeros_are_not_stored_and_come_back_as_zeros(rig):
     rig.assert_like_plain(program)
 
 
+@pytest.mark.simulated
+def test_zeros_come_back_when_the_driver_refuses_a_memset(rig):
+    program = rig.start("buffers", SIMCUDA_FAIL="cuMemsetD8Async:1+")
+    program.ask("add_zeros", 32 * MIB)
+    rig.cycle(program)
+    program.await_message("simcuda: failing cuMemsetD8Async")
+    program.ask("digest_zeros")
+    rig.assert_like_plain(program)
+
+
 def test_repeating_a_suspend_or_a_resume_changes_nothing(rig):
     program = rig.start("buffers")
     rig.resume(program)
