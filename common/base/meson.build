@@ -1,4 +1,5 @@
 base = declare_dependency(
-  link_with: static_library('base', 'failure.c', 'util.c', include_directories: root),
+  link_with: static_library('base', 'failure.c', 'host.c', 'numa.c', 'util.c',
+                            include_directories: root),
   include_directories: root,
   dependencies: threads)

@@ -1,7 +1,6 @@
 #include "common/base/util.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -111,13 +110,6 @@ int thread_start_detached(const char *name, void *(*run)(void *), void *argument
     (void)pthread_setname_np(thread, name);
     (void)pthread_detach(thread);
     return 0;
-}
-
-unsigned cpu_count(void) {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
-        return (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
-    return (unsigned)CPU_COUNT(&allowed);
 }
 
 struct worker {

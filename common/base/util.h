@@ -94,7 +94,7 @@ int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument);
 /* The same, for one that no one will join. */
 int thread_start_detached(const char *name, void *(*run)(void *), void *argument);
 
-/* The CPUs that this process may run on. */
+/* The CPUs that the calling thread may run on, within its cgroups' quota; at least 1. */
 unsigned cpu_count(void);
 
 /* Calls work(context, worker) once for each worker below `count`, each on its own thread, and

@@ -1,3 +1,4 @@
+subdir('base')
 subdir('store')
 subdir('image')
 subdir('driver')
