@@ -3,6 +3,8 @@
 
 static_assert(FLOATS_LANES == FLOATS_SYMBOLS && sizeof(uint4) == FLOATS_ALIGNMENT);
 
+constexpr uint32_t RAW_SIZE = FLOATS_GROUPS * sizeof(floats_group);
+
 static __device__ uint32_t sum_of_first(const uint8_t *sizes, unsigned count) {
     uint32_t sum = 0;
     for (unsigned i = 0; i < count; i++)
@@ -10,20 +12,21 @@ static __device__ uint32_t sum_of_first(const uint8_t *sizes, unsigned count) {
     return sum;
 }
 
-// Streams are read and written a byte at a time, which only shared memory is good at.
-static __device__ void copy_streams(uint4 *to, const uint4 *from, uint32_t size) {
+static __device__ void copy_wide(uint4 *to, const uint4 *from, uint32_t size) {
     for (unsigned i = threadIdx.x; i < size / sizeof(uint4); i += FLOATS_LANES)
         to[i] = from[i];
 }
 
 extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats(floats_job *jobs) {
+    // Streams are read and written a byte at a time, which only shared memory is good at.
     __shared__ uint4 streams[FLOATS_STREAMS_MAX / sizeof(uint4)];
     __shared__ uint32_t counts[FLOATS_SYMBOLS];
     __shared__ uint16_t codes[FLOATS_SYMBOLS];
     __shared__ uint8_t lengths[FLOATS_SYMBOLS], sizes[FLOATS_LANES];
     __shared__ bool is_promising;
+    __shared__ uint32_t least;
     const unsigned n = threadIdx.x;
-    floats_job &job = jobs[blockIdx.x];
+    const floats_job job = jobs[blockIdx.x];
     const floats_group *raw = (const floats_group *)job.raw;
     floats_head *head = (floats_head *)job.coded;
 
@@ -35,19 +38,22 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
             atomicAdd(&counts[floats_symbol(value)], 1);
     }
     __syncthreads();
-    if (n == 0)
+    if (n == 0) {
         is_promising = floats_choose_lengths(counts, lengths);
+        least = job.size;
+    }
     __syncthreads();
     codes[n] = floats_code(lengths, n);
     sizes[n] = floats_measure_lane(raw, n, lengths);
     __syncthreads();
 
     const uint32_t stream_bytes = sum_of_first(sizes, FLOATS_LANES);
-    const bool fits = is_promising && stream_bytes <= FLOATS_STREAMS_MAX;
+    const bool fits = is_promising && stream_bytes <= FLOATS_STREAMS_MAX &&
+                      floats_coded_size(stream_bytes) >= least;
     if (n == 0)
-        job.size = fits ? floats_coded_size(stream_bytes) : 0;
+        jobs[blockIdx.x].size = fits ? floats_coded_size(stream_bytes) : RAW_SIZE;
     if (!fits)
-        return;
+        return copy_wide((uint4 *)head, (const uint4 *)raw, RAW_SIZE);
     if (n < FLOATS_SYMBOLS / 2)
         head->lengths[n] = lengths[2 * n] | lengths[2 * n + 1] << 4;
     head->stream_sizes[n] = sizes[n];
@@ -57,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
     if (stream_bytes + n < padded_bytes)
         ((uint8_t *)streams)[stream_bytes + n] = 0;
     __syncthreads();
-    copy_streams((uint4 *)(head + 1), streams, padded_bytes);
+    copy_wide((uint4 *)(head + 1), streams, padded_bytes);
 }
 
 extern "C" __global__ void __launch_bounds__(FLOATS_LANES)
@@ -68,13 +74,15 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES)
     const unsigned n = threadIdx.x;
     const floats_job job = jobs[blockIdx.x];
     const floats_head *head = (const floats_head *)job.coded;
+    if (job.size == RAW_SIZE)
+        return copy_wide((uint4 *)job.raw, (const uint4 *)head, RAW_SIZE);
     if (!floats_size_is_sound(job.size))
         return;
 
     const uint32_t padded_bytes = job.size - sizeof *head;
     lengths[n] = floats_length_in(head, n);
     sizes[n] = head->stream_sizes[n];
-    copy_streams(streams, (const uint4 *)(head + 1), padded_bytes);
+    copy_wide(streams, (const uint4 *)(head + 1), padded_bytes);
     for (unsigned i = n; i < FLOATS_TABLE_SIZE; i += FLOATS_LANES)
         table[i] = 0;
     __syncthreads();

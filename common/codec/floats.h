@@ -14,8 +14,11 @@ bool floats_decode(const void *coded, size_t size, void *ret_raw);
 
 /* The same on the GPU, in floats.cu. gpusnap_encode_floats(struct floats_job *jobs) and
  * gpusnap_decode_floats() take a block of FLOATS_LANES threads for each job. They touch coded bytes
- * once, and in wide runs, so those may lie in pinned host memory. */
+ * once, and in wide runs, so those may lie in pinned host memory. A chunk that is best left raw is
+ * copied as it is, and its size says so. */
 struct floats_job {
     uint64_t raw, coded;
-    uint64_t size; /* of the coded chunk: what encoding gives, and decoding takes */
+    /* Of the coded chunk: what encoding gives, and decoding takes. Encoding first reads it, and
+     * leaves raw a chunk that would come out smaller than that. */
+    uint64_t size;
 };

@@ -28,6 +28,11 @@ struct unit {
     uint64_t scale;
 };
 
+struct choice {
+    const char *name;
+    unsigned value;
+};
+
 static struct span trim(const char *start, size_t length) {
     for (; length && strchr(SPACES, *start); length--)
         start++;
@@ -206,38 +211,64 @@ void signal_name(int signal, char ret_name[16]) {
         (void)snprintf(ret_name, 16, "%d", signal);
 }
 
+/* `choices` end with one that has no name. */
+static bool read_choice(const char *text, const struct choice *choices, unsigned *ret_value) {
+    while (choices->name && !is_word(trimmed(text), choices->name))
+        choices++;
+    if (choices->name)
+        *ret_value = choices->value;
+    return choices->name;
+}
+
 int parse_signal_action(const char *text, enum signal_action *ret_action) {
-    static const struct {
-        const char *name;
-        enum signal_action action;
-    } actions[] = {
+    static const struct choice actions[] = {
         {"snapshot", ON_SIGNAL_SNAPSHOT},   {"suspend", ON_SIGNAL_SUSPEND},
         {"dump", ON_SIGNAL_DUMP},           {"dump-exit", ON_SIGNAL_DUMP_EXIT},
-        {"dump_exit", ON_SIGNAL_DUMP_EXIT},
+        {"dump_exit", ON_SIGNAL_DUMP_EXIT}, {0},
     };
-    for (size_t i = 0; i < COUNT_OF(actions); i++)
-        if (is_word(trimmed(text), actions[i].name)) {
-            *ret_action = actions[i].action;
-            return 0;
-        }
+    if (read_choice(text, actions, ret_action))
+        return 0;
     return fail(OUTCOME_USAGE, "'%s' is not an action; try snapshot, suspend, dump or dump-exit",
                 text);
 }
 
 int parse_log_level(const char *text, enum log_level *ret_level) {
-    static const struct {
-        const char *name;
-        enum log_level level;
-    } levels[] = {
+    static const struct choice levels[] = {
         {"error", LEVEL_ERROR}, {"warn", LEVEL_WARN},   {"warning", LEVEL_WARN},
-        {"info", LEVEL_INFO},   {"debug", LEVEL_DEBUG},
+        {"info", LEVEL_INFO},   {"debug", LEVEL_DEBUG}, {0},
     };
-    for (size_t i = 0; i < COUNT_OF(levels); i++)
-        if (is_word(trimmed(text), levels[i].name)) {
-            *ret_level = levels[i].level;
-            return 0;
-        }
+    if (read_choice(text, levels, ret_level))
+        return 0;
     return fail(OUTCOME_USAGE, "'%s' is not a log level; try error, warn, info or debug", text);
+}
+
+int parse_codec(const char *text, enum codec *ret_codec) {
+    static const struct choice codecs[] = {
+        {"auto", CODEC_AUTO},    {"none", CODEC_NONE},
+        {"off", CODEC_NONE},     {"lz4", CODEC_LZ4},
+        {"zstd", CODEC_ZSTD},    {"floats", CODEC_FLOATS},
+        {"float", CODEC_FLOATS}, {"bf16", CODEC_FLOATS},
+        {"fp16", CODEC_FLOATS},  {0},
+    };
+    if (read_choice(text, codecs, ret_codec))
+        return 0;
+    return fail(OUTCOME_USAGE, "'%s' is not a codec; try auto, none, lz4, zstd or floats", text);
+}
+
+int parse_reading(const char *text, enum reading *ret_reading) {
+    static const struct choice ways[] = {
+        {"auto", READING_AUTO},     {"cached", READING_CACHED}, {"direct", READING_DIRECT},
+        {"cufile", READING_CUFILE}, {"gds", READING_CUFILE},    {0},
+    };
+    if (read_choice(text, ways, ret_reading))
+        return 0;
+    return fail(OUTCOME_USAGE, "'%s' is not a way to read; try auto, cached, direct or cufile",
+                text);
+}
+
+int parse_limit(const char *text, uint64_t *ret_bytes) {
+    struct span span = trimmed(text);
+    return parse_size(is_word(span, "none") || is_word(span, "off") ? "0" : text, ret_bytes);
 }
 
 int parse_duration(const char *text, uint64_t *ret_ms) {

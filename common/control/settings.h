@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <stdint.h>
 
+#include "common/store/snapshot.h"
+
 enum log_level {
     LEVEL_ERROR,
     LEVEL_WARN,
@@ -37,12 +39,17 @@ void signal_name(int signal, char ret_name[16]);
 
 int parse_signal_action(const char *text, enum signal_action *ret_action);
 int parse_log_level(const char *text, enum log_level *ret_level);
+int parse_codec(const char *text, enum codec *ret_codec);
+int parse_reading(const char *text, enum reading *ret_reading);
 
 /* 90, 1.5s, 2m, 250ms. */
 int parse_duration(const char *text, uint64_t *ret_ms);
 
 /* 4096, 0x1000, 8G, 8GiB, 1.5M. */
 int parse_size(const char *text, uint64_t *ret_bytes);
+
+/* The same, and "none" or "off" for 0. */
+int parse_limit(const char *text, uint64_t *ret_bytes);
 
 /* GPUSNAP_ARENA: "ADDRESS" or "ADDRESS,SIZE", both multiples of 2 MiB. Device memory takes SIZE
  * bytes from ADDRESS, and pinned memory as many again after it. */

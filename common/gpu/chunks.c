@@ -48,7 +48,7 @@ static int start_clearing(struct workspace *workspace, const struct clearing *ru
         if (driver.cuMemsetD8Async(run->to, 0, run->size, workspace->stream) != CUDA_SUCCESS)
             TRY(add_each_chunk(&refused, run->to, run->size));
     }
-    return workspace_clear(workspace, refused.items, refused.count);
+    return workspace_copy(workspace, refused.items, refused.count);
 }
 
 /* Scattered zeros share one launch. A long run, such as a cache that was never used, is worth a
@@ -68,7 +68,7 @@ int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
         else
             TRY(add_each_chunk(&scattered, start, zeros * CHUNK_SIZE));
     }
-    TRY(workspace_clear(workspace, scattered.items, scattered.count));
+    TRY(workspace_copy(workspace, scattered.items, scattered.count));
     TRY(start_clearing(workspace, &runs));
     TRY(pipeline_load(workspace, &stored, snapshot, progress));
     return runs.count ? DRIVER_CALL(cuStreamSynchronize, workspace->stream) : 0;

@@ -3,7 +3,7 @@
 
 #include "common/gpu/pipeline.h"
 
-/* Ranges for workspace_clear(). Start from {0}. */
+/* Ranges for workspace_copy(). Start from {0}. */
 struct clearing {
     struct copy_job *items;
     size_t count, capacity;

@@ -94,6 +94,24 @@ bool driver_supports(CUdevice device, CUdevice_attribute feature) {
     return driver.cuDeviceGetAttribute(&value, feature, device) == CUDA_SUCCESS && value;
 }
 
+int driver_relax(void) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    return driver.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS ? (int)mode : -1;
+}
+
+void driver_end_relaxing(const int *before) {
+    CUstreamCaptureMode mode = *before;
+    if (*before >= 0)
+        (void)driver.cuThreadExchangeStreamCaptureMode(&mode);
+}
+
+void driver_end_stream(CUstream stream) {
+    if (!stream)
+        return;
+    (void)driver.cuStreamSynchronize(stream);
+    (void)driver.cuStreamDestroy_v2(stream);
+}
+
 CUresult driver_create_memory(CUdevice device, uint64_t size,
                               CUmemGenericAllocationHandle *ret_memory) {
     CUmemAllocationProp properties = {

@@ -51,6 +51,15 @@ void driver_release(char ret_release[32]);
 
 bool driver_supports(CUdevice device, CUdevice_attribute feature);
 
+/* Until the end of the block, this thread's calls spoil no capture of another stream. */
+#define RELAXED_SCOPE()                                                                            \
+    CLEANUP(driver_end_relaxing) __attribute__((unused)) int mode_before_ = driver_relax()
+int driver_relax(void);
+void driver_end_relaxing(const int *before);
+
+/* Waits for its work, and destroys it. Accepts NULL. */
+void driver_end_stream(CUstream stream);
+
 /* Device memory that can do all that cuMemAlloc's can, and be exported. It needs no context. */
 CUresult driver_create_memory(CUdevice device, uint64_t size,
                               CUmemGenericAllocationHandle *ret_memory);

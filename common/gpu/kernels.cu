@@ -1,4 +1,5 @@
-// The kernels that kernels.h describes.
+// The kernels that kernels.h describes, and the float codec's, so that they load as one module.
+#include "common/codec/floats.cu"
 #include "kernels.h"
 
 // XXH3's constants, from its specification.

@@ -1,27 +1,38 @@
 /* Each worker owns a stream and two slots: the bus fills or drains one while the CPU does the
  * other. Slots are 1 MiB, so that both stay in a core's cache; smaller ones lose more to the
- * driver's lock than they gain. */
+ * driver's lock than they gain. Floats cross the bus coded: the kernels work on the slots. */
 #include "common/gpu/pipeline.h"
 
+#include "common/base/numa.h"
 #include "common/base/util.h"
 
 #define SLOT_CHUNKS ((size_t)16)
-#define SLOT_SIZE (SLOT_CHUNKS * CHUNK_SIZE)
-#define WORKERS_MAX (STAGING_SIZE / (2 * SLOT_SIZE))
+#define WORKERS_MAX 16
 #define CHUNKS_PER_WORKER_MIN 256 /* a small snapshot should not leave many small packs */
+
+/* Weights code to more. What codes to less is mostly one value, and LZ4 or zstd does far better. */
+#define WEIGHTS_SIZE_MIN 40960
+
+struct staging {
+    unsigned char bytes[2 * WORKERS_MAX][SLOT_CHUNKS][CHUNK_SIZE];
+    struct floats_job jobs[2 * WORKERS_MAX][SLOT_CHUNKS];
+};
+
+_Static_assert(sizeof(struct staging) <= STAGING_SIZE, "the slots fit");
 
 struct transfer {
     struct workspace *workspace;
     const struct chunk_list *chunks;
-    struct store_writer *writer;
+    struct sink *sink;
     struct snapshot *snapshot;
     struct progress *progress;
     atomic_size_t next_chunk;
-    atomic_bool failed;
+    atomic_bool is_over;
 };
 
 struct slot {
-    unsigned char *bytes;
+    unsigned char (*bytes)[CHUNK_SIZE];
+    struct floats_job *jobs;
     CUevent copied;
     size_t first, count;
 };
@@ -46,15 +57,16 @@ void chunk_list_free(struct chunk_list *list) {
     *list = (struct chunk_list){0};
 }
 
-static bool is_cancelled(const struct transfer *transfer) {
-    return transfer->progress->cancelled && !transfer->progress->must_finish;
+int progress_check(const struct progress *progress) {
+    bool is_cancelled = progress->cancelled && !progress->must_finish;
+    return is_cancelled ? fail(OUTCOME_FAILED, "the transfer was cancelled") : 0;
 }
 
 /* Gives the slot the next chunks; none when the work is over. */
 static void claim(struct transfer *transfer, struct slot *slot) {
     slot->first = atomic_fetch_add(&transfer->next_chunk, SLOT_CHUNKS);
-    bool over =
-        slot->first >= transfer->chunks->count || transfer->failed || is_cancelled(transfer);
+    bool over = slot->first >= transfer->chunks->count || transfer->is_over ||
+                progress_check(transfer->progress) < 0;
     slot->count = over ? 0 : MIN(SLOT_CHUNKS, transfer->chunks->count - slot->first);
 }
 
@@ -65,43 +77,91 @@ static int start_copy(const struct worker *worker, const struct slot *slot) {
         for (run = 1; i + run < slot->count; run++)
             if (addresses[i + run] != addresses[i] + run * CHUNK_SIZE)
                 break;
-        unsigned char *bytes = slot->bytes + i * CHUNK_SIZE;
         size_t size = run * CHUNK_SIZE;
-        if (worker->transfer->writer)
-            TRY(DRIVER_CALL(cuMemcpyDtoHAsync_v2, bytes, addresses[i], size, worker->stream));
+        if (worker->transfer->sink)
+            TRY(DRIVER_CALL(cuMemcpyDtoHAsync_v2, slot->bytes[i], addresses[i], size,
+                            worker->stream));
         else
-            TRY(DRIVER_CALL(cuMemcpyHtoDAsync_v2, addresses[i], bytes, size, worker->stream));
+            TRY(DRIVER_CALL(cuMemcpyHtoDAsync_v2, addresses[i], slot->bytes[i], size,
+                            worker->stream));
     }
     return DRIVER_CALL(cuEventRecord, slot->copied, worker->stream);
 }
 
-static int fetch_next(struct worker *worker, struct slot *slot) {
-    claim(worker->transfer, slot);
-    return slot->count ? start_copy(worker, slot) : 0;
+static void set_job(const struct transfer *transfer, const struct slot *slot, size_t number,
+                    const void *coded, uint32_t size) {
+    slot->jobs[number] =
+        (struct floats_job){transfer->chunks->addresses[slot->first + number],
+                            workspace_address_of(transfer->workspace, coded), size};
 }
 
-static int fill_packs(struct worker *worker, struct pack_writer *packs) {
+static int start_coding(const struct worker *worker, const struct slot *slot, CUfunction kernel) {
+    TRY(workspace_code(worker->transfer->workspace, kernel, slot->jobs, slot->count,
+                       worker->stream));
+    return DRIVER_CALL(cuEventRecord, slot->copied, worker->stream);
+}
+
+static int fetch_next(struct worker *worker, struct slot *slot) {
     struct transfer *transfer = worker->transfer;
+    claim(transfer, slot);
+    if (!slot->count)
+        return 0;
+    if (!transfer->sink->codes_floats)
+        return start_copy(worker, slot);
+    for (size_t i = 0; i < slot->count; i++)
+        set_job(transfer, slot, i, slot->bytes[i], transfer->sink->floats_min);
+    return start_coding(worker, slot, transfer->workspace->encode);
+}
+
+static int deliver(struct transfer *transfer, const struct slot *slot, void **state) {
+    struct sink *sink = transfer->sink;
+    struct packed chunks[SLOT_CHUNKS];
+    for (size_t i = 0; i < slot->count; i++) {
+        uint32_t size = (uint32_t)(sink->codes_floats ? slot->jobs[i].size : CHUNK_SIZE);
+        chunks[i] =
+            (struct packed){slot->bytes[i], size, size == CHUNK_SIZE ? CODEC_NONE : CODEC_FLOATS};
+    }
+    int result =
+        sink->add(sink, state, transfer->chunks->hashes + slot->first, chunks, slot->count);
+    transfer->progress->done_bytes += slot->count * CHUNK_SIZE;
+    return result;
+}
+
+static int fill_sink(struct worker *worker, void **state) {
     TRY(fetch_next(worker, &worker->slots[0]));
     for (int turn = 0; worker->slots[turn].count; turn = !turn) {
         struct slot *slot = &worker->slots[turn];
         TRY(fetch_next(worker, &worker->slots[!turn]));
         TRY(DRIVER_CALL(cuEventSynchronize, slot->copied));
-        TRY(pack_writer_add(packs, transfer->chunks->hashes + slot->first, slot->count,
-                            slot->bytes));
-        transfer->progress->done_bytes += slot->count * CHUNK_SIZE;
+        int result = deliver(worker->transfer, slot, state);
+        if (result)
+            return MIN(result, 0);
     }
     return 0;
 }
 
 static int save_chunks(struct worker *worker) {
-    struct pack_writer *packs = NULL;
-    TRY(pack_writer_new(worker->transfer->writer, &packs));
-    int result = fill_packs(worker, packs);
+    struct sink *sink = worker->transfer->sink;
+    void *state = NULL;
+    int result = fill_sink(worker, &state);
     if (result == 0)
-        return pack_writer_finish(packs);
-    KEEPING_FAILURE((void)pack_writer_finish(packs));
+        return sink->finish(sink, state);
+    KEEPING_FAILURE((void)sink->finish(sink, state));
     return result;
+}
+
+static int load_slot(const struct worker *worker, const struct slot *slot) {
+    const struct transfer *transfer = worker->transfer;
+    struct packed chunks[SLOT_CHUNKS];
+    bool any_coded = false;
+    TRY(snapshot_read_unchecked(transfer->snapshot, transfer->chunks->hashes + slot->first,
+                                slot->count, slot->bytes, chunks));
+    for (size_t i = 0; i < slot->count; i++) {
+        set_job(transfer, slot, i, chunks[i].bytes, chunks[i].size);
+        any_coded |= chunks[i].codec != CODEC_NONE;
+    }
+    return any_coded ? start_coding(worker, slot, transfer->workspace->decode)
+                     : start_copy(worker, slot);
 }
 
 static int load_chunks(struct worker *worker) {
@@ -112,34 +172,33 @@ static int load_chunks(struct worker *worker) {
         if (!slot->count)
             return DRIVER_CALL(cuStreamSynchronize, worker->stream);
         TRY(DRIVER_CALL(cuEventSynchronize, slot->copied));
-        TRY(snapshot_read_unchecked(transfer->snapshot, transfer->chunks->hashes + slot->first,
-                                    slot->count, slot->bytes));
-        TRY(start_copy(worker, slot));
+        TRY(load_slot(worker, slot));
         transfer->progress->done_bytes += slot->count * CHUNK_SIZE;
     }
 }
 
-static int work(struct worker *worker, unsigned number) {
+static int work(struct worker *worker, size_t number) {
     const struct workspace *workspace = worker->transfer->workspace;
+    struct staging *staging = (struct staging *)workspace->staging;
     TRY(DRIVER_CALL(cuCtxSetCurrent, workspace->context));
     TRY(DRIVER_CALL(cuStreamCreate, &worker->stream, CU_STREAM_NON_BLOCKING));
     for (size_t i = 0; i < 2; i++) {
-        worker->slots[i].bytes = workspace->staging + (2 * (size_t)number + i) * SLOT_SIZE;
+        worker->slots[i].bytes = staging->bytes[2 * number + i];
+        worker->slots[i].jobs = staging->jobs[2 * number + i];
         TRY(DRIVER_CALL(cuEventCreate, &worker->slots[i].copied, CU_EVENT_DISABLE_TIMING));
     }
-    return worker->transfer->writer ? save_chunks(worker) : load_chunks(worker);
+    return worker->transfer->sink ? save_chunks(worker) : load_chunks(worker);
 }
 
 static int run_worker(void *transfer, unsigned number) {
     struct worker worker = {.transfer = transfer};
+    CLEANUP(node_leave) struct node_visit visit = node_enter(worker.transfer->workspace->node);
+    RELAXED_SCOPE(); /* the program may be running, and capturing */
     int result = work(&worker, number);
     if (result < 0)
-        worker.transfer->failed = true;
+        worker.transfer->is_over = true;
 
-    if (worker.stream) {
-        (void)driver.cuStreamSynchronize(worker.stream);
-        (void)driver.cuStreamDestroy_v2(worker.stream);
-    }
+    driver_end_stream(worker.stream);
     for (size_t i = 0; i < 2; i++)
         if (worker.slots[i].copied)
             (void)driver.cuEventDestroy_v2(worker.slots[i].copied);
@@ -149,15 +208,39 @@ static int run_worker(void *transfer, unsigned number) {
 static int run_transfer(struct transfer *transfer) {
     size_t count = transfer->chunks->count;
     transfer->progress->total_bytes += count * CHUNK_SIZE;
-    size_t workers = MIN(howmany(count, CHUNKS_PER_WORKER_MIN), MIN(cpu_count(), WORKERS_MAX));
+    size_t workers = MIN(howmany(count, CHUNKS_PER_WORKER_MIN), WORKERS_MAX);
+    /* Threads that wait for a disk take no CPU, and it needs many reads at once. */
+    if (workers > 1 && (transfer->sink || !snapshot_is_cold(transfer->snapshot)))
+        workers = MIN(workers, node_cpu_count(transfer->workspace->node));
     TRY(run_parallel((unsigned)workers, run_worker, transfer));
-    return is_cancelled(transfer) ? fail(OUTCOME_FAILED, "the transfer was cancelled") : 0;
+    return progress_check(transfer->progress);
+}
+
+int pipeline_drain(struct workspace *workspace, const struct chunk_list *chunks, struct sink *sink,
+                   struct progress *progress) {
+    return run_transfer(&(struct transfer){
+        .workspace = workspace, .chunks = chunks, .sink = sink, .progress = progress});
+}
+
+static int add_to_pack(struct sink *sink, void **packs, const struct hash *hashes,
+                       const struct packed *chunks, size_t count) {
+    if (!*packs)
+        TRY(pack_writer_new(sink->context, (struct pack_writer **)packs));
+    return pack_writer_add(*packs, hashes, chunks, count);
+}
+
+static int finish_pack(struct sink *sink, void *packs) {
+    (void)sink;
+    return pack_writer_finish(packs);
 }
 
 int pipeline_save(struct workspace *workspace, const struct chunk_list *chunks,
                   struct store_writer *writer, struct progress *progress) {
-    return run_transfer(&(struct transfer){
-        .workspace = workspace, .chunks = chunks, .writer = writer, .progress = progress});
+    enum codec wish = store_writer_wish(writer);
+    struct sink sink = {add_to_pack, finish_pack, writer,
+                        .codes_floats = wish == CODEC_AUTO || wish == CODEC_FLOATS,
+                        .floats_min = store_writer_squeezes(writer) ? WEIGHTS_SIZE_MIN : 0};
+    return pipeline_drain(workspace, chunks, &sink, progress);
 }
 
 int pipeline_load(struct workspace *workspace, const struct chunk_list *chunks,

@@ -21,6 +21,9 @@ struct progress {
     bool must_finish; /* even if it is cancelled */
 };
 
+/* Fails if the work should be given up. */
+int progress_check(const struct progress *progress);
+
 int chunk_list_reserve(struct chunk_list *list, size_t capacity);
 void chunk_list_free(struct chunk_list *list);
 
@@ -29,6 +32,21 @@ static inline void chunk_list_add(struct chunk_list *list, uint64_t address, str
     list->hashes[list->count++] = hash;
 }
 
+/* Where chunks go. Each thread passes its own `state`, which starts as NULL. */
+struct sink {
+    /* Returns 1 if it wants no more. */
+    int (*add)(struct sink *sink, void **state, const struct hash *hashes,
+               const struct packed *chunks, size_t count);
+    int (*finish)(struct sink *sink, void *state);
+    void *context;
+    bool codes_floats;
+    uint32_t floats_min; /* a chunk that would code to less comes raw */
+};
+
+int pipeline_drain(struct workspace *workspace, const struct chunk_list *chunks, struct sink *sink,
+                   struct progress *progress);
+
+/* The same into the store. */
 int pipeline_save(struct workspace *workspace, const struct chunk_list *chunks,
                   struct store_writer *writer, struct progress *progress);
 

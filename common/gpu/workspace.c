@@ -4,10 +4,11 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/base/numa.h"
 #include "common/base/util.h"
 #include "kernels_image.h"
 
-#define HUGE_PAGE (2 * MIB)
+#define HASH_BATCH ((size_t)32768)
 #define JOBS_PER_LAUNCH 65536
 #define GATHERED_PIECE_MAX (256 * KIB) /* larger pieces are worth a copy of their own */
 
@@ -18,19 +19,24 @@ __asm__(".pushsection .rodata\n"
 __attribute__((visibility("hidden"))) extern const unsigned char kernels_image[];
 
 /* Huge pages register many times faster than cuMemHostAlloc allocates. */
-static int map_staging(struct workspace *workspace) {
-    unsigned char *area = mmap(NULL, STAGING_SIZE + HUGE_PAGE, PROT_READ | PROT_WRITE,
-                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+int workspace_map(const struct workspace *workspace, size_t size, unsigned char **ret_pages) {
+    unsigned char *area =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (area == MAP_FAILED)
-        return fail_errno(errno, "cannot map %s of staging memory", size_text(STAGING_SIZE).text);
+        return fail_errno(errno, "cannot map %s of host memory", size_text(size).text);
     size_t slack = round_up((uintptr_t)area, HUGE_PAGE) - (uintptr_t)area;
+    unsigned char *pages = *ret_pages = area + slack;
     if (slack)
         (void)munmap(area, slack);
-    workspace->staging = area + slack;
-    (void)munmap(workspace->staging + STAGING_SIZE, HUGE_PAGE - slack);
-    (void)madvise(workspace->staging, STAGING_SIZE, MADV_HUGEPAGE);
-    (void)madvise(workspace->staging, STAGING_SIZE, MADV_DONTFORK);
+    (void)munmap(pages + size, HUGE_PAGE - slack);
+    (void)madvise(pages, size, MADV_HUGEPAGE);
+    (void)madvise(pages, size, MADV_DONTFORK);
+    node_prefer(pages, size, workspace->node);
+    return 0;
+}
 
+static int map_staging(struct workspace *workspace) {
+    TRY(workspace_map(workspace, STAGING_SIZE, &workspace->staging));
     TRY(DRIVER_CALL(cuMemHostRegister_v2, workspace->staging, STAGING_SIZE,
                     CU_MEMHOSTREGISTER_DEVICEMAP));
     workspace->staging_on_device = (uintptr_t)workspace->staging;
@@ -38,68 +44,103 @@ static int map_staging(struct workspace *workspace) {
                        workspace->staging, 0);
 }
 
+static int load_kernels(struct workspace *workspace) {
+    TRY(DRIVER_CALL(cuModuleLoadData, &workspace->module, kernels_image));
+    CUmodule module = workspace->module;
+    TRY(DRIVER_CALL(cuModuleGetFunction, &workspace->hash, module, "gpusnap_hash"));
+    TRY(DRIVER_CALL(cuModuleGetFunction, &workspace->copy, module, "gpusnap_copy"));
+    TRY(DRIVER_CALL(cuModuleGetFunction, &workspace->encode, module, "gpusnap_encode_floats"));
+    return DRIVER_CALL(cuModuleGetFunction, &workspace->decode, module, "gpusnap_decode_floats");
+}
+
 int workspace_open(struct workspace *workspace) {
     *workspace = (struct workspace){0};
     TRY(DRIVER_CALL(cuCtxGetCurrent, &workspace->context));
+    TRY(DRIVER_CALL(cuCtxGetDevice, &workspace->device));
+    if (driver.cuDeviceGetAttribute(&workspace->node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID,
+                                    workspace->device) != CUDA_SUCCESS)
+        workspace->node = -1;
     TRY(DRIVER_CALL(cuStreamCreate, &workspace->stream, CU_STREAM_NON_BLOCKING));
-    TRY(DRIVER_CALL(cuModuleLoadData, &workspace->module, kernels_image));
-    TRY(DRIVER_CALL(cuModuleGetFunction, &workspace->hash, workspace->module, "gpusnap_hash"));
-    TRY(DRIVER_CALL(cuModuleGetFunction, &workspace->copy, workspace->module, "gpusnap_copy"));
+    TRY(DRIVER_CALL(cuStreamCreate, &workspace->side_stream, CU_STREAM_NON_BLOCKING));
+    TRY(load_kernels(workspace));
     return map_staging(workspace);
 }
 
 void workspace_close(struct workspace *workspace) {
-    if (workspace->stream) {
-        (void)driver.cuStreamSynchronize(workspace->stream);
-        (void)driver.cuStreamDestroy_v2(workspace->stream);
-    }
+    driver_end_stream(workspace->stream);
+    driver_end_stream(workspace->side_stream);
     if (workspace->module)
         (void)driver.cuModuleUnload(workspace->module);
     /* Pages that the driver still takes for pinned must not be handed out again. */
-    bool pinned = workspace->staging_on_device && driver.cuMemHostUnregister(workspace->staging);
-    if (workspace->staging && !pinned)
+    if (workspace->staging_on_device && driver.cuMemHostUnregister(workspace->staging))
+        workspace->staging = NULL;
+    workspace_abandon(workspace);
+}
+
+void workspace_abandon(struct workspace *workspace) {
+    if (workspace->staging)
         (void)munmap(workspace->staging, STAGING_SIZE);
     *workspace = (struct workspace){0};
 }
 
-static int run(struct workspace *workspace, CUfunction kernel, size_t blocks, void **parameters) {
-    TRY(DRIVER_CALL(cuLaunchKernel, kernel, (unsigned)blocks, 1, 1, KERNEL_BLOCK_THREADS, 1, 1, 0,
-                    workspace->stream, parameters, NULL));
-    return DRIVER_CALL(cuStreamSynchronize, workspace->stream);
+static int launch(CUfunction kernel, size_t blocks, CUstream stream, void **parameters) {
+    _Static_assert(FLOATS_LANES == KERNEL_BLOCK_THREADS, "all the kernels have one shape");
+    return DRIVER_CALL(cuLaunchKernel, kernel, (unsigned)blocks, 1, 1, KERNEL_BLOCK_THREADS, 1, 1,
+                       0, stream, parameters, NULL);
 }
 
+int workspace_code(const struct workspace *workspace, CUfunction kernel,
+                   const struct floats_job *jobs, size_t count, CUstream stream) {
+    return launch(kernel, count, stream,
+                  (void *[]){&(CUdeviceptr){workspace_address_of(workspace, jobs)}});
+}
+
+/* How staging is used for hashing. */
+struct hashing {
+    struct lane {
+        struct hash hashes[HASH_BATCH];
+        uint64_t chunks[HASH_BATCH];
+    } lanes[2];
+    uint64_t sighting;
+    struct watched_range watched[];
+};
+
+/* Batches alternate between two streams, so the GPU stays busy while the CPU moves their lists. */
 int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t count,
                    struct watch *watch, struct hash *ret_hashes) {
-    /* Staging holds the sighting, the watched ranges, then a batch of hashes and of addresses. */
-    const size_t ranges_at = 16, watched_count = watch ? watch->count : 0;
-    const size_t hashes_at = ranges_at + watched_count * sizeof(struct watched_range);
-    if (hashes_at > STAGING_SIZE / 2)
+    struct hashing *staged = (struct hashing *)workspace->staging;
+    const size_t watched_count = watch ? watch->count : 0, batches = howmany(count, HASH_BATCH);
+    if (watched_count > (STAGING_SIZE - sizeof *staged) / sizeof *staged->watched)
         return fail(OUTCOME_REFUSED, "the program has over a million device globals");
-    const size_t batch = (STAGING_SIZE - hashes_at) / (sizeof(struct hash) + sizeof *chunks);
-    const size_t chunks_at = hashes_at + batch * sizeof(struct hash);
-
-    unsigned char *host = workspace->staging;
-    CUdeviceptr device = workspace->staging_on_device;
-    memset(host, 0, ranges_at);
+    staged->sighting = 0;
     if (watched_count)
-        memcpy(host + ranges_at, watch->ranges, hashes_at - ranges_at);
+        memcpy(staged->watched, watch->ranges, watched_count * sizeof *staged->watched);
 
-    for (size_t done = 0; done < count; done += batch) {
+    for (size_t batch = 0; batch < batches + 2; batch++) {
+        struct lane *lane = &staged->lanes[batch % 2];
+        CUstream stream = batch % 2 ? workspace->side_stream : workspace->stream;
+        if (batch >= 2) {
+            size_t first = (batch - 2) * HASH_BATCH;
+            TRY(DRIVER_CALL(cuStreamSynchronize, stream));
+            memcpy(ret_hashes + first, lane->hashes,
+                   MIN(HASH_BATCH, count - first) * sizeof *ret_hashes);
+        }
+        if (batch >= batches)
+            continue;
         struct hash_job job = {
-            .chunks = device + chunks_at,
-            .hashes = device + hashes_at,
-            .count = MIN(batch, count - done),
-            .watched = device + ranges_at,
+            .chunks = workspace_address_of(workspace, lane->chunks),
+            .hashes = workspace_address_of(workspace, lane->hashes),
+            .count = MIN(HASH_BATCH, count - batch * HASH_BATCH),
+            .watched = workspace_address_of(workspace, staged->watched),
             .watched_count = watched_count,
-            .sighting = device,
+            .sighting = workspace_address_of(workspace, &staged->sighting),
         };
-        memcpy(host + chunks_at, chunks + done, job.count * sizeof *chunks);
-        TRY(run(workspace, workspace->hash, howmany(job.count, HASH_CHUNKS_PER_BLOCK),
-                (void *[]){&job}));
-        memcpy(ret_hashes + done, host + hashes_at, job.count * sizeof(struct hash));
+        memcpy(lane->chunks, chunks + batch * HASH_BATCH, job.count * sizeof *chunks);
+        TRY(launch(workspace->hash, howmany(job.count, HASH_CHUNKS_PER_BLOCK), stream,
+                   (void *[]){&job}));
     }
     if (watch)
-        memcpy(&watch->sighting, host, sizeof watch->sighting);
+        watch->sighting = staged->sighting;
     return 0;
 }
 
@@ -107,11 +148,12 @@ int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t c
 static int run_copies(struct workspace *workspace, uint64_t count) {
     if (count == 0)
         return 0;
-    return run(workspace, workspace->copy, count,
-               (void *[]){&workspace->staging_on_device, &count});
+    TRY(launch(workspace->copy, count, workspace->stream,
+               (void *[]){&workspace->staging_on_device, &count}));
+    return DRIVER_CALL(cuStreamSynchronize, workspace->stream);
 }
 
-int workspace_clear(struct workspace *workspace, const struct copy_job *jobs, size_t count) {
+int workspace_copy(struct workspace *workspace, const struct copy_job *jobs, size_t count) {
     for (size_t done = 0; done < count; done += JOBS_PER_LAUNCH) {
         size_t batch = MIN(JOBS_PER_LAUNCH, count - done);
         memcpy(workspace->staging, jobs + done, batch * sizeof *jobs);

@@ -1,19 +1,23 @@
-/* What one operation borrows on the GPU: our kernels, a stream and pinned staging memory. It takes
- * almost no device memory, so it works on a full card. Use it only while the GPU is otherwise idle
- * and no stream is capturing, from one thread at a time, with its context current. */
+/* What our work takes on the GPU: our kernels, a stream and pinned staging memory. It takes
+ * almost no device memory, so it works on a full card. Open and close it only while the GPU is
+ * otherwise idle. Use it from one thread at a time, with its context current. */
 #pragma once
 
+#include "common/codec/floats.h"
 #include "common/gpu/driver.h"
 #include "common/gpu/kernels.h"
 #include "common/store/chunk.h"
 
-#define STAGING_SIZE ((size_t)32 << 20)
+#define STAGING_SIZE ((size_t)34 << 20)
+#define HUGE_PAGE ((size_t)2 << 20)
 
 struct workspace {
     CUcontext context;
+    CUdevice device;
+    int node; /* the GPU's NUMA node, or negative */
     CUmodule module;
-    CUfunction hash, copy;
-    CUstream stream;
+    CUfunction hash, copy, encode, decode;
+    CUstream stream, side_stream;
     unsigned char *staging;
     CUdeviceptr staging_on_device; /* 0 until it is registered */
 };
@@ -21,6 +25,23 @@ struct workspace {
 /* Opens it in the current context. Close it even if this fails. */
 int workspace_open(struct workspace *workspace);
 void workspace_close(struct workspace *workspace);
+
+/* Closes one whose context has ended. */
+void workspace_abandon(struct workspace *workspace);
+
+/* Where the GPU sees a part of staging. */
+static inline CUdeviceptr workspace_address_of(const struct workspace *workspace,
+                                               const void *staged) {
+    return workspace->staging_on_device +
+           (uint64_t)((const unsigned char *)staged - workspace->staging);
+}
+
+/* Maps huge pages near the GPU, which a forked child does not get. `size` is a multiple of one. */
+int workspace_map(const struct workspace *workspace, size_t size, unsigned char **ret_pages);
+
+/* Queues `encode` or `decode` for jobs that lie in staging. Any thread may call it. */
+int workspace_code(const struct workspace *workspace, CUfunction kernel,
+                   const struct floats_job *jobs, size_t count, CUstream stream);
 
 /* What to look for while hashing; see struct hash_job. */
 struct watch {
@@ -33,8 +54,8 @@ struct watch {
 int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t count,
                    struct watch *watch, struct hash *ret_hashes);
 
-/* Zeroes the device memory of each job's `to` and `size`. */
-int workspace_clear(struct workspace *workspace, const struct copy_job *jobs, size_t count);
+/* Carries out jobs within device memory. */
+int workspace_copy(struct workspace *workspace, const struct copy_job *jobs, size_t count);
 
 /* Copies many pieces of device memory (`from`) to ordinary host memory (`to`). */
 int workspace_gather(struct workspace *workspace, const struct copy_job *jobs, size_t count);

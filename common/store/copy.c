@@ -15,11 +15,10 @@ static void copy_free(struct copy *copy) {
 }
 
 static int copy_chunk(const struct copy *copy, struct pack_writer *packs, struct blob chunk) {
-    void *place;
-    TRY(pack_writer_stage(packs, chunk.size, &place));
-    TRY(snapshot_read(copy->from, &chunk, 0, place, chunk.size));
-    pack_writer_keep(packs, chunk.root, chunk.size);
-    return 0;
+    AUTO_FREE void *bytes = malloc(chunk.size);
+    struct packed packed = {.bytes = bytes};
+    TRY(bytes ? snapshot_read_packed(copy->from, &chunk, &packed) : fail_memory());
+    return pack_writer_put(packs, chunk.root, &packed);
 }
 
 static int copy_short_chunk(const struct copy *copy, struct blob chunk) {

@@ -1,6 +1,7 @@
 /* A snapshot being written, as writer.c, pack_writer.c and publish.c share it. */
 #pragma once
 
+#include "common/store/squeeze.h"
 #include "common/store/stock.h"
 
 struct store_writer {
@@ -11,6 +12,7 @@ struct store_writer {
     uint64_t credited_bytes;
     uint64_t newest_ns; /* of the snapshots that were there */
     struct stock *stock;
+    struct squeeze_policy policy;
     bool listed;            /* others may have seen its packs, so only the collector deletes them */
     pthread_mutex_t lock;   /* guards the rest */
     struct pack_ref *packs; /* its own; one that is not complete has only an id */
@@ -29,6 +31,9 @@ void pack_writer_return(struct pack_writer **packs);
 /* Gives the place for the next chunk's bytes. They count only if pack_writer_keep() follows. */
 int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place);
 void pack_writer_keep(struct pack_writer *packs, struct hash hash, size_t size);
+
+/* Both at once, for a chunk that stays as it is stored. */
+int pack_writer_put(struct pack_writer *packs, struct hash hash, const struct packed *chunk);
 
 /* Calls `add` for each number below `count`, on many threads. Neighbours go to the same pack. */
 typedef int chunk_adder(void *context, struct pack_writer *packs, size_t number);

@@ -4,12 +4,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
@@ -109,11 +111,37 @@ int file_lock(int fd, int operation, uint64_t deadline_ns) {
     return 0;
 }
 
-int file_write(int fd, const void *data, size_t size, uint64_t offset) {
+static bool is_over_limit(uint64_t size) {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur;
+}
+
+int file_write(int fd, const void *data, size_t size, uint64_t offset) {
+    return is_over_limit(offset + size) ? EFBIG : pwrite_all(fd, data, size, offset);
+}
+
+int file_write_pieces(int fd, const struct iovec *pieces, size_t count, uint64_t offset) {
+    uint64_t end = offset;
+    for (size_t i = 0; i < count; i++)
+        end += pieces[i].iov_len;
+    if (is_over_limit(end))
         return EFBIG;
-    return pwrite_all(fd, data, size, offset);
+    ssize_t written = pwritev(fd, pieces, (int)count, (off_t)offset);
+    if (written < 0 && errno != EINTR)
+        return errno;
+
+    uint64_t reached = offset + (uint64_t)MAX(written, 0);
+    int error = 0;
+    for (size_t i = 0; i < count && !error; offset += pieces[i++].iov_len)
+        if (offset + pieces[i].iov_len > reached)
+            error = pwrite_all(fd, pieces[i].iov_base, pieces[i].iov_len, offset);
+    return error;
+}
+
+bool file_is_in_memory(int fd) {
+    struct statfs system;
+    return fstatfs(fd, &system) == 0 &&
+           (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
 }
 
 int file_sync(int fd) {

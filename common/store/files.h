@@ -2,6 +2,8 @@
  * forked child can drop them all. Unless they say otherwise, functions return 0 or an errno. */
 #pragma once
 
+#include <sys/uio.h>
+
 #include "common/base/util.h"
 
 #define AUTO_FILE CLEANUP(file_close)
@@ -36,6 +38,12 @@ int file_lock(int fd, int operation, uint64_t deadline_ns);
 
 /* Fails with EFBIG where the write would raise SIGXFSZ. */
 int file_write(int fd, const void *data, size_t size, uint64_t offset);
+
+/* The same for pieces that are to lie side by side. */
+int file_write_pieces(int fd, const struct iovec *pieces, size_t count, uint64_t offset);
+
+/* Whether its file system is tmpfs or ramfs. */
+bool file_is_in_memory(int fd);
 
 /* A file system that has no such thing as syncing this file counts as success. */
 int file_sync(int fd);

@@ -8,7 +8,13 @@ struct location {
     uint32_t pack; /* a number that the index's owner gives meaning to */
     uint32_t offset, size;
     bool used; /* by the snapshot being written */
+    uint8_t codec;
+    uint16_t coded_size; /* unless the codec is none */
 };
+
+static inline uint32_t location_stored_size(const struct location *location) {
+    return location->codec ? location->coded_size : location->size;
+}
 
 /* Start from {0}. */
 struct index {

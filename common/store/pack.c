@@ -93,16 +93,24 @@ int pack_open(struct pack *pack, const struct store *store, uint64_t id) {
     return pack->fd < 0 ? fail_to_read(pack, -pack->fd) : 0;
 }
 
+static bool has_sound_sizes(const struct pack_entry *entry) {
+    if (entry->codec == CODEC_NONE)
+        return entry->stored_size == entry->raw_size && entry->raw_size > 0 &&
+               (entry->raw_size < CHUNK_SIZE ||
+                (entry->raw_size == CHUNK_SIZE && entry->offset % PACK_ALIGNMENT == 0));
+    return entry->raw_size == CHUNK_SIZE && entry->stored_size > 0 &&
+           entry->stored_size <= CODED_SIZE_MAX && entry->offset % CODED_ALIGNMENT == 0;
+}
+
 static int check_entries(const struct pack *pack, uint64_t data_size) {
     uint64_t end = 0;
     for (const struct pack_entry *entry = pack->entries; entry < pack->entries + pack->count;
          entry++) {
-        if (entry->codec)
+        if (entry->codec >= CODEC_END)
             return fail_pack(pack, OUTCOME_REFUSED, "uses a codec from a newer gpusnap");
         bool overlaps = entry->offset < end;
         end = (uint64_t)entry->offset + entry->stored_size;
-        if (overlaps || end > data_size || entry->stored_size != entry->raw_size ||
-            entry->raw_size == 0 || entry->raw_size > CHUNK_SIZE)
+        if (overlaps || end > data_size || !has_sound_sizes(entry))
             return fail_pack(pack, OUTCOME_DAMAGED, "has a malformed table");
     }
     return 0;
@@ -147,7 +155,8 @@ int pack_index(const struct pack *pack, uint32_t number, struct index *index) {
         if (i + INDEX_LOOKAHEAD < pack->count)
             index_prefetch(index, entry[INDEX_LOOKAHEAD].hash);
         index_add(index,
-                  &(struct location){entry->hash, number, entry->offset, entry->raw_size, false});
+                  &(struct location){entry->hash, number, entry->offset, entry->raw_size, false,
+                                     (uint8_t)entry->codec, (uint16_t)entry->stored_size});
     }
     return 0;
 }
@@ -157,11 +166,36 @@ int pack_read(const struct pack *pack, uint64_t offset, void *buffer, size_t siz
     return error ? fail_to_read(pack, error) : 0;
 }
 
+/* Decodes it into `raw` if it is coded; with NULL, only for the check. */
+static int rehash(const struct pack *pack, uint64_t offset, const struct packed *chunk,
+                  struct hash hash, void *raw) {
+    AUTO_FREE void *own = chunk->codec &&!raw ? raw = malloc(CHUNK_SIZE) : NULL;
+    if (chunk->codec)
+        TRY(raw ? codec_decode(chunk, raw) : fail_memory());
+    struct hash found =
+        chunk->codec ? hash_of(raw, CHUNK_SIZE) : hash_of(chunk->bytes, chunk->size);
+    return hash_equal(found, hash) ? 0 : pack_blame(pack, offset);
+}
+
+static int read_and_rehash(const struct pack *pack, const struct location *location,
+                           struct packed *chunk, void *raw) {
+    chunk->size = location_stored_size(location);
+    chunk->codec = location->codec;
+    TRY(pack_read(pack, location->offset, chunk->bytes, chunk->size));
+    return rehash(pack, location->offset, chunk, location->hash, raw);
+}
+
 int pack_read_chunk(const struct pack *pack, const struct location *location, void *buffer) {
-    TRY(pack_read(pack, location->offset, buffer, location->size));
-    return hash_equal(hash_of(buffer, location->size), location->hash)
-               ? 0
-               : pack_blame(pack, location->offset);
+    AUTO_FREE void *coded = location->codec ? malloc(location->coded_size) : NULL;
+    if (location->codec && !coded)
+        return fail_memory();
+    return read_and_rehash(pack, location, &(struct packed){.bytes = coded ? coded : buffer},
+                           buffer);
+}
+
+int pack_read_packed(const struct pack *pack, const struct location *location,
+                     struct packed *chunk) {
+    return read_and_rehash(pack, location, chunk, NULL);
 }
 
 static uint64_t entry_end(const struct pack_entry *entry) {
@@ -174,17 +208,17 @@ int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context) {
         return fail_memory();
     const struct pack_entry *end = pack->entries + pack->count;
     for (const struct pack_entry *entry = pack->entries; entry < end;) {
-        uint64_t start = entry->offset;
+        uint64_t start = entry->offset - entry->offset % CODED_ALIGNMENT;
         const struct pack_entry *last = entry;
         while (last + 1 < end && entry_end(last + 1) - start <= SCAN_WINDOW)
             last++;
         TRY(pack_read(pack, start, window, entry_end(last) - start));
         for (; entry <= last; entry++) {
-            const char *data = window + (entry->offset - start);
-            if (!hash_equal(hash_of(data, entry->raw_size), entry->hash))
-                return pack_blame(pack, entry->offset);
+            struct packed chunk = {window + (entry->offset - start), entry->stored_size,
+                                   entry->codec};
+            TRY(rehash(pack, entry->offset, &chunk, entry->hash, NULL));
             if (visit)
-                TRY(visit(context, entry->hash, data, entry->raw_size));
+                TRY(visit(context, entry->hash, &chunk));
         }
     }
     return 0;

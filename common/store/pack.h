@@ -1,18 +1,19 @@
 /* A pack file: chunks, then a table of them, then a footer. docs/store.md gives the bytes. */
 #pragma once
 
+#include "common/codec/codec.h"
 #include "common/store/folder.h"
 #include "common/store/index.h"
 
 #define PACK_SIZE_MAX (256 * MIB)
 #define PACK_CHUNKS_MAX 65536
-#define PACK_ALIGNMENT 4096 /* of full-sized chunks */
+#define PACK_ALIGNMENT 4096 /* of full-sized chunks that are raw */
 
 /* A row of the table, as it is stored. */
 struct pack_entry {
     struct hash hash; /* of the raw bytes */
     uint32_t offset, stored_size, raw_size;
-    uint32_t codec; /* 0: none */
+    uint32_t codec;
 };
 
 /* How a snapshot file names a pack, as it is stored. */
@@ -39,7 +40,8 @@ struct pack {
     struct pack_entry *entries; /* the rest is set by pack_load() */
     size_t count;
     uint64_t sealed_mtime_s;
-    bool touched; /* its mtime is no longer that one */
+    bool touched;       /* its mtime is no longer that one */
+    signed char warmth; /* see pack_is_cold(); 0 until that is asked */
 };
 
 #define PACK_CLOSED ((struct pack){.fd = -1})
@@ -58,11 +60,18 @@ int pack_index(const struct pack *pack, uint32_t number, struct index *index);
 /* Reads bytes as they are. */
 int pack_read(const struct pack *pack, uint64_t offset, void *buffer, size_t size);
 
+/* Whether the page cache lacked most of it when this was first asked. In runs.c. */
+bool pack_is_cold(struct pack *pack, uint64_t size);
+
 /* Reads one chunk, and rehashes it. */
 int pack_read_chunk(const struct pack *pack, const struct location *location, void *buffer);
 
+/* The same, but leaves it as it is stored, in `chunk->bytes`. */
+int pack_read_packed(const struct pack *pack, const struct location *location,
+                     struct packed *chunk);
+
 /* Reads and rehashes the chunks in pack->entries, and hands them to `visit` unless it is NULL. */
-typedef int chunk_visitor(void *context, struct hash hash, const void *data, size_t size);
+typedef int chunk_visitor(void *context, struct hash hash, const struct packed *chunk);
 int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context);
 
 /* Touches the pack, which makes writers rehash it before they rely on it. Best effort. */

@@ -8,7 +8,7 @@
 #include "common/store/draft.h"
 
 #define STAGE_SIZE MIB
-#define RUN_CHUNKS_MAX (PACK_SIZE_MAX / CHUNK_SIZE / 4)
+#define BATCH_CHUNKS 32
 
 #define SPREAD_SHARE 64
 #define SPREAD_CHUNKS_MIN 256 /* for each thread: a small job should not leave many small packs */
@@ -26,6 +26,7 @@ struct pack_writer {
     uint64_t written;
     char *stage; /* holds the `staged` bytes that follow those written */
     size_t staged;
+    struct squeezer *squeezer;
 };
 
 int pack_writer_new(struct store_writer *writer, struct pack_writer **ret_packs) {
@@ -41,6 +42,7 @@ static void pack_writer_free(struct pack_writer *packs) {
     (void)file_close(&packs->fd);
     free(packs->entries);
     free(packs->stage);
+    squeezer_free(packs->squeezer);
     free(packs);
 }
 
@@ -71,17 +73,18 @@ static int start_pack(struct pack_writer *packs) {
     return ENOMEM;
 }
 
-static int append(struct pack_writer *packs, const void *data, size_t size) {
+static int append(struct pack_writer *packs, const struct iovec *pieces, size_t count) {
     if (packs->fd < 0)
         TRY(check(packs, start_pack(packs)));
-    TRY(check(packs, file_write(packs->fd, data, size, packs->written)));
-    packs->written += size;
+    TRY(check(packs, file_write_pieces(packs->fd, pieces, count, packs->written)));
+    for (size_t i = 0; i < count; i++)
+        packs->written += pieces[i].iov_len;
     return 0;
 }
 
 static int flush(struct pack_writer *packs) {
     if (packs->staged)
-        TRY(append(packs, packs->stage, packs->staged));
+        TRY(append(packs, &(struct iovec){packs->stage, packs->staged}, 1));
     packs->staged = 0;
     return 0;
 }
@@ -113,22 +116,43 @@ static int make_room(struct pack_writer *packs, size_t size, size_t count) {
                          sizeof *packs->entries);
 }
 
-static void add_entry(struct pack_writer *packs, struct hash hash, uint64_t offset, size_t size) {
-    packs->entries[packs->count++] =
-        (struct pack_entry){hash, (uint32_t)offset, (uint32_t)size, (uint32_t)size, .codec = 0};
+static size_t padding_at(uint64_t end, const struct packed *chunk) {
+    size_t alignment = chunk->size == CHUNK_SIZE ? PACK_ALIGNMENT
+                       : chunk->codec            ? CODED_ALIGNMENT
+                                                 : 1;
+    return round_up(end, alignment) - end;
 }
 
-int pack_writer_add(struct pack_writer *packs, const struct hash *hashes, size_t count,
-                    const void *data) {
-    for (size_t done = 0; done < count;) {
-        size_t run = MIN(count - done, RUN_CHUNKS_MAX);
-        TRY(make_room(packs, run * CHUNK_SIZE, run));
-        uint64_t offset = packs->written;
-        TRY(append(packs, (const char *)data + done * CHUNK_SIZE, run * CHUNK_SIZE));
-        for (size_t i = 0; i < run; i++)
-            add_entry(packs, hashes[done + i], offset + i * CHUNK_SIZE, CHUNK_SIZE);
-        done += run;
+static void add_entry(struct pack_writer *packs, struct hash hash, uint64_t offset,
+                      const struct packed *chunk) {
+    packs->entries[packs->count++] = (struct pack_entry){
+        hash, (uint32_t)offset, chunk->size, chunk->codec ? CHUNK_SIZE : chunk->size, chunk->codec};
+}
+
+static int add_batch(struct pack_writer *packs, const struct hash *hashes,
+                     const struct packed *chunks, size_t count) {
+    static const char zeros[PACK_ALIGNMENT];
+    struct iovec pieces[2 * BATCH_CHUNKS];
+    TRY(make_room(packs, count * CHUNK_SIZE + PACK_ALIGNMENT, count));
+    uint64_t end = packs->written;
+    for (size_t i = 0; i < count; i++) {
+        struct packed chunk = chunks[i];
+        squeeze(&packs->writer->policy, &packs->squeezer, &chunk);
+        if (chunk.bytes != chunks[i].bytes)
+            memcpy(chunks[i].bytes, chunk.bytes, chunk.size);
+        size_t padding = padding_at(end, &chunk);
+        pieces[2 * i] = (struct iovec){(void *)zeros, padding};
+        pieces[2 * i + 1] = (struct iovec){chunks[i].bytes, chunk.size};
+        add_entry(packs, hashes[i], end + padding, &chunk);
+        end += padding + chunk.size;
     }
+    return append(packs, pieces, 2 * count);
+}
+
+int pack_writer_add(struct pack_writer *packs, const struct hash *hashes,
+                    const struct packed *chunks, size_t count) {
+    for (size_t done = 0; done < count; done += BATCH_CHUNKS)
+        TRY(add_batch(packs, hashes + done, chunks + done, MIN(count - done, BATCH_CHUNKS)));
     return 0;
 }
 
@@ -140,29 +164,53 @@ int pack_writer_finish(struct pack_writer *packs) {
     return result;
 }
 
-static size_t padding_before(const struct pack_writer *packs, size_t size) {
-    uint64_t end = packs->written + packs->staged;
-    return size == CHUNK_SIZE ? round_up(end, PACK_ALIGNMENT) - end : 0;
+static size_t padding_before(const struct pack_writer *packs, const struct packed *chunk) {
+    return padding_at(packs->written + packs->staged, chunk);
 }
 
-int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place) {
+static void *place_of(const struct pack_writer *packs, const struct packed *chunk) {
+    return packs->stage + packs->staged + padding_before(packs, chunk);
+}
+
+static int make_stage(struct pack_writer *packs, const struct packed *chunk) {
     if (!packs->stage)
         packs->stage = malloc(STAGE_SIZE);
     if (!packs->stage)
         return fail_memory();
-    TRY(make_room(packs, padding_before(packs, size) + size, 1));
-    size_t padding = padding_before(packs, size);
-    if (packs->staged + padding + size > STAGE_SIZE)
+    TRY(make_room(packs, padding_before(packs, chunk) + chunk->size, 1));
+    size_t padding = padding_before(packs, chunk);
+    if (packs->staged + padding + chunk->size > STAGE_SIZE)
         TRY(flush(packs));
     memset(packs->stage + packs->staged, 0, padding);
-    *ret_place = packs->stage + packs->staged + padding;
+    return 0;
+}
+
+static void keep(struct pack_writer *packs, struct hash hash, const struct packed *chunk) {
+    if (chunk->bytes != place_of(packs, chunk))
+        memcpy(place_of(packs, chunk), chunk->bytes, chunk->size);
+    packs->staged += padding_before(packs, chunk);
+    add_entry(packs, hash, packs->written + packs->staged, chunk);
+    packs->staged += chunk->size;
+}
+
+int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place) {
+    struct packed chunk = {.size = (uint32_t)size};
+    TRY(make_stage(packs, &chunk));
+    *ret_place = place_of(packs, &chunk);
     return 0;
 }
 
 void pack_writer_keep(struct pack_writer *packs, struct hash hash, size_t size) {
-    packs->staged += padding_before(packs, size);
-    add_entry(packs, hash, packs->written + packs->staged, size);
-    packs->staged += size;
+    struct packed chunk = {.size = (uint32_t)size};
+    chunk.bytes = place_of(packs, &chunk);
+    squeeze(&packs->writer->policy, &packs->squeezer, &chunk);
+    keep(packs, hash, &chunk);
+}
+
+int pack_writer_put(struct pack_writer *packs, struct hash hash, const struct packed *chunk) {
+    TRY(make_stage(packs, chunk));
+    keep(packs, hash, chunk);
+    return 0;
 }
 
 static struct pack_writer *take_idle(struct store_writer *writer) {

@@ -12,12 +12,8 @@
 
 #define SYNC_THREADS_MAX 16
 
-static int write_moved(void *packs, struct hash hash, const void *data, size_t size) {
-    void *place;
-    TRY(pack_writer_stage(packs, size, &place));
-    memcpy(place, data, size);
-    pack_writer_keep(packs, hash, size);
-    return 0;
+static int write_moved(void *packs, struct hash hash, const struct packed *chunk) {
+    return pack_writer_put(packs, hash, chunk);
 }
 
 static int tidy(struct store_writer *writer) {

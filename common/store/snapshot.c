@@ -9,7 +9,7 @@
 #include "common/store/blob.h"
 #include "common/store/manifest.h"
 
-/* Nothing in it changes once it is open, so readers take no lock. */
+/* Nothing in it but the packs' warmth changes once it is open, so readers take no lock. */
 struct snapshot {
     int pin;
     char *store_path;
@@ -18,6 +18,7 @@ struct snapshot {
     size_t pack_count;
     struct index index;
     struct chunk_source source;
+    enum reading reading;
 };
 
 static int locate(const struct snapshot *snapshot, struct hash hash, size_t size,
@@ -108,6 +109,34 @@ int snapshot_hashes(struct snapshot *snapshot, const struct blob *blob, struct h
     return blob_hashes(&snapshot->source, blob, 0, chunk_count(blob->size), ret_hashes);
 }
 
+int snapshot_read_packed(struct snapshot *snapshot, const struct blob *chunk,
+                         struct packed *packed) {
+    const struct location *location;
+    TRY(locate(snapshot, chunk->root, chunk->size, &location));
+    return pack_read_packed(&snapshot->packs[location->pack], location, packed);
+}
+
+void snapshot_set_reading(struct snapshot *snapshot, enum reading reading) {
+    snapshot->reading = reading;
+}
+
+static bool is_cold(const struct snapshot *snapshot, size_t number) {
+    if (snapshot->reading == READING_CACHED || snapshot->reading == READING_DIRECT)
+        return snapshot->reading == READING_DIRECT;
+    return pack_is_cold(&snapshot->packs[number], snapshot->manifest.packs[number].size);
+}
+
+bool snapshot_is_cold(struct snapshot *snapshot) {
+    int64_t balance = 0;
+    for (size_t i = 0; i < snapshot->pack_count; i++)
+        balance += (is_cold(snapshot, i) ? 1 : -1) * (int64_t)snapshot->manifest.packs[i].size;
+    return balance > 0;
+}
+
+static uint64_t end_of(const struct location *location) {
+    return (uint64_t)location->offset + location_stored_size(location);
+}
+
 /* How many of the hashes follow one another in the pack, from `first` on. A pack's locations are
  * in the order of its bytes, so this needs no search. */
 static size_t run_length(const struct index *index, const struct location *first,
@@ -116,26 +145,28 @@ static size_t run_length(const struct index *index, const struct location *first
     size_t run = 1;
     while (run < most && hash_equal(first[run].hash, hashes[run]) &&
            first[run].pack == first->pack && first[run].size == CHUNK_SIZE &&
-           first[run].offset == first->offset + run * CHUNK_SIZE)
+           first[run].codec == first->codec &&
+           first[run].offset == round_up(end_of(&first[run - 1]), CODED_ALIGNMENT))
         run++;
     return run;
 }
 
-int snapshot_read_unchecked(struct snapshot *snapshot, const struct hash *hashes, size_t count,
-                            void *buffer) {
-    for (size_t done = 0; done < count;) {
-        char *target = (char *)buffer + done * CHUNK_SIZE;
-        if (hash_is_of_zeros(hashes[done])) {
-            memset(target, 0, CHUNK_SIZE);
-            done++;
-            continue;
-        }
-        const struct location *first;
-        TRY(locate(snapshot, hashes[done], CHUNK_SIZE, &first));
-        size_t run = run_length(&snapshot->index, first, hashes + done, count - done);
-        TRY(pack_read(&snapshot->packs[first->pack], first->offset, target, run * CHUNK_SIZE));
-        done += run;
-    }
+int snapshot_find_run(struct snapshot *snapshot, const struct hash *hashes, size_t count,
+                      struct chunk_run *ret_run) {
+    const struct location *first;
+    TRY(locate(snapshot, *hashes, CHUNK_SIZE, &first));
+    size_t length = run_length(&snapshot->index, first, hashes, count);
+    uint64_t start = first->offset - first->offset % PACK_ALIGNMENT;
+    *ret_run = (struct chunk_run){
+        .pack = &snapshot->packs[first->pack],
+        .fd = snapshot->packs[first->pack].fd,
+        .is_cold = is_cold(snapshot, first->pack),
+        .offset = start,
+        .size = round_up(end_of(&first[length - 1]), PACK_ALIGNMENT) - start,
+        .codec = first->codec,
+        .locations = first,
+        .count = length,
+    };
     return 0;
 }
 

@@ -127,7 +127,7 @@ static int settle_doubt(const struct stock *stock, struct old_pack *old) {
 }
 
 static uint64_t weight_of(const struct location *location) {
-    return location->size + sizeof(struct pack_entry);
+    return location_stored_size(location) + sizeof(struct pack_entry);
 }
 
 static void rely_on(struct stock *stock, struct location *location) {
@@ -185,6 +185,12 @@ static int take_stock(struct stock *stock, const struct hash *hashes, size_t cou
             TRY(promise(stock, NULL, hashes[i], CHUNK_SIZE));
     }
     return 0;
+}
+
+void stock_lacks(struct stock *stock, const struct hash *hashes, size_t count, bool *ret_lacking) {
+    LOCK_SCOPE(&stock->lock);
+    for (size_t i = 0; i < count; i++)
+        ret_lacking[i] = !hash_is_of_zeros(hashes[i]) && !find_nth(stock, hashes, count, i);
 }
 
 struct rehashing {

@@ -16,6 +16,9 @@ void stock_free(struct stock *stock);
 int stock_need(struct stock *stock, const struct hash *hashes, size_t count, uint64_t room,
                bool *ret_missing);
 
+/* As store_writer_lacks(). */
+void stock_lacks(struct stock *stock, const struct hash *hashes, size_t count, bool *ret_lacking);
+
 /* Returns 1 and relies on the chunk if it is stored or promised, and 0 if not. */
 int stock_use(struct stock *stock, struct hash hash);
 

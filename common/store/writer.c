@@ -18,7 +18,7 @@ int store_writer_fail(struct store_writer *writer, int error) {
     if (error != ENOSPC && error != EDQUOT && error != EFBIG)
         return fail_errno(error, "cannot write to the store %s", path);
     uint64_t promised = writer->stock ? stock_promised_bytes(writer->stock) : 0;
-    return fail_errno(error, "the snapshot needs at least %s in the store %s",
+    return fail_errno(error, "the snapshot needs about %s in the store %s",
                       size_text(MAX(promised, 4 * KIB)).text, path);
 }
 
@@ -51,6 +51,9 @@ int store_writer_new(struct store *store, const struct store_writer_options *opt
     *writer = (struct store_writer){.store = store,
                                     .store_lock = -1,
                                     .durable = options->durable,
+                                    .policy = {store, options->compress,
+                                               options->durable || options->precedes_durable,
+                                               .lock = PTHREAD_MUTEX_INITIALIZER},
                                     .lock = PTHREAD_MUTEX_INITIALIZER};
     int result = start(writer, options);
     if (result < 0)
@@ -79,10 +82,26 @@ int store_writer_need(struct store_writer *writer, const struct hash *hashes, si
     uint64_t needed = 0;
     for (size_t i = 0; i < count; i++)
         needed += ret_missing[i] ? CHUNK_SIZE + sizeof(struct pack_entry) : 0;
-    if (needed > room)
+    /* Floats shrink to half at best. For a codec that was asked for by name, only trying tells. */
+    enum codec wish = writer->policy.wish;
+    bool is_unbounded = wish == CODEC_LZ4 || wish == CODEC_ZSTD;
+    if (!is_unbounded && (wish == CODEC_NONE ? needed : needed / 2) > room)
         return fail(OUTCOME_RETRY, "the snapshot needs %s in the store %s, whose disk has %s free",
                     size_text(needed).text, writer->store->path, size_text(room).text);
     return 0;
+}
+
+void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, size_t count,
+                        bool *ret_lacking) {
+    stock_lacks(writer->stock, hashes, count, ret_lacking);
+}
+
+enum codec store_writer_wish(const struct store_writer *writer) {
+    return writer->policy.wish;
+}
+
+bool store_writer_squeezes(const struct store_writer *writer) {
+    return squeeze_is_possible(&writer->policy);
 }
 
 /* Where a blob's bytes come from: memory, or else a file. */

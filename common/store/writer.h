@@ -4,7 +4,9 @@
 #include "common/store/snapshot.h"
 
 struct store_writer_options {
-    bool durable;         /* publishing waits until all that the snapshot refers to is on disk */
+    bool durable;          /* publishing waits until all that the snapshot refers to is on disk */
+    bool precedes_durable; /* a durable snapshot is about to rely on it */
+    enum codec compress;
     bool reread;          /* rehash each stored chunk before relying on it */
     const char *replaces; /* a snapshot that the caller will forget afterwards, or NULL */
     uint64_t deadline_ns; /* for the wait on a collector, on the monotonic clock */
@@ -27,14 +29,23 @@ void store_writer_free(struct store_writer *writer);
 int store_writer_need(struct store_writer *writer, const struct hash *hashes, size_t count,
                       bool *ret_missing);
 
+/* Only asks: sets ret_lacking[i] for each chunk that is not zeros, and neither stored nor declared.
+ */
+void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, size_t count,
+                        bool *ret_lacking);
+
+/* The codec that was asked for, and whether raw chunks may be compressed on the CPU. */
+enum codec store_writer_wish(const struct store_writer *writer);
+bool store_writer_squeezes(const struct store_writer *writer);
+
 /* One per thread; they write to separate packs, in parallel. */
 struct pack_writer;
 
 int pack_writer_new(struct store_writer *writer, struct pack_writer **ret_packs);
 
-/* Appends `count` full-sized chunks that lie side by side in `data`, with one write. */
-int pack_writer_add(struct pack_writer *packs, const struct hash *hashes, size_t count,
-                    const void *data);
+/* Appends full-sized chunks, many with one write. It may compress raw ones, in place. */
+int pack_writer_add(struct pack_writer *packs, const struct hash *hashes,
+                    const struct packed *chunks, size_t count);
 
 /* Completes the last pack, and frees `packs` whatever the result. */
 int pack_writer_finish(struct pack_writer *packs);

@@ -29,7 +29,7 @@ static int trim_regions(struct workspace *workspace, CUdevice device, size_t *re
         *ret_chunk_count += chunk_count(region->record.content.size);
     }
     TRY(gpu_enter(device));
-    return workspace_clear(workspace, gaps.items, gaps.count);
+    return workspace_copy(workspace, gaps.items, gaps.count);
 }
 
 int regions_list_chunks(struct gpus *gpus, struct chunk_list *ret_chunks) {

@@ -7,24 +7,24 @@
 #include "shim/objects/function.h"
 #include "shim/objects/obstacles.h"
 
-struct reading {
+struct graph_reading {
     size_t size, pointer_count;
     _Alignas(16) unsigned char bytes[]; /* and then the pointers */
 };
 
-static void **pointers_of(struct reading *reading) {
+static void **pointers_of(struct graph_reading *reading) {
     return (void **)(reading->bytes + argument_end(0, reading->size));
 }
 
 /* An earlier one stays, unless the parameters have changed since. */
-static struct reading *keep(CUgraphNode handle, const void *bytes, size_t size,
-                            size_t pointer_count) {
+static struct graph_reading *keep(CUgraphNode handle, const void *bytes, size_t size,
+                                  size_t pointer_count) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     LOCK_SCOPE(&lock);
     struct object *node = object_find_typed(handle, RECORD_FOREIGN);
     if (!node)
         node = object_claim(RECORD_FOREIGN, inward(handle), NULL);
-    struct reading *reading = node ? node->extra : NULL;
+    struct graph_reading *reading = node ? node->extra : NULL;
     if (node && (!reading || reading->size != size || reading->pointer_count != pointer_count)) {
         reading = malloc(sizeof *reading + argument_end(0, size) + pointer_count * sizeof(void *));
         free(atomic_exchange(&node->extra, reading));
@@ -33,13 +33,13 @@ static struct reading *keep(CUgraphNode handle, const void *bytes, size_t size,
         obstacle_note(OBSTACLE_NO_MEMORY, "a node's parameters");
         return NULL;
     }
-    *reading = (struct reading){size, pointer_count};
+    *reading = (struct graph_reading){size, pointer_count};
     memcpy(reading->bytes, bytes, size);
     outward_addresses(reading->bytes, size);
     return reading;
 }
 
-static void point_into(struct reading *reading, const struct parameter_sizes *layout,
+static void point_into(struct graph_reading *reading, const struct parameter_sizes *layout,
                        CUDA_KERNEL_NODE_PARAMS_v1 *params) {
     void **pointers = pointers_of(reading);
     void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, reading->bytes, CU_LAUNCH_PARAM_BUFFER_SIZE,
@@ -60,7 +60,7 @@ void note_cuGraphKernelNodeGetParams(CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS_
     if (action_new(&params, NULL, &action) == 0 && action->size) {
         const struct parameter_sizes *layout =
             action->in_one_buffer ? NULL : function_parameter_sizes(object_find(nodeParams->func));
-        struct reading *reading =
+        struct graph_reading *reading =
             keep(hNode, action->bytes, action->size, layout ? layout->count : extra_count);
         if (reading)
             point_into(reading, layout, nodeParams);
@@ -75,7 +75,7 @@ void note_cuGraphKernelNodeGetParams_v2(CUgraphNode hNode, CUDA_KERNEL_NODE_PARA
 void note_cuGraphBatchMemOpNodeGetParams(CUgraphNode hNode,
                                          CUDA_BATCH_MEM_OP_NODE_PARAMS *nodeParams_out) {
     size_t size = nodeParams_out->count * sizeof *nodeParams_out->paramArray;
-    struct reading *reading = size ? keep(hNode, nodeParams_out->paramArray, size, 0) : NULL;
+    struct graph_reading *reading = size ? keep(hNode, nodeParams_out->paramArray, size, 0) : NULL;
     if (reading)
         nodeParams_out->paramArray = (void *)reading->bytes;
 }

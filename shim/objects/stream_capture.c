@@ -47,17 +47,6 @@ CUresult captures_judge_unsafe_call(void) {
     return status == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : status;
 }
 
-int captures_relax(void) {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    return driver.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS ? (int)mode : -1;
-}
-
-void captures_end_relaxing(const int *before) {
-    CUstreamCaptureMode mode = *before;
-    if (*before >= 0)
-        (void)driver.cuThreadExchangeStreamCaptureMode(&mode);
-}
-
 static _Thread_local char this_thread;
 
 static const void *identity_of(CUstream handle) {

@@ -19,12 +19,6 @@ CUresult captures_record_context(CUcontext context, CUevent event);
  * invalidates the capture that caused it. */
 CUresult captures_judge_unsafe_call(void);
 
-/* Until the end of the block, this thread's calls spoil no capture of another stream. */
-#define RELAXED_SCOPE()                                                                            \
-    CLEANUP(captures_end_relaxing) __attribute__((unused)) int mode_before_ = captures_relax()
-int captures_relax(void);
-void captures_end_relaxing(const int *before);
-
 void captures_end_stream(const struct object *stream);
 void captures_end_thread(void);
 void captures_end_context(CUcontext context);

@@ -91,6 +91,7 @@ static CUresult make_kernel_work(const CUlaunchConfig *shape, const struct funct
         long index = program_find_global(function->module->program, twin_global_names[i]);
         work.launch.globals[i] = index < 0 ? 0 : function->module->globals[index]->start;
     }
+    work.launch.blocks = shape->gridDimX;
     *ret_work = work_new(run_kernel, &work, sizeof work);
     (*ret_work)->finish = finish_kernel;
     return CUDA_SUCCESS;

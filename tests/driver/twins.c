@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "common/codec/floats.h"
 #include "common/gpu/kernels.h"
 #include "common/store/chunk.h"
 #include "tests/driver/memory.h"
@@ -200,6 +201,38 @@ TWIN(gpusnap_copy) {
     return CUDA_SUCCESS;
 }
 
+TWIN(gpusnap_encode_floats) {
+    for (uint64_t i = 0; i < launch->blocks && !context->error; i++) {
+        struct floats_job job;
+        struct floats_group raw[FLOATS_GROUPS], coded[FLOATS_GROUPS];
+        LOAD(launch->parameters[0] + i * sizeof job, job);
+        REQUIRE((job.raw | job.coded) % FLOATS_ALIGNMENT == 0, MISALIGNED_ADDRESS);
+        LOAD(job.raw, raw);
+        size_t size = floats_encode(raw, coded);
+        job.size = size && size >= job.size ? size : CHUNK_SIZE;
+        CHECK(device_write(context, job.coded, job.size == size ? coded : raw, job.size));
+        CHECK(STORE(launch->parameters[0] + i * sizeof job, job));
+    }
+    return CUDA_SUCCESS;
+}
+
+TWIN(gpusnap_decode_floats) {
+    for (uint64_t i = 0; i < launch->blocks && !context->error; i++) {
+        struct floats_job job;
+        struct floats_group raw[FLOATS_GROUPS], coded[FLOATS_GROUPS];
+        LOAD(launch->parameters[0] + i * sizeof job, job);
+        REQUIRE((job.raw | job.coded) % FLOATS_ALIGNMENT == 0, MISALIGNED_ADDRESS);
+        if (job.size == CHUNK_SIZE) {
+            CHECK(device_copy(context, job.raw, job.coded, CHUNK_SIZE));
+        } else if (floats_size_is_sound(job.size)) {
+            CHECK(device_read(context, job.coded, coded, job.size));
+            (void)floats_decode(coded, job.size, raw);
+            CHECK(STORE(job.raw, raw));
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
 twin_function *twin_named(const char *name) {
     static const struct {
         const char *name;
@@ -212,6 +245,8 @@ twin_function *twin_named(const char *name) {
         {"count_up", count_up},
         {"fill", fill},
         {"gpusnap_copy", gpusnap_copy},
+        {"gpusnap_decode_floats", gpusnap_decode_floats},
+        {"gpusnap_encode_floats", gpusnap_encode_floats},
         {"gpusnap_hash", gpusnap_hash},
         {"leak_address", leak_address},
         {"mix", mix},

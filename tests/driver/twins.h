@@ -1,4 +1,4 @@
-/* Host functions that do what the kernels of the same names do, whatever the launch's shape. */
+/* Host functions that do what the kernels of the same names do, whatever the blocks' shape. */
 #pragma once
 
 #include "tests/driver/context.h"
@@ -15,7 +15,8 @@ extern const char *const twin_global_names[TWIN_GLOBAL_COUNT];
 
 struct launch {
     uint64_t globals[TWIN_GLOBAL_COUNT]; /* in the kernel's module, or 0 */
-    uint64_t parameters[6];              /* each widened; a struct takes as many as it needs */
+    unsigned blocks;
+    uint64_t parameters[6]; /* each widened; a struct takes as many as it needs */
 };
 
 /* Runs without the lock. */

@@ -7,12 +7,13 @@
 
 #define CHUNKS (SAMPLE_COUNT * 256)
 #define UNWRITTEN 0xa5
+#define LEAST(i) ((i) / SAMPLE_COUNT % 2 ? 40960U : 0U)
 
 #define EXPECT(condition) TRY((condition) ? 0 : fail(OUTCOME_FAILED, "chunk %u: %s", i, #condition))
 
 static struct floats_group raw[CHUNKS][FLOATS_GROUPS], decoded[CHUNKS][FLOATS_GROUPS];
 static struct pinned {
-    _Alignas(FLOATS_ALIGNMENT) unsigned char coded[CHUNKS][FLOATS_CODED_MAX];
+    _Alignas(FLOATS_ALIGNMENT) unsigned char coded[CHUNKS][sizeof *raw];
     struct floats_job jobs[CHUNKS];
 } * pinned;
 static CUdeviceptr memory;
@@ -33,15 +34,18 @@ static int check_encoding(void) {
         sample_make(i % SAMPLE_COUNT, i / SAMPLE_COUNT, raw[i]);
         pinned->jobs[i].raw = memory + i * sizeof *raw;
         pinned->jobs[i].coded = (uintptr_t)pinned->coded[i];
+        pinned->jobs[i].size = LEAST(i);
     }
     TRY(DRIVER_CALL(cuMemcpyHtoD_v2, memory, raw, sizeof raw));
     TRY(run("gpusnap_encode_floats"));
     for (unsigned i = 0; i < CHUNKS; i++) {
-        static _Alignas(FLOATS_ALIGNMENT) unsigned char wanted[FLOATS_CODED_MAX];
+        static _Alignas(FLOATS_ALIGNMENT) unsigned char wanted[sizeof *raw];
         memset(wanted, UNWRITTEN, sizeof wanted);
         size_t size = floats_encode(raw[i], wanted);
+        if (size == 0 || size < LEAST(i))
+            memcpy(wanted, raw[i], size = sizeof *raw);
         EXPECT(pinned->jobs[i].size == size);
-        EXPECT(size == 0 || memcmp(pinned->coded[i], wanted, sizeof wanted) == 0);
+        EXPECT(memcmp(pinned->coded[i], wanted, sizeof wanted) == 0);
     }
     return 0;
 }
@@ -54,9 +58,12 @@ static int check_decoding(bool is_damaged) {
     for (unsigned i = 0; i < CHUNKS; i++) {
         static struct floats_group wanted[FLOATS_GROUPS];
         memset(wanted, UNWRITTEN, sizeof wanted);
-        bool taken = floats_decode(pinned->coded[i], pinned->jobs[i].size, wanted);
+        if (pinned->jobs[i].size == sizeof wanted)
+            memcpy(wanted, pinned->coded[i], sizeof wanted);
+        else
+            (void)floats_decode(pinned->coded[i], pinned->jobs[i].size, wanted);
         EXPECT(memcmp(decoded[i], wanted, sizeof wanted) == 0);
-        EXPECT(is_damaged || !taken || memcmp(decoded[i], raw[i], sizeof wanted) == 0);
+        EXPECT(is_damaged || memcmp(decoded[i], raw[i], sizeof wanted) == 0);
     }
     return 0;
 }

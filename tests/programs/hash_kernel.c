@@ -60,7 +60,7 @@ static int check_sighting(size_t word_index, uint64_t value, bool is_watched) {
 static int check_copies(void) {
     const struct copy_job clears[] = {{memory + CHUNK_SIZE + 3, 0, 1001},
                                       {memory + 9 * CHUNK_SIZE + 16, 0, 2 * CHUNK_SIZE}};
-    TRY(workspace_clear(&workspace, clears, COUNT_OF(clears)));
+    TRY(workspace_copy(&workspace, clears, COUNT_OF(clears)));
     for (size_t i = 0; i < COUNT_OF(clears); i++)
         memset((char *)words + (clears[i].to - memory), 0, clears[i].size);
     TRY(check_hashes());

@@ -5,12 +5,12 @@
 #include "common/control/settings.h"
 #include "tests/unit/snapctl/scratch.h"
 
-struct reading {
+struct example {
     const char *text;
     uint64_t value;
 };
 
-static void expect_read(int (*parse)(const char *, uint64_t *), const struct reading *readings) {
+static void expect_read(int (*parse)(const char *, uint64_t *), const struct example *readings) {
     for (; readings->text; readings++) {
         uint64_t value;
         ASSERT_DONE(parse(readings->text, &value));
@@ -26,7 +26,7 @@ static void expect_refused(int (*parse)(const char *, uint64_t *), const char *c
     }
 }
 
-#define EXPECT_READ(parse, ...) expect_read(parse, (struct reading[]){__VA_ARGS__, {0}})
+#define EXPECT_READ(parse, ...) expect_read(parse, (struct example[]){__VA_ARGS__, {0}})
 #define EXPECT_REFUSED(parse, ...) expect_refused(parse, (const char *[]){__VA_ARGS__, NULL})
 
 Test(settings, durations) {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 struct faults faults;
@@ -15,6 +16,7 @@ struct faults faults;
     __typeof__(name) faulty_##name __asm__("__wrap_" symbol)
 
 WRAP(pwrite, "pwrite64");
+WRAP(pwritev, "pwritev64");
 WRAP(fsync, "fsync");
 WRAP(fstatvfs, "fstatvfs64");
 
@@ -23,6 +25,12 @@ ssize_t faulty_pwrite(int fd, const void *data, size_t size, off_t offset) {
         return real_pwrite(fd, data, size, offset);
     errno = ENOSPC;
     return -1;
+}
+
+/* It always stops short, as it may. */
+ssize_t faulty_pwritev(int fd, const struct iovec *pieces, int count, off_t offset) {
+    (void)count;
+    return faulty_pwrite(fd, pieces->iov_base, pieces->iov_len / 2, offset);
 }
 
 int faulty_fsync(int fd) {

@@ -88,6 +88,13 @@ struct store_writer *begin(struct store_writer_options options) {
     return writer;
 }
 
+int add_raw(struct pack_writer *packs, const struct hash *hashes, size_t count, char *bytes) {
+    AUTO_FREE struct packed *chunks = calloc(count + 1, sizeof *chunks);
+    for (size_t i = 0; i < count; i++)
+        chunks[i] = (struct packed){bytes + i * CHUNK_SIZE, CHUNK_SIZE, CODEC_NONE};
+    return pack_writer_add(packs, hashes, chunks, count);
+}
+
 static int write_memory(struct store_writer *writer, const struct memory *memory,
                         struct snapshot_info *info) {
     AUTO_FREE char *bytes = contents(memory);
@@ -103,7 +110,7 @@ static int write_memory(struct store_writer *writer, const struct memory *memory
         for (run = 0; i + run < memory->count && missing[i + run];)
             run++;
         info->changed_bytes += run * CHUNK_SIZE;
-        (void)pack_writer_add(packs, hashes + i, run, bytes + i * CHUNK_SIZE); /* errors stick */
+        (void)add_raw(packs, hashes + i, run, bytes + i * CHUNK_SIZE); /* errors stick */
     }
     TRY(pack_writer_finish(packs));
     return store_writer_add_hashes(writer, hashes, memory->count, &info->log);
@@ -176,7 +183,7 @@ void expect_memory(struct snapshot *snapshot, const struct memory *memory) {
     AUTO_FREE char *unchecked = bytes_of(1, size);
     struct hash hashes[MEMORY_CHUNKS_MAX];
     OK(snapshot_hashes(snapshot, blob, hashes));
-    OK(snapshot_read_unchecked(snapshot, hashes, memory->count, unchecked));
+    OK(snapshot_read_unchecked(snapshot, hashes, memory->count, unchecked, NULL));
     cr_assert_eq(memcmp(unchecked, bytes, size), 0);
 }
 

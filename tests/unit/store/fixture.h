@@ -49,6 +49,7 @@ struct memory memory_of(uint64_t first_seed, size_t count);
 struct store_writer *begin(struct store_writer_options options);
 
 /* Declares the memory, and writes what is missing. */
+int add_raw(struct pack_writer *packs, const struct hash *hashes, size_t count, char *bytes);
 int add_memory(struct store_writer *writer, const struct memory *memory, struct blob *ret_blob);
 
 /* Publishes and frees. */

@@ -2,7 +2,7 @@
 store_test_link_args = ['-Wl,--no-gc-sections']
 
 # faults.c stands between the store and these calls.
-foreach name : ['pwrite64', 'fsync', 'fstatvfs64']
+foreach name : ['pwrite64', 'pwritev64', 'fsync', 'fstatvfs64']
   store_test_link_args += '-Wl,--wrap=' + name
 endforeach
 

@@ -103,7 +103,7 @@ Test(blobs, bytes_and_hashes_name_the_same_blob_across_several_packs) {
     struct blob by_bytes;
     OK(store_writer_need(writer, hashes, count, missing));
     OK(pack_writer_new(writer, &packs));
-    OK(pack_writer_add(packs, hashes, count, bytes));
+    OK(add_raw(packs, hashes, count, bytes));
     OK(pack_writer_finish(packs));
     OK(store_writer_add_hashes(writer, hashes, count, &by_hashes));
     OK(store_writer_add_bytes(writer, bytes, count * CHUNK_SIZE, &by_bytes));
@@ -116,7 +116,7 @@ Test(blobs, bytes_and_hashes_name_the_same_blob_across_several_packs) {
 
     AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&info);
     memset(bytes, 0, count * CHUNK_SIZE);
-    OK(snapshot_read_unchecked(snapshot, hashes, count, bytes));
+    OK(snapshot_read_unchecked(snapshot, hashes, count, bytes, NULL));
     for (size_t i = 0; i < count; i++)
         OK(!hash_equal(hashes[i], hash_of(bytes + i * CHUNK_SIZE, CHUNK_SIZE)));
 }

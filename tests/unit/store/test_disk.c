@@ -48,7 +48,7 @@ static void sweep(atomic_int *calls, int *failing, enum outcome outcome, const c
 }
 
 Test(disk, a_full_disk_at_any_write_leaves_nothing) {
-    sweep(&faults.writes, &faults.failing_write, OUTCOME_RETRY, "needs at least 192.");
+    sweep(&faults.writes, &faults.failing_write, OUTCOME_RETRY, "needs about 192.");
 }
 
 Test(disk, a_failure_of_any_sync_lists_nothing) {

@@ -123,7 +123,7 @@ static int open_variant(struct variant variant) {
 }
 
 Test(format, what_is_newer_is_refused_by_name) {
-    FAILS(open_variant((struct variant){.codec = 1}), OUTCOME_REFUSED, "codec");
+    FAILS(open_variant((struct variant){.codec = 4}), OUTCOME_REFUSED, "codec");
     FAILS(open_variant((struct variant){.newer_pack = 1}), OUTCOME_REFUSED, "newer gpusnap");
     FAILS(open_variant((struct variant){.newer_file = 1}), OUTCOME_REFUSED, "format 2");
     FAILS(open_variant((struct variant){.newer_kind = 1}), OUTCOME_REFUSED, "kind 3");

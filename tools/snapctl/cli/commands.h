@@ -21,6 +21,10 @@ enum option_id {
     OPTION_INTO,
     OPTION_FORCE,
     OPTION_ENGINE,
+    OPTION_COMPRESS,
+    OPTION_RAM,
+    OPTION_SPARE,
+    OPTION_IO,
     OPTION_VERIFY,
     OPTION_REPLAY,
     OPTION_TAG,
@@ -41,7 +45,8 @@ enum option_id {
 /* The settings that only a program about to start can take. */
 #define LAUNCH_OPTIONS                                                                             \
     (OPTION_BIT(TAG) | OPTION_BIT(SIGNAL) | OPTION_BIT(ON_SIGNAL) | OPTION_BIT(LOG) |              \
-     OPTION_BIT(ARENA) | OPTION_BIT(CRIU))
+     OPTION_BIT(ARENA) | OPTION_BIT(CRIU) | OPTION_BIT(COMPRESS) | OPTION_BIT(RAM) |               \
+     OPTION_BIT(SPARE) | OPTION_BIT(IO))
 
 struct option_spec {
     const char *name;

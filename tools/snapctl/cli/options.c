@@ -43,6 +43,21 @@ static int check_engine(const char *value) {
     return value[strspn(value, " ")] ? parse_engine(value, name) : 0;
 }
 
+static int check_codec(const char *value) {
+    enum codec codec;
+    return parse_codec(value, &codec);
+}
+
+static int check_limit(const char *value) {
+    uint64_t bytes;
+    return parse_limit(value, &bytes);
+}
+
+static int check_reading(const char *value) {
+    enum reading reading;
+    return parse_reading(value, &reading);
+}
+
 static int check_release(const char *value) {
     if (*value < '1' || *value > '9' || value[strspn(value, "0123456789.")])
         return fail(OUTCOME_USAGE, "'%s' is not a driver's version, such as 580.178.04", value);
@@ -75,6 +90,14 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_FORCE] = {"force", NULL, "accept that host memory is not rolled back", NULL, NULL},
     [OPTION_ENGINE] = {"engine", "NAME", "auto (the default), replay, driver or memory", NULL,
                        check_engine},
+    [OPTION_COMPRESS] = {"compress", "CODEC", "auto (the default), none, lz4, zstd or floats",
+                         "GPUSNAP_COMPRESS", check_codec},
+    [OPTION_RAM] = {"ram", "SIZE", "host memory to keep device memory in (default 0)",
+                    "GPUSNAP_RAM", check_limit},
+    [OPTION_SPARE] = {"spare", "SIZE", "the most GPU memory that a snapshot borrows",
+                      "GPUSNAP_SPARE", check_limit},
+    [OPTION_IO] = {"io", "WAY", "auto (the default), cached, direct or cufile", "GPUSNAP_IO",
+                   check_reading},
     [OPTION_VERIFY] = {"verify", NULL, "first reread every stored chunk that is relied on", NULL,
                        NULL},
     [OPTION_REPLAY] = {"replay", NULL, "also rebuild each snapshot in a fresh context", NULL, NULL},

@@ -120,7 +120,7 @@ static size_t batch_length(const struct pouring *job, size_t first, size_t most)
 
 static int pour_batch(const struct pouring *job, size_t first, size_t count, char *buffer) {
     const struct hash *hashes = job->pages->hashes + first;
-    TRY(snapshot_read_unchecked(job->snapshot, hashes, count, buffer));
+    TRY(snapshot_read_unchecked(job->snapshot, hashes, count, buffer, NULL));
     for (size_t i = 0; i < count; i++)
         if (!hash_equal(hash_of(buffer + i * CHUNK_SIZE, CHUNK_SIZE), hashes[i]))
             return snapshot_blame(job->snapshot, hashes[i]);
