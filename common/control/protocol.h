@@ -4,14 +4,16 @@
  * An operation is a list of steps, so that a job of several processes takes each step together:
  *
  *   snapshot   BEGIN  STOP  SAVE  RELEASE  PUBLISH
- *   suspend    BEGIN  STOP  SAVE  PUBLISH  TEAR_DOWN
+ *   suspend    BEGIN  AHEAD  STOP  SAVE  PUBLISH  TEAR_DOWN
  *   resume     BEGIN  LOAD  RELEASE           (TEAR_DOWN in place of RELEASE undoes the LOAD)
  *   roll back  BEGIN  STOP  LOAD  RELEASE
  *   lock       BEGIN  STOP  RELEASE           (the gate stays closed, until an unlock)
  *   unlock     BEGIN
- *   dump       BEGIN  STOP  SAVE  PUBLISH  TEAR_DOWN  DETACH, and then CRIU takes its image, and
+ *   dump       BEGIN  AHEAD  STOP  SAVE  PUBLISH  TEAR_DOWN  DETACH, then CRIU takes its image, and
  *                the original gets  ATTACH  LOAD  RELEASE
  *                each copy gets     ADOPT  REVIVE  MEMORY...  LOAD  RELEASE
+ *
+ * AHEAD may be left out. A snapshot does most of its writing in PUBLISH, while the program runs.
  *
  * From DETACH on, the conversation runs over a socket pair, the lifeline. CRIU leaves that out of
  * the image and gives each copy a new one, which is how a process learns that it is a copy. If the
@@ -37,7 +39,7 @@
 #define CONTROL_PHASES_MAX 24
 #define CONTROL_FDS_MAX 64 /* with one message */
 #define CONTROL_GPUS_MAX 64
-#define CONTROL_TYPES_MAX 64
+#define CONTROL_TYPES_MAX 63
 
 enum step {
     STEP_STATUS = 1, /* outside any operation; answered even while another client has one */
@@ -57,6 +59,7 @@ enum step {
     STEP_TELL,   /* outside any operation: how a dump that the program asked for has ended */
     STEP_BORROW, /* outside any operation, from another process: the reply brings the memory */
     STEP_VOUCH,  /* likewise: refuses if it holds something of the asker's, and is not stopped */
+    STEP_AHEAD,  /* stores most of a busy program's memory while that runs */
 };
 
 /* What can be ruled out for a process. The engines come first, in the order that `auto` tries. */
@@ -127,6 +130,11 @@ struct request {
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
+        struct {
+            uint8_t has_compress, has_ram; /* otherwise it takes its own setting */
+            uint8_t compress;
+            uint64_t ram_bytes;
+        } saving;                 /* BEGIN */
         struct gpu_moves moves;   /* REVIVE */
         struct loan_request loan; /* BORROW and VOUCH */
         struct {
@@ -148,6 +156,7 @@ struct process_status {
     uint64_t device_bytes, pinned_bytes;
     uint64_t launches, replays;
     uint64_t objects[CONTROL_TYPES_MAX];
+    uint64_t ram_bytes; /* in its RAM tier */
 };
 
 /* The operation so far. */
@@ -169,6 +178,8 @@ struct report {
         char name[16];
         uint64_t duration_ns;
     } phases[CONTROL_PHASES_MAX];
+    /* From BEGIN. The library in an older dump leaves them 0. */
+    uint8_t takes_ahead, compress;
 };
 
 enum reply_kind {

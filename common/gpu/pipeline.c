@@ -57,6 +57,14 @@ void chunk_list_free(struct chunk_list *list) {
     *list = (struct chunk_list){0};
 }
 
+void chunk_list_select(const struct chunk_list *from, const bool *chosen, struct chunk_list *to) {
+    size_t count = from->count;
+    to->count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (chosen[i])
+            chunk_list_add(to, from->addresses[i], from->hashes[i]);
+}
+
 int progress_check(const struct progress *progress) {
     bool is_cancelled = progress->cancelled && !progress->must_finish;
     return is_cancelled ? fail(OUTCOME_FAILED, "the transfer was cancelled") : 0;

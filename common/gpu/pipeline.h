@@ -32,6 +32,9 @@ static inline void chunk_list_add(struct chunk_list *list, uint64_t address, str
     list->hashes[list->count++] = hash;
 }
 
+/* Makes `to`, which may be `from`, hold the chosen chunks. It has the room. */
+void chunk_list_select(const struct chunk_list *from, const bool *chosen, struct chunk_list *to);
+
 /* Where chunks go. Each thread passes its own `state`, which starts as NULL. */
 struct sink {
     /* Returns 1 if it wants no more. */

@@ -9,7 +9,7 @@
 #include "common/base/failure.h"
 #include "common/base/util.h"
 
-#define SETTING_COUNT 6
+#define SETTING_COUNT 10
 
 static struct options values = {
     .level = LEVEL_WARN,
@@ -17,6 +17,8 @@ static struct options values = {
     .on_signal = ON_SIGNAL_SNAPSHOT,
     .arena_start = ARENA_DEFAULT_ADDRESS,
     .arena_size = ARENA_DEFAULT_SIZE,
+    .compress = CODEC_AUTO,
+    .spare_bytes = UINT64_MAX,
 };
 
 static char mistakes[SETTING_COUNT][FAILURE_TEXT_MAX / 2];
@@ -42,6 +44,10 @@ static void read_options(void) {
     READ("GPUSNAP_SIGNAL", parse_signal, &values.signal);
     READ("GPUSNAP_ON_SIGNAL", parse_signal_action, &values.on_signal);
     READ("GPUSNAP_ARENA", parse_arena, &values.arena_start, &values.arena_size);
+    READ("GPUSNAP_COMPRESS", parse_codec, &values.compress);
+    READ("GPUSNAP_IO", parse_reading, &values.reading);
+    READ("GPUSNAP_RAM", parse_limit, &values.ram_bytes);
+    READ("GPUSNAP_SPARE", parse_limit, &values.spare_bytes);
     READ("GPUSNAP_TAG", copy_tag, values.tag);
     check("GPUSNAP_STORE", default_store(values.store));
 }

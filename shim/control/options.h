@@ -9,6 +9,9 @@ struct options {
     int signal; /* 0 for none */
     enum signal_action on_signal;
     uint64_t arena_start, arena_size;
+    enum codec compress;
+    enum reading reading;
+    uint64_t ram_bytes, spare_bytes;
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* empty if there is none to be had */
 };

@@ -115,6 +115,11 @@ int trigger_save(struct task *task, bool suspend) {
     TRY(task_step(task, STEP_BEGIN, TIMEOUT_MS));
     if (task->report.already)
         return 0;
+    if (suspend) {
+        uint64_t start_ns = monotonic_ns();
+        TRY(task_step(task, STEP_AHEAD, TIMEOUT_MS));
+        deadline_ns += monotonic_ns() - start_ns;
+    }
     TRY(stop_program(task, deadline_ns));
     TRY(task_step(task, STEP_SAVE, TIMEOUT_MS));
     TRY(task_step(task, suspend ? STEP_PUBLISH : STEP_RELEASE, TIMEOUT_MS));

@@ -1,21 +1,27 @@
 /* The bytes in regions and globals, on their way to and from a snapshot. The gate is closed. */
 #pragma once
 
-#include "shim/engine/gpus.h"
+#include "shim/engine/stash.h"
 #include "shim/objects/aliases.h"
 
 /* regions.c */
 
 /* Zeroes what lies between allocations, sets the size of each region's content, and lists its
  * chunks, without their hashes. */
-int regions_list_chunks(struct gpus *gpus, struct chunk_list *ret_chunks);
+int regions_list_chunks(struct chunk_list *ret_chunks);
 
-/* The allocated bytes in those chunks that differ from the previous list. */
-int regions_count_changes(const struct chunk_list *chunks, const struct chunk_list *previous,
-                          uint64_t *ret_bytes);
+/* Writes the chunks that the store lacks, but for those that fit a stash, if one is given. */
+int regions_save(struct task *task, struct stash *stash);
 
-/* Writes the chunks that the store lacks, and sets each region's content. */
-int regions_save(struct task *task, struct gpus *gpus, const struct chunk_list *chunks);
+/* These two take a log of that moment, and so are safe while the program runs. */
+
+/* Sets each region's content. */
+int regions_name(struct store_writer *writer, const struct chunk_list *chunks,
+                 const struct log *log);
+
+/* The allocated bytes in the chunks that differ from the previous list. */
+int regions_count_changes(const struct log *log, const struct chunk_list *chunks,
+                          const struct chunk_list *previous, uint64_t *ret_bytes);
 
 /* globals.c */
 
@@ -35,7 +41,7 @@ struct globals {
 int globals_list(struct globals *ret_globals);
 
 /* Copies each listed global to the host. */
-int globals_read(struct gpus *gpus, struct globals *globals);
+int globals_read(struct globals *globals);
 
 int globals_save(struct store_writer *writer, const struct globals *globals);
 

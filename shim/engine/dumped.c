@@ -78,7 +78,7 @@ static int compare_regions(const void *a, const void *b) {
 int copy_revive(struct task *task) {
     TRY(checkpoint_restore(&task->request.moves));
     task_end_phase(task, "driver");
-    TRY(replay_without_store(task, process.engine, &task->gpus));
+    TRY(replay_without_store(task, process.engine));
     drop_kept_globals();
     TRY(objects_by_address(RECORD_BIT(REGION), &task->regions, &task->region_count));
     qsort(task->regions, task->region_count, sizeof *task->regions, compare_regions);
@@ -106,9 +106,8 @@ int copy_verify(struct task *task) {
         return fail(OUTCOME_FAILED, "the copy got only %zu of its %zu regions of device memory",
                     task->regions_taken, task->region_count);
     TRY(replay_mappings());
-    TRY(gpus_verify(&task->gpus, NULL, &process.previous));
-    TRY(replay_finish(task, &task->gpus));
-    gpus_close(&task->gpus);
+    TRY(gpus_verify(NULL, &process.previous));
+    TRY(replay_finish(task));
     task_end_phase(task, "verify");
     return 0;
 }

@@ -22,7 +22,7 @@ void globals_free(struct globals *globals) {
 }
 
 /* A framework has thousands of tiny globals, so one kernel fetches them all. */
-int globals_read(struct gpus *gpus, struct globals *globals) {
+int globals_read(struct globals *globals) {
     size_t total = 0;
     for (size_t i = 0; i < globals->count; i++)
         total += globals->copies[i].record->global.size;
@@ -36,7 +36,7 @@ int globals_read(struct gpus *gpus, struct globals *globals) {
         globals->copies[i].bytes = next;
         next += globals->copies[i].record->global.size;
     }
-    for (const CUdevice *device = gpus->devices; device < gpus->devices + gpus->count; device++) {
+    for (const CUdevice *device = gpus.devices; device < gpus.devices + gpus.count; device++) {
         size_t count = 0;
         for (const struct global_copy *copy = globals->copies;
              copy < globals->copies + globals->count; copy++)
@@ -44,7 +44,7 @@ int globals_read(struct gpus *gpus, struct globals *globals) {
                 jobs[count++] = (struct copy_job){(uintptr_t)copy->bytes, copy->address,
                                                   copy->record->global.size};
         TRY(gpu_enter(*device));
-        TRY(workspace_gather(&gpus->on[*device], jobs, count));
+        TRY(workspace_gather(&gpus.on[*device], jobs, count));
     }
     return 0;
 }

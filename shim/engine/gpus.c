@@ -1,6 +1,11 @@
 #include "shim/engine/gpus.h"
 
 #include "common/base/util.h"
+#include "shim/engine/tiers.h"
+
+struct gpus gpus;
+
+static unsigned long long context_ids[DEVICES_MAX];
 
 int gpu_enter(CUdevice device) {
     FOR_EACH_OBJECT(object)
@@ -10,31 +15,66 @@ int gpu_enter(CUdevice device) {
                 device);
 }
 
-int gpus_open(struct gpus *gpus) {
-    FOR_EACH_OBJECT(object) {
-        if (!context_is_active(object) || gpus->on[object->record.context.device].context)
-            continue;
-        TRY(enter_context_of(object));
-        gpus->devices[gpus->count++] = (CUdevice)object->record.context.device;
-        TRY(workspace_open(&gpus->on[object->record.context.device]));
-    }
-    FOR_EACH_OBJECT(object)
-        if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
-            !gpus->on[object->record.memory.device].context)
-            return gpu_enter((CUdevice)object->record.memory.device);
-    return gpus->count ? gpu_enter(gpus->devices[0]) : 0;
+/* A primary context keeps its handle through a reset, but not its id. */
+static bool context_lives(CUdevice device) {
+    unsigned long long id;
+    const struct object *context = object_of_real(gpus.on[device].context);
+    return context && context_is_active(context) &&
+           driver.cuCtxGetId(context->real, &id) == CUDA_SUCCESS && id == context_ids[device];
 }
 
-void gpus_close(struct gpus *gpus) {
-    while (gpus->count) {
-        struct workspace *workspace = &gpus->on[gpus->devices[--gpus->count]];
-        (void)driver.cuCtxSetCurrent(workspace->context);
+static void close_workspace(CUdevice device) {
+    struct workspace *workspace = &gpus.on[device];
+    if (!workspace->context)
+        return;
+    bool lives = context_lives(device) && !driver.cuCtxSetCurrent(workspace->context);
+    tiers_unpin(device, lives);
+    if (lives)
         workspace_close(workspace);
+    else
+        workspace_abandon(workspace);
+}
+
+static int open_workspace(struct object *context, CUdevice device) {
+    if (gpus.on[device].context == context->real && context_lives(device))
+        return 0;
+    close_workspace(device);
+    TRY(enter_context_of(context));
+    TRY(DRIVER_CALL(cuCtxGetId, context->real, &context_ids[device]));
+    int result = workspace_open(&gpus.on[device]);
+    if (result < 0)
+        workspace_close(&gpus.on[device]);
+    return result;
+}
+
+int gpus_open(void) {
+    bool is_used[DEVICES_MAX] = {0};
+    gpus.count = 0;
+    FOR_EACH_OBJECT(object) {
+        if (!context_is_active(object) || is_used[object->record.context.device])
+            continue;
+        CUdevice device = (CUdevice)object->record.context.device;
+        TRY(open_workspace(object, device));
+        is_used[device] = true;
+        gpus.devices[gpus.count++] = device;
     }
+    for (CUdevice device = 0; device < DEVICES_MAX; device++)
+        if (!is_used[device])
+            close_workspace(device);
+    FOR_EACH_OBJECT(object)
+        if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
+            !is_used[object->record.memory.device])
+            return gpu_enter((CUdevice)object->record.memory.device);
+    return gpus.count ? gpu_enter(gpus.devices[0]) : 0;
+}
+
+void gpus_close(void) {
+    for (CUdevice device = 0; device < DEVICES_MAX; device++)
+        close_workspace(device);
+    gpus.count = 0;
 }
 
 struct division {
-    struct gpus *gpus;
     gpu_work *work;
     void *context;
     struct object **regions;
@@ -56,8 +96,7 @@ static struct chunk_list *part_with(struct division *division, uint64_t address)
     struct object **region =
         bsearch(&(struct record){.handle = address, .memory.size = 1}, division->regions,
                 division->region_count, sizeof *region, compare_with_region);
-    return &division->parts[region ? (CUdevice)(*region)->record.memory.device
-                                   : division->gpus->devices[0]];
+    return &division->parts[region ? (CUdevice)(*region)->record.memory.device : gpus.devices[0]];
 }
 
 static int work_on(struct workspace *workspace, struct chunk_list *chunks, gpu_work *work,
@@ -70,18 +109,17 @@ static int work_on(struct workspace *workspace, struct chunk_list *chunks, gpu_w
 
 static int work_on_part(void *argument, unsigned index) {
     struct division *division = argument;
-    CUdevice device = division->gpus->devices[index];
-    return work_on(&division->gpus->on[device], &division->parts[device], division->work,
-                   division->context);
+    CUdevice device = gpus.devices[index];
+    return work_on(&gpus.on[device], &division->parts[device], division->work, division->context);
 }
 
-int gpus_each(struct gpus *gpus, const struct chunk_list *chunks, gpu_work *work, void *context) {
-    if (gpus->count < 2) {
+int gpus_each(const struct chunk_list *chunks, gpu_work *work, void *context) {
+    if (gpus.count < 2) {
         struct chunk_list all = *chunks;
-        return work_on(&gpus->on[gpus->devices[0]], &all, work, context);
+        return work_on(&gpus.on[gpus.devices[0]], &all, work, context);
     }
     CLEANUP(division_free)
-    struct division division = {.gpus = gpus, .work = work, .context = context};
+    struct division division = {.work = work, .context = context};
     size_t counts[DEVICES_MAX] = {0};
     TRY(objects_by_address(RECORD_BIT(REGION), &division.regions, &division.region_count));
     for (size_t i = 0; i < chunks->count; i++)
@@ -92,7 +130,7 @@ int gpus_each(struct gpus *gpus, const struct chunk_list *chunks, gpu_work *work
         chunk_list_add(part_with(&division, chunks->addresses[i]), chunks->addresses[i],
                        chunks->hashes[i]);
 
-    TRY(run_parallel((unsigned)gpus->count, work_on_part, &division));
+    TRY(run_parallel((unsigned)gpus.count, work_on_part, &division));
     for (size_t i = chunks->count; i-- > 0;) {
         struct chunk_list *part = part_with(&division, chunks->addresses[i]);
         chunks->hashes[i] = part->hashes[--part->count];
@@ -110,9 +148,9 @@ static int load(struct workspace *workspace, struct chunk_list *chunks, void *co
     return chunks_load(workspace, loading->snapshot, chunks, loading->progress);
 }
 
-int gpus_load(struct gpus *gpus, struct snapshot *snapshot, const struct chunk_list *chunks,
+int gpus_load(struct snapshot *snapshot, const struct chunk_list *chunks,
               struct progress *progress) {
-    return gpus_each(gpus, chunks, load, &(struct loading){snapshot, progress});
+    return gpus_each(chunks, load, &(struct loading){snapshot, progress});
 }
 
 static int hash(struct workspace *workspace, struct chunk_list *chunks, void *context) {
@@ -120,12 +158,15 @@ static int hash(struct workspace *workspace, struct chunk_list *chunks, void *co
     return workspace_hash(workspace, chunks->addresses, chunks->count, NULL, chunks->hashes);
 }
 
-int gpus_compare(struct gpus *gpus, const struct chunk_list *wanted,
-                 struct chunk_list *ret_different) {
+int gpus_hash(const struct chunk_list *chunks) {
+    return gpus_each(chunks, hash, NULL);
+}
+
+int gpus_compare(const struct chunk_list *wanted, struct chunk_list *ret_different) {
     TRY(chunk_list_reserve(ret_different, wanted->count));
     /* Its hashes are overwritten only where they have been read. */
     struct chunk_list found = {wanted->addresses, ret_different->hashes, wanted->count};
-    TRY(gpus_each(gpus, &found, hash, NULL));
+    TRY(gpus_hash(&found));
     for (size_t i = 0; i < wanted->count; i++)
         if (!hash_equal(found.hashes[i], wanted->hashes[i]))
             chunk_list_add(ret_different, wanted->addresses[i], wanted->hashes[i]);
@@ -136,6 +177,6 @@ static int verify(struct workspace *workspace, struct chunk_list *chunks, void *
     return chunks_verify(workspace, snapshot, chunks);
 }
 
-int gpus_verify(struct gpus *gpus, struct snapshot *snapshot, const struct chunk_list *chunks) {
-    return gpus_each(gpus, chunks, verify, snapshot);
+int gpus_verify(struct snapshot *snapshot, const struct chunk_list *chunks) {
+    return gpus_each(chunks, verify, snapshot);
 }

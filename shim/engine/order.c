@@ -32,6 +32,8 @@ bool task_expects(const struct task *task, enum step step) {
         return !task->begun && operation >= OPERATION_SNAPSHOT && operation < OPERATION_END;
     case STEP_STOP:
         return fresh && !resumes && !task->stopped;
+    case STEP_AHEAD:
+        return fresh && suspends && !task->stopped;
     case STEP_SAVE:
         return fresh && (suspends || operation == OPERATION_SNAPSHOT) && task->stopped;
     case STEP_PUBLISH:

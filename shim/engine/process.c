@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "shim/control/options.h"
 #include "shim/engine/steps.h"
+#include "shim/engine/tiers.h"
 #include "shim/intercept/gate.h"
 
 #define TURN_POLL_MS 2
@@ -114,6 +115,7 @@ void process_describe(struct process_status *ret_status) {
         reasons_add(&survey.reasons, BARS_ALL, "%s", failure_text());
     *ret_status = (struct process_status){.device_bytes = survey.device_bytes,
                                           .pinned_bytes = survey.pinned_bytes,
+                                          .ram_bytes = tiers_bytes(),
                                           .launches = gate_launches()};
     memcpy(ret_status->objects, survey.objects, sizeof survey.objects);
     reasons_list(&survey.reasons, ret_status->reasons, sizeof ret_status->reasons);

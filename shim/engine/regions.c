@@ -32,11 +32,11 @@ static int trim_regions(struct workspace *workspace, CUdevice device, size_t *re
     return workspace_copy(workspace, gaps.items, gaps.count);
 }
 
-int regions_list_chunks(struct gpus *gpus, struct chunk_list *ret_chunks) {
+int regions_list_chunks(struct chunk_list *ret_chunks) {
     AUTO_FREE struct object **regions = NULL;
     size_t region_count = 0, count = 0;
-    for (size_t i = 0; i < gpus->count; i++)
-        TRY(trim_regions(&gpus->on[gpus->devices[i]], gpus->devices[i], &count));
+    for (size_t i = 0; i < gpus.count; i++)
+        TRY(trim_regions(&gpus.on[gpus.devices[i]], gpus.devices[i], &count));
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
     TRY(chunk_list_reserve(ret_chunks, count));
     for (size_t i = 0; i < region_count; i++) {
@@ -54,14 +54,31 @@ static bool holds(const struct chunk_list *list, size_t *cursor, uint64_t addres
     return *cursor < list->count && list->addresses[*cursor] == address;
 }
 
-int regions_count_changes(const struct chunk_list *chunks, const struct chunk_list *previous,
-                          uint64_t *ret_bytes) {
-    AUTO_FREE struct object **allocations = NULL;
-    size_t count = 0, now = 0, before = 0;
-    TRY(objects_by_address(CONTENT_TYPES, &allocations, &count));
+static int compare_records(const void *a, const void *b) {
+    return records_compare_ranges(*(struct record *const *)a, *(struct record *const *)b);
+}
+
+/* In an array that the caller frees, and that ends with NULL. */
+static struct record **records_by_address(const struct log *log, unsigned types) {
+    struct record **records = calloc(log->count + 1, sizeof(struct record *));
+    size_t count = 0;
+    for (size_t i = 0; records && i < log->count; i++)
+        if (types >> log->records[i].type & 1)
+            records[count++] = &log->records[i];
+    if (records)
+        qsort(records, count, sizeof(struct record *), compare_records);
+    return records;
+}
+
+int regions_count_changes(const struct log *log, const struct chunk_list *chunks,
+                          const struct chunk_list *previous, uint64_t *ret_bytes) {
+    AUTO_FREE struct record **allocations = records_by_address(log, CONTENT_TYPES);
+    if (!allocations)
+        return fail_memory();
+    size_t now = 0, before = 0;
     *ret_bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t start = allocations[i]->record.handle, end = end_of(allocations[i]);
+    for (size_t i = 0; allocations[i]; i++) {
+        uint64_t start = allocations[i]->handle, end = start + allocations[i]->memory.size;
         for (uint64_t chunk = start - start % CHUNK_SIZE; chunk < end; chunk += CHUNK_SIZE)
             if (!holds(chunks, &now, chunk) || !holds(previous, &before, chunk) ||
                 !hash_equal(chunks->hashes[now], previous->hashes[before]))
@@ -70,43 +87,66 @@ int regions_count_changes(const struct chunk_list *chunks, const struct chunk_li
     return 0;
 }
 
-static int name_regions(struct store_writer *writer, const struct hash *hashes) {
-    AUTO_FREE struct object **regions = NULL;
-    size_t count = 0;
-    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
-    for (size_t i = 0; i < count; i++) {
-        struct blob *content = &regions[i]->record.content;
-        size_t length = chunk_count(content->size);
-        TRY(store_writer_add_hashes(writer, hashes, length, content));
+int regions_name(struct store_writer *writer, const struct chunk_list *chunks,
+                 const struct log *log) {
+    AUTO_FREE struct record **regions = records_by_address(log, RECORD_BIT(REGION));
+    if (!regions)
+        return fail_memory();
+    const struct hash *hashes = chunks->hashes;
+    for (size_t i = 0; regions[i]; i++) {
+        size_t length = chunk_count(regions[i]->content.size);
+        TRY(store_writer_add_hashes(writer, hashes, length, &regions[i]->content));
         hashes += length;
     }
     return 0;
 }
 
-static int save_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    struct task *task = context;
-    return pipeline_save(workspace, chunks, task->writer, &task->progress);
+/* The gate cannot stop a network card. Bytes that were stored under the wrong name would be found
+ * only when it is too late. */
+static int fail_as_changed(uint64_t address) {
+    return fail(OUTCOME_RETRY,
+                "device memory at 0x%" PRIx64 " changed while it was being saved: something "
+                "other than the program's CUDA calls is writing to it",
+                address);
 }
 
-int regions_save(struct task *task, struct gpus *gpus, const struct chunk_list *chunks) {
+struct saving {
+    struct task *task;
+    struct stash *stash;
+};
+
+static int save_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    const struct saving *saving = context;
+    size_t stashed = 0;
+    if (saving->stash) {
+        TRY(stash_fill(saving->stash, workspace, chunks));
+        const struct chunk_list *copies = &saving->stash->parts[workspace->device];
+        for (; stashed < copies->count; stashed++)
+            if (!hash_equal(copies->hashes[stashed], chunks->hashes[stashed]))
+                return fail_as_changed(chunks->addresses[stashed]);
+    }
+    struct chunk_list rest = {chunks->addresses + stashed, chunks->hashes + stashed,
+                              chunks->count - stashed};
+    CLEANUP(chunk_list_free) struct chunk_list changed = {0};
+    TRY(pipeline_save(workspace, &rest, saving->task->writer, &saving->task->progress));
+    TRY(chunks_compare(workspace, &rest, &changed));
+    return changed.count ? fail_as_changed(changed.addresses[0]) : 0;
+}
+
+int regions_save(struct task *task, struct stash *stash) {
+    const struct chunk_list *chunks = &task->saved;
     AUTO_FREE bool *lacks = calloc(chunks->count + 1, sizeof *lacks);
-    CLEANUP(chunk_list_free) struct chunk_list missing = {0}, changed = {0};
-    TRY(lacks ? chunk_list_reserve(&missing, chunks->count) : fail_memory());
-    TRY(store_writer_need(task->writer, chunks->hashes, chunks->count, lacks));
+    CLEANUP(chunk_list_free) struct chunk_list missing = {0};
+    TRY(lacks ? store_writer_need(task->writer, chunks->hashes, chunks->count, lacks)
+              : fail_memory());
+    size_t count = 0;
     for (size_t i = 0; i < chunks->count; i++)
-        if (lacks[i])
-            chunk_list_add(&missing, chunks->addresses[i], chunks->hashes[i]);
+        count += lacks[i];
+    TRY(chunk_list_reserve(&missing, count));
+    chunk_list_select(chunks, lacks, &missing);
     task_end_phase(task, "plan");
 
-    TRY(gpus_each(gpus, &missing, save_part, task));
-    /* The gate cannot stop a network card. Bytes that were stored under the wrong name would be
-     * found only when it is too late. */
-    TRY(gpus_compare(gpus, &missing, &changed));
-    if (changed.count)
-        return fail(OUTCOME_RETRY,
-                    "device memory at 0x%" PRIx64 " changed while it was being saved: something "
-                    "other than the program's CUDA calls is writing to it",
-                    changed.addresses[0]);
-    task_end_phase(task, "transfer");
-    return name_regions(task->writer, chunks->hashes);
+    TRY(gpus_each(&missing, save_part, &(struct saving){task, stash}));
+    task_end_phase(task, stash ? "stash" : "transfer");
+    return 0;
 }

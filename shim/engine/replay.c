@@ -1,7 +1,9 @@
 /* Gives the GPU up, and takes it back by replaying the log. */
 #include "common/base/util.h"
+#include "shim/control/options.h"
 #include "shim/engine/contents.h"
 #include "shim/engine/outliers.h"
+#include "shim/engine/tiers.h"
 #include "shim/objects/arena.h"
 #include "shim/objects/function.h"
 #include "shim/objects/pool.h"
@@ -34,6 +36,7 @@ static int tear_down_contexts(void) {
 
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(enum engine engine) {
+    gpus_close();
     int result = loans_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
     TRY(vmm_tear_down());
@@ -89,17 +92,16 @@ struct replay {
     struct task *task;
     struct snapshot *snapshot;
     enum engine engine;
-    struct gpus *gpus;
     struct chunk_list chunks;
 };
 
-static int enter_first(const struct gpus *gpus) {
-    return gpus->count ? gpu_enter(gpus->devices[0]) : 0;
+static int enter_first(void) {
+    return gpus.count ? gpu_enter(gpus.devices[0]) : 0;
 }
 
 static int map_regions(struct replay *replay) {
-    for (size_t i = 0; i < replay->gpus->count; i++)
-        TRY(check_room(replay->gpus->devices[i]));
+    for (size_t i = 0; i < gpus.count; i++)
+        TRY(check_room(gpus.devices[i]));
     TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
     TRY(replay_mappings());
     task_end_phase(replay->task, "map");
@@ -116,7 +118,8 @@ static int load_regions(struct replay *replay) {
     for (size_t i = 0; i < region_count; i++)
         TRY(chunks_append(replay->snapshot, &regions[i]->record.content, regions[i]->record.handle,
                           &replay->chunks));
-    TRY(gpus_load(replay->gpus, replay->snapshot, &replay->chunks, &replay->task->progress));
+    snapshot_set_reading(replay->snapshot, options()->reading);
+    TRY(tiers_load(replay->snapshot, &replay->chunks, &replay->task->progress));
     task_end_phase(replay->task, "transfer");
     return 0;
 }
@@ -125,14 +128,14 @@ static int replay_objects(struct replay *replay) {
     if (replay->engine != ENGINE_REPLAY)
         return 0;
     TRY(replay_types(PLAIN_OBJECTS, replay->snapshot));
-    TRY(enter_first(replay->gpus));
-    if (replay->gpus->count)
+    TRY(enter_first());
+    if (gpus.count)
         kernels_warm_up();
     return aliases_rebuild();
 }
 
-static int replay_graphs(const struct gpus *gpus) {
-    TRY(enter_first(gpus));
+static int replay_graphs(void) {
+    TRY(enter_first());
     return replay_types(GRAPH_TYPES, NULL);
 }
 
@@ -140,7 +143,7 @@ static int replay_globals(struct replay *replay) {
     CLEANUP(globals_free) struct globals globals = {0};
     if (replay->engine == ENGINE_REPLAY) {
         TRY(globals_list(&globals));
-        TRY(globals_read(replay->gpus, &globals));
+        TRY(globals_read(&globals));
         TRY(globals_load(replay->snapshot, &globals));
     }
     task_end_phase(replay->task, "objects");
@@ -151,7 +154,7 @@ static int replay_foundations(struct replay *replay) {
     if (replay->engine == ENGINE_REPLAY)
         TRY(aliases_check());
     TRY(replay_types(FOUNDATIONS, replay->snapshot));
-    TRY(gpus_open(replay->gpus));
+    TRY(gpus_open());
     task_end_phase(replay->task, "context");
     return 0;
 }
@@ -162,14 +165,14 @@ static int replay_part(void *argument, unsigned part) {
     if (part == 1)
         return load_regions(replay);
     TRY(replay_objects(replay));
-    return ties_have_loans() ? 0 : replay_graphs(replay->gpus);
+    return ties_have_loans() ? 0 : replay_graphs();
 }
 
-int replay_finish(struct task *task, const struct gpus *gpus) {
+int replay_finish(struct task *task) {
     TRY(offers_renew());
     ties_set(LENDING_TO_JOB, task->request.job);
     TRY(loans_renew(task->request.job, &task->progress.cancelled));
-    return replay_graphs(gpus);
+    return replay_graphs();
 }
 
 static int rebuild(struct replay *replay) {
@@ -178,12 +181,12 @@ static int rebuild(struct replay *replay) {
     TRY(map_regions(replay));
     TRY(run_parallel(2, replay_part, replay));
     TRY(replay_globals(replay));
-    TRY(gpus_verify(replay->gpus, replay->snapshot, &replay->chunks));
-    return replay_finish(replay->task, replay->gpus);
+    TRY(tiers_verify(replay->snapshot, &replay->chunks, &replay->task->progress));
+    return replay_finish(replay->task);
 }
 
-int replay_without_store(struct task *task, enum engine engine, struct gpus *gpus) {
-    struct replay replay = {.task = task, .engine = engine, .gpus = gpus};
+int replay_without_store(struct task *task, enum engine engine) {
+    struct replay replay = {.task = task, .engine = engine};
     TRY(replay_foundations(&replay));
     TRY(replay_objects(&replay));
     return replay_globals(&replay);
@@ -191,10 +194,8 @@ int replay_without_store(struct task *task, enum engine engine, struct gpus *gpu
 
 int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine) {
     uint64_t region_bytes = torn_down_bytes(-1);
-    struct gpus gpus = {0};
-    struct replay replay = {.task = task, .snapshot = snapshot, .engine = engine, .gpus = &gpus};
+    struct replay replay = {.task = task, .snapshot = snapshot, .engine = engine};
     int result = rebuild(&replay);
-    gpus_close(&gpus);
     chunk_list_free(&replay.chunks);
     task_end_phase(task, "verify");
     if (result == -OUTCOME_RETRY)

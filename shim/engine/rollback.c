@@ -180,19 +180,18 @@ static int rehearse(void *argument, unsigned worker) {
     return 0;
 }
 
-static int overwrite(struct task *task, struct gpus *gpus, const struct chunk_list *chunks,
+static int overwrite(struct task *task, const struct chunk_list *chunks,
                      const struct globals *globals, const struct outliers *outliers) {
     TRY(outliers_load(task->snapshot, outliers));
-    TRY(gpus_load(gpus, task->snapshot, chunks, &task->progress));
+    TRY(gpus_load(task->snapshot, chunks, &task->progress));
     TRY(globals_load(task->snapshot, globals));
-    return gpus_verify(gpus, task->snapshot, chunks);
+    return gpus_verify(task->snapshot, chunks);
 }
 
 int roll_back(struct task *task, bool *ret_spoiled) {
     CLEANUP(log_free) struct log log = {0};
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
-    CLEANUP(gpus_close) struct gpus gpus = {0};
     CLEANUP(outliers_free) struct outliers outliers = {0};
     struct survey survey;
     TRY(survey_take(&survey));
@@ -211,18 +210,18 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     TRY(outliers_list(&outliers));
     TRY(outliers_match(task->snapshot, &log, &outliers));
     TRY(check_libraries(&log, survey.capability));
-    TRY(gpus_open(&gpus));
+    TRY(gpus_open());
     TRY(find_globals(task->snapshot, &log, &globals));
-    TRY(globals_read(&gpus, &globals));
+    TRY(globals_read(&globals));
     TRY(list_chunks(task->snapshot, &log, &chunks));
-    TRY(gpus_compare(&gpus, &chunks, &different));
+    TRY(gpus_compare(&chunks, &different));
     TRY(run_parallel(cpu_count(), rehearse, &(struct rehearsal){task->snapshot, &different, 0}));
     task_end_phase(task, "verify");
 
     task->progress.must_finish = true;
     int result = -OUTCOME_FAILED;
     for (int attempt = 0; attempt < ATTEMPTS && result < 0; attempt++)
-        result = overwrite(task, &gpus, &different, &globals, &outliers);
+        result = overwrite(task, &different, &globals, &outliers);
     *ret_spoiled = result < 0;
     task_end_phase(task, "transfer");
     return result;

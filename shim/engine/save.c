@@ -4,16 +4,14 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/engine/contents.h"
-#include "shim/engine/outliers.h"
+#include "shim/control/options.h"
+#include "shim/engine/capture.h"
+#include "shim/engine/tiers.h"
 #include "shim/objects/context.h"
 #include "shim/objects/global.h"
 #include "shim/objects/images.h"
 #include "shim/objects/module.h"
-#include "shim/objects/vmm.h"
 #include "shim/sharing/ties.h"
-
-#define HOST_WORKERS_MAX 8
 
 /* A library's kernels run in whichever context is current, unseen, so look in each. */
 static int discover_in_context(struct object *context, unsigned capability) {
@@ -31,21 +29,12 @@ static int discover_in_context(struct object *context, unsigned capability) {
     return 0;
 }
 
-/* A partial snapshot holds only the memory that we back. The driver keeps the rest. */
-static bool is_logged(const struct object *object, bool partial) {
-    const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | RECORD_BIT(ALLOCATION) |
-                            VMM_TYPES | RECORD_BIT(RESERVATION) | RECORD_BIT(POOL);
-    if (object->record.type == RECORD_CONTEXT)
-        return context_is_active(object);
-    return object_is_saved_as(object, partial ? memory : ~RECORD_BIT(FOREIGN));
-}
-
 static int update_records(unsigned capability, bool partial) {
     FOR_EACH_OBJECT(object)
         if (!partial && context_is_active(object))
             TRY(discover_in_context(object, capability));
     FOR_EACH_OBJECT(object) {
-        if (kinds[object->record.type]->capture && is_logged(object, partial)) {
+        if (kinds[object->record.type]->capture && capture_logs(object, partial)) {
             TRY(enter_context_of(object));
             TRY(kinds[object->record.type]->capture(object));
         }
@@ -65,85 +54,23 @@ static int hash_and_watch(struct workspace *workspace, struct chunk_list *chunks
     return 0;
 }
 
-static int save_device_memory(struct task *task, struct reasons *reasons) {
-    CLEANUP(gpus_close) struct gpus gpus = {0};
-    CLEANUP(globals_free) struct globals globals = {0};
+/* Hashes device memory, and makes the checks that depend on what it holds. */
+static int inspect_memory(struct task *task, struct reasons *reasons) {
+    struct globals *globals = &task->capture->globals;
     CLEANUP(watch_free) struct watch watch = {0};
-    TRY(gpus_open(&gpus));
+    TRY(gpus_open());
     if (!task->report.info.partial)
-        TRY(globals_list(&globals));
-    TRY(globals_read(&gpus, &globals));
-    TRY(stale_watch(&globals, &watch));
-    TRY(regions_list_chunks(&gpus, &task->saved));
+        TRY(globals_list(globals));
+    TRY(globals_read(globals));
+    TRY(stale_watch(globals, &watch));
+    TRY(regions_list_chunks(&task->saved));
     task_end_phase(task, "inspect");
 
-    TRY(gpus_each(&gpus, &task->saved, hash_and_watch, &watch));
+    TRY(gpus_each(&task->saved, hash_and_watch, &watch));
     task_end_phase(task, "hash");
 
-    TRY(stale_report(&globals, &watch, reasons));
-    TRY(engine_plan(task, reasons));
-    TRY(regions_save(task, &gpus, &task->saved));
-    return globals_save(task->writer, &globals);
-}
-
-#ifdef __SANITIZE_THREAD__
-void AnnotateIgnoreReadsBegin(const char *file, int line);
-void AnnotateIgnoreReadsEnd(const char *file, int line);
-#else
-#define AnnotateIgnoreReadsBegin(file, line)
-#define AnnotateIgnoreReadsEnd(file, line)
-#endif
-
-/* The program's threads may be writing to it. The store hashes its own copy, so that is safe. */
-static int save_pinned(struct store_writer *writer, struct record *block) {
-    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
-    int result =
-        store_writer_add_bytes(writer, (void *)block->handle, block->memory.size, &block->content);
-    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
-    return result;
-}
-
-struct host_work {
-    struct store_writer *writer;
-    struct object *_Atomic next;
-};
-
-static int save_host_bytes(void *argument, unsigned worker) {
-    (void)worker;
-    struct host_work *work = argument;
-    for (struct object *object = work->next; object;) {
-        if (!atomic_compare_exchange_weak(&work->next, &object, object->in_log.next))
-            continue;
-        struct record *record = &object->record;
-        if (object->image)
-            TRY(image_store(object->image, work->writer, &record->content));
-        else if (record->type == RECORD_PINNED)
-            TRY(save_pinned(work->writer, record));
-        object = work->next;
-    }
-    return 0;
-}
-
-static int save_log(struct store_writer *writer, const struct outliers *outliers,
-                    struct snapshot_info *info) {
-    struct log_writer log = {0};
-    uint64_t count = 0;
-    int result = 0;
-    for (struct object *object = all_objects; object && result == 0; object = object->in_log.next) {
-        if (!is_logged(object, info->partial))
-            continue;
-        struct record record = object->record;
-        record.owner = object->owner ? object->owner->number : 0;
-        record.source = object->source ? object->source->number : 0;
-        object->number = ++count;
-        result = log_append(&log, &record);
-    }
-    for (size_t i = 0; i < outliers->count && result == 0; i++)
-        result = log_append(&log, &outliers->items[i].record);
-    if (result == 0)
-        result = store_writer_add_bytes(writer, log.bytes, log.size, &info->log);
-    free(log.bytes);
-    return result;
+    TRY(stale_report(globals, &watch, reasons));
+    return engine_plan(task, reasons);
 }
 
 static void read_command(char *text, size_t size) {
@@ -194,9 +121,21 @@ static int describe(struct task *task, const struct survey *survey) {
     return 0;
 }
 
-int save_state(struct task *task, const struct chunk_list *previous) {
+/* A dump's image must not hold the tier. */
+static void fill_tier(struct task *task) {
+    const struct request *request = &task->request;
+    uint64_t limit = request->saving.has_ram ? request->saving.ram_bytes : options()->ram_bytes;
+    tiers_keep(&task->saved, task_is_dump(task) ? 0 : limit, &task->progress);
+    if (tiers_bytes())
+        task_end_phase(task, "ram");
+}
+
+int save_state(struct task *task) {
     struct snapshot_info *info = &task->report.info;
     struct survey survey;
+    struct capture *capture = task->capture = calloc(1, sizeof *capture);
+    if (!capture)
+        return fail_memory();
     TRY(survey_take(&survey));
     TRY(engine_plan(task, &survey.reasons));
     bool is_snapshot = task->request.operation == OPERATION_SNAPSHOT;
@@ -213,17 +152,33 @@ int save_state(struct task *task, const struct chunk_list *previous) {
         task_end_phase(task, "graphs");
     }
 
-    TRY(save_device_memory(task, &survey.reasons));
-    TRY(regions_count_changes(&task->saved, previous, &info->changed_bytes));
-    if (!info->partial)
-        TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_host_bytes,
-                         &(struct host_work){task->writer, all_objects}));
-    TRY(outliers_save(task->writer, &outliers));
-    TRY(save_log(task->writer, &outliers, info));
+    TRY(inspect_memory(task, &survey.reasons));
     if (ties_have_loans())
         reasons_add(&survey.reasons, BARS_REPLAY,
                     "memory or events that it opened from another process");
     TRY(describe(task, &survey));
-    task_end_phase(task, "log");
+    TRY(regions_save(task, is_snapshot ? &capture->stash : NULL));
+    TRY(outliers_save(task->writer, &outliers));
+    TRY(capture_objects(capture, task, &outliers));
+    task_end_phase(task, "capture");
+    if (is_snapshot)
+        return 0;
+
+    TRY(capture_write(capture, task));
+    capture_hand_back(capture, info->partial);
+    save_end(task);
+    fill_tier(task);
     return 0;
+}
+
+int save_rest(struct task *task) {
+    int result = task->capture ? capture_write(task->capture, task) : 0;
+    KEEPING_FAILURE(save_end(task));
+    return result;
+}
+
+void save_end(struct task *task) {
+    if (task->capture)
+        capture_free(task->capture);
+    free(TAKE(task->capture));
 }

@@ -57,8 +57,16 @@ int checkpoint_take(uint64_t *ret_bytes);
 /* Does nothing unless there is one. Marks the process lost if the driver fails for good. */
 int checkpoint_restore(const struct gpu_moves *moves);
 
-/* save.c: writes everything but the snapshot's own file. */
-int save_state(struct task *task, const struct chunk_list *previous);
+/* ahead.c: needs the gate open. */
+int copy_ahead(struct task *task);
+
+/* save.c: between them, these write everything but the snapshot's own file. For a snapshot the
+ * second has work left, and is safe while the program runs. */
+int save_state(struct task *task);
+int save_rest(struct task *task);
+
+/* Drops what is left. */
+void save_end(struct task *task);
 
 /* replay.c */
 int tear_down_state(enum engine engine);
@@ -66,11 +74,11 @@ int tear_down_state(enum engine engine);
 /* Makes all that is torn down again. If it fails, call tear_down_state(). */
 int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine);
 
-/* The same but for the regions, and from what dump_detach() has kept. Opens `gpus`. */
-int replay_without_store(struct task *task, enum engine engine, struct gpus *gpus);
+/* The same but for the regions, and from what dump_detach() has kept. */
+int replay_without_store(struct task *task, enum engine engine);
 
 /* What follows that, once memory is loaded and mapped: the ties to other processes, and graphs. */
-int replay_finish(struct task *task, const struct gpus *gpus);
+int replay_finish(struct task *task);
 
 /* Gives the program its own handles and mappings back, once the regions are there. */
 int replay_mappings(void);

@@ -52,9 +52,14 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
     TRY(open_store(task, STORE_WRITE));
     bool replaces = request->operation == OPERATION_SUSPEND &&
                     strcmp(process.last_suspend.store, task->store_path) == 0;
+    task->report.takes_ahead = request->operation != OPERATION_SNAPSHOT;
+    task->report.compress =
+        request->saving.has_compress ? request->saving.compress : (uint8_t)options()->compress;
     return store_writer_new(task->store,
                             &(struct store_writer_options){
                                 .durable = request->operation == OPERATION_SNAPSHOT,
+                                .precedes_durable = task_is_dump(task),
+                                .compress = task->report.compress,
                                 .reread = request->verify,
                                 .replaces = replaces ? process.last_suspend.id : NULL,
                                 .deadline_ns = deadline_ns,
@@ -101,6 +106,8 @@ static int begin(struct task *task, uint64_t deadline_ns) {
     task->folder = -1;
     TRY(process_take_turn(operation, deadline_ns, &task->progress.cancelled));
     task->begun = true;
+    task->begun_ns = monotonic_ns();
+    task->launches = gate_launches();
     if (process.lost)
         return fail(OUTCOME_REFUSED, "the process has lost its GPU state, and can only be ended");
     if (process.suspended)
@@ -127,7 +134,7 @@ static int begin(struct task *task, uint64_t deadline_ns) {
     return 0;
 }
 
-static int stop(struct task *task, uint64_t deadline_ns) {
+int task_stop(struct task *task, uint64_t deadline_ns) {
     task->stopped_ns = monotonic_ns();
     int result = process.locked ? 0 : quiesce(deadline_ns);
     task->stopped = result == 0;
@@ -138,7 +145,7 @@ static int stop(struct task *task, uint64_t deadline_ns) {
     return result;
 }
 
-static void release(struct task *task) {
+void task_release(struct task *task) {
     if (!task->stopped)
         return;
     task->stopped = false;
@@ -159,19 +166,20 @@ static void release(struct task *task) {
 
 static int publish(struct task *task) {
     struct snapshot_info *info = &task->report.info;
+    TRY(save_rest(task));
     COPY_TEXT(info->tag, task->request.tag[0] ? task->request.tag : options()->tag);
     TRY(store_writer_publish(task->writer, info));
     if (info->for_suspend) {
         COPY_TEXT(task->unneeded.id, info->id);
         COPY_TEXT(task->unneeded.store, task->store_path);
     }
+    store_writer_free(TAKE(task->writer));
     if (info->for_suspend || info->for_dump) {
         TRY(snapshot_open(task->store, info->id, &task->snapshot));
     } else {
         LOCK_SCOPE(&process.lock);
         COPY_TEXT(process.latest, info->id);
     }
-    store_writer_free(TAKE(task->writer));
     chunk_list_free(&process.previous);
     process.previous = task->saved;
     task->saved = (struct chunk_list){0};
@@ -255,7 +263,9 @@ static int take_heavy(void *argument) {
     gate_exempt_thread();
     switch (task->step) {
     case STEP_SAVE:
-        return save_state(task, &process.previous);
+        return save_state(task);
+    case STEP_AHEAD:
+        return copy_ahead(task);
     case STEP_TEAR_DOWN:
         return tear_down(task);
     case STEP_REVIVE:
@@ -272,13 +282,13 @@ static int take(struct task *task, uint64_t deadline_ns) {
     case STEP_BEGIN:
         return begin(task, deadline_ns);
     case STEP_STOP:
-        return stop(task, deadline_ns);
+        return task_stop(task, deadline_ns);
     case STEP_PUBLISH:
         return publish(task);
     case STEP_RELEASE:
         if (task->request.operation == OPERATION_LOCK && task->stopped)
             set_locked(true);
-        release(task);
+        task_release(task);
         return 0;
     case STEP_DETACH:
         return dump_detach(task);
@@ -304,7 +314,7 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     task->step = step;
     task->phase_start_ns = monotonic_ns();
     int result = take(task, task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS);
-    if (step != STEP_STOP && step != STEP_RELEASE)
+    if (step != STEP_STOP && step != STEP_RELEASE && (step != STEP_AHEAD || result < 0))
         task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
     if (task->begun && task_is_over(task))
         settle();
@@ -348,6 +358,7 @@ static void end_dump(struct task *task) {
 void task_end(struct task *task) {
     if (!task->begun)
         return;
+    save_end(task);
     if (task_is_dump(task))
         end_dump(task);
     /* Its lenders may not have finished, and would then give up the memory that it has opened. */
@@ -355,7 +366,7 @@ void task_end(struct task *task) {
         task->step = STEP_TEAR_DOWN;
         (void)heap_run_at_home(take_heavy, task);
     }
-    release(task);
+    task_release(task);
     if (process.suspended)
         ties_set(LENDING_ASLEEP, 0);
     store_writer_free(TAKE(task->writer));

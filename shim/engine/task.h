@@ -4,13 +4,6 @@
 
 #include "shim/engine/process.h"
 
-/* See gpus.h. Start from {0}. */
-struct gpus {
-    struct workspace on[DEVICES_MAX];
-    CUdevice devices[DEVICES_MAX];
-    size_t count;
-};
-
 /* Start from {0}, with the request filled in. */
 struct task {
     struct request request;
@@ -23,19 +16,20 @@ struct task {
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
     uint64_t stopped_ns, phase_start_ns;
+    uint64_t begun_ns, launches; /* when it got its turn, and the count then */
 
     char store_path[PATH_MAX];
     struct store *store;
     struct store_writer *writer;
     struct snapshot *snapshot;
     struct chunk_list saved;        /* all of device memory, as SAVE found it */
+    struct capture *capture;        /* what SAVE has left to be written */
     struct stored_suspend unneeded; /* its own snapshot, until that replaces the last suspend's */
     struct footprint footprint;
 
     /* Of a dump. */
     int folder; /* the store's */
     bool is_copy;
-    struct gpus gpus;
     struct object **regions;
     size_t region_count, regions_taken;
 };
@@ -49,6 +43,10 @@ bool task_expects(const struct task *task, enum step step);
 bool task_is_over(const struct task *task);
 
 int task_step(struct task *task, enum step step, uint64_t timeout_ms);
+
+/* What STOP and RELEASE do. */
+int task_stop(struct task *task, uint64_t deadline_ns);
+void task_release(struct task *task);
 
 /* Undoes what is unfinished, and lets the next task in. An unfinished copy is killed. */
 void task_end(struct task *task);

@@ -208,12 +208,12 @@ def call_hook(entry: Entry) -> list[str]:
         for p in entry.parameters
     ]
     call = f"hook_{entry.plain_name}({', '.join(arguments)})"
-    return ["CUresult status;", f"KEEPING_ERRNO(status = {call});"]
+    return ["CUresult status;", f"KEEPING_ERRNO(status = WITH_ROOM({call}));"]
 
 
 def call_driver(entry: Entry) -> list[str]:
     lines = translate_inward(entry)
-    call = f"driver.{entry.name}({', '.join(p.name for p in entry.parameters)})"
+    call = f"WITH_ROOM(driver.{entry.name}({', '.join(p.name for p in entry.parameters)}))"
     reach = byte_count(entry)
     for p in entry.parameters:
         if reach and p.base == "CUdeviceptr" and p.stars == 0:

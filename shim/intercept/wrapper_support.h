@@ -11,6 +11,7 @@
 #include "shim/intercept/translate.h"
 #include "shim/objects/allocation.h"
 #include "shim/objects/crossing.h"
+#include "shim/objects/lease.h"
 #include "shim/objects/obstacles.h"
 #include "shim/objects/vmm.h"
 
@@ -37,6 +38,13 @@
         statement;                                                                                 \
         errno = program_errno;                                                                     \
     } while (0)
+
+/* A call must not fail for want of memory that a snapshot has borrowed. */
+#define WITH_ROOM(call)                                                                            \
+    __extension__({                                                                                \
+        CUresult first_ = (call);                                                                  \
+        first_ == CUDA_ERROR_OUT_OF_MEMORY &&lease_may_be_to_blame() ? (call) : first_;            \
+    })
 
 #define WRAPPER(name)                                                                              \
     { #name, (void *)name, (void *const *)&driver.name }

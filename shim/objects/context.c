@@ -7,6 +7,7 @@
 #include "shim/objects/context_stack.h"
 #include "shim/objects/context_storage.h"
 #include "shim/objects/event.h"
+#include "shim/objects/lease.h"
 #include "shim/objects/obstacles.h"
 #include "shim/objects/pool.h"
 #include "shim/objects/stream_capture.h"
@@ -85,8 +86,10 @@ static void end_untracked(const struct object *context) {
 
 static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice device, bool releases) {
     LOCK_SCOPE(&context_lifetime_lock);
-    CUresult status = call(device);
     struct object *context = primary_of(device);
+    if (!releases || !context || context->record.context.retains <= 1)
+        lease_await();
+    CUresult status = call(device);
     if (status != CUDA_SUCCESS || !context)
         return status;
     if (releases && context->record.context.retains)
@@ -151,6 +154,7 @@ static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
     LOCK_SCOPE(&context_lifetime_lock);
     struct object *context = object_find_typed(handle, RECORD_CONTEXT);
     bool was_current = context && context == context_current();
+    lease_await();
     CUresult status = call(inward(handle));
     if (status != CUDA_SUCCESS || !context || context->record.context.primary)
         return status;
@@ -172,6 +176,7 @@ CUresult hook_cuCtxDestroy_v2(CUcontext ctx) {
 CUresult hook_cuCtxDetach(CUcontext ctx) {
     LOCK_SCOPE(&context_lifetime_lock);
     struct object *context = object_find_typed(ctx, RECORD_CONTEXT);
+    lease_await();
     CUresult status = driver.cuCtxDetach(inward(ctx));
     if (status != CUDA_SUCCESS || !context || context == context_current())
         return status;

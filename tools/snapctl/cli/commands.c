@@ -50,7 +50,7 @@ const struct command commands[] = {
         .run = command_snapshot,
         .operands = {"PID"},
         .required = 1,
-        .options = OPTION_BIT(TAG) | OPTION_BIT(TIMEOUT),
+        .options = OPTION_BIT(TAG) | OPTION_BIT(COMPRESS) | OPTION_BIT(TIMEOUT),
         .forms = {"PID"},
         .summary = "Save a process's GPU state while it runs on",
         .description = "Saves PID and its descendants that use the GPU, all or none. Only chunks\n"
@@ -63,13 +63,15 @@ const struct command commands[] = {
         .run = command_suspend,
         .operands = {"PID"},
         .required = 1,
-        .options = OPTION_BIT(ENGINE) | OPTION_BIT(VERIFY) | OPTION_BIT(TIMEOUT),
+        .options = OPTION_BIT(ENGINE) | OPTION_BIT(COMPRESS) | OPTION_BIT(RAM) |
+                   OPTION_BIT(VERIFY) | OPTION_BIT(TIMEOUT),
         .forms = {"PID"},
         .summary = "Save a process's GPU state and free the GPU",
         .description = "Suspends PID and its descendants that use the GPU, all or none. Their\n"
                        "CUDA calls wait until `snapctl resume`. If it fails, they keep running.",
         .examples = {{"suspend 4242", "free its GPU"},
-                     {"suspend 4242 --store /dev/shm/snaps", "keep its data in RAM"}},
+                     {"suspend 4242 --store /dev/shm/snaps", "store it in tmpfs"},
+                     {"suspend 4242 --ram 16G", "resume at the speed of the bus"}},
     },
     {
         .name = "resume",
@@ -89,8 +91,8 @@ const struct command commands[] = {
         .operands = {"PID"},
         .required = 1,
         .options = OPTION_BIT(TAG) | OPTION_BIT(LEAVE_RUNNING) | OPTION_BIT(WHEN_READY) |
-                   OPTION_BIT(INCLUDE) | OPTION_BIT(ENGINE) | OPTION_BIT(CRIU) |
-                   OPTION_BIT(TIMEOUT),
+                   OPTION_BIT(INCLUDE) | OPTION_BIT(ENGINE) | OPTION_BIT(COMPRESS) |
+                   OPTION_BIT(CRIU) | OPTION_BIT(TIMEOUT),
         .forms = {"PID"},
         .summary = "Save a whole process tree, and end it",
         .description = "Saves PID and all its descendants with CRIU, which takes root. They end\n"

@@ -5,6 +5,7 @@
 #include "tools/snapctl/dump/dump.h"
 #include "tools/snapctl/dump/ready.h"
 #include "tools/snapctl/host/launch.h"
+#include "tools/snapctl/live/operation.h"
 #include "tools/snapctl/live/report.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/stored/describe.h"
@@ -43,7 +44,9 @@ int command_dump(const struct arguments *arguments) {
     char store[PATH_MAX], engine[16] = "";
     AUTO_FREE char(*paths)[PATH_MAX] = allocate(arguments->include_count, PATH_MAX);
     const char *includes[REPEATS_MAX];
+    struct request saving = {0};
     struct dump_options options = {
+        .saving = &saving,
         .tag = arguments_value(arguments, OPTION_TAG),
         .engine = engine,
         .leave_running = arguments->options[OPTION_LEAVE_RUNNING] != NULL,
@@ -52,6 +55,7 @@ int command_dump(const struct arguments *arguments) {
     };
     TRY(parse_pid(arguments->operands[0], &options.root));
     TRY(arguments_timeout(arguments, &options.timeout_ms));
+    TRY(operation_read_saving(arguments, &saving));
     if (arguments_value(arguments, OPTION_ENGINE))
         TRY(parse_engine(arguments->options[OPTION_ENGINE], engine));
     if (arguments_value(arguments, OPTION_STORE)) {

@@ -31,6 +31,7 @@ static void print_status(const struct member *member) {
     table_add_lines(&table, "In the way", status->reasons);
     table_row(&table, "Device memory", size_text(status->device_bytes).text);
     table_row(&table, "Pinned memory", size_text(status->pinned_bytes).text);
+    table_row(&table, "RAM tier", size_text(status->ram_bytes).text);
     table_add_lines(&table, "Objects", objects);
     table_row(&table, "Launches", number_text(status->launches).text);
     table_row(&table, "Replays", number_text(status->replays).text);

@@ -52,6 +52,8 @@ static int check(struct dump *dump) {
     COPY_TEXT(request->store, options->store ? options->store : "");
     COPY_TEXT(request->tag, options->tag ? options->tag : "");
     COPY_TEXT(request->engine, options->engine ? options->engine : "");
+    if (options->saving)
+        request->saving = options->saving->saving;
     struct process root;
     char version[32];
     TRY(process_read(dump->dumped->root, &root));
@@ -133,7 +135,9 @@ static int describe(struct dump *dump) {
     uint64_t deadline_ns = monotonic_ns() + dump->options->timeout_ms * NS_PER_MS;
     TRY(store_writer_new(
         dump->members.store,
-        &(struct store_writer_options){.durable = true, .deadline_ns = deadline_ns},
+        &(struct store_writer_options){.durable = true,
+                                       .compress = dump->members.job.members->reply.report.compress,
+                                       .deadline_ns = deadline_ns},
         &dump->writer));
     json_t *members = NULL;
     int result = members_describe(&dump->members, dump->writer, info, &members);

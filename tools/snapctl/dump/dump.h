@@ -4,13 +4,14 @@
 #include <jansson.h>
 #include <limits.h>
 
-#include "common/store/store.h"
+#include "common/control/protocol.h"
 
 struct dump_options {
     pid_t root;
-    const char *store;  /* absolute; NULL for the process's own */
-    const char *tag;    /* NULL for the process's own */
-    const char *engine; /* NULL for auto */
+    const char *store;            /* absolute; NULL for the process's own */
+    const char *tag;              /* NULL for the process's own */
+    const char *engine;           /* NULL for auto */
+    const struct request *saving; /* holds --compress; may be NULL */
     bool leave_running;
     uint64_t timeout_ms;
     const char *const *includes; /* absolute */

@@ -32,6 +32,7 @@ static const struct {
     [STEP_REVIVE] = {"Making its context", false},
     [STEP_MEMORY] = {"Mapping its memory", false},
     [STEP_TELL] = {"Waiting for an answer", true},
+    [STEP_AHEAD] = {"Copying ahead", false},
 };
 
 struct job job_new(uint64_t timeout_ms) {
@@ -188,12 +189,13 @@ static void ping_idle_members(struct job *job) {
             send_step(job, member, STEP_PING);
 }
 
-static bool moves_memory(enum step step) {
-    return step == STEP_SAVE || step == STEP_LOAD;
+static bool moves_memory(const struct job *job, enum step step) {
+    return step == STEP_SAVE || step == STEP_LOAD || step == STEP_AHEAD ||
+           (step == STEP_PUBLISH && job->request.operation == OPERATION_SNAPSHOT);
 }
 
 static void show_progress(const struct job *job, enum step step) {
-    if (!moves_memory(step)) {
+    if (!moves_memory(job, step)) {
         progress_show_wait(steps[step].label);
         return;
     }
@@ -256,7 +258,7 @@ int job_await(struct job *job, enum step step) {
     }
 
     AUTO_FREE struct pollfd *polls = allocate(job->count, sizeof *polls);
-    if (working && moves_memory(step))
+    if (working && moves_memory(job, step))
         show_progress(job, step);
     while (working && hear_members(job, step, polls)) {
         ping_idle_members(job);

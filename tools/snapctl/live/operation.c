@@ -10,6 +10,18 @@
 #define ATTEMPTS_PER_ROUND 10
 #define SHORT_SLICE_MS 80
 
+int operation_read_saving(const struct arguments *arguments, struct request *request) {
+    const char *compress = arguments_value(arguments, OPTION_COMPRESS);
+    const char *ram = arguments_value(arguments, OPTION_RAM);
+    enum codec codec = CODEC_AUTO;
+    if (compress)
+        TRY(parse_codec(compress, &codec));
+    request->saving.has_compress = compress != NULL;
+    request->saving.compress = (uint8_t)codec;
+    request->saving.has_ram = ram != NULL;
+    return ram ? parse_limit(ram, &request->saving.ram_bytes) : 0;
+}
+
 int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
     pid_t pid;
     uint64_t timeout_ms;
@@ -25,6 +37,7 @@ int operation_open(const struct arguments *arguments, const char *pid_text, stru
         TRY(parse_engine(engine, ret_job->request.engine));
     if (arguments_value(arguments, OPTION_STORE))
         TRY(arguments_store(arguments, ret_job->request.store));
+    TRY(operation_read_saving(arguments, &ret_job->request));
     return job_add_tree(ret_job, pid);
 }
 
@@ -70,7 +83,19 @@ static int snapshot(struct job *job) {
     return step_all(job, STEP_PUBLISH);
 }
 
+/* A transfer is not waiting, so its time does not count against the deadline. */
+static int copy_ahead(struct job *job) {
+    uint64_t start_ns = monotonic_ns();
+    for (struct member *member = job->members; member < job_end(job); member++)
+        if (member->reply.report.takes_ahead)
+            job_post(job, member, STEP_AHEAD, job_left_ms(job));
+    int result = job_await(job, STEP_AHEAD);
+    job->deadline_ns += monotonic_ns() - start_ns;
+    return result;
+}
+
 int operation_save_and_tear_down(struct job *job) {
+    TRY(copy_ahead(job));
     TRY(stop(job));
     TRY(step_all(job, STEP_SAVE));
     TRY(step_all(job, STEP_PUBLISH));

@@ -15,3 +15,6 @@ int operation_run(struct job *job, enum operation operation);
 /* The parts of a suspend and of a resume that a dump shares. */
 int operation_begin(struct job *job, enum operation operation);
 int operation_save_and_tear_down(struct job *job);
+
+/* Puts --compress and --ram into the request. */
+int operation_read_saving(const struct arguments *arguments, struct request *request);

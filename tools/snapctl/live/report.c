@@ -12,8 +12,8 @@ json_t *report_combine(json_t *documents) {
         json_decref(documents);
         return combined;
     }
-    static const char *const summed[] = {"device_bytes", "pinned_bytes", "changed_bytes",
-                                         "stored_bytes"};
+    static const char *const summed[] = {"device_bytes", "pinned_bytes", "ram_bytes",
+                                         "changed_bytes", "stored_bytes"};
     for (size_t key = 0; key < COUNT_OF(summed); key++) {
         json_int_t sum = 0;
         for (size_t i = 0; i < json_array_size(documents); i++)
@@ -47,6 +47,7 @@ json_t *report_status_json(const struct member *member) {
     json_put(document, "possible", possible);
     json_put(document, "device_bytes", json_count(status->device_bytes));
     json_put(document, "pinned_bytes", json_count(status->pinned_bytes));
+    json_put(document, "ram_bytes", json_count(status->ram_bytes));
     json_put(document, "launches", json_count(status->launches));
     json_put(document, "replays", json_count(status->replays));
     json_put(document, "signal", json_text(status->signal));
