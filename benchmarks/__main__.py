@@ -20,7 +20,7 @@ import pynvml
 
 from benchmarks.bench import Bench, Options, say, say_json
 from benchmarks.corpus.catalogue import PROGRAMS
-from benchmarks.parts import STAGES, Part, set_up
+from benchmarks.parts import NEED_LIMITS, STAGES, Part, set_up
 from benchmarks.processes import ROOT, Json, adopt_orphans
 from benchmarks.table import format_table
 from benchmarks.targets import FAILING, judge
@@ -80,6 +80,8 @@ def parse_options() -> argparse.Namespace:
     for folder in options.tmpfs, options.disk, options.json.parent:
         if not folder.is_dir():
             parser.error(f"{folder} is not a folder")
+    if NEED_LIMITS & ({*options.parts} - {*options.skip}):
+        options.parts = [*options.parts, "limits"]
     options.parts = {*options.parts} - {*options.skip}
     if not options.parts:
         parser.error("no part is chosen")

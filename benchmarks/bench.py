@@ -5,6 +5,8 @@ import shutil
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +14,7 @@ from typing import TypeVar
 import psutil
 
 from benchmarks.gpusnap import Gpusnap
-from benchmarks.processes import Job, Server, example
+from benchmarks.processes import Job, Program, Server, example
 
 SomeJob = TypeVar("SomeJob", bound=Job)
 
@@ -33,16 +35,17 @@ def resident_bytes(job: Job) -> int:
 
 
 class PeakWatcher:
-    """Samples a job's resident memory for as long as it lives."""
+    """Samples a job's resident memory for as long as it lives, unless `paused` is set."""
 
     def __init__(self, job: Job):
-        self.peak_bytes = 0
+        self.peak_bytes, self.paused = 0, False
         threading.Thread(target=self._watch, args=(job,), daemon=True).start()
 
     def _watch(self, job: Job) -> None:
         try:
             while True:
-                self.peak_bytes = max(self.peak_bytes, resident_bytes(job))
+                if not self.paused:
+                    self.peak_bytes = max(self.peak_bytes, resident_bytes(job))
                 time.sleep(0.01)
         except psutil.NoSuchProcess:
             return
@@ -73,11 +76,18 @@ class Bench:
         )
         self.jobs: list[Job] = []
         self.servers: dict[str, Server] = {}
+        self.programs: dict[str, Program] = {}
         self.watchers: dict[str, PeakWatcher] = {}
 
     def gpusnap(self, name: str = "ours") -> Gpusnap:
         """Each name has a store of its own, which starts empty."""
         return Gpusnap(self.build, self.tmpfs / f"{name}-store")
+
+    @contextmanager
+    def empty_store(self) -> Iterator[Gpusnap]:
+        """A new one each time, which is deleted afterwards."""
+        with tempfile.TemporaryDirectory(dir=self.tmpfs) as folder:
+            yield Gpusnap(self.build, Path(folder) / "store")
 
     def log(self, name: str) -> Path:
         return self.disk / f"{name}.log"

@@ -26,6 +26,16 @@ def pair(seconds: times.Pair, peer_name: str = "NVIDIA's checkpoint") -> list[Ba
     return [Bar("gpusnap", seconds[0], OURS), Bar(peer_name, seconds[1], PEER)]
 
 
+def resume_bars(parts: Json) -> list[Bar]:
+    """The first and the last are left out if the run has no figure for them."""
+    bars = pair(times.resume(parts))
+    if parts.get("ram", {}).get("cycles"):
+        bars.insert(0, Bar("gpusnap, from its RAM tier", times.resume_of(parts["ram"]), OURS))
+    if loads := parts.get("safetensors", {}).get("loads"):
+        bars.append(Bar("Safetensors into a live process", times.median_reply(loads), PLAIN))
+    return bars
+
+
 def groups_of(parts: Json) -> dict[str, list[Bar]]:
     cold = Bar("A cold start", parts["cold"]["first_reply_s"], PLAIN)
     return {
@@ -33,7 +43,7 @@ def groups_of(parts: Json) -> dict[str, list[Bar]]:
         "First dump": pair(times.first_dump(parts), WITH_CRIU),
         "First suspend": pair(times.first_suspend(parts)),
         "Later suspend": pair(times.later_suspend(parts)),
-        "Resume to a reply, median": pair(times.resume(parts)),
+        "Resume to a reply, median": resume_bars(parts),
     }
 
 

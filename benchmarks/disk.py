@@ -1,4 +1,4 @@
-"""A restore from a store on disk, beside the rate at which that disk can be read."""
+"""Restores from a disk, compressed and not, beside the rate at which that disk can be read."""
 
 import mmap
 import os
@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import Bench, say_json
+from benchmarks.bench import Bench, say, say_json
 from benchmarks.dumping import digests, time_restore
-from benchmarks.gpusnap import Gpusnap, folder_bytes
-from benchmarks.processes import Json
+from benchmarks.gpusnap import Gpusnap, SnapctlError, folder_bytes
+from benchmarks.processes import Json, Server
 
 READERS = 16
 READ_BYTES = 4 << 20
@@ -61,21 +61,43 @@ def direct_read_rate(paths: list[Path]) -> float:
     return total / (time.perf_counter() - start)
 
 
-def restore(bench: Bench, result: Json) -> None:
-    """The disk's rate is measured last, so that any cache behind it favours that figure."""
-    gpusnap, server = Gpusnap(bench.build, bench.disk / "store"), bench.running("second")
-    result["dump"] = gpusnap.dump(server)
-    say_json("dump", result["dump"])
-    paths = [path for path in gpusnap.store.rglob("*") if path.is_file()]
-    paths.sort(key=lambda path: path.stat().st_size, reverse=True)
-    expected = digests(bench.servers["plain"], 0)
+def files_of(store: Path) -> list[Path]:
+    paths = [path for path in store.rglob("*") if path.is_file()]
+    return sorted(paths, key=lambda path: path.stat().st_size, reverse=True)
 
-    for path in paths:
+
+def cold_restore(gpusnap: Gpusnap, server: Server, expected: list[str], *options: object) -> Json:
+    for path in files_of(gpusnap.store):
         drop_from_page_cache(path)
     before = bytes_from_disks()
-    result["restore"] = time_restore(partial(gpusnap.restored, "latest"), server, 0, expected)
+    report = time_restore(partial(gpusnap.restored, "latest", *options), server, 0, expected)
     sizes = {"read_bytes": bytes_from_disks() - before, "store_bytes": folder_bytes(gpusnap.store)}
-    sizes["direct_bytes_per_s"] = round(direct_read_rate(paths))
-    result |= sizes
-    say_json("disk", sizes)
-    shutil.rmtree(gpusnap.store, ignore_errors=True)
+    say_json(" ".join(map(str, [gpusnap.store.name, *options])), sizes)
+    return report | sizes
+
+
+def restore(bench: Bench, result: Json) -> None:
+    """The uncompressed dump is written last, and the disk's rate is measured on what has just been
+    read, so that any cache behind the disk favours what the default is set against."""
+    server, expected = bench.running("second"), digests(bench.servers["plain"], 0)
+    auto, none = (Gpusnap(bench.build, bench.disk / name) for name in ("auto", "none"))
+    dumps, restores = result["dumps"], result["restores"] = {}, {}
+    dumps["auto"] = auto.snapctl(
+        "dump", server.pid, "--store", auto.store, "--compress", "auto", "--leave-running"
+    )
+    dumps["none"] = none.dump(server, "--compress", "none")
+    say_json("dumps", dumps)
+
+    restores["auto"] = cold_restore(auto, server, expected)
+    restores["none"] = cold_restore(none, server, expected)
+    result["direct_bytes_per_s"] = round(direct_read_rate(files_of(none.store)))
+    say_json("the disk's bytes per second", result["direct_bytes_per_s"])
+
+    restores["cached"] = cold_restore(auto, server, expected, "--io", "cached")
+    try:
+        restores["cufile"] = cold_restore(auto, server, expected, "--io", "cufile")
+    except SnapctlError as error:  # many hosts lack it
+        restores["cufile"] = {"failure": str(error).strip()}
+        say(f"--io cufile: {error}")
+    for gpusnap in auto, none:
+        shutil.rmtree(gpusnap.store, ignore_errors=True)

@@ -47,16 +47,16 @@ class Gpusnap:
             raise SnapctlError(words[0], status, complaint)
         return {**json.loads(document), "wall_s": wall_s, "stderr": complaint}
 
-    def suspend(self, pid: int) -> Json:
-        return self.snapctl("suspend", pid)
+    def suspend(self, pid: int, *options: object) -> Json:
+        return self.snapctl("suspend", pid, *options)
 
     def resume(self, pid: int) -> Json:
         return self.snapctl("resume", pid)
 
-    def dump(self, job: Job) -> Json:
+    def dump(self, job: Job, *options: object) -> Json:
         """Dumps it into this store, which need not be its own, and collects what has ended."""
         descendants = job.descendants()
-        report = self.snapctl("dump", job.pid, "--store", self.store)
+        report = self.snapctl("dump", job.pid, "--store", self.store, *options)
         job.process.wait(TIMEOUT_S)
         end_processes(descendants)
         return report

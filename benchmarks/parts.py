@@ -8,7 +8,11 @@ from benchmarks import (
     decoding,
     disk,
     dumping,
+    limits,
+    pausing,
     preallocating,
+    reloading,
+    scaling,
     suspending,
     training,
     vllm_shaped,
@@ -18,8 +22,12 @@ from benchmarks.corpus import part as corpus
 from benchmarks.cycles import warm_up
 from benchmarks.processes import Json
 
-# The model's files in tmpfs, and a watch on the resident memory of `ours`.
-EXTRAS = {"weights", "peak"}
+# The model's files in tmpfs, a process to load them, a watch on the resident memory of `ours`, and
+# a heartbeat inside it.
+EXTRAS = {"weights", "reloader", "peak", "heartbeat"}
+
+# These are judged against the hardware's limits, so choosing one chooses `limits` too.
+NEED_LIMITS = {"snapshot", "ram"}
 
 
 @dataclass(frozen=True)
@@ -32,23 +40,29 @@ class Part:
 
 
 STAGES = {
+    "hardware": {"limits": Part(limits.measure)},
     "decoding": {"decode": Part(decoding.decode)},
     "suspending": {
         "libraries": Part(corpus.libraries),
         "cycles": Part(suspending.cycles, ("ours", "plain")),  # first, to meet an empty store
         "snapshot": Part(suspending.snapshot, ("ours",)),
+        "pause": Part(pausing.measure, ("ours", "plain", "heartbeat")),
+        "ram": Part(suspending.ram, ("ours", "plain")),
+        "compress": Part(suspending.compress, ("ours", "plain")),
         "memory": Part(suspending.memory, ("ours", "plain", "peak")),  # ends ours
         "launch": Part(suspending.launch),
         "peer": Part(suspending.peer, ("plain", "twin")),
     },
     "dumping": {
-        "cold": Part(dumping.cold, ("weights",)),
+        "safetensors": Part(reloading.measure, ("weights", "reloader", "plain")),
+        "cold": Part(dumping.cold, ("weights",)),  # deletes the weights
         "dump": Part(dumping.dump, ("ours",)),
         "restore": Part(dumping.restore, ("ours", "plain")),
         "redump": Part(dumping.redump, ("second", "plain")),
         "disk": Part(disk.restore, ("second", "plain")),  # ends second
         "peer-criu": Part(dumping.peer, ("plain",)),  # ends plain
     },
+    "scaling": {"scale": Part(scaling.measure)},
     "compiling": {"compile": Part(compiling.restore)},
     "training": {"train": Part(training.restore)},
     "carrying": {"corpus": Part(corpus.corpus)},
@@ -61,7 +75,11 @@ def set_up(bench: Bench, needs: set[str]) -> None:
     """Starts everything at once, and returns when all is quiet."""
     for name in sorted(needs - EXTRAS):
         environment = {} if name in ("plain", "twin") else bench.gpusnap(name).environment()
+        if name == "ours" and "heartbeat" in needs:
+            environment = pausing.with_heartbeat(bench, environment)
         bench.start_server(name, environment, "--shape", bench.shape)
+    if "reloader" in needs:
+        reloading.start(bench)
     try:
         if "weights" in needs:
             dumping.save_weights(bench)

@@ -154,6 +154,11 @@ class Program(Job):
             raise RuntimeError(f"{self.log.stem} ended with {self.process.wait(TIMEOUT_S)}")
         return line
 
+    def ask_json(self, line: str) -> Json:
+        self.send(line)
+        answer: Json = json.loads(self.receive(START_TIMEOUT_S))
+        return answer
+
     def close(self) -> None:
         assert self.process.stdin
         super().close()

@@ -1,17 +1,40 @@
 """Snapshots, suspends and resumes, and what the library costs a running program."""
 
-import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pynvml
 
 from benchmarks.bench import Bench, resident_bytes, say, say_json
 from benchmarks.cycles import CYCLES, REPLY_TOKENS, Suspender, prompt, run_cycle
+from benchmarks.gpusnap import Gpusnap, folder_bytes
 from benchmarks.peer import Peer
 from benchmarks.processes import Json, Program, Server
 
 PEER_CYCLES = 3
 SNAPSHOTS = 5
+RAM_CYCLES = 6
+RAM_LIMIT = "32G"
+COMPRESSIONS = "none", "auto", "auto", "none"  # so that a drift in speed favours neither
+COMPRESSION_CYCLES = 2
+LAUNCH_TIMINGS = "time", "turns", "crowd"
+
+
+@dataclass(frozen=True)
+class WithOptions:
+    """Gives each suspend the options, and adds what the RAM tier then holds to its report."""
+
+    gpusnap: Gpusnap
+    options: tuple[object, ...]
+
+    def suspend(self, pid: int) -> Json:
+        report = self.gpusnap.suspend(pid, *self.options)
+        return {**report, "ram_bytes": self.gpusnap.snapctl("status", pid)["ram_bytes"]}
+
+    def resume(self, pid: int) -> Json:
+        return self.gpusnap.resume(pid)
 
 
 def run_cycles(bench: Bench, result: Json, tool: Suspender, server: Server, count: int) -> None:
@@ -38,6 +61,41 @@ def peer(bench: Bench, result: Json) -> None:
     run_cycles(bench, result, Peer(), bench.servers["twin"], PEER_CYCLES)
 
 
+@contextmanager
+def ram_tier(bench: Bench, server: Server) -> Iterator[Suspender]:
+    """Its memory is what the user asked for, so it is kept out of the peak, and given back."""
+    gpusnap = bench.gpusnap()
+    for watcher in bench.watchers.values():
+        watcher.paused = True
+    try:
+        yield WithOptions(gpusnap, ("--ram", RAM_LIMIT))
+    finally:
+        gpusnap.resume(server.pid)  # a failure may have left it suspended
+        gpusnap.suspend(server.pid, "--ram", 0)
+        gpusnap.resume(server.pid)
+        for watcher in bench.watchers.values():
+            watcher.paused = False
+
+
+def ram(bench: Bench, result: Json) -> None:
+    server = bench.running()
+    with ram_tier(bench, server) as tool:
+        run_cycles(bench, result, tool, server, RAM_CYCLES)
+
+
+def compress(bench: Bench, result: Json) -> None:
+    """A store's size is measured here too, so that it does not rest on snapctl's own count."""
+    server = bench.running()
+    for name in COMPRESSIONS:
+        say(f"--compress {name}")
+        trial: Json = {}
+        with bench.empty_store() as gpusnap:
+            tool = WithOptions(gpusnap, ("--store", gpusnap.store, "--compress", name))
+            run_cycles(bench, trial, tool, server, COMPRESSION_CYCLES)
+            trial["store_bytes"] = folder_bytes(gpusnap.store)
+        result.setdefault(name, []).append(trial)
+
+
 def snapshot(bench: Bench, result: Json) -> None:
     ours = bench.running()
     result["base"] = bench.gpusnap().snapctl("snapshot", ours.pid)
@@ -49,25 +107,25 @@ def snapshot(bench: Bench, result: Json) -> None:
 
 
 def launch(bench: Bench, result: Json) -> None:
-    def measure(label: str, program: Program, command: str) -> None:
-        program.send(command)
-        result[label] = json.loads(program.receive())
+    def measure(label: str, program: Program) -> None:
+        result[label] = {command: program.ask_json(command) for command in LAUNCH_TIMINGS}
         say_json(label, result[label])
 
     command = [bench.build / "benchmarks/launch"]
     plain = bench.adopt(Program(command, bench.log("launch-plain"), {}))
-    measure("plain", plain, "time")
+    measure("plain", plain)
     plain.close()
 
     gpusnap = bench.gpusnap("launch")
     ours = bench.adopt(Program(command, bench.log("launch-ours"), gpusnap.environment()))
-    measure("fresh", ours, "time")
-    if not result["fresh"]["intercepted"]:
+    measure("fresh", ours)
+    if not result["fresh"]["time"]["intercepted"]:
         raise RuntimeError("the launches did not pass through the library")
-    measure("flood", ours, "flood")
+    result["flood"] = ours.ask_json("flood")
+    say_json("flood", result["flood"])
     gpusnap.suspend(ours.pid)
     gpusnap.resume(ours.pid)
-    measure("resumed", ours, "time")
+    measure("resumed", ours)
     ours.close()
 
 

@@ -8,12 +8,13 @@ from benchmarks.processes import Json
 Pair = tuple[float, float]
 
 
+def idle_cycles(part: Json) -> list[Json]:
+    return [cycle for cycle in part["cycles"] if "first_reply_s" in cycle]
+
+
 def of_cycles(parts: Json, times: Callable[[list[Json]], list[float]]) -> Pair:
     """Medians over the cycles that found the server idle."""
-    ours, peer = (
-        median(times([cycle for cycle in parts[name]["cycles"] if "first_reply_s" in cycle]))
-        for name in ("cycles", "peer")
-    )
+    ours, peer = (median(times(idle_cycles(parts[name]))) for name in ("cycles", "peer"))
     return ours, peer
 
 
@@ -25,8 +26,16 @@ def later_suspend(parts: Json) -> Pair:
     return of_cycles(parts, lambda cycles: [cycle["suspend"]["wall_s"] for cycle in cycles[1:]])
 
 
+def median_reply(samples: list[Json]) -> float:
+    return median(float(each["first_reply_s"]) for each in samples)
+
+
+def resume_of(part: Json) -> float:
+    return median_reply(idle_cycles(part))
+
+
 def resume(parts: Json) -> Pair:
-    return of_cycles(parts, lambda cycles: [cycle["first_reply_s"] for cycle in cycles])
+    return resume_of(parts["cycles"]), resume_of(parts["peer"])
 
 
 def first_resume(parts: Json) -> Pair:

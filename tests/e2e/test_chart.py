@@ -48,6 +48,24 @@ def test_bars_are_in_proportion_to_the_times_beside_them(tmp_path):
     assert "A <GPU>" in texts[0]
 
 
+def test_the_ram_tier_and_safetensors_join_the_resumes(tmp_path):
+    loads = {"loads": [{"first_reply_s": each} for each in (5, 2, 3)]}
+    parts = {**PARTS, "ram": cycles((1, 0.6), (1, 0.5), (1, 0.4)), "safetensors": loads}
+    texts = ElementTree.fromstring(chart(tmp_path, parts).stdout).findall("{*}text")
+    assert [text.text for text in texts[-4:]] == [
+        "0.50  gpusnap, from its RAM tier",
+        "0.70  gpusnap",
+        "4.00  NVIDIA's checkpoint",
+        "3.00  Safetensors into a live process",
+    ]
+
+
+def test_parts_that_it_can_do_without_may_have_failed(tmp_path):
+    failed = {"ram": {"cycles": [], "error": "no"}, "safetensors": {"error": "no"}}
+    result = chart(tmp_path, PARTS | failed)
+    assert (result.returncode, result.stdout) == (0, chart(tmp_path, PARTS).stdout)
+
+
 def test_a_missing_part_is_named(tmp_path):
     result = chart(tmp_path, {name: part for name, part in PARTS.items() if name != "cold"})
     assert (result.returncode, result.stdout) == (2, "")

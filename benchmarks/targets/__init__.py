@@ -1,0 +1,33 @@
+"""The targets, each with the way that its figure follows from the parts' results."""
+
+from contextlib import suppress
+
+from benchmarks.processes import Json
+from benchmarks.targets import costs, dumps, programs, scale, snapshots, suspends
+from benchmarks.targets.rows import Row
+
+ROWS = [row for each in (suspends, snapshots, costs, dumps, scale, programs) for row in each.ROWS]
+VERDICTS = {True: "met", False: "MISSED", None: "NOT SHOWN"}
+FAILING = VERDICTS[False], VERDICTS[None]
+
+# What a figure raises if its part was not chosen, or failed before it had the samples.
+UNMEASURED = LookupError, ValueError, ZeroDivisionError
+
+
+def fill_in(row: Row, parts: Json) -> dict[str, str]:
+    measured, limit, verdict = "-", "-", "not measured"
+    with suppress(*UNMEASURED):
+        measured, met = row.find(parts)
+        verdict = "for information" if met and not row.target else VERDICTS[met]
+        limit = row.limit(parts) if row.limit else "-"
+    return {
+        "what": row.what,
+        "target": row.target or "-",
+        "verdict": verdict,
+        "measured": measured,
+        "hardware limit": limit,
+    }
+
+
+def judge(parts: Json) -> list[dict[str, str]]:
+    return [fill_in(row, parts) for row in ROWS]
