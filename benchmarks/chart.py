@@ -31,8 +31,9 @@ def resume_bars(parts: Json) -> list[Bar]:
     bars = pair(times.resume(parts))
     if parts.get("ram", {}).get("cycles"):
         bars.insert(0, Bar("gpusnap, from its RAM tier", times.resume_of(parts["ram"]), OURS))
-    if loads := parts.get("safetensors", {}).get("loads"):
-        bars.append(Bar("Safetensors into a live process", times.median_reply(loads), PLAIN))
+    if parts.get("safetensors", {}).get("loads"):
+        best_s = times.best_load(parts["safetensors"])
+        bars.append(Bar("Safetensors into a live process, at best", best_s, PLAIN))
     return bars
 
 

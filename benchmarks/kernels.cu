@@ -30,7 +30,7 @@ extern "C" __global__ void digest_blocks(blocks all, unsigned long long *digest)
 
 // `count` is a multiple of a thread block's tile. The rare store keeps the loads from being
 // dropped.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
     read_all(const uint4 *__restrict__ data, uint64_t count, uint32_t *sink) {
     const uint64_t tile = (uint64_t)blockDim.x * READ_LOADS;
     uint32_t sum = 0;

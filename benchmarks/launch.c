@@ -128,14 +128,9 @@ static const struct route *route_of(const struct trial *trial, unsigned batch) {
     return batch == usual_batch(batch / 2) ? trial->usual : trial->direct;
 }
 
-/* It moves on when each side has gone first once. */
-static unsigned stream_turn(unsigned batch) {
-    return batch / 4;
-}
-
 static void run_alone(struct trial *trial) {
     for (unsigned batch = 0; batch < 2 * BATCH_PAIRS; batch++)
-        trial->launch_ns[batch] = run_batch(route_of(trial, batch), stream_turn(batch));
+        trial->launch_ns[batch] = run_batch(route_of(trial, batch), batch / 4);
 }
 
 /* Spins, since waking a thread takes as long as many launches. */
@@ -177,7 +172,7 @@ static void *run_member(void *argument) {
     CHECK(crew->trial->usual->cuCtxSetCurrent(context));
     for (unsigned batch = 0; batch < 2 * BATCH_PAIRS; batch++) {
         const struct route *route = route_of(crew->trial, batch);
-        CUstream stream = route->streams[(member->number + stream_turn(batch)) % STREAMS];
+        CUstream stream = route->streams[(member->number + batch / 2) % STREAMS];
         meet(crew);
         crew->shares[member->number][batch] = run_share(member, batch, route, stream);
         meet(crew);

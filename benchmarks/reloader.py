@@ -1,7 +1,7 @@
 """The model of examples/serve.py, in a process that frees its weights and loads them again.
 
 Its arguments are the shape, the folder that `serve.py --save` wrote, and the device. Each line on
-stdin is `build PROMPT`, `free` or `load PROMPT`, and is answered by a line of JSON.
+stdin is `build PROMPT`, `free` or `load BACKEND PROMPT`, and is answered by a line of JSON.
 """
 
 import gc
@@ -25,11 +25,11 @@ def free(model: Any) -> dict[str, object]:
     return {"held_bytes": torch.cuda.memory_reserved()}
 
 
-def load(model: Any, folder: Path, device: str, prompt: str) -> dict[str, object]:
+def load(model: Any, folder: Path, device: str, backend: str, prompt: str) -> dict[str, object]:
     start = time.perf_counter()
     weights = {}
     for path in sorted(folder.glob("*.safetensors")):
-        weights.update(load_file(path, device=device))
+        weights.update(load_file(path, device=device, backend=backend))
     model.load_state_dict(weights, assign=True)
     return {"load_s": time.perf_counter() - start, **generate(model, prompt.encode(), 1)}
 
@@ -39,14 +39,14 @@ def main() -> None:
     answers, sys.stdout = sys.stdout, sys.stderr  # what a library prints must not pass for one
     model = None
     for line in sys.stdin:
-        command, _, prompt = line.rstrip("\n").partition(" ")
+        command, _, rest = line.rstrip("\n").partition(" ")
         if command == "build":
             model = make_model(shape, device)
-            answer = generate(model, prompt.encode(), 1)
+            answer = generate(model, rest.encode(), 1)
         elif command == "free":
             answer = free(model)
         elif command == "load":
-            answer = load(model, Path(folder), device, prompt)
+            answer = load(model, Path(folder), device, *rest.split(" ", 1))
         else:
             sys.exit(f"unknown command {command!r}")
         print(json.dumps(answer), file=answers, flush=True)

@@ -10,7 +10,7 @@ from benchmarks.cycles import prompt
 from benchmarks.gpusnap import folder_bytes
 from benchmarks.processes import ROOT, Json, Program
 
-LOADS = 3
+BACKENDS = ["mmap", "pread"] * 2  # the ways that safetensors has to read a file
 DEVICE = "cuda"
 
 
@@ -31,13 +31,13 @@ def measure(bench: Bench, result: Json) -> None:
     result["loads"] = []
     with closing(bench.programs["reloader"]) as program:
         program.ask_json(f"build {prompt(9999)}")
-        for number in range(LOADS):
+        for number, backend in enumerate(BACKENDS):
             expected = bench.servers["plain"].generate(prompt(number), 1)["digest"]
-            load = program.ask_json("free")
+            load = {"backend": backend, **program.ask_json("free")}
             if load["held_bytes"] > result["weights_bytes"] / 2:
                 raise RuntimeError(f"it still holds {load['held_bytes']} bytes of the GPU's")
             start_s = time.perf_counter()
-            reply = program.ask_json(f"load {prompt(number)}")
+            reply = program.ask_json(f"load {backend} {prompt(number)}")
             load["first_reply_s"] = time.perf_counter() - start_s
             load |= {"load_s": reply["load_s"], "identical": reply["digest"] == expected}
             result["loads"].append(load)

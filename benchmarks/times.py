@@ -26,12 +26,12 @@ def later_suspend(parts: Json) -> Pair:
     return of_cycles(parts, lambda cycles: [cycle["suspend"]["wall_s"] for cycle in cycles[1:]])
 
 
-def median_reply(samples: list[Json]) -> float:
-    return median(float(each["first_reply_s"]) for each in samples)
+def best_load(part: Json) -> float:
+    return min(float(each["first_reply_s"]) for each in part["loads"])
 
 
 def resume_of(part: Json) -> float:
-    return median_reply(idle_cycles(part))
+    return median(float(cycle["first_reply_s"]) for cycle in idle_cycles(part))
 
 
 def resume(parts: Json) -> Pair:

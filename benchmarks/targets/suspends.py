@@ -67,8 +67,8 @@ def ram_rate(parts: Json) -> Finding:
 
 def safetensors(parts: Json) -> Finding:
     loads = parts["safetensors"]["loads"]
-    seconds = times.median_reply(loads)
-    figure = f"{seconds:.3f} s"
+    seconds = times.best_load(parts["safetensors"])
+    figure = f"{seconds:.3f} s at best"
     for name, source in ("cycles", "tmpfs"), ("ram", "the RAM tier"):
         if parts.get(name, {}).get("cycles"):
             figure += f"; {seconds / times.resume_of(parts[name]):.1f}x ours from {source}"

@@ -56,7 +56,7 @@ def test_the_ram_tier_and_safetensors_join_the_resumes(tmp_path):
         "0.50  gpusnap, from its RAM tier",
         "0.70  gpusnap",
         "4.00  NVIDIA's checkpoint",
-        "3.00  Safetensors into a live process",
+        "2.00  Safetensors into a live process, at best",
     ]
 
 
