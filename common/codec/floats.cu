@@ -24,11 +24,12 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
     __shared__ uint16_t codes[FLOATS_SYMBOLS];
     __shared__ uint8_t lengths[FLOATS_SYMBOLS], sizes[FLOATS_LANES];
     __shared__ bool is_promising;
-    __shared__ uint32_t least;
     const unsigned n = threadIdx.x;
     const floats_job job = jobs[blockIdx.x];
     const floats_group *raw = (const floats_group *)job.raw;
     floats_head *head = (floats_head *)job.coded;
+    if (job.size == RAW_SIZE)
+        return copy_wide((uint4 *)head, (const uint4 *)raw, RAW_SIZE);
 
     counts[n] = 0;
     __syncthreads();
@@ -38,10 +39,8 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
             atomicAdd(&counts[floats_symbol(value)], 1);
     }
     __syncthreads();
-    if (n == 0) {
+    if (n == 0)
         is_promising = floats_choose_lengths(counts, lengths);
-        least = job.size;
-    }
     __syncthreads();
     codes[n] = floats_code(lengths, n);
     sizes[n] = floats_measure_lane(raw, n, lengths);
@@ -49,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
 
     const uint32_t stream_bytes = sum_of_first(sizes, FLOATS_LANES);
     const bool fits = is_promising && stream_bytes <= FLOATS_STREAMS_MAX &&
-                      floats_coded_size(stream_bytes) >= least;
+                      floats_coded_size(stream_bytes) >= job.size;
     if (n == 0)
         jobs[blockIdx.x].size = fits ? floats_coded_size(stream_bytes) : RAW_SIZE;
     if (!fits)

@@ -53,7 +53,7 @@ static int start_clearing(struct workspace *workspace, const struct clearing *ru
 
 /* Scattered zeros share one launch. A long run, such as a cache that was never used, is worth a
  * call of its own, and is cleared behind the transfer. */
-int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
+int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const struct tier *tier,
                 const struct chunk_list *chunks, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list stored = {0};
     CLEANUP(clearing_free) struct clearing scattered = {0}, runs = {0};
@@ -70,7 +70,8 @@ int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
     }
     TRY(workspace_copy(workspace, scattered.items, scattered.count));
     TRY(start_clearing(workspace, &runs));
-    TRY(pipeline_load(workspace, &stored, snapshot, progress));
+    TRY(tier && tier->count ? tier_load(tier, workspace, &stored, snapshot, progress)
+                            : pipeline_load(workspace, &stored, snapshot, progress));
     return runs.count ? DRIVER_CALL(cuStreamSynchronize, workspace->stream) : 0;
 }
 

@@ -1,7 +1,7 @@
 /* Puts stored chunks into device memory, and checks that they are there. */
 #pragma once
 
-#include "common/gpu/pipeline.h"
+#include "common/gpu/tier.h"
 
 /* Ranges for workspace_copy(). Start from {0}. */
 struct clearing {
@@ -16,7 +16,8 @@ void clearing_free(struct clearing *jobs);
 int chunks_append(struct snapshot *snapshot, const struct blob *content, uint64_t address,
                   struct chunk_list *chunks);
 
-int chunks_load(struct workspace *workspace, struct snapshot *snapshot,
+/* `tier` may be NULL. */
+int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const struct tier *tier,
                 const struct chunk_list *chunks, struct progress *progress);
 
 /* Lists the chunks that device memory does not hold as `wanted` has them. */

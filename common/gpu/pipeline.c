@@ -1,6 +1,7 @@
 /* Each worker owns a stream and two slots: the bus fills or drains one while the CPU does the
  * other. Slots are 1 MiB, so that both stay in a core's cache; smaller ones lose more to the
- * driver's lock than they gain. Floats cross the bus coded: the kernels work on the slots. */
+ * driver's lock than they gain. The codec's kernels move the bytes, so floats cross the bus coded.
+ * At this size they beat the copy engine even for raw ones. */
 #include "common/gpu/pipeline.h"
 
 #include "common/base/numa.h"
@@ -24,7 +25,7 @@ struct transfer {
     struct workspace *workspace;
     const struct chunk_list *chunks;
     struct sink *sink;
-    struct snapshot *snapshot;
+    const struct source *source;
     struct progress *progress;
     atomic_size_t next_chunk;
     atomic_bool is_over;
@@ -45,15 +46,15 @@ struct worker {
 
 int chunk_list_reserve(struct chunk_list *list, size_t capacity) {
     *list = (struct chunk_list){
-        .addresses = calloc(capacity + 1, sizeof *list->addresses),
-        .hashes = calloc(capacity + 1, sizeof *list->hashes),
+        .addresses = huge_calloc(capacity + 1, sizeof *list->addresses),
+        .hashes = huge_calloc(capacity + 1, sizeof *list->hashes),
     };
     return list->addresses && list->hashes ? 0 : fail_memory();
 }
 
 void chunk_list_free(struct chunk_list *list) {
-    free(list->addresses);
-    free(list->hashes);
+    huge_free(list->addresses);
+    huge_free(list->hashes);
     *list = (struct chunk_list){0};
 }
 
@@ -78,24 +79,6 @@ static void claim(struct transfer *transfer, struct slot *slot) {
     slot->count = over ? 0 : MIN(SLOT_CHUNKS, transfer->chunks->count - slot->first);
 }
 
-/* Queues one copy for each run of neighbouring chunks. */
-static int start_copy(const struct worker *worker, const struct slot *slot) {
-    const uint64_t *addresses = worker->transfer->chunks->addresses + slot->first;
-    for (size_t i = 0, run; i < slot->count; i += run) {
-        for (run = 1; i + run < slot->count; run++)
-            if (addresses[i + run] != addresses[i] + run * CHUNK_SIZE)
-                break;
-        size_t size = run * CHUNK_SIZE;
-        if (worker->transfer->sink)
-            TRY(DRIVER_CALL(cuMemcpyDtoHAsync_v2, slot->bytes[i], addresses[i], size,
-                            worker->stream));
-        else
-            TRY(DRIVER_CALL(cuMemcpyHtoDAsync_v2, addresses[i], slot->bytes[i], size,
-                            worker->stream));
-    }
-    return DRIVER_CALL(cuEventRecord, slot->copied, worker->stream);
-}
-
 static void set_job(const struct transfer *transfer, const struct slot *slot, size_t number,
                     const void *coded, uint32_t size) {
     slot->jobs[number] =
@@ -114,8 +97,6 @@ static int fetch_next(struct worker *worker, struct slot *slot) {
     claim(transfer, slot);
     if (!slot->count)
         return 0;
-    if (!transfer->sink->codes_floats)
-        return start_copy(worker, slot);
     for (size_t i = 0; i < slot->count; i++)
         set_job(transfer, slot, i, slot->bytes[i], transfer->sink->floats_min);
     return start_coding(worker, slot, transfer->workspace->encode);
@@ -125,7 +106,7 @@ static int deliver(struct transfer *transfer, const struct slot *slot, void **st
     struct sink *sink = transfer->sink;
     struct packed chunks[SLOT_CHUNKS];
     for (size_t i = 0; i < slot->count; i++) {
-        uint32_t size = (uint32_t)(sink->codes_floats ? slot->jobs[i].size : CHUNK_SIZE);
+        uint32_t size = (uint32_t)slot->jobs[i].size;
         chunks[i] =
             (struct packed){slot->bytes[i], size, size == CHUNK_SIZE ? CODEC_NONE : CODEC_FLOATS};
     }
@@ -161,15 +142,11 @@ static int save_chunks(struct worker *worker) {
 static int load_slot(const struct worker *worker, const struct slot *slot) {
     const struct transfer *transfer = worker->transfer;
     struct packed chunks[SLOT_CHUNKS];
-    bool any_coded = false;
-    TRY(snapshot_read_unchecked(transfer->snapshot, transfer->chunks->hashes + slot->first,
-                                slot->count, slot->bytes, chunks));
-    for (size_t i = 0; i < slot->count; i++) {
+    TRY(transfer->source->read(transfer->source->context, transfer->chunks->hashes + slot->first,
+                               slot->count, slot->bytes, chunks));
+    for (size_t i = 0; i < slot->count; i++)
         set_job(transfer, slot, i, chunks[i].bytes, chunks[i].size);
-        any_coded |= chunks[i].codec != CODEC_NONE;
-    }
-    return any_coded ? start_coding(worker, slot, transfer->workspace->decode)
-                     : start_copy(worker, slot);
+    return start_coding(worker, slot, transfer->workspace->decode);
 }
 
 static int load_chunks(struct worker *worker) {
@@ -218,7 +195,7 @@ static int run_transfer(struct transfer *transfer) {
     transfer->progress->total_bytes += count * CHUNK_SIZE;
     size_t workers = MIN(howmany(count, CHUNKS_PER_WORKER_MIN), WORKERS_MAX);
     /* Threads that wait for a disk take no CPU, and it needs many reads at once. */
-    if (workers > 1 && (transfer->sink || !snapshot_is_cold(transfer->snapshot)))
+    if (workers > 1 && (transfer->sink || !transfer->source->is_disk))
         workers = MIN(workers, node_cpu_count(transfer->workspace->node));
     TRY(run_parallel((unsigned)workers, run_worker, transfer));
     return progress_check(transfer->progress);
@@ -228,6 +205,12 @@ int pipeline_drain(struct workspace *workspace, const struct chunk_list *chunks,
                    struct progress *progress) {
     return run_transfer(&(struct transfer){
         .workspace = workspace, .chunks = chunks, .sink = sink, .progress = progress});
+}
+
+int pipeline_fill(struct workspace *workspace, const struct chunk_list *chunks,
+                  const struct source *source, struct progress *progress) {
+    return run_transfer(&(struct transfer){
+        .workspace = workspace, .chunks = chunks, .source = source, .progress = progress});
 }
 
 static int add_to_pack(struct sink *sink, void **packs, const struct hash *hashes,
@@ -245,14 +228,20 @@ static int finish_pack(struct sink *sink, void *packs) {
 int pipeline_save(struct workspace *workspace, const struct chunk_list *chunks,
                   struct store_writer *writer, struct progress *progress) {
     enum codec wish = store_writer_wish(writer);
-    struct sink sink = {add_to_pack, finish_pack, writer,
-                        .codes_floats = wish == CODEC_AUTO || wish == CODEC_FLOATS,
-                        .floats_min = store_writer_squeezes(writer) ? WEIGHTS_SIZE_MIN : 0};
+    struct sink sink = {add_to_pack, finish_pack, writer, .floats_min = CHUNK_SIZE};
+    if (wish == CODEC_AUTO || wish == CODEC_FLOATS)
+        sink.floats_min = store_writer_squeezes(writer) ? WEIGHTS_SIZE_MIN : 0;
     return pipeline_drain(workspace, chunks, &sink, progress);
+}
+
+static int read_stored(void *snapshot, const struct hash *hashes, size_t count, void *buffer,
+                       struct packed *ret_chunks) {
+    return snapshot_read_unchecked(snapshot, hashes, count, buffer, ret_chunks);
 }
 
 int pipeline_load(struct workspace *workspace, const struct chunk_list *chunks,
                   struct snapshot *snapshot, struct progress *progress) {
-    return run_transfer(&(struct transfer){
-        .workspace = workspace, .chunks = chunks, .snapshot = snapshot, .progress = progress});
+    bool is_disk = chunks->count > CHUNKS_PER_WORKER_MIN && snapshot_is_cold(snapshot);
+    return pipeline_fill(workspace, chunks, &(struct source){read_stored, snapshot, is_disk},
+                         progress);
 }

@@ -42,7 +42,6 @@ struct sink {
                const struct packed *chunks, size_t count);
     int (*finish)(struct sink *sink, void *state);
     void *context;
-    bool codes_floats;
     uint32_t floats_min; /* a chunk that would code to less comes raw */
 };
 
@@ -53,6 +52,19 @@ int pipeline_drain(struct workspace *workspace, const struct chunk_list *chunks,
 int pipeline_save(struct workspace *workspace, const struct chunk_list *chunks,
                   struct store_writer *writer, struct progress *progress);
 
+/* Where chunks come from. */
+struct source {
+    /* As snapshot_read_unchecked(). */
+    int (*read)(void *context, const struct hash *hashes, size_t count, void *buffer,
+                struct packed *ret_chunks);
+    void *context;
+    bool is_disk;
+};
+
 /* Does not check what it loads: hash it afterwards. */
+int pipeline_fill(struct workspace *workspace, const struct chunk_list *chunks,
+                  const struct source *source, struct progress *progress);
+
+/* The same from the store. */
 int pipeline_load(struct workspace *workspace, const struct chunk_list *chunks,
                   struct snapshot *snapshot, struct progress *progress);

@@ -2,33 +2,18 @@
 
 #include <sys/mman.h>
 
-#include "common/base/numa.h"
 #include "common/base/util.h"
 
-#define PIECE_SIZE (128 * MIB) /* one is registered while the GPU reads another */
-#define UNPLACED UINT32_MAX    /* for location.pack, which otherwise numbers a piece */
-#define PINNERS 4
-#define JOBS_MAX (STAGING_SIZE / sizeof(struct floats_job))
+#define PIECE_SIZE (64 * MIB)
+#define UNPLACED UINT32_MAX /* for location.pack, which otherwise numbers a piece */
 
 struct tier_piece {
     unsigned char *bytes;
     size_t size;
-    bool is_pinned;
-    CUdeviceptr on_device; /* 0 unless the GPU can read it */
 };
 
-void tier_unpin(struct tier *tier, bool context_lives) {
-    for (struct tier_piece *piece = tier->pieces; piece < tier->pieces + tier->count; piece++) {
-        if (piece->is_pinned)
-            piece->is_pinned = context_lives && driver.cuMemHostUnregister(piece->bytes);
-        piece->on_device = 0;
-    }
-}
-
-/* Pages that the driver still takes for pinned must not be handed out again. */
 static void free_piece(struct tier *tier, const struct tier_piece *piece) {
-    if (!piece->is_pinned)
-        (void)munmap(piece->bytes, piece->size);
+    (void)munmap(piece->bytes, piece->size);
     tier->bytes -= piece->size;
 }
 
@@ -40,11 +25,8 @@ void tier_free(struct tier *tier) {
     index_free(&tier->index);
 }
 
-static struct location *find_nth(const struct tier *tier, const struct chunk_list *chunks,
-                                 size_t n) {
-    if (n + INDEX_LOOKAHEAD < chunks->count)
-        index_prefetch(&tier->index, chunks->hashes[n + INDEX_LOOKAHEAD]);
-    struct location *location = index_find(&tier->index, chunks->hashes[n]);
+static struct location *find(const struct tier *tier, struct hash hash) {
+    struct location *location = index_find(&tier->index, hash);
     return location && location->pack != UNPLACED ? location : NULL;
 }
 
@@ -66,7 +48,9 @@ static int prune(struct tier *tier, const struct chunk_list *chunks, _Atomic uin
     if (!fates)
         return fail_memory();
     for (size_t i = 0; i < chunks->count; i++) {
-        struct location *location = find_nth(tier, chunks, i);
+        if (i + INDEX_LOOKAHEAD < chunks->count)
+            index_prefetch(&tier->index, chunks->hashes[i + INDEX_LOOKAHEAD]);
+        struct location *location = find(tier, chunks->hashes[i]);
         if (location && !location->used)
             fates[location->pack].live_bytes += location_stored_size(location);
         if (location)
@@ -170,7 +154,6 @@ static int finish_piece(struct sink *sink, void *piece) {
 int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
               _Atomic uint64_t *room, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list lacking = {0};
-    tier_unpin(tier, true);
     TRY(prune(tier, chunks, room));
     TRY(chunk_list_reserve(&lacking, chunks->count));
     for (size_t i = 0; i < chunks->count; i++) {
@@ -183,97 +166,39 @@ int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk
     }
     struct filling filling = {tier, workspace, room, PTHREAD_MUTEX_INITIALIZER};
     return pipeline_drain(workspace, &lacking,
-                          &(struct sink){add_chunks, finish_piece, &filling, .codes_floats = true},
+                          &(struct sink){add_chunks, finish_piece, &filling, .floats_min = 0},
                           progress);
 }
 
-/* Staging holds a job for each chunk, in order of piece. Until its piece is pinned, `coded` is an
- * offset in that. */
 struct loading {
-    struct tier *tier;
-    const struct workspace *workspace;
-    struct progress *progress;
-    size_t *starts; /* of each piece's jobs, and then their end */
-    atomic_size_t next;
+    const struct tier *tier;
+    struct snapshot *snapshot;
 };
 
-static void plan_jobs(struct loading *loading, const struct chunk_list *chunks,
-                      const struct location **found) {
+static int read_chunks(void *context, const struct hash *hashes, size_t count, void *buffer,
+                       struct packed *ret_chunks) {
+    const struct loading *loading = context;
     const struct tier *tier = loading->tier;
-    struct floats_job *jobs = (struct floats_job *)loading->workspace->staging;
-    for (size_t i = 0; i < chunks->count; i++)
-        if ((found[i] = find_nth(tier, chunks, i)))
-            loading->starts[found[i]->pack]++;
-    for (size_t i = 1; i <= tier->count; i++)
-        loading->starts[i] += loading->starts[i - 1];
-    for (size_t i = chunks->count; i-- > 0;)
-        if (found[i])
-            jobs[--loading->starts[found[i]->pack]] = (struct floats_job){
-                chunks->addresses[i], found[i]->offset, location_stored_size(found[i])};
-}
-
-static bool pin(struct tier_piece *piece) {
-    if (!piece->is_pinned &&
-        !driver.cuMemHostRegister_v2(piece->bytes, piece->size, CU_MEMHOSTREGISTER_DEVICEMAP)) {
-        piece->is_pinned = true;
-        if (driver.cuMemHostGetDevicePointer_v2(&piece->on_device, piece->bytes, 0))
-            piece->on_device = 0;
-    }
-    return piece->on_device;
-}
-
-static int queue_pieces(struct loading *loading, CUstream stream) {
-    const struct workspace *workspace = loading->workspace;
-    for (size_t i; (i = loading->next++) < loading->tier->count;) {
-        struct tier_piece *piece = &loading->tier->pieces[i];
-        struct floats_job *jobs = (struct floats_job *)workspace->staging + loading->starts[i];
-        size_t count = loading->starts[i + 1] - loading->starts[i];
-        TRY(progress_check(loading->progress));
-        if (!count || !pin(piece))
+    for (size_t i = 0; i < count; i++)
+        index_prefetch(&tier->index, hashes[i]);
+    for (size_t i = 0, run; i < count; i += MAX(run, 1)) {
+        void *place = (char *)buffer + i * CHUNK_SIZE;
+        const struct location *location = find(tier, hashes[i]);
+        for (run = 0; !location && i + run < count && !find(tier, hashes[i + run]);)
+            run++;
+        if (!location) {
+            TRY(snapshot_read_unchecked(loading->snapshot, hashes + i, run, place, ret_chunks + i));
             continue;
-        for (size_t k = 0; k < count; k++)
-            jobs[k].coded += piece->on_device;
-        TRY(workspace_code(workspace, workspace->decode, jobs, count, stream));
-        loading->progress->total_bytes += count * CHUNK_SIZE;
-        loading->progress->done_bytes += count * CHUNK_SIZE;
+        }
+        ret_chunks[i] = (struct packed){place, location_stored_size(location), location->codec};
+        memcpy(place, tier->pieces[location->pack].bytes + location->offset, ret_chunks[i].size);
     }
     return 0;
 }
 
-static int load_pieces(void *context, unsigned worker) {
-    struct loading *loading = context;
-    const struct workspace *workspace = loading->workspace;
-    CLEANUP(node_leave) struct node_visit visit = node_enter(workspace->node);
-    CUstream stream = worker % 2 ? workspace->side_stream : workspace->stream;
-    TRY(DRIVER_CALL(cuCtxSetCurrent, workspace->context));
-    int result = queue_pieces(loading, stream);
-    CUresult status = driver.cuStreamSynchronize(stream);
-    return result < 0 ? result : driver_check(status, "loading from the RAM tier");
-}
-
-static int load_some(struct loading *loading, const struct chunk_list *chunks,
-                     struct chunk_list *rest) {
-    const struct tier *tier = loading->tier;
-    AUTO_FREE size_t *starts = loading->starts = calloc(tier->count + 1, sizeof *starts);
-    AUTO_FREE const struct location **found = calloc(chunks->count, sizeof(struct location *));
-    if (!starts || !found)
-        return fail_memory();
-    plan_jobs(loading, chunks, found);
-    TRY(run_parallel((unsigned)MIN(tier->count, PINNERS), load_pieces, loading));
-
-    for (size_t i = 0; i < chunks->count; i++)
-        if (!found[i] || !tier->pieces[found[i]->pack].on_device)
-            chunk_list_add(rest, chunks->addresses[i], chunks->hashes[i]);
-    return 0;
-}
-
-int tier_load(struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
-              struct chunk_list *ret_rest, struct progress *progress) {
-    TRY(chunk_list_reserve(ret_rest, chunks->count));
-    for (size_t done = 0; done < chunks->count; done += JOBS_MAX) {
-        struct chunk_list some = {chunks->addresses + done, chunks->hashes + done,
-                                  MIN(JOBS_MAX, chunks->count - done)};
-        TRY(load_some(&(struct loading){tier, workspace, .progress = progress}, &some, ret_rest));
-    }
-    return 0;
+int tier_load(const struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
+              struct snapshot *snapshot, struct progress *progress) {
+    return pipeline_fill(workspace, chunks,
+                         &(struct source){read_chunks, &(struct loading){tier, snapshot}, false},
+                         progress);
 }

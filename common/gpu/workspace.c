@@ -20,16 +20,9 @@ __attribute__((visibility("hidden"))) extern const unsigned char kernels_image[]
 
 /* Huge pages register many times faster than cuMemHostAlloc allocates. */
 int workspace_map(const struct workspace *workspace, size_t size, unsigned char **ret_pages) {
-    unsigned char *area =
-        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (area == MAP_FAILED)
+    unsigned char *pages = *ret_pages = huge_map(size);
+    if (!pages)
         return fail_errno(errno, "cannot map %s of host memory", size_text(size).text);
-    size_t slack = round_up((uintptr_t)area, HUGE_PAGE) - (uintptr_t)area;
-    unsigned char *pages = *ret_pages = area + slack;
-    if (slack)
-        (void)munmap(area, slack);
-    (void)munmap(pages + size, HUGE_PAGE - slack);
-    (void)madvise(pages, size, MADV_HUGEPAGE);
     (void)madvise(pages, size, MADV_DONTFORK);
     node_prefer(pages, size, workspace->node);
     return 0;

@@ -3,13 +3,13 @@
  * otherwise idle. Use it from one thread at a time, with its context current. */
 #pragma once
 
+#include "common/base/huge.h"
 #include "common/codec/floats.h"
 #include "common/gpu/driver.h"
 #include "common/gpu/kernels.h"
 #include "common/store/chunk.h"
 
 #define STAGING_SIZE ((size_t)34 << 20)
-#define HUGE_PAGE ((size_t)2 << 20)
 
 struct workspace {
     CUcontext context;

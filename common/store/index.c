@@ -1,6 +1,7 @@
 #include "common/store/index.h"
 
 #include "common/base/failure.h"
+#include "common/base/huge.h"
 #include "common/base/util.h"
 
 #define LOCATIONS_MAX ((size_t)1 << 31)
@@ -14,21 +15,36 @@ static uint32_t *slot_of(const struct index *index, struct hash hash) {
     }
 }
 
+static int reserve_locations(struct index *index, size_t count) {
+    if (count <= index->capacity)
+        return 0;
+    size_t capacity = MAX(count, 2 * index->capacity);
+    struct location *locations = huge_calloc(capacity, sizeof *locations);
+    if (!locations)
+        return fail_memory();
+    if (index->count)
+        memcpy(locations, index->locations, index->count * sizeof *locations);
+    huge_free(index->locations);
+    index->locations = locations;
+    index->capacity = capacity;
+    return 0;
+}
+
 int index_reserve(struct index *index, size_t more) {
     if (more > LOCATIONS_MAX - index->count)
         return fail(OUTCOME_REFUSED, "the store is over its limit of %zu chunks", LOCATIONS_MAX);
     size_t count = index->count + more;
-    TRY(array_reserve(&index->locations, &index->capacity, count, sizeof *index->locations));
+    TRY(reserve_locations(index, count));
     if (count * 2 <= index->slot_count)
         return 0;
 
     size_t slot_count = 64;
     while (slot_count < count * 2)
         slot_count *= 2;
-    uint32_t *slots = calloc(slot_count, sizeof *slots);
+    uint32_t *slots = huge_calloc(slot_count, sizeof *slots);
     if (!slots)
         return fail_memory();
-    free(index->slots);
+    huge_free(index->slots);
     index->slots = slots;
     index->slot_count = slot_count;
     for (size_t i = 0; i < index->count; i++)
@@ -51,7 +67,7 @@ struct location *index_find(const struct index *index, struct hash hash) {
 }
 
 void index_free(struct index *index) {
-    free(index->locations);
-    free(index->slots);
+    huge_free(index->locations);
+    huge_free(index->slots);
     *index = (struct index){0};
 }

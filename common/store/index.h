@@ -41,4 +41,11 @@ static inline void index_prefetch(const struct index *index, struct hash hash) {
 
 #define INDEX_LOOKAHEAD 16
 
+/* Follows that, for a hash that is likely to be asked for with the locations after it. */
+static inline void index_prefetch_run(const struct index *index, struct hash hash) {
+    uint32_t number = index->slots ? index->slots[hash.low & (index->slot_count - 1)] : 0;
+    for (size_t i = number; i && i <= index->count && i < number + (size_t)INDEX_LOOKAHEAD; i += 2)
+        __builtin_prefetch(&index->locations[i - 1]);
+}
+
 void index_free(struct index *index);

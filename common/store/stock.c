@@ -164,8 +164,11 @@ static struct location *find_nth(struct stock *stock, const struct hash *hashes,
     const struct index *index = &stock->index;
     if (stock->guess < index->count && hash_equal(index->locations[stock->guess].hash, hashes[n]))
         return &index->locations[stock->guess++];
-    if (n + INDEX_LOOKAHEAD < count)
-        index_prefetch(index, hashes[n + INDEX_LOOKAHEAD]);
+    const size_t soon = n + INDEX_LOOKAHEAD, later = soon + INDEX_LOOKAHEAD;
+    if (later < count) {
+        index_prefetch(index, hashes[later]);
+        index_prefetch_run(index, hashes[soon]);
+    }
     struct location *location = index_find(index, hashes[n]);
     if (location)
         stock->guess = (size_t)(location - index->locations) + 1;

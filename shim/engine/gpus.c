@@ -1,7 +1,6 @@
 #include "shim/engine/gpus.h"
 
 #include "common/base/util.h"
-#include "shim/engine/tiers.h"
 
 struct gpus gpus;
 
@@ -27,9 +26,7 @@ static void close_workspace(CUdevice device) {
     struct workspace *workspace = &gpus.on[device];
     if (!workspace->context)
         return;
-    bool lives = context_lives(device) && !driver.cuCtxSetCurrent(workspace->context);
-    tiers_unpin(device, lives);
-    if (lives)
+    if (context_lives(device) && driver.cuCtxSetCurrent(workspace->context) == CUDA_SUCCESS)
         workspace_close(workspace);
     else
         workspace_abandon(workspace);
@@ -140,17 +137,19 @@ int gpus_each(const struct chunk_list *chunks, gpu_work *work, void *context) {
 
 struct loading {
     struct snapshot *snapshot;
+    const struct tier *tiers;
     struct progress *progress;
 };
 
 static int load(struct workspace *workspace, struct chunk_list *chunks, void *context) {
     struct loading *loading = context;
-    return chunks_load(workspace, loading->snapshot, chunks, loading->progress);
+    const struct tier *tier = loading->tiers ? &loading->tiers[workspace->device] : NULL;
+    return chunks_load(workspace, loading->snapshot, tier, chunks, loading->progress);
 }
 
-int gpus_load(struct snapshot *snapshot, const struct chunk_list *chunks,
-              struct progress *progress) {
-    return gpus_each(chunks, load, &(struct loading){snapshot, progress});
+int gpus_load(struct snapshot *snapshot, const struct tier tiers[DEVICES_MAX],
+              const struct chunk_list *chunks, struct progress *progress) {
+    return gpus_each(chunks, load, &(struct loading){snapshot, tiers, progress});
 }
 
 static int hash(struct workspace *workspace, struct chunk_list *chunks, void *context) {

@@ -26,7 +26,7 @@ int gpus_each(const struct chunk_list *chunks, gpu_work *work, void *context);
 
 /* These do that with the functions of common/gpu/chunks.h. */
 int gpus_hash(const struct chunk_list *chunks);
-int gpus_load(struct snapshot *snapshot, const struct chunk_list *chunks,
-              struct progress *progress);
+int gpus_load(struct snapshot *snapshot, const struct tier tiers[DEVICES_MAX],
+              const struct chunk_list *chunks, struct progress *progress);
 int gpus_compare(const struct chunk_list *wanted, struct chunk_list *ret_different);
 int gpus_verify(struct snapshot *snapshot, const struct chunk_list *chunks);

@@ -183,7 +183,7 @@ static int rehearse(void *argument, unsigned worker) {
 static int overwrite(struct task *task, const struct chunk_list *chunks,
                      const struct globals *globals, const struct outliers *outliers) {
     TRY(outliers_load(task->snapshot, outliers));
-    TRY(gpus_load(task->snapshot, chunks, &task->progress));
+    TRY(gpus_load(task->snapshot, NULL, chunks, &task->progress));
     TRY(globals_load(task->snapshot, globals));
     return gpus_verify(task->snapshot, chunks);
 }

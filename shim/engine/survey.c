@@ -10,7 +10,7 @@ struct census {
     struct survey *survey;
     pthread_mutex_t lock; /* for the reasons, while images are read */
     struct image **images;
-    size_t image_count, image_capacity;
+    size_t image_count, image_capacity, unparsed_count;
     atomic_size_t next_image;
 };
 
@@ -45,6 +45,7 @@ static void count_object(struct object *object, void *argument) {
     /* A library that nothing has been looked up in has never run, so it has no state. */
     if (!object->used || !object->image)
         return;
+    census->unparsed_count += !image_is_parsed(object->image);
     if (array_reserve(&census->images, &census->image_capacity, census->image_count + 1,
                       sizeof *census->images) == 0)
         census->images[census->image_count++] = image_retain(object->image);
@@ -123,7 +124,7 @@ int survey_take(struct survey *ret_survey) {
     objects_visit(count_object, &census);
 
     const size_t images_per_worker = 4;
-    unsigned workers = (unsigned)MIN(howmany(census.image_count, images_per_worker), 8);
+    unsigned workers = (unsigned)MIN(census.unparsed_count / images_per_worker + 1, 8);
     int result = judge_devices(ret_survey);
     if (result == 0)
         result = run_parallel(workers, judge_images, &census);

@@ -2,7 +2,6 @@
 
 #include "common/base/host.h"
 #include "common/base/util.h"
-#include "common/gpu/tier.h"
 #include "shim/control/options.h"
 
 static struct tier tiers[DEVICES_MAX];
@@ -12,17 +11,6 @@ uint64_t tiers_bytes(void) {
     for (size_t device = 0; device < DEVICES_MAX; device++)
         bytes += tiers[device].bytes;
     return bytes;
-}
-
-void tiers_unpin(CUdevice device, bool context_lives) {
-    tier_unpin(&tiers[device], context_lives);
-}
-
-static void drop(CUdevice device) {
-    if (tiers[device].count && gpus.on[device].context &&
-        !driver.cuCtxSetCurrent(gpus.on[device].context))
-        tier_unpin(&tiers[device], true);
-    tier_free(&tiers[device]);
 }
 
 struct keeping {
@@ -47,27 +35,12 @@ void tiers_keep(const struct chunk_list *chunks, uint64_t limit, struct progress
         say(LEVEL_WARN, "the RAM tier is left out: %s", failure_text());
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         if (!keeping.is_kept[device])
-            drop(device);
-}
-
-struct loading {
-    struct snapshot *snapshot;
-    struct progress *progress;
-};
-
-static int load_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    const struct loading *loading = context;
-    struct tier *tier = &tiers[workspace->device];
-    CLEANUP(chunk_list_free) struct chunk_list rest = {0};
-    bool has_helped =
-        tier->count && tier_load(tier, workspace, chunks, &rest, loading->progress) == 0;
-    return chunks_load(workspace, loading->snapshot, has_helped ? &rest : chunks,
-                       loading->progress);
+            tier_free(&tiers[device]);
 }
 
 int tiers_load(struct snapshot *snapshot, const struct chunk_list *chunks,
                struct progress *progress) {
-    return gpus_each(chunks, load_part, &(struct loading){snapshot, progress});
+    return gpus_load(snapshot, tiers, chunks, progress);
 }
 
 int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
@@ -79,8 +52,8 @@ int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
     if (wrong.count == 0)
         return 0;
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
-        drop(device);
-    TRY(gpus_load(snapshot, &wrong, progress));
+        tier_free(&tiers[device]);
+    TRY(gpus_load(snapshot, NULL, &wrong, progress));
     TRY(gpus_verify(snapshot, &wrong));
     say(LEVEL_WARN, "%zu chunks of the RAM tier were damaged, and came from the store instead",
         wrong.count);

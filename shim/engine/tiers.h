@@ -13,8 +13,5 @@ int tiers_load(struct snapshot *snapshot, const struct chunk_list *chunks,
 int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
                  struct progress *progress);
 
-/* Before the GPU's workspace closes. */
-void tiers_unpin(CUdevice device, bool context_lives);
-
 /* Safe at any time. */
 uint64_t tiers_bytes(void);

@@ -65,7 +65,7 @@ CUresult hook_cuLibraryGetGlobal(CUdeviceptr *dptr, size_t *bytes, CUlibrary lib
 }
 
 int globals_discover(struct object *module, const struct image_symbols *symbols) {
-    for (size_t i = 0; i < symbols->global_count; i++) {
+    for (size_t i = 0; !module->is_searched && i < symbols->global_count; i++) {
         const struct image_global *symbol = &symbols->globals[i];
         CUdeviceptr real = 0;
         size_t size = 0;
@@ -79,6 +79,7 @@ int globals_discover(struct object *module, const struct image_symbols *symbols)
             return fail_memory();
         global->record.global.holds_address = symbol->holds_address;
     }
+    module->is_searched = true;
     return 0;
 }
 

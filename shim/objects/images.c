@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #define HASH_NONFATAL_OOM 1
@@ -23,7 +24,7 @@ struct image {
     uint64_t offset, size;
 
     pthread_mutex_t lock; /* for the rest */
-    bool parsed;
+    atomic_bool parsed;
     struct image_symbols symbols;
     struct blob stored;
     _Alignas(16) unsigned char bytes[];
@@ -124,6 +125,10 @@ static int source_of(const struct image *image, struct image_source *ret_source)
     *ret_source =
         (struct image_source){image->file ? NULL : image->bytes, fd, image->offset, image->size};
     return 0;
+}
+
+bool image_is_parsed(const struct image *image) {
+    return image->parsed;
 }
 
 int image_symbols(struct image *image, unsigned capability,

@@ -26,3 +26,6 @@ int image_store(struct image *image, struct store_writer *writer, struct blob *r
 
 /* Whether the blob has the same bytes; false if either cannot be read. */
 bool image_is(struct image *image, struct snapshot *snapshot, const struct blob *blob);
+
+/* Whether image_symbols() will be quick. */
+bool image_is_parsed(const struct image *image);

@@ -22,6 +22,7 @@ struct object {
     void *_Atomic extra;    /* its kind's own, freed with it */
     bool torn_down;         /* a replay must make it again */
     atomic_bool left_alone; /* memory that is not ours to save: spare, or another process's too */
+    bool is_searched;       /* of a module: all its globals are logged */
     atomic_uchar in_graphs; /* see graphs/uses.h */
     uint64_t serial;        /* no other object has had it */
     uint64_t number;        /* in the log that was written last */

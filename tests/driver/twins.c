@@ -208,7 +208,7 @@ TWIN(gpusnap_encode_floats) {
         LOAD(launch->parameters[0] + i * sizeof job, job);
         REQUIRE((job.raw | job.coded) % FLOATS_ALIGNMENT == 0, MISALIGNED_ADDRESS);
         LOAD(job.raw, raw);
-        size_t size = floats_encode(raw, coded);
+        size_t size = job.size == CHUNK_SIZE ? 0 : floats_encode(raw, coded);
         job.size = size && size >= job.size ? size : CHUNK_SIZE;
         CHECK(device_write(context, job.coded, job.size == size ? coded : raw, job.size));
         CHECK(STORE(launch->parameters[0] + i * sizeof job, job));

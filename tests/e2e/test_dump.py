@@ -209,7 +209,7 @@ def test_of_fifty_restores_at_once_those_that_fit_succeed(rig):
         results = list(pool.map(restore, range(50)))
     statuses = sorted(result.returncode for _, result in results)
     assert statuses == [DONE] * 3 + [RETRY] * 47, {result.stderr for _, result in results}
-    assert all(pid or b"66.0 MiB" in result.stderr for pid, result in results)
+    assert all(pid or b"68.0 MiB" in result.stderr for pid, result in results)
     rig.end(max(pid for pid, _ in results))
     rig.restore("latest")
 

@@ -58,7 +58,7 @@ int cargo_load(struct cargo *cargo, struct snapshot *snapshot, struct progress *
     CLEANUP(workspace_close) struct workspace workspace = {0};
     TRY(list_chunks(cargo, snapshot));
     TRY(workspace_open(&workspace));
-    TRY(chunks_load(&workspace, snapshot, &cargo->chunks, progress));
+    TRY(chunks_load(&workspace, snapshot, NULL, &cargo->chunks, progress));
     return chunks_verify(&workspace, snapshot, &cargo->chunks);
 }
 
