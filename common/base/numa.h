@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-struct node_visit {
+/* Clang takes a variable that only its cleanup uses for unused. */
+struct __attribute__((unused)) node_visit {
     bool moved;
     cpu_set_t before;
 };

@@ -25,5 +25,6 @@ simulated_library = {'objects': simulated_objects, 'dependencies': simulated_dep
 simulated_driver = shared_library('cuda', kwargs: simulated_library, link_args: simulated_link_args,
   version: '580.0.1')
 
+subdir('cufile')
 subdir('next')
 subdir('old')

@@ -49,12 +49,14 @@ static void set_up(void) {
 
 TestSuite(route, .init = set_up, .fini = scratch_remove);
 
+static struct ways ways;
+
 static void expect_route(const char *drive_folder, enum verdict verdict, const char *words) {
     if (drive_folder)
         link_to("dev/block/259:1", drive_folder);
     CLEANUP(checkup_free) struct checkup checkup = {0};
     struct attachment drive = attachment_of_drive(scratch_path, makedev(259, 1));
-    check_route(&checkup, 0, attachment_of_gpu(scratch_path, "00000000:3B:00.0"), &drive);
+    check_route(&checkup, 0, ways, attachment_of_gpu(scratch_path, "00000000:3B:00.0"), &drive);
     cr_assert_eq(checkup.count, 1);
     cr_expect_eq(checkup.findings[0].verdict, verdict);
     cr_expect(strstr(checkup.findings[0].detail, words), "%s", checkup.findings[0].detail);
@@ -88,4 +90,19 @@ Test(route, a_host_that_names_no_node) {
 
 Test(route, a_file_system_without_a_drive) {
     expect_route(NULL, VERDICT_OK, "the drive has no one PCIe root that is known; no NUMA node");
+}
+
+Test(route, cufile_is_named_as_a_path_only_with_its_module) {
+    ways.cufile = CUFILE_WITHOUT_MODULE;
+    expect_route(NULL, VERDICT_OK,
+                 "by O_DIRECT, and warm ones through the page cache; cuFile has only");
+    ways.cufile = CUFILE_DIRECT;
+    expect_route(NULL, VERDICT_OK, "cold packs by O_DIRECT or cuFile");
+    ways.reading = READING_CACHED;
+    expect_route(NULL, VERDICT_OK, "all packs through the page cache");
+}
+
+Test(route, cufile_is_forced_and_absent) {
+    ways = (struct ways){READING_CUFILE, CUFILE_ABSENT};
+    expect_route(NULL, VERDICT_FAIL, "cuFile is absent");
 }

@@ -7,6 +7,7 @@
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/restore/foreground.h"
 #include "tools/snapctl/restore/restore.h"
+#include "tools/snapctl/restore/route.h"
 #include "tools/snapctl/stored/describe.h"
 
 /* In the foreground, standard output is the program's, unless JSON is asked for. */
@@ -15,6 +16,8 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
         json_t *document = describe_snapshot_json(&copy->info);
         json_put(document, "pid", json_integer(copy->pid));
         json_put(document, "output", json_text(copy->output));
+        json_put(document, "io", json_text(copy->route));
+        json_put(document, "cufile_bytes", json_count(copy->cufile_bytes));
         json_put(document, "total_s", json_seconds(total_ns));
         json_put(document, "phases", json_incref(copy->phases));
         print_json(document);
@@ -39,6 +42,7 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     };
     AUTO_COPY struct copy copy = COPY_INIT;
     TRY(arguments_timeout(arguments, &options.timeout_ms));
+    TRY(route_find_reading(arguments_value(arguments, OPTION_IO), &options.reading));
     TRY(launch_choose_criu(arguments));
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);

@@ -3,9 +3,11 @@
 #include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/fit/verdict.h"
 #include "tools/snapctl/host/checkup.h"
+#include "tools/snapctl/host/cufile.h"
 #include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/table.h"
+#include "tools/snapctl/restore/route.h"
 
 static const char *const verdict_names[] = {"ok", "warn", "fail"};
 
@@ -70,7 +72,9 @@ int command_doctor(const struct arguments *arguments) {
     const char *name = arguments->operands[0];
     char store[PATH_MAX];
     AUTO_STORED struct stored stored = {0};
+    enum reading reading;
     TRY(arguments_store(arguments, store));
+    TRY(route_find_reading(NULL, &reading));
     if (name)
         TRY(stored_open(store, name, &stored));
 
@@ -83,8 +87,9 @@ int command_doctor(const struct arguments *arguments) {
     check_criu(&checkup, is_dump);
     if (is_dump)
         gpus_prepare();
+    cufile_prepare();
     check_gpus(&checkup, name && !is_dump ? &stored : NULL);
-    check_routes(&checkup, store);
+    check_routes(&checkup, store, reading);
     if (is_dump)
         check_dump(&checkup, &stored, arguments_value(arguments, OPTION_DEVICE));
     else if (name)

@@ -8,6 +8,7 @@
 #include "tools/snapctl/stored/stored.h"
 
 #define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE))
+#define LOADER_OPTIONS (OPTION_BIT(CRIU) | OPTION_BIT(IO))
 
 static int refuse_options(const struct arguments *arguments, unsigned options, const char *form) {
     for (enum option_id option = 0; option < OPTION_COUNT; option++)
@@ -63,7 +64,7 @@ static int start_process(const struct arguments *arguments) {
     TRY(arguments_store(arguments, store));
     TRY(stored_find(store, arguments->operands[0], &info));
     if (info.kind == SNAPSHOT_PROCESS) {
-        TRY(refuse_options(arguments, (LAUNCH_OPTIONS & ~OPTION_BIT(CRIU)) | OPTION_BIT(FORCE),
+        TRY(refuse_options(arguments, (LAUNCH_OPTIONS & ~LOADER_OPTIONS) | OPTION_BIT(FORCE),
                            "a dump, which keeps the settings that its process had"));
         return start_copy(arguments, store, info.id, arguments->options[OPTION_FOREGROUND] != NULL);
     }

@@ -37,9 +37,24 @@ void check_huge_pages(struct checkup *checkup);
 /* The driver, its GPUs and the arena; and unless `stored` is NULL, whether they suit it. */
 void check_gpus(struct checkup *checkup, const struct stored *stored);
 
-/* How bytes would get from the store to each GPU. Call it after check_gpus(). */
-void check_routes(struct checkup *checkup, const char *store_path);
-void check_route(struct checkup *checkup, int ordinal, struct attachment gpu,
+/* How bytes would get from the store to each GPU. Call it after cufile_prepare() and check_gpus().
+ */
+void check_routes(struct checkup *checkup, const char *store_path, enum reading reading);
+
+enum cufile_reach {
+    CUFILE_ABSENT,
+    CUFILE_BROKEN,
+    CUFILE_WITHOUT_MODULE,
+    CUFILE_WITHOUT_DRIVES,
+    CUFILE_DIRECT,
+};
+
+struct ways {
+    enum reading reading;
+    enum cufile_reach cufile;
+};
+
+void check_route(struct checkup *checkup, int ordinal, struct ways ways, struct attachment gpu,
                  const struct attachment *drive); /* NULL for a store in RAM */
 
 /* Shortens a path to the part of it that exists. Returns an errno. */

@@ -54,12 +54,11 @@ static int list_chunks(struct cargo *cargo, struct snapshot *snapshot) {
     return 0;
 }
 
-int cargo_load(struct cargo *cargo, struct snapshot *snapshot, struct progress *progress) {
+int cargo_load(struct cargo *cargo, struct route *route, struct progress *progress) {
     CLEANUP(workspace_close) struct workspace workspace = {0};
-    TRY(list_chunks(cargo, snapshot));
+    TRY(list_chunks(cargo, route->snapshot));
     TRY(workspace_open(&workspace));
-    TRY(chunks_load(&workspace, snapshot, &cargo->chunks, progress));
-    return chunks_verify(&workspace, snapshot, &cargo->chunks);
+    return route_load(route, &workspace, &cargo->chunks, progress);
 }
 
 int cargo_export(struct cargo *cargo, struct parcel *parcel) {

@@ -5,6 +5,7 @@
 #include "common/control/protocol.h"
 #include "common/gpu/chunks.h"
 #include "tools/snapctl/fit/gpus.h"
+#include "tools/snapctl/restore/route.h"
 
 /* Start from {0}, and free it whatever the result. */
 struct cargo {
@@ -29,7 +30,7 @@ int cargo_read(struct cargo *cargo, struct snapshot *snapshot, const struct blob
 int cargo_allocate(struct cargo *cargo);
 
 /* Loads and verifies it, in the current context. */
-int cargo_load(struct cargo *cargo, struct snapshot *snapshot, struct progress *progress);
+int cargo_load(struct cargo *cargo, struct route *route, struct progress *progress);
 
 /* Fills a parcel with descriptors of the next regions. It is empty after the last. */
 int cargo_export(struct cargo *cargo, struct parcel *parcel);

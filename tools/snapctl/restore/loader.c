@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "tools/snapctl/fit/gpus.h"
+#include "tools/snapctl/host/cufile.h"
 #include "tools/snapctl/live/room.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/progress.h"
@@ -29,6 +30,7 @@ struct loader {
     int *lifelines;
     int turn;
     struct placement placement;
+    struct route route;
     struct progress progress;
     CUcontext contexts[CONTROL_GPUS_MAX]; /* by device */
 
@@ -73,6 +75,8 @@ static int take_memory(struct loader *loader) {
 static int admit(struct loader *loader) {
     const struct loader_options *options = &loader->options;
     const struct snapshot_info *info = snapshot_info(options->snapshot);
+    if (options->reading == READING_CUFILE)
+        TRY(cufile_load());
     TRY(gpus_place(options->dossier, options->device, &loader->placement));
     if (*loader->placement.caveat)
         print_warning("%s", loader->placement.caveat);
@@ -101,7 +105,7 @@ static int enter_device(struct loader *loader, CUdevice device) {
 /* Whether the contexts of all the members on this one's GPU can live beside ours. */
 static int check_roomy(struct loader *loader, const struct cargo *cargo, bool *roomy) {
     size_t free_bytes, total;
-    uint64_t needed = 0;
+    uint64_t needed = route_device_bytes(&loader->route, cargo->region_bytes);
     TRY(enter_device(loader, cargo->device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     for (size_t i = 0; i < loader->placement.share_count; i++)
@@ -118,7 +122,7 @@ static int load_device(void *context, unsigned device) {
         if (!cargo->region_count || cargo->device != (CUdevice)device)
             continue;
         TRY(enter_device(loader, cargo->device));
-        TRY(cargo_load(cargo, loader->options.snapshot, &loader->progress));
+        TRY(cargo_load(cargo, &loader->route, &loader->progress));
     }
     return 0;
 }
@@ -152,6 +156,7 @@ static void *run(void *context) {
     for (CUdevice device = 0; device < CONTROL_GPUS_MAX; device++)
         if (loader->contexts[device])
             (void)driver.cuDevicePrimaryCtxRelease_v2(device);
+    cufile_close();
     reach(loader, STAGE_ENDED);
     return NULL;
 }
@@ -187,6 +192,7 @@ int loader_start(const struct loader_options *options, struct loader **ret_loade
     const json_t *members = json_object_get(options->dossier, "members");
     struct loader *loader = *ret_loader = allocate(1, sizeof *loader);
     loader->options = *options;
+    loader->route = (struct route){.snapshot = options->snapshot, .reading = options->reading};
     loader->job = job_new(options->timeout_ms);
     loader->lifelines = allocate(json_array_size(members), sizeof *loader->lifelines);
     loader->turn = -1;
@@ -250,6 +256,11 @@ void loader_report(const struct loader *loader, json_t *phases) {
     json_put(phases, "allocate", json_seconds(at[STAGE_ADMITTED] - at[STAGE_STARTED]));
     json_put(phases, "transfer", json_seconds(loaded_ns - at[STAGE_ADMITTED]));
     job_add_phases(&loader->job, phases);
+}
+
+const char *loader_route(const struct loader *loader, uint64_t *ret_cufile_bytes) {
+    *ret_cufile_bytes = loader->route.cufile_bytes;
+    return route_taken(&loader->route);
 }
 
 void loader_close(struct loader **loader) {

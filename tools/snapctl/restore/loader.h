@@ -15,12 +15,13 @@ struct loader_options {
     const char *const *values; /* --set, each as KEY=VALUE */
     size_t value_count;
     uint64_t timeout_ms;
+    enum reading reading;
 };
 
 struct loader;
 
 /* Takes this host's turn to restore, which it keeps until the copy has its contexts, and starts
- * loading. Needs gpus_prepare(). */
+ * loading. Needs gpus_prepare() and cufile_prepare(). */
 int loader_start(const struct loader_options *options, struct loader **ret_loader);
 
 /* Waits until it has chosen a GPU and has the memory. */
@@ -35,6 +36,10 @@ int loader_hand_over(struct loader *loader);
 
 /* Adds its phases and the copy's to an object of names and seconds. */
 void loader_report(const struct loader *loader, json_t *phases);
+
+/* Once it has handed over: how the memory was read, as route_taken() says, and how much of it came
+ * through cuFile. */
+const char *loader_route(const struct loader *loader, uint64_t *ret_cufile_bytes);
 
 /* Stops the loading, and frees all that no copy has taken. */
 void loader_close(struct loader **loader);

@@ -10,6 +10,7 @@
 #include "tools/snapctl/fit/files.h"
 #include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/fit/host.h"
+#include "tools/snapctl/host/cufile.h"
 #include "tools/snapctl/image/image.h"
 #include "tools/snapctl/live/process.h"
 #include "tools/snapctl/print/phases.h"
@@ -110,6 +111,7 @@ static int start(struct restore *restore, struct loader_options options) {
     bool lazy = filler_is_possible();
     options.snapshot = restore->snapshot;
     options.dossier = restore->dossier;
+    snapshot_set_reading(restore->snapshot, options.reading);
     TRY(host_check(&restore->copy->info, restore->dossier));
     phases_end(&restore->phases, "open");
     TRY(loader_start(&options, &restore->loader));
@@ -121,6 +123,7 @@ static int start(struct restore *restore, struct loader_options options) {
     TRY(loader_hand_over(restore->loader));
     phases_end(&restore->phases, "hand_over");
     loader_report(restore->loader, restore->copy->phases);
+    restore->copy->route = loader_route(restore->loader, &restore->copy->cufile_bytes);
     return 0;
 }
 
@@ -135,6 +138,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         .phases = phases_start(copy->phases),
     };
     gpus_prepare();
+    cufile_prepare();
     descriptors_raise_limit();
     int result = open_snapshot(&restore, store, id);
     if (result == 0)
@@ -145,6 +149,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         (void)unlink(restore.slots.output);
     copy->output = TAKE(restore.slots.output);
     KEEPING_FAILURE(restore_free(&restore));
+    cufile_unprepare();
     if (result == -OUTCOME_REFUSED)
         return fail(OUTCOME_REFUSED, "cannot restore %s: %s", id, failure_text());
     return result;

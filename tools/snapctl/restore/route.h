@@ -1,0 +1,25 @@
+/* The way from the packs to device memory: the ordinary pipeline, or cuFile. */
+#pragma once
+
+#include "common/gpu/pipeline.h"
+
+/* One for a restore, which its threads share. Set the first two. */
+struct route {
+    struct snapshot *snapshot;
+    enum reading reading;
+    _Atomic uint64_t cufile_bytes; /* of device memory that cuFile filled, and rightly */
+    atomic_bool took_cufile;
+};
+
+/* By the value of --io, which may be NULL, or else by GPUSNAP_IO. */
+int route_find_reading(const char *option, enum reading *ret_reading);
+
+/* The device memory that loading this much may borrow. */
+uint64_t route_device_bytes(const struct route *route, uint64_t bytes);
+
+/* Loads the chunks and verifies them. Call cufile_close() after the last. */
+int route_load(struct route *route, struct workspace *workspace, const struct chunk_list *chunks,
+               struct progress *progress);
+
+/* "cached", "direct" or "cufile". */
+const char *route_taken(const struct route *route);
