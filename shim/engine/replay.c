@@ -159,12 +159,12 @@ static int replay_foundations(struct replay *replay) {
     return 0;
 }
 
-/* Loading code and building graphs take no bus time, so they hide behind the transfer. */
+/* Building graphs hides behind the transfer. Loading code would not: it waits for the GPU to fall
+ * idle, and holds up every launch meanwhile. */
 static int replay_part(void *argument, unsigned part) {
     struct replay *replay = argument;
     if (part == 1)
         return load_regions(replay);
-    TRY(replay_objects(replay));
     return ties_have_loans() ? 0 : replay_graphs();
 }
 
@@ -179,6 +179,8 @@ static int rebuild(struct replay *replay) {
     TRY(loans_tear_down()); /* what a failed teardown has left may no longer be the lender's */
     TRY(replay_foundations(replay));
     TRY(map_regions(replay));
+    TRY(replay_objects(replay));
+    task_end_phase(replay->task, "objects");
     TRY(run_parallel(2, replay_part, replay));
     TRY(replay_globals(replay));
     TRY(tiers_verify(replay->snapshot, &replay->chunks, &replay->task->progress));

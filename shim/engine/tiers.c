@@ -55,7 +55,7 @@ int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
         tier_free(&tiers[device]);
     TRY(gpus_load(snapshot, NULL, &wrong, progress));
     TRY(gpus_verify(snapshot, &wrong));
-    say(LEVEL_WARN, "%zu chunks of the RAM tier were damaged, and came from the store instead",
-        wrong.count);
+    say(LEVEL_WARN, "the RAM tier was damaged, so %s came from the store",
+        size_text(wrong.count * CHUNK_SIZE).text);
     return 0;
 }

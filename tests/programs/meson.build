@@ -14,7 +14,7 @@ foreach name : [
   'host_memory', 'image_loads', 'libraries', 'master', 'own_handler', 'per_thread_streams',
   'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'private_table', 'queries', 'small_blocks', 'spinner',
   'ipc', 'managed', 'own_vmm', 'pools', 'shared_vmm', 'streams', 'two_gpus', 'unsupported',
-  'user_objects',
+  'user_objects', 'weights',
 ]
   executable(name, name + '.c', link_with: harness, dependencies: program_dependencies,
              kwargs: with_driver)

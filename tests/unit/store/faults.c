@@ -1,12 +1,15 @@
 #include "tests/unit/store/faults.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include "common/base/util.h"
 
 struct faults faults;
 
@@ -21,6 +24,8 @@ WRAP(fsync, "fsync");
 WRAP(fstatvfs, "fstatvfs64");
 
 ssize_t faulty_pwrite(int fd, const void *data, size_t size, off_t offset) {
+    if (fcntl(fd, F_GETFL) & O_DIRECT)
+        sleep_ns(faults.write_delay_ns);
     if (++faults.writes != faults.failing_write)
         return real_pwrite(fd, data, size, offset);
     errno = ENOSPC;

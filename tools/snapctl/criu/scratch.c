@@ -12,57 +12,17 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/base/host.h"
 #include "tools/snapctl/print/output.h"
 
 #define PREFIX "gpusnap-scratch-"
 #define DEPTH_MAX 4
 #define STRAY_AGE_S 3600
 
-/* The number after `key`, at the start of a line; UINT64_MAX if there is none. */
-static uint64_t read_number(const char *folder, const char *name, const char *key) {
-    AUTO_FREE char *path = text_format("%s/%s", folder, name), *line = NULL;
-    FILE *file = fopen(path, "re");
-    uint64_t number = UINT64_MAX;
-    for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;) {
-        uint64_t value =
-            strncmp(line, key, strlen(key)) ? 0 : strtoull(line + strlen(key), NULL, 10);
-        if (value)
-            number = value;
-    }
-    if (file)
-        (void)fclose(file);
-    return number;
-}
-
-/* What is left under the limits of our control group and those above it. The page cache gives way.
- */
-static uint64_t group_room(void) {
-    char own[PATH_MAX] = "";
-    FILE *file = fopen("/proc/self/cgroup", "re");
-    while (file && fscanf(file, "0::%4095[^\n]", own) != 1 && fscanf(file, "%*[^\n]\n") != EOF)
-        continue;
-    if (file)
-        (void)fclose(file);
-
-    uint64_t room = UINT64_MAX;
-    AUTO_FREE char *folder = text_format("/sys/fs/cgroup%s", own);
-    for (char *slash; (slash = strrchr(folder, '/')); *slash = '\0') {
-        uint64_t limit = read_number(folder, "memory.max", "");
-        if (limit == UINT64_MAX)
-            continue;
-        uint64_t anonymous = read_number(folder, "memory.stat", "anon ");
-        uint64_t shared = read_number(folder, "memory.stat", "shmem ");
-        uint64_t used = anonymous + (shared == UINT64_MAX ? 0 : shared);
-        room = MIN(room, limit - MIN(used, limit));
-    }
-    return room;
-}
-
 /* Running out would have the kernel kill the largest process, which is the one being dumped. The
  * store may be in memory too, hence twice. */
 static bool fits_in_memory(uint64_t bytes) {
-    uint64_t available_kib = read_number("/proc", "meminfo", "MemAvailable:");
-    return 2 * bytes / KIB <= MIN(available_kib, group_room() / KIB);
+    return 2 * bytes <= memory_available();
 }
 
 static int open_in_memory(void) {

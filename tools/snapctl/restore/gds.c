@@ -19,7 +19,7 @@ struct lane {
     bool is_registered;
 };
 
-struct source {
+struct opened_pack {
     int pack_fd, fd;
     struct cufile_file *file; /* NULL if cuFile refused it */
 };
@@ -30,7 +30,7 @@ struct gds {
     struct lane lanes[LANES];
 
     pthread_mutex_t lock; /* for the sources */
-    struct source *sources;
+    struct opened_pack *sources;
     size_t source_count, source_capacity;
     char refusal[FAILURE_TEXT_MAX];
 };
@@ -82,7 +82,7 @@ void gds_close(struct gds **gds) {
 }
 
 /* cuFile goes direct only with O_DIRECT, which the pack's other readers must not get. */
-static int open_source(struct source *source) {
+static int open_source(struct opened_pack *source) {
     AUTO_FREE char *path = text_format("/proc/thread-self/fd/%d", source->pack_fd);
     source->fd = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
     if (source->fd < 0 && errno == EINVAL)
@@ -100,7 +100,7 @@ static int find_file(struct gds *gds, int pack_fd, struct cufile_file **ret_file
     if (i == 0) {
         i = gds->source_count + 1;
         TRY(array_reserve(&gds->sources, &gds->source_capacity, i, sizeof *gds->sources));
-        gds->sources[gds->source_count++] = (struct source){.pack_fd = pack_fd};
+        gds->sources[gds->source_count++] = (struct opened_pack){.pack_fd = pack_fd};
         if (open_source(&gds->sources[i - 1]) < 0)
             COPY_TEXT(gds->refusal, failure_text());
     }

@@ -1,0 +1,99 @@
+/* Coded chunks in packs, and the ways of reading them. */
+#include <fcntl.h>
+
+#include "common/store/folder.h"
+#include "tests/unit/store/fixture.h"
+
+STORE_SUITE(codecs);
+
+/* Chunks that shrink, between runs of ones that do not. */
+static char *mixed_bytes(size_t count) {
+    char *bytes = bytes_of(1, count * CHUNK_SIZE);
+    for (size_t i = 0; i < count; i++)
+        if (i % 11 < 8)
+            memset(bytes + i * CHUNK_SIZE + 1000 + i % 7 * 5001, 'x', CHUNK_SIZE / 2 - 1000);
+    return bytes;
+}
+
+static struct snapshot_info save_bytes(struct store_writer_options options, const char *bytes,
+                                       size_t count) {
+    struct store_writer *writer = begin(options);
+    struct blob blob;
+    OK(store_writer_add_bytes(writer, bytes, count * CHUNK_SIZE, &blob));
+    return finish(writer, blob);
+}
+
+static void expect_bulk(struct snapshot *snapshot, const char *bytes, size_t count) {
+    AUTO_FREE struct hash *hashes = calloc(count, sizeof *hashes);
+    AUTO_FREE char *found = aligned_alloc(PAGE_BYTES, count * CHUNK_SIZE);
+    OK(snapshot_hashes(snapshot, &snapshot_info(snapshot)->log, hashes));
+    OK(snapshot_read_unchecked(snapshot, hashes, count, found, NULL));
+    cr_assert(memcmp(found, bytes, count * CHUNK_SIZE) == 0);
+}
+
+Test(codecs, every_way_of_reading_gives_the_bytes_back) {
+    const size_t count = 45;
+    AUTO_FREE char *bytes = mixed_bytes(count);
+    for (enum codec codec = CODEC_LZ4; codec <= CODEC_ZSTD; codec++) {
+        struct snapshot_info info =
+            save_bytes((struct store_writer_options){.compress = codec}, bytes, count);
+        cr_assert_lt(info.stored_bytes, count * CHUNK_SIZE / 4 * 3);
+        struct snapshot *snapshot = open_snapshot(&info);
+        expect_blob(snapshot, &info.log, bytes, count * CHUNK_SIZE);
+        for (enum reading reading = READING_CACHED; reading <= READING_DIRECT; reading++) {
+            snapshot_set_reading(snapshot, reading);
+            expect_bulk(snapshot, bytes, count);
+        }
+        snapshot_close(snapshot);
+        OK(store_forget(store, info.id));
+    }
+}
+
+Test(codecs, a_copy_keeps_its_chunks_coded) {
+    const size_t count = 11;
+    AUTO_FREE char *bytes = mixed_bytes(count);
+    struct snapshot_info info =
+        save_bytes((struct store_writer_options){.compress = CODEC_ZSTD}, bytes, count);
+    AUTO_SNAPSHOT struct snapshot *from = open_snapshot(&info);
+    store_close(store);
+    OK(store_open("other", STORE_WRITE, &store));
+    struct store_writer *writer = begin((struct store_writer_options){0});
+    OK(store_writer_copy(writer, from, &info.log, 1));
+    struct snapshot_info copy = finish(writer, info.log);
+    cr_assert_lt(copy.stored_bytes, info.stored_bytes + PAGE_BYTES * count);
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&copy);
+    expect_bulk(snapshot, bytes, count);
+}
+
+Test(codecs, auto_takes_the_cpu_only_for_a_slow_disk_that_is_waited_for) {
+    const size_t count = 1100;
+    AUTO_FREE char *bytes = mixed_bytes(count);
+    faults.write_delay_ns = NS_PER_S / 2;
+    for (int durable = 0; durable < 2; durable++) {
+        struct snapshot_info info =
+            save_bytes((struct store_writer_options){.durable = durable, .compress = CODEC_AUTO},
+                       bytes, count);
+        cr_assert_eq(info.stored_bytes < count * CHUNK_SIZE,
+                     durable && !file_is_in_memory(store->root));
+        OK(store_forget(store, info.id));
+    }
+}
+
+Test(codecs, a_cold_pack_is_read_past_the_page_cache) {
+    const size_t count = 80;
+    AUTO_FREE char *bytes = mixed_bytes(count);
+    struct snapshot_info info = save_bytes((struct store_writer_options){0}, bytes, count);
+    AUTO_SNAPSHOT struct snapshot *warm = open_snapshot(&info);
+    cr_assert(!snapshot_is_cold(warm));
+    if (file_is_in_memory(store->root))
+        cr_skip_test("the temporary folder is not on a disk");
+
+    AUTO_CLOSE int fd = open(largest_pack().text, O_RDONLY);
+    OK(fdatasync(fd));
+    OK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
+    for (int turn = 0; turn < 2; turn++) {
+        AUTO_SNAPSHOT struct snapshot *cold = open_snapshot(&info);
+        cr_assert(snapshot_is_cold(cold));
+        expect_bulk(cold, bytes, count);
+    }
+}
