@@ -115,6 +115,13 @@ struct loan {
     uint64_t is_held;        /* from VOUCH */
 };
 
+struct saving_wishes {
+    uint8_t has_compress, has_ram; /* otherwise it takes its own setting */
+    uint8_t compress;
+    uint8_t shares_gpu; /* members do, so none may borrow memory that another could ask for */
+    uint64_t ram_bytes;
+};
+
 struct request {
     uint32_t version;
     uint32_t step;
@@ -130,13 +137,9 @@ struct request {
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
-        struct {
-            uint8_t has_compress, has_ram; /* otherwise it takes its own setting */
-            uint8_t compress;
-            uint64_t ram_bytes;
-        } saving;                 /* BEGIN */
-        struct gpu_moves moves;   /* REVIVE */
-        struct loan_request loan; /* BORROW and VOUCH */
+        struct saving_wishes saving; /* BEGIN, AHEAD and SAVE */
+        struct gpu_moves moves;      /* REVIVE */
+        struct loan_request loan;    /* BORROW and VOUCH */
         struct {
             uint64_t ticket; /* which of the program's calls asked for it */
             uint32_t outcome;

@@ -100,3 +100,13 @@ int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
     return fail(OUTCOME_DAMAGED, "%zu damaged chunk%s, the first for 0x%" PRIx64 ": %s",
                 wrong.count, wrong.count == 1 ? "" : "s", wrong.addresses[0], failure_text());
 }
+
+int chunks_mend(struct workspace *workspace, struct snapshot *snapshot,
+                const struct chunk_list *chunks, struct progress *progress,
+                size_t *ret_wrong_count) {
+    CLEANUP(chunk_list_free) struct chunk_list wrong = {0};
+    TRY(chunks_compare(workspace, chunks, &wrong));
+    *ret_wrong_count = wrong.count;
+    TRY(pipeline_load(workspace, &wrong, snapshot, progress));
+    return chunks_verify(workspace, snapshot, &wrong);
+}

@@ -28,3 +28,9 @@ int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
  * came from, unless that is NULL. */
 int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
                   const struct chunk_list *chunks);
+
+/* The same for chunks that came by another way: those that are wrong are counted, and loaded from
+ * the snapshot, before that is blamed. */
+int chunks_mend(struct workspace *workspace, struct snapshot *snapshot,
+                const struct chunk_list *chunks, struct progress *progress,
+                size_t *ret_wrong_count);

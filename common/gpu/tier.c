@@ -1,7 +1,9 @@
 #include "common/gpu/tier.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
+#include "common/base/host.h"
 #include "common/base/util.h"
 
 #define PIECE_SIZE (64 * MIB)
@@ -31,16 +33,16 @@ static struct location *find(const struct tier *tier, struct hash hash) {
 }
 
 /* Takes whole huge pages, as many as there are up to `most`; none if that is less than `least`. */
-static uint64_t take_room(_Atomic uint64_t *room, uint64_t least, uint64_t most) {
-    uint64_t left = *room, taken;
+static uint64_t take_room(struct tier_room *room, uint64_t least, uint64_t most) {
+    uint64_t left = room->bytes, taken;
     do
         taken = MIN(left / HUGE_PAGE * HUGE_PAGE, most);
-    while (taken >= least && !atomic_compare_exchange_weak(room, &left, left - taken));
+    while (taken >= least && !atomic_compare_exchange_weak(&room->bytes, &left, left - taken));
     return taken >= least ? taken : 0;
 }
 
 /* Frees the pieces that are mostly dead, or that there is no room for, and forgets dead chunks. */
-static int prune(struct tier *tier, const struct chunk_list *chunks, _Atomic uint64_t *room) {
+static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier_room *room) {
     AUTO_FREE struct {
         uint64_t live_bytes;
         uint32_t number;
@@ -85,7 +87,7 @@ static int prune(struct tier *tier, const struct chunk_list *chunks, _Atomic uin
 struct filling {
     struct tier *tier;
     const struct workspace *workspace;
-    _Atomic uint64_t *room;
+    struct tier_room *room;
     pthread_mutex_t lock; /* for the list of pieces */
 };
 
@@ -107,11 +109,13 @@ static int list_piece(struct filling *filling, struct open_piece *piece) {
 
 static void close_piece(struct filling *filling, struct open_piece *piece) {
     size_t size = round_up(piece->used, HUGE_PAGE);
-    *filling->room += piece->size - size;
+    filling->room->bytes += piece->size - size;
     if (piece->bytes) {
         if (size < piece->size)
             (void)munmap(piece->bytes + size, piece->size - size);
-        (void)mlock(piece->bytes, size); /* as far as the limit on locked memory allows */
+        struct rlimit locked; /* if that has a limit, it is for the program to use */
+        if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur == RLIM_INFINITY)
+            (void)mlock(piece->bytes, size);
         LOCK_SCOPE(&filling->lock);
         filling->tier->pieces[piece->number] =
             (struct tier_piece){.bytes = piece->bytes, .size = size};
@@ -129,7 +133,8 @@ static int add_chunks(struct sink *sink, void **state, const struct hash *hashes
     for (size_t i = 0; i < count; i++) {
         if (piece->used + chunks[i].size > piece->size) {
             close_piece(filling, piece);
-            if (!(piece->size = take_room(filling->room, HUGE_PAGE, PIECE_SIZE)))
+            if (memory_available() < filling->room->spared_bytes ||
+                !(piece->size = take_room(filling->room, HUGE_PAGE, PIECE_SIZE)))
                 return 1;
             TRY(list_piece(filling, piece));
         }
@@ -152,7 +157,7 @@ static int finish_piece(struct sink *sink, void *piece) {
 }
 
 int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
-              _Atomic uint64_t *room, struct progress *progress) {
+              struct tier_room *room, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list lacking = {0};
     TRY(prune(tier, chunks, room));
     TRY(chunk_list_reserve(&lacking, chunks->count));

@@ -11,10 +11,16 @@ struct tier {
     _Atomic uint64_t bytes;
 };
 
+/* What tiers may still take between them. */
+struct tier_room {
+    _Atomic uint64_t bytes;
+    uint64_t spared_bytes; /* of the host's available memory, which others may be taking too */
+};
+
 /* Makes it hold as many of the chunks as `room` allows, and little else. Takes what it then
- * occupies from `room`, which other tiers may share. It must be freed if this fails. */
+ * occupies from `room`. It must be freed if this fails. */
 int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
-              _Atomic uint64_t *room, struct progress *progress);
+              struct tier_room *room, struct progress *progress);
 
 /* As pipeline_load(), but reads the snapshot only for what it lacks. */
 int tier_load(const struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,

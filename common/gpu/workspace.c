@@ -88,6 +88,15 @@ int workspace_code(const struct workspace *workspace, CUfunction kernel,
                   (void *[]){&(CUdeviceptr){workspace_address_of(workspace, jobs)}});
 }
 
+/* After a failure no kernel may be left running, as its memory may be about to go. */
+static int settled(const struct workspace *workspace, int result) {
+    if (result < 0) {
+        (void)driver.cuStreamSynchronize(workspace->stream);
+        (void)driver.cuStreamSynchronize(workspace->side_stream);
+    }
+    return result;
+}
+
 /* How staging is used for hashing. */
 struct hashing {
     struct lane {
@@ -99,8 +108,8 @@ struct hashing {
 };
 
 /* Batches alternate between two streams, so the GPU stays busy while the CPU moves their lists. */
-int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t count,
-                   struct watch *watch, struct hash *ret_hashes) {
+static int hash_in_batches(struct workspace *workspace, const uint64_t *chunks, size_t count,
+                           struct watch *watch, struct hash *ret_hashes) {
     struct hashing *staged = (struct hashing *)workspace->staging;
     const size_t watched_count = watch ? watch->count : 0, batches = howmany(count, HASH_BATCH);
     if (watched_count > (STAGING_SIZE - sizeof *staged) / sizeof *staged->watched)
@@ -137,13 +146,18 @@ int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t c
     return 0;
 }
 
+int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t count,
+                   struct watch *watch, struct hash *ret_hashes) {
+    return settled(workspace, hash_in_batches(workspace, chunks, count, watch, ret_hashes));
+}
+
 /* Runs the jobs at the start of staging. */
 static int run_copies(struct workspace *workspace, uint64_t count) {
     if (count == 0)
         return 0;
     TRY(launch(workspace->copy, count, workspace->stream,
                (void *[]){&workspace->staging_on_device, &count}));
-    return DRIVER_CALL(cuStreamSynchronize, workspace->stream);
+    return settled(workspace, DRIVER_CALL(cuStreamSynchronize, workspace->stream));
 }
 
 int workspace_copy(struct workspace *workspace, const struct copy_job *jobs, size_t count) {

@@ -13,6 +13,7 @@ struct store_writer {
     uint64_t newest_ns; /* of the snapshots that were there */
     struct stock *stock;
     struct squeeze_policy policy;
+    _Atomic uint64_t spared_bytes; /* of the disk, if the snapshot fits only by being compressed */
     bool listed;            /* others may have seen its packs, so only the collector deletes them */
     pthread_mutex_t lock;   /* guards the rest */
     struct pack_ref *packs; /* its own; one that is not complete has only an id */

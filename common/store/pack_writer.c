@@ -76,9 +76,14 @@ static int start_pack(struct pack_writer *packs) {
 static int append(struct pack_writer *packs, const struct iovec *pieces, size_t count) {
     if (packs->fd < 0)
         TRY(check(packs, start_pack(packs)));
-    TRY(check(packs, file_write_pieces(packs->fd, pieces, count, packs->written)));
+    uint64_t size = 0, spared = packs->writer->spared_bytes;
     for (size_t i = 0; i < count; i++)
-        packs->written += pieces[i].iov_len;
+        size += pieces[i].iov_len;
+    /* The program may be writing to the same disk, so a gamble must not fill it. */
+    if (spared && store_room(packs->writer->store) < spared + size)
+        return check(packs, ENOSPC);
+    TRY(check(packs, file_write_pieces(packs->fd, pieces, count, packs->written)));
+    packs->written += size;
     return 0;
 }
 

@@ -88,12 +88,18 @@ int store_writer_need(struct store_writer *writer, const struct hash *hashes, si
     if (!is_unbounded && (wish == CODEC_NONE ? needed : needed / 2) > room)
         return fail(OUTCOME_RETRY, "the snapshot needs %s in the store %s, whose disk has %s free",
                     size_text(needed).text, writer->store->path, size_text(room).text);
+    if (needed > room)
+        writer->spared_bytes = MAX(room / 16, 1);
     return 0;
 }
 
 void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, size_t count,
                         bool *ret_lacking) {
     stock_lacks(writer->stock, hashes, count, ret_lacking);
+}
+
+uint64_t store_writer_room(const struct store_writer *writer) {
+    return store_room(writer->store);
 }
 
 enum codec store_writer_wish(const struct store_writer *writer) {

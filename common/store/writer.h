@@ -34,6 +34,9 @@ int store_writer_need(struct store_writer *writer, const struct hash *hashes, si
 void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, size_t count,
                         bool *ret_lacking);
 
+/* The bytes that its disk can still take. */
+uint64_t store_writer_room(const struct store_writer *writer);
+
 /* The codec that was asked for, and whether raw chunks may be compressed on the CPU. */
 enum codec store_writer_wish(const struct store_writer *writer);
 bool store_writer_squeezes(const struct store_writer *writer);

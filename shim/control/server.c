@@ -165,6 +165,10 @@ static int prepare_step(struct session *session) {
         memcpy(task->request.snapshot, request->snapshot, sizeof request->snapshot);
         listen_again(session);
         return read_values(session);
+    case STEP_AHEAD:
+    case STEP_SAVE:
+        task->request.saving.shares_gpu = request->saving.shares_gpu;
+        return 0;
     case STEP_REVIVE:
         task->request.moves = request->moves;
         return 0;

@@ -2,7 +2,6 @@
  * or dump which follows finds little left. What changes again has been written in vain, so rounds
  * start small, and end as soon as they stop gaining. */
 #include "common/base/util.h"
-#include "shim/control/options.h"
 #include "shim/engine/contents.h"
 #include "shim/intercept/gate.h"
 
@@ -40,7 +39,8 @@ static int take_round(struct task *task, struct round *round) {
     store_writer_lacks(task->writer, chunks.hashes, chunks.count, lacks);
     chunk_list_select(&chunks, lacks, &chunks);
     round->lacking = chunks.count;
-    if (chunks.count <= LEFT_CHUNKS_MAX || chunks.count > round->worthwhile)
+    bool may_crowd_store = store_writer_room(task->writer) / 2 < chunks.count * CHUNK_SIZE;
+    if (chunks.count <= LEFT_CHUNKS_MAX || chunks.count > round->worthwhile || may_crowd_store)
         return 0;
     chunks.count = MIN(chunks.count, round->most);
     return gpus_each(&chunks, stash_part, &round->stash);
@@ -63,7 +63,7 @@ static int write_round(struct task *task, struct stash *stash) {
 }
 
 int copy_ahead(struct task *task) {
-    if (process.locked || options()->spare_bytes < GRANULE || !is_busy(task))
+    if (process.locked || !stash_is_allowed(task) || !is_busy(task))
         return 0;
     struct round round = {.most = FIRST_ROUND_CHUNKS, .worthwhile = SIZE_MAX};
     int written;

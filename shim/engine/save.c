@@ -1,4 +1,4 @@
-/* Takes a snapshot of a stopped program. Every refusal comes before the first byte is written. */
+/* Takes a snapshot of a stopped program. Every refusal comes before it writes a byte. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -121,11 +121,11 @@ static int describe(struct task *task, const struct survey *survey) {
     return 0;
 }
 
-/* A dump's image must not hold the tier. */
+/* CRIU's image must not hold the tier. */
 static void fill_tier(struct task *task) {
     const struct request *request = &task->request;
     uint64_t limit = request->saving.has_ram ? request->saving.ram_bytes : options()->ram_bytes;
-    tiers_keep(&task->saved, task_is_dump(task) ? 0 : limit, &task->progress);
+    tiers_keep(&task->saved, task_is_dump(task) || request->sheds ? 0 : limit, &task->progress);
     if (tiers_bytes())
         task_end_phase(task, "ram");
 }
@@ -157,7 +157,7 @@ int save_state(struct task *task) {
         reasons_add(&survey.reasons, BARS_REPLAY,
                     "memory or events that it opened from another process");
     TRY(describe(task, &survey));
-    TRY(regions_save(task, is_snapshot ? &capture->stash : NULL));
+    TRY(regions_save(task, is_snapshot && stash_is_allowed(task) ? &capture->stash : NULL));
     TRY(outliers_save(task->writer, &outliers));
     TRY(capture_objects(capture, task, &outliers));
     task_end_phase(task, "capture");

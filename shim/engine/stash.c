@@ -4,6 +4,10 @@
 #include "shim/control/options.h"
 #include "shim/objects/lease.h"
 
+bool stash_is_allowed(const struct task *task) {
+    return options()->spare_bytes >= GRANULE && !task->request.saving.shares_gpu;
+}
+
 int stash_fill(struct stash *stash, struct workspace *workspace, const struct chunk_list *chunks) {
     uint64_t address = 0, wanted = round_up(chunks->count * CHUNK_SIZE, GRANULE);
     uint64_t room = lease_take(workspace->device, MIN(wanted, options()->spare_bytes), &address);

@@ -8,6 +8,9 @@ struct stash {
     struct chunk_list parts[DEVICES_MAX]; /* the copies, and their own hashes */
 };
 
+/* Whether the task may borrow device memory at all. */
+bool stash_is_allowed(const struct task *task);
+
 /* Copies as many of the first chunks as there is memory to spare for. The gate is closed. */
 int stash_fill(struct stash *stash, struct workspace *workspace, const struct chunk_list *chunks);
 

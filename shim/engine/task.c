@@ -43,11 +43,20 @@ static int open_store(struct task *task, enum store_access access) {
     return store_open(task->store_path, access, &task->store);
 }
 
+static int report_gpus(struct report *report, uint64_t devices) {
+    for (CUdevice device = 0; device < DEVICES_MAX; device++)
+        if (devices >> device & 1)
+            TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&report->rooms[report->room_count++].gpu,
+                            device));
+    return 0;
+}
+
 static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
     const struct request *request = &task->request;
     struct survey survey;
     TRY(survey_take(&survey));
     TRY(engine_plan(task, &survey.reasons));
+    TRY(report_gpus(&task->report, survey.devices));
 
     TRY(open_store(task, STORE_WRITE));
     bool replaces = request->operation == OPERATION_SUSPEND &&

@@ -14,7 +14,7 @@ uint64_t tiers_bytes(void) {
 }
 
 struct keeping {
-    _Atomic uint64_t room;
+    struct tier_room room;
     struct progress *progress;
     bool is_kept[DEVICES_MAX];
 };
@@ -29,8 +29,9 @@ static int keep_part(struct workspace *workspace, struct chunk_list *chunks, voi
 void tiers_keep(const struct chunk_list *chunks, uint64_t limit, struct progress *progress) {
     /* A quarter stays, for the program, and for the pages of the store that are yet to be written.
      */
-    uint64_t affordable = limit ? tiers_bytes() + memory_available() / 4 * 3 : 0;
-    struct keeping keeping = {MIN(limit, affordable), .progress = progress};
+    uint64_t spared = limit ? memory_available() / 4 : 0;
+    struct keeping keeping = {{MIN(limit, tiers_bytes() + 3 * spared), spared},
+                              .progress = progress};
     if (limit && gpus_each(chunks, keep_part, &keeping) < 0)
         say(LEVEL_WARN, "the RAM tier is left out: %s", failure_text());
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
@@ -43,19 +44,27 @@ int tiers_load(struct snapshot *snapshot, const struct chunk_list *chunks,
     return gpus_load(snapshot, tiers, chunks, progress);
 }
 
+struct mending {
+    struct snapshot *snapshot;
+    struct progress *progress;
+};
+
+static int mend_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    const struct mending *mending = context;
+    struct tier *tier = &tiers[workspace->device];
+    if (!tier->count)
+        return chunks_verify(workspace, mending->snapshot, chunks);
+    size_t count = 0;
+    int result = chunks_mend(workspace, mending->snapshot, chunks, mending->progress, &count);
+    if (count)
+        tier_free(tier);
+    if (count && result == 0)
+        say(LEVEL_WARN, "the RAM tier was damaged, so %s came from the store",
+            size_text(count * CHUNK_SIZE).text);
+    return result;
+}
+
 int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
                  struct progress *progress) {
-    if (!tiers_bytes())
-        return gpus_verify(snapshot, chunks);
-    CLEANUP(chunk_list_free) struct chunk_list wrong = {0};
-    TRY(gpus_compare(chunks, &wrong));
-    if (wrong.count == 0)
-        return 0;
-    for (CUdevice device = 0; device < DEVICES_MAX; device++)
-        tier_free(&tiers[device]);
-    TRY(gpus_load(snapshot, NULL, &wrong, progress));
-    TRY(gpus_verify(snapshot, &wrong));
-    say(LEVEL_WARN, "the RAM tier was damaged, so %s came from the store",
-        size_text(wrong.count * CHUNK_SIZE).text);
-    return 0;
+    return gpus_each(chunks, mend_part, &(struct mending){snapshot, progress});
 }

@@ -33,6 +33,7 @@ RETURNED_STRUCTS = {
 VERDICT_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
 # What the library stands in for, beside the driver's entry points.
 FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "sysv_signal", "__sysv_signal"]
+ENDS_SOMETHING = re.compile("Free(?!Node)|Destroy|Release|Unload|Unmap|Unregister|Close|EndCapture")
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 
 
@@ -198,6 +199,11 @@ def note_obstacles(entry: Entry) -> list[str]:
     return lines
 
 
+def with_room(entry: Entry, call: str) -> str:
+    """A call that ends something may have done so before it failed, and cannot be made again."""
+    return call if ENDS_SOMETHING.search(entry.name) else f"WITH_ROOM({call})"
+
+
 def call_hook(entry: Entry) -> list[str]:
     # One hook serves both variants: they differ only in what stream 0 means.
     streams = [p.name for p in entry.parameters if p.base == "CUstream" and p.stars == 0]
@@ -208,12 +214,12 @@ def call_hook(entry: Entry) -> list[str]:
         for p in entry.parameters
     ]
     call = f"hook_{entry.plain_name}({', '.join(arguments)})"
-    return ["CUresult status;", f"KEEPING_ERRNO(status = WITH_ROOM({call}));"]
+    return ["CUresult status;", f"KEEPING_ERRNO(status = {with_room(entry, call)});"]
 
 
 def call_driver(entry: Entry) -> list[str]:
     lines = translate_inward(entry)
-    call = f"WITH_ROOM(driver.{entry.name}({', '.join(p.name for p in entry.parameters)}))"
+    call = with_room(entry, f"driver.{entry.name}({', '.join(p.name for p in entry.parameters)})")
     reach = byte_count(entry)
     for p in entry.parameters:
         if reach and p.base == "CUdeviceptr" and p.stars == 0:

@@ -9,6 +9,7 @@
 #include "shim/intercept/gate.h"
 #include "shim/intercept/opaque_stubs.h"
 #include "shim/objects/function.h"
+#include "shim/objects/lease.h"
 #include "shim/objects/obstacles.h"
 
 #define CALLERS_STACK_MAX MIB
@@ -123,6 +124,7 @@ void *opaque_wrap(const char *name, void *real, opaque_handler *handler) {
 
 static uint64_t call_newer(struct opaque_call *call) {
     obstacle_note(OBSTACLE_NEWER_CALL, call->entry->name);
+    lease_await(); /* it may allocate, and may not bear being made twice */
     return opaque_guess(call);
 }
 

@@ -81,6 +81,22 @@ def test_on_a_full_gpu_a_snapshot_stalls_instead(rig):
     assert_holds(rig, "latest", before)
 
 
+def test_processes_of_a_job_that_share_a_gpu_borrow_nothing(rig):
+    master, (first, _) = rig.start_job("buffers", "buffers")
+    assert "stash" in rig.snapshot(first)["phases"]
+    assert not any("stash" in each["phases"] for each in rig.snapshot(master)["processes"])
+
+
+@pytest.mark.simulated
+def test_a_failed_wait_leaves_no_kernel_running_in_borrowed_memory(rig):
+    for nth in range(1, 6):
+        fault = f"cuStreamSynchronize:{nth}"
+        program = start_with(rig, "noise", size=8 * MIB, SIMCUDA_FAIL=fault)
+        rig.run_snapctl("snapshot", program.pid, "--store", nth)
+        program.await_message("simcuda: failing")
+        assert_intact(rig, program)
+
+
 def test_a_reset_waits_for_the_writing_and_later_snapshots_work(rig):
     program = start_with(rig, "bf16")
     before = contents(rig, program)

@@ -25,6 +25,15 @@ Test(disk, a_plain_lack_of_room_is_reported_before_any_write) {
     cr_assert_eq(faults.writes, 0);
 }
 
+Test(disk, a_snapshot_that_may_fit_compressed_is_tried_but_never_fills_the_disk) {
+    struct memory memory = memory_of(1, 24);
+    faults.free_bytes = MIB;
+    FAILS(try_save(&memory, (struct store_writer_options){.compress = CODEC_AUTO},
+                   &(struct snapshot_info){0}),
+          OUTCOME_RETRY, "needs about 1.5 MiB");
+    cr_assert_eq(faults.writes, 0);
+}
+
 /* Fails the first call, then the second, and so on until the snapshot gets through. */
 static void sweep(atomic_int *calls, int *failing, enum outcome outcome, const char *words) {
     struct memory old = memory_of(1, 4);

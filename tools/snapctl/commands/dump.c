@@ -44,9 +44,7 @@ int command_dump(const struct arguments *arguments) {
     char store[PATH_MAX], engine[16] = "";
     AUTO_FREE char(*paths)[PATH_MAX] = allocate(arguments->include_count, PATH_MAX);
     const char *includes[REPEATS_MAX];
-    struct request saving = {0};
     struct dump_options options = {
-        .saving = &saving,
         .tag = arguments_value(arguments, OPTION_TAG),
         .engine = engine,
         .leave_running = arguments->options[OPTION_LEAVE_RUNNING] != NULL,
@@ -55,7 +53,7 @@ int command_dump(const struct arguments *arguments) {
     };
     TRY(parse_pid(arguments->operands[0], &options.root));
     TRY(arguments_timeout(arguments, &options.timeout_ms));
-    TRY(operation_read_saving(arguments, &saving));
+    TRY(operation_read_saving(arguments, &options.saving));
     if (arguments_value(arguments, OPTION_ENGINE))
         TRY(parse_engine(arguments->options[OPTION_ENGINE], engine));
     if (arguments_value(arguments, OPTION_STORE)) {

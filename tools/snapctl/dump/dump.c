@@ -52,8 +52,7 @@ static int check(struct dump *dump) {
     COPY_TEXT(request->store, options->store ? options->store : "");
     COPY_TEXT(request->tag, options->tag ? options->tag : "");
     COPY_TEXT(request->engine, options->engine ? options->engine : "");
-    if (options->saving)
-        request->saving = options->saving->saving;
+    request->saving = options->saving;
     struct process root;
     char version[32];
     TRY(process_read(dump->dumped->root, &root));

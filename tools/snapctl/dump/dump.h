@@ -8,10 +8,10 @@
 
 struct dump_options {
     pid_t root;
-    const char *store;            /* absolute; NULL for the process's own */
-    const char *tag;              /* NULL for the process's own */
-    const char *engine;           /* NULL for auto */
-    const struct request *saving; /* holds --compress; may be NULL */
+    const char *store;  /* absolute; NULL for the process's own */
+    const char *tag;    /* NULL for the process's own */
+    const char *engine; /* NULL for auto */
+    struct saving_wishes saving;
     bool leave_running;
     uint64_t timeout_ms;
     const char *const *includes; /* absolute */

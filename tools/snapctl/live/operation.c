@@ -10,16 +10,16 @@
 #define ATTEMPTS_PER_ROUND 10
 #define SHORT_SLICE_MS 80
 
-int operation_read_saving(const struct arguments *arguments, struct request *request) {
+int operation_read_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes) {
     const char *compress = arguments_value(arguments, OPTION_COMPRESS);
     const char *ram = arguments_value(arguments, OPTION_RAM);
     enum codec codec = CODEC_AUTO;
     if (compress)
         TRY(parse_codec(compress, &codec));
-    request->saving.has_compress = compress != NULL;
-    request->saving.compress = (uint8_t)codec;
-    request->saving.has_ram = ram != NULL;
-    return ram ? parse_limit(ram, &request->saving.ram_bytes) : 0;
+    ret_wishes->has_compress = compress != NULL;
+    ret_wishes->compress = (uint8_t)codec;
+    ret_wishes->has_ram = ram != NULL;
+    return ram ? parse_limit(ram, &ret_wishes->ram_bytes) : 0;
 }
 
 int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
@@ -37,12 +37,20 @@ int operation_open(const struct arguments *arguments, const char *pid_text, stru
         TRY(parse_engine(engine, ret_job->request.engine));
     if (arguments_value(arguments, OPTION_STORE))
         TRY(arguments_store(arguments, ret_job->request.store));
-    TRY(operation_read_saving(arguments, &ret_job->request));
+    TRY(operation_read_saving(arguments, &ret_job->request.saving));
     return job_add_tree(ret_job, pid);
 }
 
 static int step_all(struct job *job, enum step step) {
     return job_step(job, NULL, step, job_left_ms(job));
+}
+
+static bool have_gpu_in_common(const struct report *a, const struct report *b) {
+    for (size_t i = 0; i < a->room_count; i++)
+        for (size_t k = 0; k < b->room_count; k++)
+            if (memcmp(&a->rooms[i].gpu, &b->rooms[k].gpu, sizeof(struct gpu_uuid)) == 0)
+                return true;
+    return false;
 }
 
 /* One at a time and in pid order, so that two clients never each hold what the other awaits. */
@@ -52,6 +60,9 @@ int operation_begin(struct job *job, enum operation operation) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
         if (member->reply.report.already)
             close_pointed(&member->fd);
+        for (const struct member *other = job->members; other < member; other++)
+            if (have_gpu_in_common(&member->reply.report, &other->reply.report))
+                job->request.saving.shares_gpu = true;
     }
     return 0;
 }

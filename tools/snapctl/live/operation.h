@@ -16,5 +16,5 @@ int operation_run(struct job *job, enum operation operation);
 int operation_begin(struct job *job, enum operation operation);
 int operation_save_and_tear_down(struct job *job);
 
-/* Puts --compress and --ram into the request. */
-int operation_read_saving(const struct arguments *arguments, struct request *request);
+/* Reads --compress and --ram. */
+int operation_read_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes);

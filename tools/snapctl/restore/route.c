@@ -106,18 +106,16 @@ static int load_suited(struct trip *trip, bool *ret_by_cufile) {
 /* What cuFile left out or got wrong says nothing about the packs, so it is read again. */
 static int mend(struct trip *trip, bool by_cufile) {
     struct route *route = trip->route;
-    CLEANUP(chunk_list_free) struct chunk_list wrong = {0};
-    TRY(chunks_compare(trip->workspace, &trip->suited, &wrong));
-    TRY(pipeline_load(trip->workspace, &wrong, route->snapshot, trip->progress));
-    TRY(chunks_verify(trip->workspace, route->snapshot, &wrong));
+    size_t wrong_count = 0;
+    TRY(chunks_mend(trip->workspace, route->snapshot, &trip->suited, trip->progress, &wrong_count));
 
-    size_t right_count = trip->tried_count - MIN(trip->tried_count, wrong.count);
+    size_t right_count = trip->tried_count - MIN(trip->tried_count, wrong_count);
     route->cufile_bytes += right_count * CHUNK_SIZE;
     if (by_cufile && right_count)
         route->took_cufile = true;
-    if (by_cufile && wrong.count)
+    if (by_cufile && wrong_count)
         print_warning("%s had to be read without cuFile: %s",
-                      size_text(wrong.count * CHUNK_SIZE).text,
+                      size_text(wrong_count * CHUNK_SIZE).text,
                       *trip->trouble ? trip->trouble : "it gave wrong bytes");
     return 0;
 }
