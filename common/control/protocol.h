@@ -60,6 +60,7 @@ enum step {
     STEP_BORROW, /* outside any operation, from another process: the reply brings the memory */
     STEP_VOUCH,  /* likewise: refuses if it holds something of the asker's, and is not stopped */
     STEP_AHEAD,  /* stores most of a busy program's memory while that runs */
+    STEP_TALLY,  /* outside any operation. The library in an older dump fails it */
 };
 
 /* What can be ruled out for a process. The engines come first, in the order that `auto` tries. */
@@ -162,6 +163,20 @@ struct process_status {
     uint64_t ram_bytes; /* in its RAM tier */
 };
 
+/* What has happened to a process since it began, or was restored. */
+#define WAKE_BOUNDS_MS                                                                             \
+    { 50, 100, 250, 500, 750, 1000, 1500, 2500, 5000, 10000, 30000 }
+#define WAKE_BUCKETS 12 /* the last has no bound */
+struct tally {
+    struct {
+        uint64_t done, failed, total_ns; /* the time is of those that were done */
+    } operations[OPERATION_END];
+    uint64_t stored_bytes;
+    uint64_t idle_sleeps, evictions; /* suspends for GPUSNAP_IDLE, and to make room in its pool */
+    uint64_t wakes[WAKE_BUCKETS];    /* by how long the call that woke it waited */
+    uint64_t wake_ns;                /* all those waits together */
+};
+
 /* The operation so far. */
 struct report {
     uint32_t already;          /* from BEGIN: it is in the wanted state; send no more steps */
@@ -200,6 +215,7 @@ struct reply {
             uint64_t done_bytes, total_bytes;
         } progress;
         struct process_status status; /* for STEP_STATUS */
+        struct tally tally;           /* for STEP_TALLY */
         struct loan loan;             /* for STEP_BORROW and STEP_VOUCH */
         struct report report;         /* for the other steps */
     };

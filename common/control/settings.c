@@ -266,9 +266,12 @@ int parse_reading(const char *text, enum reading *ret_reading) {
                 text);
 }
 
+static bool is_off(struct span span) {
+    return is_word(span, "none") || is_word(span, "off");
+}
+
 int parse_limit(const char *text, uint64_t *ret_bytes) {
-    struct span span = trimmed(text);
-    return parse_size(is_word(span, "none") || is_word(span, "off") ? "0" : text, ret_bytes);
+    return parse_size(is_off(trimmed(text)) ? "0" : text, ret_bytes);
 }
 
 int parse_duration(const char *text, uint64_t *ret_ms) {
@@ -280,6 +283,19 @@ int parse_duration(const char *text, uint64_t *ret_ms) {
     if (!read_quantity(trimmed(text), units, &ms) || ms > DURATION_MAX_MS)
         return fail(OUTCOME_USAGE, "'%s' is not a duration; try 90, 1.5s, 2m or 250ms", text);
     *ret_ms = ms;
+    return 0;
+}
+
+int parse_idle(const char *text, uint64_t *ret_ms) {
+    return parse_duration(is_off(trimmed(text)) ? "0" : text, ret_ms);
+}
+
+int parse_pool(const char *text, char ret_name[POOL_NAME_SIZE]) {
+    struct span span = trimmed(text);
+    if (span.length >= POOL_NAME_SIZE)
+        return fail(OUTCOME_USAGE, "a pool's name has at most %d bytes", POOL_NAME_SIZE - 1);
+    (void)snprintf(ret_name, POOL_NAME_SIZE, "%.*s", is_off(span) ? 0 : (int)span.length,
+                   span.start);
     return 0;
 }
 

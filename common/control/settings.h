@@ -45,6 +45,13 @@ int parse_reading(const char *text, enum reading *ret_reading);
 /* 90, 1.5s, 2m, 250ms. */
 int parse_duration(const char *text, uint64_t *ret_ms);
 
+/* The same, and "none" or "off" for 0. */
+int parse_idle(const char *text, uint64_t *ret_ms);
+
+/* Any name that fits; "none" or "off" gives an empty one. */
+#define POOL_NAME_SIZE 64
+int parse_pool(const char *text, char ret_name[POOL_NAME_SIZE]);
+
 /* 4096, 0x1000, 8G, 8GiB, 1.5M. */
 int parse_size(const char *text, uint64_t *ret_bytes);
 

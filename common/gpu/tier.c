@@ -131,7 +131,7 @@ static int add_chunks(struct sink *sink, void **state, const struct hash *hashes
     if (!piece)
         return fail_memory();
     for (size_t i = 0; i < count; i++) {
-        if (piece->used + chunks[i].size > piece->size) {
+        if (!piece->bytes || piece->used + chunks[i].size > piece->size) {
             close_piece(filling, piece);
             if (memory_available() < filling->room->spared_bytes ||
                 !(piece->size = take_room(filling->room, HUGE_PAGE, PIECE_SIZE)))

@@ -169,7 +169,8 @@ int pack_read(const struct pack *pack, uint64_t offset, void *buffer, size_t siz
 /* Decodes it into `raw` if it is coded; with NULL, only for the check. */
 static int rehash(const struct pack *pack, uint64_t offset, const struct packed *chunk,
                   struct hash hash, void *raw) {
-    AUTO_FREE void *own = chunk->codec &&!raw ? raw = malloc(CHUNK_SIZE) : NULL;
+    AUTO_FREE void *own = chunk->codec && !raw ? malloc(CHUNK_SIZE) : NULL;
+    raw = raw ? raw : own;
     if (chunk->codec)
         TRY(raw ? codec_decode(chunk, raw) : fail_memory());
     struct hash found =

@@ -47,7 +47,8 @@ uint64_t lease_take(CUdevice device, uint64_t most, uint64_t *ret_address) {
     }
     LOCK_SCOPE(&lease.lock);
     lease.blocks[device] = block;
-    lease.is_held = lease.was_ever_held = true;
+    lease.is_held = true;
+    lease.was_ever_held = true;
     *ret_address = block.address;
     return block.size;
 }

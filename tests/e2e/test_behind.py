@@ -14,7 +14,7 @@ BEGIN, STOP, SAVE, PUBLISH, RELEASE = 2, 3, 4, 5, 8
 
 
 class HeldSnapshot:
-    """Takes a snapshot's steps by hand, and pauses where the program runs but nothing is written."""
+    """Takes a snapshot's steps by hand, and pauses once the program runs again, before writing."""
 
     def __init__(self, program):
         namespace = os.stat(f"/proc/{program.pid}/ns/pid").st_ino

@@ -6,10 +6,13 @@ criu_plugin_header = custom_target(
   capture: true,
   command: [name_embedded, '#define CRIU_PLUGIN "@INPUT@"', '@INPUT@'])
 
+subdir('remote')
+subdir('serve')
+
 # All but main() is a library, which the unit tests link too.
 snapctl_needs = [control, log, gpu, jansson]
 snapctl_parts = declare_dependency(
-  link_with: static_library('snapctl', criu_plugin_header,
+  link_with: static_library('snapctl', criu_plugin_header, remote_sources, serve_sources,
     'cli/arguments.c',
     'cli/commands.c',
     'cli/options.c',
@@ -21,10 +24,14 @@ snapctl_parts = declare_dependency(
     'commands/help.c',
     'commands/list.c',
     'commands/log.c',
+    'commands/metrics.c',
     'commands/ps.c',
+    'commands/pull.c',
+    'commands/push.c',
     'commands/restore.c',
     'commands/resume.c',
     'commands/run.c',
+    'commands/serve.c',
     'commands/show.c',
     'commands/snapshot.c',
     'commands/status.c',

@@ -64,7 +64,7 @@ const struct command commands[] = {
         .operands = {"PID"},
         .required = 1,
         .options = OPTION_BIT(ENGINE) | OPTION_BIT(COMPRESS) | OPTION_BIT(RAM) |
-                   OPTION_BIT(VERIFY) | OPTION_BIT(TIMEOUT),
+                   OPTION_BIT(WAKE_ON_USE) | OPTION_BIT(VERIFY) | OPTION_BIT(TIMEOUT),
         .forms = {"PID"},
         .summary = "Save a process's GPU state and free the GPU",
         .description = "Suspends PID and its descendants that use the GPU, all or none. Their\n"
@@ -124,14 +124,72 @@ const struct command commands[] = {
                      {"restore latest -- ./solver", "start from saved GPU state"}},
     },
     {
+        .name = "serve",
+        .run = command_serve,
+        .operands = {"ID"},
+        .required = 1,
+        .options = OPTION_BIT(LISTEN) | OPTION_BIT(TO) | OPTION_BIT(HEALTH) | OPTION_BIT(QUEUE) |
+                   OPTION_BIT(IDLE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(CRIU) |
+                   OPTION_BIT(IO) | OPTION_BIT(TIMEOUT),
+        .forms = {"ID --listen ADDR --to ADDR"},
+        .summary = "Hold a port, and run a dump only while it has traffic",
+        .description =
+            "Restores a copy of the dump at the first connection, and passes bytes to\n"
+            "the address where that listens. Ends the copy after --idle without traffic\n"
+            "(default 60 s). An address without a host means loopback.",
+        .examples = {{"serve warm --listen 8080 --to 8000", "scale a server to zero"},
+                     {"serve warm --to 8000 --health 9000", "with a socket from systemd"}},
+    },
+    {
+        .name = "metrics",
+        .run = command_metrics,
+        .options = OPTION_BIT(LISTEN) | OPTION_BIT(TIMEOUT),
+        .summary = "Print metrics for Prometheus",
+        .description =
+            "Covers the processes that `snapctl ps` lists, and the store. It wakes none.",
+        .examples = {{"metrics", "print them once"},
+                     {"metrics --listen 9410", "answer scrapes of /metrics"}},
+    },
+    {
+        .name = "push",
+        .run = command_push,
+        .operands = {"ID", "REMOTE"},
+        .required = 2,
+        .options = OPTION_BIT(TRANSFERS) | OPTION_BIT(RCLONE) | OPTION_BIT(TIMEOUT),
+        .forms = {"ID REMOTE"},
+        .summary = "Copy a snapshot to a folder or to object storage",
+        .description =
+            "REMOTE is a folder, or NAME:PATH as rclone knows it. Only what it lacks is\n"
+            "sent, and the snapshot is listed there once it is whole. If this is\n"
+            "interrupted, run it again.",
+        .examples = {{"push warm s3:models/llama", "share it with other hosts"},
+                     {"push latest /mnt/shared/snaps", "copy it to a folder"}},
+    },
+    {
+        .name = "pull",
+        .run = command_pull,
+        .operands = {"REMOTE", "ID"},
+        .required = 1,
+        .options = OPTION_BIT(TRANSFERS) | OPTION_BIT(RCLONE) | OPTION_BIT(TIMEOUT),
+        .forms = {"REMOTE [ID]"},
+        .summary = "Fetch a snapshot from a folder or from object storage",
+        .description =
+            "Fetches ID, by default the newest. Only what the store lacks is fetched, and\n"
+            "the snapshot is listed once it has been verified. If this is interrupted,\n"
+            "run it again.",
+        .examples = {{"pull s3:models/llama warm", "get it ready for a restore"}},
+    },
+    {
         .name = "list",
         .run = command_list,
-        .options = OPTION_BIT(DRIVER),
+        .options =
+            OPTION_BIT(DRIVER) | OPTION_BIT(REMOTE) | OPTION_BIT(RCLONE) | OPTION_BIT(TIMEOUT),
         .summary = "List the snapshots, oldest first",
         .description = "CHANGED is what differs from the same process's previous snapshot, and\n"
                        "STORED is all that the store grew by. Below, it names each dump that this\n"
                        "host cannot restore, and why.",
         .examples = {{"list --store /mnt/big", "look in another store"},
+                     {"list --remote s3:models/llama", "see which of those suit this host"},
                      {"list --driver 590.48.01", "see what an upgrade would strand"}},
     },
     {
@@ -218,7 +276,7 @@ const struct command commands[] = {
 };
 
 bool command_takes(const struct command *command, enum option_id option) {
-    return (COMMON_OPTIONS | (command ? command->options : 0)) & 1U << option;
+    return (COMMON_OPTIONS | (command ? command->options : 0)) & 1ULL << option;
 }
 
 int command_find(const char *name, const struct command **ret_command) {

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define OPERANDS_MAX 3
 #define FORMS_MAX 3
@@ -12,6 +13,16 @@ enum option_id {
     OPTION_LEAVE_RUNNING,
     OPTION_WHEN_READY,
     OPTION_INCLUDE,
+    OPTION_LISTEN,
+    OPTION_TO,
+    OPTION_HEALTH,
+    OPTION_QUEUE,
+    OPTION_REMOTE,
+    OPTION_TRANSFERS,
+    OPTION_RCLONE,
+    OPTION_WAKE_ON_USE,
+    OPTION_IDLE,
+    OPTION_POOL,
     OPTION_FOREGROUND,
     OPTION_RESTORE,
     OPTION_SET,
@@ -40,13 +51,13 @@ enum option_id {
     OPTION_COUNT,
 };
 
-#define OPTION_BIT(name) (1U << OPTION_##name)
+#define OPTION_BIT(name) (1ULL << OPTION_##name)
 
 /* The settings that only a program about to start can take. */
 #define LAUNCH_OPTIONS                                                                             \
     (OPTION_BIT(TAG) | OPTION_BIT(SIGNAL) | OPTION_BIT(ON_SIGNAL) | OPTION_BIT(LOG) |              \
      OPTION_BIT(ARENA) | OPTION_BIT(CRIU) | OPTION_BIT(COMPRESS) | OPTION_BIT(RAM) |               \
-     OPTION_BIT(SPARE) | OPTION_BIT(IO))
+     OPTION_BIT(SPARE) | OPTION_BIT(IO) | OPTION_BIT(IDLE) | OPTION_BIT(POOL))
 
 struct option_spec {
     const char *name;
@@ -70,7 +81,7 @@ struct command {
     const char *operands[OPERANDS_MAX];
     size_t required; /* how many of the operands */
     enum program_place program;
-    unsigned options; /* beside those that every command takes */
+    uint64_t options; /* beside those that every command takes */
     const char *forms[FORMS_MAX];
     const char *summary, *description;
     struct example {
@@ -100,6 +111,10 @@ int command_suspend(const struct arguments *arguments);
 int command_resume(const struct arguments *arguments);
 int command_dump(const struct arguments *arguments);
 int command_restore(const struct arguments *arguments);
+int command_serve(const struct arguments *arguments);
+int command_metrics(const struct arguments *arguments);
+int command_push(const struct arguments *arguments);
+int command_pull(const struct arguments *arguments);
 int command_list(const struct arguments *arguments);
 int command_show(const struct arguments *arguments);
 int command_log(const struct arguments *arguments);

@@ -33,6 +33,16 @@ static int check_duration(const char *value) {
     return parse_duration(value, &duration_ms);
 }
 
+static int check_idle(const char *value) {
+    uint64_t idle_ms;
+    return parse_idle(value, &idle_ms);
+}
+
+static int check_pool(const char *value) {
+    char name[POOL_NAME_SIZE];
+    return parse_pool(value, name);
+}
+
 static int check_path(const char *value) {
     char path[PATH_MAX];
     return parse_path(value, path);
@@ -77,6 +87,21 @@ const struct option_spec option_specs[OPTION_COUNT] = {
                            ready_check_url},
     [OPTION_INCLUDE] = {"include", "PATH", "a file or folder to take along; may be repeated", NULL,
                         check_path},
+    [OPTION_LISTEN] = {"listen", "ADDR", "where to listen: PORT or HOST:PORT", NULL, NULL},
+    [OPTION_TO] = {"to", "ADDR", "where the dumped program listens", NULL, NULL},
+    [OPTION_HEALTH] = {"health", "ADDR", "where to answer probes and /metrics", NULL, NULL},
+    [OPTION_QUEUE] = {"queue", "COUNT", "how many connections may wait (default 1024)", NULL, NULL},
+    [OPTION_REMOTE] = {"remote", "REMOTE", "list what has been pushed there", NULL, NULL},
+    [OPTION_TRANSFERS] = {"transfers", "COUNT", "how many files move at once (default 8)", NULL,
+                          NULL},
+    [OPTION_RCLONE] = {"rclone", "PROGRAM", "the rclone program (default rclone)", "GPUSNAP_RCLONE",
+                       NULL},
+    [OPTION_WAKE_ON_USE] = {"wake-on-use", NULL, "let its next use of the GPU resume it", NULL,
+                            NULL},
+    [OPTION_IDLE] = {"idle", "TIME", "free the GPU after this long without use", "GPUSNAP_IDLE",
+                     check_idle},
+    [OPTION_POOL] = {"pool", "NAME", "take turns on the GPU with this pool's members",
+                     "GPUSNAP_POOL", check_pool},
     [OPTION_FOREGROUND] = {"foreground", NULL, "wait for the program, and exit as it does", NULL,
                            NULL},
     [OPTION_RESTORE] = {"restore", "TAG", "restore this instead, if this host can", NULL, NULL},

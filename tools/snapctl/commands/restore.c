@@ -10,9 +10,9 @@
 #define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE))
 #define LOADER_OPTIONS (OPTION_BIT(CRIU) | OPTION_BIT(IO))
 
-static int refuse_options(const struct arguments *arguments, unsigned options, const char *form) {
+static int refuse_options(const struct arguments *arguments, uint64_t options, const char *form) {
     for (enum option_id option = 0; option < OPTION_COUNT; option++)
-        if (arguments->options[option] && options & 1U << option)
+        if (arguments->options[option] && options & 1ULL << option)
             return fail(OUTCOME_USAGE, "--%s does not go with %s", option_specs[option].name, form);
     return 0;
 }
