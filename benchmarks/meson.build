@@ -1,4 +1,4 @@
-executable('launch', 'launch.c', dependencies: [base, cuda_headers, dl])
+executable('launch', 'launch.c', dependencies: [base, cuda_headers, dl], link_args: '-lm')
 executable('codecs', 'codecs.c', dependencies: [codec, lz4, zstd])
 shared_library('heartbeat', 'heartbeat.c', dependencies: [base, cuda_headers, dl])
 

@@ -10,6 +10,7 @@ from benchmarks import (
     dumping,
     limits,
     pausing,
+    pooling,
     preallocating,
     reloading,
     scaling,
@@ -62,6 +63,7 @@ STAGES = {
         "disk": Part(disk.restore, ("second", "plain")),  # ends second
         "peer-criu": Part(dumping.peer, ("plain",)),  # ends plain
     },
+    "pooling": {"pool": Part(pooling.measure)},
     "scaling": {"scale": Part(scaling.measure)},
     "compiling": {"compile": Part(compiling.restore)},
     "training": {"train": Part(training.restore)},

@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 from benchmarks.processes import Json
-from benchmarks.targets import costs, dumps, programs, scale, snapshots, suspends
+from benchmarks.targets import costs, dumps, pools, programs, scale, snapshots, suspends
 from benchmarks.targets.rows import Row
 
-ROWS = [row for each in (suspends, snapshots, costs, dumps, scale, programs) for row in each.ROWS]
+SUBJECTS = suspends, snapshots, costs, dumps, pools, scale, programs
+ROWS = [row for subject in SUBJECTS for row in subject.ROWS]
 VERDICTS = {True: "met", False: "MISSED", None: "NOT SHOWN"}
 FAILING = VERDICTS[False], VERDICTS[None]
 

@@ -32,6 +32,7 @@
 #include <sys/un.h>
 
 #include "common/base/failure.h"
+#include "common/control/settings.h"
 #include "common/log/log.h"
 
 #define CONTROL_VERSION 3
@@ -39,7 +40,7 @@
 #define CONTROL_PHASES_MAX 24
 #define CONTROL_FDS_MAX 64 /* with one message */
 #define CONTROL_GPUS_MAX 64
-#define CONTROL_TYPES_MAX 63
+#define CONTROL_TYPES_MAX 53
 
 enum step {
     STEP_STATUS = 1, /* outside any operation; answered even while another client has one */
@@ -120,6 +121,7 @@ struct saving_wishes {
     uint8_t has_compress, has_ram; /* otherwise it takes its own setting */
     uint8_t compress;
     uint8_t shares_gpu; /* members do, so none may borrow memory that another could ask for */
+    uint8_t wakes_on_use;
     uint64_t ram_bytes;
 };
 
@@ -160,6 +162,9 @@ struct process_status {
     uint64_t device_bytes, pinned_bytes;
     uint64_t launches, replays;
     uint64_t objects[CONTROL_TYPES_MAX];
+    uint64_t wakes_on_use; /* it is suspended, until its next use of the GPU */
+    uint64_t idle_ms;
+    char pool[POOL_NAME_SIZE];
     uint64_t ram_bytes; /* in its RAM tier */
 };
 
@@ -197,7 +202,7 @@ struct report {
         uint64_t duration_ns;
     } phases[CONTROL_PHASES_MAX];
     /* From BEGIN. The library in an older dump leaves them 0. */
-    uint8_t takes_ahead, compress;
+    uint8_t takes_ahead, compress, can_wake_on_use;
 };
 
 enum reply_kind {

@@ -83,7 +83,7 @@ static int discard_inside_gate(uint64_t address, size_t size) {
 int discard(uint64_t address, size_t size) {
     if (size == 0)
         return 0;
-    TRY(driver_check(gate_enter(), "gpusnap_discard"));
+    TRY(driver_check(gate_enter("gpusnap_discard"), "gpusnap_discard"));
     int result = discard_inside_gate(address, size);
     gate_leave();
     return result;

@@ -9,6 +9,8 @@
 #include "shim/engine/task.h"
 #include "shim/gpusnap.h"
 #include "shim/intercept/gate.h"
+#include "shim/sleep/keeper.h"
+#include "shim/sleep/roster.h"
 
 static atomic_bool started;
 
@@ -25,6 +27,7 @@ static void after_fork_in_child(void) {
     trigger_stop_in_child();
     server_stop_in_child();
     process_disown_in_child();
+    roster_drop_in_child();
     store_drop_inherited();
 }
 
@@ -65,6 +68,10 @@ static CUresult start(void) {
         say(LEVEL_ERROR, "snapctl cannot reach this process: %s", failure_text());
     if (trigger_start() < 0)
         say(LEVEL_ERROR, "signals will not be acted on: %s", failure_text());
+    if ((options()->idle_ms || *options()->pool) && keeper_start() < 0)
+        say(LEVEL_ERROR, "it will never sleep: %s", failure_text());
+    else
+        keeper_join_pool();
     return CUDA_SUCCESS;
 }
 

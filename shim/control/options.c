@@ -9,7 +9,7 @@
 #include "common/base/failure.h"
 #include "common/base/util.h"
 
-#define SETTING_COUNT 10
+#define SETTING_COUNT 12
 
 static struct options values = {
     .level = LEVEL_WARN,
@@ -48,6 +48,8 @@ static void read_options(void) {
     READ("GPUSNAP_IO", parse_reading, &values.reading);
     READ("GPUSNAP_RAM", parse_limit, &values.ram_bytes);
     READ("GPUSNAP_SPARE", parse_limit, &values.spare_bytes);
+    READ("GPUSNAP_IDLE", parse_idle, &values.idle_ms);
+    READ("GPUSNAP_POOL", parse_pool, values.pool);
     READ("GPUSNAP_TAG", copy_tag, values.tag);
     check("GPUSNAP_STORE", default_store(values.store));
 }

@@ -12,6 +12,8 @@ struct options {
     enum codec compress;
     enum reading reading;
     uint64_t ram_bytes, spare_bytes;
+    uint64_t idle_ms;          /* 0 for never */
+    char pool[POOL_NAME_SIZE]; /* empty for none */
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* empty if there is none to be had */
 };

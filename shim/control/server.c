@@ -11,9 +11,12 @@
 #include "shim/control/listener.h"
 #include "shim/control/options.h"
 #include "shim/control/trigger.h"
+#include "shim/engine/tally.h"
 #include "shim/engine/task.h"
 #include "shim/intercept/gate.h"
 #include "shim/sharing/ties.h"
+#include "shim/sleep/keeper.h"
+#include "shim/sleep/roster.h"
 
 #define CLIENTS_MAX 64
 #define HEARTBEAT_MS 100
@@ -113,6 +116,7 @@ static int detach(struct session *session) {
     session->detached = true;
     api_note_detached(true);
     process_turn_others_away(true);
+    roster_leave();
     session->enclosed.fds[0] = listener_give_up();
     session->enclosed.count = session->enclosed.fds[0] >= 0;
 
@@ -130,6 +134,7 @@ static void listen_again(struct session *session) {
     bool brought = session->request.step == STEP_ATTACH && parcel->count;
     listener_take_back(brought ? parcel->fds[--parcel->count] : -1);
     process_turn_others_away(false);
+    keeper_join_pool();
     session->detached = false;
 }
 
@@ -154,6 +159,8 @@ static int prepare_step(struct session *session) {
     if (!task_expects(task, request->step))
         return 0;
     switch (request->step) {
+    case STEP_BEGIN:
+        return request->saving.wakes_on_use ? keeper_start() : 0;
     case STEP_DETACH:
         return detach(session);
     case STEP_ATTACH:
@@ -184,6 +191,10 @@ static void answer(struct session *session) {
         process_describe(&reply->status);
         if (trigger_is_installed())
             signal_name(options()->signal, reply->status.signal);
+        return;
+    }
+    if (request->step == STEP_TALLY) {
+        reply->tally = tally_read();
         return;
     }
     if (request->step == STEP_TELL) {

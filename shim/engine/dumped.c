@@ -5,6 +5,7 @@
 
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
+#include "shim/engine/tally.h"
 #include "shim/intercept/gate.h"
 #include "shim/objects/arena.h"
 #include "shim/objects/file_backing.h"
@@ -60,6 +61,7 @@ int copy_adopt(struct task *task) {
     ties_set(LENDING_LATER, task->request.job);
     close_pointed(&task->folder);
     backing_files_in_copy();
+    tally_reset();
     gate_lighten(); /* the kernel's registration may not have come along */
     process.last_suspend = (struct stored_suspend){0};
     LOCK_SCOPE(&process.lock);

@@ -29,6 +29,10 @@ static int check_engine(const struct reasons *reasons, const struct request *req
     if (sheds(request) && engine == ENGINE_MEMORY)
         return fail(OUTCOME_REFUSED, "cannot %s with the memory engine, which keeps the context",
                     verb);
+    if (request->saving.wakes_on_use && (sheds(request) || engine == ENGINE_DRIVER))
+        return fail(OUTCOME_REFUSED,
+                    "cannot wake on use from the driver's checkpoint, whose restore "
+                    "fails for good if the GPU is full");
     if ((sheds(request) || engine == ENGINE_DRIVER) && !checkpoint_is_possible())
         return fail(OUTCOME_REFUSED, "cannot %s this way: " NO_CHECKPOINT, verb);
     char what[80];
@@ -67,6 +71,10 @@ unsigned engines_possible(const struct reasons *reasons) {
 int engine_plan(struct task *task, const struct reasons *reasons) {
     if (task->request.operation == OPERATION_SNAPSHOT)
         return survey_allows_snapshot(reasons);
+    if (task->request.saving.wakes_on_use && ties_have_loans())
+        return fail(OUTCOME_REFUSED,
+                    "cannot wake on use: it has opened memory or events of another "
+                    "process, and the two must resume together");
     TRY(engine_choose(reasons, &task->request, &process.engine));
     process.sheds = sheds(&task->request) || process.engine == ENGINE_DRIVER;
     COPY_TEXT(task->report.engine, engine_name(process.engine));

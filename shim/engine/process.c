@@ -32,6 +32,11 @@ static bool try_to_take_turn(enum operation operation) {
     LOCK_SCOPE(&process.lock);
     if (busy || exiting)
         return false;
+    bool needs_gpu = operation != OPERATION_SUSPEND && operation != OPERATION_RESUME;
+    if (needs_gpu && process.suspended && !process.lost && gate_dozes()) {
+        gate_rouse("an operation that needs it running");
+        return false;
+    }
     busy = true;
     untidy_tasks++;
     process.operation = operation;
@@ -62,7 +67,9 @@ int process_take_turn(enum operation operation, uint64_t deadline_ns,
         if (turns_others_away)
             return fail(OUTCOME_RETRY, "the process is being dumped");
         if (monotonic_ns() >= deadline_ns || *cancelled)
-            return fail(OUTCOME_RETRY, "timed out: the process is busy with another operation");
+            return fail(OUTCOME_RETRY, "timed out: the process %s",
+                        gate_dozes() ? "is asleep, and has not woken"
+                                     : "is busy with another operation");
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
     }
     (void)atexit(on_exit_of_program); /* anew, to run before any that were added since */
@@ -91,6 +98,17 @@ void process_lose(void) {
     gate_fail(CUDA_ERROR_UNKNOWN);
     LOCK_SCOPE(&process.lock);
     process.lost = true;
+}
+
+bool process_is_exiting(void) {
+    LOCK_SCOPE(&process.lock);
+    return exiting;
+}
+
+struct process_glance process_glance(void) {
+    LOCK_SCOPE(&process.lock);
+    return (struct process_glance){busy || exiting, process.suspended, process.lost,
+                                   process.arrivals};
 }
 
 static const char *state_name(void) {
@@ -124,11 +142,14 @@ void process_describe(struct process_status *ret_status) {
     if (engine_choose(&survey.reasons, &(struct request){0}, &engine) == 0)
         COPY_TEXT(ret_status->engine, engine_name(engine));
     COPY_TEXT(ret_status->store, options()->store);
+    COPY_TEXT(ret_status->pool, options()->pool);
+    ret_status->idle_ms = options()->idle_ms;
 
     LOCK_SCOPE(&process.lock);
     COPY_TEXT(ret_status->state, state_name());
     COPY_TEXT(ret_status->snapshot, process.latest);
     ret_status->replays = process.replays;
+    ret_status->wakes_on_use = process.suspended && gate_dozes();
 }
 
 void process_disown_in_child(void) {

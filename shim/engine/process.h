@@ -38,19 +38,21 @@ extern struct process {
     enum operation operation; /* under way, or 0 */
     bool suspended, locked, lost;
     char latest[SNAPSHOT_ID_SIZE];
-    uint64_t replays;
+    uint64_t replays, arrivals; /* resumes: by replay, and all */
 
     /* The rest belongs to the task that has the turn. */
     struct snapshot *suspended_in; /* NULL while it runs, and while it is detached */
     enum engine engine;            /* of the last suspend */
     bool sheds; /* that suspend took the driver's checkpoint, whatever its engine */
     bool checkpointed;
+    bool can_wake; /* that suspend was made so that a use can end it */
     struct footprint footprint;
     struct chunk_list previous;
     struct stored_suspend last_suspend;
 } process;
 
-/* Waits for the turn, until the deadline or until the flag is set. */
+/* Waits for the turn, until the deadline or until the flag is set. An operation that needs a
+ * running process first wakes one that sleeps. */
 int process_take_turn(enum operation operation, uint64_t deadline_ns, const atomic_bool *cancelled);
 void process_end_turn(void);
 
@@ -66,6 +68,14 @@ bool process_is_tidy(void);
 /* From now on the program's CUDA calls fail. */
 void process_lose(void);
 
-/* Safe at any time. */
+/* The next three are safe at any time. */
+bool process_is_exiting(void);
+
+struct process_glance {
+    bool is_busy, is_suspended, is_lost;
+    uint64_t arrivals;
+};
+struct process_glance process_glance(void);
+
 void process_describe(struct process_status *ret_status);
 void process_disown_in_child(void);

@@ -9,6 +9,7 @@
 #include "shim/objects/pool.h"
 #include "shim/objects/vmm.h"
 #include "shim/sharing/ties.h"
+#include "shim/sleep/room.h"
 
 #define FOUNDATIONS                                                                                \
     (RECORD_BIT(ARENA) | RECORD_BIT(RESERVATION) | RECORD_BIT(CONTEXT) | RECORD_BIT(LIMIT))
@@ -88,6 +89,18 @@ static int check_room(CUdevice device) {
                : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
 }
 
+static int make_room(struct task *task, CUdevice device) {
+    uint64_t start_ns = monotonic_ns();
+    int result = check_room(device);
+    while (result == -OUTCOME_RETRY && !task->progress.cancelled && !process_is_exiting() &&
+           monotonic_ns() < task->deadline_ns && room_make()) {
+        result = check_room(device);
+        task_end_phase(task, "room");
+    }
+    task->room_wait_ns += monotonic_ns() - start_ns;
+    return result;
+}
+
 struct replay {
     struct task *task;
     struct snapshot *snapshot;
@@ -101,8 +114,10 @@ static int enter_first(void) {
 
 static int map_regions(struct replay *replay) {
     for (size_t i = 0; i < gpus.count; i++)
-        TRY(check_room(gpus.devices[i]));
+        TRY(make_room(replay->task, gpus.devices[i]));
     TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
+    room_publish(STANCE_ARRIVING, 0, 0);
+    room_leave_queue();
     TRY(replay_mappings());
     task_end_phase(replay->task, "map");
     return 0;

@@ -7,8 +7,11 @@
 #include "shim/control/options.h"
 #include "shim/engine/heap.h"
 #include "shim/engine/steps.h"
+#include "shim/engine/tally.h"
 #include "shim/intercept/gate.h"
 #include "shim/sharing/ties.h"
+#include "shim/sleep/bell.h"
+#include "shim/sleep/polls.h"
 
 #define TIMEOUT_MS_MAX (1ULL << 40)
 #define ROOM_SLACK (64 * MIB)
@@ -102,6 +105,12 @@ static int begin_while_suspended(struct task *task) {
     task->report.info = *snapshot_info(process.suspended_in);
     report_suspension(task);
     task->report.already = operation == OPERATION_SUSPEND;
+    if (operation == OPERATION_SUSPEND && task->cause == CAUSE_REQUEST) {
+        bool wakes = task->request.saving.wakes_on_use;
+        if (wakes && !process.can_wake)
+            return fail(OUTCOME_REFUSED, "it was suspended without --wake-on-use; resume it first");
+        gate_doze(wakes);
+    }
     if (operation == OPERATION_RESUME)
         ties_set(LENDING_LATER, task->request.job);
     if (operation == OPERATION_SUSPEND || operation == OPERATION_RESUME)
@@ -110,15 +119,30 @@ static int begin_while_suspended(struct task *task) {
                 task->report.info.id);
 }
 
+/* Someone else may have changed the process's state since the keeper looked. */
+static int check_keepers_wish(struct task *task) {
+    struct waker waker;
+    if (task->cause == CAUSE_USE)
+        task->report.already = !process.suspended || !gate_is_wanted(&waker);
+    else if (process.suspended || process.locked)
+        return fail(OUTCOME_REFUSED, "the process is %s", process.locked ? "locked" : "suspended");
+    return 0;
+}
+
 static int begin(struct task *task, uint64_t deadline_ns) {
     enum operation operation = task->request.operation;
     task->folder = -1;
+    task->report.can_wake_on_use = true;
     TRY(process_take_turn(operation, deadline_ns, &task->progress.cancelled));
     task->begun = true;
     task->begun_ns = monotonic_ns();
     task->launches = gate_launches();
     if (process.lost)
         return fail(OUTCOME_REFUSED, "the process has lost its GPU state, and can only be ended");
+    if (task->cause != CAUSE_REQUEST)
+        TRY(check_keepers_wish(task));
+    if (task->report.already)
+        return 0;
     if (process.suspended)
         return begin_while_suspended(task);
 
@@ -154,6 +178,17 @@ int task_stop(struct task *task, uint64_t deadline_ns) {
     return result;
 }
 
+/* Polls are answered from here on, so that a use behind them can call an idle suspend off. */
+static int stop(struct task *task) {
+    TRY(task_stop(task, task->deadline_ns));
+    process.can_wake = task->request.saving.wakes_on_use;
+    if (!process.can_wake)
+        return 0;
+    TRY(polls_prepare());
+    gate_doze(true);
+    return 0;
+}
+
 void task_release(struct task *task) {
     if (!task->stopped)
         return;
@@ -167,9 +202,12 @@ void task_release(struct task *task) {
         process.suspended = false;
         process.locked = task->request.locks;
         process.replays += process.engine == ENGINE_REPLAY;
+        process.arrivals++;
     }
     ties_set(LENDING_OPEN, 0);
-    if (!process.locked)
+    if (process.locked)
+        gate_doze(false);
+    else
         gate_open();
 }
 
@@ -286,12 +324,12 @@ static int take_heavy(void *argument) {
     }
 }
 
-static int take(struct task *task, uint64_t deadline_ns) {
+static int take(struct task *task) {
     switch (task->step) {
     case STEP_BEGIN:
-        return begin(task, deadline_ns);
+        return begin(task, task->deadline_ns);
     case STEP_STOP:
-        return task_stop(task, deadline_ns);
+        return stop(task);
     case STEP_PUBLISH:
         return publish(task);
     case STEP_RELEASE:
@@ -322,7 +360,10 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     gate_exempt_thread();
     task->step = step;
     task->phase_start_ns = monotonic_ns();
-    int result = take(task, task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS);
+    task->deadline_ns = task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS;
+    int result = take(task);
+    if (step != STEP_RELEASE)
+        task->has_failed = result < 0;
     if (step != STEP_STOP && step != STEP_RELEASE && (step != STEP_AHEAD || result < 0))
         task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
     if (task->begun && task_is_over(task))
@@ -383,7 +424,9 @@ void task_end(struct task *task) {
     if (task->request.operation == OPERATION_SUSPEND && !process.suspended &&
         task->unneeded.id[0] && store_forget(task->store, task->unneeded.id) == 0)
         task->unneeded.id[0] = 0;
+    tally_add(task);
     process_end_turn();
+    bell_ring();
 }
 
 void task_tidy(struct task *task) {

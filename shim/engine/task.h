@@ -4,9 +4,18 @@
 
 #include "shim/engine/process.h"
 
+enum cause {
+    CAUSE_REQUEST, /* of snapctl, a signal or the program */
+    CAUSE_IDLENESS,
+    CAUSE_EVICTION,
+    CAUSE_USE,
+};
+
 /* Start from {0}, with the request filled in. */
 struct task {
     struct request request;
+    enum cause cause;
+    uint64_t wanted_ns; /* when the use came */
     struct report report;
     struct progress progress;
     struct parcel parcel; /* what came with the step under way */
@@ -15,7 +24,10 @@ struct task {
     bool stopped;      /* it has closed the gate */
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
+    bool has_failed;   /* in its last step but a RELEASE */
     uint64_t stopped_ns, phase_start_ns;
+    uint64_t deadline_ns;        /* for the waiting in the step under way */
+    uint64_t room_wait_ns;       /* how long its pool took to make room */
     uint64_t begun_ns, launches; /* when it got its turn, and the count then */
 
     char store_path[PATH_MAX];

@@ -66,7 +66,7 @@ static uint64_t gets_inner_stream(struct opaque_call *call) {
     translate_argument(call, 1);
     uint64_t result = takes_context(call);
     if (succeeded(result) && !holds_inner_stream)
-        holds_inner_stream = gate_enter() == CUDA_SUCCESS;
+        holds_inner_stream = gate_enter(__func__) == CUDA_SUCCESS;
     return result;
 }
 

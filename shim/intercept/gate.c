@@ -11,6 +11,7 @@
 #include "shim/intercept/lookup.h"
 #include "shim/objects/context_stack.h"
 #include "shim/objects/stream_capture.h"
+#include "shim/sleep/bell.h"
 
 _Thread_local struct caller gate_caller;
 _Alignas(64) _Atomic uint64_t gate_epoch = 1;
@@ -18,7 +19,10 @@ _Alignas(64) _Atomic uint64_t gate_epoch = 1;
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t opened;
-    bool closed, closer_fences;
+    bool closed, dozes, closer_fences;
+    bool was_used, rings;
+    atomic_bool *use_flag;
+    struct waker waker;
     CUresult failure;
     struct caller *callers;
     uint64_t launches_of_ended_threads;
@@ -35,7 +39,7 @@ static void unlist_thread(void *caller) {
     gate.launches_of_ended_threads += gate_caller.launches;
     DL_DELETE(gate.callers, &gate_caller);
     gate_caller.launches = 0;
-    gate_caller.epoch = 0;
+    gate_caller.epoch = gate_caller.poll_epoch = 0;
     gate_caller.prev = NULL;
 }
 
@@ -43,7 +47,18 @@ static void create_key(void) {
     (void)pthread_key_create(&thread_end, unlist_thread);
 }
 
-static CUresult wait_until_open(void) {
+static void note_use(const char *name) {
+    gate.was_used = true;
+    if (gate.use_flag)
+        *gate.use_flag = true;
+    if (gate.closed && !gate.waker.since_ns)
+        gate.waker = (struct waker){name, monotonic_ns()};
+    if (gate.rings || gate.dozes)
+        bell_ring();
+    gate.rings = false;
+}
+
+static CUresult wait_until_open(const char *name, bool polls) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, create_key);
 
@@ -53,31 +68,43 @@ static CUresult wait_until_open(void) {
             return CUDA_ERROR_OUT_OF_MEMORY;
         DL_APPEND(gate.callers, &gate_caller);
     }
-    while (gate.closed && !gate.failure)
-        pthread_cond_wait(&gate.opened, &gate.lock);
-    if (!gate.failure) {
-        gate_caller.depth = 1;
-        gate_caller.epoch = gate_epoch;
-        gate_caller.closer_fences = gate.closer_fences;
+    /* The gate may have opened and closed again while it slept, so it says so each time. */
+    for (;; pthread_cond_wait(&gate.opened, &gate.lock)) {
+        if (gate.failure)
+            return gate.failure;
+        if (!polls)
+            note_use(name);
+        if (!gate.closed || (polls && gate.dozes))
+            break;
     }
-    return gate.failure;
+    gate_caller.depth = 1;
+    gate_caller.only_polls = polls;
+    if (gate.closed)
+        return GATE_DOZING;
+    gate_caller.poll_epoch = gate_epoch;
+    if (!polls)
+        gate_caller.epoch = gate_epoch;
+    gate_caller.closer_fences = gate.closer_fences;
+    return CUDA_SUCCESS;
 }
 
-CUresult gate_enter_slowly(void) {
+CUresult gate_enter_slowly(const char *name, bool polls) {
     gate_caller.depth = 0;
     int program_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    CUresult status = lookup_load_driver() ? wait_until_open() : CUDA_ERROR_NOT_INITIALIZED;
-    if (status == CUDA_SUCCESS)
+    CUresult status =
+        lookup_load_driver() ? wait_until_open(name, polls) : CUDA_ERROR_NOT_INITIALIZED;
+    if (status == CUDA_SUCCESS) {
         context_stack_refresh();
-    holes_fill();
+        holes_fill();
+    }
     pthread_setcancelstate(cancel_state, NULL);
     errno = program_errno;
     return status;
 }
 
 CUresult gate_enter_again(void) {
-    CUresult status = gate_enter();
+    CUresult status = gate_enter("a call that shares memory");
     if (status != CUDA_SUCCESS)
         gate_caller.depth = 1;
     return status;
@@ -109,8 +136,44 @@ bool gate_is_empty(void) {
 
 void gate_open(void) {
     LOCK_SCOPE(&gate.lock);
-    gate.closed = false;
+    gate.closed = gate.dozes = false;
+    gate.waker = (struct waker){0};
     pthread_cond_broadcast(&gate.opened);
+}
+
+void gate_doze(bool dozes) {
+    LOCK_SCOPE(&gate.lock);
+    gate.dozes = dozes;
+    pthread_cond_broadcast(&gate.opened);
+}
+
+bool gate_dozes(void) {
+    LOCK_SCOPE(&gate.lock);
+    return gate.dozes;
+}
+
+void gate_rouse(const char *cause) {
+    LOCK_SCOPE(&gate.lock);
+    note_use(cause);
+}
+
+bool gate_is_wanted(struct waker *ret_waker) {
+    LOCK_SCOPE(&gate.lock);
+    *ret_waker = gate.waker;
+    return gate.dozes && gate.waker.since_ns && !gate.failure;
+}
+
+bool gate_was_used(atomic_bool *flag) {
+    LOCK_SCOPE(&gate.lock);
+    bool was_used = gate.was_used;
+    if (was_used)
+        gate_epoch++;
+    for (const struct caller *caller = gate.callers; caller; caller = caller->next)
+        was_used |= caller->depth > 0 && !caller->only_polls;
+    gate.was_used = false;
+    gate.rings = !was_used;
+    gate.use_flag = flag;
+    return was_used;
 }
 
 void gate_fail(CUresult status) {
@@ -136,6 +199,8 @@ void gate_reset_in_child(void) {
     gate.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     gate.opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     gate.callers = NULL;
-    gate_caller.epoch = 0;
+    gate.dozes = gate.rings = false;
+    gate.use_flag = NULL;
+    gate_caller.epoch = gate_caller.poll_epoch = 0;
     gate_caller.prev = NULL;
 }

@@ -34,6 +34,7 @@ VERDICT_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo
 # What the library stands in for, beside the driver's entry points.
 FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "sysv_signal", "__sysv_signal"]
 ENDS_SOMETHING = re.compile("Free(?!Node)|Destroy|Release|Unload|Unmap|Unregister|Close|EndCapture")
+FOR_HOST = re.compile("AllocHost|HostAlloc|HostRegister|Managed")
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 
 
@@ -56,6 +57,16 @@ class Entry:
     @property
     def plain_name(self) -> str:
         return PER_THREAD.sub("", self.name)
+
+    @property
+    def arguments(self) -> str:
+        return ", ".join(parameter.name for parameter in self.parameters)
+
+    @property
+    def may_be_repeated(self) -> bool:
+        """A call that ends something may have done so before it failed."""
+        is_passive = self.is_("ungated") or self.is_("poll")
+        return not is_passive and not ENDS_SOMETHING.search(self.name)
 
     def is_(self, word: str) -> bool:
         return any(word in heading.split() for heading in self.classes)
@@ -199,11 +210,6 @@ def note_obstacles(entry: Entry) -> list[str]:
     return lines
 
 
-def with_room(entry: Entry, call: str) -> str:
-    """A call that ends something may have done so before it failed, and cannot be made again."""
-    return call if ENDS_SOMETHING.search(entry.name) else f"WITH_ROOM({call})"
-
-
 def call_hook(entry: Entry) -> list[str]:
     # One hook serves both variants: they differ only in what stream 0 means.
     streams = [p.name for p in entry.parameters if p.base == "CUstream" and p.stars == 0]
@@ -214,12 +220,12 @@ def call_hook(entry: Entry) -> list[str]:
         for p in entry.parameters
     ]
     call = f"hook_{entry.plain_name}({', '.join(arguments)})"
-    return ["CUresult status;", f"KEEPING_ERRNO(status = {with_room(entry, call)});"]
+    return ["CUresult status;", f"KEEPING_ERRNO(status = {call});"]
 
 
 def call_driver(entry: Entry) -> list[str]:
     lines = translate_inward(entry)
-    call = with_room(entry, f"driver.{entry.name}({', '.join(p.name for p in entry.parameters)})")
+    call = f"driver.{entry.name}({entry.arguments})"
     reach = byte_count(entry)
     for p in entry.parameters:
         if reach and p.base == "CUdeviceptr" and p.stars == 0:
@@ -240,10 +246,28 @@ def call_driver(entry: Entry) -> list[str]:
     ]
 
 
+def enter(entry: Entry) -> str:
+    if entry.is_("contextless"):
+        answer = f"(answered = driver.{entry.name}({entry.arguments}), true)"
+    elif entry.is_("poll"):
+        answer = f"answer_{entry.plain_name}({entry.arguments})"
+    else:
+        return f"{'ENTER_UNGATED' if entry.is_('ungated') else 'ENTER'}({entry.name});"
+    return f"ENTER_TO_POLL({entry.name}, {answer});"
+
+
+def repeat(entry: Entry) -> list[str]:
+    """It waits outside the gate, so its arguments must be translated anew."""
+    is_for_gpu = "false" if FOR_HOST.search(entry.name) else "true"
+    restored = [f"    {p.name} = given_{p.name};" for p in entry.parameters]
+    return [f"if (IS_WORTH_REPEATING(status, {is_for_gpu})) {{", *restored, "    goto again;", "}"]
+
+
 def wrapper(entry: Entry) -> str:
     gated, tracked = not entry.is_("ungated"), entry.is_("tracked")
-    lines = [f"{'ENTER' if gated else 'ENTER_UNGATED'}({entry.name});"]
-    lines += [f"__auto_type given_{name} = {name};" for name in entry.noted or []]
+    kept = [p.name for p in entry.parameters] if entry.may_be_repeated else entry.noted or []
+    lines = [f"__auto_type given_{name} = {name};" for name in kept]
+    lines += ["again:;", enter(entry)] if entry.may_be_repeated else [enter(entry)]
     lines += call_hook(entry) if tracked else call_driver(entry)
     lines += translate_outward(entry, verdicts=True)
     on_success = translate_outward(entry, verdicts=False) + note_obstacles(entry)
@@ -254,6 +278,8 @@ def wrapper(entry: Entry) -> str:
         lines += ["if (status == CUDA_SUCCESS) {", *("    " + line for line in on_success), "}"]
     if gated:
         lines.append("gate_leave();")
+    if entry.may_be_repeated:
+        lines += repeat(entry)
     body = "".join(f"    {line}\n" for line in [*lines, "return status;"])
     attributes = "EXPORT HOT" if entry.is_("hot") else "EXPORT"
     return f"{attributes} CUresult {entry.name}({entry.declaration}) {{\n{body}}}\n"

@@ -44,7 +44,7 @@ READS_CALLER_STACK uint64_t opaque_call(uint64_t a, uint64_t b, uint64_t c, uint
                                         uint64_t f, double x0, double x1, double x2, double x3,
                                         double x4, double x5, double x6, double stub,
                                         struct stack_arguments stack) {
-    CUresult refusal = gate_enter();
+    CUresult refusal = gate_enter(entries[(size_t)stub].name);
     if (refusal != CUDA_SUCCESS)
         return refusal;
     struct opaque_rest rest = {{x0, x1, x2, x3, x4, x5, x6}, &stack};

@@ -14,11 +14,30 @@
 #include "shim/objects/lease.h"
 #include "shim/objects/obstacles.h"
 #include "shim/objects/vmm.h"
+#include "shim/sleep/polls.h"
+#include "shim/sleep/room.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
 #define ENTER(name)                                                                                \
-    CUresult refusal = gate_enter();                                                               \
+    CUresult refusal = gate_enter(#name);                                                          \
+    PROCEED(name)
+
+/* `answer` is whether it has been answered without a context; with success, unless it sets
+ * `answered`. */
+#define ENTER_TO_POLL(name, answer)                                                                \
+    CUresult refusal = gate_enter_to_poll();                                                       \
+    if (__builtin_expect(refusal == GATE_DOZING, 0)) {                                             \
+        CUresult answered = CUDA_SUCCESS;                                                          \
+        if (driver.name && (answer)) {                                                             \
+            gate_leave();                                                                          \
+            return answered;                                                                       \
+        }                                                                                          \
+        refusal = gate_enter_instead(#name);                                                       \
+    }                                                                                              \
+    PROCEED(name)
+
+#define PROCEED(name)                                                                              \
     if (refusal != CUDA_SUCCESS)                                                                   \
         return refusal;                                                                            \
     if (!driver.name) {                                                                            \
@@ -39,12 +58,11 @@
         errno = program_errno;                                                                     \
     } while (0)
 
-/* A call must not fail for want of memory that a snapshot has borrowed. */
-#define WITH_ROOM(call)                                                                            \
-    __extension__({                                                                                \
-        CUresult first_ = (call);                                                                  \
-        first_ == CUDA_ERROR_OUT_OF_MEMORY &&lease_may_be_to_blame() ? (call) : first_;            \
-    })
+/* A call must not fail for want of memory that a snapshot has borrowed, or that the pool can free.
+ */
+#define IS_WORTH_REPEATING(status, is_for_gpu)                                                     \
+    (__builtin_expect((status) == CUDA_ERROR_OUT_OF_MEMORY, 0) &&                                  \
+     (lease_may_be_to_blame() || ((is_for_gpu) && room_make_for_call())))
 
 #define WRAPPER(name)                                                                              \
     { #name, (void *)name, (void *const *)&driver.name }

@@ -16,6 +16,7 @@
 
 pthread_mutex_t context_lifetime_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct object *primaries[DEVICES_MAX];
+_Atomic uint64_t context_devices;
 
 struct object *context_current(void) {
     CUcontext real = NULL;
@@ -57,13 +58,19 @@ bool context_is_held(const struct object *context) {
            __atomic_load_n(&context->record.context.retains, __ATOMIC_RELAXED) > 0;
 }
 
+static CUdevice noted(CUdevice device) {
+    if (device >= 0 && device < DEVICES_MAX)
+        context_devices |= 1ULL << device;
+    return device;
+}
+
 static struct object *primary_of(CUdevice device) {
     return device >= 0 && device < DEVICES_MAX ? primaries[device] : NULL;
 }
 
 CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     LOCK_SCOPE(&context_lifetime_lock);
-    CUresult status = driver.cuDevicePrimaryCtxRetain(pctx, dev);
+    CUresult status = driver.cuDevicePrimaryCtxRetain(pctx, noted(dev));
     if (status != CUDA_SUCCESS || dev >= DEVICES_MAX)
         return status;
     if (!primaries[dev])
@@ -134,20 +141,21 @@ static CUresult created(CUresult status, CUcontext *context, CUdevice device, bo
 }
 
 CUresult hook_cuCtxCreate_v2(CUcontext *pctx, unsigned int flags, CUdevice dev) {
-    return created(driver.cuCtxCreate_v2(pctx, flags, dev), pctx, dev, false);
+    return created(driver.cuCtxCreate_v2(pctx, flags, noted(dev)), pctx, dev, false);
 }
 
 CUresult hook_cuCtxCreate_v3(CUcontext *pctx, CUexecAffinityParam *paramsArray, int numParams,
                              unsigned int flags, CUdevice dev) {
-    return created(driver.cuCtxCreate_v3(pctx, paramsArray, numParams, flags, dev), pctx, dev,
-                   numParams > 0);
+    return created(driver.cuCtxCreate_v3(pctx, paramsArray, numParams, flags, noted(dev)), pctx,
+                   dev, numParams > 0);
 }
 
 CUresult hook_cuCtxCreate_v4(CUcontext *pctx, CUctxCreateParams *ctxCreateParams,
                              unsigned int flags, CUdevice dev) {
     bool restricted = ctxCreateParams &&
                       (ctxCreateParams->numExecAffinityParams > 0 || ctxCreateParams->cigParams);
-    return created(driver.cuCtxCreate_v4(pctx, ctxCreateParams, flags, dev), pctx, dev, restricted);
+    return created(driver.cuCtxCreate_v4(pctx, ctxCreateParams, flags, noted(dev)), pctx, dev,
+                   restricted);
 }
 
 static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
@@ -303,6 +311,7 @@ static int replay_context(struct object *context, struct snapshot *snapshot) {
     const struct record *wanted = &context->record;
     if (wanted->context.device >= DEVICES_MAX)
         return fail(OUTCOME_DAMAGED, "the log has a context on no possible device");
+    context_devices |= 1ULL << wanted->context.device;
     TRY(wanted->context.primary ? revive_primary(context) : revive_created(context));
     TRY(DRIVER_CALL(cuCtxSetCurrent, context->real));
 

@@ -11,6 +11,9 @@
  * destructors run under it. */
 extern pthread_mutex_t context_lifetime_lock;
 
+/* The set of devices on which the program has ever asked for a context. */
+extern _Atomic uint64_t context_devices;
+
 /* The calling thread's context, or NULL if it has none that we know. */
 struct object *context_current(void);
 struct object *context_or_current(CUcontext handle);

@@ -24,6 +24,19 @@ void context_stack_popped(void) {
         stack.depth--;
 }
 
+CUcontext context_stack_top(void) {
+    return stack.depth ? stack.entries[stack.depth - 1].handle : NULL;
+}
+
+bool context_stack_set_later(CUcontext handle) {
+    if (!stack.depth &&
+        array_reserve(&stack.entries, &stack.capacity, 1, sizeof *stack.entries) < 0)
+        return false;
+    context_stack_popped();
+    context_stack_pushed(handle, NULL);
+    return true;
+}
+
 CUresult hook_cuCtxSetCurrent(CUcontext ctx) {
     CUcontext real = inward(ctx);
     CUresult status = driver.cuCtxSetCurrent(real);
@@ -72,7 +85,7 @@ void context_stack_refresh(void) {
     for (; sound < stack.depth; sound++) {
         const struct stacked *entry = &stack.entries[sound];
         const struct object *context = object_find_typed(entry->handle, RECORD_CONTEXT);
-        if (context && context->real != entry->real)
+        if (!entry->real || (context && context->real != entry->real))
             break;
     }
     size_t depth = stack.depth;

@@ -5,6 +5,7 @@
 #include "common/base/util.h"
 #include "shim/intercept/gate.h"
 #include "shim/objects/context.h"
+#include "shim/objects/context_stack.h"
 
 typedef void storage_destructor(CUcontext context, void *key, void *value);
 typedef CUresult storage_put(CUcontext context, void *key, void *value, storage_destructor *);
@@ -80,8 +81,27 @@ uint64_t context_storage_delete(struct opaque_call *call) {
     return result;
 }
 
+static __attribute__((cold)) bool recall(void **value, CUcontext handle, const void *key) {
+    const struct object *context = object_find(handle ? handle : context_stack_top());
+    LOCK_SCOPE(&lock);
+    for (const struct stored *stored = all_stored; stored && value; stored = stored->next) {
+        if (stored->context == context && stored->key == key) {
+            *value = stored->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The runtime asks this in nearly every call of its own, polls included. */
 static HOT CUresult get(void **value, CUcontext context, void *key) {
-    CUresult status = gate_enter();
+    CUresult status = gate_enter_to_poll();
+    if (status == GATE_DOZING && recall(value, context, key)) {
+        gate_leave();
+        return CUDA_SUCCESS;
+    }
+    if (status == GATE_DOZING)
+        status = gate_enter_instead("the runtime's first call in a context");
     if (status != CUDA_SUCCESS)
         return status;
     status = real_get(value, context ? inward(context) : NULL, key);

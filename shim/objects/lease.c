@@ -10,7 +10,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t ended;
     bool is_held;
-    atomic_bool was_ever_held;
+    atomic_uint taken_count;
     struct block {
         CUdeviceptr address;
         uint64_t size;
@@ -48,7 +48,7 @@ uint64_t lease_take(CUdevice device, uint64_t most, uint64_t *ret_address) {
     LOCK_SCOPE(&lease.lock);
     lease.blocks[device] = block;
     lease.is_held = true;
-    lease.was_ever_held = true;
+    lease.taken_count++;
     *ret_address = block.address;
     return block.size;
 }
@@ -77,11 +77,15 @@ void lease_await(void) {
 
 /* A lease may have ended between the call's failure and now. */
 bool lease_may_be_to_blame(void) {
+    static _Thread_local unsigned blamed_count;
+    unsigned count = lease.taken_count;
+    if (count == blamed_count)
+        return false;
     int program_errno = errno;
-    if (lease.was_ever_held)
-        lease_await();
+    lease_await();
     errno = program_errno;
-    return lease.was_ever_held;
+    blamed_count = count;
+    return true;
 }
 
 CUresult hook_cuMemGetInfo_v2(size_t *free, size_t *total) {

@@ -3,6 +3,7 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/intercept/gate.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/allocation.h"
 #include "shim/sharing/owning.h"
@@ -82,6 +83,8 @@ static int check_turn(const struct loan_request *asked) {
         return 0;
     if (ties.lending == LENDING_ASLEEP && asked->job)
         return fail(OUTCOME_REFUSED, "it is suspended; resume it first, or both together");
+    if (!asked->job)
+        gate_rouse("a process that opens its memory");
     return fail(OUTCOME_RETRY, "it is stopped");
 }
 

@@ -70,7 +70,7 @@ const struct command commands[] = {
         .description = "Suspends PID and its descendants that use the GPU, all or none. Their\n"
                        "CUDA calls wait until `snapctl resume`. If it fails, they keep running.",
         .examples = {{"suspend 4242", "free its GPU"},
-                     {"suspend 4242 --store /dev/shm/snaps", "store it in tmpfs"},
+                     {"suspend 4242 --wake-on-use", "until its next request"},
                      {"suspend 4242 --ram 16G", "resume at the speed of the bus"}},
     },
     {

@@ -21,7 +21,15 @@ static void print_status(const struct member *member) {
     struct table table = {.layout = "<<"};
     table_row(&table, "Process", number_text((uint64_t)member->process.pid).text);
     table_row(&table, "Command", or_dash(command));
-    table_row(&table, "State", status->state);
+    table_row(&table, "State",
+              status->wakes_on_use ? "suspended, until it is used" : status->state);
+    if (status->idle_ms) {
+        char idle[48];
+        (void)snprintf(idle, sizeof idle, "after %g s without use", (double)status->idle_ms / 1000);
+        table_row(&table, "Sleeps", idle);
+    }
+    if (*status->pool)
+        table_row(&table, "Pool", status->pool);
     table_row(&table, "Engine", engine_text(status));
     table_row(&table, "Snapshot",
               status->possible >> MEANS_SNAPSHOT & 1 ? "possible" : "not possible");

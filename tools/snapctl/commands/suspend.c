@@ -5,6 +5,7 @@ int command_suspend(const struct arguments *arguments) {
     AUTO_JOB struct job job = {0};
     TRY(operation_open(arguments, arguments->operands[0], &job));
     job.request.verify = arguments->options[OPTION_VERIFY] != NULL;
+    job.request.saving.wakes_on_use = arguments->options[OPTION_WAKE_ON_USE] != NULL;
     TRY(operation_run(&job, OPERATION_SUSPEND));
     report_operation(&job);
     return 0;

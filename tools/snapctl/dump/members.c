@@ -91,9 +91,11 @@ static int run_on_suspended(const struct members *members, enum operation operat
 
 int members_resume(struct members *members) {
     struct job *job = &members->job;
-    for (size_t i = 0; i < job->count; i++)
-        members->parkings[i].was_suspended =
-            strcmp(job->members[i].reply.status.state, "suspended") == 0;
+    for (size_t i = 0; i < job->count; i++) {
+        const struct process_status *status = &job->members[i].reply.status;
+        members->parkings[i].was_suspended = /* one that only sleeps wakes by itself */
+            strcmp(status->state, "suspended") == 0 && !status->wakes_on_use;
+    }
     int result = run_on_suspended(members, OPERATION_RESUME);
     if (result < 0)
         return fail(-result, "a suspended process is resumed for its dump, but: %s",

@@ -131,6 +131,7 @@ static void bound_reply(struct reply *reply, enum step step) {
         TERMINATE(reply->status.signal);
         TERMINATE(reply->status.snapshot);
         TERMINATE(reply->status.store);
+        TERMINATE(reply->status.pool);
         return;
     }
     struct report *report = &reply->report;

@@ -58,6 +58,9 @@ int operation_begin(struct job *job, enum operation operation) {
     job->request.operation = operation;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
+        if (job->request.saving.wakes_on_use && !member->reply.report.can_wake_on_use)
+            return fail(OUTCOME_REFUSED, "the library in process %d is too old to wake on use",
+                        member->process.pid);
         if (member->reply.report.already)
             close_pointed(&member->fd);
         for (const struct member *other = job->members; other < member; other++)

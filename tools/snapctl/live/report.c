@@ -38,6 +38,10 @@ json_t *report_status_json(const struct member *member) {
     json_put(document, "pid", json_integer(member->process.pid));
     json_put(document, "command", json_text(command));
     json_put(document, "state", json_text(status->state));
+    json_put(document, "wakes_on_use", json_boolean(status->wakes_on_use));
+    json_put(document, "idle_s",
+             status->idle_ms ? json_real((double)status->idle_ms / 1000) : json_null());
+    json_put(document, "pool", json_text(status->pool));
     json_put(document, "engine", json_text(status->engine));
     json_put(document, "reasons", json_lines(status->reasons));
     json_t *possible = json_array();

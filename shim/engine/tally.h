@@ -1,0 +1,10 @@
+/* Counts operations and wakes, for `snapctl metrics`. */
+#pragma once
+
+#include "shim/engine/task.h"
+
+/* For a task that is about to end. */
+void tally_add(const struct task *task);
+
+void tally_reset(void);
+struct tally tally_read(void);

@@ -1,0 +1,23 @@
+/* Answers polls for a process that sleeps until it is used. Making them wait would not do: a
+ * request's first calls are polls too, and a poller may hold a lock that the request needs.
+ *
+ * All queued work ended before it fell asleep, so the answers are known. Each function returns
+ * false for a question that only the driver can judge, and the process then wakes. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/gpu/driver.h"
+
+/* Notes what the answers need. The gate is closed, and does not doze yet. */
+int polls_prepare(void);
+
+bool answer_cuCtxGetCurrent(CUcontext *pctx);
+bool answer_cuCtxGetDevice(CUdevice *device);
+bool answer_cuCtxGetDevice_v2(CUdevice *device, CUcontext ctx);
+bool answer_cuCtxSetCurrent(CUcontext ctx);
+bool answer_cuDevicePrimaryCtxGetState(CUdevice dev, unsigned int *flags, int *active);
+bool answer_cuEventQuery(CUevent hEvent);
+bool answer_cuMemGetInfo_v2(size_t *free, size_t *total);
+bool answer_cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus);
+bool answer_cuStreamQuery(CUstream hStream);
