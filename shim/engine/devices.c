@@ -8,9 +8,10 @@
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
 
-void devices_describe(struct reasons *reasons) {
+void devices_describe(struct survey *survey) {
     static const char *const patterns[] = {"/dev/infiniband/uverbs*", "/dev/gdrdrv",
                                            "/dev/nvidia-fs*"};
+    struct reasons *reasons = &survey->reasons;
     DIR *folder = opendir("/proc/thread-self/fd");
     if (!folder)
         reasons_add(reasons, BARS_ENGINES, "descriptors that cannot be listed (%s)",
@@ -19,6 +20,8 @@ void devices_describe(struct reasons *reasons) {
          folder && (entry = readdir(folder));) { /* NOLINT(concurrency-mt-unsafe): our own stream */
         char target[64] = "";
         (void)!readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1);
+        if (fnmatch("socket:*", target, 0) == 0)
+            hosts_note_socket((int)strtol(entry->d_name, NULL, 10), survey);
         for (size_t i = 0; i < COUNT_OF(patterns); i++)
             if (fnmatch(patterns[i], target, 0) == 0)
                 reasons_add(reasons, BARS_ENGINES,

@@ -1,6 +1,8 @@
 /* The work behind the steps of a task. Unless it says otherwise, each needs the gate closed. */
 #pragma once
 
+#include <netinet/in.h>
+
 #include "shim/engine/process.h"
 #include "shim/engine/task.h"
 #include "shim/objects/object.h"
@@ -17,11 +19,15 @@ struct survey {
     uint64_t devices;    /* a set */
     CUdevice device;     /* the first of them */
     unsigned capability; /* of them all */
+    bool uses_nccl;
+    char peer[INET6_ADDRSTRLEN]; /* a host that may have another of its ranks, or "" */
 };
 int survey_take(struct survey *ret_survey);
 
-/* devices.c, for the survey. */
-void devices_describe(struct reasons *reasons);
+/* devices.c and hosts.c, for the survey. The first calls the second, and the third comes last. */
+void devices_describe(struct survey *survey);
+void hosts_note_socket(int fd, struct survey *survey);
+void hosts_describe(struct survey *survey);
 
 /* Refuses if a snapshot would miss device memory. */
 int survey_allows_snapshot(const struct reasons *reasons);

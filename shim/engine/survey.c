@@ -71,6 +71,7 @@ static void judge_image(struct census *census, struct image *image) {
     if (symbols->uses_heap)
         reasons_add(reasons, BARS_SAVING,
                     "device malloc or device-side launches (in the module of %.200s)", kernel);
+    census->survey->uses_nccl |= symbols->is_nccl;
     if (symbols->is_nccl)
         reasons_add(reasons, BARS_DRIVER, "NCCL, whose kernels fail after the driver's checkpoint");
     if (symbols->takes_function_address)
@@ -117,7 +118,7 @@ int survey_take(struct survey *ret_survey) {
     *ret_survey = (struct survey){0};
     struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
     obstacles_describe(&ret_survey->reasons);
-    devices_describe(&ret_survey->reasons);
+    devices_describe(ret_survey);
     ties_describe(&ret_survey->reasons);
     if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)
         reasons_add(&ret_survey->reasons, BARS_ALL, "a driver older than CUDA 12.5");
@@ -131,6 +132,7 @@ int survey_take(struct survey *ret_survey) {
     for (size_t i = census.next_image; i < census.image_count; i++)
         image_release(census.images[i]);
     free(census.images);
+    hosts_describe(ret_survey);
     return result;
 }
 

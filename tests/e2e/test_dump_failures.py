@@ -161,6 +161,50 @@ def test_another_device_is_named_before_anything_is_touched(rig):
     assert_untouched(rig, program)
 
 
+@pytest.mark.simulated
+def test_an_infiniband_device_is_named_until_it_is_closed(rig):
+    script = 'mount -t tmpfs none /dev && mkdir /dev/shm /dev/infiniband && exec "$@"'
+    device = "/dev/infiniband/uverbs0"
+    program = start_holder(
+        rig,
+        "start()",
+        f"os.mknod({device!r}, 0o20600, os.makedev(231, 192))",
+        f"card = os.open({device!r}, os.O_PATH)",
+        through=["unshare", "--mount", "sh", "-c", script, "sh"],
+    )
+    for command in "suspend", "dump":
+        complaint = rig.error(REFUSED, command, program.pid)
+        assert device in complaint
+        assert "NCCL_IB_DISABLE=1" in complaint
+    assert_untouched(rig, program)
+    value(program, "os.close(card)")
+    rig.cycle(program)
+
+
+@pytest.mark.simulated
+def test_a_job_that_spans_hosts_is_not_dumped_whoever_asks(rig):
+    program = start_holder(
+        rig,
+        "import signal; signals = []; signal.signal(15, lambda *_: signals.append(15))",
+        "start()",
+        f"sys.path.append({str(tree.SOURCE / 'tools/python')!r}); import gpusnap",
+        "def dump():\n try: gpusnap.dump()\n except gpusnap.Error as e: return e.code, str(e)",
+        WORLD_SIZE=2,
+        LOCAL_WORLD_SIZE=1,
+        GPUSNAP_SIGNAL="TERM",
+        GPUSNAP_ON_SIGNAL="dump-exit",
+    )
+    assert "spans hosts" in rig.error(REFUSED, "dump", program.pid)
+    code, complaint = value(program, "dump()")
+    assert code == REFUSED
+    assert "spans hosts" in complaint
+    os.kill(program.pid, signal.SIGTERM)
+    program.await_message("dump failed: .*spans hosts")
+    wait_until(lambda: value(program, "signals"), "its own handler has run")
+    assert_untouched(rig, program)
+    assert value(program, "count()") == 1
+
+
 @pytest.mark.gpu
 def test_nvml_does_not_stand_in_the_way(rig):
     nvml = "nvml = ctypes.CDLL('libnvidia-ml.so.1'); assert nvml.nvmlInit_v2() == 0"
