@@ -1,0 +1,60 @@
+"""The files in deploy/ work as they are written."""
+
+import os
+import re
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from . import tree
+from .holding import HOLDER
+from .rig import DONE, MISSING
+
+pytestmark = [pytest.mark.criu, pytest.mark.simulated]
+DEPLOY = tree.SOURCE / "deploy"
+
+
+def as_in_the_pod():
+    names = re.findall(r"- ([A-Z_]+)$", (DEPLOY / "kubernetes/pod.yaml").read_text(), re.MULTILINE)
+    kept = "".join(f",+{name.lower()}" for name in names)
+    return ["setpriv", "--inh-caps=-all", f"--bounding-set=-all{kept}"]
+
+
+def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
+    pod, nobody = as_in_the_pod(), ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    with tempfile.TemporaryDirectory() as name:
+        public = Path(name)
+        public.chmod(0o755)
+        for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
+            shutil.copy(path, public)
+        shutil.copytree(tree.IMAGES, public / "images")
+        program = rig.start(
+            public / "buffers",
+            through=[*pod, *nobody, "env", "-C", public, f"LD_LIBRARY_PATH={public}"],
+            preload=[public / tree.SHIM.name],
+        )
+        program.command = (str(tree.PROGRAMS / "buffers"),)
+        program.ask("step")
+        assert rig.spawn_snapctl("dump", program.pid, through=pod).wait() == DONE
+        assert {path.lstat().st_uid for path in rig.store.rglob("*")} == {0}
+        rig.assert_unharmed(rig.copy_of(program, through=pod))
+
+
+def test_warm_up_dumps_only_if_there_is_nothing_to_restore(rig):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    answer = "peer.recv(999); peer.send(b'HTTP/1.1 200 OK'); peer.close(); listener.accept()"
+    server = [*HOLDER, "start()", f"listener = listen({port}); peer = listener.accept()[0]", answer]
+
+    def warm_up(*command):
+        path = f"{tree.RUNNER.parent}:{os.environ['PATH']}"
+        words = "warm", f"127.0.0.1:{port}", *command
+        return rig.spawn(DEPLOY / "warm-up", *words, preload=(), PATH=path).wait()
+
+    assert warm_up("false") == MISSING
+    assert warm_up(*server) == DONE
+    assert warm_up("false") == DONE
+    assert [dump["tag"] for dump in rig.json("list")] == ["warm"]
