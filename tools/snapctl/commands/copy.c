@@ -32,18 +32,23 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
         report_phases(file, copy->phases);
 }
 
-static int run_copy(const struct arguments *arguments, const char *store, const char *id,
-                    bool foreground) {
-    uint64_t start_ns = monotonic_ns();
-    struct loader_options options = {
+int read_copy_options(const struct arguments *arguments, struct loader_options *ret_options) {
+    *ret_options = (struct loader_options){
         .device = arguments_value(arguments, OPTION_DEVICE),
         .values = arguments->values,
         .value_count = arguments->value_count,
     };
+    TRY(arguments_timeout(arguments, &ret_options->timeout_ms));
+    TRY(route_find_reading(arguments_value(arguments, OPTION_IO), &ret_options->reading));
+    return launch_choose_criu(arguments);
+}
+
+static int run_copy(const struct arguments *arguments, const char *store, const char *id,
+                    bool foreground) {
+    uint64_t start_ns = monotonic_ns();
+    struct loader_options options;
     AUTO_COPY struct copy copy = COPY_INIT;
-    TRY(arguments_timeout(arguments, &options.timeout_ms));
-    TRY(route_find_reading(arguments_value(arguments, OPTION_IO), &options.reading));
-    TRY(launch_choose_criu(arguments));
+    TRY(read_copy_options(arguments, &options));
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);
     TRY(restore_copy(store, id, options, foreground, &copy));

@@ -1,7 +1,84 @@
-#include "common/base/failure.h"
+#include <signal.h>
+
 #include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/live/process.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/serve/exposition.h"
+#include "tools/snapctl/serve/responder.h"
+#include "tools/snapctl/serve/survey.h"
+
+/* Well within the ten seconds that Prometheus gives a scrape. */
+#define DEFAULT_PATIENCE_MS 1000
+
+struct exporter {
+    char store[PATH_MAX];
+    uint64_t patience_ms;
+    bool is_stopped;
+};
+
+/* What cannot be read must not hide the rest. */
+static void note_part(json_t *exposition, const char *part, int result) {
+    if (result < 0)
+        print_warning("%s", failure_text());
+    exposition_add_with(exposition, "scrape_success", "Whether this part could be read.", NULL,
+                        "part", part, json_count(result == 0));
+}
+
+static json_t *scrape(void *context) {
+    const struct exporter *exporter = context;
+    json_t *exposition = json_object();
+    note_part(exposition, "processes", survey_processes(exposition, exporter->patience_ms));
+    note_part(exposition, "store", survey_store(exposition, exporter->store));
+    return exposition;
+}
+
+static json_t *point_the_way(void *context, bool *ret_is_well) {
+    (void)context;
+    *ret_is_well = true;
+    return json_pack("{ss}", "metrics", "/metrics");
+}
+
+static void on_signal(void *owner, struct watch *signals) {
+    struct exporter *exporter = owner;
+    int signal = loop_take_signal(signals);
+    exporter->is_stopped |= signal == SIGTERM || signal == SIGINT;
+}
+
+static int answer_scrapes(struct exporter *exporter, const char *address) {
+    struct addresses addresses;
+    struct watch signals = {-1, 0, on_signal, exporter};
+    CLEANUP(responder_close)
+    struct responder responder = {.metrics = scrape, .health = point_the_way, .context = exporter};
+    TRY(addresses_parse(option_specs[OPTION_LISTEN].name, address, &addresses));
+    TRY(loop_open(&signals));
+    TRY(responder_open(&responder, &addresses));
+    struct endpoint_text place = socket_text(responder.listener.fd);
+    if (output_is_json())
+        print_json(json_pack("{s[s]}", "listen", place.text));
+    else
+        print_line("Answering scrapes of http://%s/metrics", place.text);
+    TRY(output_flush());
+    while (!exporter->is_stopped)
+        loop_turn(NEVER);
+    return 0;
+}
 
 int command_metrics(const struct arguments *arguments) {
-    (void)arguments;
-    return fail(OUTCOME_FAILED, "not built yet");
+    struct exporter exporter = {.patience_ms = DEFAULT_PATIENCE_MS};
+    TRY(arguments_store(arguments, exporter.store));
+    if (arguments->options[OPTION_TIMEOUT])
+        TRY(arguments_timeout(arguments, &exporter.patience_ms));
+    descriptors_raise_limit();
+    progress_hide();
+    if (arguments->options[OPTION_LISTEN])
+        return answer_scrapes(&exporter, arguments->options[OPTION_LISTEN]);
+
+    AUTO_JSON json_t *exposition = scrape(&exporter);
+    AUTO_FREE char *text = exposition_text(exposition);
+    if (output_is_json())
+        print_json(TAKE(exposition));
+    else
+        (void)fputs(text, stdout);
+    return 0;
 }

@@ -6,24 +6,6 @@
 /* One process that is stopped must not hold up the list of the others for long. */
 #define PATIENCE_MS 1000
 
-static int gather(struct job *job) {
-    CLEANUP(process_list_free) struct process_list list = {0};
-    TRY(process_list_read(&list));
-    for (size_t i = 0; i < list.count; i++)
-        if (!process_is_foreign(&list.items[i]) && job_add(job, &list.items[i]) < 0)
-            print_warning("%s", failure_text());
-
-    (void)job_step(job, NULL, STEP_STATUS, PATIENCE_MS);
-    for (struct member *member = job->members; member < job_end(job); member++) {
-        struct reply *reply = &member->reply;
-        if (reply->outcome == OUTCOME_DONE)
-            continue;
-        reply->status = (struct process_status){.state = "unknown"};
-        (void)snprintf(reply->status.reasons, sizeof reply->status.reasons, "%s", reply->text);
-    }
-    return 0;
-}
-
 static void add_row(struct table *table, const struct member *member) {
     const struct process_status *status = &member->reply.status;
     bool known = member->reply.outcome == OUTCOME_DONE;
@@ -38,7 +20,7 @@ static void add_row(struct table *table, const struct member *member) {
 int command_ps(const struct arguments *arguments) {
     (void)arguments;
     AUTO_JOB struct job job = job_new(PATIENCE_MS);
-    TRY(gather(&job));
+    TRY(job_ask_everyone(&job));
 
     AUTO_JSON json_t *documents = json_array();
     struct table table = {.layout = "><<>><<"};

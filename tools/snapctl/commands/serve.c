@@ -1,7 +1,111 @@
-#include "common/base/failure.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "common/control/settings.h"
+#include "tools/snapctl/commands/copy.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/serve/service.h"
+#include "tools/snapctl/serve/systemd.h"
+
+#define DEFAULT_IDLE "60"
+#define DEFAULT_QUEUE "1024"
+#define QUEUE_MAX 1000000
+#define OWN_FDS (PROBES_MAX + LISTENERS_MAX + 24)
+
+struct wishes {
+    struct addresses listen, to, health; /* with a count of 0 if not given */
+    size_t passed_count;                 /* of sockets from systemd */
+    size_t queue_max;
+    char store[PATH_MAX];
+};
+
+static int read_address(const struct arguments *arguments, enum option_id option,
+                        struct addresses *ret_addresses) {
+    const char *text = arguments->options[option];
+    return text ? addresses_parse(option_specs[option].name, text, ret_addresses) : 0;
+}
+
+static int read_queue(const char *text, size_t *ret_count) {
+    char *end;
+    long count = strtol(text, &end, 10);
+    if (count < 1 || count > QUEUE_MAX || end[strspn(end, " \t\r\n")])
+        return fail(OUTCOME_USAGE, "--queue: '%s' is not a number from 1 to %d", text, QUEUE_MAX);
+    *ret_count = (size_t)count;
+    return 0;
+}
+
+static int read_wishes(const struct arguments *arguments, struct wishes *wishes) {
+    const char *queue = arguments->options[OPTION_QUEUE];
+    TRY(systemd_take_sockets(LISTENERS_MAX - 1, &wishes->passed_count));
+    TRY(read_address(arguments, OPTION_LISTEN, &wishes->listen));
+    TRY(read_address(arguments, OPTION_TO, &wishes->to));
+    TRY(read_address(arguments, OPTION_HEALTH, &wishes->health));
+    if (!wishes->listen.count && !wishes->passed_count)
+        return fail(OUTCOME_USAGE, "serve needs --listen ADDR, or a socket from systemd");
+    if (!wishes->to.count || !address_port(wishes->to.items))
+        return fail(OUTCOME_USAGE, "serve needs --to, with the port that the program listens on");
+    TRY(read_queue(queue ? queue : DEFAULT_QUEUE, &wishes->queue_max));
+    return arguments_store(arguments, wishes->store);
+}
+
+static int open_ports(struct service *service, const struct wishes *wishes) {
+    for (size_t i = 0; i < wishes->passed_count; i++)
+        proxy_listen(&service->proxy, SYSTEMD_FIRST_FD + (int)i);
+    if (wishes->listen.count) {
+        int fd;
+        TRY(addresses_listen(&wishes->listen, &fd));
+        proxy_listen(&service->proxy, fd);
+    }
+    return wishes->health.count ? responder_open(&service->responder, &wishes->health) : 0;
+}
+
+static int announce(const struct service *service) {
+    const struct proxy *proxy = &service->proxy;
+    struct endpoint_text to = endpoint_text(proxy->to.items), health = {""};
+    if (service->responder.is_open)
+        health = socket_text(service->responder.listener.fd);
+    AUTO_JSON json_t *places = json_array();
+    for (size_t i = 0; i < proxy->listener_count; i++) {
+        struct endpoint_text place = socket_text(proxy->listeners[i].fd);
+        json_add(places, json_text(place.text));
+        if (!output_is_json())
+            print_line("Serving snapshot %s on %s, from %s", service->instance.id, place.text,
+                       to.text);
+    }
+    if (output_is_json())
+        print_json(json_pack("{sssOssso}", "id", service->instance.id, "listen", places, "to",
+                             to.text, "health", json_text(health.text)));
+    else if (*health.text)
+        print_line("Answering probes and /metrics on %s", health.text);
+    return output_flush();
+}
+
+static int serve(struct service *service, const struct wishes *wishes) {
+    TRY(open_ports(service, wishes));
+    TRY(instance_check(&service->instance));
+    TRY(announce(service));
+    int result = service_run(service);
+    clearerr(stdout); /* the log's reader may have left long ago */
+    return result;
+}
 
 int command_serve(const struct arguments *arguments) {
-    (void)arguments;
-    return fail(OUTCOME_FAILED, "not built yet");
+    struct wishes wishes = {0};
+    struct service service = {.instance = {.store = wishes.store,
+                                           .name = arguments->operands[0],
+                                           .addresses = &wishes.to}};
+    const char *idle = arguments_value(arguments, OPTION_IDLE);
+    uint64_t idle_ms;
+    TRY(read_wishes(arguments, &wishes));
+    TRY(parse_idle(idle ? idle : DEFAULT_IDLE, &idle_ms));
+    TRY(read_copy_options(arguments, &service.instance.options));
+    service.idle_ns = idle_ms * NS_PER_MS;
+    service.timeout_ns = service.instance.options.timeout_ms * NS_PER_MS;
+    progress_hide();
+
+    TRY(instance_open(&service.instance));
+    TRY(service_prepare(&service));
+    TRY(proxy_open(&service.proxy, &wishes.to, wishes.queue_max, OWN_FDS));
+    int result = serve(&service, &wishes);
+    proxy_close(&service.proxy);
+    responder_close(&service.responder);
+    return result;
 }

@@ -33,6 +33,7 @@ static const struct {
     [STEP_MEMORY] = {"Mapping its memory", false},
     [STEP_TELL] = {"Waiting for an answer", true},
     [STEP_AHEAD] = {"Copying ahead", false},
+    [STEP_TALLY] = {"Waiting for an answer", true},
 };
 
 struct job job_new(uint64_t timeout_ms) {
@@ -124,6 +125,8 @@ static void bound_reply(struct reply *reply, enum step step) {
     TERMINATE(reply->text);
     if (reply->outcome > OUTCOME_MISSING)
         reply->outcome = OUTCOME_FAILED;
+    if (step == STEP_TALLY)
+        return;
     if (step == STEP_STATUS) {
         TERMINATE(reply->status.state);
         TERMINATE(reply->status.engine);
@@ -271,6 +274,24 @@ int job_await(struct job *job, enum step step) {
 int job_step(struct job *job, struct member *only, enum step step, uint64_t timeout_ms) {
     job_post(job, only, step, timeout_ms);
     return job_await(job, step);
+}
+
+int job_ask_everyone(struct job *job) {
+    CLEANUP(process_list_free) struct process_list list = {0};
+    TRY(process_list_read(&list));
+    for (size_t i = 0; i < list.count; i++)
+        if (!process_is_foreign(&list.items[i]) && job_add(job, &list.items[i]) < 0)
+            print_warning("%s", failure_text());
+
+    (void)job_step(job, NULL, STEP_STATUS, job->timeout_ms);
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        struct reply *reply = &member->reply;
+        if (reply->outcome == OUTCOME_DONE)
+            continue;
+        reply->status = (struct process_status){.state = "unknown"};
+        (void)snprintf(reply->status.reasons, sizeof reply->status.reasons, "%s", reply->text);
+    }
+    return 0;
 }
 
 void job_add_phases(const struct job *job, json_t *phases) {

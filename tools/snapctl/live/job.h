@@ -56,6 +56,10 @@ int job_step(struct job *job, struct member *only, enum step step, uint64_t time
 void job_post(struct job *job, struct member *only, enum step step, uint64_t timeout_ms);
 int job_await(struct job *job, enum step step);
 
+/* Adds every process that the caller may control, and asks each for its status. The state of one
+ * that gives none is "unknown". */
+int job_ask_everyone(struct job *job);
+
 /* Adds each phase of the members' reports, at its longest, to an object of names and seconds. */
 void job_add_phases(const struct job *job, json_t *phases);
 

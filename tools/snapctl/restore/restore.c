@@ -39,15 +39,20 @@ static void restore_free(struct restore *restore) {
     free(restore->slots.output);
 }
 
-static int open_snapshot(struct restore *restore, const char *path, const char *id) {
-    CLEANUP(store_close_pointed) struct store *store = NULL;
+int restore_open_store(const char *path, struct store **store) {
     TRY(criu_check_privilege());
-    TRY(store_open(path, STORE_READ, &store));
-    if (!store_is_owned_by(store, geteuid()))
+    TRY(store_open(path, STORE_READ, store));
+    if (!store_is_owned_by(*store, geteuid()))
         return fail(OUTCOME_REFUSED,
                     "%s belongs to another user, who could make a snapshot run anything as root; "
                     "restore only from a store that root owns",
                     path);
+    return 0;
+}
+
+static int open_snapshot(struct restore *restore, const char *path, const char *id) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(restore_open_store(path, &store));
     TRY(snapshot_open(store, id, &restore->snapshot));
     restore->slots.snapshot = restore->snapshot;
     restore->copy->info = *snapshot_info(restore->snapshot);

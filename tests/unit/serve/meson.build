@@ -1,0 +1,4 @@
+test('serve', executable('test-serve', 'test_address.c', 'test_exposition.c', 'test_talk.c',
+    link_args: '-Wl,--no-gc-sections', # nothing refers to Criterion's tests
+    dependencies: [snapctl_parts, criterion]),
+  suite: 'unit')

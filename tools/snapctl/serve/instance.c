@@ -1,0 +1,183 @@
+#include "tools/snapctl/serve/instance.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/control/protocol.h"
+#include "tools/snapctl/criu/criu.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/restore/restore.h"
+#include "tools/snapctl/stored/dossier.h"
+#include "tools/snapctl/stored/stored.h"
+
+#define LINE_FD 3 /* in the child */
+
+/* From the child. A success brings the init's socket. */
+struct news {
+    int result;
+    pid_t init, pid;
+    char id[SNAPSHOT_ID_SIZE];
+    char text[FAILURE_TEXT_MAX];
+};
+
+/* A tag's newest snapshot may be only of the GPU. */
+static int find_newest(const struct instance *instance, struct snapshot_info *ret_info) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(instance->store, STORE_READ, &store));
+    const char *tag = strcmp(instance->name, "latest") ? instance->name : NULL;
+    int result = dossier_find_newest(store, tag, ret_info);
+    if (result == -OUTCOME_MISSING)
+        return fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", instance->name,
+                    instance->store);
+    return result;
+}
+
+int instance_open(struct instance *instance) {
+    struct snapshot_info info;
+    instance->follows_name = *instance->name && find_newest(instance, &info) == 0;
+    if (!instance->follows_name)
+        TRY(stored_find(instance->store, instance->name, &info));
+    if (info.kind != SNAPSHOT_PROCESS)
+        return fail(OUTCOME_USAGE,
+                    "snapshot %s holds GPU state, and no process to start; serve takes what "
+                    "`snapctl dump` has saved",
+                    info.id);
+    COPY_TEXT(instance->id, info.id);
+    /* So that the init, once the child has ended, keeps its pid until we have collected it. */
+    return prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ? fail_errno(errno, "cannot adopt copies") : 0;
+}
+
+int instance_check(const struct instance *instance) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    char version[32];
+    TRY(addresses_check_free(instance->addresses));
+    TRY(criu_probe(version));
+    return restore_open_store(instance->store, &store);
+}
+
+/* A client that serve closes must not stay open here. The copy gets these standard streams. */
+static int keep_only(int line) {
+    int nothing = -1;
+    if (dup2(line, LINE_FD) == LINE_FD) {
+        closefrom(LINE_FD + 1);
+        nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    }
+    if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0 || fcntl(LINE_FD, F_SETFD, FD_CLOEXEC) < 0 ||
+        (output_is_json() && dup2(STDERR_FILENO, STDOUT_FILENO) < 0))
+        return fail_errno(errno, "cannot set up the descriptors of a restore");
+    close_pointed(&nothing);
+    return 0;
+}
+
+static int restore_newest(const struct instance *instance, struct copy *copy) {
+    struct snapshot_info info;
+    COPY_TEXT(info.id, instance->id);
+    if (instance->follows_name)
+        TRY(find_newest(instance, &info));
+    /* Or the clients would be passed to a stranger. */
+    TRY(addresses_check_free(instance->addresses));
+    return restore_copy(instance->store, info.id, instance->options, true, copy);
+}
+
+/* SIGINT and SIGTERM stay blocked, so that those who wait are still served. */
+static _Noreturn void be_restorer(const struct instance *instance, pid_t parent, int line) {
+    struct copy copy = COPY_INIT;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+        _exit(OUTCOME_FAILED);
+    struct news news = {.result = keep_only(line)};
+    if (news.result == 0)
+        news.result = restore_newest(instance, &copy);
+    news.init = copy.init.pid;
+    news.pid = copy.pid;
+    COPY_TEXT(news.id, copy.info.id);
+    COPY_TEXT(news.text, failure_text());
+    struct parcel parcel = {{copy.init.socket}, news.result == 0};
+    (void)control_send(LINE_FD, &news, sizeof news, &parcel, 0);
+    _exit(0);
+}
+
+int instance_restore(struct instance *instance) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(errno, "cannot start a restore");
+    (void)fflush(stdout);
+    pid_t parent = getpid(), child = fork();
+    if (child == 0)
+        be_restorer(instance, parent, ends[1]);
+    close_pointed(&ends[1]);
+    if (child < 0) {
+        close_pointed(&ends[0]);
+        return fail_errno(errno, "cannot start a restore");
+    }
+    instance->restorer = child;
+    instance->phase = INSTANCE_RESTORING;
+    instance->line.fd = ends[0];
+    watch_for(&instance->line, EPOLLIN);
+    return 0;
+}
+
+static int hear_restorer(struct instance *instance) {
+    struct news news;
+    CLEANUP(parcel_close) struct parcel parcel = {0};
+    if (control_receive(instance->line.fd, &news, sizeof news, &parcel, 0) != sizeof news)
+        return fail(OUTCOME_FAILED, "the process that was restoring it was killed, or crashed");
+    if (news.result < 0)
+        return fail(-news.result, "%s", news.text);
+    instance->init = news.init;
+    if (!parcel.count)
+        return fail(OUTCOME_RETRY, "no descriptor is free to hold the copy by");
+    watch_close(&instance->line);
+    instance->line.fd = parcel.fds[--parcel.count];
+    watch_for(&instance->line, EPOLLIN);
+    instance->phase = INSTANCE_RUNNING;
+    instance->pid = news.pid;
+    COPY_TEXT(instance->id, news.id);
+    return 0;
+}
+
+static int hear_init(const struct instance *instance) {
+    int status = init_root_status(&(struct init){.socket = instance->line.fd});
+    if (WIFEXITED(status))
+        return fail(OUTCOME_FAILED, "process %d exited with status %d", instance->pid,
+                    WEXITSTATUS(status));
+    return fail(OUTCOME_FAILED, "process %d was ended by signal %d (%s)", instance->pid,
+                WTERMSIG(status), strsignal(WTERMSIG(status)));
+}
+
+int instance_hear(struct instance *instance) {
+    int result =
+        instance->phase == INSTANCE_RESTORING ? hear_restorer(instance) : hear_init(instance);
+    if (result < 0)
+        instance_end(instance);
+    instance_collect(instance);
+    return result;
+}
+
+/* The init takes its whole namespace with it, and is the last to go. */
+void instance_end(struct instance *instance) {
+    if (instance->init)
+        (void)kill(instance->init, SIGKILL);
+    if (instance->restorer)
+        (void)kill(instance->restorer, SIGKILL);
+    watch_close(&instance->line);
+    instance->pid = 0;
+    instance->phase = INSTANCE_ENDING;
+    instance_collect(instance);
+}
+
+void instance_collect(struct instance *instance) {
+    if (instance->phase == INSTANCE_RESTORING)
+        return; /* we would not yet know the init if we met it */
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
+        if (pid == instance->restorer)
+            instance->restorer = 0;
+        if (pid == instance->init)
+            instance->init = 0;
+    }
+    if (instance->phase == INSTANCE_ENDING && !instance->restorer && !instance->init)
+        instance->phase = INSTANCE_DOWN;
+}

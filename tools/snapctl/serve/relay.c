@@ -1,0 +1,96 @@
+#include "tools/snapctl/serve/relay.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "tools/snapctl/print/output.h"
+
+static char buffer[64 * KIB];
+
+static void watch_side(struct side *side, const struct side *other) {
+    watch_for(&side->watch,
+              (side->held || side->has_ended ? 0 : EPOLLIN) | (other->held ? EPOLLOUT : 0));
+}
+
+static void watch_sides(struct relay *relay) {
+    watch_side(&relay->client, &relay->program);
+    watch_side(&relay->program, &relay->client);
+}
+
+void relay_start(struct relay *relay, int fd, struct traffic *traffic) {
+    relay->program.watch.fd = fd;
+    relay->moved_ns = traffic->moved_ns = monotonic_ns();
+    watch_sides(relay);
+}
+
+/* Holds what does not fit. Returns false if the other side takes no more. */
+static bool deliver(struct side *from, const struct side *to, const char *bytes, size_t size) {
+    ssize_t sent = send(to->watch.fd, bytes, size, MSG_NOSIGNAL);
+    bool is_taking = sent >= 0 || errno == EAGAIN;
+    size_t left = is_taking ? size - (size_t)MAX(sent, 0) : 0;
+    char *held = left ? memcpy(must(malloc(left)), bytes + size - left, left) : NULL;
+    free(from->held);
+    from->held = held;
+    from->held_size = left;
+    return is_taking;
+}
+
+/* Returns false if the connection has broken. */
+static bool pass(struct relay *relay, struct side *from, struct side *to, struct traffic *traffic) {
+    bool from_client = from == &relay->client;
+    ssize_t size =
+        from->held ? (ssize_t)from->held_size : recv(from->watch.fd, buffer, sizeof buffer, 0);
+    if (size < 0)
+        return errno == EAGAIN;
+    if (size == 0 && relay->has_lost_bytes)
+        return false;
+    if (size == 0) {
+        from->has_ended = true;
+        (void)shutdown(to->watch.fd, SHUT_WR);
+        return true;
+    }
+    if (!from->held) {
+        talk_hear(&relay->talk, from_client, buffer, (size_t)size);
+        *(from_client ? &traffic->received_bytes : &traffic->sent_bytes) += (size_t)size;
+    }
+    relay->moved_ns = traffic->moved_ns = monotonic_ns();
+    if (deliver(from, to, from->held ? from->held : buffer, (size_t)size))
+        return true;
+    /* A program that will not read the rest of a request may have said why. */
+    from->has_ended = relay->has_lost_bytes = true;
+    return from_client && !to->has_ended;
+}
+
+enum relay_course relay_move(struct relay *relay, const struct watch *ready,
+                             struct traffic *traffic) {
+    struct side *side = ready == &relay->client.watch ? &relay->client : &relay->program;
+    struct side *other = side == &relay->client ? &relay->program : &relay->client;
+    if ((other->held && !pass(relay, other, side, traffic)) ||
+        (!side->held && !side->has_ended && !pass(relay, side, other, traffic)))
+        return RELAY_BROKE;
+    watch_sides(relay);
+    return side->has_ended && other->has_ended ? RELAY_ENDED : RELAY_GOES_ON;
+}
+
+static bool has_more(const struct side *side) {
+    int unread = 0;
+    return side->held || (ioctl(side->watch.fd, FIONREAD, &unread) == 0 && unread);
+}
+
+bool relay_is_busy(const struct relay *relay) {
+    return !relay->program.has_ended && (talk_awaits_reply(&relay->talk) ||
+                                         has_more(&relay->client) || has_more(&relay->program));
+}
+
+bool relay_is_at_rest(const struct relay *relay) {
+    return talk_is_at_rest(&relay->talk) && !relay->client.has_ended && !relay->program.has_ended &&
+           !relay_is_busy(relay);
+}
+
+void relay_close(struct relay *relay, bool cut) {
+    (cut ? watch_reset : watch_close)(&relay->client.watch);
+    (cut ? watch_reset : watch_close)(&relay->program.watch);
+    free(TAKE(relay->client.held));
+    free(TAKE(relay->program.held));
+}

@@ -1,0 +1,185 @@
+#include "tools/snapctl/serve/service.h"
+
+#include <signal.h>
+
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/serve/exposition.h"
+#include "tools/snapctl/serve/systemd.h"
+
+#define RETRY_PAUSE_MIN_NS (250 * NS_PER_MS)
+#define RETRY_PAUSE_MAX_NS (16 * NS_PER_S)
+#define BUSY_RECHECK_NS (100 * NS_PER_MS)
+#define ENDING_MIN_NS (5 * NS_PER_S) /* the driver takes a while to let a process go */
+
+/* A reply may take this many times --timeout without a byte. There has to be a bound, since what
+ * looks like a request may be half of one, or need no answer. */
+#define REPLY_TIMEOUTS 20
+
+__attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
+    if (output_is_json())
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *text = text_vformat(format, arguments);
+    va_end(arguments);
+    print_line("%s", text);
+    (void)fflush(stdout);
+}
+
+/* A shortage may pass, so for that the clients wait on, within --timeout. */
+static void note_failure(struct service *service, int result) {
+    service->failed_ns = monotonic_ns();
+    service->retry_pause_ns =
+        MIN(MAX(service->retry_pause_ns * 2, RETRY_PAUSE_MIN_NS), RETRY_PAUSE_MAX_NS);
+    service->failure_count++;
+    COPY_TEXT(service->error, failure_text());
+    print_error(service->error);
+    if (result == -OUTCOME_RETRY &&
+        service->failed_ns + service->retry_pause_ns < service->wanted_ns + service->timeout_ns)
+        return;
+    proxy_drop_queue(&service->proxy);
+    service->wanted_ns = 0;
+}
+
+/* A wake ends when the copy takes its first connection. */
+static void note_wake(struct service *service) {
+    if (!service->wanted_ns || service->proxy.joined_count == service->joined_before)
+        return;
+    uint64_t wake_ns = monotonic_ns() - service->wanted_ns;
+    service->wakes[wake_bucket(wake_ns)]++;
+    service->wake_ns += wake_ns;
+    service->wanted_ns = service->failed_ns = service->retry_pause_ns = 0;
+    say("Restored snapshot %s as process %d in %s", service->instance.id, service->instance.pid,
+        duration_text(wake_ns).text);
+}
+
+static void on_line(void *owner, struct watch *line) {
+    (void)line;
+    struct service *service = owner;
+    int result = instance_hear(&service->instance);
+    if (result == 0) {
+        service->restore_count++;
+    } else if (service->wanted_ns) {
+        note_failure(service, result);
+    } else {
+        service->crash_count++;
+        COPY_TEXT(service->error, failure_text());
+        print_warning("%s; the next connection restores another copy", service->error);
+    }
+}
+
+static void on_signal(void *owner, struct watch *signals) {
+    struct service *service = owner;
+    int signal = loop_take_signal(signals);
+    if (signal == SIGCHLD) {
+        instance_collect(&service->instance);
+    } else if (signal) {
+        service->stop_by_ns = monotonic_ns() + (service->stop_by_ns ? 0 : service->timeout_ns);
+        systemd_notify("STOPPING=1");
+    }
+}
+
+int service_prepare(struct service *service) {
+    service->instance.line = (struct watch){-1, 0, on_line, service};
+    service->signals = (struct watch){-1, 0, on_signal, service};
+    service->responder = (struct responder){
+        .metrics = service_metrics, .health = service_health, .context = service};
+    return loop_open(&service->signals);
+}
+
+/* Each of the next three returns when it next needs a turn. */
+
+static uint64_t wake_if_wanted(struct service *service) {
+    uint64_t now_ns = monotonic_ns(), retry_ns = service->failed_ns + service->retry_pause_ns;
+    if (!service->proxy.counts[PLACE_WAITING])
+        return NEVER;
+    if (!service->wanted_ns) {
+        service->wanted_ns = now_ns;
+        service->joined_before = service->proxy.joined_count;
+    }
+    if (service->instance.phase != INSTANCE_DOWN)
+        return NEVER;
+    if (now_ns < retry_ns)
+        return retry_ns;
+    int result = instance_restore(&service->instance);
+    if (result < 0)
+        note_failure(service, result);
+    return result < 0 ? 0 : NEVER;
+}
+
+/* A program may begin to listen only once it is restored. */
+static uint64_t give_up_if_deaf(struct service *service) {
+    struct proxy *proxy = &service->proxy;
+    if (!proxy->refused_since_ns || monotonic_ns() < proxy->refused_since_ns + service->timeout_ns)
+        return NEVER; /* the proxy's dialling brings turns */
+    note_failure(
+        service,
+        fail(OUTCOME_FAILED, "process %d takes no connection at %s (%s); is --to where it listens?",
+             service->instance.pid, endpoint_text(proxy->to.items).text, strerror(proxy->refusal)));
+    /* It may have stopped listening in order to finish its replies. */
+    if (!proxy->counts[PLACE_PASSING])
+        instance_end(&service->instance);
+    return 0;
+}
+
+static uint64_t end_if_idle(struct service *service) {
+    struct proxy *proxy = &service->proxy;
+    uint64_t now_ns = monotonic_ns(), due_ns = proxy->traffic.moved_ns + service->idle_ns;
+    if (!service->idle_ns)
+        return NEVER;
+    if (now_ns < due_ns)
+        return due_ns;
+    uint64_t patience_ns = MIN(service->timeout_ns, now_ns / REPLY_TIMEOUTS) * REPLY_TIMEOUTS;
+    if (proxy_is_busy(proxy, now_ns - patience_ns))
+        return now_ns + BUSY_RECHECK_NS;
+    say("Ending process %d, after %s without traffic", service->instance.pid,
+        duration_text(now_ns - proxy->traffic.moved_ns).text);
+    service->sleep_count++;
+    proxy_park(proxy);
+    instance_end(&service->instance);
+    return 0;
+}
+
+static uint64_t advance(struct service *service) {
+    bool runs = service->instance.phase == INSTANCE_RUNNING;
+    uint64_t proxy_ns = proxy_advance(&service->proxy, runs), own_ns;
+    note_wake(service);
+    if (!runs)
+        own_ns = wake_if_wanted(service);
+    else if (service->proxy.counts[PLACE_WAITING])
+        own_ns = give_up_if_deaf(service);
+    else
+        own_ns = end_if_idle(service);
+    return MIN(proxy_ns, own_ns);
+}
+
+static bool is_over(struct service *service) {
+    if (!service->stop_by_ns)
+        return false;
+    size_t left = proxy_drain(&service->proxy);
+    if (left && monotonic_ns() < service->stop_by_ns)
+        return false;
+    if (left)
+        print_warning("stopping with %zu connection%s still open", left, left == 1 ? "" : "s");
+    return true;
+}
+
+int service_run(struct service *service) {
+    systemd_notify("READY=1");
+    for (;;) {
+        uint64_t next_ns = advance(service);
+        if (is_over(service))
+            break;
+        loop_turn(service->stop_by_ns ? MIN(next_ns, service->stop_by_ns) : next_ns);
+    }
+
+    proxy_close(&service->proxy);
+    instance_end(&service->instance);
+    uint64_t deadline_ns = monotonic_ns() + MAX(service->timeout_ns, ENDING_MIN_NS);
+    while (service->instance.phase != INSTANCE_DOWN) {
+        if (monotonic_ns() > deadline_ns)
+            return fail(OUTCOME_RETRY, "timed out: the copy was killed, but has not yet ended");
+        loop_turn(deadline_ns);
+    }
+    return 0;
+}

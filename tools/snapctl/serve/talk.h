@@ -1,0 +1,40 @@
+/* Follows the bytes of a connection, to tell whether a reply is owed, and whether another copy
+ * could carry on. It knows where HTTP/1 messages end. Whatever else it meets, or doubts, is opaque.
+ */
+#pragma once
+
+#include "common/base/util.h"
+
+enum framing_part {
+    PART_FIRST_LINE,
+    PART_HEADERS,
+    PART_CHUNK_SIZE,
+    PART_CHUNK_END,
+    PART_TRAILERS,
+    PART_UNTIL_CLOSE,
+};
+
+struct framing {
+    enum framing_part part; /* what comes after `skip` */
+    uint64_t skip;          /* bytes of a body or a chunk that are still to come */
+    char line[48];          /* the start of the line so far */
+    size_t line_length;
+    uint64_t body_size;
+    bool has_size, is_chunked;
+    unsigned status;
+};
+
+/* Start from {0}. */
+struct talk {
+    struct framing requests, replies;
+    unsigned open_count; /* requests that have begun, and whose replies have not ended */
+    uint64_t heads;      /* a bit for each of them, oldest lowest: whether it is a HEAD */
+    bool is_opaque, client_spoke_last;
+};
+
+void talk_hear(struct talk *talk, bool from_client, const char *bytes, size_t size);
+
+bool talk_awaits_reply(const struct talk *talk);
+
+/* Whether nothing has been said, or only whole HTTP/1 exchanges, which leave no state behind. */
+bool talk_is_at_rest(const struct talk *talk);
