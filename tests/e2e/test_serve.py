@@ -232,20 +232,32 @@ def test_a_stranger_at_the_programs_port_gets_no_client(rig, serve, dumped):
 
 
 @criu
-def test_the_queue_is_bounded(rig, serve):
-    gate = rig.folder / "gate"
-    os.mkfifo(gate)
-    script = rig.folder / "criu"
-    real = shutil.which(os.environ.get("GPUSNAP_CRIU") or "criu")
-    script.write_text(f'#!/bin/sh\n[ "$1" != swrk ] || read line <{gate}\nexec {real} "$@"\n')
-    script.chmod(0o755)
-    service = serve("--queue=2", "--criu", script)
-    waiting = [service.send("/a"), service.send("/b")]
-    service.await_health(state="restoring", queued=2)
+@pytest.mark.simulated
+def test_clients_wait_out_a_shortage_of_gpu_memory(serve):
+    service = serve(SIMCUDA_FAIL="cuMemCreate:1+")
+    connection = service.send("/a")
+    wait_until(lambda: service.health()["failures"] >= 2, "it has tried again")
+    service.await_health(status=503, queued=1)
+    service.program.signal(signal.SIGTERM)
+    service.program.signal(signal.SIGINT)
+    assert_reset(connection)
+    assert service.program.wait() == DONE
+
+
+@criu
+def test_the_queue_is_bounded(serve):
+    service = serve("--queue=2")
+    waiting = [service.connect()]
+    assert service.ask("/a", waiting[0]) == "/a 1"
+    pid = service.health()["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    while service.health()["queued"] < 2:  # the program's backlog fills first
+        waiting.append(service.connect())
+        wait_until(lambda: service.metrics()["serve_accepted_total"] == len(waiting), "it is in")
     with pytest.raises(ConnectionResetError):
         read_to_end(service.connect())
-    gate.write_text("\n")
-    assert [receive(each).split()[0] for each in waiting] == ["/a", "/b"]
+    os.kill(pid, signal.SIGCONT)
+    assert all(service.ask("/b", each).startswith("/b ") for each in waiting)
     assert service.metrics()["serve_rejected_total"] == 1
 
 
