@@ -181,7 +181,7 @@ def test_only_a_connection_without_state_outlives_an_idle_copy(serve):
 
     service.await_health(state="down", restores=1, parked=4, connections=0)
     assert has_ended(pid)
-    assert read_to_end(other) == b""
+    assert_reset(other)
     held.close()
     service.await_health(state="down", restores=1, parked=3)
     assert service.ask("/b", kept) == "/b 1"

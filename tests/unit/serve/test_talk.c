@@ -6,7 +6,7 @@
 #define GET                                                                                        \
     ">GET /a/path/that/is/longer/than/the/part/of/a/line/that/is/kept HTTP/1.1\r\nA: b\r\n\r\n"
 #define OK "<HTTP/1.1 200 OK\r\n"
-#define WHOLE OK "content-length: 2\r\n\r\nhi"
+#define WHOLE "<HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi"
 #define CHUNKED OK "Transfer-Encoding: chunked\r\n\r\n"
 
 enum verdict {
@@ -37,7 +37,7 @@ Test(talk, rests_after_whole_exchanges) {
     CHECK(AT_REST, GET, CHUNKED "a;x=y\r\n\r\n0\r\n\r\nabc\r\n0\r\nTrailer: 1\r\n\r\n");
     CHECK(AT_REST, GET, OK "Content-Length: 0\r\n\r\n");
     CHECK(AT_REST, GET, "<HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n");
-    CHECK(AT_REST, GET, ">HEAD / HTTP/1.1\r\n\r\n", WHOLE, OK "Content-Length: 9\r\n\r\n");
+    CHECK(AT_REST, GET, ">HEAD / HTTP/1.1\r\n\r\n", WHOLE, OK, "<Content-Length: 9\r\n\r\n");
     CHECK(AT_REST, ">POST / HTTP/1.1\nContent-Length: 3\n\n", "<HTTP/1.1 100 Continue\r\n\r\n",
           ">\n\n\n", WHOLE);
     CHECK(AT_REST, ">POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",

@@ -276,12 +276,21 @@ int job_step(struct job *job, struct member *only, enum step step, uint64_t time
     return job_await(job, step);
 }
 
+/* The backlog of one that is stopped fills up with those who have asked before. */
+static void add_or_warn(struct job *job, const struct process *process) {
+    int result = job_add(job, process);
+    if (result == -OUTCOME_RETRY && job_add_connected(job, process, -1) == 0)
+        disconnect(job_end(job) - 1, OUTCOME_RETRY, failure_text());
+    else if (result < 0)
+        print_warning("%s", failure_text());
+}
+
 int job_ask_everyone(struct job *job) {
     CLEANUP(process_list_free) struct process_list list = {0};
     TRY(process_list_read(&list));
     for (size_t i = 0; i < list.count; i++)
-        if (!process_is_foreign(&list.items[i]) && job_add(job, &list.items[i]) < 0)
-            print_warning("%s", failure_text());
+        if (!process_is_foreign(&list.items[i]))
+            add_or_warn(job, &list.items[i]);
 
     (void)job_step(job, NULL, STEP_STATUS, job->timeout_ms);
     for (struct member *member = job->members; member < job_end(job); member++) {

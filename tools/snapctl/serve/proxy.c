@@ -210,17 +210,17 @@ static void each_client(struct proxy *proxy, enum place place, void (*visit)(str
     }
 }
 
+/* Unless the program has said all, a proper end could pass for that of a whole reply. */
 static void part_from_program(struct client *client) {
-    if (relay_is_busy(&client->relay)) {
-        drop(client);
-        return;
-    }
-    bool can_park = relay_is_at_rest(&client->relay);
-    watch_reset(&client->relay.program.watch); /* so that no TIME_WAIT holds the program's port */
-    if (can_park)
+    struct relay *relay = &client->relay;
+    if (relay_is_at_rest(relay)) {
+        watch_reset(&relay->program.watch); /* so that no TIME_WAIT holds the program's port */
         move(client, PLACE_PARKED);
-    else
-        dismiss(client, false);
+    } else if (relay_is_busy(relay)) {
+        drop(client);
+    } else {
+        dismiss(client, !relay->program.has_ended && !talk_is_at_rest(&relay->talk));
+    }
 }
 
 void proxy_park(struct proxy *proxy) {
@@ -233,7 +233,8 @@ void proxy_drop_queue(struct proxy *proxy) {
 }
 
 static void dismiss_if_done(struct client *client) {
-    if (relay_is_at_rest(&client->relay) || client->relay.program.has_ended)
+    const struct relay *relay = &client->relay;
+    if (!relay_is_busy(relay) && (relay_is_at_rest(relay) || relay->program.has_ended))
         dismiss(client, false);
 }
 

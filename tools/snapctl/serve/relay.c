@@ -1,6 +1,7 @@
 #include "tools/snapctl/serve/relay.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -73,19 +74,26 @@ enum relay_course relay_move(struct relay *relay, const struct watch *ready,
     return side->has_ended && other->has_ended ? RELAY_ENDED : RELAY_GOES_ON;
 }
 
-static bool has_more(const struct side *side) {
-    int unread = 0;
-    return side->held || (ioctl(side->watch.fd, FIONREAD, &unread) == 0 && unread);
+static bool has_queued(const struct side *side, unsigned long queue) {
+    int size = 0;
+    return ioctl(side->watch.fd, queue, &size) == 0 && size;
 }
 
+static bool has_more(const struct side *side) {
+    return side->held || has_queued(side, SIOCINQ);
+}
+
+/* An opaque talk would end by a reset, which loses what the kernel has yet to send. */
 bool relay_is_busy(const struct relay *relay) {
-    return !relay->program.has_ended && (talk_awaits_reply(&relay->talk) ||
-                                         has_more(&relay->client) || has_more(&relay->program));
+    return !relay->program.has_ended &&
+           (talk_awaits_reply(&relay->talk) || has_more(&relay->client) ||
+            has_more(&relay->program) ||
+            (relay->talk.is_opaque && has_queued(&relay->client, SIOCOUTQ)));
 }
 
 bool relay_is_at_rest(const struct relay *relay) {
     return talk_is_at_rest(&relay->talk) && !relay->client.has_ended && !relay->program.has_ended &&
-           !relay_is_busy(relay);
+           !relay->client.held && !has_more(&relay->program);
 }
 
 void relay_close(struct relay *relay, bool cut) {

@@ -41,7 +41,8 @@ enum relay_course relay_move(struct relay *relay, const struct watch *ready,
 /* Whether a reply is owed, or bytes are on their way. */
 bool relay_is_busy(const struct relay *relay);
 
-/* Whether another connection to the program could take the place of this one. */
+/* Whether another connection to the program could take the place of this one. A request may
+ * have come, as long as none of it has been read. */
 bool relay_is_at_rest(const struct relay *relay);
 
 /* If it is `cut` short, both sides see an error. */
