@@ -70,6 +70,11 @@ class Service:
     def ask(self, path, connection=None):
         return receive(self.send(path, connection))
 
+    def assert_resets(self, path="/"):
+        """The reset may come as early as the connecting."""
+        with pytest.raises(ConnectionResetError):
+            read_to_end(self.send(path))
+
     def hold(self, kind, name):
         connection = self.send(f"/{kind}/{name}")
         wait_until((self.folder / f"{name}.asked").exists, "the copy has the request")
@@ -194,7 +199,7 @@ def test_a_reply_that_never_comes_does_not_hold_the_gpu_for_ever(serve, dumped):
     service = serve(IDLE, "--timeout=25ms")
 
     def is_reset():
-        assert_reset(service.send("/hold/never"))
+        service.assert_resets("/hold/never")
         return service.metrics()["serve_idle_stops_total"]
 
     wait_until(is_reset, "a copy is given up")
@@ -223,7 +228,7 @@ def test_a_stranger_at_the_programs_port_gets_no_client(rig, serve, dumped):
     with socket.create_server(dumped.address) as stranger:
         words = "warm", "--store", dumped.store, "--listen=0", "--to", dumped.to
         assert "is in use" in rig.error(REFUSED, "serve", *words)
-        assert_reset(service.connect())
+        service.assert_resets()
         assert not select.select([stranger], [], [], 0)[0]
     assert "is in use" in json.loads(service.program.errors.take())["error"]
     service.await_health(status=503, state="failed", failures=1, restores=0)
@@ -254,8 +259,7 @@ def test_the_queue_is_bounded(serve):
     while service.health()["queued"] < 2:  # the program's backlog fills first
         waiting.append(service.connect())
         wait_until(lambda: service.metrics()["serve_accepted_total"] == len(waiting), "it is in")
-    with pytest.raises(ConnectionResetError):
-        read_to_end(service.connect())
+    service.assert_resets()
     os.kill(pid, signal.SIGCONT)
     assert all(service.ask("/b", each).startswith("/b ") for each in waiting)
     assert service.metrics()["serve_rejected_total"] == 1
@@ -266,7 +270,7 @@ def test_a_copy_that_listens_elsewhere_is_ended(serve, dumped):
     service = serve("--to", f"{dumped.address[0]}:1", "--timeout=0.2")
 
     def is_named():
-        assert_reset(service.connect())
+        service.assert_resets()
         return "is --to where it listens?" in service.health()["last_error"]
 
     wait_until(is_named, "a copy is given up")
