@@ -86,7 +86,6 @@ def restore(bench: Bench, result: Json) -> None:
             say(f"restore {number + 1} FAILED: {error}")
             if len(failures) == FAILURES_MAX:
                 raise
-    shutil.rmtree(gpusnap.store, ignore_errors=True)
 
 
 def redump(bench: Bench, result: Json) -> None:

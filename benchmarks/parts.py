@@ -12,6 +12,7 @@ from benchmarks import (
     pausing,
     pooling,
     preallocating,
+    proxying,
     reloading,
     scaling,
     suspending,
@@ -59,6 +60,7 @@ STAGES = {
         "cold": Part(dumping.cold, ("weights",)),  # deletes the weights
         "dump": Part(dumping.dump, ("ours",)),
         "restore": Part(dumping.restore, ("ours", "plain")),
+        "serve": Part(proxying.measure, ("ours", "plain")),  # deletes its store
         "redump": Part(dumping.redump, ("second", "plain")),
         "disk": Part(disk.restore, ("second", "plain")),  # ends second
         "peer-criu": Part(dumping.peer, ("plain",)),  # ends plain

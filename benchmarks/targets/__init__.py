@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from benchmarks.processes import Json
-from benchmarks.targets import costs, dumps, pools, programs, scale, snapshots, suspends
+from benchmarks.targets import costs, dumps, pools, programs, proxies, scale, snapshots, suspends
 from benchmarks.targets.rows import Row
 
-SUBJECTS = suspends, snapshots, costs, dumps, pools, scale, programs
+SUBJECTS = suspends, snapshots, costs, dumps, proxies, pools, scale, programs
 ROWS = [row for subject in SUBJECTS for row in subject.ROWS]
 VERDICTS = {True: "met", False: "MISSED", None: "NOT SHOWN"}
 FAILING = VERDICTS[False], VERDICTS[None]

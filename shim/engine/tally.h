@@ -3,7 +3,7 @@
 
 #include "shim/engine/task.h"
 
-/* For a task that is about to end. */
+/* For a task that is over, or abandoned. */
 void tally_add(const struct task *task);
 
 void tally_reset(void);

@@ -349,7 +349,10 @@ static int take(struct task *task) {
 }
 
 /* Before the last reply goes out, so that the client's next question sees it. */
-static void settle(void) {
+static void settle(struct task *task) {
+    if (!task->is_counted)
+        tally_add(task);
+    task->is_counted = true;
     LOCK_SCOPE(&process.lock);
     process.operation = 0;
 }
@@ -367,7 +370,7 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     if (step != STEP_STOP && step != STEP_RELEASE && (step != STEP_AHEAD || result < 0))
         task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
     if (task->begun && task_is_over(task))
-        settle();
+        settle(task);
     return result;
 }
 
@@ -424,7 +427,7 @@ void task_end(struct task *task) {
     if (task->request.operation == OPERATION_SUSPEND && !process.suspended &&
         task->unneeded.id[0] && store_forget(task->store, task->unneeded.id) == 0)
         task->unneeded.id[0] = 0;
-    tally_add(task);
+    settle(task);
     process_end_turn();
     bell_ring();
 }

@@ -24,7 +24,8 @@ struct task {
     bool stopped;      /* it has closed the gate */
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
-    bool has_failed;   /* in its last step but a RELEASE */
+    bool is_counted;
+    bool has_failed; /* in its last step but a RELEASE */
     uint64_t stopped_ns, phase_start_ns;
     uint64_t deadline_ns;        /* for the waiting in the step under way */
     uint64_t room_wait_ns;       /* how long its pool took to make room */

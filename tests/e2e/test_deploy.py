@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 from . import tree
 from .holding import HOLDER
-from .rig import DONE, MISSING
+from .rig import DONE, MISSING, REFUSED
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
 DEPLOY = tree.SOURCE / "deploy"
@@ -40,6 +41,11 @@ def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
         program.ask("step")
         assert rig.spawn_snapctl("dump", program.pid, through=pod).wait() == DONE
         assert {path.lstat().st_uid for path in rig.store.rglob("*")} == {0}
+        for name in "setpcap", "sys_chroot":
+            fewer = [word.replace(f",+{name}", "") for word in pod]
+            restore = rig.spawn_snapctl("restore", "latest", through=fewer)
+            assert restore.wait() == REFUSED
+            restore.await_message(f"needs CAP_{name.upper()}")
         rig.assert_unharmed(rig.copy_of(program, through=pod))
 
 
@@ -58,3 +64,20 @@ def test_warm_up_dumps_only_if_there_is_nothing_to_restore(rig):
     assert warm_up(*server) == DONE
     assert warm_up("false") == DONE
     assert [dump["tag"] for dump in rig.json("list")] == ["warm"]
+
+
+ALLOW_ALL = """
+import ctypes, os, struct, sys
+rule = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+assert ctypes.CDLL(None).prctl(22, 2, struct.pack("HP", 1, ctypes.addressof(rule))) == 0
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_a_dump_from_under_a_seccomp_filter_is_refused(rig):
+    filtered = [sys.executable, "-c", ALLOW_ALL]
+    program = rig.start("buffers", through=filtered)
+    dump = rig.spawn_snapctl("dump", program.pid, through=filtered)
+    assert dump.wait() == REFUSED
+    dump.await_message("seccomp=unconfined")
+    rig.assert_unharmed(program)

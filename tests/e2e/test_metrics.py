@@ -7,7 +7,7 @@ import signal
 from contextlib import closing
 
 from .program import PATIENCE_S
-from .rig import DONE, REFUSED, USAGE
+from .rig import DONE, FAILED, REFUSED, USAGE
 
 SAMPLE = re.compile(r'gpusnap_(\w+(?:\{(?:\w+="(?:[^"\\]|\\["\\n])*",?)+\})?) (\S+)')
 
@@ -69,3 +69,22 @@ def test_it_answers_scrapes_despite_a_bad_store(rig):
     assert "'70000' is not an address" in rig.error(USAGE, "metrics", "--listen=70000")
     exporter.signal(signal.SIGTERM)
     assert exporter.wait() == DONE
+
+
+def test_it_counts_sleeps_wakes_and_failures(rig):
+    program = rig.start("buffers", GPUSNAP_IDLE="20ms")
+    rig.await_state(program, "suspended")
+    (rig.folder / "file").touch()
+    rig.error(FAILED, "snapshot", program.pid, "--store", "file/store")
+    rig.await_state(program, "suspended")
+    found = samples(rig.text("metrics"))
+    pid = f'pid="{program.pid}"'
+    wakes = found[f"process_wake_seconds_count{{{pid}}}"]
+    assert wakes >= 1 and found[f"process_wake_seconds_sum{{{pid}}}"] > 0
+    assert found[f'process_wake_seconds_bucket{{{pid},le="+Inf"}}'] == wakes
+    assert found[f"process_idle_sleeps_total{{{pid}}}"] == wakes + 1
+    assert found[f"process_evictions_total{{{pid}}}"] == 0
+    assert found[f'process_operations_total{{{pid},operation="resume"}}'] == wakes
+    assert found[f'process_operation_failures_total{{{pid},operation="snapshot"}}'] == 1
+    assert found[f'process_operation_failures_total{{{pid},operation="suspend"}}'] == 0
+    assert found[f"process_stored_bytes_total{{{pid}}}"] > 0

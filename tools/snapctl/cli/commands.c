@@ -146,7 +146,8 @@ const struct command commands[] = {
         .options = OPTION_BIT(LISTEN) | OPTION_BIT(TIMEOUT),
         .summary = "Print metrics for Prometheus",
         .description =
-            "Covers the processes that `snapctl ps` lists, and the store. It wakes none.",
+            "Covers the processes that `snapctl ps` lists, and the store. It wakes none.\n"
+            "One that is silent for --timeout, which here is 1 s by default, is unknown.",
         .examples = {{"metrics", "print them once"},
                      {"metrics --listen 9410", "answer scrapes of /metrics"}},
     },

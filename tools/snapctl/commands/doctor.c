@@ -23,7 +23,7 @@ static void check_snapshot(struct checkup *checkup, const struct stored *stored)
 
 static void check_criu(struct checkup *checkup, bool needed) {
     char version[32];
-    if (criu_probe(version) == 0)
+    if (criu_probe(version) == 0 && criu_check_restoring(false) == 0)
         checkup_note(checkup, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it",
                      version);
     else

@@ -52,26 +52,38 @@ bool criu_has_capability(unsigned number) {
     return held[CAP_TO_INDEX(number)].effective & CAP_TO_MASK(number);
 }
 
+static int need(unsigned number, const char *name) {
+    if (criu_has_capability(number))
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "CRIU needs CAP_%s, which this process lacks; an administrator grants it "
+                "with `docker run --cap-add %s` (or --privileged), in a pod's "
+                "securityContext, or in a service's CapabilityBoundingSet",
+                name, name);
+}
+
+#define NEED(name) TRY(need(CAP_##name, #name))
+
 int criu_check_privilege(void) {
-    static const struct {
-        unsigned number;
-        const char *name;
-    } needed[] = {
-        {CAP_SYS_ADMIN, "SYS_ADMIN"},
-        {CAP_SYS_PTRACE, "SYS_PTRACE"},
-        {CAP_NET_ADMIN, "NET_ADMIN"},
-    };
     if (geteuid() != 0)
         return fail(OUTCOME_REFUSED,
                     "CRIU needs root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE; run snapctl under "
                     "sudo, or ask an administrator to (whoever may run it so is as good as root)");
-    for (size_t i = 0; i < COUNT_OF(needed); i++)
-        if (!criu_has_capability(needed[i].number))
-            return fail(OUTCOME_REFUSED,
-                        "CRIU needs CAP_%s, which this process lacks; an administrator grants it "
-                        "with `docker run --cap-add %s` (or --privileged), in a pod's "
-                        "securityContext, or in a service's CapabilityBoundingSet",
-                        needed[i].name, needed[i].name);
+    NEED(SYS_ADMIN);
+    NEED(SYS_PTRACE);
+    NEED(NET_ADMIN);
+    return 0;
+}
+
+int criu_check_restoring(bool has_other_users) {
+    NEED(SYS_CHROOT);
+    if (access("/proc/self/ns/time", F_OK) == 0)
+        NEED(SYS_TIME);
+    if (!has_other_users)
+        return 0;
+    NEED(SETUID);
+    NEED(SETGID);
+    NEED(SETPCAP); /* CRIU would hang */
     return 0;
 }
 

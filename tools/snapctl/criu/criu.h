@@ -10,6 +10,9 @@ int criu_probe(char ret_version[32]);
 /* The second half of that, which starts no process. */
 int criu_check_privilege(void);
 
+/* What a restore takes beside that. */
+int criu_check_restoring(bool has_other_users);
+
 bool criu_has_capability(unsigned number);
 
 /* GPUSNAP_CRIU, or else "criu", as the path of a program that exists. The caller frees it. */

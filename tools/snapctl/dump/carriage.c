@@ -2,6 +2,7 @@
 
 #include <linux/major.h>
 #include <netinet/in.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "tools/snapctl/criu/enter.h"
@@ -148,6 +149,12 @@ static int check_process(const struct process *process) {
     if (tracer)
         return fail(OUTCOME_REFUSED, "process %d is being traced by process %ld; detach that first",
                     process->pid, tracer);
+    AUTO_FREE char *filtered = process_find_line(process->pid, "status", "Seccomp:\t2");
+    if (filtered && prctl(PR_GET_SECCOMP) > 0)
+        return fail(OUTCOME_REFUSED,
+                    "process %d has a seccomp filter, which CRIU cannot lift while it is under one "
+                    "itself; in a container, use `--security-opt seccomp=unconfined`",
+                    process->pid);
     return 0;
 }
 

@@ -144,6 +144,10 @@ static int describe(struct dump *dump) {
     json_put(dump->dossier, "host", TAKE(dump->host));
     json_put(dump->dossier, "pid", json_count((uint64_t)root->inner_pid));
     json_put(dump->dossier, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
+    bool has_other_users = false;
+    for (size_t i = 0; i < dump->tree.processes.count; i++)
+        has_other_users |= dump->tree.processes.items[i].uid != 0;
+    json_put(dump->dossier, "has_other_users", json_boolean(has_other_users));
     AUTO_FREE char *command = process_command(root->pid);
     COPY_TEXT(info->command, command);
     info->pid = (uint32_t)root->pid;

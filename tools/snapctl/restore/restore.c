@@ -67,6 +67,7 @@ static json_t *section(const struct restore *restore, const char *name) {
 static int prepare(struct restore *restore, bool lazy) {
     char version[32];
     TRY(criu_probe(version));
+    TRY(criu_check_restoring(json_is_true(section(restore, "has_other_users"))));
     TRY(files_check(section(restore, "files")));
     TRY(scratch_open(&restore->scratch, image_bytes(section(restore, "image"))));
     return image_unpack(restore->snapshot, section(restore, "image"), restore->scratch.fd, lazy);
