@@ -76,6 +76,13 @@ def run_once(bench: Bench, name: str, load: Load) -> Json:
     return run
 
 
+def plain_resident_bytes(bench: Bench, load: Load) -> int:
+    command = [bench.build / "benchmarks/scale", load.allocations, load.each_bytes]
+    with closing(bench.adopt(Program(command, bench.log("plain"), {}))) as program:
+        digest(program)
+        return host_bytes(program.pid, "VmRSS")
+
+
 def say_run(name: str, run: Json, with_phases: bool) -> None:
     shown = {
         key: value["wall_s"] if isinstance(value, dict) else value for key, value in run.items()
@@ -95,6 +102,8 @@ def measure(bench: Bench, result: Json) -> None:
     check_room(bench.tmpfs, max(loads.values(), key=lambda load: load.total_bytes))
     for name, load in loads.items():
         result[name] = {"allocations": load.allocations, "bytes": load.total_bytes, "runs": []}
+        if name != "empty":
+            result[name]["plain_resident_bytes"] = plain_resident_bytes(bench, load)
     for runs_left in range(max(load.runs for load in loads.values()), 0, -1):
         for name, load in loads.items():
             if load.runs >= runs_left:

@@ -4,6 +4,7 @@ GPUSNAP_BUILD names the build tree, and GPUSNAP_TEST_DRIVER is `simulated` or `r
 """
 
 import fcntl
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -63,3 +64,12 @@ def rig(tmp_path: Path, gpu_turn: None) -> Iterator[Rig]:
     rig = Rig(tmp_path)
     yield rig
     rig.close()
+
+
+@pytest.fixture
+def pool():
+    """A name that no other pool has. It is no plain file name."""
+    stem = uuid.uuid4().hex
+    yield f"{stem} ../é"
+    for table in Path("/dev/shm").glob(f"gpusnap-pool*-{stem}*"):
+        table.unlink()

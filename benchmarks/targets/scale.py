@@ -52,10 +52,12 @@ def host_memory(parts: Json, what: str) -> Finding:
         median(run[name] for run in many["runs"]) - median(run[name] for run in few["runs"])
         for name in ("resident_bytes", "peak_resident_bytes")
     )
+    plain = many["plain_resident_bytes"] - few["plain_resident_bytes"]
     added = many["bytes"] - few["bytes"]
     figure = (
         f"{steady / added:.3%} ({steady / MIB:+.1f} MiB), "
-        f"{peak / added:.3%} ({peak / MIB:+.1f} MiB) at the peak"
+        f"{peak / added:.3%} ({peak / MIB:+.1f} MiB) at the peak; "
+        f"without the library {plain / MIB:+.1f} MiB"
     )
     return figure, max(steady, peak) <= HOST_SHARE_MAX * added
 

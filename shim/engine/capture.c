@@ -70,7 +70,7 @@ static int copy_record(struct capture *capture, struct object *object) {
 
 int capture_objects(struct capture *capture, struct task *task, const struct outliers *outliers) {
     size_t room = outliers->count + 1;
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_IN_LOG(object)
         room++;
     struct log *log = &capture->log;
     log->records = calloc(room, sizeof *log->records);
@@ -78,7 +78,7 @@ int capture_objects(struct capture *capture, struct task *task, const struct out
     if (!log->records || !capture->images)
         return fail_memory();
     uint64_t pinned_bytes = 0;
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_IN_LOG(object) {
         if (!capture_logs(object, task->report.info.partial))
             continue;
         TRY(copy_record(capture, object));
@@ -122,7 +122,7 @@ int capture_write(struct capture *capture, struct task *task) {
 }
 
 void capture_hand_back(const struct capture *capture, bool partial) {
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_IN_LOG(object)
         if (capture_logs(object, partial))
             object->record.content = capture->log.records[object->number - 1].content;
 }

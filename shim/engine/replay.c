@@ -50,7 +50,7 @@ int tear_down_state(enum engine engine) {
 }
 
 static int replay_types(unsigned types, struct snapshot *snapshot) {
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_WITH(object, types) {
         const struct kind *kind = kinds[object->record.type];
         if (!object_is_saved_as(object, types) || !object->torn_down)
             continue;

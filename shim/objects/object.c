@@ -11,6 +11,7 @@ struct handle_map objects_by_handle, objects_by_real;
 atomic_bool objects_translated;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct object *first_allocation;
 
 struct object *object_find_typed(const void *handle, enum record_type type) {
     struct object *object = object_find(handle);
@@ -48,7 +49,13 @@ static void choose_handle(struct object *object) {
 }
 
 static void link_in(struct object *object) {
-    DL_APPEND2(all_objects, object, in_log.prev, in_log.next);
+    bool is_allocation = object->record.type == RECORD_ALLOCATION;
+    if (first_allocation && !is_allocation)
+        DL_PREPEND_ELEM2(all_objects, first_allocation, object, in_log.prev, in_log.next);
+    else
+        DL_APPEND2(all_objects, object, in_log.prev, in_log.next);
+    if (is_allocation && !first_allocation)
+        first_allocation = object;
     if (object->owner)
         DL_APPEND2(object->owner->children, object, in_owner.prev, in_owner.next);
     if (object->source)
@@ -60,6 +67,8 @@ static void link_in(struct object *object) {
 }
 
 static void link_out(struct object *object) {
+    if (object == first_allocation)
+        first_allocation = object->in_log.next;
     DL_DELETE2(all_objects, object, in_log.prev, in_log.next);
     if (object->owner)
         DL_DELETE2(object->owner->children, object, in_owner.prev, in_owner.next);
@@ -287,13 +296,13 @@ void object_keep_first_id(struct object *object, unsigned long long *id) {
 
 void objects_visit(void (*visit)(struct object *object, void *context), void *context) {
     LOCK_SCOPE(&lock);
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_IN_LOG(object)
         visit(object, context);
 }
 
 size_t objects_count(enum record_type type) {
     size_t count = 0;
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_WITH(object, 1U << type)
         count += object_is_saved_as(object, 1U << type);
     return count;
 }
@@ -306,13 +315,13 @@ static int compare_addresses(const void *a, const void *b) {
 
 int objects_by_address(unsigned types, struct object ***ret_objects, size_t *ret_count) {
     size_t count = 0;
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_WITH(object, types)
         count += object_is_saved_as(object, types);
     struct object **objects = calloc(count + 1, sizeof *objects);
     if (!objects)
         return fail_memory();
     *ret_count = 0;
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_WITH(object, types)
         if (object_is_saved_as(object, types))
             objects[(*ret_count)++] = object;
     qsort(objects, count, sizeof *objects, compare_addresses);

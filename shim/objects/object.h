@@ -57,8 +57,14 @@ extern struct handle_map objects_by_handle, objects_by_real;
 /* Whether any handle or address has ever differed from the driver's. */
 extern atomic_bool objects_translated;
 
-#define FOR_EACH_OBJECT(object)                                                                    \
-    for (struct object *object = all_objects; object; object = object->in_log.next)
+/* Allocations can be very many, and nothing depends on them. So they come last, and a walk leaves
+ * them out unless they are among its set of types. */
+#define FOR_EACH_WITH(object, types)                                                               \
+    for (struct object *object = all_objects;                                                      \
+         object && (object->record.type != RECORD_ALLOCATION || (types)&RECORD_BIT(ALLOCATION));   \
+         object = object->in_log.next)
+#define FOR_EACH_OBJECT(object) FOR_EACH_WITH(object, 0)
+#define FOR_EACH_IN_LOG(object) FOR_EACH_WITH(object, RECORD_BIT(ALLOCATION))
 #define FOR_EACH_CHILD(child, parent)                                                              \
     for (struct object *child = (parent)->children; child; child = child->in_owner.next)
 

@@ -140,7 +140,7 @@ static enum prospect look_for_room(bool is_restrained) {
         return PROSPECT_NONE;
     struct outlook outlook = {0};
     FOR_EACH_RIVAL(seat, own)
-    consider(&outlook, seat, now);
+        consider(&outlook, seat, now);
     /* Someone may have left since the caller found the card full. */
     uint64_t departures = roster_table()->departures;
     if (departures != seen_departures) {
