@@ -155,3 +155,9 @@ int run_parallel(unsigned count, int (*work)(void *context, unsigned worker), vo
     free(workers);
     return result;
 }
+
+void *allocate_apart(size_t size) {
+    const size_t line = 64;
+    void *block = aligned_alloc(line, round_up(size, line));
+    return block ? memset(block, 0, size) : NULL;
+}

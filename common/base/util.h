@@ -22,8 +22,9 @@
 
 #define COPY_TEXT(array, text) (void)snprintf(array, sizeof(array), "%s", text)
 
-/* Code that runs for every launch is kept together, on few pages. */
+/* Code that runs for every launch is kept together, on few pages, and so is what it reads. */
 #define HOT __attribute__((hot))
+#define HOT_DATA __attribute__((section(".data.hot")))
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 /* Sanitizers call dlsym and sigaction before they are ready to run instrumented code. */
@@ -73,6 +74,9 @@ void sleep_ns(uint64_t duration_ns);
 /* Makes room for `count` items in the malloc'ed array at *array_pointer, growing it
  * geometrically. Returns 0, or a failure that leaves the array as it was. */
 int array_reserve(void *array_pointer, size_t *capacity, size_t count, size_t item_size);
+
+/* As calloc(), in cache lines that nothing else shares, for what many threads read all the time. */
+void *allocate_apart(size_t size);
 
 /* Transfer all the bytes. Return 0 or an errno; ENODATA for a file that ends early. */
 int pread_all(int fd, void *buffer, size_t size, uint64_t offset);

@@ -7,7 +7,7 @@
 
 #include "common/base/util.h"
 
-struct driver driver;
+HOT_DATA struct driver driver;
 
 static void *_Atomic library;
 static struct code_range { uintptr_t start, end; } code;

@@ -14,7 +14,7 @@
 #include "shim/sleep/bell.h"
 
 _Thread_local struct caller gate_caller;
-_Alignas(64) _Atomic uint64_t gate_epoch = 1;
+HOT_DATA _Alignas(64) _Atomic uint64_t gate_epoch = 1;
 
 static struct {
     pthread_mutex_t lock;

@@ -58,8 +58,8 @@ static void **relocated_extra(struct scratch *scratch, void **extra) {
     return with_item(scratch, extra, end + 1, buffer, relocated(scratch, extra[buffer], *size));
 }
 
-static void relocate_parameters(struct scratch *scratch, struct object *function,
-                                void ***parameters, void ***extra) {
+static HOT void relocate_parameters(struct scratch *scratch, struct object *function,
+                                    void ***parameters, void ***extra) {
     if (extra && *extra)
         *extra = relocated_extra(scratch, *extra);
     const struct parameter_sizes *layout =

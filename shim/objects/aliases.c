@@ -5,7 +5,7 @@
 #include "common/base/util.h"
 #include "shim/objects/fences.h"
 
-struct alias_table *_Atomic alias_table;
+HOT_DATA struct alias_table *_Atomic alias_table;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -105,7 +105,7 @@ uint64_t alias_choose(uint64_t real, uint64_t size) {
 }
 
 struct alias_table *alias_table_new(size_t capacity) {
-    return calloc(1, sizeof(struct alias_table) + capacity * sizeof(struct alias));
+    return allocate_apart(sizeof(struct alias_table) + capacity * sizeof(struct alias));
 }
 
 static uint64_t unfenced_alias_of(const struct object *global) {

@@ -175,7 +175,7 @@ const struct parameter_sizes *function_learn_parameters(struct object *function)
         count++;
     if (status != CUDA_ERROR_INVALID_VALUE)
         return NULL;
-    struct parameter_sizes *layout = calloc(1, sizeof *layout + count * sizeof *layout->sizes);
+    struct parameter_sizes *layout = allocate_apart(sizeof *layout + count * sizeof *layout->sizes);
     if (!layout)
         return NULL;
     while (layout->count < count && parameter_size(function, layout->count, &size) == CUDA_SUCCESS)

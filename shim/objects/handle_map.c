@@ -1,7 +1,7 @@
 /* Open addressing under a sequence lock: a reader that overlaps a writer tries again. */
 #include "shim/objects/handle_map.h"
 
-#include <stdlib.h>
+#include "common/base/util.h"
 
 #define FIRST_CAPACITY 1024
 
@@ -15,7 +15,7 @@ bool handle_map_reserve(struct handle_map *map) {
     if (old && map->count < old->mask / 2)
         return true;
     size_t capacity = old ? 2 * (old->mask + 1) : FIRST_CAPACITY;
-    struct handle_table *table = calloc(1, sizeof *table + capacity * sizeof *table->slots);
+    struct handle_table *table = allocate_apart(sizeof *table + capacity * sizeof *table->slots);
     if (!table)
         return false;
     table->mask = capacity - 1;

@@ -7,8 +7,8 @@
 #include "shim/objects/obstacles.h"
 
 struct object *all_objects;
-struct handle_map objects_by_handle, objects_by_real;
-atomic_bool objects_translated;
+HOT_DATA struct handle_map objects_by_handle, objects_by_real;
+HOT_DATA atomic_bool objects_translated;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct object *first_allocation;

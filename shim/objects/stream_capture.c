@@ -18,7 +18,7 @@ struct capture {
 /* Held while a capture begins, so that none can begin under captures_record_context(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct capture *captures;
-atomic_uint captures_open_count;
+HOT_DATA atomic_uint captures_open_count;
 
 /* Translated copies of the driver's lists of dependencies, kept while any capture is open. */
 static struct frontier {
