@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("e2e")
 
-from e2e import tree  # noqa: E402
+from e2e import sharing, tree  # noqa: E402
 from e2e.rig import Rig  # noqa: E402
 
 NEEDS = {"gpu": "real", "simulated": "simulated"}
@@ -38,6 +38,9 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.skip(reason="CRIU needs root, with CAP_SYS_ADMIN"))
         if item.get_closest_marker("criu") and tree.sanitizer_runtime():
             item.add_marker(pytest.mark.skip(reason="CRIU crashes on a sanitizer's shadow memory"))
+        for marker, program in ("rclone", sharing.RCLONE), ("s3", sharing.WEED):
+            if item.get_closest_marker(marker) and not program:
+                item.add_marker(pytest.mark.skip(reason="needs what tools/get-storage unpacks"))
 
 
 @pytest.fixture(scope="session")

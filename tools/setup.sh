@@ -92,6 +92,12 @@ need_criu() {
     tools/get-criu "$own" || die "cannot get CRIU 4.2 or later; name one in GPUSNAP_CRIU"
 }
 
+# Unpacks rclone and SeaweedFS where the tests look for them.
+need_storage() {
+    need_packages ca-certificates curl unzip zstd
+    tools/get-storage .tools/storage || die "cannot get rclone and SeaweedFS from conda-forge"
+}
+
 need_build_tools() {
     need_packages build-essential ninja-build pkg-config python3 python3-venv \
         libjansson-dev liblz4-dev libxxhash-dev libzstd-dev uthash-dev

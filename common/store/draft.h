@@ -9,6 +9,7 @@ struct store_writer {
     int store_lock;
     bool durable;
     bool path_is_synced;
+    bool imports; /* the snapshot has its id and its time already */
     uint64_t credited_bytes;
     uint64_t newest_ns; /* of the snapshots that were there */
     struct stock *stock;

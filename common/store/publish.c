@@ -87,6 +87,8 @@ static int list_snapshot(struct store_writer *writer, struct manifest *manifest)
     if (fd < 0)
         return -fd;
     struct file_name part = file_name(id, PART_SUFFIX);
+    if (writer->imports)
+        (void)file_name_parse(manifest->info.id, "", &id);
     struct file_name final = file_name(id, SNAPSHOT_SUFFIX);
     int error = fill_file(manifest, id, &fd);
     if (!error && renameat(folder, part.text, folder, final.text) < 0)
@@ -119,7 +121,8 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
 
     /* A clock that was set back must not change which snapshot is the latest. */
     uint64_t now_ns = realtime_ns();
-    manifest.info.created_ns = MAX(now_ns, writer->newest_ns + 1);
+    if (!writer->imports)
+        manifest.info.created_ns = MAX(now_ns, writer->newest_ns + 1);
     int error = list_snapshot(writer, &manifest);
     if (error)
         return store_writer_fail(writer, error);

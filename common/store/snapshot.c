@@ -87,6 +87,13 @@ const struct snapshot_info *snapshot_info(const struct snapshot *snapshot) {
     return &snapshot->manifest.info;
 }
 
+bool snapshot_is_doubted(const struct snapshot *snapshot) {
+    for (size_t i = 0; i < snapshot->pack_count; i++)
+        if (snapshot->packs[i].touched)
+            return true;
+    return false;
+}
+
 int snapshot_read(struct snapshot *snapshot, const struct blob *blob, uint64_t offset, void *buffer,
                   size_t size) {
     if (offset > blob->size || size > blob->size - offset)

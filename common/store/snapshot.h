@@ -13,6 +13,9 @@ int snapshot_open(struct store *store, const char *id, struct snapshot **ret_sna
 
 const struct snapshot_info *snapshot_info(const struct snapshot *snapshot);
 
+/* Whether one of its packs has been rewritten, copied or blamed since it was last known whole. */
+bool snapshot_is_doubted(const struct snapshot *snapshot);
+
 /* Reads a part of a blob, rehashing each chunk. */
 int snapshot_read(struct snapshot *snapshot, const struct blob *blob, uint64_t offset, void *buffer,
                   size_t size);

@@ -4,6 +4,7 @@
 #include "tools/snapctl/fit/verdict.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/table.h"
+#include "tools/snapctl/remote/remote.h"
 #include "tools/snapctl/stored/describe.h"
 
 static void warn_of_damage(const char *id, void *context) {
@@ -25,11 +26,9 @@ static void print_list(const struct snapshot_info *infos, size_t count) {
     table_print(&table, stdout);
 }
 
-static int judge_dump(struct store *store, const struct snapshot_info *info, const char *release) {
+static int judge_dump(struct store *store, const struct snapshot_info *info) {
     static int criu_result = 1; /* until it has been asked */
     static char criu_text[FAILURE_TEXT_MAX];
-    if (release)
-        return verdict_on_release(info, release);
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
     TRY(snapshot_open(store, info->id, &snapshot));
     TRY(verdict_on_host(snapshot, NULL, false));
@@ -40,34 +39,58 @@ static int judge_dump(struct store *store, const struct snapshot_info *info, con
     return criu_result < 0 ? fail(OUTCOME_REFUSED, "%s", criu_text) : 0;
 }
 
-int command_list(const struct arguments *arguments) {
-    char path[PATH_MAX];
-    CLEANUP(store_close_pointed) struct store *store = NULL;
-    AUTO_FREE struct snapshot_info *infos = NULL;
-    size_t count;
-    TRY(arguments_store(arguments, path));
-    TRY(store_open(path, STORE_READ, &store));
-    TRY(store_list(store, warn_of_damage, NULL, &infos, &count));
+/* `store` is NULL for a remote, whose snapshots are judged without their packs. */
+static int judge(struct store *store, const struct snapshot_info *info, const char *release) {
+    if (release)
+        return verdict_on_release(info, release);
+    return store ? judge_dump(store, info) : verdict_on_description(info);
+}
 
+static void report(struct store *store, const struct snapshot_info *infos, size_t count,
+                   const char *release) {
     if (!output_is_json())
         print_list(infos, count);
     gpus_prepare();
     AUTO_JSON json_t *documents = json_array();
     for (size_t i = 0, refused = 0; i < count; i++) {
-        bool is_dump = infos[i].kind == SNAPSHOT_PROCESS;
-        bool fits =
-            !is_dump || judge_dump(store, &infos[i], arguments->options[OPTION_DRIVER]) == 0;
+        bool is_judged = infos[i].kind == SNAPSHOT_PROCESS || (!store && !release);
+        bool fits = !is_judged || judge(store, &infos[i], release) == 0;
         if (!fits && !output_is_json()) {
             if (!refused++)
                 putchar('\n');
             print_line("%s cannot be restored: %s", infos[i].id, failure_text());
         }
         json_t *document = describe_snapshot_json(&infos[i]);
-        json_put(document, "restorable", is_dump ? json_boolean(fits) : json_null());
+        json_put(document, "restorable", is_judged ? json_boolean(fits) : json_null());
         json_put(document, "why_not", json_text(fits ? NULL : failure_text()));
         json_add(documents, document);
     }
     if (output_is_json())
         print_json(TAKE(documents));
+}
+
+static int list_remote(const struct arguments *arguments, struct snapshot_info **ret_infos,
+                       size_t *ret_count) {
+    AUTO_REMOTE struct remote remote = REMOTE_CLOSED;
+    TRY(remote_prepare(&remote, arguments->options[OPTION_REMOTE], arguments));
+    TRY(remote_open(&remote, NULL, NULL));
+    if (!remote.file_count)
+        print_warning("nothing has been pushed to %s", remote.address.name);
+    return store_list(remote.listed, warn_of_damage, NULL, ret_infos, ret_count);
+}
+
+int command_list(const struct arguments *arguments) {
+    char path[PATH_MAX];
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count;
+    if (arguments->options[OPTION_REMOTE]) {
+        TRY(list_remote(arguments, &infos, &count));
+    } else {
+        TRY(arguments_store(arguments, path));
+        TRY(store_open(path, STORE_READ, &store));
+        TRY(store_list(store, warn_of_damage, NULL, &infos, &count));
+    }
+    report(store, infos, count, arguments->options[OPTION_DRIVER]);
     return 0;
 }

@@ -1,7 +1,44 @@
-#include "common/base/failure.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/remote/receive.h"
+#include "tools/snapctl/stored/stored.h"
+
+/* It keeps its time, so the name that it was pulled by may mean a newer one here. */
+static void warn_if_overshadowed(struct store *store, const char *name,
+                                 const struct snapshot_info *pulled) {
+    struct snapshot_info meant;
+    if (store_find(store, name, &meant) == 0 && strcmp(meant.id, pulled->id) != 0)
+        print_warning("in this store, '%s' is the newer snapshot %s; call the pulled one %s", name,
+                      meant.id, pulled->id);
+}
 
 int command_pull(const struct arguments *arguments) {
-    (void)arguments;
-    return fail(OUTCOME_FAILED, "not built yet");
+    uint64_t start_ns = monotonic_ns();
+    char path[PATH_MAX];
+    const char *name = arguments->operands[1] ? arguments->operands[1] : "latest";
+    AUTO_REMOTE struct remote remote = REMOTE_CLOSED;
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    AUTO_JSON json_t *seconds = json_object();
+    struct phases phases = phases_start(seconds);
+    struct snapshot_info info;
+    TRY(remote_prepare(&remote, arguments->operands[0], arguments));
+    TRY(arguments_store(arguments, path));
+    TRY(store_open(path, STORE_WRITE, &store));
+    TRY(remote_open(&remote, path, NULL));
+    if (!remote.file_count)
+        return fail(OUTCOME_MISSING, "nothing has been pushed to %s", remote.address.name);
+    TRY(stored_resolve(remote.listed, name, &info));
+    int was_here = receive_snapshot(&remote, store, path, &phases, &info);
+    TRY(was_here);
+
+    progress_clear();
+    warn_if_overshadowed(store, name, &info);
+    uint64_t total_ns = monotonic_ns() - start_ns;
+    if (output_is_json())
+        print_json(remote_report(&remote, &info, total_ns, seconds));
+    else if (was_here)
+        print_line("Snapshot %s is in the store already", info.id);
+    else
+        print_line("Pulled snapshot %s from %s in %s; %s was fetched", info.id, remote.address.name,
+                   duration_text(total_ns).text, size_text(remote.received_bytes).text);
+    return 0;
 }

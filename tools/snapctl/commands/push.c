@@ -1,7 +1,41 @@
-#include "common/base/failure.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/remote/send.h"
+#include "tools/snapctl/stored/stored.h"
+
+static int check_whole(const struct snapshot_info *info) {
+    if (info->for_dump)
+        return fail(OUTCOME_REFUSED, "snapshot %s is only a part of a dump", info->id);
+    if (info->partial)
+        return fail(OUTCOME_REFUSED,
+                    "snapshot %s serves only to resume its own process, since the driver kept some "
+                    "of the memory; push a dump instead",
+                    info->id);
+    return 0;
+}
 
 int command_push(const struct arguments *arguments) {
-    (void)arguments;
-    return fail(OUTCOME_FAILED, "not built yet");
+    uint64_t start_ns = monotonic_ns();
+    char path[PATH_MAX];
+    AUTO_REMOTE struct remote remote = REMOTE_CLOSED;
+    AUTO_STORED struct stored stored = {0};
+    AUTO_JSON json_t *seconds = json_object();
+    struct phases phases = phases_start(seconds);
+    struct snapshot_info info;
+    TRY(remote_prepare(&remote, arguments->operands[1], arguments));
+    TRY(arguments_store(arguments, path));
+    TRY(stored_open(path, arguments->operands[0], &stored));
+    TRY(check_whole(stored.info));
+    TRY(remote_open(&remote, path, stored.info));
+    TRY(send_snapshot(&remote, stored.snapshot, &phases, &info));
+
+    progress_clear();
+    uint64_t total_ns = monotonic_ns() - start_ns;
+    if (output_is_json())
+        print_json(remote_report(&remote, &info, total_ns, seconds));
+    else if (!remote.sent_bytes)
+        print_line("Snapshot %s is in %s already", info.id, remote.address.name);
+    else
+        print_line("Pushed snapshot %s to %s in %s; %s was sent", info.id, remote.address.name,
+                   duration_text(total_ns).text, size_text(remote.sent_bytes).text);
+    return 0;
 }

@@ -16,7 +16,7 @@ static const char *or_unknown(const char *release) {
 }
 
 /* The image holds the driver's library half run, which only the very same kernel module takes. */
-static int check_driver(const struct snapshot_info *info) {
+int host_check_driver(const struct snapshot_info *info) {
     int version;
     if (driver_open() < 0 || DRIVER_CALL(cuDriverGetVersion, &version) < 0)
         return fail(OUTCOME_REFUSED, "%s", failure_text());
@@ -34,6 +34,6 @@ static int check_driver(const struct snapshot_info *info) {
 }
 
 int host_check(const struct snapshot_info *info, const json_t *dossier) {
-    TRY(check_driver(info));
+    TRY(host_check_driver(info));
     return cpu_check(json_object_get(json_object_get(dossier, "host"), "cpu"));
 }

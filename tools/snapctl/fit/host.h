@@ -12,3 +12,6 @@ int host_describe(json_t **ret_section);
 /* Refuses another driver release, or a CPU that lacks a feature. It is quick, since it does not
  * initialise the driver: gpus_place() judges the GPU. */
 int host_check(const struct snapshot_info *info, const json_t *dossier);
+
+/* The first of those alone. */
+int host_check_driver(const struct snapshot_info *info);

@@ -1,1 +1,10 @@
-remote_sources = files()
+remote_sources = files(
+  'address.c',
+  'needs.c',
+  'rclone.c',
+  'receive.c',
+  'remote.c',
+  'rows.c',
+  'send.c',
+  'staging.c',
+)

@@ -1,0 +1,62 @@
+"""Helpers for the tests of push and pull."""
+
+import json
+import os
+import shlex
+import shutil
+
+from . import tree
+from .tree import MIB
+from .weights import contents, start_with
+
+_PLACES = os.pathsep.join([str(tree.SOURCE / ".tools/storage"), os.environ.get("PATH", "")])
+RCLONE = shutil.which(os.environ.get("GPUSNAP_TEST_RCLONE") or "rclone", path=_PLACES)
+WEED = shutil.which("weed", path=_PLACES)
+
+# Small packs go first, and the largest then takes long enough to be interrupted.
+SLOWLY = {"RCLONE_BWLIMIT": "2M", "RCLONE_ORDER_BY": "size", "RCLONE_CHECK_FIRST": "true"}
+SMALL, LARGE = MIB, 16 * MIB
+
+
+def isolate(rig):
+    """Keeps rclone from the user's own storage, keys and proxies."""
+    rig.environment = {
+        name: value
+        for name, value in rig.environment.items()
+        if not name.startswith(("RCLONE_", "AWS_")) and not name.lower().endswith("_proxy")
+    } | {
+        "GPUSNAP_RCLONE": RCLONE,
+        "HOME": str(rig.folder),
+        "TMPDIR": str(rig.folder),
+        "RCLONE_CONFIG": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+def wrapping(rig, before="", after=""):
+    """Settings for an rclone that runs shell commands before and after its work."""
+    script = rig.folder / "wrapper"
+    run = f'{shlex.quote(RCLONE)} "$@"'
+    work = f"{run} || exit\n{after}\nexit 0" if after else f"exec {run}"
+    script.write_text(f"#!/bin/sh\n{before}\n{work}\n")
+    script.chmod(0o700)
+    return {"GPUSNAP_RCLONE": script, "LD_PRELOAD": ""}
+
+
+def save_blocks(rig, *sizes, tag="weights", **variables):
+    """Gives a snapshot's id, and the bytes at each of its addresses."""
+    program = start_with(rig, **variables)
+    for size in sizes:
+        program.ask("add", "noise", size)
+    saved = rig.snapshot(program, "--tag", tag)["id"], contents(rig, program)
+    program.finish()
+    return saved
+
+
+def arrived_sizes(folder):
+    return [path.stat().st_size for path in folder.glob("**/packs/*.chunks")]
+
+
+def report_of(snapctl):
+    assert snapctl.wait() == 0, snapctl.errors.whole()
+    return json.loads("".join(iter(snapctl.read_line, None)))

@@ -1,0 +1,264 @@
+#include "tools/snapctl/remote/rclone.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/remote/staging.h"
+
+#define WORDS_MAX 40
+#define POLL_MS 100
+#define GRACE_MS 1000 /* it takes time to start, and reports only now and then */
+#define READ_SIZE (64 * KIB)
+#define EXIT_NO_FOLDER 3
+#define EXIT_TEMPORARY 5
+
+static const char *const common_words[] = {
+    "--use-json-log",       "--stats=200ms", "--stats-log-level=NOTICE",
+    "--ask-password=false", "--retries=2",   "--low-level-retries=3",
+};
+
+/* The starts of settings that people keep for other work, and that would make rclone skip files or
+ * checks, print credentials, or say nothing. All others are left to it. */
+static const char *const dropped_settings[] = {
+    "BACKUP_DIR", "COMPARE_DEST", "COPY_DEST", "DRY_RUN",     "DUMP",     "EXCLUDE",  "FILES_FROM",
+    "FILTER",     "IGNORE_",      "IMMUTABLE", "INCLUDE",     "INPLACE",  "LOG_",     "MAX_AGE",
+    "MAX_DEPTH",  "MAX_SIZE",     "MIN_AGE",   "INTERACTIVE", "MIN_SIZE", "PROGRESS", "QUIET",
+    "SIZE_ONLY",  "STATS",        "SUFFIX",    "SYSLOG",      "UPDATE",   "VERBOSE",
+};
+
+/* rclone ends with one status for most errors, so only its words tell which may pass. */
+static const char *const passing_troubles[] = {
+    "connection refused", "connection reset",   "broken pipe",       "no such host",
+    "unreachable",        "no route to host",   "i/o timeout",       "timeout awaiting",
+    "handshake timeout",  "deadline exceeded",  "dial tcp",          ": EOF",
+    "unexpected EOF",     "request send fail",  "send request fail", "no space left",
+    "quota exceeded",     "ServiceUnavailable", "SlowDown",          "InternalError",
+};
+
+struct stream {
+    int fd;
+    char *text; /* ends with a NUL */
+    size_t size, capacity;
+};
+
+struct run {
+    const struct rclone *rclone;
+    struct gauge gauge;
+    pid_t pid;
+    struct stream output, log;
+    uint64_t work, progress_ns; /* a sum that moves when rclone does, and when it last did */
+    char *complaint;
+    int complaint_rank;
+};
+
+static void run_end(struct run *run) {
+    if (run->pid > 0) {
+        (void)kill(run->pid, SIGKILL);
+        (void)waitpid(run->pid, NULL, 0);
+    }
+    close_pointed(&run->output.fd);
+    close_pointed(&run->log.fd);
+    free(run->output.text);
+    free(run->log.text);
+    free(run->complaint);
+    progress_clear();
+}
+
+static bool is_dropped(const char *entry) {
+    if (!text_starts_with(entry, "RCLONE_"))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(dropped_settings); i++)
+        if (text_starts_with(entry + strlen("RCLONE_"), dropped_settings[i]))
+            return true;
+    return false;
+}
+
+static char **make_environment(void) {
+    size_t count = 0, kept = 0;
+    while (environ[count])
+        count++;
+    char **entries = allocate(count + 1, sizeof *entries);
+    for (size_t i = 0; i < count; i++)
+        if (!is_dropped(environ[i]))
+            entries[kept++] = environ[i];
+    return entries;
+}
+
+/* In the child. Returns only if it fails. What it writes to a folder is as private as a store. */
+static void become(const char **line, char **environment, pid_t parent, int output, int log) {
+    umask(0077);
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+        dup2(nothing, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
+        dup2(log, STDERR_FILENO) >= 0)
+        execvpe(line[0], (char **)line, environment);
+}
+
+static int make_pipe(int *ret_reading, int *ret_writing) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(errno, "cannot make a pipe for rclone");
+    *ret_reading = ends[0];
+    *ret_writing = ends[1];
+    return 0;
+}
+
+static int start(struct run *run, const char *const *words) {
+    const char *line[WORDS_MAX] = {run->rclone->program, *words++};
+    size_t count = 2;
+    for (size_t i = 0; i < COUNT_OF(common_words); i++)
+        line[count++] = common_words[i];
+    while (*words)
+        line[count++] = *words++;
+    AUTO_FREE char **environment = make_environment();
+    AUTO_CLOSE int output = -1, log = -1, heard = -1, told = -1;
+    TRY(make_pipe(&run->output.fd, &output));
+    TRY(make_pipe(&run->log.fd, &log));
+    TRY(make_pipe(&heard, &told));
+
+    (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, the exit status would be lost */
+    pid_t parent = getpid();
+    run->pid = fork();
+    int error = errno;
+    if (run->pid == 0) {
+        become(line, environment, parent, output, log);
+        error = errno;
+        _exit(write(told, &error, sizeof error) < 0 ? 126 : 127);
+    }
+    close_pointed(&told);
+    if (run->pid > 0 && read(heard, &error, sizeof error) <= 0)
+        return 0;
+    if (error == ENOENT)
+        return fail(OUTCOME_FAILED,
+                    "there is no program '%s'; install rclone, or name it with --rclone or "
+                    "GPUSNAP_RCLONE",
+                    line[0]);
+    return fail_errno(error, "cannot run rclone as '%s'", line[0]);
+}
+
+/* Keeps the first error, which is the cause of the others; failing that, the last remark. */
+static void note_complaint(struct run *run, int rank, const char *object, const char *text) {
+    if (!text || !*text || rank < run->complaint_rank || (rank && rank == run->complaint_rank))
+        return;
+    free(run->complaint);
+    run->complaint = object && *object ? text_format("%s: %s", object, text) : must(strdup(text));
+    run->complaint_rank = rank;
+}
+
+static void take_log_line(struct run *run, const char *line) {
+    AUTO_JSON json_t *entry = json_loads(line, 0, NULL);
+    const json_t *stats = json_object_get(entry, "stats");
+    if (!stats) {
+        const char *level = json_string_value(json_object_get(entry, "level"));
+        bool is_error = level && (strcmp(level, "error") == 0 || strcmp(level, "critical") == 0 ||
+                                  strcmp(level, "fatal") == 0);
+        note_complaint(run, is_error, json_string_value(json_object_get(entry, "object")),
+                       entry ? json_string_value(json_object_get(entry, "msg")) : line);
+        return;
+    }
+    uint64_t bytes = json_number(stats, "bytes");
+    uint64_t work = bytes + json_number(stats, "checks") + json_number(stats, "transfers") +
+                    json_number(stats, "listed");
+    if (work != run->work)
+        run->progress_ns = monotonic_ns();
+    run->work = work;
+    if (run->gauge.total_bytes)
+        progress_show(run->gauge.label, run->gauge.start_bytes + bytes, run->gauge.total_bytes);
+}
+
+static void take_log(struct run *run) {
+    char *line = run->log.text;
+    for (char *end; (end = strchr(line, '\n')); line = end + 1) {
+        *end = '\0';
+        take_log_line(run, line);
+    }
+    run->log.size = strlen(line);
+    memmove(run->log.text, line, run->log.size + 1);
+}
+
+static int read_some(struct stream *stream) {
+    TRY(array_reserve(&stream->text, &stream->capacity, stream->size + READ_SIZE + 1, 1));
+    ssize_t size = read(stream->fd, stream->text + stream->size, READ_SIZE);
+    if (size == 0 || (size < 0 && errno != EINTR))
+        close_pointed(&stream->fd);
+    stream->size += (size_t)MAX(size, 0);
+    stream->text[stream->size] = '\0';
+    return 0;
+}
+
+static char *complaint_of(const struct run *run) {
+    AUTO_FREE char *line = text_one_line(run->complaint ? run->complaint : "it gave no reason");
+    return address_censor(run->rclone->address, line);
+}
+
+static int fail_to_wait(const struct run *run) {
+    AUTO_FREE char *complaint = run->complaint_rank ? complaint_of(run) : NULL;
+    return fail(OUTCOME_RETRY, "timed out: nothing has moved to or from %s for %s%s%s",
+                run->rclone->address->name, duration_text(run->rclone->timeout_ms * NS_PER_MS).text,
+                complaint ? "; rclone said: " : "", complaint ? complaint : "");
+}
+
+/* Reads until rclone has ended and said all. A helper of its own, such as ssh, may keep the pipes.
+ */
+static int follow(struct run *run, int *ret_status) {
+    for (run->progress_ns = monotonic_ns();;) {
+        TRY(staging_check_interruption());
+        bool is_silent = run->output.fd < 0 && run->log.fd < 0;
+        if (run->pid && waitpid(run->pid, ret_status, WNOHANG) == run->pid)
+            run->pid = 0;
+        struct pollfd fds[] = {{run->output.fd, POLLIN, 0}, {run->log.fd, POLLIN, 0}};
+        int ready = poll(fds, COUNT_OF(fds), !run->pid ? 0 : is_silent ? 1 : POLL_MS);
+        if (ready == 0 && !run->pid)
+            return 0;
+        if (fds[0].revents) {
+            TRY(read_some(&run->output));
+            run->progress_ns = monotonic_ns();
+        }
+        if (fds[1].revents) {
+            TRY(read_some(&run->log));
+            take_log(run);
+        }
+        if ((monotonic_ns() - run->progress_ns) / NS_PER_MS > run->rclone->timeout_ms + GRACE_MS)
+            return fail_to_wait(run);
+    }
+}
+
+static int judge(const struct run *run, int status) {
+    const char *name = run->rclone->address->name;
+    if (WIFSIGNALED(status))
+        return fail(OUTCOME_FAILED, "rclone was ended by signal %d while it worked on %s",
+                    WTERMSIG(status), name);
+    int code = WEXITSTATUS(status);
+    if (code == 0)
+        return 0;
+    enum outcome outcome = code == EXIT_NO_FOLDER   ? OUTCOME_MISSING
+                           : code == EXIT_TEMPORARY ? OUTCOME_RETRY
+                                                    : OUTCOME_FAILED;
+    for (size_t i = 0; run->complaint && i < COUNT_OF(passing_troubles); i++)
+        if (strstr(run->complaint, passing_troubles[i]))
+            outcome = OUTCOME_RETRY;
+    AUTO_FREE char *complaint = complaint_of(run);
+    return fail(outcome, "rclone failed on %s: %s", name, complaint);
+}
+
+int rclone_run(const struct rclone *rclone, const char *const *words, struct gauge gauge,
+               char **ret_output) {
+    CLEANUP(run_end) struct run run = {rclone, gauge, .output.fd = -1, .log.fd = -1};
+    int status = 0;
+    if (!gauge.total_bytes)
+        progress_show_wait(gauge.label);
+    TRY(start(&run, words));
+    TRY(follow(&run, &status));
+    TRY(judge(&run, status));
+    if (ret_output)
+        *ret_output = run.output.text ? TAKE(run.output.text) : must(strdup(""));
+    return 0;
+}

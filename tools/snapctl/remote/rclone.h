@@ -1,0 +1,24 @@
+/* Runs rclone, which never outlives snapctl, and is given up on when it makes no progress. */
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+
+#include "tools/snapctl/remote/address.h"
+
+struct rclone {
+    char program[PATH_MAX];
+    const struct address *address;
+    uint64_t timeout_ms;
+};
+
+/* Where one run lies in a progress bar. */
+struct gauge {
+    const char *label;
+    uint64_t start_bytes, total_bytes; /* a total of 0 shows no bar */
+};
+
+/* `words` ends with NULL. Sets *ret_output, unless that is NULL, for the caller to free. A folder
+ * that is not there is OUTCOME_MISSING, and a server that does not answer OUTCOME_RETRY. */
+int rclone_run(const struct rclone *rclone, const char *const *words, struct gauge gauge,
+               char **ret_output);

@@ -1,0 +1,291 @@
+#include "tools/snapctl/remote/remote.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/control/settings.h"
+#include "common/store/folder.h"
+#include "tools/snapctl/stored/describe.h"
+
+#define REMOTE_MARKER_NAME "gpusnap-remote"
+#define REMOTE_MARKER_PREFIX "gpusnap remote, format "
+#define REMOTE_VERSION 1
+#define TRANSFERS_DEFAULT "8"
+#define TRANSFERS_MAX 256
+#define LIST_NAME "files"
+
+/* None of the suffixes is a store's, so that a collector that is pointed here deletes nothing. */
+static const struct {
+    const char *folder, *suffix;
+} places[REMOTE_KIND_COUNT] = {
+    [REMOTE_MARKER] = {"."},
+    [REMOTE_PACK] = {"packs", ".chunks"},
+    [REMOTE_TABLE] = {"tables", ".table"},
+    [REMOTE_MAP] = {"maps", ".map"},
+    [REMOTE_INFO] = {"snapshots", ".info"},
+};
+
+struct remote_name remote_name(enum remote_kind kind, uint64_t id) {
+    struct remote_name name = {REMOTE_MARKER_NAME};
+    if (kind != REMOTE_MARKER)
+        (void)snprintf(name.text, sizeof name.text, "%s/%016" PRIx64 "%s", places[kind].folder, id,
+                       places[kind].suffix);
+    return name;
+}
+
+uint64_t remote_id_of(const struct snapshot_info *info) {
+    return strtoull(info->id, NULL, 16);
+}
+
+static int parse_transfers(const char *text, unsigned *ret_count) {
+    char *end;
+    long count = strtol(text ? text : TRANSFERS_DEFAULT, &end, 10);
+    if (count < 1 || count > TRANSFERS_MAX || end[strspn(end, " \t\r\n")])
+        return fail(OUTCOME_USAGE, "--transfers takes a number from 1 to %d, not '%s'",
+                    TRANSFERS_MAX, text);
+    *ret_count = (unsigned)count;
+    return 0;
+}
+
+static int choose_program(struct remote *remote, const char *program) {
+    if (!program)
+        program = setting_get("GPUSNAP_RCLONE");
+    if (program && strchr(program, '/'))
+        return parse_path(program, remote->rclone.program);
+    COPY_TEXT(remote->rclone.program, program ? program : "rclone");
+    return 0;
+}
+
+int remote_prepare(struct remote *remote, const char *text, const struct arguments *arguments) {
+    remote->rclone.address = &remote->address;
+    TRY(choose_program(remote, arguments_value(arguments, OPTION_RCLONE)));
+    TRY(arguments_timeout(arguments, &remote->rclone.timeout_ms));
+    TRY(parse_transfers(arguments->options[OPTION_TRANSFERS], &remote->transfers));
+    TRY(address_parse(text, &remote->address));
+    struct stat status;
+    if (!remote->address.is_folder || stat(remote->address.target, &status) < 0)
+        return 0;
+    if (!S_ISDIR(status.st_mode))
+        return fail(OUTCOME_USAGE, "%s is not a folder", remote->address.name);
+    if (status.st_mode & S_IWOTH)
+        print_warning("every user can write to %s, and so could choose what a restore runs",
+                      remote->address.name);
+    return 0;
+}
+
+static int compare_files(const void *left, const void *right) {
+    const struct remote_file *a = left, *b = right;
+    return a->kind != b->kind ? (int)a->kind - (int)b->kind : (a->id > b->id) - (a->id < b->id);
+}
+
+const struct remote_file *remote_find(const struct remote *remote, enum remote_kind kind,
+                                      uint64_t id) {
+    return bsearch(&(struct remote_file){kind, id, 0}, remote->files, remote->file_count,
+                   sizeof *remote->files, compare_files);
+}
+
+/* Whether the name is one that remote_name() gives. */
+static bool parse_name(const char *name, struct remote_file *file) {
+    const char *slash = strchr(name, '/');
+    file->id = slash ? strtoull(slash + 1, NULL, 16) : 0;
+    for (file->kind = 0; file->kind < REMOTE_KIND_COUNT; file->kind++)
+        if (strcmp(name, remote_name(file->kind, file->id).text) == 0)
+            return true;
+    return false;
+}
+
+static int list_files(struct remote *remote) {
+    const char *words[] = {"lsf",
+                           "--recursive",
+                           "--files-only",
+                           "--max-depth=2",
+                           "--format=sp",
+                           "--separator=;",
+                           "--include=/gpusnap-*",
+                           "--include=/packs/*",
+                           "--include=/tables/*",
+                           "--include=/maps/*",
+                           "--include=/snapshots/*",
+                           "--",
+                           remote->address.target,
+                           NULL};
+    AUTO_FREE char *text = NULL;
+    int result = rclone_run(&remote->rclone, words, (struct gauge){.label = "Listing"}, &text);
+    if (result != -OUTCOME_MISSING)
+        TRY(result);
+
+    size_t capacity = 0;
+    bool is_store = false;
+    TRY(array_reserve(&remote->files, &capacity, 1, sizeof *remote->files));
+    for (char *rest = text, *line, *name; (line = strsep(&rest, "\n"));) {
+        struct remote_file file = {.size = strtoull(line, &name, 10)};
+        is_store |= strcmp(name, ";" MARKER_NAME) == 0;
+        if (*name != ';' || !parse_name(name + 1, &file))
+            continue;
+        TRY(array_reserve(&remote->files, &capacity, remote->file_count + 1, sizeof file));
+        remote->files[remote->file_count++] = file;
+    }
+    if (is_store && !remote->file_count)
+        return fail(OUTCOME_REFUSED,
+                    "%s is a store, not a remote; push to a folder of its own, and pull from there",
+                    remote->address.name);
+    qsort(remote->files, remote->file_count, sizeof *remote->files, compare_files);
+    return 0;
+}
+
+static int check_marker(const struct remote *remote) {
+    char text[64] = "";
+    AUTO_CLOSE int fd = openat(remote->staging.fd, REMOTE_MARKER_NAME, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 ? errno != ENOENT : read(fd, text, sizeof text - 1) < 0)
+        return fail_errno(errno, "cannot read from %s", remote->staging.path);
+    if (!*text)
+        return 0;
+    bool is_ours = text_starts_with(text, REMOTE_MARKER_PREFIX);
+    unsigned long version = is_ours ? strtoul(text + strlen(REMOTE_MARKER_PREFIX), NULL, 10) : 0;
+    if (version == 0)
+        return fail(OUTCOME_DAMAGED, "%s in %s is damaged; delete it, and a push makes it again",
+                    REMOTE_MARKER_NAME, remote->address.name);
+    if (version > REMOTE_VERSION)
+        return fail(OUTCOME_REFUSED,
+                    "the remote %s has format %lu, from a newer gpusnap; this one reads format %d",
+                    remote->address.name, version, REMOTE_VERSION);
+    return 0;
+}
+
+int remote_stage_marker(const struct remote *remote, struct remote_file *ret_file) {
+    AUTO_FREE char *text = text_format(REMOTE_MARKER_PREFIX "%d\n", REMOTE_VERSION);
+    *ret_file = (struct remote_file){REMOTE_MARKER, 0, strlen(text)};
+    return staging_write(&remote->staging, REMOTE_MARKER_NAME, text, strlen(text));
+}
+
+/* Under a store's names, the descriptions are listed and found just as a store's snapshots are. */
+static int open_listed(struct remote *remote) {
+    int folder = remote->staging.fd;
+    for (const struct remote_file *file = remote->files; file < remote->files + remote->file_count;
+         file++) {
+        if (file->kind != REMOTE_INFO)
+            continue;
+        AUTO_FREE char *name =
+            text_format("snapshots/%s", file_name(file->id, SNAPSHOT_SUFFIX).text);
+        if (renameat(folder, remote_name(file->kind, file->id).text, folder, name) < 0 &&
+            errno != ENOENT)
+            return fail_errno(errno, "cannot write to %s", remote->staging.path);
+    }
+    return store_open_folder(folder, remote->address.name, STORE_READ, &remote->listed);
+}
+
+int remote_open(struct remote *remote, const char *store_path, const struct snapshot_info *pushed) {
+    TRY(staging_open(&remote->staging, store_path));
+    TRY(list_files(remote));
+    AUTO_FREE struct remote_file *wanted = allocate(remote->file_count, sizeof *wanted);
+    size_t count = 0;
+    for (const struct remote_file *file = remote->files; file < remote->files + remote->file_count;
+         file++) {
+        bool is_own = pushed && file->id == remote_id_of(pushed);
+        if (file->kind == REMOTE_MARKER || (file->kind == REMOTE_INFO && (!pushed || is_own)) ||
+            (file->kind == REMOTE_TABLE && pushed) || (file->kind == REMOTE_MAP && is_own))
+            wanted[count++] = *file;
+    }
+    TRY(remote_fetch(remote, &remote->staging, wanted, count, (struct gauge){.label = "Listing"}));
+    TRY(check_marker(remote));
+    return open_listed(remote);
+}
+
+void remote_close(struct remote *remote) {
+    store_close(remote->listed);
+    free(remote->files);
+    address_free(&remote->address);
+    staging_close(&remote->staging);
+}
+
+static int write_list(const struct remote *remote, const struct remote_file *files, size_t count) {
+    AUTO_FREE char *text = allocate(count, sizeof(struct remote_name));
+    char *end = text;
+    for (size_t i = 0; i < count; i++)
+        end = stpcpy(stpcpy(end, remote_name(files[i].kind, files[i].id).text), "\n");
+    return staging_write(&remote->staging, LIST_NAME, text, (size_t)(end - text));
+}
+
+/* Has rclone work on the files that write_list() named. */
+static int run_on_list(const struct remote *remote, const char *verb, const char *option,
+                       const char *from, const char *to, struct gauge gauge) {
+    AUTO_FREE char *list = text_format("--files-from-raw=%s/" LIST_NAME, remote->staging.path);
+    AUTO_FREE char *transfers = text_format("--transfers=%u", remote->transfers);
+    const char *words[] = {verb, option, list, transfers, "--", from, to, NULL};
+    return rclone_run(&remote->rclone, words, gauge, NULL);
+}
+
+int remote_fetch(struct remote *remote, const struct staging *into, const struct remote_file *files,
+                 size_t count, struct gauge gauge) {
+    if (!count)
+        return 0;
+    TRY(write_list(remote, files, count));
+    TRY(run_on_list(remote, "copy", "--size-only", remote->address.target, into->path, gauge));
+    for (size_t i = 0; i < count; i++) {
+        remote->received_bytes += files[i].size;
+        remote->moved_packs += files[i].kind == REMOTE_PACK;
+    }
+    return 0;
+}
+
+static int sync_path(int folder, const char *name) {
+    AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? errno : file_sync(fd);
+}
+
+/* Object storage keeps what it has acknowledged. A folder does not, and rclone syncs nothing. */
+static int sync_folder(const char *path, const struct remote_file *files, size_t count) {
+    AUTO_CLOSE int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = folder < 0 ? errno : 0;
+    for (size_t i = 0; i < count && !error; i++) {
+        error = sync_path(folder, remote_name(files[i].kind, files[i].id).text);
+        if (!error && (i + 1 == count || files[i + 1].kind != files[i].kind))
+            error = sync_path(folder, places[files[i].kind].folder);
+    }
+    if (!error)
+        error = file_sync(folder);
+    (void)sync_path(folder, ".."); /* the folder may be new, and its parent unreadable */
+    return error ? fail_errno(error, "cannot sync what was written to %s", path) : 0;
+}
+
+int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
+                struct gauge gauge) {
+    if (!count)
+        return 0;
+    const char *from = remote->staging.path, *to = remote->address.target;
+    bool are_packs = files->kind == REMOTE_PACK;
+    TRY(write_list(remote, files, count));
+    /* rclone checks each file that it writes. Only a pack's name tells what is in it. */
+    TRY(run_on_list(remote, "copy", are_packs ? "--checksum" : "--ignore-times", from, to, gauge));
+    if (are_packs) {
+        int result = run_on_list(remote, "check", "--one-way", from, to,
+                                 (struct gauge){.label = "Checking"});
+        if (result == -OUTCOME_FAILED && strstr(failure_text(), " differ"))
+            return fail(OUTCOME_DAMAGED, "what arrived is not what was sent: %s", failure_text());
+        TRY(result);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const struct remote_file *there = remote_find(remote, files[i].kind, files[i].id);
+        if (are_packs && there && there->size == files[i].size)
+            continue;
+        remote->sent_bytes += files[i].size;
+        remote->moved_packs += are_packs;
+    }
+    return remote->address.is_folder ? sync_folder(to, files, count) : 0;
+}
+
+json_t *remote_report(const struct remote *remote, const struct snapshot_info *info,
+                      uint64_t total_ns, json_t *phases) {
+    json_t *document = describe_snapshot_json(info);
+    json_put(document, "remote", json_text(remote->address.name));
+    json_put(document, "moved_bytes", json_count(remote->sent_bytes + remote->received_bytes));
+    json_put(document, "sent_bytes", json_count(remote->sent_bytes));
+    json_put(document, "received_bytes", json_count(remote->received_bytes));
+    json_put(document, "moved_packs", json_count(remote->moved_packs));
+    json_put(document, "total_s", json_seconds(total_ns));
+    json_put(document, "phases", json_incref(phases));
+    return document;
+}

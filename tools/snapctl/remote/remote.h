@@ -1,0 +1,75 @@
+/* A remote's files, and their way to and from it. docs/sharing.md gives the layout. Files are known
+ * by kind and number, so no name that a remote makes up is ever used as a path. */
+#pragma once
+
+#include "common/store/store.h"
+#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/remote/rclone.h"
+#include "tools/snapctl/remote/staging.h"
+
+#define REMOTE_PACK_CHUNKS 256 /* at most; 16 MiB, since a pack moves as a whole */
+
+enum remote_kind {
+    REMOTE_MARKER,
+    REMOTE_PACK,
+    REMOTE_TABLE, /* the rows of the packs that one push added */
+    REMOTE_MAP,   /* the rows that one snapshot needs */
+    REMOTE_INFO,
+    REMOTE_KIND_COUNT,
+};
+
+struct remote_file {
+    enum remote_kind kind;
+    uint64_t id, size;
+};
+
+/* Its path, there and in a staging folder. */
+struct remote_name {
+    char text[48];
+};
+struct remote_name remote_name(enum remote_kind kind, uint64_t id);
+
+uint64_t remote_id_of(const struct snapshot_info *info);
+
+/* Start from REMOTE_CLOSED, and do not move it. */
+struct remote {
+    struct address address;
+    struct rclone rclone;
+    unsigned transfers;
+    struct staging staging;
+    struct remote_file *files; /* as they were when it was opened */
+    size_t file_count;
+    struct store *listed; /* lists and finds its snapshots, and has no packs */
+    uint64_t sent_bytes, received_bytes;
+    size_t moved_packs;
+};
+
+#define REMOTE_CLOSED ((struct remote){.staging = STAGING_CLOSED})
+#define AUTO_REMOTE CLEANUP(remote_close)
+
+/* Only reads the command line. */
+int remote_prepare(struct remote *remote, const char *text, const struct arguments *arguments);
+
+/* Lists it, and refuses a newer format. For a push, also fetches the tables and that snapshot's
+ * map. Either pointer may be NULL. */
+int remote_open(struct remote *remote, const char *store_path, const struct snapshot_info *pushed);
+void remote_close(struct remote *remote);
+
+/* NULL if it was not there. */
+const struct remote_file *remote_find(const struct remote *remote, enum remote_kind kind,
+                                      uint64_t id);
+
+/* One run of rclone, however many files there are. A file that has gone is passed over. */
+int remote_fetch(struct remote *remote, const struct staging *into, const struct remote_file *files,
+                 size_t count, struct gauge gauge);
+
+/* Sends staged files, and compares what arrived with them. */
+int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
+                struct gauge gauge);
+
+int remote_stage_marker(const struct remote *remote, struct remote_file *ret_file);
+
+/* What `push` and `pull` print with --json. */
+json_t *remote_report(const struct remote *remote, const struct snapshot_info *info,
+                      uint64_t total_ns, json_t *phases);

@@ -1,0 +1,183 @@
+#include "tools/snapctl/remote/staging.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/control/settings.h"
+#include "common/store/files.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/print/progress.h"
+
+#define PASSING_PREFIX "gpusnap-transfer-"
+#define PULL_PREFIX "gpusnap-pull-"
+#define LOCK_NAME "lock" /* NFS locks only a writable file */
+#define PULL_AGE_S (7 * 24 * 3600)
+
+static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
+static atomic_int caught;
+static unsigned open_count;
+
+static void note_signal(int number) {
+    caught = number;
+}
+
+/* A second signal finds the default action again, and one that is ignored stays so. */
+static void handle_endings(void (*handler)(int)) {
+    struct sigaction wanted = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART}, old;
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (sigaction(endings[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            (void)sigaction(endings[i], &wanted, NULL);
+}
+
+int staging_check_interruption(void) {
+    return caught ? fail(OUTCOME_FAILED, "interrupted; run it again to go on") : 0;
+}
+
+static int open_folder(int parent, const char *name) {
+    return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static int remove_tree(void *parent, const char *name) {
+    AUTO_CLOSE int folder = open_folder(*(int *)parent, name);
+    (void)folder_each(folder, remove_tree, &folder);
+    (void)unlinkat(*(int *)parent, name, folder < 0 ? 0 : AT_REMOVEDIR);
+    return 0;
+}
+
+/* Returns 0 or an errno; ENOENT if the folder was deleted before the lock was had. */
+static int lock_folder(int folder, int *ret_lock) {
+    struct stat held, named;
+    *ret_lock = openat(folder, LOCK_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (*ret_lock < 0 || flock(*ret_lock, LOCK_EX | LOCK_NB) < 0 || fstat(*ret_lock, &held) < 0 ||
+        fstatat(folder, LOCK_NAME, &named, 0) < 0)
+        return errno;
+    return held.st_ino == named.st_ino ? 0 : ENOENT;
+}
+
+static int remove_unless_lock(void *folder, const char *name) {
+    return strcmp(name, LOCK_NAME) == 0 ? 0 : remove_tree(folder, name);
+}
+
+/* The lock goes last, since whoever comes after that may keep the folder. */
+static void remove_locked(int parent, const char *name, int folder, int *lock) {
+    KEEPING_FAILURE((void)folder_each(folder, remove_unless_lock, &folder));
+    (void)unlinkat(folder, LOCK_NAME, 0);
+    close_pointed(lock);
+    (void)unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+static int remove_if_abandoned(void *parent, const char *name) {
+    bool is_pull = text_starts_with(name, PULL_PREFIX);
+    if (!is_pull && !text_starts_with(name, PASSING_PREFIX))
+        return 0;
+    struct stat status;
+    AUTO_CLOSE int folder = open_folder(*(int *)parent, name), lock = -1;
+    if (folder >= 0 && fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
+        (!is_pull || status.st_mtime + PULL_AGE_S < time(NULL)) && lock_folder(folder, &lock) == 0)
+        remove_locked(*(int *)parent, name, folder, &lock);
+    return 0;
+}
+
+/* Takes the folder at its path, which it may have to make. Returns 0 or an errno. */
+static int claim(struct staging *staging) {
+    if (mkdir(staging->path, 0700) < 0 && errno != EEXIST)
+        return errno;
+    staging->fd = open_folder(AT_FDCWD, staging->path);
+    int error = staging->fd < 0 ? errno : lock_folder(staging->fd, &staging->lock);
+    if (error && error != ENOSYS && error != EOPNOTSUPP) {
+        close_pointed(&staging->lock);
+        close_pointed(&staging->fd);
+        return error;
+    }
+    if (!open_count++)
+        handle_endings(note_signal);
+    return 0;
+}
+
+static bool can_stage_in(const char *folder) {
+    struct stat status;
+    return folder && stat(folder, &status) == 0 && status.st_uid == geteuid() &&
+           access(folder, W_OK) == 0;
+}
+
+int staging_open(struct staging *staging, const char *store_path) {
+    char temporary[PATH_MAX];
+    const char *parent = store_path;
+    if (!can_stage_in(parent)) {
+        TRY(parse_path(setting_get("TMPDIR") ? setting_get("TMPDIR") : "/var/tmp", temporary));
+        parent = temporary;
+    }
+    AUTO_CLOSE int folder = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    (void)folder_each(folder, remove_if_abandoned, &folder);
+    int error;
+    do { /* until it is locked, another transfer may take it for abandoned */
+        free(staging->path);
+        staging->path = text_format("%s/" PASSING_PREFIX "XXXXXX", parent);
+        if (!mkdtemp(staging->path))
+            return fail_errno(errno, "cannot make a folder in %s", parent);
+        error = claim(staging);
+    } while (error == ENOENT || error == EWOULDBLOCK);
+    return error ? fail_errno(error, "cannot use the folder %s", staging->path) : 0;
+}
+
+int staging_open_for_pull(struct staging *staging, const char *store_path, const char *id,
+                          uint64_t timeout_ms) {
+    staging->path = text_format("%s/" PULL_PREFIX "%s", store_path, id);
+    for (uint64_t start_ns = monotonic_ns();; sleep_ns(20 * NS_PER_MS)) {
+        int error = claim(staging);
+        bool is_late = (monotonic_ns() - start_ns) / NS_PER_MS >= timeout_ms;
+        if (error == EWOULDBLOCK && is_late)
+            return fail(OUTCOME_RETRY, "timed out waiting for another pull of snapshot %s", id);
+        if (error != EWOULDBLOCK && (error != ENOENT || access(store_path, F_OK) < 0))
+            return error ? fail_errno(error, "cannot use the folder %s", staging->path) : 0;
+        TRY(staging_check_interruption());
+        progress_show_wait("Waiting for another pull");
+    }
+}
+
+void staging_close(struct staging *staging) {
+    bool was_open = staging->fd >= 0;
+    if (was_open && !staging->lasts)
+        remove_locked(AT_FDCWD, staging->path, staging->fd, &staging->lock);
+    close_pointed(&staging->lock);
+    close_pointed(&staging->fd);
+    free(TAKE(staging->path));
+    progress_clear();
+    if (!was_open || --open_count)
+        return;
+    handle_endings(SIG_DFL);
+    if (caught)
+        (void)raise(caught);
+}
+
+int staging_create(const struct staging *staging, const char *name, int *ret_fd) {
+    AUTO_FREE char *folder = must(strndup(name, strcspn(name, "/")));
+    if (strchr(name, '/'))
+        (void)mkdirat(staging->fd, folder, 0700);
+    *ret_fd = openat(staging->fd, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    return *ret_fd < 0 ? fail_errno(errno, "cannot write to %s", staging->path) : 0;
+}
+
+int staging_write(const struct staging *staging, const char *name, const void *data, size_t size) {
+    int fd;
+    TRY(staging_create(staging, name, &fd));
+    int error = file_write(fd, data, size, 0);
+    if (close(fd) < 0 && !error)
+        error = errno;
+    return error ? fail_errno(error, "cannot write %s to %s", size_text(size).text, staging->path)
+                 : 0;
+}
+
+uint64_t staging_room(const struct staging *staging) {
+    struct statvfs status;
+    if (fstatvfs(staging->fd, &status) < 0 || status.f_blocks == 0)
+        return UINT64_MAX;
+    return (geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize;
+}
