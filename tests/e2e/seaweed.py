@@ -44,11 +44,16 @@ class Seaweed:
         self.start()
 
     def start(self):
+        # Just after a start, making a bucket's second volume would take 15 s.
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(
                 self.command,
                 cwd=self.folder,
-                env={"HOME": str(self.folder), "PATH": "/usr/bin:/bin"},
+                env={
+                    "HOME": str(self.folder),
+                    "PATH": "/usr/bin:/bin",
+                    "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -68,8 +73,6 @@ class Seaweed:
     def await_ready(self):
         wait_until(lambda: self._get("s3", "status") is not None, "the S3 server answers")
         wait_until(lambda: b'"Url"' in (self._get("master", "dir/status") or b""), "it has a disk")
-        # Writers that race to make a bucket's first volume back off for many seconds.
-        wait_until(lambda: self._get("master", f"dir/assign?collection={BUCKET}"), "it has room")
 
     def sizes(self, folder):
         """Of the files in a folder of the bucket."""
@@ -79,6 +82,3 @@ class Seaweed:
     def kill(self):
         self.process.kill()
         self.process.wait()
-        for part in PARTS:  # no option moves these
-            port = self.ports[f"{part}.port.grpc"]
-            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)

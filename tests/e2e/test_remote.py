@@ -12,7 +12,7 @@ import pytest
 from . import sharing
 from .holding import start_holder, value
 from .program import PATIENCE_S, wait_until
-from .rig import DAMAGED, FAILED, MISSING, REFUSED, RETRY, USAGE
+from .rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, RETRY, USAGE
 from .rot import Rot
 from .sharing import LARGE, SLOWLY, SMALL, arrived_sizes, report_of, save_blocks, wrapping
 from .tree import CHUNK, MIB
@@ -95,12 +95,10 @@ def test_a_fine_tune_from_another_store_moves_only_its_own(rig, remote):
     rig.json("push", tuned, alone, "--store", other)
     assert MIB < rig.json("pull", alone)["moved_bytes"] < 1.2 * MIB
     assert_holds(rig, tuned, expected)
-    older = rig.run_snapctl("pull", remote, "weights", "--store", other)
-    assert (older.returncode, older.stderr) == (0, b"")
 
 
 def test_hosts_push_and_pull_at_once_with_as_many_runs_for_more_packs(rig, remote):
-    sizes = {"one": [MIB], "many": [MIB] * 4}
+    sizes = {"one": [2 * MIB], "many": [2 * MIB] * 4}
     saved = {
         name: save_blocks(rig, *sizes[name], tag=name, GPUSNAP_STORE=rig.folder / name)
         for name in sizes
@@ -188,6 +186,7 @@ def test_the_list_says_what_suits_this_host(rig, remote):
     [entry] = rig.json("list", "--remote", remote)
     assert (entry["id"], entry["restorable"]) == (snapshot, True)
     text = rig.text("list", "--remote", remote, SIMCUDA_GPUS="0:Other GPU:80")
+    assert " no  " in text.splitlines()[1]
     assert f"{snapshot} cannot be restored: it was saved on {entry['device']}" in text
 
     (remote / f"maps/{snapshot}.map").write_bytes(bytes(72))
@@ -245,3 +244,28 @@ def test_a_dump_of_two_processes_is_restored_from_a_pull(rig, remote):
     rig.json("pull", remote)
     rig.json("verify")
     assert value(rig.copy_of(program), "count(), ask(child, 'count()')") == [2, 6]
+
+
+def test_a_pull_says_when_its_name_means_a_newer_snapshot_here(rig, remote):
+    older, _ = save_blocks(rig, MIB, GPUSNAP_STORE=rig.folder / "other")
+    newer, _ = save_blocks(rig, MIB)
+    rig.json("push", older, remote, "--store=other")
+    assert f"'weights' is the newer snapshot {newer}" in rig.error(DONE, "pull", remote, "weights")
+    assert rig.listed() == [older, newer]
+
+
+@pytest.mark.criu  # for the right to mount
+def test_a_small_disk_is_named_or_made_do_with(rig, remote):
+    snapshot, expected = save_blocks(rig, 2 * MIB, 2 * MIB)
+    rig.json("push", snapshot, remote)
+    script = """mkdir small && mount -t tmpfs -o size=3m,mode=700 small small || exit
+        "$0" pull "$1" --store small; [ $? = 4 ] && mount -o remount,size=10m small &&
+        "$0" pull "$1" --store small && mount -o remount,size=7m small &&
+        "$0" push latest second --store small"""
+    through = ["unshare", "--mount", "sh", "-c", script]
+    snapctl = rig.spawn_snapctl(remote, through=through)
+    assert snapctl.wait() == DONE, snapctl.errors.whole()
+    assert "the pull needs 9." in snapctl.errors.whole()
+    shutil.rmtree(rig.store)
+    rig.json("pull", "second")
+    assert_holds(rig, snapshot, expected)

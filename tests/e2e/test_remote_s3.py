@@ -45,7 +45,7 @@ def test_a_dump_is_pushed_wiped_pulled_and_restored(rig, server):
     rig.json("push", "warm", f"mine:{BUCKET}/a dump")
     shutil.rmtree(rig.store)
     url = f"s3://{BUCKET}/a dump"
-    assert "Forbidden" in rig.error(FAILED, "pull", url, AWS_SECRET_ACCESS_KEY="wrong-secret")
+    assert "403" in rig.error(FAILED, "pull", url, AWS_SECRET_ACCESS_KEY="wrong-secret")
     rig.json("pull", url, "warm")
     assert_intact(rig, rig.copy_of(program))
 

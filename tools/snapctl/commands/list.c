@@ -12,20 +12,6 @@ static void warn_of_damage(const char *id, void *context) {
     print_warning("cannot list %s: %s", id, failure_text());
 }
 
-static void print_list(const struct snapshot_info *infos, size_t count) {
-    struct table table = {.layout = "<<<<>>>><"};
-    table_row(&table, "ID", "CREATED", "KIND", "TAG", "DEVICE", "CHANGED", "STORED", "PID",
-              "COMMAND");
-    for (size_t i = 0; i < count; i++) {
-        const struct snapshot_info *info = &infos[i];
-        table_row(&table, info->id, local_time_text(info->created_ns).text,
-                  describe_kind(info->kind), or_dash(info->tag), size_text(info->device_bytes).text,
-                  size_text(info->changed_bytes).text, size_text(info->stored_bytes).text,
-                  number_text(info->pid).text, info->command);
-    }
-    table_print(&table, stdout);
-}
-
 static int judge_dump(struct store *store, const struct snapshot_info *info) {
     static int criu_result = 1; /* until it has been asked */
     static char criu_text[FAILURE_TEXT_MAX];
@@ -39,34 +25,55 @@ static int judge_dump(struct store *store, const struct snapshot_info *info) {
     return criu_result < 0 ? fail(OUTCOME_REFUSED, "%s", criu_text) : 0;
 }
 
+struct entry {
+    const struct snapshot_info *info;
+    bool is_judged;
+    char *why_not;
+};
+
 /* `store` is NULL for a remote, whose snapshots are judged without their packs. */
-static int judge(struct store *store, const struct snapshot_info *info, const char *release) {
-    if (release)
-        return verdict_on_release(info, release);
-    return store ? judge_dump(store, info) : verdict_on_description(info);
+static struct entry judge(struct store *store, const struct snapshot_info *info,
+                          const char *release) {
+    if (info->kind != SNAPSHOT_PROCESS && (store || release))
+        return (struct entry){.info = info};
+    int result = release ? verdict_on_release(info, release)
+                 : store ? judge_dump(store, info)
+                         : verdict_on_description(info);
+    return (struct entry){info, true, result < 0 ? must(strdup(failure_text())) : NULL};
 }
 
-static void report(struct store *store, const struct snapshot_info *infos, size_t count,
-                   const char *release) {
-    if (!output_is_json())
-        print_list(infos, count);
-    gpus_prepare();
-    AUTO_JSON json_t *documents = json_array();
+static void print_list(const struct entry *entries, size_t count, bool is_remote) {
+    struct table table = {.layout = "<<<<>>>><"};
+    table_row(&table, "ID", "CREATED", "KIND", "TAG", "DEVICE", "CHANGED", "STORED",
+              is_remote ? "SUITS" : "PID", "COMMAND");
+    for (size_t i = 0; i < count; i++) {
+        const struct snapshot_info *info = entries[i].info;
+        const char *suits = entries[i].why_not ? "no" : entries[i].is_judged ? "yes" : "-";
+        table_row(&table, info->id, local_time_text(info->created_ns).text,
+                  describe_kind(info->kind), or_dash(info->tag), size_text(info->device_bytes).text,
+                  size_text(info->changed_bytes).text, size_text(info->stored_bytes).text,
+                  is_remote ? suits : number_text(info->pid).text, info->command);
+    }
+    table_print(&table, stdout);
     for (size_t i = 0, refused = 0; i < count; i++) {
-        bool is_judged = infos[i].kind == SNAPSHOT_PROCESS || (!store && !release);
-        bool fits = !is_judged || judge(store, &infos[i], release) == 0;
-        if (!fits && !output_is_json()) {
-            if (!refused++)
-                putchar('\n');
-            print_line("%s cannot be restored: %s", infos[i].id, failure_text());
-        }
-        json_t *document = describe_snapshot_json(&infos[i]);
-        json_put(document, "restorable", is_judged ? json_boolean(fits) : json_null());
-        json_put(document, "why_not", json_text(fits ? NULL : failure_text()));
+        if (!entries[i].why_not)
+            continue;
+        if (!refused++)
+            putchar('\n');
+        print_line("%s cannot be restored: %s", entries[i].info->id, entries[i].why_not);
+    }
+}
+
+static json_t *list_json(const struct entry *entries, size_t count) {
+    json_t *documents = json_array();
+    for (const struct entry *entry = entries; entry < entries + count; entry++) {
+        json_t *document = describe_snapshot_json(entry->info);
+        json_put(document, "restorable",
+                 entry->is_judged ? json_boolean(!entry->why_not) : json_null());
+        json_put(document, "why_not", json_text(entry->why_not));
         json_add(documents, document);
     }
-    if (output_is_json())
-        print_json(TAKE(documents));
+    return documents;
 }
 
 static int list_remote(const struct arguments *arguments, struct snapshot_info **ret_infos,
@@ -91,6 +98,16 @@ int command_list(const struct arguments *arguments) {
         TRY(store_open(path, STORE_READ, &store));
         TRY(store_list(store, warn_of_damage, NULL, &infos, &count));
     }
-    report(store, infos, count, arguments->options[OPTION_DRIVER]);
+
+    gpus_prepare();
+    AUTO_FREE struct entry *entries = allocate(count, sizeof *entries);
+    for (size_t i = 0; i < count; i++)
+        entries[i] = judge(store, &infos[i], arguments->options[OPTION_DRIVER]);
+    if (output_is_json())
+        print_json(list_json(entries, count));
+    else
+        print_list(entries, count, !store);
+    for (size_t i = 0; i < count; i++)
+        free(entries[i].why_not);
     return 0;
 }

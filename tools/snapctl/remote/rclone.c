@@ -15,6 +15,7 @@
 
 #define WORDS_MAX 40
 #define POLL_MS 100
+#define STOP_MS 300
 #define GRACE_MS 1000 /* it takes time to start, and reports only now and then */
 #define READ_SIZE (64 * KIB)
 #define EXIT_NO_FOLDER 3
@@ -59,11 +60,19 @@ struct run {
     int complaint_rank;
 };
 
+/* Given a moment, it deletes the files that it has half written. */
+static void stop(pid_t pid) {
+    (void)kill(pid, SIGTERM);
+    for (unsigned waited_ms = 0; waited_ms < STOP_MS; waited_ms++, sleep_ns(NS_PER_MS))
+        if (waitpid(pid, NULL, WNOHANG) != 0)
+            return;
+    (void)kill(pid, SIGKILL);
+    (void)waitpid(pid, NULL, 0);
+}
+
 static void run_end(struct run *run) {
-    if (run->pid > 0) {
-        (void)kill(run->pid, SIGKILL);
-        (void)waitpid(run->pid, NULL, 0);
-    }
+    if (run->pid > 0)
+        stop(run->pid);
     close_pointed(&run->output.fd);
     close_pointed(&run->log.fd);
     free(run->output.text);
@@ -196,6 +205,8 @@ static int read_some(struct stream *stream) {
 
 static char *complaint_of(const struct run *run) {
     AUTO_FREE char *line = text_one_line(run->complaint ? run->complaint : "it gave no reason");
+    for (char *tab = line; (tab = strchr(tab, '\t'));)
+        *tab = ' ';
     return address_censor(run->rclone->address, line);
 }
 

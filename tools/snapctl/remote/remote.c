@@ -209,12 +209,16 @@ static int write_list(const struct remote *remote, const struct remote_file *fil
     return staging_write(&remote->staging, LIST_NAME, text, (size_t)(end - text));
 }
 
-/* Has rclone work on the files that write_list() named. */
-static int run_on_list(const struct remote *remote, const char *verb, const char *option,
-                       const char *from, const char *to, struct gauge gauge) {
+/* Has rclone work on the files that write_list() named. `command` may end early, with NULL. */
+static int run_on_list(const struct remote *remote, const char *const command[3], const char *from,
+                       const char *to, struct gauge gauge) {
     AUTO_FREE char *list = text_format("--files-from-raw=%s/" LIST_NAME, remote->staging.path);
     AUTO_FREE char *transfers = text_format("--transfers=%u", remote->transfers);
-    const char *words[] = {verb, option, list, transfers, "--", from, to, NULL};
+    const char *words[9] = {0}, *rest[] = {list, transfers, "--", from, to};
+    size_t count = 0;
+    for (; count < 3 && command[count]; count++)
+        words[count] = command[count];
+    memcpy(words + count, rest, sizeof rest);
     return rclone_run(&remote->rclone, words, gauge, NULL);
 }
 
@@ -223,7 +227,9 @@ int remote_fetch(struct remote *remote, const struct staging *into, const struct
     if (!count)
         return 0;
     TRY(write_list(remote, files, count));
-    TRY(run_on_list(remote, "copy", "--size-only", remote->address.target, into->path, gauge));
+    /* Our own hashes cover what is fetched, at a fraction of MD5's cost. */
+    const char *copy[3] = {"copy", "--ignore-checksum"};
+    TRY(run_on_list(remote, copy, remote->address.target, into->path, gauge));
     for (size_t i = 0; i < count; i++) {
         remote->received_bytes += files[i].size;
         remote->moved_packs += files[i].kind == REMOTE_PACK;
@@ -251,22 +257,27 @@ static int sync_folder(const char *path, const struct remote_file *files, size_t
     return error ? fail_errno(error, "cannot sync what was written to %s", path) : 0;
 }
 
+/* A pack that is there already is passed over only if the backend's checksum agrees. */
+static int send_packs(const struct remote *remote, struct gauge gauge) {
+    const char *from = remote->staging.path, *to = remote->address.target;
+    /* In a folder, the copy's own check would only read all of it one more time. */
+    const char *copy[3] = {"copy", "--checksum",
+                           remote->address.is_folder ? "--ignore-checksum" : NULL};
+    const char *check[3] = {"check", "--one-way"};
+    TRY(run_on_list(remote, copy, from, to, gauge));
+    int result = run_on_list(remote, check, from, to, (struct gauge){.label = "Checking"});
+    if (result == -OUTCOME_FAILED && strstr(failure_text(), " differ"))
+        return fail(OUTCOME_DAMAGED, "what arrived is not what was sent: %s", failure_text());
+    return result;
+}
+
 int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
                 struct gauge gauge) {
-    if (!count)
-        return 0;
-    const char *from = remote->staging.path, *to = remote->address.target;
+    const char *to = remote->address.target, *overwrite[3] = {"copy", "--ignore-times"};
     bool are_packs = files->kind == REMOTE_PACK;
     TRY(write_list(remote, files, count));
-    /* rclone checks each file that it writes. Only a pack's name tells what is in it. */
-    TRY(run_on_list(remote, "copy", are_packs ? "--checksum" : "--ignore-times", from, to, gauge));
-    if (are_packs) {
-        int result = run_on_list(remote, "check", "--one-way", from, to,
-                                 (struct gauge){.label = "Checking"});
-        if (result == -OUTCOME_FAILED && strstr(failure_text(), " differ"))
-            return fail(OUTCOME_DAMAGED, "what arrived is not what was sent: %s", failure_text());
-        TRY(result);
-    }
+    TRY(are_packs ? send_packs(remote, gauge)
+                  : run_on_list(remote, overwrite, remote->staging.path, to, gauge));
     for (size_t i = 0; i < count; i++) {
         const struct remote_file *there = remote_find(remote, files[i].kind, files[i].id);
         if (are_packs && there && there->size == files[i].size)

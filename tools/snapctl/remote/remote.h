@@ -64,7 +64,7 @@ const struct remote_file *remote_find(const struct remote *remote, enum remote_k
 int remote_fetch(struct remote *remote, const struct staging *into, const struct remote_file *files,
                  size_t count, struct gauge gauge);
 
-/* Sends staged files, and compares what arrived with them. */
+/* Sends staged files, which are all packs or none, and compares what arrived with them. */
 int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
                 struct gauge gauge);
 
