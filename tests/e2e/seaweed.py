@@ -25,7 +25,6 @@ class Seaweed:
         self.folder = folder
         names = [f"{part}.{port}" for part in PARTS for port in ("port", "port.grpc")]
         self.ports = dict(zip(names, free_ports(len(names)), strict=True))
-        self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
         user = {
             "name": "test",
             "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
@@ -35,7 +34,6 @@ class Seaweed:
         self.command = [
             *("setpriv", "--pdeathsig=KILL", program, "server", "-dir=.", "-s3"),
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
-            *(f"-{name}={port}" for name, port in self.ports.items()),
             *("-s3.config=users.json", "-s3.port.iceberg=0", "-s3.iam=false"),
             *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
             *("-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32"),
@@ -44,10 +42,14 @@ class Seaweed:
         self.start()
 
     def start(self):
+        """Each start has a new endpoint, so that no client of the last one finds it."""
+        taken = set(self.ports.values())
+        self.ports["s3.port"] = min(set(free_ports(len(taken) + 1)) - taken)
+        self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
         # Just after a start, making a bucket's second volume would take 15 s.
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(
-                self.command,
+                [*self.command, *(f"-{name}={port}" for name, port in self.ports.items())],
                 cwd=self.folder,
                 env={
                     "HOME": str(self.folder),

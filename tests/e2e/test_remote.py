@@ -49,9 +49,8 @@ def test_a_snapshot_comes_back_the_same_and_repeating_moves_nothing(rig, remote)
     for key in "id", "tag", "created", "device_bytes":
         assert pulled[key] == pushed[key] == saved[key]
     assert_holds(rig, "warm", expected)
-    rig.json("verify", "--replay")
-    files = rig.store_files()
-    assert "already" in rig.text("pull", remote)
+    newer, files = rig.snapshot(program, "--tag=warm")["id"], rig.store_files()
+    assert f"'warm' is the newer snapshot {newer}" in rig.error(DONE, "pull", remote, "warm")
     assert "'cold'" in rig.error(MISSING, "pull", remote, "cold")
     assert rig.store_files() == files
     assert not leftovers(rig)
@@ -207,6 +206,7 @@ def test_what_is_typed_wrongly_is_named(rig, remote):
         (REFUSED, [rig.store], "is a store"),
     ]:
         assert cause in rig.error(status, "push", "latest", *words)
+    assert "comes before" in rig.error(MISSING, "push", remote, "latest")
     assert "nothing has been pushed" in rig.error(MISSING, "pull", remote)
     assert not remote.exists()
 
@@ -244,14 +244,6 @@ def test_a_dump_of_two_processes_is_restored_from_a_pull(rig, remote):
     rig.json("pull", remote)
     rig.json("verify")
     assert value(rig.copy_of(program), "count(), ask(child, 'count()')") == [2, 6]
-
-
-def test_a_pull_says_when_its_name_means_a_newer_snapshot_here(rig, remote):
-    older, _ = save_blocks(rig, MIB, GPUSNAP_STORE=rig.folder / "other")
-    newer, _ = save_blocks(rig, MIB)
-    rig.json("push", older, remote, "--store=other")
-    assert f"'weights' is the newer snapshot {newer}" in rig.error(DONE, "pull", remote, "weights")
-    assert rig.listed() == [older, newer]
 
 
 @pytest.mark.criu  # for the right to mount

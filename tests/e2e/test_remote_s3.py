@@ -21,9 +21,7 @@ def seaweed(tmp_path_factory):
     server.kill()
 
 
-@pytest.fixture
-def server(rig, seaweed):
-    sharing.isolate(rig)
+def connect(rig, seaweed):
     rig.environment |= {
         "AWS_ENDPOINT_URL": seaweed.endpoint,
         "AWS_ACCESS_KEY_ID": KEY,
@@ -35,6 +33,12 @@ def server(rig, seaweed):
         f"access_key_id = {KEY}\nsecret_access_key = {SECRET}\n"
     )
     seaweed.await_ready()
+
+
+@pytest.fixture
+def server(rig, seaweed):
+    sharing.isolate(rig)
+    connect(rig, seaweed)
     return seaweed
 
 
@@ -54,10 +58,10 @@ def kill_midway(rig, server, sizes, *words):
     snapctl = rig.spawn_snapctl(*words, "--transfers=1", "--timeout=2", **SLOWLY)
     wait_until(lambda: SMALL in sizes() or snapctl.process.poll(), "a pack has arrived")
     server.kill()
+    server.start()
     assert snapctl.wait() == RETRY, snapctl.errors.whole()
     assert SECRET not in snapctl.errors.whole()
-    server.start()
-    server.await_ready()
+    connect(rig, server)
 
 
 def test_transfers_continue_after_the_server_is_killed(rig, server):

@@ -2,6 +2,15 @@
 #include "tools/snapctl/remote/send.h"
 #include "tools/snapctl/stored/stored.h"
 
+/* A REMOTE in the ID's place is not repeated, since it may hold credentials. */
+static int open_named(const char *path, const char *name, struct stored *stored) {
+    int result = stored_open(path, name, stored);
+    if (result == -OUTCOME_MISSING && strpbrk(name, ":/"))
+        return fail(OUTCOME_MISSING, "there is no such snapshot in %s; the ID comes before REMOTE",
+                    path);
+    return result;
+}
+
 static int check_whole(const struct snapshot_info *info) {
     if (info->for_dump)
         return fail(OUTCOME_REFUSED, "snapshot %s is only a part of a dump", info->id);
@@ -23,7 +32,7 @@ int command_push(const struct arguments *arguments) {
     struct snapshot_info info;
     TRY(remote_prepare(&remote, arguments->operands[1], arguments));
     TRY(arguments_store(arguments, path));
-    TRY(stored_open(path, arguments->operands[0], &stored));
+    TRY(open_named(path, arguments->operands[0], &stored));
     TRY(check_whole(stored.info));
     TRY(remote_open(&remote, path, stored.info));
     TRY(send_snapshot(&remote, stored.snapshot, &phases, &info));

@@ -21,7 +21,7 @@
 static const struct {
     const char *folder, *suffix;
 } places[REMOTE_KIND_COUNT] = {
-    [REMOTE_MARKER] = {"."},
+    [REMOTE_MARKER] = {".", ""},
     [REMOTE_PACK] = {"packs", ".chunks"},
     [REMOTE_TABLE] = {"tables", ".table"},
     [REMOTE_MAP] = {"maps", ".map"},
