@@ -159,10 +159,9 @@ const struct command commands[] = {
         .options = OPTION_BIT(TRANSFERS) | OPTION_BIT(RCLONE) | OPTION_BIT(TIMEOUT),
         .forms = {"ID REMOTE"},
         .summary = "Copy a snapshot to a folder or to object storage",
-        .description =
-            "REMOTE is a folder, or NAME:PATH as rclone knows it. Only what it lacks is\n"
-            "sent, and the snapshot is listed there once it is whole. If this is\n"
-            "interrupted, run it again.",
+        .description = "REMOTE is a folder, s3://BUCKET/PATH, or NAME:PATH as rclone knows it.\n\n"
+                       "Only what it lacks is sent, and the snapshot is listed there once it is\n"
+                       "whole. If this is interrupted, run it again.",
         .examples = {{"push warm s3:models/llama", "share it with other hosts"},
                      {"push latest /mnt/shared/snaps", "copy it to a folder"}},
     },
