@@ -7,6 +7,7 @@
 #include "shim/intercept/gate.h"
 
 #define TURN_POLL_MS 2
+#define EXIT_WAKE_MS 20000
 #define CONTEXT_BYTES_USUAL GIB /* an H100's takes half of this */
 
 struct process process = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -43,22 +44,31 @@ static bool try_to_take_turn(enum operation operation) {
     return true;
 }
 
-/* Returns whether the last task has ended. */
-static bool bar_new_tasks(void) {
+/* Returns whether the last task has ended. While it is patient, a sleeper is woken first. */
+static bool bar_new_tasks(bool is_patient) {
     LOCK_SCOPE(&process.lock);
+    if (is_patient && !exiting && !process.lost && (busy || gate_dozes())) {
+        gate_rouse("the program's exit");
+        return false;
+    }
     exiting = true;
     return !busy;
 }
 
-/* The driver must not shut down under a task, and the runtime's last calls must not wait for a
- * resume that may never come. */
+/* The program's own handlers may still need the GPU. But the driver must not shut down under a
+ * task, and the runtime's last calls must not wait for a resume that may never come. */
 static void on_exit_of_program(void) {
     if (is_forked_child)
         return;
-    while (!bar_new_tasks())
+    uint64_t deadline_ns = monotonic_ns() + EXIT_WAKE_MS * NS_PER_MS;
+    while (!bar_new_tasks(monotonic_ns() < deadline_ns))
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
     if (process.suspended || process.locked)
         gate_fail(CUDA_ERROR_DEINITIALIZED);
+}
+
+void process_guard_exit(void) {
+    (void)atexit(on_exit_of_program); /* anew, to run before any that were added since */
 }
 
 int process_take_turn(enum operation operation, uint64_t deadline_ns,
@@ -72,7 +82,7 @@ int process_take_turn(enum operation operation, uint64_t deadline_ns,
                                      : "is busy with another operation");
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
     }
-    (void)atexit(on_exit_of_program); /* anew, to run before any that were added since */
+    process_guard_exit();
     return 0;
 }
 

@@ -56,6 +56,9 @@ extern struct process {
 int process_take_turn(enum operation operation, uint64_t deadline_ns, const atomic_bool *cancelled);
 void process_end_turn(void);
 
+/* Keeps tasks from running while the program exits. Taking a turn does this too. */
+void process_guard_exit(void);
+
 /* Follows each turn, once its task has closed all that it had of the store. */
 void process_note_tidy(void);
 

@@ -89,16 +89,33 @@ static int check_room(CUdevice device) {
                : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
 }
 
-static int make_room(struct task *task, CUdevice device) {
+/* Has its pool work on making room, and returns whether the prospect has become that good. */
+static bool await_room(struct task *task, enum prospect wanted) {
     uint64_t start_ns = monotonic_ns();
-    int result = check_room(device);
-    while (result == -OUTCOME_RETRY && !task->progress.cancelled && !process_is_exiting() &&
-           monotonic_ns() < task->deadline_ns && room_make()) {
-        result = check_room(device);
-        task_end_phase(task, "room");
-    }
+    enum prospect prospect = PROSPECT_NONE;
+    while (!task->progress.cancelled && !process_is_exiting() && monotonic_ns() < task->deadline_ns &&
+           (prospect = room_make()) != PROSPECT_NONE && prospect < wanted)
+        continue;
     task->room_wait_ns += monotonic_ns() - start_ns;
+    if (prospect != PROSPECT_NONE)
+        task_end_phase(task, "room");
+    return prospect >= wanted;
+}
+
+/* Others may also free memory without leaving, and looking is cheap. */
+static int make_room(struct task *task, CUdevice device) {
+    int result = check_room(device);
+    while (result == -OUTCOME_RETRY && await_room(task, PROSPECT_LATER))
+        result = check_room(device);
     return result;
+}
+
+bool replay_await_departure(struct task *task) {
+    room_publish(STANCE_AWAY, 0, 0);
+    bool has_come = await_room(task, PROSPECT_NOW);
+    if (!has_come)
+        room_leave_queue();
+    return has_come;
 }
 
 struct replay {

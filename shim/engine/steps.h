@@ -80,7 +80,10 @@ int tear_down_state(enum engine engine);
 /* Makes all that is torn down again. If it fails, call tear_down_state(). */
 int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine);
 
-/* The same but for the regions, and from what dump_detach() has kept. */
+/* After that has run short of memory and been torn down: whether a member of its pool has left. */
+bool replay_await_departure(struct task *task);
+
+/* As replay_state() but for the regions, and from what dump_detach() has kept. */
 int replay_without_store(struct task *task, enum engine engine);
 
 /* What follows that, once memory is loaded and mapped: the ties to other processes, and graphs. */

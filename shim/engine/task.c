@@ -93,6 +93,8 @@ static void report_suspension(struct task *task) {
     for (size_t i = 0; i < footprint->count; i++) {
         const struct gpu_share *share = &footprint->shares[i];
         uint64_t bytes = share_bytes(footprint, i) - MIN(share->region_bytes, ROOM_SLACK);
+        if (*options()->pool && process.engine == ENGINE_REPLAY) /* it makes room for the rest */
+            bytes = MIN(bytes, GRANULE);
         task->report.rooms[i] =
             (struct room){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),
                           process.checkpointed ? bytes : 0};
@@ -288,6 +290,9 @@ static int resume(struct task *task) {
     if (!task_is_dump(task))
         task->stopped_ns = monotonic_ns();
     int result = task->is_copy ? copy_verify(task) : engine_take_back(task, process.suspended_in);
+    /* Contexts and code need room too, and no one knows how much. */
+    while (result == -OUTCOME_RETRY && !task->is_copy && !process.lost && replay_await_departure(task))
+        result = engine_take_back(task, process.suspended_in);
     task->stopped = result == 0;
     if (result < 0)
         ties_set(LENDING_ASLEEP, 0);

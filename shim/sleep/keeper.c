@@ -14,7 +14,8 @@
 #define THRASH_NS NS_PER_S
 #define PAUSE_MIN_NS (50 * NS_PER_MS)
 #define WAKE_PAUSE_MAX_NS (2 * NS_PER_S)
-#define SLEEP_PAUSE_MAX_NS (30 * NS_PER_S)
+#define BUSY_PAUSE_NS (500 * NS_PER_MS)
+#define FAILURE_PAUSE_NS (15 * NS_PER_S)
 #define FIXED_AFTER_ATTEMPTS 8
 #define IDLE_STOP_MS 50 /* an idle program has no work to wait for */
 #define STEP_TIMEOUT_MS 30000
@@ -56,10 +57,8 @@ static void forget_failures(void) {
     keeper.is_fixed = false;
 }
 
-static void pause_after_failure(uint64_t most_ns) {
-    keeper.next_attempt_ns =
-        monotonic_ns() + MIN(PAUSE_MIN_NS << MIN(keeper.attempts, 16), most_ns);
-    keeper.attempts++;
+static void pause_for(uint64_t pause_ns) {
+    keeper.next_attempt_ns = monotonic_ns() + pause_ns;
 }
 
 /* The same failure comes again and again, perhaps with other figures, and is told once. */
@@ -86,14 +85,16 @@ static int take_steps_to_sleep(struct task *task, bool insists) {
                : task_step(task, STEP_TEAR_DOWN, STEP_TIMEOUT_MS);
 }
 
-static void note_failure_to_sleep(const struct task *task, int result) {
-    bool is_busy = result == -OUTCOME_RETRY && (!task->begun || task->step == STEP_STOP);
-    if (!is_busy)
+static void note_failure_to_sleep(const struct task *task, int result, bool insisted) {
+    if (result == -OUTCOME_RETRY && (!task->begun || task->step == STEP_STOP)) {
+        keeper.attempts += insisted; /* it is only busy, unless it never lets up */
+        keeper.is_fixed = insisted && keeper.attempts >= FIXED_AFTER_ATTEMPTS;
+        pause_for(BUSY_PAUSE_NS);
+    } else {
         complain("it stays awake");
-    if (!is_busy) /* trying again stalls the program, and is unlikely to help soon */
-        keeper.attempts = MAX(keeper.attempts, FIXED_AFTER_ATTEMPTS);
-    keeper.is_fixed = keeper.attempts >= FIXED_AFTER_ATTEMPTS;
-    pause_after_failure(SLEEP_PAUSE_MAX_NS);
+        keeper.is_fixed = true;
+        pause_for(FAILURE_PAUSE_NS); /* each try may stall the program */
+    }
 }
 
 static void fall_asleep(enum plea plea) {
@@ -102,7 +103,7 @@ static void fall_asleep(enum plea plea) {
         .cause = plea ? CAUSE_EVICTION : CAUSE_IDLENESS,
     };
     uint64_t start_ns = monotonic_ns();
-    if (start_ns > keeper.next_attempt_ns + SLEEP_PAUSE_MAX_NS)
+    if (start_ns > keeper.next_attempt_ns + FAILURE_PAUSE_NS)
         forget_failures();
     room_publish(STANCE_LEAVING, 0, 0);
     int result = take_steps_to_sleep(&task, plea == PLEA_EVEN_IF_BUSY);
@@ -117,7 +118,7 @@ static void fall_asleep(enum plea plea) {
         say(LEVEL_INFO, "asleep in %.2f s, %s", (double)keeper.sleep_cost_ns / NS_PER_S,
             plea ? "to make room in its pool" : "being idle");
     } else if (result < 0 && !task.progress.cancelled) {
-        note_failure_to_sleep(&task, result);
+        note_failure_to_sleep(&task, result, plea == PLEA_EVEN_IF_BUSY);
     }
     task_end(&task);
     if (!sleeps) {
@@ -142,6 +143,8 @@ static int resume(const struct waker *waker) {
         say(LEVEL_INFO, "woken by %s, which waited %.2f s", waker->name,
             (double)(monotonic_ns() - waker->since_ns) / NS_PER_S);
     }
+    if (result < 0)
+        complain("it cannot wake yet, and its CUDA calls wait");
     task_end(&task);
     task_tidy(&task);
     return result;
@@ -171,15 +174,10 @@ static uint64_t mind_sleeper(void) {
     if (!room_has_turn())
         return 0;
     int result = resume(&waker);
-    if (result < 0) {
-        AUTO_FREE char *cause = strdup(failure_text());
-        room_publish(STANCE_AWAY, 0, 0);
-        if (result == -OUTCOME_RETRY && room_make()) /* there was none even for a context */
-            return 0;
-        failure_set("%s", cause ? cause : "");
-        complain("it cannot wake yet, and its CUDA calls wait");
-        pause_after_failure(result == -OUTCOME_RETRY ? WAKE_PAUSE_MAX_NS : SLEEP_PAUSE_MAX_NS);
-    }
+    uint64_t most_ns = result == -OUTCOME_RETRY ? WAKE_PAUSE_MAX_NS : FAILURE_PAUSE_NS;
+    if (result < 0)
+        pause_for(MIN(PAUSE_MIN_NS << MIN(keeper.attempts, 16), most_ns));
+    keeper.attempts += result < 0;
     room_leave_queue();
     return 0;
 }
@@ -230,6 +228,8 @@ static uint64_t mind(void) {
     keeper.arrivals = glance.arrivals;
     if (glance.is_lost)
         room_publish(STANCE_FIXED, 0, 0);
+    if (glance.is_busy)
+        room_decline();
     if (glance.is_lost || glance.is_busy)
         return BELL_NEVER;
     return glance.is_suspended ? mind_sleeper() : mind_runner();
@@ -253,6 +253,7 @@ int keeper_start(void) {
     if (!started)
         TRY(thread_start_detached("gpusnap-keeper", keep, NULL));
     started = true;
+    process_guard_exit();
     return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/base/util.h"
 #include "shim/intercept/gate.h"
+#include "shim/objects/stream_capture.h"
 #include "shim/sleep/bell.h"
 
 #define POLL_NS (2 * NS_PER_MS)
@@ -11,9 +12,11 @@
 #define WORK_NS (20 * NS_PER_MS)
 #define TICKET_NS (2 * NS_PER_S)    /* a member that is stopped holds the queue up no longer */
 #define LINGER_NS (100 * NS_PER_MS) /* for a call to take the room that was made for it */
+#define DECLINE_NS (50 * NS_PER_MS)
 #define COURTESY_NS NS_PER_S        /* how long the head waits for someone to fall idle */
-#define ANSWER_NS NS_PER_S          /* a member that ignores a plea so long is stopped */
-#define MOVE_NS (60 * NS_PER_S)     /* and so is one that takes this long to come or go */
+#define ANSWER_NS NS_PER_S /* another is asked if a member ignores a plea so long, */
+#define SILENCE_NS (5 * NS_PER_S) /* and by now it is taken to be stopped, */
+#define MOVE_NS (60 * NS_PER_S) /* as is one that takes this long to come or go */
 #define DYING_NS (200 * NS_PER_MS)  /* a dead member's memory usually comes free within this, */
 #define DEAD_NS (2 * NS_PER_S)      /* and surely within this */
 #define RESTRAINT_MIN_NS NS_PER_S
@@ -25,11 +28,12 @@
         if (seat != (own) && (!seat->gpus || !(own)->gpus || seat->gpus & (own)->gpus))
 
 /* A sleeper that does not fit even when all the others have left must not clear the card at every
- * try. It is under the roster's lock. */
+ * try. These two are under the roster's lock. */
 static struct {
     bool has_pleaded;
     uint64_t length_ns, until_ns;
 } restraint;
+static uint64_t own_departures;
 
 /* The wall clock may step either way, so a time in the future is as far off as one in the past. */
 static bool is_within(uint64_t time_ns, uint64_t now, uint64_t span_ns) {
@@ -48,6 +52,7 @@ static bool heads_queue(void) {
     if (!is_queued(own, now))
         own->ticket_ns = now;
     own->expiry_ns = now + TICKET_NS;
+    own->is_capturing = captures_open();
     FOR_EACH_RIVAL(seat, own) {
         bool is_ahead = seat->ticket_ns - (seat < own) < own->ticket_ns;
         if (is_queued(seat, now) && is_ahead && roster_is_alive(seat))
@@ -89,7 +94,7 @@ static void consider_dead(struct outlook *outlook, struct seat *seat, uint64_t n
 static void consider(struct outlook *outlook, struct seat *seat, uint64_t now) {
     bool is_asked = seat->plea != PLEA_NONE; /* first: it is cleared after the stance is set */
     enum stance stance = seat->stance;
-    if (stance == STANCE_AWAY)
+    if (stance == STANCE_AWAY || (seat->is_capturing && is_queued(seat, now)))
         return;
     if (!roster_is_alive(seat)) {
         consider_dead(outlook, seat, now);
@@ -99,7 +104,7 @@ static void consider(struct outlook *outlook, struct seat *seat, uint64_t now) {
         outlook->has_hope |= is_moving;
     } else if (stance == STANCE_PRESENT && is_asked) {
         outlook->is_coming |= is_within(seat->plea_ns, now, ANSWER_NS);
-        outlook->has_hope |= is_within(seat->plea_ns, now, MOVE_NS);
+        outlook->has_hope |= is_within(seat->plea_ns, now, SILENCE_NS);
     } else if (stance == STANCE_PRESENT) {
         bool is_stepped = seat->used_ns > now + ANSWER_NS;
         outlook->has_hope = true;
@@ -126,12 +131,6 @@ static void give_up(uint64_t now) {
     restraint.until_ns = now + restraint.length_ns;
 }
 
-enum prospect {
-    PROSPECT_NONE,
-    PROSPECT_LATER,
-    PROSPECT_NOW,
-};
-
 static enum prospect look_for_room(bool is_restrained) {
     static _Thread_local uint64_t seen_departures;
     ROSTER_SCOPE(own);
@@ -142,7 +141,7 @@ static enum prospect look_for_room(bool is_restrained) {
     FOR_EACH_RIVAL(seat, own)
         consider(&outlook, seat, now);
     /* Someone may have left since the caller found the card full. */
-    uint64_t departures = roster_table()->departures;
+    uint64_t departures = roster_table()->departures - own_departures;
     if (departures != seen_departures) {
         seen_departures = departures;
         return PROSPECT_NOW;
@@ -161,18 +160,17 @@ static enum prospect look_for_room(bool is_restrained) {
     return PROSPECT_LATER;
 }
 
-static bool work(bool is_restrained) {
-    for (uint64_t start_ns = monotonic_ns(); monotonic_ns() - start_ns < WORK_NS;
-         sleep_ns(POLL_NS)) {
-        enum prospect prospect = look_for_room(is_restrained);
-        if (prospect != PROSPECT_LATER)
-            return prospect == PROSPECT_NOW;
+static enum prospect work(bool is_restrained) {
+    enum prospect prospect = look_for_room(is_restrained);
+    for (uint64_t end_ns = monotonic_ns() + WORK_NS; prospect == PROSPECT_LATER && monotonic_ns() < end_ns;) {
+        sleep_ns(POLL_NS);
+        prospect = look_for_room(is_restrained);
     }
-    return true;
+    return prospect;
 }
 
-bool room_make(void) {
-    return !room_has_turn() || work(true);
+enum prospect room_make(void) {
+    return room_has_turn() ? work(true) : PROSPECT_LATER;
 }
 
 static bool note_gpus(void) {
@@ -190,7 +188,7 @@ bool room_make_for_call(void) {
         /* It may be sent to sleep while it waits. The repeated call then wakes it. */
         while (!gate_dozes() && !room_has_turn())
             continue;
-        is_worth_repeating = gate_dozes() || work(false);
+        is_worth_repeating = gate_dozes() || work(false) != PROSPECT_NONE;
         keep_ticket(is_worth_repeating ? LINGER_NS : 0);
     }
     pthread_setcancelstate(cancel_state, NULL);
@@ -207,9 +205,11 @@ void room_publish(enum stance stance, uint64_t until_idle_ns, uint64_t until_due
     own->idle_ns = now + until_idle_ns;
     own->due_ns = now + until_due_ns;
     own->missed_ns = 0;
-    if (stance == STANCE_AWAY && own->stance != STANCE_AWAY)
+    if (stance == STANCE_AWAY && own->stance != STANCE_AWAY) {
         roster_table()->departures++;
-    if (stance == STANCE_ARRIVING)
+        own_departures++;
+    }
+    if (stance == STANCE_PRESENT)
         restraint = (__typeof__(restraint)){0};
     if (stance == STANCE_ARRIVING || stance == STANCE_PRESENT)
         roster_note_gpus();
@@ -225,6 +225,10 @@ enum plea room_plea(void) {
 
 void room_decline(void) {
     ROSTER_SCOPE(own);
-    if (own)
-        own->plea = PLEA_NONE;
+    if (!own || !own->plea)
+        return;
+    uint64_t later_ns = realtime_ns() + DECLINE_NS;
+    own->idle_ns = MAX(own->idle_ns, later_ns);
+    own->due_ns = MAX(own->due_ns, later_ns);
+    own->plea = PLEA_NONE;
 }

@@ -12,11 +12,16 @@
 bool room_has_turn(void);
 void room_leave_queue(void);
 
-/* For one that is short of GPU memory: works on that for a few milliseconds. Returns whether to
- * look again; false if no member has any to give. */
-bool room_make(void);
+enum prospect {
+    PROSPECT_NONE, /* no member has any to give */
+    PROSPECT_LATER,
+    PROSPECT_NOW, /* one has left since this thread was last told so */
+};
 
-/* The same for one of the program's calls, from outside the gate. */
+/* For one that is short of GPU memory: works on that for a few milliseconds. */
+enum prospect room_make(void);
+
+/* The same for one of the program's calls, from outside the gate. Returns whether to repeat it. */
 __attribute__((cold)) bool room_make_for_call(void);
 
 /* Tells the others how this member stands. The times count from now, and matter while it is

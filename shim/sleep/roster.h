@@ -35,6 +35,7 @@ struct seat {
     _Atomic uint64_t due_ns;    /* and has had its turn from then on */
     _Atomic uint64_t ticket_ns; /* its place in the queue, */
     _Atomic uint64_t expiry_ns; /* until then */
+    atomic_bool is_capturing;   /* so it cannot be suspended while it stands there */
 
     /* Others write these. */
     _Atomic uint32_t plea;

@@ -11,7 +11,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -339,3 +339,21 @@ def test_bad_input_is_named(rig):
     ]:
         assert complaint in rig.error(status, "serve", *words)
     assert "needs --listen" in rig.error(USAGE, "serve", "gpu", LISTEN_FDS=1, LISTEN_PID=1)
+
+
+@criu
+def test_a_copy_that_hangs_with_a_full_backlog_is_replaced(serve):
+    service = serve("--timeout=50ms")
+
+    def answers():
+        with suppress(ConnectionResetError):  # so short a timeout may fail a restore
+            return service.ask("/")
+
+    wait_until(answers, "a copy runs")
+    hung = service.health()["pid"]
+    os.kill(hung, signal.SIGSTOP)
+    for _ in range(8):
+        service.send("/")
+    wait_until(lambda: service.health()["pid"] != hung, "the copy is given up")
+    service.program.await_message(f"process {hung} has hung")
+    wait_until(answers, "another runs")

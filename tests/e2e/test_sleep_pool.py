@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from .holding import start_holder
 from .program import wait_until
 from .tree import MIB
 
@@ -83,6 +84,34 @@ def test_room_is_made_for_a_context_too(rig, pool):
         each.ask("step")
         assert awake(rig, members) == [each]
     assert_all_like_plain(rig, *members)
+
+
+def test_a_resume_makes_room_for_its_context(rig, pool):
+    share_gpu(rig, pool, MEMBER + 8 * MIB)
+    members = [start_member(rig) for _ in range(2)]
+    rig.resume(members[0])
+    assert awake(rig, members) == members[:1]
+    assert_all_like_plain(rig, *members)
+
+
+def test_a_wake_that_runs_out_late_asks_the_others_and_then_pauses(rig, pool):
+    make_room_for(rig, pool, 2)
+    create = "call('cuMemPoolCreate', (ctypes.c_void_p * 1)(), (ctypes.c_int * 22)(1, 0, 1))"
+    failing = start_holder(rig, "start()", create, SIMCUDA_FAIL="cuMemPoolCreate:2+")
+    other = start_member(rig)
+    rig.suspend(failing, "--wake-on-use")
+    failing.send("count()")
+    failing.await_message("cannot wake yet")
+    assert awake(rig, [other]) == []
+
+
+@pytest.mark.criu
+def test_a_member_that_is_dumped_leaves_its_room_and_takes_it_back(rig, pool):
+    make_room_for(rig, pool, 1)
+    other, dumped = start_member(rig), start_member(rig)
+    with kept_busy(other):
+        rig.dump(dumped, "--leave-running", "--timeout=20")
+    assert_all_like_plain(rig, dumped, other)
 
 
 def test_only_members_on_the_same_gpu_are_asked(rig, pool):

@@ -74,8 +74,14 @@ static void ask_badly(void) {
     REPORT_STATUS(cuCtxGetDevice(NULL));
 }
 
+static void allocate_at_exit(void) {
+    CUdeviceptr block = allocate(MIB);
+    CHECK(cuMemFree(block));
+}
+
 int main(void) {
     workload_open();
+    EXPECT(atexit(allocate_at_exit) == 0); /* which must work, though it ends asleep */
     CHECK(cuCtxGetCurrent(&context));
     stream = new_stream();
     event = new_event(CU_EVENT_DEFAULT);

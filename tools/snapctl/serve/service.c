@@ -107,6 +107,25 @@ static uint64_t wake_if_wanted(struct service *service) {
     return result < 0 ? 0 : NEVER;
 }
 
+static uint64_t reply_patience_ns(const struct service *service, uint64_t now_ns) {
+    return MIN(service->timeout_ns, now_ns / REPLY_TIMEOUTS) * REPLY_TIMEOUTS;
+}
+
+/* Its backlog is full, and it has taken no connection and moved no byte for as long as a reply may
+ * take. The clients that wait have sent it nothing, so the next copy can have them. */
+static bool end_if_hung(struct service *service) {
+    struct proxy *proxy = &service->proxy;
+    uint64_t now_ns = monotonic_ns(), since_ns = now_ns - reply_patience_ns(service, now_ns);
+    if (MAX(proxy->traffic.moved_ns, service->queued_ns) > since_ns)
+        return false;
+    service->crash_count++;
+    (void)snprintf(service->error, sizeof service->error, "process %d has hung", service->instance.pid);
+    print_warning("%s; restoring another copy", service->error);
+    proxy_park(proxy);
+    instance_end(&service->instance);
+    return true;
+}
+
 /* A program may begin to listen only once it is restored. */
 static uint64_t give_up_if_deaf(struct service *service) {
     struct proxy *proxy = &service->proxy;
@@ -129,8 +148,7 @@ static uint64_t end_if_idle(struct service *service) {
         return NEVER;
     if (now_ns < due_ns)
         return due_ns;
-    uint64_t patience_ns = MIN(service->timeout_ns, now_ns / REPLY_TIMEOUTS) * REPLY_TIMEOUTS;
-    if (proxy_is_busy(proxy, now_ns - patience_ns))
+    if (proxy_is_busy(proxy, now_ns - reply_patience_ns(service, now_ns)))
         return now_ns + BUSY_RECHECK_NS;
     say("Ending process %d, after %s without traffic", service->instance.pid,
         duration_text(now_ns - proxy->traffic.moved_ns).text);
@@ -143,11 +161,14 @@ static uint64_t end_if_idle(struct service *service) {
 static uint64_t advance(struct service *service) {
     bool runs = service->instance.phase == INSTANCE_RUNNING;
     uint64_t proxy_ns = proxy_advance(&service->proxy, runs), own_ns;
+    bool is_queued = runs && service->proxy.counts[PLACE_WAITING];
+    if (!is_queued || !service->queued_ns)
+        service->queued_ns = is_queued ? monotonic_ns() : 0;
     note_wake(service);
     if (!runs)
         own_ns = wake_if_wanted(service);
-    else if (service->proxy.counts[PLACE_WAITING])
-        own_ns = give_up_if_deaf(service);
+    else if (is_queued)
+        own_ns = end_if_hung(service) ? 0 : give_up_if_deaf(service);
     else
         own_ns = end_if_idle(service);
     return MIN(proxy_ns, own_ns);
