@@ -33,14 +33,32 @@ def isolate(rig):
     }
 
 
-def wrapping(rig, before="", after=""):
-    """Settings for an rclone that runs shell commands before and after its work."""
+# What snapctl asks of rclone for a folder. Its words end with the list, a count, "--", FROM and TO.
+_IMITATION = r"""verb=$1
+if [ "$verb" = lsf ]; then
+    for folder; do :; done
+    [ -d "$folder" ] || exit 3
+    exec find "$folder" -maxdepth 2 -type f -printf '%s;%P\n'
+fi
+shift $(($# - 5))
+[ "$verb" = check ] || { mkdir -p "$5" && cd "$4" && xargs cp --parents -t "$5" <"${1#*=}"; }"""
+
+
+def _script(rig, text):
     script = rig.folder / "wrapper"
-    run = f'{shlex.quote(RCLONE)} "$@"'
-    work = f"{run} || exit\n{after}\nexit 0" if after else f"exec {run}"
-    script.write_text(f"#!/bin/sh\n{before}\n{work}\n")
+    script.write_text(f"#!/bin/sh\n{text}\n")
     script.chmod(0o700)
-    return {"GPUSNAP_RCLONE": script, "LD_PRELOAD": ""}
+    return {"GPUSNAP_RCLONE": str(script), "LD_PRELOAD": ""}
+
+
+def wrapping(rig, before):
+    """Settings for an rclone that runs shell commands before its work."""
+    return _script(rig, f'{before}\nexec {shlex.quote(RCLONE)} "$@"')
+
+
+def imitating(rig, before=""):
+    """The same for a stand-in, where the transport is not the point: rclone is slow to start."""
+    return _script(rig, f"unset LD_PRELOAD\n{before}\n{_IMITATION}")
 
 
 def save_blocks(rig, *sizes, tag="weights", **variables):

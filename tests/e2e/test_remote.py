@@ -3,18 +3,28 @@
 import json
 import os
 import select
+import shlex
 import shutil
 import signal
 import socket
 
 import pytest
 
-from . import sharing
+from . import sharing, tree
 from .holding import start_holder, value
 from .program import PATIENCE_S, wait_until
 from .rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, RETRY, USAGE
 from .rot import Rot
-from .sharing import LARGE, SLOWLY, SMALL, arrived_sizes, report_of, save_blocks, wrapping
+from .sharing import (
+    LARGE,
+    SLOWLY,
+    SMALL,
+    arrived_sizes,
+    imitating,
+    report_of,
+    save_blocks,
+    wrapping,
+)
 from .tree import CHUNK, MIB
 from .weights import assert_holds, contents, start_with
 
@@ -32,7 +42,7 @@ def size_of(folder):
 
 
 def leftovers(rig):
-    return [*rig.folder.glob("**/gpusnap-transfer-*"), *rig.folder.glob("**/gpusnap-pull-*")]
+    return [*rig.folder.glob("**/gpusnap-transfer-*"), *rig.folder.glob("**/gpusnap-pu[ls][lh]-*")]
 
 
 def test_a_snapshot_comes_back_the_same_and_repeating_moves_nothing(rig, remote):
@@ -57,6 +67,7 @@ def test_a_snapshot_comes_back_the_same_and_repeating_moves_nothing(rig, remote)
 
 
 def test_a_suspends_snapshot_takes_nothing_of_its_neighbours(rig, remote):
+    rig.environment |= imitating(rig)
     program = start_with(rig, "noise", "noise")
     rig.snapshot(program)
     kept, private = contents(rig, program).values()
@@ -70,6 +81,7 @@ def test_a_suspends_snapshot_takes_nothing_of_its_neighbours(rig, remote):
 
 
 def test_a_change_of_one_percent_moves_under_two(rig, remote):
+    rig.environment |= imitating(rig)
     size, chunks = 400 * CHUNK, (3, 101, 257, 399)
     write = "write = lambda at, data: call('cuMemcpyHtoD_v2', ctypes.c_uint64(address.value + at),"
     write += " data, ctypes.c_size_t(len(data)))"
@@ -85,6 +97,7 @@ def test_a_change_of_one_percent_moves_under_two(rig, remote):
 
 
 def test_a_fine_tune_from_another_store_moves_only_its_own(rig, remote):
+    rig.environment |= imitating(rig)
     other, alone = rig.folder / "other", rig.folder / "alone"
     base, _ = save_blocks(rig, 8 * MIB)
     tuned, expected = save_blocks(rig, 8 * MIB, MIB, GPUSNAP_STORE=other)
@@ -159,18 +172,18 @@ def test_rot_is_stopped_wherever_it_starts_and_can_be_mended(rig, remote):
     assert not remote.exists()
     local.flip()
 
-    spoil = 'for pack in ./*remote/packs/*; do printf rot 1<>"$pack"; done'
-    error = rig.error(DAMAGED, "push", snapshot, remote, **wrapping(rig, after=spoil))
-    assert "not what was sent" in error
-    assert not (remote / "snapshots").exists()
     rig.json("push", snapshot, remote)
-
     there = Rot(list(remote.glob("packs/*")), content)
     there.flip()
     assert there.pack.name in rig.error(DAMAGED, "pull", remote, "--store=other")
     assert not list(rig.folder.glob("other/[ps]*/*"))
     there.pack.unlink()
-    assert rig.json("push", snapshot, remote)["moved_packs"] == 1
+    # The first push's table still names it, so a copy that arrives wrong must not take its place.
+    spoil = '[ "$1" = check ] && for to; do :; done && printf rot 1<>"$(ls "$to"/packs/*)"'
+    error = rig.error(DAMAGED, "push", snapshot, remote, **wrapping(rig, spoil))
+    assert "not what was sent" in error
+    assert not there.pack.exists()
+    rig.json("push", snapshot, remote)
 
     local.flip()
     rig.error(DAMAGED, "verify")
@@ -178,8 +191,56 @@ def test_rot_is_stopped_wherever_it_starts_and_can_be_mended(rig, remote):
     assert_holds(rig, snapshot, expected)
 
 
+def test_a_map_that_arrived_without_its_table_gets_it(rig, remote):
+    snapshot, _ = save_blocks(rig, CHUNK)
+    quick = imitating(rig)
+    rig.json("push", snapshot, remote, **quick)
+    [table] = remote.glob("tables/*")
+    for path in table, *remote.glob("snapshots/*"):
+        path.unlink()
+    rig.json("push", snapshot, remote, **quick)
+    assert table.exists()
+
+
+@pytest.mark.parametrize("late", ["maps/", "packs/"])
+def test_a_listing_that_a_push_overtook_is_not_taken_for_damage(rig, remote, late):
+    snapshot, expected = save_blocks(rig, CHUNK)
+    rig.json("push", snapshot, remote, **imitating(rig))
+    shutil.rmtree(rig.store)
+    once = f'[ -e seen ] || {{ touch seen; "$0" "$@" | grep -v {late}; exit; }}'
+    rig.json("pull", remote, **imitating(rig, once))
+    assert_holds(rig, snapshot, expected)
+
+
+def test_a_push_that_fails_spoils_nothing_of_one_that_overtook_it(rig, remote):
+    snapshot, expected = save_blocks(rig, CHUNK)
+    # As an old rclone does, the slow one writes in place.
+    overtake = f"""[ "$1" = lsf -o -e begun ] || {{
+        touch begun && {shlex.quote(str(tree.SNAPCTL))} push latest "$REMOTE" && "$0" "$@" || exit
+        for to; do :; done; truncate -s 1 "$to"/packs/*; echo cut off >&2; exit 1; }}"""
+    quick = imitating(rig, overtake)
+    assert "cut off" in rig.error(FAILED, "push", snapshot, remote, REMOTE=remote, **quick)
+    rig.json("push", save_blocks(rig, CHUNK, CHUNK)[0], remote, **quick)
+    assert not leftovers(rig)
+    shutil.rmtree(rig.store)
+    rig.json("pull", remote, snapshot, **quick)
+    assert_holds(rig, snapshot, expected)
+
+
+def test_only_our_own_leftovers_are_deleted(rig, remote):
+    names = ["transfer-backup/a", "transfer-to-paris/lock", "pull-old/lock", "transfer-Ab12Cd/lock"]
+    files = [rig.folder / f"gpusnap-{name}" for name in names]
+    for path in files:
+        path.parent.mkdir()
+        path.touch()
+        os.utime(path.parent, (0, 0))
+    assert rig.listed("--remote", remote) == []
+    assert [path.exists() for path in files] == [True, True, True, False]
+
+
 @pytest.mark.simulated
 def test_the_list_says_what_suits_this_host(rig, remote):
+    rig.environment |= imitating(rig)
     snapshot, _ = save_blocks(rig, MIB)
     rig.json("push", snapshot, remote)
     [entry] = rig.json("list", "--remote", remote)
@@ -202,6 +263,7 @@ def test_what_is_typed_wrongly_is_named(rig, remote):
         (USAGE, [" "], "empty"),
         (USAGE, ["gs://bucket/path"], "NAME:BUCKET/PATH"),
         (USAGE, [os.devnull], "not a folder"),
+        (FAILED, [f"{os.devnull}/below"], "cannot reach"),
         (FAILED, ["unheard-of:path"], "config file"),
         (REFUSED, [rig.store], "is a store"),
     ]:
@@ -234,6 +296,7 @@ def test_keys_are_taken_out_of_what_rclone_says(rig):
 
 @pytest.mark.criu
 def test_a_dump_of_two_processes_is_restored_from_a_pull(rig, remote):
+    rig.environment |= imitating(rig)
     program = start_holder(rig, "start()", "child = start_child()", "count()")
     value(program, "ask(child, '[count() for _ in range(5)]')")
     dump = rig.dump(program)["id"]
@@ -248,6 +311,7 @@ def test_a_dump_of_two_processes_is_restored_from_a_pull(rig, remote):
 
 @pytest.mark.criu  # for the right to mount
 def test_a_small_disk_is_named_or_made_do_with(rig, remote):
+    rig.environment |= imitating(rig)
     snapshot, expected = save_blocks(rig, 2 * MIB, 2 * MIB)
     rig.json("push", snapshot, remote)
     script = """mkdir small && mount -t tmpfs -o size=3m,mode=700 small small || exit

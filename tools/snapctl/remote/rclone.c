@@ -29,10 +29,14 @@ static const char *const common_words[] = {
 /* The starts of settings that people keep for other work, and that would make rclone skip files or
  * checks, print credentials, or say nothing. All others are left to it. */
 static const char *const dropped_settings[] = {
-    "BACKUP_DIR", "COMPARE_DEST", "COPY_DEST", "DRY_RUN",     "DUMP",     "EXCLUDE",  "FILES_FROM",
-    "FILTER",     "IGNORE_",      "IMMUTABLE", "INCLUDE",     "INPLACE",  "LOG_",     "MAX_AGE",
-    "MAX_DEPTH",  "MAX_SIZE",     "MIN_AGE",   "INTERACTIVE", "MIN_SIZE", "PROGRESS", "QUIET",
-    "SIZE_ONLY",  "STATS",        "SUFFIX",    "SYSLOG",      "UPDATE",   "VERBOSE",
+    "BACKUP_DIR",  "COMPARE_DEST", "COPY_DEST",  "DRY_RUN",
+    "DUMP",        "EXCLUDE",      "FILES_FROM", "FILTER",
+    "IGNORE_",     "IMMUTABLE",    "INCLUDE",    "INPLACE",
+    "LOG_",        "MAX_AGE",      "MAX_DEPTH",  "MAX_SIZE",
+    "MIN_AGE",     "INTERACTIVE",  "MIN_SIZE",   "PROGRESS",
+    "QUIET",       "SIZE_ONLY",    "STATS",      "SUFFIX",
+    "SYSLOG",      "UPDATE",       "VERBOSE",    "ERROR_ON_NO_TRANSFER",
+    "HASH_FILTER",
 };
 
 /* rclone ends with one status for most errors, so only its words tell which may pass. */

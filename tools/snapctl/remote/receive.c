@@ -194,8 +194,18 @@ static int store_some(void *context, unsigned worker) {
     return result;
 }
 
+static bool packs_are_there(const struct pull *pull) {
+    for (size_t i = 0; i < pull->rows.count; i++)
+        if (!row_is_there(pull->remote, &pull->rows.items[i]))
+            return false;
+    return true;
+}
+
+/* A listing takes time, and so may show a snapshot without what was pushed just before it. */
 static int survey(struct pull *pull, struct store *store, uint64_t id) {
     struct remote *remote = pull->remote;
+    if (!remote_find(remote, REMOTE_MAP, id))
+        TRY(remote_list(remote));
     const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
     TRY(remote_fetch(remote, &remote->staging, map, map != NULL,
                      (struct gauge){.label = "Listing"}));
@@ -204,6 +214,8 @@ static int survey(struct pull *pull, struct store *store, uint64_t id) {
         .durable = true, .deadline_ns = monotonic_ns() + remote->rclone.timeout_ms * NS_PER_MS};
     TRY(store_writer_new(store, &options, &pull->writer));
     TRY(keep_missing(pull));
+    if (!packs_are_there(pull))
+        TRY(remote_list(remote));
     return plan_loads(pull);
 }
 

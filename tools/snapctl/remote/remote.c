@@ -66,8 +66,10 @@ int remote_prepare(struct remote *remote, const char *text, const struct argumen
     TRY(parse_transfers(arguments->options[OPTION_TRANSFERS], &remote->transfers));
     TRY(address_parse(text, &remote->address));
     struct stat status;
-    if (!remote->address.is_folder || stat(remote->address.target, &status) < 0)
+    if (!remote->address.is_folder)
         return 0;
+    if (stat(remote->address.target, &status) < 0) /* rclone would call any such one empty */
+        return errno == ENOENT ? 0 : fail_errno(errno, "cannot reach %s", remote->address.name);
     if (!S_ISDIR(status.st_mode))
         return fail(OUTCOME_USAGE, "%s is not a folder", remote->address.name);
     if (status.st_mode & S_IWOTH)
@@ -97,7 +99,7 @@ static bool parse_name(const char *name, struct remote_file *file) {
     return false;
 }
 
-static int list_files(struct remote *remote) {
+int remote_list(struct remote *remote) {
     const char *words[] = {"lsf",
                            "--recursive",
                            "--files-only",
@@ -119,6 +121,8 @@ static int list_files(struct remote *remote) {
 
     size_t capacity = 0;
     bool is_store = false;
+    free(TAKE(remote->files));
+    remote->file_count = 0;
     TRY(array_reserve(&remote->files, &capacity, 1, sizeof *remote->files));
     for (char *rest = text, *line, *name; (line = strsep(&rest, "\n"));) {
         struct remote_file file = {.size = strtoull(line, &name, 10)};
@@ -179,7 +183,7 @@ static int open_listed(struct remote *remote) {
 
 int remote_open(struct remote *remote, const char *store_path, const struct snapshot_info *pushed) {
     TRY(staging_open(&remote->staging, store_path));
-    TRY(list_files(remote));
+    TRY(remote_list(remote));
     AUTO_FREE struct remote_file *wanted = allocate(remote->file_count, sizeof *wanted);
     size_t count = 0;
     for (const struct remote_file *file = remote->files; file < remote->files + remote->file_count;
@@ -194,7 +198,28 @@ int remote_open(struct remote *remote, const char *store_path, const struct snap
     return open_listed(remote);
 }
 
+/* What this push or an interrupted one left is kept, unless another has brought it since. */
+static int keep_or_drop(void *context, const char *name) {
+    struct remote *remote = context;
+    uint64_t id;
+    if (!file_name_parse(name, places[REMOTE_PACK].suffix, &id))
+        return 0;
+    if (remote_find(remote, REMOTE_PACK, id))
+        (void)unlinkat(remote->landing.fd, remote_name(REMOTE_PACK, id).text, 0);
+    else
+        remote->landing.lasts = true;
+    return 0;
+}
+
+static void close_landing(struct remote *remote) {
+    AUTO_CLOSE int packs =
+        openat(remote->landing.fd, places[REMOTE_PACK].folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    KEEPING_FAILURE((void)folder_each(packs, keep_or_drop, remote));
+    staging_close(&remote->landing);
+}
+
 void remote_close(struct remote *remote) {
+    close_landing(remote);
     store_close(remote->listed);
     free(remote->files);
     address_free(&remote->address);
@@ -242,24 +267,45 @@ static int sync_path(int folder, const char *name) {
     return fd < 0 ? errno : file_sync(fd);
 }
 
-/* Object storage keeps what it has acknowledged. A folder does not, and rclone syncs nothing. */
-static int sync_folder(const char *path, const struct remote_file *files, size_t count) {
-    AUTO_CLOSE int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+/* Returns 0 or an errno. The files are of one kind. A listing would not follow a link. */
+static int commit_kind(const struct remote *remote, int root, const struct remote_file *files,
+                       size_t count) {
+    const char *place = places[files->kind].folder;
+    (void)mkdirat(root, place, 0700);
+    AUTO_CLOSE int folder = openat(root, place, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     int error = folder < 0 ? errno : 0;
+    for (size_t i = 0; i < count && !error; i++)
+        error = sync_path(remote->landing.fd, remote_name(files[i].kind, files[i].id).text);
     for (size_t i = 0; i < count && !error; i++) {
-        error = sync_path(folder, remote_name(files[i].kind, files[i].id).text);
-        if (!error && (i + 1 == count || files[i + 1].kind != files[i].kind))
-            error = sync_path(folder, places[files[i].kind].folder);
+        struct remote_name name = remote_name(files[i].kind, files[i].id);
+        error = renameat(remote->landing.fd, name.text, root, name.text) < 0 ? errno : 0;
+    }
+    return error ? error : file_sync(folder);
+}
+
+/* In a folder, rclone syncs nothing, and before 1.63 it writes over a file that another push has
+ * just finished. Nor may a pack that arrived wrong get a name that an older table vouches for. */
+int remote_commit(const struct remote *remote, const struct remote_file *files, size_t count) {
+    if (!remote->address.is_folder || !count)
+        return 0;
+    AUTO_CLOSE int root = open(remote->address.target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = root < 0 ? errno : 0;
+    for (size_t first = 0, end = 0; first < count && !error; first = end) {
+        while (end < count && files[end].kind == files[first].kind)
+            end++;
+        error = commit_kind(remote, root, files + first, end - first);
     }
     if (!error)
-        error = file_sync(folder);
-    (void)sync_path(folder, ".."); /* the folder may be new, and its parent unreadable */
-    return error ? fail_errno(error, "cannot sync what was written to %s", path) : 0;
+        error = file_sync(root);
+    (void)sync_path(root, ".."); /* the folder may be new, and its parent unreadable */
+    return error ? fail_errno(error, "cannot put what was sent in its place in %s",
+                              remote->address.name)
+                 : 0;
 }
 
 /* A pack that is there already is passed over only if the backend's checksum agrees. */
-static int send_packs(const struct remote *remote, struct gauge gauge) {
-    const char *from = remote->staging.path, *to = remote->address.target;
+static int send_packs(const struct remote *remote, const char *to, struct gauge gauge) {
+    const char *from = remote->staging.path;
     /* In a folder, the copy's own check would only read all of it one more time. */
     const char *copy[3] = {"copy", "--checksum",
                            remote->address.is_folder ? "--ignore-checksum" : NULL};
@@ -271,21 +317,32 @@ static int send_packs(const struct remote *remote, struct gauge gauge) {
     return result;
 }
 
+static bool was_sent_before(const struct remote *remote, const struct remote_file *pack) {
+    struct stat status;
+    if (remote->address.is_folder)
+        return fstatat(remote->landing.fd, remote_name(pack->kind, pack->id).text, &status, 0) ==
+                   0 &&
+               (uint64_t)status.st_size == pack->size;
+    const struct remote_file *there = remote_find(remote, pack->kind, pack->id);
+    return there && there->size == pack->size;
+}
+
 int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
                 struct gauge gauge) {
-    const char *to = remote->address.target, *overwrite[3] = {"copy", "--ignore-times"};
+    if (remote->address.is_folder && remote->landing.fd < 0)
+        TRY(staging_open_for_push(&remote->landing, remote->address.target));
+    const char *to = remote->address.is_folder ? remote->landing.path : remote->address.target;
+    const char *overwrite[3] = {"copy", "--ignore-times"};
     bool are_packs = files->kind == REMOTE_PACK;
-    TRY(write_list(remote, files, count));
-    TRY(are_packs ? send_packs(remote, gauge)
-                  : run_on_list(remote, overwrite, remote->staging.path, to, gauge));
     for (size_t i = 0; i < count; i++) {
-        const struct remote_file *there = remote_find(remote, files[i].kind, files[i].id);
-        if (are_packs && there && there->size == files[i].size)
+        if (are_packs && was_sent_before(remote, &files[i]))
             continue;
         remote->sent_bytes += files[i].size;
         remote->moved_packs += are_packs;
     }
-    return remote->address.is_folder ? sync_folder(to, files, count) : 0;
+    TRY(write_list(remote, files, count));
+    return are_packs ? send_packs(remote, to, gauge)
+                     : run_on_list(remote, overwrite, remote->staging.path, to, gauge);
 }
 
 json_t *remote_report(const struct remote *remote, const struct snapshot_info *info,

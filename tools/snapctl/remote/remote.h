@@ -38,14 +38,15 @@ struct remote {
     struct rclone rclone;
     unsigned transfers;
     struct staging staging;
-    struct remote_file *files; /* as they were when it was opened */
+    struct staging landing;    /* in a folder: where what is sent waits for remote_commit() */
+    struct remote_file *files; /* as they were when it was last listed */
     size_t file_count;
     struct store *listed; /* lists and finds its snapshots, and has no packs */
     uint64_t sent_bytes, received_bytes;
     size_t moved_packs;
 };
 
-#define REMOTE_CLOSED ((struct remote){.staging = STAGING_CLOSED})
+#define REMOTE_CLOSED ((struct remote){.staging = STAGING_CLOSED, .landing = STAGING_CLOSED})
 #define AUTO_REMOTE CLEANUP(remote_close)
 
 /* Only reads the command line. */
@@ -55,6 +56,9 @@ int remote_prepare(struct remote *remote, const char *text, const struct argumen
  * map. Either pointer may be NULL. */
 int remote_open(struct remote *remote, const char *store_path, const struct snapshot_info *pushed);
 void remote_close(struct remote *remote);
+
+/* Lists its files again. What remote_find() has given is then void. */
+int remote_list(struct remote *remote);
 
 /* NULL if it was not there. */
 const struct remote_file *remote_find(const struct remote *remote, enum remote_kind kind,
@@ -67,6 +71,9 @@ int remote_fetch(struct remote *remote, const struct staging *into, const struct
 /* Sends staged files, which are all packs or none, and compares what arrived with them. */
 int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
                 struct gauge gauge);
+
+/* Gives sent files their names in a folder, durably. Object storage has done both already. */
+int remote_commit(const struct remote *remote, const struct remote_file *files, size_t count);
 
 int remote_stage_marker(const struct remote *remote, struct remote_file *ret_file);
 

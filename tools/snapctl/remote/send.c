@@ -182,7 +182,9 @@ static int send_rows(struct push *push, uint64_t id, uint64_t *stored_bytes) {
         TRY(remote_stage_marker(remote, &files[count++]));
     for (size_t i = 0; i < count; i++)
         *stored_bytes += files[i].size;
-    return remote_send(remote, files, count, (struct gauge){.label = "Publishing"});
+    TRY(remote_send(remote, files, count, (struct gauge){.label = "Publishing"}));
+    TRY(remote_commit(remote, push->packs, push->pack_count));
+    return remote_commit(remote, files, count);
 }
 
 static int send_info(struct remote *remote, const struct snapshot_info *info) {
@@ -194,22 +196,24 @@ static int send_info(struct remote *remote, const struct snapshot_info *info) {
     if (fstat(fd, &status) < 0)
         return fail_errno(errno, "cannot write to %s", remote->staging.path);
     file.size = (uint64_t)status.st_size;
-    return remote_send(remote, &file, 1, (struct gauge){.label = "Publishing"});
+    TRY(remote_send(remote, &file, 1, (struct gauge){.label = "Publishing"}));
+    return remote_commit(remote, &file, 1);
 }
 
-/* Returns 1 if the snapshot's own map is there, with all that it names. */
+/* Returns 1 if the snapshot's own map is there, with all that it names. Only tables say what need
+ * not be sent: a map may have arrived without its table, and later pushes read no other's map. */
 static int survey(struct push *push, uint64_t id) {
     const struct remote *remote = push->remote;
     TRY(needs_find(push->snapshot, &push->needs));
     push->map = allocate(push->needs.index.count, sizeof *push->map);
-    const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
-    int is_mapped = map ? take_stock(push, map) : 0;
-    TRY(is_mapped);
-    for (size_t i = 0; i < remote->file_count && !is_mapped; i++)
+    for (size_t i = 0; i < remote->file_count; i++)
         if (remote->files[i].kind == REMOTE_TABLE)
             TRY(take_stock(push, &remote->files[i]));
     plan_packs(push);
-    return is_mapped && !push->added_count && remote_find(remote, REMOTE_MARKER, 0);
+    const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
+    if (!map || push->added_count || !remote_find(remote, REMOTE_MARKER, 0))
+        return 0;
+    return take_stock(push, map);
 }
 
 int send_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,

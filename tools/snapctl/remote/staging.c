@@ -11,14 +11,18 @@
 #include <unistd.h>
 
 #include "common/control/settings.h"
+#include "common/store/chunk.h"
 #include "common/store/files.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/progress.h"
 
 #define PASSING_PREFIX "gpusnap-transfer-"
 #define PULL_PREFIX "gpusnap-pull-"
+#define PUSH_PREFIX "gpusnap-push-"
+#define PASSING_TEMPLATE PASSING_PREFIX "XXXXXX"
 #define LOCK_NAME "lock" /* NFS locks only a writable file */
-#define PULL_AGE_S (7 * 24 * 3600)
+#define PUSHES_MAX 4096
+#define LASTING_AGE_S (7 * 24 * 3600)
 
 static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
 static atomic_int caught;
@@ -52,9 +56,9 @@ static int remove_tree(void *parent, const char *name) {
 }
 
 /* Returns 0 or an errno; ENOENT if the folder was deleted before the lock was had. */
-static int lock_folder(int folder, int *ret_lock) {
+static int lock_folder(int folder, int flags, int *ret_lock) {
     struct stat held, named;
-    *ret_lock = openat(folder, LOCK_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    *ret_lock = openat(folder, LOCK_NAME, flags | O_RDWR | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (*ret_lock < 0 || flock(*ret_lock, LOCK_EX | LOCK_NB) < 0 || fstat(*ret_lock, &held) < 0 ||
         fstatat(folder, LOCK_NAME, &named, 0) < 0)
         return errno;
@@ -73,16 +77,33 @@ static void remove_locked(int parent, const char *name, int folder, int *lock) {
     (void)unlinkat(parent, name, AT_REMOVEDIR);
 }
 
+static bool is_numbered(const char *name, const char *prefix) {
+    uint64_t id;
+    return text_starts_with(name, prefix) && file_name_parse(name + strlen(prefix), "", &id);
+}
+
+/* People may give a folder such a name too. Ours has a lock in it, or else nothing. */
 static int remove_if_abandoned(void *parent, const char *name) {
-    bool is_pull = text_starts_with(name, PULL_PREFIX);
-    if (!is_pull && !text_starts_with(name, PASSING_PREFIX))
+    bool lasts = is_numbered(name, PULL_PREFIX) || is_numbered(name, PUSH_PREFIX);
+    if (!lasts &&
+        (!text_starts_with(name, PASSING_PREFIX) || strlen(name) != strlen(PASSING_TEMPLATE)))
         return 0;
     struct stat status;
     AUTO_CLOSE int folder = open_folder(*(int *)parent, name), lock = -1;
-    if (folder >= 0 && fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
-        (!is_pull || status.st_mtime + PULL_AGE_S < time(NULL)) && lock_folder(folder, &lock) == 0)
+    if (folder < 0 || fstat(folder, &status) < 0 || status.st_uid != geteuid() ||
+        (lasts && status.st_mtime + LASTING_AGE_S >= time(NULL)))
+        return 0;
+    int error = lock_folder(folder, 0, &lock);
+    if (!error)
         remove_locked(*(int *)parent, name, folder, &lock);
+    else if (error == ENOENT)
+        (void)unlinkat(*(int *)parent, name, AT_REMOVEDIR);
     return 0;
+}
+
+static void sweep(const char *path) {
+    AUTO_CLOSE int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    (void)folder_each(folder, remove_if_abandoned, &folder);
 }
 
 /* Takes the folder at its path, which it may have to make. Returns 0 or an errno. */
@@ -90,8 +111,8 @@ static int claim(struct staging *staging) {
     if (mkdir(staging->path, 0700) < 0 && errno != EEXIST)
         return errno;
     staging->fd = open_folder(AT_FDCWD, staging->path);
-    int error = staging->fd < 0 ? errno : lock_folder(staging->fd, &staging->lock);
-    if (error && error != ENOSYS && error != EOPNOTSUPP) {
+    int error = staging->fd < 0 ? errno : lock_folder(staging->fd, O_CREAT, &staging->lock);
+    if (error && error != ENOSYS && error != EOPNOTSUPP && error != ENOLCK) {
         close_pointed(&staging->lock);
         close_pointed(&staging->fd);
         return error;
@@ -114,12 +135,11 @@ int staging_open(struct staging *staging, const char *store_path) {
         TRY(parse_path(setting_get("TMPDIR") ? setting_get("TMPDIR") : "/var/tmp", temporary));
         parent = temporary;
     }
-    AUTO_CLOSE int folder = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    (void)folder_each(folder, remove_if_abandoned, &folder);
+    sweep(parent);
     int error;
     do { /* until it is locked, another transfer may take it for abandoned */
         free(staging->path);
-        staging->path = text_format("%s/" PASSING_PREFIX "XXXXXX", parent);
+        staging->path = text_format("%s/" PASSING_TEMPLATE, parent);
         if (!mkdtemp(staging->path))
             return fail_errno(errno, "cannot make a folder in %s", parent);
         error = claim(staging);
@@ -140,6 +160,35 @@ int staging_open_for_pull(struct staging *staging, const char *store_path, const
         TRY(staging_check_interruption());
         progress_show_wait("Waiting for another pull");
     }
+}
+
+/* Returns 0 or an errno. */
+static int make_folders(const char *path) {
+    for (size_t end = 1; end <= strlen(path); end++) {
+        if (path[end] != '/' && path[end] != '\0')
+            continue;
+        AUTO_FREE char *start = must(strndup(path, end));
+        if (access(start, F_OK) < 0 && mkdir(start, 0700) < 0 && errno != EEXIST)
+            return errno;
+    }
+    return 0;
+}
+
+int staging_open_for_push(struct staging *staging, const char *remote_path) {
+    char host[HOST_NAME_MAX + 1] = ""; /* locks do not reach other hosts on every file system */
+    (void)gethostname(host, sizeof host - 1);
+    int error = make_folders(remote_path);
+    sweep(remote_path);
+    for (unsigned slot = 0; !error && staging->fd < 0; slot++) {
+        AUTO_FREE char *owner = text_format("%s %u %u", host, geteuid(), slot);
+        free(staging->path);
+        staging->path = text_format("%s/" PUSH_PREFIX "%s", remote_path,
+                                    file_name(hash_of(owner, strlen(owner)).low, "").text);
+        error = claim(staging);
+        if ((error == EWOULDBLOCK || error == ENOENT) && slot < PUSHES_MAX)
+            error = 0;
+    }
+    return error ? fail_errno(error, "cannot write to %s", remote_path) : 0;
 }
 
 void staging_close(struct staging *staging) {

@@ -22,6 +22,11 @@ int staging_open(struct staging *staging, const char *store_path);
 int staging_open_for_pull(struct staging *staging, const char *store_path, const char *id,
                           uint64_t timeout_ms);
 
+/* The one inside a remote folder, which it may have to make, in which pushed files arrive. It is
+ * the first of this host's and user's that no other push has, so an interrupted one finds it again.
+ */
+int staging_open_for_push(struct staging *staging, const char *remote_path);
+
 /* Closing the last one lets such a signal take effect. */
 void staging_close(struct staging *staging);
 
