@@ -36,8 +36,14 @@
     X(cuModuleLoadData)                                                                            \
     X(cuModuleGetFunction)                                                                         \
     X(cuStreamBeginCapture_v2)                                                                     \
-    X(cuStreamEndCapture) X(cuGraphGetNodes) X(cuGraphKernelNodeGetParams_v2) X(cuGraphDestroy)    \
-        X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamDestroy_v2) X(cuLaunchKernel)
+    X(cuStreamEndCapture)                                                                          \
+    X(cuGraphGetNodes)                                                                             \
+    X(cuGraphKernelNodeGetParams_v2)                                                               \
+    X(cuGraphDestroy)                                                                              \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuStreamDestroy_v2)                                                                          \
+    X(cuLaunchKernel)
 
 /* One way into the driver, with its handle of the function. */
 struct route {

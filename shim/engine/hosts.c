@@ -35,8 +35,7 @@ static long read_count(const char *variable) {
     return value ? strtol(value, NULL, 10) : 0;
 }
 
-/* At load, since later the program's threads may be changing the environment. */
-__attribute__((constructor)) static void read_environment(void) {
+static void read_environment(void) {
     int program_errno = errno;
     for (struct launcher *each = launchers; each < launchers + COUNT_OF(launchers); each++) {
         each->all = read_count(each->all_name);
@@ -45,6 +44,13 @@ __attribute__((constructor)) static void read_environment(void) {
     step_nodes = read_count("SLURM_STEP_NUM_NODES");
     has_unplaced_ranks = launchers[0].all > 1 && !launchers[0].local && !launchers[1].local;
     errno = program_errno;
+}
+
+/* At load, since later the program's threads may be changing the environment. Another library's
+ * constructor may have started CUDA before that. */
+__attribute__((constructor)) static void know_environment(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, read_environment);
 }
 
 struct end {
@@ -89,6 +95,7 @@ static bool uses_mpi(void) {
 }
 
 void hosts_describe(struct survey *survey) {
+    know_environment();
     for (const struct launcher *each = launchers; each < launchers + COUNT_OF(launchers); each++) {
         if (each->local > 0 && each->all > each->local) {
             reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s is %ld, and %s is %ld)" REMEDY,

@@ -93,8 +93,9 @@ static int check_room(CUdevice device) {
 static bool await_room(struct task *task, enum prospect wanted) {
     uint64_t start_ns = monotonic_ns();
     enum prospect prospect = PROSPECT_NONE;
-    while (!task->progress.cancelled && !process_is_exiting() && monotonic_ns() < task->deadline_ns &&
-           (prospect = room_make()) != PROSPECT_NONE && prospect < wanted)
+    while (!task->progress.cancelled && !process_is_exiting() &&
+           monotonic_ns() < task->deadline_ns && (prospect = room_make()) != PROSPECT_NONE &&
+           prospect < wanted)
         continue;
     task->room_wait_ns += monotonic_ns() - start_ns;
     if (prospect != PROSPECT_NONE)

@@ -291,7 +291,8 @@ static int resume(struct task *task) {
         task->stopped_ns = monotonic_ns();
     int result = task->is_copy ? copy_verify(task) : engine_take_back(task, process.suspended_in);
     /* Contexts and code need room too, and no one knows how much. */
-    while (result == -OUTCOME_RETRY && !task->is_copy && !process.lost && replay_await_departure(task))
+    while (result == -OUTCOME_RETRY && !task->is_copy && !process.lost &&
+           replay_await_departure(task))
         result = engine_take_back(task, process.suspended_in);
     task->stopped = result == 0;
     if (result < 0)

@@ -13,12 +13,12 @@
 #define TICKET_NS (2 * NS_PER_S)    /* a member that is stopped holds the queue up no longer */
 #define LINGER_NS (100 * NS_PER_MS) /* for a call to take the room that was made for it */
 #define DECLINE_NS (50 * NS_PER_MS)
-#define COURTESY_NS NS_PER_S        /* how long the head waits for someone to fall idle */
-#define ANSWER_NS NS_PER_S /* another is asked if a member ignores a plea so long, */
-#define SILENCE_NS (5 * NS_PER_S) /* and by now it is taken to be stopped, */
-#define MOVE_NS (60 * NS_PER_S) /* as is one that takes this long to come or go */
-#define DYING_NS (200 * NS_PER_MS)  /* a dead member's memory usually comes free within this, */
-#define DEAD_NS (2 * NS_PER_S)      /* and surely within this */
+#define COURTESY_NS NS_PER_S       /* how long the head waits for someone to fall idle */
+#define ANSWER_NS NS_PER_S         /* another is asked if a member ignores a plea so long, */
+#define SILENCE_NS (5 * NS_PER_S)  /* and by now it is taken to be stopped, */
+#define MOVE_NS (60 * NS_PER_S)    /* as is one that takes this long to come or go */
+#define DYING_NS (200 * NS_PER_MS) /* a dead member's memory usually comes free within this, */
+#define DEAD_NS (2 * NS_PER_S)     /* and surely within this */
 #define RESTRAINT_MIN_NS NS_PER_S
 #define RESTRAINT_MAX_NS (60 * NS_PER_S)
 
@@ -162,7 +162,8 @@ static enum prospect look_for_room(bool is_restrained) {
 
 static enum prospect work(bool is_restrained) {
     enum prospect prospect = look_for_room(is_restrained);
-    for (uint64_t end_ns = monotonic_ns() + WORK_NS; prospect == PROSPECT_LATER && monotonic_ns() < end_ns;) {
+    for (uint64_t end_ns = monotonic_ns() + WORK_NS;
+         prospect == PROSPECT_LATER && monotonic_ns() < end_ns;) {
         sleep_ns(POLL_NS);
         prospect = look_for_room(is_restrained);
     }

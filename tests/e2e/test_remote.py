@@ -135,7 +135,8 @@ def test_hosts_push_and_pull_at_once_with_as_many_runs_for_more_packs(rig, remot
 def interrupt(rig, folder, number, *words):
     """Signals snapctl once a pack has arrived in the folder, and waits for its rclone to go too."""
     wrapper = wrapping(rig, "echo $$ >rclone.pid")
-    snapctl = rig.spawn_snapctl(*words, "--transfers=1", **SLOWLY, **wrapper)
+    heeding = ["env", "--default-signal=INT"]  # a shell's background jobs ignore it
+    snapctl = rig.spawn_snapctl(*words, "--transfers=1", through=heeding, **SLOWLY, **wrapper)
     wait_until(lambda: SMALL in arrived_sizes(folder), "a pack has arrived")
     rclone = os.pidfd_open(int((rig.folder / "rclone.pid").read_text()))
     snapctl.signal(number)

@@ -119,7 +119,8 @@ static bool end_if_hung(struct service *service) {
     if (MAX(proxy->traffic.moved_ns, service->queued_ns) > since_ns)
         return false;
     service->crash_count++;
-    (void)snprintf(service->error, sizeof service->error, "process %d has hung", service->instance.pid);
+    (void)snprintf(service->error, sizeof service->error, "process %d has hung",
+                   service->instance.pid);
     print_warning("%s; restoring another copy", service->error);
     proxy_park(proxy);
     instance_end(&service->instance);

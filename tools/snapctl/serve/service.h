@@ -14,7 +14,7 @@ struct service {
     struct responder responder;
     struct watch signals;
 
-    uint64_t queued_ns; /* since when clients have waited for a running copy, or 0 */
+    uint64_t queued_ns;      /* since when clients have waited for a running copy, or 0 */
     uint64_t wanted_ns;      /* since when clients have waited for a copy, or 0 */
     uint64_t joined_before;  /* the proxy's count when the copy was restored */
     uint64_t stop_by_ns;     /* 0 until it is told to stop */
