@@ -55,6 +55,7 @@ STAGES = {
         "launch": Part(suspending.launch),
         "peer": Part(suspending.peer, ("plain", "twin")),
     },
+    "pooling": {"pool": Part(pooling.measure)},
     "dumping": {
         "safetensors": Part(reloading.measure, ("weights", "reloader", "plain")),
         "cold": Part(dumping.cold, ("weights",)),  # deletes the weights
@@ -65,7 +66,6 @@ STAGES = {
         "disk": Part(disk.restore, ("second", "plain")),  # ends second
         "peer-criu": Part(dumping.peer, ("plain",)),  # ends plain
     },
-    "pooling": {"pool": Part(pooling.measure)},
     "scaling": {"scale": Part(scaling.measure)},
     "compiling": {"compile": Part(compiling.restore)},
     "training": {"train": Part(training.restore)},
