@@ -27,7 +27,7 @@ def cpu_seconds(server: Server) -> Json:
 
 
 def start_members(bench: Bench, numbers: range) -> list[Server]:
-    settings = {"GPUSNAP_POOL": "benchmark", "GPUSNAP_IDLE": str(IDLE_S), "GPUSNAP_LOG": "info"}
+    settings = {"GPUSNAP_POOL": "benchmark", "GPUSNAP_IDLE": str(IDLE_S), "GPUSNAP_LOG": "debug"}
     environment = bench.gpusnap("pool").environment() | settings
     return [bench.start_server(f"member{n}", environment, "--shape", bench.shape) for n in numbers]
 
@@ -86,6 +86,8 @@ def measure(bench: Bench, result: Json) -> None:
     say_json("the members' bytes", result["device_bytes"])
     result["requests"] = ask_at_random(servers, expected)
     say_json("the slowest", sorted(each["wall_s"] for each in result["requests"])[-10:])
-    result["logs"] = [server.output()[-4000:] for server in servers]
+    result["logs"] = [server.output()[-20000:] for server in servers]  # with each wake's phases
+    result["restarts"] = sum(server.output().count("starts over") for server in servers)
+    say_json("resumes that started over", result["restarts"])
     result["idle"] = watch_sleepers(bench, servers)
     say_json("idle", result["idle"])

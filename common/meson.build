@@ -1,3 +1,8 @@
+nvcc = [files('../tools/nvcc-once'), nvcc]
+
+# For loops over a caller's bytes that share nothing, and are many times slower when watched.
+unwatched = get_option('b_sanitize') == 'thread' ? ['-fno-sanitize=thread'] : []
+
 fatbin_command = [nvcc, '-fatbin', '-std=c++17', '--no-compress', '-Werror=all-warnings',
                   '-gencode=arch=compute_75,code=compute_75']
 foreach sm : ['75', '80', '86', '89', '90', '100', '110', '120']

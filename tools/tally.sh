@@ -8,7 +8,7 @@ failures=()
 check() {
     local name=$1
     shift
-    heading "$name"
+    heading "$name (at $SECONDS s)"
     if "$@"; then
         passed=$((passed + 1))
     else
@@ -23,7 +23,7 @@ check() {
 check_suite() {
     local name=$1 report=$2 status=0 good bad unrun
     shift 2
-    heading "$name"
+    heading "$name (at $SECONDS s)"
     rm -f "$report"
     "$@" || status=$?
     read -r good bad unrun < <(python3 tools/count_tests.py "$report") || good=0 bad=1 unrun=0

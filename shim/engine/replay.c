@@ -11,6 +11,9 @@
 #include "shim/sharing/ties.h"
 #include "shim/sleep/room.h"
 
+#define HEADROOM_MAX GIB
+#define HEADROOM_DIVISOR 32
+
 #define FOUNDATIONS                                                                                \
     (RECORD_BIT(ARENA) | RECORD_BIT(RESERVATION) | RECORD_BIT(CONTEXT) | RECORD_BIT(LIMIT))
 
@@ -80,11 +83,12 @@ static uint64_t torn_down_bytes(CUdevice device) {
 }
 
 /* Asking first keeps a resume that cannot succeed from starving the card's other users. */
-static int check_room(CUdevice device) {
+static int check_room(CUdevice device, bool with_headroom) {
     size_t free_bytes = 0, total = 0;
     TRY(gpu_enter(device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
-    return torn_down_bytes(device) <= free_bytes
+    uint64_t headroom = with_headroom ? MIN(HEADROOM_MAX, total / HEADROOM_DIVISOR) : 0;
+    return torn_down_bytes(device) + headroom <= free_bytes
                ? 0
                : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
 }
@@ -103,18 +107,21 @@ static bool await_room(struct task *task, enum prospect wanted) {
     return prospect >= wanted;
 }
 
-/* Others may also free memory without leaving, and looking is cheap. */
+/* A resume that only just fits would run out while it loads its code, and start over, or leave the
+ * next one no room for a context. Others may free memory without leaving, and looking is cheap. */
 static int make_room(struct task *task, CUdevice device) {
-    int result = check_room(device);
+    int result = check_room(device, true);
     while (result == -OUTCOME_RETRY && await_room(task, PROSPECT_LATER))
-        result = check_room(device);
-    return result;
+        result = check_room(device, true);
+    return result == -OUTCOME_RETRY ? check_room(device, false) : result;
 }
 
 bool replay_await_departure(struct task *task) {
     room_publish(STANCE_AWAY, 0, 0);
     bool has_come = await_room(task, PROSPECT_NOW);
-    if (!has_come)
+    if (has_come)
+        say(LEVEL_INFO, "the resume starts over, now that there is more room: %s", failure_text());
+    else
         room_leave_queue();
     return has_come;
 }

@@ -140,8 +140,9 @@ static int resume(const struct waker *waker) {
     if (result == 0 && !task.report.already) {
         result = task_step(&task, STEP_RELEASE, 0);
         keeper.wake_cost_ns = monotonic_ns() - task.begun_ns - task.room_wait_ns;
-        say(LEVEL_INFO, "woken by %s, which waited %.2f s", waker->name,
-            (double)(monotonic_ns() - waker->since_ns) / NS_PER_S);
+        say(LEVEL_INFO, "woken by %s, which waited %.2f s, %.2f of them for room", waker->name,
+            (double)(monotonic_ns() - waker->since_ns) / NS_PER_S,
+            (double)task.room_wait_ns / NS_PER_S);
     }
     if (result < 0)
         complain("it cannot wake yet, and its CUDA calls wait");

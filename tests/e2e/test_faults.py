@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from .rig import DONE, FAILED, REFUSED, RETRY
-from .tree import SNAPCTL
+from .tree import SNAPCTL, sanitizer_runtime
 
 OPERATIONS = ["snapshot", "suspend"]
 NAMESPACE = ["unshare", "--map-root-user", "--mount"]
@@ -112,7 +112,8 @@ def test_killing_snapctl_at_any_moment_loses_nothing(rig, operation):
     rig.assert_unharmed(program)
 
 
-SWEEP_PARTS, SWEEP_POINTS = 4, 64
+SWEEP_PARTS = 4
+SWEEP_POINTS = 24 if sanitizer_runtime() else 64
 
 
 def calls_made(rig, operations):

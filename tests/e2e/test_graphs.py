@@ -93,6 +93,7 @@ def test_graphs_that_never_ran_outlast_two_replays_in_a_row(rig, family):
 
 @pytest.mark.driver_agnostic
 @each_family
+@pytest.mark.sweep
 def test_replayed_graphs_outlast_the_other_engines(rig, family):
     program = rig.start("graphs", *family)
     for engine in "replay", "driver", "memory":

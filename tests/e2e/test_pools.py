@@ -18,6 +18,7 @@ def test_pools_and_their_blocks_are_replayed(rig, command):
 
 @pytest.mark.parametrize("keeping", [pytest.param(False, marks=agnostic), True])
 @pytest.mark.parametrize("command", ["race", "race_with_destroyed_stream", "leave_free_pending"])
+@pytest.mark.sweep
 def test_a_block_is_not_reused_before_its_stream_reaches_the_free(rig, command, keeping):
     program = rig.start("pools")
     if keeping:
@@ -94,6 +95,7 @@ def test_a_copy_has_them(rig):
 
 
 @pytest.mark.simulated
+@pytest.mark.sweep
 def test_blocks_are_not_rounded_up_to_granules(rig):
     program = rig.start("pools")
     assert program.ask("pack") == {"is tight": 1}

@@ -146,6 +146,7 @@ def interrupt(rig, folder, number, *words):
     assert LARGE not in arrived_sizes(folder)
 
 
+@pytest.mark.sweep
 def test_an_interrupted_transfer_lists_nothing_and_continues(rig, remote):
     snapshot, expected = save_blocks(rig, SMALL, LARGE)
     interrupt(rig, remote, signal.SIGKILL, "push", snapshot, remote)

@@ -157,6 +157,7 @@ def test_a_globals_old_address_is_fenced_even_after_a_failed_suspend(rig):
 
 
 @pytest.mark.parametrize("small_count", [300, pytest.param(70000, marks=pytest.mark.simulated)])
+@pytest.mark.sweep
 def test_pinned_blocks_of_any_size_and_number_keep_their_bytes(rig, small_count):
     program = rig.start("pinned_blocks")
     program.ask("allocate", small_count)
@@ -176,6 +177,7 @@ def test_the_private_calls_of_cublas_and_cufft_work_across_replays(rig):
     rig.assert_unharmed(program)
 
 
+@pytest.mark.sweep
 def test_many_small_blocks_share_granules_and_stay_intact(rig):
     program = rig.start("small_blocks")
     assert program.ask_aside("footprint")["bytes"] < 100 * MIB

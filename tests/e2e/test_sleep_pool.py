@@ -86,6 +86,18 @@ def test_room_is_made_for_a_context_too(rig, pool):
     assert_all_like_plain(rig, *members)
 
 
+def test_a_wake_leaves_headroom_if_it_can(rig, pool):
+    share_gpu(rig, pool, 2 * MEMBER + 4 * MIB)
+    a, b = start_member(rig), start_member(rig)
+    assert awake(rig, [a, b]) == [a, b]
+    rig.suspend(a, "--wake-on-use")
+    a.ask("step")
+    assert awake(rig, [a, b]) == [a]
+    a.finish()
+    outsider = start_member(rig, GPUSNAP_POOL="")
+    assert_all_like_plain(rig, b, outsider)
+
+
 def test_a_resume_makes_room_for_its_context(rig, pool):
     share_gpu(rig, pool, MEMBER + 8 * MIB)
     members = [start_member(rig) for _ in range(2)]
@@ -170,6 +182,7 @@ def test_an_idle_member_goes_before_a_busy_one_and_none_starves(rig, pool):
     assert_all_like_plain(rig, busy, idle, sleeper)
 
 
+@pytest.mark.sweep
 def test_members_that_pause_between_calls_do_not_thrash(rig, pool):
     """Each pause is long enough to look idle at first. Evicting at each would swap 20 times."""
     make_room_for(rig, pool, 1)
