@@ -37,11 +37,19 @@ def resume_bars(parts: Json) -> list[Bar]:
     return bars
 
 
-def groups_of(parts: Json) -> dict[str, list[Bar]]:
+def dump_groups(parts: Json) -> dict[str, list[Bar]]:
+    """None, for a run that left the peer's dump out."""
+    if "peer-criu" not in parts:
+        return {}
     cold = Bar("A cold start", parts["cold"]["first_reply_s"], PLAIN)
     return {
         "Restore to a reply, median": [*pair(times.restore(parts), WITH_CRIU), cold],
         "First dump": pair(times.first_dump(parts), WITH_CRIU),
+    }
+
+
+def groups_of(parts: Json) -> dict[str, list[Bar]]:
+    return dump_groups(parts) | {
         "First suspend": pair(times.first_suspend(parts)),
         "Later suspend": pair(times.later_suspend(parts)),
         "Resume to a reply, median": resume_bars(parts),

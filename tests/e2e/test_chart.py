@@ -66,6 +66,11 @@ def test_parts_that_it_can_do_without_may_have_failed(tmp_path):
     assert (result.returncode, result.stdout) == (0, chart(tmp_path, PARTS).stdout)
 
 
+def test_without_the_peers_dump_it_draws_suspends_and_resumes(tmp_path):
+    picture = chart(tmp_path, {name: PARTS[name] for name in ("cycles", "peer")}).stdout
+    assert len(ElementTree.fromstring(picture).findall("{*}rect[@x]")) == 6
+
+
 def test_a_missing_part_is_named(tmp_path):
     result = chart(tmp_path, {name: part for name, part in PARTS.items() if name != "cold"})
     assert (result.returncode, result.stdout) == (2, "")
