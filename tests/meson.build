@@ -3,6 +3,7 @@ codec_samples = files('unit/codec/samples.c')
 subdir('driver')
 subdir('programs')
 subdir('gpu')
+subdir('fuzz')
 
 test('exports', python, args: [files('check_exports.py'), shim, files('exports.txt')], suite: 'exports')
 

@@ -4,6 +4,8 @@
 
 #include "common/base/util.h"
 
+#define TERMINATE(text) ((text)[sizeof(text) - 1] = '\0')
+
 union rights {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(CONTROL_FDS_MAX * sizeof(int))];
@@ -43,6 +45,55 @@ ssize_t control_receive(int socket, void *message, size_t size, struct parcel *r
         memcpy(ret_parcel->fds, rights.bytes + CMSG_LEN(0), ret_parcel->count * sizeof(int));
     }
     return received;
+}
+
+void control_bound_request(struct request *request) {
+    TERMINATE(request->engine);
+    TERMINATE(request->snapshot);
+    TERMINATE(request->tag);
+    TERMINATE(request->store);
+    if (request->step == STEP_TELL)
+        TERMINATE(request->told.text);
+    if (request->step == STEP_REVIVE)
+        request->moves.count = MIN(request->moves.count, CONTROL_GPUS_MAX);
+}
+
+static void bound_flag(bool *flag) {
+    *flag = *(const unsigned char *)flag != 0;
+}
+
+void control_bound_reply(struct reply *reply, enum step step) {
+    TERMINATE(reply->text);
+    if (reply->outcome > OUTCOME_MISSING)
+        reply->outcome = OUTCOME_FAILED;
+    if (step == STEP_TALLY)
+        return;
+    if (step == STEP_STATUS) {
+        TERMINATE(reply->status.state);
+        TERMINATE(reply->status.engine);
+        TERMINATE(reply->status.reasons);
+        TERMINATE(reply->status.signal);
+        TERMINATE(reply->status.snapshot);
+        TERMINATE(reply->status.store);
+        TERMINATE(reply->status.pool);
+        return;
+    }
+    struct report *report = &reply->report;
+    TERMINATE(report->engine);
+    TERMINATE(report->info.id);
+    TERMINATE(report->info.tag);
+    TERMINATE(report->info.command);
+    TERMINATE(report->info.device_name);
+    TERMINATE(report->info.reasons);
+    bound_flag(&report->info.for_suspend);
+    bound_flag(&report->info.for_dump);
+    bound_flag(&report->info.partial);
+    report->room_count = MIN(report->room_count, CONTROL_GPUS_MAX);
+    TERMINATE(report->info.engine);
+    TERMINATE(report->info.driver_release);
+    report->phase_count = MIN(report->phase_count, CONTROL_PHASES_MAX);
+    for (size_t i = 0; i < report->phase_count; i++)
+        TERMINATE(report->phases[i].name);
 }
 
 socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un *ret_address) {

@@ -244,6 +244,10 @@ ssize_t control_send(int socket, const void *message, size_t size, const struct 
 ssize_t control_receive(int socket, void *message, size_t size, struct parcel *ret_parcel,
                         int flags);
 
+/* Make a received message safe to read: its texts end, and its counts fit their arrays. */
+void control_bound_request(struct request *request);
+void control_bound_reply(struct reply *reply, enum step step);
+
 /* The socket of a process, from the inode of its PID namespace and its pid in there. */
 socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un *ret_address);
 

@@ -187,6 +187,7 @@ static int prepare_step(struct session *session) {
 static void answer(struct session *session) {
     struct request *request = &session->request;
     struct reply *reply = &session->reply;
+    control_bound_request(request);
     if (request->step == STEP_STATUS) {
         process_describe(&reply->status);
         if (trigger_is_installed())
@@ -207,10 +208,6 @@ static void answer(struct session *session) {
                                : lend(&request->loan, &reply->loan, &session->enclosed));
         return;
     }
-    request->engine[sizeof request->engine - 1] = 0;
-    request->snapshot[sizeof request->snapshot - 1] = 0;
-    request->tag[sizeof request->tag - 1] = 0;
-    request->store[sizeof request->store - 1] = 0;
     note_result(reply, prepare_step(session));
     if (reply->outcome == OUTCOME_DONE)
         take_step(session);

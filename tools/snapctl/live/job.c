@@ -12,8 +12,6 @@
 #define PING_NS NS_PER_S
 #define TICK_MS 100
 
-#define TERMINATE(text) ((text)[sizeof(text) - 1] = '\0')
-
 static const struct {
     const char *label;
     bool waits; /* on the job's deadline; the others may take as long as they keep talking */
@@ -121,37 +119,6 @@ static void send_step(struct job *job, struct member *member, enum step step) {
     parcel_close(parcel);
 }
 
-static void bound_reply(struct reply *reply, enum step step) {
-    TERMINATE(reply->text);
-    if (reply->outcome > OUTCOME_MISSING)
-        reply->outcome = OUTCOME_FAILED;
-    if (step == STEP_TALLY)
-        return;
-    if (step == STEP_STATUS) {
-        TERMINATE(reply->status.state);
-        TERMINATE(reply->status.engine);
-        TERMINATE(reply->status.reasons);
-        TERMINATE(reply->status.signal);
-        TERMINATE(reply->status.snapshot);
-        TERMINATE(reply->status.store);
-        TERMINATE(reply->status.pool);
-        return;
-    }
-    struct report *report = &reply->report;
-    TERMINATE(report->engine);
-    TERMINATE(report->info.id);
-    TERMINATE(report->info.tag);
-    TERMINATE(report->info.command);
-    TERMINATE(report->info.device_name);
-    TERMINATE(report->info.reasons);
-    report->room_count = MIN(report->room_count, CONTROL_GPUS_MAX);
-    TERMINATE(report->info.engine);
-    TERMINATE(report->info.driver_release);
-    report->phase_count = MIN(report->phase_count, CONTROL_PHASES_MAX);
-    for (size_t i = 0; i < report->phase_count; i++)
-        TERMINATE(report->phases[i].name);
-}
-
 static void receive(struct member *member, enum step step) {
     struct reply reply;
     ssize_t size =
@@ -169,7 +136,7 @@ static void receive(struct member *member, enum step step) {
         member->done_bytes = reply.progress.done_bytes;
         member->total_bytes = reply.progress.total_bytes;
     } else {
-        bound_reply(&reply, step);
+        control_bound_reply(&reply, step);
         member->reply = reply;
         member->working = false;
         member->done_bytes = member->total_bytes;
