@@ -44,6 +44,10 @@ foreach name : ['namesake_back', 'namesake_front', 'next_wrapper']
   shared_library(name, 'plugins' / name + '.c', dependencies: dl)
 endforeach
 
+# It stands in for malloc, as a sanitizer does.
+shared_library('saboteur', 'plugins/saboteur.c', dependencies: [dl, threads],
+               override_options: ['b_sanitize=none'])
+
 early_user = shared_library('early_user', 'plugins/early_user.c', dependencies: [cuda_headers, dl],
                             kwargs: with_driver)
 executable('early', 'early.c', link_with: [harness, early_user],

@@ -1,0 +1,57 @@
+"""Gives tests/programs/plugins/saboteur.c its orders."""
+
+import itertools
+import os
+import random
+import struct
+from contextlib import contextmanager
+
+from . import tree
+
+SABOTEUR = tree.PROGRAMS / "libsaboteur.so"
+KINDS = ["allocation", "file call"]
+HARMS = ["once", "from then on", "death"]
+POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 2)  # 0 for all
+NEVER = 1 << 62
+
+
+class Saboteur:
+    def __init__(self, rig):
+        self.rig, self.path = rig, rig.folder / "orders"
+        self.path.write_bytes(bytes(32))
+        self.count = 0
+
+    def start(self, name, **variables):
+        return self.rig.start(name, preload=[SABOTEUR, tree.SHIM], SABOTAGE=self.path, **variables)
+
+    @contextmanager
+    def _orders(self, *numbers):
+        with self.path.open("r+b", buffering=0) as file:
+            os.pwrite(file.fileno(), struct.pack("4Q", *numbers, 0), 0)
+            try:
+                yield
+            finally:
+                os.pwrite(file.fileno(), bytes(8), 0)
+                (self.count,) = struct.unpack("Q", os.pread(file.fileno(), 8, 24))
+
+    def run_snapctl(self, point, *words, **variables):
+        kind, harm, nth = point
+        with self._orders(KINDS.index(kind) + 1, HARMS.index(harm), nth):
+            return self.rig.run_snapctl(
+                *words, LD_PRELOAD=SABOTEUR, SABOTAGE=self.path, **variables
+            )
+
+    def points(self):
+        """The caller runs an operation for each. A kind's first is harmless, and counts."""
+        source, total = random.Random(0), 0
+        for kind in KINDS:
+            yield kind, "once", NEVER
+            calls = range(1, self.count + 1)
+            assert calls, f"no {kind} was seen"
+            for harm in HARMS:
+                chosen = sorted(source.sample(calls, min(POINTS, len(calls)))) if POINTS else calls
+                for point in itertools.product([kind], [harm], chosen):
+                    print(point, flush=True)
+                    total += 1
+                    yield point
+        print(f"swept {total} points")

@@ -1,0 +1,111 @@
+"""Whichever allocation or file call fails, and whoever dies at it, nothing that was acknowledged is
+lost, and a program that was not itself killed runs on or can be resumed."""
+
+import json
+import signal
+
+import pytest
+
+from . import sharing, tree
+from .program import wait_until
+from .rig import DONE, USAGE
+from .sabotage import Saboteur
+
+pytestmark = [
+    pytest.mark.simulated,
+    pytest.mark.sweep,
+    pytest.mark.timeout(0),
+    pytest.mark.skipif(
+        bool(tree.sanitizer_runtime() or tree.sanitizer_runtime(tree.SNAPCTL)),
+        reason="a sanitizer has taken malloc's place",
+    ),
+]
+
+
+def assert_ended_cleanly(result, point):
+    if result.returncode == -signal.SIGKILL and point[1] == "death":
+        return
+    assert result.returncode >= 0 and result.returncode != USAGE, result.stderr
+    assert result.returncode == DONE or result.stderr
+
+
+def is_alive(rig, program):
+    return rig.run_snapctl("status", program.pid).returncode == DONE
+
+
+def assert_holds(rig, snapshot, address, expected):
+    assert rig.output("cat", snapshot, hex(address)) == expected
+
+
+@pytest.mark.parametrize("operation", ["snapshot", "suspend", "resume"])
+def test_an_operation_on_a_process(rig, operation):
+    saboteur, program = Saboteur(rig), None
+    for number, point in enumerate(saboteur.points()):
+        if number % 8 == 0 or not is_alive(rig, program):  # a small store keeps the counts alike
+            if program:
+                program.kill()
+            rig.store = rig.folder / f"store{number}"
+            rig.environment["GPUSNAP_STORE"] = str(rig.store)
+            program = saboteur.start("buffers")
+            address = program.ask_aside("where")["odd"]
+            acknowledged = {rig.snapshot(program)["id"]: rig.saved_buffer(program)}
+        program.ask("step")
+        digest, content = program.ask("digest"), rig.saved_buffer(program)
+        if operation == "resume":
+            rig.suspend(program)
+
+        result = saboteur.run_snapctl(point, operation, program.pid, "--json")
+        assert_ended_cleanly(result, point)
+        if result.returncode == DONE and operation == "snapshot":
+            acknowledged[json.loads(result.stdout)["id"]] = content
+        if rig.run_snapctl("resume", program.pid).returncode == DONE:
+            assert program.ask("digest") == digest
+        else:
+            assert point[1] == "death" and program.wait() == -signal.SIGKILL
+        for snapshot, expected in list(acknowledged.items())[-2:]:
+            assert_holds(rig, snapshot, address, expected)
+        rig.output("verify")
+
+
+@pytest.mark.criu
+def test_a_dump(rig):
+    saboteur, program = Saboteur(rig), rig.start("buffers")
+    first = rig.dump(program, "--leave-running")["id"]
+    digest = program.ask("digest")
+    for point in saboteur.points():
+        result = saboteur.run_snapctl(point, "dump", program.pid, "--leave-running", "--json")
+        assert_ended_cleanly(result, point)
+        wait_until(lambda: is_alive(rig, program), "it listens again")  # snapctl had its socket
+        rig.resume(program)
+        assert program.ask("digest") == digest
+        snapshot = json.loads(result.stdout)["id"] if result.returncode == DONE else first
+        copy = rig.copy_of(program, dump=snapshot)
+        assert copy.ask("digest") == digest
+        copy.finish()
+
+
+@pytest.mark.criu
+def test_a_restore(rig):
+    saboteur, program = Saboteur(rig), rig.start("buffers")
+    digest = program.ask("digest")
+    rig.dump(program)
+    for point in saboteur.points():
+        result = saboteur.run_snapctl(point, "restore", "latest", "--foreground")
+        assert_ended_cleanly(result, point)
+    assert rig.copy_of(program).ask("digest") == digest
+
+
+@pytest.mark.rclone
+def test_a_pull(rig):
+    sharing.isolate(rig)
+    rig.environment |= sharing.imitating(rig)
+    saboteur, program = Saboteur(rig), rig.start("buffers")
+    address, content = program.ask_aside("where")["odd"], rig.saved_buffer(program)
+    rig.output("push", rig.snapshot(program)["id"], "remote")
+    for number, point in enumerate(saboteur.points()):
+        rig.environment["GPUSNAP_STORE"] = f"store{number}"
+        result = saboteur.run_snapctl(point, "pull", "remote")
+        assert_ended_cleanly(result, point)
+        if result.returncode != DONE and not rig.listed():
+            rig.output("pull", "remote")
+        assert_holds(rig, "latest", address, content)
