@@ -14,8 +14,40 @@ add_project_arguments('-D_GNU_SOURCE', '-DGPUSNAP_VERSION="@0@"'.format(meson.pr
   language: 'c')
 add_project_link_arguments('-Wl,--gc-sections', '-Wl,--exclude-libs,ALL', language: 'c')
 
+if host_machine.system() != 'linux' or host_machine.cpu_family() != 'x86_64'
+  error('gpusnap needs Linux on x86-64')
+endif
+if not cc.has_function('posix_spawn_file_actions_addclosefrom_np')
+  error('gpusnap needs glibc 2.34 or later')
+endif
+
+# Everything is built in, so that an installed tree needs only glibc and the NVIDIA driver.
+xxhash = dependency('libxxhash', static: true, required: false)
+lz4 = dependency('liblz4', static: true, required: false)
+zstd = dependency('libzstd', static: true, required: false)
+jansson = dependency('jansson', static: true, required: false)
+missing = []
+foreach package, found : {
+  'pkg-config': find_program('pkg-config', 'pkgconf', required: false).found(),
+  'libxxhash-dev': xxhash.found(),
+  'liblz4-dev': lz4.found(),
+  'libzstd-dev': zstd.found(),
+  'libjansson-dev': jansson.found(),
+  'uthash-dev': cc.check_header('uthash.h'),
+}
+  missing += found ? [] : package
+endforeach
+if missing.length() > 0
+  error('system packages are missing. Install these, or your distribution\'s likes of them:\n' +
+        '    sudo apt-get install ' + ' '.join(missing))
+endif
+
 if get_option('toolkit') == ''
-  nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc')
+  nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
+  if not nvcc.found()
+    error('there is no nvcc. Name a CUDA 13 toolkit with -Dtoolkit=FOLDER, or install with pip, ' +
+          'which fetches one')
+  endif
 else
   nvcc = find_program(get_option('toolkit') / 'bin/nvcc')
 endif
@@ -23,12 +55,6 @@ cuda_include = import('fs').parent(run_command('realpath', nvcc.full_path(), che
                                      .stdout().strip()) / '../include'
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 
-# Everything is built in, so that an installed tree needs only glibc and the NVIDIA driver.
-xxhash = dependency('libxxhash', static: true)
-lz4 = dependency('liblz4', static: true)
-zstd = dependency('libzstd', static: true)
-jansson = dependency('jansson', static: true)
-cc.check_header('uthash.h', required: true)
 threads = dependency('threads')
 dl = cc.find_library('dl')
 root = include_directories('.')
@@ -42,5 +68,8 @@ subdir('shim')
 subdir('tools/snapctl')
 subdir('tools/python')
 subdir('tools/cuda-checkpoint')
-subdir('tests')
-subdir('benchmarks')
+subdir('tools/manual')
+if get_option('tests')
+  subdir('tests')
+  subdir('benchmarks')
+endif

@@ -6,10 +6,15 @@ scratch=$(mktemp -d -t gpusnap-XXXXXX)
 export GPUSNAP_STORE=$scratch/store
 server=
 
-clean_up() {
+end_server() {
     if [[ $server ]]; then
         { kill -KILL "$server" && wait "$server"; } 2>/dev/null || true
     fi
+    server=
+}
+
+clean_up() {
+    end_server
     rm -rf "$scratch"
 }
 trap clean_up EXIT

@@ -4,6 +4,10 @@
 
 venv=$PWD/.tools/venv
 
+# meson compiles through ccache where there is one. With these, the builds that pip makes in other
+# folders get the objects of ours.
+export CCACHE_DIR=$PWD/.tools/ccache CCACHE_MAXSIZE=1G CCACHE_DEPEND=1 CCACHE_NOHASHDIR=1
+
 heading() {
     printf '\n== %s\n' "$*"
 }
@@ -96,6 +100,12 @@ need_criu() {
 need_storage() {
     need_packages ca-certificates curl unzip zstd
     tools/get-storage .tools/storage || die "cannot get rclone and SeaweedFS from conda-forge"
+}
+
+# What tools/check-install takes. Call it before a tree is configured, or meson will not use ccache.
+need_install_tools() {
+    need_packages ccache curl git mandoc zsh
+    need_wheels install
 }
 
 need_build_tools() {

@@ -1,3 +1,22 @@
-# Not in one Python's own folder: it suits any, and the prefix can be moved.
-install_data('gpusnap/__init__.py', 'gpusnap/_arrays.py', 'gpusnap/py.typed',
-             install_dir: get_option('datadir') / 'gpusnap/python/gpusnap')
+module = files('gpusnap/__init__.py', 'gpusnap/_arrays.py', 'gpusnap/py.typed')
+
+if get_option('wheel')
+  import('python').find_installation(pure: false).install_sources(module, subdir: 'gpusnap')
+
+  # pip unpacks datadir into the environment's prefix. There the library and snapctl find each
+  # other as they do in any prefix.
+  custom_target(
+    output: 'libgpusnap.so',
+    input: shim,
+    command: ['cp', '@INPUT@', '@OUTPUT@'],
+    install: true,
+    install_dir: get_option('datadir') / 'lib')
+  install_data('../../shim/gpusnap.h', install_dir: get_option('datadir') / 'include')
+  share = get_option('datadir') / 'share'
+  mandir = share / 'man'
+else
+  # Not in one Python's own folder: it suits any, and the prefix can be moved.
+  install_data(module, install_dir: get_option('datadir') / 'gpusnap/python/gpusnap')
+  share = get_option('datadir')
+  mandir = get_option('mandir')
+endif

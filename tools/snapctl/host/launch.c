@@ -9,16 +9,21 @@
 #include "common/control/settings.h"
 #include "tools/snapctl/print/output.h"
 
+static int find_own_folder(char ret_path[PATH_MAX]) {
+    char own_path[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own_path, sizeof own_path - 1) < 0)
+        return fail_errno(errno, "cannot find snapctl's own file in /proc/self/exe");
+    (void)snprintf(ret_path, PATH_MAX, "%s", dirname(own_path));
+    return 0;
+}
+
 int library_find(char ret_path[PATH_MAX]) {
     /* The last is its place in a build tree. */
     static const char *const places[] = {
         ("../" INSTALLED_LIBDIR), "../lib", "../lib64", "../lib/x86_64-linux-gnu", "../../shim",
     };
-    char own_path[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", own_path, sizeof own_path - 1) < 0)
-        return fail_errno(errno, "cannot find snapctl's own file in /proc/self/exe");
-
-    const char *folder = dirname(own_path);
+    char folder[PATH_MAX];
+    TRY(find_own_folder(folder));
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         AUTO_FREE char *path = text_format("%s/%s/" LIBRARY_NAME, folder, places[i]);
         if (access(path, R_OK) == 0 && realpath(path, ret_path))
@@ -76,6 +81,16 @@ int library_preload(const char *path) {
     return append_once("LD_PRELOAD", " :", LIBRARY_NAME);
 }
 
+/* `meson install` keeps the Python module outside any one Python's folders. pip does not. */
+static int offer_python_module(void) {
+    char folder[PATH_MAX];
+    TRY(find_own_folder(folder));
+    AUTO_FREE char *place = text_format("%s/../share/gpusnap/python", folder);
+    if (!realpath(place, folder) || strchr(folder, ':'))
+        return 0;
+    return append_once("PYTHONPATH", ":", folder);
+}
+
 int launch_set_restore(const char *id, const char *store) {
     AUTO_FREE char *value = text_format("%s:%s", id, store);
     return set_variable(RESTORE_VARIABLE, value);
@@ -103,6 +118,7 @@ int launch(const struct arguments *arguments) {
     char library[PATH_MAX];
     TRY(library_find(library));
     TRY(library_preload(library));
+    TRY(offer_python_module());
     TRY(export_settings(arguments));
     execvp(arguments->program[0], arguments->program);
     return fail_errno(errno, "cannot run '%s'", arguments->program[0]);
