@@ -30,12 +30,11 @@ static json_t *command_json(const struct command *command) {
     for (size_t i = 0; i < EXAMPLES_MAX && command->examples[i].line; i++)
         json_add(examples,
                  json_pack("[ss]", command->examples[i].line, command->examples[i].meaning));
-    return json_pack("{ss ss ss ss so so so so}", "name", command->name, "summary",
-                     command->summary, "description", command->description, "program",
-                     places[command->program], "operands",
-                     texts_json(command->operands, OPERANDS_MAX), "forms",
-                     texts_json(command->forms, FORMS_MAX), "options", options_json(command),
-                     "examples", examples);
+    return json_pack(
+        "{ss ss ss ss so so so so}", "name", command->name, "summary", command->summary,
+        "description", command->description, "program", places[command->program], "operands",
+        texts_json(command->operands, OPERANDS_MAX), "forms", texts_json(command->forms, FORMS_MAX),
+        "options", options_json(command), "examples", examples);
 }
 
 int main(void) {
