@@ -1,7 +1,7 @@
 module = files('gpusnap/__init__.py', 'gpusnap/_arrays.py', 'gpusnap/py.typed')
 
 if get_option('wheel')
-  import('python').find_installation(pure: false).install_sources(module, subdir: 'gpusnap')
+  import('python').find_installation().install_sources(module, subdir: 'gpusnap')
 
   # pip unpacks datadir into the environment's prefix. There the library and snapctl find each
   # other as they do in any prefix.
