@@ -1,5 +1,6 @@
 executable('launch', 'launch.c', dependencies: [base, cuda_headers, dl], link_args: '-lm')
 executable('codecs', 'codecs.c', dependencies: [codec, lz4, zstd])
+executable('crowded_store', 'crowded_store.c', dependencies: store)
 shared_library('heartbeat', 'heartbeat.c', dependencies: [base, cuda_headers, dl])
 
 measuring_image = custom_target(
