@@ -31,6 +31,7 @@ static int count_snapshot(void *context, const char *id, int result,
         census->incomplete = true;
         return 0;
     }
+    census->snapshot_count++;
     census->newest_ns = MAX(census->newest_ns, manifest->info.created_ns);
     census->any_durable |= manifest->durable;
 
@@ -38,9 +39,17 @@ static int count_snapshot(void *context, const char *id, int result,
     TRY(array_reserve(&census->records, &census->capacity, census->count + manifest->pack_count,
                       sizeof *census->records));
     bool stays = !tally->replaced || strcasecmp(id, tally->replaced) != 0;
+    bool vouches = manifest_vouches(manifest, tally->boot);
+    uint64_t number = 0;
+    (void)file_name_parse(id, "", &number);
     for (size_t i = 0; i < manifest->pack_count; i++) {
         struct pack_record *record = record_of(census, &manifest->packs[i]);
-        record->vouched |= manifest->durable || hash_equal(manifest->boot, tally->boot);
+        if (vouches == record->vouched ? manifest->info.created_ns >= record->snapshot_ns
+                                       : vouches) {
+            record->snapshot_id = number;
+            record->snapshot_ns = manifest->info.created_ns;
+        }
+        record->vouched |= vouches;
         record->shared |= stays;
     }
     return 0;
@@ -50,8 +59,13 @@ int census_take(struct census *census, const struct store *store, const char *re
     return manifest_each(store, count_snapshot, &(struct tally){census, replaced, current_boot()});
 }
 
+const struct pack_record *census_find(const struct census *census, uint64_t pack_id) {
+    const struct location *found = index_find(&census->by_id, key_of(pack_id));
+    return found ? &census->records[found->pack] : NULL;
+}
+
 bool census_has(const struct census *census, uint64_t pack_id) {
-    return index_find(&census->by_id, key_of(pack_id)) != NULL;
+    return census_find(census, pack_id) != NULL;
 }
 
 void census_free(struct census *census) {

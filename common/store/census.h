@@ -8,6 +8,7 @@ struct pack_record {
     struct pack_ref ref;
     bool vouched; /* it was synced, or known to be whole earlier in this boot */
     bool shared;  /* a snapshot other than the replaced one names it */
+    uint64_t snapshot_id, snapshot_ns; /* of the newest that names it, best one that vouches */
 };
 
 /* Start from {0}. */
@@ -15,6 +16,7 @@ struct census {
     struct pack_record *records;
     size_t count, capacity;
     struct index by_id;
+    size_t snapshot_count;
     uint64_t newest_ns;
     bool any_durable;
     bool incomplete; /* a snapshot is unreadable */
@@ -25,5 +27,7 @@ struct census {
 /* `replaced` may be NULL. */
 int census_take(struct census *census, const struct store *store, const char *replaced);
 
+/* NULL if no snapshot names the pack. */
+const struct pack_record *census_find(const struct census *census, uint64_t pack_id);
 bool census_has(const struct census *census, uint64_t pack_id);
 void census_free(struct census *census);

@@ -12,6 +12,7 @@
 #define MARKER_PREFIX "gpusnap store, format "
 #define MARKER_TEXT MARKER_PREFIX "1\n"
 #define STORE_VERSION 1
+#define CROWD_SNAPSHOTS 256
 #define EMPTY_STORE_SIZE (16 * KIB) /* a block each for the marker and three folders */
 
 static int fail_to_open(const struct store *store, int error) {
@@ -128,7 +129,8 @@ int store_open_folder(int folder, const char *path, enum store_access access,
     CLEANUP(store_close_pointed) struct store *store = malloc(sizeof *store);
     if (!store)
         return fail_memory();
-    *store = (struct store){strdup(path), access, .root = -1, .packs = -1, .snapshots = -1};
+    *store = (struct store){strdup(path), access,          .root = -1,
+                            .packs = -1,  .snapshots = -1, .crowd_snapshots = CROWD_SNAPSHOTS};
     if (!store->path)
         return fail_memory();
     TRY(open_folders(store, folder));

@@ -16,6 +16,7 @@ struct store {
     char *path;
     enum store_access access;
     int root, packs, snapshots;
+    size_t crowd_snapshots; /* with this many, it gets an index */
 };
 
 /* Puts the marker, and the path that leads to the store, on disk. Returns 0 or an errno. */

@@ -22,6 +22,11 @@ void manifest_free(struct manifest *manifest);
 /* Names this boot of this host. */
 struct hash current_boot(void);
 
+/* Whether its packs can be taken for whole in this boot. */
+static inline bool manifest_vouches(const struct manifest *manifest, struct hash boot) {
+    return manifest->durable || hash_equal(manifest->boot, boot);
+}
+
 size_t manifest_size(const struct manifest *manifest);
 
 /* Returns 0 or an errno. */

@@ -154,9 +154,8 @@ int pack_index(const struct pack *pack, uint32_t number, struct index *index) {
         const struct pack_entry *entry = &pack->entries[i];
         if (i + INDEX_LOOKAHEAD < pack->count)
             index_prefetch(index, entry[INDEX_LOOKAHEAD].hash);
-        index_add(index,
-                  &(struct location){entry->hash, number, entry->offset, entry->raw_size, false,
-                                     (uint8_t)entry->codec, (uint16_t)entry->stored_size});
+        struct location location = pack_location(entry, number);
+        index_add(index, &location);
     }
     return 0;
 }

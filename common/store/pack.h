@@ -54,6 +54,16 @@ int pack_load(struct pack *pack, const struct store *store, const struct pack_re
 
 void pack_close(struct pack *pack);
 
+static inline struct location pack_location(const struct pack_entry *entry, uint32_t number) {
+    return (struct location){entry->hash,
+                             number,
+                             entry->offset,
+                             entry->raw_size,
+                             false,
+                             (uint8_t)entry->codec,
+                             (uint16_t)entry->stored_size};
+}
+
 /* Adds the loaded table to the index, under the given number. */
 int pack_index(const struct pack *pack, uint32_t number, struct index *index);
 

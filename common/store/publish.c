@@ -123,9 +123,12 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     uint64_t now_ns = realtime_ns();
     if (!writer->imports)
         manifest.info.created_ns = MAX(now_ns, writer->newest_ns + 1);
+    struct hints *hints = stock_hints(writer->stock);
+    bool were_current = hints_are_current(hints);
     int error = list_snapshot(writer, &manifest);
     if (error)
         return store_writer_fail(writer, error);
+    hints_add(hints, &manifest, writer->pack_count, were_current);
     *info = manifest.info;
     return 0;
 }

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/base/failure.h"
+#include "common/store/scout.h"
 
 /* Values of location.pack for chunks that are in no older pack. */
 #define PROMISED UINT32_MAX
@@ -16,6 +17,10 @@
 #define MINOR_PACKS_KEPT 32
 
 #define REHASH_THREADS_MAX 16
+
+/* In a crowded store. */
+#define SCOUTED_PACKS_MAX 16384
+#define SOUGHT_CHUNKS_MAX 1024 /* of a longer list, only the landmarks are looked up */
 
 enum trust {
     TRUST_DOUBTED, /* must be rehashed first */
@@ -32,9 +37,14 @@ struct old_pack {
 
 struct stock {
     const struct store *store;
-    struct old_pack *packs; /* newest first: of two copies of a chunk, the index keeps the first */
-    size_t pack_count;
-    bool drops_sparse;
+    struct census census;
+    struct hints hints;
+    struct scout scout;
+    struct old_pack *packs; /* they never move, as one thread may add some while others use them */
+    atomic_size_t pack_count;
+    size_t pack_capacity;
+    bool is_crowded; /* tables are loaded as they are needed, and not all at the start */
+    bool rereads, drops_sparse;
     pthread_mutex_t lock; /* guards the rest, and each pack's used_bytes */
     struct index index;
     size_t guess; /* the location after the last one found */
@@ -43,53 +53,95 @@ struct stock {
 };
 
 static int compare_newness(const void *left, const void *right) {
-    uint64_t a = ((const struct old_pack *)left)->record.ref.created_ns;
-    uint64_t b = ((const struct old_pack *)right)->record.ref.created_ns;
+    uint64_t a = (*(const struct pack_record *const *)left)->ref.created_ns;
+    uint64_t b = (*(const struct pack_record *const *)right)->ref.created_ns;
     return (a < b) - (a > b);
 }
 
-static int load_pack(struct stock *stock, uint32_t number, bool reread) {
-    struct old_pack *old = &stock->packs[number];
-    AUTO_PACK struct pack pack = PACK_CLOSED;
-    int result = pack_load(&pack, stock->store, &old->record.ref);
-    if (result < 0) {
-        old->trust = TRUST_NONE;
-        return result == -OUTCOME_RETRY ? result : 0;
-    }
-    old->trust = reread || pack.touched || !old->record.vouched ? TRUST_DOUBTED : TRUST_WHOLE;
-    return pack_index(&pack, number, &stock->index);
+/* NULL for a chunk that is unknown, or that this writer writes. */
+static struct old_pack *pack_of(const struct stock *stock, const struct location *location) {
+    return location && location->pack < stock->pack_count ? &stock->packs[location->pack] : NULL;
 }
 
-static int load_packs(struct stock *stock, const struct census *census, bool reread) {
-    stock->packs = calloc(census->count + 1, sizeof *stock->packs);
-    if (!stock->packs)
-        return fail_memory();
-    stock->pack_count = census->count;
-    size_t chunks = 0;
-    for (size_t i = 0; i < census->count; i++) {
-        stock->packs[i].record = census->records[i];
-        chunks += census->records[i].ref.chunk_count;
-    }
-    qsort(stock->packs, stock->pack_count, sizeof *stock->packs, compare_newness);
-
-    TRY(index_reserve(&stock->index, chunks + chunks / 16)); /* with room for a few changes */
-    for (uint32_t i = 0; i < stock->pack_count; i++) {
-        pthread_mutex_init(&stock->packs[i].rehashing, NULL);
-        TRY(load_pack(stock, i, reread));
+/* Of two copies of a chunk the newer stays, unless the older is relied on already. */
+static int index_pack(struct stock *stock, const struct pack *pack, uint32_t number) {
+    LOCK_SCOPE(&stock->lock);
+    struct index *index = &stock->index;
+    size_t before = index->count;
+    TRY(pack_index(pack, number, index));
+    for (size_t i = 0; index->count - before < pack->count && i < pack->count; i++) {
+        struct location *location = index_find(index, pack->entries[i].hash);
+        const struct old_pack *other = pack_of(stock, location);
+        if (other && !location->used &&
+            other->record.ref.created_ns < stock->packs[number].record.ref.created_ns)
+            *location = pack_location(&pack->entries[i], number);
     }
     return 0;
 }
 
-int stock_new(const struct store *store, const struct census *census,
-              const struct store_writer_options *options, struct stock **ret_stock) {
+/* For one thread at a time. */
+static int load_pack(void *context, const struct pack_record *record) {
+    struct stock *stock = context;
+    uint32_t number = (uint32_t)stock->pack_count;
+    if (number == stock->pack_capacity)
+        return 0;
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    int result = pack_load(&pack, stock->store, &record->ref);
+    if (result < 0)
+        return result == -OUTCOME_RETRY ? result : 0;
+    bool is_doubted = stock->rereads || pack.touched || !record->vouched;
+    stock->packs[number] = (struct old_pack){*record, is_doubted ? TRUST_DOUBTED : TRUST_WHOLE,
+                                             .rehashing = PTHREAD_MUTEX_INITIALIZER};
+    stock->pack_count++;
+    return index_pack(stock, &pack, number);
+}
+
+static int load_all_packs(struct stock *stock) {
+    struct census *census = &stock->census;
+    AUTO_FREE const struct pack_record **order = calloc(census->count + 1, sizeof(void *));
+    if (!order)
+        return fail_memory();
+    size_t chunks = 0;
+    for (size_t i = 0; i < census->count; i++) {
+        order[i] = &census->records[i];
+        chunks += census->records[i].ref.chunk_count;
+    }
+    qsort(order, census->count, sizeof(void *), compare_newness);
+    TRY(index_reserve(&stock->index, chunks + chunks / 16)); /* with room for a few changes */
+    for (size_t i = 0; i < census->count; i++)
+        TRY(load_pack(stock, order[i]));
+    return 0;
+}
+
+static int load_packs(struct stock *stock, const struct store_writer_options *options) {
+    TRY(hints_start(&stock->hints, stock->store, options->replaces, &stock->census));
+    /* Rewriting a pack that the collector could not then delete would only add to the store. */
+    stock->drops_sparse = options->replaces && !stock->census.incomplete;
+    stock->is_crowded = hints_are_open(&stock->hints);
+    stock->pack_capacity = stock->is_crowded ? SCOUTED_PACKS_MAX : stock->census.count;
+    stock->packs = malloc((stock->pack_capacity + 1) * sizeof *stock->packs);
+    if (!stock->packs)
+        return fail_memory();
+    if (!stock->is_crowded)
+        return load_all_packs(stock);
+    /* Now, while the program still runs. */
+    TRY(scout_snapshot(&stock->scout, options->follows));
+    TRY(scout_snapshot(&stock->scout, options->replaces));
+    return index_reserve(&stock->index, stock->index.count / 16);
+}
+
+int stock_new(const struct store *store, const struct store_writer_options *options,
+              struct stock **ret_stock) {
     struct stock *stock = malloc(sizeof *stock);
     if (!stock)
         return fail_memory();
-    /* Rewriting a pack that the collector could not then delete would only add to the store. */
     *stock = (struct stock){.store = store,
-                            .drops_sparse = options->replaces && !census->incomplete,
+                            .hints = HINTS_CLOSED,
+                            .scout = {&stock->hints, &stock->census, load_pack, stock,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER},
+                            .rereads = options->reread,
                             .lock = PTHREAD_MUTEX_INITIALIZER};
-    int result = load_packs(stock, census, options->reread);
+    int result = load_packs(stock, options);
     if (result < 0)
         stock_free(stock);
     else
@@ -100,14 +152,54 @@ int stock_new(const struct store *store, const struct census *census,
 void stock_free(struct stock *stock) {
     if (!stock)
         return;
+    scout_free(&stock->scout);
+    hints_close(&stock->hints);
+    census_free(&stock->census);
     index_free(&stock->index);
     free(stock->packs);
     free(stock);
 }
 
-/* NULL for a chunk that is unknown, or that this writer writes. */
-static struct old_pack *pack_of(const struct stock *stock, const struct location *location) {
-    return location && location->pack < stock->pack_count ? &stock->packs[location->pack] : NULL;
+const struct census *stock_census(const struct stock *stock) {
+    return &stock->census;
+}
+
+struct hints *stock_hints(struct stock *stock) {
+    return &stock->hints;
+}
+
+/* For a chunk in a pack that is not trusted, the hints may know a newer copy. */
+static bool is_known(struct stock *stock, struct hash hash) {
+    LOCK_SCOPE(&stock->lock);
+    const struct location *location = index_find(&stock->index, hash);
+    const struct old_pack *old = pack_of(stock, location);
+    return old ? old->trust == TRUST_WHOLE : location || hash_is_of_zeros(hash);
+}
+
+/* In a crowded store, loads the table of the pack that has the chunk, if the hints know it. */
+static int seek(struct stock *stock, struct hash hash) {
+    return stock->is_crowded && !is_known(stock, hash) ? scout_chunk(&stock->scout, hash) : 0;
+}
+
+/* Growing step by step would take longer than all the look-ups. */
+static int expect(struct stock *stock, size_t count) {
+    LOCK_SCOPE(&stock->lock);
+    if (count <= stock->index.capacity)
+        return 0;
+    hints_prefetch(&stock->hints);
+    return index_reserve(&stock->index, count + count / 16);
+}
+
+static int seek_many(struct stock *stock, const struct hash *hashes, size_t count) {
+    if (!stock->is_crowded)
+        return 0;
+    bool seeks_each = count <= SOUGHT_CHUNKS_MAX;
+    if (!seeks_each)
+        TRY(expect(stock, count));
+    for (size_t i = 0; i < count; i++)
+        if (seeks_each || hash_is_landmark(hashes[i]))
+            TRY(seek(stock, hashes[i]));
+    return 0;
 }
 
 static int settle_doubt(const struct stock *stock, struct old_pack *old) {
@@ -191,6 +283,7 @@ static int take_stock(struct stock *stock, const struct hash *hashes, size_t cou
 }
 
 void stock_lacks(struct stock *stock, const struct hash *hashes, size_t count, bool *ret_lacking) {
+    (void)seek_many(stock, hashes, count); /* at worst, more seems to be lacking */
     LOCK_SCOPE(&stock->lock);
     for (size_t i = 0; i < count; i++)
         ret_lacking[i] = !hash_is_of_zeros(hashes[i]) && !find_nth(stock, hashes, count, i);
@@ -248,6 +341,7 @@ static int leave_bad_packs(struct stock *stock, const struct hash *hashes, size_
 
 int stock_need(struct stock *stock, const struct hash *hashes, size_t count, uint64_t room,
                bool *ret_missing) {
+    TRY(seek_many(stock, hashes, count));
     TRY(take_stock(stock, hashes, count, ret_missing));
     TRY(settle_doubts(stock));
     return leave_bad_packs(stock, hashes, count, room, ret_missing);
@@ -272,12 +366,14 @@ static int try_use(struct stock *stock, struct hash hash, size_t size_to_promise
 int stock_claim(struct stock *stock, struct hash hash, size_t size) {
     if (hash_is_of_zeros(hash))
         return 1;
+    TRY(seek(stock, hash));
     struct old_pack *doubted;
-    int result = try_use(stock, hash, size, &doubted);
-    if (!doubted)
-        return result;
-    TRY(settle_doubt(stock, doubted));
-    return try_use(stock, hash, size, &doubted);
+    for (;;) { /* another thread may meanwhile find a newer copy, in another doubted pack */
+        int result = try_use(stock, hash, size, &doubted);
+        if (!doubted)
+            return result;
+        TRY(settle_doubt(stock, doubted));
+    }
 }
 
 int stock_use(struct stock *stock, struct hash hash) {
@@ -304,6 +400,7 @@ static struct old_pack *copy_location(struct stock *stock, struct hash hash,
 }
 
 int stock_read(void *stock, struct hash hash, void *buffer, size_t size) {
+    TRY(seek(stock, hash));
     struct location location = {0};
     const struct old_pack *old = copy_location(stock, hash, &location);
     if (!old || location.size != size)

@@ -3,14 +3,19 @@
  */
 #pragma once
 
-#include "common/store/census.h"
+#include "common/store/hints.h"
 #include "common/store/writer.h"
 
 struct stock;
 
-int stock_new(const struct store *store, const struct census *census,
-              const struct store_writer_options *options, struct stock **ret_stock);
+/* The caller holds the store's lock for as long as this lives. */
+int stock_new(const struct store *store, const struct store_writer_options *options,
+              struct stock **ret_stock);
 void stock_free(struct stock *stock);
+
+/* In a crowded store, it may have no records. */
+const struct census *stock_census(const struct stock *stock);
+struct hints *stock_hints(struct stock *stock);
 
 /* As store_writer_need(), given the bytes that the disk has room for. */
 int stock_need(struct stock *stock, const struct hash *hashes, size_t count, uint64_t room,

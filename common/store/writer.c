@@ -36,11 +36,10 @@ static int start(struct store_writer *writer, const struct store_writer_options 
     if (error)
         return store_writer_fail(writer, error);
 
-    AUTO_CENSUS struct census census = {0};
-    TRY(census_take(&census, store, options->replaces));
-    writer->path_is_synced = census.any_durable;
-    writer->newest_ns = census.newest_ns;
-    return stock_new(store, &census, options, &writer->stock);
+    TRY(stock_new(store, options, &writer->stock));
+    writer->path_is_synced = stock_census(writer->stock)->any_durable;
+    writer->newest_ns = stock_census(writer->stock)->newest_ns;
+    return 0;
 }
 
 int store_writer_new(struct store *store, const struct store_writer_options *options,

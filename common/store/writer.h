@@ -9,6 +9,7 @@ struct store_writer_options {
     enum codec compress;
     bool reread;          /* rehash each stored chunk before relying on it */
     const char *replaces; /* a snapshot that the caller will forget afterwards, or NULL */
+    const char *follows;  /* one that is likely to have much of this one, or NULL */
     uint64_t deadline_ns; /* for the wait on a collector, on the monotonic clock */
 };
 

@@ -4,6 +4,8 @@
 #include <ftw.h>
 #include <glob.h>
 
+#include "common/store/folder.h"
+
 #define NOBODY 65534
 
 struct store *store;
@@ -20,6 +22,10 @@ void set_up(void) {
     cr_assert(mkdtemp(folder) && chdir(folder) == 0);
     OK(store_open(STORE, STORE_WRITE, &store));
     faults.writes = 0;
+}
+
+void crowd(void) {
+    store->crowd_snapshots = 0;
 }
 
 static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk) {

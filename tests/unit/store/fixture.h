@@ -30,6 +30,10 @@ void set_up(void);
 void tear_down(void);
 void remove_tree(const char *path);
 
+/* From here on, the store has an index. */
+void crowd(void);
+#define INDEX STORE "/gpusnap-index"
+
 /* Makes a test that runs as root subject to permissions, with a store of its own. */
 void drop_privilege(void);
 

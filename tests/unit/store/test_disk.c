@@ -64,6 +64,48 @@ Test(disk, a_failure_of_any_sync_lists_nothing) {
     sweep(&faults.syncs, &faults.failing_sync, OUTCOME_FAILED, "Input/output error");
 }
 
+static void forget_all_but(const struct snapshot_info *kept) {
+    struct snapshot_info latest;
+    for (;;) {
+        OK(store_find(store, "latest", &latest));
+        if (strcmp(latest.id, kept->id) == 0)
+            break;
+        OK(store_forget(store, latest.id));
+    }
+    OK(store_collect(store));
+}
+
+/* A write to the index may fail too, but that fails nothing. */
+Test(disk, a_full_disk_at_any_write_of_a_crowded_store_loses_nothing) {
+    struct memory old = memory_of(1, 2);
+    struct memory memory = {3, {1, 11, 2}};
+    struct snapshot_info kept = save(&old);
+    crowd();
+    int spared = 0;
+    for (int failing = 1;; failing++) {
+        struct snapshot_info info = {0};
+        (void)unlink(INDEX);
+        faults.writes = 0;
+        faults.failing_write = failing;
+        int result = try_save(&memory, durable, &info);
+        faults.failing_write = 0;
+        if (faults.writes < failing)
+            break;
+        if (result == 0) {
+            spared++;
+            cr_assert_eq(info.changed_bytes, CHUNK_SIZE);
+            cr_assert_eq(save(&memory).changed_bytes, 0);
+            expect_saved(&info, &memory);
+            forget_all_but(&kept);
+        } else {
+            FAILS(result, OUTCOME_RETRY, "needs about");
+        }
+        cr_assert_eq(usage().bytes, kept.stored_bytes);
+    }
+    cr_assert_gt(spared, 10);
+    expect_saved(&kept, &old);
+}
+
 static void expect_shortage(int resource, rlim_t most, const char *words) {
     struct memory memory = memory_of(1, 4);
     struct rlimit before;

@@ -1,4 +1,7 @@
 /* Random steps, checked against a plain list of what should be there. */
+#include <fcntl.h>
+
+#include "common/store/hints.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(model);
@@ -71,12 +74,47 @@ static void take_step(struct slot *slot, uint64_t *state) {
     }
 }
 
-Test(model, every_listed_snapshot_restores_after_every_step) {
+/* Loses the index, tears it, mixes its values up, or puts an earlier one back. */
+static void upset_index(uint64_t *state) {
+    static uint64_t earlier[2048], words[COUNT_OF(earlier)];
+    static size_t earlier_size;
+    AUTO_CLOSE int fd = open(INDEX, O_RDONLY | O_CLOEXEC);
+    size_t size = (size_t)MAX(read(fd, words, sizeof words), 0), count = size / sizeof *words;
+    if (size <= KIB)
+        return;
+    switch (next_random(state) % 12) {
+    case 0:
+        OK(unlink(INDEX));
+        break;
+    case 1:
+        write_file(INDEX, words, next_random(state) % size);
+        break;
+    case 2:
+        for (size_t i = KIB / sizeof *words + 1; i < count; i += 2)
+            if (words[i])
+                words[i] = words[(i + next_random(state) % 16 * 2) % count] |
+                           (next_random(state) % 8 == 0);
+        write_file(INDEX, words, size);
+        break;
+    case 3:
+        memcpy(earlier, words, earlier_size = size);
+        break;
+    case 4: /* under today's header, so that it passes for current */
+        memcpy(earlier, words, sizeof(struct hints_header));
+        write_file(INDEX, earlier, earlier_size);
+        break;
+    default:
+        break;
+    }
+}
+
+static void run_steps(int steps) {
     const char *chosen = getenv("STORE_TEST_SEED");
     uint64_t state = (chosen ? strtoull(chosen, NULL, 10) : 1) << 32;
     cr_log_info("STORE_TEST_SEED=%u", (unsigned)(state >> 32));
     static struct slot slots[SLOTS];
-    for (int step = 0; step < STEPS; step++) {
+    for (int step = 0; step < steps; step++) {
+        upset_index(&state);
         take_step(&slots[next_random(&state) % SLOTS], &state);
         size_t filled = 0;
         for (const struct slot *slot = slots; slot < slots + SLOTS; slot++) {
@@ -90,4 +128,13 @@ Test(model, every_listed_snapshot_restores_after_every_step) {
         forget(&slots[i]);
     OK(store_collect(store));
     cr_assert_eq(usage().files, 0);
+}
+
+Test(model, every_listed_snapshot_restores_after_every_step) {
+    run_steps(STEPS);
+}
+
+Test(model, whatever_befalls_the_index) {
+    crowd();
+    run_steps(STEPS / 2);
 }
