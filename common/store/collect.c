@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/failure.h"
-#include "common/store/census.h"
+#include "common/store/hints.h"
 #include "common/store/manifest.h"
 
 #define STRAY_AGE_NS (3600 * NS_PER_S)
@@ -92,7 +92,7 @@ static int retire_garbage(const struct store *store) {
         return fail_errno(error, "cannot lock the store %s", store->path);
 
     AUTO_CENSUS struct census census = {0};
-    TRY(census_take(&census, store, NULL));
+    TRY(hints_take_census(&census, store));
     if (census.incomplete || store->snapshots < 0)
         return 0;
     TRY(delete_all(store, store->snapshots, PART_SUFFIX));
@@ -102,6 +102,8 @@ static int retire_garbage(const struct store *store) {
 }
 
 int store_collect(struct store *store) {
+    if (hints_spare_collection(store))
+        return 0;
     int result = retire_garbage(store);
     return result <= 0 ? result : delete_all(store, store->packs, DEAD_SUFFIX);
 }

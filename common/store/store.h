@@ -75,7 +75,8 @@ int store_forget(struct store *store, const char *id);
 int store_forget_strays(struct store *store);
 
 /* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while
- * a writer is at work, or a snapshot is unreadable, it deletes nothing and returns 0. */
+ * a writer is at work, or a snapshot is unreadable, it deletes nothing and returns 0. A crowded
+ * store that has forgotten nothing since is collected at most once a minute. */
 int store_collect(struct store *store);
 
 /* A forked child calls this, to drop every lock, pin and pack that it inherited. It is
