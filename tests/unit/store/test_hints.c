@@ -123,6 +123,7 @@ Test(hints, a_sparse_pack_is_rewritten_only_if_it_can_go) {
     replace(&memory, &first);
     cr_assert_eq(first.changed_bytes, 0);
     OK(store_forget(store, other.id));
+    OK(store_collect(store));
     replace(&memory, &first);
     cr_assert_lt(usage().bytes, 2 * CHUNK_SIZE);
     expect_saved(&first, &memory);
