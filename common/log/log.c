@@ -176,6 +176,7 @@ static int take_record(struct cursor *cursor, const struct log *earlier, struct 
 
     const struct shape *shape = &shapes[type];
     if (cursor->overrun || !shape->name || (shape->named && !name_length) ||
+        (name_length && memchr(name, 0, name_length)) ||
         !link_fits(earlier, record->owner, shape->owners) ||
         !link_fits(earlier, record->source, shape->sources) || !sizes_fit(earlier, record))
         return fail(OUTCOME_DAMAGED, "record %zu of the object log is malformed",

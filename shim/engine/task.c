@@ -74,6 +74,7 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
                                 .compress = task->report.compress,
                                 .reread = request->verify,
                                 .replaces = replaces ? process.last_suspend.id : NULL,
+                                .follows = process.latest,
                                 .deadline_ns = deadline_ns,
                             },
                             &task->writer);
