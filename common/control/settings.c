@@ -299,6 +299,17 @@ int parse_pool(const char *text, char ret_name[POOL_NAME_SIZE]) {
     return 0;
 }
 
+int parse_keep(const char *text, uint64_t *ret_count) {
+    struct span span = trimmed(text);
+    uint64_t count = 0;
+    if (!is_word(span, "all") && !is_word(span, "off") &&
+        (!take_integer(&span, 10, &count) || span.length || !count))
+        return fail(OUTCOME_USAGE, "'%s' is not a number of snapshots to keep; try 1, 5 or all",
+                    text);
+    *ret_count = count;
+    return 0;
+}
+
 int parse_size(const char *text, uint64_t *ret_bytes) {
     uint64_t bytes;
     if (!read_size(trimmed(text), &bytes))

@@ -52,6 +52,9 @@ int parse_idle(const char *text, uint64_t *ret_ms);
 #define POOL_NAME_SIZE 64
 int parse_pool(const char *text, char ret_name[POOL_NAME_SIZE]);
 
+/* A number of snapshots, from 1; "all" or "off" gives 0. */
+int parse_keep(const char *text, uint64_t *ret_count);
+
 /* 4096, 0x1000, 8G, 8GiB, 1.5M. */
 int parse_size(const char *text, uint64_t *ret_bytes);
 

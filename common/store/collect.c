@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
@@ -11,11 +12,22 @@
 #include "common/store/manifest.h"
 
 #define STRAY_AGE_NS (3600 * NS_PER_S)
+#define TURN_POLL_NS (2 * NS_PER_MS)
+#define GIVE_WAY_NS (5 * NS_PER_S)
+#define GIVE_WAY_BRIEFLY_NS NS_PER_S
 
 /* Waits out another forgetter, which unlike a pin excludes a shared lock too. */
 static bool forgotten_meanwhile(const struct store *store, const char *id, int fd) {
     return file_lock(fd, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS) == 0 &&
            !manifest_is_listed(store, id);
+}
+
+/* No reader can pin such a file, so it needs no lock. */
+static bool is_beyond_opening(const struct store *store, const char *id) {
+    AUTO_FILE int fd = -1;
+    int result;
+    KEEPING_FAILURE(result = manifest_open(store, id, O_RDONLY, &fd));
+    return result == -OUTCOME_DAMAGED;
 }
 
 int store_forget(struct store *store, const char *id) {
@@ -24,24 +36,29 @@ int store_forget(struct store *store, const char *id) {
         return fail(OUTCOME_USAGE, "'%s' is not a snapshot's id", id);
     AUTO_LOCKED_FILE int fd = -1;
     int result = manifest_open(store, id, O_RDWR, &fd); /* NFS locks only a writable file */
-    if (result < 0)
+    if (result < 0 && !is_beyond_opening(store, id))
         return result == -OUTCOME_MISSING ? 0 : result;
 
-    int error = file_lock(fd, LOCK_EX, 0);
+    int error = result < 0 ? 0 : file_lock(fd, LOCK_EX, 0);
+    if (error == EWOULDBLOCK && forgotten_meanwhile(store, id, fd))
+        return 0;
+    if (error == EWOULDBLOCK) /* the other may only have been looking for a pin */
+        error = file_lock(fd, LOCK_EX, 0);
     if (error == EWOULDBLOCK)
-        return forgotten_meanwhile(store, id, fd)
-                   ? 0
-                   : fail(OUTCOME_REFUSED,
-                          "snapshot %s is pinned by a suspended process, or is being read", id);
+        return fail(OUTCOME_REFUSED,
+                    "snapshot %s is pinned by a suspended process, or is being read", id);
     if (!error && unlinkat(store->snapshots, file_name(number, SNAPSHOT_SUFFIX).text, 0) < 0)
         error = errno;
     return error && error != ENOENT ? fail_errno(error, "cannot forget snapshot %s", id) : 0;
 }
 
+bool snapshot_is_stray(const struct snapshot_info *info) {
+    return info->for_dump && info->created_ns + STRAY_AGE_NS <= realtime_ns();
+}
+
 static int forget_if_stray(void *store, const char *id, int result,
                            const struct manifest *manifest) {
-    if (result < 0 || !manifest->info.for_dump ||
-        manifest->info.created_ns + STRAY_AGE_NS > realtime_ns())
+    if (result < 0 || !snapshot_is_stray(&manifest->info))
         return 0;
     result = store_forget(store, id);
     return result == -OUTCOME_REFUSED ? 0 : result;
@@ -56,19 +73,27 @@ struct sweep {
     int folder;
     const char *suffix;
     const struct census *census;
+    struct collection *collection;
 };
 
 static int delete_file(void *context, const char *name) {
     const struct sweep *sweep = context;
     uint64_t id;
-    if (!file_name_parse(name, sweep->suffix, &id) || unlinkat(sweep->folder, name, 0) == 0 ||
-        errno == ENOENT)
+    if (!file_name_parse(name, sweep->suffix, &id))
         return 0;
-    return fail_errno(errno, "cannot delete %s from the store %s", name, sweep->store->path);
+    struct stat status = {0};
+    (void)fstatat(sweep->folder, name, &status, AT_SYMLINK_NOFOLLOW);
+    if (unlinkat(sweep->folder, name, 0) == 0)
+        sweep->collection->freed_bytes += (uint64_t)status.st_size;
+    else if (errno != ENOENT)
+        return fail_errno(errno, "cannot delete %s from the store %s", name, sweep->store->path);
+    return 0;
 }
 
-static int delete_all(const struct store *store, int folder, const char *suffix) {
-    return folder_each(folder, delete_file, &(struct sweep){store, folder, suffix, NULL});
+static int delete_all(const struct store *store, int folder, const char *suffix,
+                      struct collection *collection) {
+    return folder_each(folder, delete_file,
+                       &(struct sweep){store, folder, suffix, NULL, collection});
 }
 
 /* Freeing a pack's pages is slow, so under the lock it only loses its name. */
@@ -81,11 +106,41 @@ static int retire_pack(void *context, const char *name) {
     return delete_file(context, name); /* a full disk may have no room for the new name */
 }
 
-/* Returns 1 if it had the store to itself. */
-static int retire_garbage(const struct store *store) {
+/* An flock has no queue, so writers that overlap would keep a collector out for ever. One that
+ * waits therefore locks packs/, as a sign to those that have not begun. Safety never rests on it,
+ * and it takes no disk space. */
+static int open_sign(const struct store *store) {
+    return file_open(store->packs, ".", O_RDONLY | O_DIRECTORY);
+}
+
+void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline_ns) {
+    uint64_t now_ns = monotonic_ns();
+    uint64_t most_ns = is_urgent ? GIVE_WAY_BRIEFLY_NS : GIVE_WAY_NS;
+    uint64_t left_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
+    AUTO_LOCKED_FILE int sign = open_sign(store);
+    (void)file_lock(sign, LOCK_SH, now_ns + MIN(most_ns, left_ns / 2));
+}
+
+/* Returns 0 or an errno. */
+static int await_turn(const struct store *store, int lock, const struct collection *collection) {
+    AUTO_LOCKED_FILE int sign = -1;
+    int error;
+    while ((error = file_lock(lock, LOCK_EX, 0)) == EWOULDBLOCK &&
+           monotonic_ns() < collection->deadline_ns &&
+           !(collection->gives_up && collection->gives_up())) {
+        if (sign < 0)
+            sign = open_sign(store);
+        (void)file_lock(sign, LOCK_EX, 0);
+        sleep_ns(TURN_POLL_NS);
+    }
+    return error;
+}
+
+static int retire_garbage(const struct store *store, struct collection *collection) {
     AUTO_LOCKED_FILE int lock =
         store->root < 0 ? -ENOENT : file_open(store->root, MARKER_NAME, O_RDWR);
-    int error = lock < 0 ? -lock : file_lock(lock, LOCK_EX, 0);
+    int error = lock < 0 ? -lock : await_turn(store, lock, collection);
+    collection->met_writer = error == EWOULDBLOCK;
     if (error == ENOENT || error == EWOULDBLOCK)
         return 0;
     if (error)
@@ -93,15 +148,19 @@ static int retire_garbage(const struct store *store) {
 
     AUTO_CENSUS struct census census = {0};
     TRY(census_take(&census, store, NULL));
+    collection->met_unreadable = census.incomplete;
     if (census.incomplete || store->snapshots < 0)
         return 0;
-    TRY(delete_all(store, store->snapshots, PART_SUFFIX));
-    TRY(folder_each(store->packs, retire_pack,
-                    &(struct sweep){store, store->packs, PACK_SUFFIX, &census}));
-    return 1;
+    TRY(delete_all(store, store->snapshots, PART_SUFFIX, collection));
+    return folder_each(store->packs, retire_pack,
+                       &(struct sweep){store, store->packs, PACK_SUFFIX, &census, collection});
+}
+
+int store_collect_as(struct store *store, struct collection *collection) {
+    TRY(retire_garbage(store, collection));
+    return delete_all(store, store->packs, DEAD_SUFFIX, collection);
 }
 
 int store_collect(struct store *store) {
-    int result = retire_garbage(store);
-    return result <= 0 ? result : delete_all(store, store->packs, DEAD_SUFFIX);
+    return store_collect_as(store, &(struct collection){0});
 }

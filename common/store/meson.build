@@ -2,6 +2,7 @@ store = declare_dependency(
   link_with: static_library('store',
     'blob.c', 'census.c', 'chunk.c', 'collect.c', 'copy.c', 'exchange.c', 'files.c', 'find.c',
     'folder.c', 'index.c', 'manifest.c', 'pack.c', 'pack_writer.c', 'publish.c', 'runs.c',
+    'heal.c', 'ledger.c', 'retention.c',
     'snapshot.c', 'squeeze.c', 'stock.c', 'writer.c',
     dependencies: [codec, xxhash.partial_dependency(compile_args: true, includes: true)]),
   dependencies: codec)

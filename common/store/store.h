@@ -70,13 +70,30 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
 /* Unlists a snapshot. Refuses one that is pinned; one that is already gone is a success. */
 int store_forget(struct store *store, const char *id);
 
-/* Forgets what killed dumps left: `for_dump` snapshots that are over an hour old, and not pinned.
- */
+/* Whether a killed dump left it: it is `for_dump`, and over an hour old. */
+bool snapshot_is_stray(const struct snapshot_info *info);
+
+/* Forgets those, unless they are pinned. */
 int store_forget_strays(struct store *store);
 
 /* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while
- * a writer is at work, or a snapshot is unreadable, it deletes nothing and returns 0. */
+ * a writer is at work, or a snapshot is unreadable, it spares every pack and returns 0. */
 int store_collect(struct store *store);
+
+struct collection {
+    uint64_t deadline_ns;   /* for the wait on writers, on the monotonic clock */
+    bool (*gives_up)(void); /* asked during that wait; or NULL */
+    uint64_t freed_bytes;   /* the rest is what came of it */
+    bool met_writer, met_unreadable;
+};
+
+/* The same, but waits for its turn, and meanwhile asks new writers to give way. */
+int store_collect_as(struct store *store, struct collection *collection);
+
+/* Call this before making a writer, unless another writer waits for that one. It lets a waiting
+ * collector go first, but spends at most a few seconds on that, and half of the time that is left.
+ */
+void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline_ns);
 
 /* A forked child calls this, to drop every lock, pin and pack that it inherited. It is
  * async-signal-safe. The child must not use or close the stores and snapshots of its parent. */

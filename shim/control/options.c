@@ -9,7 +9,7 @@
 #include "common/base/failure.h"
 #include "common/base/util.h"
 
-#define SETTING_COUNT 12
+#define SETTING_COUNT 13
 
 static struct options values = {
     .level = LEVEL_WARN,
@@ -50,6 +50,7 @@ static void read_options(void) {
     READ("GPUSNAP_SPARE", parse_limit, &values.spare_bytes);
     READ("GPUSNAP_IDLE", parse_idle, &values.idle_ms);
     READ("GPUSNAP_POOL", parse_pool, values.pool);
+    READ("GPUSNAP_KEEP", parse_keep, &values.keep);
     READ("GPUSNAP_TAG", copy_tag, values.tag);
     check("GPUSNAP_STORE", default_store(values.store));
 }

@@ -13,6 +13,7 @@ struct options {
     enum reading reading;
     uint64_t ram_bytes, spare_bytes;
     uint64_t idle_ms;          /* 0 for never */
+    uint64_t keep;             /* 0 for all */
     char pool[POOL_NAME_SIZE]; /* empty for none */
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* empty if there is none to be had */

@@ -6,6 +6,7 @@
 #include "common/base/util.h"
 #include "shim/control/options.h"
 #include "shim/engine/heap.h"
+#include "shim/engine/keep.h"
 #include "shim/engine/steps.h"
 #include "shim/engine/tally.h"
 #include "shim/intercept/gate.h"
@@ -380,10 +381,13 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     return result;
 }
 
-static void forget(const struct stored_suspend *suspend) {
+static void forget(const struct task *task) {
+    const struct stored_suspend *suspend = &task->unneeded;
+    bool is_elsewhere =
+        strcmp(suspend->store, task->store_path) != 0; /* its own is collected next */
     CLEANUP(store_close_pointed) struct store *store = NULL;
     if (store_open(suspend->store, STORE_WRITE, &store) < 0 ||
-        store_forget(store, suspend->id) < 0 || store_collect(store) < 0)
+        store_forget(store, suspend->id) < 0 || (is_elsewhere && store_collect(store) < 0))
         say(LEVEL_INFO, "snapshot %s was left in the store: %s", suspend->id, failure_text());
 }
 
@@ -445,11 +449,8 @@ void task_tidy(struct task *task) {
     free(task->regions);
     snapshot_close(task->snapshot);
     if (task->unneeded.id[0] && access(task->unneeded.store, F_OK) == 0)
-        forget(&task->unneeded);
-    else if (task->store && task->request.operation != OPERATION_ROLL_BACK && !task_is_dump(task))
-        (void)store_collect(task->store);
-    store_close(task->store);
-    process_note_tidy();
+        forget(task);
+    keep_tidy_up(task);
     if (!task->is_copy) /* it would hold up the first request */
         heap_trim();
 }

@@ -1,5 +1,6 @@
 """A damaged chunk never reaches a running program."""
 
+import json
 import os
 
 import pytest
@@ -92,3 +93,59 @@ def test_a_pack_that_is_cut_or_gone_is_not_relied_on(rig, victim, harm):
         victim.pack.unlink()
     rig.cycle(victim.program)
     rig.assert_unharmed(victim.program)
+
+
+def findings(rig):
+    """What verify says of each snapshot, in a store that has damage."""
+    result = rig.run_snapctl("verify", "--json")
+    assert result.returncode == DAMAGED
+    return {found["id"]: found for found in json.loads(result.stdout)["snapshots"]}
+
+
+@pytest.mark.driver_agnostic
+def test_a_cut_pack_a_flipped_bit_and_then_a_good_copy(rig, victim):
+    program = victim.program
+    sharers = [victim.snapshot, rig.snapshot(program)["id"]]
+    older = set(rig.store_files())
+    program.ask("poke", 0)
+    cut = rig.snapshot(program)["id"]
+    pack = max(set(rig.store_files()) - older, key=lambda path: path.stat().st_size)
+    os.truncate(pack, pack.stat().st_size - 1)
+    sharers.append(rig.suspend(program)["id"])
+    victim.flip()
+
+    assert victim.pack.name in rig.error(DAMAGED, "resume", program.pid)
+    assert pack.name in rig.error(DAMAGED, "restore", cut, "--", "true")
+    found = findings(rig)
+    assert "cut short" in found[cut]["error"]
+    for sharer in sharers:
+        (damage,) = found[sharer]["damage"]
+        assert (int(damage["address"], 16), damage["size"]) == (victim.address + 5 * CHUNK, CHUNK)
+
+    twin = rig.start("buffers")
+    assert rig.snapshot(twin)["stored_bytes"] >= CHUNK
+    found = findings(rig)
+    assert [snapshot for snapshot in found if not found[snapshot]["ok"]] == [cut]
+    assert sum(each["healed_chunks"] for each in found.values()) == 1
+    assert rig.output("cat", victim.snapshot, hex(victim.address)) == victim.content
+    rig.resume(program)
+    rig.assert_unharmed(program)
+
+
+@pytest.mark.driver_agnostic
+@pytest.mark.parametrize(("harmed", "good"), [("zstd", "none"), ("none", "lz4")])
+def test_a_copy_under_another_codec_heals(rig, harmed, good):
+    program = rig.start("buffers")
+    program.ask("add_zeros", 32 * CHUNK)
+    rig.snapshot(program)
+    older = set(rig.store_files())
+    program.ask("scribble_on_zeros")
+    snapshot = rig.snapshot(program, "--compress", harmed)["id"]
+    packs = [path for path in set(rig.store_files()) - older if path.suffix == ".pack"]
+    for pack in packs:
+        with pack.open("r+b") as file:
+            file.write(b"rot")
+    assert not findings(rig)[snapshot]["ok"]
+    rig.snapshot(program, "--compress", good)
+    assert "healed" in rig.text("verify", snapshot)
+    rig.output("verify")

@@ -1,9 +1,12 @@
 /* Pins, locks, and what may be deleted. */
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/wait.h>
 
+#include "common/store/ledger.h"
+#include "common/store/retention.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(collect);
@@ -237,4 +240,118 @@ Test(collect, readers_and_writers_never_see_it_at_work) {
     OK(run_parallel(4, race, NULL));
     OK(store_collect(store));
     cr_assert_eq(usage().files, 0);
+}
+
+Test(collect, a_file_that_cannot_be_opened_can_be_forgotten) {
+    drop_privilege();
+    struct memory memory = memory_of(1, 2);
+    struct snapshot_info info = save(&memory);
+    OK(chmod(snapshot_path(&info).text, 0));
+    struct collection collection = {0};
+    OK(store_collect_as(store, &collection));
+    cr_assert(collection.met_unreadable);
+    OK(store_forget(store, info.id));
+    OK(store_collect(store));
+    cr_assert_eq(usage().files, 0);
+}
+
+static atomic_bool has_collected;
+
+/* The next writer begins before the last one ends, unless it is giving way. */
+static void *make_next_writer(void *writer) {
+    store_give_way(store, false, UINT64_MAX);
+    OK(store_writer_new(store, &(struct store_writer_options){.deadline_ns = UINT64_MAX}, writer));
+    return NULL;
+}
+
+static void *relay_writers(void *first) {
+    struct store_writer *writer = first;
+    while (!has_collected) {
+        pthread_t thread;
+        struct store_writer *next;
+        OK(thread_start(&thread, make_next_writer, &next));
+        struct timespec soon = realtime_after_ms(200);
+        bool has_begun = pthread_timedjoin_np(thread, NULL, &soon) == 0;
+        store_writer_free(writer);
+        if (!has_begun)
+            pthread_join(thread, NULL);
+        writer = next;
+    }
+    store_writer_free(writer);
+    return NULL;
+}
+
+Test(collect, gets_its_turn_among_writers_that_always_overlap) {
+    struct memory memory = memory_of(1, 2);
+    struct snapshot_info info = save(&memory);
+    uint64_t before = usage().bytes;
+    OK(store_forget(store, info.id));
+    pthread_t thread;
+    OK(thread_start(&thread, relay_writers, begin(plain)));
+    struct collection collection = {.deadline_ns = monotonic_ns() + 30 * NS_PER_S};
+    OK(store_collect_as(store, &collection));
+    has_collected = true;
+    pthread_join(thread, NULL);
+    cr_assert_not(collection.met_writer);
+    cr_assert_eq(usage().files, 0);
+    cr_assert(collection.freed_bytes > 2 * CHUNK_SIZE && collection.freed_bytes < before);
+}
+
+Test(collect, the_ledger_foretells_what_is_freed) {
+    struct memory memory = memory_of(1, 6);
+    uint64_t state = 7;
+    for (int round = 0; round < 20; round++) {
+        for (int i = 0; i < 3; i++) {
+            memory.seeds[next_random(&state) % memory.count] = 1 + next_random(&state) % 24;
+            (void)save(&memory);
+        }
+        AUTO_LEDGER struct ledger ledger = {0};
+        OK(ledger_take(&ledger, store));
+        cr_assert_eq(ledger.total_bytes, usage().bytes);
+        for (struct ledger_entry *entry = ledger.entries; entry < ledger.entries + ledger.count;
+             entry++) {
+            if (next_random(&state) % 2)
+                continue;
+            uint64_t left = usage().bytes - ledger_bytes_alone(&ledger, entry);
+            ledger_set_dropped(&ledger, entry, true);
+            OK(store_forget(store, entry->info.id));
+            OK(store_collect(store));
+            cr_assert_eq(usage().bytes, left);
+        }
+        cr_assert_eq(usage().bytes, ledger.total_bytes - ledger_reclaimable(&ledger));
+    }
+}
+
+/* A word for each snapshot, oldest first: its tag or '-', its process (0 for this one, which runs),
+ * and 'g', 's' for a suspend's or 'd' for a dump. The verdict has 'x' for each that may go. */
+static void expect_verdict(struct retention retention, const char *history, const char *verdict) {
+    size_t count = strlen(verdict);
+    AUTO_FREE struct snapshot_info *infos = calloc(count, sizeof *infos);
+    for (size_t i = 0; i < count; i++) {
+        const char *word = history + 4 * i;
+        infos[i] = (struct snapshot_info){
+            .created_ns = i,
+            .tag = {(char)(word[0] == '-' ? 0 : word[0])},
+            .pid = (uint32_t)(word[1] == '0' ? getpid() : INT_MAX - word[1]),
+            .kind = word[2] == 'd' ? SNAPSHOT_PROCESS : SNAPSHOT_GPU,
+            .for_suspend = word[2] == 's',
+        };
+    }
+    enum standing standings[16];
+    char found[COUNT_OF(standings) + 1] = "";
+    OK(retention_judge(retention, infos, count, standings));
+    for (size_t i = 0; i < count; i++)
+        found[i] = standings[i] == STANDING_SURPLUS ? 'x' : '.';
+    cr_assert_str_eq(found, verdict, "%s gave %s", history, found);
+}
+
+Test(collect, retention_counts_each_series_and_spares_what_nothing_replaces) {
+    const struct retention one = {1, .floor = 1};
+    expect_verdict((struct retention){0}, "a1g a1g a1d a1d", "....");
+    expect_verdict((struct retention){2, .floor = 1}, "a1g b1g a2g a3g b1g", "x....");
+    expect_verdict(one, "-1g -2g -1g a1g", "x...");
+    expect_verdict(one, "a1d a1d a1g a1g", "x.x.");
+    expect_verdict(one, "a1g a1s a2s", ".x.");
+    expect_verdict(one, "a0g a0g a1g a2g", "x.x.");
+    expect_verdict((struct retention){1, .floor = 2}, "a0g a0g a0g", "x..");
 }

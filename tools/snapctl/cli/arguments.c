@@ -43,7 +43,10 @@ static int take_word(struct parser *parser, const char *word) {
     }
     if (!command)
         return 0;
-    if (parser->operand_count == OPERANDS_MAX || !command->operands[parser->operand_count])
+    if (parser->operand_count == REPEATS_MAX)
+        return fail(OUTCOME_USAGE, "%s takes at most %d operands", command->name, REPEATS_MAX);
+    if (!command->repeats &&
+        (parser->operand_count == OPERANDS_MAX || !command->operands[parser->operand_count]))
         return fail(OUTCOME_USAGE, "%s did not expect '%s'%s", command->name, word,
                     command->program ? "; put -- before a program to start" : "");
     parser->arguments->operands[parser->operand_count++] = word;

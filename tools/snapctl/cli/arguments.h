@@ -11,10 +11,10 @@
 
 /* The strings are those of argv. */
 struct arguments {
-    const struct command *command;      /* NULL only with --help or --version */
-    const char *options[OPTION_COUNT];  /* NULL if not given; "" for one that takes no value */
-    const char *operands[OPERANDS_MAX]; /* NULL if not given */
-    char **program;                     /* a command line to start, or NULL */
+    const struct command *command;     /* NULL only with --help or --version */
+    const char *options[OPTION_COUNT]; /* NULL if not given; "" for one that takes no value */
+    const char *operands[REPEATS_MAX]; /* NULL if not given */
+    char **program;                    /* a command line to start, or NULL */
     const char *includes[REPEATS_MAX], *values[REPEATS_MAX]; /* each --include, and each --set */
     size_t include_count, value_count;
 };

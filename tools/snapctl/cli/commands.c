@@ -8,6 +8,8 @@
 #define COMMON_OPTIONS                                                                             \
     (OPTION_BIT(STORE) | OPTION_BIT(JSON) | OPTION_BIT(HELP) | OPTION_BIT(VERSION))
 
+#define CULLING_OPTIONS (OPTION_BIT(KEEP_LAST) | OPTION_BIT(MAX_SIZE) | OPTION_BIT(DRY_RUN))
+
 const struct command commands[] = {
     {
         .name = "run",
@@ -246,9 +248,44 @@ const struct command commands[] = {
         .forms = {"[ID]"},
         .summary = "Rehash what is stored",
         .description = "Checks one snapshot, or all, and names each damaged address. Later\n"
-                       "snapshots do not reuse a chunk that was found damaged.",
+                       "snapshots do not reuse a chunk that was found damaged. If the store has a\n"
+                       "good copy of such a chunk, it is written over the bad one.",
         .examples = {{"verify", "check the whole store"},
                      {"verify latest --replay", "also prove that it loads on this GPU"}},
+    },
+    {
+        .name = "du",
+        .run = command_du,
+        .summary = "Show what takes the store's space, and what can be reclaimed",
+        .description = "NEEDS is all that a snapshot keeps on disk, and ALONE is what forgetting\n"
+                       "only that one would free. A pack stays while any chunk in it is needed.",
+        .examples = {{"du", "sizes, and the processes that pin snapshots"}},
+    },
+    {
+        .name = "forget",
+        .run = command_forget,
+        .operands = {"ID"},
+        .repeats = true,
+        .options = CULLING_OPTIONS,
+        .forms = {"ID...", "--keep-last COUNT", "--max-size SIZE"},
+        .summary = "Take snapshots off the list",
+        .description = "Refuses one that a suspended process needs. One whose file is unreadable\n"
+                       "goes by its id. `snapctl prune` then frees the space.",
+        .examples = {{"forget 8d5f 03ac", "two snapshots, by the start of their ids"},
+                     {"forget --keep-last 3 --dry-run", "see which would go"}},
+    },
+    {
+        .name = "prune",
+        .run = command_prune,
+        .options = CULLING_OPTIONS | OPTION_BIT(TIMEOUT),
+        .summary = "Free the space that no snapshot needs",
+        .description =
+            "With --keep-last or --max-size, first forgets old snapshots, but never one\n"
+            "that is pinned, nor the newest dump of a tag or process. It waits for\n"
+            "running writers, needs no free space, and is safe to interrupt.",
+        .examples = {{"prune", "after `snapctl forget`"},
+                     {"prune --keep-last 3", "keep three of each tag or process"},
+                     {"prune --max-size 200G --dry-run", "see what would have to go"}},
     },
     {
         .name = "doctor",

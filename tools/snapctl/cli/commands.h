@@ -38,7 +38,11 @@ enum option_id {
     OPTION_IO,
     OPTION_VERIFY,
     OPTION_REPLAY,
+    OPTION_KEEP_LAST,
+    OPTION_MAX_SIZE,
+    OPTION_DRY_RUN,
     OPTION_TAG,
+    OPTION_KEEP,
     OPTION_SIGNAL,
     OPTION_ON_SIGNAL,
     OPTION_LOG,
@@ -57,7 +61,7 @@ enum option_id {
 #define LAUNCH_OPTIONS                                                                             \
     (OPTION_BIT(TAG) | OPTION_BIT(SIGNAL) | OPTION_BIT(ON_SIGNAL) | OPTION_BIT(LOG) |              \
      OPTION_BIT(ARENA) | OPTION_BIT(CRIU) | OPTION_BIT(COMPRESS) | OPTION_BIT(RAM) |               \
-     OPTION_BIT(SPARE) | OPTION_BIT(IO) | OPTION_BIT(IDLE) | OPTION_BIT(POOL))
+     OPTION_BIT(SPARE) | OPTION_BIT(IO) | OPTION_BIT(IDLE) | OPTION_BIT(POOL) | OPTION_BIT(KEEP))
 
 struct option_spec {
     const char *name;
@@ -80,6 +84,7 @@ struct command {
     int (*run)(const struct arguments *arguments);
     const char *operands[OPERANDS_MAX];
     size_t required; /* how many of the operands */
+    bool repeats;    /* its one operand may be given many times */
     enum program_place program;
     uint64_t options; /* beside those that every command takes */
     const char *forms[FORMS_MAX];
@@ -121,5 +126,8 @@ int command_log(const struct arguments *arguments);
 int command_diff(const struct arguments *arguments);
 int command_cat(const struct arguments *arguments);
 int command_verify(const struct arguments *arguments);
+int command_du(const struct arguments *arguments);
+int command_forget(const struct arguments *arguments);
+int command_prune(const struct arguments *arguments);
 int command_doctor(const struct arguments *arguments);
 int command_help(const struct arguments *arguments);

@@ -63,6 +63,16 @@ static int check_limit(const char *value) {
     return parse_limit(value, &bytes);
 }
 
+static int check_size(const char *value) {
+    uint64_t bytes;
+    return parse_size(value, &bytes);
+}
+
+static int check_keep(const char *value) {
+    uint64_t count;
+    return parse_keep(value, &count);
+}
+
 static int check_reading(const char *value) {
     enum reading reading;
     return parse_reading(value, &reading);
@@ -126,6 +136,13 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_VERIFY] = {"verify", NULL, "first reread every stored chunk that is relied on", NULL,
                        NULL},
     [OPTION_REPLAY] = {"replay", NULL, "also rebuild each snapshot in a fresh context", NULL, NULL},
+    [OPTION_KEEP_LAST] = {"keep-last", "COUNT", "keep so many of each tag, or of each process",
+                          NULL, check_keep},
+    [OPTION_MAX_SIZE] = {"max-size", "SIZE", "forget the oldest until the rest fit in this", NULL,
+                         check_size},
+    [OPTION_DRY_RUN] = {"dry-run", NULL, "only say what would happen", NULL, NULL},
+    [OPTION_KEEP] = {"keep", "COUNT", "how many of its snapshots to keep (default all)",
+                     "GPUSNAP_KEEP", check_keep},
     [OPTION_TAG] = {"tag", "TAG", "a name to find the snapshots by", "GPUSNAP_TAG", check_tag},
     [OPTION_SIGNAL] = {"signal", "SIGNAL", "the trigger signal, or none (default USR2)",
                        "GPUSNAP_SIGNAL", check_signal},

@@ -15,6 +15,7 @@
 #include "tools/snapctl/fit/addresses.h"
 #include "tools/snapctl/fit/gpus.h"
 #include "tools/snapctl/fit/host.h"
+#include "tools/snapctl/housekeeping/keep.h"
 #include "tools/snapctl/image/image.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/phases.h"
@@ -198,7 +199,8 @@ static int wake_and_publish(struct dump *dump) {
                      : 0;
 }
 
-int dump_tree(const struct dump_options *options, struct dumped *dumped) {
+static int take_dump(const struct dump_options *options, struct dumped *dumped,
+                     uint64_t *ret_keep) {
     CLEANUP(dump_free)
     struct dump dump = {
         .options = options,
@@ -213,6 +215,7 @@ int dump_tree(const struct dump_options *options, struct dumped *dumped) {
     gpus_prepare();
     descriptors_raise_limit();
     TRY(check(&dump));
+    *ret_keep = keep_setting_of(dump.members.job.members->process.pid);
     if (options->leave_running) /* reading a cold disk must not lengthen its pause */
         dump.digests = inventory_prepare(&dump.tree, dump.members.store);
     TRY(members_resume(&dump.members));
@@ -224,4 +227,11 @@ int dump_tree(const struct dump_options *options, struct dumped *dumped) {
         job_add_phases(&dump.members.job, dumped->phases);
     TRY(run_criu(&dump));
     return options->leave_running ? wake_and_publish(&dump) : 0;
+}
+
+int dump_tree(const struct dump_options *options, struct dumped *dumped) {
+    uint64_t keep = 0;
+    TRY(take_dump(options, dumped, &keep));
+    keep_after_dump(dumped->store, &dumped->info, keep);
+    return 0;
 }

@@ -1,0 +1,13 @@
+/* GPUSNAP_KEEP, for the dumps that snapctl writes on a process's behalf. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/store/store.h"
+
+/* The setting that the process started with, or else snapctl's own; 0 for all. Another user's
+ * process has no say in what our store keeps. */
+uint64_t keep_setting_of(pid_t pid);
+
+/* Drops what the new dump has outdated. The dump has succeeded, so trouble is only a warning. */
+void keep_after_dump(const char *store_path, const struct snapshot_info *fresh, uint64_t count);
