@@ -89,11 +89,12 @@ static void *collect_patiently(void *store) {
 static bool collect(const struct task *task) {
     int forgotten = options()->keep && has_saved(task) ? forget_surplus(task) : 0;
     complain(forgotten, &(struct collection){0});
-    struct collection collection = {0};
-    int result = store_collect_as(task->store, &collection);
-    if (forgotten <= 0)
+    if (forgotten <= 0) {
+        (void)store_collect(task->store);
         return false;
-    complain(result, &collection);
+    }
+    struct collection collection = {0};
+    complain(store_collect_as(task->store, &collection), &collection);
     if (!collection.met_writer || atomic_fetch_add(&wishes, 1))
         return false;
     if (thread_start_detached("gpusnap-keep", collect_patiently, task->store) == 0)
