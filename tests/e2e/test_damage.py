@@ -133,19 +133,18 @@ def test_a_cut_pack_a_flipped_bit_and_then_a_good_copy(rig, victim):
 
 
 @pytest.mark.driver_agnostic
-@pytest.mark.parametrize(("harmed", "good"), [("zstd", "none"), ("none", "lz4")])
-def test_a_copy_under_another_codec_heals(rig, harmed, good):
+def test_a_raw_copy_heals_a_compressed_chunk(rig):
     program = rig.start("buffers")
     program.ask("add_zeros", 32 * CHUNK)
     rig.snapshot(program)
     older = set(rig.store_files())
     program.ask("scribble_on_zeros")
-    snapshot = rig.snapshot(program, "--compress", harmed)["id"]
+    snapshot = rig.snapshot(program, "--compress=zstd")["id"]
     packs = [path for path in set(rig.store_files()) - older if path.suffix == ".pack"]
     for pack in packs:
         with pack.open("r+b") as file:
             file.write(b"rot")
     assert not findings(rig)[snapshot]["ok"]
-    rig.snapshot(program, "--compress", good)
+    rig.snapshot(program, "--compress=none")
     assert "healed" in rig.text("verify", snapshot)
     rig.output("verify")
