@@ -122,6 +122,7 @@ struct saving_wishes {
     uint8_t compress;
     uint8_t shares_gpu; /* members do, so none may borrow memory that another could ask for */
     uint8_t wakes_on_use;
+    uint8_t has_company; /* other processes take these steps too */
     uint64_t ram_bytes;
 };
 

@@ -28,6 +28,14 @@ COMMANDS = [
     "cat",
     "verify",
     "doctor",
+    "dump",
+    "serve",
+    "metrics",
+    "push",
+    "pull",
+    "du",
+    "forget",
+    "prune",
 ]
 SNAPSHOT_FIELDS = {"id", "kind", "device_bytes", "changed_bytes", "stored_bytes"}
 

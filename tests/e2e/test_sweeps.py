@@ -67,6 +67,20 @@ def test_an_operation_on_a_process(rig, operation):
         rig.output("verify")
 
 
+def test_a_prune(rig):
+    saboteur, program = Saboteur(rig), rig.start("buffers")
+    address = program.ask_aside("where")["odd"]
+    for point in saboteur.points():
+        for _ in range(2):
+            program.ask("step")
+            newest = rig.snapshot(program)["id"]
+        assert_ended_cleanly(saboteur.run_snapctl(point, "prune", "--keep-last=1"), point)
+        assert_holds(rig, newest, address, rig.saved_buffer(program))
+        rig.output("verify")
+        rig.output("prune", "--keep-last=1")
+        assert rig.listed() == [newest]
+
+
 @pytest.mark.criu
 def test_a_dump(rig):
     saboteur, program = Saboteur(rig), rig.start("buffers")

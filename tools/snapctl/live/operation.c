@@ -56,6 +56,7 @@ static bool have_gpu_in_common(const struct report *a, const struct report *b) {
 /* One at a time and in pid order, so that two clients never each hold what the other awaits. */
 int operation_begin(struct job *job, enum operation operation) {
     job->request.operation = operation;
+    job->request.saving.has_company = job->count > 1;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
         if (job->request.saving.wakes_on_use && !member->reply.report.can_wake_on_use)
