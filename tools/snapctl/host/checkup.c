@@ -65,9 +65,9 @@ int find_existing(char *path, struct statfs *ret_status) {
 }
 
 static void note_unreadable(const char *id, void *checkup) {
-    checkup_note(checkup, "store", VERDICT_WARN, "repair that file, or delete it from the store",
-                 "no space is freed while snapshots/%s.snapshot is unreadable: %s", id,
-                 failure_text());
+    checkup_note(
+        checkup, "store", VERDICT_WARN, "repair that file, or give it up with `snapctl forget`",
+        "no space is freed while snapshots/%s.snapshot is unreadable: %s", id, failure_text());
 }
 
 static int look_at_snapshots(struct checkup *checkup, const char *path) {
