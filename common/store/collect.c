@@ -16,6 +16,20 @@
 #define GIVE_WAY_NS (5 * NS_PER_S)
 #define GIVE_WAY_BRIEFLY_NS NS_PER_S
 
+/* Root may delete in a user's store, where a link must not lead it into someone else's. */
+static int check_one_owner(const struct store *store) {
+    const int parts[] = {store->packs, store->snapshots};
+    struct stat whole, part;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (fstat(store->root, &whole) == 0 && fstat(parts[i], &part) == 0 &&
+            part.st_uid != whole.st_uid)
+            return fail(OUTCOME_FAILED,
+                        "nothing is deleted from the store %s, as it belongs to uid %u but its "
+                        "folder %s to uid %u",
+                        store->path, whole.st_uid, i ? "snapshots" : "packs", part.st_uid);
+    return 0;
+}
+
 /* Waits out another forgetter, which unlike a pin excludes a shared lock too. */
 static bool forgotten_meanwhile(const struct store *store, const char *id, int fd) {
     return file_lock(fd, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS) == 0 &&
@@ -34,6 +48,7 @@ int store_forget(struct store *store, const char *id) {
     uint64_t number;
     if (!file_name_parse(id, "", &number))
         return fail(OUTCOME_USAGE, "'%s' is not a snapshot's id", id);
+    TRY(check_one_owner(store));
     AUTO_LOCKED_FILE int fd = -1;
     int result = manifest_open(store, id, O_RDWR, &fd); /* NFS locks only a writable file */
     if (result < 0 && !is_beyond_opening(store, id))
@@ -157,6 +172,7 @@ static int retire_garbage(const struct store *store, struct collection *collecti
 }
 
 int store_collect_as(struct store *store, struct collection *collection) {
+    TRY(check_one_owner(store));
     TRY(retire_garbage(store, collection));
     return delete_all(store, store->packs, DEAD_SUFFIX, collection);
 }

@@ -1,6 +1,8 @@
 #include "common/store/heal.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "common/base/failure.h"
 #include "common/store/census.h"
@@ -60,6 +62,22 @@ static int fail_to_write(const struct healing *healing, int error) {
                       file_name(healing->patient->id, PACK_SUFFIX).text);
 }
 
+/* By now its name may be another file's, and we may be root. Returns 0 or an errno. */
+static int open_for_writing(struct healing *healing) {
+    const struct pack *patient = healing->patient;
+    int fd = file_open(healing->store->packs, file_name(patient->id, PACK_SUFFIX).text, O_WRONLY);
+    if (fd < 0)
+        return -fd;
+    struct stat examined, opened;
+    if (fstat(patient->fd, &examined) < 0 || fstat(fd, &opened) < 0 ||
+        examined.st_dev != opened.st_dev || examined.st_ino != opened.st_ino) {
+        (void)file_close(&fd);
+        return ESTALE;
+    }
+    healing->fd = fd;
+    return 0;
+}
+
 /* The raw bytes are at hand. They must take the form, and the room, that the pack's table gives. */
 static int close_wound(struct healing *healing, struct location *wound) {
     struct packed chunk = {healing->raw, wound->size, wound->codec};
@@ -71,11 +89,9 @@ static int close_wound(struct healing *healing, struct location *wound) {
     if (is_right != 1 || chunk.size != location_stored_size(wound))
         return MIN(is_right, 0);
 
-    if (healing->fd < 0)
-        healing->fd = file_open(healing->store->packs,
-                                file_name(healing->patient->id, PACK_SUFFIX).text, O_WRONLY);
-    int error = healing->fd < 0 ? -healing->fd
-                                : file_write(healing->fd, chunk.bytes, chunk.size, wound->offset);
+    int error = healing->fd < 0 ? open_for_writing(healing) : 0;
+    if (!error)
+        error = file_write(healing->fd, chunk.bytes, chunk.size, wound->offset);
     if (error)
         return fail_to_write(healing, error);
     wound->used = true;

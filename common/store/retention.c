@@ -53,7 +53,8 @@ static bool is_running(uint32_t pid) {
 int retention_judge(struct retention retention, const struct snapshot_info *infos, size_t count,
                     enum standing *ret_standings) {
     AUTO_FREE info_pointer *sorted = calloc(count + 1, sizeof(info_pointer));
-    if (!sorted)
+    AUTO_FREE size_t *places = calloc(count + 1, sizeof *places); /* in each one's queue */
+    if (!sorted || !places)
         return fail_memory();
     size_t listed = 0;
     for (size_t i = 0; i < count; i++) {
@@ -67,6 +68,7 @@ int retention_judge(struct retention retention, const struct snapshot_info *info
     for (size_t i = 0, newer = 0, dumps = 0; i < listed; i++, newer++) {
         if (i && compare_queues(sorted[i - 1], sorted[i]) != 0)
             newer = dumps = 0;
+        places[sorted[i] - infos] = newer;
         if (sorted[i]->kind == SNAPSHOT_PROCESS && !dumps++)
             ret_standings[sorted[i] - infos] = STANDING_LAST_DUMP;
         else if (retention.count && newer >= retention.count)
@@ -79,7 +81,10 @@ int retention_judge(struct retention retention, const struct snapshot_info *info
         if (i && compare_owners(sorted[i - 1], sorted[i]) != 0)
             newer = 0;
         enum standing *standing = &ret_standings[sorted[i] - infos];
-        if (*standing == STANDING_SURPLUS && newer < retention.floor && is_running(sorted[i]->pid))
+        if (*standing != STANDING_SURPLUS || newer >= retention.floor)
+            continue;
+        if (places[sorted[i] - infos] / retention.floor < retention.count ||
+            is_running(sorted[i]->pid))
             *standing = STANDING_KEPT;
     }
     return 0;

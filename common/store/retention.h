@@ -13,7 +13,9 @@ enum standing {
 struct retention {
     uint64_t count; /* for each series; 0 for all. What suspends wrote is counted apart */
     /* Each process that still runs keeps this many, whatever its series has: the ranks of a job
-     * share a tag, and one's snapshot is no substitute for another's. */
+     * share a tag, and one's snapshot is no substitute for another's. One that has ended keeps
+     * those that are among the newest `floor` times `count`: its death may be what takes the
+     * others' newest back. */
     uint64_t floor;
 };
 

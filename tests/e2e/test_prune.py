@@ -10,7 +10,7 @@ import pytest
 
 from . import tree
 from .program import PATIENCE_S, wait_until
-from .rig import DAMAGED, DONE, MISSING, REFUSED, RETRY, USAGE
+from .rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, RETRY, USAGE
 from .test_faults import small_disk  # noqa: F401
 from .tree import CHUNK, MIB
 
@@ -99,9 +99,10 @@ def test_policies_drop_the_oldest_and_say_what_must_stay(rig):
     assert rig.json("prune", "--keep-last=2")["forgotten"] == plain[:1]
     assert rig.json("prune", "--max-size=14M")["forgotten"] == [named]
     assert size(rig) <= 14 * MIB
+    program.ask("step")
     pinned = rig.suspend(program)["id"]
     assert "over 1.0 MiB" in rig.error(RETRY, "prune", "--max-size=1M")
-    assert rig.listed() == [pinned]
+    assert rig.listed() == [plain[2], pinned]  # a suspend's is no substitute for one on disk
     rig.resume(program)
 
 
@@ -112,6 +113,32 @@ def test_a_snapshot_that_frees_no_pack_is_not_dropped_for_size(rig):
     newest = rig.snapshot(rig.start("buffers"))["id"]
     assert rig.json("prune", "--max-size=8M")["forgotten"] == [between]
     assert rig.listed() == [base, newest]
+    rig.error(RETRY, "prune", "--max-size=1M")
+    assert rig.listed() == [base, newest]
+
+
+def test_a_short_tag_that_is_gone_does_not_stand_for_an_id(rig):
+    program = rig.start("buffers")
+    other = rig.snapshot(program)["id"]
+    rig.snapshot(program, f"--tag={other[:3]}")
+    rig.output("forget", other[:3])
+    assert "4 digits" in rig.error(MISSING, "forget", other[:3])
+    assert rig.listed() == [other]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give files away")
+def test_root_deletes_nothing_through_a_link_in_a_users_store(rig, tmp_path):
+    rig.snapshot(rig.start("buffers"))
+    theirs = tmp_path / "theirs"
+    theirs.mkdir(0o700)
+    (theirs / "snapshots").mkdir(0o700)
+    (theirs / "gpusnap-store").touch()
+    (theirs / "packs").symlink_to(rig.store / "packs")
+    for path in theirs, *theirs.iterdir():
+        os.lchown(path, 12345, -1)
+    refusal = rig.run_snapctl("prune", "--store", theirs)
+    rig.output("verify", "latest")
+    assert refusal.returncode == FAILED
 
 
 def test_an_unreadable_snapshot_holds_up_pruning_until_it_is_forgotten(rig):

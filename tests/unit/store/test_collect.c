@@ -354,4 +354,6 @@ Test(collect, retention_counts_each_series_and_spares_what_nothing_replaces) {
     expect_verdict(one, "a1g a1s a2s", ".x.");
     expect_verdict(one, "a0g a0g a1g a2g", "x.x.");
     expect_verdict((struct retention){1, .floor = 2}, "a0g a0g a0g", "x..");
+    /* Process 1 has died in the second round, which is about to be taken back. */
+    expect_verdict((struct retention){2, .floor = 2}, "a3g a4g a1g a0g a0g", "x....");
 }

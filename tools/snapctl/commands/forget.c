@@ -4,6 +4,8 @@
 #include "tools/snapctl/housekeeping/pins.h"
 #include "tools/snapctl/stored/stored.h"
 
+#define PREFIX_DIGITS_MIN 4
+
 /* The store finds an unreadable snapshot by its id, but has only the failure to give. */
 static int find_entry(struct cull *cull, const char *name, struct ledger_entry **ret_entry) {
     struct snapshot_info info;
@@ -24,6 +26,11 @@ static int find_entry(struct cull *cull, const char *name, struct ledger_entry *
 static int choose_named(struct cull *cull, const char *name) {
     struct ledger_entry *entry;
     TRY(find_entry(cull, name, &entry));
+    /* Or a tag such as 7, once its snapshots are gone, would stand for another's id. */
+    if (strlen(name) < PREFIX_DIGITS_MIN && strcmp(name, entry->info.tag) != 0)
+        return fail(OUTCOME_MISSING,
+                    "no snapshot has the tag '%s'; to forget %s, give at least %d digits of its id",
+                    name, entry->info.id, PREFIX_DIGITS_MIN);
     if (entry->is_pinned) {
         AUTO_JSON json_t *pins = pins_find(&cull->ledger);
         AUTO_FREE char *holders = pins_text(pins, entry->info.id);

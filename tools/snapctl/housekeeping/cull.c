@@ -28,23 +28,29 @@ static bool is_listed(const struct ledger_entry *entry) {
 
 static void choose_by_size(struct cull *cull, const enum standing *standings) {
     struct ledger *ledger = &cull->ledger;
-    size_t newest = 0, end = 0;
-    for (size_t i = 0; i < ledger->count; i++)
-        newest = is_listed(&ledger->entries[i]) ? i : newest;
+    size_t newest = 0, newest_safe = SIZE_MAX, end = 0;
+    for (size_t i = 0; i < ledger->count; i++) {
+        if (!is_listed(&ledger->entries[i]))
+            continue;
+        newest = i;
+        if (!ledger->entries[i].info.for_suspend) /* a suspend's may not be on disk */
+            newest_safe = i;
+    }
     AUTO_FREE bool *is_for_size = allocate(ledger->count, sizeof *is_for_size);
     for (; end < newest && ledger->needed_bytes > cull->max_bytes; end++) {
         struct ledger_entry *entry = &ledger->entries[end];
         is_for_size[end] = is_listed(entry) && !entry->is_pinned && !entry->is_dropped &&
-                           standings[end] != STANDING_LAST_DUMP;
+                           standings[end] != STANDING_LAST_DUMP && end != newest_safe;
         if (is_for_size[end])
             ledger_set_dropped(ledger, entry, true);
     }
 
+    bool cannot_fit = ledger->needed_bytes > cull->max_bytes;
     /* One whose packs all stay for others' sake would be lost for nothing. */
     for (struct ledger_entry *entry = ledger->entries; entry < ledger->entries + end; entry++)
         if (is_for_size[entry - ledger->entries] &&
             ledger_bytes_alone(ledger, entry) == entry->file_bytes &&
-            ledger->needed_bytes + entry->file_bytes <= cull->max_bytes)
+            (cannot_fit || ledger->needed_bytes + entry->file_bytes <= cull->max_bytes))
             ledger_set_dropped(ledger, entry, false);
 }
 
