@@ -8,8 +8,12 @@ generated = custom_target(
 handle_map_source = files('objects/handle_map.c')
 extents_source = files('objects/extents.c')
 
+# A sanitizer makes these very slow to optimise.
+wrappers = static_library('wrappers', generated[0], generated[1], dependencies: gpu_headers,
+  override_options: get_option('b_sanitize') == 'none' ? [] : ['optimization=0'])
+
 shim = shared_library('gpusnap',
-  generated[0], generated[1], handle_map_source, extents_source,
+  generated[1], handle_map_source, extents_source,
   'control/api.c',
   'control/api_calls.c',
   'control/api_discard.c',
@@ -102,6 +106,7 @@ shim = shared_library('gpusnap',
   'sleep/polls.c',
   'sleep/room.c',
   'sleep/roster.c',
+  objects: wrappers.extract_all_objects(recursive: false),
   dependencies: [gpu, log, image, control],
   link_args: ['-Wl,--version-script=' + generated[2].full_path(), '-Wl,-Bsymbolic',
               '-Wl,-z,now', '-Wl,-z,nodelete', '-Wl,--wrap=free'],

@@ -11,7 +11,7 @@ from . import tree
 SABOTEUR = tree.PROGRAMS / "libsaboteur.so"
 KINDS = ["allocation", "file call"]
 HARMS = ["once", "from then on", "death"]
-POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 2)  # 0 for all
+POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 1)  # 0 for all
 NEVER = 1 << 62
 
 

@@ -5,7 +5,7 @@ command_table = custom_target(
 
 custom_target(
   output: ['snapctl.1', 'snapctl', '_snapctl'],
-  input: ['generate.py', command_table, 'snapctl.1.in', 'snapctl.bash', 'snapctl.zsh'],
+  input: ['make_manual.py', command_table, 'snapctl.1.in', 'snapctl.bash', 'snapctl.zsh'],
   command: [python, '@INPUT@', '@OUTPUT@'],
   install: true,
   install_dir: [mandir / 'man1', share / 'bash-completion/completions', share / 'zsh/site-functions'])

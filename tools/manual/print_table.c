@@ -1,4 +1,4 @@
-/* Prints snapctl's tables of commands and options as JSON, for generate.py. */
+/* Prints snapctl's tables of commands and options as JSON, for make_manual.py. */
 #include "tools/snapctl/cli/commands.h"
 #include "tools/snapctl/print/output.h"
 

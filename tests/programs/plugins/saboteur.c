@@ -93,7 +93,7 @@ EXPORT void *calloc(size_t count, size_t size) {
         static __typeof__(name) *_Atomic next;                                                     \
         if (!next)                                                                                 \
             next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);                                    \
-        next;                                                                                      \
+        (__typeof__(name) *)next;                                                                  \
     })
 
 #define WRAP(kind, failure, type, name, parameters, ...)                                           \

@@ -1,6 +1,6 @@
 """Writes snapctl's man page and completions, from its command table.
 
-Usage: generate.py TABLE MAN_TEMPLATE BASH_TEMPLATE ZSH_TEMPLATE MAN BASH ZSH
+Usage: make_manual.py TABLE MAN_TEMPLATE BASH_TEMPLATE ZSH_TEMPLATE MAN BASH ZSH
 """
 
 import json
