@@ -46,7 +46,7 @@ shift $(($# - 5))
 
 def _script(rig, text):
     script = rig.folder / "wrapper"
-    script.write_text(f"#!/bin/sh\n{text}\n")
+    script.write_text(f"#!/usr/bin/env -S -u LD_PRELOAD sh\n{text}\n")
     script.chmod(0o700)
     return {"GPUSNAP_RCLONE": str(script), "LD_PRELOAD": ""}
 
@@ -58,7 +58,7 @@ def wrapping(rig, before):
 
 def imitating(rig, before=""):
     """The same for a stand-in, where the transport is not the point: rclone is slow to start."""
-    return _script(rig, f"unset LD_PRELOAD\n{before}\n{_IMITATION}")
+    return _script(rig, f"{before}\n{_IMITATION}")
 
 
 def save_blocks(rig, *sizes, tag="weights", **variables):

@@ -1,4 +1,5 @@
 /* Runs operations on scripted processes, to reach failures that a real one seldom shows. */
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -134,8 +135,10 @@ Test(operation, a_failed_load_undoes_the_others) {
 
 Test(operation, a_failed_publish_unlists_the_others) {
     actors[0].info = scratch_publish(scratch_writer(), "", 0);
-    if (geteuid() == 0) /* as when root saves a user's job */
-        cr_assert_eq(chown(scratch_path, 1, (gid_t)-1), 0);
+    AUTO_CLOSE int folder = open(scratch_path, O_RDONLY | O_CLOEXEC);
+    const char *const parts[] = {".", "packs", "snapshots"};
+    for (size_t i = 0; i < COUNT_OF(parts) && geteuid() == 0; i++) /* root saves a user's job */
+        cr_assert_eq(fchownat(folder, parts[i], 1, (gid_t)-1, 0), 0);
     script(STEP_PUBLISH, OUTCOME_RETRY, 1);
     cr_expect_eq(run(OPERATION_SNAPSHOT, PATIENCE_MS), -OUTCOME_RETRY);
     cr_expect_eq(store_find(scratch_store, "latest", &actors[0].info), -OUTCOME_MISSING);

@@ -158,6 +158,8 @@ int members_park(struct members *members) {
     TRY(operation_begin(job, OPERATION_DUMP));
     TRY(operation_save_and_tear_down(job));
     (void)ballast_add_for(&members->ballast, job); /* members_wake() makes sure */
+    for (size_t i = 0; i < job->count; i++) /* each is about to drop its own pin on its only copy */
+        TRY(open_parked(members, i));
     return detach(job);
 }
 
@@ -192,7 +194,6 @@ int members_describe(struct members *members, struct store_writer *writer,
     for (size_t i = 0; i < job->count; i++) {
         const struct parking *parking = &members->parkings[i];
         const struct report *report = &job->members[i].reply.report;
-        TRY(open_parked(members, i));
         TRY(copy_contents(writer, &parking->stored));
         info->device_bytes += report->info.device_bytes;
         info->changed_bytes += report->info.changed_bytes;
