@@ -14,9 +14,10 @@ struct target {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct target store_targets[], message_targets[];
+extern const struct target store_targets[], index_targets[], message_targets[];
 
 void add_seed(const void *bytes, size_t size);
+void add_file_as_seed(int fd);
 
 /* A parser gives a result or a reason. Returns whether it was a result. */
 bool is_accepted(int result);

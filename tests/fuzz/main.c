@@ -1,4 +1,5 @@
 #include <err.h>
+#include <unistd.h>
 
 #include "tests/fuzz/fuzz.h"
 
@@ -31,12 +32,19 @@ void add_seed(const void *bytes, size_t size) {
     REQUIRE(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
 }
 
+void add_file_as_seed(int fd) {
+    size_t size = (size_t)lseek(fd, 0, SEEK_END);
+    AUTO_FREE void *bytes = malloc(size);
+    REQUIRE(bytes && pread_all(fd, bytes, size, 0) == 0);
+    add_seed(bytes, size);
+}
+
 /* With no target named, lists them. */
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc;
     (void)argv;
     const char *name = getenv("GPUSNAP_FUZZ");
-    const struct target *const tables[] = {store_targets, message_targets};
+    const struct target *const tables[] = {store_targets, index_targets, message_targets};
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         for (const struct target *target = tables[i]; target->name; target++) {
             if (!name)

@@ -7,6 +7,7 @@
 #include "common/log/log.h"
 #include "common/store/manifest.h"
 #include "tests/fuzz/fuzz.h"
+#include "tools/snapctl/remote/row_file.h"
 
 #define ID "0123456789abcdef"
 #define FOOTER_SIZE 48
@@ -32,13 +33,6 @@ static struct hash write_checked(int fd, const uint8_t *bytes, size_t size, size
     REQUIRE(ftruncate(fd, (off_t)size) == 0 && pwrite_all(fd, bytes, end, 0) == 0);
     REQUIRE(pwrite_all(fd, &checksum, sizeof checksum, end) == 0);
     return checksum;
-}
-
-static void add_file_as_seed(int fd) {
-    size_t size = (size_t)lseek(fd, 0, SEEK_END);
-    AUTO_FREE void *bytes = malloc(size);
-    REQUIRE(bytes && pread_all(fd, bytes, size, 0) == 0);
-    add_seed(bytes, size);
 }
 
 static void read_rows(const struct pack *pack) {
@@ -175,10 +169,30 @@ static void seed_codec(void) {
     }
 }
 
+static void fuzz_rows(const uint8_t *bytes, size_t size) {
+    AUTO_FREE struct row *rows = malloc(size);
+    REQUIRE(rows);
+    memcpy(rows, bytes, size);
+    if (size >= sizeof(struct hash)) {
+        struct hash checksum = hash_of(bytes, size - sizeof checksum);
+        memcpy((char *)rows + size - sizeof checksum, &checksum, sizeof checksum);
+    }
+    if (!is_accepted(row_file_check(rows, size, 1)))
+        return;
+    for (const struct row *row = rows; row < rows + size / sizeof *rows; row++)
+        REQUIRE(row_stored_size(row) <= CHUNK_SIZE && row->offset <= row->pack_size &&
+                row_stored_size(row) <= row->pack_size - row->offset && row->codec < CODEC_END);
+}
+
+static void seed_rows(void) {
+    const struct row rows[] = {{.pack_size = MIB, .raw_size = 9},
+                               {.pack_size = MIB, .offset = 16, CHUNK_SIZE, 100, CODEC_LZ4}};
+    row_file_fill(raw, rows, COUNT_OF(rows), 1);
+    add_seed(raw, row_file_size(COUNT_OF(rows)));
+}
+
 const struct target store_targets[] = {
-    {"pack", fuzz_pack, seed_pack},
-    {"snapshot", fuzz_snapshot, seed_snapshot},
-    {"log", fuzz_log, seed_log},
-    {"codec", fuzz_codec, seed_codec},
-    {0},
+    {"pack", fuzz_pack, seed_pack}, {"snapshot", fuzz_snapshot, seed_snapshot},
+    {"log", fuzz_log, seed_log},    {"codec", fuzz_codec, seed_codec},
+    {"rows", fuzz_rows, seed_rows}, {0},
 };

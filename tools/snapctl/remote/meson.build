@@ -4,6 +4,7 @@ remote_sources = files(
   'rclone.c',
   'receive.c',
   'remote.c',
+  'row_file.c',
   'rows.c',
   'send.c',
   'staging.c',

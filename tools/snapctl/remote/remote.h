@@ -6,9 +6,8 @@
 #include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/remote/rclone.h"
+#include "tools/snapctl/remote/row_file.h"
 #include "tools/snapctl/remote/staging.h"
-
-#define REMOTE_PACK_CHUNKS 256 /* at most; 16 MiB, since a pack moves as a whole */
 
 enum remote_kind {
     REMOTE_MARKER,

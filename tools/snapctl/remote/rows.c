@@ -4,19 +4,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "common/codec/codec.h"
-
-#define ROWS_MAGIC "GSNPROWS"
-
-struct footer {
-    uint64_t id;
-    char magic[8];
-    struct hash checksum; /* of all before it */
-};
-
-_Static_assert(sizeof(struct row) == 40 && sizeof(struct footer) == 32,
-               "these are stored as they lie in memory");
-
 void rows_free(struct rows *rows) {
     free(rows->items);
 }
@@ -32,35 +19,14 @@ uint64_t rows_id(const struct row *rows, size_t count) {
 
 int rows_stage(const struct remote *remote, const struct row *rows, size_t count,
                struct remote_file *file) {
-    file->size = count * sizeof *rows + sizeof(struct footer);
-    AUTO_FREE struct row *bytes = allocate(file->size, 1);
-    struct footer *footer = mempcpy(bytes, rows, count * sizeof *rows);
-    *footer = (struct footer){.id = file->id, .magic = ROWS_MAGIC};
-    footer->checksum = hash_of(bytes, file->size - sizeof footer->checksum);
+    if (count > ROW_FILE_ROWS_MAX)
+        return fail(OUTCOME_REFUSED, "a snapshot on a remote has at most %zu chunks, not %zu",
+                    ROW_FILE_ROWS_MAX, count);
+    file->size = row_file_size(count);
+    AUTO_FREE void *bytes = allocate(file->size, 1);
+    row_file_fill(bytes, rows, count, file->id);
     return staging_write(&remote->staging, remote_name(file->kind, file->id).text, bytes,
                          file->size);
-}
-
-static bool is_sound(const struct row *row) {
-    return row->raw_size > 0 && row->raw_size <= CHUNK_SIZE &&
-           row->pack_size <= REMOTE_PACK_CHUNKS * CHUNK_SIZE &&
-           (uint64_t)row->offset + row_stored_size(row) <= row->pack_size;
-}
-
-static int check(const struct row *rows, size_t size, uint64_t id) {
-    size_t count = size / sizeof *rows;
-    const struct footer *footer = (const void *)(rows + count);
-    if (size % sizeof *rows != sizeof *footer || footer->id != id ||
-        memcmp(footer->magic, ROWS_MAGIC, sizeof footer->magic) != 0 ||
-        !hash_equal(footer->checksum, hash_of(rows, size - sizeof footer->checksum)))
-        return fail(OUTCOME_DAMAGED, "does not match its checksum");
-    for (size_t i = 0; i < count; i++) {
-        if (rows[i].codec >= CODEC_END)
-            return fail(OUTCOME_REFUSED, "uses a codec from a newer gpusnap");
-        if (!is_sound(&rows[i]))
-            return fail(OUTCOME_DAMAGED, "is malformed");
-    }
-    return 0;
 }
 
 static int load(int folder, const char *name, uint64_t id, struct rows *rows) {
@@ -70,9 +36,12 @@ static int load(int folder, const char *name, uint64_t id, struct rows *rows) {
         return errno == ENOENT ? fail(OUTCOME_DAMAGED, "is missing")
                                : fail_errno(errno, "cannot be read");
     size_t size = (size_t)status.st_size, count = size / sizeof *rows->items;
+    if (count > ROW_FILE_ROWS_MAX)
+        return fail(OUTCOME_DAMAGED, "has more than %zu rows", ROW_FILE_ROWS_MAX);
     TRY(array_reserve(&rows->items, &rows->capacity, rows->count + count + 1, sizeof *rows->items));
     int error = pread_all(fd, rows->items + rows->count, size, 0);
-    TRY(error ? fail_errno(error, "cannot be read") : check(rows->items + rows->count, size, id));
+    TRY(error ? fail_errno(error, "cannot be read")
+              : row_file_check(rows->items + rows->count, size, id));
     rows->count += count;
     return 0;
 }

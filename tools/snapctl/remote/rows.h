@@ -3,18 +3,6 @@
 
 #include "tools/snapctl/remote/remote.h"
 
-/* As it is stored. */
-struct row {
-    struct hash hash;
-    uint64_t pack;
-    uint32_t pack_size, offset, raw_size;
-    uint16_t coded_size, codec;
-};
-
-static inline uint32_t row_stored_size(const struct row *row) {
-    return row->codec ? row->coded_size : row->raw_size;
-}
-
 /* Start from {0}. */
 struct rows {
     struct row *items;
