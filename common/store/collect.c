@@ -89,6 +89,7 @@ struct sweep {
     const char *suffix;
     const struct census *census;
     struct collection *collection;
+    bool has_synced;
 };
 
 static int delete_file(void *context, const char *name) {
@@ -108,15 +109,21 @@ static int delete_file(void *context, const char *name) {
 static int delete_all(const struct store *store, int folder, const char *suffix,
                       struct collection *collection) {
     return folder_each(folder, delete_file,
-                       &(struct sweep){store, folder, suffix, NULL, collection});
+                       &(struct sweep){store, folder, suffix, .collection = collection});
 }
 
 /* Freeing a pack's pages is slow, so under the lock it only loses its name. */
 static int retire_pack(void *context, const char *name) {
-    const struct sweep *sweep = context;
+    struct sweep *sweep = context;
     uint64_t id;
-    if (!file_name_parse(name, PACK_SUFFIX, &id) || census_has(sweep->census, id) ||
-        renameat(sweep->folder, name, sweep->folder, file_name(id, DEAD_SUFFIX).text) == 0)
+    if (!file_name_parse(name, PACK_SUFFIX, &id) || census_has(sweep->census, id))
+        return 0;
+    /* Or a power cut could bring a forgotten snapshot back without its packs. A full disk may
+     * refuse the sync, and must be collected all the same. */
+    if (!sweep->has_synced)
+        (void)file_sync(sweep->store->snapshots);
+    sweep->has_synced = true;
+    if (renameat(sweep->folder, name, sweep->folder, file_name(id, DEAD_SUFFIX).text) == 0)
         return 0;
     return delete_file(context, name); /* a full disk may have no room for the new name */
 }
@@ -167,8 +174,9 @@ static int retire_garbage(const struct store *store, struct collection *collecti
     if (census.incomplete || store->snapshots < 0)
         return 0;
     TRY(delete_all(store, store->snapshots, PART_SUFFIX, collection));
-    return folder_each(store->packs, retire_pack,
-                       &(struct sweep){store, store->packs, PACK_SUFFIX, &census, collection});
+    return folder_each(
+        store->packs, retire_pack,
+        &(struct sweep){store, store->packs, PACK_SUFFIX, &census, .collection = collection});
 }
 
 int store_collect_as(struct store *store, struct collection *collection) {

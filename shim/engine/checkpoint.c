@@ -21,13 +21,12 @@ static uint64_t resident_bytes(void) {
     return strtoull(rest, NULL, 10) * PAGE_BYTES;
 }
 
-static CUprocessState driver_state(void) {
-    CUprocessState state = CU_PROCESS_STATE_FAILED;
-    (void)driver.cuCheckpointProcessGetState(getpid(), &state);
-    return state;
-}
-
-static int lose(void) {
+/* A failed call can be made again if it has left the driver's state alone. Where the driver will
+ * not say, the next try finds out. */
+static int fail_in_state(CUprocessState before, int result) {
+    CUprocessState state;
+    if (driver.cuCheckpointProcessGetState(getpid(), &state) != CUDA_SUCCESS || state == before)
+        return result;
     process_lose();
     return fail(OUTCOME_FAILED, "%s; the driver cannot try again, so the process is lost",
                 failure_text());
@@ -35,38 +34,43 @@ static int lose(void) {
 
 static int unlock(void) {
     int result = DRIVER_CALL(cuCheckpointProcessUnlock, getpid(), &(CUcheckpointUnlockArgs){0});
-    if (result < 0 && driver_state() == CU_PROCESS_STATE_LOCKED)
-        result = DRIVER_CALL(cuCheckpointProcessUnlock, getpid(), &(CUcheckpointUnlockArgs){0});
-    return result < 0 ? lose() : 0;
+    if (result < 0)
+        return fail_in_state(CU_PROCESS_STATE_LOCKED, result);
+    process.driver_state = CU_PROCESS_STATE_RUNNING;
+    return 0;
 }
 
 int checkpoint_take(uint64_t *ret_bytes) {
     uint64_t before = resident_bytes();
-    TRY(DRIVER_CALL(cuCheckpointProcessLock, getpid(),
-                    &(CUcheckpointLockArgs){.timeoutMs = LOCK_TIMEOUT_MS}));
+    if (process.driver_state == CU_PROCESS_STATE_RUNNING)
+        TRY(DRIVER_CALL(cuCheckpointProcessLock, getpid(),
+                        &(CUcheckpointLockArgs){.timeoutMs = LOCK_TIMEOUT_MS}));
+    process.driver_state = CU_PROCESS_STATE_LOCKED;
     int result =
         DRIVER_CALL(cuCheckpointProcessCheckpoint, getpid(), &(CUcheckpointCheckpointArgs){0});
     if (result < 0) {
-        TRY(driver_state() == CU_PROCESS_STATE_LOCKED ? unlock() : lose());
+        result = fail_in_state(CU_PROCESS_STATE_LOCKED, result);
+        if (!process.lost)
+            TRY(unlock());
         return result;
     }
-    process.checkpointed = true;
+    process.driver_state = CU_PROCESS_STATE_CHECKPOINTED;
     uint64_t after = resident_bytes();
     *ret_bytes = after - MIN(before, after);
     return 0;
 }
 
 int checkpoint_restore(const struct gpu_moves *moves) {
-    if (!process.checkpointed)
-        return 0;
     CUcheckpointRestoreArgs arguments = {0};
     if (moves && moves->count) {
         arguments.gpuPairs = (CUcheckpointGpuPair *)moves->pairs;
         arguments.gpuPairsCount = MIN(moves->count, CONTROL_GPUS_MAX);
     }
-    int result = DRIVER_CALL(cuCheckpointProcessRestore, getpid(), &arguments);
-    if (result < 0)
-        return driver_state() == CU_PROCESS_STATE_CHECKPOINTED ? result : lose();
-    process.checkpointed = false;
-    return unlock();
+    if (process.driver_state == CU_PROCESS_STATE_CHECKPOINTED) {
+        int result = DRIVER_CALL(cuCheckpointProcessRestore, getpid(), &arguments);
+        if (result < 0)
+            return fail_in_state(CU_PROCESS_STATE_CHECKPOINTED, result);
+        process.driver_state = CU_PROCESS_STATE_LOCKED;
+    }
+    return process.driver_state == CU_PROCESS_STATE_LOCKED ? unlock() : 0;
 }

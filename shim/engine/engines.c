@@ -81,27 +81,41 @@ int engine_plan(struct task *task, const struct reasons *reasons) {
     return 0;
 }
 
-int engine_give_up(void) {
-    ties_set(LENDING_ASLEEP, 0);
-    if (process.checkpointed || process.lost)
-        return 0;
+static int tear_down(void) {
     int result = tear_down_state(process.engine);
     if (process.engine == ENGINE_REPLAY)
         aliases_fence();
-    TRY(result);
+    process.is_half_rebuilt &= result < 0;
+    return result;
+}
+
+int engine_give_up(void) {
+    ties_set(LENDING_ASLEEP, 0);
+    if (process.driver_state == CU_PROCESS_STATE_CHECKPOINTED || process.lost)
+        return 0;
+    if (process.driver_state == CU_PROCESS_STATE_RUNNING)
+        TRY(tear_down());
     return process.sheds ? checkpoint_take(&process.footprint.checkpoint_bytes) : 0;
 }
 
+static int take_back(struct task *task, struct snapshot *snapshot) {
+    if (process.driver_state != CU_PROCESS_STATE_RUNNING) {
+        int result = checkpoint_restore(NULL);
+        task_end_phase(task, "driver");
+        TRY(result);
+    }
+    /* A replay passes over each object that exists, though it may not have been finished. */
+    if (process.is_half_rebuilt)
+        TRY(tear_down());
+    int result = replay_state(task, snapshot, process.engine);
+    process.is_half_rebuilt = result < 0;
+    return result;
+}
+
 int engine_take_back(struct task *task, struct snapshot *snapshot) {
-    int result = 0;
     ties_set(LENDING_LATER, task->request.job);
     TRY(offers_check(task->request.job)); /* one that runs would be left with the old memory */
-    if (process.checkpointed) {
-        result = checkpoint_restore(NULL);
-        task_end_phase(task, "driver");
-    }
-    if (result == 0)
-        result = replay_state(task, snapshot, process.engine);
+    int result = take_back(task, snapshot);
     if (result < 0)
         KEEPING_FAILURE((void)engine_give_up());
     return result;

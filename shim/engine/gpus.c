@@ -14,26 +14,38 @@ int gpu_enter(CUdevice device) {
                 device);
 }
 
+enum context_fate {
+    CONTEXT_LIVES,
+    CONTEXT_HAS_ENDED,
+    CONTEXT_IS_SILENT,
+};
+
 /* A primary context keeps its handle through a reset, but not its id. */
-static bool context_lives(CUdevice device) {
+static enum context_fate fate_of_context(CUdevice device) {
     unsigned long long id;
     const struct object *context = object_of_real(gpus.on[device].context);
-    return context && context_is_active(context) &&
-           driver.cuCtxGetId(context->real, &id) == CUDA_SUCCESS && id == context_ids[device];
+    if (!context || !context_is_active(context))
+        return CONTEXT_HAS_ENDED;
+    if (driver.cuCtxGetId(context->real, &id) != CUDA_SUCCESS)
+        return CONTEXT_IS_SILENT;
+    return id == context_ids[device] ? CONTEXT_LIVES : CONTEXT_HAS_ENDED;
 }
 
 static void close_workspace(CUdevice device) {
     struct workspace *workspace = &gpus.on[device];
     if (!workspace->context)
         return;
-    if (context_lives(device) && driver.cuCtxSetCurrent(workspace->context) == CUDA_SUCCESS)
-        workspace_close(workspace);
-    else
+    enum context_fate fate = fate_of_context(device);
+    if (fate == CONTEXT_HAS_ENDED)
         workspace_abandon(workspace);
+    else if (fate == CONTEXT_LIVES && driver.cuCtxSetCurrent(workspace->context) == CUDA_SUCCESS)
+        workspace_close(workspace);
+    else /* its staging stays mapped, since the GPU may still be using that */
+        *workspace = (struct workspace){0};
 }
 
 static int open_workspace(struct object *context, CUdevice device) {
-    if (gpus.on[device].context == context->real && context_lives(device))
+    if (gpus.on[device].context == context->real && fate_of_context(device) == CONTEXT_LIVES)
         return 0;
     close_workspace(device);
     TRY(enter_context_of(context));

@@ -44,8 +44,9 @@ extern struct process {
     struct snapshot *suspended_in; /* NULL while it runs, and while it is detached */
     enum engine engine;            /* of the last suspend */
     bool sheds; /* that suspend took the driver's checkpoint, whatever its engine */
-    bool checkpointed;
-    bool can_wake; /* that suspend was made so that a use can end it */
+    CUprocessState driver_state; /* it stays LOCKED only if the driver has failed */
+    bool is_half_rebuilt;        /* a resume has failed, and so has undoing it */
+    bool can_wake;               /* that suspend was made so that a use can end it */
     struct footprint footprint;
     struct chunk_list previous;
     struct stored_suspend last_suspend;

@@ -101,7 +101,7 @@ static void report_suspension(struct task *task) {
             bytes = MIN(bytes, GRANULE);
         task->report.rooms[i] =
             (struct room){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),
-                          process.checkpointed ? bytes : 0};
+                          process.driver_state == CU_PROCESS_STATE_CHECKPOINTED ? bytes : 0};
     }
     task->report.room_count = (uint32_t)footprint->count;
 }

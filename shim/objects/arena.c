@@ -103,6 +103,10 @@ static CUresult grant_access(const struct record *region) {
 
 static CUresult map_handle(const struct record *region, CUmemGenericAllocationHandle memory) {
     CUresult status = driver.cuMemMap(region->handle, region->memory.size, 0, memory, 0);
+    /* A driver that failed an earlier try may have refused to undo it too. */
+    if (status == CUDA_ERROR_INVALID_VALUE &&
+        driver.cuMemUnmap(region->handle, region->memory.size) == CUDA_SUCCESS)
+        status = driver.cuMemMap(region->handle, region->memory.size, 0, memory, 0);
     if (status != CUDA_SUCCESS)
         return status;
     status = grant_access(region);

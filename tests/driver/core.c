@@ -95,14 +95,20 @@ static bool fault_applies_to(const char *name) {
            (strncmp(name, fault.name, fault.name_length) == 0 && !isalnum(name[fault.name_length]));
 }
 
-CUresult inject_fault(const char *name) {
+static bool setting_fails(const char *name) {
     settings();
     if (!fault.number || !fault_applies_to(name))
-        return CUDA_SUCCESS;
+        return false;
     uint64_t call = ++fault.calls;
     if (call == fault.number)
         complain("failing %s, as SIMCUDA_FAIL asks", name);
-    else if (call < fault.number || !fault.persistent)
+    return call == fault.number || (call > fault.number && fault.persistent);
+}
+
+__attribute__((weak, visibility("default"))) bool simcuda_call_fails(void);
+
+CUresult inject_fault(const char *name) {
+    if (!setting_fails(name) && !(simcuda_call_fails && simcuda_call_fails()))
         return CUDA_SUCCESS;
     return strstr(name, "Alloc") || strstr(name, "Create") ? CUDA_ERROR_OUT_OF_MEMORY
                                                            : CUDA_ERROR_UNKNOWN;

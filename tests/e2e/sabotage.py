@@ -6,13 +6,25 @@ import random
 import struct
 from contextlib import contextmanager
 
+import pytest
+
 from . import tree
 
 SABOTEUR = tree.PROGRAMS / "libsaboteur.so"
-KINDS = ["allocation", "file call"]
+KINDS = ["allocation", "file call", "driver call"]
 HARMS = ["once", "from then on", "death"]
 POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 1)  # 0 for all
 NEVER = 1 << 62
+
+SWEEP_MARKS = [
+    pytest.mark.simulated,
+    pytest.mark.sweep,
+    pytest.mark.timeout(0),
+    pytest.mark.skipif(
+        bool(tree.sanitizer_runtime() or tree.sanitizer_runtime(tree.SNAPCTL)),
+        reason="a sanitizer has taken libc's place",
+    ),
+]
 
 
 class Saboteur:
@@ -21,8 +33,10 @@ class Saboteur:
         self.path.write_bytes(bytes(32))
         self.count = 0
 
-    def start(self, name, **variables):
-        return self.rig.start(name, preload=[SABOTEUR, tree.SHIM], SABOTAGE=self.path, **variables)
+    def start(self, *words, **variables):
+        return self.rig.start(
+            *words, preload=[SABOTEUR, tree.SHIM], SABOTAGE=self.path, **variables
+        )
 
     @contextmanager
     def _orders(self, *numbers):
@@ -41,15 +55,15 @@ class Saboteur:
                 *words, LD_PRELOAD=SABOTEUR, SABOTAGE=self.path, **variables
             )
 
-    def points(self):
+    def points(self, kinds=KINDS, harms=HARMS, times=1):
         """The caller runs an operation for each. A kind's first is harmless, and counts."""
         source, total = random.Random(0), 0
-        for kind in KINDS:
+        for kind in kinds:
             yield kind, "once", NEVER
             calls = range(1, self.count + 1)
             assert calls, f"no {kind} was seen"
-            for harm in HARMS:
-                chosen = sorted(source.sample(calls, min(POINTS, len(calls)))) if POINTS else calls
+            for harm in harms:
+                chosen = sorted(source.sample(calls, min(POINTS * times or NEVER, len(calls))))
                 for point in itertools.product([kind], [harm], chosen):
                     print(point, flush=True)
                     total += 1

@@ -1,4 +1,4 @@
-"""Trouble with the disk, with snapctl or with the driver loses neither program nor snapshot."""
+"""Trouble with the disk or with snapctl loses neither program nor snapshot."""
 
 import random
 import re
@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from .rig import DONE, FAILED, REFUSED, RETRY
-from .tree import SNAPCTL, sanitizer_runtime
+from .rig import FAILED, REFUSED, RETRY
+from .tree import SNAPCTL
 
 OPERATIONS = ["snapshot", "suspend"]
 NAMESPACE = ["unshare", "--map-root-user", "--mount"]
@@ -110,41 +110,3 @@ def test_killing_snapctl_at_any_moment_loses_nothing(rig, operation):
     assert earlier in rig.listed()
     rig.output("verify")
     rig.assert_unharmed(program)
-
-
-SWEEP_PARTS = 4
-SWEEP_POINTS = 24 if sanitizer_runtime() else 64
-
-
-def calls_made(rig, operations):
-    """How many driver calls the workload has made, with the library's, after these operations."""
-    far = 100000
-    program = rig.start("buffers", SIMCUDA_FAIL=far, GPUSNAP_STORE=f"count{len(operations)}")
-    for operation in operations:
-        rig.json(operation, program.pid)
-    calls = far - 1 - program.ask("call_until_failure", far)["calls"]
-    program.kill()
-    return calls
-
-
-@pytest.mark.simulated
-@pytest.mark.parametrize("part", range(SWEEP_PARTS))
-@pytest.mark.sweep
-def test_a_failing_driver_call_leaves_the_state_it_found(rig, part):
-    first, last = calls_made(rig, []), calls_made(rig, ["suspend", "resume"])
-    calls = range(first + 1 + part, last + 1, SWEEP_PARTS)
-    failures = 0
-    for call in sorted(random.Random(part).sample(calls, min(SWEEP_POINTS, len(calls)))):
-        print(f"failing call {call} of {first + 1} to {last}")
-        program = rig.start("buffers", SIMCUDA_FAIL=call, GPUSNAP_STORE=f"store{call}")
-        for operation, found in [("suspend", "running"), ("resume", "suspended")]:
-            result = rig.run_snapctl(operation, program.pid)
-            if result.returncode != DONE:
-                failures += 1
-                assert result.returncode in (FAILED, RETRY), result.stderr
-                assert rig.state(program) == found, result.stderr
-                rig.json(operation, program.pid)
-        program.ask_aside("call_until_failure", last)
-        rig.assert_unharmed(program)
-        shutil.rmtree(rig.folder / f"store{call}")
-    assert failures > 0

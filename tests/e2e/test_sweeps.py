@@ -1,4 +1,4 @@
-"""Whichever allocation or file call fails, and whoever dies at it, nothing that was acknowledged is
+"""Whichever call fails, and whoever dies at it, nothing that was acknowledged is
 lost, and a program that was not itself killed runs on or can be resumed."""
 
 import json
@@ -6,20 +6,20 @@ import signal
 
 import pytest
 
-from . import sharing, tree
+from . import sharing
 from .program import wait_until
 from .rig import DONE, USAGE
-from .sabotage import Saboteur
+from .sabotage import HARMS, KINDS, SWEEP_MARKS, Saboteur
+from .test_graphs import BUILT, CAPTURED, UPDATED
 
-pytestmark = [
-    pytest.mark.simulated,
-    pytest.mark.sweep,
-    pytest.mark.timeout(0),
-    pytest.mark.skipif(
-        bool(tree.sanitizer_runtime() or tree.sanitizer_runtime(tree.SNAPCTL)),
-        reason="a sanitizer has taken malloc's place",
-    ),
-]
+pytestmark = SWEEP_MARKS
+
+WITHOUT_DRIVER = KINDS[:2]
+
+# Between them, they have each kind of object, and take each engine.
+PROGRAMS = "arrays attributes contexts events libraries managed own_vmm pools streams two_gpus"
+WORKLOADS = {name: [name] for name in PROGRAMS.split()}
+WORKLOADS["graphs"] = ["graphs", CAPTURED[0], BUILT[0], UPDATED[0]]
 
 
 def assert_ended_cleanly(result, point):
@@ -67,10 +67,33 @@ def test_an_operation_on_a_process(rig, operation):
         rig.output("verify")
 
 
+@pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.parametrize("operation", ["snapshot", "suspend", "resume"])
+def test_a_failing_driver_call_leaves_a_program_whole(rig, operation, workload):
+    saboteur = Saboteur(rig)
+    rig.environment["SIMCUDA_DEVICES"] = "2"
+    program = saboteur.start(*WORKLOADS[workload], GPUSNAP_KEEP=1)
+    failures = 0
+    for point in saboteur.points(["driver call"], HARMS[:2], times=2):
+        program.ask("step")
+        if operation == "resume":
+            rig.suspend(program)
+        found = rig.state(program)
+        result = saboteur.run_snapctl(point, operation, program.pid)
+        assert_ended_cleanly(result, point)
+        if result.returncode != DONE:
+            failures += 1
+            cannot_go_back = point[1] != "once" and b"is suspended" in result.stderr
+            assert rig.state(program) == ("suspended" if cannot_go_back else found), result.stderr
+        rig.resume(program)
+    assert failures
+    rig.assert_unharmed(program)
+
+
 def test_a_prune(rig):
     saboteur, program = Saboteur(rig), rig.start("buffers")
     address = program.ask_aside("where")["odd"]
-    for point in saboteur.points():
+    for point in saboteur.points(WITHOUT_DRIVER):
         for _ in range(2):
             program.ask("step")
             newest = rig.snapshot(program)["id"]
@@ -116,7 +139,7 @@ def test_a_pull(rig):
     saboteur, program = Saboteur(rig), rig.start("buffers")
     address, content = program.ask_aside("where")["odd"], rig.saved_buffer(program)
     rig.output("push", rig.snapshot(program)["id"], "remote")
-    for number, point in enumerate(saboteur.points()):
+    for number, point in enumerate(saboteur.points(WITHOUT_DRIVER)):
         rig.environment["GPUSNAP_STORE"] = f"store{number}"
         result = saboteur.run_snapctl(point, "pull", "remote")
         assert_ended_cleanly(result, point)

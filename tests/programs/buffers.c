@@ -22,19 +22,9 @@ static void free_zeros(void) {
     CHECK(cuMemFree(zeros));
 }
 
-/* Uses up a failure that the simulated driver has in store, and tells how far off it was. */
-static void call_until_failure(void) {
-    uint64_t limit = next_number(), calls = 0;
-    int devices;
-    while (calls < limit && cuDeviceGetCount(&devices) == CUDA_SUCCESS)
-        calls++;
-    report(calls, "calls");
-}
-
 int main(void) {
     workload_open();
     return serve(COMMANDS({"add_zeros", add_zeros}, {"digest_zeros", digest_zeros},
-                          {"scribble_on_zeros", scribble_on_zeros}, {"free_zeros", free_zeros},
-                          {"call_until_failure", call_until_failure}),
+                          {"scribble_on_zeros", scribble_on_zeros}, {"free_zeros", free_zeros}),
                  workload_commands);
 }

@@ -44,9 +44,11 @@ foreach name : ['namesake_back', 'namesake_front', 'next_wrapper']
   shared_library(name, 'plugins' / name + '.c', dependencies: dl)
 endforeach
 
-# It stands in for malloc, as a sanitizer does.
-shared_library('saboteur', 'plugins/saboteur.c', dependencies: [dl, threads],
-               override_options: ['b_sanitize=none'])
+# They stand in for libc's functions, as a sanitizer does.
+foreach name : ['disk_watcher', 'saboteur']
+  shared_library(name, 'plugins' / name + '.c', dependencies: [dl, threads],
+                 include_directories: '../..', override_options: ['b_sanitize=none'])
+endforeach
 
 early_user = shared_library('early_user', 'plugins/early_user.c', dependencies: [cuda_headers, dl],
                             kwargs: with_driver)

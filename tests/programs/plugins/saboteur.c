@@ -1,14 +1,12 @@
-/* Preloaded, this fails or dies at the Nth allocation or file call that libgpusnap or snapctl
- * makes. The file in SABOTAGE says which. All who map it count together. tests/e2e/sabotage.py
- * writes it. */
+/* Preloaded, this fails or dies at the Nth allocation, file call or driver call that libgpusnap or
+ * snapctl makes. The file in SABOTAGE says which. All who map it count together.
+ * tests/e2e/sabotage.py writes it. */
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -20,10 +18,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "tests/programs/plugins/interpose.h"
+
 enum kind {
     NOTHING,
     ALLOCATION,
-    FILE_CALL
+    FILE_CALL,
+    DRIVER_CALL
 };
 enum harm {
     ONCE,
@@ -62,7 +63,7 @@ __attribute__((constructor)) static void take_orders(void) {
 }
 
 static bool strikes(enum kind kind, const void *caller) {
-    if (!orders || orders->kind != kind || (uintptr_t)caller - code_start >= code_size)
+    if (!orders || orders->kind != kind || (caller && (uintptr_t)caller - code_start >= code_size))
         return false;
     uint64_t count = ++orders->count;
     if (count != orders->nth && (count < orders->nth || orders->harm != FROM_THEN_ON))
@@ -73,8 +74,13 @@ static bool strikes(enum kind kind, const void *caller) {
     return true;
 }
 
-#define EXPORT __attribute__((visibility("default")))
 #define STRIKES(kind) strikes(kind, __builtin_return_address(0))
+
+/* The simulated driver asks at each call. The program itself makes none meanwhile. */
+EXPORT bool simcuda_call_fails(void);
+bool simcuda_call_fails(void) {
+    return strikes(DRIVER_CALL, NULL);
+}
 
 /* dlsym() may allocate, so these two do without it. */
 void *__libc_malloc(size_t size);
@@ -87,14 +93,6 @@ EXPORT void *malloc(size_t size) {
 EXPORT void *calloc(size_t count, size_t size) {
     return STRIKES(ALLOCATION) ? NULL : __libc_calloc(count, size);
 }
-
-#define NEXT(name)                                                                                 \
-    __extension__({                                                                                \
-        static __typeof__(name) *_Atomic next;                                                     \
-        if (!next)                                                                                 \
-            next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);                                    \
-        (__typeof__(name) *)next;                                                                  \
-    })
 
 #define WRAP(kind, failure, type, name, parameters, ...)                                           \
     EXPORT type name parameters {                                                                  \
@@ -129,11 +127,6 @@ WRAP(FILE_CALL, NULL, DIR *, fdopendir, (int fd), fd)
 WRAP(FILE_CALL, NULL, DIR *, opendir, (const char *path), path)
 WRAP(FILE_CALL, NULL, struct dirent64 *, readdir64, (DIR * folder), folder)
 
-/* Where no mode was passed, the kernel ignores the one that is read. */
 EXPORT int openat64(int at, const char *path, int flags, ...) {
-    va_list rest;
-    va_start(rest, flags);
-    mode_t mode = va_arg(rest, mode_t);
-    va_end(rest);
-    return STRIKES(FILE_CALL) ? -1 : NEXT(openat64)(at, path, flags, mode);
+    return STRIKES(FILE_CALL) ? -1 : NEXT(openat64)(at, path, flags, MODE_AFTER(flags));
 }
