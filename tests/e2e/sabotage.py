@@ -39,9 +39,17 @@ class Saboteur:
         )
 
     @contextmanager
-    def _orders(self, *numbers):
+    def out_of_reach(self):
+        self.path.unlink()
+        yield
+        self.path.write_bytes(bytes(32))
+
+    @contextmanager
+    def striking(self, point):
+        kind, harm, nth = point
+        orders = struct.pack("4Q", KINDS.index(kind) + 1, HARMS.index(harm), nth, 0)
         with self.path.open("r+b", buffering=0) as file:
-            os.pwrite(file.fileno(), struct.pack("4Q", *numbers, 0), 0)
+            os.pwrite(file.fileno(), orders, 0)
             try:
                 yield
             finally:
@@ -49,11 +57,13 @@ class Saboteur:
                 (self.count,) = struct.unpack("Q", os.pread(file.fileno(), 8, 24))
 
     def run_snapctl(self, point, *words, **variables):
-        kind, harm, nth = point
-        with self._orders(KINDS.index(kind) + 1, HARMS.index(harm), nth):
+        with self.striking(point):
             return self.rig.run_snapctl(
                 *words, LD_PRELOAD=SABOTEUR, SABOTAGE=self.path, **variables
             )
+
+    def spawn_snapctl(self, *words):
+        return self.rig.spawn(tree.SNAPCTL, *words, preload=[SABOTEUR], SABOTAGE=self.path)
 
     def points(self, kinds=KINDS, harms=HARMS, times=1):
         """The caller runs an operation for each. A kind's first is harmless, and counts."""

@@ -33,6 +33,23 @@ def is_alive(rig, program):
     return rig.run_snapctl("status", program.pid).returncode == DONE
 
 
+def start_afresh(saboteur, old, number):
+    """In a store of its own, since a small store keeps the counts of calls alike."""
+    if old:
+        old.kill()
+    rig = saboteur.rig
+    rig.store = rig.folder / f"store{number}"
+    rig.environment["GPUSNAP_STORE"] = str(rig.store)
+    return saboteur.start("buffers")
+
+
+def assert_goes_on(rig, program, digest, point):
+    if rig.run_snapctl("resume", program.pid).returncode == DONE:
+        assert program.ask("digest") == digest
+    else:
+        assert point[1] == "death" and program.wait() == -signal.SIGKILL
+
+
 def assert_holds(rig, snapshot, address, expected):
     assert rig.output("cat", snapshot, hex(address)) == expected
 
@@ -41,12 +58,8 @@ def assert_holds(rig, snapshot, address, expected):
 def test_an_operation_on_a_process(rig, operation):
     saboteur, program = Saboteur(rig), None
     for number, point in enumerate(saboteur.points()):
-        if number % 8 == 0 or not is_alive(rig, program):  # a small store keeps the counts alike
-            if program:
-                program.kill()
-            rig.store = rig.folder / f"store{number}"
-            rig.environment["GPUSNAP_STORE"] = str(rig.store)
-            program = saboteur.start("buffers")
+        if number % 8 == 0 or not is_alive(rig, program):
+            program = start_afresh(saboteur, program, number)
             address = program.ask_aside("where")["odd"]
             acknowledged = {rig.snapshot(program)["id"]: rig.saved_buffer(program)}
         program.ask("step")
@@ -58,10 +71,7 @@ def test_an_operation_on_a_process(rig, operation):
         assert_ended_cleanly(result, point)
         if result.returncode == DONE and operation == "snapshot":
             acknowledged[json.loads(result.stdout)["id"]] = content
-        if rig.run_snapctl("resume", program.pid).returncode == DONE:
-            assert program.ask("digest") == digest
-        else:
-            assert point[1] == "death" and program.wait() == -signal.SIGKILL
+        assert_goes_on(rig, program, digest, point)
         for snapshot, expected in list(acknowledged.items())[-2:]:
             assert_holds(rig, snapshot, address, expected)
         rig.output("verify")
@@ -106,16 +116,20 @@ def test_a_prune(rig):
 
 @pytest.mark.criu
 def test_a_dump(rig):
-    saboteur, program = Saboteur(rig), rig.start("buffers")
-    first = rig.dump(program, "--leave-running")["id"]
-    digest = program.ask("digest")
-    for point in saboteur.points():
+    saboteur, program = Saboteur(rig), None
+    for number, point in enumerate(saboteur.points()):
+        if number % 8 == 0 or program.process.poll() is not None:
+            program = start_afresh(saboteur, program, number)
+            snapshot = rig.dump(program, "--leave-running")["id"]
+            digest = program.ask("digest")
         result = saboteur.run_snapctl(point, "dump", program.pid, "--leave-running", "--json")
         assert_ended_cleanly(result, point)
-        wait_until(lambda: is_alive(rig, program), "it listens again")  # snapctl had its socket
-        rig.resume(program)
-        assert program.ask("digest") == digest
-        snapshot = json.loads(result.stdout)["id"] if result.returncode == DONE else first
+        wait_until(  # snapctl had its socket
+            lambda it=program: it.process.poll() is not None or is_alive(rig, it), "it listens"
+        )
+        assert_goes_on(rig, program, digest, point)
+        if result.returncode == DONE:
+            snapshot = json.loads(result.stdout)["id"]
         copy = rig.copy_of(program, dump=snapshot)
         assert copy.ask("digest") == digest
         copy.finish()
@@ -123,12 +137,24 @@ def test_a_dump(rig):
 
 @pytest.mark.criu
 def test_a_restore(rig):
-    saboteur, program = Saboteur(rig), rig.start("buffers")
-    digest = program.ask("digest")
-    rig.dump(program)
+    saboteur = Saboteur(rig)
+    with saboteur.out_of_reach():
+        program = saboteur.start("buffers")
+        digest = program.ask("digest")
+        rig.dump(program)
     for point in saboteur.points():
-        result = saboteur.run_snapctl(point, "restore", "latest", "--foreground")
-        assert_ended_cleanly(result, point)
+        with saboteur.striking(point):
+            copy = saboteur.spawn_snapctl("restore", "latest", "--foreground")
+            lines = iter(copy.errors.take, None)
+            is_restored = any("as process" in line for line in lines)
+        copy.send("digest")
+        reply = copy.read_line() if is_restored else None
+        if reply is None:
+            assert copy.wait() not in [DONE, USAGE]
+            assert point[1] == "death" or (copy.wait() > 0 and copy.errors.whole())
+        else:
+            assert json.loads(reply) == digest
+        copy.kill()
     assert rig.copy_of(program).ask("digest") == digest
 
 

@@ -15,6 +15,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -32,7 +33,12 @@ enum harm {
     DEATH
 };
 
-static struct orders { _Atomic uint64_t kind, harm, nth, count; } * orders;
+struct orders {
+    _Atomic uint64_t kind, harm, nth, count;
+};
+
+static struct orders *_Atomic orders;
+static const char *orders_path;
 static uintptr_t code_start, code_size;
 
 static int find_code(struct dl_phdr_info *object, size_t size, void *argument) {
@@ -51,19 +57,30 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *argument) {
     return 1;
 }
 
-__attribute__((constructor)) static void take_orders(void) {
-    const char *path = getenv("SABOTAGE");
-    if (!path || !dl_iterate_phdr(find_code, NULL))
-        return;
-    int fd = open(path, O_RDWR | O_CLOEXEC);
-    orders = mmap(NULL, sizeof *orders, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (orders == MAP_FAILED)
+/* The file may come later: a restored copy would not share one that was mapped at its dump. */
+static bool take_orders(void) {
+    if (orders || !orders_path)
+        return orders;
+    int fd = (int)syscall(SYS_open, orders_path, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    void *mapped = mmap(NULL, sizeof *orders, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (mapped == MAP_FAILED)
         abort();
     (void)close(fd);
+    orders = mapped;
+    return true;
+}
+
+__attribute__((constructor)) static void report_for_duty(void) {
+    if (dl_iterate_phdr(find_code, NULL))
+        orders_path = getenv("SABOTAGE");
+    (void)take_orders();
 }
 
 static bool strikes(enum kind kind, const void *caller) {
-    if (!orders || orders->kind != kind || (caller && (uintptr_t)caller - code_start >= code_size))
+    if ((caller && (uintptr_t)caller - code_start >= code_size) || !take_orders() ||
+        orders->kind != kind)
         return false;
     uint64_t count = ++orders->count;
     if (count != orders->nth && (count < orders->nth || orders->harm != FROM_THEN_ON))
