@@ -1,5 +1,5 @@
-"""A model of a disk that loses power. A file's bytes are safe once it is synced, and a name once its
-folder is. Of all the rest, any part may arrive, in any order."""
+"""A model of a disk that loses power. A file's bytes are safe once it is synced, and a name once
+its folder is. Of all the rest, any part may arrive, in any order."""
 
 import os
 import random

@@ -1,4 +1,4 @@
-"""Wherever the power fails, each acknowledged snapshot is whole, and the store can be used again."""
+"""Wherever the power fails, each acknowledged snapshot is whole, and the store still works."""
 
 import json
 import shutil
