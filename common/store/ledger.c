@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
@@ -64,6 +65,7 @@ static int note_uses(struct ledger *ledger, struct ledger_entry *entry,
                       ledger->use_count + manifest->pack_count + 1, sizeof *ledger->uses));
     for (size_t i = 0; i < manifest->pack_count; i++) {
         const struct location *found = index_find(&ledger->by_id, key_of(manifest->packs[i].id));
+        entry->lacks_data |= !found || ledger->packs[found->pack].bytes != manifest->packs[i].size;
         if (!found)
             continue;
         ledger->uses[ledger->use_count++] = found->pack;
@@ -89,6 +91,7 @@ static int note_snapshot(void *context, const char *id, int result,
 
     struct ledger_entry *entry = &ledger->entries[ledger->count++];
     *entry = (struct ledger_entry){.is_unreadable = result < 0,
+                                   .is_newer = result == -OUTCOME_REFUSED,
                                    .is_pinned = is_locked(survey->store->snapshots, name.text),
                                    .is_dropped = true,
                                    .file_bytes = (uint64_t)status.st_size,
@@ -117,6 +120,7 @@ static int compare_age(const void *left, const void *right) {
 int ledger_take(struct ledger *ledger, const struct store *store) {
     struct survey survey = {ledger, store};
     ledger->is_being_written = store->root >= 0 && is_locked(store->root, MARKER_NAME);
+    ledger->lacks_marker = store->packs >= 0 && faccessat(store->root, MARKER_NAME, F_OK, 0) < 0;
     TRY(folder_each(store->packs, note_pack, &survey));
     TRY(folder_each(store->snapshots, note_part, &survey));
     TRY(manifest_each(store, note_snapshot, &survey));

@@ -8,6 +8,8 @@
 struct ledger_entry {
     struct snapshot_info info; /* of an unreadable one, only the id */
     bool is_unreadable, is_pinned, is_dropped;
+    bool is_newer;   /* its format is, which is why it is unreadable */
+    bool lacks_data; /* a pack is missing or cut short, or was written after the ledger looked */
     uint64_t file_bytes;
     uint64_t device, inode;
     size_t first_use, use_count; /* its part of the ledger's `uses` */
@@ -28,6 +30,7 @@ struct ledger {
     uint64_t pinned_bytes;   /* needed by those that are pinned */
     size_t unreadable_count; /* not dropped. Each of them may need any pack */
     bool is_being_written;
+    bool lacks_marker; /* so nothing can be collected */
 
     struct ledger_pack *packs;
     size_t pack_count, pack_capacity;

@@ -50,8 +50,8 @@ static bool is_running(uint32_t pid) {
     return (pid_t)pid > 0 && (kill((pid_t)pid, 0) == 0 || errno == EPERM);
 }
 
-int retention_judge(struct retention retention, const struct snapshot_info *infos, size_t count,
-                    enum standing *ret_standings) {
+int retention_judge(struct retention retention, const struct snapshot_info *infos,
+                    const bool *are_broken, size_t count, enum standing *ret_standings) {
     AUTO_FREE info_pointer *sorted = calloc(count + 1, sizeof(info_pointer));
     AUTO_FREE size_t *places = calloc(count + 1, sizeof *places); /* in each one's queue */
     if (!sorted || !places)
@@ -65,27 +65,30 @@ int retention_judge(struct retention retention, const struct snapshot_info *info
 
     qsort_r(sorted, listed, sizeof(info_pointer), newest_first_in_groups,
             &(struct grouping){compare_queues});
-    for (size_t i = 0, newer = 0, dumps = 0; i < listed; i++, newer++) {
+    for (size_t i = 0, newer = 0, dumps = 0; i < listed; i++) {
+        size_t number = (size_t)(sorted[i] - infos);
+        bool counts = !are_broken || !are_broken[number];
         if (i && compare_queues(sorted[i - 1], sorted[i]) != 0)
             newer = dumps = 0;
-        places[sorted[i] - infos] = newer;
-        if (sorted[i]->kind == SNAPSHOT_PROCESS && !dumps++)
-            ret_standings[sorted[i] - infos] = STANDING_LAST_DUMP;
+        places[number] = newer;
+        if (sorted[i]->kind == SNAPSHOT_PROCESS && !dumps)
+            ret_standings[number] = STANDING_LAST_DUMP;
         else if (retention.count && newer >= retention.count)
-            ret_standings[sorted[i] - infos] = STANDING_SURPLUS;
+            ret_standings[number] = STANDING_SURPLUS;
+        newer += counts;
+        dumps += counts && sorted[i]->kind == SNAPSHOT_PROCESS;
     }
 
     qsort_r(sorted, listed, sizeof(info_pointer), newest_first_in_groups,
             &(struct grouping){compare_owners});
-    for (size_t i = 0, newer = 0; i < listed; i++, newer++) {
+    for (size_t i = 0, newer = 0; i < listed; i++) {
+        size_t number = (size_t)(sorted[i] - infos);
         if (i && compare_owners(sorted[i - 1], sorted[i]) != 0)
             newer = 0;
-        enum standing *standing = &ret_standings[sorted[i] - infos];
-        if (*standing != STANDING_SURPLUS || newer >= retention.floor)
-            continue;
-        if (places[sorted[i] - infos] / retention.floor < retention.count ||
-            is_running(sorted[i]->pid))
-            *standing = STANDING_KEPT;
+        if (ret_standings[number] == STANDING_SURPLUS && newer < retention.floor &&
+            (places[number] / retention.floor < retention.count || is_running(sorted[i]->pid)))
+            ret_standings[number] = STANDING_KEPT;
+        newer += !are_broken || !are_broken[number];
     }
     return 0;
 }
@@ -100,7 +103,7 @@ int retention_apply(struct store *store, struct retention retention, info_pointe
             infos[count++] = infos[i];
 
     AUTO_FREE enum standing *standings = calloc(count + 1, sizeof *standings);
-    TRY(standings ? retention_judge(retention, infos, count, standings) : fail_memory());
+    TRY(standings ? retention_judge(retention, infos, NULL, count, standings) : fail_memory());
     int forgotten = 0;
     for (size_t i = 0; i < count; i++) {
         if (standings[i] != STANDING_SURPLUS || strcmp(infos[i].id, fresh->id) == 0)

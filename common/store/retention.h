@@ -22,9 +22,10 @@ struct retention {
 bool retention_same_series(const struct snapshot_info *a, const struct snapshot_info *b);
 
 /* Fills in a standing for each of the snapshots, which may come in any order. Those that are not
- * listed, having no kind or being `for_dump`, are kept. */
-int retention_judge(struct retention retention, const struct snapshot_info *infos, size_t count,
-                    enum standing *ret_standings);
+ * listed, having no kind or being `for_dump`, are kept. One that `are_broken` marks, unless that is
+ * NULL, displaces no other. */
+int retention_judge(struct retention retention, const struct snapshot_info *infos,
+                    const bool *are_broken, size_t count, enum standing *ret_standings);
 
 /* Forgets the surplus of the series that `fresh` has just joined, but for what is pinned. Unless it
  * is NULL, `counts` may rule snapshots out of the series. Returns how many were forgotten. */

@@ -73,12 +73,17 @@ static int inspect_memory(struct task *task, struct reasons *reasons) {
     return engine_plan(task, reasons);
 }
 
-static void read_command(char *text, size_t size) {
+/* Read once: it names the process's series, and some programs show their progress in it. */
+static const char *own_command(void) {
+    static char text[sizeof((struct snapshot_info *)NULL)->command];
+    if (*text)
+        return text;
     AUTO_CLOSE int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    ssize_t length = read(fd, text, size - 1);
+    ssize_t length = read(fd, text, sizeof text - 1);
     for (ssize_t i = 0; i + 1 < length; i++)
         if (!text[i])
             text[i] = ' ';
+    return text;
 }
 
 /* The card's use includes other processes', so it only bounds what this one's context takes. */
@@ -116,7 +121,7 @@ static int describe(struct task *task, const struct survey *survey) {
     info->pid = (uint32_t)getpid();
     info->driver_version = (uint32_t)version;
     info->device_bytes = survey->device_bytes;
-    read_command(info->command, sizeof info->command);
+    COPY_TEXT(info->command, own_command());
     COPY_TEXT(info->reasons, survey->reasons.against[MEANS_REPLAY]);
     return 0;
 }

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
-from .rig import DAMAGED
+from . import tree
+from .rig import DAMAGED, DONE
 from .rot import Rot
 from .tree import CHUNK
 
@@ -148,3 +150,27 @@ def test_a_raw_copy_heals_a_compressed_chunk(rig):
     rig.snapshot(program, "--compress=none")
     assert "healed" in rig.text("verify", snapshot)
     rig.output("verify")
+
+
+@pytest.mark.criu
+def test_damage_to_any_process_of_a_dump_is_named_by_address(rig):
+    master, workers = rig.start_job("buffers", "buffers")
+    workers[1].ask("step")
+    address, content = workers[1].ask_aside("where")["odd"], rig.saved_buffer(workers[1])
+    dump = rig.dump(master, "--leave-running", "--compress=none")["id"]
+    packs = [
+        path for path in rig.store_files() if content[5 * CHUNK :][:CHUNK] in path.read_bytes()
+    ]
+    for pack in packs:  # the program has a copy in host memory too
+        Rot([pack], content).flip()
+    places = [(each["pid"], each["address"]) for each in findings(rig)[dump]["damage"]]
+    assert (workers[1].pid, hex(address + 5 * CHUNK)) in places
+
+
+def test_a_snapshot_of_many_packs_is_read_under_a_low_limit_on_descriptors(rig):
+    program = rig.start("buffers")
+    for number in range(20):
+        program.ask("poke", number * CHUNK)
+        rig.snapshot(program)
+    verify = ["--nofile=16:4096", tree.SNAPCTL, "verify", "latest"]
+    assert rig.spawn(shutil.which("prlimit"), *verify, preload=()).wait() == DONE

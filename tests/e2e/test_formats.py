@@ -129,4 +129,7 @@ def test_a_newer_version_is_refused_by_name_and_left_alone(rig, renumber, name):
     before = {path: path.read_bytes() for path in rig.store_files()}
     complaint = rig.error(REFUSED, "cat", snapshot["id"], snapshot["blocks"][0]["address"])
     assert name in complaint and "newer gpusnap" in complaint
+    for command in ["verify"] if renumber is renumber_packs else ["verify", "prune"]:
+        complaint = rig.error(REFUSED, command)
+        assert "newer gpusnap" in complaint and "forget" not in complaint
     assert {path: path.read_bytes() for path in rig.store_files()} == before

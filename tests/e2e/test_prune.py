@@ -5,6 +5,7 @@ import fcntl
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -122,7 +123,7 @@ def test_a_short_tag_that_is_gone_does_not_stand_for_an_id(rig):
     other = rig.snapshot(program)["id"]
     rig.snapshot(program, f"--tag={other[:3]}")
     rig.output("forget", other[:3])
-    assert "4 digits" in rig.error(MISSING, "forget", other[:3])
+    assert "digits of its id" in rig.error(MISSING, "forget", other[:3])
     assert rig.listed() == [other]
 
 
@@ -307,3 +308,13 @@ def test_a_snapshot_gives_way_to_a_prune_that_waits(rig):
         assert rig.listed() == []
     assert (pruner.wait(), snapshot.wait()) == (DONE, DONE)
     rig.output("verify", "latest")
+
+
+def test_a_program_that_changes_its_title_stays_in_one_series(rig):
+    program = rig.start("buffers", GPUSNAP_KEEP=1)
+    title = int(Path(f"/proc/{program.pid}/stat").read_text().rsplit(")", 1)[1].split()[45])
+    for step in range(3):
+        with open(f"/proc/{program.pid}/mem", "r+b", buffering=0) as memory:
+            os.pwrite(memory.fileno(), b"step %d" % step, title)
+        newest = step_and_save(rig, program)
+    await_tidy(rig, [newest])

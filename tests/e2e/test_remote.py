@@ -165,6 +165,19 @@ def test_an_interrupted_transfer_lists_nothing_and_continues(rig, remote):
     assert not leftovers(rig)
 
 
+def test_a_pull_rescues_a_process_that_is_suspended_on_rot(rig, remote):
+    program = rig.start("buffers")
+    content = rig.saved_buffer(program)
+    snapshot = rig.suspend(program)["id"]
+    rig.output("push", snapshot, remote)
+    Rot(rig.store_files(), content).flip()
+    rig.error(DAMAGED, "resume", program.pid)
+    rig.output("pull", remote)
+    assert [row["id"] for row in rig.json("du")["snapshots"]] == [snapshot]
+    rig.resume(program)
+    rig.assert_unharmed(program)
+
+
 def test_rot_is_stopped_wherever_it_starts_and_can_be_mended(rig, remote):
     snapshot, expected = save_blocks(rig, 2 * MIB)
     [content] = expected.values()

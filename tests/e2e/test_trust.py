@@ -65,10 +65,25 @@ def test_root_leaves_no_file_in_a_users_store(rig):
     for path in files:
         os.chown(path, 65534, 65534)
     assert "another user" in rig.error(REFUSED, "snapshot", program.pid)
-    for words in ["list"], ["verify"], ["show", "latest"], ["metrics"], ["doctor"]:
-        rig.run_snapctl(*words)
+    for words in "list", "verify", "show latest", "metrics", "du", "prune", "forget --keep-last=1":
+        rig.output(*words.split())
+    rig.run_snapctl("doctor")
     assert {*rig.store.rglob("*")} == {*files[1:]}
     assert {path.stat().st_uid for path in files} == {65534}
+
+
+@as_root
+def test_root_loads_no_code_from_a_users_store(rig):
+    program = rig.start("buffers")
+    rig.snapshot(program)
+    for path in rig.store, *rig.store.rglob("*"):
+        os.chown(path, 65534, 65534)
+    for words in (
+        ["verify", "--replay"],
+        ["restore", "latest", "--into", program.pid, "--force"],
+        ["restore", "latest", "--", "true"],
+    ):
+        assert "another user" in rig.error(REFUSED, *words)
 
 
 def test_clients_that_stall_or_talk_nonsense_hold_no_one_up(rig):

@@ -6,6 +6,7 @@
 #include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/dump/signalled.h"
 #include "tools/snapctl/host/rehearsal.h"
+#include "tools/snapctl/live/process.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/restore/init.h"
 
@@ -19,6 +20,8 @@ static void occupy_standard_descriptors(void) {
 }
 
 static int dispatch(const struct arguments *arguments) {
+    if (!arguments->program) /* which would inherit it */
+        descriptors_raise_limit();
     if (arguments->options[OPTION_HELP])
         help_print(arguments->command);
     else if (!arguments->options[OPTION_VERSION])

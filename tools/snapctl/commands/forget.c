@@ -5,6 +5,7 @@
 #include "tools/snapctl/stored/stored.h"
 
 #define PREFIX_DIGITS_MIN 4
+#define NUMBER_DIGITS_MIN 8 /* of a prefix that might be a step's number, or a year */
 
 /* The store finds an unreadable snapshot by its id, but has only the failure to give. */
 static int find_entry(struct cull *cull, const char *name, struct ledger_entry **ret_entry) {
@@ -23,14 +24,29 @@ static int find_entry(struct cull *cull, const char *name, struct ledger_entry *
                       : fail(OUTCOME_RETRY, "snapshot %s has only just been made", info.id);
 }
 
+/* A tag or "latest" may stand for a snapshot that cannot be read, and so find the last good one. */
+static int check_unambiguous(const struct ledger *ledger, const char *name, const char *id) {
+    if (strncasecmp(id, name, strlen(name)) == 0)
+        return 0;
+    for (size_t i = 0; i < ledger->count; i++)
+        if (ledger->entries[i].is_unreadable)
+            return fail(ledger->entries[i].is_newer ? OUTCOME_REFUSED : OUTCOME_DAMAGED,
+                        "'%s' may be %s or the unreadable snapshot %s; give the id to forget", name,
+                        id, ledger->entries[i].info.id);
+    return 0;
+}
+
 static int choose_named(struct cull *cull, const char *name) {
     struct ledger_entry *entry;
     TRY(find_entry(cull, name, &entry));
+    TRY(check_unambiguous(&cull->ledger, name, entry->info.id));
     /* Or a tag such as 7, once its snapshots are gone, would stand for another's id. */
-    if (strlen(name) < PREFIX_DIGITS_MIN && strcmp(name, entry->info.tag) != 0)
-        return fail(OUTCOME_MISSING,
-                    "no snapshot has the tag '%s'; to forget %s, give at least %d digits of its id",
-                    name, entry->info.id, PREFIX_DIGITS_MIN);
+    size_t digits = name[strspn(name, "0123456789")] ? PREFIX_DIGITS_MIN : NUMBER_DIGITS_MIN;
+    if (strlen(name) < digits && strcmp(name, entry->info.tag) != 0)
+        return fail(
+            OUTCOME_MISSING,
+            "no snapshot has the tag '%s'; to forget %s, give at least %zu digits of its id", name,
+            entry->info.id, digits);
     if (entry->is_pinned) {
         AUTO_JSON json_t *pins = pins_find(&cull->ledger);
         AUTO_FREE char *holders = pins_text(pins, entry->info.id);

@@ -1,7 +1,6 @@
 #include <signal.h>
 
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/live/process.h"
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/progress.h"
 #include "tools/snapctl/serve/exposition.h"
@@ -69,7 +68,6 @@ int command_metrics(const struct arguments *arguments) {
     TRY(arguments_store(arguments, exporter.store));
     if (arguments->options[OPTION_TIMEOUT])
         TRY(arguments_timeout(arguments, &exporter.patience_ms));
-    descriptors_raise_limit();
     progress_hide();
     if (arguments->options[OPTION_LISTEN])
         return answer_scrapes(&exporter, arguments->options[OPTION_LISTEN]);

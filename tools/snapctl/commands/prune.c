@@ -1,5 +1,13 @@
+#include "tools/snapctl/criu/scratch.h"
 #include "tools/snapctl/housekeeping/cull.h"
 #include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/remote/staging.h"
+
+/* The collector locks that file, and opening a store for writing makes it. */
+static int make_marker(const char *path) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    return store_open(path, STORE_WRITE, &store);
+}
 
 static void choose_strays(struct ledger *ledger) {
     for (size_t i = 0; i < ledger->count; i++)
@@ -13,6 +21,8 @@ static int collect(const struct cull *cull, uint64_t timeout_ms, uint64_t *ret_f
         if (cull->ledger.entries[i].is_dropped)
             collection.freed_bytes += cull->ledger.entries[i].file_bytes;
     progress_show_wait("Pruning");
+    scratch_sweep(cull->path);
+    staging_sweep(cull->path);
     int result = store_collect_as(cull->store, &collection);
     progress_clear();
     *ret_freed_bytes = collection.freed_bytes;
@@ -32,6 +42,8 @@ int command_prune(const struct arguments *arguments) {
     TRY(arguments_timeout(arguments, &timeout_ms));
     TRY(cull_open(&cull, arguments));
     TRY(cull_check_readable(&cull.ledger));
+    if (cull.ledger.lacks_marker && !cull.is_dry)
+        TRY(make_marker(cull.path));
     choose_strays(&cull.ledger);
     TRY(cull_choose(&cull));
     TRY(cull_forget(&cull));

@@ -39,6 +39,7 @@ static int roll_back(const struct arguments *arguments) {
     }
     struct snapshot_info info;
     TRY(stored_find(request->store, arguments->operands[0], &info));
+    TRY(stored_check_trusted(request->store, job.members[0].process.uid));
     memcpy(request->snapshot, info.id, sizeof request->snapshot);
     TRY(operation_run(&job, OPERATION_ROLL_BACK));
     report_operation(&job);
@@ -54,6 +55,7 @@ static int start_program(const struct arguments *arguments) {
     AUTO_STORED struct stored stored = {0};
     TRY(stored_open(store, arguments->operands[0], &stored));
     TRY(stored_check_replayable(&stored));
+    TRY(stored_check_trusted(store, 0));
     TRY(launch_set_restore(stored.info->id, store));
     return launch(arguments);
 }

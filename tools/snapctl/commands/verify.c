@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <string.h>
 
 #include "common/store/heal.h"
@@ -39,10 +40,11 @@ static char *damage_text(const struct damage *damage) {
                            damage->cause);
     const char *kind = record_type_name(record->type);
     struct short_text start = address_text(record->handle);
+    AUTO_FREE char *owner = text_format(damage->pid ? " of process %" PRIu64 : "", damage->pid);
     if (!has_address(record))
-        return text_format("the image of %s %s: %s", kind, start.text, damage->cause);
-    return text_format("%s at %s, in the %s at %s: %s", size_text(damage->size).text,
-                       address_text(record->handle + damage->offset).text, kind, start.text,
+        return text_format("the image of %s %s%s: %s", kind, start.text, owner, damage->cause);
+    return text_format("%s at %s, in the %s at %s%s: %s", size_text(damage->size).text,
+                       address_text(record->handle + damage->offset).text, kind, start.text, owner,
                        damage->cause);
 }
 
@@ -54,10 +56,11 @@ static json_t *damages_json(const struct scrub *scrub) {
         json_t *address =
             has_address(record) ? json_address(record->handle + damage->offset) : json_null();
         json_add(documents,
-                 json_pack("{sososssoso}", "address", address, "size", json_count(damage->size),
-                           "object", record->type ? record_type_name(record->type) : record->name,
-                           "handle", json_address(record->handle), "error",
-                           json_text(damage->cause)));
+                 json_pack("{sosososssoso}", "pid",
+                           damage->pid ? json_count(damage->pid) : json_null(), "address", address,
+                           "size", json_count(damage->size), "object",
+                           record->type ? record_type_name(record->type) : record->name, "handle",
+                           json_address(record->handle), "error", json_text(damage->cause)));
     }
     return documents;
 }
@@ -115,6 +118,7 @@ static int examine(const struct verification *verification, const struct stored 
     if (!verification->replay)
         return 0;
     TRY(stored_check_replayable(stored));
+    TRY(stored_check_trusted(verification->store_path, 0));
     progress_show_wait("Replaying");
     int result = rehearse(stored->info->id, verification->store_path);
     progress_clear();
@@ -156,7 +160,7 @@ static int verify_one(struct verification *verification, const char *id) {
 }
 
 static void report_unreadable(const char *id, void *verification) {
-    report(verification, id, -OUTCOME_DAMAGED, &(struct scrub){0});
+    (void)verify_once(verification, id, false);
 }
 
 static int verify_all(struct verification *verification) {

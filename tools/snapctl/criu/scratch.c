@@ -52,7 +52,7 @@ static void remove_tree(int parent, const char *name, unsigned depth) {
     (void)unlinkat(parent, name, folder ? AT_REMOVEDIR : 0);
 }
 
-static void sweep(const char *parent) {
+void scratch_sweep(const char *parent) {
     DIR *folder = opendir(parent);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
@@ -69,7 +69,7 @@ static void sweep(const char *parent) {
 }
 
 int scratch_open_in(struct scratch *scratch, const char *parent) {
-    sweep(parent);
+    scratch_sweep(parent);
     AUTO_FREE char *path = text_format("%s/" PREFIX "XXXXXX", parent);
     if (!mkdtemp(path))
         return fail_errno(errno, "cannot make a folder in %s", parent);

@@ -16,7 +16,10 @@ struct scratch {
  * and so ends with its last descriptor. Otherwise it is in /var/tmp. */
 int scratch_open(struct scratch *scratch, uint64_t bytes);
 
-/* One inside `parent`. It sweeps up those that killed owners left there over an hour ago. */
+/* Deletes those that this user's killed commands left in `parent` over an hour ago. */
+void scratch_sweep(const char *parent);
+
+/* One inside `parent`, which it sweeps. */
 int scratch_open_in(struct scratch *scratch, const char *parent);
 
 void scratch_close(struct scratch *scratch);

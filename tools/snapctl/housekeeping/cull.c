@@ -33,7 +33,8 @@ static void choose_by_size(struct cull *cull, const enum standing *standings) {
         if (!is_listed(&ledger->entries[i]))
             continue;
         newest = i;
-        if (!ledger->entries[i].info.for_suspend) /* a suspend's may not be on disk */
+        /* A suspend's may not be on disk. */
+        if (!ledger->entries[i].info.for_suspend && !ledger->entries[i].lacks_data)
             newest_safe = i;
     }
     AUTO_FREE bool *is_for_size = allocate(ledger->count, sizeof *is_for_size);
@@ -54,18 +55,37 @@ static void choose_by_size(struct cull *cull, const enum standing *standings) {
             ledger_set_dropped(ledger, entry, false);
 }
 
+/* What a killed dump has left goes within the hour, so no snapshot makes room for it. */
+static void choose_by_size_without_parts(struct cull *cull, const enum standing *standings) {
+    struct ledger *ledger = &cull->ledger;
+    AUTO_FREE bool *is_aside = allocate(ledger->count, sizeof *is_aside);
+    for (size_t i = 0; i < ledger->count; i++) {
+        struct ledger_entry *entry = &ledger->entries[i];
+        is_aside[i] = entry->info.for_dump && !entry->is_pinned && !entry->is_dropped;
+        if (is_aside[i])
+            ledger_set_dropped(ledger, entry, true);
+    }
+    choose_by_size(cull, standings);
+    for (size_t i = 0; i < ledger->count; i++)
+        if (is_aside[i])
+            ledger_set_dropped(ledger, &ledger->entries[i], false);
+}
+
 int cull_choose(struct cull *cull) {
     struct ledger *ledger = &cull->ledger;
     AUTO_FREE struct snapshot_info *infos = allocate(ledger->count, sizeof *infos);
     AUTO_FREE enum standing *standings = allocate(ledger->count, sizeof *standings);
-    for (size_t i = 0; i < ledger->count; i++)
+    AUTO_FREE bool *are_broken = allocate(ledger->count, sizeof *are_broken);
+    for (size_t i = 0; i < ledger->count; i++) {
         infos[i] = ledger->entries[i].info;
-    TRY(retention_judge((struct retention){cull->keep_last, .floor = 1}, infos, ledger->count,
-                        standings));
+        are_broken[i] = ledger->entries[i].lacks_data;
+    }
+    TRY(retention_judge((struct retention){cull->keep_last, .floor = 1}, infos, are_broken,
+                        ledger->count, standings));
     for (size_t i = 0; i < ledger->count; i++)
         if (standings[i] == STANDING_SURPLUS && !ledger->entries[i].is_pinned)
             ledger_set_dropped(ledger, &ledger->entries[i], true);
-    choose_by_size(cull, standings);
+    choose_by_size_without_parts(cull, standings);
     return 0;
 }
 
@@ -110,16 +130,23 @@ int cull_check_size(const struct cull *cull) {
         return 0;
     return fail(OUTCOME_RETRY,
                 "the snapshots that must stay take %s, which is over %s: they are the newest, the "
-                "last dumps and the pinned; `snapctl du` lists them",
+                "last dumps, the pinned and the parts of recent dumps; `snapctl du` lists them",
                 size_text(cull->ledger.needed_bytes).text, size_text(cull->max_bytes).text);
 }
 
 int cull_check_readable(const struct ledger *ledger) {
-    for (const struct ledger_entry *entry = ledger->entries; ledger->unreadable_count; entry++)
-        if (entry->is_unreadable && !entry->is_dropped)
-            return fail(OUTCOME_DAMAGED,
-                        "no pack can be freed, since the unreadable snapshot %s may need any of "
-                        "them; `snapctl list` says why, and `snapctl forget %s` gives it up",
-                        entry->info.id, entry->info.id);
+    for (const struct ledger_entry *entry = ledger->entries; ledger->unreadable_count; entry++) {
+        if (!entry->is_unreadable || entry->is_dropped)
+            continue;
+        if (entry->is_newer)
+            return fail(OUTCOME_REFUSED,
+                        "no pack can be freed, since snapshot %s is from a newer gpusnap and may "
+                        "need any of them; use that version",
+                        entry->info.id);
+        return fail(OUTCOME_DAMAGED,
+                    "no pack can be freed, since the unreadable snapshot %s may need any of "
+                    "them; `snapctl list` says why, and `snapctl forget %s` gives it up",
+                    entry->info.id, entry->info.id);
+    }
     return 0;
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/store/exchange.h"
+#include "common/store/heal.h"
 #include "tools/snapctl/print/progress.h"
 #include "tools/snapctl/remote/rows.h"
 #include "tools/snapctl/stored/scrub.h"
@@ -219,6 +220,21 @@ static int survey(struct pull *pull, struct store *store, uint64_t id) {
     return plan_loads(pull);
 }
 
+/* A process that is suspended in the damaged copy has its packs open, so those are what must be
+ * mended. Only packs that a snapshot names can give their chunks. */
+static int mend_in_place(struct pull *pull, struct store *store, struct snapshot_info *info) {
+    struct snapshot_info donor = *info;
+    donor.for_dump = true; /* never listed, and swept up if we are killed */
+    TRY(store_writer_publish(pull->writer, &donor));
+    int result = store_heal(store, info->id);
+    KEEPING_FAILURE((void)store_forget(store, donor.id));
+    TRY(result);
+    if (check_local(store, info->id, info) < 0)
+        return fail(OUTCOME_REFUSED, "snapshot %s is pinned, and cannot be mended in place: %s",
+                    info->id, failure_text());
+    return 0;
+}
+
 int receive_snapshot(struct remote *remote, struct store *store, const char *store_path,
                      struct phases *phases, struct snapshot_info *info) {
     CLEANUP(pull_free) struct pull pull = {.remote = remote, .arrivals = STAGING_CLOSED};
@@ -238,9 +254,10 @@ int receive_snapshot(struct remote *remote, struct store *store, const char *sto
     phases_end(phases, "verify");
 
     progress_show_wait("Syncing");
-    if (local == -OUTCOME_DAMAGED)
-        TRY(store_forget(store, info->id));
-    TRY(store_writer_import(pull.writer, info));
+    int forgotten = local == -OUTCOME_DAMAGED ? store_forget(store, info->id) : 0;
+    if (forgotten != -OUTCOME_REFUSED)
+        TRY(forgotten);
+    TRY(forgotten < 0 ? mend_in_place(&pull, store, info) : store_writer_import(pull.writer, info));
     pull.arrivals.lasts = false;
     phases_end(phases, "publish");
     return 0;

@@ -101,7 +101,7 @@ static int remove_if_abandoned(void *parent, const char *name) {
     return 0;
 }
 
-static void sweep(const char *path) {
+void staging_sweep(const char *path) {
     AUTO_CLOSE int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     (void)folder_each(folder, remove_if_abandoned, &folder);
 }
@@ -135,7 +135,7 @@ int staging_open(struct staging *staging, const char *store_path) {
         TRY(parse_path(setting_get("TMPDIR") ? setting_get("TMPDIR") : "/var/tmp", temporary));
         parent = temporary;
     }
-    sweep(parent);
+    staging_sweep(parent);
     int error;
     do { /* until it is locked, another transfer may take it for abandoned */
         free(staging->path);
@@ -178,7 +178,7 @@ int staging_open_for_push(struct staging *staging, const char *remote_path) {
     char host[HOST_NAME_MAX + 1] = ""; /* locks do not reach other hosts on every file system */
     (void)gethostname(host, sizeof host - 1);
     int error = make_folders(remote_path);
-    sweep(remote_path);
+    staging_sweep(remote_path);
     for (unsigned slot = 0; !error && staging->fd < 0; slot++) {
         AUTO_FREE char *owner = text_format("%s %u %u", host, geteuid(), slot);
         free(staging->path);

@@ -27,6 +27,9 @@ int staging_open_for_pull(struct staging *staging, const char *store_path, const
  */
 int staging_open_for_push(struct staging *staging, const char *remote_path);
 
+/* Deletes those in the folder that this user's transfers have abandoned. */
+void staging_sweep(const char *path);
+
 /* Closing the last one lets such a signal take effect. */
 void staging_close(struct staging *staging);
 

@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 #include <sys/resource.h>
 
-#include "tools/snapctl/live/process.h"
 #include "tools/snapctl/print/output.h"
 
 #define DIAL_PAUSE_MIN_NS NS_PER_MS
@@ -167,7 +166,6 @@ int proxy_open(struct proxy *proxy, const struct addresses *to, size_t queue_max
     for (enum place place = 0; place < PLACE_COUNT; place++)
         TAILQ_INIT(&proxy->clients[place]);
     struct rlimit limit = {0};
-    descriptors_raise_limit();
     (void)getrlimit(RLIMIT_NOFILE, &limit);
     if (limit.rlim_cur < spare_fds + 2)
         return fail(OUTCOME_REFUSED, "serving takes at least %zu descriptors; raise `ulimit -n`",

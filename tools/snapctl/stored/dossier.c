@@ -7,6 +7,7 @@
 #include "tools/snapctl/print/output.h"
 
 #define DOSSIER_VERSION 1
+#define DOSSIER_SIZE_MAX (256 * MIB)
 #define PIECE_SIZE (4 * MIB)
 #define HEX_DIGITS "0123456789abcdef"
 
@@ -59,6 +60,9 @@ char *path_from_json(const json_t *json) {
 int dossier_save(struct store_writer *writer, json_t *dossier, struct blob *ret_blob) {
     json_put(dossier, "version", json_integer(DOSSIER_VERSION));
     AUTO_FREE char *text = must(json_dumps(dossier, JSON_COMPACT));
+    if (strlen(text) > DOSSIER_SIZE_MAX)
+        return fail(OUTCOME_REFUSED, "the description of the dump is over the limit of %s",
+                    size_text(DOSSIER_SIZE_MAX).text);
     return store_writer_add_bytes(writer, text, strlen(text), ret_blob);
 }
 
@@ -66,6 +70,9 @@ int dossier_load(struct snapshot *snapshot, json_t **ret_dossier) {
     const struct snapshot_info *info = snapshot_info(snapshot);
     if (info->kind != SNAPSHOT_PROCESS)
         return fail(OUTCOME_REFUSED, "snapshot %s holds only GPU state, and no process", info->id);
+    if (info->dossier.size > DOSSIER_SIZE_MAX)
+        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is over the limit of %s",
+                    info->id, size_text(DOSSIER_SIZE_MAX).text);
     AUTO_FREE void *text = NULL;
     TRY(snapshot_load(snapshot, &info->dossier, &text));
     AUTO_JSON json_t *dossier = json_loadb(text, info->dossier.size, 0, NULL);

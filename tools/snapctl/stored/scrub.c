@@ -14,7 +14,7 @@
 struct piece {
     struct blob chunk;
     const struct record *record;
-    uint64_t offset;
+    uint64_t pid, offset;
     struct piece *original; /* the first piece with the same chunk: only that one is read */
     char *cause;            /* of the damage, if there is any */
 };
@@ -35,25 +35,28 @@ static void pieces_free(struct pieces *pieces) {
     free(pieces->items);
 }
 
-static int note_damage(struct scrub *scrub, const struct record *record, uint64_t offset,
-                       uint64_t size, const char *cause) {
+static int note_damage(struct scrub *scrub, const struct piece *piece, const char *cause) {
+    uint64_t size = piece->chunk.size;
     struct damage *last = scrub->count ? &scrub->damages[scrub->count - 1] : NULL;
-    if (last && last->record == record && last->offset + last->size == offset) {
+    if (last && last->record == piece->record && last->offset + last->size == piece->offset) {
         last->size += size;
         return 0;
     }
     TRY(array_reserve(&scrub->damages, &scrub->capacity, scrub->count + 1, sizeof *last));
-    scrub->damages[scrub->count++] = (struct damage){record, offset, size, must(strdup(cause))};
+    scrub->damages[scrub->count++] =
+        (struct damage){piece->record, piece->pid, piece->offset, size, must(strdup(cause))};
     return 0;
 }
 
-static int add_pieces(struct pieces *pieces, const struct record *record, struct scrub *scrub) {
+static int add_pieces(struct pieces *pieces, const struct record *record, uint64_t pid,
+                      struct scrub *scrub) {
     uint64_t size = record->content.size;
     size_t count = chunk_count(size);
     AUTO_FREE struct hash *hashes = allocate(count, sizeof *hashes);
     int result = snapshot_hashes(pieces->snapshot, &record->content, hashes);
     if (result == -OUTCOME_DAMAGED)
-        return note_damage(scrub, record, 0, size, failure_text());
+        return note_damage(scrub, &(struct piece){record->content, record, .pid = pid},
+                           failure_text());
     TRY(result);
 
     TRY(array_reserve(&pieces->items, &pieces->capacity, pieces->count + count,
@@ -63,6 +66,7 @@ static int add_pieces(struct pieces *pieces, const struct record *record, struct
             pieces->items[pieces->count++] = (struct piece){
                 .chunk = {MIN(CHUNK_SIZE, size - i * CHUNK_SIZE), hashes[i]},
                 .record = record,
+                .pid = pid,
                 .offset = i * CHUNK_SIZE,
             };
     return 0;
@@ -108,10 +112,10 @@ static int read_pieces(void *context, unsigned worker) {
     return 0;
 }
 
-static int add_other(struct scrub *scrub, const char *part, const struct blob *blob) {
+static int add_other(struct scrub *scrub, struct other other) {
     TRY(array_reserve(&scrub->others, &scrub->other_capacity, scrub->other_count + 1,
                       sizeof *scrub->others));
-    scrub->others[scrub->other_count++] = (struct record){.name = (char *)part, .content = *blob};
+    scrub->others[scrub->other_count++] = other;
     return 0;
 }
 
@@ -119,7 +123,7 @@ static int find_blobs(struct scrub *scrub, const char *part, json_t *json) {
     struct blob blob;
     if (json_object_get(json, "blob")) {
         TRY(blob_from_json(json, &blob));
-        return add_other(scrub, part, &blob);
+        return add_other(scrub, (struct other){.record = {.name = (char *)part, .content = blob}});
     }
     for (size_t i = 0; i < json_array_size(json); i++)
         TRY(find_blobs(scrub, part, json_array_get(json, i)));
@@ -140,8 +144,12 @@ static int list_others(struct snapshot *snapshot, struct scrub *scrub) {
         CLEANUP(log_free) struct log log = {0};
         TRY(blob_from_json(json_object_get(json_array_get(members, i), "log"), &blob));
         TRY(log_read_blob(snapshot, &blob, &log));
-        for (size_t k = 0; k < log.count; k++)
-            TRY(add_other(scrub, "another process's GPU state", &log.records[k].content));
+        for (const struct record *from = log.records; from < log.records + log.count; from++) {
+            struct record record = {
+                .type = from->type, .handle = from->handle, .content = from->content};
+            TRY(add_other(scrub,
+                          (struct other){record, json_number(json_array_get(members, i), "pid")}));
+        }
     }
     return 0;
 }
@@ -151,12 +159,12 @@ int scrub_run(const struct stored *stored, struct scrub *scrub) {
     struct pieces pieces = {.snapshot = stored->snapshot, .label = stored->info->id};
     for (size_t i = 0; i < stored->log.count; i++)
         if (stored->log.records[i].content.size)
-            TRY(add_pieces(&pieces, &stored->log.records[i], scrub));
+            TRY(add_pieces(&pieces, &stored->log.records[i], 0, scrub));
     if (stored->info->kind == SNAPSHOT_PROCESS)
         TRY(list_others(stored->snapshot, scrub));
     for (size_t i = 0; i < scrub->other_count; i++)
-        if (scrub->others[i].content.size)
-            TRY(add_pieces(&pieces, &scrub->others[i], scrub));
+        if (scrub->others[i].record.content.size)
+            TRY(add_pieces(&pieces, &scrub->others[i].record, scrub->others[i].pid, scrub));
     find_originals(&pieces);
 
     size_t threads = MIN(cpu_count(), THREADS_MAX);
@@ -167,8 +175,7 @@ int scrub_run(const struct stored *stored, struct scrub *scrub) {
     for (size_t i = 0; i < pieces.count; i++) {
         const struct piece *piece = &pieces.items[i];
         if (piece->original->cause)
-            TRY(note_damage(scrub, piece->record, piece->offset, piece->chunk.size,
-                            piece->original->cause));
+            TRY(note_damage(scrub, piece, piece->original->cause));
     }
     return 0;
 }

@@ -6,8 +6,16 @@
 /* A run of a record's content that cannot be read back as it was saved. */
 struct damage {
     const struct record *record;
+    uint64_t pid; /* 0 unless it is an `other`'s */
     uint64_t offset, size;
     char *cause; /* of its first chunk */
+};
+
+/* One of the dossier's blobs, as a record with no type, named for its part; or a record of a
+ * process other than the first. */
+struct other {
+    struct record record;
+    uint64_t pid;
 };
 
 /* Start from {0}, and free it whatever the result. */
@@ -15,7 +23,7 @@ struct scrub {
     struct damage *damages;
     size_t count, capacity;
     uint64_t read_bytes;
-    struct record *others; /* the dossier's blobs, as records with no type, named for their part */
+    struct other *others;
     size_t other_count, other_capacity;
 };
 

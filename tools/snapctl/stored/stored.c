@@ -1,6 +1,7 @@
 #include "tools/snapctl/stored/stored.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/snapctl/print/output.h"
 
@@ -95,6 +96,17 @@ int stored_check_replayable(const struct stored *stored) {
                     "nodes only a dump holds",
                     info->id);
     return 0;
+}
+
+int stored_check_trusted(const char *store_path, uint32_t uid) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(store_path, STORE_READ, &store));
+    if (geteuid() != 0 || store_is_owned_by(store, 0) || store_is_owned_by(store, uid))
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "%s belongs to another user, who could make a snapshot run anything; run snapctl "
+                "as that user, or copy the snapshot with push and pull if you trust it",
+                store_path);
 }
 
 void log_count_objects(const struct log *log, uint64_t ret_counts[RECORD_TYPE_END]) {

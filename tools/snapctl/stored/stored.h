@@ -31,6 +31,10 @@ void stored_close(struct stored *stored);
 /* Refuses one that a new process cannot replay. */
 int stored_check_replayable(const struct stored *stored);
 
+/* A snapshot holds code. So root loads one only from its own store, or into a process of `uid` from
+ * that user's. */
+int stored_check_trusted(const char *store_path, uint32_t uid);
+
 /* The record with this number, which must not be 0. */
 static inline const struct record *log_record(const struct log *log, uint64_t number) {
     return &log->records[number - 1];
