@@ -29,6 +29,9 @@ def serve(generate: Callable[[bytes, int], Reply], port: int) -> None:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             url = urlsplit(self.path)
+            if url.path == "/health":
+                self.answer(HTTPStatus.OK, {"ok": True})
+                return
             if url.path != "/generate":
                 self.answer(HTTPStatus.NOT_FOUND, {"error": "try /generate?prompt=hello"})
                 return

@@ -110,9 +110,10 @@ static bool read_quantity(struct span span, const struct unit *units, uint64_t *
 
 static bool read_size(struct span span, uint64_t *ret_bytes) {
     static const struct unit units[] = {
-        {"", 1},      {"b", 1},         {"k", KIB},        {"kb", KIB},        {"kib", KIB},
-        {"m", MIB},   {"mb", MIB},      {"mib", MIB},      {"g", GIB},         {"gb", GIB},
-        {"gib", GIB}, {"t", GIB << 10}, {"tb", GIB << 10}, {"tib", GIB << 10}, {NULL, 0},
+        {"", 1},           {"b", 1},          {"k", KIB},         {"kb", KIB},  {"ki", KIB},
+        {"kib", KIB},      {"m", MIB},        {"mb", MIB},        {"mi", MIB},  {"mib", MIB},
+        {"g", GIB},        {"gb", GIB},       {"gi", GIB},        {"gib", GIB}, {"t", GIB << 10},
+        {"tb", GIB << 10}, {"ti", GIB << 10}, {"tib", GIB << 10}, {NULL, 0},
     };
     if (take_word(&span, "0x"))
         return take_integer(&span, 16, ret_bytes) && span.length == 0;
@@ -274,15 +275,33 @@ int parse_limit(const char *text, uint64_t *ret_bytes) {
     return parse_size(is_off(trimmed(text)) ? "0" : text, ret_bytes);
 }
 
+/* Of a sum such as 1m30s, the part up to the end of its first unit. */
+static struct span take_term(struct span *span) {
+    size_t length = strspn(span->start, "0123456789." SPACES);
+    length = MIN(length + strcspn(span->start + length, "0123456789."), span->length);
+    struct span term = trim(span->start, length);
+    *span = trim(span->start + length, span->length - length);
+    return term;
+}
+
 int parse_duration(const char *text, uint64_t *ret_ms) {
     static const struct unit units[] = {
-        {"", 1000},   {"ms", 1},      {"s", 1000},    {"sec", 1000},
-        {"m", 60000}, {"min", 60000}, {"h", 3600000}, {NULL, 0},
+        {"", 1000},      {"ms", 1},         {"s", 1000},        {"sec", 1000},
+        {"secs", 1000},  {"second", 1000},  {"seconds", 1000},  {"m", 60000},
+        {"min", 60000},  {"mins", 60000},   {"minute", 60000},  {"minutes", 60000},
+        {"h", 3600000},  {"hr", 3600000},   {"hour", 3600000},  {"hours", 3600000},
+        {"d", 86400000}, {"day", 86400000}, {"days", 86400000}, {NULL, 0},
     };
-    uint64_t ms;
-    if (!read_quantity(trimmed(text), units, &ms) || ms > DURATION_MAX_MS)
-        return fail(OUTCOME_USAGE, "'%s' is not a duration; try 90, 1.5s, 2m or 250ms", text);
-    *ret_ms = ms;
+    struct span rest = trimmed(text);
+    const struct unit *allowed = units;
+    uint64_t sum = 0, ms;
+    do {
+        if (!read_quantity(take_term(&rest), allowed, &ms) || ms > DURATION_MAX_MS - sum)
+            return fail(OUTCOME_USAGE, "'%s' is not a duration; try 90, 1.5s, 2m or 250ms", text);
+        sum += ms;
+        allowed = units + 1; /* 1h30 would mean minutes */
+    } while (rest.length);
+    *ret_ms = sum;
     return 0;
 }
 

@@ -11,6 +11,8 @@
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -171,4 +173,27 @@ int folder_each(int folder, int (*visit)(void *context, const char *name), void 
         }
     }
     return error && error != ENOENT ? fail_errno(error, "cannot list a folder of the store") : 0;
+}
+
+int folder_make(int parent, const char *path) {
+    AUTO_FREE char *partial = strdup(path);
+    if (!partial)
+        return ENOMEM;
+    for (size_t end = 1; end <= strlen(path); end++) {
+        if (path[end] != '/' && path[end] != '\0')
+            continue;
+        partial[end] = '\0';
+        if (faccessat(parent, partial, F_OK, 0) < 0 && mkdirat(parent, partial, 0700) < 0 &&
+            errno != EEXIST)
+            return errno;
+        partial[end] = path[end];
+    }
+    return 0;
+}
+
+uint64_t folder_room(int folder) {
+    struct statvfs status;
+    if (fstatvfs(folder, &status) < 0 || status.f_blocks == 0)
+        return UINT64_MAX;
+    return (geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize;
 }

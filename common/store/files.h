@@ -51,3 +51,9 @@ int file_sync(int fd);
 /* Calls `visit` with each name, until it returns other than 0. Returns that, or a failure. A
  * folder that is negative or was deleted is empty. */
 int folder_each(int folder, int (*visit)(void *context, const char *name), void *context);
+
+/* Makes the folder and its parents, private to their owner. */
+int folder_make(int parent, const char *path);
+
+/* The bytes that its disk can still take. */
+uint64_t folder_room(int folder);

@@ -5,7 +5,7 @@
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
 
-static int compare_age(const void *left, const void *right) {
+int snapshot_compare_age(const void *left, const void *right) {
     const struct snapshot_info *a = left;
     const struct snapshot_info *b = right;
     if (a->created_ns != b->created_ns)
@@ -44,7 +44,7 @@ int store_list(struct store *store, void (*on_damage)(const char *id, void *cont
         return result;
     }
     if (listing.count)
-        qsort(listing.infos, listing.count, sizeof *listing.infos, compare_age);
+        qsort(listing.infos, listing.count, sizeof *listing.infos, snapshot_compare_age);
     *ret_infos = listing.infos;
     *ret_count = listing.count;
     return 0;
@@ -75,7 +75,7 @@ static int search_one(void *context, const char *id, int result, const struct ma
     }
     if (result == 0 &&
         (strcmp(search->name, "latest") == 0 || strcmp(search->name, manifest->info.tag) == 0) &&
-        compare_age(&manifest->info, &search->newest) > 0)
+        snapshot_compare_age(&manifest->info, &search->newest) > 0)
         search->newest = manifest->info;
     return 0;
 }

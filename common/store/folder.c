@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
@@ -23,29 +22,12 @@ static int fail_to_open(const struct store *store, int error) {
                       store->access == STORE_WRITE ? "write to" : "read", store->path);
 }
 
-/* Makes the folder and its parents. Returns the errno of the first that could not be made. */
-static int make_path(int parent, const char *path) {
-    AUTO_FREE char *partial = strdup(path);
-    if (!partial)
-        return ENOMEM;
-    for (size_t end = 1; end <= strlen(path); end++) {
-        if (path[end] != '/' && path[end] != '\0')
-            continue;
-        partial[end] = '\0';
-        if (faccessat(parent, partial, F_OK, 0) < 0 && mkdirat(parent, partial, 0700) < 0 &&
-            errno != EEXIST)
-            return errno;
-        partial[end] = path[end];
-    }
-    return 0;
-}
-
 static int open_folder(const struct store *store, int parent, const char *path, int *ret_fd) {
     int fd = file_open(parent, path, O_RDONLY | O_DIRECTORY);
     if (fd == -ENOENT && store->access == STORE_READ)
         return 0;
     if (fd == -ENOENT) {
-        int error = make_path(parent, path);
+        int error = folder_make(parent, path);
         fd = error ? -error : file_open(parent, path, O_RDONLY | O_DIRECTORY);
     }
     *ret_fd = fd;
@@ -66,8 +48,9 @@ static int check_private(const struct store *store, int fd, const char *part, bo
     if (fstat(fd, &status) < 0)
         return fail_to_open(store, errno);
     if (store->access == STORE_WRITE && status.st_uid != geteuid())
-        return fail(OUTCOME_REFUSED, "the store %s belongs to another user (uid %u)", store->path,
-                    status.st_uid);
+        return fail(OUTCOME_REFUSED,
+                    "the store %s belongs to another user (uid %u); name one of your own",
+                    store->path, status.st_uid);
     if (status.st_mode & (S_IWGRP | S_IWOTH) && !(unused && (status.st_mode & 0777) == 0775))
         return fail(OUTCOME_REFUSED, "other users can write to the store %s%s (mode %04o); %s",
                     store->path, part, status.st_mode & 07777,
@@ -178,8 +161,5 @@ int store_sync_path(const struct store *store) {
 }
 
 uint64_t store_room(const struct store *store) {
-    struct statvfs status;
-    if (fstatvfs(store->packs, &status) < 0 || status.f_blocks == 0)
-        return UINT64_MAX;
-    return (geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize;
+    return folder_room(store->packs);
 }

@@ -109,14 +109,6 @@ static int note_snapshot(void *context, const char *id, int result,
     return 0;
 }
 
-static int compare_age(const void *left, const void *right) {
-    const struct snapshot_info *a = &((const struct ledger_entry *)left)->info;
-    const struct snapshot_info *b = &((const struct ledger_entry *)right)->info;
-    if (a->created_ns != b->created_ns)
-        return a->created_ns < b->created_ns ? -1 : 1;
-    return strcmp(a->id, b->id);
-}
-
 int ledger_take(struct ledger *ledger, const struct store *store) {
     struct survey survey = {ledger, store};
     ledger->is_being_written = store->root >= 0 && is_locked(store->root, MARKER_NAME);
@@ -125,7 +117,7 @@ int ledger_take(struct ledger *ledger, const struct store *store) {
     TRY(folder_each(store->snapshots, note_part, &survey));
     TRY(manifest_each(store, note_snapshot, &survey));
     if (ledger->count)
-        qsort(ledger->entries, ledger->count, sizeof *ledger->entries, compare_age);
+        qsort(ledger->entries, ledger->count, sizeof *ledger->entries, snapshot_compare_age);
     return 0;
 }
 

@@ -18,10 +18,6 @@ static int compare_series(info_pointer a, info_pointer b) {
     return a->tag[0] || b->tag[0] ? strcmp(a->tag, b->tag) : compare_processes(a, b);
 }
 
-bool retention_same_series(info_pointer a, info_pointer b) {
-    return compare_series(a, b) == 0;
-}
-
 /* A suspend's snapshot may not be on disk, so it must not displace one that is. */
 static int compare_queues(info_pointer a, info_pointer b) {
     int order = compare_series(a, b);
@@ -99,7 +95,7 @@ int retention_apply(struct store *store, struct retention retention, info_pointe
     size_t listed, count = 0;
     TRY(store_list(store, NULL, NULL, &infos, &listed));
     for (size_t i = 0; i < listed; i++)
-        if (retention_same_series(&infos[i], fresh) && (!counts || counts(&infos[i])))
+        if (compare_series(&infos[i], fresh) == 0 && (!counts || counts(&infos[i])))
             infos[count++] = infos[i];
 
     AUTO_FREE enum standing *standings = calloc(count + 1, sizeof *standings);

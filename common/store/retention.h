@@ -19,8 +19,6 @@ struct retention {
     uint64_t floor;
 };
 
-bool retention_same_series(const struct snapshot_info *a, const struct snapshot_info *b);
-
 /* Fills in a standing for each of the snapshots, which may come in any order. Those that are not
  * listed, having no kind or being `for_dump`, are kept. One that `are_broken` marks, unless that is
  * NULL, displaces no other. */

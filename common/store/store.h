@@ -59,6 +59,9 @@ static inline void store_close_pointed(struct store **store) {
     store_close(*store);
 }
 
+/* For qsort(): by age, oldest first. It takes anything that starts with a snapshot_info. */
+int snapshot_compare_age(const void *left, const void *right);
+
 /* Oldest first, in an array that the caller frees. The ids of unreadable snapshots go to
  * `on_damage`, which may be NULL, with failure_text() set. */
 int store_list(struct store *store, void (*on_damage)(const char *id, void *context), void *context,

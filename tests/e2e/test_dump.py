@@ -266,3 +266,14 @@ def test_options_that_do_not_go_with_a_dump(rig):
     rig.dump(program)
     assert "KEY=VALUE" in rig.error(USAGE, "restore", "latest", "--set", "port")
     assert "--tag" in rig.error(USAGE, "restore", "latest", "--tag", "other")
+
+
+def test_a_tag_still_finds_its_dump_after_other_snapshots(rig):
+    program = rig.start("buffers", GPUSNAP_TAG="model")
+    dump = rig.dump(program, "--leave-running")["id"]
+    rig.snapshot(program)
+    assert dump in rig.error(USAGE, "restore", "model")
+    assert dump in rig.text("doctor", "model")
+    rig.suspend(program)
+    assert rig.copy_of(program, dump="model").ask("digest")
+    assert dump in rig.error(USAGE, "restore", "latest")

@@ -318,3 +318,14 @@ def test_a_program_that_changes_its_title_stays_in_one_series(rig):
             os.pwrite(memory.fileno(), b"step %d" % step, title)
         newest = step_and_save(rig, program)
     await_tidy(rig, [newest])
+
+
+def test_slips_of_the_hand_cost_no_snapshot(rig):
+    program = rig.start("buffers")
+    saved = [step_and_save(rig, program) for _ in range(2)]
+    assert "no unit" in rig.error(USAGE, "prune", "--max-size", 200)
+    assert "--keep-last" in rig.error(USAGE, "prune", "--keep", 2)
+    assert "'forget'" in rig.error(USAGE, "rm", saved[0])
+    assert "needs a value" in rig.error(USAGE, "snapshot", program.pid, "--tag", "--json")
+    assert "no store" in rig.error(MISSING, "verify", "--store=typo")
+    assert rig.listed() == saved

@@ -165,6 +165,12 @@ def test_an_interrupted_transfer_lists_nothing_and_continues(rig, remote):
     assert not leftovers(rig)
 
 
+def test_a_remote_is_not_taken_for_a_store(rig, remote):
+    snapshot, _ = save_blocks(rig, MIB)
+    rig.output("push", snapshot, remote)
+    assert "is a remote" in rig.error(REFUSED, "verify", f"--store={remote}")
+
+
 def test_a_pull_rescues_a_process_that_is_suspended_on_rot(rig, remote):
     program = rig.start("buffers")
     content = rig.saved_buffer(program)

@@ -18,7 +18,7 @@ static void build_two_execs(struct scene *scene) {
 static void update_nodes(struct scene *scene) {
     CUgraphExec exec = scene->exec;
     CUgraphNode *nodes = scene->nodes;
-    uint32_t turn = scene->turn;
+    uint32_t turn = scene->turn % 60; /* stays inside the buffers */
     run_both(scene);
     run_exec(scene, scene->other_exec);
     if (turn % 2) {

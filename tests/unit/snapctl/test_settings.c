@@ -31,13 +31,16 @@ static void expect_refused(int (*parse)(const char *, uint64_t *), const char *c
 
 Test(settings, durations) {
     EXPECT_READ(parse_duration, {"90", 90000}, {" 1.5s ", 1500}, {"2m", 120000}, {"250 MS", 250},
-                {".3", 300}, {"0", 0}, {"0.0001", 1}, {"1h", 3600000});
-    EXPECT_REFUSED(parse_duration, "", ".", "-1", "soon", "1x", "1.2.3", "nan", "9999999999999h");
+                {".3", 300}, {"0", 0}, {"0.0001", 1}, {"1h", 3600000}, {"5 minutes", 300000},
+                {"1m30s", 90000}, {"1 day 1 hour ", 90000000});
+    EXPECT_REFUSED(parse_duration, "", ".", "-1", "soon", "1x", "1.2.3", "nan", "1h30", "1 2s",
+                   "1e3", "9999999999999h");
 }
 
 Test(settings, sizes) {
     EXPECT_READ(parse_size, {"4096", 4096}, {"0x1B", 27}, {"8G", 8 * GIB}, {"8 GiB", 8 * GIB},
-                {"1.5M", 1536 * KIB}, {"010", 10}, {"18446744073709551615", UINT64_MAX});
+                {"16Gi", 16 * GIB}, {"1.5M", 1536 * KIB}, {"010", 10},
+                {"18446744073709551615", UINT64_MAX});
     EXPECT_REFUSED(parse_size, "0x", "0x1g", "G", "-4", "18446744073709551616",
                    "0x10000000000000000", "99999999T", "1000000000000000000000000");
 }

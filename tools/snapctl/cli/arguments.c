@@ -2,9 +2,11 @@
 
 #include <getopt.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/control/settings.h"
 #include "tools/snapctl/print/output.h"
+#include "tools/snapctl/remote/address.h"
 
 #define DEFAULT_TIMEOUT "30"
 #define FIRST_OPTION_CODE 256 /* above every short option */
@@ -69,6 +71,10 @@ static int take_option(struct parser *parser, const char *word, int code) {
         return refuse_option(parser->arguments->command, word, code);
     struct arguments *arguments = parser->arguments;
     enum option_id option = code - FIRST_OPTION_CODE;
+    /* As when a shell variable was empty. */
+    if (optarg && !strchr(word, '=') && text_starts_with(optarg, "--"))
+        return fail(OUTCOME_USAGE, "%s needs a value; if that is %s, join them with =", word,
+                    optarg);
     arguments->options[option] = optarg ? optarg : "";
     if (option == OPTION_INCLUDE)
         return repeat(option, arguments->includes, &arguments->include_count);
@@ -108,8 +114,11 @@ static int check_options(const struct arguments *arguments) {
         const struct option_spec *spec = &option_specs[option];
         const char *value = arguments->options[option];
         if (value && !command_takes(arguments->command, option))
-            return fail(OUTCOME_USAGE, "%s does not take --%s", arguments->command->name,
-                        spec->name);
+            return fail(OUTCOME_USAGE, "%s does not take --%s%s", arguments->command->name,
+                        spec->name,
+                        option == OPTION_KEEP && command_takes(arguments->command, OPTION_KEEP_LAST)
+                            ? "; did you mean --keep-last?"
+                            : "");
         if (spec->variable) /* as with its variable, blank means unset */
             value = arguments_value(arguments, option);
         int result = value && spec->check ? spec->check(value) : 0;
@@ -150,7 +159,13 @@ const char *arguments_value(const struct arguments *arguments, enum option_id op
 
 int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]) {
     const char *store = arguments_value(arguments, OPTION_STORE);
-    return store ? parse_path(store, ret_path) : default_store(ret_path);
+    TRY(store ? parse_path(store, ret_path) : default_store(ret_path));
+    AUTO_FREE char *marker = text_format("%s/" REMOTE_MARKER_NAME, ret_path);
+    if (access(marker, F_OK) == 0)
+        return fail(OUTCOME_REFUSED,
+                    "%s is a remote, not a store; `snapctl list --remote` and `pull` read it",
+                    ret_path);
+    return 0;
 }
 
 int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms) {
@@ -164,6 +179,16 @@ int parse_pid(const char *text, pid_t *ret_pid) {
     if (number <= 0 || number > INT_MAX || end[strspn(end, " \t\r\n")])
         return fail(OUTCOME_USAGE, "'%s' is not a process id; `snapctl ps` lists them", text);
     *ret_pid = (pid_t)number;
+    return 0;
+}
+
+int parse_count(enum option_id option, const char *text, unsigned most, unsigned *ret_count) {
+    char *end;
+    long count = strtol(text, &end, 10);
+    if (count < 1 || count > most || end[strspn(end, " \t\r\n")])
+        return fail(OUTCOME_USAGE, "--%s: '%s' is not a number from 1 to %u",
+                    option_specs[option].name, text, most);
+    *ret_count = (unsigned)count;
     return 0;
 }
 

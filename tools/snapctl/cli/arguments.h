@@ -31,5 +31,6 @@ int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]);
 int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
 
 int parse_pid(const char *text, pid_t *ret_pid);
+int parse_count(enum option_id option, const char *text, unsigned most, unsigned *ret_count);
 
 int parse_engine(const char *text, char ret_name[16]);

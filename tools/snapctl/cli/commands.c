@@ -164,7 +164,7 @@ const struct command commands[] = {
         .description = "REMOTE is a folder, s3://BUCKET/PATH, or NAME:PATH as rclone knows it.\n\n"
                        "Only what it lacks is sent, and the snapshot is listed there once it is\n"
                        "whole. If this is interrupted, run it again.",
-        .examples = {{"push warm s3:models/llama", "share it with other hosts"},
+        .examples = {{"push warm s3://models/llama", "share it with other hosts"},
                      {"push latest /mnt/shared/snaps", "copy it to a folder"}},
     },
     {
@@ -179,7 +179,7 @@ const struct command commands[] = {
             "Fetches ID, by default the newest. Only what the store lacks is fetched, and\n"
             "the snapshot is listed once it has been verified. If this is interrupted,\n"
             "run it again.",
-        .examples = {{"pull s3:models/llama warm", "get it ready for a restore"}},
+        .examples = {{"pull s3://models/llama warm", "get it ready for a restore"}},
     },
     {
         .name = "list",
@@ -191,7 +191,7 @@ const struct command commands[] = {
                        "STORED is all that the store grew by. Below, it names each dump that this\n"
                        "host cannot restore, and why.",
         .examples = {{"list --store /mnt/big", "look in another store"},
-                     {"list --remote s3:models/llama", "see which of those suit this host"},
+                     {"list --remote s3://models/llama", "see which of those suit this host"},
                      {"list --driver 590.48.01", "see what an upgrade would strand"}},
     },
     {
@@ -325,6 +325,8 @@ int command_find(const char *name, const struct command **ret_command) {
         }
         suggestion_offer(&suggestion, command->name);
     }
+    if (strcmp(name, "rm") == 0 || strcmp(name, "remove") == 0 || strcmp(name, "delete") == 0)
+        suggestion.best = "forget";
     if (suggestion.best)
         return fail(OUTCOME_USAGE, "'%s' is not a command; did you mean '%s'?", name,
                     suggestion.best);

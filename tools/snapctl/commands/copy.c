@@ -26,6 +26,8 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
     FILE *file = foreground ? stderr : stdout;
     (void)fprintf(file, "Restored snapshot %s (%s) as process %d in %s\n", copy->info.id,
                   size_text(copy->info.device_bytes).text, copy->pid, duration_text(total_ns).text);
+    if (!foreground)
+        print_line("  it runs %s", copy->info.command);
     if (copy->output)
         print_line("  its output goes to %s", copy->output);
     if (!foreground)

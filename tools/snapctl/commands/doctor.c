@@ -8,6 +8,7 @@
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/table.h"
 #include "tools/snapctl/restore/route.h"
+#include "tools/snapctl/stored/dossier.h"
 
 static const char *const verdict_names[] = {"ok", "warn", "fail"};
 
@@ -68,6 +69,13 @@ static json_t *findings_json(const struct checkup *checkup) {
     return documents;
 }
 
+/* A tag means the dump that `serve` and `run --restore` would take, if it has one. */
+static int open_named(const char *store, const char *name, struct stored *stored) {
+    struct snapshot_info dump;
+    bool has_dump = strcmp(name, "latest") != 0 && dossier_find_named(store, name, &dump) == 0;
+    return stored_open(store, has_dump ? dump.id : name, stored);
+}
+
 int command_doctor(const struct arguments *arguments) {
     const char *name = arguments->operands[0];
     char store[PATH_MAX];
@@ -76,7 +84,7 @@ int command_doctor(const struct arguments *arguments) {
     TRY(arguments_store(arguments, store));
     TRY(route_find_reading(NULL, &reading));
     if (name)
-        TRY(stored_open(store, name, &stored));
+        TRY(open_named(store, name, &stored));
 
     CLEANUP(checkup_free) struct checkup checkup = {0};
     check_library(&checkup);

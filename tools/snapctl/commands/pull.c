@@ -25,7 +25,8 @@ int command_pull(const struct arguments *arguments) {
     TRY(store_open(path, STORE_WRITE, &store));
     TRY(remote_open(&remote, path, NULL));
     if (!remote.file_count)
-        return fail(OUTCOME_MISSING, "nothing has been pushed to %s", remote.address.name);
+        return fail(OUTCOME_MISSING, "nothing has been pushed to %s%s", remote.address.name,
+                    strpbrk(name, ":/") ? "; REMOTE comes before the ID" : "");
     TRY(stored_resolve(remote.listed, name, &info));
     int was_here = receive_snapshot(&remote, store, path, &phases, &info);
     TRY(was_here);

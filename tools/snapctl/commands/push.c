@@ -1,5 +1,6 @@
 #include "tools/snapctl/print/progress.h"
 #include "tools/snapctl/remote/send.h"
+#include "tools/snapctl/stored/dossier.h"
 #include "tools/snapctl/stored/stored.h"
 
 /* A REMOTE in the ID's place is not repeated, since it may hold credentials. */
@@ -34,6 +35,10 @@ int command_push(const struct arguments *arguments) {
     TRY(arguments_store(arguments, path));
     TRY(open_named(path, arguments->operands[0], &stored));
     TRY(check_whole(stored.info));
+    if (stored.info->kind != SNAPSHOT_PROCESS &&
+        dossier_find_named(path, arguments->operands[0], &info) == 0)
+        print_warning("snapshot %s holds only GPU state; the newest dump is %s", stored.info->id,
+                      info.id);
     TRY(remote_open(&remote, path, stored.info));
     TRY(send_snapshot(&remote, stored.snapshot, &phases, &info));
 

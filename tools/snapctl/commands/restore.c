@@ -5,6 +5,8 @@
 #include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/live/operation.h"
 #include "tools/snapctl/live/report.h"
+#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/stored/dossier.h"
 #include "tools/snapctl/stored/stored.h"
 
 #define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE))
@@ -65,16 +67,23 @@ static int start_process(const struct arguments *arguments) {
     struct snapshot_info info;
     TRY(arguments_store(arguments, store));
     TRY(stored_find(store, arguments->operands[0], &info));
+    struct snapshot_info dump;
+    bool hides_dump = info.kind != SNAPSHOT_PROCESS &&
+                      dossier_find_named(store, arguments->operands[0], &dump) == 0;
+    /* A copy that has slept has left such a snapshot under its dump's tag. */
+    if (hides_dump && info.for_suspend && strcmp(info.tag, arguments->operands[0]) == 0)
+        info = dump;
     if (info.kind == SNAPSHOT_PROCESS) {
         TRY(refuse_options(arguments, (LAUNCH_OPTIONS & ~LOADER_OPTIONS) | OPTION_BIT(FORCE),
                            "a dump, which keeps the settings that its process had"));
         return start_copy(arguments, store, info.id, arguments->options[OPTION_FOREGROUND] != NULL);
     }
+    AUTO_FREE char *hint = text_format(hides_dump ? ". The newest dump is %s" : "", dump.id);
     return fail(OUTCOME_USAGE,
                 "snapshot %s holds GPU state, and no process to start. Roll a live process back "
                 "with `snapctl restore %s --into PID --force`, or start a program on it with "
-                "`snapctl restore %s -- COMMAND`",
-                info.id, info.id, info.id);
+                "`snapctl restore %s -- COMMAND`%s",
+                info.id, info.id, info.id, hint);
 }
 
 int command_restore(const struct arguments *arguments) {

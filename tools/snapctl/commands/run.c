@@ -9,17 +9,14 @@
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/restore/foreground.h"
 #include "tools/snapctl/stored/dossier.h"
+#include "tools/snapctl/stored/stored.h"
 
-/* The tag's newest snapshot may be only of the GPU, so this looks for its newest dump. */
+/* A tag such as 70b must not be taken for the start of some other snapshot's id. */
 static int find_dump(const char *path, const char *name, struct snapshot_info *ret_info) {
-    CLEANUP(store_close_pointed) struct store *store = NULL;
-    TRY(store_open(path, STORE_READ, &store));
-    if (dossier_find_newest(store, strcmp(name, "latest") ? name : NULL, ret_info) == 0)
-        return 0;
-    /* A tag such as 70b must not be taken for the start of some other snapshot's id. */
-    if (strlen(name) == SNAPSHOT_ID_SIZE - 1 && store_find(store, name, ret_info) == 0)
-        return 0;
-    return fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", name, path);
+    int result = dossier_find_named(path, name, ret_info);
+    if (result == -OUTCOME_MISSING && strlen(name) == SNAPSHOT_ID_SIZE - 1)
+        return stored_find(path, name, ret_info);
+    return result;
 }
 
 static int try_to_restore(const struct arguments *arguments, const char *name) {

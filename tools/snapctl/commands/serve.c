@@ -13,7 +13,7 @@
 struct wishes {
     struct addresses listen, to, health; /* with a count of 0 if not given */
     size_t passed_count;                 /* of sockets from systemd */
-    size_t queue_max;
+    unsigned queue_max;
     char store[PATH_MAX];
 };
 
@@ -21,15 +21,6 @@ static int read_address(const struct arguments *arguments, enum option_id option
                         struct addresses *ret_addresses) {
     const char *text = arguments->options[option];
     return text ? addresses_parse(option_specs[option].name, text, ret_addresses) : 0;
-}
-
-static int read_queue(const char *text, size_t *ret_count) {
-    char *end;
-    long count = strtol(text, &end, 10);
-    if (count < 1 || count > QUEUE_MAX || end[strspn(end, " \t\r\n")])
-        return fail(OUTCOME_USAGE, "--queue: '%s' is not a number from 1 to %d", text, QUEUE_MAX);
-    *ret_count = (size_t)count;
-    return 0;
 }
 
 static int read_wishes(const struct arguments *arguments, struct wishes *wishes) {
@@ -42,7 +33,7 @@ static int read_wishes(const struct arguments *arguments, struct wishes *wishes)
         return fail(OUTCOME_USAGE, "serve needs --listen ADDR, or a socket from systemd");
     if (!wishes->to.count || !address_port(wishes->to.items))
         return fail(OUTCOME_USAGE, "serve needs --to, with the port that the program listens on");
-    TRY(read_queue(queue ? queue : DEFAULT_QUEUE, &wishes->queue_max));
+    TRY(parse_count(OPTION_QUEUE, queue ? queue : DEFAULT_QUEUE, QUEUE_MAX, &wishes->queue_max));
     return arguments_store(arguments, wishes->store);
 }
 

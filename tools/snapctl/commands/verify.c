@@ -1,5 +1,7 @@
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/store/heal.h"
 #include "tools/snapctl/cli/arguments.h"
@@ -179,6 +181,10 @@ int command_verify(const struct arguments *arguments) {
     struct verification verification = {.replay = arguments->options[OPTION_REPLAY] != NULL,
                                         .documents = json_array()};
     TRY(arguments_store(arguments, verification.store_path));
+    /* Or a check of a disk that is not mounted would pass. */
+    if (arguments_value(arguments, OPTION_STORE) && access(verification.store_path, F_OK) < 0 &&
+        errno == ENOENT)
+        return fail(OUTCOME_MISSING, "there is no store at %s", verification.store_path);
     TRY(store_open(verification.store_path, STORE_READ, &verification.store));
     if (arguments->operands[0]) {
         struct snapshot_info info;

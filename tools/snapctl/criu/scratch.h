@@ -3,7 +3,6 @@
 
 #include <stdint.h>
 
-#define AUTO_SCRATCH CLEANUP(scratch_close)
 #define SCRATCH_INIT                                                                               \
     { .fd = -1 }
 

@@ -8,7 +8,6 @@
 #include "tools/snapctl/criu/spawn.h"
 #include "tools/snapctl/live/process.h"
 
-#define AUTO_SESSION CLEANUP(session_close)
 #define SESSION_INIT                                                                               \
     { .socket = -1, .log = -1 }
 

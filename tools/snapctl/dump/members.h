@@ -6,8 +6,6 @@
 #include "common/store/writer.h"
 #include "tools/snapctl/live/room.h"
 
-#define AUTO_MEMBERS CLEANUP(members_close)
-
 /* Start from {.job = job_new(...)}, with the request's store, tag and engine filled in if given. */
 struct members {
     struct job job;

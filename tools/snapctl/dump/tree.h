@@ -6,8 +6,6 @@
 
 #include "tools/snapctl/live/job.h"
 
-#define AUTO_TREE CLEANUP(tree_free)
-
 #define HELD_AS_MAPPING (-1)
 #define HELD_AS_FOLDER (-2) /* the working directory */
 

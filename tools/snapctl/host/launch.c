@@ -121,5 +121,10 @@ int launch(const struct arguments *arguments) {
     TRY(offer_python_module());
     TRY(export_settings(arguments));
     execvp(arguments->program[0], arguments->program);
-    return fail_errno(errno, "cannot run '%s'", arguments->program[0]);
+    int error = errno;
+    if (error == ENOENT && !strchr(*arguments->program, '/') &&
+        access(*arguments->program, F_OK) == 0)
+        return fail_errno(error, "cannot run '%s' from PATH; put ./ or its interpreter before it",
+                          arguments->program[0]);
+    return fail_errno(error, "cannot run '%s'", arguments->program[0]);
 }

@@ -179,7 +179,7 @@ static int forget_published(const struct job *failed, const struct member *membe
     /* Forgetting creates nothing, so root may do it in the store of the process's user. */
     CLEANUP(store_close_pointed) struct store *store = NULL;
     TRY(store_open(path, STORE_READ, &store));
-    if (!store_is_owned_by(store, member->process.uid))
+    if (member->process.uid != 0 && !store_is_owned_by(store, member->process.uid))
         return fail(OUTCOME_REFUSED, "the store %s is not process %d's own", path,
                     member->process.pid);
     return store_forget(store, member->reply.report.info.id);

@@ -25,7 +25,7 @@ json_t *report_combine(json_t *documents) {
     return combined;
 }
 
-const char *report_means_name(enum means means) {
+static const char *means_name(enum means means) {
     static const char *const names[MEANS_COUNT] = {"replay", "driver", "memory", "snapshot",
                                                    "dump"};
     return names[means];
@@ -47,7 +47,7 @@ json_t *report_status_json(const struct member *member) {
     json_t *possible = json_array();
     for (enum means means = 0; means < MEANS_COUNT; means++)
         if (status->possible >> means & 1)
-            json_add(possible, json_string(report_means_name(means)));
+            json_add(possible, json_string(means_name(means)));
     json_put(document, "possible", possible);
     json_put(document, "device_bytes", json_count(status->device_bytes));
     json_put(document, "pinned_bytes", json_count(status->pinned_bytes));
@@ -96,15 +96,18 @@ void report_phases(FILE *file, json_t *phases) {
         (void)fputc('\n', file);
 }
 
-static void print_operation(const struct member *member, enum operation operation,
+static void print_operation(const struct member *member, const struct request *request,
                             uint64_t total_ns) {
+    enum operation operation = request->operation;
     const struct report *report = &member->reply.report;
     const struct snapshot_info *info = &report->info;
     pid_t pid = member->process.pid;
     struct short_text total = duration_text(total_ns), stall = duration_text(report->stall_ns);
     if (report->already) {
+        const char *until = request->saving.wakes_on_use ? "suspended, until it is used"
+                                                         : "suspended, until it is resumed";
         print_line("Process %d is already %s", pid,
-                   operation == OPERATION_SUSPEND ? "suspended" : "running");
+                   operation == OPERATION_SUSPEND ? until : "running");
         return;
     }
 
@@ -135,7 +138,7 @@ void report_operation(const struct job *job) {
         if (output_is_json())
             json_add(documents, operation_json(member, operation, total_ns));
         else
-            print_operation(member, operation, total_ns);
+            print_operation(member, &job->request, total_ns);
 
         const struct snapshot_info *info = &member->reply.report.info;
         AUTO_FREE char *reasons = text_one_line(info->reasons);

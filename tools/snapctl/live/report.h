@@ -9,7 +9,6 @@
 void report_operation(const struct job *job);
 
 /* A member's answer to STEP_STATUS. */
-const char *report_means_name(enum means means);
 json_t *report_status_json(const struct member *member);
 
 /* Takes over an array of each member's document, and makes the job's: the first one's, with the

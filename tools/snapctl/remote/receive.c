@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/store/exchange.h"
+#include "common/store/files.h"
 #include "common/store/heal.h"
 #include "tools/snapctl/print/progress.h"
 #include "tools/snapctl/remote/rows.h"
@@ -157,7 +158,7 @@ static int fetch_loads(struct pull *pull, const char *store_path) {
             bytes += load->rows->pack_size;
         }
     }
-    uint64_t room = staging_room(&pull->arrivals);
+    uint64_t room = folder_room(pull->arrivals.fd);
     uint64_t in_hand = MIN(cpu_count(), THREADS_MAX) * REMOTE_PACK_CHUNKS * CHUNK_SIZE;
     uint64_t needed = bytes + MIN(pull->missing_bytes, in_hand) + SLACK_BYTES;
     if (needed > room)

@@ -10,7 +10,6 @@
 #include "common/store/folder.h"
 #include "tools/snapctl/stored/describe.h"
 
-#define REMOTE_MARKER_NAME "gpusnap-remote"
 #define REMOTE_MARKER_PREFIX "gpusnap remote, format "
 #define REMOTE_VERSION 1
 #define TRANSFERS_DEFAULT "8"
@@ -40,16 +39,6 @@ uint64_t remote_id_of(const struct snapshot_info *info) {
     return strtoull(info->id, NULL, 16);
 }
 
-static int parse_transfers(const char *text, unsigned *ret_count) {
-    char *end;
-    long count = strtol(text ? text : TRANSFERS_DEFAULT, &end, 10);
-    if (count < 1 || count > TRANSFERS_MAX || end[strspn(end, " \t\r\n")])
-        return fail(OUTCOME_USAGE, "--transfers takes a number from 1 to %d, not '%s'",
-                    TRANSFERS_MAX, text);
-    *ret_count = (unsigned)count;
-    return 0;
-}
-
 static int choose_program(struct remote *remote, const char *program) {
     if (!program)
         program = setting_get("GPUSNAP_RCLONE");
@@ -63,7 +52,9 @@ int remote_prepare(struct remote *remote, const char *text, const struct argumen
     remote->rclone.address = &remote->address;
     TRY(choose_program(remote, arguments_value(arguments, OPTION_RCLONE)));
     TRY(arguments_timeout(arguments, &remote->rclone.timeout_ms));
-    TRY(parse_transfers(arguments->options[OPTION_TRANSFERS], &remote->transfers));
+    const char *transfers = arguments->options[OPTION_TRANSFERS];
+    TRY(parse_count(OPTION_TRANSFERS, transfers ? transfers : TRANSFERS_DEFAULT, TRANSFERS_MAX,
+                    &remote->transfers));
     TRY(address_parse(text, &remote->address));
     struct stat status;
     if (!remote->address.is_folder)

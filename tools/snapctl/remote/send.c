@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/store/exchange.h"
+#include "common/store/files.h"
 #include "tools/snapctl/print/progress.h"
 #include "tools/snapctl/remote/needs.h"
 #include "tools/snapctl/remote/rows.h"
@@ -139,7 +140,7 @@ static int stage_some(void *context, unsigned worker) {
 
 /* All the rest, unless that would take over half the room on a disk that a program may be using. */
 static size_t end_of_wave(const struct push *push, size_t first) {
-    uint64_t chunks = staging_room(&push->remote->staging) / 2 / CHUNK_SIZE;
+    uint64_t chunks = folder_room(push->remote->staging.fd) / 2 / CHUNK_SIZE;
     size_t end = first + 1;
     while (end < push->pack_count && push->starts[end + 1] - push->starts[first] <= chunks)
         end++;

@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -162,22 +161,10 @@ int staging_open_for_pull(struct staging *staging, const char *store_path, const
     }
 }
 
-/* Returns 0 or an errno. */
-static int make_folders(const char *path) {
-    for (size_t end = 1; end <= strlen(path); end++) {
-        if (path[end] != '/' && path[end] != '\0')
-            continue;
-        AUTO_FREE char *start = must(strndup(path, end));
-        if (access(start, F_OK) < 0 && mkdir(start, 0700) < 0 && errno != EEXIST)
-            return errno;
-    }
-    return 0;
-}
-
 int staging_open_for_push(struct staging *staging, const char *remote_path) {
     char host[HOST_NAME_MAX + 1] = ""; /* locks do not reach other hosts on every file system */
     (void)gethostname(host, sizeof host - 1);
-    int error = make_folders(remote_path);
+    int error = folder_make(AT_FDCWD, remote_path);
     staging_sweep(remote_path);
     for (unsigned slot = 0; !error && staging->fd < 0; slot++) {
         AUTO_FREE char *owner = text_format("%s %u %u", host, geteuid(), slot);
@@ -222,11 +209,4 @@ int staging_write(const struct staging *staging, const char *name, const void *d
         error = errno;
     return error ? fail_errno(error, "cannot write %s to %s", size_text(size).text, staging->path)
                  : 0;
-}
-
-uint64_t staging_room(const struct staging *staging) {
-    struct statvfs status;
-    if (fstatvfs(staging->fd, &status) < 0 || status.f_blocks == 0)
-        return UINT64_MAX;
-    return (geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize;
 }

@@ -39,6 +39,3 @@ int staging_check_interruption(void);
 /* Creates or empties a file, and the folder that it is in. */
 int staging_create(const struct staging *staging, const char *name, int *ret_fd);
 int staging_write(const struct staging *staging, const char *name, const void *data, size_t size);
-
-/* The bytes that its disk can still take. */
-uint64_t staging_room(const struct staging *staging);

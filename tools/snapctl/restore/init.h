@@ -5,7 +5,6 @@
 #include "tools/snapctl/criu/session.h"
 
 #define INIT_NAME "snapctl (init of a copy)"
-#define AUTO_INIT CLEANUP(init_close)
 
 struct init {
     pid_t pid;  /* 0 if there is none, or it has been let go */

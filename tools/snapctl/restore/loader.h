@@ -6,8 +6,6 @@
 
 #include "common/store/snapshot.h"
 
-#define AUTO_LOADER CLEANUP(loader_close)
-
 struct loader_options {
     struct snapshot *snapshot;
     const json_t *dossier;

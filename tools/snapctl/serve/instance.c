@@ -24,21 +24,10 @@ struct news {
     char text[FAILURE_TEXT_MAX];
 };
 
-/* A tag's newest snapshot may be only of the GPU. */
-static int find_newest(const struct instance *instance, struct snapshot_info *ret_info) {
-    CLEANUP(store_close_pointed) struct store *store = NULL;
-    TRY(store_open(instance->store, STORE_READ, &store));
-    const char *tag = strcmp(instance->name, "latest") ? instance->name : NULL;
-    int result = dossier_find_newest(store, tag, ret_info);
-    if (result == -OUTCOME_MISSING)
-        return fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", instance->name,
-                    instance->store);
-    return result;
-}
-
 int instance_open(struct instance *instance) {
     struct snapshot_info info;
-    instance->follows_name = *instance->name && find_newest(instance, &info) == 0;
+    instance->follows_name =
+        *instance->name && dossier_find_named(instance->store, instance->name, &info) == 0;
     if (!instance->follows_name)
         TRY(stored_find(instance->store, instance->name, &info));
     if (info.kind != SNAPSHOT_PROCESS)
@@ -77,7 +66,7 @@ static int restore_newest(const struct instance *instance, struct copy *copy) {
     struct snapshot_info info;
     COPY_TEXT(info.id, instance->id);
     if (instance->follows_name)
-        TRY(find_newest(instance, &info));
+        TRY(dossier_find_named(instance->store, instance->name, &info));
     /* Or the clients would be passed to a stranger. */
     TRY(addresses_check_free(instance->addresses));
     return restore_copy(instance->store, info.id, instance->options, true, copy);

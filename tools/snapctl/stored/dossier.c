@@ -99,6 +99,15 @@ int dossier_find_newest(struct store *store, const char *tag, struct snapshot_in
     return fail(OUTCOME_MISSING, "there is no such dump");
 }
 
+int dossier_find_named(const char *store_path, const char *name, struct snapshot_info *ret_info) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(store_path, STORE_READ, &store));
+    int result = dossier_find_newest(store, strcmp(name, "latest") ? name : NULL, ret_info);
+    if (result == -OUTCOME_MISSING)
+        return fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", name, store_path);
+    return result;
+}
+
 int blob_write_out(struct snapshot *snapshot, const struct blob *blob, int fd) {
     AUTO_FREE char *buffer = allocate(MIN(blob->size, PIECE_SIZE), 1);
     int error = ftruncate(fd, (off_t)blob->size) < 0 ? errno : 0;

@@ -23,5 +23,8 @@ int dossier_load(struct snapshot *snapshot, json_t **ret_dossier);
 /* The newest `process` snapshot with the tag, or with any if that is NULL. */
 int dossier_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info);
 
+/* The same for a tag or "latest", whose newest snapshot may be only of the GPU. */
+int dossier_find_named(const char *store_path, const char *name, struct snapshot_info *ret_info);
+
 /* Fills an empty file with a blob, verified. */
 int blob_write_out(struct snapshot *snapshot, const struct blob *blob, int fd);
