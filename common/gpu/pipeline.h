@@ -4,15 +4,10 @@
 
 #include <stdatomic.h>
 
+#include "common/gpu/chunk_list.h"
 #include "common/gpu/workspace.h"
 #include "common/store/snapshot.h"
 #include "common/store/writer.h"
-
-struct chunk_list {
-    uint64_t *addresses;
-    struct hash *hashes;
-    size_t count;
-};
 
 /* Shared with a thread that watches the transfer. */
 struct progress {
@@ -23,17 +18,6 @@ struct progress {
 
 /* Fails if the work should be given up. */
 int progress_check(const struct progress *progress);
-
-int chunk_list_reserve(struct chunk_list *list, size_t capacity);
-void chunk_list_free(struct chunk_list *list);
-
-static inline void chunk_list_add(struct chunk_list *list, uint64_t address, struct hash hash) {
-    list->addresses[list->count] = address;
-    list->hashes[list->count++] = hash;
-}
-
-/* Makes `to`, which may be `from`, hold the chosen chunks. It has the room. */
-void chunk_list_select(const struct chunk_list *from, const bool *chosen, struct chunk_list *to);
 
 /* Where chunks go. Each thread passes its own `state`, which starts as NULL. */
 struct sink {

@@ -35,17 +35,14 @@ static int add_log(struct snapshot *snapshot, const struct blob *blob, struct ne
     return add_blob(snapshot, *blob, needs);
 }
 
-static int add_json(struct snapshot *snapshot, json_t *json, struct needs *needs) {
-    struct blob blob;
-    if (json_object_get(json, "blob")) {
-        TRY(blob_from_json(json, &blob));
-        return add_blob(snapshot, blob, needs);
-    }
-    for (size_t i = 0; i < json_array_size(json); i++)
-        TRY(add_json(snapshot, json_array_get(json, i), needs));
-    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
-        TRY(add_json(snapshot, json_object_iter_value(at), needs));
-    return 0;
+struct search {
+    struct snapshot *snapshot;
+    struct needs *needs;
+};
+
+static int add_found(void *context, const struct blob *blob) {
+    const struct search *search = context;
+    return add_blob(search->snapshot, *blob, search->needs);
 }
 
 int needs_find(struct snapshot *snapshot, struct needs *needs) {
@@ -61,7 +58,7 @@ int needs_find(struct snapshot *snapshot, struct needs *needs) {
         TRY(blob_from_json(json_object_get(json_array_get(members, i), "log"), &log));
         TRY(add_log(snapshot, &log, needs));
     }
-    TRY(add_json(snapshot, dossier, needs));
+    TRY(blobs_each(dossier, add_found, &(struct search){snapshot, needs}));
     return add_blob(snapshot, info->dossier, needs);
 }
 

@@ -43,6 +43,19 @@ int blob_from_json(const json_t *json, struct blob *ret_blob) {
     return 0;
 }
 
+int blobs_each(json_t *json, int (*visit)(void *context, const struct blob *blob), void *context) {
+    struct blob blob;
+    if (json_object_get(json, "blob")) {
+        TRY(blob_from_json(json, &blob));
+        return visit(context, &blob);
+    }
+    for (size_t i = 0; i < json_array_size(json); i++)
+        TRY(blobs_each(json_array_get(json, i), visit, context));
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
+        TRY(blobs_each(json_object_iter_value(at), visit, context));
+    return 0;
+}
+
 json_t *path_json(const char *path) {
     json_t *text = json_string(path);
     return text ? text : must(json_pack("{so}", "hex", hex_json(path, strlen(path))));

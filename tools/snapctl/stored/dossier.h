@@ -10,6 +10,9 @@
 json_t *blob_json(const struct blob *blob);
 int blob_from_json(const json_t *json, struct blob *ret_blob);
 
+/* Visits those at any depth, until `visit` fails. */
+int blobs_each(json_t *json, int (*visit)(void *context, const struct blob *blob), void *context);
+
 /* Paths need not be UTF-8, and JSON must be. The caller frees the result; NULL if it is no path. */
 json_t *path_json(const char *path);
 char *path_from_json(const json_t *json);

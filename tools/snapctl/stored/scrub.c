@@ -119,25 +119,33 @@ static int add_other(struct scrub *scrub, struct other other) {
     return 0;
 }
 
-static int find_blobs(struct scrub *scrub, const char *part, json_t *json) {
-    struct blob blob;
-    if (json_object_get(json, "blob")) {
-        TRY(blob_from_json(json, &blob));
-        return add_other(scrub, (struct other){.record = {.name = (char *)part, .content = blob}});
-    }
-    for (size_t i = 0; i < json_array_size(json); i++)
-        TRY(find_blobs(scrub, part, json_array_get(json, i)));
-    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
-        TRY(find_blobs(scrub, part, json_object_iter_value(at)));
-    return 0;
+struct section {
+    struct scrub *scrub;
+    const char *name;
+};
+
+static const char *name_of_section(const char *key) {
+    static const char *const names[][2] = {{"image", "CRIU's image"},
+                                           {"files", "a travelling file"},
+                                           {"streams", "a connection's unread bytes"}};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(key, names[i][0]) == 0)
+            return names[i][1];
+    return "the dump's description";
+}
+
+static int add_found(void *context, const struct blob *blob) {
+    const struct section *section = context;
+    return add_other(section->scrub,
+                     (struct other){.record = {.name = (char *)section->name, .content = *blob}});
 }
 
 static int list_others(struct snapshot *snapshot, struct scrub *scrub) {
     AUTO_JSON json_t *dossier = NULL;
     TRY(dossier_load(snapshot, &dossier));
-    TRY(find_blobs(scrub, "CRIU's image", json_object_get(dossier, "image")));
-    TRY(find_blobs(scrub, "a travelling file", json_object_get(dossier, "files")));
-    TRY(find_blobs(scrub, "a connection's unread bytes", json_object_get(dossier, "streams")));
+    for (void *at = json_object_iter(dossier); at; at = json_object_iter_next(dossier, at))
+        TRY(blobs_each(json_object_iter_value(at), add_found,
+                       &(struct section){scrub, name_of_section(json_object_iter_key(at))}));
     const json_t *members = json_object_get(dossier, "members");
     for (size_t i = 1; i < json_array_size(members); i++) {
         struct blob blob;
