@@ -78,7 +78,8 @@ static int start_process(const struct arguments *arguments) {
                            "a dump, which keeps the settings that its process had"));
         return start_copy(arguments, store, info.id, arguments->options[OPTION_FOREGROUND] != NULL);
     }
-    AUTO_FREE char *hint = text_format(hides_dump ? ". The newest dump is %s" : "", dump.id);
+    AUTO_FREE char *hint =
+        hides_dump ? text_format(". The newest dump is %s", dump.id) : must(strdup(""));
     return fail(OUTCOME_USAGE,
                 "snapshot %s holds GPU state, and no process to start. Roll a live process back "
                 "with `snapctl restore %s --into PID --force`, or start a program on it with "

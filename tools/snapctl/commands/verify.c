@@ -42,7 +42,8 @@ static char *damage_text(const struct damage *damage) {
                            damage->cause);
     const char *kind = record_type_name(record->type);
     struct short_text start = address_text(record->handle);
-    AUTO_FREE char *owner = text_format(damage->pid ? " of process %" PRIu64 : "", damage->pid);
+    AUTO_FREE char *owner =
+        damage->pid ? text_format(" of process %" PRIu64, damage->pid) : must(strdup(""));
     if (!has_address(record))
         return text_format("the image of %s %s%s: %s", kind, start.text, owner, damage->cause);
     return text_format("%s at %s, in the %s at %s%s: %s", size_text(damage->size).text,
