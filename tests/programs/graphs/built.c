@@ -25,7 +25,7 @@ void build_every_type(struct scene *scene) {
 /* The exec must keep doing what it did. */
 static void edit_every_type(struct scene *scene) {
     CUgraphNode *nodes = scene->nodes;
-    uint32_t turn = scene->turn;
+    uint32_t turn = scene->turn % 60; /* stays inside the buffers */
     run_both(scene);
     for (size_t i = 0; i < COUNT_OF(scene->nodes); i++)
         SAY(node_at(scene->graph, i) == nodes[i]);
