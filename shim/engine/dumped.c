@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "common/base/util.h"
+#include "shim/control/options.h"
 #include "shim/engine/contents.h"
 #include "shim/engine/tally.h"
 #include "shim/intercept/gate.h"
@@ -11,6 +12,8 @@
 #include "shim/objects/file_backing.h"
 #include "shim/objects/module.h"
 #include "shim/sharing/ties.h"
+
+#define ATTACH_PAUSE_NS (250 * NS_PER_MS)
 
 static int keep_what_replay_reads(struct snapshot *snapshot) {
     FOR_EACH_OBJECT(object) {
@@ -46,9 +49,23 @@ int dump_attach(struct task *task) {
     ties_set(LENDING_LATER, task->request.job);
     if (process.suspended_in)
         return 0;
-    int result = store_open_folder(task->folder, task->store_path, STORE_READ, &task->store);
-    if (result == 0)
-        result = snapshot_open(task->store, task->report.info.id, &process.suspended_in);
+    store_close(TAKE(task->store));
+    TRY(store_open_folder(task->folder, task->store_path, STORE_READ, &task->store));
+    return snapshot_open(task->store, task->report.info.id, &process.suspended_in);
+}
+
+/* Its only copy is in there, so it waits out a shortage or a disk's failure. snapctl, if it lives,
+ * keeps the snapshot meanwhile. */
+int dump_attach_or_lose(struct task *task) {
+    int result = dump_attach(task);
+    for (bool has_said = false;
+         (result == -OUTCOME_RETRY || result == -OUTCOME_FAILED) && !process_is_exiting();
+         has_said = true) {
+        if (!has_said)
+            say(LEVEL_WARN, "the process waits until it can open its snapshot: %s", failure_text());
+        sleep_ns(ATTACH_PAUSE_NS);
+        result = dump_attach(task);
+    }
     if (result == 0)
         return 0;
     process_lose();

@@ -106,6 +106,7 @@ int graphs_tear_down(void);
 /* dumped.c: the steps of a dump that follow the teardown. */
 int dump_detach(struct task *task);
 int dump_attach(struct task *task);
+int dump_attach_or_lose(struct task *task); /* for the last chance */
 int copy_adopt(struct task *task);
 int copy_revive(struct task *task);
 int copy_take_memory(struct task *task);

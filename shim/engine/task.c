@@ -399,7 +399,7 @@ static int wake_unaided(void *argument) {
     struct task *task = argument;
     gate_exempt_thread();
     task->progress.must_finish = true;
-    TRY(dump_attach(task));
+    TRY(dump_attach_or_lose(task));
     int result = -OUTCOME_RETRY;
     bool borrows = ties_have_loans(); /* its lenders are waking too */
     for (int attempt = 0; attempt < WAKE_ATTEMPTS &&

@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import struct
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -15,6 +16,7 @@ KINDS = ["allocation", "file call", "driver call"]
 HARMS = ["once", "from then on", "death"]
 POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 1)  # 0 for all
 NEVER = 1 << 62
+RELIEF_S = 3
 
 SWEEP_MARKS = [
     pytest.mark.simulated,
@@ -50,9 +52,14 @@ class Saboteur:
         orders = struct.pack("4Q", KINDS.index(kind) + 1, HARMS.index(harm), nth, 0)
         with self.path.open("r+b", buffering=0) as file:
             os.pwrite(file.fileno(), orders, 0)
+            # A dump waits for as long as its process cannot open the only copy of its memory.
+            relief = threading.Timer(RELIEF_S, os.pwrite, [file.fileno(), bytes(8), 0])
+            relief.start()
             try:
                 yield
             finally:
+                relief.cancel()
+                relief.join()
                 os.pwrite(file.fileno(), bytes(8), 0)
                 (self.count,) = struct.unpack("Q", os.pread(file.fileno(), 8, 24))
 

@@ -1,6 +1,7 @@
 """Whatever stops a dump, the program goes on. A restore that is stopped leaves no copy."""
 
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -283,3 +284,15 @@ def test_root_dumps_another_users_process_into_its_own_store(rig):
 
     os.chown(rig.store, 65534, 65534)
     assert "another user" in rig.error(REFUSED, "restore", "latest")
+
+
+def test_a_process_that_is_short_of_descriptors_after_its_dump_waits_for_more(rig):
+    program = rig.start("buffers")
+    usual = resource.prlimit(program.pid, resource.RLIMIT_NOFILE)
+    criu = fake_criu(rig, f"prlimit --pid {program.pid} --nofile=3:; exit 1")
+    dump = rig.spawn_snapctl("dump", program.pid, "--criu", criu)
+    program.await_message("waits until it can open its snapshot")
+    resource.prlimit(program.pid, resource.RLIMIT_NOFILE, usual)
+    assert dump.wait() == FAILED
+    wait_until(lambda: not rig.run_snapctl("status", program.pid).returncode, "it listens")
+    rig.assert_unharmed(program)

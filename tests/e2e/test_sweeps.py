@@ -44,10 +44,12 @@ def start_afresh(saboteur, old, number):
 
 
 def assert_goes_on(rig, program, digest, point):
-    if rig.run_snapctl("resume", program.pid).returncode == DONE:
+    result = rig.run_snapctl("resume", program.pid)
+    if result.returncode == DONE:
         assert program.ask("digest") == digest
     else:
-        assert point[1] == "death" and program.wait() == -signal.SIGKILL
+        assert point[1] == "death", (result.stderr, program.process.poll())
+        assert program.wait() == -signal.SIGKILL
 
 
 def assert_holds(rig, snapshot, address, expected):
