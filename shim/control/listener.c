@@ -12,7 +12,7 @@
 #define KNOCK_MS 20
 
 static atomic_int listener = -1;
-static ino_t inode;
+static ino_t inode; /* 0 if it could not be learnt */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -49,7 +49,7 @@ int listener_open(void) {
 static bool still_listening(void) {
     struct stat identity;
     return fstat(listener, &identity) == 0 && S_ISSOCK(identity.st_mode) &&
-           identity.st_ino == inode;
+           (identity.st_ino == inode || !inode);
 }
 
 static void wait_while_given_up(void) {

@@ -118,7 +118,9 @@ static int detach(struct session *session) {
     process_turn_others_away(true);
     roster_leave();
     session->enclosed.fds[0] = listener_give_up();
-    session->enclosed.count = session->enclosed.fds[0] >= 0;
+    if (session->enclosed.fds[0] < 0) /* it would be in the image, and in a copy's way */
+        return fail(OUTCOME_RETRY, "the process could not give up its control socket");
+    session->enclosed.count = 1;
 
     uint64_t deadline_ns = monotonic_ns() + CONTROL_SILENCE_MS * NS_PER_MS;
     while (!dismiss_other_clients(session) || !process_is_tidy()) {

@@ -39,6 +39,7 @@ struct orders {
 
 static struct orders *_Atomic orders;
 static const char *orders_path;
+static _Atomic ino_t orders_namespace;
 static uintptr_t code_start, code_size;
 
 static int find_code(struct dl_phdr_info *object, size_t size, void *argument) {
@@ -57,6 +58,12 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *argument) {
     return 1;
 }
 
+static ino_t pid_namespace(void) {
+    struct stat status = {0};
+    (void)syscall(SYS_stat, "/proc/self/ns/pid", &status);
+    return status.st_ino;
+}
+
 /* The file may come later: a restored copy would not share one that was mapped at its dump. */
 static bool take_orders(void) {
     if (orders || !orders_path)
@@ -68,6 +75,7 @@ static bool take_orders(void) {
     if (mapped == MAP_FAILED)
         abort();
     (void)close(fd);
+    orders_namespace = pid_namespace();
     orders = mapped;
     return true;
 }
@@ -84,6 +92,8 @@ static bool strikes(enum kind kind, const void *caller) {
         return false;
     uint64_t count = ++orders->count;
     if (count != orders->nth && (count < orders->nth || orders->harm != FROM_THEN_ON))
+        return false;
+    if (orders_namespace != pid_namespace()) /* a copy's orders are those of its dump's moment */
         return false;
     if (orders->harm == DEATH)
         (void)kill(getpid(), SIGKILL);
