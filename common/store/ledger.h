@@ -6,7 +6,7 @@
 #include "common/store/store.h"
 
 struct ledger_entry {
-    struct snapshot_info info; /* of an unreadable one, only the id */
+    struct snapshot_info info; /* first, for sorting. Of an unreadable one, only the id */
     bool is_unreadable, is_pinned, is_dropped;
     bool is_newer;   /* its format is, which is why it is unreadable */
     bool lacks_data; /* a pack is missing or cut short, or was written after the ledger looked */

@@ -54,15 +54,17 @@ int dump_attach(struct task *task) {
     return snapshot_open(task->store, task->report.info.id, &process.suspended_in);
 }
 
+static bool is_worth_waiting_out(int result) {
+    return (result == -OUTCOME_RETRY || result == -OUTCOME_FAILED) && !process_is_exiting();
+}
+
 /* Its only copy is in there, so it waits out a shortage or a disk's failure. snapctl, if it lives,
  * keeps the snapshot meanwhile. */
 int dump_attach_or_lose(struct task *task) {
     int result = dump_attach(task);
-    for (bool has_said = false;
-         (result == -OUTCOME_RETRY || result == -OUTCOME_FAILED) && !process_is_exiting();
-         has_said = true) {
-        if (!has_said)
-            say(LEVEL_WARN, "the process waits until it can open its snapshot: %s", failure_text());
+    if (is_worth_waiting_out(result))
+        say(LEVEL_WARN, "the process waits until it can open its snapshot: %s", failure_text());
+    while (is_worth_waiting_out(result)) {
         sleep_ns(ATTACH_PAUSE_NS);
         result = dump_attach(task);
     }

@@ -270,10 +270,11 @@ def test_options_that_do_not_go_with_a_dump(rig):
 
 def test_a_tag_still_finds_its_dump_after_other_snapshots(rig):
     program = rig.start("buffers", GPUSNAP_TAG="model")
+    digest = program.ask("digest")
     dump = rig.dump(program, "--leave-running")["id"]
     rig.snapshot(program)
     assert dump in rig.error(USAGE, "restore", "model")
     assert dump in rig.text("doctor", "model")
     rig.suspend(program)
-    assert rig.copy_of(program, dump="model").ask("digest")
+    assert rig.copy_of(program, dump="model").ask("digest") == digest
     assert dump in rig.error(USAGE, "restore", "latest")

@@ -123,7 +123,8 @@ def test_a_short_tag_that_is_gone_does_not_stand_for_an_id(rig):
     other = rig.snapshot(program)["id"]
     rig.snapshot(program, f"--tag={other[:3]}")
     rig.output("forget", other[:3])
-    assert "digits of its id" in rig.error(MISSING, "forget", other[:3])
+    digits = 8 if other[:3].isdecimal() else 4
+    assert f"{digits} digits" in rig.error(MISSING, "forget", other[:3])
     assert rig.listed() == [other]
 
 

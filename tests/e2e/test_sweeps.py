@@ -8,7 +8,7 @@ import pytest
 
 from . import sharing
 from .program import wait_until
-from .rig import DONE, USAGE
+from .rig import DONE, FAILED, RETRY, USAGE
 from .sabotage import HARMS, KINDS, SWEEP_MARKS, Saboteur
 from .test_graphs import BUILT, CAPTURED, UPDATED
 
@@ -71,6 +71,11 @@ def test_an_operation_on_a_process(rig, operation):
 
         result = saboteur.run_snapctl(point, operation, program.pid, "--json")
         assert_ended_cleanly(result, point)
+        if point[:2] == ("driver call", "once") and result.returncode != DONE:
+            assert result.returncode in (FAILED, RETRY), result.stderr
+            found = "suspended" if operation == "resume" else "running"
+            assert rig.state(program) == found, result.stderr
+            rig.json(operation, program.pid)
         if result.returncode == DONE and operation == "snapshot":
             acknowledged[json.loads(result.stdout)["id"]] = content
         assert_goes_on(rig, program, digest, point)

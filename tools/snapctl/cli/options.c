@@ -66,8 +66,7 @@ static int check_limit(const char *value) {
 static int check_size(const char *value) {
     uint64_t bytes;
     TRY(parse_size(value, &bytes));
-    /* A unit that was left out would cost every snapshot. 0 and 1 plainly mean as little as can be.
-     */
+    /* A missing unit would cost every snapshot. 0 and 1 plainly mean as little as can be. */
     if (bytes > 1 && bytes < 1000 && !strpbrk(value, "bBkK"))
         return fail(OUTCOME_USAGE, "'%s' has no unit; add one, such as G, or B for bytes", value);
     return 0;

@@ -55,7 +55,7 @@ static void choose_by_size(struct cull *cull, const enum standing *standings) {
             ledger_set_dropped(ledger, entry, false);
 }
 
-/* What a killed dump has left goes within the hour, so no snapshot makes room for it. */
+/* What a killed dump has left goes after an hour, so no snapshot makes room for it. */
 static void choose_by_size_without_parts(struct cull *cull, const enum standing *standings) {
     struct ledger *ledger = &cull->ledger;
     AUTO_FREE bool *is_aside = allocate(ledger->count, sizeof *is_aside);

@@ -3,9 +3,9 @@
 
 #include <stdbool.h>
 
-/* Start from {0}, and free it whatever the result. */
 #define REMOTE_MARKER_NAME "gpusnap-remote" /* the file that each one has */
 
+/* Start from {0}, and free it whatever the result. */
 struct address {
     char *target; /* for rclone; it may hold credentials */
     char *name;   /* for people */

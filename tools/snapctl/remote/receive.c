@@ -236,6 +236,14 @@ static int mend_in_place(struct pull *pull, struct store *store, struct snapshot
     return 0;
 }
 
+static int replace_local(struct pull *pull, struct store *store, struct snapshot_info *info) {
+    int result = store_forget(store, info->id);
+    if (result == -OUTCOME_REFUSED)
+        return mend_in_place(pull, store, info);
+    TRY(result);
+    return store_writer_import(pull->writer, info);
+}
+
 int receive_snapshot(struct remote *remote, struct store *store, const char *store_path,
                      struct phases *phases, struct snapshot_info *info) {
     CLEANUP(pull_free) struct pull pull = {.remote = remote, .arrivals = STAGING_CLOSED};
@@ -255,10 +263,8 @@ int receive_snapshot(struct remote *remote, struct store *store, const char *sto
     phases_end(phases, "verify");
 
     progress_show_wait("Syncing");
-    int forgotten = local == -OUTCOME_DAMAGED ? store_forget(store, info->id) : 0;
-    if (forgotten != -OUTCOME_REFUSED)
-        TRY(forgotten);
-    TRY(forgotten < 0 ? mend_in_place(&pull, store, info) : store_writer_import(pull.writer, info));
+    TRY(local == -OUTCOME_DAMAGED ? replace_local(&pull, store, info)
+                                  : store_writer_import(pull.writer, info));
     pull.arrivals.lasts = false;
     phases_end(phases, "publish");
     return 0;
