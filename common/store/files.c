@@ -19,6 +19,7 @@
 #include "common/base/failure.h"
 #include "common/store/store.h"
 
+#define REMOVAL_DEPTH_MAX 8
 #define DESCRIPTORS_MAX (1 << 20)
 
 /* A bit for each open descriptor. There is no lock, as a fork may come at any moment. */
@@ -189,6 +190,27 @@ int folder_make(int parent, const char *path) {
         partial[end] = path[end];
     }
     return 0;
+}
+
+struct removal {
+    int parent;
+    unsigned levels_left;
+};
+
+/* By descriptor, since another user may own a part of it, and could swap a folder for a link. */
+static int remove_tree(void *context, const char *name) {
+    const struct removal *at = context;
+    AUTO_CLOSE int folder = -1;
+    if (at->levels_left) {
+        folder = openat(at->parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        (void)folder_each(folder, remove_tree, &(struct removal){folder, at->levels_left - 1});
+    }
+    (void)unlinkat(at->parent, name, folder < 0 ? 0 : AT_REMOVEDIR);
+    return 0;
+}
+
+void folder_remove(int parent, const char *name) {
+    KEEPING_FAILURE((void)remove_tree(&(struct removal){parent, REMOVAL_DEPTH_MAX}, name));
 }
 
 uint64_t folder_room(int folder) {

@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #include "common/base/host.h"
+#include "common/store/files.h"
 #include "tools/snapctl/print/output.h"
 
 #define PREFIX "gpusnap-scratch-"
-#define DEPTH_MAX 4
 #define STRAY_AGE_S 3600
 
 /* Running out would have the kernel kill the largest process, which is the one being dumped. The
@@ -40,18 +40,6 @@ static int open_in_memory(void) {
     return mount < 0 ? -1 : openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-/* By descriptor, since another user may own a part of it, and could swap a folder for a link. */
-static void remove_tree(int parent, const char *name, unsigned depth) {
-    int fd = depth ? openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            remove_tree(fd, entry->d_name, depth - 1);
-    if (folder)
-        (void)closedir(folder);
-    (void)unlinkat(parent, name, folder ? AT_REMOVEDIR : 0);
-}
-
 void scratch_sweep(const char *parent) {
     DIR *folder = opendir(parent);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
@@ -62,7 +50,7 @@ void scratch_sweep(const char *parent) {
         struct stat status;
         if (fd >= 0 && fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
             status.st_mtime + STRAY_AGE_S < time(NULL) && flock(fd, LOCK_EX | LOCK_NB) == 0)
-            remove_tree(dirfd(folder), entry->d_name, DEPTH_MAX);
+            folder_remove(dirfd(folder), entry->d_name);
     }
     if (folder)
         (void)closedir(folder);
@@ -88,7 +76,7 @@ int scratch_open(struct scratch *scratch, uint64_t bytes) {
 
 void scratch_close(struct scratch *scratch) {
     if (scratch->path)
-        remove_tree(AT_FDCWD, scratch->path, DEPTH_MAX);
+        folder_remove(AT_FDCWD, scratch->path);
     free(TAKE(scratch->path));
     close_pointed(&scratch->fd);
 }

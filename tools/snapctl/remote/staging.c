@@ -47,13 +47,6 @@ static int open_folder(int parent, const char *name) {
     return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-static int remove_tree(void *parent, const char *name) {
-    AUTO_CLOSE int folder = open_folder(*(int *)parent, name);
-    (void)folder_each(folder, remove_tree, &folder);
-    (void)unlinkat(*(int *)parent, name, folder < 0 ? 0 : AT_REMOVEDIR);
-    return 0;
-}
-
 /* Returns 0 or an errno; ENOENT if the folder was deleted before the lock was had. */
 static int lock_folder(int folder, int flags, int *ret_lock) {
     struct stat held, named;
@@ -65,7 +58,9 @@ static int lock_folder(int folder, int flags, int *ret_lock) {
 }
 
 static int remove_unless_lock(void *folder, const char *name) {
-    return strcmp(name, LOCK_NAME) == 0 ? 0 : remove_tree(folder, name);
+    if (strcmp(name, LOCK_NAME) != 0)
+        folder_remove(*(int *)folder, name);
+    return 0;
 }
 
 /* The lock goes last, since whoever comes after that may keep the folder. */
