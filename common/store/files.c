@@ -19,7 +19,7 @@
 #include "common/base/failure.h"
 #include "common/store/store.h"
 
-#define REMOVAL_DEPTH_MAX 8
+#define REMOVAL_DEPTH_MAX 4
 #define DESCRIPTORS_MAX (1 << 20)
 
 /* A bit for each open descriptor. There is no lock, as a fork may come at any moment. */
@@ -192,6 +192,10 @@ int folder_make(int parent, const char *path) {
     return 0;
 }
 
+int folder_open_nofollow(int parent, const char *name) {
+    return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
 struct removal {
     int parent;
     unsigned levels_left;
@@ -202,7 +206,7 @@ static int remove_tree(void *context, const char *name) {
     const struct removal *at = context;
     AUTO_CLOSE int folder = -1;
     if (at->levels_left) {
-        folder = openat(at->parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        folder = folder_open_nofollow(at->parent, name);
         (void)folder_each(folder, remove_tree, &(struct removal){folder, at->levels_left - 1});
     }
     (void)unlinkat(at->parent, name, folder < 0 ? 0 : AT_REMOVEDIR);

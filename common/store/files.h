@@ -55,8 +55,11 @@ int folder_each(int folder, int (*visit)(void *context, const char *name), void 
 /* Makes the folder and its parents, private to their owner. */
 int folder_make(int parent, const char *path);
 
-/* Deletes what it can of a file, or of a folder and what is in it. It follows no link, and leaves
- * the text of an earlier failure. */
+/* Returns a plain descriptor, or -1 with errno set, also if the name is a link. */
+int folder_open_nofollow(int parent, const char *name);
+
+/* Deletes what it can of a file, or of a folder and four levels in it. It follows no link, and
+ * leaves the text of an earlier failure. */
 void folder_remove(int parent, const char *name);
 
 /* The bytes that its disk can still take. */

@@ -45,8 +45,7 @@ void scratch_sweep(const char *parent) {
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
             continue;
-        AUTO_CLOSE int fd =
-            openat(dirfd(folder), entry->d_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        AUTO_CLOSE int fd = folder_open_nofollow(dirfd(folder), entry->d_name);
         struct stat status;
         if (fd >= 0 && fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
             status.st_mtime + STRAY_AGE_S < time(NULL) && flock(fd, LOCK_EX | LOCK_NB) == 0)

@@ -263,7 +263,7 @@ static int commit_kind(const struct remote *remote, int root, const struct remot
                        size_t count) {
     const char *place = places[files->kind].folder;
     (void)mkdirat(root, place, 0700);
-    AUTO_CLOSE int folder = openat(root, place, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int folder = folder_open_nofollow(root, place);
     int error = folder < 0 ? errno : 0;
     for (size_t i = 0; i < count && !error; i++)
         error = sync_path(remote->landing.fd, remote_name(files[i].kind, files[i].id).text);

@@ -43,10 +43,6 @@ int staging_check_interruption(void) {
     return caught ? fail(OUTCOME_FAILED, "interrupted; run it again to go on") : 0;
 }
 
-static int open_folder(int parent, const char *name) {
-    return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-}
-
 /* Returns 0 or an errno; ENOENT if the folder was deleted before the lock was had. */
 static int lock_folder(int folder, int flags, int *ret_lock) {
     struct stat held, named;
@@ -83,7 +79,7 @@ static int remove_if_abandoned(void *parent, const char *name) {
         (!text_starts_with(name, PASSING_PREFIX) || strlen(name) != strlen(PASSING_TEMPLATE)))
         return 0;
     struct stat status;
-    AUTO_CLOSE int folder = open_folder(*(int *)parent, name), lock = -1;
+    AUTO_CLOSE int folder = folder_open_nofollow(*(int *)parent, name), lock = -1;
     if (folder < 0 || fstat(folder, &status) < 0 || status.st_uid != geteuid() ||
         (lasts && status.st_mtime + LASTING_AGE_S >= time(NULL)))
         return 0;
@@ -104,7 +100,7 @@ void staging_sweep(const char *path) {
 static int claim(struct staging *staging) {
     if (mkdir(staging->path, 0700) < 0 && errno != EEXIST)
         return errno;
-    staging->fd = open_folder(AT_FDCWD, staging->path);
+    staging->fd = folder_open_nofollow(AT_FDCWD, staging->path);
     int error = staging->fd < 0 ? errno : lock_folder(staging->fd, O_CREAT, &staging->lock);
     if (error && error != ENOSYS && error != EOPNOTSUPP && error != ENOLCK) {
         close_pointed(&staging->lock);
