@@ -34,7 +34,8 @@ await() {
 # start_server COMMAND...: sets $server to its pid and $url to its address.
 start_server() {
     : >"$scratch/output"
-    "$@" --port 0 >>"$scratch/output" 2>&1 &
+    # CRIU cannot dump from a session that began outside the PID namespace, as a job runner's may.
+    setsid "$@" --port 0 >>"$scratch/output" 2>&1 &
     server=$!
     url=$(await '^listening on ')
     url=${url#listening on }
