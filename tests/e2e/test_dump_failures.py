@@ -53,6 +53,21 @@ def test_a_missing_capability_is_named_with_its_remedy(rig):
     assert_untouched(rig, program)
 
 
+@agnostic
+@pytest.mark.parametrize(
+    ("init", "remedy"),
+    [([], "docker run --init"), (["timeout", "--foreground", "0"], "`setsid`")],
+    ids=["pid 1", "an outer session"],
+)
+def test_a_place_in_a_container_that_criu_cannot_dump_is_named(rig, init, remedy):
+    container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *init]
+    program = rig.start("buffers", through=container)
+    assert remedy in rig.error(REFUSED, "dump", rig.json("status", program.pid)["pid"])
+    assert_untouched(rig, program)
+    program.ask("step")
+    rig.assert_like_plain(program)
+
+
 def test_a_criu_that_fails_leaves_the_program_serving(rig):
     program = rig.start("buffers")
     criu = fake_criu(rig, "echo 'Error (here.c:1): out of luck'; exit 1")
