@@ -74,16 +74,20 @@ def test_prune_removes_the_folders_of_killed_commands(rig):
 
 
 @pytest.mark.criu
-def test_no_snapshot_makes_room_for_what_a_killed_dump_has_left(rig):
-    def parts():
-        return [row for row in rig.json("du")["snapshots"] if row["kind"] == "part"]
-
+def test_no_snapshot_makes_room_for_a_dump_that_is_under_way_or_killed(rig):
     *kept, _ = save_two(rig)
-    limit = size(rig)
-    stuck = fake_criu(rig, "cat <&3")
-    dump = rig.spawn_snapctl("dump", rig.start("buffers").pid, "--criu", stuck)
-    wait_until(parts, "the dump has a part")
+    limit = f"--max-size={size(rig)}"
+    program = rig.start("buffers")
+    started = rig.folder / "started"
+    stuck = fake_criu(rig, f"touch {started}; cat <&3")
+    dump = rig.spawn_snapctl("dump", program.pid, "--criu", stuck)
+    wait_until(started.exists, "the program is parked")
+    assert [row["kind"] for row in rig.json("du")["snapshots"] if row["pinned"]] == ["part"]
+    assert "parts of recent dumps" in rig.error(RETRY, "forget", limit)
+    assert rig.listed() == kept
+
     dump.kill()
-    wait_until(lambda: not parts()[0]["pinned"], "the process has let go of it")
-    assert "parts of recent dumps" in rig.error(RETRY, "prune", f"--max-size={limit}")
+    program.ask("step")
+    wait_until(lambda: not rig.json("du")["pinned_bytes"], "the process has let go of its part")
+    assert "parts of recent dumps" in rig.error(RETRY, "prune", limit)
     assert rig.listed() == kept

@@ -55,13 +55,14 @@ static void choose_by_size(struct cull *cull, const enum standing *standings) {
             ledger_set_dropped(ledger, entry, false);
 }
 
-/* What a killed dump has left goes after an hour, so no snapshot makes room for it. */
+/* A dump may yet fail, and what a killed one has left goes after an hour. So no snapshot makes room
+ * for their parts. */
 static void choose_by_size_without_parts(struct cull *cull, const enum standing *standings) {
     struct ledger *ledger = &cull->ledger;
     AUTO_FREE bool *is_aside = allocate(ledger->count, sizeof *is_aside);
     for (size_t i = 0; i < ledger->count; i++) {
         struct ledger_entry *entry = &ledger->entries[i];
-        is_aside[i] = entry->info.for_dump && !entry->is_pinned && !entry->is_dropped;
+        is_aside[i] = entry->info.for_dump && !entry->is_dropped;
         if (is_aside[i])
             ledger_set_dropped(ledger, entry, true);
     }
