@@ -1,35 +1,45 @@
 # shellcheck shell=bash
 # Sourced by the scripts that run checks: counts what passed, failed and was skipped.
 
+set -o pipefail
+
 passed=0 failed=0 skipped=0
 failures=()
 
+# note_failure NAME DETAILS: for the end of the output, which may be all that a CI service shows.
+note_failure() {
+    failures+=("$1${2:+$'\n    '${2//$'\n'/$'\n    '}}")
+}
+
 # check NAME COMMAND...: counts the command as one test.
 check() {
-    local name=$1
+    local name=$1 output status=0
     shift
     heading "$name (at $SECONDS s)"
-    if "$@"; then
+    output=$(mktemp)
+    if "$@" 2>&1 | tee "$output"; then
         passed=$((passed + 1))
     else
-        failed=$((failed + 1))
-        failures+=("$name")
-        return 1
+        failed=$((failed + 1)) status=1
+        note_failure "$name" "$(tail -n 12 "$output")"
     fi
+    rm -f "$output"
+    return "$status"
 }
 
 # check_suite NAME REPORT COMMAND...: counts the tests in the report that the command writes. A
 # command that fails with no failed test to show for it counts as one.
 check_suite() {
-    local name=$1 report=$2 status=0 good bad unrun
+    local name=$1 report=$2 status=0 good bad unrun names=
     shift 2
     heading "$name (at $SECONDS s)"
     rm -f "$report"
     "$@" || status=$?
-    read -r good bad unrun < <(python3 tools/count_tests.py "$report") || good=0 bad=1 unrun=0
+    { read -r good bad unrun && names=$(sed -n 1,12p); } < <(python3 tools/count_tests.py "$report") ||
+        good=0 bad=1 unrun=0
     ((status == 0 || bad > 0)) || bad=1
     passed=$((passed + good)) failed=$((failed + bad)) skipped=$((skipped + unrun))
-    ((bad == 0)) || failures+=("$name")
+    ((bad == 0)) || note_failure "$name" "$names"
 }
 
 # Prints the totals. Succeeds if something passed and nothing failed.
