@@ -11,6 +11,7 @@ HOT_DATA struct driver driver;
 
 static void *_Atomic library;
 static struct code_range { uintptr_t start, end; } code;
+static char release[32]; /* found at load: later, a parked thread may hold the loader's lock */
 
 /* Widens a range that holds one address to the executable segment around it. */
 static int find_segment(struct dl_phdr_info *object, size_t size, void *argument) {
@@ -25,6 +26,15 @@ static int find_segment(struct dl_phdr_info *object, size_t size, void *argument
         }
     }
     return 0;
+}
+
+/* The driver's file is named libcuda.so.RELEASE, and libcuda.so.1 links to it. */
+static void find_release(const void *address, char ret_release[sizeof release]) {
+    Dl_info found;
+    AUTO_FREE char *path = dladdr(address, &found) ? realpath(found.dli_fname, NULL) : NULL;
+    const char *suffix = path ? strstr(basename(path), ".so.") : NULL;
+    suffix = suffix ? suffix + strlen(".so.") : "";
+    (void)snprintf(ret_release, sizeof release, "%s", strchr(suffix, '.') ? suffix : "");
 }
 
 void *driver_load(enum driver_loading loading, void *(*lookup)(void *, const char *)) {
@@ -44,11 +54,14 @@ void *driver_load(enum driver_loading loading, void *(*lookup)(void *, const cha
     (void)dlerror();
     struct code_range range = {(uintptr_t)found.cuInit, 0};
     dl_iterate_phdr(find_segment, &range);
+    char found_release[sizeof release] = "";
+    find_release((void *)range.start, found_release);
 
     LOCK_SCOPE(&lock);
     if (!library) {
         driver = found;
         code = range;
+        COPY_TEXT(release, found_release);
         library = handle;
     }
     return library;
@@ -79,14 +92,8 @@ int driver_capability(CUdevice device, unsigned *ret_capability) {
     return 0;
 }
 
-/* The driver's file is named libcuda.so.RELEASE, and libcuda.so.1 links to it. */
 void driver_release(char ret_release[32]) {
-    Dl_info found;
-    AUTO_FREE char *path =
-        dladdr((void *)code.start, &found) ? realpath(found.dli_fname, NULL) : NULL;
-    const char *suffix = path ? strstr(basename(path), ".so.") : NULL;
-    suffix = suffix ? suffix + strlen(".so.") : "";
-    (void)snprintf(ret_release, 32, "%s", strchr(suffix, '.') ? suffix : "");
+    memcpy(ret_release, release, sizeof release);
 }
 
 bool driver_supports(CUdevice device, CUdevice_attribute feature) {

@@ -61,6 +61,17 @@ def test_work_that_waits_for_a_parked_call_is_let_through(rig):
     rig.assert_unharmed(program)
 
 
+def test_a_snapshot_does_not_wait_for_a_constructor_that_it_has_parked(rig):
+    program = rig.start("late_use")
+    program.ask("use_module")
+    program.send("load_plugin")
+    program.await_message("constructing")
+    rig.json("snapshot", program.pid)
+    (rig.folder / "go").touch()
+    program.receive()
+    assert len(rig.listed()) == 1
+
+
 def test_operations_at_the_same_moment_take_turns(rig):
     program = rig.start("buffers")
     for client in [rig.spawn(SNAPCTL, "snapshot", program.pid, preload=()) for _ in range(3)]:

@@ -50,6 +50,9 @@ foreach name : ['disk_watcher', 'saboteur']
                  include_directories: '../..', override_options: ['b_sanitize=none'])
 endforeach
 
+shared_library('slow_starter', 'plugins/slow_starter.c', dependencies: cuda_headers,
+               kwargs: with_driver)
+
 early_user = shared_library('early_user', 'plugins/early_user.c', dependencies: [cuda_headers, dl],
                             kwargs: with_driver)
 executable('early', 'early.c', link_with: [harness, early_user],
