@@ -47,7 +47,8 @@ struct stock {
     bool rereads, drops_sparse;
     pthread_mutex_t lock; /* guards the rest, and each pack's used_bytes */
     struct index index;
-    size_t guess; /* the location after the last one found */
+    bool keeps_whole; /* stock_holds() has answered for the chunks in whole packs */
+    size_t guess;     /* the location after the last one found */
     uint64_t promised_bytes;
     size_t undelivered;
 };
@@ -72,7 +73,7 @@ static int index_pack(struct stock *stock, const struct pack *pack, uint32_t num
     for (size_t i = 0; index->count - before < pack->count && i < pack->count; i++) {
         struct location *location = index_find(index, pack->entries[i].hash);
         const struct old_pack *other = pack_of(stock, location);
-        if (other && !location->used &&
+        if (other && !location->used && !(stock->keeps_whole && other->trust == TRUST_WHOLE) &&
             other->record.ref.created_ns < stock->packs[number].record.ref.created_ns)
             *location = pack_location(&pack->entries[i], number);
     }
@@ -287,6 +288,16 @@ void stock_lacks(struct stock *stock, const struct hash *hashes, size_t count, b
     LOCK_SCOPE(&stock->lock);
     for (size_t i = 0; i < count; i++)
         ret_lacking[i] = !hash_is_of_zeros(hashes[i]) && !find_nth(stock, hashes, count, i);
+}
+
+void stock_holds(struct stock *stock, const struct hash *hashes, size_t count, bool *ret_held) {
+    LOCK_SCOPE(&stock->lock);
+    stock->keeps_whole = true;
+    for (size_t i = 0; i < count; i++) {
+        const struct old_pack *old = pack_of(stock, find_nth(stock, hashes, count, i));
+        ret_held[i] =
+            old ? old->trust == TRUST_WHOLE && !stock->drops_sparse : hash_is_of_zeros(hashes[i]);
+    }
 }
 
 struct rehashing {

@@ -21,8 +21,9 @@ struct hints *stock_hints(struct stock *stock);
 int stock_need(struct stock *stock, const struct hash *hashes, size_t count, uint64_t room,
                bool *ret_missing);
 
-/* As store_writer_lacks(). */
+/* As store_writer_lacks() and store_writer_holds(). */
 void stock_lacks(struct stock *stock, const struct hash *hashes, size_t count, bool *ret_lacking);
+void stock_holds(struct stock *stock, const struct hash *hashes, size_t count, bool *ret_held);
 
 /* Returns 1 and relies on the chunk if it is stored or promised, and 0 if not. */
 int stock_use(struct stock *stock, struct hash hash);

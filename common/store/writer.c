@@ -97,6 +97,11 @@ void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, 
     stock_lacks(writer->stock, hashes, count, ret_lacking);
 }
 
+void store_writer_holds(struct store_writer *writer, const struct hash *hashes, size_t count,
+                        bool *ret_held) {
+    stock_holds(writer->stock, hashes, count, ret_held);
+}
+
 uint64_t store_writer_room(const struct store_writer *writer) {
     return store_room(writer->store);
 }

@@ -35,6 +35,11 @@ int store_writer_need(struct store_writer *writer, const struct hash *hashes, si
 void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, size_t count,
                         bool *ret_lacking);
 
+/* Only asks: sets ret_held[i] for chunks that store_writer_need() is sure not to find missing, so
+ * that they can be declared once their bytes are gone. */
+void store_writer_holds(struct store_writer *writer, const struct hash *hashes, size_t count,
+                        bool *ret_held);
+
 /* The bytes that its disk can still take. */
 uint64_t store_writer_room(const struct store_writer *writer);
 

@@ -110,6 +110,7 @@ int capture_write(struct capture *capture, struct task *task) {
     struct snapshot_info *info = &task->report.info;
     TRY(stash_write(&capture->stash, task));
     task_end_phase(task, "transfer");
+    TRY(regions_declare_held(task));
     TRY(regions_name(task->writer, &task->saved, &capture->log));
     TRY(regions_count_changes(&capture->log, &task->saved, &process.previous,
                               &info->changed_bytes));

@@ -13,6 +13,11 @@ int regions_list_chunks(struct chunk_list *ret_chunks);
 /* Writes the chunks that the store lacks, but for those that fit a stash, if one is given. */
 int regions_save(struct task *task, struct stash *stash);
 
+/* Looking every chunk up in the store takes as long as hashing it. So a snapshot looks the previous
+ * ones up before its stall, and declares those that have not changed after it. */
+int regions_find_held(struct task *task);
+int regions_declare_held(struct task *task);
+
 /* These two take a log of that moment, and so are safe while the program runs. */
 
 /* Sets each region's content. */

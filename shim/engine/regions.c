@@ -133,17 +133,49 @@ static int save_part(struct workspace *workspace, struct chunk_list *chunks, voi
     return changed.count ? fail_as_changed(changed.addresses[0]) : 0;
 }
 
-int regions_save(struct task *task, struct stash *stash) {
+int regions_find_held(struct task *task) {
+    const struct chunk_list *previous = &process.previous;
+    if (!previous->count)
+        return 0;
+    task->held = calloc(previous->count, sizeof *task->held);
+    if (!task->held)
+        return fail_memory();
+    store_writer_holds(task->writer, previous->hashes, previous->count, task->held);
+    return 0;
+}
+
+/* If one were missing after all, the store would refuse to publish the snapshot. */
+int regions_declare_held(struct task *task) {
     const struct chunk_list *chunks = &task->saved;
-    AUTO_FREE bool *lacks = calloc(chunks->count + 1, sizeof *lacks);
-    CLEANUP(chunk_list_free) struct chunk_list missing = {0};
-    TRY(lacks ? store_writer_need(task->writer, chunks->hashes, chunks->count, lacks)
-              : fail_memory());
+    if (!task->held)
+        return 0;
+    AUTO_FREE bool *missing = calloc(chunks->count + 1, sizeof *missing);
+    return missing ? store_writer_need(task->writer, chunks->hashes, chunks->count, missing)
+                   : fail_memory();
+}
+
+/* Declares all chunks but those that are held, and lists the ones that the store lacks. */
+static int list_missing(struct task *task, struct chunk_list *ret_missing) {
+    const struct chunk_list *chunks = &task->saved, *previous = &process.previous;
+    AUTO_FREE bool *chosen = calloc(chunks->count + 1, sizeof *chosen);
+    if (!chosen)
+        return fail_memory();
     size_t count = 0;
-    for (size_t i = 0; i < chunks->count; i++)
-        count += lacks[i];
-    TRY(chunk_list_reserve(&missing, count));
-    chunk_list_select(chunks, lacks, &missing);
+    for (size_t i = 0, before = 0; i < chunks->count; i++) {
+        chosen[i] = !task->held || !holds(previous, &before, chunks->addresses[i]) ||
+                    !task->held[before] || !hash_equal(chunks->hashes[i], previous->hashes[before]);
+        count += chosen[i];
+    }
+    TRY(chunk_list_reserve(ret_missing, count));
+    chunk_list_select(chunks, chosen, ret_missing);
+    TRY(store_writer_need(task->writer, ret_missing->hashes, count, chosen));
+    chunk_list_select(ret_missing, chosen, ret_missing);
+    return 0;
+}
+
+int regions_save(struct task *task, struct stash *stash) {
+    CLEANUP(chunk_list_free) struct chunk_list missing = {0};
+    TRY(list_missing(task, &missing));
     task_end_phase(task, "plan");
 
     TRY(gpus_each(&missing, save_part, &(struct saving){task, stash}));

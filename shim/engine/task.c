@@ -5,6 +5,7 @@
 
 #include "common/base/util.h"
 #include "shim/control/options.h"
+#include "shim/engine/contents.h"
 #include "shim/engine/heap.h"
 #include "shim/engine/keep.h"
 #include "shim/engine/steps.h"
@@ -168,6 +169,8 @@ static int begin(struct task *task, uint64_t deadline_ns) {
         return fail(OUTCOME_REFUSED, "cuda-checkpoint has locked the process; unlock it first");
     } else {
         TRY(prepare_to_save(task, deadline_ns));
+        if (operation == OPERATION_SNAPSHOT)
+            TRY(regions_find_held(task));
     }
     task_end_phase(task, "prepare");
     return 0;
@@ -449,6 +452,7 @@ void task_tidy(struct task *task) {
     if (!task->begun)
         return;
     chunk_list_free(&task->saved);
+    free(task->held);
     free(task->regions);
     snapshot_close(task->snapshot);
     if (task->unneeded.id[0] && access(task->unneeded.store, F_OK) == 0)

@@ -35,6 +35,7 @@ struct task {
     struct store *store;
     struct store_writer *writer;
     struct snapshot *snapshot;
+    bool *held;                     /* of the previous chunks: whether the store surely has each */
     struct chunk_list saved;        /* all of device memory, as SAVE found it */
     struct capture *capture;        /* what SAVE has left to be written */
     struct stored_suspend unneeded; /* its own snapshot, until that replaces the last suspend's */

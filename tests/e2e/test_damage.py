@@ -97,6 +97,21 @@ def test_a_pack_that_is_cut_or_gone_is_not_relied_on(rig, victim, harm):
     rig.assert_unharmed(victim.program)
 
 
+@pytest.mark.driver_agnostic
+@pytest.mark.parametrize("harm", ["blamed", "touched", "deleted"])
+def test_a_snapshot_stores_an_unchanged_chunk_again_if_its_pack_is_harmed(rig, victim, harm):
+    victim.flip()
+    if harm == "blamed":
+        assert rig.run_snapctl("verify").returncode == DAMAGED
+    elif harm == "touched":
+        victim.pack.touch()
+    else:
+        victim.pack.unlink()
+    later = rig.snapshot(victim.program)
+    assert later["stored_bytes"] >= CHUNK
+    rig.output("verify", later["id"])
+
+
 def findings(rig):
     """What verify says of each snapshot, in a store that has damage."""
     result = rig.run_snapctl("verify", "--json")

@@ -107,6 +107,33 @@ Test(hints, a_blamed_pack_is_shunned_for_its_newer_copy) {
     expect_saved(&next, &memory);
 }
 
+static struct hash hash_of_seed(uint64_t seed) {
+    AUTO_FREE void *bytes = bytes_of(seed, CHUNK_SIZE);
+    return hash_of(bytes, CHUNK_SIZE);
+}
+
+Test(hints, a_held_chunk_is_not_traded_for_a_newer_copy_that_is_damaged) {
+    struct memory fewer = memory_of(11, 2), more = memory_of(11, 8);
+    struct store_writer *early = begin(plain), *late = begin(plain);
+    struct blob early_blob, late_blob;
+    OK(add_memory(early, &fewer, &early_blob));
+    OK(add_memory(late, &more, &late_blob));
+    struct snapshot_info whole = finish(early, early_blob);
+    finish(late, late_blob);
+    flip_bit(largest_pack().text, 0);
+    OK(utimensat(AT_FDCWD, largest_pack().text, NULL, 0));
+
+    struct hash shared = hash_of_seed(11), other = hash_of_seed(18);
+    bool held, missing;
+    struct store_writer *writer = begin((struct store_writer_options){.follows = whole.id});
+    store_writer_holds(writer, &shared, 1, &held);
+    OK(store_writer_need(writer, &other, 1, &missing));
+    cr_assert(held && missing);
+    OK(store_writer_need(writer, &shared, 1, &missing));
+    cr_assert_not(missing);
+    store_writer_free(writer);
+}
+
 Test(hints, an_unsynced_pack_from_another_boot_is_rehashed) {
     AUTO_CLOSE int fd = open(snapshot_path(&first).text, O_RDWR | O_CLOEXEC);
     AUTO_MANIFEST struct manifest manifest = {0};
