@@ -104,6 +104,11 @@ bool process_is_tidy(void) {
     return untidy_tasks == 1;
 }
 
+void process_set_locked(bool locked) {
+    LOCK_SCOPE(&process.lock);
+    process.locked = locked;
+}
+
 void process_lose(void) {
     gate_fail(CUDA_ERROR_UNKNOWN);
     LOCK_SCOPE(&process.lock);

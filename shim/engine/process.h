@@ -57,6 +57,8 @@ extern struct process {
 int process_take_turn(enum operation operation, uint64_t deadline_ns, const atomic_bool *cancelled);
 void process_end_turn(void);
 
+void process_set_locked(bool locked);
+
 /* Keeps tasks from running while the program exits. Taking a turn does this too. */
 void process_guard_exit(void);
 

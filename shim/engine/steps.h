@@ -8,6 +8,12 @@
 #include "shim/objects/object.h"
 #include "shim/objects/obstacles.h"
 
+/* begin.c: these need no closed gate. */
+int task_begin(struct task *task, uint64_t deadline_ns);
+
+/* Tells the client which engine holds the suspended process, and what room its resume needs. */
+void report_suspension(struct task *task);
+
 /* quiesce.c: closes the gate, and waits for calls and queued work. A failure reopens it. */
 int quiesce(uint64_t deadline_ns);
 

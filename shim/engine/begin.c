@@ -1,0 +1,144 @@
+/* A task's first step: it takes its turn, and does all that can be done while the program runs. */
+#include "common/base/util.h"
+#include "shim/control/options.h"
+#include "shim/engine/contents.h"
+#include "shim/intercept/gate.h"
+#include "shim/sharing/ties.h"
+
+#define ROOM_SLACK (64 * MIB)
+
+static int open_store(struct task *task, enum store_access access) {
+    COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : options()->store);
+    if (task_is_dump(task) && task->parcel.count) {
+        task->folder = task->parcel.fds[--task->parcel.count];
+        return store_open_folder(task->folder, task->store_path, access, &task->store);
+    }
+    if (task_is_dump(task))
+        return fail(OUTCOME_RETRY, "the process has no descriptor to spare for the store");
+    if (!task->store_path[0])
+        return fail(OUTCOME_FAILED, "the process has no store: give one with --store");
+    return store_open(task->store_path, access, &task->store);
+}
+
+static int report_gpus(struct report *report, uint64_t devices) {
+    for (CUdevice device = 0; device < DEVICES_MAX; device++)
+        if (devices >> device & 1)
+            TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&report->rooms[report->room_count++].gpu,
+                            device));
+    return 0;
+}
+
+static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
+    const struct request *request = &task->request;
+    struct survey survey;
+    TRY(survey_take(&survey));
+    TRY(engine_plan(task, &survey.reasons));
+    TRY(report_gpus(&task->report, survey.devices));
+
+    TRY(open_store(task, STORE_WRITE));
+    if (!request->saving.has_company) /* the collector may be waiting for one of them */
+        store_give_way(task->store, request->operation != OPERATION_SNAPSHOT, deadline_ns);
+    bool replaces = request->operation == OPERATION_SUSPEND &&
+                    strcmp(process.last_suspend.store, task->store_path) == 0;
+    task->report.takes_ahead = request->operation != OPERATION_SNAPSHOT;
+    task->report.compress =
+        request->saving.has_compress ? request->saving.compress : (uint8_t)options()->compress;
+    return store_writer_new(task->store,
+                            &(struct store_writer_options){
+                                .durable = request->operation == OPERATION_SNAPSHOT,
+                                .precedes_durable = task_is_dump(task),
+                                .compress = task->report.compress,
+                                .reread = request->verify,
+                                .replaces = replaces ? process.last_suspend.id : NULL,
+                                .follows = process.latest,
+                                .deadline_ns = deadline_ns,
+                            },
+                            &task->writer);
+}
+
+/* Only the driver's restore fails for good, and it comes before the regions. The slack lets a
+ * process that had the whole card pass. */
+void report_suspension(struct task *task) {
+    const struct footprint *footprint = &process.footprint;
+    COPY_TEXT(task->report.engine, engine_name(process.engine));
+    task->report.info.needed_bytes = footprint_bytes(footprint);
+    for (size_t i = 0; i < footprint->count; i++) {
+        const struct gpu_share *share = &footprint->shares[i];
+        uint64_t bytes = share_bytes(footprint, i) - MIN(share->region_bytes, ROOM_SLACK);
+        if (*options()->pool && process.engine == ENGINE_REPLAY) /* it makes room for the rest */
+            bytes = MIN(bytes, GRANULE);
+        task->report.rooms[i] =
+            (struct room){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),
+                          process.driver_state == CU_PROCESS_STATE_CHECKPOINTED ? bytes : 0};
+    }
+    task->report.room_count = (uint32_t)footprint->count;
+}
+
+static int begin_while_suspended(struct task *task) {
+    enum operation operation = task->request.operation;
+    task->report.info = *snapshot_info(process.suspended_in);
+    report_suspension(task);
+    task->report.already = operation == OPERATION_SUSPEND;
+    if (operation == OPERATION_SUSPEND && task->cause == CAUSE_REQUEST) {
+        bool wakes = task->request.saving.wakes_on_use;
+        if (wakes && !process.can_wake)
+            return fail(OUTCOME_REFUSED, "it was suspended without --wake-on-use; resume it first");
+        gate_doze(wakes);
+    }
+    if (operation == OPERATION_RESUME)
+        ties_set(LENDING_LATER, task->request.job);
+    if (operation == OPERATION_SUSPEND || operation == OPERATION_RESUME)
+        return 0;
+    return fail(OUTCOME_REFUSED, "the process is suspended, in snapshot %s; resume it first",
+                task->report.info.id);
+}
+
+/* Someone else may have changed the process's state since the keeper looked. */
+static int check_keepers_wish(struct task *task) {
+    struct waker waker;
+    if (task->cause == CAUSE_USE)
+        task->report.already = !process.suspended || !gate_is_wanted(&waker);
+    else if (process.suspended || process.locked)
+        return fail(OUTCOME_REFUSED, "the process is %s", process.locked ? "locked" : "suspended");
+    return 0;
+}
+
+int task_begin(struct task *task, uint64_t deadline_ns) {
+    enum operation operation = task->request.operation;
+    task->folder = -1;
+    task->report.can_wake_on_use = true;
+    TRY(process_take_turn(operation, deadline_ns, &task->progress.cancelled));
+    task->begun = true;
+    task->begun_ns = monotonic_ns();
+    task->launches = gate_launches();
+    if (process.lost)
+        return fail(OUTCOME_REFUSED, "the process has lost its GPU state, and can only be ended");
+    if (task->cause != CAUSE_REQUEST)
+        TRY(check_keepers_wish(task));
+    if (task->report.already)
+        return 0;
+    if (process.suspended)
+        return begin_while_suspended(task);
+
+    if (operation == OPERATION_RESUME || operation == OPERATION_UNLOCK) {
+        COPY_TEXT(task->report.engine, engine_name(process.engine));
+        task->report.already = true;
+        if (!task->request.locks) {
+            process_set_locked(false);
+            gate_open();
+        }
+    } else if (operation == OPERATION_LOCK) {
+        task->report.already = process.locked;
+    } else if (operation == OPERATION_ROLL_BACK) {
+        TRY(open_store(task, STORE_READ));
+        TRY(snapshot_open(task->store, task->request.snapshot, &task->snapshot));
+    } else if (task_is_dump(task) && process.locked) {
+        return fail(OUTCOME_REFUSED, "cuda-checkpoint has locked the process; unlock it first");
+    } else {
+        TRY(prepare_to_save(task, deadline_ns));
+        if (operation == OPERATION_SNAPSHOT)
+            TRY(regions_find_held(task));
+    }
+    task_end_phase(task, "prepare");
+    return 0;
+}
