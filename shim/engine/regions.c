@@ -154,23 +154,32 @@ int regions_declare_held(struct task *task) {
                    : fail_memory();
 }
 
+static int list_chosen(const struct chunk_list *chunks, const bool *chosen,
+                       struct chunk_list *ret_list) {
+    size_t count = 0;
+    for (size_t i = 0; i < chunks->count; i++)
+        count += chosen[i];
+    TRY(chunk_list_reserve(ret_list, count));
+    chunk_list_select(chunks, chosen, ret_list);
+    return 0;
+}
+
 /* Declares all chunks but those that are held, and lists the ones that the store lacks. */
 static int list_missing(struct task *task, struct chunk_list *ret_missing) {
     const struct chunk_list *chunks = &task->saved, *previous = &process.previous;
+    CLEANUP(chunk_list_free) struct chunk_list unheld = {0};
     AUTO_FREE bool *chosen = calloc(chunks->count + 1, sizeof *chosen);
     if (!chosen)
         return fail_memory();
-    size_t count = 0;
-    for (size_t i = 0, before = 0; i < chunks->count; i++) {
-        chosen[i] = !task->held || !holds(previous, &before, chunks->addresses[i]) ||
-                    !task->held[before] || !hash_equal(chunks->hashes[i], previous->hashes[before]);
-        count += chosen[i];
+    if (task->held) {
+        for (size_t i = 0, before = 0; i < chunks->count; i++)
+            chosen[i] = !holds(previous, &before, chunks->addresses[i]) || !task->held[before] ||
+                        !hash_equal(chunks->hashes[i], previous->hashes[before]);
+        TRY(list_chosen(chunks, chosen, &unheld));
+        chunks = &unheld;
     }
-    TRY(chunk_list_reserve(ret_missing, count));
-    chunk_list_select(chunks, chosen, ret_missing);
-    TRY(store_writer_need(task->writer, ret_missing->hashes, count, chosen));
-    chunk_list_select(ret_missing, chosen, ret_missing);
-    return 0;
+    TRY(store_writer_need(task->writer, chunks->hashes, chunks->count, chosen));
+    return list_chosen(chunks, chosen, ret_missing);
 }
 
 int regions_save(struct task *task, struct stash *stash) {
