@@ -23,13 +23,36 @@ static __device__ const uint8_t SECRET[192] = {
     0x2b, 0x16, 0xbe, 0x58, 0x7d, 0x47, 0xa1, 0xfc, 0x8f, 0xf8, 0xb8, 0xd1, 0x7a, 0xd0, 0x31, 0xce,
     0x45, 0xcb, 0x3a, 0x8f, 0x95, 0x16, 0x04, 0x28, 0xaf, 0xd7, 0xfb, 0xca, 0xbb, 0x4b, 0x40, 0x7e,
 };
-constexpr int SCRAMBLE_KEY = 128, LAST_STRIPE_KEY = 121, LOW_MERGE_KEY = 11, HIGH_MERGE_KEY = 117;
 
 // XXH3 reads 64-byte stripes into four pairs of accumulators that do not mix until the end. So four
 // threads share a chunk, each with one pair and 16 bytes of every stripe, and a block of 16 stripes
 // gives each of them 16 loads in flight.
 constexpr uint64_t CHUNK_BYTES = 65536;
 constexpr int LANES = 4, STRIPES = 16, BLOCKS = CHUNK_BYTES / (STRIPES * 64);
+
+// Each stripe of a block has a key, and these follow them.
+enum {
+    LAST_STRIPE_KEY = STRIPES,
+    SCRAMBLE_KEY,
+    LOW_MERGE_KEY,
+    HIGH_MERGE_KEY,
+    KEYS
+};
+
+static __device__ int key_offset(int key) {
+    switch (key) {
+    case LAST_STRIPE_KEY:
+        return 121;
+    case SCRAMBLE_KEY:
+        return 128;
+    case LOW_MERGE_KEY:
+        return 11;
+    case HIGH_MERGE_KEY:
+        return 117;
+    default:
+        return 8 * key;
+    }
+}
 
 static __device__ uint64_t secret_word(int offset) {
     uint64_t word = 0;
@@ -85,22 +108,17 @@ static __device__ __noinline__ void look_closely(const ulonglong2 *share,
     }
 }
 
-extern "C" __global__ void __launch_bounds__(KERNEL_BLOCK_THREADS) gpusnap_hash(hash_job job) {
+// Two thread blocks to a processor leave the registers for all 16 loads. With four, which the
+// compiler would aim for, it reads 2% slower.
+extern "C" __global__ void __launch_bounds__(KERNEL_BLOCK_THREADS, 2) gpusnap_hash(hash_job job) {
     const int lane = threadIdx.x % LANES;
-    const watched_range *watched = (const watched_range *)job.watched;
+    const uint32_t top_low = job.top_low, top_span = job.top_high - top_low;
 
-    // Comparing the top halves of words is enough to pass over nearly all data.
-    __shared__ uint32_t top_bounds[2];
-    __shared__ ulonglong2 keys[STRIPES + 1][LANES];
-    if (threadIdx.x == 0) {
-        top_bounds[0] = job.watched_count ? watched[0].start >> 32 : 0;
-        top_bounds[1] = job.watched_count ? watched[job.watched_count - 1].end >> 32 : 0;
-    }
-    if (const int stripe = threadIdx.x / LANES; stripe <= STRIPES)
-        keys[stripe][lane] = secret_pair(stripe < STRIPES ? 8 * stripe : LAST_STRIPE_KEY, lane);
+    __shared__ ulonglong2 keys[KEYS][LANES];
+    if (const int key = threadIdx.x / LANES; key < KEYS)
+        keys[key][lane] = secret_pair(key_offset(key), lane);
     __syncthreads();
-    const uint32_t top_low = top_bounds[0], top_span = top_bounds[1] - top_low;
-    const ulonglong2 scramble_key = secret_pair(SCRAMBLE_KEY, lane);
+    const ulonglong2 scramble_key = keys[SCRAMBLE_KEY][lane];
 
     const uint64_t step = (uint64_t)gridDim.x * blockDim.x / LANES;
     for (uint64_t chunk = ((uint64_t)blockIdx.x * blockDim.x + threadIdx.x) / LANES;
@@ -128,16 +146,15 @@ extern "C" __global__ void __launch_bounds__(KERNEL_BLOCK_THREADS) gpusnap_hash(
                                            (uint32_t)(word.y >> 32) - top_low));
             }
             if (nearest <= top_span && job.watched_count)
-                look_closely(share, watched, job.watched_count, top_low, top_span,
-                             (uint64_t *)job.sighting);
+                look_closely(share, (const watched_range *)job.watched, job.watched_count, top_low,
+                             top_span, (uint64_t *)job.sighting);
             if (!last)
                 pair = make_ulonglong2(scramble(pair.x, scramble_key.x),
                                        scramble(pair.y, scramble_key.y));
         }
 
-        const uint64_t low = merge(pair, secret_pair(LOW_MERGE_KEY, lane), CHUNK_BYTES * PRIME64_1);
-        const uint64_t high =
-            merge(pair, secret_pair(HIGH_MERGE_KEY, lane), ~(CHUNK_BYTES * PRIME64_2));
+        const uint64_t low = merge(pair, keys[LOW_MERGE_KEY][lane], CHUNK_BYTES * PRIME64_1);
+        const uint64_t high = merge(pair, keys[HIGH_MERGE_KEY][lane], ~(CHUNK_BYTES * PRIME64_2));
         if (lane == 0)
             ((ulonglong2 *)job.hashes)[chunk] = make_ulonglong2(low, high);
     }

@@ -8,7 +8,7 @@ struct watched_range {
     uint64_t start, end;
 };
 
-/* The one parameter of gpusnap_hash. Each field but the counts is a device address. */
+/* The one parameter of gpusnap_hash. Its tables and `sighting` are at device addresses. */
 struct hash_job {
     uint64_t chunks; /* uint64_t[count]: where each 64 KiB chunk starts, aligned to 16 */
     uint64_t hashes; /* struct hash[count], out */
@@ -17,6 +17,8 @@ struct hash_job {
     uint64_t watched_count;
     uint64_t sighting; /* uint64_t, out: if an aligned word of a chunk holds a watched address, it
                           becomes the address of one such word; otherwise it is left alone */
+    uint32_t top_low, top_high; /* the top halves of the first and last watched address: comparing
+                                   those is enough to pass over nearly all data */
 };
 
 /* gpusnap_copy(const struct copy_job *jobs, uint64_t count) carries out each job, of any size and

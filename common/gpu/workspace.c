@@ -136,6 +136,8 @@ static int hash_in_batches(struct workspace *workspace, const uint64_t *chunks, 
             .watched = workspace_address_of(workspace, staged->watched),
             .watched_count = watched_count,
             .sighting = workspace_address_of(workspace, &staged->sighting),
+            .top_low = watched_count ? (uint32_t)(watch->ranges[0].start >> 32) : 0,
+            .top_high = watched_count ? (uint32_t)(watch->ranges[watched_count - 1].end >> 32) : 0,
         };
         memcpy(lane->chunks, chunks + batch * HASH_BATCH, job.count * sizeof *chunks);
         TRY(launch(workspace->hash, howmany(job.count, HASH_CHUNKS_PER_BLOCK), stream,

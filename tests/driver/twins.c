@@ -159,10 +159,11 @@ static int compare_to_range(const void *word, const void *item) {
 }
 
 /* Returns the index of a word that holds a watched address, or -1. */
-static long find_watched(const uint64_t *words, const struct watched_range *ranges, size_t count) {
-    for (size_t i = 0; count && i < CHUNK_SIZE / sizeof *words; i++)
-        if (words[i] >= ranges[0].start && words[i] <= ranges[count - 1].end &&
-            bsearch(&words[i], ranges, count, sizeof *ranges, compare_to_range))
+static long find_watched(const uint64_t *words, const struct watched_range *ranges,
+                         struct hash_job job) {
+    for (size_t i = 0; job.watched_count && i < CHUNK_SIZE / sizeof *words; i++)
+        if (words[i] >> 32 >= job.top_low && words[i] >> 32 <= job.top_high &&
+            bsearch(&words[i], ranges, job.watched_count, sizeof *ranges, compare_to_range))
             return (long)i;
     return -1;
 }
@@ -183,7 +184,7 @@ TWIN(gpusnap_hash) {
         struct hash hash = {digest.low64, digest.high64};
         CHECK(STORE(job.hashes + i * sizeof hash, hash));
 
-        long index = find_watched(words, ranges, job.watched_count);
+        long index = find_watched(words, ranges, job);
         uint64_t sighting = chunk + (uint64_t)index * sizeof *words;
         if (index >= 0)
             CHECK(STORE(job.sighting, sighting));

@@ -16,7 +16,7 @@ extern const char *const twin_global_names[TWIN_GLOBAL_COUNT];
 struct launch {
     uint64_t globals[TWIN_GLOBAL_COUNT]; /* in the kernel's module, or 0 */
     unsigned blocks;
-    uint64_t parameters[6]; /* each widened; a struct takes as many as it needs */
+    uint64_t parameters[7]; /* each widened; a struct takes as many as it needs */
 };
 
 /* Runs without the lock. */

@@ -48,7 +48,8 @@ static int check_hashes(void) {
 
 static int check_sighting(size_t word_index, uint64_t value, bool is_watched) {
     const struct watched_range ranges[] = {{WATCHED - 4096, WATCHED - 4000},
-                                           {WATCHED, WATCHED + 4}};
+                                           {WATCHED, WATCHED + 4},
+                                           {WATCHED + 8 * GIB, WATCHED + 8 * GIB}};
     struct watch watch = {ranges, COUNT_OF(ranges), 0};
     CUdeviceptr place = memory + 7 * CHUNK_SIZE + word_index * sizeof value;
     TRY(upload(place, &value, sizeof value));
@@ -90,6 +91,8 @@ static int check_all(void) {
     TRY(check_sighting(0, WATCHED, true));
     TRY(check_sighting(CHUNK_WORDS - 1, WATCHED + 4, true));
     TRY(check_sighting(4321, WATCHED - 4050, true));
+    TRY(check_sighting(4321, WATCHED + 8 * GIB, true));
+    TRY(check_sighting(4321, WATCHED + 4 * GIB, false));
     TRY(check_sighting(4321, WATCHED - 1, false));
     TRY(check_sighting(4321, WATCHED + 5, false));
     TRY(check_copies());
