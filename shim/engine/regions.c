@@ -39,10 +39,11 @@ int regions_list_chunks(struct chunk_list *ret_chunks) {
         TRY(trim_regions(&gpus.on[gpus.devices[i]], gpus.devices[i], &count));
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
     TRY(chunk_list_reserve(ret_chunks, count));
+    /* The pages of the hashes are left alone, so that they fault in while the GPU is hashing. */
     for (size_t i = 0; i < region_count; i++) {
         const struct record *region = &regions[i]->record;
         for (uint64_t offset = 0; offset < region->content.size; offset += CHUNK_SIZE)
-            chunk_list_add(ret_chunks, region->handle + offset, (struct hash){0});
+            ret_chunks->addresses[ret_chunks->count++] = region->handle + offset;
     }
     return 0;
 }
