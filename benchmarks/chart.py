@@ -38,8 +38,8 @@ def resume_bars(parts: Json) -> list[Bar]:
 
 
 def dump_groups(parts: Json) -> dict[str, list[Bar]]:
-    """None, for a run that left the peer's dump out."""
-    if "peer-criu" not in parts:
+    """None, for a run in which the peer's dump was left out or failed."""
+    if not parts.get("peer-criu", {}).get("restores"):
         return {}
     cold = Bar("A cold start", parts["cold"]["first_reply_s"], PLAIN)
     return {

@@ -66,8 +66,9 @@ def test_parts_that_it_can_do_without_may_have_failed(tmp_path):
     assert (result.returncode, result.stdout) == (0, chart(tmp_path, PARTS).stdout)
 
 
-def test_without_the_peers_dump_it_draws_suspends_and_resumes(tmp_path):
-    picture = chart(tmp_path, {name: PARTS[name] for name in ("cycles", "peer")}).stdout
+@pytest.mark.parametrize("failed", [{}, {"peer-criu": {"error": "no"}}])
+def test_without_the_peers_dump_it_draws_suspends_and_resumes(tmp_path, failed):
+    picture = chart(tmp_path, {name: PARTS[name] for name in ("cycles", "peer")} | failed).stdout
     assert len(ElementTree.fromstring(picture).findall("{*}rect[@x]")) == 6
 
 
