@@ -46,6 +46,10 @@ class Saboteur:
         yield
         self.path.write_bytes(bytes(32))
 
+    def stand_down(self):
+        with self.path.open("r+b", buffering=0) as file:
+            file.write(bytes(8))
+
     @contextmanager
     def striking(self, point):
         kind, harm, nth = point
@@ -53,14 +57,14 @@ class Saboteur:
         with self.path.open("r+b", buffering=0) as file:
             os.pwrite(file.fileno(), orders, 0)
             # A dump waits for as long as its process cannot open the only copy of its memory.
-            relief = threading.Timer(RELIEF_S, os.pwrite, [file.fileno(), bytes(8), 0])
+            relief = threading.Timer(RELIEF_S, self.stand_down)
             relief.start()
             try:
                 yield
             finally:
                 relief.cancel()
                 relief.join()
-                os.pwrite(file.fileno(), bytes(8), 0)
+                self.stand_down()
                 (self.count,) = struct.unpack("Q", os.pread(file.fileno(), 8, 24))
 
     def run_snapctl(self, point, *words, **variables):

@@ -140,6 +140,7 @@ def test_a_dump(rig):
         copy = rig.copy_of(program, dump=snapshot)
         assert copy.ask("digest") == digest
         copy.finish()
+        saboteur.stand_down()  # the restore may have put back the orders that stood at the dump
 
 
 @pytest.mark.criu
