@@ -169,11 +169,15 @@ static void update_exec(struct place *place) {
         SAY(!info.errorNode || set_of(place, &info.errorNode, 1));
 }
 
+/* Left to stream order alone, a graph with disabled nodes has read back as zeros under the plain
+ * driver. */
 static void run(struct place *place) {
     if (!place->exec)
         return;
     CHECK(cuMemsetD32(words, 0, WORDS));
+    CHECK(cuCtxSynchronize());
     CHECK(cuGraphLaunch(place->exec, NULL));
+    CHECK(cuCtxSynchronize());
     SAY(digest_device(words, WORDS * sizeof(uint32_t)));
 }
 
