@@ -49,6 +49,9 @@ class Lines:
     def pending(self) -> bool:
         return self._taken < len(self._lines)
 
+    def has_ended(self) -> bool:
+        return self._ended
+
     def take(self) -> str | None:
         """The next line, or None if the stream ends or stays silent."""
         with self._changed:
@@ -115,7 +118,8 @@ class Dialogue:
         while line := self.errors.take():
             if match := re.search(pattern, line):
                 return match
-        pytest.fail(f"{self.command} never said {pattern!r}:\n{self.errors.so_far()}")
+        how = "ended" if self.errors.has_ended() else "stayed silent"
+        pytest.fail(f"{self.command} {how} without saying {pattern!r}:\n{self.errors.so_far()}")
 
     def signal(self, number: int = signal.SIGUSR2) -> None:
         os.kill(self.pid, number)

@@ -103,6 +103,7 @@ snapctl_parts = declare_dependency(
     'restore/restore.c',
     'restore/route.c',
     'restore/slots.c',
+    'restore/turn.c',
     'stored/compare.c',
     'stored/describe.c',
     'stored/dossier.c',

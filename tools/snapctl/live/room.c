@@ -1,35 +1,6 @@
 #include "tools/snapctl/live/room.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include "tools/snapctl/fit/gpus.h"
-#include "tools/snapctl/print/progress.h"
-
-#define TURN_FILE "/run/gpusnap.turn" /* holds the time at which the turn was last taken */
-#define POLL_MS 5
-
-int room_take_turn(uint64_t timeout_ms, int *ret_turn) {
-    *ret_turn = open(TURN_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    uint64_t seen = 0, stamp = 0, since_ns = monotonic_ns();
-    while (flock(*ret_turn, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
-        if (pread(*ret_turn, &stamp, sizeof stamp, 0) > 0 && stamp != seen) {
-            seen = stamp;
-            since_ns = monotonic_ns();
-        }
-        if ((monotonic_ns() - since_ns) / NS_PER_MS > timeout_ms)
-            return fail(OUTCOME_RETRY,
-                        "timed out: another restore on this host is still under way");
-        progress_show_wait("Waiting for other restores");
-        sleep_ns(POLL_MS * NS_PER_MS);
-    }
-    progress_clear();
-    stamp = realtime_ns();
-    (void)pwrite_all(*ret_turn, &stamp, sizeof stamp, 0);
-    return 0;
-}
 
 int ballast_add(struct ballast *ballast, CUdevice device, uint64_t bytes) {
     if (bytes < GRANULE)

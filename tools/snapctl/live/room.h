@@ -1,13 +1,8 @@
-/* Makes sure of free GPU memory. The driver's restore fails for good without it, and restores that
- * each took a part of what they need would all fail. */
+/* Makes sure of free GPU memory. The driver's restore fails for good without it. */
 #pragma once
 
 #include "tools/snapctl/host/driver.h"
 #include "tools/snapctl/live/job.h"
-
-/* Waits for this host's turn to take GPU memory, for as long as others' turns keep ending. Closing
- * the descriptor ends it. It is -1 for a user who cannot reach the lock. */
-int room_take_turn(uint64_t timeout_ms, int *ret_turn);
 
 #define AUTO_BALLAST CLEANUP(ballast_drop)
 

@@ -10,6 +10,7 @@
 #include "tools/snapctl/print/output.h"
 #include "tools/snapctl/print/progress.h"
 #include "tools/snapctl/restore/cargo.h"
+#include "tools/snapctl/restore/turn.h"
 #include "tools/snapctl/stored/dossier.h"
 
 #define TICK_MS 100
@@ -199,7 +200,7 @@ int loader_start(const struct loader_options *options, struct loader **ret_loade
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->changed, NULL);
     TRY(make_lifelines(loader, members));
-    TRY(room_take_turn(options->timeout_ms, &loader->turn));
+    TRY(turn_take(TURN_FILE, options->timeout_ms, &loader->turn));
     reach(loader, STAGE_STARTED);
     TRY(thread_start(&loader->thread, run, loader));
     loader->running = true;

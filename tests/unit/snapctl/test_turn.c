@@ -1,0 +1,76 @@
+#include <criterion/criterion.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/base/failure.h"
+#include "common/base/util.h"
+#include "tools/snapctl/restore/turn.h"
+
+#define WAITERS 8
+#define PATIENCE_MS 30000
+
+static int file;
+static char path[32];
+static uintptr_t served[WAITERS];
+static atomic_uint served_count;
+
+static void make_file(void) {
+    file = memfd_create("turn", MFD_CLOEXEC);
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+}
+
+TestSuite(turn, .init = make_file);
+
+static void *wait_and_note(void *number) {
+    AUTO_CLOSE int turn = -1;
+    if (turn_take(path, PATIENCE_MS, &turn) == 0)
+        served[served_count++] = (uintptr_t)number;
+    return NULL;
+}
+
+static void await_ticket_after(uint64_t time_ns) {
+    for (struct flock later = {.l_type = F_UNLCK}; later.l_type == F_UNLCK; sleep_ns(NS_PER_MS)) {
+        cr_assert_lt(monotonic_ns() - time_ns, PATIENCE_MS * NS_PER_MS);
+        later = (struct flock){.l_type = F_WRLCK, .l_start = (off_t)time_ns};
+        cr_assert_eq(fcntl(file, F_OFD_GETLK, &later), 0);
+    }
+}
+
+Test(turn, waiters_are_served_in_the_order_in_which_they_came) {
+    int first = -1;
+    pthread_t waiters[WAITERS];
+    cr_assert_eq(turn_take(path, 0, &first), 0);
+    for (uintptr_t i = 0; i < WAITERS; i++) {
+        uint64_t before_ns = monotonic_ns();
+        cr_assert_eq(thread_start(&waiters[i], wait_and_note, (void *)i), 0);
+        await_ticket_after(before_ns);
+    }
+    cr_assert_eq(served_count, 0);
+    close(first);
+    for (size_t i = 0; i < WAITERS; i++)
+        pthread_join(waiters[i], NULL);
+    cr_assert_eq(served_count, WAITERS);
+    for (size_t i = 0; i < WAITERS; i++)
+        cr_assert_eq(served[i], i);
+}
+
+Test(turn, a_waiter_that_is_stopped_is_passed_over) {
+    AUTO_CLOSE int turn = -1;
+    cr_assert_eq(fcntl(file, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_len = 1}), 0);
+    cr_assert_eq(turn_take(path, 0, &turn), 0);
+}
+
+Test(turn, one_that_never_ends_is_given_up_on) {
+    AUTO_CLOSE int first = -1, second = -1;
+    cr_assert_eq(turn_take(path, 0, &first), 0);
+    cr_assert_eq(turn_take(path, 20, &second), -OUTCOME_RETRY);
+}
+
+Test(turn, a_user_who_cannot_reach_the_file_goes_ahead) {
+    int turn = 0;
+    cr_assert_eq(turn_take("/dev/null/turn", 0, &turn), 0);
+    cr_assert_eq(turn, -1);
+}

@@ -1,0 +1,11 @@
+/* Restores that each took a part of the GPU memory that they need would all fail, so they take
+ * turns, in the order in which they came. */
+#pragma once
+
+#include <stdint.h>
+
+#define TURN_FILE "/run/gpusnap.turn"
+
+/* Waits for as long as others' turns keep ending. Closing the descriptor ends the turn, or the wait
+ * if this fails. It is -1 for a user who cannot reach the file. */
+int turn_take(const char *path, uint64_t timeout_ms, int *ret_turn);
