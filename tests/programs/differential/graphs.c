@@ -169,8 +169,7 @@ static void update_exec(struct place *place) {
         SAY(!info.errorNode || set_of(place, &info.errorNode, 1));
 }
 
-/* Left to stream order alone, a graph with disabled nodes has read back as zeros under the plain
- * driver. */
+/* Without the waits, even a run without the library can read zeros now and then. */
 static void run(struct place *place) {
     if (!place->exec)
         return;
