@@ -39,27 +39,43 @@ static void await_ticket_after(uint64_t time_ns) {
     }
 }
 
-Test(turn, waiters_are_served_in_the_order_in_which_they_came) {
-    int first = -1;
+static void assert_served_in_order(int first, size_t count) {
     pthread_t waiters[WAITERS];
-    cr_assert_eq(turn_take(path, 0, &first), 0);
-    for (uintptr_t i = 0; i < WAITERS; i++) {
+    for (uintptr_t i = 0; i < count; i++) {
         uint64_t before_ns = monotonic_ns();
         cr_assert_eq(thread_start(&waiters[i], wait_and_note, (void *)i), 0);
         await_ticket_after(before_ns);
     }
     cr_assert_eq(served_count, 0);
     close(first);
-    for (size_t i = 0; i < WAITERS; i++)
+    for (size_t i = 0; i < count; i++)
         pthread_join(waiters[i], NULL);
-    cr_assert_eq(served_count, WAITERS);
-    for (size_t i = 0; i < WAITERS; i++)
+    cr_assert_eq(served_count, count);
+    for (size_t i = 0; i < count; i++)
         cr_assert_eq(served[i], i);
 }
 
-Test(turn, a_waiter_that_is_stopped_is_passed_over) {
+static void add_stopped_waiter(void) {
+    struct flock ticket = {.l_type = F_RDLCK, .l_start = 1, .l_len = 1};
+    cr_assert_eq(fcntl(file, F_OFD_SETLK, &ticket), 0);
+}
+
+Test(turn, waiters_are_served_in_the_order_in_which_they_came) {
+    int first = -1;
+    cr_assert_eq(turn_take(path, 0, &first), 0);
+    assert_served_in_order(first, WAITERS);
+}
+
+Test(turn, those_behind_a_stopped_waiter_keep_their_order) {
+    int first = -1;
+    cr_assert_eq(turn_take(path, 0, &first), 0);
+    add_stopped_waiter();
+    assert_served_in_order(first, 5);
+}
+
+Test(turn, a_stopped_waiter_uses_up_no_timeout) {
     AUTO_CLOSE int turn = -1;
-    cr_assert_eq(fcntl(file, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_len = 1}), 0);
+    add_stopped_waiter();
     cr_assert_eq(turn_take(path, 0, &turn), 0);
 }
 
