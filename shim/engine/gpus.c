@@ -77,6 +77,18 @@ int gpus_open(void) {
     return gpus.count ? gpu_enter(gpus.devices[0]) : 0;
 }
 
+void gpus_open_early(struct object *context) {
+    LOCK_SCOPE(&context_lifetime_lock);
+    CUdevice device = (CUdevice)context->record.context.device;
+    if (device >= DEVICES_MAX ||
+        (gpus.on[device].context && fate_of_context(device) != CONTEXT_HAS_ENDED) ||
+        driver.cuCtxPushCurrent_v2(context->real) != CUDA_SUCCESS)
+        return;
+    RELAXED_SCOPE();
+    (void)open_workspace(context, device);
+    (void)driver.cuCtxPopCurrent_v2(&(CUcontext){0});
+}
+
 void gpus_close(void) {
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         close_workspace(device);

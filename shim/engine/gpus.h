@@ -19,6 +19,10 @@ int gpu_enter(CUdevice device);
 int gpus_open(void);
 void gpus_close(void);
 
+/* The exception: for the program's own thread, inside the gate, which has just made this context.
+ * Does nothing if its GPU has a workspace, and leaves a failure for gpus_open to meet again. */
+void gpus_open_early(struct object *context);
+
 /* Calls `work` for each GPU that has some of the chunks, with those, all at the same time. It may
  * change their hashes. */
 typedef int gpu_work(struct workspace *workspace, struct chunk_list *chunks, void *context);

@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/control/options.h"
 #include "shim/graphs/graph.h"
 #include "shim/intercept/holes.h"
 #include "shim/objects/context_stack.h"
@@ -11,6 +12,7 @@
 #include "shim/objects/obstacles.h"
 #include "shim/objects/pool.h"
 #include "shim/objects/stream_capture.h"
+#include "shim/sleep/keeper.h"
 
 #define POLL_NS 20000
 
@@ -70,6 +72,7 @@ static struct object *primary_of(CUdevice device) {
 
 CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     LOCK_SCOPE(&context_lifetime_lock);
+    bool is_new = *options()->pool && !primary_is_active(dev);
     CUresult status = driver.cuDevicePrimaryCtxRetain(pctx, noted(dev));
     if (status != CUDA_SUCCESS || dev >= DEVICES_MAX)
         return status;
@@ -80,6 +83,8 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
         });
     if (primaries[dev])
         add_retains(primaries[dev], 1);
+    if (is_new)
+        keeper_note_context(primaries[dev]);
     *pctx = handle_or(primaries[dev], *pctx);
     return status;
 }
@@ -137,6 +142,7 @@ static CUresult created(CUresult status, CUcontext *context, CUdevice device, bo
     CUcontext real = *context;
     *context = handle_or(object, real);
     context_stack_pushed(*context, real);
+    keeper_note_context(object);
     return status;
 }
 

@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/control/options.h"
+#include "shim/engine/gpus.h"
 #include "shim/engine/task.h"
 #include "shim/intercept/gate.h"
 #include "shim/sleep/bell.h"
@@ -261,4 +262,13 @@ int keeper_start(void) {
 void keeper_join_pool(void) {
     if (*options()->pool && roster_join(options()->pool) < 0)
         say(LEVEL_ERROR, "it cannot join the pool '%s': %s", options()->pool, failure_text());
+}
+
+void keeper_note_context(struct object *context) {
+    if (!context || !*options()->pool)
+        return;
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    gpus_open_early(context);
+    pthread_setcancelstate(cancel_state, NULL);
 }

@@ -7,3 +7,8 @@ int keeper_start(void);
 
 /* Takes a seat in GPUSNAP_POOL, if that is set, or says why it cannot. */
 void keeper_join_pool(void);
+
+/* For the hook that has just made it. A member of a pool is asked to leave when the GPU is full, so
+ * it loads the kernels that save it now. Accepts NULL. */
+struct object;
+void keeper_note_context(struct object *context);

@@ -1,6 +1,7 @@
 """Pools of processes that together need more memory than their GPU has."""
 
 import contextlib
+import fcntl
 import json
 import os
 import random
@@ -84,6 +85,21 @@ def test_room_is_made_for_a_context_too(rig, pool):
         each.ask("step")
         assert awake(rig, members) == [each]
     assert_all_like_plain(rig, *members)
+
+
+def test_a_member_that_meets_a_collection_leaves_after_it(rig, pool):
+    make_room_for(rig, pool, 1)
+    first = start_member(rig)
+    rig.snapshot(first)
+    second = rig.start("buffers")
+    let_fall_idle()
+    with open(rig.store / "gpusnap-store") as marker:
+        fcntl.flock(marker, fcntl.LOCK_EX)
+        second.send("add_zeros", BALLAST)
+        time.sleep(0.5)  # nothing shows that the first has been asked
+    second.receive()
+    assert awake(rig, [first, second]) == [second]
+    assert_all_like_plain(rig, first, second)
 
 
 def test_a_wake_leaves_headroom_if_it_can(rig, pool):

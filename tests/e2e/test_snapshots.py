@@ -122,6 +122,17 @@ def shared_gpu(rig):
 
 @pytest.mark.exclusive
 @pytest.mark.usefixtures("shared_gpu")
+def test_a_member_of_a_pool_can_leave_a_full_gpu_the_first_time(rig, pool):
+    """The first has loaded no code, so no page of its own has room for ours."""
+    first, second = (rig.start(name, GPUSNAP_POOL=pool) for name in ["filler", "buffers"])
+    first.ask("leave_only", 0)
+    second.ask("add_zeros", 64 * MIB)
+    assert rig.state(first) == "suspended"
+    rig.assert_unharmed(second)
+
+
+@pytest.mark.exclusive
+@pytest.mark.usefixtures("shared_gpu")
 def test_a_suspend_frees_the_gpu_and_a_resume_needs_it_back(rig):
     filler = rig.start_plain("filler")
     empty = filler.ask("measure")["free"]
