@@ -6,7 +6,6 @@
 #include "shim/sharing/ties.h"
 
 #define ROOM_SLACK (64 * MIB)
-#define COLLECTION_WAIT_NS (5 * NS_PER_S)
 
 static int open_store(struct task *task, enum store_access access) {
     COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : options()->store);
@@ -39,26 +38,23 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
     TRY(open_store(task, STORE_WRITE));
     if (!request->saving.has_company) /* the collector may be waiting for one of them */
         store_give_way(task->store, request->operation != OPERATION_SNAPSHOT, deadline_ns);
-    /* The keeper waits for no other task. But if it gave up on a mere collection, the member of its
-     * pool that has asked for the room would be refused it. */
-    if (task->cause != CAUSE_REQUEST)
-        deadline_ns = monotonic_ns() + COLLECTION_WAIT_NS;
     bool replaces = request->operation == OPERATION_SUSPEND &&
                     strcmp(process.last_suspend.store, task->store_path) == 0;
     task->report.takes_ahead = request->operation != OPERATION_SNAPSHOT;
     task->report.compress =
         request->saving.has_compress ? request->saving.compress : (uint8_t)options()->compress;
-    return store_writer_new(task->store,
-                            &(struct store_writer_options){
-                                .durable = request->operation == OPERATION_SNAPSHOT,
-                                .precedes_durable = task_is_dump(task),
-                                .compress = task->report.compress,
-                                .reread = request->verify,
-                                .replaces = replaces ? process.last_suspend.id : NULL,
-                                .follows = process.latest,
-                                .deadline_ns = deadline_ns,
-                            },
-                            &task->writer);
+    struct store_writer_options writing = {
+        .durable = request->operation == OPERATION_SNAPSHOT,
+        .precedes_durable = task_is_dump(task),
+        .compress = task->report.compress,
+        .reread = request->verify,
+        .replaces = replaces ? process.last_suspend.id : NULL,
+        .follows = process.latest,
+        .deadline_ns = deadline_ns,
+    };
+    int result = store_writer_new(task->store, &writing, &task->writer);
+    task->found_store_busy = result == -OUTCOME_RETRY;
+    return result;
 }
 
 /* Only the driver's restore fails for good, and it comes before the regions. The slack lets a

@@ -11,10 +11,10 @@ static bool has_succeeded(const struct task *task) {
     return task->request.operation != OPERATION_RESUME || !process.suspended;
 }
 
-/* The keeper found the program busy after all. */
+/* The keeper found the program or the store busy after all. */
 static bool was_called_off(const struct task *task) {
     return (task->cause == CAUSE_IDLENESS || task->cause == CAUSE_EVICTION) &&
-           (task->progress.cancelled || task->step == STEP_STOP);
+           (task->progress.cancelled || task->step == STEP_STOP || task->found_store_busy);
 }
 
 static void add_wake(uint64_t wait_ns) {

@@ -25,6 +25,7 @@ struct task {
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
     bool is_counted;
+    bool found_store_busy;
     bool has_failed; /* in its last step but a RELEASE */
     uint64_t stopped_ns, phase_start_ns;
     uint64_t deadline_ns;        /* for the waiting in the step under way */

@@ -16,6 +16,8 @@
 #define PAUSE_MIN_NS (50 * NS_PER_MS)
 #define WAKE_PAUSE_MAX_NS (2 * NS_PER_S)
 #define BUSY_PAUSE_NS (500 * NS_PER_MS)
+#define STORE_PAUSE_NS (100 * NS_PER_MS)
+#define STORE_ATTEMPTS 50
 #define FAILURE_PAUSE_NS (15 * NS_PER_S)
 #define FIXED_AFTER_ATTEMPTS 8
 #define IDLE_STOP_MS 50 /* an idle program has no work to wait for */
@@ -30,7 +32,7 @@ static struct {
     bool was_present;
 
     /* Of failed attempts, to sleep or to wake. */
-    unsigned attempts;
+    unsigned attempts, store_attempts;
     uint64_t next_attempt_ns;
     bool is_fixed;
     char complaint[FAILURE_TEXT_MAX];
@@ -53,7 +55,7 @@ static void publish_presence(void) {
 }
 
 static void forget_failures(void) {
-    keeper.attempts = 0;
+    keeper.attempts = keeper.store_attempts = 0;
     keeper.next_attempt_ns = 0;
     keeper.is_fixed = false;
 }
@@ -91,9 +93,12 @@ static void note_failure_to_sleep(const struct task *task, int result, bool insi
         keeper.attempts += insisted; /* it is only busy, unless it never lets up */
         keeper.is_fixed = insisted && keeper.attempts >= FIXED_AFTER_ATTEMPTS;
         pause_for(BUSY_PAUSE_NS);
+    } else if (task->found_store_busy && ++keeper.store_attempts < STORE_ATTEMPTS) {
+        pause_for(STORE_PAUSE_NS); /* a collection is brief, and meanwhile another may be asked */
     } else {
         complain("it stays awake");
         keeper.is_fixed = true;
+        keeper.store_attempts = 0;
         pause_for(FAILURE_PAUSE_NS); /* each try may stall the program */
     }
 }

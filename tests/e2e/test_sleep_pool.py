@@ -13,12 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from .holding import start_holder
+from .holding import start_holder, value
 from .program import wait_until
 from .tree import MIB
 
 pytestmark = pytest.mark.simulated
 
+OUT_OF_MEMORY = 2
 BALLAST = 64 * MIB
 MEMBER = BALLAST + 42 * MIB  # with its context and the workload's buffers
 STRESS_S = float(os.environ.get("GPUSNAP_TEST_STRESS_S") or 4)
@@ -87,19 +88,39 @@ def test_room_is_made_for_a_context_too(rig, pool):
     assert_all_like_plain(rig, *members)
 
 
+@contextlib.contextmanager
+def being_collected(rig):
+    with open(rig.store / "gpusnap-store") as marker:
+        fcntl.flock(marker, fcntl.LOCK_EX)
+        yield
+
+
 def test_a_member_that_meets_a_collection_leaves_after_it(rig, pool):
     make_room_for(rig, pool, 1)
     first = start_member(rig)
     rig.snapshot(first)
     second = rig.start("buffers")
     let_fall_idle()
-    with open(rig.store / "gpusnap-store") as marker:
-        fcntl.flock(marker, fcntl.LOCK_EX)
+    with being_collected(rig):
         second.send("add_zeros", BALLAST)
         time.sleep(0.5)  # nothing shows that the first has been asked
     second.receive()
     assert awake(rig, [first, second]) == [second]
     assert_all_like_plain(rig, first, second)
+
+
+@pytest.mark.sweep
+def test_a_collection_that_never_ends_holds_no_allocation_up_for_ever(rig, pool):
+    """If their waits added up, the first would be asked again before the last gave up."""
+    make_room_for(rig, pool, 4)
+    members = [start_member(rig) for _ in range(4)]
+    rig.snapshot(members[0])
+    newcomer = start_holder(rig)
+    with being_collected(rig):
+        allocate = f"driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t({BALLAST}))"
+        assert value(newcomer, allocate) == OUT_OF_MEMORY
+    members[0].await_message("stays awake.*being collected")
+    assert_all_like_plain(rig, *members)
 
 
 def test_a_wake_leaves_headroom_if_it_can(rig, pool):
