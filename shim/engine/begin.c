@@ -53,7 +53,7 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
         .deadline_ns = deadline_ns,
     };
     int result = store_writer_new(task->store, &writing, &task->writer);
-    task->found_store_busy = result == -OUTCOME_RETRY;
+    task->is_put_off = task->may_be_put_off && result == -OUTCOME_RETRY;
     return result;
 }
 

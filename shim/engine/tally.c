@@ -14,7 +14,7 @@ static bool has_succeeded(const struct task *task) {
 /* The keeper found the program or the store busy after all. */
 static bool was_called_off(const struct task *task) {
     return (task->cause == CAUSE_IDLENESS || task->cause == CAUSE_EVICTION) &&
-           (task->progress.cancelled || task->step == STEP_STOP || task->found_store_busy);
+           (task->progress.cancelled || task->step == STEP_STOP || task->is_put_off);
 }
 
 static void add_wake(uint64_t wait_ns) {

@@ -15,6 +15,7 @@ enum cause {
 struct task {
     struct request request;
     enum cause cause;
+    bool may_be_put_off;
     uint64_t wanted_ns; /* when the use came */
     struct report report;
     struct progress progress;
@@ -25,7 +26,7 @@ struct task {
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
     bool is_counted;
-    bool found_store_busy;
+    bool is_put_off; /* the store was busy, and it may be */
     bool has_failed; /* in its last step but a RELEASE */
     uint64_t stopped_ns, phase_start_ns;
     uint64_t deadline_ns;        /* for the waiting in the step under way */

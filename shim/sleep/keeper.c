@@ -93,7 +93,8 @@ static void note_failure_to_sleep(const struct task *task, int result, bool insi
         keeper.attempts += insisted; /* it is only busy, unless it never lets up */
         keeper.is_fixed = insisted && keeper.attempts >= FIXED_AFTER_ATTEMPTS;
         pause_for(BUSY_PAUSE_NS);
-    } else if (task->found_store_busy && ++keeper.store_attempts < STORE_ATTEMPTS) {
+    } else if (task->is_put_off) {
+        keeper.store_attempts++;
         pause_for(STORE_PAUSE_NS); /* a collection is brief, and meanwhile another may be asked */
     } else {
         complain("it stays awake");
@@ -111,6 +112,7 @@ static void fall_asleep(enum plea plea) {
     uint64_t start_ns = monotonic_ns();
     if (start_ns > keeper.next_attempt_ns + FAILURE_PAUSE_NS)
         forget_failures();
+    task.may_be_put_off = keeper.store_attempts < STORE_ATTEMPTS;
     room_publish(STANCE_LEAVING, 0, 0);
     int result = take_steps_to_sleep(&task, plea == PLEA_EVEN_IF_BUSY);
     bool sleeps = task.step == STEP_TEAR_DOWN && process.suspended;
@@ -128,7 +130,9 @@ static void fall_asleep(enum plea plea) {
     }
     task_end(&task);
     if (!sleeps) {
-        keeper.used_ns = monotonic_ns();
+        bool is_still_idle = !plea && task.is_put_off && !task.progress.cancelled;
+        if (!is_still_idle)
+            keeper.used_ns = monotonic_ns();
         publish_presence();
     }
     task_tidy(&task);

@@ -123,6 +123,16 @@ def test_a_collection_that_never_ends_holds_no_allocation_up_for_ever(rig, pool)
     assert_all_like_plain(rig, *members)
 
 
+@pytest.mark.sweep
+def test_an_idle_process_says_that_a_collection_keeps_it_awake(rig):
+    rig.snapshot(rig.start("buffers"))
+    with being_collected(rig):
+        program = rig.start("buffers", GPUSNAP_IDLE=1)
+        program.await_message("stays awake.*being collected")
+    failures = f'failures_total{{pid="{program.pid}",operation="suspend"}} 1\n'
+    wait_until(lambda: failures in rig.text("metrics"), "the failure is counted, once")
+
+
 def test_a_wake_leaves_headroom_if_it_can(rig, pool):
     share_gpu(rig, pool, 2 * MEMBER + 4 * MIB)
     a, b = start_member(rig), start_member(rig)
