@@ -12,6 +12,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -145,10 +146,16 @@ def test_a_burst_causes_one_restore_and_drops_nothing(serve):
     assert metrics['serve_state{state="running"}'] == 1
 
 
+def most_that_a_connection_buffers():
+    limits = (Path(f"/proc/sys/net/ipv4/tcp_{way}mem").read_text() for way in "rw")
+    return sum(int(limit.split()[-1]) for limit in limits)
+
+
 @criu
 def test_bytes_pass_unchanged_under_pressure_and_after_a_half_close(serve):
     service = serve()
-    data, connection = memoryview(random.Random(0).randbytes(MIB) * 48), service.connect()
+    mebibytes = 4 * most_that_a_connection_buffers() // MIB + 8  # two hops there, and two back
+    data, connection = memoryview(random.Random(0).randbytes(MIB) * mebibytes), service.connect()
     connection.sendall(b"echo\n!")
     assert connection.recv(1) == b"!"
     sent = 0
