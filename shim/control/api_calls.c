@@ -1,5 +1,4 @@
 /* The calls of gpusnap.h. */
-#include <errno.h>
 #include <stdio.h>
 
 #include "common/base/util.h"
@@ -9,27 +8,10 @@
 #include "shim/control/trigger.h"
 #include "shim/gpusnap.h"
 #include "shim/intercept/gate.h"
+#include "shim/intercept/guest.h"
 
 _Static_assert(SNAPSHOT_ID_SIZE <= GPUSNAP_ID_SIZE, "an id must fit the program's buffer");
 _Static_assert((int)GPUSNAP_MISSING == (int)OUTCOME_MISSING, "statuses are outcomes");
-
-/* A call keeps errno, and is not cancelled halfway. */
-#define CALL_SCOPE CLEANUP(leave_call) __attribute__((unused)) struct entry entry_ = enter_call()
-
-struct entry {
-    int program_errno, cancel_state;
-};
-
-static struct entry enter_call(void) {
-    struct entry entry = {.program_errno = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &entry.cancel_state);
-    return entry;
-}
-
-static void leave_call(const struct entry *entry) {
-    pthread_setcancelstate(entry->cancel_state, NULL);
-    errno = entry->program_errno;
-}
 
 static int check_caller(void) {
     if (!trigger_has_gpu_state())
@@ -105,28 +87,28 @@ const char *gpusnap_error(void) {
 }
 
 int gpusnap_snapshot(const char *tag, char ret_id[GPUSNAP_ID_SIZE]) {
-    CALL_SCOPE;
+    GUEST_SCOPE();
     return -save(false, tag, ret_id);
 }
 
 int gpusnap_suspend(void) {
-    CALL_SCOPE;
+    GUEST_SCOPE();
     return -save(true, NULL, NULL);
 }
 
 int gpusnap_resume(void) {
-    CALL_SCOPE;
+    GUEST_SCOPE();
     return -resume();
 }
 
 int gpusnap_discard(void *pointer, size_t size) {
-    CALL_SCOPE;
+    GUEST_SCOPE();
     int result = check_caller();
     return -(result < 0 ? result : discard((uintptr_t)pointer, size));
 }
 
 int gpusnap_dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
-    CALL_SCOPE;
+    GUEST_SCOPE();
     return -dump(tag, flags, ret_dumped);
 }
 

@@ -15,8 +15,8 @@ enum cause {
 struct task {
     struct request request;
     enum cause cause;
-    bool may_be_put_off;
-    uint64_t wanted_ns; /* when the use came */
+    bool may_be_put_off; /* whoever asks will try again, so a busy store is no failure */
+    uint64_t wanted_ns;  /* when the use came */
     struct report report;
     struct progress progress;
     struct parcel parcel; /* what came with the step under way */
@@ -26,7 +26,7 @@ struct task {
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
     bool is_counted;
-    bool is_put_off; /* the store was busy, and it may be */
+    bool is_put_off; /* it may be, and the store was busy */
     bool has_failed; /* in its last step but a RELEASE */
     uint64_t stopped_ns, phase_start_ns;
     uint64_t deadline_ns;        /* for the waiting in the step under way */

@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "common/base/util.h"
+#include "shim/intercept/guest.h"
 #include "shim/intercept/holes.h"
 #include "shim/intercept/lookup.h"
 #include "shim/objects/context_stack.h"
@@ -90,16 +91,13 @@ static CUresult wait_until_open(const char *name, bool polls) {
 
 CUresult gate_enter_slowly(const char *name, bool polls) {
     gate_caller.depth = 0;
-    int program_errno = errno, cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    GUEST_SCOPE();
     CUresult status =
         lookup_load_driver() ? wait_until_open(name, polls) : CUDA_ERROR_NOT_INITIALIZED;
     if (status == CUDA_SUCCESS) {
         context_stack_refresh();
         holes_fill();
     }
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = program_errno;
     return status;
 }
 

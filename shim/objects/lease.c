@@ -4,6 +4,7 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/intercept/guest.h"
 #include "shim/objects/context.h"
 
 static struct {
@@ -66,13 +67,10 @@ void lease_end(void) {
 }
 
 void lease_await(void) {
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&lease.lock);
+    GUEST_SCOPE();
+    LOCK_SCOPE(&lease.lock);
     while (lease.is_held)
         pthread_cond_wait(&lease.ended, &lease.lock);
-    pthread_mutex_unlock(&lease.lock);
-    pthread_setcancelstate(cancel_state, NULL);
 }
 
 /* A lease may have ended between the call's failure and now. */

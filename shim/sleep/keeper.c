@@ -5,6 +5,7 @@
 #include "shim/engine/gpus.h"
 #include "shim/engine/task.h"
 #include "shim/intercept/gate.h"
+#include "shim/intercept/guest.h"
 #include "shim/sleep/bell.h"
 #include "shim/sleep/room.h"
 
@@ -276,8 +277,6 @@ void keeper_join_pool(void) {
 void keeper_note_context(struct object *context) {
     if (!context || !*options()->pool)
         return;
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    GUEST_SCOPE();
     gpus_open_early(context);
-    pthread_setcancelstate(cancel_state, NULL);
 }

@@ -1,9 +1,8 @@
 #include "shim/sleep/room.h"
 
-#include <errno.h>
-
 #include "common/base/util.h"
 #include "shim/intercept/gate.h"
+#include "shim/intercept/guest.h"
 #include "shim/objects/stream_capture.h"
 #include "shim/sleep/bell.h"
 
@@ -182,8 +181,7 @@ static bool note_gpus(void) {
 }
 
 bool room_make_for_call(void) {
-    int program_errno = errno, cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    GUEST_SCOPE();
     bool is_worth_repeating = note_gpus();
     if (is_worth_repeating) {
         /* It may be sent to sleep while it waits. The repeated call then wakes it. */
@@ -192,8 +190,6 @@ bool room_make_for_call(void) {
         is_worth_repeating = gate_dozes() || work(false) != PROSPECT_NONE;
         keep_ticket(is_worth_repeating ? LINGER_NS : 0);
     }
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = program_errno;
     return is_worth_repeating;
 }
 
