@@ -100,7 +100,6 @@ static void note_failure_to_sleep(const struct task *task, int result, bool insi
     } else {
         complain("it stays awake");
         keeper.is_fixed = true;
-        keeper.store_attempts = 0;
         pause_for(FAILURE_PAUSE_NS); /* each try may stall the program */
     }
 }
@@ -116,6 +115,8 @@ static void fall_asleep(enum plea plea) {
     task.may_be_put_off = keeper.store_attempts < STORE_ATTEMPTS;
     room_publish(STANCE_LEAVING, 0, 0);
     int result = take_steps_to_sleep(&task, plea == PLEA_EVEN_IF_BUSY);
+    if (task.step > STEP_BEGIN) /* no sooner, or a pool's members could wait in turns for ever */
+        keeper.store_attempts = 0;
     bool sleeps = task.step == STEP_TEAR_DOWN && process.suspended;
     if (sleeps) {
         room_publish(STANCE_AWAY, 0, 0);

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.simulated
 
 OUT_OF_MEMORY = 2
 BALLAST = 64 * MIB
+ALLOCATE_BALLAST = f"driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t({BALLAST}))"
 MEMBER = BALLAST + 42 * MIB  # with its context and the workload's buffers
 STRESS_S = float(os.environ.get("GPUSNAP_TEST_STRESS_S") or 4)
 
@@ -117,9 +118,24 @@ def test_a_collection_that_never_ends_holds_no_allocation_up_for_ever(rig, pool)
     rig.snapshot(members[0])
     newcomer = start_holder(rig)
     with being_collected(rig):
-        allocate = f"driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t({BALLAST}))"
-        assert value(newcomer, allocate) == OUT_OF_MEMORY
+        assert value(newcomer, ALLOCATE_BALLAST) == OUT_OF_MEMORY
     members[0].await_message("stays awake.*being collected")
+    assert_all_like_plain(rig, *members)
+
+
+@pytest.mark.sweep
+def test_members_that_fall_idle_in_turn_hold_no_allocation_up_for_ever(rig, pool):
+    """If each waited anew after its 15 s pause, one or another would always be waiting."""
+    make_room_for(rig, pool, 6)
+    first = rig.start("buffers")
+    rig.snapshot(first)
+    first.finish()
+    members = []
+    with being_collected(rig):
+        for _ in range(6):
+            members.append(start_member(rig, GPUSNAP_IDLE=2))
+            time.sleep(3.3)
+        assert value(start_holder(rig), ALLOCATE_BALLAST) == OUT_OF_MEMORY
     assert_all_like_plain(rig, *members)
 
 
