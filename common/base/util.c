@@ -95,12 +95,32 @@ struct size_text size_text(uint64_t bytes) {
     return result;
 }
 
+_Thread_local bool thread_is_ours;
+
+struct start {
+    void *(*run)(void *);
+    void *argument;
+};
+
+static void *run_as_ours(void *argument) {
+    struct start start = *(struct start *)argument;
+    free(argument);
+    thread_is_ours = true;
+    return start.run(start.argument);
+}
+
 int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument) {
+    struct start *start = malloc(sizeof *start);
+    if (!start)
+        return fail_memory();
+    *start = (struct start){run, argument};
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(ret_thread, NULL, run, argument);
+    int error = pthread_create(ret_thread, NULL, run_as_ours, start);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (error)
+        free(start);
     return error ? fail_errno(error, "cannot start a thread") : 0;
 }
 

@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/types.h>
 
@@ -82,6 +83,10 @@ void *allocate_apart(size_t size);
 int pread_all(int fd, void *buffer, size_t size, uint64_t offset);
 int pwrite_all(int fd, const void *buffer, size_t size, uint64_t offset);
 
+static inline bool text_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 /* Copies from this process's own memory through the kernel, so that a bad address gives false
  * instead of a fault. */
 bool read_if_mapped(void *buffer, uint64_t address, size_t size);
@@ -95,7 +100,10 @@ struct size_text size_text(uint64_t bytes);
 /* Starts a thread that takes no signals, so that none meant for the program lands on it. */
 int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument);
 
-/* The same, for one that no one will join. */
+/* Whether the calling thread was started that way. */
+extern _Thread_local bool thread_is_ours;
+
+/* As thread_start(), for one that no one will join. */
 int thread_start_detached(const char *name, void *(*run)(void *), void *argument);
 
 /* The CPUs that the calling thread may run on, within its cgroups' quota; at least 1. */

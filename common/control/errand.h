@@ -9,6 +9,8 @@ enum errand_kind {
     ERRAND_DUMP,
     ERRAND_DUMP_EXIT,
     ERRAND_RESUME,
+    ERRAND_SNAPSHOT,
+    ERRAND_SUSPEND,
 };
 
 /* The places in argv. Those between the name and the tag hold decimal numbers. */

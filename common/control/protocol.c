@@ -106,3 +106,16 @@ socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un 
 uint64_t control_stop_slice_ms(unsigned attempt) {
     return (uint64_t)250 << (attempt < 8 ? attempt : 8);
 }
+
+struct saving_text saving_text(const struct snapshot_info *info, uint64_t duration_ns,
+                               bool suspended) {
+    struct saving_text line;
+    (void)snprintf(line.text, sizeof line.text,
+                   "snapshot %s: %s on the device, %s changed, %s stored in %.2f s%s%s%.*s",
+                   info->id, size_text(info->device_bytes).text,
+                   size_text(info->changed_bytes).text, size_text(info->stored_bytes).text,
+                   (double)duration_ns / NS_PER_S, suspended ? "; suspended" : "",
+                   *info->reasons ? "; it cannot be replayed: " : "", FAILURE_TEXT_MAX,
+                   info->reasons);
+    return line;
+}

@@ -153,11 +153,11 @@ struct request {
 };
 
 struct process_status {
-    char state[16];     /* running, locked, suspended, lost, or what is under way */
-    char engine[16];    /* what `auto` would pick; empty if nothing can suspend it */
-    char reasons[2048]; /* what rules anything out, one a line */
-    uint32_t possible;  /* a bit for each of enum means */
-    char signal[16];    /* the trigger, such as "SIGUSR2"; empty if off, or taken by the program */
+    char state[16];                  /* running, locked, suspended, lost, or what is under way */
+    char engine[16];                 /* what `auto` would pick; empty if nothing can suspend it */
+    char reasons[2048];              /* what rules anything out, one a line */
+    uint32_t possible;               /* a bit for each of enum means */
+    char signal[16];                 /* the trigger, such as "SIGUSR2"; empty if it is off */
     char snapshot[SNAPSHOT_ID_SIZE]; /* its latest */
     char store[PATH_MAX];
     uint64_t device_bytes, pinned_bytes;
@@ -255,6 +255,13 @@ socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un 
 /* How long the STOP numbered `attempt`, from 0, may take. Short at first, so that a program whose
  * work waits on a parked call loses little; longer later, so that a long kernel can end. */
 uint64_t control_stop_slice_ms(unsigned attempt);
+
+/* The line that a signalled snapshot or suspend leaves on the program's stderr. */
+struct saving_text {
+    char text[2 * FAILURE_TEXT_MAX];
+};
+struct saving_text saving_text(const struct snapshot_info *info, uint64_t duration_ns,
+                               bool suspended);
 
 /* The pause between a RELEASE and the next STOP. */
 #define CONTROL_STOP_PAUSE_MS 20

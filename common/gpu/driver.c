@@ -1,10 +1,10 @@
 #include "common/gpu/driver.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "common/base/libraries.h"
 #include "common/base/util.h"
 
 HOT_DATA struct driver driver;
@@ -13,19 +13,13 @@ static void *_Atomic library;
 static struct code_range { uintptr_t start, end; } code;
 static char release[32]; /* found at load: later, a parked thread may hold the loader's lock */
 
-/* Widens a range that holds one address to the executable segment around it. */
-static int find_segment(struct dl_phdr_info *object, size_t size, void *argument) {
-    (void)size;
-    struct code_range *range = argument;
-    for (int i = 0; i < object->dlpi_phnum; i++) {
-        const Elf64_Phdr *segment = &object->dlpi_phdr[i];
-        uintptr_t start = object->dlpi_addr + segment->p_vaddr;
-        if (segment->p_type == PT_LOAD && range->start - start < segment->p_memsz) {
-            *range = (struct code_range){start, start + segment->p_memsz};
-            return 1;
-        }
-    }
-    return 0;
+static struct code_range segment_around(const void *address) {
+    struct dl_phdr_info holder;
+    if (!library_at(address, &holder))
+        return (struct code_range){0};
+    const Elf64_Phdr *segment = library_segment(&holder, PT_LOAD, (uintptr_t)address);
+    uintptr_t start = holder.dlpi_addr + segment->p_vaddr;
+    return (struct code_range){start, start + segment->p_memsz};
 }
 
 /* The driver's file is named libcuda.so.RELEASE, and libcuda.so.1 links to it. */
@@ -52,8 +46,7 @@ void *driver_load(enum driver_loading loading, void *(*lookup)(void *, const cha
 #include "driver_entries.h"
 #undef DRIVER_ENTRY
     (void)dlerror();
-    struct code_range range = {(uintptr_t)found.cuInit, 0};
-    dl_iterate_phdr(find_segment, &range);
+    struct code_range range = segment_around((void *)found.cuInit);
     char found_release[sizeof release] = "";
     find_release((void *)range.start, found_release);
 

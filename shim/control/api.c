@@ -50,11 +50,20 @@ static bool spawn_deferred(void) {
  * it waits until this process proves to be the original. */
 bool api_start_signalled_dump(pid_t sender) {
     if (options()->on_signal == ON_SIGNAL_DUMP)
-        return is_detached || spawn_signalled(ERRAND_DUMP, sender);
+        return is_detached || spawn_signalled(ERRAND_DUMP, 0);
     if (!is_detached)
         return spawn_signalled(ERRAND_DUMP_EXIT, sender);
     deferred = sender;
     return is_detached || spawn_deferred(); /* it may have been attached this instant */
+}
+
+bool api_start_signalled_saving(void) {
+    bool suspends = options()->on_signal == ON_SIGNAL_SUSPEND;
+    struct errand errand = {.kind = suspends ? ERRAND_SUSPEND : ERRAND_SNAPSHOT,
+                            .signal = options()->signal,
+                            .tag = ""};
+    pid_t pid;
+    return !is_detached && spawn_errand(&errand, &pid) == 0;
 }
 
 void api_note_detached(bool detached) {

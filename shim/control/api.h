@@ -25,4 +25,7 @@ int api_run_errand(enum errand_kind kind, const char *tag, char ret_id[SNAPSHOT_
  * handler. */
 bool api_start_signalled_dump(pid_t sender);
 
+/* The same for a snapshot or a suspend of this process and its descendants. */
+bool api_start_signalled_saving(void);
+
 void api_reset_in_child(void);

@@ -17,7 +17,7 @@ static int check_caller(void) {
     if (!trigger_has_gpu_state())
         return fail(OUTCOME_REFUSED, "this process has no GPU state: it has not called cuInit "
                                      "through libgpusnap, or was forked from one that had");
-    if (gate_caller.depth > 0)
+    if (gate_caller.depth > 0 || thread_is_ours)
         return fail(OUTCOME_REFUSED, "gpusnap cannot be called from a CUDA callback");
     return 0;
 }
@@ -35,7 +35,7 @@ struct saving {
     char failure[FAILURE_TEXT_MAX];
 };
 
-/* A thread that runs a task passes the gate ever after, so it cannot be one of the program's. */
+/* A task must pass a closed gate, which only our own threads do. */
 static void *save_aside(void *argument) {
     struct saving *saving = argument;
     saving->result = trigger_save(&saving->task, saving->suspend);

@@ -10,7 +10,6 @@
 #include "shim/control/api.h"
 #include "shim/control/listener.h"
 #include "shim/control/options.h"
-#include "shim/control/trigger.h"
 #include "shim/engine/tally.h"
 #include "shim/engine/task.h"
 #include "shim/intercept/gate.h"
@@ -192,7 +191,7 @@ static void answer(struct session *session) {
     control_bound_request(request);
     if (request->step == STEP_STATUS) {
         process_describe(&reply->status);
-        if (trigger_is_installed())
+        if (options()->signal)
             signal_name(options()->signal, reply->status.signal);
         return;
     }

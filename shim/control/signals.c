@@ -23,6 +23,7 @@ enum call {
 
 static atomic_int intercepted;
 static signal_taker *taker;
+static bool ends_process;
 
 /* A child of vfork shares this memory, but has dispositions of its own. */
 static _Atomic pid_t owner;
@@ -30,7 +31,8 @@ static _Atomic pid_t owner;
 static struct {
     atomic_flag busy;
     struct sigaction wanted; /* by the program */
-    siginfo_t taken;         /* the last that the taker took */
+    struct sigaction behind_crash_handler;
+    siginfo_t taken; /* the last that the taker took */
     bool even_if_ignored;
     bool delivered; /* the program has had the signal */
 } state = {.busy = ATOMIC_FLAG_INIT};
@@ -74,21 +76,27 @@ static bool has_handler(const struct sigaction *action) {
     return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
+static bool has_crash_flags(const struct sigaction *action) {
+    const int flags = (int)SA_RESETHAND | SA_NODEFER | SA_ONSTACK;
+    return has_handler(action) && (action->sa_flags & flags) == flags;
+}
+
 static void on_signal(int signal, siginfo_t *info, void *context);
 
 /* Ours has the program's mask and flags, so that its handler runs as it would have. */
 static void apply_state(void) {
     struct sigaction ours = state.wanted;
     if (ours.sa_handler != SIG_IGN || state.even_if_ignored) {
-        int flags = has_handler(&ours) ? ours.sa_flags : SA_RESTART | SA_ONSTACK;
+        bool is_plain = has_handler(&ours) && !has_crash_flags(&ours);
+        int flags = is_plain ? ours.sa_flags : SA_RESTART | SA_ONSTACK;
         ours.sa_flags = (flags | SA_SIGINFO) & ~(int)SA_RESETHAND;
         ours.sa_sigaction = on_signal;
     }
     (void)real_sigaction(intercepted, &ours, NULL);
 }
 
-void signals_run_handler(const struct sigaction *action, int signal, siginfo_t *info,
-                         void *context) {
+static void run_handler(const struct sigaction *action, int signal, siginfo_t *info,
+                        void *context) {
     if (!has_handler(action))
         return;
     if (action->sa_flags & SA_SIGINFO)
@@ -124,24 +132,36 @@ static pid_t sender_of(const siginfo_t *info) {
     return known ? info->si_pid : 0;
 }
 
-/* A program that has had the signal often raises it again, to end by it. That is no new request. */
+/* A program raises the signal for its own ends, too: to stop its threads, as the JVM does, to pass
+ * it to an earlier handler, or to end by it once it has had it. None of these is a request. */
 static bool offer(const siginfo_t *info) {
     {
         STATE_SCOPE;
-        if (is_handed_back(info) || (state.delivered && sender_of(info) == owner))
+        bool is_for_handler = info->si_code == SI_TKILL && has_handler(&state.wanted);
+        if (is_handed_back(info) ||
+            (sender_of(info) == owner && (ends_process ? state.delivered : is_for_handler)))
             return false;
         state.taken = *info;
     }
     return taker(sender_of(info));
 }
 
+/* LLVM, as in Triton, takes SIGUSR2 along with the signals of a crash. Its handler deletes its
+ * files, undoes every handler that has been set since, and raises the signal again. */
+static bool is_crash_handler(const struct sigaction *action) {
+    struct sigaction trap;
+    return has_crash_flags(action) && real_sigaction(SIGTRAP, NULL, &trap) == 0 &&
+           trap.sa_handler == action->sa_handler;
+}
+
 static struct sigaction begin_delivery(siginfo_t *info) {
     STATE_SCOPE;
-    struct sigaction action = state.wanted;
+    bool skips = !ends_process && is_crash_handler(&state.wanted);
+    struct sigaction *kept = skips ? &state.behind_crash_handler : &state.wanted, action = *kept;
     if (is_handed_back(info) && state.taken.si_signo)
         *info = state.taken;
     if (has_handler(&action) && (action.sa_flags & (int)SA_RESETHAND))
-        state.wanted.sa_handler = SIG_DFL;
+        kept->sa_handler = SIG_DFL;
     state.delivered = true;
     return action;
 }
@@ -154,10 +174,10 @@ static void on_signal(int signal, siginfo_t *info, void *context) {
         return;
     }
     struct sigaction action = owned ? begin_delivery(info) : state.wanted;
-    if (action.sa_handler == SIG_DFL)
+    if (action.sa_handler == SIG_DFL && ends_process)
         take_default_action(signal);
     errno = program_errno;
-    signals_run_handler(&action, signal, info, context);
+    run_handler(&action, signal, info, context);
 }
 
 static void after_fork_in_child(void) {
@@ -168,13 +188,14 @@ static void after_fork_in_child(void) {
     apply_state();
 }
 
-void signals_intercept(int signal, signal_taker *take, bool even_if_ignored) {
+void signals_intercept(int signal, signal_taker *take, bool may_end, bool even_if_ignored) {
     if (!intercepted)
         (void)pthread_atfork(NULL, NULL, after_fork_in_child);
     STATE_SCOPE;
     if (!intercepted) {
         (void)real_sigaction(signal, NULL, &state.wanted);
         taker = take;
+        ends_process = may_end;
         owner = getpid();
         intercepted = signal;
     }
@@ -190,6 +211,8 @@ static struct sigaction exchange_action(const struct sigaction *action) {
     STATE_SCOPE;
     struct sigaction old = state.wanted;
     if (action) {
+        if (!has_crash_flags(&old))
+            state.behind_crash_handler = old;
         state.wanted = *action;
         apply_state();
     }

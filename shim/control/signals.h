@@ -9,10 +9,9 @@
  * it is queued again, with the value ERRAND_HANDED_BACK. */
 typedef bool signal_taker(pid_t sender);
 
-/* Ignoring is passed on through exec, and a handler is not. So unless `even_if_ignored`, a signal
- * that the program ignores is left alone. A later call may change that, but not the signal. */
-void signals_intercept(int signal, signal_taker *take, bool even_if_ignored);
-
-/* Calls the action's handler, if it has one. */
-void signals_run_handler(const struct sigaction *action, int signal, siginfo_t *info,
-                         void *context);
+/* A signal that is not taken runs the program's handler. Only if it `may_end` the process does it
+ * have its default action.
+ *
+ * Ignoring is passed on through exec, and a handler is not. So unless `even_if_ignored`, a signal
+ * that the program ignores is left alone. A later call may change that, and nothing else. */
+void signals_intercept(int signal, signal_taker *take, bool may_end, bool even_if_ignored);

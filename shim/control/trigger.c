@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -15,11 +16,6 @@
 
 static sem_t signalled;
 static atomic_bool started;
-static bool warns;
-
-/* At load, and again at cuInit, by when the program may have put its own in front of ours. */
-static struct sigaction displaced[2];
-static atomic_int displaced_count;
 
 static bool dumps(void) {
     return options()->on_signal == ON_SIGNAL_DUMP || options()->on_signal == ON_SIGNAL_DUMP_EXIT;
@@ -36,67 +32,35 @@ static bool start_dump(pid_t sender) {
     return (started || !spawn_adopts_orphans()) && api_start_signalled_dump(sender);
 }
 
-static void trigger(void) {
+static bool has_children(void) {
+    siginfo_t child;
+    return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+/* Several processes must take their steps together, which is snapctl's work. */
+static void start_saving(void) {
     static const char too_early[] = "gpusnap: signalled, but this process has no GPU state yet\n";
-    int program_errno = errno;
-    if (dumps())
-        (void)start_dump(0);
-    else if (started)
+    if (has_children() && api_start_signalled_saving())
+        return;
+    if (started)
         (void)sem_post(&signalled);
-    else if (warns)
+    else if (options()->level >= LEVEL_WARN)
         (void)!write(STDERR_FILENO, too_early, sizeof too_early - 1);
-    errno = program_errno;
 }
 
-/* There are two handlers, because the program's own may pass the signal on to our first. */
-static void on_signal_first(int signal, siginfo_t *info, void *context) {
-    if (displaced_count == 1)
-        trigger();
-    signals_run_handler(&displaced[0], signal, info, context);
-}
-
-static void on_signal_second(int signal, siginfo_t *info, void *context) {
-    trigger();
-    signals_run_handler(&displaced[1], signal, info, context);
-}
-
-bool trigger_is_installed(void) {
-    struct sigaction current;
-    if (options()->on_signal == ON_SIGNAL_DUMP_EXIT)
-        return options()->signal;
-    return options()->signal && sigaction(options()->signal, NULL, &current) == 0 &&
-           (current.sa_sigaction == on_signal_first || current.sa_sigaction == on_signal_second);
-}
-
-static void displace_handler(int signal) {
-    int turn = displaced_count;
-    if (turn == COUNT_OF(displaced) || trigger_is_installed() ||
-        sigaction(signal, NULL, &displaced[turn]) < 0)
-        return;
-    /* Ignoring is passed on through exec, and a handler is not. */
-    if (displaced[turn].sa_handler == SIG_IGN && !started)
-        return;
-    warns = options()->level >= LEVEL_WARN;
-
-    struct sigaction ours = displaced[turn];
-    if (ours.sa_handler == SIG_DFL || ours.sa_handler == SIG_IGN)
-        ours.sa_flags = SA_RESTART | SA_ONSTACK;
-    ours.sa_flags = (ours.sa_flags | SA_SIGINFO) & ~(int)SA_RESETHAND;
-    ours.sa_sigaction = turn == 0 ? on_signal_first : on_signal_second;
-    displaced_count++;
-    (void)sigaction(signal, &ours, NULL);
+static bool take_signal(pid_t sender) {
+    if (dumps())
+        return start_dump(sender) && options()->on_signal == ON_SIGNAL_DUMP_EXIT;
+    start_saving();
+    return false;
 }
 
 void trigger_install(void) {
-    int signal = options()->signal;
-    if (!signal)
+    if (!options()->signal)
         return;
-    if (dumps())
-        (void)spawn_prepare(); /* trigger_start() reports a failure */
-    if (options()->on_signal == ON_SIGNAL_DUMP_EXIT)
-        signals_intercept(signal, start_dump, started);
-    else
-        displace_handler(signal);
+    (void)spawn_prepare(); /* trigger_start() reports a failure that matters */
+    signals_intercept(options()->signal, take_signal, options()->on_signal == ON_SIGNAL_DUMP_EXIT,
+                      started);
 }
 
 static int stop_program(struct task *task, uint64_t deadline_ns) {
@@ -131,16 +95,12 @@ static void act(void) {
     bool suspend = options()->on_signal == ON_SIGNAL_SUSPEND;
     uint64_t start_ns = monotonic_ns();
     int result = trigger_save(&task, suspend);
-    const struct snapshot_info *info = &task.report.info;
     if (result < 0)
         say(LEVEL_ERROR, "the signalled %s failed: %s", suspend ? "suspend" : "snapshot",
             failure_text());
     else
-        say(LEVEL_WARN, "snapshot %s: %s on the device, %s changed, %s stored in %.2f s%s%s%s",
-            info->id, size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
-            size_text(info->stored_bytes).text, (double)(monotonic_ns() - start_ns) / NS_PER_S,
-            suspend ? "; suspended" : "", info->reasons[0] ? "; it cannot be replayed: " : "",
-            info->reasons);
+        say(LEVEL_WARN, "%s",
+            saving_text(&task.report.info, monotonic_ns() - start_ns, suspend).text);
     task_end(&task);
     task_tidy(&task);
 }

@@ -5,14 +5,13 @@
 
 #include "shim/engine/task.h"
 
-/* Takes the signal, unless it is ours already. A handler that the program had goes on being run. */
+/* Takes the signal, ahead of any handler that the program has or will have. */
 void trigger_install(void);
 
 /* Notes that the process has GPU state, and starts the thread that takes snapshots. */
 int trigger_start(void);
 
 bool trigger_has_gpu_state(void);
-bool trigger_is_installed(void);
 void trigger_stop_in_child(void);
 
 /* Takes a snapshot or a suspend of this process alone through all its steps, on a thread that is

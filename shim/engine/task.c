@@ -177,7 +177,6 @@ static int roll_back_or_lose(struct task *task) {
 
 static int take_heavy(void *argument) {
     struct task *task = argument;
-    gate_exempt_thread();
     switch (task->step) {
     case STEP_SAVE:
         return save_state(task);
@@ -230,7 +229,6 @@ static void settle(struct task *task) {
 int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     if (!task_expects(task, step))
         return fail(OUTCOME_FAILED, "step %d is out of order", (int)step);
-    gate_exempt_thread();
     task->step = step;
     task->phase_start_ns = monotonic_ns();
     task->deadline_ns = task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS;
@@ -257,7 +255,6 @@ static void forget(const struct task *task) {
 /* The dump has failed, or snapctl has died. The program goes on as if neither had happened. */
 static int wake_unaided(void *argument) {
     struct task *task = argument;
-    gate_exempt_thread();
     task->progress.must_finish = true;
     TRY(dump_attach_or_lose(task));
     int result = -OUTCOME_RETRY;

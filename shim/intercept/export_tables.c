@@ -1,10 +1,15 @@
 /* The driver's private tables, which NVIDIA's own libraries get from cuGetExportTable. They are
  * undocumented: what this file knows was observed on driver 580 with CUDA 13's libraries. */
+#include "shim/intercept/export_tables.h"
+
+#include <stdatomic.h>
 #include <stdio.h>
 
+#include "common/base/libraries.h"
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/intercept/gate.h"
+#include "shim/intercept/lookup.h"
 #include "shim/intercept/opaque.h"
 #include "shim/objects/context.h"
 #include "shim/objects/context_storage.h"
@@ -109,15 +114,56 @@ static uint64_t visits_functions(struct opaque_call *call) {
     return takes_context(call);
 }
 
+/* The profiler, the video decoder (which nvJPEG uses too) and OptiX can be started after a replay.
+ * What they get from the program, they pass as plain arguments. */
+static bool passes_handles_plainly(const void *caller) {
+    static const char *const callers[] = {"libcupti.", "libnvcuvid.", "libnvoptix.",
+                                          "libnvidia-rtcore."};
+    struct dl_phdr_info library;
+    if (library_at(caller, &library))
+        for (size_t i = 0; i < COUNT_OF(callers); i++)
+            if (library_is_named(&library, callers[i]))
+                return true;
+    return false;
+}
+
+static atomic_bool has_unclassified;
+
+/* These work on the program's own buffers, and may keep to the pages that those had. */
+void export_tables_describe(struct reasons *reasons) {
+    if (has_unclassified &&
+        (library_is_loaded("libnvidia-encode.") || library_is_loaded("libnvidia-opticalflow.")))
+        reasons_add(reasons, BARS_ENGINES, "the video encoder or the optical flow engine");
+}
+
+/* What it makes is in no log. The driver's checkpoint loses some of it too, such as a decoder's. */
+static uint64_t unclassified(struct opaque_call *call) {
+    if (objects_translated && !passes_handles_plainly(call->caller))
+        return lookup_refuse(call);
+    if (!atomic_exchange(&has_unclassified, true)) {
+        struct dl_phdr_info library;
+        bool is_named = library_at(call->caller, &library) && *library.dlpi_name;
+        char detail[96];
+        (void)snprintf(detail, sizeof detail, "%s, from %s", call->name,
+                       is_named ? basename(library.dlpi_name) : "the program");
+        obstacle_note(OBSTACLE_PRIVATE_CALL, detail);
+    }
+    for (size_t i = 0; i < OPAQUE_REGISTERS; i++)
+        translate_argument(call, i);
+    return opaque_proceed(call);
+}
+
 static const struct known_entry {
     uint32_t table;
     unsigned index;
     opaque_handler *handler;
 } known_entries[] = {
-    {0x1734dc26, 4, opaque_proceed}, /* these two take buffers, not handles */
-    {0x1734dc26, 13, opaque_proceed},        {0x21318c60, 4, gets_context_id},
-    {0x21318c60, 39, uses_inner_stream},     {0x21318c60, 51, gets_inner_stream},
-    {0x263e8860, 2, takes_context},          {0x263e8860, 3, opaque_proceed},
+    /* These take no handles. */
+    {0x1734dc26, 4, opaque_proceed},         {0x1734dc26, 13, opaque_proceed},
+    {0x263e8860, 3, opaque_proceed},         {0xcd3ea2c6, 1, opaque_proceed},
+
+    {0x21318c60, 4, gets_context_id},        {0x21318c60, 39, uses_inner_stream},
+    {0x21318c60, 51, gets_inner_stream},     {0x263e8860, 2, takes_context},
     {0x42d85a81, 2, gets_context},           {0x6e163fbe, 7, visits_functions},
     {STORAGE_TABLE, 0, context_storage_put}, {STORAGE_TABLE, 1, context_storage_delete},
 };
@@ -126,7 +172,7 @@ static opaque_handler *handler_of(uint32_t table, size_t index) {
     for (size_t i = 0; i < COUNT_OF(known_entries); i++)
         if (known_entries[i].table == table && known_entries[i].index == index)
             return known_entries[i].handler;
-    return opaque_guess;
+    return unclassified;
 }
 
 struct wrapped_table {
@@ -145,7 +191,7 @@ static const void *wrap_table(uint32_t id, void *const *real) {
 
     /* Every table but one starts with its size in bytes. */
     size_t size = id == STORAGE_TABLE ? STORAGE_TABLE_ENTRIES * sizeof *real : (size_t)real[0];
-    char name[32];
+    char name[48];
     (void)snprintf(name, sizeof name, "private table %08x", id);
     struct wrapped_table *table = NULL;
     if (size > 0 && size <= TABLE_SIZE_MAX && size % sizeof *real == 0)
@@ -154,9 +200,11 @@ static const void *wrap_table(uint32_t id, void *const *real) {
         obstacle_note(OBSTACLE_UNWRAPPED, name);
         return real;
     }
-    for (size_t i = 0; i < size / sizeof *real; i++)
+    for (size_t i = 0; i < size / sizeof *real; i++) {
+        (void)snprintf(name, sizeof name, "private call %08x:%zu", id, i);
         table->entries[i] =
             driver_owns_code(real[i]) ? opaque_wrap(name, real[i], handler_of(id, i)) : real[i];
+    }
     if (id == STORAGE_TABLE)
         table->entries[STORAGE_GET] = context_storage_wrap_get(real[STORAGE_GET]);
     table->real = real;

@@ -90,6 +90,9 @@ static CUresult wait_until_open(const char *name, bool polls) {
 }
 
 CUresult gate_enter_slowly(const char *name, bool polls) {
+    /* On those, the driver runs the program's callbacks and a profiler's, which may call it. */
+    if (thread_is_ours)
+        return CUDA_SUCCESS;
     gate_caller.depth = 0;
     GUEST_SCOPE();
     CUresult status =
@@ -179,10 +182,6 @@ void gate_fail(CUresult status) {
     gate.failure = status;
     gate_epoch++;
     pthread_cond_broadcast(&gate.opened);
-}
-
-void gate_exempt_thread(void) {
-    gate_caller.depth = 1;
 }
 
 uint64_t gate_launches(void) {

@@ -99,9 +99,6 @@ bool gate_was_used(atomic_bool *flag);
 /* From now on every call, parked ones too, returns this status. */
 void gate_fail(CUresult status);
 
-/* For the engine's threads, on which the driver may run the program's callbacks. */
-void gate_exempt_thread(void);
-
 uint64_t gate_launches(void);
 
 void gate_reset_in_child(void);

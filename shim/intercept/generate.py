@@ -32,7 +32,7 @@ RETURNED_STRUCTS = {
 # These are filled in by calls that fail, too.
 VERDICT_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
 # What the library stands in for, beside the driver's entry points.
-FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "sysv_signal", "__sysv_signal"]
+FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "syscall", "sysv_signal", "__sysv_signal"]
 ENDS_SOMETHING = re.compile("Free(?!Node)|Destroy|Release|Unload|Unmap|Unregister|Close|EndCapture")
 FOR_HOST = re.compile("AllocHost|HostAlloc|HostRegister|Managed")
 PER_THREAD = re.compile(r"_pt(sz|ds)$")

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct wrapper {
     const char *name;
@@ -15,6 +16,10 @@ extern const struct wrapper wrappers[];
 extern const size_t wrapper_count;
 
 bool lookup_load_driver(void);
+
+/* The answer to a call that might run on stale handles. */
+struct opaque_call;
+uint64_t lookup_refuse(const struct opaque_call *call);
 
 /* Tells the dlsym in trampolines.S where to jump. libc's own dlsym must be reached by a jump,
  * because it finds the caller's place in the search order from its return address. */

@@ -1,5 +1,5 @@
-/* Wraps driver functions whose signatures we do not have: entries of private tables, and entry
- * points newer than cuda.h. They pass the gate, and all their arguments are passed on. */
+/* Wraps functions whose signatures we do not have: entries of the driver's private tables, entry
+ * points that cuda.h lacks, and NVML's. All their arguments are passed on. */
 #pragma once
 
 #include <stdint.h>
@@ -8,7 +8,8 @@
 
 struct opaque_call {
     uint64_t arguments[OPAQUE_REGISTERS];
-    const struct opaque_entry *entry;
+    const char *name;
+    void *real, *caller;
     const struct opaque_rest *rest;
 };
 
@@ -18,15 +19,7 @@ typedef uint64_t opaque_handler(struct opaque_call *call);
 /* Calls the real function with call->arguments. */
 uint64_t opaque_proceed(struct opaque_call *call);
 
-void *opaque_real(const struct opaque_call *call);
-
-/* A handler for a function of which nothing is known: it translates each argument that is a handle,
- * and each function of a module among them that comes back through a pointer. */
-uint64_t opaque_guess(struct opaque_call *call);
-
-/* Returns the function to hand out. If the stubs run out, that is `real`, and replay is ruled out.
- */
+/* Returns the function to hand out, which calls the handler inside the gate. If the stubs run out,
+ * that is `real`, and every engine is ruled out. */
 void *opaque_wrap(const char *name, void *real, opaque_handler *handler);
-
-/* The same, for an entry point that rules replay out once it is called. */
-void *opaque_wrap_newer(const char *name, void *real);
+void *opaque_wrap_ungated(const char *name, void *real, opaque_handler *handler);

@@ -59,7 +59,7 @@ uint64_t context_storage_put(struct opaque_call *call) {
         .value = (void *)call->arguments[2],
         .destructor = (storage_destructor *)call->arguments[3],
     };
-    real_put = (storage_put *)opaque_real(call);
+    real_put = (storage_put *)call->real;
     CUresult status =
         real_put(inward((void *)call->arguments[0]), stored->key, stored->value, destroy_value);
     if (status != CUDA_SUCCESS) {

@@ -34,4 +34,8 @@ OBSTACLE(LINKER, BARS_REPLAY, true, "an open linker", "destroy it")
 OBSTACLE(UNLOGGED_CALL, BARS_REPLAY, false, "a call whose effect is not logged", "")
 OBSTACLE(NEWER_CALL, BARS_REPLAY, false, "a call that is newer than this gpusnap",
          "upgrade gpusnap")
+OBSTACLE(PRIVATE_CALL, BARS_ENDING, false,
+         "state made through the driver's private interface, as by a profiler, a video or JPEG "
+         "decoder, or OptiX",
+         "")
 OBSTACLE(UNWRAPPED, BARS_ENGINES, false, "driver functions that cannot be intercepted", "")

@@ -32,7 +32,6 @@ static int own_physicals(bool *ret_spoiled) {
 static int stop_and_own(void *address_pointer) {
     uint64_t address = *(uint64_t *)address_pointer;
     int result = -OUTCOME_RETRY;
-    gate_exempt_thread();
     for (unsigned attempt = 0;
          result == -OUTCOME_RETRY && control_stop_slice_ms(attempt) < PATIENCE_S * 1000;
          attempt++) {

@@ -13,6 +13,15 @@
 #include "tests/driver/remote.h"
 #include "tests/driver/ticket.h"
 
+static struct node node;
+EXPORT void (*simnvml_checkpoint)(bool is_out);
+
+/* A checkpoint covers NVML too. */
+static void checkpoint_nvml(bool is_out) {
+    if (simnvml_checkpoint)
+        simnvml_checkpoint(is_out);
+}
+
 static CUprocessState state = CU_PROCESS_STATE_RUNNING;
 static bool is_locking;
 static unsigned threads_in_calls;
@@ -37,7 +46,7 @@ void call_end(const bool *begun) {
 }
 
 void checkpoint_prepare(void) {
-    node_open();
+    node_open(&node);
     node_listen();
     remote_listen();
 }
@@ -76,7 +85,8 @@ static CUresult checkpoint(void) {
     REQUIRE(state == CU_PROCESS_STATE_LOCKED, ILLEGAL_STATE);
     REQUIRE(!region_exists(is_managed), NOT_SUPPORTED);
     capacity_leave();
-    node_close();
+    node_close(&node);
+    checkpoint_nvml(true);
     state = CU_PROCESS_STATE_CHECKPOINTED;
     return CUDA_SUCCESS;
 }
@@ -88,7 +98,8 @@ static CUresult restore(const struct order *order) {
     state = CU_PROCESS_STATE_FAILED;
     REQUIRE(!backing_any_is_shared() && !ipc_object_count, INVALID_VALUE);
     CHECK(capacity_rejoin());
-    node_open();
+    checkpoint_nvml(false);
+    node_open(&node);
     state = CU_PROCESS_STATE_LOCKED;
     return CUDA_SUCCESS;
 }

@@ -59,11 +59,6 @@ void storage_destroy(struct context *context) {
     }
 }
 
-static CUresult private_get_function(CUmodule handle, CUfunction *ret_function, const char *name) {
-    ENTER();
-    return module_get_function(ret_function, handle, name);
-}
-
 static CUresult private_check_stream(CUstream handle) {
     ENTER();
     FIND_STREAM(stream, handle);
@@ -118,8 +113,7 @@ static const CUuuid storage_uuid = {
 static const void *const storage_table[] = {storage_put, storage_delete, storage_get, NULL};
 
 static const CUuuid simulated_uuid = {"simulated-table!"};
-static const void *const simulated_table[] = {(void *)(3 * sizeof(void *)), private_get_function,
-                                              private_check_stream};
+static const void *const simulated_table[] = {(void *)(2 * sizeof(void *)), private_check_stream};
 
 CUresult cuGetExportTable(const void **ret_table, const CUuuid *uuid) {
     REQUIRE(ret_table && uuid, INVALID_VALUE);

@@ -11,6 +11,16 @@ CUresult cuFutureFeature(int *ret_value) {
     return ANSWER(ret_value, 42);
 }
 
+/* It is in cudaGL.h, and so as unknown to the library. */
+EXPORT CUresult cuGraphicsGLRegisterBuffer(uintptr_t *ret_resource, unsigned buffer,
+                                           unsigned flags);
+
+CUresult cuGraphicsGLRegisterBuffer(uintptr_t *ret_resource, unsigned buffer, unsigned flags) {
+    ENTER();
+    REQUIRE(!flags, INVALID_VALUE);
+    return ANSWER(ret_resource, buffer);
+}
+
 int refuse_unsimulated(const char *symbol) {
     complain("%s is not simulated", symbol);
     return CUDA_ERROR_NOT_SUPPORTED;

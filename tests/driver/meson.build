@@ -27,4 +27,5 @@ simulated_driver = shared_library('cuda', kwargs: simulated_library, link_args: 
 
 subdir('cufile')
 subdir('next')
+subdir('nvml')
 subdir('old')

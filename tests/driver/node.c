@@ -10,9 +10,6 @@
 
 #include "tests/driver/core.h"
 
-static int device = -1;
-static void *mapping = MAP_FAILED;
-
 /* Since Linux 5.8 anyone may make the character device 0:0, which has no driver behind it. */
 static int open_device(void) {
     char path[64];
@@ -25,18 +22,18 @@ static int open_device(void) {
 }
 
 /* That device cannot be mapped, but a TCP socket can, with no address and no peer. */
-void node_open(void) {
-    device = open_device();
+void node_open(struct node *ret_node) {
+    ret_node->device = open_device();
     AUTO_CLOSE int mappable = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    mapping = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_SHARED, mappable, 0);
-    (void)madvise(mapping, PAGE_BYTES, MADV_DONTFORK);
+    ret_node->mapping = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_SHARED, mappable, 0);
+    (void)madvise(ret_node->mapping, PAGE_BYTES, MADV_DONTFORK);
 }
 
-void node_close(void) {
-    close_pointed(&device);
-    if (mapping != MAP_FAILED)
-        munmap(mapping, PAGE_BYTES);
-    mapping = MAP_FAILED;
+void node_close(struct node *node) {
+    close_pointed(&node->device);
+    if (node->mapping != MAP_FAILED)
+        munmap(node->mapping, PAGE_BYTES);
+    node->mapping = MAP_FAILED;
 }
 
 void node_listen(void) {

@@ -46,6 +46,14 @@ class Saboteur:
         yield
         self.path.write_bytes(bytes(32))
 
+    @contextmanager
+    def hanging(self, kind):
+        """The next such call does not return until the end of the block, and then fails."""
+        with self.path.open("r+b", buffering=0) as file:
+            file.write(struct.pack("4Q", KINDS.index(kind) + 1, len(HARMS), 1, 0))
+            yield
+            os.pwrite(file.fileno(), bytes(16), 0)
+
     def stand_down(self):
         with self.path.open("r+b", buffering=0) as file:
             file.write(bytes(8))

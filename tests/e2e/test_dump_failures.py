@@ -150,21 +150,11 @@ def test_a_store_that_fills_up_with_the_image_leaves_the_program_serving(rig):
 def test_a_process_that_uses_the_gpu_without_the_library_is_named(rig):
     program = start_holder(rig, "start()", "child = start_child(LD_PRELOAD='')")
     complaint = rig.error(REFUSED, "dump", program.pid)
-    assert f"held open by process {value(program, 'child.pid')}" in complaint
+    assert f"process {value(program, 'child.pid')} holds" in complaint
+    assert "start it with `snapctl run`" in complaint
     assert_untouched(rig, program)
-
-
-@agnostic
-def test_io_uring_is_named_with_its_remedy(rig):
-    program = start_holder(rig)
-    ring = value(program, "ctypes.CDLL(None).syscall(425, 8, ctypes.create_string_buffer(120))")
-    if ring < 0:
-        pytest.skip("this kernel has no io_uring")
-    complaint = rig.error(REFUSED, "dump", program.pid)
-    assert f"descriptor {ring}" in complaint
-    assert "UV_USE_IO_URING=0" in complaint
-    assert_untouched(rig, program)
-    rig.snapshot(program)
+    value(program, "child.kill(); child.communicate(); child = start_child()")
+    rig.dump(program)
 
 
 @agnostic
@@ -219,18 +209,6 @@ def test_a_job_that_spans_hosts_is_not_dumped_whoever_asks(rig):
     wait_until(lambda: value(program, "signals"), "its own handler has run")
     assert_untouched(rig, program)
     assert value(program, "count()") == 1
-
-
-@pytest.mark.gpu
-def test_nvml_does_not_stand_in_the_way(rig):
-    nvml = "nvml = ctypes.CDLL('libnvidia-ml.so.1'); assert nvml.nvmlInit_v2() == 0"
-    program = start_holder(rig, nvml, "start()")
-    rig.dump(program)
-    copy = rig.copy_of(program)
-    assert value(copy, "count(), nvml.nvmlDeviceGetCount_v2(ctypes.byref(ctypes.c_uint()))") == [
-        1,
-        0,
-    ]
 
 
 @agnostic

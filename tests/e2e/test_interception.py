@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from . import tree
+from .holding import start_holder, value
 from .rig import REFUSED
 from .tree import MIB, PROGRAMS, SHIM, SIMULATOR
 
@@ -73,6 +74,45 @@ def test_a_program_runs_on_a_driver_that_is_too_old_to_suspend_it(rig, thing):
     assert "older than CUDA 12.5" in rig.error(REFUSED, "suspend", program.pid)
     program.ask("release")
     rig.assert_unharmed(program)
+
+
+FUTURE_USER = f"ctypes.CDLL({str(PROGRAMS / 'libfuture_user.so')!r}, os.RTLD_NOW).call_future"
+WAYS_TO_A_NEWER_CALL = {
+    "linked before cuInit": [f"future = {FUTURE_USER}", "start()"],
+    "linked afterwards": ["start()", f"future = {FUTURE_USER}"],
+    "by handle": ["future = driver.cuFutureFeature", "start()"],
+    "by RTLD_DEFAULT": [
+        "ctypes.CDLL('libcuda.so.1', os.RTLD_GLOBAL)",
+        "future = ctypes.CDLL('', handle=0).cuFutureFeature",
+        "start()",
+    ],
+}
+CALL_IT = "[future(ctypes.byref(answer := ctypes.c_int())), answer.value]"
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("way", WAYS_TO_A_NEWER_CALL)
+def test_an_unknown_call_passes_the_gate_and_rules_replay_out(rig, way):
+    program = start_holder(rig, *WAYS_TO_A_NEWER_CALL[way])
+    rig.suspend(program, "--engine=memory", "--wake-on-use")
+    assert value(program, CALL_IT) == [0, 42]
+    assert rig.state(program) != "suspended"
+    assert "cuFutureFeature" in rig.error(REFUSED, "suspend", program.pid, "--engine=replay")
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("way", WAYS_TO_A_NEWER_CALL)
+def test_an_unknown_call_never_runs_after_a_replay(rig, way):
+    program = start_holder(rig, *WAYS_TO_A_NEWER_CALL[way])
+    rig.suspend(program, "--engine=driver")
+    rig.resume(program)
+    assert value(program, CALL_IT) == [0, 42]
+
+    program = start_holder(rig, *WAYS_TO_A_NEWER_CALL[way])
+    rig.cycle(program)
+    assert value(program, CALL_IT) == [801, 0]
+    program.await_message("cuFutureFeature fails: .* --engine driver")
+    rig.cycle(program)
 
 
 def test_a_lookup_honours_its_handle(rig):

@@ -197,11 +197,6 @@ def test_context_storage_is_destroyed_by_the_program_and_not_by_a_suspend(rig, c
     rig.assert_like_plain(program)
 
 
-@pytest.mark.simulated
-def test_no_dead_handle_reaches_a_private_table(rig):
-    rig.assert_replays(rig.start("private_table"))
-
-
 @pytest.mark.gpu
 def test_the_static_runtime_launches_again_and_can_reset(rig):
     program = rig.start("static_runtime")

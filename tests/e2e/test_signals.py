@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from .holding import start_holder, value
+
 SNAPSHOT_LINE = r"gpusnap: snapshot (\w+):"
 
 
@@ -39,29 +41,62 @@ def test_the_signal_can_suspend(rig):
     rig.assert_unharmed(program)
 
 
-def test_a_handler_from_before_cuda_runs_beside_the_snapshot(rig):
+@pytest.mark.parametrize(
+    "order", ["install open", "open install", "open install compile", "compile open install"]
+)
+def test_the_programs_handler_runs_beside_the_snapshot(rig, order):
     program = rig.start("own_handler")
-    program.ask("install")
-    program.ask("open")
-    program.signal()
-    assert program.ask_aside("await_signal") == {"sender": os.getpid()}
-    snapshot = program.await_message(SNAPSHOT_LINE)[1]
-    assert rig.listed() == [snapshot]
+    for command in order.split():
+        program.ask(command)
+    taken = []
+    for _ in range(2):
+        program.signal()
+        assert program.ask_aside("await_signal") == {"sender": os.getpid()}
+        taken.append(program.await_message(SNAPSHOT_LINE)[1])
+    assert program.ask("count_unawaited") == {"signals": 0}
+    assert rig.listed() == taken
     program.ask("step")
     rig.assert_like_plain(program)
 
 
-def test_a_later_handler_takes_the_signal_and_snapctl_needs_none(rig):
+@pytest.mark.driver_agnostic
+def test_a_compilers_crash_handler_neither_ends_the_process_nor_undoes_its_settings(rig):
     program = rig.start("own_handler")
-    program.ask("open")
-    program.ask("install")
-    program.signal()
-    assert program.ask_aside("await_signal") == {"sender": os.getpid()}
+    for command in "open", "compile", "ignore_term":
+        program.ask(command)
+    for _ in range(2):
+        program.signal()
+        program.await_message(SNAPSHOT_LINE)
+        program.signal(signal.SIGTERM)
+    program.ask("step")
+    rig.assert_like_plain(program)
+
+
+@pytest.mark.driver_agnostic
+def test_a_signal_that_the_program_raises_for_its_own_handler_is_no_request(rig):
+    program = rig.start("own_handler")
+    for command in "open", "install", "raise":
+        program.ask(command)
+    assert program.ask_aside("await_signal") == {"sender": program.pid}
     snapshot = rig.snapshot(program)["id"]
-    assert rig.listed() == [snapshot]
-    rig.cycle(program)
-    assert program.ask("count_unawaited") == {"signals": 0}
     rig.assert_unharmed(program)
+    assert rig.listed() == [snapshot]
+
+
+@pytest.mark.parametrize("front", ["pass", "start()"], ids=["launcher", "with GPU state"])
+@pytest.mark.parametrize("action", ["snapshot", "suspend"])
+def test_the_signal_reaches_the_workers_of_a_front_process(rig, front, action):
+    workers = "workers = [start_child(), start_child()]"
+    program = start_holder(rig, front, workers, GPUSNAP_ON_SIGNAL=action)
+    program.signal()
+    taken = {program.await_message(SNAPSHOT_LINE)[1] for _ in range(2 + (front != "pass"))}
+    assert set(rig.listed()) == taken
+    if action == "suspend":
+        states = {each["state"] for each in rig.json("status", program.pid)["processes"]}
+        assert states == {"suspended"}
+        rig.resume(program)
+    assert value(program, "[ask(worker, 'count()') for worker in workers]") == [1, 1]
+    assert value(program, "os.waitpid(-1, os.WNOHANG)") == [0, 0]
 
 
 @pytest.mark.driver_agnostic
@@ -96,10 +131,10 @@ def test_each_bad_setting_is_named_once_and_ends_nothing(rig):
     rig.cycle(program)
     rig.assert_unharmed(program)
     lines = program.errors.whole().splitlines()
-    for name, value in bad.items():
+    for name, setting in bad.items():
         (complaint,) = (line for line in lines if name in line)
         assert complaint.startswith("gpusnap: ")
-        assert value in complaint
+        assert setting in complaint
 
 
 @pytest.mark.driver_agnostic

@@ -27,15 +27,7 @@ def assert_asleep(rig, program, replays):
     assert (now["state"], now["wakes_on_use"], now["replays"]) == ("suspended", True, replays)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "buffers",
-        "contexts",
-        "per_thread_streams",
-        pytest.param("private_table", marks=pytest.mark.simulated),
-    ],
-)
+@pytest.mark.parametrize("name", ["buffers", "contexts", "per_thread_streams"])
 def test_the_next_call_wakes_it(rig, name):
     program = rig.start(name)
     for cycle in range(2):

@@ -180,3 +180,14 @@ def test_a_pull(rig):
         if result.returncode != DONE and not rig.listed():
             rig.output("pull", "remote")
         assert_holds(rig, "latest", address, content)
+
+
+def test_a_step_that_hangs_in_the_driver_is_given_up(rig):
+    saboteur = Saboteur(rig)
+    program = saboteur.start("buffers")
+    rig.suspend(program)
+    with saboteur.hanging("driver call"):
+        assert "no progress" in rig.error(RETRY, "resume", program.pid, "--timeout=100ms")
+    rig.resume(program)
+    program.ask("step")
+    rig.assert_unharmed(program)

@@ -59,7 +59,7 @@ def base_environment() -> dict[str, str]:
         if name == "GPUSNAP_CRIU" or not name.startswith(("GPUSNAP_", "SIMCUDA_", "LD_PRELOAD"))
     }
     if DRIVER == "simulated":
-        environment["LD_LIBRARY_PATH"] = str(SIMULATOR)
+        environment["LD_LIBRARY_PATH"] = f"{SIMULATOR}:{SIMULATOR}/nvml"
     if thread_sanitized():
         environment["GPUSNAP_ARENA"] = f"{arena_address():#x},64G"
     # The real driver maps memory in ASan's shadow gap, and keeps its allocations until exit.

@@ -12,7 +12,7 @@ foreach name : [
   'arrays', 'attributes', 'buffers', 'busy_threads', 'capture', 'churn', 'context_storage', 'contexts',
   'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
   'host_memory', 'image_loads', 'libraries', 'master', 'own_handler', 'per_thread_streams',
-  'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'poller', 'private_table', 'queries', 'small_blocks', 'spinner',
+  'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'poller', 'queries', 'small_blocks', 'spinner',
   'ipc', 'managed', 'own_vmm', 'pools', 'shared_vmm', 'streams', 'two_gpus', 'unsupported',
   'user_objects', 'weights',
 ]
@@ -49,6 +49,11 @@ foreach name : ['disk_watcher', 'saboteur']
   shared_library(name, 'plugins' / name + '.c', dependencies: [dl, threads],
                  include_directories: '../..', override_options: ['b_sanitize=none'])
 endforeach
+
+shared_library('table_user', 'plugins/table_user.c', kwargs: with_driver)
+shared_library('future_user', 'plugins/future_user.c', kwargs: with_driver)
+shared_library('nvml_user', 'plugins/nvml_user.c', link_args: simulated_nvml.full_path(),
+               link_depends: simulated_nvml)
 
 shared_library('slow_starter', 'plugins/slow_starter.c', dependencies: cuda_headers,
                kwargs: with_driver)

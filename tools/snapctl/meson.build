@@ -53,6 +53,7 @@ snapctl_parts = declare_dependency(
     'dump/inventory.c',
     'dump/links.c',
     'dump/members.c',
+    'dump/nvml.c',
     'dump/ready.c',
     'dump/signalled.c',
     'dump/signalled_job.c',

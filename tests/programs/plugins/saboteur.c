@@ -1,5 +1,5 @@
-/* Preloaded, this fails or dies at the Nth allocation, file call or driver call that libgpusnap or
- * snapctl makes. The file in SABOTAGE says which. All who map it count together.
+/* Preloaded, this fails, hangs or dies at the Nth allocation, file call or driver call that
+ * libgpusnap or snapctl makes. The file in SABOTAGE says which. All who map it count together.
  * tests/e2e/sabotage.py writes it. */
 #include <dirent.h>
 #include <errno.h>
@@ -30,7 +30,8 @@ enum kind {
 enum harm {
     ONCE,
     FROM_THEN_ON,
-    DEATH
+    DEATH,
+    HANG
 };
 
 struct orders {
@@ -97,6 +98,8 @@ static bool strikes(enum kind kind, const void *caller) {
         return false;
     if (orders->harm == DEATH)
         (void)kill(getpid(), SIGKILL);
+    while (orders->harm == HANG)
+        (void)usleep(1000);
     errno = kind == ALLOCATION ? ENOMEM : EIO;
     return true;
 }

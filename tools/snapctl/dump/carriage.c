@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include "tools/snapctl/criu/enter.h"
+#include "tools/snapctl/dump/nvml.h"
 #include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/print/output.h"
 
 #define ANONYMOUS "anon_inode:"
 #define TUN_MINOR 200
 #define FORKED_WITHOUT_EXEC 0x40
-#define LISTED_MAX 8
 
 static int refuse(const struct holding *holding, const char *remedy) {
     AUTO_FREE char *how =
@@ -30,10 +30,7 @@ static int check_anonymous(const struct holding *holding) {
     for (size_t i = 0; i < COUNT_OF(carried); i++)
         if (strcmp(kind, carried[i]) == 0)
             return 0;
-    return refuse(holding, strcmp(kind, "[io_uring]") == 0
-                               ? "turn io_uring off, which for libuv, uvloop and Node.js is "
-                                 "UV_USE_IO_URING=0"
-                               : "have the program close it before the dump");
+    return refuse(holding, "have the program close it before the dump");
 }
 
 static int check_socket(const struct holding *holding) {
@@ -75,18 +72,13 @@ static int check_holding(const struct holding *holding) {
     return 0;
 }
 
-static bool is_member(const struct job *job, pid_t pid) {
-    for (size_t i = 0; i < job->count; i++)
-        if (job->members[i].process.pid == pid)
-            return true;
-    return false;
+static bool is_library(const struct holding *holding) {
+    return strstr(holding->target, "/" LIBRARY_NAME);
 }
 
-static bool maps(const struct tree *tree, const struct process *process, const char *name) {
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
-        if (holding->process == process && strstr(holding->target, name))
-            return true;
-    return false;
+static bool is_graphics(const struct holding *holding) {
+    return strstr(holding->target, "/libnvidia-glcore") ||
+           strstr(holding->target, "/libnvidia-eglcore");
 }
 
 /* The ninth field of its stat; the second is a name, which may hold anything. */
@@ -98,45 +90,33 @@ static bool is_forked_without_exec(pid_t pid) {
     return field && strtoul(field, NULL, 10) & FORKED_WITHOUT_EXEC;
 }
 
-/* CUDA does not work in a forked worker, and under the library it would be a member if it had
- * started its own. So the devices that it holds are its parent's, unless it draws. */
-static bool only_inherits(const struct tree *tree, const struct process *process) {
-    return is_forked_without_exec(process->pid) && maps(tree, process, "/" LIBRARY_NAME) &&
-           !maps(tree, process, "/libnvidia-glcore") && !maps(tree, process, "/libnvidia-eglcore");
-}
-
 /* One that has started CUDA since the members were found. */
 static bool answers(const struct process *process) {
     AUTO_CLOSE int fd = -1;
     return process_connect(process, 0, &fd) < 0 || fd >= 0;
 }
 
-/* Only the process that opened the GPU through CUDA can have the driver close it. */
-static int check_gpu_holders(const struct tree *tree, const struct job *job, bool parked) {
-    const struct holding *first = NULL;
-    const struct process *judged = NULL;
-    unsigned count = 0;
-    failure_set("%s", "");
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
-        if (!holding_is_gpu_device(holding) || holding->process == judged)
-            continue;
-        judged = holding->process;
-        if (is_member(job, judged->pid)
-                ? !parked
-                : only_inherits(tree, judged) && !(parked && answers(judged)))
-            continue;
-        first = first ? first : holding;
-        if (count++ < LISTED_MAX)
-            failure_set("%s%s%d", failure_text(), count > 1 ? ", " : "", judged->pid);
-    }
-    if (!first)
+/* CRIU cannot carry the GPU's devices. By the time it is parked, a member has had the driver close
+ * them, and any other process has closed NVML. A forked worker still has its parent's, which are of
+ * no use to it, so its copy gets /dev/null for each. */
+static int check_gpu_holder(const struct tree *tree, const struct job *job,
+                            const struct process *process, bool parked) {
+    const struct holding *device = tree_find(tree, process, holding_is_gpu_device);
+    bool is_member = job_has_member(job, process->pid);
+    if (!device)
         return 0;
-    return fail(OUTCOME_REFUSED,
-                "%s is held open by process%s %s%s, and CRIU cannot carry it; end whatever uses "
-                "NVML alone (a monitor), OpenGL, or CUDA without gpusnap, and start workers with "
-                "spawn or forkserver",
-                first->target, count > 1 ? "es" : "", failure_text(),
-                count > LISTED_MAX ? " and more" : "");
+    if (tree_find(tree, process, is_graphics))
+        return refuse(device, "it draws with OpenGL or Vulkan, so end it before the dump");
+    if (!tree_find(tree, process, is_library))
+        return refuse(device, "it runs without gpusnap, so start it with `snapctl run`");
+    int nvml = is_member ? NVML_UNUSED : nvml_check(tree, process);
+    if (nvml < 0 || (!parked && (is_member || nvml != NVML_UNUSED)))
+        return MIN(nvml, 0);
+    if (!is_member && parked && (nvml == NVML_OPEN || answers(process)))
+        return fail(OUTCOME_RETRY, "process %d began to use the GPU during the dump", process->pid);
+    if (is_forked_without_exec(process->pid))
+        return 0;
+    return refuse(device, "neither CUDA nor NVML opened it, so have the program close it");
 }
 
 static int check_process(const struct process *process) {
@@ -166,5 +146,7 @@ int carriage_check(const struct tree *tree, const struct job *job, bool parked) 
     }
     for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
         TRY(check_holding(holding));
-    return check_gpu_holders(tree, job, parked);
+    for (size_t i = 0; i < tree->processes.count; i++)
+        TRY(check_gpu_holder(tree, job, &tree->processes.items[i], parked));
+    return 0;
 }

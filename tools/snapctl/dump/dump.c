@@ -11,6 +11,7 @@
 #include "tools/snapctl/dump/inventory.h"
 #include "tools/snapctl/dump/links.h"
 #include "tools/snapctl/dump/members.h"
+#include "tools/snapctl/dump/nvml.h"
 #include "tools/snapctl/dump/streams.h"
 #include "tools/snapctl/fit/addresses.h"
 #include "tools/snapctl/fit/gpus.h"
@@ -29,6 +30,7 @@ struct dump {
     struct dumped *dumped;
     struct members members;
     struct tree tree;
+    struct nvml_locks nvml_locks;
     struct scratch scratch;
     struct session session;
     struct store_writer *writer;
@@ -39,6 +41,7 @@ struct dump {
 static void dump_free(struct dump *dump) {
     KEEPING_FAILURE(session_close(&dump->session); store_writer_free(dump->writer));
     progress_clear();
+    nvml_release(&dump->nvml_locks);
     members_close(&dump->members);
     scratch_close(&dump->scratch);
     tree_free(&dump->tree);
@@ -190,6 +193,7 @@ static int run_criu(struct dump *dump) {
 }
 
 static int wake_and_publish(struct dump *dump) {
+    nvml_release(&dump->nvml_locks);
     int woken = members_wake(&dump->members);
     AUTO_FREE char *cause = must(strdup(failure_text()));
     phases_end(&dump->phases, "wake");
@@ -222,6 +226,7 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     phases_end(&dump.phases, "check");
 
     TRY(run_parallel(3, park_part, &dump));
+    TRY(nvml_close(&dump.tree, &dump.members.job, &dump.nvml_locks));
     phases_end(&dump.phases, "park");
     if (dumped->phases)
         job_add_phases(&dump.members.job, dumped->phases);

@@ -147,6 +147,25 @@ static void dump_once(const struct errand *errand, pid_t root) {
             exits ? "; ended" : "");
 }
 
+static int save(pid_t pid, bool suspends) {
+    AUTO_JOB struct job job = job_new(ERRAND_TIMEOUT_MS);
+    TRY(job_add_tree(&job, pid));
+    TRY(operation_run(&job, suspends ? OPERATION_SUSPEND : OPERATION_SNAPSHOT));
+    for (const struct member *member = job.members; member < job_end(&job); member++)
+        say(LEVEL_WARN, "%s",
+            saving_text(&member->reply.report.info, monotonic_ns() - job.start_ns, suspends).text);
+    return 0;
+}
+
+static void save_tree(const struct errand *errand) {
+    bool suspends = errand->kind == ERRAND_SUSPEND;
+    if (!has_gpu_state(errand->pid))
+        say(LEVEL_WARN, "signalled, but this job has no GPU state yet");
+    else if (save(errand->pid, suspends) < 0)
+        say(LEVEL_ERROR, "the signalled %s failed: %s", suspends ? "suspend" : "snapshot",
+            failure_text());
+}
+
 static void answer_signal(const struct errand *errand) {
     /* Once the process has gone, nothing can be found in this folder, whoever gets its pid. */
     AUTO_FREE char *path = text_format("/proc/%d", errand->pid);
@@ -171,6 +190,9 @@ int errand_main(int argc, char **argv) {
     progress_hide();
     if (!errand.signal)
         return -answer_call(&errand);
-    answer_signal(&errand);
+    if (errand.kind == ERRAND_SNAPSHOT || errand.kind == ERRAND_SUSPEND)
+        save_tree(&errand);
+    else
+        answer_signal(&errand);
     return 0;
 }

@@ -162,6 +162,14 @@ bool holding_is_gpu_device(const struct holding *holding) {
     return S_ISCHR(holding->status.stx_mode) && strstr(holding->target, "nvidia");
 }
 
+const struct holding *tree_find(const struct tree *tree, const struct process *process,
+                                bool (*matches)(const struct holding *)) {
+    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
+        if (holding->process == process && matches(holding))
+            return holding;
+    return NULL;
+}
+
 uint64_t holding_info(const struct holding *holding, const char *key) {
     AUTO_FREE char *name = text_format("fdinfo/%d", holding->fd);
     AUTO_FREE char *line = process_find_line(holding->process->pid, name, key);

@@ -46,6 +46,10 @@ bool holding_is_plain_file(const struct holding *holding);
 
 bool holding_is_gpu_device(const struct holding *holding);
 
+/* The first of the process's that matches, or NULL. */
+const struct holding *tree_find(const struct tree *tree, const struct process *process,
+                                bool (*matches)(const struct holding *));
+
 /* The number after such as "flags:" in a descriptor's fdinfo. */
 uint64_t holding_info(const struct holding *holding, const char *key);
 

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/base/libraries.h"
 #include "common/control/settings.h"
 #include "tools/snapctl/host/checkup.h"
 #include "tools/snapctl/host/driver.h"
@@ -162,7 +163,7 @@ void check_gpus(struct checkup *checkup, const struct stored *stored) {
     for (int ordinal = 0; ordinal < count; ordinal++)
         check_gpu(checkup, ordinal);
     if (reservable)
-        note_arena(checkup, library_is_loaded() ? 0 : reserve_in_driver(arena), arena);
+        note_arena(checkup, library_is_loaded(LIBRARY_NAME) ? 0 : reserve_in_driver(arena), arena);
     if (stored)
         check_fit(checkup, (unsigned)version, stored);
 }

@@ -1,11 +1,11 @@
 #include "tools/snapctl/host/launch.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <libgen.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "common/base/libraries.h"
 #include "common/control/settings.h"
 #include "tools/snapctl/print/output.h"
 
@@ -52,13 +52,6 @@ static int append_once(const char *name, const char *separators, const char *ent
     return set_variable(name, value);
 }
 
-bool library_is_loaded(void) {
-    void *loaded = dlopen(LIBRARY_NAME, RTLD_LAZY | RTLD_NOLOAD);
-    if (loaded)
-        (void)dlclose(loaded);
-    return loaded != NULL;
-}
-
 /* The loader has no quoting. It splits LD_PRELOAD at " :", and LD_LIBRARY_PATH at ":;". */
 int library_check_path(const char *path) {
     if (strpbrk(path, " :") && strpbrk(path, ":;"))
@@ -70,7 +63,7 @@ int library_check_path(const char *path) {
 }
 
 int library_preload(const char *path) {
-    if (library_is_loaded()) /* perhaps another copy, and two would wrap each other */
+    if (library_is_loaded(LIBRARY_NAME)) /* perhaps another copy, and two would wrap each other */
         return 0;
     TRY(library_check_path(path));
     if (!strchr(path, ' '))

@@ -11,9 +11,6 @@ int library_find(char ret_path[PATH_MAX]);
 /* Fails if no program could be made to load a library from there. */
 int library_check_path(const char *path);
 
-/* Whether snapctl itself runs under the library. */
-bool library_is_loaded(void);
-
 /* Changes the environment so that programs started from here load the library, once, and after
  * whatever is preloaded already: a sanitizer's runtime must stay first. */
 int library_preload(const char *path);

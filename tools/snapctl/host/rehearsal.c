@@ -9,13 +9,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/base/libraries.h"
 #include "tools/snapctl/host/driver.h"
 #include "tools/snapctl/host/launch.h"
 #include "tools/snapctl/print/output.h"
 
 static int replay(void) {
     /* The loader carries on without a library that it cannot preload, and cuInit would succeed. */
-    if (!library_is_loaded())
+    if (!library_is_loaded(LIBRARY_NAME))
         return fail(OUTCOME_FAILED, LIBRARY_NAME " was not loaded");
     TRY(driver_start());
     CUresult (*through_library)(unsigned) = NULL;

@@ -11,10 +11,12 @@
 #define GRACE_MS 1000 /* for an answer that was sent on time to arrive */
 #define PING_NS NS_PER_S
 #define TICK_MS 100
+#define STALL_TIMEOUTS 20
+#define STALL_MIN_MS 10000
 
 static const struct {
     const char *label;
-    bool waits; /* on the job's deadline; the others may take as long as they keep talking */
+    bool waits; /* on the job's deadline; the others may take as long as they make progress */
 } steps[] = {
     [STEP_STATUS] = {"Waiting for an answer", true},
     [STEP_BEGIN] = {"Waiting for its turn", true},
@@ -54,6 +56,13 @@ void job_free(struct job *job) {
         close_pointed(&member->fd);
     }
     free(job->members);
+}
+
+bool job_has_member(const struct job *job, pid_t pid) {
+    for (const struct member *member = job->members; member < job_end(job); member++)
+        if (member->process.pid == pid)
+            return true;
+    return false;
 }
 
 uint64_t job_left_ms(const struct job *job) {
@@ -133,6 +142,8 @@ static void receive(struct member *member, enum step step) {
         disconnect(member, OUTCOME_REFUSED,
                    "it runs another version of gpusnap; use the snapctl that came with that one");
     } else if (reply.kind == REPLY_PROGRESS) {
+        if (member->done_bytes != reply.progress.done_bytes)
+            member->advanced_ns = member->heard_ns;
         member->done_bytes = reply.progress.done_bytes;
         member->total_bytes = reply.progress.total_bytes;
     } else {
@@ -149,6 +160,12 @@ static bool is_overdue(const struct job *job, const struct member *member, enum 
     uint64_t due_ns = steps[step].waits ? MAX(job->deadline_ns, member->heard_ns)
                                         : member->heard_ns + job->timeout_ms * NS_PER_MS;
     return monotonic_ns() > due_ns + GRACE_MS * NS_PER_MS;
+}
+
+/* It talks, but its step is stuck in the driver or on a dead disk. */
+static bool is_stalled(const struct job *job, const struct member *member) {
+    return (member->heard_ns - member->advanced_ns) / NS_PER_MS >
+           MAX(STALL_TIMEOUTS * job->timeout_ms, STALL_MIN_MS);
 }
 
 static void ping_idle_members(struct job *job) {
@@ -191,6 +208,8 @@ static bool hear_members(struct job *job, enum step step, struct pollfd *polls) 
             receive(member, step);
         if (member->working && is_overdue(job, member, step))
             give_up_on(member);
+        if (member->working && is_stalled(job, member))
+            disconnect(member, OUTCOME_RETRY, "timed out: it makes no progress");
         working |= member->working;
     }
     return working;
@@ -224,7 +243,7 @@ void job_post(struct job *job, struct member *only, enum step step, uint64_t tim
 int job_await(struct job *job, enum step step) {
     bool working = false;
     for (struct member *member = job->members; member < job_end(job); member++) {
-        member->heard_ns = monotonic_ns();
+        member->heard_ns = member->advanced_ns = monotonic_ns();
         working |= member->working;
     }
 

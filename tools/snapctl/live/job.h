@@ -9,9 +9,10 @@
 
 struct member {
     struct process process;
-    int fd;            /* -1 once it takes no more steps */
-    bool working;      /* its answer is awaited */
-    uint64_t heard_ns; /* when it last spoke, or was given a step */
+    int fd;               /* -1 once it takes no more steps */
+    bool working;         /* its answer is awaited */
+    uint64_t heard_ns;    /* when it last spoke, or was given a step */
+    uint64_t advanced_ns; /* when done_bytes last changed, or it was given a step */
     uint64_t done_bytes, total_bytes;
     enum step reached;      /* the last step that it completed */
     struct reply reply;     /* the last answer; made up here if it went silent or away */
@@ -44,6 +45,8 @@ int job_add_connected(struct job *job, const struct process *process, int fd);
 
 /* Adds the process and its descendants. Fails, saying why, if none has a control socket. */
 int job_add_tree(struct job *job, pid_t pid);
+
+bool job_has_member(const struct job *job, pid_t pid);
 
 /* What is left of the time for waiting. */
 uint64_t job_left_ms(const struct job *job);

@@ -32,10 +32,6 @@ char *text_valid(const char *text);
 /* Joins lines with "; ". */
 char *text_one_line(const char *lines);
 
-static inline bool text_starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* The terminal columns that printable text takes. */
 size_t text_width(const char *text);
 
