@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from benchmarks.processes import TIMEOUT_S, Job, Json, end_processes, run_timed, tree_of
+from benchmarks.processes import (
+    START_TIMEOUT_S,
+    TIMEOUT_S,
+    Job,
+    Json,
+    end_processes,
+    run_timed,
+    tree_of,
+)
 
 
 class SnapctlError(RuntimeError):
@@ -28,17 +36,23 @@ class Gpusnap:
     build: Path
     store: Path
 
+    @property
+    def program(self) -> Path:
+        return self.build / "tools/snapctl/snapctl"
+
     def environment(self) -> dict[str, str]:
         library = self.build / "shim/libgpusnap.so"
         return {"LD_PRELOAD": str(library), "GPUSNAP_STORE": str(self.store)}
 
-    def snapctl(self, *words: object) -> Json:
+    def snapctl(self, *words: object, timeout_s: float = START_TIMEOUT_S) -> Json:
         """Returns the command's JSON, with the time around the whole command as `wall_s`, and
         its `stderr`. Its streams are no pipes, since a restored process may keep them."""
-        command = [self.build / "tools/snapctl/snapctl", *words, "--json"]
+        command = [self.program, *words, "--json"]
         environment = {**os.environ, "GPUSNAP_STORE": str(self.store)}
         with TemporaryFile() as stdout, TemporaryFile() as stderr:
-            status, wall_s = run_timed(command, stdout=stdout, stderr=stderr, env=environment)
+            status, wall_s = run_timed(
+                command, timeout_s, stdout=stdout, stderr=stderr, env=environment
+            )
             document, complaint = (
                 os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
                 for file in (stdout, stderr)

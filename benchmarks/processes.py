@@ -39,11 +39,13 @@ def wait_for(find: Callable[[], Found | None], what: str, timeout_s: float = TIM
     return found
 
 
-def run_timed(command: Command, **options: Any) -> tuple[int, float]:
+def run_timed(
+    command: Command, timeout_s: float = START_TIMEOUT_S, **options: Any
+) -> tuple[int, float]:
     """Gives its status and seconds. A wait with a timeout would poll, and add up to 50 ms."""
     start = time.perf_counter()
     process = subprocess.Popen([*map(str, command)], stdin=subprocess.DEVNULL, **options)
-    limit = threading.Timer(START_TIMEOUT_S, process.kill)
+    limit = threading.Timer(timeout_s, process.kill)
     limit.start()
     try:
         return process.wait(), time.perf_counter() - start

@@ -85,7 +85,7 @@ def measure(bench: Bench, result: Json) -> None:
         dumping.dump(bench, {})
     back = ours.await_output(LISTENING)[1]
     expected = [plain.generate(prompt(number), TOKENS)["digest"] for number in range(BURST)]
-    command = [gpusnap.build / "tools/snapctl/snapctl", "serve", "latest", "--store", gpusnap.store]
+    command = [gpusnap.program, "serve", "latest", "--store", gpusnap.store]
     options = ["--listen=0", "--health=0", "--to", back]
     try:
         with closing(bench.adopt(Job([*command, *options], bench.log("serve"), {}))) as serve:

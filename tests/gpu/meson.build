@@ -30,6 +30,3 @@ if get_option('old_toolkit') != ''
 endif
 
 executable('float_kernels', 'float_kernels.c', codec_samples, dependencies: [codec, gpu])
-
-shared_library('sleeping_allocator', 'vllm_shaped/allocator.c', dependencies: cuda_headers,
-               kwargs: with_driver)
