@@ -169,6 +169,56 @@ def test_a_remote_is_not_taken_for_a_store(rig, remote):
     snapshot, _ = save_blocks(rig, MIB)
     rig.output("push", snapshot, remote)
     assert "is a remote" in rig.error(REFUSED, "verify", f"--store={remote}")
+    assert rig.listed("--remote", remote) == [snapshot]
+    assert "push to a folder of its own" in rig.error(REFUSED, "pull", rig.store, "--store=other")
+    rig.output("pull", remote, "--store=other")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "remedy", "deletes"),
+    [
+        ("packs/*", "is missing or cut short; push the snapshot again", False),
+        ("gpusnap-remote", "is damaged; delete it, and a push makes it again", True),
+    ],
+)
+def test_another_push_mends_a_remote(rig, remote, pattern, remedy, deletes):
+    snapshot, _ = save_blocks(rig, MIB)
+    rig.output("push", snapshot, remote)
+    path = max(remote.glob(pattern), key=os.path.getsize)
+    whole = path.read_bytes()
+    path.write_text("rot")
+    assert remedy in rig.error(DAMAGED, "pull", remote, "--store=other")
+    if deletes:
+        path.unlink()
+    rig.output("push", snapshot, remote)
+    assert path.read_bytes() == whole
+    rig.output("pull", remote, "--store=other")
+
+
+@pytest.mark.criu
+def test_a_dump_is_pushed_where_a_suspends_snapshot_is_not(rig, remote):
+    rig.environment |= imitating(rig)
+    program = rig.start("unsupported")
+    program.ask("array")
+    assert "push a dump instead" in rig.error(REFUSED, "push", rig.suspend(program)["id"], remote)
+    rig.output("push", rig.dump(program)["id"], remote)
+    shutil.rmtree(rig.store)
+    rig.output("pull", remote)
+    copy = rig.copy_of(program)
+    copy.ask("release")
+    rig.assert_unharmed(copy)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give files away")
+def test_root_replays_a_users_snapshot_after_a_push_and_a_pull(rig, remote):
+    rig.environment |= imitating(rig)
+    snapshot, _ = save_blocks(rig, MIB)
+    for path in rig.store, *rig.store.rglob("*"):
+        os.chown(path, 65534, 65534)
+    assert "with push and pull" in rig.error(REFUSED, "verify", "--replay")
+    rig.output("push", snapshot, remote)
+    rig.output("pull", remote, "--store=own")
+    rig.output("verify", snapshot, "--replay", "--store=own")
 
 
 def test_a_pull_rescues_a_process_that_is_suspended_on_rot(rig, remote):
@@ -292,6 +342,7 @@ def test_what_is_typed_wrongly_is_named(rig, remote):
     assert "comes before" in rig.error(MISSING, "push", remote, "latest")
     assert "nothing has been pushed" in rig.error(MISSING, "pull", remote)
     assert not remote.exists()
+    rig.output("push", "latest", remote, "--rclone", sharing.RCLONE, GPUSNAP_RCLONE="no-such")
 
 
 @pytest.mark.parametrize("listens", [False, True])
