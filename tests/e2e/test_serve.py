@@ -305,7 +305,18 @@ def test_a_signal_lets_replies_finish_and_a_second_does_not(serve):
 
 
 @criu
+def test_it_serves_with_as_many_descriptors_as_it_asks_for(rig, serve, dumped):
+    words = "serve", "warm", "--store", dumped.store, "--listen=0", "--health=0", "--to", dumped.to
+    refused = rig.spawn_snapctl(*words, through=["prlimit", "--nofile=24"])
+    enough = refused.await_message(r"at least (\d+) descriptors; raise `ulimit -n`")[1]
+    assert serve(through=["prlimit", f"--nofile={enough}"]).ask("/").startswith("/ ")
+
+
+@criu
 def test_under_systemd_with_few_descriptors_and_killed(rig, serve):
+    script = 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3</dev/null'
+    refused = rig.spawn_snapctl("serve", "warm", "--to=1", through=["sh", "-c", script, "sh"])
+    refused.await_message("the unit needs ListenStream= and Accept=no")
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,

@@ -167,9 +167,11 @@ int proxy_open(struct proxy *proxy, const struct addresses *to, size_t queue_max
         TAILQ_INIT(&proxy->clients[place]);
     struct rlimit limit = {0};
     (void)getrlimit(RLIMIT_NOFILE, &limit);
-    if (limit.rlim_cur < spare_fds + 2)
+    const size_t for_criu = 128; /* it inherits the limit, and needs this for a small program */
+    size_t least = MAX(spare_fds + 2, for_criu);
+    if (limit.rlim_cur < least)
         return fail(OUTCOME_REFUSED, "serving takes at least %zu descriptors; raise `ulimit -n`",
-                    spare_fds + 2);
+                    least);
     proxy->client_max = (limit.rlim_cur - spare_fds) / 2;
     return 0;
 }
