@@ -49,8 +49,8 @@ static int check_private(const struct store *store, int fd, const char *part, bo
         return fail_to_open(store, errno);
     if (store->access == STORE_WRITE && status.st_uid != geteuid())
         return fail(OUTCOME_REFUSED,
-                    "the store %s belongs to another user (uid %u); name one of your own",
-                    store->path, status.st_uid);
+                    "the store %s belongs to another user (uid %u); name one that uid %u owns",
+                    store->path, status.st_uid, geteuid());
     if (status.st_mode & (S_IWGRP | S_IWOTH) && !(unused && (status.st_mode & 0777) == 0775))
         return fail(OUTCOME_REFUSED, "other users can write to the store %s%s (mode %04o); %s",
                     store->path, part, status.st_mode & 07777,

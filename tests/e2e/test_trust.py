@@ -57,6 +57,60 @@ def test_another_user_can_neither_control_a_process_nor_read_its_snapshots(rig, 
 
 
 @as_root
+@pytest.mark.simulated
+def test_each_user_that_a_refusal_names_succeeds(rig, public):
+    lib, home = public / "lib", public / "home"
+    shutil.copytree(tree.IMAGES, lib / "images")
+    for path in tree.RUNNER, tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
+        shutil.copy(path, lib)
+    home.mkdir()
+    os.chown(home, 65534, 65534)
+    rig.environment |= {"LD_LIBRARY_PATH": str(lib), "GPUSNAP_STORE": str(home / "store")}
+    nobody = [*NOBODY, "env", "-C", home]
+    stranger = [word.replace("65534", "12345") for word in NOBODY]
+
+    def start(*place):
+        preload = [lib / tree.SHIM.name]
+        return rig.start(lib / "buffers", through=[*place, *nobody], preload=preload)
+
+    def snapctl(status, user, *words):
+        client = rig.spawn(lib / "snapctl", *words, through=user, preload=())
+        assert client.wait() == status, client.errors.whole()
+        return client.errors.whole()
+
+    program = start()
+    pid = program.pid
+    assert "as that user, or as root" in snapctl(REFUSED, stranger, "snapshot", pid)
+    snapctl(DONE, nobody, "snapshot", pid)
+    snapctl(DONE, [], "snapshot", pid)
+
+    assert "run snapctl as that user" in snapctl(REFUSED, [], "verify", "--replay")
+    snapctl(DONE, nobody, "verify", "--replay")
+
+    contained = start("unshare", "--net").pid
+    assert "as root, or inside its container" in snapctl(REFUSED, nobody, "status", contained)
+    snapctl(DONE, [], "status", contained)
+    snapctl(DONE, ["nsenter", f"--target={contained}", "--net", *nobody], "status", contained)
+
+    # It is the process that saves, so root's own store will not do.
+    complaint = snapctl(REFUSED, [], "snapshot", pid, "--store", public)
+    assert "name one that uid 65534 owns" in complaint
+    snapctl(DONE, [], "snapshot", pid, "--store", home / "other")
+
+    if tree.sanitizer_runtime():  # CRIU crashes on its shadow memory
+        return
+    assert "run snapctl under sudo" in snapctl(REFUSED, nobody, "dump", pid)
+    assert "name one that uid 0 owns" in snapctl(REFUSED, [], "dump", pid)
+    snapctl(DONE, [], "dump", pid, "--store", rig.store)
+    os.chown(rig.store, 65534, 65534)
+    assert "a store that root owns" in snapctl(
+        REFUSED, [], "restore", "latest", "--store", rig.store
+    )
+    os.chown(rig.store, 0, 0)
+    rig.copy_of(program, "--store", rig.store).finish()
+
+
+@as_root
 def test_root_leaves_no_file_in_a_users_store(rig):
     program = rig.start("buffers")
     rig.snapshot(program)
