@@ -39,6 +39,7 @@ int criu_log_explain(int log, const char *summary) {
     AUTO_FREE char *text = read_log(log);
     bool short_of_room = strstr(text, strerror(ENOSPC)) || strstr(text, strerror(ENOMEM));
     bool only_errors = strstr(text, "Error (") != NULL;
+    bool lacks_loopback = strstr(text, "kerndat_tcp_repair failed") != NULL;
     failure_set("%s", summary);
     unsigned quoted = 0;
     for (char *rest = text, *line; quoted < QUOTED_MAX && (line = strsep(&rest, "\n"));) {
@@ -48,7 +49,7 @@ int criu_log_explain(int log, const char *summary) {
         failure_set("%s%s %s", failure_text(), quoted++ ? ";" : ":",
                     error ? error + strlen("Error ") : line);
     }
-    if (strstr(text, "kerndat_tcp_repair failed"))
+    if (lacks_loopback)
         failure_set("%s; CRIU needs the loopback interface to be up", failure_text());
     return short_of_room ? -(int)OUTCOME_RETRY : -(int)OUTCOME_FAILED;
 }
