@@ -9,8 +9,13 @@
 #include "shim/engine/steps.h"
 
 void devices_describe(struct survey *survey) {
-    static const char *const patterns[] = {"/dev/infiniband/uverbs*", "/dev/gdrdrv",
-                                           "/dev/nvidia-fs*"};
+    static const struct {
+        const char *pattern, *for_nccl;
+    } devices[] = {
+        {"/dev/infiniband/uverbs*", "; for NCCL, set NCCL_IB_DISABLE=1 and NCCL_NET_PLUGIN=none"},
+        {"/dev/gdrdrv", "; for NCCL, set NCCL_GDRCOPY_ENABLE=0"},
+        {"/dev/nvidia-fs*", ""},
+    };
     struct reasons *reasons = &survey->reasons;
     DIR *folder = opendir("/proc/thread-self/fd");
     if (!folder)
@@ -22,12 +27,11 @@ void devices_describe(struct survey *survey) {
         (void)!readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1);
         if (fnmatch("socket:*", target, 0) == 0)
             hosts_note_socket((int)strtol(entry->d_name, NULL, 10), survey);
-        for (size_t i = 0; i < COUNT_OF(patterns); i++)
-            if (fnmatch(patterns[i], target, 0) == 0)
+        for (size_t i = 0; i < COUNT_OF(devices); i++)
+            if (fnmatch(devices[i].pattern, target, 0) == 0)
                 reasons_add(reasons, BARS_ENGINES,
-                            "a device that may reach GPU memory by itself (%s): close it; for "
-                            "NCCL, set NCCL_IB_DISABLE=1",
-                            target);
+                            "a device that may reach GPU memory by itself (%s): close it%s", target,
+                            devices[i].for_nccl);
     }
     if (folder)
         (void)closedir(folder);

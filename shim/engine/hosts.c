@@ -11,7 +11,6 @@
 #include "shim/engine/steps.h"
 
 #define SPANS "a job that spans hosts "
-#define REMEDY ": use the job's own checkpoints"
 #define FIRST_EPHEMERAL_PORT 32768
 
 /* Null unless the program is linked with MPI. Any thread may call it, at any time. dlsym() would
@@ -98,7 +97,7 @@ void hosts_describe(struct survey *survey) {
     know_environment();
     for (const struct launcher *each = launchers; each < launchers + COUNT_OF(launchers); each++) {
         if (each->local > 0 && each->all > each->local) {
-            reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s is %ld, and %s is %ld)" REMEDY,
+            reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s is %ld, and %s is %ld)",
                         each->all_name, each->all, each->local_name, each->local);
             return;
         }
@@ -108,8 +107,8 @@ void hosts_describe(struct survey *survey) {
                        : survey->uses_nccl  ? "it uses NCCL"
                                             : NULL;
     if (sign && *survey->peer)
-        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it has a peer at %s)" REMEDY,
-                    sign, survey->peer);
+        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it has a peer at %s)", sign,
+                    survey->peer);
     else if (step_nodes > 1 && uses_mpi())
-        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it uses MPI)" REMEDY, sign);
+        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it uses MPI)", sign);
 }

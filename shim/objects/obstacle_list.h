@@ -1,5 +1,5 @@
 /* OBSTACLE(name, what it rules out, whether it ends with its context, what it is, the way round
- * it). docs/coverage.md is made from this too. */
+ * it). docs/coverage.md is made from this too, and tests/e2e/test_remedies.py tries each way. */
 OBSTACLE(MANAGED, BARS_ENDING, true, "managed memory", "free it, or use cudaMalloc")
 OBSTACLE(MANAGED_VARIABLE, BARS_ALL_BUT_MEMORY, false, "a managed variable", "")
 OBSTACLE(POOL_BLOCK, BARS_ALL_BUT_MEMORY, false,
@@ -9,15 +9,15 @@ OBSTACLE(VMM_HANDLE, BARS_ALL_BUT_MEMORY, false,
 OBSTACLE(VMM_MAPPING, BARS_ALL_BUT_MEMORY, false, "mappings of VMM memory that is not saved",
          "unmap them")
 OBSTACLE(EXPORTED, BARS_ALL_BUT_MEMORY, false, "VMM memory that it has exported",
-         "release it; for NCCL, set NCCL_CUMEM_ENABLE=0")
+         "unmap and release it; for NCCL, set NCCL_CUMEM_ENABLE=0")
 OBSTACLE(ARRAY, BARS_REPLAY, true, "CUDA arrays", "destroy them")
 OBSTACLE(MIPMAP, BARS_REPLAY, true, "mipmapped arrays", "destroy them")
 OBSTACLE(IMPORTED, BARS_ALL_BUT_MEMORY, true,
          "memory of another API, or of a process without gpusnap", "close it")
 OBSTACLE(OUTSIDE_ARENA, BARS_SAVING, true, "memory outside the arena",
-         "set GPUSNAP_ARENA to a free address")
+         "set GPUSNAP_ARENA=ADDRESS,SIZE to a range that is free and large enough")
 OBSTACLE(GRAPH_MEMORY, BARS_SAVING, false, "memory that a graph allocates",
-         "allocate before the capture")
+         "allocate before the graph is captured or built")
 OBSTACLE(GREEN, BARS_ALL_BUT_MEMORY, false, "a green context", "")
 OBSTACLE(UNSAVED_CALL, BARS_ALL, false, "a call that may bring memory that cannot be saved", "")
 OBSTACLE(NO_MEMORY, BARS_ALL, false, "an object that there was no host memory to log", "")

@@ -64,11 +64,13 @@ static int check_holding(const struct holding *holding) {
     if (holding->deleted && text_starts_with(holding->target, "/SYSV"))
         return refuse(holding, "use POSIX shared memory in place of System V's");
     if (holding->deleted && S_ISDIR(mode))
-        return refuse(holding, "that folder has been deleted, so have the program leave it");
+        return refuse(holding,
+                      "that folder has been deleted, so have the program leave or close it");
     if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_carried_device(holding) &&
         !holding_is_gpu_device(holding))
-        return refuse(holding, "have the program close that device before the dump; for gdrcopy "
-                               "and InfiniBand, set NCCL_GDRCOPY_ENABLE=0 and NCCL_IB_DISABLE=1");
+        return refuse(holding,
+                      "have the program close and unmap that device before the dump; for NCCL, set "
+                      "NCCL_GDRCOPY_ENABLE=0, NCCL_IB_DISABLE=1 and NCCL_NET_PLUGIN=none");
     return 0;
 }
 
