@@ -6,7 +6,7 @@ simulated_sources = files(
   'ipc_event.c', 'ipc_memory.c', 'launch.c', 'library.c', 'lookup.c', 'managed.c', 'memory.c',
   'memset.c', 'module.c', 'node.c', 'object.c', 'operation.c', 'ordered_memory.c', 'parcel.c',
   'pointer.c', 'pool.c', 'pool_settings.c', 'program.c', 'program_cubin.c', 'program_ptx.c',
-  'queue.c', 'region.c', 'remote.c', 'setting.c', 'stream.c', 'ticket.c', 'twins.c',
+  'queue.c', 'region.c', 'remote.c', 'setting.c', 'stream.c', 'ticket.c', 'token.c', 'twins.c',
   'user_object.c', 'vmm.c')
 
 simulated_generated = custom_target('simulated-entry-points',

@@ -22,6 +22,7 @@ enum kind {
     KIND_PHYSICAL,
     KIND_POOL,
     KIND_STREAM,
+    KIND_TOKEN,
     KIND_USER_OBJECT,
 };
 
