@@ -6,6 +6,7 @@ import pytest
 
 from . import tree
 from .program import PATIENCE_S
+from .rig import REFUSED
 
 both_ways = pytest.mark.parametrize("start", ["start", "start_plain"])
 
@@ -75,3 +76,13 @@ def test_snapctl_resume_lets_it_run(rig, words):
     state_after(rig, program, *words)
     rig.resume(program)
     rig.assert_unharmed(program)
+
+
+@pytest.mark.criu
+@pytest.mark.driver_agnostic
+def test_a_locked_process_is_dumped_once_it_is_unlocked(rig):
+    program = rig.start("buffers")
+    state_after(rig, program, "--action", "lock")
+    assert "unlock it first" in rig.error(REFUSED, "dump", program.pid)
+    state_after(rig, program, "--action", "unlock")
+    rig.dump(program)

@@ -81,3 +81,4 @@ def test_a_dump_from_under_a_seccomp_filter_is_refused(rig):
     assert dump.wait() == REFUSED
     dump.await_message("seccomp=unconfined")
     rig.assert_unharmed(program)
+    rig.dump(rig.start("buffers"))

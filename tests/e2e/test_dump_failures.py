@@ -41,7 +41,9 @@ def test_a_missing_or_old_criu_is_named(rig):
     old = fake_criu(rig, "")
     old.write_text(old.read_text().replace("4.2", "3.17.1"))
     assert "3.17.1" in rig.error(REFUSED, "dump", program.pid, "--criu", old)
+    rig.error(REFUSED, "dump", program.pid, GPUSNAP_CRIU=old)
     assert_untouched(rig, program)
+    rig.dump(program)  # with the one that the rig's GPUSNAP_CRIU or PATH names
 
 
 @agnostic
@@ -51,21 +53,31 @@ def test_a_missing_capability_is_named_with_its_remedy(rig):
     assert dump.wait() == REFUSED
     assert "--cap-add SYS_ADMIN" in dump.errors.whole()
     assert_untouched(rig, program)
+    rig.dump(program)
+
+
+PIDS = ["unshare", "--pid", "--fork", "--kill-child"]
+PROC, INIT = "--mount-proc", ["timeout", "--foreground", "0"]
 
 
 @agnostic
 @pytest.mark.parametrize(
-    ("init", "remedy"),
-    [([], "docker run --init"), (["timeout", "--foreground", "0"], "`setsid`")],
-    ids=["pid 1", "an outer session"],
+    ("place", "remedy", "better"),
+    [
+        ([*PIDS, PROC, "setsid"], "docker run --init", [*PIDS, PROC, "setsid", *INIT]),
+        ([*PIDS, PROC, *INIT], "`setsid`", [*PIDS, PROC, *INIT, "setsid"]),
+        ([*PIDS, "setsid", *INIT], "`unshare --mount-proc`", [*PIDS, PROC, "setsid", *INIT]),
+        (["unshare", "--map-root-user", "--mount"], "not rootless", ["unshare", "--mount"]),
+    ],
+    ids=["pid 1", "an outer session", "no proc", "rootless"],
 )
-def test_a_place_in_a_container_that_criu_cannot_dump_is_named(rig, init, remedy):
-    container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *init]
-    program = rig.start("buffers", through=container)
+def test_a_place_in_a_container_that_criu_cannot_dump_is_named(rig, place, remedy, better):
+    program = rig.start("buffers", through=place)
     assert remedy in rig.error(REFUSED, "dump", rig.json("status", program.pid)["pid"])
     assert_untouched(rig, program)
     program.ask("step")
     rig.assert_like_plain(program)
+    rig.json("dump", rig.json("status", rig.start("buffers", through=better).pid)["pid"])
 
 
 def test_a_criu_that_fails_leaves_the_program_serving(rig):
@@ -165,6 +177,8 @@ def test_another_device_is_named_before_anything_is_touched(rig):
         REFUSED, "dump", program.pid
     )
     assert_untouched(rig, program)
+    value(program, f"os.close({descriptor})")
+    rig.dump(program)
 
 
 @pytest.mark.simulated

@@ -95,6 +95,17 @@ def test_other_files_are_compared_by_content(rig, lasting):
     assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
 
 
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text("AS IT IS!")])
+def test_a_dump_that_includes_a_file_outlasts_it(rig, lasting, harm):
+    path = lasting / "library.so"
+    program = hold_mapped(rig, path)
+    rig.dump(program, "--leave-running", "--tag=without")
+    rig.dump(program, "--include", path)
+    harm(path)
+    assert "dump it again with --include" in rig.error(REFUSED, "restore", "without")
+    assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
+
+
 def test_included_files_travel(rig, lasting):
     program = hold_mapped(rig, lasting / "model/held")
     (lasting / "model/config").write_text("settings")
@@ -196,3 +207,8 @@ def test_a_file_that_will_change_under_a_checkpoint_is_warned_of(rig, lasting):
     program = start_holder(rig, "start()", f"state = open('{lasting}/state', 'w+')")
     result = rig.run_snapctl("dump", program.pid, "--leave-running")
     assert f"{lasting}/state is open for writing" in result.stderr.decode()
+    assert b"--include takes it along" in result.stderr
+    value(program, "state.write('then'), state.flush()")
+    rig.dump(program, "--leave-running", "--include", lasting / "state")
+    value(program, "state.write(', and later'), state.flush()")
+    assert value(rig.copy_of(program), "os.pread(state.fileno(), 99, 0).decode()") == "then"

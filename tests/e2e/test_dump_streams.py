@@ -251,6 +251,7 @@ def test_a_connection_inside_the_tree_is_not_dumped_while_it_is_full(rig):
     sent = value(program, "near.send(bytes(1 << 26), socket.MSG_DONTWAIT)")
     assert "no room" in rig.error(RETRY, "dump", program.pid)
     assert value(program, f"ask(child, 'len(far.recv({sent}, socket.MSG_WAITALL))')") == sent
+    rig.dump(program, "--leave-running")
     assert value(program, "count()") == 1
 
 

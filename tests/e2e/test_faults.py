@@ -80,9 +80,16 @@ def test_a_store_that_cannot_be_made_is_named(rig):
 @pytest.mark.driver_agnostic
 def test_a_store_that_others_can_write_is_refused(rig):
     rig.store.mkdir()
-    rig.store.chmod(0o777)
+    rig.store.chmod(0o1777)
     program = rig.start("buffers")
-    assert str(rig.store) in rig.error(REFUSED, "suspend", program.pid)
+    assert "name a new folder inside it" in rig.error(REFUSED, "suspend", program.pid)
+    rig.snapshot(program, "--store", rig.store / "inside")
+    rig.store.chmod(0o777)
+    complaint = rig.error(REFUSED, "suspend", program.pid)
+    assert str(rig.store) in complaint and "chmod go-w, or name a new folder" in complaint
+    rig.snapshot(program, "--store=new")
+    rig.store.chmod(0o755)
+    rig.cycle(program)
     rig.assert_unharmed(program)
 
 

@@ -211,7 +211,8 @@ def test_one_side_is_not_suspended_alone_while_a_block_is_open(rig, ending):
     exporter, importer = pids(team)
     share(team, 0, LARGE)
     for asked, other in (exporter, importer), (importer, exporter):
-        assert re.search(rf"\b{other}\b", rig.error(REFUSED, "suspend", asked))
+        assert re.search(rf"\b{other}\b.* a parent of both", rig.error(REFUSED, "suspend", asked))
+    by_replay(rig, team)
     take_turns(team, 0)
     team.ask(*ending)
     for pid in [exporter] if "kill" in ending else [exporter, importer]:
@@ -277,6 +278,20 @@ def test_a_block_can_be_open_on_two_gpus(rig):
     by_replay(rig, team)
     team.ask("tell", IMPORTER, "mix", 1)
     assert team.ask("tell", IMPORTER, "peek", 1) == team.ask("tell", EXPORTER, "peek", 0)
+
+
+@agnostic
+def test_a_borrower_resumes_after_its_lender_or_with_it(rig):
+    team = rig.start("team", "ipc", "ipc")
+    exporter, importer = pids(team)
+    share(team, 0, SMALL)
+    for order in [exporter, importer], [team.pid]:
+        rig.suspend(team)
+        assert "resume it first, or both together" in rig.error(REFUSED, "resume", importer)
+        for pid in order:
+            rig.json("resume", pid)
+        take_turns(team, 0)
+    rig.assert_like_plain(team)
 
 
 @agnostic

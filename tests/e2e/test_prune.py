@@ -126,6 +126,7 @@ def test_a_short_tag_that_is_gone_does_not_stand_for_an_id(rig):
     digits = 8 if other[:3].isdecimal() else 4
     assert f"{digits} digits" in rig.error(MISSING, "forget", other[:3])
     assert rig.listed() == [other]
+    assert rig.json("forget", other[:digits])["forgotten"] == [other]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give files away")

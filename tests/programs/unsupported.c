@@ -6,6 +6,12 @@
 
 static CUdeviceptr memory;
 static CUarray array;
+static CUmipmappedArray mipmap;
+static CUtexObject texture;
+static CUsurfObject surface;
+static CUlinkState linker;
+static CUexternalMemory external;
+static CUmemoryPool capped;
 static CUgraphExec graph;
 static void (*release_held)(void);
 
@@ -28,6 +34,33 @@ static void pool(void) {
     hold_memory(free_memory);
 }
 
+static void destroy_capped_pool(void) {
+    CHECK(cuMemPoolDestroy(capped));
+}
+
+static void capped_pool(void) {
+    CHECK(cuMemPoolCreate(&capped, &(CUmemPoolProps){.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                                     .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+                                                     .maxSize = 16 * SIZE}));
+    release_held = destroy_capped_pool;
+}
+
+static void free_capped_block(void) {
+    CHECK(cuMemFreeAsync(memory, NULL));
+    release_held = destroy_capped_pool;
+}
+
+static void capped_block(void) {
+    capped_pool();
+    CHECK(cuMemAllocFromPoolAsync(&memory, SIZE, capped, NULL));
+    hold_memory(free_capped_block);
+}
+
+static void pinned(void) {
+    void *block;
+    CHECK(cuMemAllocHost(&block, next_number()));
+}
+
 static void destroy_array(void) {
     CHECK(cuArrayDestroy(array));
 }
@@ -37,6 +70,67 @@ static void make_array(void) {
         .Width = 64, .Height = 64, .Format = CU_AD_FORMAT_FLOAT, .NumChannels = 1};
     CHECK(cuArrayCreate(&array, &shape));
     release_held = destroy_array;
+}
+
+static void destroy_mipmap(void) {
+    CHECK(cuMipmappedArrayDestroy(mipmap));
+}
+
+static void make_mipmap(void) {
+    CHECK(cuMipmappedArrayCreate(
+        &mipmap, &(CUDA_ARRAY3D_DESCRIPTOR){64, 64, 0, CU_AD_FORMAT_FLOAT, 1, 0}, 2));
+    release_held = destroy_mipmap;
+}
+
+static void destroy_texture(void) {
+    CHECK(cuTexObjectDestroy(texture));
+}
+
+/* Only the simulated driver takes this and the other empty descriptions. */
+static void make_texture(void) {
+    CHECK(cuTexObjectCreate(&texture, &(CUDA_RESOURCE_DESC){0}, &(CUDA_TEXTURE_DESC){0}, NULL));
+    release_held = destroy_texture;
+}
+
+static void destroy_surface(void) {
+    CHECK(cuSurfObjectDestroy(surface));
+}
+
+static void make_surface(void) {
+    CHECK(cuSurfObjectCreate(&surface, &(CUDA_RESOURCE_DESC){0}));
+    release_held = destroy_surface;
+}
+
+static void destroy_linker(void) {
+    CHECK(cuLinkDestroy(linker));
+}
+
+static void make_linker(void) {
+    CHECK(cuLinkCreate(0, NULL, NULL, &linker));
+    release_held = destroy_linker;
+}
+
+static void destroy_external(void) {
+    CHECK(cuDestroyExternalMemory(external));
+}
+
+static void external_memory(void) {
+    CHECK(cuImportExternalMemory(&external, &(CUDA_EXTERNAL_MEMORY_HANDLE_DESC){0}));
+    release_held = destroy_external;
+}
+
+static void external_semaphore(void) {
+    CUexternalSemaphore semaphore;
+    CHECK(cuImportExternalSemaphore(&semaphore, &(CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC){0}));
+}
+
+static void allocating_graph(void) {
+    CUstream stream = new_stream();
+    CUgraph captured;
+    CUdeviceptr block;
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(cuMemAllocAsync(&block, SIZE, stream));
+    CHECK(cuStreamEndCapture(stream, &captured));
 }
 
 static void destroy_graph(void) {
@@ -99,10 +193,14 @@ static void release(void) {
 
 int main(void) {
     workload_open();
-    return serve(COMMANDS({"managed", managed}, {"pool", pool},
-                          {"idle_second_gpu", idle_second_gpu}, {"array", make_array},
-                          {"graph", make_graph}, {"device_heap", device_heap},
-                          {"newer_entry_point", newer_entry_point}, {"second_gpu", second_gpu},
-                          {"use", use}, {"release", release}),
-                 workload_commands);
+    return serve(
+        COMMANDS({"managed", managed}, {"pool", pool}, {"idle_second_gpu", idle_second_gpu},
+                 {"array", make_array}, {"graph", make_graph}, {"device_heap", device_heap},
+                 {"newer_entry_point", newer_entry_point}, {"second_gpu", second_gpu},
+                 {"capped_pool", capped_pool}, {"capped_block", capped_block}, {"pinned", pinned},
+                 {"mipmap", make_mipmap}, {"texture", make_texture}, {"surface", make_surface},
+                 {"linker", make_linker}, {"external_memory", external_memory},
+                 {"external_semaphore", external_semaphore}, {"allocating_graph", allocating_graph},
+                 {"use", use}, {"release", release}),
+        workload_commands);
 }
