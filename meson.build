@@ -51,9 +51,22 @@ if get_option('toolkit') == ''
 else
   nvcc = find_program(get_option('toolkit') / 'bin/nvcc')
 endif
-cuda_include = import('fs').parent(run_command('realpath', nvcc.full_path(), check: true)
-                                     .stdout().strip()) / '../include'
+fs = import('fs')
+toolkit = fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()) / '..'
+
+# cuda.h decides which calls the library knows, so it should be the newest. nvcc keeps to its own
+# headers and runtime, since what it builds must suit the machine's driver.
+cuda_include = get_option('header_folder')
+if cuda_include == ''
+  fetched = meson.project_source_root() / '.tools/header/nvidia/cu13/include'
+  cuda_include = fs.is_dir(fetched) ? fetched : toolkit / 'include'
+endif
+cuda_include = meson.project_source_root() / cuda_include
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
+if not cc.has_header_symbol('cuda.h', 'cuFabricCpyBatchAsync', dependencies: cuda_headers)
+  warning('cuda.h is older than 13.5, so the library will not know the newest calls. Run this, ' +
+          'and configure again:\n    pip install -r tools/requirements/header.txt -t .tools/header')
+endif
 
 threads = dependency('threads')
 dl = cc.find_library('dl')

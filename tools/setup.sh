@@ -78,6 +78,14 @@ need_toolkit() {
     is_toolkit "$toolkit" || die "the wheels left no working nvcc in $toolkit"
 }
 
+# Puts the newest cuda.h where meson looks for it. It stays apart from the toolkit, whose runtime
+# must be no newer than the driver.
+need_header() {
+    local folder=$PWD/.tools/header
+    [[ -d $folder ]] || rm -f "$venv/header.txt"
+    need_wheels header --upgrade --target "$folder"
+}
+
 is_criu() {
     local version
     version=$("$1" --version 2>/dev/null | grep -oP '^Version: \K[\d.]+') &&
@@ -113,6 +121,7 @@ need_build_tools() {
         libjansson-dev liblz4-dev libxxhash-dev libzstd-dev uthash-dev
     need_wheels build
     need_toolkit
+    need_header
 }
 
 # configure FOLDER [MESON_OPTION...]: leaves alone a folder that is configured already.

@@ -13,7 +13,7 @@ foreach name : ['built_graph', 'dependent_launch', 'device_malloc', 'function_ta
     command: [nvcc, '-gencode=arch=compute_90,code=[sm_90,compute_90]',
               '-gencode=arch=compute_75,code=compute_75', '--cudart=static', '--cudadevrt=none',
               name == 'function_table' ? '-rdc=true' : [],
-              '-L' + cuda_include / '../lib', '-Xlinker=--strip-all', '-o', '@OUTPUT@', '@INPUT@'],
+              '-L' + toolkit / 'lib', '-Xlinker=--strip-all', '-o', '@OUTPUT@', '@INPUT@'],
     build_by_default: true)
 endforeach
 

@@ -73,6 +73,6 @@ custom_target('static_runtime',
   input: 'static_runtime.cu',
   output: 'static_runtime',
   command: [nvcc, '-gencode=arch=compute_90,code=sm_90', '-gencode=arch=compute_75,code=compute_75',
-            '--cudart=static', '--cudadevrt=none', '-L' + cuda_include / '../lib',
+            '--cudart=static', '--cudadevrt=none', '-L' + toolkit / 'lib',
             '-o', '@OUTPUT@', '@INPUT@'],
   build_by_default: true)

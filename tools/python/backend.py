@@ -1,5 +1,6 @@
-"""pip's build backend: meson-python, with nvcc from NVIDIA's wheels where the host has none."""
+"""pip's build backend: meson-python, with cuda.h from NVIDIA's wheels, and nvcc if need be."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -10,7 +11,9 @@ import mesonpy
 
 Settings = dict[str, str | list[str]]
 
-TOOLKIT_WHEELS = Path(__file__).parents[1] / "requirements/toolkit.txt"
+REQUIREMENTS = Path(__file__).parents[1] / "requirements"
+HEADER_WHEEL = (REQUIREMENTS / "header.txt").read_text().strip()
+HEADER_NAME, HEADER_VERSION = HEADER_WHEEL.split("==")
 
 
 def is_toolkit(folder: Path) -> bool:
@@ -26,8 +29,8 @@ def setup_arguments(settings: Settings | None) -> list[str]:
     return [given] if isinstance(given, str) else given
 
 
-def names_toolkit(settings: Settings | None) -> bool:
-    return any(word.startswith("-Dtoolkit=") for word in setup_arguments(settings))
+def names(settings: Settings | None, option: str) -> bool:
+    return any(word.startswith(f"-D{option}=") for word in setup_arguments(settings))
 
 
 def host_toolkit() -> Path:
@@ -35,33 +38,43 @@ def host_toolkit() -> Path:
     return Path(os.environ.get("CUDA_HOME") or nvcc.resolve().parent.parent)
 
 
-def toolkit_requirements(settings: Settings | None) -> list[str]:
-    if names_toolkit(settings) or is_toolkit(host_toolkit()):
-        return []
-    return TOOLKIT_WHEELS.read_text().splitlines()
+def requirements(settings: Settings | None) -> list[str]:
+    if names(settings, "toolkit") or is_toolkit(host_toolkit()):
+        return [] if names(settings, "header_folder") else [HEADER_WHEEL]
+    # There is room for one version of a wheel. Only kernels are built here, which need no runtime.
+    toolkit = (REQUIREMENTS / "toolkit.txt").read_text().splitlines()
+    return [HEADER_WHEEL if line.startswith(f"{HEADER_NAME}==") else line for line in toolkit]
 
 
-def with_toolkit(settings: Settings | None) -> Settings | None:
-    if names_toolkit(settings):
-        return settings
+def find_toolkit(settings: Settings | None) -> Path:
     for folder in host_toolkit(), *(Path(entry, "nvidia/cu13") for entry in sys.path):
         if is_toolkit(folder):
-            arguments = [*setup_arguments(settings), f"-Dtoolkit={folder.absolute()}"]
-            return {**(settings or {}), "setup-args": arguments}
+            return folder.absolute()
     sys.exit(
         f"gpusnap: no CUDA 13 toolkit is in {host_toolkit()}. Name one in CUDA_HOME, or run:\n"
-        f"    pip install {' '.join(toolkit_requirements(settings))}"
+        f"    pip install {' '.join(requirements(settings))}"
     )
+
+
+def with_cuda(settings: Settings | None) -> Settings:
+    arguments = list(setup_arguments(settings))
+    if not names(settings, "toolkit"):
+        arguments.append(f"-Dtoolkit={find_toolkit(settings)}")
+    for wheel in importlib.metadata.distributions(name=HEADER_NAME):
+        if wheel.version == HEADER_VERSION and not names(settings, "header_folder"):
+            arguments.append(f"-Dheader_folder={wheel.locate_file('nvidia/cu13/include')}")
+            break
+    return {**(settings or {}), "setup-args": arguments}
 
 
 def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
     own = mesonpy.get_requires_for_build_wheel(config_settings)
-    return [*own, *toolkit_requirements(config_settings)]
+    return [*own, *requirements(config_settings)]
 
 
 def get_requires_for_build_sdist(config_settings: Settings | None = None) -> list[str]:
     own = mesonpy.get_requires_for_build_sdist(config_settings)
-    return [*own, *toolkit_requirements(config_settings)]
+    return [*own, *requirements(config_settings)]
 
 
 def build_wheel(
@@ -69,9 +82,9 @@ def build_wheel(
     config_settings: Settings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    settings = with_toolkit(config_settings)
+    settings = with_cuda(config_settings)
     return str(mesonpy.build_wheel(wheel_directory, settings, metadata_directory))
 
 
 def build_sdist(sdist_directory: str, config_settings: Settings | None = None) -> str:
-    return str(mesonpy.build_sdist(sdist_directory, with_toolkit(config_settings)))
+    return str(mesonpy.build_sdist(sdist_directory, with_cuda(config_settings)))
