@@ -116,7 +116,7 @@ CUresult driver_create_memory(CUdevice device, uint64_t size,
                               CUmemGenericAllocationHandle *ret_memory) {
     CUmemAllocationProp properties = {
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
         .allocFlags.gpuDirectRDMACapable =
             driver_supports(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
     };

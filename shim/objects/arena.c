@@ -96,7 +96,7 @@ static CUresult grant_access(const struct record *region) {
     uint64_t devices = peers[region->memory.device] | 1ULL << region->memory.device;
     for (int device = 0; device < DEVICES_MAX; device++)
         if (devices >> device & 1)
-            grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, device},
+            grants[count++] = (CUmemAccessDesc){{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     return driver.cuMemSetAccess(region->handle, region->memory.size, grants, count);
 }

@@ -31,7 +31,7 @@ static int map(CUdevice device, const struct block *block) {
     int result = DRIVER_CALL(cuMemMap, block->address, block->size, 0, memory, 0);
     (void)driver.cuMemRelease(memory);
     TRY(result);
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
+    CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     return DRIVER_CALL(cuMemSetAccess, block->address, block->size, &access, 1);
 }

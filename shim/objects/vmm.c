@@ -252,7 +252,8 @@ static int capture_mapping(struct object *mapping) {
     for (int device = 0; device < MIN(count, DEVICES_MAX); device++) {
         unsigned long long access = 0;
         TRY(DRIVER_CALL(cuMemGetAccess, &access,
-                        &(CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device}, record->handle));
+                        &(CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                        record->handle));
         record->mapping.readers |= (uint64_t)(access != CU_MEM_ACCESS_FLAGS_PROT_NONE) << device;
         record->mapping.writers |= (uint64_t)(access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
                                    << device;
@@ -295,7 +296,7 @@ static int replay_mapping(struct object *mapping, struct snapshot *snapshot) {
     size_t count = 0;
     for (int device = 0; device < DEVICES_MAX; device++)
         if (record->mapping.readers >> device & 1)
-            grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, device},
+            grants[count++] = (CUmemAccessDesc){{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                                                 record->mapping.writers >> device & 1
                                                     ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                                     : CU_MEM_ACCESS_FLAGS_PROT_READ};

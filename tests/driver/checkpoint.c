@@ -176,8 +176,11 @@ CUresult cuCheckpointProcessRestore(int pid, CUcheckpointRestoreArgs *arguments)
     struct order order = {.verb = ORDER_RESTORE};
     if (arguments) {
         order.pair_count = arguments->gpuPairsCount;
-        REQUIRE(IS_ZERO(arguments->reserved) && !arguments->reserved1 &&
-                    order.pair_count <= DEVICES_MAX && (arguments->gpuPairs || !order.pair_count),
+        CUcheckpointRestoreArgs rest = *arguments;
+        rest.gpuPairs = NULL;
+        rest.gpuPairsCount = 0;
+        REQUIRE(IS_ZERO(rest) && order.pair_count <= DEVICES_MAX &&
+                    (arguments->gpuPairs || !order.pair_count),
                 INVALID_VALUE);
         for (unsigned i = 0; i < order.pair_count; i++)
             order.pairs[i] = arguments->gpuPairs[i];

@@ -37,7 +37,8 @@ CUgraphNodeParams params_of_memset(const CUDA_MEMSET_NODE_PARAMS *fill, CUcontex
 CUgraphNodeParams params_of_host(const CUDA_HOST_NODE_PARAMS *host) {
     if (!host)
         return refused;
-    return (CUgraphNodeParams){.type = NODE_TYPE(HOST), .host = {host->fn, host->userData}};
+    return (CUgraphNodeParams){.type = NODE_TYPE(HOST),
+                               .host = {.fn = host->fn, .userData = host->userData}};
 }
 
 CUgraphNodeParams params_of_batch(const CUDA_BATCH_MEM_OP_NODE_PARAMS *batch) {
@@ -53,7 +54,7 @@ CUgraphNodeParams params_of_child(CUgraph child) {
 }
 
 CUgraphNodeParams params_of_record(CUevent event) {
-    return (CUgraphNodeParams){.type = NODE_TYPE(EVENT_RECORD), .eventRecord = {event}};
+    return (CUgraphNodeParams){.type = NODE_TYPE(EVENT_RECORD), .eventRecord.event = event};
 }
 
 CUgraphNodeParams params_of_wait(CUevent event) {

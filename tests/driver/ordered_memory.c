@@ -37,7 +37,8 @@ static CUresult capture_allocation(CUdeviceptr *ret_address, size_t size, CUdevi
                                    struct stream *stream) {
     CUgraphNodeParams params = {.type = NODE_TYPE(MEM_ALLOC), .alloc.bytesize = size};
     params.alloc.poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-    params.alloc.poolProps.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device};
+    params.alloc.poolProps.location =
+        (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
     struct graph_node *node;
     CHECK(capture_add(stream, params, &node));
     return ANSWER(ret_address, node->operation.params.alloc.dptr);

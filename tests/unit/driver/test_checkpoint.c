@@ -74,7 +74,8 @@ static CUmemGenericAllocationHandle create_exportable(size_t size) {
 /* The mapping alone keeps the memory. */
 static CUdeviceptr map_and_release(CUmemGenericAllocationHandle handle, size_t size) {
     CUdeviceptr address;
-    CUmemAccessDesc grant = {{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAccessDesc grant = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0},
+                             CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     OK(cuMemAddressReserve(&address, size, 0, 0, 0));
     OK(cuMemMap(address, size, 0, handle, 0));
     OK(cuMemSetAccess(address, size, &grant, 1));

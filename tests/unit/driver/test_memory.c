@@ -57,7 +57,7 @@ Test(memory, a_kernel_s_fault_sticks_until_a_reset, .init = start) {
 
 Test(memory, a_mapping_needs_access_and_outlives_its_handle_and_a_reset, .init = start) {
     const size_t size = 2 * MIB;
-    const CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    const CUmemLocation device = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0};
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = device};
     CUmemGenericAllocationHandle handle;
     CUdeviceptr address;

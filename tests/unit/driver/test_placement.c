@@ -4,9 +4,9 @@
 
 #define SIZE (4 * MIB)
 
-static const CUmemLocation first_device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
-static const CUmemLocation second_device = {CU_MEM_LOCATION_TYPE_DEVICE, 1};
-static const CUmemLocation host = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+static const CUmemLocation first_device = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0};
+static const CUmemLocation second_device = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1};
+static const CUmemLocation host = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = 0};
 
 static void start_with_two_devices(void) {
     setenv("SIMCUDA_DEVICES", "2", true);

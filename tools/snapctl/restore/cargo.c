@@ -39,7 +39,7 @@ int cargo_allocate(struct cargo *cargo) {
                         0));
         cargo->mapped_bytes += size;
     }
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
+    CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     return DRIVER_CALL(cuMemSetAccess, cargo->window, cargo->region_bytes, &access, 1);
 }
