@@ -5,7 +5,8 @@ subdir('programs')
 subdir('gpu')
 subdir('fuzz')
 
-test('exports', python, args: [files('check_exports.py'), shim, files('exports.txt')], suite: 'exports')
+test('exports', python, suite: 'exports',
+     args: [files('check_exports.py'), shim, files('exports.txt', '../shim/intercept/entry_points.txt')])
 
 criterion = dependency('criterion', required: get_option('unit_tests'))
 if criterion.found()

@@ -56,15 +56,11 @@ static void forget_graph(struct object *graph) {
 }
 
 /* A child graph's are counted with its parent's, which cannot be found from it. */
-static struct holdings *holdings_of(CUgraph handle) {
+struct holdings *graph_holdings(CUgraph handle) {
     struct graph_state *state = state_of(handle);
     if (!state && has_user_objects)
         obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, and a child graph used by itself");
     return state ? &state->holdings : NULL;
-}
-
-const struct holdings *graph_holdings(CUgraph handle) {
-    return holdings_of(handle);
 }
 
 /* The graph, or the one that it is a part of. */
@@ -102,8 +98,8 @@ static void inherit_uses(CUgraph heir, CUgraph from) {
 
 static void inherit(CUgraph heir, CUgraph from) {
     inherit_uses(heir, from);
-    const struct holdings *inherited = holdings_of(from);
-    struct holdings *holdings = inherited && inherited->count ? holdings_of(heir) : NULL;
+    const struct holdings *inherited = graph_holdings(from);
+    struct holdings *holdings = inherited && inherited->count ? graph_holdings(heir) : NULL;
     if (holdings && holdings != inherited)
         holdings_add_all(holdings, inherited);
 }
@@ -143,25 +139,34 @@ void note_cuGraphAddNode_v2(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
     note_cuGraphAddNode(hGraph, nodeParams);
 }
 
+void note_cuGraphAddNode_v3(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
+    note_cuGraphAddNode(hGraph, nodeParams);
+}
+
 void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams) {
     uses_add_params(NULL, nodeParams);
     if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
         has_lost_track = true;
-    const struct holdings *holdings =
-        nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH ? holdings_of(nodeParams->graph.graph) : NULL;
+    const struct holdings *holdings = nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH
+                                          ? graph_holdings(nodeParams->graph.graph)
+                                          : NULL;
     if (holdings && holdings->count)
         obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, in a child graph that was replaced");
 }
 
+void note_cuGraphNodeSetParams_v2(CUgraphNodeParams *nodeParams) {
+    note_cuGraphNodeSetParams(nodeParams);
+}
+
 void note_cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
     has_user_objects = true;
-    struct holdings *holdings = holdings_of(graph);
+    struct holdings *holdings = graph_holdings(graph);
     if (holdings)
         holdings_add(holdings, object, count);
 }
 
 void note_cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
-    struct holdings *holdings = holdings_of(graph);
+    struct holdings *holdings = graph_holdings(graph);
     if (holdings)
         holdings_subtract(holdings, object, count);
 }

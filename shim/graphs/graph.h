@@ -10,7 +10,7 @@
 struct object *graph_created(CUgraph real);
 
 /* What the graph keeps alive, or NULL. */
-const struct holdings *graph_holdings(CUgraph handle);
+struct holdings *graph_holdings(CUgraph handle);
 
 /* Those of the graph, or of the one that it is a part of. NULL if that is not known. */
 struct uses *graph_uses(CUgraph handle);

@@ -18,6 +18,8 @@ const CUkernelNodeAttrID node_attribute_ids[NODE_ATTRIBUTES] = {
     CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION,
     CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
     CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING,
+    17, /* PORTABLE_CLUSTER_SIZE_MODE, which an older cuda.h lacks */
+    18, /* SHARED_MEMORY_MODE, likewise */
 };
 
 void action_free(struct action *action) {
@@ -122,6 +124,11 @@ static const char *name_of_unplanned(CUgraphNodeType type) {
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
         return "an external semaphore";
+#if CUDA_VERSION >= 13050
+    case CU_GRAPH_NODE_TYPE_MEMCPY_BATCH:
+    case CU_GRAPH_NODE_TYPE_FABRIC_CPY_BATCH:
+        return "a batch of copies";
+#endif
     default:
         return "a kind of node that is newer than this gpusnap";
     }
@@ -166,6 +173,15 @@ static int read_copy(CUgraphNode node, CUcontext context, CUDA_MEMCPY_NODE_PARAM
     return 0;
 }
 
+static int read_host_function(CUgraphNode node, CUDA_HOST_NODE_PARAMS_v2 *params) {
+#if CUDA_VERSION >= 13050
+    CUgraphNodeParams whole = {0};
+    if (driver.cuGraphNodeGetParams && driver.cuGraphNodeGetParams(node, &whole) == CUDA_SUCCESS)
+        params->syncMode = whole.host.syncMode;
+#endif
+    return DRIVER_CALL(cuGraphHostNodeGetParams, node, (void *)params);
+}
+
 /* Fills in the parameters as the program would give them. The first version of each struct is the
  * start of the later ones. */
 static int read_params(CUgraphNode node, CUcontext context, CUgraphNodeParams *params) {
@@ -186,7 +202,7 @@ static int read_params(CUgraphNode node, CUcontext context, CUgraphNodeParams *p
         params->memset.dst = outward_address(params->memset.dst);
         return 0;
     case CU_GRAPH_NODE_TYPE_HOST:
-        return DRIVER_CALL(cuGraphHostNodeGetParams, node, (void *)&params->host);
+        return read_host_function(node, &params->host);
     case CU_GRAPH_NODE_TYPE_GRAPH:
         TRY(DRIVER_CALL(cuGraphChildGraphNodeGetGraph, node, &params->graph.graph));
         params->graph.graph = outward(params->graph.graph);

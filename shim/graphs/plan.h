@@ -4,7 +4,7 @@
 
 #include "shim/objects/object.h"
 
-#define NODE_ATTRIBUTES 10
+#define NODE_ATTRIBUTES 12
 
 extern const CUkernelNodeAttrID node_attribute_ids[NODE_ATTRIBUTES];
 

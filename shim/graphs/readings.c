@@ -88,3 +88,10 @@ void note_cuGraphMemcpyNodeGetParams(CUDA_MEMCPY3D *nodeParams) {
 void note_cuGraphMemsetNodeGetParams(CUDA_MEMSET_NODE_PARAMS *nodeParams) {
     nodeParams->dst = outward_address(nodeParams->dst);
 }
+
+void note_cuGraphNodeGetParams(CUgraphNode hNode, CUgraphNodeParams *nodeParams) {
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        note_cuGraphKernelNodeGetParams(hNode, (void *)&nodeParams->kernel);
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP)
+        note_cuGraphBatchMemOpNodeGetParams(hNode, (void *)&nodeParams->memOp);
+}

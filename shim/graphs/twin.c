@@ -56,25 +56,11 @@ static int point_at_arguments(struct call *call, struct action *action) {
     return 0;
 }
 
-static CUcontext context_named(const CUgraphNodeParams *params) {
-    switch (params->type) {
-    case CU_GRAPH_NODE_TYPE_KERNEL:
-        return params->kernel.ctx;
-    case CU_GRAPH_NODE_TYPE_MEMCPY:
-        return params->memcpy.copyCtx;
-    case CU_GRAPH_NODE_TYPE_MEMSET:
-        return params->memset.ctx;
-    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
-        return params->memOp.ctx;
-    default:
-        return NULL;
-    }
-}
-
 static int call_prepare(struct call *call, struct action *action) {
     CUgraphNodeParams *params = &call->params;
     *params = action->params;
-    if (context_named(params) && !object_find_typed(context_named(params), RECORD_CONTEXT))
+    const CUcontext *context = node_context(params);
+    if (context && *context && !object_find_typed(*context, RECORD_CONTEXT))
         return fail(OUTCOME_REFUSED, "a node whose context has been destroyed");
     if (params->type == CU_GRAPH_NODE_TYPE_KERNEL)
         TRY(point_at_arguments(call, action));

@@ -25,10 +25,13 @@ STRUCTS = {
 }
 # Those of them that the driver also fills in with handles have an outward_ function too.
 RETURNED_STRUCTS = {
+    "CUgraphNodeParams",
     "CUDA_KERNEL_NODE_PARAMS",
     "CUDA_KERNEL_NODE_PARAMS_v1",
     "CUDA_BATCH_MEM_OP_NODE_PARAMS",
 }
+# These hold addresses and no handles, so arrays of them are searched word by word.
+OPERATIONS = {"CUDA_MEMCPY3D_BATCH_OP", "CUDA_FABRIC_COPY_BATCH_OP"}
 # These are filled in by calls that fail, too.
 VERDICT_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
 # What the library stands in for, beside the driver's entry points.
@@ -132,6 +135,8 @@ def byte_count(entry: Entry) -> str | None:
     """How far a plain copy or memset reaches from each of its addresses."""
     if entry.has("ByteCount"):
         return "ByteCount"
+    if entry.plain_name == "cuMemcpyWithAttributesAsync":
+        return "size"
     unit = re.match(r"cuMemsetD(8|16|32)", entry.name)
     return f"N * {int(unit[1]) // 8}" if unit else None
 
@@ -139,6 +144,10 @@ def byte_count(entry: Entry) -> str | None:
 def stream_of(entry: Entry) -> str:
     default = "CU_STREAM_LEGACY" if entry.name == entry.plain_name else "CU_STREAM_PER_THREAD"
     return f"hStream ? hStream : {default}" if entry.has("hStream") else default
+
+
+def search_array(p: Parameter, count: str) -> str:
+    return f"{p.name} = inward_addresses(&scratch, {p.name}, {count} * sizeof *{p.name});"
 
 
 def translate_inward(entry: Entry) -> list[str]:
@@ -167,7 +176,9 @@ def translate_inward(entry: Entry) -> list[str]:
         elif p.base == "CUdeviceptr" and p.stars == 0:
             lines.append(f"{p.name} = inward_address({p.name});")
         elif p.base == "CUdeviceptr" and p.stars == 1 and entry.has("sizes") and entry.has("count"):
-            lines.append(f"{p.name} = inward_addresses(&scratch, {p.name}, count);")
+            lines.append(search_array(p, "count"))
+        elif p.base in OPERATIONS:
+            lines.append(search_array(p, "numOps" if entry.has("numOps") else "1"))
         elif p.base in STRUCTS and p.stars == 1 and "GetParams" not in entry.name:
             macro = "INWARD_COPY" if p.const else "INWARD_IN_PLACE"
             lines.append(f"{macro}(&scratch, {p.base}, {p.name});")
@@ -187,9 +198,10 @@ def outward_of(entry: Entry, p: Parameter) -> list[str]:
         return [f"if ({p.name}) *{p.name} = outward(*{p.name});"]
     if p.base in VERDICT_STRUCTS:
         return [f"if ({p.name}) outward_{p.base}({p.name});"]
-    is_returned = p.base in RETURNED_STRUCTS and "GetParams" in entry.name
-    if is_returned or (p.base == "CUgraphNodeParams" and "AddNode" in entry.name):
+    if p.base in RETURNED_STRUCTS and "GetParams" in entry.name:
         return [f"outward_{p.base}({p.name});"]
+    if p.base == "CUgraphNodeParams" and "AddNode" in entry.name:
+        return [f"outward_bodies({p.name});"]
     return []
 
 

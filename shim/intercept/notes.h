@@ -10,7 +10,9 @@ void note_cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph);
 void note_cuGraphAddChildGraphNode(CUgraph hGraph, CUgraph childGraph);
 void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams);
 void note_cuGraphAddNode_v2(CUgraph hGraph, CUgraphNodeParams *nodeParams);
+void note_cuGraphAddNode_v3(CUgraph hGraph, CUgraphNodeParams *nodeParams);
 void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams);
+void note_cuGraphNodeSetParams_v2(CUgraphNodeParams *nodeParams);
 void note_cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count);
 void note_cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned int count);
 
@@ -49,6 +51,7 @@ void note_cuGraphExecEventWaitNodeSetEvent(CUgraphExec hGraphExec, CUgraphNode h
                                            CUevent event);
 
 /* graphs/readings.c */
+void note_cuGraphNodeGetParams(CUgraphNode hNode, CUgraphNodeParams *nodeParams);
 void note_cuGraphKernelNodeGetParams(CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams);
 void note_cuGraphKernelNodeGetParams_v2(CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS *nodeParams);
 void note_cuGraphBatchMemOpNodeGetParams(CUgraphNode hNode,

@@ -114,8 +114,6 @@ const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *b
     return relocated(scratch, bytes, size);
 }
 
-CUdeviceptr *inward_addresses(struct scratch *scratch, CUdeviceptr *addresses, size_t count) {
-    if (!aliases_exist() || !addresses)
-        return addresses;
-    return relocated(scratch, addresses, count * sizeof *addresses);
+void *inward_addresses(struct scratch *scratch, void *bytes, size_t size) {
+    return aliases_exist() && bytes ? relocated(scratch, bytes, size) : bytes;
 }

@@ -1,11 +1,15 @@
 /* Handles and addresses that hide in structs. */
 #include "common/base/util.h"
+#include "shim/intercept/notes.h"
 #include "shim/intercept/translate.h"
 #include "shim/objects/function.h"
 #include "shim/objects/obstacles.h"
 
 #define HANDLE(field) scratch_set(scratch, &(field), (uintptr_t)inward(field))
 #define ADDRESS(field) scratch_set(scratch, &(field), inward_address(field))
+#define ADDRESSES(field, count)                                                                    \
+    scratch_set(scratch, &(field),                                                                 \
+                (uintptr_t)inward_addresses(scratch, field, (count) * sizeof *(field)))
 
 static CUevent *event_in(CUlaunchAttribute *attribute) {
     switch (attribute->id) {
@@ -50,9 +54,7 @@ void inward_CUDA_KERNEL_NODE_PARAMS(struct scratch *scratch, CUDA_KERNEL_NODE_PA
 
 void inward_CUDA_BATCH_MEM_OP_NODE_PARAMS(struct scratch *scratch,
                                           CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
-    size_t words = value->count * sizeof *value->paramArray / sizeof(CUdeviceptr);
-    scratch_set(scratch, &value->paramArray,
-                (uintptr_t)inward_addresses(scratch, (CUdeviceptr *)value->paramArray, words));
+    ADDRESSES(value->paramArray, value->count);
     HANDLE(value->ctx);
 }
 
@@ -82,17 +84,50 @@ void inward_CUDA_MEMCPY3D_PEER(struct scratch *scratch, CUDA_MEMCPY3D_PEER *valu
     HANDLE(value->dstContext);
 }
 
-void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value) {
+CUcontext *node_context(CUgraphNodeParams *value) {
     switch (value->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-        inward_CUDA_KERNEL_NODE_PARAMS(scratch, (CUDA_KERNEL_NODE_PARAMS *)&value->kernel);
+        return &value->kernel.ctx;
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        return &value->memcpy.copyCtx;
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        return &value->memset.ctx;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        return &value->memOp.ctx;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        return &value->conditional.ctx;
+#if CUDA_VERSION >= 13050
+    case CU_GRAPH_NODE_TYPE_HOST:
+        return &value->host.ctx;
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+        return &value->eventRecord.ctx;
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
+        return &value->extSemSignal.ctx;
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
+        return &value->extSemWait.ctx;
+    case CU_GRAPH_NODE_TYPE_MEMCPY_BATCH:
+        return &value->memcpyBatch.ctx;
+    case CU_GRAPH_NODE_TYPE_FABRIC_CPY_BATCH:
+        return &value->fabricCpyBatch.ctx;
+#endif
+    default:
+        return NULL;
+    }
+}
+
+void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value) {
+    CUcontext *context = node_context(value);
+    if (context)
+        HANDLE(*context);
+    switch (value->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        inward_kernel_node(scratch, (void *)&value->kernel, value->kernel.kern);
+        HANDLE(value->kernel.kern);
         break;
     case CU_GRAPH_NODE_TYPE_MEMCPY:
-        HANDLE(value->memcpy.copyCtx);
         inward_CUDA_MEMCPY3D(scratch, &value->memcpy.copyParams);
         break;
     case CU_GRAPH_NODE_TYPE_MEMSET:
-        HANDLE(value->memset.ctx);
         ADDRESS(value->memset.dst);
         break;
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
@@ -102,14 +137,20 @@ void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value)
         HANDLE(value->eventRecord.event);
         break;
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
-        inward_CUDA_BATCH_MEM_OP_NODE_PARAMS(scratch, (void *)&value->memOp);
+        ADDRESSES(value->memOp.paramArray, value->memOp.count);
         break;
     case CU_GRAPH_NODE_TYPE_GRAPH:
         HANDLE(value->graph.graph);
         break;
-    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
-        HANDLE(value->conditional.ctx);
+#if CUDA_VERSION >= 13050
+    case CU_GRAPH_NODE_TYPE_MEMCPY_BATCH:
+        ADDRESSES(value->memcpyBatch.dsts, value->memcpyBatch.count);
+        ADDRESSES(value->memcpyBatch.srcs, value->memcpyBatch.count);
         break;
+    case CU_GRAPH_NODE_TYPE_FABRIC_CPY_BATCH:
+        ADDRESSES(value->fabricCpyBatch.opList, value->fabricCpyBatch.numOps);
+        break;
+#endif
     default:
         break;
     }
@@ -131,15 +172,43 @@ void outward_nodes(CUgraphNode *nodes, size_t count) {
 
 /* The array of a conditional node's bodies is the driver's, and lasts as long as the node. So does
  * a copy, by lasting for good; it is rarely needed. */
-void outward_CUgraphNodeParams(CUgraphNodeParams *value) {
+void outward_bodies(CUgraphNodeParams *value) {
     CUgraph *bodies = value->conditional.phGraph_out, *copy = NULL;
     size_t count = value->type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? value->conditional.size : 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; bodies && i < count; i++) {
         if (!copy && outward(bodies[i]) != bodies[i] && (copy = calloc(count, sizeof *copy)))
             value->conditional.phGraph_out = memcpy(copy, bodies, count * sizeof *copy);
         if (copy)
             copy[i] = outward(bodies[i]);
     }
+}
+
+void outward_CUgraphNodeParams(CUgraphNodeParams *value) {
+    CUcontext *context = node_context(value);
+    switch (value->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        outward_CUDA_KERNEL_NODE_PARAMS((void *)&value->kernel);
+        return;
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        note_cuGraphMemcpyNodeGetParams(&value->memcpy.copyParams);
+        break;
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        value->memset.dst = outward_address(value->memset.dst);
+        break;
+    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+        value->eventWait.event = outward(value->eventWait.event);
+        break;
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+        value->eventRecord.event = outward(value->eventRecord.event);
+        break;
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        value->graph.graph = outward(value->graph.graph);
+        break;
+    default:
+        outward_bodies(value);
+    }
+    if (context)
+        *context = outward(*context);
 }
 
 void outward_CUDA_GRAPH_INSTANTIATE_PARAMS(CUDA_GRAPH_INSTANTIATE_PARAMS *value) {

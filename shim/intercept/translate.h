@@ -12,10 +12,16 @@ void inward_parameters(struct scratch *scratch, CUfunction function, void ***par
                        void ***extra);
 const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *bytes, size_t size,
                           CUstream stream);
-CUdeviceptr *inward_addresses(struct scratch *scratch, CUdeviceptr *addresses, size_t count);
+void *inward_addresses(struct scratch *scratch, void *bytes, size_t size);
 
 CUgraphNode *inward_nodes(struct scratch *scratch, const CUgraphNode *nodes, size_t count);
 void outward_nodes(CUgraphNode *nodes, size_t count);
+
+/* Where a node's parameters name its context. NULL if those of its type do not. */
+CUcontext *node_context(CUgraphNodeParams *value);
+
+/* Those of a conditional node: all that the driver fills in with handles when it adds a node. */
+void outward_bodies(CUgraphNodeParams *value);
 
 /* inward_parameters() and inward() in one. It also counts the launch, and notices a function that
  * came by a route we do not see. */

@@ -87,13 +87,13 @@ CUresult hook_cuKernelGetFunction(CUfunction *pFunc, CUkernel kernel) {
 
 CUfunction function_outward(CUfunction real, CUkernel real_kernel, CUcontext real_context) {
     const struct object *known = object_of_real(real);
+    if (!real || (known && known->record.type != RECORD_FOREIGN))
+        return outward(real);
     struct object draft = {.record.type = RECORD_KERNEL_FUNCTION,
                            .real = real,
                            .owner = real_context ? object_of_real(real_context) : context_current(),
                            .source = object_of_real(real_kernel)};
-    if (!real || !draft.owner || !draft.source || (known && known->record.type != RECORD_FOREIGN))
-        return outward(real);
-    return handle_or(object_intern(&draft), real);
+    return draft.owner && draft.source ? handle_or(object_intern(&draft), real) : outward(real);
 }
 
 CUresult hook_cuFuncGetModule(CUmodule *hmod, CUfunction hfunc) {

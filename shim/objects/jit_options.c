@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define LAST_KNOWN_OPTION 35 /* CU_JIT_BINARY_LOADER_THREAD_COUNT, which an older cuda.h lacks */
+
 enum option_kind {
     ONLY_REPORTS,
     IS_NUMBER,
@@ -25,7 +27,7 @@ static enum option_kind kind_of(CUjit_option key) {
     case CU_JIT_REFERENCED_VARIABLE_NAMES:
         return IS_POINTER;
     default:
-        return (unsigned)key <= CU_JIT_SPLIT_COMPILE ? IS_NUMBER : IS_POINTER;
+        return (unsigned)key <= LAST_KNOWN_OPTION ? IS_NUMBER : IS_POINTER;
     }
 }
 

@@ -89,11 +89,18 @@ void note_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location) {
     note_cuMemGetDefaultMemPool(pool, location);
 }
 
+/* From the cap on, and into the reserved bytes, to which newer drivers give meanings. */
+static bool asks_for_more(const CUmemPoolProps *properties) {
+    static const CUmemPoolProps none;
+    const size_t start = offsetof(CUmemPoolProps, maxSize);
+    return memcmp((const char *)properties + start, &none, sizeof none - start) != 0;
+}
+
 void note_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps) {
     bool is_ordinary = poolProps->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                        poolProps->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                        poolProps->location.id < DEVICES_MAX && !poolProps->handleTypes &&
-                       !poolProps->maxSize && !poolProps->usage;
+                       !asks_for_more(poolProps);
     struct object *object = is_ordinary ? log_pool(*pool, poolProps->location.id, 0) : NULL;
     *pool = object ? object_handle(object) : outward(*pool);
     if (!object)
@@ -375,7 +382,7 @@ static int apply_settings(const struct object *pool) {
         TRY(DRIVER_CALL(cuMemPoolSetAttribute, pool->real, reuse_settings[i],
                         &(int){record->pool.reuse >> i & 1}));
     for (CUdevice peer = 0; peer < DEVICES_MAX; peer++) {
-        CUmemAccessDesc grant = {{CU_MEM_LOCATION_TYPE_DEVICE, peer},
+        CUmemAccessDesc grant = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = peer},
                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
         if (!(record->pool.peers >> peer & 1))
             continue;
@@ -390,7 +397,7 @@ static int replay_pool(struct object *pool, struct snapshot *snapshot) {
     CUdevice device = (CUdevice)pool->record.pool.device;
     CUmemoryPool real = NULL;
     CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
     if (!pool->extra) {
         TRY(give_state(pool) ? 0 : fail_memory());
         FOR_EACH_CHILD(block, pool)

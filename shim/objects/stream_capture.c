@@ -12,6 +12,10 @@ struct capture {
     CUcontext context;
     struct object *graph; /* the one that the driver made for it, or NULL */
     CUgraph target;       /* the program's own, or NULL */
+#if CUDA_VERSION >= 13030
+    CUgraphRecaptureCallback on_mismatch;
+    void *mismatch_data;
+#endif
     struct capture *next;
 };
 
@@ -62,7 +66,8 @@ static CUresult begun(CUresult status, CUstream stream, CUgraph target, struct c
         free(capture);
         return status;
     }
-    *capture = (struct capture){.stream = identity_of(stream), .target = target};
+    capture->stream = identity_of(stream);
+    capture->target = target;
     CUstreamCaptureStatus state;
     CUgraph graph = NULL;
     if (!target && driver.cuStreamGetCaptureInfo_v2)
@@ -77,7 +82,7 @@ static CUresult begun(CUresult status, CUstream stream, CUgraph target, struct c
 
 #define BEGIN(stream, target, call)                                                                \
     LOCK_SCOPE(&lock);                                                                             \
-    struct capture *capture = malloc(sizeof *capture);                                             \
+    struct capture *capture = calloc(1, sizeof *capture);                                          \
     return capture ? begun(call, stream, target, capture) : CUDA_ERROR_OUT_OF_MEMORY
 
 CUresult hook_cuStreamBeginCapture(CUstream hStream) {
@@ -101,6 +106,41 @@ CUresult hook_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
           driver.cuStreamBeginCaptureToGraph(inward(hStream), inward(hGraph), dependencies,
                                              dependencyData, numDependencies, mode));
 }
+
+#if CUDA_VERSION >= 13030
+static CUresult report_mismatch(void *data, CUgraphNode node, const CUgraphNodeParams *before,
+                                const CUgraphNodeParams *after, CUgraphRecaptureStatus status) {
+    const struct capture *capture = data;
+    const CUgraphNodeParams *given[] = {before, after};
+    CUgraphNodeParams copies[COUNT_OF(given)];
+    for (size_t i = 0; i < COUNT_OF(given); i++) {
+        if (!given[i])
+            continue;
+        copies[i] = *given[i];
+        outward_CUgraphNodeParams(&copies[i]);
+        given[i] = &copies[i];
+    }
+    return capture->on_mismatch(capture->mismatch_data, outward(node), given[0], given[1], status);
+}
+
+static CUresult begin_again(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                            CUgraphRecaptureCallback callback, void *data) {
+    BEGIN(stream, graph,
+          (capture->on_mismatch = callback, capture->mismatch_data = data,
+           driver.cuStreamBeginRecaptureToGraph(inward(stream), mode, inward(graph),
+                                                callback ? report_mismatch : NULL, capture)));
+}
+
+CUresult hook_cuStreamBeginRecaptureToGraph(CUstream hStream, CUstreamCaptureMode mode,
+                                            CUgraph hGraph, CUgraphRecaptureCallback callbackFunc,
+                                            void *userData) {
+    CUresult status = begin_again(hStream, mode, hGraph, callbackFunc, userData);
+    struct holdings *holdings = status == CUDA_SUCCESS ? graph_holdings(hGraph) : NULL;
+    if (holdings) /* the driver has released them */
+        holdings_clear(holdings);
+    return status;
+}
+#endif
 
 static CUresult described(CUresult status, const CUstreamCaptureStatus *state, CUgraph *graph,
                           const CUgraphNode **nodes, const size_t *count) {
