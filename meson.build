@@ -63,7 +63,8 @@ if cuda_include == ''
 endif
 cuda_include = meson.project_source_root() / cuda_include
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
-if not cc.has_header_symbol('cuda.h', 'cuFabricCpyBatchAsync', dependencies: cuda_headers)
+has_newest_header = cc.has_header_symbol('cuda.h', 'cuFabricCpyBatchAsync', dependencies: cuda_headers)
+if not has_newest_header
   warning('cuda.h is older than 13.5, so the library will not know the newest calls. Run this, ' +
           'and configure again:\n    pip install -r tools/requirements/header.txt -t .tools/header')
 endif

@@ -7,6 +7,7 @@ struct capture {
     struct stream *origin;
     struct graph *graph;
     bool owns_graph; /* until it ends well; never one that the program gave */
+    struct recapture recapture;
 };
 
 static struct stream *capturing_streams;
@@ -84,7 +85,10 @@ CUresult capture_add(struct stream *stream, CUgraphNodeParams params,
                      struct graph_node **ret_node) {
     REQUIRE(!stream->capture->is_invalid, STREAM_CAPTURE_INVALIDATED);
     struct graph_node *node;
-    CHECK(graph_add_node(stream->capture->graph, frontier_view(&stream->frontier), &params, &node));
+    struct recapture *recapture = &stream->capture->recapture;
+    CHECK(recapture->replace ? recapture->replace(recapture, &params, &node)
+                             : graph_add_node(stream->capture->graph,
+                                              frontier_view(&stream->frontier), &params, &node));
     CUgraphNode handle = node->object.handle;
     frontier_set(&stream->frontier, (struct dependencies){&handle, NULL, 1});
     SET_IF_ASKED(ret_node, node);
@@ -165,6 +169,13 @@ static CUresult begin(CUstream handle, CUstreamCaptureMode mode, struct graph *g
     capture.graph->capture = duplicate(&capture, sizeof capture);
     join(stream, capture.graph->capture);
     frontier_set(&stream->frontier, dependencies);
+    return CUDA_SUCCESS;
+}
+
+CUresult capture_begin_again(CUstream handle, CUstreamCaptureMode mode, struct graph *graph,
+                             struct recapture recapture) {
+    CHECK(begin(handle, mode, graph, (struct dependencies){0}));
+    graph->capture->recapture = recapture;
     return CUDA_SUCCESS;
 }
 

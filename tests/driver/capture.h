@@ -22,6 +22,18 @@ uint64_t capture_id_of(const struct stream *stream);
 /* Adds a node after the stream's frontier. `ret_node` may be NULL. */
 CUresult capture_add(struct stream *stream, CUgraphNodeParams params, struct graph_node **ret_node);
 
+/* How a capture into the nodes that a graph has already gives each its new parameters. */
+struct recapture {
+    CUresult (*replace)(struct recapture *recapture, const CUgraphNodeParams *params,
+                        struct graph_node **ret_node);
+    struct graph_node *next;
+    void *callback, *data;
+};
+
+struct graph;
+CUresult capture_begin_again(CUstream handle, CUstreamCaptureMode mode, struct graph *graph,
+                             struct recapture recapture);
+
 /* For a wait on an event that was recorded at `frontier` in this capture, or in none for 0. */
 CUresult capture_join(struct stream *stream, uint64_t capture_id, const struct frontier *frontier);
 

@@ -25,6 +25,10 @@ static size_t attribute_size(CUlaunchAttributeID id) {
             SIZE_OF(deviceUpdatableKernelNode.deviceUpdatable),
         [ATTRIBUTE(PREFERRED_SHARED_MEMORY_CARVEOUT)] = SIZE_OF(sharedMemCarveout),
         [ATTRIBUTE(NVLINK_UTIL_CENTRIC_SCHEDULING)] = SIZE_OF(nvlinkUtilCentricScheduling),
+#if CUDA_VERSION >= 13050
+        [ATTRIBUTE(PORTABLE_CLUSTER_SIZE_MODE)] = SIZE_OF(portableClusterSizeMode),
+        [ATTRIBUTE(SHARED_MEMORY_MODE)] = SIZE_OF(sharedMemoryMode),
+#endif
     };
     return id < ATTRIBUTE(MAX) ? sizes[id] : 0;
 }

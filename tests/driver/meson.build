@@ -8,6 +8,9 @@ simulated_sources = files(
   'pointer.c', 'pool.c', 'pool_settings.c', 'program.c', 'program_cubin.c', 'program_ptx.c',
   'queue.c', 'region.c', 'remote.c', 'setting.c', 'stream.c', 'ticket.c', 'token.c', 'twins.c',
   'user_object.c', 'vmm.c')
+if has_newest_header
+  simulated_sources += files('newest.c')
+endif
 
 simulated_generated = custom_target('simulated-entry-points',
   input: ['generate.py', simulated_sources],

@@ -261,3 +261,32 @@ CUresult cuMemGetAccess(unsigned long long *ret_flags, const CUmemLocation *loca
     return ANSWER(ret_flags,
                   is_host(location) ? region->host_access : region->access[location->id]);
 }
+
+CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle team, CUdevice device) {
+    ENTER();
+    FIND_PHYSICAL(physical, team);
+    return device_check(device);
+}
+
+static CUresult check_binding(CUmemGenericAllocationHandle team, size_t offset, size_t size,
+                              unsigned long long flags) {
+    FIND_PHYSICAL(physical, team);
+    REQUIRE(!flags && offset + size <= backing_size(physical->backing), INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMulticastBindMem(CUmemGenericAllocationHandle team, size_t offset,
+                            CUmemGenericAllocationHandle memory, size_t memory_offset, size_t size,
+                            unsigned long long flags) {
+    ENTER();
+    FIND_PHYSICAL(physical, memory);
+    REQUIRE(memory_offset + size <= backing_size(physical->backing), INVALID_VALUE);
+    return check_binding(team, offset, size, flags);
+}
+
+CUresult cuMulticastBindAddr(CUmemGenericAllocationHandle team, size_t offset, CUdeviceptr address,
+                             size_t size, unsigned long long flags) {
+    ENTER();
+    REQUIRE(is_whole_mappings(address, size), INVALID_VALUE);
+    return check_binding(team, offset, size, flags);
+}

@@ -26,6 +26,12 @@ executable('differential', 'differential/basics.c', 'differential/graphs.c', 'di
 executable('graphs', 'graphs/built.c', 'graphs/captured.c', 'graphs/describe.c',
            'graphs/main.c', 'graphs/obstacles.c', 'graphs/scene.c', 'graphs/updated.c',
            link_with: harness, dependencies: program_dependencies, kwargs: with_driver)
+if has_newest_header
+  foreach name, more : {'multicast': [], 'newest_calls': ['graphs/describe.c', 'graphs/scene.c']}
+    executable(name, name + '.c', more, link_with: harness, dependencies: program_dependencies,
+               kwargs: with_driver)
+  endforeach
+endif
 executable('team', 'team.c', link_with: harness, dependencies: program_dependencies)
 
 executable('chooser', 'chooser.c', link_with: [harness, shim], dependencies: program_dependencies,

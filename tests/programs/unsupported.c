@@ -162,7 +162,7 @@ static void device_heap(void) {
 static void newer_entry_point(void) {
     CUresult (*future_feature)(int *);
     int answer = 0;
-    CHECK(cuGetProcAddress("cuFutureFeature", (void **)&future_feature, CUDA_VERSION, 0, NULL));
+    CHECK(cuGetProcAddress("cuFutureFeature", (void **)&future_feature, 13000, 0, NULL));
     EXPECT(future_feature);
     CHECK(future_feature(&answer));
     report(answer, "answer");
