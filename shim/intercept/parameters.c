@@ -8,9 +8,8 @@
 #include "shim/objects/obstacles.h"
 #include "shim/objects/stream_capture.h"
 
-/* A larger copy from pinned memory is bulk data, and reading it would stall a call that should not.
- */
-#define SEARCHED_PINNED_MAX 65536
+/* A larger upload is bulk data: reading it is slow, and a word of it could match by chance. */
+#define SEARCHED_MAX 65536
 
 /* Returns `bytes`, or a copy with the addresses replaced. */
 static void *relocated(struct scratch *scratch, const void *bytes, size_t size) {
@@ -98,8 +97,8 @@ HOT CUfunction inward_launch(struct scratch *scratch, CUfunction function, void 
 const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *bytes, size_t size,
                           CUstream stream) {
     /* A captured copy reads its source at each launch of the graph. */
-    if (!aliases_exist() || !bytes || size < sizeof(uint64_t) || captures_open() ||
-        arena_holds((uintptr_t)bytes) || allocation_overrun(to, size))
+    if (!aliases_exist() || !bytes || size < sizeof(uint64_t) || size > SEARCHED_MAX ||
+        captures_open() || arena_holds((uintptr_t)bytes) || allocation_overrun(to, size))
         return bytes;
     CUmemorytype type = 0;
     CUresult status = driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -108,8 +107,8 @@ const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *b
     if (pageable)
         return relocated(scratch, bytes, size);
     /* Work that is queued before the copy may yet write to a pinned source. */
-    if (type != CU_MEMORYTYPE_HOST || size > SEARCHED_PINNED_MAX ||
-        aliases_search(bytes, 0, size) == size || driver.cuStreamSynchronize(inward(stream)))
+    if (type != CU_MEMORYTYPE_HOST || aliases_search(bytes, 0, size) == size ||
+        driver.cuStreamSynchronize(inward(stream)))
         return bytes;
     return relocated(scratch, bytes, size);
 }

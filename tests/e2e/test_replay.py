@@ -147,6 +147,10 @@ def test_a_globals_address_can_be_uploaded_after_a_replay(rig):
     rig.assert_replays(rig.start("global_addresses"), "upload")
 
 
+def test_a_large_upload_arrives_unchanged_after_a_replay(rig):
+    rig.assert_replays(rig.start("global_addresses"), "upload_bulk")
+
+
 @pytest.mark.simulated
 def test_a_globals_old_address_is_fenced_even_after_a_failed_suspend(rig):
     program = rig.start("global_addresses", SIMCUDA_FAIL="cuDevicePrimaryCtxReset:1")

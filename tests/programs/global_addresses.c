@@ -33,13 +33,23 @@ static void add_through_upload(CUdeviceptr *source, size_t size) {
 }
 
 static void upload(void) {
-    static CUdeviceptr pageable[MIB / sizeof counter];
+    static CUdeviceptr pageable[64 * KIB / sizeof counter];
     void *pinned;
     add_through_upload(pageable, sizeof counter);
     add_through_upload(pageable, sizeof pageable);
     CHECK(cuMemAllocHost(&pinned, KIB));
     add_through_upload(pinned, KIB);
     CHECK(cuMemFreeHost(pinned));
+}
+
+/* In bulk data, a word that equals the address means nothing. */
+static void upload_bulk(void) {
+    static CUdeviceptr words[64 * KIB / sizeof counter + 1];
+    CUdeviceptr buffer = allocate(sizeof words);
+    words[0] = counter;
+    CHECK(cuMemcpyHtoD(buffer, words, sizeof words));
+    report(digest_device(buffer, sizeof words) == digest_host(words, sizeof words), "unchanged");
+    CHECK(cuMemFree(buffer));
 }
 
 /* Reports whether other memory could be put where the global was. */
@@ -86,8 +96,8 @@ int main(void) {
     CHECK(cuModuleGetGlobal(&counter, NULL, module, "counter"));
     CHECK(cuModuleUnload(earlier));
     scratch = allocate(sizeof(uint32_t));
-    return serve(COMMANDS({"step", step}, {"upload", upload}, {"squat", squat},
-                          {"leak_from_kernel", leak_from_kernel},
+    return serve(COMMANDS({"step", step}, {"upload", upload}, {"upload_bulk", upload_bulk},
+                          {"squat", squat}, {"leak_from_kernel", leak_from_kernel},
                           {"leak_from_host", leak_from_host}, {"leak_to_pinned", leak_to_pinned},
                           {"use_leak", use_leak}, {"free_leak", free_leak}),
                  NULL);
