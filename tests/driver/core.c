@@ -78,6 +78,7 @@ static void read_settings(void) {
         .device_file = setting_text("SIMCUDA_DEVICE_FILE"),
         .hidden = setting_text("SIMCUDA_HIDE"),
         .misplace = setting_number("SIMCUDA_MISPLACE", 0, 1),
+        .version = (int)setting_number("SIMCUDA_VERSION", CUDA_VERSION, INT32_MAX),
     };
     read_fault();
     pthread_atfork(NULL, NULL, note_fork);
@@ -138,5 +139,5 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *ret_version) {
-    return ANSWER(ret_version, CUDA_VERSION);
+    return ANSWER(ret_version, settings()->version);
 }

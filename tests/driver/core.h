@@ -55,6 +55,7 @@ extern _Thread_local bool per_thread_call;
 struct settings {
     const char *device_file, *hidden;
     bool misplace;
+    int version;
 };
 
 CUresult device_check(CUdevice device);

@@ -86,3 +86,13 @@ def test_a_locked_process_is_dumped_once_it_is_unlocked(rig):
     assert "unlock it first" in rig.error(REFUSED, "dump", program.pid)
     state_after(rig, program, "--action", "unlock")
     rig.dump(program)
+
+
+@pytest.mark.simulated
+def test_a_driver_before_580_takes_no_device_map(rig):
+    rig.environment["SIMCUDA_VERSION"] = "12090"
+    program = rig.start_plain("buffers")
+    state_after(rig, program, "--toggle")
+    refused = run(rig, program, "--toggle", "--device-map", f"{'0' * 32}={'1' * 32}")
+    assert "needs driver 580" in refused.stderr
+    assert state_after(rig, program, "--toggle") == "running"

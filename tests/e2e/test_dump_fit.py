@@ -187,6 +187,18 @@ def test_a_copy_moves_to_another_host_and_its_new_bus_id_is_reported(rig):
     rig.assert_unharmed(copy)
 
 
+@simulated
+def test_a_driver_before_580_restores_only_on_the_same_gpu(rig):
+    host = rig.folder / "host"
+    rig.environment |= {"SIMCUDA_HOST_FILE": str(host), "SIMCUDA_VERSION": "12090"}
+    program = rig.start("buffers")
+    rig.dump(program)
+    host.write_text("SIMCUDA_GPUS=7\n")
+    assert_refused_by_all(rig, "another GPU needs driver 580")
+    host.unlink()
+    rig.assert_unharmed(rig.copy_of(program))
+
+
 def test_shared_memory_comes_along(rig):
     program = start_holder(
         rig,

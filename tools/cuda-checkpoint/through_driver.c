@@ -25,6 +25,8 @@ static int get_state(pid_t pid, CUprocessState *ret_state) {
 }
 
 static int restore(const struct options *options) {
+    if (options->pair_count)
+        TRY(driver_check_moves());
     CUcheckpointRestoreArgs arguments = {
         .gpuPairs = options->pair_count ? (CUcheckpointGpuPair *)options->pairs : NULL,
         .gpuPairsCount = options->pair_count};

@@ -198,7 +198,10 @@ static int write_moves(const struct pairing *pairing, struct gpu_moves *moves) {
                     "its host had, and this one has %u; dump it in a container that is given only "
                     "the GPUs that it uses",
                     pairing->known.count, moves->count);
-    if (!complete || !any_moves)
+    int ability = any_moves ? driver_check_moves() : 0;
+    if (a_used_one_moves)
+        TRY(ability);
+    if (!complete || !any_moves || ability < 0)
         moves->count = 0;
     return 0;
 }

@@ -20,3 +20,16 @@ int driver_start(void) {
     TRY(driver_open());
     return DRIVER_CALL(cuInit, 0);
 }
+
+int driver_version(void) {
+    int version = 0;
+    return driver.cuDriverGetVersion(&version) == CUDA_SUCCESS ? version : 0;
+}
+
+int driver_check_moves(void) {
+    if (driver_version() >= 13000)
+        return 0;
+    return fail(
+        OUTCOME_REFUSED,
+        "moving to another GPU needs driver 580 or later; restore it on the GPU that it had");
+}

@@ -8,3 +8,9 @@ int driver_open(void);
 
 /* Loads it, and calls cuInit. */
 int driver_start(void);
+
+/* The CUDA version of the loaded driver, such as 13000, or 0. */
+int driver_version(void);
+
+/* Refuses if the loaded driver cannot restore a checkpoint onto other GPUs. */
+int driver_check_moves(void);
