@@ -122,5 +122,7 @@ CUresult driver_create_memory(CUdevice device, uint64_t size,
     };
     if (driver_supports(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    if (driver_supports(device, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK))
+        properties.allocFlags.usage = CU_MEM_CREATE_USAGE_HW_DECOMPRESS;
     return driver.cuMemCreate(ret_memory, size, &properties, 0);
 }

@@ -53,6 +53,7 @@ enum {
 enum {
     PHYSICAL_EXPORTABLE = 1,
     PHYSICAL_RDMA = 2,
+    PHYSICAL_DECOMPRESS = 4,
 };
 
 /* Flags of a region. */

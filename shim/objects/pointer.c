@@ -4,6 +4,7 @@
 #include "hooks.h"
 #include "shim/objects/aliases.h"
 #include "shim/objects/allocation.h"
+#include "shim/objects/vmm.h"
 
 /* Stands for a part of the arena that is not allocated, which the driver may have mapped. */
 #define NO_MEMORY ((CUdeviceptr)4096)
@@ -54,6 +55,10 @@ static void correct_for_arena(const struct allocation_view *allocation,
         if (allocation->pool || allocation->is_borrowed)
             *(bool *)answer = false;
         break;
+    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
+        if (allocation->pool) /* one that asks for it is left to the driver */
+            *(bool *)answer = false;
+        break;
     default:
         break;
     }
@@ -72,6 +77,9 @@ static void correct(const struct subject *subject, CUpointer_attribute attribute
                attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) {
         if (*(CUdeviceptr *)answer == subject->asked)
             *(CUdeviceptr *)answer = subject->given;
+    } else if (attribute == CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE) {
+        if (mapping_lacks(subject->given, PHYSICAL_DECOMPRESS)) /* a resume makes it a region's */
+            *(bool *)answer = false;
     }
 }
 

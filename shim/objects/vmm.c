@@ -80,7 +80,8 @@ static bool is_ordinary(const CUmemAllocationProp *properties, size_t size) {
            properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
            (unsigned)properties->location.id < DEVICES_MAX &&
            !(properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) &&
-           !properties->allocFlags.compressionType && !properties->allocFlags.usage &&
+           !properties->allocFlags.compressionType &&
+           !(properties->allocFlags.usage & ~CU_MEM_CREATE_USAGE_HW_DECOMPRESS) &&
            size % GRANULE == 0;
 }
 
@@ -92,7 +93,8 @@ static struct object *log_physical(CUmemGenericAllocationHandle real, size_t siz
                                                  .id = real,
                                                  .retains = 1}}};
     draft.record.memory.flags = (properties->requestedHandleTypes ? PHYSICAL_EXPORTABLE : 0) |
-                                (properties->allocFlags.gpuDirectRDMACapable ? PHYSICAL_RDMA : 0);
+                                (properties->allocFlags.gpuDirectRDMACapable ? PHYSICAL_RDMA : 0) |
+                                (properties->allocFlags.usage ? PHYSICAL_DECOMPRESS : 0);
     if (!is_ordinary(properties, size) || !arena_open() ||
         region_create_on(properties->location.id, size, real, &draft.source) != CUDA_SUCCESS)
         return NULL;
@@ -139,6 +141,12 @@ struct object *physical_find(CUmemGenericAllocationHandle handle) {
     return physical_of(handle);
 }
 
+bool mapping_lacks(uint64_t address, uint64_t flag) {
+    LOCK_SCOPE(&lock);
+    const struct object *mapping = find(&mappings, address, 1);
+    return mapping && !(mapping->source->record.memory.flags & flag);
+}
+
 void physical_leave_alone(struct object *physical) {
     physical->source->left_alone = true;
     if (!atomic_exchange(&physical->left_alone, true))
@@ -183,6 +191,8 @@ CUresult hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
                                          ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
                                          : CU_MEM_HANDLE_TYPE_NONE;
         prop->allocFlags.gpuDirectRDMACapable = (flags & PHYSICAL_RDMA) != 0;
+        prop->allocFlags.usage =
+            flags & PHYSICAL_DECOMPRESS ? CU_MEM_CREATE_USAGE_HW_DECOMPRESS : 0;
     }
     return status;
 }

@@ -17,6 +17,9 @@ CUmemGenericAllocationHandle inward_memory(CUmemGenericAllocationHandle handle);
 /* NULL unless it is a handle that we gave. */
 struct object *physical_find(CUmemGenericAllocationHandle handle);
 
+/* Whether the program has mapped memory there for which it did not ask for this PHYSICAL_ flag. */
+bool mapping_lacks(uint64_t address, uint64_t flag);
+
 /* From now on it is neither saved nor torn down, and nor are its mappings. */
 void physical_leave_alone(struct object *physical);
 

@@ -93,6 +93,8 @@ static int attribute_of(const struct gpu *gpu, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
         return gpus_host()->is_exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS
                                          : CU_COMPUTEMODE_DEFAULT;
+    case CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK:
+        return gpu_decompresses(gpu) ? CU_MEM_DECOMPRESS_ALGORITHM_DEFLATE : 0;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
         return (int)gpu->bus;
     default:

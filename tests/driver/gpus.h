@@ -27,3 +27,7 @@ int gpus_visible(void);
 const struct gpu *gpu_of(CUdevice device);
 CUresult gpu_device(unsigned serial, CUdevice *ret_device);
 CUuuid gpu_uuid(const struct gpu *gpu);
+
+static inline bool gpu_decompresses(const struct gpu *gpu) {
+    return gpu->capability / 10 == 10;
+}

@@ -1,4 +1,5 @@
 /* What the driver says about an address. */
+#include "tests/driver/gpus.h"
 #include "tests/driver/memory.h"
 #include "tests/driver/pool.h"
 
@@ -60,7 +61,11 @@ static uint64_t attribute_value(const struct region *region, CUpointer_attribute
         [ATTRIBUTE(MAPPING_SIZE)] = region->mapping_size,
         [ATTRIBUTE(MAPPING_BASE_ADDR)] = region->mapping_start,
         [ATTRIBUTE(MEMORY_BLOCK_ID)] = region->mapping_start >> 12,
-        [ATTRIBUTE(IS_HW_DECOMPRESS_CAPABLE)] = region->kind == REGION_ALLOCATED,
+        [ATTRIBUTE(IS_HW_DECOMPRESS_CAPABLE)] =
+            is_mapping
+                ? (mapping_properties(region)->allocFlags.usage &
+                   CU_MEM_CREATE_USAGE_HW_DECOMPRESS) != 0
+                : region->kind == REGION_ALLOCATED && gpu_decompresses(gpu_of(region->device)),
     };
     return values[attribute];
 }

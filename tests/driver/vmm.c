@@ -1,4 +1,5 @@
 /* Virtual memory management. None of it belongs to a context, and none of it waits for work. */
+#include "tests/driver/gpus.h"
 #include "tests/driver/memory.h"
 
 struct reservation {
@@ -76,7 +77,11 @@ static CUresult check_properties(const CUmemAllocationProp *properties) {
     REQUIRE(location.type != CU_MEM_LOCATION_TYPE_HOST_NUMA || location.id == 0, INVALID_VALUE);
     REQUIRE(location.type != CU_MEM_LOCATION_TYPE_HOST || !properties->requestedHandleTypes,
             INVALID_VALUE);
-    return check_location(&location);
+    CHECK(check_location(&location));
+    REQUIRE(!(properties->allocFlags.usage & CU_MEM_CREATE_USAGE_HW_DECOMPRESS) ||
+                (!is_host(&location) && gpu_decompresses(gpu_of(location.id))),
+            NOT_SUPPORTED);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetAllocationGranularity(size_t *ret_size, const CUmemAllocationProp *properties,

@@ -61,6 +61,17 @@ def test_blocks_are_as_fit_for_rdma_as_the_drivers_own(rig):
 
 
 @simulated
+@pytest.mark.parametrize(("capability", "offered"), [(90, 0), (100, 1)])
+def test_blocks_are_as_fit_for_decompression_as_the_drivers_own(rig, capability, offered):
+    rig.environment["SIMCUDA_GPUS"] = f"0::{capability}"
+    program, plain = rig.start("pointer_attributes"), rig.start_plain("pointer_attributes")
+    expected = plain.ask("decompression")
+    assert expected["small"] == expected["large"] == offered
+    rig.step_through_replays(program, "decompression")
+    assert [reply for _, reply in program.transcript] == [expected] * 3
+
+
+@simulated
 def test_copies_cross_between_gpus_with_no_peer_access(rig):
     rig.environment["SIMCUDA_DEVICES"] = "2"
     rig.assert_replays(rig.start("two_gpus", "apart"), "copy_by_address")

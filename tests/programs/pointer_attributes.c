@@ -90,9 +90,43 @@ static void rdma(void) {
     }
 }
 
+static void report_decompression(const char *name, CUdeviceptr address) {
+    unsigned capable = 0;
+    CHECK(cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE, address));
+    report(capable, "%s", name);
+}
+
+/* What the first call makes lasts, so that later ones see it after a resume. */
+static void decompression(void) {
+    static CUdeviceptr pooled, mapped[2];
+    static CUmemGenericAllocationHandle handles[COUNT_OF(mapped)];
+    const size_t size = 2 * MIB;
+    int offered;
+    CHECK(cuDeviceGetAttribute(&offered, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK, 0));
+    if (!pooled)
+        CHECK(cuMemAllocAsync(&pooled, size, NULL));
+    report_decompression("small", blocks[0].address);
+    report_decompression("large", blocks[1].address);
+    report_decompression("pooled", pooled);
+    for (int asks = 0; asks <= (offered != 0); asks++) {
+        CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                          .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+                                          .allocFlags.usage =
+                                              asks ? CU_MEM_CREATE_USAGE_HW_DECOMPRESS : 0};
+        if (!mapped[asks]) {
+            CHECK(cuMemCreate(&handles[asks], size, &properties, 0));
+            CHECK(cuMemAddressReserve(&mapped[asks], size, 0, 0, 0));
+            CHECK(cuMemMap(mapped[asks], size, 0, handles[asks], 0));
+        }
+        report_decompression(asks ? "asked" : "mapped", mapped[asks]);
+        CHECK(cuMemGetAllocationPropertiesFromHandle(&properties, handles[asks]));
+        report(properties.allocFlags.usage, "usage %d", asks);
+    }
+}
+
 int main(void) {
     context = open_gpu();
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         allocate_block(&blocks[i]);
-    return serve(COMMANDS({"step", step}, {"rdma", rdma}), NULL);
+    return serve(COMMANDS({"step", step}, {"rdma", rdma}, {"decompression", decompression}), NULL);
 }
