@@ -96,3 +96,45 @@ def test_a_driver_before_580_takes_no_device_map(rig):
     refused = run(rig, program, "--toggle", "--device-map", f"{'0' * 32}={'1' * 32}")
     assert "needs driver 580" in refused.stderr
     assert state_after(rig, program, "--toggle") == "running"
+
+
+def launch_job(rig, *words, **variables):
+    command = [tree.CUDA_CHECKPOINT, *words]
+    environment = rig.environment_with((), **variables)
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=PATIENCE_S
+    )
+
+
+@both_ways
+@pytest.mark.driver_agnostic
+def test_a_launched_job_keeps_the_pid_and_can_be_toggled(rig, start):
+    program = getattr(rig, start)("buffers", through=[tree.CUDA_CHECKPOINT, "--launch-job"])
+    assert state_after(rig, program, "--toggle") == "checkpointed"
+    assert state_after(rig, program, "--toggle") == "running"
+    program.ask("step")
+    rig.assert_like_plain(program)
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("version", "has_nvidias", "file"),
+    [(13000, True, "/dev/null"), (13010, True, "theirs"), (13010, False, "")],
+)
+def test_only_nvidias_program_makes_a_job_file(rig, version, has_nvidias, file):
+    theirs = rig.folder / "cuda-checkpoint"
+    theirs.write_text('#!/bin/sh\nshift\nCUDA_CHECKPOINT_JOB_FILE=theirs exec "$@"\n')
+    theirs.chmod(0o755 if has_nvidias else 0o644)
+    command = ["/bin/sh", "-c", 'echo "$CUDA_CHECKPOINT_JOB_FILE,$0"; exit 7', "--help"]
+    path = f"{tree.CUDA_CHECKPOINT.parent}:{rig.folder}"
+    result = launch_job(rig, "-j", *command, PATH=path, SIMCUDA_VERSION=version)
+    assert (result.returncode, result.stdout) == (7, f"{file},--help\n")
+    assert ("no job file" in result.stderr) == (not file)
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(("words", "cause"), [([], "needs a command"), (["/none"], "'/none'")])
+def test_a_job_that_cannot_be_launched(rig, words, cause):
+    result = launch_job(rig, "--launch-job", *words, PATH="")
+    assert result.returncode == 1
+    assert cause in result.stderr

@@ -1,6 +1,7 @@
 /* A stand-in for NVIDIA's cuda-checkpoint. Scripts match that one's output, so this keeps to it. */
 #include <stdio.h>
 
+#include "tools/cuda-checkpoint/job.h"
 #include "tools/cuda-checkpoint/route.h"
 #include "tools/snapctl/print/output.h"
 
@@ -83,6 +84,11 @@ int main(int argc, char **argv) {
     if (options_parse(argc, argv, &options) < 0) {
         (void)fprintf(stderr, "cuda-checkpoint: %s\nTry 'cuda-checkpoint --help'.\n",
                       failure_text());
+        return EXIT_FAILURE;
+    }
+    if (options.task == TASK_LAUNCH_JOB) {
+        (void)job_launch(options.command);
+        (void)fprintf(stderr, "cuda-checkpoint: %s\n", failure_text());
         return EXIT_FAILURE;
     }
     if (options.task == TASK_HELP) {

@@ -23,6 +23,7 @@ static const struct option flags[] = {
     {"get-restore-tid", no_argument, NULL, TASK_GET_RESTORE_TID},
     {"get-state", no_argument, NULL, TASK_GET_STATE},
     {"help", no_argument, NULL, 'h'},
+    {"launch-job", no_argument, NULL, 'j'},
     {"pid", required_argument, NULL, 'p'},
     {"timeout", required_argument, NULL, 't'},
     {"toggle", no_argument, NULL, TASK_TOGGLE},
@@ -35,6 +36,7 @@ void options_print_help(void) {
         "A process that runs without libgpusnap.so is left to the driver's own checkpoint.\n"
         "\n"
         "Usage: cuda-checkpoint OPERATION --pid PID [OPTION...]\n"
+        "       cuda-checkpoint -j|--launch-job COMMAND [ARGUMENT...]\n"
         "\n"
         "Operations:\n"
         "  --get-state           Print running, locked, checkpointed or failed\n"
@@ -128,10 +130,16 @@ static int take_flag(int flag, const char *word, struct options *options) {
 
 int options_parse(int argc, char **argv, struct options *ret_options) {
     *ret_options = (struct options){0};
-    for (int flag; (flag = getopt_long(argc, argv, ":a:d:hp:t:", flags, NULL)) != -1;) {
+    for (int flag; (flag = getopt_long(argc, argv, "+:a:d:hjp:t:", flags, NULL)) != -1;) {
         if (flag == 'h') {
             ret_options->task = TASK_HELP;
             return 0;
+        }
+        if (flag == 'j') {
+            ret_options->command = argv + optind;
+            if (optind == argc)
+                return fail(OUTCOME_USAGE, "--launch-job needs a command");
+            return choose(ret_options, TASK_LAUNCH_JOB);
         }
         TRY(take_flag(flag, argv[optind - 1], ret_options));
     }

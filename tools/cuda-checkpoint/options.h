@@ -13,11 +13,13 @@ enum task {
     TASK_TOGGLE,
     TASK_GET_STATE,
     TASK_GET_RESTORE_TID,
+    TASK_LAUNCH_JOB,
     TASK_HELP,
 };
 
 struct options {
     enum task task;
+    char **command; /* of a job */
     pid_t pid;
     unsigned timeout_ms; /* for a lock; 0 for none */
     unsigned pair_count;
