@@ -69,9 +69,7 @@ def main() -> None:
 
     families = {re.sub(r"_v\d$", "", name) for name in carried}
     print("\n## What every engine carries\n")
-    print(
-        "The other calls of CUDA 13.5, in all versions, unless they act on one of the above.\n"
-    )
+    print("The other calls of CUDA 13.5, in all versions, unless they act on one of the above.\n")
     print(textwrap.fill(listed(families), 100))
 
 
