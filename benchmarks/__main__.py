@@ -60,7 +60,6 @@ def parse_options() -> argparse.Namespace:
     add("--disk", type=Path, default="/tmp", help="a folder on a disk (%(default)s)")
     add("--json", type=Path, help="where the results go (benchmarks.json in the built tree)")
     add("--jax-peer", action="store_true", help="run the peer in `jax`; it needs 64 GB of RAM")
-    add("--cache-share", type=float, default=0.9, help="of the GPU, in `vllm_shaped` (%(default)s)")
     add = parser.add_argument_group("the corpus").add_argument
     add("--programs", type=program_list, default=[*PROGRAMS], help="names, or patterns like jax_*")
     add("--cycles", type=int, default=3, help="our suspends of each program (%(default)s)")
@@ -69,9 +68,6 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.cycles < 2:
         parser.error("--cycles is at least 2: one between steps, and one at a random moment")
-
-    if not 0.02 <= options.cache_share < 1:
-        parser.error("--cache-share is from 0.02, which holds the traffic, to below 1")
 
     options.build = Path(os.environ.get("GPUSNAP_BUILD") or ROOT / "build").resolve()
     options.json = options.json or options.build / "benchmarks.json"
@@ -141,7 +137,6 @@ def main() -> int:
         deadline_s=given.deadline,
         corpus_peer=not given.no_corpus_peer,
         jax_peer=given.jax_peer,
-        cache_share=given.cache_share,
     )
     for number in signal.SIGTERM, signal.SIGHUP:  # so that the servers are ended
         signal.signal(number, signal.default_int_handler)

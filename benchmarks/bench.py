@@ -62,7 +62,6 @@ class Options:
     deadline_s: float
     corpus_peer: bool
     jax_peer: bool
-    cache_share: float
 
 
 class Bench:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.gpusnap import Gpusnap
@@ -71,6 +71,12 @@ class Engine(Job):
             return False
 
         wait_for(is_healthy, f"{self.log.stem} to start", START_TIMEOUT_S)
+
+    def first_token_s(self) -> float:
+        """From its start."""
+        self.await_health()
+        self.logprobs(PROMPTS[0], 1)
+        return time.perf_counter() - self.started
 
     def completion(self, prompt: str, tokens: int) -> Json:
         body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
@@ -156,12 +162,17 @@ def dump_asleep(gpusnap: Gpusnap, server: Engine, result: Json) -> None:
     result["asleep"] = gpusnap.dump(server, "--tag", "asleep")
 
 
-def try_copy(gpusnap: Gpusnap, server: Engine, state: str, expected: list[Json]) -> Json:
+def try_copy(
+    restore: AbstractContextManager[Json],
+    server: Engine,
+    expected: list[Json],
+    asleep: bool = False,
+) -> Json:
     start = time.perf_counter()
-    with gpusnap.restored(state) as report:
-        if state == "asleep":
+    with restore as report:
+        if asleep:
             server.ask("/wake_up", {})
         server.logprobs(PROMPTS[0], 1)
-        report["first_token_s"] = time.perf_counter() - start
+        report["first_reply_s"] = time.perf_counter() - start
         wait_for(lambda: not server.requests_running(), "the copy to fall idle")
         return report | {"identical": server.answers() == expected}

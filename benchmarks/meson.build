@@ -2,6 +2,7 @@ executable('launch', 'launch.c', dependencies: [base, cuda_headers, dl], link_ar
 executable('codecs', 'codecs.c', dependencies: [codec, lz4, zstd])
 executable('crowded_store', 'crowded_store.c', dependencies: store)
 shared_library('heartbeat', 'heartbeat.c', dependencies: [base, cuda_headers, dl])
+shared_library('without_io_uring', '../shim/intercept/libuv.c', dependencies: [base, dl])
 
 measuring_image = custom_target(
   output: 'measuring.fatbin',

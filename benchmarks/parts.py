@@ -15,9 +15,9 @@ from benchmarks import (
     proxying,
     reloading,
     scaling,
+    serving,
     suspending,
     training,
-    vllm_shaped,
 )
 from benchmarks.bench import Bench, PeakWatcher, resident_bytes, say_json
 from benchmarks.corpus import part as corpus
@@ -71,7 +71,7 @@ STAGES = {
     "training": {"train": Part(training.restore)},
     "carrying": {"corpus": Part(corpus.corpus)},
     "preallocating": {"jax": Part(preallocating.jax)},
-    "serving": {"vllm_shaped": Part(vllm_shaped.measure)},
+    "serving": {"vllm": Part(serving.vllm)},
 }
 
 

@@ -51,18 +51,26 @@ class Peer:
         return time.perf_counter() - start
 
 
+def holds_gpu(pid: int) -> bool:
+    return any(fd.resolve().match("/dev/nvidia*") for fd in Path(f"/proc/{pid}/fd").iterdir())
+
+
 class PeerWithCriu(Peer):
     """The driver moves device memory into the process, and CRIU saves that with the rest."""
 
     def __init__(self, images: Path):
         super().__init__()
         self._images = images
+        self._holders: list[int] = []
         images.mkdir()
 
     def dump(self, job: Job) -> Json:
-        phases = self.suspend(job.pid)["phases"]
+        self._holders = [each.pid for each in tree_of(job.pid) if holds_gpu(each.pid)]
+        descendants = job.descendants()
+        phases = self.suspend(*self._holders)["phases"]
         phases["criu"] = self._criu("dump", "--tree", job.pid)
         job.process.wait(TIMEOUT_S)
+        end_processes(descendants)
         stored = folder_bytes(self._images)
         return {"phases": phases, "wall_s": sum(phases.values()), "stored_bytes": stored}
 
@@ -74,7 +82,7 @@ class PeerWithCriu(Peer):
         phases = {"criu": self._criu("restore", "--restore-detached", "--pidfile", pidfile)}
         pid = int(pidfile.read_text())
         try:
-            phases |= self.resume(pid)["phases"]
+            phases |= self.resume(*self._holders)["phases"]
             yield {"phases": phases, "wall_s": sum(phases.values())}
         finally:
             end_processes(tree_of(pid))
@@ -82,7 +90,8 @@ class PeerWithCriu(Peer):
     def _criu(self, action: str, *options: object) -> float:
         log = self._images / f"{action}.log"
         program = os.environ.get("GPUSNAP_CRIU") or "criu"
-        command = [program, action, "--images-dir", self._images, "--tcp-close", *options]
+        options += "--tcp-close", "--network-lock=skip", "--file-locks", "--link-remap"
+        command = [program, action, "--images-dir", self._images, *options]
         with log.open("wb") as output:
             status, seconds = run_timed(command, stdout=output, stderr=output)
         if status != 0:

@@ -46,6 +46,21 @@ def allocator(name: str, **settings: str) -> Entry:
     return Entry("with_allocator.py", settings, (name,))
 
 
+OTHER_LIBRARIES = [
+    "cufile",
+    "cusparse",
+    "cusparselt",
+    "egl_interop",
+    "npp",
+    "nvdec",
+    "nvjitlink",
+    "nvjpeg",
+    "nvml",
+    "nvshmem",
+    "optix",
+    "profiler",
+]
+
 # Those that take longest come first.
 PROGRAMS = {
     "compile": Entry("with_compile.py", INDUCTOR),
@@ -82,6 +97,7 @@ PROGRAMS = {
     "cupy_graph": Entry("with_cupy_graph.py"),
     "cupy_managed": Entry("with_cupy_managed.py"),
     "curand": Entry("with_curand.py"),
+    **{name: Entry(f"with_{name}.py") for name in OTHER_LIBRARIES},
     **{source.stem: Entry(source.name) for source in sorted(SOURCES.glob("*.cu"))},
 }
 

@@ -31,10 +31,13 @@ def join_all(threads: Sequence[threading.Thread], deadline: float) -> None:
 
 def say_outcome(trial: Trial, side: str) -> None:
     column = trial.result[side]
+    if column["verdict"] == "not run":
+        return
     how = f" by {'+'.join(engines_of(column)) or 'no engine'}" if side == "ours" else ""
     say(f"{trial.name}, {side}: {column['verdict']}{how} in {column['seconds']:.1f} s")
     if column["verdict"] != "identical":
-        say("\n".join([trouble_of(column), *(column["programs"] if side == "ours" else [])]))
+        is_fault = side != "peer" and column["verdict"] != "refused"
+        say("\n".join([trouble_of(column), *(column["programs"] if is_fault else [])]))
 
 
 def collect(trial: Trial) -> Json:
@@ -46,7 +49,9 @@ def collect(trial: Trial) -> Json:
     return result
 
 
-def run_trials(bench: Bench, names: Sequence[str], cycles: int, with_peer: bool) -> Json:
+def run_trials(
+    bench: Bench, names: Sequence[str], cycles: int, with_dump: bool, with_peer: bool
+) -> Json:
     """A trial gives up its turn before it goes to the peer, whose hangs then delay none of ours."""
     deadline = time.monotonic() + bench.options.deadline_s
     names = [name for name in names if is_built(name, bench.options.build)]
@@ -58,10 +63,13 @@ def run_trials(bench: Bench, names: Sequence[str], cycles: int, with_peer: bool)
     def run(trial: Trial) -> None:
         try:
             trial.try_ours(cycles)
+            if with_dump:
+                trial.try_dump()
             turns.release()
             if not over.is_set():
                 say_outcome(trial, "ours")
-            if with_peer:
+                say_outcome(trial, "dump")
+            if with_peer and trial.result["ours"]["verdict"] != "not installed":
                 with peer_turns:
                     trial.try_peer(PEER_CYCLES)
                 if not over.is_set():
@@ -83,13 +91,15 @@ def run_trials(bench: Bench, names: Sequence[str], cycles: int, with_peer: bool)
 
 def corpus(bench: Bench, result: Json) -> None:
     options, start = bench.options, time.monotonic()
-    result["trials"] = run_trials(bench, options.programs, options.cycles, options.corpus_peer)
+    result["trials"] = run_trials(
+        bench, options.programs, options.cycles, True, options.corpus_peer
+    )
     result["seconds"] = time.monotonic() - start
     say(f"the corpus\n{format_programs(result['trials'])}")
 
 
 def libraries(bench: Bench, result: Json) -> None:
-    result["trials"] = run_trials(bench, LIBRARIES, CYCLES, with_peer=False)
+    result["trials"] = run_trials(bench, LIBRARIES, CYCLES, with_dump=False, with_peer=False)
     result["identical"] = {
         name: program["ours"]["verdict"] == "identical"
         for name, program in result["trials"].items()

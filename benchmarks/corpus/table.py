@@ -20,8 +20,7 @@ def notes_on(trial: Json) -> str:
     ours = trial["ours"]
     found = [why for cycle in ours.get("cycles", []) for why in cycle["suspend"].get("reasons", [])]
     notes = [trouble_of(ours), *dict.fromkeys([*ours.get("reasons", []), *found])]
-    if trouble := trouble_of(trial["peer"]):
-        notes.append(f"peer: {trouble}")
+    notes += [f"{side}: {why}" for side in ("dump", "peer") if (why := trouble_of(trial[side]))]
     return "; ".join(shorten(note, NOTE_WIDTH) for note in notes if note)
 
 
@@ -30,8 +29,9 @@ def format_programs(trials: Json) -> str:
         [
             {
                 "program": name,
-                "gpusnap": trial["ours"]["verdict"],
+                "suspend": trial["ours"]["verdict"],
                 "engine": "+".join(trial["ours"]["engines"]) or "-",
+                "dump": trial["dump"]["verdict"],
                 "peer": trial["peer"]["verdict"],
                 "reasons and errors": notes_on(trial),
             }

@@ -1,8 +1,9 @@
 """One program's trial, which starts it only twice.
 
 It runs under the library first, and is suspended and resumed. A plain run then does the same
-numbers of rounds, and must give the same digests. That run goes on under the peer, and the first
-one, now left alone, is its reference. If the first is unfit for that, a third is started.
+numbers of rounds, and must give the same digests. So must the first one's copy, after a dump. The
+plain run goes on under the peer, and the copy, now left alone, is its reference. If the copy is
+unfit for that, a third run is started.
 """
 
 import random
@@ -10,6 +11,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -30,6 +32,7 @@ from benchmarks.processes import (
 
 ROUNDS = "3"
 REFUSED = 3
+NOT_INSTALLED = 77  # how a program ends that lacks its library
 DELAY_MAX_S = 0.05
 
 
@@ -39,6 +42,10 @@ class Run(Program):
     def __init__(self, command: Command, log: Path, environment: dict[str, str]):
         super().__init__(command, log, environment)
         self.answers: list[str] = []
+
+    def go_on_as(self, command: Command) -> None:
+        self.close()
+        super().__init__(command, self.log, {})
 
     def note_answer(self) -> None:
         self.answers.append(self.receive(TIMEOUT_S if self.answers else START_TIMEOUT_S))
@@ -61,6 +68,22 @@ class Run(Program):
         return None
 
 
+@dataclass(frozen=True)
+class Dumper:
+    """Suspends by a dump, and resumes by a restore."""
+
+    gpusnap: Gpusnap
+    run: Run
+
+    def suspend(self, pid: int) -> Json:
+        return self.gpusnap.dump(self.run)
+
+    def resume(self, pid: int) -> Json:
+        words = "restore", "latest", "--foreground", "--store", self.gpusnap.store
+        self.run.go_on_as([self.gpusnap.program, *words])
+        return {}
+
+
 def each_process(document: Json) -> list[Json]:
     processes: list[Json] = document.get("processes", [document])
     return processes
@@ -73,11 +96,11 @@ def engines_of(column: Json) -> list[str]:
 
 class Trial:
     """Fills in `result` as it goes. A column's verdict is `identical`, `DIFFERENT`, `refused`,
-    `failed`, `unfinished` or `not run`."""
+    `failed`, `unfinished`, `not installed` or `not run`."""
 
     def __init__(self, name: str, gpusnap: Gpusnap, logs: Path, caches: Path):
         self.name, self._gpusnap, self._logs, self._caches = name, gpusnap, logs, caches
-        self.result: Json = {"ours": {"verdict": "not run"}, "peer": {"verdict": "not run"}}
+        self.result: Json = {side: {"verdict": "not run"} for side in ("ours", "dump", "peer")}
         self._runs: dict[str, Run] = {}
         self._peer: PeerProcess | None = None
         self._children: list[psutil.Process] = []
@@ -87,14 +110,17 @@ class Trial:
     def try_ours(self, cycles: int) -> None:
         with self._column("ours") as column:
             start = time.monotonic()
-            ours = self._start("ours", self._gpusnap.environment())
+            # A copy gets new streams where its root had them, and the stepper moves its own.
+            ours = self._start(
+                "ours", self._gpusnap.environment(), ["sh", "-c", '"$@"; exit', "sh"]
+            )
             ours.send(ROUNDS)
             ours.note_answer()
             self._children += ours.descendants()
             column["start_s"] = time.monotonic() - start
             self._plain()  # only now, so that it finds the compilers' caches filled
             self._note_status(ours, column)
-            self._disturb(ours, self._gpusnap, cycles, column)
+            self._disturb(ours, self._gpusnap, range(cycles), column)
             self._note_status(ours, column)
             column["step"] = "the plain run"
             self._compare(ours, self._plain(), column)
@@ -106,6 +132,21 @@ class Trial:
                 self._reference = ours
         if "ours" in self._runs and self._runs["ours"] is not self._reference:
             self._runs["ours"].close()  # it may be in a run still
+
+    def try_dump(self) -> None:
+        """At a random moment, if the suspends have left the program sound."""
+        ours = self._runs.get("ours")
+        if ours is None or ours is not self._reference:
+            return
+        self._reference = None
+        with self._column("dump") as column:
+            self._disturb(ours, Dumper(self._gpusnap, ours), range(1, 2), column)
+            column["step"] = "the plain run"
+            self._compare(ours, self._plain(), column)
+            if column["verdict"] != "DIFFERENT":
+                self._reference = ours
+        if ours is not self._reference:
+            ours.close()
 
     def try_peer(self, cycles: int) -> None:
         with self._column("peer") as column:
@@ -120,7 +161,7 @@ class Trial:
             self._children += plain.descendants()
             plain.send("pids")
             self._peer = PeerProcess(plain.receive().split(), self._log("peer"))
-            self._disturb(plain, self._peer, cycles, column)
+            self._disturb(plain, self._peer, range(cycles), column)
             column["step"] = "the reference"
             self._compare(plain, self._reference, column)
 
@@ -145,8 +186,9 @@ class Trial:
         except Exception as error:
             column["error"] = f"{column.pop('step')}: {error}"
             if column["verdict"] == "unfinished":
-                column["verdict"] = "failed"
-            if isinstance(error, TimeoutError) and name == "ours" and "ours" in self._runs:
+                statuses = [run.process.poll() for run in self._runs.values()]
+                column["verdict"] = "not installed" if NOT_INSTALLED in statuses else "failed"
+            if isinstance(error, TimeoutError) and name != "peer" and "ours" in self._runs:
                 self._runs["ours"].print_stacks()
         if column["verdict"] != "identical":
             column["programs"] = self.describe()
@@ -155,11 +197,11 @@ class Trial:
     def _log(self, role: str) -> Path:
         return self._logs / f"{self.name}-{role}.log"
 
-    def _start(self, role: str, environment: dict[str, str]) -> Run:
+    def _start(self, role: str, environment: dict[str, str], through: Command = ()) -> Run:
         if self._closed:
             raise RuntimeError("the trial was ended")
         entry = PROGRAMS[self.name]
-        command = entry.command(self._gpusnap.build)
+        command = [*through, *entry.command(self._gpusnap.build)]
         run = Run(command, self._log(role), entry.environment(self._caches) | environment)
         self._runs[role] = run
         return run
@@ -174,10 +216,10 @@ class Trial:
         column["reasons"] = sorted(reasons.union(column.get("reasons", [])))
         column["objects"] = [process["objects"] for process in processes]
 
-    def _disturb(self, run: Run, suspender: Suspender, cycles: int, column: Json) -> None:
+    def _disturb(self, run: Run, suspender: Suspender, cycles: range, column: Json) -> None:
         """Every third cycle, from the first, comes between steps; the others at random moments.
         A refusal ends the cycles, and the program must then be unharmed."""
-        for number in range(cycles):
+        for number in cycles:
             delay_s = random.uniform(0, DELAY_MAX_S) if number % 3 else None
             moment = "between steps" if delay_s is None else f"{delay_s:.3f} s into a run"
             label = f"{number + 1} ({moment})"
@@ -200,6 +242,9 @@ class Trial:
             with suppress(BrokenPipeError):  # the answer says how it ended
                 run.send(ROUNDS if delay_s is None else "stop")
             run.note_answer()
+            if delay_s is not None:  # a run may have had no round left to do
+                run.send(ROUNDS)
+                run.note_answer()
             column["rounds"] = [int(answer.split()[0]) for answer in run.answers]
             if "refusal" in column:
                 return

@@ -1,39 +1,43 @@
-"""Programs other than the server: the corpus, JAX, and the server that is shaped like vLLM."""
+"""Programs other than the server: the corpus, JAX and vLLM."""
 
+from collections import Counter
 from collections.abc import Callable
 from statistics import median
 
 from benchmarks.processes import Json
-from benchmarks.targets.rows import Finding, Row
-from benchmarks.vllm_shaped import STATES
+from benchmarks.serving import RESTORES
+from benchmarks.targets.rows import Finding, Row, identical, if_sound
+from benchmarks.times import reply_times
 
 CORPUS_MIN = 30
 
 
-def identical_in(parts: Json, side: str) -> list[Json]:
-    columns = [trial[side] for trial in parts["corpus"]["trials"].values()]
-    return [column for column in columns if column["verdict"] == "identical"]
+def columns(parts: Json, side: str) -> list[Json]:
+    """Of the programs whose libraries are installed."""
+    trials = parts["corpus"]["trials"].values()
+    return [trial[side] for trial in trials if trial["ours"]["verdict"] != "not installed"]
+
+
+def tally(parts: Json, side: str) -> Finding:
+    verdicts = Counter(column["verdict"] for column in columns(parts, side))
+    figure = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    if verdicts["DIFFERENT"] or verdicts["failed"]:
+        return figure, False
+    return figure, verdicts["identical"] + verdicts[
+        "refused"
+    ] == verdicts.total() >= CORPUS_MIN or None
 
 
 def corpus(parts: Json) -> Finding:
-    trials, good = parts["corpus"]["trials"].values(), len(identical_in(parts, "ours"))
-    ours, peer = (
-        sum(trial[side]["verdict"] not in ("not run", "unfinished") for trial in trials)
-        for side in ("ours", "peer")
-    )
-    figure = f"{good} of {len(trials)} identical"
-    if peer:
-        figure += f" (peer {len(identical_in(parts, 'peer'))} of {peer})"
-    if good < ours:
-        return figure, False
-    return figure, True if good == len(trials) >= CORPUS_MIN else None
+    figure, met = tally(parts, "ours")
+    return f"{figure} (peer {tally(parts, 'peer')[0]})", met
 
 
 def corpus_by_replay(parts: Json) -> Finding:
-    count = len(parts["corpus"]["trials"])
-    replayed = sum(column["engines"] == ["replay"] for column in identical_in(parts, "ours"))
-    figure = f"{replayed / count:.0%} ({replayed} of {count})"
-    return figure, replayed >= 0.8 * count if count >= CORPUS_MIN else None
+    ours = columns(parts, "ours")
+    replayed = sum(c["verdict"] == "identical" and c["engines"] == ["replay"] for c in ours)
+    figure = f"{replayed / len(ours):.0%} ({replayed} of {len(ours)})"
+    return figure, replayed >= 0.8 * len(ours) if len(ours) >= CORPUS_MIN else None
 
 
 def preallocated(
@@ -65,37 +69,27 @@ def median_resume(cycles: list[Json]) -> float:
     return median(float(cycle["resume"]["wall_s"]) for cycle in cycles)
 
 
-def vllm_restores(parts: Json) -> Finding:
-    part = parts["vllm_shaped"]
-    good = {state: each["wall_s"] for state, each in part["restores"].items() if each["identical"]}
-    listed = ", ".join(f"{state} {seconds:.2f} s" for state, seconds in good.items())
-    figure = f"{len(good)} of {len(STATES)}" + (f" ({listed})" if good else "")
-    if len(good) < len(STATES):
-        return figure, False
-    if not part["original"]["identical"]:
-        return f"{figure}, but the original was WRONG", False
-    if part["cache_share"] < 0.89:
-        return f"{figure}, but with a cache of {part['cache_share']:.0%}", None
-    return figure, True
+def vllm_copies(parts: Json) -> Finding:
+    states = {state: parts["vllm"][state] for state in RESTORES}
+    figure = ", ".join(f"{state} {reply_times(each)[0]:.2f} s" for state, each in states.items())
+    return if_sound(all(identical(each["restores"]) for each in states.values()), figure)
 
 
-def vllm_graphs(parts: Json) -> Finding:
-    """The second figure is what the first launch of them all costs more than the next."""
-    part = parts["vllm_shaped"]
-    added = median_resume(part["with_graphs"]) - median_resume(part["without_graphs"])
-    later = median(cycle["sweeps_s"][0] - cycle["sweeps_s"][1] for cycle in part["with_graphs"])
-    figure = f"{added:+.3f} s, and {later:+.3f} s at first use"
-    if not part["original"]["identical"]:
-        return f"{figure}, but WRONG", False
-    return figure, added <= 0.3
+def vllm_first_token(parts: Json) -> Finding:
+    part = parts["vllm"]
+    starts = f"{part['first_start_s']:.0f} s, or {part['later_start_s']:.0f} s with filled caches"
+    ours, peer = median(reply_times(part["fresh"])), reply_times(part["peer"])[0]
+    figure = f"{ours:.2f} s (a cold start {starts}; peer, asleep, {peer:.1f} s)"
+    return if_sound(identical(part["peer"]["restores"]), figure)
 
 
 ROWS = [
-    Row("The corpus through suspend and resume", "identical", corpus),
+    Row("The corpus through suspend and resume", "identical or refused", corpus),
     Row("The same, by replay", ">= 80%", corpus_by_replay),
+    Row("The corpus through dump and restore", "identical or refused", lambda p: tally(p, "dump")),
     Row("First suspend of JAX, preallocated", "<= 1.5x without", jax_suspend),
     Row("Its resume", "<= 1.5x without", jax_resume),
     Row("What it stores", "<= 1.1x without", jax_stored),
-    Row("Restores of a server like vLLM", "identical", vllm_restores),
-    Row("Added to its resume by 100 graphs", "<= 0.3 s", vllm_graphs),
+    Row("Copies of vLLM, to their first token", "identical", vllm_copies),
+    Row("The fresh one, beside the alternatives", None, vllm_first_token),
 ]

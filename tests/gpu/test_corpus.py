@@ -1,9 +1,10 @@
-"""Real programs give the same bits through suspends and resumes as they do undisturbed."""
+"""Real programs give the same bits through suspends and a dump as they do undisturbed."""
 
 from contextlib import closing
 from dataclasses import dataclass, field
 
 import pytest
+from e2e import tree
 
 from benchmarks.corpus.catalogue import PROGRAMS, is_built
 from benchmarks.corpus.table import trouble_of
@@ -13,6 +14,17 @@ from benchmarks.gpusnap import Gpusnap, SnapctlError
 from .cycles import CYCLES
 
 pytestmark = pytest.mark.gpu
+
+NO_SUSPEND = {"egl_interop"}
+NO_DUMP = NO_SUSPEND | {
+    "cupy_managed",
+    "green_context",
+    "nvdec",
+    "nvjpeg",
+    "nvshmem",
+    "optix",
+    "profiler",
+}
 
 
 @dataclass(frozen=True)
@@ -36,13 +48,19 @@ class Alternating(Gpusnap):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_results_survive_suspends(name, gpusnap, tmp_path, run_folder):
+def test_results_survive_suspends_and_a_dump(name, gpusnap, tmp_path, run_folder):
     if not is_built(name, gpusnap.build):
         pytest.skip("needs a tree that was configured with -Dold_toolkit")
     alternating = Alternating(gpusnap.build, gpusnap.store)
     with closing(Trial(name, alternating, tmp_path, run_folder / "caches")) as trial:
         trial.try_ours(CYCLES)
+        if tree.is_privileged():
+            trial.try_dump()
         print(*trial.describe(), sep="\n")
-    ours = trial.result["ours"]
-    assert ours["verdict"] == "identical", trouble_of(ours)
-    assert len(ours["cycles"]) == CYCLES
+    ours, dump = trial.result["ours"], trial.result["dump"]
+    if ours["verdict"] == "not installed":
+        pytest.skip("its library is not installed")
+    assert ours["verdict"] == ("refused" if name in NO_SUSPEND else "identical"), trouble_of(ours)
+    assert len(ours["cycles"]) == (0 if name in NO_SUSPEND else CYCLES)
+    if tree.is_privileged():
+        assert dump["verdict"] == ("refused" if name in NO_DUMP else "identical"), trouble_of(dump)

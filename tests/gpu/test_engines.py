@@ -60,7 +60,8 @@ def test_each_copy_of_vllm_answers_as_the_original(gpusnap, start_vllm, kind):
     server, dumps = start_vllm(kind), {}
     engines.dump_in_each_state(gpusnap, server, dumps)
     for state in "fresh", "streaming", "used":
-        assert engines.try_copy(gpusnap, server, state, dumps["expected"])["identical"], state
+        copy = engines.try_copy(gpusnap.restored(state), server, dumps["expected"])
+        assert copy["identical"], state
 
 
 @needs("vllm")
@@ -68,7 +69,9 @@ def test_each_copy_of_vllm_answers_as_the_original(gpusnap, start_vllm, kind):
 def test_vllm_is_dumped_in_its_own_sleep_mode(gpusnap, start_vllm, kind):
     server, dumps = start_vllm(kind, "--enable-sleep-mode", **engines.SLEEP_MODE), {}
     engines.dump_asleep(gpusnap, server, dumps)
-    assert engines.try_copy(gpusnap, server, "asleep", dumps["expected"])["identical"]
+    assert engines.try_copy(gpusnap.restored("asleep"), server, dumps["expected"], True)[
+        "identical"
+    ]
 
 
 def stream_through_openai(server, address):
