@@ -9,11 +9,13 @@ LAYERS = 4
 WIDTH = 512
 FEED_FORWARD = 1536
 HEADS = 8
+KV_HEADS = 1
 CONTEXT = 4096
 SPECIAL = ["<unk>", "<s>", "</s>"]
 TOKENS = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256))]
 LAYER_SHAPES = {
-    **dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output"], (WIDTH, WIDTH)),
+    **dict.fromkeys(["attn_q", "attn_output"], (WIDTH, WIDTH)),
+    **dict.fromkeys(["attn_k", "attn_v"], (WIDTH // HEADS * KV_HEADS, WIDTH)),
     **dict.fromkeys(["ffn_gate", "ffn_up"], (FEED_FORWARD, WIDTH)),
     "ffn_down": (WIDTH, FEED_FORWARD),
 }
@@ -26,6 +28,7 @@ def write_gguf(path: Path) -> None:
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(FEED_FORWARD)
     writer.add_head_count(HEADS)
+    writer.add_head_count_kv(KV_HEADS)
     writer.add_context_length(CONTEXT)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_tokenizer_model("llama")
