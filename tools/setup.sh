@@ -110,6 +110,14 @@ need_storage() {
     tools/get-storage .tools/storage || die "cannot get rclone and SeaweedFS from conda-forge"
 }
 
+# The frameworks and servers that tests/gpu runs. llama.cpp borrows PyTorch's CUDA libraries.
+need_gpu_tools() {
+    need_packages ca-certificates curl python3-dev unzip zstd # Triton compiles against Python.h
+    need_wheels gpu
+    tools/get-llama .tools/llama "$venv"/lib/python3*/site-packages/nvidia/cu13/lib ||
+        die "cannot get llama.cpp from conda-forge"
+}
+
 # What tools/check-install takes. Call it before a tree is configured, or meson will not use ccache.
 need_install_tools() {
     need_packages ccache curl git mandoc zsh
