@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
@@ -20,6 +20,7 @@ STREAMS = 64
 
 # vLLM caches no prefix of the first, and several blocks of the second.
 PROMPTS = [" ".join(f"t{10 + 7 * n * size % 997}" for n in range(size)) for size in (5, 100)]
+AWAKE = ["fresh", "streaming", "used"]
 SLEEP_MODE = {"VLLM_SERVER_DEV_MODE": "1"}
 
 
@@ -71,12 +72,6 @@ class Engine(Job):
             return False
 
         wait_for(is_healthy, f"{self.log.stem} to start", START_TIMEOUT_S)
-
-    def first_token_s(self) -> float:
-        """From its start."""
-        self.await_health()
-        self.logprobs(PROMPTS[0], 1)
-        return time.perf_counter() - self.started
 
     def completion(self, prompt: str, tokens: int) -> Json:
         body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
@@ -136,15 +131,19 @@ def start_vllm(
     return Engine([*through, "vllm", "serve", model, *options], log, environment, str(model))
 
 
-def dump_in_each_state(gpusnap: Gpusnap, server: Engine, result: Json) -> None:
-    """Dumps a vLLM that has just been started, under a tag for each state, and ends it."""
+def dump_in_each_state(gpusnap: Gpusnap, server: Engine, states: Container[str]) -> Json:
+    """Dumps a vLLM that has just been started, under a tag for each state, and ends it. Gives the
+    reports, and its answers as `expected`. `asleep` takes a server with its sleep mode enabled."""
+    result: Json = {}
 
     def dump(state: str, *options: object) -> None:
         words = "dump", server.pid, "--tag", state, "--store", gpusnap.store, "--leave-running"
-        result[state] = gpusnap.snapctl(*words, *options, timeout_s=START_TIMEOUT_S)
+        if state in states:
+            result[state] = gpusnap.snapctl(*words, *options, timeout_s=START_TIMEOUT_S)
 
     with closing(server):
         dump("fresh", "--when-ready", server.health, "--timeout", START_TIMEOUT_S)
+        server.await_health()
         result["expected"] = server.answers()
         with server.traffic():
             dump("streaming")
@@ -152,14 +151,10 @@ def dump_in_each_state(gpusnap: Gpusnap, server: Engine, result: Json) -> None:
         if server.answers() != result["expected"]:
             raise RuntimeError("the original's answers have changed")
         dump("used")
-
-
-def dump_asleep(gpusnap: Gpusnap, server: Engine, result: Json) -> None:
-    """The same for one that has its own sleep mode enabled."""
-    server.await_health()
-    result["expected"] = server.answers()
-    server.ask("/sleep?level=1", {})
-    result["asleep"] = gpusnap.dump(server, "--tag", "asleep")
+        if "asleep" in states:
+            server.ask("/sleep?level=1", {})
+            result["asleep"] = gpusnap.dump(server, "--tag", "asleep")
+    return result
 
 
 def try_copy(

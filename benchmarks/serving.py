@@ -1,6 +1,7 @@
 """vLLM at its defaults: dumps and restores, beside its cold starts and the peer with CRIU."""
 
 import shutil
+import time
 from contextlib import closing
 
 from benchmarks import engines
@@ -24,18 +25,17 @@ def start(bench: Bench, name: str, *options: str, through: Command, **environmen
 
 def ours(bench: Bench, result: Json, asleep: bool) -> None:
     with bench.empty_store() as gpusnap:
-        dumps: Json = {}
         through = gpusnap.program, "run", "--store", gpusnap.store
         if asleep:
             server = start(
                 bench, "asleep", "--enable-sleep-mode", through=through, **engines.SLEEP_MODE
             )
-            engines.dump_asleep(gpusnap, server, dumps)
         else:
             server = start(bench, "awake", through=through)
-            result["first_start_s"] = server.first_token_s()
+            server.await_health()
+            result["first_start_s"] = time.perf_counter() - server.started
             say(f"a start with empty caches: {result['first_start_s']:.1f} s")
-            engines.dump_in_each_state(gpusnap, server, dumps)
+        dumps = engines.dump_in_each_state(gpusnap, server, ["asleep"] if asleep else engines.AWAKE)
         expected = dumps.pop("expected")
         for state, dump in dumps.items():
             say_json(f"dump, {state}", dump)
@@ -54,7 +54,9 @@ def peer(bench: Bench, result: Json) -> None:
         bench, "plain", "--enable-sleep-mode", through=(), **engines.SLEEP_MODE, **preload
     )
     with closing(server):
-        result["later_start_s"] = server.first_token_s()
+        server.await_health()
+        server.logprobs(engines.PROMPTS[0], 1)
+        result["later_start_s"] = time.perf_counter() - server.started
         say(f"a start with filled caches: {result['later_start_s']:.1f} s")
         expected = server.answers()
         server.ask("/sleep?level=1", {})

@@ -57,21 +57,15 @@ def start_vllm(gpusnap, tmp_path, run_folder):
 @needs("vllm")
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_copy_of_vllm_answers_as_the_original(gpusnap, start_vllm, kind):
-    server, dumps = start_vllm(kind), {}
-    engines.dump_in_each_state(gpusnap, server, dumps)
-    for state in "fresh", "streaming", "used":
-        copy = engines.try_copy(gpusnap.restored(state), server, dumps["expected"])
+    if kind == "plain":
+        server, states = start_vllm(kind), engines.AWAKE
+    else:
+        server = start_vllm(kind, "--enable-sleep-mode", **engines.SLEEP_MODE)
+        states = [*engines.AWAKE, "asleep"]
+    expected = engines.dump_in_each_state(gpusnap, server, states)["expected"]
+    for state in states:
+        copy = engines.try_copy(gpusnap.restored(state), server, expected, state == "asleep")
         assert copy["identical"], state
-
-
-@needs("vllm")
-@pytest.mark.parametrize("kind", KINDS)
-def test_vllm_is_dumped_in_its_own_sleep_mode(gpusnap, start_vllm, kind):
-    server, dumps = start_vllm(kind, "--enable-sleep-mode", **engines.SLEEP_MODE), {}
-    engines.dump_asleep(gpusnap, server, dumps)
-    assert engines.try_copy(gpusnap.restored("asleep"), server, dumps["expected"], True)[
-        "identical"
-    ]
 
 
 def stream_through_openai(server, address):
