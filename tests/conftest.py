@@ -5,7 +5,7 @@ GPUSNAP_BUILD names the build tree, and GPUSNAP_TEST_DRIVER is `simulated` or `r
 
 import fcntl
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -52,18 +52,25 @@ def run_folder(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Co
 
 
 @pytest.fixture(autouse=True)
-def gpu_turn(request: pytest.FixtureRequest, run_folder: Path) -> Iterator[None]:
-    """Gives an `exclusive` test the real GPU to itself. The queue keeps it from starving."""
-    alone = tree.DRIVER == "real" and request.node.get_closest_marker("exclusive")
+def gpu_turn(request: pytest.FixtureRequest, run_folder: Path) -> Iterator[Callable[[bool], None]]:
+    """Gives an `exclusive` test the real GPU to itself. The queue keeps it from starving. A test
+    that needs that only later calls this with True."""
     with open(run_folder / "gpu.lock", "w") as gpu:
-        with open(run_folder / "queue.lock", "w") as queue:
-            fcntl.flock(queue, fcntl.LOCK_EX)
-            fcntl.flock(gpu, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        yield
+
+        def take(alone: bool) -> None:
+            fcntl.flock(gpu, fcntl.LOCK_UN)
+            with open(run_folder / "queue.lock", "w") as queue:
+                fcntl.flock(queue, fcntl.LOCK_EX)
+                fcntl.flock(
+                    gpu, fcntl.LOCK_EX if alone and tree.DRIVER == "real" else fcntl.LOCK_SH
+                )
+
+        take(bool(request.node.get_closest_marker("exclusive")))
+        yield take
 
 
 @pytest.fixture
-def rig(tmp_path: Path, gpu_turn: None) -> Iterator[Rig]:
+def rig(tmp_path: Path, gpu_turn: object) -> Iterator[Rig]:
     rig = Rig(tmp_path)
     yield rig
     rig.close()

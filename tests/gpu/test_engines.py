@@ -56,12 +56,14 @@ def start_vllm(gpusnap, tmp_path, run_folder):
 
 @needs("vllm")
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_copy_of_vllm_answers_as_the_original(gpusnap, start_vllm, kind):
+def test_each_copy_of_vllm_answers_as_the_original(gpusnap, start_vllm, gpu_turn, kind):
     if kind == "plain":
         server, states = start_vllm(kind), engines.AWAKE
     else:
         server = start_vllm(kind, "--enable-sleep-mode", **engines.SLEEP_MODE)
         states = [*engines.AWAKE, "asleep"]
+        server.await_health()
+        gpu_turn(True)  # its sleep fails if anyone allocates meanwhile
     expected = engines.dump_in_each_state(gpusnap, server, states)["expected"]
     for state in states:
         copy = engines.try_copy(gpusnap.restored(state), server, expected, state == "asleep")
