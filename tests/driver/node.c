@@ -13,12 +13,9 @@
 /* Since Linux 5.8 anyone may make the character device 0:0, which has no driver behind it. */
 static int open_device(void) {
     char path[64];
-    (void)snprintf(path, sizeof path, "/dev/shm/simcuda-nvidiactl-%d-%lu", getpid(), realtime_ns());
-    if (mknod(path, S_IFCHR | 0600, 0) < 0)
-        return -1;
-    int fd = open(path, O_PATH | O_CLOEXEC);
-    unlink(path);
-    return fd;
+    (void)snprintf(path, sizeof path, "/dev/shm/simcuda-nvidiactl-%u", getuid());
+    (void)mknod(path, S_IFCHR | 0600, 0);
+    return open(path, O_PATH | O_CLOEXEC);
 }
 
 /* That device cannot be mapped, but a TCP socket can, with no address and no peer. */

@@ -99,6 +99,22 @@ def test_workers_that_were_forked_after_cuda_started_come_along(rig):
         assert value(each, "ask(child, 'pool.map(abs, [-1, -2])')") == [1, 2]
 
 
+def test_workers_that_come_and_go_are_no_obstacle(rig):
+    """As a DataLoader's do. One that is ending has its descriptors still, but no mappings."""
+    churn = """
+import threading
+ballast = b"x" * (128 << 20)
+def churn():
+    while True:
+        os.waitpid(os.fork() or os._exit(0), 0)
+threading.Thread(target=churn, daemon=True).start()
+"""
+    program = start_holder(rig, "start()", churn)
+    for _ in range(8):
+        rig.dump(program, "--leave-running")
+    assert value(rig.copy_of(program), "count()") == 1
+
+
 @agnostic
 def test_a_second_dump_stores_what_changed(rig):
     program = start_holder(rig, "start()", "ballast = os.urandom(64 << 20)")

@@ -1,4 +1,5 @@
 /* As much of NVML as shows whether it works in a restored copy. */
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/driver/core.h"
@@ -7,7 +8,8 @@
 enum {
     SUCCESS,
     UNINITIALIZED,
-    INVALID_ARGUMENT
+    INVALID_ARGUMENT,
+    OPERATING_SYSTEM = 17
 };
 
 EXPORT int nvmlInit_v2(void);
@@ -21,9 +23,10 @@ EXPORT int nvmlEventSetCreate(void **ret_set);
 static unsigned users;
 static pid_t opener;
 static struct node node;
+static int inherited = -1;
 static bool is_attached; /* a handle is void from a shutdown until it is asked for again */
 
-/* A child must open NVML for itself, and keeps its parent's descriptors. */
+/* A child must open NVML for itself, and does so through its parent's descriptors. */
 static int check(void) {
     return users && opener == getpid() ? SUCCESS : UNINITIALIZED;
 }
@@ -39,6 +42,10 @@ extern void (*simnvml_checkpoint)(bool is_out);
 int nvmlInit_v2(void) {
     simnvml_checkpoint = checkpoint;
     if (check() != SUCCESS) {
+        struct stat status;
+        inherited = users ? node.device : inherited;
+        if (inherited >= 0 && (fstat(inherited, &status) < 0 || status.st_rdev != 0))
+            return OPERATING_SYSTEM;
         users = 0;
         is_attached = false;
         opener = getpid();

@@ -14,7 +14,15 @@
 #define TUN_MINOR 200
 #define FORKED_WITHOUT_EXEC 0x40
 
+/* A process that has since ended, or run another program, was seen half gone. */
+static bool is_still_held(const struct holding *holding) {
+    AUTO_FREE char *program = text_format("/proc/%d/exe", holding->process->pid);
+    return access(holding->link, F_OK) == 0 && access(program, F_OK) == 0;
+}
+
 static int refuse(const struct holding *holding, const char *remedy) {
+    if (!is_still_held(holding))
+        return 0;
     AUTO_FREE char *how =
         holding->fd < 0
             ? must(strdup(holding->fd == HELD_AS_MAPPING ? "a mapping" : "its working directory"))
@@ -99,8 +107,8 @@ static bool answers(const struct process *process) {
 }
 
 /* CRIU cannot carry the GPU's devices. By the time it is parked, a member has had the driver close
- * them, and any other process has closed NVML. A forked worker still has its parent's, which are of
- * no use to it, so its copy gets /dev/null for each. */
+ * them, and any other process has closed NVML. A forked worker still has its parent's, which a
+ * restore opens anew. */
 static int check_gpu_holder(const struct tree *tree, const struct job *job,
                             const struct process *process, bool parked) {
     const struct holding *device = tree_find(tree, process, holding_is_gpu_device);

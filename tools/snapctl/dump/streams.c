@@ -161,8 +161,11 @@ static json_t *describe(const struct wiring *wiring, const struct holding *holdi
     if (member)
         return json_pack("{sssi}", "kind", "lifeline", "member",
                          (int)(member - wiring->job->members));
-    if (is_store_folder(wiring->tree, wiring->job, holding) || holding_is_gpu_device(holding))
+    if (is_store_folder(wiring->tree, wiring->job, holding))
         return json_pack("{ss}", "kind", "nothing");
+    if (holding_is_gpu_device(holding))
+        return file_slot(holding, json_pack("{ssso}", "kind", "device", "flags",
+                                            json_count(holding_info(holding, "flags:"))));
     int stream = stream_of(wiring->tree, holding);
     if (stream != NO_STREAM)
         return describe_stream(wiring, stream);
@@ -189,7 +192,7 @@ static unsigned find_slot(struct wiring *wiring, const struct holding *holding, 
     size_t count = json_array_size(wiring->slots);
     for (size_t i = 0; i < count; i++)
         if (json_equal(json_array_get(wiring->slots, i), slot) &&
-            (json_object_get(slot, "fd") || holding_is_gpu_device(holding) ||
+            (json_object_get(slot, "fd") || holding->fd == HELD_AS_MAPPING ||
              is_same_opening(wiring->firsts[i], holding)))
             return (unsigned)i;
     wiring->firsts[count] = holding;

@@ -45,6 +45,15 @@ static int open_output(const json_t *slot) {
     return fd;
 }
 
+/* NVML in a forked worker goes through the GPU devices that it inherited, and new ones will do.
+ * Another host may lack some. */
+static int open_device(const json_t *slot) {
+    AUTO_FREE char *path = path_from_json(json_object_get(slot, "path"));
+    int flags = (int)json_number(slot, "flags") & (O_ACCMODE | O_PATH);
+    int fd = path ? owner_open(slot, path, flags) : -1;
+    return fd >= 0 ? fd : open_nothing();
+}
+
 static int open_closed_connection(const json_t *slot) {
     int ends[2], type = (int)json_number(slot, "type") | SOCK_CLOEXEC;
     if (json_is_true(json_object_get(slot, "nonblocking")))
@@ -116,6 +125,8 @@ static int open_slot(struct slots *slots, const json_t *slot, struct loader *loa
         return open_output(slot);
     if (strcmp(kind, "closed") == 0)
         return open_closed_connection(slot);
+    if (strcmp(kind, "device") == 0)
+        return open_device(slot);
     if (strcmp(kind, "zeros") == 0)
         return open("/dev/zero", O_RDWR | O_CLOEXEC);
     return strcmp(kind, "nothing") == 0 ? open_nothing() : -1;

@@ -1,5 +1,5 @@
-/* Has CRIU pass over the GPU devices that a forked worker has inherited and cannot use. snapctl has
- * refused all other devices by then, and gives a copy harmless ones in their place. */
+/* Has CRIU pass over the GPU devices that a forked worker has inherited. snapctl has refused all
+ * other devices by then, and gives a copy new ones in their place. */
 #include <errno.h>
 #include <sys/stat.h>
 
