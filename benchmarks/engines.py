@@ -146,6 +146,7 @@ def dump_in_each_state(gpusnap: Gpusnap, server: Engine, states: Container[str])
         server.await_health()
         result["expected"] = server.answers()
         with server.traffic():
+            wait_for(server.requests_running, "requests to be in flight")
             dump("streaming")
         wait_for(lambda: not server.requests_running(), "the server to fall idle")
         if server.answers() != result["expected"]:

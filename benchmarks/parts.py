@@ -71,7 +71,11 @@ STAGES = {
     "training": {"train": Part(training.restore)},
     "carrying": {"corpus": Part(corpus.corpus)},
     "preallocating": {"jax": Part(preallocating.jax)},
-    "serving": {"vllm": Part(serving.vllm)},
+    "serving": {
+        "vllm-peer": Part(serving.peer),
+        "vllm": Part(serving.awake),
+        "vllm-asleep": Part(serving.asleep),
+    },
 }
 
 

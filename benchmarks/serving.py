@@ -14,63 +14,64 @@ from benchmarks.processes import Command, Json
 RESTORES = {"fresh": 3, "streaming": 1, "used": 1, "asleep": 1}
 
 
-def start(bench: Bench, name: str, *options: str, through: Command, **environment: str) -> Engine:
+def start(bench: Bench, name: str, through: Command, can_sleep: bool) -> Engine:
     """All share the compilers' caches, which the first finds empty."""
-    caches = {each: str(bench.disk / each) for each in [*CACHES, "VLLM_CACHE_ROOT"]}
-    model, log = bench.tmpfs / "model", bench.log(name)
+    if not shutil.which("vllm"):
+        raise FileNotFoundError("vllm is not installed; leave it out with --skip serving")
+    model = bench.tmpfs / "model"
+    if not model.exists():
+        engines.write_model(bench.shape, model)
+    environment = {each: str(bench.disk / each) for each in [*CACHES, "VLLM_CACHE_ROOT"]}
+    environment |= engines.SLEEP_MODE if can_sleep else {}
+    options = ["--enable-sleep-mode"] * can_sleep
     return bench.adopt(
-        engines.start_vllm(model, log, *options, through=through, **caches, **environment)
+        engines.start_vllm(model, bench.log(name), *options, through=through, **environment)
     )
 
 
-def ours(bench: Bench, result: Json, asleep: bool) -> None:
-    with bench.empty_store() as gpusnap:
-        through = gpusnap.program, "run", "--store", gpusnap.store
-        if asleep:
-            server = start(
-                bench, "asleep", "--enable-sleep-mode", through=through, **engines.SLEEP_MODE
-            )
-        else:
-            server = start(bench, "awake", through=through)
-            server.await_health()
-            result["first_start_s"] = time.perf_counter() - server.started
-            say(f"a start with empty caches: {result['first_start_s']:.1f} s")
-        dumps = engines.dump_in_each_state(gpusnap, server, ["asleep"] if asleep else engines.AWAKE)
-        expected = dumps.pop("expected")
-        for state, dump in dumps.items():
-            say_json(f"dump, {state}", dump)
-            restores = [
-                engines.try_copy(gpusnap.restored(state), server, expected, asleep)
-                for _ in range(RESTORES[state])
-            ]
-            result[state] = {"dump": dump, "restores": restores}
-            say_json(f"restores, {state}", restores)
+def time_start(server: Engine, result: Json) -> None:
+    server.await_health()
+    server.logprobs(engines.PROMPTS[0], 1)
+    result["start_s"] = time.perf_counter() - server.started
+    say(f"the first token came after {result['start_s']:.1f} s")
 
 
 def peer(bench: Bench, result: Json) -> None:
     """Asleep, or it would save the empty KV cache too. It is lent our way round io_uring."""
-    preload = {"LD_PRELOAD": str(bench.build / "benchmarks/libwithout_io_uring.so")}
-    server = start(
-        bench, "plain", "--enable-sleep-mode", through=(), **engines.SLEEP_MODE, **preload
-    )
-    with closing(server):
-        server.await_health()
-        server.logprobs(engines.PROMPTS[0], 1)
-        result["later_start_s"] = time.perf_counter() - server.started
-        say(f"a start with filled caches: {result['later_start_s']:.1f} s")
+    through = "env", f"LD_PRELOAD={bench.build}/benchmarks/libwithout_io_uring.so"
+    with closing(start(bench, "plain", through, can_sleep=True)) as server:
+        time_start(server, result)
         expected = server.answers()
         server.ask("/sleep?level=1", {})
         tool = PeerWithCriu(bench.tmpfs / "peer-images")
-        result["peer"] = {"dump": tool.dump(server)}
-        result["peer"]["restores"] = [engines.try_copy(tool.restored(), server, expected, True)]
-        say_json("peer", result["peer"])
+        try:
+            result["dump"] = tool.dump(server)
+            result["restores"] = [engines.try_copy(tool.restored(), server, expected, True)]
+        finally:
+            shutil.rmtree(bench.tmpfs / "peer-images")
+    say_json("peer", result)
 
 
-def vllm(bench: Bench, result: Json) -> None:
-    if not shutil.which("vllm"):
-        say("vllm is not installed, so its figures are not measured")
-        return
-    engines.write_model(bench.shape, bench.tmpfs / "model")
-    ours(bench, result, asleep=False)
-    ours(bench, result, asleep=True)
-    peer(bench, result)
+def dump_and_restore(bench: Bench, result: Json, states: list[str]) -> None:
+    sleeps = "asleep" in states
+    with bench.empty_store() as gpusnap:
+        through = gpusnap.program, "run", "--store", gpusnap.store
+        with closing(start(bench, states[0], through, sleeps)) as server:
+            if sleeps:  # as the peer's did, so it finds what that one compiled
+                time_start(server, result)
+            dumps = engines.dump_in_each_state(gpusnap, server, states)
+        for state in states:
+            restores = [
+                engines.try_copy(gpusnap.restored(state), server, dumps["expected"], sleeps)
+                for _ in range(RESTORES[state])
+            ]
+            result[state] = {"dump": dumps[state], "restores": restores}
+            say_json(state, result[state])
+
+
+def awake(bench: Bench, result: Json) -> None:
+    dump_and_restore(bench, result, engines.AWAKE)
+
+
+def asleep(bench: Bench, result: Json) -> None:
+    dump_and_restore(bench, result, ["asleep"])

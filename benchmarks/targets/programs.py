@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import median
 
+from benchmarks.engines import AWAKE
 from benchmarks.processes import Json
-from benchmarks.serving import RESTORES
 from benchmarks.targets.rows import Finding, Row, identical, if_sound
 from benchmarks.times import reply_times
 
@@ -69,18 +69,18 @@ def median_resume(cycles: list[Json]) -> float:
     return median(float(cycle["resume"]["wall_s"]) for cycle in cycles)
 
 
-def vllm_copies(parts: Json) -> Finding:
-    states = {state: parts["vllm"][state] for state in RESTORES}
-    figure = ", ".join(f"{state} {reply_times(each)[0]:.2f} s" for state, each in states.items())
-    return if_sound(all(identical(each["restores"]) for each in states.values()), figure)
+def vllm_copies(part: Json, states: list[str]) -> Finding:
+    figure = ", ".join(f"{state} {median(reply_times(part[state])):.2f} s" for state in states)
+    return if_sound(all(identical(part[state]["restores"]) for state in states), figure)
 
 
-def vllm_first_token(parts: Json) -> Finding:
-    part = parts["vllm"]
-    starts = f"{part['first_start_s']:.0f} s, or {part['later_start_s']:.0f} s with filled caches"
-    ours, peer = median(reply_times(part["fresh"])), reply_times(part["peer"])[0]
-    figure = f"{ours:.2f} s (a cold start {starts}; peer, asleep, {peer:.1f} s)"
-    return if_sound(identical(part["peer"]["restores"]), figure)
+def vllm_peer(parts: Json) -> Finding:
+    part = parts["vllm-peer"]
+    return if_sound(identical(part["restores"]), f"{reply_times(part)[0]:.1f} s")
+
+
+def vllm_start(part: str) -> Callable[[Json], Finding]:
+    return lambda parts: (f"{parts[part]['start_s']:.0f} s", True)
 
 
 ROWS = [
@@ -90,6 +90,9 @@ ROWS = [
     Row("First suspend of JAX, preallocated", "<= 1.5x without", jax_suspend),
     Row("Its resume", "<= 1.5x without", jax_resume),
     Row("What it stores", "<= 1.1x without", jax_stored),
-    Row("Copies of vLLM, to their first token", "identical", vllm_copies),
-    Row("The fresh one, beside the alternatives", None, vllm_first_token),
+    Row("Copies of vLLM, to a token", "identical", lambda p: vllm_copies(p["vllm"], AWAKE)),
+    Row("One that was asleep", "identical", lambda p: vllm_copies(p["vllm-asleep"], ["asleep"])),
+    Row("The peer's, which was asleep", None, vllm_peer),
+    Row("A start of vLLM, to a token", None, vllm_start("vllm-peer")),
+    Row("The same, with its caches filled", None, vllm_start("vllm-asleep")),
 ]

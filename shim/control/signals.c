@@ -81,6 +81,22 @@ static bool has_crash_flags(const struct sigaction *action) {
     return has_handler(action) && (action->sa_flags & flags) == flags;
 }
 
+/* LLVM, as in Triton, takes SIGUSR2 along with the signals of a crash, and so does a shell that has
+ * a trap on exit. Their handlers clean up and end the process. Runtimes that have one handler for
+ * all signals, such as Go's and Python's, set other flags. */
+static bool is_crash_handler(const struct sigaction *action) {
+    bool is_bare =
+        has_handler(action) && !(action->sa_flags & (SA_ONSTACK | SA_RESTART | SA_SIGINFO));
+    struct sigaction trap;
+    return (is_bare || has_crash_flags(action)) && real_sigaction(SIGTRAP, NULL, &trap) == 0 &&
+           trap.sa_handler == action->sa_handler;
+}
+
+static struct sigaction *action_to_run(void) {
+    bool skips = !ends_process && is_crash_handler(&state.wanted);
+    return skips ? &state.behind_crash_handler : &state.wanted;
+}
+
 static void on_signal(int signal, siginfo_t *info, void *context);
 
 /* Ours has the program's mask and flags, so that its handler runs as it would have. */
@@ -137,7 +153,7 @@ static pid_t sender_of(const siginfo_t *info) {
 static bool offer(const siginfo_t *info) {
     {
         STATE_SCOPE;
-        bool is_for_handler = info->si_code == SI_TKILL && has_handler(&state.wanted);
+        bool is_for_handler = info->si_code == SI_TKILL && has_handler(action_to_run());
         if (is_handed_back(info) ||
             (sender_of(info) == owner && (ends_process ? state.delivered : is_for_handler)))
             return false;
@@ -146,18 +162,9 @@ static bool offer(const siginfo_t *info) {
     return taker(sender_of(info));
 }
 
-/* LLVM, as in Triton, takes SIGUSR2 along with the signals of a crash. Its handler deletes its
- * files, undoes every handler that has been set since, and raises the signal again. */
-static bool is_crash_handler(const struct sigaction *action) {
-    struct sigaction trap;
-    return has_crash_flags(action) && real_sigaction(SIGTRAP, NULL, &trap) == 0 &&
-           trap.sa_handler == action->sa_handler;
-}
-
 static struct sigaction begin_delivery(siginfo_t *info) {
     STATE_SCOPE;
-    bool skips = !ends_process && is_crash_handler(&state.wanted);
-    struct sigaction *kept = skips ? &state.behind_crash_handler : &state.wanted, action = *kept;
+    struct sigaction *kept = action_to_run(), action = *kept;
     if (is_handed_back(info) && state.taken.si_signo)
         *info = state.taken;
     if (has_handler(&action) && (action.sa_flags & (int)SA_RESETHAND))
@@ -211,7 +218,7 @@ static struct sigaction exchange_action(const struct sigaction *action) {
     STATE_SCOPE;
     struct sigaction old = state.wanted;
     if (action) {
-        if (!has_crash_flags(&old))
+        if (!has_crash_flags(&old) && !is_crash_handler(&old))
             state.behind_crash_handler = old;
         state.wanted = *action;
         apply_state();

@@ -114,17 +114,39 @@ static uint64_t visits_functions(struct opaque_call *call) {
     return takes_context(call);
 }
 
-/* The profiler, the video decoder (which nvJPEG uses too) and OptiX can be started after a replay.
- * What they get from the program, they pass as plain arguments. */
-static bool passes_handles_plainly(const void *caller) {
-    static const char *const callers[] = {"libcupti.", "libnvcuvid.", "libnvoptix.",
-                                          "libnvidia-rtcore."};
+/* The profiler, the video decoder (which nvJPEG uses too) and OptiX can be started after a replay,
+ * because they pass handles as plain arguments. The profiler has the driver's own, from callbacks.
+ */
+static struct known_caller {
+    const char *library;
+    bool has_real_handles;
+    _Atomic uintptr_t start,
+        end; /* kept, as a fork during a search would hang the child's loader */
+} known_callers[] = {
+    {.library = "libcupti.", .has_real_handles = true},
+    {.library = "libnvcuvid."},
+    {.library = "libnvoptix."},
+    {.library = "libnvidia-rtcore."},
+};
+
+static const struct known_caller *find_caller(const void *address) {
+    for (size_t i = 0; i < COUNT_OF(known_callers); i++)
+        if ((uintptr_t)address < known_callers[i].end &&
+            (uintptr_t)address >= known_callers[i].start)
+            return &known_callers[i];
     struct dl_phdr_info library;
-    if (library_at(caller, &library))
-        for (size_t i = 0; i < COUNT_OF(callers); i++)
-            if (library_is_named(&library, callers[i]))
-                return true;
-    return false;
+    if (!library_at(address, &library))
+        return NULL;
+    const Elf64_Phdr *code = library_segment(&library, PT_LOAD, (uintptr_t)address);
+    for (size_t i = 0; i < COUNT_OF(known_callers); i++) {
+        struct known_caller *caller = &known_callers[i];
+        if (library_is_named(&library, caller->library)) {
+            caller->start = library.dlpi_addr + code->p_vaddr;
+            caller->end = caller->start + code->p_memsz;
+            return caller;
+        }
+    }
+    return NULL;
 }
 
 static atomic_bool has_unclassified;
@@ -138,7 +160,8 @@ void export_tables_describe(struct reasons *reasons) {
 
 /* What it makes is in no log. The driver's checkpoint loses some of it too, such as a decoder's. */
 static uint64_t unclassified(struct opaque_call *call) {
-    if (objects_translated && !passes_handles_plainly(call->caller))
+    const struct known_caller *caller = contexts_replayed ? find_caller(call->caller) : NULL;
+    if (contexts_replayed && !caller)
         return lookup_refuse(call);
     if (!atomic_exchange(&has_unclassified, true)) {
         struct dl_phdr_info library;
@@ -149,7 +172,8 @@ static uint64_t unclassified(struct opaque_call *call) {
         obstacle_note(OBSTACLE_PRIVATE_CALL, detail);
     }
     for (size_t i = 0; i < OPAQUE_REGISTERS; i++)
-        translate_argument(call, i);
+        if (!(caller && caller->has_real_handles && object_of_real((void *)call->arguments[i])))
+            translate_argument(call, i);
     return opaque_proceed(call);
 }
 

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "common/control/nvml_request.h"
 #include "shim/intercept/guest.h"
@@ -49,8 +50,10 @@ static void *close_on_request(void *argument) {
     is_inside = true;
     for (;;) {
         (void)syscall(SYS_futex, &request->is_closed, FUTEX_WAIT, 0, NULL);
-        if (flock(state.request_fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
-            pthread_rwlock_wrlock(&state.lock);
+        /* Other calls queue behind us, so we do not outwait a slow one. A dump wakes us again. */
+        struct timespec deadline = {time(NULL) + 2, 0};
+        if (flock(state.request_fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
+            pthread_rwlock_timedwrlock(&state.lock, &deadline) == 0) {
             while (!*request->obstacle && nvml.shutdown() == 0)
                 state.closed_users++;
             __atomic_store_n(&request->is_closed, 1, __ATOMIC_RELEASE);
@@ -87,11 +90,13 @@ static void reopen(void) {
     GUEST_SCOPE();
     pthread_rwlock_wrlock(&state.lock);
     void *device;
+    unsigned count = 0;
     if (state.closed_users) {
         for (; state.closed_users; state.closed_users--)
             (void)nvml.init();
-        for (unsigned i = 0; nvml.get_device(i, &device) == 0;)
-            i++;
+        (void)nvml.get_count(&count);
+        for (unsigned i = 0; i < count; i++) /* some may be forbidden */
+            (void)nvml.get_device(i, &device);
     }
     pthread_rwlock_unlock(&state.lock);
 }
@@ -148,18 +153,19 @@ static void after_fork_in_child(void) {
 /* Threads may meet here. None waits for another, which may be waiting for the loader's lock. */
 void nvml_intercept(void) {
     static atomic_bool is_done;
-    static _Thread_local bool is_looking;
+    static _Thread_local volatile bool
+        is_looking; /* dlsym is declared a leaf, but comes back here */
     if (is_done || is_looking)
         return;
     GUEST_SCOPE();
-    is_looking = true;
     void *library = dlopen(SONAME, RTLD_LAZY | RTLD_NOLOAD);
-    if (library) {
-        *(void **)&nvml.init = dlsym(library, "nvmlInit_v2");
-        *(void **)&nvml.shutdown = dlsym(library, "nvmlShutdown");
-        *(void **)&nvml.get_count = dlsym(library, "nvmlDeviceGetCount_v2");
-        *(void **)&nvml.get_device = dlsym(library, "nvmlDeviceGetHandleByIndex_v2");
-    }
+    if (!library)
+        return;
+    is_looking = true;
+    *(void **)&nvml.init = dlsym(library, "nvmlInit_v2");
+    *(void **)&nvml.shutdown = dlsym(library, "nvmlShutdown");
+    *(void **)&nvml.get_count = dlsym(library, "nvmlDeviceGetCount_v2");
+    *(void **)&nvml.get_device = dlsym(library, "nvmlDeviceGetHandleByIndex_v2");
     is_looking = false;
     bool is_rebound = nvml.init && nvml.shutdown && nvml.get_count && nvml.get_device &&
                       rebind_library(SONAME, choose);

@@ -312,7 +312,10 @@ static int revive_created(struct object *context) {
     return DRIVER_CALL(cuCtxPopCurrent_v2, &real);
 }
 
+atomic_bool contexts_replayed;
+
 static int replay_context(struct object *context, struct snapshot *snapshot) {
+    contexts_replayed = true;
     (void)snapshot;
     const struct record *wanted = &context->record;
     if (wanted->context.device >= DEVICES_MAX)

@@ -34,3 +34,6 @@ CUresult context_wait(struct object *context, uint64_t deadline_ns);
 
 /* Destroys it for a suspend. What it owns stays in the log. */
 int context_tear_down(struct object *context);
+
+/* Whether a replay has ever made a context. */
+extern atomic_bool contexts_replayed;

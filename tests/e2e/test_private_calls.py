@@ -35,6 +35,21 @@ def test_an_unknown_call_leaves_the_engine_that_keeps_the_context(rig):
     assert value(program, f"[{USE}, count()]") == [0, 2]
 
 
+def test_it_goes_on_working_beside_an_event_of_another_process(rig):
+    program = start_user(rig, "libnew.so")
+    handle = "class Handle(ctypes.Structure): _fields_ = [('b', ctypes.c_char * 64)]"
+    event, out = "ctypes.byref(e := ctypes.c_void_p())", "ctypes.byref(h := Handle())"
+    lend = f"call('cuEventCreate', {event}, 6); call('cuIpcGetEventHandle', {out}, e)"
+    value(program, handle)
+    value(program, f"child = start_child('start()', {handle!r}, {lend!r})")
+    value(program, "h = Handle.from_buffer_copy(bytes(ask(child, 'list(bytes(h))')))")
+    value(program, f"call('cuIpcOpenEventHandle', {event}, h)")
+    assert value(program, USE) == 0
+    rig.suspend(program)
+    rig.resume(program)
+    assert value(program, USE) == 0
+
+
 def test_it_never_runs_on_stale_handles(rig):
     program = start_user(rig, "libnew.so")
     rig.cycle(program)

@@ -1,11 +1,12 @@
 """The trigger signal, and the settings that the library reads."""
 
 import os
+import shlex
 import signal
 
 import pytest
 
-from .holding import start_holder, value
+from .holding import HOLDER, PYTHON, start_holder, value
 
 SNAPSHOT_LINE = r"gpusnap: snapshot (\w+):"
 
@@ -81,6 +82,24 @@ def test_a_signal_that_the_program_raises_for_its_own_handler_is_no_request(rig)
     snapshot = rig.snapshot(program)["id"]
     rig.assert_unharmed(program)
     assert rig.listed() == [snapshot]
+
+
+def test_a_shell_with_a_trap_on_exit_lives_and_one_on_the_signal_runs(rig):
+    for trap in "'kill $w' EXIT", "'echo trapped >&2' USR2":
+        script = f"trap {trap}; {shlex.join(HOLDER)} <&0 & w=$!; wait; wait"
+        program = rig.start("/bin/bash", "-c", script, **PYTHON)
+        program.signal()
+        program.await_message(SNAPSHOT_LINE)
+        assert value(program, "count(), os.getppid()") == [1, program.pid]
+    assert "trapped" in program.errors.so_far()
+
+
+@pytest.mark.driver_agnostic
+def test_a_program_can_raise_the_signal_once_it_has_compiled(rig):
+    program = rig.start("own_handler")
+    for command in "open", "compile", "raise":
+        program.ask(command)
+    program.await_message(SNAPSHOT_LINE)
 
 
 @pytest.mark.parametrize("front", ["pass", "start()"], ids=["launcher", "with GPU state"])

@@ -64,8 +64,10 @@ def test_each_copy_of_vllm_answers_as_the_original(gpusnap, start_vllm, gpu_turn
         states = [*engines.AWAKE, "asleep"]
         server.await_health()
         gpu_turn(True)  # its sleep fails if anyone allocates meanwhile
-    expected = engines.dump_in_each_state(gpusnap, server, states)["expected"]
+    dumps = engines.dump_in_each_state(gpusnap, server, states)
+    expected = dumps["expected"]
     for state in states:
+        assert dumps[state]["engine"] == "replay"
         copy = engines.try_copy(gpusnap.restored(state), server, expected, state == "asleep")
         assert copy["identical"], state
 

@@ -136,6 +136,7 @@ int options_parse(int argc, char **argv, struct options *ret_options) {
             return 0;
         }
         if (flag == 'j') {
+            optind += optind < argc && strcmp(argv[optind], "--") == 0;
             ret_options->command = argv + optind;
             if (optind == argc)
                 return fail(OUTCOME_USAGE, "--launch-job needs a command");

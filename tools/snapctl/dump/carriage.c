@@ -126,6 +126,8 @@ static int check_gpu_holder(const struct tree *tree, const struct job *job,
         return fail(OUTCOME_RETRY, "process %d began to use the GPU during the dump", process->pid);
     if (is_forked_without_exec(process->pid))
         return 0;
+    if (is_member && nvml_check(tree, process) != NVML_UNUSED)
+        return fail(OUTCOME_RETRY, "process %d opened NVML during the dump", process->pid);
     return refuse(device, "neither CUDA nor NVML opened it, so have the program close it");
 }
 
