@@ -115,38 +115,40 @@ static uint64_t visits_functions(struct opaque_call *call) {
 }
 
 /* The profiler, the video decoder (which nvJPEG uses too) and OptiX can be started after a replay,
- * because they pass handles as plain arguments. The profiler has the driver's own, from callbacks.
- */
-static struct known_caller {
-    const char *library;
-    bool has_real_handles;
-    _Atomic uintptr_t start,
-        end; /* kept, as a fork during a search would hang the child's loader */
-} known_callers[] = {
-    {.library = "libcupti.", .has_real_handles = true},
-    {.library = "libnvcuvid."},
-    {.library = "libnvoptix."},
-    {.library = "libnvidia-rtcore."},
+ * because they pass handles as plain arguments. */
+enum caller_kind {
+    CALLER_UNKNOWN,
+    CALLER_PROFILER,
+    CALLER_PLAIN
 };
 
-static const struct known_caller *find_caller(const void *address) {
-    for (size_t i = 0; i < COUNT_OF(known_callers); i++)
-        if ((uintptr_t)address < known_callers[i].end &&
-            (uintptr_t)address >= known_callers[i].start)
-            return &known_callers[i];
+struct caller_code {
+    uintptr_t start, size;
+    enum caller_kind kind;
+};
+
+static struct caller_code search_for_caller(const void *address) {
     struct dl_phdr_info library;
     if (!library_at(address, &library))
-        return NULL;
+        return (struct caller_code){0};
     const Elf64_Phdr *code = library_segment(&library, PT_LOAD, (uintptr_t)address);
-    for (size_t i = 0; i < COUNT_OF(known_callers); i++) {
-        struct known_caller *caller = &known_callers[i];
-        if (library_is_named(&library, caller->library)) {
-            caller->start = library.dlpi_addr + code->p_vaddr;
-            caller->end = caller->start + code->p_memsz;
-            return caller;
-        }
-    }
-    return NULL;
+    struct caller_code caller = {library.dlpi_addr + code->p_vaddr, code->p_memsz, CALLER_UNKNOWN};
+    if (library_is_named(&library, "libcupti."))
+        caller.kind = CALLER_PROFILER;
+    if (library_is_named(&library, "libnvcuvid.") || library_is_named(&library, "libnvoptix.") ||
+        library_is_named(&library, "libnvidia-rtcore."))
+        caller.kind = CALLER_PLAIN;
+    return caller;
+}
+
+/* Searches are rare, because a fork during one would hang the child's loader. */
+static struct caller_code find_caller(const void *address) {
+    static _Thread_local struct caller_code recent[4];
+    static _Thread_local unsigned count;
+    for (size_t i = 0; i < COUNT_OF(recent); i++)
+        if ((uintptr_t)address - recent[i].start < recent[i].size)
+            return recent[i];
+    return recent[count++ % COUNT_OF(recent)] = search_for_caller(address);
 }
 
 static atomic_bool has_unclassified;
@@ -160,8 +162,8 @@ void export_tables_describe(struct reasons *reasons) {
 
 /* What it makes is in no log. The driver's checkpoint loses some of it too, such as a decoder's. */
 static uint64_t unclassified(struct opaque_call *call) {
-    const struct known_caller *caller = contexts_replayed ? find_caller(call->caller) : NULL;
-    if (contexts_replayed && !caller)
+    struct caller_code caller = find_caller(call->caller);
+    if (contexts_replayed && caller.kind == CALLER_UNKNOWN)
         return lookup_refuse(call);
     if (!atomic_exchange(&has_unclassified, true)) {
         struct dl_phdr_info library;
@@ -171,8 +173,13 @@ static uint64_t unclassified(struct opaque_call *call) {
                        is_named ? basename(library.dlpi_name) : "the program");
         obstacle_note(OBSTACLE_PRIVATE_CALL, detail);
     }
+    /* The profiler calls with its locks held, which the engine's own calls need. It leaves the
+     * program's memory alone, and the context now stays. Its callbacks bring it real handles. */
+    bool is_profiler = caller.kind == CALLER_PROFILER;
+    if (is_profiler)
+        gate_exempt_code(caller.start, caller.size);
     for (size_t i = 0; i < OPAQUE_REGISTERS; i++)
-        if (!(caller && caller->has_real_handles && object_of_real((void *)call->arguments[i])))
+        if (!is_profiler || !object_of_real((void *)call->arguments[i]))
             translate_argument(call, i);
     return opaque_proceed(call);
 }

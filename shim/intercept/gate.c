@@ -16,6 +16,7 @@
 
 _Thread_local struct caller gate_caller;
 HOT_DATA _Alignas(64) _Atomic uint64_t gate_epoch = 1;
+HOT_DATA _Atomic uintptr_t gate_exempt_start, gate_exempt_size;
 
 static struct {
     pthread_mutex_t lock;
@@ -102,6 +103,13 @@ CUresult gate_enter_slowly(const char *name, bool polls) {
         holes_fill();
     }
     return status;
+}
+
+void gate_exempt_code(uintptr_t start, size_t size) {
+    if (start == gate_exempt_start)
+        return;
+    gate_exempt_start = start;
+    gate_exempt_size = size;
 }
 
 CUresult gate_enter_again(void) {

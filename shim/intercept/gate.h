@@ -53,6 +53,19 @@ ALWAYS_INLINE CUresult gate_enter_to_poll(void) {
     return gate_pass(NULL, true);
 }
 
+/* Calls from this one stretch of code never park. */
+void gate_exempt_code(uintptr_t start, size_t size);
+extern _Atomic uintptr_t gate_exempt_start, gate_exempt_size;
+
+/* Enters, if the call is from there. */
+ALWAYS_INLINE bool gate_enter_if_exempt(const void *caller) {
+    size_t size = gate_exempt_size;
+    if (__builtin_expect((uintptr_t)caller - gate_exempt_start >= size, 1))
+        return false;
+    gate_caller.depth++;
+    return true;
+}
+
 static inline CUresult gate_enter_instead(const char *name) {
     return gate_enter_slowly(name, false);
 }

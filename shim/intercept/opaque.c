@@ -37,12 +37,14 @@ READS_CALLER_STACK uint64_t opaque_call(uint64_t a, uint64_t b, uint64_t c, uint
                                         double x4, double x5, double x6, double stub,
                                         struct stack_arguments stack) {
     const struct opaque_entry *entry = &entries[(size_t)stub];
-    CUresult refusal = entry->is_gated ? gate_enter(entry->name) : CUDA_SUCCESS;
+    void *caller = __builtin_return_address(0);
+    CUresult refusal =
+        entry->is_gated && !gate_enter_if_exempt(caller) ? gate_enter(entry->name) : CUDA_SUCCESS;
     if (refusal != CUDA_SUCCESS)
         return refusal;
     struct opaque_rest rest = {{x0, x1, x2, x3, x4, x5, x6}, &stack};
-    uint64_t result = entry->handler(&(struct opaque_call){
-        {a, b, c, d, e, f}, entry->name, entry->real, __builtin_return_address(0), &rest});
+    uint64_t result = entry->handler(
+        &(struct opaque_call){{a, b, c, d, e, f}, entry->name, entry->real, caller, &rest});
     if (entry->is_gated)
         gate_leave();
     return result;

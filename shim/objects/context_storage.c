@@ -95,7 +95,8 @@ static __attribute__((cold)) bool recall(void **value, CUcontext handle, const v
 
 /* The runtime asks this in nearly every call of its own, polls included. */
 static HOT CUresult get(void **value, CUcontext context, void *key) {
-    CUresult status = gate_enter_to_poll();
+    CUresult status =
+        gate_enter_if_exempt(__builtin_return_address(0)) ? CUDA_SUCCESS : gate_enter_to_poll();
     if (status == GATE_DOZING && recall(value, context, key)) {
         gate_leave();
         return CUDA_SUCCESS;

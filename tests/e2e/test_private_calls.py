@@ -65,6 +65,17 @@ def test_a_profiler_can_start_after_a_replay_and_wakes_the_process(rig):
     assert rig.suspend(program)["engine"] == "memory"
 
 
+def test_a_profiler_never_waits_for_a_resume(rig):
+    """It would hold its locks meanwhile, and the driver calls it back during the resume."""
+    program = start_user(rig, "libcupti.so.13")
+    assert value(program, USE) == 0
+    rig.suspend(program)
+    assert value(program, USE) == 0
+    assert rig.state(program) == "suspended"
+    rig.resume(program)
+    assert value(program, "count()") == 1
+
+
 def test_the_encoder_is_refused_once_it_is_used(rig):
     program = start_user(rig, "libnvidia-encode.so.1")
     assert rig.suspend(program, "--engine=driver")["engine"] == "driver"
