@@ -100,7 +100,6 @@ snapctl_parts = declare_dependency(
     'restore/init.c',
     'restore/links.c',
     'restore/loader.c',
-    'restore/race.c',
     'restore/restore.c',
     'restore/route.c',
     'restore/slots.c',

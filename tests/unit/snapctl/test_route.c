@@ -92,12 +92,15 @@ Test(route, a_file_system_without_a_drive) {
     expect_route(NULL, VERDICT_OK, "the drive has no one PCIe root that is known; no NUMA node");
 }
 
-Test(route, cufile_is_named_as_a_path_only_with_its_module) {
+Test(route, cufile_is_named_as_a_path_only_when_chosen) {
     ways.cufile = CUFILE_WITHOUT_MODULE;
     expect_route(NULL, VERDICT_OK,
                  "by O_DIRECT, and warm ones through the page cache; cuFile has only");
     ways.cufile = CUFILE_DIRECT;
-    expect_route(NULL, VERDICT_OK, "cold packs by O_DIRECT or cuFile");
+    expect_route(NULL, VERDICT_OK,
+                 "by O_DIRECT, and warm ones through the page cache; cuFile can go direct");
+    ways.reading = READING_CUFILE;
+    expect_route(NULL, VERDICT_OK, "all packs through cuFile");
     ways.reading = READING_CACHED;
     expect_route(NULL, VERDICT_OK, "all packs through the page cache");
 }

@@ -35,7 +35,7 @@ static const char *const reach_texts[] = {
     [CUFILE_DIRECT] = "cuFile can go direct",
 };
 
-/* As in a restore, it is not opened unless it might be used. */
+/* Opening is slow, so it is tried only if cuFile is chosen or might go direct. */
 static enum cufile_reach find_reach(enum reading reading) {
     if (cufile_load() < 0)
         return CUFILE_ABSENT;
@@ -58,9 +58,6 @@ static const char *describe_paths(struct ways ways, bool in_ram) {
         return "all packs through the page cache, as GPUSNAP_IO says";
     if (ways.reading == READING_DIRECT)
         return "all packs by O_DIRECT, as GPUSNAP_IO says";
-    if (ways.cufile >= CUFILE_WITHOUT_DRIVES)
-        return "cold packs by O_DIRECT or cuFile, whichever a restore times faster, and warm ones "
-               "through the page cache";
     return "cold packs by O_DIRECT, and warm ones through the page cache";
 }
 

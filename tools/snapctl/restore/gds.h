@@ -12,8 +12,7 @@ struct gds;
 /* Whether the GPU can put the run's chunks in place by itself. */
 bool gds_takes(const struct chunk_run *run);
 
-/* Opens cuFile too. Any thread may call it while another uses the workspace. Close it even if this
- * fails, in the workspace's context. */
+/* Opens cuFile too. Close it even if this fails, in the workspace's context. */
 int gds_open(const struct workspace *workspace, struct snapshot *snapshot, struct gds **ret_gds);
 void gds_close(struct gds **gds);
 

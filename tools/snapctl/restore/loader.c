@@ -106,7 +106,7 @@ static int enter_device(struct loader *loader, CUdevice device) {
 /* Whether the contexts of all the members on this one's GPU can live beside ours. */
 static int check_roomy(struct loader *loader, const struct cargo *cargo, bool *roomy) {
     size_t free_bytes, total;
-    uint64_t needed = route_device_bytes(&loader->route, cargo->region_bytes);
+    uint64_t needed = route_device_bytes(&loader->route);
     TRY(enter_device(loader, cargo->device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     for (size_t i = 0; i < loader->placement.share_count; i++)

@@ -8,14 +8,13 @@ struct route {
     struct snapshot *snapshot;
     enum reading reading;
     _Atomic uint64_t cufile_bytes; /* of device memory that cuFile filled, and rightly */
-    atomic_bool took_cufile;
 };
 
 /* By the value of --io, which may be NULL, or else by GPUSNAP_IO. */
 int route_find_reading(const char *option, enum reading *ret_reading);
 
-/* The device memory that loading this much may borrow. */
-uint64_t route_device_bytes(const struct route *route, uint64_t bytes);
+/* The device memory that loading may borrow. */
+uint64_t route_device_bytes(const struct route *route);
 
 /* Loads the chunks and verifies them. Call cufile_close() after the last. */
 int route_load(struct route *route, struct workspace *workspace, const struct chunk_list *chunks,
