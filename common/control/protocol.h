@@ -61,7 +61,7 @@ enum step {
     STEP_BORROW, /* outside any operation, from another process: the reply brings the memory */
     STEP_VOUCH,  /* likewise: refuses if it holds something of the asker's, and is not stopped */
     STEP_AHEAD,  /* stores most of a busy program's memory while that runs */
-    STEP_TALLY,  /* outside any operation. The library in an older dump fails it */
+    STEP_TALLY,  /* outside any operation */
 };
 
 /* What can be ruled out for a process. The engines come first, in the order that `auto` tries. */
@@ -202,7 +202,7 @@ struct report {
         char name[16];
         uint64_t duration_ns;
     } phases[CONTROL_PHASES_MAX];
-    /* From BEGIN. The library in an older dump leaves them 0. */
+    /* From BEGIN. Only the snapctl of 0.1.0 reads the first and the last. */
     uint8_t takes_ahead, compress, can_wake_on_use;
 };
 

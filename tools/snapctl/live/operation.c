@@ -59,9 +59,6 @@ int operation_begin(struct job *job, enum operation operation) {
     job->request.saving.has_company = job->count > 1;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
-        if (job->request.saving.wakes_on_use && !member->reply.report.can_wake_on_use)
-            return fail(OUTCOME_REFUSED, "the library in process %d is too old to wake on use",
-                        member->process.pid);
         if (member->reply.report.already)
             close_pointed(&member->fd);
         for (const struct member *other = job->members; other < member; other++)
@@ -101,10 +98,7 @@ static int snapshot(struct job *job) {
 /* A transfer is not waiting, so its time does not count against the deadline. */
 static int copy_ahead(struct job *job) {
     uint64_t start_ns = monotonic_ns();
-    for (struct member *member = job->members; member < job_end(job); member++)
-        if (member->reply.report.takes_ahead)
-            job_post(job, member, STEP_AHEAD, job_left_ms(job));
-    int result = job_await(job, STEP_AHEAD);
+    int result = step_all(job, STEP_AHEAD);
     job->deadline_ns += monotonic_ns() - start_ns;
     return result;
 }
