@@ -5,9 +5,9 @@
 #include <string.h>
 #include <zstd.h>
 
+#include "common/base/chunk.h"
 #include "common/base/util.h"
 #include "common/codec/floats.h"
-#include "common/store/chunk.h"
 
 static _Alignas(FLOATS_ALIGNMENT) char raw[CHUNK_SIZE], coded[CHUNK_SIZE], decoded[CHUNK_SIZE];
 

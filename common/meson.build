@@ -11,8 +11,9 @@ endforeach
 
 subdir('base')
 subdir('codec')
-subdir('control')
-subdir('image')
 subdir('store')
-subdir('log')
+subdir('module')
+subdir('object_log')
 subdir('gpu')
+subdir('settings')
+subdir('protocol')

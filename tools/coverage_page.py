@@ -40,7 +40,7 @@ def read_sections() -> dict[str, set[str]]:
 
 def read_bars() -> dict[str, set[str]]:
     bars: dict[str, set[str]] = {}
-    header = (SHIM / "objects/obstacles.h").read_text()
+    header = (SHIM / "core/blockers.h").read_text()
     for name, value in re.findall(r"^ +(BARS_\w+) =([^,]+),", header, re.MULTILINE):
         parts = (bars[part] for part in re.findall(r"BARS_\w+", value))
         bars[name] = set(re.findall(r"MEANS_(\w+)", value)).union(*parts)
@@ -58,7 +58,7 @@ def listed(names: set[str]) -> str:
 def main() -> None:
     sections, bars = read_sections(), read_bars()
     pattern = rf"^OBSTACLE\(\s*(\w+),\s*(\w+),\s*\w+,\s*{STRING},\s*{STRING}\)"
-    table = (SHIM / "objects/obstacle_list.h").read_text()
+    table = (SHIM / "core/blocker_list.h").read_text()
     carried = set().union(*sections.values())
     print(INTRODUCTION)
     for name, barred, text, remedy in re.findall(pattern, table, re.MULTILINE):

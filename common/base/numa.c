@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/base/host.h"
+#include "common/base/host_limits.h"
 #include "common/base/util.h"
 
 #define NODES_MAX 1024

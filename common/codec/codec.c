@@ -4,9 +4,9 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "common/base/chunk.h"
 #include "common/base/failure.h"
 #include "common/codec/floats.h"
-#include "common/store/chunk.h"
 
 #define ZSTD_LEVEL 1
 

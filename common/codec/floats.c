@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/store/chunk.h"
+#include "common/base/chunk.h"
 
 _Static_assert(FLOATS_GROUPS * sizeof(struct floats_group) == CHUNK_SIZE, "it codes whole chunks");
 

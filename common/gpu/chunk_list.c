@@ -1,7 +1,7 @@
 #include "common/gpu/chunk_list.h"
 
 #include "common/base/failure.h"
-#include "common/base/huge.h"
+#include "common/base/huge_pages.h"
 
 int chunk_list_reserve(struct chunk_list *list, size_t capacity) {
     *list = (struct chunk_list){

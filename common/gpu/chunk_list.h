@@ -1,7 +1,7 @@
 /* Chunks of device memory: where each is, and its hash. */
 #pragma once
 
-#include "common/store/chunk.h"
+#include "common/base/chunk.h"
 
 struct chunk_list {
     uint64_t *addresses;

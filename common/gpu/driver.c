@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "common/base/libraries.h"
+#include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
 
 HOT_DATA struct driver driver;

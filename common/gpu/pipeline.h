@@ -6,7 +6,7 @@
 
 #include "common/gpu/chunk_list.h"
 #include "common/gpu/workspace.h"
-#include "common/store/snapshot.h"
+#include "common/store/reader.h"
 #include "common/store/writer.h"
 
 /* Shared with a thread that watches the transfer. */

@@ -3,11 +3,11 @@
  * otherwise idle. Use it from one thread at a time, with its context current. */
 #pragma once
 
-#include "common/base/huge.h"
+#include "common/base/chunk.h"
+#include "common/base/huge_pages.h"
 #include "common/codec/floats.h"
 #include "common/gpu/driver.h"
 #include "common/gpu/kernels.h"
-#include "common/store/chunk.h"
 
 #define STAGING_SIZE ((size_t)34 << 20)
 

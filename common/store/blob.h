@@ -1,7 +1,7 @@
 /* Walks a blob's tree of hash lists. Each level is 4096 times smaller, so it is at most 5 deep. */
 #pragma once
 
-#include "common/store/chunk.h"
+#include "common/base/chunk.h"
 
 struct chunk_source {
     /* Reads and rehashes one chunk, which must have this size. Is never asked for zeros. */

@@ -1,8 +1,8 @@
 store = declare_dependency(
   link_with: static_library('store',
-    'blob.c', 'census.c', 'chunk.c', 'collect.c', 'copy.c', 'exchange.c', 'files.c', 'find.c',
-    'folder.c', 'heal.c', 'hints.c', 'index.c', 'ledger.c', 'manifest.c', 'pack.c', 'pack_writer.c',
-    'publish.c', 'retention.c', 'runs.c', 'scout.c', 'snapshot.c', 'squeeze.c', 'stock.c',
-    'writer.c',
+    'blob.c', 'bulk_read.c', 'chunk_index.c', 'compress.c', 'dedup.c', 'disk_index.c',
+    'disk_index_lookup.c', 'files.c', 'gc.c', 'import.c', 'list.c', 'manifest.c', 'open.c',
+    'pack.c', 'pack_refs.c', 'pack_writer.c', 'publish.c', 'reader.c', 'repair.c', 'retention.c',
+    'usage.c', 'writer.c', 'writer_copy.c',
     dependencies: [codec, xxhash.partial_dependency(compile_args: true, includes: true)]),
   dependencies: codec)

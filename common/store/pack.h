@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/codec/codec.h"
-#include "common/store/folder.h"
-#include "common/store/index.h"
+#include "common/store/chunk_index.h"
+#include "common/store/open.h"
 
 #define PACK_SIZE_MAX (256 * MIB)
 #define PACK_CHUNKS_MAX 65536
@@ -70,7 +70,7 @@ int pack_index(const struct pack *pack, uint32_t number, struct index *index);
 /* Reads bytes as they are. */
 int pack_read(const struct pack *pack, uint64_t offset, void *buffer, size_t size);
 
-/* Whether the page cache lacked most of it when this was first asked. In runs.c. */
+/* Whether the page cache lacked most of it when this was first asked. In bulk_read.c. */
 bool pack_is_cold(struct pack *pack, uint64_t size);
 
 /* Reads one chunk, and rehashes it. */

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/failure.h"
-#include "common/store/draft.h"
+#include "common/store/writer_internal.h"
 
 #define STAGE_SIZE MIB
 #define BATCH_CHUNKS 32

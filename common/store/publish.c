@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/base/failure.h"
-#include "common/store/draft.h"
 #include "common/store/manifest.h"
+#include "common/store/writer_internal.h"
 
 #define SYNC_THREADS_MAX 16
 

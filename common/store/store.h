@@ -2,7 +2,7 @@
  * Functions return 0 or a failure (common/base/failure.h). Destructors accept NULL. */
 #pragma once
 
-#include "common/store/chunk.h"
+#include "common/base/chunk.h"
 
 #define SNAPSHOT_ID_SIZE 17 /* 16 hex digits and a NUL */
 #define SNAPSHOT_TAG_SIZE 256

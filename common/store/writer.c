@@ -9,7 +9,7 @@
 
 #include "common/base/failure.h"
 #include "common/store/blob.h"
-#include "common/store/draft.h"
+#include "common/store/writer_internal.h"
 
 int store_writer_fail(struct store_writer *writer, int error) {
     const char *path = writer->store->path;

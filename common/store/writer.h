@@ -1,7 +1,7 @@
 /* Writes one snapshot. Nothing is listed until store_writer_publish(). */
 #pragma once
 
-#include "common/store/snapshot.h"
+#include "common/store/reader.h"
 
 struct store_writer_options {
     bool durable;          /* publishing waits until all that the snapshot refers to is on disk */

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "common/control/protocol.h"
+#include "common/protocol/protocol.h"
 
 #define BACKLOG 64
 #define KNOCK_MS 20

@@ -7,15 +7,15 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/control/api.h"
+#include "shim/arbiter/member_table.h"
+#include "shim/control/helper_requests.h"
+#include "shim/control/idle_thread.h"
 #include "shim/control/listener.h"
-#include "shim/control/options.h"
-#include "shim/engine/tally.h"
+#include "shim/core/gate.h"
+#include "shim/core/settings.h"
+#include "shim/engine/stats.h"
 #include "shim/engine/task.h"
-#include "shim/intercept/gate.h"
-#include "shim/sharing/ties.h"
-#include "shim/sleep/keeper.h"
-#include "shim/sleep/roster.h"
+#include "shim/objects/ipc/ipc.h"
 
 #define CLIENTS_MAX 64
 #define HEARTBEAT_MS 100

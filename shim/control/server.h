@@ -1,4 +1,4 @@
-/* The control socket, which snapctl connects to. See common/control/protocol.h. */
+/* The control socket, which snapctl connects to. See common/protocol/protocol.h. */
 #pragma once
 
 int server_start(void);

@@ -1,9 +1,9 @@
 /* A task's first step: it takes its turn, and does all that can be done while the program runs. */
 #include "common/base/util.h"
-#include "shim/control/options.h"
+#include "shim/core/gate.h"
+#include "shim/core/settings.h"
 #include "shim/engine/contents.h"
-#include "shim/intercept/gate.h"
-#include "shim/sharing/ties.h"
+#include "shim/objects/ipc/ipc.h"
 
 #define ROOM_SLACK (64 * MIB)
 

@@ -1,8 +1,8 @@
 /* The bytes in regions and globals, on their way to and from a snapshot. The gate is closed. */
 #pragma once
 
-#include "shim/engine/stash.h"
-#include "shim/objects/aliases.h"
+#include "shim/engine/staging_copy.h"
+#include "shim/objects/code/global_aliases.h"
 
 /* regions.c */
 
@@ -56,7 +56,8 @@ int globals_load(struct snapshot *snapshot, const struct globals *globals);
 
 void globals_free(struct globals *globals);
 
-/* stale.c: addresses of globals that are kept in memory, and would be stale after a replay. */
+/* pointer_scan.c: addresses of globals that are kept in memory, and would be stale after a replay.
+ */
 
 /* In an array that the caller frees. */
 int stale_watch(const struct globals *globals, struct watch *ret_watch);

@@ -2,8 +2,8 @@
  * contexts, `driver` has the driver checkpoint them, and `memory` leaves them. */
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
-#include "shim/objects/aliases.h"
-#include "shim/sharing/ties.h"
+#include "shim/objects/code/global_aliases.h"
+#include "shim/objects/ipc/ipc.h"
 
 #define NO_CHECKPOINT "the driver has no checkpoint calls, which came with release 570"
 

@@ -2,8 +2,8 @@
  * built once beforehand, and thrown away. */
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
-#include "shim/graphs/exec.h"
-#include "shim/graphs/graph.h"
+#include "shim/objects/graphs/exec.h"
+#include "shim/objects/graphs/graph.h"
 
 static struct object *first_context(void) {
     FOR_EACH_OBJECT(object)

@@ -1,4 +1,4 @@
-/* The order of a task's steps, as common/control/protocol.h gives it. */
+/* The order of a task's steps, as common/protocol/protocol.h gives it. */
 #include "shim/engine/task.h"
 
 static bool dump_expects(const struct task *task, enum step step) {

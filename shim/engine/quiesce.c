@@ -1,9 +1,9 @@
 #include "common/base/util.h"
+#include "shim/core/gate.h"
 #include "shim/engine/steps.h"
-#include "shim/intercept/gate.h"
-#include "shim/objects/allocation.h"
-#include "shim/objects/context.h"
-#include "shim/objects/stream_capture.h"
+#include "shim/objects/context/context.h"
+#include "shim/objects/context/stream_capture.h"
+#include "shim/objects/memory/allocation.h"
 
 #define POLL_NS 50000
 

@@ -2,7 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
-#include "shim/objects/vmm.h"
+#include "shim/objects/memory/vmm.h"
 
 static uint64_t end_of(const struct object *allocation) {
     return allocation->record.handle + allocation->record.memory.size;

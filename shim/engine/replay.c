@@ -1,15 +1,15 @@
 /* Gives the GPU up, and takes it back by replaying the log. */
 #include "common/base/util.h"
-#include "shim/control/options.h"
+#include "shim/arbiter/eviction.h"
+#include "shim/core/settings.h"
 #include "shim/engine/contents.h"
-#include "shim/engine/outliers.h"
-#include "shim/engine/tiers.h"
-#include "shim/objects/arena.h"
-#include "shim/objects/function.h"
-#include "shim/objects/pool.h"
-#include "shim/objects/vmm.h"
-#include "shim/sharing/ties.h"
-#include "shim/sleep/room.h"
+#include "shim/engine/driver_memory.h"
+#include "shim/engine/ram_tier.h"
+#include "shim/objects/code/function.h"
+#include "shim/objects/ipc/ipc.h"
+#include "shim/objects/memory/arena.h"
+#include "shim/objects/memory/stream_pool.h"
+#include "shim/objects/memory/vmm.h"
 
 #define HEADROOM_MAX GIB
 #define HEADROOM_DIVISOR 32

@@ -4,12 +4,12 @@
 
 #include "common/base/util.h"
 #include "shim/engine/contents.h"
-#include "shim/engine/outliers.h"
-#include "shim/objects/allocation.h"
-#include "shim/objects/images.h"
-#include "shim/objects/module.h"
-#include "shim/objects/vmm.h"
-#include "shim/sharing/ties.h"
+#include "shim/engine/driver_memory.h"
+#include "shim/objects/code/images.h"
+#include "shim/objects/code/module.h"
+#include "shim/objects/ipc/ipc.h"
+#include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/vmm.h"
 
 #define ATTEMPTS 3
 

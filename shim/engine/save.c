@@ -4,14 +4,14 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/control/options.h"
-#include "shim/engine/capture.h"
-#include "shim/engine/tiers.h"
-#include "shim/objects/context.h"
-#include "shim/objects/global.h"
-#include "shim/objects/images.h"
-#include "shim/objects/module.h"
-#include "shim/sharing/ties.h"
+#include "shim/core/settings.h"
+#include "shim/engine/frozen_state.h"
+#include "shim/engine/ram_tier.h"
+#include "shim/objects/code/global.h"
+#include "shim/objects/code/images.h"
+#include "shim/objects/code/module.h"
+#include "shim/objects/context/context.h"
+#include "shim/objects/ipc/ipc.h"
 
 /* A library's kernels run in whichever context is current, unseen, so look in each. */
 static int discover_in_context(struct object *context, unsigned capability) {

@@ -3,10 +3,10 @@
 
 #include <netinet/in.h>
 
-#include "shim/engine/process.h"
+#include "shim/core/blockers.h"
+#include "shim/engine/process_state.h"
 #include "shim/engine/task.h"
 #include "shim/objects/object.h"
-#include "shim/objects/obstacles.h"
 
 /* begin.c: these need no closed gate. */
 int task_begin(struct task *task, uint64_t deadline_ns);
@@ -17,7 +17,7 @@ void report_suspension(struct task *task);
 /* quiesce.c: closes the gate, and waits for calls and queued work. A failure reopens it. */
 int quiesce(uint64_t deadline_ns);
 
-/* survey.c: these are safe while the program runs. */
+/* preflight.c: these are safe while the program runs. */
 struct survey {
     struct reasons reasons;
     uint64_t objects[RECORD_TYPE_END];
@@ -30,7 +30,8 @@ struct survey {
 };
 int survey_take(struct survey *ret_survey);
 
-/* devices.c and hosts.c, for the survey. The first calls the second, and the third comes last. */
+/* dma_devices.c and multi_host.c, for the survey. The first calls the second, and the third comes
+ * last. */
 void devices_describe(struct survey *survey);
 void hosts_note_socket(int fd, struct survey *survey);
 void hosts_describe(struct survey *survey);
@@ -58,8 +59,8 @@ int engine_give_up(void);
 /* Undoes that. After a failure the process holds nothing, and may be lost. */
 int engine_take_back(struct task *task, struct snapshot *snapshot);
 
-/* checkpoint.c: the driver's own checkpoint, which also closes its descriptors. While it lasts,
- * every driver call blocks. */
+/* driver_checkpoint.c: the driver's own checkpoint, which also closes its descriptors. While it
+ * lasts, every driver call blocks. */
 
 bool checkpoint_is_possible(void);
 
@@ -69,7 +70,7 @@ int checkpoint_take(uint64_t *ret_bytes);
 /* Does nothing unless there is one. Marks the process lost if the driver fails for good. */
 int checkpoint_restore(const struct gpu_moves *moves);
 
-/* ahead.c: needs the gate open. */
+/* precopy.c: needs the gate open. */
 int copy_ahead(struct task *task);
 
 /* save.c: between them, these write everything but the snapshot's own file. For a snapshot the
@@ -109,7 +110,7 @@ int enter_context_of(struct object *object);
 int graphs_rehearse(struct reasons *reasons);
 int graphs_tear_down(void);
 
-/* dumped.c: the steps of a dump that follow the teardown. */
+/* dump.c: the steps of a dump that follow the teardown. */
 int dump_detach(struct task *task);
 int dump_attach(struct task *task);
 int dump_attach_or_lose(struct task *task); /* for the last chance */

@@ -4,15 +4,15 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/control/options.h"
-#include "shim/engine/heap.h"
-#include "shim/engine/keep.h"
+#include "shim/core/futex.h"
+#include "shim/core/gate.h"
+#include "shim/core/settings.h"
+#include "shim/engine/engine_thread.h"
+#include "shim/engine/retention.h"
+#include "shim/engine/stats.h"
 #include "shim/engine/steps.h"
-#include "shim/engine/tally.h"
-#include "shim/intercept/gate.h"
-#include "shim/sharing/ties.h"
-#include "shim/sleep/bell.h"
-#include "shim/sleep/polls.h"
+#include "shim/objects/context/polls_while_asleep.h"
+#include "shim/objects/ipc/ipc.h"
 
 #define TIMEOUT_MS_MAX (1ULL << 40)
 #define WAKE_PAUSE_MS 250 /* for the memory that a killed snapctl held to come free */

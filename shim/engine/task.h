@@ -1,8 +1,8 @@
-/* One operation on this process, taken a step at a time. common/control/protocol.h lists the steps.
- * One task runs at a time; its steps may come from different threads, one after another. */
+/* One operation on this process, taken a step at a time. common/protocol/protocol.h lists the
+ * steps. One task runs at a time; its steps may come from different threads, one after another. */
 #pragma once
 
-#include "shim/engine/process.h"
+#include "shim/engine/process_state.h"
 
 enum cause {
     CAUSE_REQUEST, /* of snapctl, a signal or the program */

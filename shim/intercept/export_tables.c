@@ -5,16 +5,16 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "common/base/libraries.h"
+#include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
 #include "hooks.h"
-#include "shim/intercept/gate.h"
-#include "shim/intercept/lookup.h"
-#include "shim/intercept/opaque.h"
-#include "shim/objects/context.h"
-#include "shim/objects/context_storage.h"
-#include "shim/objects/function.h"
-#include "shim/objects/obstacles.h"
+#include "shim/core/blockers.h"
+#include "shim/core/gate.h"
+#include "shim/core/opaque_calls.h"
+#include "shim/intercept/symbol_lookup.h"
+#include "shim/objects/code/function.h"
+#include "shim/objects/context/context.h"
+#include "shim/objects/context/context_storage.h"
 
 #define TABLE_SIZE_MAX 8192
 #define STORAGE_TABLE 0xc693336e

@@ -1,6 +1,6 @@
 /* What the use of the driver's private tables rules out, beyond its obstacle. */
 #pragma once
 
-#include "shim/objects/obstacles.h"
+#include "shim/core/blockers.h"
 
 void export_tables_describe(struct reasons *reasons);

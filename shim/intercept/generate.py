@@ -10,7 +10,7 @@ HANDLES = {
     *("CUgraph", "CUgraphNode", "CUgraphExec", "CUmemoryPool"),
 }
 
-# Structs that hold handles or addresses. structs.c has an inward_ function for each.
+# Structs that hold handles or addresses. translate_structs.c has an inward_ function for each.
 STRUCTS = {
     "CUlaunchConfig",
     "CUgraphNodeParams",

@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/base/libraries.h"
+#include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
 
 #define SETUP_NO_SQARRAY (1U << 16) /* newer than some headers */

@@ -12,10 +12,10 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-#include "common/control/nvml_request.h"
-#include "shim/intercept/guest.h"
-#include "shim/intercept/opaque.h"
-#include "shim/intercept/rebind.h"
+#include "common/protocol/nvml_request.h"
+#include "shim/core/opaque_calls.h"
+#include "shim/core/thread_state.h"
+#include "shim/intercept/patch_symbols.h"
 
 #define SONAME "libnvidia-ml.so.1"
 

@@ -4,18 +4,18 @@
 #include <errno.h>
 
 #include "hooks.h"
-#include "shim/graphs/exec.h"
-#include "shim/intercept/gate.h"
-#include "shim/intercept/lookup.h"
-#include "shim/intercept/notes.h"
-#include "shim/intercept/translate.h"
-#include "shim/objects/allocation.h"
-#include "shim/objects/crossing.h"
-#include "shim/objects/lease.h"
-#include "shim/objects/obstacles.h"
-#include "shim/objects/vmm.h"
-#include "shim/sleep/polls.h"
-#include "shim/sleep/room.h"
+#include "shim/arbiter/eviction.h"
+#include "shim/core/blockers.h"
+#include "shim/core/gate.h"
+#include "shim/intercept/symbol_lookup.h"
+#include "shim/objects/call_observers.h"
+#include "shim/objects/context/polls_while_asleep.h"
+#include "shim/objects/graphs/exec.h"
+#include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/lease.h"
+#include "shim/objects/memory/peer_copy.h"
+#include "shim/objects/memory/vmm.h"
+#include "shim/objects/translate.h"
 
 #define EXPORT __attribute__((visibility("default")))
 

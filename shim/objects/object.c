@@ -3,8 +3,8 @@
 #include <utlist.h>
 
 #include "common/base/util.h"
-#include "shim/objects/images.h"
-#include "shim/objects/obstacles.h"
+#include "shim/core/blockers.h"
+#include "shim/objects/code/images.h"
 
 struct object *all_objects;
 HOT_DATA struct handle_map objects_by_handle, objects_by_real;

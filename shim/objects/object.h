@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/gpu/driver.h"
-#include "common/log/log.h"
+#include "common/object_log/records.h"
 #include "shim/objects/handle_map.h"
 
 /* The type of an object that only needs its handle translated, and is not logged. */
@@ -23,7 +23,7 @@ struct object {
     bool torn_down;         /* a replay must make it again */
     atomic_bool left_alone; /* memory that is not ours to save: spare, or another process's too */
     bool is_searched;       /* of a module: all its globals are logged */
-    atomic_uchar in_graphs; /* see graphs/uses.h */
+    atomic_uchar in_graphs; /* see graphs/references.h */
     uint64_t serial;        /* no other object has had it */
     uint64_t number;        /* in the log that was written last */
 

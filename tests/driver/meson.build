@@ -17,7 +17,7 @@ simulated_generated = custom_target('simulated-entry-points',
   output: ['forwarders.c', 'tables.c', 'old.map'],
   command: [python, files('generate.py'), cuda_include, '@OUTPUT@', simulated_sources])
 
-simulated_dependencies = [base, codec, image, cuda_headers, xxhash]
+simulated_dependencies = [base, codec, module, cuda_headers, xxhash]
 simulated_objects = static_library('simulated', simulated_sources,
   simulated_generated[0], simulated_generated[1], dependencies: simulated_dependencies).extract_all_objects(recursive: false)
 

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "common/image/code.h"
-#include "common/image/source.h"
+#include "common/module/bounded_read.h"
+#include "common/module/code.h"
 
 static int compare_to_name(const void *name, const void *item) {
     return strcmp(name, *(char *const *)item);

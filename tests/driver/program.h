@@ -1,7 +1,7 @@
 /* What the driver keeps of an image: its kernels, and its globals' initial values. */
 #pragma once
 
-#include "common/image/image.h"
+#include "common/module/image.h"
 #include "tests/driver/twins.h"
 
 struct parameter {

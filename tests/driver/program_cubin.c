@@ -1,6 +1,6 @@
 /* Initial values and parameter layouts, from a cubin. */
-#include "common/image/cubin.h"
-#include "common/image/source.h"
+#include "common/module/bounded_read.h"
+#include "common/module/cubin.h"
 #include "tests/driver/program.h"
 
 #define INFO_SECTION_PREFIX ".nv.info."

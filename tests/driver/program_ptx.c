@@ -1,7 +1,7 @@
 /* Initial values and parameter layouts, from PTX. Initialisers may hold numbers and addresses of
  * globals, but no expressions. */
-#include "common/image/ptx_tokens.h"
-#include "common/image/source.h"
+#include "common/module/bounded_read.h"
+#include "common/module/ptx_tokens.h"
 #include "tests/driver/program.h"
 
 static long find(long (*finder)(const struct program *, const char *),

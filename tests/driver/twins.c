@@ -2,9 +2,9 @@
 
 #include <xxhash.h>
 
+#include "common/base/chunk.h"
 #include "common/codec/floats.h"
 #include "common/gpu/kernels.h"
-#include "common/store/chunk.h"
 #include "tests/driver/memory.h"
 #include "tests/programs/kernels.h"
 

@@ -24,7 +24,7 @@ criu, simulated = pytest.mark.criu, pytest.mark.simulated
 
 def read_remedies():
     """What each obstacle is, and the way round it, for those that have one."""
-    table = (tree.SOURCE / "shim/objects/obstacle_list.h").read_text()
+    table = (tree.SOURCE / "shim/core/blocker_list.h").read_text()
     joined = re.sub(r'"\s+"', "", table)
     rows = re.findall(r'^OBSTACLE\(\s*(\w+),[^"]*"([^"]*)",\s*"([^"]*)"\)', joined, re.MULTILINE)
     assert len(rows) == table.count("\nOBSTACLE(")

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/store/hints.h"
+#include "common/store/disk_index.h"
 #include "common/store/writer.h"
 #include "tests/fuzz/fuzz.h"
 

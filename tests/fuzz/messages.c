@@ -1,9 +1,9 @@
 /* What comes from programs, peers and people. */
-#include "common/control/protocol.h"
-#include "common/image/image.h"
+#include "common/module/image.h"
+#include "common/protocol/protocol.h"
 #include "tests/fuzz/fuzz.h"
-#include "tools/snapctl/criu/wire.h"
-#include "tools/snapctl/serve/talk.h"
+#include "tools/snapctl/criu/protobuf.h"
+#include "tools/snapctl/serve/http_framing.h"
 
 #define ENDS(text) (memchr(text, 0, sizeof(text)) != NULL)
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "common/codec/floats.h"
-#include "common/log/log.h"
+#include "common/object_log/records.h"
 #include "common/store/manifest.h"
 #include "tests/fuzz/fuzz.h"
-#include "tools/snapctl/remote/row_file.h"
+#include "tools/snapctl/remote/chunk_table_format.h"
 
 #define ID "0123456789abcdef"
 #define FOOTER_SIZE 48

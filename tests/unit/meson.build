@@ -1,6 +1,6 @@
 subdir('base')
 subdir('store')
-subdir('image')
+subdir('module')
 subdir('driver')
 subdir('snapctl')
 subdir('core')

@@ -1,9 +1,9 @@
 /* A stand-in for NVIDIA's cuda-checkpoint. Scripts match that one's output, so this keeps to it. */
 #include <stdio.h>
 
-#include "tools/cuda-checkpoint/job.h"
-#include "tools/cuda-checkpoint/route.h"
-#include "tools/snapctl/print/output.h"
+#include "tools/cuda-checkpoint/backend.h"
+#include "tools/cuda-checkpoint/launch_job.h"
+#include "tools/snapctl/base/output.h"
 
 static int print_state(CUprocessState state) {
     static const char *const names[] = {

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "common/control/settings.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
 
 const char *const action_names[] = {
     [TASK_LOCK] = "lock",

@@ -1,8 +1,8 @@
 /* The command line, which is that of NVIDIA's cuda-checkpoint. */
 #pragma once
 
-#include "common/control/protocol.h"
 #include "common/gpu/driver.h"
+#include "common/protocol/protocol.h"
 
 enum task {
     TASK_NONE,

@@ -1,7 +1,7 @@
-module = files('gpusnap/__init__.py', 'gpusnap/_arrays.py', 'gpusnap/py.typed')
+python_files = files('gpusnap/__init__.py', 'gpusnap/_arrays.py', 'gpusnap/py.typed')
 
 if get_option('wheel')
-  import('python').find_installation().install_sources(module, subdir: 'gpusnap')
+  import('python').find_installation().install_sources(python_files, subdir: 'gpusnap')
 
   # pip unpacks datadir into the environment's prefix. There the library and snapctl find each
   # other as they do in any prefix.
@@ -16,7 +16,7 @@ if get_option('wheel')
   mandir = share / 'man'
 else
   # Not in one Python's own folder: it suits any, and the prefix can be moved.
-  install_data(module, install_dir: get_option('datadir') / 'gpusnap/python/gpusnap')
+  install_data(python_files, install_dir: get_option('datadir') / 'gpusnap/python/gpusnap')
   share = get_option('datadir')
   mandir = get_option('mandir')
 endif

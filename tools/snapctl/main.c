@@ -3,12 +3,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/dump/signalled.h"
-#include "tools/snapctl/host/rehearsal.h"
-#include "tools/snapctl/live/process.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/restore/init.h"
+#include "tools/snapctl/gpu/verify_by_replay.h"
+#include "tools/snapctl/process/helper.h"
+#include "tools/snapctl/process/namespace_init.h"
 
 /* A closed standard descriptor would be reused for a socket or a pack, and be sent our output. */
 static void occupy_standard_descriptors(void) {

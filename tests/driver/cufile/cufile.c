@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "tools/snapctl/host/cufile_api.h"
+#include "tools/snapctl/gpu/cufile_api.h"
 
 #define EXPORT(type, name, parameters) __attribute__((visibility("default"))) type name parameters;
 CUFILE_ENTRIES(EXPORT)

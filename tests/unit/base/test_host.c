@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 
-#include "common/base/host.h"
+#include "common/base/host_limits.h"
 #include "common/base/util.h"
 #include "tests/unit/base/made_up.h"
 

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
+#include "common/base/chunk.h"
 #include "common/base/util.h"
-#include "common/store/chunk.h"
 #include "tests/unit/codec/samples.h"
 
 static struct floats_group raw[FLOATS_GROUPS], decoded[FLOATS_GROUPS];

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/objects/extents.h"
+#include "shim/objects/memory/free_ranges.h"
 
 #define START 4096
 #define SIZE 4096

@@ -2,7 +2,7 @@
 
 #include "common/base/failure.h"
 #include "common/base/util.h"
-#include "common/log/log.h"
+#include "common/object_log/records.h"
 
 static char name[] = "counter";
 static struct record records[] = {

@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/serve/exposition.h"
-#include "tools/snapctl/serve/survey.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/serve/metrics.h"
+#include "tools/snapctl/serve/prometheus.h"
 
 Test(exposition, a_family_stays_together_and_labels_stay_text) {
     AUTO_JSON json_t *exposition = json_object();

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "tools/snapctl/serve/talk.h"
+#include "tools/snapctl/serve/http_framing.h"
 
 #define GET                                                                                        \
     ">GET /a/path/that/is/longer/than/the/part/of/a/line/that/is/kept HTTP/1.1\r\nA: b\r\n\r\n"

@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
-#include "tools/snapctl/dump/ready.h"
-#include "tools/snapctl/fit/cpu.h"
-#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/process/cpu.h"
+#include "tools/snapctl/process/wait_until_ready.h"
 
 Test(cpu, one_that_lacks_a_feature_is_refused_by_name) {
     AUTO_JSON json_t *cpu = cpu_describe();

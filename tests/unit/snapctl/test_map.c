@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
-#include "common/store/chunk.h"
-#include "tools/snapctl/print/map.h"
-#include "tools/snapctl/print/output.h"
+#include "common/base/chunk.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/snapshot/memory_map.h"
 
 #define BASE 0x200000000000
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "tests/unit/snapctl/scratch.h"
-#include "tools/snapctl/live/operation.h"
+#include "tools/snapctl/client/operation.h"
 
 #define ACTORS 2
 #define PATIENCE_MS 60000

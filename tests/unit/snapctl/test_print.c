@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
-#include "tools/snapctl/live/report.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/table.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/table.h"
+#include "tools/snapctl/client/report.h"
 
 Test(text, what_could_drive_a_terminal_is_spelled_out) {
     static const char *const cases[][2] = {

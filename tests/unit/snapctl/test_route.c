@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "tests/unit/snapctl/scratch.h"
-#include "tools/snapctl/host/checkup.h"
-#include "tools/snapctl/print/text.h"
+#include "tools/snapctl/base/text.h"
+#include "tools/snapctl/doctor/checks.h"
 
 #define GPU "devices/pci0000:3a/0000:3a:00.0/0000:3b:00.0"
 #define NEAR "devices/pci0000:3a/0000:3a:01.0/0000:3c:00.0"

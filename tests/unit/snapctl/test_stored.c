@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "tests/unit/snapctl/scratch.h"
-#include "tools/snapctl/host/checkup.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/stored/compare.h"
-#include "tools/snapctl/stored/scrub.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/doctor/checks.h"
+#include "tools/snapctl/snapshot/compare.h"
+#include "tools/snapctl/snapshot/scrub.h"
 
 /* This breaks the assertions if it comes before criterion.h. */
 #include <criterion/redirect.h>

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "common/base/util.h"
-#include "tools/snapctl/stored/symbols.h"
-#include "tools/snapctl/stored/trace.h"
+#include "tools/snapctl/snapshot/cuda_names.h"
+#include "tools/snapctl/snapshot/log_trace.h"
 
 Test(symbols, what_has_no_name_stays_a_number) {
     cr_expect_str_eq(symbol_text(SYMBOLS_EVENT_FLAGS, 0).text, "CU_EVENT_DEFAULT");

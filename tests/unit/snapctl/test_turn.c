@@ -7,7 +7,7 @@
 
 #include "common/base/failure.h"
 #include "common/base/util.h"
-#include "tools/snapctl/restore/turn.h"
+#include "tools/snapctl/gpu/admission.h"
 
 #define WAITERS 8
 #define PATIENCE_MS 30000

@@ -4,7 +4,7 @@
 #include <ftw.h>
 #include <glob.h>
 
-#include "common/store/folder.h"
+#include "common/store/open.h"
 
 #define NOBODY 65534
 

@@ -10,7 +10,7 @@
 
 #include "common/base/failure.h"
 #include "common/base/util.h"
-#include "common/store/snapshot.h"
+#include "common/store/reader.h"
 #include "common/store/writer.h"
 #include "tests/unit/store/faults.h"
 

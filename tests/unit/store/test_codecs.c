@@ -1,7 +1,7 @@
 /* Coded chunks in packs, and the ways of reading them. */
 #include <fcntl.h>
 
-#include "common/store/folder.h"
+#include "common/store/open.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(codecs);

@@ -5,8 +5,8 @@
 #include <sys/file.h>
 #include <sys/wait.h>
 
-#include "common/store/ledger.h"
 #include "common/store/retention.h"
+#include "common/store/usage.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(collect);

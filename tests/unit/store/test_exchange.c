@@ -1,5 +1,5 @@
 /* Snapshots that come from elsewhere. */
-#include "common/store/exchange.h"
+#include "common/store/import.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(exchange);

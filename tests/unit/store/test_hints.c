@@ -1,7 +1,7 @@
 /* A crowded store, whose writers read only what its index points them to. */
 #include <fcntl.h>
 
-#include "common/store/hints.h"
+#include "common/store/disk_index.h"
 #include "tests/unit/store/fixture.h"
 
 static const struct store_writer_options plain;

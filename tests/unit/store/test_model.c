@@ -1,7 +1,7 @@
 /* Random steps, checked against a plain list of what should be there. */
 #include <fcntl.h>
 
-#include "common/store/hints.h"
+#include "common/store/disk_index.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(model);

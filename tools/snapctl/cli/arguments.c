@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/control/settings.h"
-#include "tools/snapctl/print/output.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/remote/address.h"
 
 #define DEFAULT_TIMEOUT "30"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/failure.h"
-#include "tools/snapctl/print/text.h"
+#include "tools/snapctl/base/text.h"
 
 #define COMMON_OPTIONS                                                                             \
     (OPTION_BIT(STORE) | OPTION_BIT(JSON) | OPTION_BIT(HELP) | OPTION_BIT(VERSION))

@@ -1,7 +1,7 @@
 #include "common/base/failure.h"
-#include "common/control/settings.h"
+#include "common/settings/settings.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/dump/ready.h"
+#include "tools/snapctl/process/wait_until_ready.h"
 
 static int check_pid(const char *value) {
     pid_t pid;

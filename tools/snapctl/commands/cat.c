@@ -1,10 +1,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "common/control/settings.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/stored/stored.h"
+#include "tools/snapctl/snapshot/open.h"
 
 #define PIECE_SIZE (2 * MIB)
 

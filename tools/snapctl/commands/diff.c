@@ -1,8 +1,8 @@
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/table.h"
-#include "tools/snapctl/stored/compare.h"
-#include "tools/snapctl/stored/describe.h"
+#include "tools/snapctl/snapshot/compare.h"
+#include "tools/snapctl/snapshot/describe.h"
 
 static const char *const change_names[CHANGE_KIND_COUNT] = {"added", "removed", "resized",
                                                             "changed"};

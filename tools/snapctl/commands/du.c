@@ -1,7 +1,7 @@
-#include "tools/snapctl/housekeeping/cull.h"
-#include "tools/snapctl/housekeeping/pins.h"
-#include "tools/snapctl/print/table.h"
-#include "tools/snapctl/stored/describe.h"
+#include "tools/snapctl/base/table.h"
+#include "tools/snapctl/commands/prune_selection.h"
+#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/pins.h"
 
 static const char *kind_of(const struct ledger_entry *entry) {
     if (entry->is_unreadable)

@@ -1,14 +1,14 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-#include "common/control/settings.h"
-#include "tools/snapctl/dump/dump.h"
-#include "tools/snapctl/dump/ready.h"
-#include "tools/snapctl/host/launch.h"
-#include "tools/snapctl/live/operation.h"
-#include "tools/snapctl/live/report.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/stored/describe.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
+#include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/report.h"
+#include "tools/snapctl/process/dump.h"
+#include "tools/snapctl/process/wait_until_ready.h"
+#include "tools/snapctl/snapshot/describe.h"
 
 static void warn_if_fleeting(const char *store) {
     struct statfs system = {0};

@@ -1,8 +1,8 @@
 #include <strings.h>
 
-#include "tools/snapctl/housekeeping/cull.h"
-#include "tools/snapctl/housekeeping/pins.h"
-#include "tools/snapctl/stored/stored.h"
+#include "tools/snapctl/commands/prune_selection.h"
+#include "tools/snapctl/snapshot/open.h"
+#include "tools/snapctl/snapshot/pins.h"
 
 #define PREFIX_DIGITS_MIN 4
 #define NUMBER_DIGITS_MIN 8 /* of a prefix that might be a step's number, or a year */

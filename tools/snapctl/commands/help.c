@@ -1,8 +1,8 @@
 #include <string.h>
 
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/table.h"
 
 static void print_options(const struct command *command, FILE *file) {
     struct table table = {.layout = "<<", .indent = 2};

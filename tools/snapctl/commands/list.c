@@ -1,11 +1,11 @@
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/criu/criu.h"
-#include "tools/snapctl/fit/gpus.h"
-#include "tools/snapctl/fit/verdict.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/table.h"
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/gpu/devices.h"
+#include "tools/snapctl/process/compatibility.h"
 #include "tools/snapctl/remote/remote.h"
-#include "tools/snapctl/stored/describe.h"
+#include "tools/snapctl/snapshot/describe.h"
 
 static void warn_of_damage(const char *id, void *context) {
     (void)context;

@@ -1,7 +1,7 @@
+#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/stored/stored.h"
-#include "tools/snapctl/stored/trace.h"
+#include "tools/snapctl/snapshot/log_trace.h"
+#include "tools/snapctl/snapshot/open.h"
 
 static void print_call(const struct record *record, const char *call, void *context) {
     (void)record;

@@ -1,11 +1,11 @@
 #include <signal.h>
 
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/progress.h"
-#include "tools/snapctl/serve/exposition.h"
-#include "tools/snapctl/serve/responder.h"
-#include "tools/snapctl/serve/survey.h"
+#include "tools/snapctl/serve/http_server.h"
+#include "tools/snapctl/serve/metrics.h"
+#include "tools/snapctl/serve/prometheus.h"
 
 /* Well within the ten seconds that Prometheus gives a scrape. */
 #define DEFAULT_PATIENCE_MS 1000

@@ -1,6 +1,6 @@
-#include "tools/snapctl/criu/scratch.h"
-#include "tools/snapctl/housekeeping/cull.h"
-#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/base/tmpdir.h"
+#include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/remote/staging.h"
 
 /* The collector locks that file, and opening a store for writing makes it. */

@@ -1,7 +1,7 @@
-#include "tools/snapctl/live/operation.h"
-#include "tools/snapctl/live/report.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/table.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/table.h"
+#include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/report.h"
 
 /* One process that is stopped must not hold up the list of the others for long. */
 #define PATIENCE_MS 1000

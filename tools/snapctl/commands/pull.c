@@ -1,6 +1,6 @@
-#include "tools/snapctl/print/progress.h"
-#include "tools/snapctl/remote/receive.h"
-#include "tools/snapctl/stored/stored.h"
+#include "tools/snapctl/remote/pull.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/snapshot/open.h"
 
 /* It keeps its time, so the name that it was pulled by may mean a newer one here. */
 static void warn_if_overshadowed(struct store *store, const char *name,

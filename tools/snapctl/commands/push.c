@@ -1,7 +1,7 @@
-#include "tools/snapctl/print/progress.h"
-#include "tools/snapctl/remote/send.h"
-#include "tools/snapctl/stored/dossier.h"
-#include "tools/snapctl/stored/stored.h"
+#include "tools/snapctl/remote/push.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/open.h"
 
 /* A REMOTE in the ID's place is not repeated, since it may hold credentials. */
 static int open_named(const char *path, const char *name, struct stored *stored) {

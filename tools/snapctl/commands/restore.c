@@ -1,13 +1,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tools/snapctl/commands/copy.h"
-#include "tools/snapctl/host/launch.h"
-#include "tools/snapctl/live/operation.h"
-#include "tools/snapctl/live/report.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/stored/dossier.h"
-#include "tools/snapctl/stored/stored.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
+#include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/report.h"
+#include "tools/snapctl/commands/start_copy.h"
+#include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/open.h"
 
 #define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE))
 #define LOADER_OPTIONS (OPTION_BIT(CRIU) | OPTION_BIT(IO))

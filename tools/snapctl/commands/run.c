@@ -2,14 +2,14 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/control/settings.h"
-#include "tools/snapctl/commands/copy.h"
-#include "tools/snapctl/fit/gpus.h"
-#include "tools/snapctl/host/launch.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/restore/foreground.h"
-#include "tools/snapctl/stored/dossier.h"
-#include "tools/snapctl/stored/stored.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
+#include "tools/snapctl/commands/start_copy.h"
+#include "tools/snapctl/gpu/devices.h"
+#include "tools/snapctl/process/foreground.h"
+#include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/open.h"
 
 /* A tag such as 70b must not be taken for the start of some other snapshot's id. */
 static int find_dump(const char *path, const char *name, struct snapshot_info *ret_info) {

@@ -1,7 +1,7 @@
-#include "common/control/settings.h"
-#include "tools/snapctl/commands/copy.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/progress.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/serve/service.h"
 #include "tools/snapctl/serve/systemd.h"
 

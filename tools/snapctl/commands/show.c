@@ -1,9 +1,9 @@
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/table.h"
-#include "tools/snapctl/stored/compare.h"
-#include "tools/snapctl/stored/describe.h"
-#include "tools/snapctl/stored/dossier.h"
+#include "tools/snapctl/snapshot/compare.h"
+#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/metadata.h"
 
 static void print_info(const struct snapshot_info *info, const uint64_t counts[RECORD_TYPE_END]) {
     AUTO_FREE char *objects = describe_objects(counts);

@@ -1,8 +1,8 @@
-#include "tools/snapctl/live/operation.h"
-#include "tools/snapctl/live/report.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/table.h"
-#include "tools/snapctl/stored/describe.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/table.h"
+#include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/report.h"
+#include "tools/snapctl/snapshot/describe.h"
 
 static const char *engine_text(const struct process_status *status) {
     if (status->possible >> MEANS_REPLAY & 1)

@@ -1,5 +1,5 @@
-#include "tools/snapctl/live/operation.h"
-#include "tools/snapctl/live/report.h"
+#include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/report.h"
 
 int command_suspend(const struct arguments *arguments) {
     AUTO_JOB struct job job = {0};

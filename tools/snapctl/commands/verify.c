@@ -3,13 +3,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/store/heal.h"
+#include "common/store/repair.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/host/rehearsal.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/progress.h"
-#include "tools/snapctl/print/table.h"
-#include "tools/snapctl/stored/scrub.h"
+#include "tools/snapctl/gpu/verify_by_replay.h"
+#include "tools/snapctl/snapshot/scrub.h"
 
 #define HEALING_ROUNDS_MAX 8 /* on a failing disk, a repair may not hold */
 

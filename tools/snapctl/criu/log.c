@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/control/settings.h"
-#include "tools/snapctl/print/output.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
 
 #define CRIU_ERRORS 1
 #define CRIU_DEBUG 4

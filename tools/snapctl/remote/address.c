@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "common/control/settings.h"
-#include "tools/snapctl/print/output.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
 
 #define SECRET_LENGTH_MIN 4 /* hiding less would only garble the text */
 

@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/remote/staging.h"
 
 #define WORDS_MAX 40

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/control/settings.h"
-#include "common/store/folder.h"
-#include "tools/snapctl/stored/describe.h"
+#include "common/settings/settings.h"
+#include "common/store/open.h"
+#include "tools/snapctl/snapshot/describe.h"
 
 #define REMOTE_MARKER_PREFIX "gpusnap remote, format "
 #define REMOTE_VERSION 1

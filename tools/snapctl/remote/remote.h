@@ -3,10 +3,10 @@
 #pragma once
 
 #include "common/store/store.h"
+#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/remote/chunk_table_format.h"
 #include "tools/snapctl/remote/rclone.h"
-#include "tools/snapctl/remote/row_file.h"
 #include "tools/snapctl/remote/staging.h"
 
 enum remote_kind {

@@ -9,11 +9,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "common/control/settings.h"
-#include "common/store/chunk.h"
+#include "common/base/chunk.h"
+#include "common/settings/settings.h"
 #include "common/store/files.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/print/progress.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
 
 #define PASSING_PREFIX "gpusnap-transfer-"
 #define PULL_PREFIX "gpusnap-pull-"

@@ -6,7 +6,7 @@
 #include <strings.h>
 #include <sys/un.h>
 
-#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/base/output.h"
 
 #define BLANKS " \t\r\n"
 #define DIGITS "0123456789"

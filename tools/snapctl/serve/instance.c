@@ -7,12 +7,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/control/protocol.h"
-#include "tools/snapctl/criu/criu.h"
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/restore/restore.h"
-#include "tools/snapctl/stored/dossier.h"
-#include "tools/snapctl/stored/stored.h"
+#include "common/protocol/protocol.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/process/restore.h"
+#include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/open.h"
 
 #define LINE_FD 3 /* in the child */
 

@@ -5,7 +5,7 @@
 #include <netinet/tcp.h>
 #include <sys/resource.h>
 
-#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/base/output.h"
 
 #define DIAL_PAUSE_MIN_NS NS_PER_MS
 #define DIAL_PAUSE_MAX_NS (32 * NS_PER_MS)

@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "tools/snapctl/print/output.h"
+#include "tools/snapctl/base/output.h"
 
 static char buffer[64 * KIB];
 

@@ -2,8 +2,8 @@
  * other has taken all that came before, so a slow reader slows its writer. */
 #pragma once
 
-#include "tools/snapctl/serve/loop.h"
-#include "tools/snapctl/serve/talk.h"
+#include "tools/snapctl/serve/event_loop.h"
+#include "tools/snapctl/serve/http_framing.h"
 
 struct side {
     struct watch watch;

@@ -2,8 +2,8 @@
 
 #include <signal.h>
 
-#include "tools/snapctl/print/output.h"
-#include "tools/snapctl/serve/exposition.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/serve/prometheus.h"
 #include "tools/snapctl/serve/systemd.h"
 
 #define RETRY_PAUSE_MIN_NS (250 * NS_PER_MS)

@@ -1,10 +1,10 @@
 /* `snapctl serve`: decides when a copy is restored, and when it is ended. */
 #pragma once
 
-#include "common/control/protocol.h"
+#include "common/protocol/protocol.h"
+#include "tools/snapctl/serve/http_server.h"
 #include "tools/snapctl/serve/instance.h"
 #include "tools/snapctl/serve/proxy.h"
-#include "tools/snapctl/serve/responder.h"
 
 struct service {
     uint64_t idle_ns; /* 0 for never */

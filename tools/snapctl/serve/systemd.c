@@ -5,8 +5,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "common/control/settings.h"
-#include "tools/snapctl/print/output.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
 
 static int socket_option(int fd, int name) {
     int value = 0;

@@ -1,0 +1,40 @@
+#include "common/base/huge_pages.h"
+
+#include <sys/mman.h>
+
+#include "common/base/util.h"
+
+#define HEAD_SIZE 64 /* holds the size of the mapping, or 0 */
+
+void *huge_map(size_t size) {
+    char *area =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (area == MAP_FAILED)
+        return NULL;
+    size_t slack = round_up((uintptr_t)area, HUGE_PAGE) - (uintptr_t)area;
+    if (slack)
+        (void)munmap(area, slack);
+    (void)munmap(area + slack + size, HUGE_PAGE - slack);
+    (void)madvise(area + slack, size, MADV_HUGEPAGE);
+    return area + slack;
+}
+
+void *huge_calloc(size_t count, size_t item_size) {
+    size_t size;
+    if (__builtin_mul_overflow(count, item_size, &size) || size > PTRDIFF_MAX)
+        return NULL;
+    size_t mapped = size < HUGE_PAGE / 2 ? 0 : round_up(HEAD_SIZE + size, HUGE_PAGE);
+    size_t *head = mapped ? huge_map(mapped) : calloc(1, HEAD_SIZE + size);
+    if (!head)
+        return NULL;
+    *head = mapped;
+    return (char *)head + HEAD_SIZE;
+}
+
+void huge_free(void *array) {
+    size_t *head = array ? (size_t *)((char *)array - HEAD_SIZE) : NULL;
+    if (head && *head)
+        (void)munmap(head, *head);
+    else
+        free(head);
+}

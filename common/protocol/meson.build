@@ -1,0 +1,5 @@
+protocol = declare_dependency(
+  link_with: static_library('protocol',
+    'protocol.c',
+    dependencies: base),
+  dependencies: settings)

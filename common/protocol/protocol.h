@@ -1,0 +1,267 @@
+/* How snapctl talks to the shim: fixed structs over a SOCK_SEQPACKET socket in the abstract
+ * namespace. Each request gets any number of REPLY_PROGRESS, then one REPLY_DONE.
+ *
+ * An operation is a list of steps, so that a job of several processes takes each step together:
+ *
+ *   snapshot   BEGIN  STOP  SAVE  RELEASE  PUBLISH
+ *   suspend    BEGIN  AHEAD  STOP  SAVE  PUBLISH  TEAR_DOWN
+ *   resume     BEGIN  LOAD  RELEASE           (TEAR_DOWN in place of RELEASE undoes the LOAD)
+ *   roll back  BEGIN  STOP  LOAD  RELEASE
+ *   lock       BEGIN  STOP  RELEASE           (the gate stays closed, until an unlock)
+ *   unlock     BEGIN
+ *   dump       BEGIN  AHEAD  STOP  SAVE  PUBLISH  TEAR_DOWN  DETACH, then CRIU takes its image, and
+ *                the original gets  ATTACH  LOAD  RELEASE
+ *                each copy gets     ADOPT  REVIVE  MEMORY...  LOAD  RELEASE
+ *
+ * AHEAD may be left out. A snapshot does most of its writing in PUBLISH, while the program runs.
+ *
+ * From DETACH on, the conversation runs over a socket pair, the lifeline. CRIU leaves that out of
+ * the image and gives each copy a new one, which is how a process learns that it is a copy. If the
+ * lifeline breaks, the original resumes by itself, and a copy that was not yet released dies.
+ *
+ * A STOP that stalls fails with OUTCOME_RETRY. Queued work may be waiting for a parked call in
+ * another process, so the client sends RELEASE to all, pauses, and tries again until its deadline.
+ * After any other failure, hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two
+ * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs,
+ * unless it was being resumed and has opened another's memory.
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "common/base/failure.h"
+#include "common/object_log/records.h"
+#include "common/settings/settings.h"
+
+#define CONTROL_VERSION 3
+#define CONTROL_SILENCE_MS 10000
+#define CONTROL_PHASES_MAX 24
+#define CONTROL_FDS_MAX 64 /* with one message */
+#define CONTROL_GPUS_MAX 64
+#define CONTROL_TYPES_MAX 53
+
+enum step {
+    STEP_STATUS = 1, /* outside any operation; answered even while another client has one */
+    STEP_BEGIN,      /* waits for another client's operation, then makes the quick checks */
+    STEP_STOP,
+    STEP_SAVE,
+    STEP_PUBLISH,
+    STEP_TEAR_DOWN,
+    STEP_LOAD,
+    STEP_RELEASE,
+    STEP_PING,   /* breaks the silence while other processes work; gets no reply */
+    STEP_DETACH, /* brings the lifeline; the reply comes over that, and brings the listener */
+    STEP_ATTACH, /* brings the listener back */
+    STEP_ADOPT,  /* brings a file of the `restore --set` values, each as KEY=VALUE and a NUL */
+    STEP_REVIVE, /* makes the contexts again */
+    STEP_MEMORY, /* brings the next regions' loaded memory, by device and then address */
+    STEP_TELL,   /* outside any operation: how a dump that the program asked for has ended */
+    STEP_BORROW, /* outside any operation, from another process: the reply brings the memory */
+    STEP_VOUCH,  /* likewise: refuses if it holds something of the asker's, and is not stopped */
+    STEP_AHEAD,  /* stores most of a busy program's memory while that runs */
+    STEP_TALLY,  /* outside any operation */
+};
+
+/* What can be ruled out for a process. The engines come first, in the order that `auto` tries. */
+enum means {
+    MEANS_REPLAY,
+    MEANS_DRIVER,
+    MEANS_MEMORY,
+    MEANS_SNAPSHOT, /* one that holds all of device memory */
+    MEANS_DUMP,     /* which falls with the first two */
+    MEANS_COUNT,
+};
+
+enum operation {
+    OPERATION_SNAPSHOT = 1,
+    OPERATION_SUSPEND,
+    OPERATION_RESUME,
+    OPERATION_ROLL_BACK,
+    OPERATION_LOCK,
+    OPERATION_UNLOCK,
+    OPERATION_DUMP,
+    OPERATION_END,
+};
+
+struct gpu_uuid {
+    unsigned char bytes[16];
+};
+
+/* For the driver's restore: where each of the GPUs that it knew now is. None: where it was. */
+struct gpu_moves {
+    uint32_t count;
+    struct {
+        struct gpu_uuid from, to;
+    } pairs[CONTROL_GPUS_MAX];
+};
+
+/* What a CUDA IPC handle holds. */
+#define TICKET_MEMORY 0x4d70616e73757067 /* "gpusnapM" */
+#define TICKET_EVENT 0x4570616e73757067
+struct ticket {
+    uint64_t kind, pid, secret, id;
+};
+
+struct loan_request {
+    struct ticket ticket; /* for VOUCH, only the asker's secret */
+    uint64_t pid, job;    /* the asker's; no job if its program is asking */
+    uint64_t only_asks;   /* whether it is still offered, and the lender stopped with that job */
+};
+
+struct loan {
+    uint64_t size, offset, region_size;
+    unsigned char event[64]; /* the driver's handle */
+    uint64_t is_in_use;      /* from VOUCH: it would go on with what it has, and not ask again */
+    uint64_t is_held;        /* from VOUCH */
+};
+
+struct saving_wishes {
+    uint8_t has_compress, has_ram; /* otherwise it takes its own setting */
+    uint8_t compress;
+    uint8_t shares_gpu; /* members do, so none may borrow memory that another could ask for */
+    uint8_t wakes_on_use;
+    uint8_t has_company; /* other processes take these steps too */
+    uint64_t ram_bytes;
+};
+
+struct request {
+    uint32_t version;
+    uint32_t step;
+    uint64_t timeout_ms; /* bounds the waiting in BEGIN, STOP and SAVE */
+    /* The rest is read by BEGIN. An empty string means the process's own setting. */
+    uint64_t job; /* the same for all the processes that take these steps together, or 0 */
+    uint32_t operation;
+    uint32_t verify; /* suspend: reread every chunk that is relied on */
+    uint32_t sheds;  /* suspend: also close the driver's descriptors, as a dump does */
+    uint32_t locks;  /* resume: leave the gate closed, until an unlock */
+    char engine[16];
+    char snapshot[SNAPSHOT_ID_SIZE]; /* roll back, and ADOPT: the full id */
+    char tag[SNAPSHOT_TAG_SIZE];
+    char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
+    union {
+        struct saving_wishes saving; /* BEGIN, AHEAD and SAVE */
+        struct gpu_moves moves;      /* REVIVE */
+        struct loan_request loan;    /* BORROW and VOUCH */
+        struct {
+            uint64_t ticket; /* which of the program's calls asked for it */
+            uint32_t outcome;
+            char text[FAILURE_TEXT_MAX]; /* the snapshot's id, or the failure */
+        } told;                          /* TELL */
+    };
+};
+
+struct process_status {
+    char state[16];                  /* running, locked, suspended, lost, or what is under way */
+    char engine[16];                 /* what `auto` would pick; empty if nothing can suspend it */
+    char reasons[2048];              /* what rules anything out, one a line */
+    uint32_t possible;               /* a bit for each of enum means */
+    char signal[16];                 /* the trigger, such as "SIGUSR2"; empty if it is off */
+    char snapshot[SNAPSHOT_ID_SIZE]; /* its latest */
+    char store[PATH_MAX];
+    uint64_t device_bytes, pinned_bytes;
+    uint64_t launches, replays;
+    uint64_t objects[CONTROL_TYPES_MAX];
+    uint64_t wakes_on_use; /* it is suspended, until its next use of the GPU */
+    uint64_t idle_ms;
+    char pool[POOL_NAME_SIZE];
+    uint64_t ram_bytes; /* in its RAM tier */
+};
+
+/* What has happened to a process since it began, or was restored. */
+#define WAKE_BOUNDS_MS                                                                             \
+    { 50, 100, 250, 500, 750, 1000, 1500, 2500, 5000, 10000, 30000 }
+#define WAKE_BUCKETS 12 /* the last has no bound */
+struct tally {
+    struct {
+        uint64_t done, failed, total_ns; /* the time is of those that were done */
+    } operations[OPERATION_END];
+    uint64_t stored_bytes;
+    uint64_t idle_sleeps, evictions; /* suspends for GPUSNAP_IDLE, and to make room in its pool */
+    uint64_t wakes[WAKE_BUCKETS];    /* by how long the call that woke it waited */
+    uint64_t wake_ns;                /* all those waits together */
+};
+
+/* The operation so far. */
+struct report {
+    uint32_t already;          /* from BEGIN: it is in the wanted state; send no more steps */
+    struct snapshot_info info; /* after PUBLISH or LOAD, or when already suspended */
+    char engine[16];
+    uint64_t stall_ns; /* the longest that the gate was closed */
+    struct room {
+        struct gpu_uuid gpu;
+        uint64_t device;       /* its number in the process */
+        uint64_t needed_bytes; /* to bring the process back */
+        uint64_t bytes; /* from BEGIN: make sure of this much, as the driver's restore is next */
+    } rooms[CONTROL_GPUS_MAX];
+    uint32_t room_count;
+    int32_t lifeline_fd, store_fd; /* from DETACH: the two that it still holds */
+    uint32_t phase_count;
+    struct phase {
+        char name[16];
+        uint64_t duration_ns;
+    } phases[CONTROL_PHASES_MAX];
+    /* From BEGIN. Only the snapctl of 0.1.0 reads the first and the last. */
+    uint8_t takes_ahead, compress, can_wake_on_use;
+};
+
+enum reply_kind {
+    REPLY_PROGRESS = 1,
+    REPLY_DONE,
+};
+
+struct reply {
+    uint32_t version;
+    uint32_t kind;
+    uint32_t outcome;
+    char text[FAILURE_TEXT_MAX]; /* unless the outcome is OUTCOME_DONE */
+    union {
+        struct {
+            uint64_t done_bytes, total_bytes;
+        } progress;
+        struct process_status status; /* for STEP_STATUS */
+        struct tally tally;           /* for STEP_TALLY */
+        struct loan loan;             /* for STEP_BORROW and STEP_VOUCH */
+        struct report report;         /* for the other steps */
+    };
+};
+
+/* A dumped process speaks this for as long as its dump is kept. */
+_Static_assert(sizeof(struct request) == 6488 && sizeof(struct reply) == 7800,
+               "the protocol is part of a dump's format");
+
+/* The descriptors that come with a message. */
+struct parcel {
+    int fds[CONTROL_FDS_MAX];
+    size_t count;
+};
+
+void parcel_close(struct parcel *parcel);
+
+/* As send() and recv(). The parcel may be NULL; received descriptors are then closed. */
+ssize_t control_send(int socket, const void *message, size_t size, const struct parcel *parcel,
+                     int flags);
+ssize_t control_receive(int socket, void *message, size_t size, struct parcel *ret_parcel,
+                        int flags);
+
+/* Make a received message safe to read: its texts end, and its counts fit their arrays. */
+void control_bound_request(struct request *request);
+void control_bound_reply(struct reply *reply, enum step step);
+
+/* The socket of a process, from the inode of its PID namespace and its pid in there. */
+socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un *ret_address);
+
+/* How long the STOP numbered `attempt`, from 0, may take. Short at first, so that a program whose
+ * work waits on a parked call loses little; longer later, so that a long kernel can end. */
+uint64_t control_stop_slice_ms(unsigned attempt);
+
+/* The line that a signalled snapshot or suspend leaves on the program's stderr. */
+struct saving_text {
+    char text[2 * FAILURE_TEXT_MAX];
+};
+struct saving_text saving_text(const struct snapshot_info *info, uint64_t duration_ns,
+                               bool suspended);
+
+/* The pause between a RELEASE and the next STOP. */
+#define CONTROL_STOP_PAUSE_MS 20

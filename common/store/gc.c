@@ -1,0 +1,190 @@
+/* Forgets snapshots, and deletes what none refers to. Only names that the store makes are ever
+ * deleted, so a store may share a folder with other files. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/failure.h"
+#include "common/store/disk_index.h"
+#include "common/store/manifest.h"
+
+#define STRAY_AGE_NS (3600 * NS_PER_S)
+#define TURN_POLL_NS (2 * NS_PER_MS)
+#define GIVE_WAY_NS (5 * NS_PER_S)
+#define GIVE_WAY_BRIEFLY_NS NS_PER_S
+
+/* Root may delete in a user's store, where a link must not lead it into someone else's. */
+static int check_one_owner(const struct store *store) {
+    const int parts[] = {store->packs, store->snapshots};
+    struct stat whole, part;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (fstat(store->root, &whole) == 0 && fstat(parts[i], &part) == 0 &&
+            part.st_uid != whole.st_uid)
+            return fail(OUTCOME_FAILED,
+                        "nothing is deleted from the store %s, as it belongs to uid %u but its "
+                        "folder %s to uid %u",
+                        store->path, whole.st_uid, i ? "snapshots" : "packs", part.st_uid);
+    return 0;
+}
+
+/* Waits out another forgetter, which unlike a pin excludes a shared lock too. */
+static bool forgotten_meanwhile(const struct store *store, const char *id, int fd) {
+    return file_lock(fd, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS) == 0 &&
+           !manifest_is_listed(store, id);
+}
+
+/* No reader can pin such a file, so it needs no lock. */
+static bool is_beyond_opening(const struct store *store, const char *id) {
+    AUTO_FILE int fd = -1;
+    int result;
+    KEEPING_FAILURE(result = manifest_open(store, id, O_RDONLY, &fd));
+    return result == -OUTCOME_DAMAGED;
+}
+
+int store_forget(struct store *store, const char *id) {
+    uint64_t number;
+    if (!file_name_parse(id, "", &number))
+        return fail(OUTCOME_USAGE, "'%s' is not a snapshot's id", id);
+    TRY(check_one_owner(store));
+    AUTO_LOCKED_FILE int fd = -1;
+    int result = manifest_open(store, id, O_RDWR, &fd); /* NFS locks only a writable file */
+    if (result < 0 && !is_beyond_opening(store, id))
+        return result == -OUTCOME_MISSING ? 0 : result;
+
+    int error = result < 0 ? 0 : file_lock(fd, LOCK_EX, 0);
+    if (error == EWOULDBLOCK && forgotten_meanwhile(store, id, fd))
+        return 0;
+    if (error == EWOULDBLOCK) /* the other may only have been looking for a pin */
+        error = file_lock(fd, LOCK_EX, 0);
+    if (error == EWOULDBLOCK)
+        return fail(OUTCOME_REFUSED,
+                    "snapshot %s is pinned by a suspended process, or is being read", id);
+    if (!error && unlinkat(store->snapshots, file_name(number, SNAPSHOT_SUFFIX).text, 0) < 0)
+        error = errno;
+    return error && error != ENOENT ? fail_errno(error, "cannot forget snapshot %s", id) : 0;
+}
+
+bool snapshot_is_stray(const struct snapshot_info *info) {
+    return info->for_dump && info->created_ns + STRAY_AGE_NS <= realtime_ns();
+}
+
+static int forget_if_stray(void *store, const char *id, int result,
+                           const struct manifest *manifest) {
+    if (result < 0 || !snapshot_is_stray(&manifest->info))
+        return 0;
+    result = store_forget(store, id);
+    return result == -OUTCOME_REFUSED ? 0 : result;
+}
+
+int store_forget_strays(struct store *store) {
+    return manifest_each(store, forget_if_stray, store);
+}
+
+struct sweep {
+    const struct store *store;
+    int folder;
+    const char *suffix;
+    const struct census *census;
+    struct collection *collection;
+    bool has_synced;
+};
+
+static int delete_file(void *context, const char *name) {
+    const struct sweep *sweep = context;
+    uint64_t id;
+    if (!file_name_parse(name, sweep->suffix, &id))
+        return 0;
+    struct stat status = {0};
+    (void)fstatat(sweep->folder, name, &status, AT_SYMLINK_NOFOLLOW);
+    if (unlinkat(sweep->folder, name, 0) == 0)
+        sweep->collection->freed_bytes += (uint64_t)status.st_size;
+    else if (errno != ENOENT)
+        return fail_errno(errno, "cannot delete %s from the store %s", name, sweep->store->path);
+    return 0;
+}
+
+static int delete_all(const struct store *store, int folder, const char *suffix,
+                      struct collection *collection) {
+    return folder_each(folder, delete_file,
+                       &(struct sweep){store, folder, suffix, .collection = collection});
+}
+
+/* Freeing a pack's pages is slow, so under the lock it only loses its name. */
+static int retire_pack(void *context, const char *name) {
+    struct sweep *sweep = context;
+    uint64_t id;
+    if (!file_name_parse(name, PACK_SUFFIX, &id) || census_has(sweep->census, id))
+        return 0;
+    /* Or a power cut could bring a forgotten snapshot back without its packs. A full disk may
+     * refuse the sync, and must be collected all the same. */
+    if (!sweep->has_synced)
+        (void)file_sync(sweep->store->snapshots);
+    sweep->has_synced = true;
+    if (renameat(sweep->folder, name, sweep->folder, file_name(id, DEAD_SUFFIX).text) == 0)
+        return 0;
+    return delete_file(context, name); /* a full disk may have no room for the new name */
+}
+
+/* An flock has no queue, so writers that overlap would keep a collector out for ever. One that
+ * waits therefore locks packs/, as a sign to those that have not begun. Safety never rests on it,
+ * and it takes no disk space. */
+static int open_sign(const struct store *store) {
+    return file_open(store->packs, ".", O_RDONLY | O_DIRECTORY);
+}
+
+void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline_ns) {
+    uint64_t now_ns = monotonic_ns();
+    uint64_t most_ns = is_urgent ? GIVE_WAY_BRIEFLY_NS : GIVE_WAY_NS;
+    uint64_t left_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
+    AUTO_LOCKED_FILE int sign = open_sign(store);
+    (void)file_lock(sign, LOCK_SH, now_ns + MIN(most_ns, left_ns / 2));
+}
+
+/* Returns 0 or an errno. */
+static int await_turn(const struct store *store, int lock, const struct collection *collection) {
+    AUTO_LOCKED_FILE int sign = -1;
+    int error;
+    while ((error = file_lock(lock, LOCK_EX, 0)) == EWOULDBLOCK &&
+           monotonic_ns() < collection->deadline_ns &&
+           !(collection->gives_up && collection->gives_up())) {
+        if (sign < 0)
+            sign = open_sign(store);
+        (void)file_lock(sign, LOCK_EX, 0);
+        sleep_ns(TURN_POLL_NS);
+    }
+    return error;
+}
+
+static int retire_garbage(const struct store *store, struct collection *collection) {
+    AUTO_LOCKED_FILE int lock =
+        store->root < 0 ? -ENOENT : file_open(store->root, MARKER_NAME, O_RDWR);
+    int error = lock < 0 ? -lock : await_turn(store, lock, collection);
+    collection->met_writer = error == EWOULDBLOCK;
+    if (error == ENOENT || error == EWOULDBLOCK)
+        return 0;
+    if (error)
+        return fail_errno(error, "cannot lock the store %s", store->path);
+
+    AUTO_CENSUS struct census census = {0};
+    TRY(hints_take_census(&census, store));
+    collection->met_unreadable = census.incomplete;
+    if (census.incomplete || store->snapshots < 0)
+        return 0;
+    TRY(delete_all(store, store->snapshots, PART_SUFFIX, collection));
+    return folder_each(
+        store->packs, retire_pack,
+        &(struct sweep){store, store->packs, PACK_SUFFIX, &census, .collection = collection});
+}
+
+int store_collect_as(struct store *store, struct collection *collection) {
+    TRY(check_one_owner(store));
+    TRY(retire_garbage(store, collection));
+    return delete_all(store, store->packs, DEAD_SUFFIX, collection);
+}
+
+int store_collect(struct store *store) {
+    return hints_spare_collection(store) ? 0 : store_collect_as(store, &(struct collection){0});
+}

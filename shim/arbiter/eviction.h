@@ -1,0 +1,33 @@
+/* How the members of a pool make room for each other. Those who need it stand in one queue, and
+ * only its head asks others to leave, so none starves and no two wait for each other. Outside a
+ * pool nothing here waits, and no room is made. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "shim/arbiter/member_table.h"
+
+/* Takes or keeps a place in the queue, and returns whether that is its head. If not, it has paused.
+ */
+bool room_has_turn(void);
+void room_leave_queue(void);
+
+enum prospect {
+    PROSPECT_NONE, /* no member has any to give */
+    PROSPECT_LATER,
+    PROSPECT_NOW, /* one has left since this thread was last told so */
+};
+
+/* For one that is short of GPU memory: works on that for a few milliseconds. */
+enum prospect room_make(void);
+
+/* The same for one of the program's calls, from outside the gate. Returns whether to repeat it. */
+__attribute__((cold)) bool room_make_for_call(void);
+
+/* Tells the others how this member stands. The times count from now, and matter while it is
+ * present. */
+void room_publish(enum stance stance, uint64_t until_idle_ns, uint64_t until_due_ns);
+
+/* What the head of the queue asks of it. Publishing any stance but PRESENT answers that. */
+enum plea room_plea(void);
+void room_decline(void);

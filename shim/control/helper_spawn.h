@@ -1,0 +1,28 @@
+/* Starts snapctl on an errand, out of the program's sight. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "common/protocol/helper_request.h"
+
+struct errand {
+    enum errand_kind kind;
+    uint64_t ticket;
+    int signal;
+    pid_t sender;
+    const char *tag;
+};
+
+/* Finds snapctl, and copies the environment for it. The first call decides for good. */
+int spawn_prepare(void);
+
+/* Returns 0 or an errno. Safe in a signal handler. */
+int spawn_errand(const struct errand *errand, pid_t *ret_pid);
+
+/* Needs no descriptor. */
+bool spawn_has_ended(pid_t pid);
+
+/* Whether this process is pid 1 or a subreaper. Safe in a signal handler. */
+bool spawn_adopts_orphans(void);

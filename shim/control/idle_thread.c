@@ -1,0 +1,283 @@
+#include "shim/control/idle_thread.h"
+
+#include "common/base/util.h"
+#include "shim/arbiter/eviction.h"
+#include "shim/core/futex.h"
+#include "shim/core/gate.h"
+#include "shim/core/settings.h"
+#include "shim/core/thread_state.h"
+#include "shim/engine/task.h"
+#include "shim/engine/workspaces.h"
+
+#define TICK_NS (20 * NS_PER_MS) /* how closely uses are timed */
+#define PATIENCE_NS (100 * NS_PER_MS)
+#define TURN_MIN_NS (2 * NS_PER_S)
+#define TURN_SWAPS 5 /* so that swapping takes a sixth of a busy member's time at most */
+#define THRASH_NS NS_PER_S
+#define PAUSE_MIN_NS (50 * NS_PER_MS)
+#define WAKE_PAUSE_MAX_NS (2 * NS_PER_S)
+#define BUSY_PAUSE_NS (500 * NS_PER_MS)
+#define STORE_PAUSE_NS (100 * NS_PER_MS)
+#define STORE_ATTEMPTS 50
+#define FAILURE_PAUSE_NS (15 * NS_PER_S)
+#define FIXED_AFTER_ATTEMPTS 8
+#define IDLE_STOP_MS 50 /* an idle program has no work to wait for */
+#define STEP_TIMEOUT_MS 30000
+
+static struct {
+    uint64_t used_ns, arrived_ns;
+    uint64_t evicted_ns; /* 0 unless that is why it sleeps */
+    uint64_t sleep_cost_ns, wake_cost_ns;
+    uint64_t patience_ns; /* the gap between uses that makes it idle, in its pool's eyes */
+    uint64_t arrivals;
+    bool was_present;
+
+    /* Of failed attempts, to sleep or to wake. */
+    unsigned attempts, store_attempts;
+    uint64_t next_attempt_ns;
+    bool is_fixed;
+    char complaint[FAILURE_TEXT_MAX];
+} keeper = {.patience_ns = PATIENCE_NS};
+
+static uint64_t time_until(uint64_t time_ns) {
+    uint64_t now = monotonic_ns();
+    return time_ns - MIN(now, time_ns);
+}
+
+static uint64_t turn_ns(void) {
+    return MAX(TURN_MIN_NS, TURN_SWAPS * (keeper.sleep_cost_ns + keeper.wake_cost_ns));
+}
+
+static void publish_presence(void) {
+    uint64_t pause_ns = time_until(keeper.next_attempt_ns);
+    room_publish(keeper.is_fixed ? STANCE_FIXED : STANCE_PRESENT,
+                 MAX(time_until(keeper.used_ns + keeper.patience_ns), pause_ns),
+                 MAX(time_until(keeper.arrived_ns + turn_ns()), pause_ns));
+}
+
+static void forget_failures(void) {
+    keeper.attempts = keeper.store_attempts = 0;
+    keeper.next_attempt_ns = 0;
+    keeper.is_fixed = false;
+}
+
+static void pause_for(uint64_t pause_ns) {
+    keeper.next_attempt_ns = monotonic_ns() + pause_ns;
+}
+
+/* The same failure comes again and again, perhaps with other figures, and is told once. */
+static void complain(const char *what) {
+    const char *text = failure_text();
+    if (strncmp(keeper.complaint, text, strcspn(text, "0123456789")) != 0 || !*keeper.complaint)
+        say(LEVEL_WARN, "%s: %s", what, text);
+    COPY_TEXT(keeper.complaint, text);
+}
+
+static int take_steps_to_sleep(struct task *task, bool insists) {
+    /* From here a use calls it off. */
+    if (gate_was_used(insists ? NULL : &task->progress.cancelled) && !insists)
+        task->progress.cancelled = true;
+    uint64_t stop_ms = insists ? control_stop_slice_ms(MIN(keeper.attempts, 4)) : IDLE_STOP_MS;
+    const enum step steps[] = {STEP_BEGIN, STEP_STOP, STEP_SAVE, STEP_PUBLISH};
+    const uint64_t timeouts_ms[] = {0, stop_ms, STEP_TIMEOUT_MS, STEP_TIMEOUT_MS};
+    int result = 0;
+    for (size_t i = 0; i < COUNT_OF(steps) && result == 0 && !task->progress.cancelled; i++)
+        result = task_step(task, steps[i], timeouts_ms[i]);
+    (void)gate_was_used(NULL);
+    return result < 0 || task->progress.cancelled
+               ? result
+               : task_step(task, STEP_TEAR_DOWN, STEP_TIMEOUT_MS);
+}
+
+static void note_failure_to_sleep(const struct task *task, int result, bool insisted) {
+    if (result == -OUTCOME_RETRY && (!task->begun || task->step == STEP_STOP)) {
+        keeper.attempts += insisted; /* it is only busy, unless it never lets up */
+        keeper.is_fixed = insisted && keeper.attempts >= FIXED_AFTER_ATTEMPTS;
+        pause_for(BUSY_PAUSE_NS);
+    } else if (task->is_put_off) {
+        keeper.store_attempts++;
+        pause_for(STORE_PAUSE_NS); /* a collection is brief, and meanwhile another may be asked */
+    } else {
+        complain("it stays awake");
+        keeper.is_fixed = true;
+        pause_for(FAILURE_PAUSE_NS); /* each try may stall the program */
+    }
+}
+
+static void fall_asleep(enum plea plea) {
+    struct task task = {
+        .request = {.operation = OPERATION_SUSPEND, .saving.wakes_on_use = true},
+        .cause = plea ? CAUSE_EVICTION : CAUSE_IDLENESS,
+    };
+    uint64_t start_ns = monotonic_ns();
+    if (start_ns > keeper.next_attempt_ns + FAILURE_PAUSE_NS)
+        forget_failures();
+    task.may_be_put_off = keeper.store_attempts < STORE_ATTEMPTS;
+    room_publish(STANCE_LEAVING, 0, 0);
+    int result = take_steps_to_sleep(&task, plea == PLEA_EVEN_IF_BUSY);
+    if (task.step > STEP_BEGIN) /* no sooner, or a pool's members could wait in turns for ever */
+        keeper.store_attempts = 0;
+    bool sleeps = task.step == STEP_TEAR_DOWN && process.suspended;
+    if (sleeps) {
+        room_publish(STANCE_AWAY, 0, 0);
+        keeper.was_present = false;
+        keeper.sleep_cost_ns = monotonic_ns() - start_ns;
+        keeper.evicted_ns = plea ? monotonic_ns() : 0;
+        *keeper.complaint = 0;
+        forget_failures();
+        say(LEVEL_INFO, "asleep in %.2f s, %s", (double)keeper.sleep_cost_ns / NS_PER_S,
+            plea ? "to make room in its pool" : "being idle");
+    } else if (result < 0 && !task.progress.cancelled) {
+        note_failure_to_sleep(&task, result, plea == PLEA_EVEN_IF_BUSY);
+    }
+    task_end(&task);
+    if (!sleeps) {
+        bool is_still_idle = !plea && task.is_put_off && !task.progress.cancelled;
+        if (!is_still_idle)
+            keeper.used_ns = monotonic_ns();
+        publish_presence();
+    }
+    task_tidy(&task);
+}
+
+static int resume(const struct waker *waker) {
+    struct task task = {
+        .request.operation = OPERATION_RESUME,
+        .cause = CAUSE_USE,
+        .wanted_ns = waker->since_ns,
+    };
+    int result = task_step(&task, STEP_BEGIN, STEP_TIMEOUT_MS);
+    if (result == 0 && !task.report.already)
+        result = task_step(&task, STEP_LOAD, UINT64_MAX);
+    if (result == 0 && !task.report.already) {
+        result = task_step(&task, STEP_RELEASE, 0);
+        keeper.wake_cost_ns = monotonic_ns() - task.begun_ns - task.room_wait_ns;
+        say(LEVEL_INFO, "woken by %s, which waited %.2f s, %.2f of them for room", waker->name,
+            (double)(monotonic_ns() - waker->since_ns) / NS_PER_S,
+            (double)task.room_wait_ns / NS_PER_S);
+    }
+    if (result < 0)
+        complain("it cannot wake yet, and its CUDA calls wait");
+    task_end(&task);
+    task_tidy(&task);
+    return result;
+}
+
+/* A member that is wanted again so soon was only pausing, so it takes a longer gap from now on. */
+static void learn_patience(const struct waker *waker) {
+    if (!keeper.evicted_ns)
+        return;
+    bool thrashes = waker->since_ns < keeper.evicted_ns + THRASH_NS;
+    keeper.patience_ns = thrashes ? MIN(2 * keeper.patience_ns, turn_ns()) : PATIENCE_NS;
+    keeper.evicted_ns = 0;
+}
+
+/* Each of these acts, and returns how long nothing needs doing unless the bell rings. */
+static uint64_t mind_sleeper(void) {
+    struct waker waker;
+    if (keeper.was_present)
+        forget_failures();
+    keeper.was_present = false;
+    room_publish(STANCE_AWAY, 0, 0);
+    if (!gate_is_wanted(&waker))
+        return BELL_NEVER;
+    if (time_until(keeper.next_attempt_ns))
+        return time_until(keeper.next_attempt_ns);
+    learn_patience(&waker);
+    if (!room_has_turn())
+        return 0;
+    int result = resume(&waker);
+    uint64_t most_ns = result == -OUTCOME_RETRY ? WAKE_PAUSE_MAX_NS : FAILURE_PAUSE_NS;
+    if (result < 0)
+        pause_for(MIN(PAUSE_MIN_NS << MIN(keeper.attempts, 16), most_ns));
+    keeper.attempts += result < 0;
+    room_leave_queue();
+    return 0;
+}
+
+static uint64_t mind_runner(void) {
+    uint64_t idle_ns = options()->idle_ms * NS_PER_MS, now = monotonic_ns();
+    bool has_arrived = !keeper.was_present;
+    if (has_arrived) {
+        keeper.was_present = true;
+        keeper.arrived_ns = now;
+        *keeper.complaint = 0;
+        forget_failures();
+    }
+    if (!idle_ns && !*options()->pool)
+        return BELL_NEVER;
+
+    bool was_used = gate_was_used(NULL) || has_arrived;
+    bool is_freed = keeper.is_fixed && now >= keeper.next_attempt_ns;
+    if (was_used)
+        keeper.used_ns = now;
+    if (is_freed)
+        keeper.is_fixed = false;
+    if (was_used || is_freed)
+        publish_presence();
+
+    enum plea plea = room_plea();
+    if (plea == PLEA_IF_IDLE && now - keeper.used_ns < keeper.patience_ns / 2) {
+        room_decline();
+        plea = PLEA_NONE;
+    }
+    uint64_t bedtime_ns =
+        idle_ns ? MAX(keeper.used_ns + idle_ns, keeper.next_attempt_ns) : BELL_NEVER;
+    if (plea || now >= bedtime_ns) {
+        fall_asleep(plea);
+        return 0;
+    }
+    uint64_t next_ns = keeper.is_fixed ? MIN(bedtime_ns, keeper.next_attempt_ns) : bedtime_ns;
+    if (was_used)
+        return *options()->pool ? TICK_NS : MIN(MAX(idle_ns / 16, TICK_NS), NS_PER_S);
+    return next_ns == BELL_NEVER ? BELL_NEVER : next_ns - now;
+}
+
+/* Another's task rings the bell when it ends. */
+static uint64_t mind(void) {
+    struct process_glance glance = process_glance();
+    if (glance.arrivals != keeper.arrivals)
+        keeper.was_present = false;
+    keeper.arrivals = glance.arrivals;
+    if (glance.is_lost)
+        room_publish(STANCE_FIXED, 0, 0);
+    if (glance.is_busy)
+        room_decline();
+    if (glance.is_lost || glance.is_busy)
+        return BELL_NEVER;
+    return glance.is_suspended ? mind_sleeper() : mind_runner();
+}
+
+static void *keep(void *argument) {
+    (void)argument;
+    for (;;) {
+        struct bell_mark mark = bell_listen();
+        uint64_t pause_ns = mind();
+        if (pause_ns)
+            bell_await(mark, pause_ns);
+    }
+    return NULL;
+}
+
+int keeper_start(void) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool started;
+    LOCK_SCOPE(&lock);
+    if (!started)
+        TRY(thread_start_detached("gpusnap-keeper", keep, NULL));
+    started = true;
+    process_guard_exit();
+    return 0;
+}
+
+void keeper_join_pool(void) {
+    if (*options()->pool && roster_join(options()->pool) < 0)
+        say(LEVEL_ERROR, "it cannot join the pool '%s': %s", options()->pool, failure_text());
+}
+
+void keeper_note_context(struct object *context) {
+    if (!context || !*options()->pool)
+        return;
+    GUEST_SCOPE();
+    gpus_open_early(context);
+}

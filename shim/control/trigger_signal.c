@@ -1,0 +1,137 @@
+#include "shim/control/trigger_signal.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/base/util.h"
+#include "shim/control/helper_requests.h"
+#include "shim/control/helper_spawn.h"
+#include "shim/control/sigaction.h"
+#include "shim/core/settings.h"
+
+#define TIMEOUT_MS 30000
+
+static sem_t signalled;
+static atomic_bool started;
+
+static bool dumps(void) {
+    return options()->on_signal == ON_SIGNAL_DUMP || options()->on_signal == ON_SIGNAL_DUMP_EXIT;
+}
+
+/* A launcher with no GPU state of its own has its job dumped too. One that adopts orphans is a
+ * supervisor, and no part of a job: it would adopt the snapctl of each process below it. */
+static bool start_dump(pid_t sender) {
+    static const char stuck[] = "gpusnap: the signalled dump failed: the program is pid 1\n";
+    if (started && getpid() == 1) {
+        (void)!write(STDERR_FILENO, stuck, sizeof stuck - 1);
+        return false;
+    }
+    return (started || !spawn_adopts_orphans()) && api_start_signalled_dump(sender);
+}
+
+static bool has_children(void) {
+    siginfo_t child;
+    return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+/* Several processes must take their steps together, which is snapctl's work. */
+static void start_saving(void) {
+    static const char too_early[] = "gpusnap: signalled, but this process has no GPU state yet\n";
+    if (has_children() && api_start_signalled_saving())
+        return;
+    if (started)
+        (void)sem_post(&signalled);
+    else if (options()->level >= LEVEL_WARN)
+        (void)!write(STDERR_FILENO, too_early, sizeof too_early - 1);
+}
+
+static bool take_signal(pid_t sender) {
+    if (dumps())
+        return start_dump(sender) && options()->on_signal == ON_SIGNAL_DUMP_EXIT;
+    start_saving();
+    return false;
+}
+
+void trigger_install(void) {
+    if (!options()->signal)
+        return;
+    (void)spawn_prepare(); /* trigger_start() reports a failure that matters */
+    signals_intercept(options()->signal, take_signal, options()->on_signal == ON_SIGNAL_DUMP_EXIT,
+                      started);
+}
+
+static int stop_program(struct task *task, uint64_t deadline_ns) {
+    for (unsigned attempt = 0;; attempt++) {
+        uint64_t now = monotonic_ns(), left_ms = (deadline_ns - MIN(now, deadline_ns)) / NS_PER_MS;
+        int result = task_step(task, STEP_STOP, MIN(control_stop_slice_ms(attempt), left_ms));
+        if (result != -OUTCOME_RETRY || left_ms == 0)
+            return result;
+        sleep_ns(CONTROL_STOP_PAUSE_MS * NS_PER_MS);
+    }
+}
+
+int trigger_save(struct task *task, bool suspend) {
+    uint64_t deadline_ns = monotonic_ns() + TIMEOUT_MS * NS_PER_MS;
+    task->request.operation = suspend ? OPERATION_SUSPEND : OPERATION_SNAPSHOT;
+    TRY(task_step(task, STEP_BEGIN, TIMEOUT_MS));
+    if (task->report.already)
+        return 0;
+    if (suspend) {
+        uint64_t start_ns = monotonic_ns();
+        TRY(task_step(task, STEP_AHEAD, TIMEOUT_MS));
+        deadline_ns += monotonic_ns() - start_ns;
+    }
+    TRY(stop_program(task, deadline_ns));
+    TRY(task_step(task, STEP_SAVE, TIMEOUT_MS));
+    TRY(task_step(task, suspend ? STEP_PUBLISH : STEP_RELEASE, TIMEOUT_MS));
+    return task_step(task, suspend ? STEP_TEAR_DOWN : STEP_PUBLISH, TIMEOUT_MS);
+}
+
+static void act(void) {
+    struct task task = {0};
+    bool suspend = options()->on_signal == ON_SIGNAL_SUSPEND;
+    uint64_t start_ns = monotonic_ns();
+    int result = trigger_save(&task, suspend);
+    if (result < 0)
+        say(LEVEL_ERROR, "the signalled %s failed: %s", suspend ? "suspend" : "snapshot",
+            failure_text());
+    else
+        say(LEVEL_WARN, "%s",
+            saving_text(&task.report.info, monotonic_ns() - start_ns, suspend).text);
+    task_end(&task);
+    task_tidy(&task);
+}
+
+static void *await_signals(void *argument) {
+    (void)argument;
+    for (;;) {
+        if (sem_wait(&signalled) < 0)
+            continue;
+        while (sem_trywait(&signalled) == 0) /* one snapshot answers a burst */
+            continue;
+        act();
+    }
+    return NULL;
+}
+
+int trigger_start(void) {
+    (void)sem_init(&signalled, 0, 0);
+    started = true;
+    if (!options()->signal)
+        return 0;
+    trigger_install();
+    return dumps() ? api_check_errands()
+                   : thread_start_detached("gpusnap-signal", await_signals, NULL);
+}
+
+bool trigger_has_gpu_state(void) {
+    return started;
+}
+
+void trigger_stop_in_child(void) {
+    started = false;
+    api_reset_in_child();
+}

@@ -1,0 +1,155 @@
+#include "shim/core/blockers.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+#include "common/base/util.h"
+
+static const struct description {
+    enum bars bars;
+    bool ends_with_context;
+    const char *text, *remedy;
+} descriptions[OBSTACLE_KINDS] = {
+#define OBSTACLE(name, ...) {__VA_ARGS__},
+#include "shim/core/blocker_list.h"
+#undef OBSTACLE
+};
+
+struct live {
+    uint64_t key;
+    unsigned count;
+    CUcontext context;
+    UT_hash_handle hh;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct standing {
+    struct live *live;
+    bool for_good;
+    char detail[96];
+} standing[OBSTACLE_KINDS];
+
+static void add_line(char *lines, size_t size, const char *line) {
+    size_t used = strlen(lines);
+    if (!strstr(lines, line))
+        (void)snprintf(lines + used, size - used, "%s%s", used ? "\n" : "", line);
+}
+
+void reasons_add(struct reasons *reasons, enum bars bars, const char *format, ...) {
+    char line[REASONS_SIZE / 2];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+
+    for (unsigned means = 0; means < MEANS_COUNT; means++)
+        if (bars >> means & 1)
+            add_line(reasons->against[means], REASONS_SIZE, line);
+}
+
+void reasons_list(const struct reasons *reasons, char *ret_lines, size_t size) {
+    struct reasons copy = *reasons;
+    *ret_lines = 0;
+    for (unsigned means = 0; means < MEANS_COUNT; means++)
+        for (char *rest = copy.against[means], *line; (line = strsep(&rest, "\n"));)
+            add_line(ret_lines, size, line);
+}
+
+int reasons_refuse(const char *lines, const char *what) {
+    failure_set("cannot %s: ", what);
+    for (const char *line = lines; *line;) {
+        int length = (int)strcspn(line, "\n");
+        failure_set("%s%.*s%s", failure_text(), length, line, line[length] ? "; " : "");
+        line += length + (line[length] != 0);
+    }
+    return -OUTCOME_REFUSED;
+}
+
+static void keep_detail(struct standing *entry, const char *detail) {
+    if (!entry->for_good)
+        (void)snprintf(entry->detail, sizeof entry->detail, "%s", detail);
+}
+
+void obstacle_add(enum obstacle kind, uint64_t key, const char *call) {
+    CUcontext context = NULL;
+    (void)driver.cuCtxGetCurrent(&context);
+
+    LOCK_SCOPE(&lock);
+    struct standing *entry = &standing[kind];
+    keep_detail(entry, call);
+    struct live *live = NULL;
+    HASH_FIND(hh, entry->live, &key, sizeof key, live);
+    if (!live && (live = calloc(1, sizeof *live))) {
+        *live = (struct live){.key = key, .context = context};
+        HASH_ADD(hh, entry->live, key, sizeof key, live);
+    }
+    if (live && live->hh.tbl)
+        live->count++;
+    else
+        standing[OBSTACLE_NO_MEMORY].for_good = true;
+}
+
+static void drop(struct standing *entry, struct live *live) {
+    HASH_DEL(entry->live, live);
+    free(live);
+}
+
+void obstacle_remove(enum obstacle kind, uint64_t key) {
+    LOCK_SCOPE(&lock);
+    struct live *live = NULL;
+    HASH_FIND(hh, standing[kind].live, &key, sizeof key, live);
+    if (live && --live->count == 0)
+        drop(&standing[kind], live);
+}
+
+void obstacles_remove_range(enum obstacle kind, uint64_t start, uint64_t size) {
+    const uint64_t granule = 2 * MIB; /* no mapping starts between two of these */
+    for (uint64_t offset = 0; offset < size; offset += granule)
+        obstacle_remove(kind, start + offset);
+}
+
+void obstacles_end_context(CUcontext context) {
+    LOCK_SCOPE(&lock);
+    for (size_t kind = 0; kind < OBSTACLE_KINDS; kind++) {
+        struct live *live, *next;
+        HASH_ITER(hh, standing[kind].live, live, next)
+            if (descriptions[kind].ends_with_context && live->context == context)
+                drop(&standing[kind], live);
+    }
+}
+
+void obstacle_note(enum obstacle kind, const char *detail) {
+    LOCK_SCOPE(&lock);
+    keep_detail(&standing[kind], detail);
+    standing[kind].for_good = true;
+}
+
+bool obstacle_is_live(enum obstacle kind) {
+    LOCK_SCOPE(&lock);
+    return standing[kind].live != NULL;
+}
+
+int obstacles_visit(enum obstacle kind, obstacle_visitor *visit, void *argument) {
+    LOCK_SCOPE(&lock);
+    for (const struct live *live = standing[kind].live; live; live = live->hh.next)
+        TRY(visit(live->key, live->context, argument));
+    return 0;
+}
+
+void obstacles_describe(struct reasons *reasons) {
+    LOCK_SCOPE(&lock);
+    for (size_t kind = 0; kind < OBSTACLE_KINDS; kind++) {
+        const struct description *description = &descriptions[kind];
+        const struct standing *entry = &standing[kind];
+        char count[32] = "";
+        if (!entry->for_good && !entry->live)
+            continue;
+        if (!entry->for_good)
+            (void)snprintf(count, sizeof count, "%u live, from ", HASH_COUNT(entry->live));
+        reasons_add(reasons, description->bars, "%s (%s%s)%s%s", description->text, count,
+                    entry->detail, *description->remedy ? ": " : "", description->remedy);
+    }
+}

@@ -1,0 +1,44 @@
+#include "shim/core/heap_holes.h"
+
+#include <malloc.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "common/base/util.h"
+
+#define PLUG_MAX (64 * KIB) /* below the size that malloc may map by itself */
+#define PLUG_MIN 16
+
+static enum {
+    NO_HOLES,
+    HOLES,
+    FILLED
+} _Atomic state;
+static void *plugs; /* each starts with a pointer to the next, and is otherwise never touched */
+
+void holes_note(void) {
+    if (state == NO_HOLES)
+        state = HOLES;
+}
+
+/* malloc takes from the top of the heap only when no hole is large enough. Under another allocator
+ * no block lies in this heap, and none is kept. */
+void holes_fill(void) {
+    if (state != HOLES || gettid() != getpid())
+        return;
+    state = FILLED;
+    struct mallinfo2 heap = mallinfo2();
+    uintptr_t top = (uintptr_t)sbrk(0) - heap.keepcost;
+    size_t left = heap.fordblks;
+    for (size_t size = PLUG_MAX; size >= PLUG_MIN; size /= 2) {
+        for (; left >= size; left -= size) {
+            void **plug = malloc(size);
+            if (top - (uintptr_t)plug > heap.arena) {
+                free(plug);
+                break;
+            }
+            *plug = plugs;
+            plugs = plug;
+        }
+    }
+}

@@ -1,0 +1,5 @@
+/* Shared by opaque_calls.c and trampolines.S. */
+#pragma once
+
+#define OPAQUE_STUB_COUNT 4096
+#define OPAQUE_STUB_SIZE 16

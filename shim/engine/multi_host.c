@@ -1,0 +1,114 @@
+/* A rank that stops by itself stalls those on other hosts, and a copy of it has lost them. Nothing
+ * here reaches those hosts, so such a job is only ever snapshotted.
+ *
+ * A launcher's counts are proof. Otherwise it takes two signs, since a task may merely sit in a
+ * step of several nodes, and a connection may be a client's. */
+#include <arpa/inet.h>
+#include <errno.h>
+
+#include "common/base/util.h"
+#include "common/settings/settings.h"
+#include "shim/engine/steps.h"
+
+#define SPANS "a job that spans hosts "
+#define FIRST_EPHEMERAL_PORT 32768
+
+/* Null unless the program is linked with MPI. Any thread may call it, at any time. dlsym() would
+ * wait for the loader's lock, which a parked thread may hold. */
+extern int MPI_Initialized(int *ret_flag) __attribute__((weak));
+
+static struct launcher {
+    const char *all_name, *local_name;
+    long all, local;
+} launchers[] = {
+    {.all_name = "WORLD_SIZE", .local_name = "LOCAL_WORLD_SIZE"}, /* torchrun */
+    {.all_name = "WORLD_SIZE", .local_name = "LOCAL_SIZE"},       /* DeepSpeed */
+    {.all_name = "OMPI_COMM_WORLD_SIZE", .local_name = "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {.all_name = "PMI_SIZE", .local_name = "MPI_LOCALNRANKS"}, /* MPICH and Intel MPI */
+};
+static long step_nodes;
+static bool has_unplaced_ranks;
+
+static long read_count(const char *variable) {
+    const char *value = setting_get(variable);
+    return value ? strtol(value, NULL, 10) : 0;
+}
+
+static void read_environment(void) {
+    int program_errno = errno;
+    for (struct launcher *each = launchers; each < launchers + COUNT_OF(launchers); each++) {
+        each->all = read_count(each->all_name);
+        each->local = read_count(each->local_name);
+    }
+    step_nodes = read_count("SLURM_STEP_NUM_NODES");
+    has_unplaced_ranks = launchers[0].all > 1 && !launchers[0].local && !launchers[1].local;
+    errno = program_errno;
+}
+
+/* At load, since later the program's threads may be changing the environment. Another library's
+ * constructor may have started CUDA before that. */
+__attribute__((constructor)) static void know_environment(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, read_environment);
+}
+
+struct end {
+    struct in6_addr address; /* one of IPv4 is mapped */
+    unsigned port;
+};
+
+static struct end read_end(int fd, bool is_peers) {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } name = {.v6 = {0}};
+    socklen_t size = sizeof name;
+    if ((is_peers ? getpeername(fd, &name.any, &size) : getsockname(fd, &name.any, &size)) < 0)
+        return (struct end){0};
+    if (name.any.sa_family == AF_INET)
+        return (struct end){{.s6_addr32 = {0, 0, htonl(0xffff), name.v4.sin_addr.s_addr}},
+                            ntohs(name.v4.sin_port)};
+    return name.any.sa_family == AF_INET6
+               ? (struct end){name.v6.sin6_addr, ntohs(name.v6.sin6_port)}
+               : (struct end){0};
+}
+
+/* NCCL, Gloo and UCX listen wherever the kernel puts them. A service has a port that is known. */
+void hosts_note_socket(int fd, struct survey *survey) {
+    struct end own = read_end(fd, false);
+    if (own.port < FIRST_EPHEMERAL_PORT)
+        return;
+    struct end peer = read_end(fd, true);
+    bool is_v4 = IN6_IS_ADDR_V4MAPPED(&peer.address);
+    const uint8_t *bytes = peer.address.s6_addr + (is_v4 ? 12 : 0);
+    bool is_loopback = is_v4 ? *bytes == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&peer.address);
+    if (peer.port >= FIRST_EPHEMERAL_PORT && !is_loopback &&
+        !IN6_ARE_ADDR_EQUAL(&own.address, &peer.address))
+        (void)inet_ntop(is_v4 ? AF_INET : AF_INET6, bytes, survey->peer, sizeof survey->peer);
+}
+
+static bool uses_mpi(void) {
+    int flag = 0;
+    return MPI_Initialized && MPI_Initialized(&flag) == 0 && flag;
+}
+
+void hosts_describe(struct survey *survey) {
+    know_environment();
+    for (const struct launcher *each = launchers; each < launchers + COUNT_OF(launchers); each++) {
+        if (each->local > 0 && each->all > each->local) {
+            reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s is %ld, and %s is %ld)",
+                        each->all_name, each->all, each->local_name, each->local);
+            return;
+        }
+    }
+    const char *sign = step_nodes > 1       ? "SLURM_STEP_NUM_NODES is over 1"
+                       : has_unplaced_ranks ? "WORLD_SIZE is over 1"
+                       : survey->uses_nccl  ? "it uses NCCL"
+                                            : NULL;
+    if (sign && *survey->peer)
+        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it has a peer at %s)", sign,
+                    survey->peer);
+    else if (step_nodes > 1 && uses_mpi())
+        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it uses MPI)", sign);
+}

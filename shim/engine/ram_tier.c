@@ -1,0 +1,70 @@
+#include "shim/engine/ram_tier.h"
+
+#include "common/base/host_limits.h"
+#include "common/base/util.h"
+#include "shim/core/settings.h"
+
+static struct tier tiers[DEVICES_MAX];
+
+uint64_t tiers_bytes(void) {
+    uint64_t bytes = 0;
+    for (size_t device = 0; device < DEVICES_MAX; device++)
+        bytes += tiers[device].bytes;
+    return bytes;
+}
+
+struct keeping {
+    struct tier_room room;
+    struct progress *progress;
+    bool is_kept[DEVICES_MAX];
+};
+
+static int keep_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    struct keeping *keeping = context;
+    TRY(tier_keep(&tiers[workspace->device], workspace, chunks, &keeping->room, keeping->progress));
+    keeping->is_kept[workspace->device] = true;
+    return 0;
+}
+
+void tiers_keep(const struct chunk_list *chunks, uint64_t limit, struct progress *progress) {
+    /* A quarter stays, for the program, and for the pages of the store that are yet to be written.
+     */
+    uint64_t spared = limit ? memory_available() / 4 : 0;
+    struct keeping keeping = {{MIN(limit, tiers_bytes() + 3 * spared), spared},
+                              .progress = progress};
+    if (limit && gpus_each(chunks, keep_part, &keeping) < 0)
+        say(LEVEL_WARN, "the RAM tier is left out: %s", failure_text());
+    for (CUdevice device = 0; device < DEVICES_MAX; device++)
+        if (!keeping.is_kept[device])
+            tier_free(&tiers[device]);
+}
+
+int tiers_load(struct snapshot *snapshot, const struct chunk_list *chunks,
+               struct progress *progress) {
+    return gpus_load(snapshot, tiers, chunks, progress);
+}
+
+struct mending {
+    struct snapshot *snapshot;
+    struct progress *progress;
+};
+
+static int mend_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    const struct mending *mending = context;
+    struct tier *tier = &tiers[workspace->device];
+    if (!tier->count)
+        return chunks_verify(workspace, mending->snapshot, chunks);
+    size_t count = 0;
+    int result = chunks_mend(workspace, mending->snapshot, chunks, mending->progress, &count);
+    if (count)
+        tier_free(tier);
+    if (count && result == 0)
+        say(LEVEL_WARN, "the RAM tier was damaged, so %s came from the store",
+            size_text(count * CHUNK_SIZE).text);
+    return result;
+}
+
+int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
+                 struct progress *progress) {
+    return gpus_each(chunks, mend_part, &(struct mending){snapshot, progress});
+}

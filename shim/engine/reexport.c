@@ -1,0 +1,97 @@
+#include "shim/engine/reexport.h"
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/core/gate.h"
+#include "shim/core/settings.h"
+#include "shim/engine/engine_thread.h"
+#include "shim/engine/workspaces.h"
+#include "shim/objects/context/stream_capture.h"
+#include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/vmm.h"
+
+#define PATIENCE_S 30
+
+static int own(struct object *region, bool *ret_spoiled) {
+    if (!(region->record.memory.flags & REGION_IMPORTED))
+        return 0;
+    TRY(gpu_enter((CUdevice)region->record.memory.device));
+    return region_make_own(region, ret_spoiled);
+}
+
+static int own_physicals(bool *ret_spoiled) {
+    int result = vmm_tear_down();
+    FOR_EACH_OBJECT(object)
+        if (result == 0 && object_is_saved_as(object, RECORD_BIT(PHYSICAL)) &&
+            object->record.memory.flags & PHYSICAL_EXPORTABLE)
+            result = own(object->source, ret_spoiled);
+    *ret_spoiled |= replay_mappings() < 0;
+    return *ret_spoiled ? -OUTCOME_FAILED : result;
+}
+
+static int stop_and_own(void *address_pointer) {
+    uint64_t address = *(uint64_t *)address_pointer;
+    int result = -OUTCOME_RETRY;
+    for (unsigned attempt = 0;
+         result == -OUTCOME_RETRY && control_stop_slice_ms(attempt) < PATIENCE_S * 1000;
+         attempt++) {
+        sleep_ns(attempt ? CONTROL_STOP_PAUSE_MS * NS_PER_MS : 0);
+        result = quiesce(monotonic_ns() + control_stop_slice_ms(attempt) * NS_PER_MS);
+    }
+    TRY(result);
+    bool spoiled = false;
+    if (!address)
+        result = own_physicals(&spoiled);
+    else if (allocation_at(address))
+        result = own(allocation_at(address)->source, &spoiled);
+    if (spoiled)
+        process_lose();
+    gate_open();
+    return result;
+}
+
+CUresult own_before_export(uint64_t address) {
+    static const atomic_bool never;
+    if (captures_open()) {
+        say(LEVEL_ERROR, "memory that was restored cannot first be shared during a stream capture");
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
+    gate_leave();
+    int result = process_take_turn(OPERATION_LOCK, UINT64_MAX, &never);
+    bool is_dumped = result < 0; /* the gate then waits, and the hook comes here again */
+    if (!is_dumped) {
+        if (!process.suspended && !process.locked && !process.lost)
+            result = heap_run_at_home(stop_and_own, &address);
+        process_end_turn();
+        process_note_tidy();
+    }
+    CUresult status = gate_enter_again();
+    if (status != CUDA_SUCCESS || result == 0 || is_dumped)
+        return status;
+    say(LEVEL_ERROR, "cannot share memory that was restored: %s", failure_text());
+    return result == -OUTCOME_RETRY ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+}
+
+/* From now on another process may have it, so it stays where it is. */
+CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
+                                           CUmemGenericAllocationHandle handle,
+                                           CUmemAllocationHandleType handleType,
+                                           unsigned long long flags) {
+    struct object *physical;
+    while ((physical = physical_find(handle))) {
+        if (!(physical->record.memory.flags & PHYSICAL_EXPORTABLE))
+            return CUDA_ERROR_INVALID_VALUE;
+        if (!(physical->source->record.memory.flags & REGION_IMPORTED))
+            break;
+        CUresult status = own_before_export(0);
+        if (status != CUDA_SUCCESS)
+            return status;
+    }
+    CUresult status = driver.cuMemExportToShareableHandle(shareableHandle, inward_memory(handle),
+                                                          handleType, flags);
+    if (status == CUDA_SUCCESS && physical)
+        physical_leave_alone(physical);
+    else if (status == CUDA_SUCCESS)
+        obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuMemExportToShareableHandle");
+    return status;
+}

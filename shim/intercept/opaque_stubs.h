@@ -1,5 +1,0 @@
-/* Shared by opaque.c and trampolines.S. */
-#pragma once
-
-#define OPAQUE_STUB_COUNT 4096
-#define OPAQUE_STUB_SIZE 16

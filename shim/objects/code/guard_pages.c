@@ -1,0 +1,66 @@
+#include "shim/objects/code/guard_pages.h"
+
+#include <sys/mman.h>
+
+#include "common/base/util.h"
+
+#define PASSING_FENCES 1024
+
+struct fence {
+    uint64_t start, size;
+};
+
+static struct fence passing[PASSING_FENCES], *lasting;
+static size_t passing_count, lasting_count, lasting_capacity;
+
+static uint64_t map_nothing(uint64_t address, uint64_t size, int flags) {
+    void *mapped = mmap((void *)address, size, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+    return mapped == MAP_FAILED ? 0 : (uintptr_t)mapped;
+}
+
+uint64_t fence_anywhere(uint64_t size) {
+    return map_nothing(0, size, 0);
+}
+
+static void keep(struct fence fence, bool for_good) {
+    if (for_good) {
+        if (array_reserve(&lasting, &lasting_capacity, lasting_count + 1, sizeof *lasting) == 0)
+            lasting[lasting_count++] = fence;
+        return;
+    }
+    struct fence *oldest = &passing[passing_count++ % PASSING_FENCES];
+    if (oldest->size)
+        (void)munmap((void *)oldest->start, oldest->size);
+    *oldest = fence;
+}
+
+void fence_raise(uint64_t start, uint64_t size, bool for_good) {
+    uint64_t mapped = map_nothing(start, size, MAP_FIXED_NOREPLACE);
+    if (mapped) {
+        /* Kernels before 4.17 take the address for a hint. */
+        keep((struct fence){mapped, size}, for_good && mapped == start);
+    } else if (size > PAGE_BYTES) {
+        /* A part of it is taken, perhaps by an earlier fence. */
+        uint64_t half = size / PAGE_BYTES / 2 * PAGE_BYTES;
+        fence_raise(start, half, for_good);
+        fence_raise(start + half, size - half, for_good);
+    }
+}
+
+bool fences_hold(uint64_t start, uint64_t size) {
+    for (uint64_t end = start + size; start < end;) {
+        size_t i = 0;
+        while (i < lasting_count && start - lasting[i].start >= lasting[i].size)
+            i++;
+        if (i == lasting_count)
+            return false;
+        start = lasting[i].start + lasting[i].size;
+    }
+    return true;
+}
+
+bool is_host_memory(uint64_t start, uint64_t size) {
+    char byte;
+    return read_if_mapped(&byte, start, 1) || read_if_mapped(&byte, start + size - 1, 1);
+}

@@ -1,0 +1,239 @@
+#include "shim/objects/graphs/exec.h"
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/core/blockers.h"
+#include "shim/objects/call_observers.h"
+#include "shim/objects/context/context.h"
+#include "shim/objects/graphs/clone_map.h"
+#include "shim/objects/graphs/graph.h"
+
+struct exec_state {
+    struct plan *first;  /* as it was instantiated; has the changes to single nodes */
+    struct plan *update; /* the last that cuGraphExecUpdate was given, or NULL */
+    CUgraph twin;        /* that a replay instantiated, while the program may name its nodes */
+    uint64_t since;      /* by lineage_now() */
+    bool is_proven;      /* its twin has been instantiated, and it has not changed since */
+    struct holdings holdings;
+    char problem[160];
+};
+
+static struct object *exec_of(CUgraphExec handle) {
+    struct object *exec = object_find_typed(handle, RECORD_GRAPH_EXEC);
+    return exec && exec->extra ? exec : NULL;
+}
+
+/* Keeps the first failure as the reason why it cannot be replayed. */
+static void judge(struct object *exec, int result) {
+    struct exec_state *state = exec->extra;
+    if (result == 0 || exec->problem)
+        return;
+    (void)snprintf(state->problem, sizeof state->problem, "a graph with %.140s", failure_text());
+    exec->problem = state->problem;
+}
+
+static void instantiated(CUgraphExec *handle, CUgraph graph, uint64_t flags) {
+    struct object *context = context_of_new_object("cuGraphInstantiate");
+    struct exec_state *state = context ? calloc(1, sizeof *state) : NULL;
+    struct object *exec = state ? object_claim(RECORD_GRAPH_EXEC, *handle, context) : NULL;
+    *handle = exec ? object_handle(exec) : outward(*handle);
+    if (!exec) {
+        obstacle_note(OBSTACLE_UNSEEN_OBJECT, "cuGraphInstantiate");
+        free(state);
+        return;
+    }
+    exec->extra = state;
+    state->since = lineage_now();
+    exec->record.graph.flags = flags & ~(uint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
+        exec->problem = "a graph that the device may launch";
+    judge(exec, graph_read(graph, object_handle(context), &state->first));
+    exec->record.graph.nodes = state->first ? state->first->count : 0;
+    holdings_add_all(&state->holdings, graph_holdings(graph));
+}
+
+void note_cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph) {
+    instantiated(phGraphExec, hGraph, 0);
+}
+
+void note_cuGraphInstantiate_v2(CUgraphExec *phGraphExec, CUgraph hGraph) {
+    instantiated(phGraphExec, hGraph, 0);
+}
+
+void note_cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                      unsigned long long flags) {
+    instantiated(phGraphExec, hGraph, flags);
+}
+
+void note_cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                       CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams) {
+    instantiated(phGraphExec, hGraph, instantiateParams->flags);
+}
+
+CUresult hook_cuGraphExecDestroy(CUgraphExec hGraphExec) {
+    struct object *exec = exec_of(hGraphExec);
+    CUgraph twin = exec ? ((struct exec_state *)exec->extra)->twin : NULL;
+    CUresult status = OBJECT_DESTROY(exec, driver.cuGraphExecDestroy(inward(hGraphExec)));
+    if (twin && status == CUDA_SUCCESS)
+        (void)driver.cuGraphDestroy(twin);
+    return status;
+}
+
+CUgraphNode inward_exec_node(CUgraphExec handle, CUgraphNode node) {
+    const struct object *exec = objects_translated ? exec_of(handle) : NULL;
+    struct exec_state *state = exec ? exec->extra : NULL;
+    const struct node *planned = state && state->twin && node_has_lasted(node, state->since)
+                                     ? plan_find(state->first, node)
+                                     : NULL;
+    return planned ? planned->instantiated : inward(node);
+}
+
+static int drop_change(struct node *node, void *context) {
+    (void)context;
+    action_free(TAKE(node->change));
+    return 0;
+}
+
+void note_cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph) {
+    struct object *exec = exec_of(hGraphExec);
+    if (!exec)
+        return;
+    struct exec_state *state = exec->extra;
+    state->is_proven = false;
+    plan_free(TAKE(state->update));
+    judge(exec, graph_read(hGraph, object_handle(exec->owner), &state->update));
+    (void)plan_visit(state->first, drop_change, NULL);
+
+    struct holdings replaced = state->holdings;
+    state->holdings = (struct holdings){0};
+    holdings_add_all(&state->holdings, graph_holdings(hGraph));
+    holdings_clear(&replaced);
+}
+
+void note_cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph) {
+    note_cuGraphExecUpdate(hGraphExec, hGraph);
+}
+
+/* NULL if there is nothing to keep up to date. */
+static struct node *node_of(struct object *exec, CUgraphNode handle) {
+    struct exec_state *state = exec ? exec->extra : NULL;
+    struct node *node = state && state->first ? plan_find(state->first, handle) : NULL;
+    if (state)
+        state->is_proven = false;
+    if (state && !node)
+        judge(exec, fail(OUTCOME_REFUSED, "an update to a node that it was not made from"));
+    return node;
+}
+
+void note_cuGraphExecNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
+                                   CUgraphNodeParams *nodeParams) {
+    struct object *exec = exec_of(hGraphExec);
+    struct node *node = node_of(exec, hNode);
+    if (!node)
+        return;
+    action_free(TAKE(node->change));
+    (void)plan_visit(node->action->child, drop_change, NULL);
+    judge(exec, action_new(nodeParams, object_handle(exec->owner), &node->change));
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        holdings_add_all(&((struct exec_state *)exec->extra)->holdings,
+                         graph_holdings(nodeParams->graph.graph));
+}
+
+void note_cuGraphNodeSetEnabled(CUgraphExec hGraphExec, CUgraphNode hNode, unsigned int isEnabled) {
+    struct node *node = node_of(exec_of(hGraphExec), hNode);
+    if (node)
+        node->disabled = !isEnabled;
+}
+
+int exec_tear_down(struct object *exec) {
+    struct exec_state *state = exec->extra;
+    TRY(DRIVER_CALL(cuGraphExecDestroy, exec->real));
+    if (state->twin)
+        (void)driver.cuGraphDestroy(TAKE(state->twin));
+    object_tear_down(exec);
+    return 0;
+}
+
+static int apply_update(struct exec_state *state, CUgraphExec real) {
+    TRY(twin_build(state->update));
+    int result = holdings_attach(&state->holdings, state->update->twin);
+    if (result == 0)
+        result = DRIVER_CALL(cuGraphExecUpdate_v2, real, state->update->twin,
+                             &(CUgraphExecUpdateResultInfo){0});
+    twin_destroy(state->update);
+    return result;
+}
+
+static int change_node(struct node *node, void *real) {
+    return twin_change(real, node);
+}
+
+/* From the first plan's twin. The caller destroys what it gets, even if this fails. */
+static int instantiate(struct object *exec, CUgraphExec *ret_real) {
+    struct exec_state *state = exec->extra;
+    TRY(holdings_attach(&state->holdings, state->first->twin));
+    TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, ret_real, state->first->twin,
+                    exec->record.graph.flags));
+    holdings_detach(&state->holdings, state->first->twin);
+    if (state->update)
+        TRY(apply_update(state, *ret_real));
+    return plan_visit(state->first, change_node, *ret_real);
+}
+
+static int has_no_change(struct node *node, void *context) {
+    (void)context;
+    return node->change ? -1 : 0;
+}
+
+/* What a node refers to may go at any time, and building shows that. Instantiating costs more, and
+ * need be shown only once for a graph that was never updated. */
+int exec_rehearse(struct object *exec) {
+    struct exec_state *state = exec->extra;
+    CUgraphExec real = NULL;
+    TRY(twin_build(state->first));
+    int result = state->is_proven ? 0 : instantiate(exec, &real);
+    if (real)
+        (void)driver.cuGraphExecDestroy(real);
+    twin_destroy(state->first);
+    state->is_proven =
+        result == 0 && !state->update && plan_visit(state->first, has_no_change, NULL) == 0;
+    return result < 0
+               ? fail(-result, "something that the driver will not do again (%s)", failure_text())
+               : 0;
+}
+
+static int keep_twin(struct node *node, void *context) {
+    (void)context;
+    node->instantiated = node->twin;
+    return 0;
+}
+
+static int replay_exec(struct object *exec, struct snapshot *snapshot) {
+    (void)snapshot;
+    struct exec_state *state = exec->extra;
+    CUgraphExec real = NULL;
+    if (!state)
+        return fail(OUTCOME_REFUSED, "only its own process has its nodes");
+    TRY(twin_build(state->first));
+    int result = instantiate(exec, &real);
+    if (result == 0)
+        result = object_revive(exec, real);
+    if (result < 0 && real)
+        (void)driver.cuGraphExecDestroy(real);
+    if (result < 0 || !object_find(state->first->handle))
+        twin_destroy(state->first);
+    state->twin = state->first->twin;
+    (void)plan_visit(state->first, keep_twin, NULL);
+    return result;
+}
+
+static void forget_exec(struct object *exec) {
+    struct exec_state *state = exec->extra;
+    if (state) {
+        holdings_clear(&state->holdings);
+        plan_free(state->first);
+        plan_free(state->update);
+    }
+}
+
+const struct kind exec_kind = {.has_handle = true, .replay = replay_exec, .forget = forget_exec};

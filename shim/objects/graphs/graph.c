@@ -1,0 +1,287 @@
+#include "shim/objects/graphs/graph.h"
+
+#include <utlist.h>
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/core/blockers.h"
+#include "shim/objects/call_observers.h"
+#include "shim/objects/graphs/clone_map.h"
+
+struct graph_state {
+    struct object *graph;
+    struct graph_state *prev, *next;
+    struct holdings holdings;
+    struct uses uses;
+    struct lineage *lineage; /* if it is a clone */
+    struct plan *plan;       /* from a rehearsal until the replay */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct graph_state *states;
+static atomic_bool has_user_objects;
+static atomic_bool has_lost_track; /* of which graphs have had the nodes of which */
+
+static struct graph_state *state_of(CUgraph handle) {
+    const struct object *graph = object_find_typed(handle, RECORD_GRAPH);
+    return graph ? graph->extra : NULL;
+}
+
+struct object *graph_created(CUgraph real) {
+    struct graph_state *state = calloc(1, sizeof *state);
+    struct object *graph = state ? object_claim(RECORD_GRAPH, real, NULL) : NULL;
+    if (graph) {
+        LOCK_SCOPE(&lock);
+        graph->extra = state;
+        state->graph = graph;
+        DL_APPEND(states, state);
+    } else {
+        free(state);
+        obstacle_note(OBSTACLE_NO_MEMORY, "graph");
+    }
+    return graph;
+}
+
+static void forget_graph(struct object *graph) {
+    struct graph_state *state = graph->extra;
+    if (!state)
+        return;
+    pthread_mutex_lock(&lock);
+    DL_DELETE(states, state);
+    pthread_mutex_unlock(&lock);
+    holdings_clear(&state->holdings);
+    uses_clear(&state->uses);
+    plan_free(state->plan);
+    free(state->lineage);
+}
+
+/* A child graph's are counted with its parent's, which cannot be found from it. */
+struct holdings *graph_holdings(CUgraph handle) {
+    struct graph_state *state = state_of(handle);
+    if (!state && has_user_objects)
+        obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, and a child graph used by itself");
+    return state ? &state->holdings : NULL;
+}
+
+/* The graph, or the one that it is a part of. */
+static struct object *root_of(CUgraph handle) {
+    struct object *graph = object_find(handle);
+    while (graph && graph->record.type == RECORD_FOREIGN)
+        graph = graph->owner;
+    return graph && graph->record.type == RECORD_GRAPH && graph->extra ? graph : NULL;
+}
+
+struct uses *graph_uses(CUgraph handle) {
+    const struct object *root = root_of(handle);
+    return root ? &((struct graph_state *)root->extra)->uses : NULL;
+}
+
+int graph_read(CUgraph handle, CUcontext context, struct plan **ret_plan) {
+    const struct object *root = root_of(handle);
+    if (root && root->problem)
+        return fail(OUTCOME_REFUSED, "nodes from %s", root->problem);
+    return plan_read(inward(handle), context, ret_plan);
+}
+
+static void inherit_uses(CUgraph heir, CUgraph from) {
+    struct object *to = root_of(heir);
+    const struct object *source = root_of(from);
+    if (to && source)
+        uses_add_all(graph_uses(heir), graph_uses(from));
+    else
+        has_lost_track = true;
+    if (source && source->problem && to)
+        to->problem = source->problem;
+    else if (source && source->problem)
+        obstacle_note(OBSTACLE_UNLOGGED_CALL, source->problem);
+}
+
+static void inherit(CUgraph heir, CUgraph from) {
+    inherit_uses(heir, from);
+    const struct holdings *inherited = graph_holdings(from);
+    struct holdings *holdings = inherited && inherited->count ? graph_holdings(heir) : NULL;
+    if (holdings && holdings != inherited)
+        holdings_add_all(holdings, inherited);
+}
+
+void note_cuGraphCreate(CUgraph *phGraph) {
+    *phGraph = handle_or(graph_created(*phGraph), *phGraph);
+}
+
+void note_cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph) {
+    struct object *clone = graph_created(*phGraphClone);
+    *phGraphClone = handle_or(clone, *phGraphClone);
+    struct graph_state *state = clone ? clone->extra : NULL;
+    if (state && !(state->lineage = lineage_of_clone(clone->real, inward(originalGraph))))
+        obstacle_note(OBSTACLE_NO_MEMORY, "cuGraphClone");
+    inherit(*phGraphClone, originalGraph);
+}
+
+void note_cuGraphAddChildGraphNode(CUgraph hGraph, CUgraph childGraph) {
+    inherit(hGraph, childGraph);
+}
+
+void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
+    uses_add_params(hGraph, nodeParams);
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        obstacle_note(OBSTACLE_GRAPH_MEMORY, "an allocation node");
+    if (nodeParams->type != CU_GRAPH_NODE_TYPE_GRAPH)
+        return;
+    inherit(hGraph, nodeParams->graph.graph);
+    struct object *child = object_find_typed(nodeParams->graph.graph, RECORD_GRAPH);
+    if (child && nodeParams->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE) {
+        forget_graph(child);
+        object_demote(child, object_find(hGraph));
+    }
+}
+
+void note_cuGraphAddNode_v2(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
+    note_cuGraphAddNode(hGraph, nodeParams);
+}
+
+void note_cuGraphAddNode_v3(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
+    note_cuGraphAddNode(hGraph, nodeParams);
+}
+
+void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams) {
+    uses_add_params(NULL, nodeParams);
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        has_lost_track = true;
+    const struct holdings *holdings = nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH
+                                          ? graph_holdings(nodeParams->graph.graph)
+                                          : NULL;
+    if (holdings && holdings->count)
+        obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, in a child graph that was replaced");
+}
+
+void note_cuGraphNodeSetParams_v2(CUgraphNodeParams *nodeParams) {
+    note_cuGraphNodeSetParams(nodeParams);
+}
+
+void note_cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
+    has_user_objects = true;
+    struct holdings *holdings = graph_holdings(graph);
+    if (holdings)
+        holdings_add(holdings, object, count);
+}
+
+void note_cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
+    struct holdings *holdings = graph_holdings(graph);
+    if (holdings)
+        holdings_subtract(holdings, object, count);
+}
+
+/* A node that got an object in passing has no owner yet, and would outlast its graph. */
+static void claim_strays(struct object *graph) {
+    size_t count = 0;
+    if (graph->problem || driver.cuGraphGetNodes(graph->real, NULL, &count) || count == 0)
+        return;
+    AUTO_FREE CUgraphNode *nodes = calloc(count, sizeof *nodes);
+    if (!nodes || driver.cuGraphGetNodes(graph->real, nodes, &count))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        const struct object *known = object_of_real(nodes[i]);
+        if (known && !known->owner)
+            object_claim(RECORD_FOREIGN, nodes[i], graph);
+    }
+}
+
+CUresult hook_cuGraphDestroy(CUgraph hGraph) {
+    struct object *graph = object_find_typed(hGraph, RECORD_GRAPH);
+    if (graph)
+        claim_strays(graph);
+    return OBJECT_DESTROY(graph, driver.cuGraphDestroy(inward(hGraph)));
+}
+
+CUresult hook_cuGraphNodeFindInClone(CUgraphNode *phNode, CUgraphNode hOriginalNode,
+                                     CUgraph hClonedGraph) {
+    const struct graph_state *state = objects_translated ? state_of(hClonedGraph) : NULL;
+    CUgraphNode known =
+        state && state->lineage && phNode ? lineage_find(state->lineage, hOriginalNode) : NULL;
+    CUresult status =
+        known ? CUDA_SUCCESS
+              : driver.cuGraphNodeFindInClone(phNode, inward(hOriginalNode), inward(hClonedGraph));
+    if (status == CUDA_SUCCESS && phNode)
+        *phNode = known ? known : outward(*phNode);
+    return status;
+}
+
+void graphs_lose(struct object *object) {
+    if (!object->in_graphs)
+        return;
+    LOCK_SCOPE(&lock);
+    for (const struct graph_state *state = states; state; state = state->next)
+        if (!state->graph->problem && (has_lost_track || uses_include(&state->uses, object)))
+            state->graph->problem = "a graph that may have a kernel or an event that is gone";
+}
+
+void graphs_outlive_context(void) {
+    LOCK_SCOPE(&lock);
+    for (const struct graph_state *state = states; state; state = state->next)
+        state->graph->problem = "a graph from before a context was reset or destroyed";
+}
+
+/* Ends the objects of nodes that have gone unseen, whose `number` claim_nodes() has left 0. */
+static void prune(struct object *owner) {
+    for (struct object *part = owner->children, *next; part; part = next) {
+        next = part->in_owner.next;
+        if (part->number)
+            prune(part);
+        else
+            object_remove(part);
+    }
+    owner->number = 0;
+}
+
+static int claim_nodes(const struct plan *plan, struct object *owner) {
+    owner->number = 1;
+    for (const struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
+        const struct plan *child = node->action->child;
+        struct object *part = object_claim(RECORD_FOREIGN, node->twin, owner);
+        struct object *embedded =
+            part && child ? object_claim(RECORD_FOREIGN, child->twin, part) : NULL;
+        if (!part || (child && !embedded))
+            return fail_memory();
+        part->number = 1;
+        if (child)
+            TRY(claim_nodes(child, embedded));
+    }
+    return 0;
+}
+
+int graph_rehearse(struct object *graph, CUcontext context) {
+    struct graph_state *state = graph->extra;
+    plan_free(TAKE(state->plan));
+    TRY(plan_read(graph->real, context, &state->plan));
+    TRY(claim_nodes(state->plan, graph));
+    prune(graph);
+    TRY(twin_build(state->plan));
+    twin_destroy(state->plan);
+    return 0;
+}
+
+int graph_tear_down(struct object *graph) {
+    TRY(DRIVER_CALL(cuGraphDestroy, graph->real));
+    object_tear_down(graph);
+    return 0;
+}
+
+static int revive_node(struct node *node, void *context) {
+    (void)context;
+    const struct plan *child = node->action->child;
+    TRY(object_revive(object_find(node->handle), node->twin));
+    return child ? object_revive(object_find(child->handle), child->twin) : 0;
+}
+
+static int replay_graph(struct object *graph, struct snapshot *snapshot) {
+    (void)snapshot;
+    struct graph_state *state = graph->extra;
+    if (!state)
+        return fail(OUTCOME_REFUSED, "only its own process has its nodes");
+    TRY(twin_build(state->plan));
+    TRY(object_revive(graph, state->plan->twin));
+    TRY(plan_visit(state->plan, revive_node, NULL));
+    return holdings_attach(&state->holdings, graph->real);
+}
+
+const struct kind graph_kind = {.has_handle = true, .replay = replay_graph, .forget = forget_graph};

@@ -1,0 +1,185 @@
+#include "shim/objects/graphs/rebuild.h"
+
+#include "common/base/util.h"
+#include "shim/objects/code/function.h"
+#include "shim/objects/translate.h"
+
+/* An action's parameters as the driver takes them, until the end of the block. */
+struct call {
+    CUgraphNodeParams params;
+    struct scratch scratch;
+    void *extra[5];
+    void **arguments;
+    struct plan *child;
+};
+
+#define AUTO_CALL(name)                                                                            \
+    CLEANUP(call_end) struct call name;                                                            \
+    call_start(&(name))
+
+static void call_start(struct call *call) {
+    scratch_start(&call->scratch);
+    call->arguments = NULL;
+    call->child = NULL;
+}
+
+static void call_end(struct call *call) {
+    scratch_end(&call->scratch);
+    free(call->arguments);
+    if (call->child)
+        (void)driver.cuGraphDestroy(call->child->twin); /* the node has a copy */
+}
+
+static struct object *still_live(const void *handle, const struct action *action) {
+    struct object *object = object_find(handle);
+    return object && object->serial == action->serial ? object : NULL;
+}
+
+static int point_at_arguments(struct call *call, struct action *action) {
+    CUDA_KERNEL_NODE_PARAMS_v3 *kernel = &call->params.kernel;
+    struct object *function =
+        still_live(kernel->func ? (void *)kernel->func : kernel->kern, action);
+    if (!function)
+        return fail(OUTCOME_REFUSED, "a kernel whose module has been unloaded");
+    if (action->in_one_buffer) {
+        void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, action->bytes, CU_LAUNCH_PARAM_BUFFER_SIZE,
+                         &action->size, CU_LAUNCH_PARAM_END};
+        kernel->extra = memcpy(call->extra, extra, sizeof extra);
+        return 0;
+    }
+    const struct parameter_sizes *layout = function_parameter_sizes(function);
+    kernel->kernelParams = call->arguments = calloc(layout->count + 1, sizeof(void *));
+    if (!call->arguments)
+        return fail_memory();
+    for (size_t i = 0, at = 0; i < layout->count; at = argument_end(at, layout->sizes[i++]))
+        call->arguments[i] = action->bytes + at;
+    return 0;
+}
+
+static int call_prepare(struct call *call, struct action *action) {
+    CUgraphNodeParams *params = &call->params;
+    *params = action->params;
+    const CUcontext *context = node_context(params);
+    if (context && *context && !object_find_typed(*context, RECORD_CONTEXT))
+        return fail(OUTCOME_REFUSED, "a node whose context has been destroyed");
+    if (params->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        TRY(point_at_arguments(call, action));
+    else if (params->type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP)
+        params->memOp.paramArray = (void *)action->bytes;
+    else if (action->serial && !still_live(params->eventRecord.event, action))
+        return fail(OUTCOME_REFUSED, "an event that has been destroyed");
+    inward_CUgraphNodeParams(&call->scratch, params);
+    if (action->child) {
+        TRY(twin_build(action->child));
+        call->child = action->child;
+        params->graph.graph = action->child->twin;
+    }
+    return call->scratch.exhausted ? fail_memory() : 0;
+}
+
+/* A fresh node's own value is not always one that may be set. */
+static int set_attributes(const struct node *node) {
+    for (size_t i = 0; node->attributes && i < NODE_ATTRIBUTES; i++) {
+        const unsigned char *wanted = node->attributes->values[i];
+        CUkernelNodeAttrValue value = {0};
+        if (!(node->attributes->known >> i & 1))
+            continue;
+        TRY(DRIVER_CALL(cuGraphKernelNodeGetAttribute, node->twin, node_attribute_ids[i], &value));
+        if (memcmp(&value, wanted, sizeof *node->attributes->values) == 0)
+            continue;
+        memcpy(&value, wanted, sizeof *node->attributes->values);
+        if (DRIVER_CALL(cuGraphKernelNodeSetAttribute, node->twin, node_attribute_ids[i], &value))
+            return fail(OUTCOME_REFUSED, "launch attribute %d, which cannot be set again (%s)",
+                        node_attribute_ids[i], failure_text());
+    }
+    return 0;
+}
+
+/* Points a child's plan at the copy that its node has made of its twin. */
+static int follow_clone(struct plan *child, CUgraphNode holder) {
+    size_t count = child->count;
+    AUTO_FREE CUgraphNode *nodes = calloc(count + 1, sizeof *nodes);
+    TRY(nodes ? DRIVER_CALL(cuGraphChildGraphNodeGetGraph, holder, &child->twin) : fail_memory());
+    if (count)
+        TRY(DRIVER_CALL(cuGraphGetNodes, child->twin, nodes, &count));
+    for (size_t i = 0; i < count; i++) {
+        struct node *node = &child->nodes[i];
+        CUgraphNodeType type = 0;
+        node->twin = nodes[i];
+        TRY(DRIVER_CALL(cuGraphNodeGetType, node->twin, &type));
+        if (type != node->action->params.type)
+            return fail(OUTCOME_REFUSED,
+                        "a child graph whose nodes the driver puts in another order");
+        if (node->action->child)
+            TRY(follow_clone(node->action->child, node->twin));
+    }
+    return 0;
+}
+
+/* The driver has been seen to give all the edges of one call the data of the first. */
+static bool links_come_with_it(const struct plan *plan, const struct node *node) {
+    for (const struct node_link *link = node->links; link < node->links + node->link_count; link++)
+        if (&plan->nodes[link->from] > node ||
+            memcmp(&link->data, &node->links->data, sizeof link->data) != 0)
+            return false;
+    return true;
+}
+
+static int add_node(struct plan *plan, struct node *node) {
+    size_t count = links_come_with_it(plan, node) ? node->link_count : 0;
+    AUTO_FREE CUgraphNode *from = calloc(count + 1, sizeof *from);
+    AUTO_FREE CUgraphEdgeData *data = calloc(count + 1, sizeof *data);
+    if (!from || !data)
+        return fail_memory();
+    for (size_t i = 0; i < count; i++) {
+        from[i] = plan->nodes[node->links[i].from].twin;
+        data[i] = node->links[i].data;
+    }
+    AUTO_CALL(call);
+    TRY(call_prepare(&call, node->action));
+    int result = DRIVER_CALL(cuGraphAddNode_v2, &node->twin, plan->twin, count ? from : NULL,
+                             count ? data : NULL, count, &call.params);
+    if (result < 0)
+        return fail(
+            -result,
+            "a node that the driver no longer accepts, as when its memory has been freed or "
+            "its kernel's shared memory lowered (type %d, %s)",
+            call.params.type, failure_text());
+    return set_attributes(node);
+}
+
+static int add_nodes(struct plan *plan) {
+    for (struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
+        TRY(add_node(plan, node));
+        if (node->action->child)
+            TRY(follow_clone(node->action->child, node->twin));
+    }
+    for (struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
+        size_t count = links_come_with_it(plan, node) ? 0 : node->link_count;
+        for (const struct node_link *link = node->links; link < node->links + count; link++)
+            TRY(DRIVER_CALL(cuGraphAddDependencies_v2, plan->twin, &plan->nodes[link->from].twin,
+                            &node->twin, &link->data, 1));
+    }
+    return 0;
+}
+
+int twin_build(struct plan *plan) {
+    TRY(DRIVER_CALL(cuGraphCreate, &plan->twin, 0));
+    int result = add_nodes(plan);
+    if (result < 0)
+        twin_destroy(plan);
+    return result;
+}
+
+void twin_destroy(struct plan *plan) {
+    (void)driver.cuGraphDestroy(TAKE(plan->twin));
+}
+
+int twin_change(CUgraphExec exec, const struct node *node) {
+    if (node->change) {
+        AUTO_CALL(call);
+        TRY(call_prepare(&call, node->change));
+        TRY(DRIVER_CALL(cuGraphExecNodeSetParams, exec, node->twin, &call.params));
+    }
+    return node->disabled ? DRIVER_CALL(cuGraphNodeSetEnabled, exec, node->twin, 0) : 0;
+}

@@ -1,0 +1,103 @@
+#include "shim/objects/graphs/references.h"
+
+#include "common/base/util.h"
+#include "shim/core/blockers.h"
+#include "shim/objects/call_observers.h"
+#include "shim/objects/context/stream_capture.h"
+#include "shim/objects/graphs/graph.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool has(const struct uses *uses, uint64_t serial) {
+    for (size_t i = uses->count; i-- > 0;)
+        if (uses->serials[i] == serial)
+            return true;
+    return false;
+}
+
+static void add(struct uses *uses, uint64_t serial) {
+    if (array_reserve(&uses->serials, &uses->capacity, uses->count + 1, sizeof serial) == 0)
+        uses->serials[uses->count++] = serial;
+    else
+        obstacle_note(OBSTACLE_NO_MEMORY, "a graph's node");
+}
+
+void uses_add(struct uses *uses, struct object *used) {
+    struct object *object = object_origin(used) ? object_origin(used) : used;
+    if (!object)
+        return;
+    LOCK_SCOPE(&lock);
+    if (uses && !(object->in_graphs && has(uses, object->serial)))
+        add(uses, object->serial);
+    object->in_graphs |= uses ? IN_SOME_GRAPHS : IN_ANY_GRAPH;
+}
+
+void uses_add_all(struct uses *uses, const struct uses *more) {
+    LOCK_SCOPE(&lock);
+    size_t old_count = uses->count;
+    for (size_t i = 0; uses != more && i < more->count; i++)
+        if (!has(&(struct uses){uses->serials, old_count, 0}, more->serials[i]))
+            add(uses, more->serials[i]);
+}
+
+bool uses_include(const struct uses *uses, const struct object *object) {
+    LOCK_SCOPE(&lock);
+    return object->in_graphs & IN_ANY_GRAPH || has(uses, object->serial);
+}
+
+void uses_clear(struct uses *uses) {
+    free(uses->serials);
+}
+
+void uses_add_params(CUgraph graph, const CUgraphNodeParams *params) {
+    if (params->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        note_cuGraphAddKernelNode_v2(graph, (const void *)&params->kernel);
+    if (params->type == CU_GRAPH_NODE_TYPE_EVENT_RECORD ||
+        params->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+        note_cuGraphAddEventRecordNode(graph, params->eventRecord.event);
+}
+
+void note_cuGraphAddKernelNode(CUgraph hGraph, const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams) {
+    uses_add(graph_uses(hGraph), object_find(nodeParams->func));
+}
+
+void note_cuGraphAddKernelNode_v2(CUgraph hGraph, const CUDA_KERNEL_NODE_PARAMS *nodeParams) {
+    uses_add(graph_uses(hGraph),
+             object_find(nodeParams->func ? (void *)nodeParams->func : nodeParams->kern));
+}
+
+void note_cuGraphAddEventRecordNode(CUgraph hGraph, CUevent event) {
+    uses_add(graph_uses(hGraph), object_find(event));
+}
+
+void note_cuGraphAddEventWaitNode(CUgraph hGraph, CUevent event) {
+    note_cuGraphAddEventRecordNode(hGraph, event);
+}
+
+/* The next four do not say which graph the node is in. */
+
+void note_cuGraphKernelNodeSetParams(const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams) {
+    note_cuGraphAddKernelNode(NULL, nodeParams);
+}
+
+void note_cuGraphKernelNodeSetParams_v2(const CUDA_KERNEL_NODE_PARAMS *nodeParams) {
+    note_cuGraphAddKernelNode_v2(NULL, nodeParams);
+}
+
+void note_cuGraphEventRecordNodeSetEvent(CUevent event) {
+    note_cuGraphAddEventRecordNode(NULL, event);
+}
+
+void note_cuGraphEventWaitNodeSetEvent(CUevent event) {
+    note_cuGraphAddEventRecordNode(NULL, event);
+}
+
+void note_cuEventRecordWithFlags(CUevent hEvent, unsigned int flags) {
+    if (flags & CU_EVENT_RECORD_EXTERNAL)
+        captures_use(object_find(hEvent));
+}
+
+void note_cuStreamWaitEvent(CUevent hEvent, unsigned int Flags) {
+    if (Flags & CU_EVENT_WAIT_EXTERNAL)
+        captures_use(object_find(hEvent));
+}

@@ -1,0 +1,330 @@
+#include "shim/objects/memory/vmm.h"
+
+#include <search.h>
+
+#include "common/base/util.h"
+#include "hooks.h"
+#include "shim/core/blockers.h"
+#include "shim/core/call_scratch.h"
+#include "shim/objects/context/context.h"
+#include "shim/objects/memory/allocation.h"
+
+/* Stands for a part of the arena, of which the program may ask nothing. */
+#define NO_MEMORY ((void *)4096)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* tsearch trees of records, each of which starts an object. */
+static void *reservations, *physicals, *mappings;
+
+static struct object *find(void *const *tree, uint64_t address, uint64_t size) {
+    struct object **found = tfind(&(struct record){.handle = address, .memory.size = size}, tree,
+                                  records_compare_ranges);
+    return found ? *found : NULL;
+}
+
+static bool list(void **tree, struct object *object) {
+    LOCK_SCOPE(&lock);
+    bool listed = object && tsearch(&object->record, tree, records_compare_ranges);
+    if (object && !listed)
+        obstacle_note(OBSTACLE_NO_MEMORY, record_type_name(object->record.type));
+    return listed;
+}
+
+/* Off the list before the driver is called, since it may then give the range to another thread. */
+static struct object *withdraw(void **tree, uint64_t address, uint64_t size) {
+    LOCK_SCOPE(&lock);
+    struct object *object = size ? find(tree, address, size) : NULL;
+    if (object)
+        tdelete(&object->record, tree, records_compare_ranges);
+    return object;
+}
+
+CUresult hook_cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
+                                  unsigned long long flags) {
+    CUresult status = driver.cuMemAddressReserve(ptr, size, alignment, addr, flags);
+    if (status == CUDA_SUCCESS)
+        list(&reservations,
+             object_add(&(struct object){
+                 .record = {.type = RECORD_RESERVATION, .handle = *ptr, .memory.size = size}}));
+    return status;
+}
+
+CUresult hook_cuMemAddressFree(CUdeviceptr ptr, size_t size) {
+    struct object *reservation = withdraw(&reservations, ptr, 1);
+    CUresult status =
+        arena_holds(ptr) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemAddressFree(ptr, size);
+    if (status != CUDA_SUCCESS)
+        list(&reservations, reservation);
+    return object_destroyed(reservation, status);
+}
+
+static CUmemGenericAllocationHandle real_of(const struct object *physical) {
+    return (CUmemGenericAllocationHandle)physical->record.memory.id;
+}
+
+static struct object *physical_of(CUmemGenericAllocationHandle handle) {
+    struct object *physical = arena_holds(handle) ? find(&physicals, handle, 1) : NULL;
+    return physical && physical->record.handle == handle ? physical : NULL;
+}
+
+CUmemGenericAllocationHandle inward_memory(CUmemGenericAllocationHandle handle) {
+    LOCK_SCOPE(&lock);
+    const struct object *physical = physical_of(handle);
+    return physical ? real_of(physical) : arena_holds(handle) ? 0 : handle;
+}
+
+/* Whether a region's memory can do all that the program has asked of this. */
+static bool is_ordinary(const CUmemAllocationProp *properties, size_t size) {
+    return properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
+           properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+           (unsigned)properties->location.id < DEVICES_MAX &&
+           !(properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) &&
+           !properties->allocFlags.compressionType &&
+           !(properties->allocFlags.usage & ~CU_MEM_CREATE_USAGE_HW_DECOMPRESS) &&
+           size % GRANULE == 0;
+}
+
+static struct object *log_physical(CUmemGenericAllocationHandle real, size_t size,
+                                   const CUmemAllocationProp *properties) {
+    struct object draft = {.record = {.type = RECORD_PHYSICAL,
+                                      .memory = {.size = size,
+                                                 .device = (uint64_t)properties->location.id,
+                                                 .id = real,
+                                                 .retains = 1}}};
+    draft.record.memory.flags = (properties->requestedHandleTypes ? PHYSICAL_EXPORTABLE : 0) |
+                                (properties->allocFlags.gpuDirectRDMACapable ? PHYSICAL_RDMA : 0) |
+                                (properties->allocFlags.usage ? PHYSICAL_DECOMPRESS : 0);
+    if (!is_ordinary(properties, size) || !arena_open() ||
+        region_create_on(properties->location.id, size, real, &draft.source) != CUDA_SUCCESS)
+        return NULL;
+    draft.record.handle = draft.source->record.handle;
+    struct object *physical = object_add(&draft);
+    if (list(&physicals, physical))
+        return physical;
+    if (physical)
+        physical->torn_down = true; /* the program keeps the driver's handle */
+    object_remove(physical ? physical : draft.source);
+    return NULL;
+}
+
+CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                          const CUmemAllocationProp *prop, unsigned long long flags) {
+    CUresult status = driver.cuMemCreate(handle, size, prop, flags);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+        allocations_reclaim();
+        status = driver.cuMemCreate(handle, size, prop, flags);
+    }
+    if (status != CUDA_SUCCESS)
+        return status;
+    const struct object *physical = log_physical(*handle, size, prop);
+    if (physical)
+        *handle = physical->record.handle;
+    else
+        obstacle_add(OBSTACLE_VMM_HANDLE, *handle, "cuMemCreate");
+    return status;
+}
+
+/* A handle lasts while the program has a retain of it or a mapping. Takes the lock itself. */
+static void drop_use(struct object *physical, uint64_t *count) {
+    {
+        LOCK_SCOPE(&lock);
+        if (--*count || physical->record.memory.retains || physical->record.memory.mappings)
+            return;
+        tdelete(&physical->record, &physicals, records_compare_ranges);
+    }
+    object_remove(physical);
+}
+
+struct object *physical_find(CUmemGenericAllocationHandle handle) {
+    LOCK_SCOPE(&lock);
+    return physical_of(handle);
+}
+
+bool mapping_lacks(uint64_t address, uint64_t flag) {
+    LOCK_SCOPE(&lock);
+    const struct object *mapping = find(&mappings, address, 1);
+    return mapping && !(mapping->source->record.memory.flags & flag);
+}
+
+void physical_leave_alone(struct object *physical) {
+    physical->source->left_alone = true;
+    if (!atomic_exchange(&physical->left_alone, true))
+        obstacle_add(OBSTACLE_EXPORTED, physical->record.handle, "cuMemExportToShareableHandle");
+}
+
+CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
+    if (!arena_holds(handle))
+        return driver.cuMemRelease(handle);
+    struct object *physical = physical_find(handle);
+    if (!physical || !physical->record.memory.retains)
+        return CUDA_ERROR_INVALID_VALUE;
+    drop_use(physical, &physical->record.memory.retains);
+    return CUDA_SUCCESS;
+}
+
+CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr) {
+    {
+        LOCK_SCOPE(&lock);
+        const struct object *mapping = handle ? find(&mappings, (uintptr_t)addr, 1) : NULL;
+        if (mapping) {
+            mapping->source->record.memory.retains++;
+            *handle = mapping->source->record.handle;
+            return CUDA_SUCCESS;
+        }
+    }
+    CUresult status =
+        driver.cuMemRetainAllocationHandle(handle, arena_holds((uintptr_t)addr) ? NO_MEMORY : addr);
+    if (status == CUDA_SUCCESS && handle)
+        obstacle_add(OBSTACLE_VMM_HANDLE, *handle, "cuMemRetainAllocationHandle");
+    return status;
+}
+
+/* After a resume the memory is a region's, which can do more than the program asked for. */
+CUresult hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
+                                                     CUmemGenericAllocationHandle handle) {
+    CUresult status = driver.cuMemGetAllocationPropertiesFromHandle(prop, inward_memory(handle));
+    const struct object *physical = status ? NULL : physical_find(handle);
+    if (physical) {
+        uint64_t flags = physical->record.memory.flags;
+        prop->requestedHandleTypes = flags & PHYSICAL_EXPORTABLE
+                                         ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                                         : CU_MEM_HANDLE_TYPE_NONE;
+        prop->allocFlags.gpuDirectRDMACapable = (flags & PHYSICAL_RDMA) != 0;
+        prop->allocFlags.usage =
+            flags & PHYSICAL_DECOMPRESS ? CU_MEM_CREATE_USAGE_HW_DECOMPRESS : 0;
+    }
+    return status;
+}
+
+CUresult hook_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
+                       CUmemGenericAllocationHandle handle, unsigned long long flags) {
+    CUresult status = arena_holds(ptr)
+                          ? CUDA_ERROR_INVALID_VALUE
+                          : driver.cuMemMap(ptr, size, offset, inward_memory(handle), flags);
+    if (status != CUDA_SUCCESS)
+        return status;
+    struct object *physical = physical_find(handle);
+    if (!physical) {
+        obstacle_add(OBSTACLE_VMM_MAPPING, ptr, "cuMemMap");
+        return status;
+    }
+    {
+        LOCK_SCOPE(&lock);
+        physical->record.memory.mappings++;
+    }
+    list(&mappings,
+         object_add(&(struct object){.record = {.type = RECORD_MAPPING,
+                                                .handle = ptr,
+                                                .mapping = {.size = size, .offset = offset}},
+                                     .source = physical}));
+    return status;
+}
+
+/* One call may unmap many. Until the driver has answered, they are chained through `extra`. */
+CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
+    struct object *chain = NULL;
+    for (struct object *mapping; (mapping = withdraw(&mappings, ptr, size)); chain = mapping)
+        mapping->extra = chain;
+    CUresult status = arena_holds(ptr) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemUnmap(ptr, size);
+    while (chain) {
+        struct object *mapping = chain, *physical = mapping->source;
+        chain = atomic_exchange(&mapping->extra, NULL);
+        if (status != CUDA_SUCCESS) {
+            list(&mappings, mapping);
+            continue;
+        }
+        object_remove(mapping);
+        drop_use(physical, &physical->record.memory.mappings);
+    }
+    if (status == CUDA_SUCCESS)
+        obstacles_remove_range(OBSTACLE_VMM_MAPPING, ptr, size);
+    return status;
+}
+
+CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count,
+                                 CUstream hStream) {
+    CLEANUP(scratch_end) struct scratch scratch;
+    scratch_start(&scratch);
+    for (unsigned i = 0; mapInfoList && i < count; i++) {
+        CUmemGenericAllocationHandle *handle = &mapInfoList[i].memHandle.memHandle;
+        scratch_set(&scratch, handle, inward_memory(*handle));
+    }
+    return scratch.exhausted ? CUDA_ERROR_OUT_OF_MEMORY
+                             : driver.cuMemMapArrayAsync(mapInfoList, count, inward(hStream));
+}
+
+static int capture_mapping(struct object *mapping) {
+    struct record *record = &mapping->record;
+    int count = 0;
+    TRY(DRIVER_CALL(cuDeviceGetCount, &count));
+    record->mapping.readers = record->mapping.writers = 0;
+    for (int device = 0; device < MIN(count, DEVICES_MAX); device++) {
+        unsigned long long access = 0;
+        TRY(DRIVER_CALL(cuMemGetAccess, &access,
+                        &(CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                        record->handle));
+        record->mapping.readers |= (uint64_t)(access != CU_MEM_ACCESS_FLAGS_PROT_NONE) << device;
+        record->mapping.writers |= (uint64_t)(access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+                                   << device;
+    }
+    return 0;
+}
+
+int vmm_tear_down(void) {
+    FOR_EACH_OBJECT(object) {
+        if (object->torn_down || !object_is_saved_as(object, VMM_TYPES))
+            continue;
+        if (object->record.type == RECORD_MAPPING)
+            TRY(DRIVER_CALL(cuMemUnmap, object->record.handle, object->record.mapping.size));
+        else
+            TRY(DRIVER_CALL(cuMemRelease, real_of(object)));
+        object->torn_down = true;
+    }
+    return 0;
+}
+
+static int replay_reservation(struct object *reservation, struct snapshot *snapshot) {
+    (void)snapshot;
+    TRY(addresses_reserve(reservation->record.handle, reservation->record.memory.size));
+    return list(&reservations, reservation) ? 0 : fail_memory();
+}
+
+static int replay_physical(struct object *physical, struct snapshot *snapshot) {
+    (void)snapshot;
+    CUmemGenericAllocationHandle real;
+    TRY(list(&physicals, physical) ? 0 : fail_memory());
+    TRY(DRIVER_CALL(cuMemRetainAllocationHandle, &real, (void *)physical->record.handle));
+    physical->record.memory.id = real;
+    return 0;
+}
+
+static int replay_mapping(struct object *mapping, struct snapshot *snapshot) {
+    (void)snapshot;
+    const struct record *record = &mapping->record;
+    CUmemAccessDesc grants[DEVICES_MAX];
+    size_t count = 0;
+    for (int device = 0; device < DEVICES_MAX; device++)
+        if (record->mapping.readers >> device & 1)
+            grants[count++] = (CUmemAccessDesc){{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                                                record->mapping.writers >> device & 1
+                                                    ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                    : CU_MEM_ACCESS_FLAGS_PROT_READ};
+    TRY(list(&mappings, mapping) ? 0 : fail_memory());
+    TRY(DRIVER_CALL(cuMemMap, record->handle, record->mapping.size, record->mapping.offset,
+                    real_of(mapping->source), 0));
+    mapping->torn_down = false; /* so that it is unmapped if the next call fails */
+    return count ? DRIVER_CALL(cuMemSetAccess, record->handle, record->mapping.size, grants, count)
+                 : 0;
+}
+
+static void forget_physical(struct object *physical) {
+    obstacle_remove(OBSTACLE_EXPORTED, physical->record.handle);
+    if (!physical->torn_down)
+        (void)driver.cuMemRelease(real_of(physical));
+    object_remove(physical->source);
+}
+
+const struct kind reservation_kind = {.replay = replay_reservation};
+const struct kind physical_kind = {.replay = replay_physical, .forget = forget_physical};
+const struct kind mapping_kind = {.capture = capture_mapping, .replay = replay_mapping};

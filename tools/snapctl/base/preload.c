@@ -1,0 +1,123 @@
+#include "tools/snapctl/base/preload.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/loaded_libraries.h"
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
+
+static int find_own_folder(char ret_path[PATH_MAX]) {
+    char own_path[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own_path, sizeof own_path - 1) < 0)
+        return fail_errno(errno, "cannot find snapctl's own file in /proc/self/exe");
+    (void)snprintf(ret_path, PATH_MAX, "%s", dirname(own_path));
+    return 0;
+}
+
+int library_find(char ret_path[PATH_MAX]) {
+    /* The last is its place in a build tree. */
+    static const char *const places[] = {
+        ("../" INSTALLED_LIBDIR), "../lib", "../lib64", "../lib/x86_64-linux-gnu", "../../shim",
+    };
+    char folder[PATH_MAX];
+    TRY(find_own_folder(folder));
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        AUTO_FREE char *path = text_format("%s/%s/" LIBRARY_NAME, folder, places[i]);
+        if (access(path, R_OK) == 0 && realpath(path, ret_path))
+            return 0;
+    }
+    return fail(OUTCOME_FAILED, "cannot find " LIBRARY_NAME " in %s/../" INSTALLED_LIBDIR, folder);
+}
+
+/* With NULL, unsets it. */
+static int set_variable(const char *name, const char *value) {
+    if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
+        return fail_errno(errno, "cannot set %s", name);
+    return 0;
+}
+
+/* Adds to a list that the loader splits at any of the separators, unless the entry is in it. */
+static int append_once(const char *name, const char *separators, const char *entry) {
+    const char *old = setting_get(name);
+    if (!old)
+        return set_variable(name, entry);
+    AUTO_FREE char *copy = must(strdup(old));
+    for (char *rest = copy, *item; (item = strsep(&rest, separators));)
+        if (strcmp(item, entry) == 0)
+            return 0;
+    AUTO_FREE char *value = text_format("%s:%s", old, entry);
+    return set_variable(name, value);
+}
+
+/* The loader has no quoting. It splits LD_PRELOAD at " :", and LD_LIBRARY_PATH at ":;". */
+int library_check_path(const char *path) {
+    if (strpbrk(path, " :") && strpbrk(path, ":;"))
+        return fail(OUTCOME_FAILED,
+                    "cannot preload %s, because the loader would split that path; move gpusnap "
+                    "to a folder with no ':' or ';' in its name",
+                    path);
+    return 0;
+}
+
+int library_preload(const char *path) {
+    if (library_is_loaded(LIBRARY_NAME)) /* perhaps another copy, and two would wrap each other */
+        return 0;
+    TRY(library_check_path(path));
+    if (!strchr(path, ' '))
+        return append_once("LD_PRELOAD", " :", path);
+
+    AUTO_FREE char *copy = must(strdup(path));
+    TRY(append_once("LD_LIBRARY_PATH", ":;", dirname(copy)));
+    return append_once("LD_PRELOAD", " :", LIBRARY_NAME);
+}
+
+/* `meson install` keeps the Python module outside any one Python's folders. pip does not. */
+static int offer_python_module(void) {
+    char folder[PATH_MAX];
+    TRY(find_own_folder(folder));
+    AUTO_FREE char *place = text_format("%s/../share/gpusnap/python", folder);
+    if (!realpath(place, folder) || strchr(folder, ':'))
+        return 0;
+    return append_once("PYTHONPATH", ":", folder);
+}
+
+int launch_set_restore(const char *id, const char *store) {
+    AUTO_FREE char *value = text_format("%s:%s", id, store);
+    return set_variable(RESTORE_VARIABLE, value);
+}
+
+int launch_choose_criu(const struct arguments *arguments) {
+    const char *criu = arguments_value(arguments, OPTION_CRIU);
+    return criu ? set_variable(option_specs[OPTION_CRIU].variable, criu) : 0;
+}
+
+static int export_settings(const struct arguments *arguments) {
+    for (enum option_id option = 0; option < OPTION_COUNT; option++)
+        if (option_specs[option].variable && arguments->options[option])
+            TRY(set_variable(option_specs[option].variable, arguments_value(arguments, option)));
+    if (!arguments_value(arguments, OPTION_STORE))
+        return 0;
+
+    /* Absolute, so that children that start in other folders share the store. */
+    char store[PATH_MAX];
+    TRY(arguments_store(arguments, store));
+    return set_variable(option_specs[OPTION_STORE].variable, store);
+}
+
+int launch(const struct arguments *arguments) {
+    char library[PATH_MAX];
+    TRY(library_find(library));
+    TRY(library_preload(library));
+    TRY(offer_python_module());
+    TRY(export_settings(arguments));
+    execvp(arguments->program[0], arguments->program);
+    int error = errno;
+    if (error == ENOENT && !strchr(*arguments->program, '/') &&
+        access(*arguments->program, F_OK) == 0)
+        return fail_errno(error, "cannot run '%s' from PATH; put ./ or its interpreter before it",
+                          arguments->program[0]);
+    return fail_errno(error, "cannot run '%s'", arguments->program[0]);
+}

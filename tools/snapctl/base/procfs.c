@@ -1,0 +1,272 @@
+#include "tools/snapctl/base/procfs.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "common/protocol/protocol.h"
+#include "tools/snapctl/base/output.h"
+
+#define COMMAND_MAX 4096
+
+void fclose_pointed(FILE **file) {
+    if (*file)
+        (void)fclose(*file);
+}
+
+FILE *process_open(pid_t pid, const char *name) {
+    AUTO_FREE char *path = text_format("/proc/%d/%s", pid, name);
+    return fopen(path, "re");
+}
+
+static void read_status_field(const char *key, char *value, struct process *process) {
+    if (strcmp(key, "State") == 0) {
+        process->state = value[strspn(value, " \t")];
+    } else if (strcmp(key, "PPid") == 0) {
+        process->parent = (pid_t)strtol(value, NULL, 10);
+    } else if (strcmp(key, "Uid") == 0) {
+        (void)strtoul(value, &value, 10); /* the real one; the effective one follows */
+        process->uid = (uid_t)strtoul(value, NULL, 10);
+    } else if (strcmp(key, "Gid") == 0) {
+        (void)strtoul(value, &value, 10);
+        process->gid = (gid_t)strtoul(value, NULL, 10);
+    } else if (strcmp(key, "NSpid") == 0) {
+        const char *last = strrchr(value, '\t');
+        process->nested = last && last != value;
+        process->inner_pid = (pid_t)strtol(last ? last : value, NULL, 10);
+    }
+}
+
+int process_read(pid_t pid, struct process *ret_process) {
+    AUTO_FCLOSE FILE *file = process_open(pid, "status");
+    if (!file)
+        return fail(OUTCOME_MISSING, "there is no process %d", pid);
+    *ret_process = (struct process){.pid = pid, .inner_pid = pid};
+    AUTO_FREE char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {
+        char *value = line;
+        const char *key = strsep(&value, ":");
+        if (value)
+            read_status_field(key, value, ret_process);
+    }
+    return 0;
+}
+
+static int compare_pids(const void *a, const void *b) {
+    return ((const struct process *)a)->pid - ((const struct process *)b)->pid;
+}
+
+int process_list_read(struct process_list *ret_list) {
+    struct dirent **entries;
+    int count = scandir("/proc", &entries, NULL, NULL);
+    if (count < 0)
+        return fail_errno(errno, "cannot list the processes in /proc");
+
+    struct process_list list = {.items = allocate((size_t)count, sizeof *list.items)};
+    for (int i = 0; i < count; i++) {
+        pid_t pid = (pid_t)strtol(entries[i]->d_name, NULL, 10);
+        if (pid > 0 && process_read(pid, &list.items[list.count]) == 0)
+            list.count++;
+        free(entries[i]);
+    }
+    free(entries);
+    qsort(list.items, list.count, sizeof *list.items, compare_pids);
+    *ret_list = list;
+    return 0;
+}
+
+void process_list_free(struct process_list *list) {
+    free(list->items);
+}
+
+bool process_is_under(const struct process_list *list, const struct process *process,
+                      pid_t ancestor) {
+    /* The list was not read in one instant, so reused pids could form a loop. */
+    for (size_t steps = 0; process && steps < list->count; steps++) {
+        if (process->pid == ancestor)
+            return true;
+        struct process parent = {.pid = process->parent};
+        process = bsearch(&parent, list->items, list->count, sizeof parent, compare_pids);
+    }
+    return false;
+}
+
+bool process_is_foreign(const struct process *process) {
+    return geteuid() != 0 && process->uid != geteuid();
+}
+
+char *process_find_line(pid_t pid, const char *name, const char *text) {
+    AUTO_FCLOSE FILE *file = process_open(pid, name);
+    AUTO_FREE char *line = NULL;
+    for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
+        if (strstr(line, text))
+            return TAKE(line);
+    return NULL;
+}
+
+pid_t *process_children(pid_t pid) {
+    AUTO_FREE char *name = text_format("task/%d/children", pid);
+    AUTO_FREE char *line = process_find_line(pid, name, " ");
+    pid_t *children = allocate(line ? strlen(line) : 1, sizeof *children);
+    char *rest = line;
+    for (pid_t *next = children; rest && (*next = (pid_t)strtol(rest, &rest, 10));)
+        next++;
+    return children;
+}
+
+bool process_shares(pid_t pid, const char *name) {
+    AUTO_FREE char *their_path = text_format("/proc/%d/%s", pid, name);
+    AUTO_FREE char *our_path = text_format("/proc/self/%s", name);
+    struct stat theirs, ours;
+    return stat(their_path, &theirs) == 0 && stat(our_path, &ours) == 0 &&
+           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+}
+
+void descriptors_raise_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+char *process_command(pid_t pid) {
+    AUTO_FCLOSE FILE *file = process_open(pid, "cmdline");
+    char *command = allocate(COMMAND_MAX + 1, 1);
+    size_t length = file ? fread(command, 1, COMMAND_MAX, file) : 0;
+    while (length && !command[length - 1])
+        length--;
+    for (size_t i = 0; i < length; i++)
+        if (!command[i])
+            command[i] = ' ';
+    return command;
+}
+
+uint64_t process_namespace(pid_t pid, const char *kind) {
+    AUTO_FREE char *path = text_format("/proc/%d/ns/%s", pid, kind);
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+struct call {
+    pid_t pid;
+    struct sockaddr_un address;
+    socklen_t address_length;
+    uint64_t timeout_ms;
+    int fd;
+    int error;
+};
+
+/* Returns 0 or an errno. Connecting waits while the listener's queue is full. */
+static int dial(void *context) {
+    struct call *call = context;
+    struct timeval patience = {(time_t)(call->timeout_ms / 1000),
+                               (suseconds_t)(call->timeout_ms % 1000 * 1000 + 1)};
+    call->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (call->fd >= 0 &&
+        setsockopt(call->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+        connect(call->fd, (struct sockaddr *)&call->address, call->address_length) == 0)
+        return 0;
+    close_pointed(&call->fd);
+    return errno;
+}
+
+struct visit {
+    pid_t pid;
+    int (*work)(void *context);
+    void *context;
+    int error;
+};
+
+/* Runs on a thread of its own, which takes the namespace with it when it ends. */
+static void *visit_network(void *argument) {
+    struct visit *visit = argument;
+    AUTO_FCLOSE FILE *network = process_open(visit->pid, "ns/net");
+    bool entered = network && setns(fileno(network), CLONE_NEWNET) == 0;
+    visit->error = entered ? visit->work(visit->context) : errno;
+    return NULL;
+}
+
+/* Both this and the work return 0 or an errno. */
+static int in_its_network(pid_t pid, int (*work)(void *context), void *context) {
+    struct visit visit = {pid, work, context, EAGAIN};
+    pthread_t thread;
+    if (thread_start(&thread, visit_network, &visit) == 0)
+        pthread_join(thread, NULL);
+    return visit.error;
+}
+
+static int make_pair(void *ends) {
+    return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? errno : 0;
+}
+
+int process_make_socket_pair(pid_t pid, int ret_ends[2]) {
+    int error = process_shares(pid, "ns/net") ? make_pair(ret_ends)
+                                              : in_its_network(pid, make_pair, ret_ends);
+    return error ? fail_errno(error, "cannot make a socket pair") : 0;
+}
+
+/* Abstract sockets belong to a network namespace. Anyone may read the list of them. */
+static bool listens_in_another_network(const struct call *call) {
+    if (process_namespace(call->pid, "net") == process_namespace(getpid(), "net"))
+        return false;
+    AUTO_FCLOSE FILE *sockets = process_open(call->pid, "net/unix");
+    AUTO_FREE char *ending = text_format(" @%s\n", call->address.sun_path + 1);
+    AUTO_FREE char *line = NULL;
+    for (size_t capacity = 0; sockets && getline(&line, &capacity, sockets) > 0;)
+        if (strstr(line, ending))
+            return true;
+    return false;
+}
+
+static int reach(struct call *call) {
+    call->error = dial(call);
+    if (call->error == ECONNREFUSED && listens_in_another_network(call)) {
+        call->error = in_its_network(call->pid, dial, call);
+        if (call->error == EPERM || call->error == EACCES)
+            return fail(OUTCOME_REFUSED,
+                        "process %d is in another network namespace, which takes root to enter; "
+                        "run snapctl as root, or inside its container",
+                        call->pid);
+    }
+    if (call->error == EAGAIN)
+        return fail(OUTCOME_RETRY, "process %d is not taking connections", call->pid);
+    if (call->error && call->error != ECONNREFUSED)
+        return fail_errno(call->error, "cannot connect to process %d", call->pid);
+    return 0;
+}
+
+/* Anyone can bind an abstract name, so the name alone proves nothing. */
+static int check_peer(const struct process *process, int fd) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return fail_errno(errno, "cannot identify the socket of process %d", process->pid);
+    if (peer.pid != process->pid)
+        return fail(OUTCOME_FAILED, "the control socket of process %d is held by process %d",
+                    process->pid, peer.pid);
+    if (process_is_foreign(process))
+        return fail(OUTCOME_REFUSED,
+                    "process %d belongs to another user (uid %u); run snapctl as that user, or "
+                    "as root",
+                    process->pid, process->uid);
+    return 0;
+}
+
+int process_connect(const struct process *process, uint64_t timeout_ms, int *ret_fd) {
+    struct call call = {.pid = process->pid, .timeout_ms = timeout_ms, .fd = -1};
+    uint64_t pid_namespace = process_namespace(process->nested ? process->pid : getpid(), "pid");
+    call.address_length = control_address(pid_namespace, process->inner_pid, &call.address);
+    TRY(reach(&call));
+
+    int result = call.fd < 0 ? 0 : check_peer(process, call.fd);
+    if (result < 0)
+        close_pointed(&call.fd);
+    *ret_fd = call.fd;
+    return result;
+}

@@ -1,0 +1,94 @@
+#include "tools/snapctl/base/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+
+struct attempt {
+    const struct spawn *spawn;
+    posix_spawn_file_actions_t actions;
+    pid_t pid;
+    int error;
+    const char *step;
+};
+
+/* With no sbin, criu does not spend its start on running iptables, which nothing here needs. */
+static const char *const environment[] = {"PATH=/usr/local/bin:/usr/bin:/bin", NULL};
+
+static int choose_namespaces(const struct spawn *spawn) {
+    if (spawn->as_an_init)
+        return unshare(CLONE_NEWPID | CLONE_NEWNS) < 0 ? errno : 0;
+    if (!spawn->beside)
+        return 0;
+    AUTO_FREE char *path = text_format("/proc/%d/ns/pid", spawn->beside);
+    AUTO_CLOSE int namespace = open(path, O_RDONLY | O_CLOEXEC);
+    return namespace < 0 || setns(namespace, CLONE_NEWPID) < 0 ? errno : 0;
+}
+
+/* By way of spare numbers, since one descriptor may be where another must go. Gives an errno. */
+static int plan_descriptors(const struct spawn *spawn, posix_spawn_file_actions_t *actions) {
+    int count = (int)spawn->fd_count, spare = SPAWN_FIRST_FD + count, error = 0;
+    for (int i = 0; i < count; i++)
+        spare = MAX(spare, spawn->fds[i] + 1);
+    for (int i = 0; i < count && !error; i++)
+        error = posix_spawn_file_actions_adddup2(actions, spawn->fds[i], spare + i);
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && !error; fd++)
+        error = posix_spawn_file_actions_adddup2(actions, spawn->output, fd);
+    for (int i = 0; i < count && !error; i++)
+        error = posix_spawn_file_actions_adddup2(actions, spare + i, SPAWN_FIRST_FD + i);
+    if (!error)
+        error = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    return error ? error
+                 : posix_spawn_file_actions_addclosefrom_np(actions, SPAWN_FIRST_FD + count);
+}
+
+/* Runs on a thread of its own, which takes the namespaces with it when it ends. */
+static void *start(void *argument) {
+    struct attempt *attempt = argument;
+    attempt->step = "pass descriptors to";
+    attempt->error = plan_descriptors(attempt->spawn, &attempt->actions);
+    if (attempt->error)
+        return NULL;
+    attempt->step = "get a PID namespace for";
+    attempt->error = choose_namespaces(attempt->spawn);
+    if (attempt->error)
+        return NULL;
+
+    /* What we ignore stays ignored: a scheduler may send the trigger signal to all that it finds.
+     */
+    sigset_t none, endings;
+    sigemptyset(&none);
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGCHLD);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigdefault(&attributes, &endings);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+    attempt->step = "run";
+    attempt->error = posix_spawn(&attempt->pid, attempt->spawn->path, &attempt->actions,
+                                 &attributes, (char **)attempt->spawn->words, (char **)environment);
+    posix_spawnattr_destroy(&attributes);
+    return NULL;
+}
+
+int spawn(const struct spawn *spawn, pid_t *ret_pid) {
+    struct attempt attempt = {.spawn = spawn};
+    posix_spawn_file_actions_init(&attempt.actions);
+    pthread_t thread;
+    int result = thread_start(&thread, start, &attempt);
+    if (result == 0)
+        pthread_join(thread, NULL);
+    posix_spawn_file_actions_destroy(&attempt.actions);
+    TRY(result);
+    if (attempt.error)
+        return fail_errno(attempt.error, "cannot %s %s", attempt.step, spawn->words[0]);
+    *ret_pid = attempt.pid;
+    return 0;
+}

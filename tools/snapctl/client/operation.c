@@ -1,0 +1,203 @@
+#include "tools/snapctl/client/operation.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/client/reservation.h"
+
+#define ATTEMPTS_PER_ROUND 10
+#define SHORT_SLICE_MS 80
+
+int operation_read_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes) {
+    const char *compress = arguments_value(arguments, OPTION_COMPRESS);
+    const char *ram = arguments_value(arguments, OPTION_RAM);
+    enum codec codec = CODEC_AUTO;
+    if (compress)
+        TRY(parse_codec(compress, &codec));
+    ret_wishes->has_compress = compress != NULL;
+    ret_wishes->compress = (uint8_t)codec;
+    ret_wishes->has_ram = ram != NULL;
+    return ram ? parse_limit(ram, &ret_wishes->ram_bytes) : 0;
+}
+
+int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
+    pid_t pid;
+    uint64_t timeout_ms;
+    TRY(parse_pid(pid_text, &pid));
+    TRY(arguments_timeout(arguments, &timeout_ms));
+    *ret_job = job_new(timeout_ms);
+
+    const char *tag = arguments_value(arguments, OPTION_TAG);
+    if (tag)
+        (void)snprintf(ret_job->request.tag, sizeof ret_job->request.tag, "%s", tag);
+    const char *engine = arguments_value(arguments, OPTION_ENGINE);
+    if (engine)
+        TRY(parse_engine(engine, ret_job->request.engine));
+    if (arguments_value(arguments, OPTION_STORE))
+        TRY(arguments_store(arguments, ret_job->request.store));
+    TRY(operation_read_saving(arguments, &ret_job->request.saving));
+    return job_add_tree(ret_job, pid);
+}
+
+static int step_all(struct job *job, enum step step) {
+    return job_step(job, NULL, step, job_left_ms(job));
+}
+
+static bool have_gpu_in_common(const struct report *a, const struct report *b) {
+    for (size_t i = 0; i < a->room_count; i++)
+        for (size_t k = 0; k < b->room_count; k++)
+            if (memcmp(&a->rooms[i].gpu, &b->rooms[k].gpu, sizeof(struct gpu_uuid)) == 0)
+                return true;
+    return false;
+}
+
+/* One at a time and in pid order, so that two clients never each hold what the other awaits. */
+int operation_begin(struct job *job, enum operation operation) {
+    job->request.operation = operation;
+    job->request.saving.has_company = job->count > 1;
+    for (struct member *member = job->members; member < job_end(job); member++) {
+        TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
+        if (member->reply.report.already)
+            close_pointed(&member->fd);
+        for (const struct member *other = job->members; other < member; other++)
+            if (have_gpu_in_common(&member->reply.report, &other->reply.report))
+                job->request.saving.shares_gpu = true;
+    }
+    return 0;
+}
+
+/* Ranks drain only if they are stopped having queued the same collectives. That takes luck and not
+ * time, so a job gets several short attempts after each longer one. */
+static uint64_t slice_ms_of(const struct job *job, unsigned attempt) {
+    if (job->count == 1)
+        return control_stop_slice_ms(attempt);
+    return attempt % ATTEMPTS_PER_ROUND ? SHORT_SLICE_MS
+                                        : control_stop_slice_ms(attempt / ATTEMPTS_PER_ROUND);
+}
+
+static int stop(struct job *job) {
+    for (unsigned attempt = 0;; attempt++) {
+        uint64_t slice_ms = slice_ms_of(job, attempt), left_ms = job_left_ms(job);
+        int result = job_step(job, NULL, STEP_STOP, MIN(slice_ms, left_ms));
+        if (result != -OUTCOME_RETRY || job_left_ms(job) <= CONTROL_STOP_PAUSE_MS)
+            return result;
+        TRY(step_all(job, STEP_RELEASE));
+        sleep_ns(CONTROL_STOP_PAUSE_MS * NS_PER_MS);
+    }
+}
+
+static int snapshot(struct job *job) {
+    TRY(stop(job));
+    TRY(step_all(job, STEP_SAVE));
+    TRY(step_all(job, STEP_RELEASE));
+    return step_all(job, STEP_PUBLISH);
+}
+
+/* A transfer is not waiting, so its time does not count against the deadline. */
+static int copy_ahead(struct job *job) {
+    uint64_t start_ns = monotonic_ns();
+    int result = step_all(job, STEP_AHEAD);
+    job->deadline_ns += monotonic_ns() - start_ns;
+    return result;
+}
+
+int operation_save_and_tear_down(struct job *job) {
+    TRY(copy_ahead(job));
+    TRY(stop(job));
+    TRY(step_all(job, STEP_SAVE));
+    TRY(step_all(job, STEP_PUBLISH));
+    return step_all(job, STEP_TEAR_DOWN);
+}
+
+static int resume(struct job *job) {
+    TRY(room_check(job));
+    int result = step_all(job, STEP_LOAD);
+    if (result == 0)
+        return step_all(job, STEP_RELEASE);
+
+    /* A hang-up would let those that did load run. The failed member's answer stays the worst. */
+    for (struct member *member = job->members; member < job_end(job); member++)
+        if (member->reached != STEP_LOAD)
+            close_pointed(&member->fd);
+    return step_all(job, STEP_TEAR_DOWN);
+}
+
+static int roll_back(struct job *job) {
+    TRY(stop(job));
+    TRY(step_all(job, STEP_LOAD));
+    return step_all(job, STEP_RELEASE);
+}
+
+static int lock(struct job *job) {
+    TRY(stop(job));
+    return step_all(job, STEP_RELEASE);
+}
+
+static int attempt(struct job *job, enum operation operation) {
+    static int (*const after_begin[OPERATION_END])(struct job *) = {
+        [OPERATION_SNAPSHOT] = snapshot, [OPERATION_SUSPEND] = operation_save_and_tear_down,
+        [OPERATION_RESUME] = resume,     [OPERATION_ROLL_BACK] = roll_back,
+        [OPERATION_LOCK] = lock,
+    };
+    int result = operation_begin(job, operation);
+    if (result == 0 && after_begin[operation])
+        result = after_begin[operation](job);
+    if (result < 0)
+        job_abandon(job);
+    return result;
+}
+
+/* Resumes the members that a failed suspend had already torn down, or could not bring back alone.
+ */
+static int undo_suspend(const struct job *failed) {
+    AUTO_JOB struct job job = job_new(failed->timeout_ms);
+    for (struct member *member = failed->members; member < job_end(failed); member++)
+        if (member->reached == STEP_TEAR_DOWN || member->reached == STEP_PUBLISH)
+            TRY(job_add(&job, &member->process));
+    job.request.locks = failed->request.locks;
+    return attempt(&job, OPERATION_RESUME);
+}
+
+static int forget_published(const struct job *failed, const struct member *member) {
+    const char *path = failed->request.store;
+    AUTO_JOB struct job job = job_new(failed->timeout_ms);
+    if (!*path) {
+        TRY(job_add(&job, &member->process));
+        TRY(step_all(&job, STEP_STATUS));
+        if (!job.count)
+            return fail(OUTCOME_MISSING, "process %d has ended", member->process.pid);
+        path = job.members[0].reply.status.store;
+    }
+    /* Forgetting creates nothing, so root may do it in the store of the process's user. */
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(path, STORE_READ, &store));
+    if (member->process.uid != 0 && !store_is_owned_by(store, member->process.uid))
+        return fail(OUTCOME_REFUSED, "the store %s is not process %d's own", path,
+                    member->process.pid);
+    return store_forget(store, member->reply.report.info.id);
+}
+
+/* Unlists what some members of a failed snapshot had already published. */
+static int undo_snapshot(const struct job *failed) {
+    for (struct member *member = failed->members; member < job_end(failed); member++)
+        if (member->reached == STEP_PUBLISH)
+            TRY(forget_published(failed, member));
+    return 0;
+}
+
+int operation_run(struct job *job, enum operation operation) {
+    int result = attempt(job, operation);
+    if (result == 0)
+        return 0;
+
+    AUTO_FREE char *cause = must(strdup(failure_text()));
+    if (operation == OPERATION_SUSPEND && undo_suspend(job) < 0)
+        return fail(OUTCOME_FAILED, "%s; and others stay suspended, as resuming them failed: %s",
+                    cause, failure_text());
+    if (operation == OPERATION_SNAPSHOT && undo_snapshot(job) < 0)
+        return fail(-result, "%s; and the snapshots of others stay listed: %s", cause,
+                    failure_text());
+    return fail(-result, "%s", cause);
+}

@@ -1,0 +1,75 @@
+#include "tools/snapctl/commands/start_copy.h"
+
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
+#include "tools/snapctl/client/report.h"
+#include "tools/snapctl/gpu/io_path.h"
+#include "tools/snapctl/process/foreground.h"
+#include "tools/snapctl/process/restore.h"
+#include "tools/snapctl/snapshot/describe.h"
+
+/* In the foreground, standard output is the program's, unless JSON is asked for. */
+static void report(const struct copy *copy, bool foreground, uint64_t total_ns) {
+    if (output_is_json()) {
+        json_t *document = describe_snapshot_json(&copy->info);
+        json_put(document, "pid", json_integer(copy->pid));
+        json_put(document, "output", json_text(copy->output));
+        json_put(document, "io", json_text(copy->route));
+        json_put(document, "cufile_bytes", json_count(copy->cufile_bytes));
+        json_put(document, "total_s", json_seconds(total_ns));
+        json_put(document, "phases", json_incref(copy->phases));
+        print_json(document);
+        return;
+    }
+    FILE *file = foreground ? stderr : stdout;
+    (void)fprintf(file, "Restored snapshot %s (%s) as process %d in %s\n", copy->info.id,
+                  size_text(copy->info.device_bytes).text, copy->pid, duration_text(total_ns).text);
+    if (!foreground)
+        print_line("  it runs %s", copy->info.command);
+    if (copy->output)
+        print_line("  its output goes to %s", copy->output);
+    if (!foreground)
+        report_phases(file, copy->phases);
+}
+
+int read_copy_options(const struct arguments *arguments, struct loader_options *ret_options) {
+    *ret_options = (struct loader_options){
+        .device = arguments_value(arguments, OPTION_DEVICE),
+        .values = arguments->values,
+        .value_count = arguments->value_count,
+    };
+    TRY(arguments_timeout(arguments, &ret_options->timeout_ms));
+    TRY(route_find_reading(arguments_value(arguments, OPTION_IO), &ret_options->reading));
+    return launch_choose_criu(arguments);
+}
+
+static int run_copy(const struct arguments *arguments, const char *store, const char *id,
+                    bool foreground) {
+    uint64_t start_ns = monotonic_ns();
+    struct loader_options options;
+    AUTO_COPY struct copy copy = COPY_INIT;
+    TRY(read_copy_options(arguments, &options));
+    /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
+    foreground_hold_signals(foreground && getpid() == 1);
+    TRY(restore_copy(store, id, options, foreground, &copy));
+    foreground_hold_signals(foreground);
+    if (!foreground)
+        init_let_go(&copy.init);
+    report(&copy, foreground, monotonic_ns() - start_ns);
+    if (!foreground)
+        return 0;
+    (void)fflush(stdout);
+    int code = foreground_wait(copy.pid, &copy.init);
+    init_let_go(&copy.init); /* what it leaves behind lives on, as after any program */
+    return code;
+}
+
+int start_copy(const struct arguments *arguments, const char *store, const char *id,
+               bool foreground) {
+    int code = run_copy(arguments, store, id, foreground);
+    if (code >= 0 && foreground)
+        exit(code);
+    return code;
+}

@@ -1,0 +1,12 @@
+/* What `restore ID`, `run --restore TAG` and `serve` share. */
+#pragma once
+
+#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/process/gpu_restore.h"
+
+/* Also makes --criu take effect. */
+int read_copy_options(const struct arguments *arguments, struct loader_options *ret_options);
+
+/* Restores a `process` snapshot, and reports. In the foreground it returns only a failure. */
+int start_copy(const struct arguments *arguments, const char *store, const char *id,
+               bool foreground);

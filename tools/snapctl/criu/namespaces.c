@@ -1,0 +1,147 @@
+#include "tools/snapctl/criu/namespaces.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/probe.h"
+
+#define SYSCALL_INSTRUCTION_BYTES 2
+
+static bool is_same_file(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+static bool is_foreign(pid_t target, const char *kind) {
+    return process_namespace(target, kind) != process_namespace(getpid(), kind);
+}
+
+int enter_foreign_namespaces(pid_t target) {
+    static const struct {
+        const char *name;
+        int flag;
+    } kinds[] = {
+        {"pid", CLONE_NEWPID},   {"mnt", CLONE_NEWNS},  {"net", CLONE_NEWNET},
+        {"ipc", CLONE_NEWIPC},   {"uts", CLONE_NEWUTS}, {"cgroup", CLONE_NEWCGROUP},
+        {"time", CLONE_NEWTIME},
+    };
+    int flags = 0;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (is_foreign(target, kinds[i].name))
+            flags |= kinds[i].flag;
+    return flags;
+}
+
+/* As its own namespace sees it, a session that began outside has the id 0. */
+static bool has_outer_session(pid_t pid) {
+    AUTO_FREE char *line = process_find_line(pid, "status", "NSsid:");
+    return line && strstr(line, "\t0\n");
+}
+
+static bool has_its_own_proc(const struct process *root) {
+    AUTO_FREE char *real = text_format("/proc/%d/ns/pid", root->pid);
+    AUTO_FREE char *seen = text_format("/proc/%d/root/proc/%d/ns/pid", root->pid, root->inner_pid);
+    return is_same_file(real, seen);
+}
+
+int enter_check(const struct process *root) {
+    if (root->inner_pid == 1)
+        return fail(OUTCOME_REFUSED,
+                    "process %d is pid 1 of its container, which cannot be dumped; start it with "
+                    "`snapctl run --restore TAG COMMAND`, or under an init (`docker run --init`)",
+                    root->pid);
+    if (is_foreign(root->pid, "user"))
+        return fail(OUTCOME_REFUSED,
+                    "process %d is in another user namespace, which CRIU cannot work in; run it in "
+                    "a container that is not rootless",
+                    root->pid);
+    if (has_outer_session(root->pid))
+        return fail(OUTCOME_REFUSED,
+                    "the session of process %d began outside its PID namespace, which CRIU cannot "
+                    "dump; start the program with `setsid`",
+                    root->pid);
+    if (root->nested && !has_its_own_proc(root))
+        return fail(OUTCOME_REFUSED,
+                    "process %d has no /proc of its own PID namespace, which CRIU needs; mount one "
+                    "there (`unshare --mount-proc`)",
+                    root->pid);
+    return 0;
+}
+
+static bool await_stop(pid_t child, int *ret_signal) {
+    int status;
+    if (waitpid(child, &status, 0) != child || !WIFSTOPPED(status))
+        return false;
+    *ret_signal = WSTOPSIG(status);
+    return true;
+}
+
+/* Runs the child to its next entry into a system call, or exit from one. */
+static bool step(pid_t child, struct user_regs_struct *ret_registers) {
+    for (int signal = 0; signal != (SIGTRAP | 0x80);)
+        if (ptrace(PTRACE_SYSCALL, child, 0, 0) < 0 || !await_stop(child, &signal))
+            return false;
+    return ptrace(PTRACE_GETREGS, child, 0, ret_registers) == 0;
+}
+
+/* Has a stopped child make another call in place of its next, and then that one after all. */
+static bool inject(pid_t child, long number, long first, long second, long *ret_result) {
+    struct user_regs_struct own, borrowed;
+    if (!step(child, &own))
+        return false;
+    borrowed = own;
+    borrowed.orig_rax = number;
+    borrowed.rdi = first;
+    borrowed.rsi = second;
+    if (ptrace(PTRACE_SETREGS, child, 0, &borrowed) < 0 || !step(child, &borrowed))
+        return false;
+    *ret_result = (long)borrowed.rax;
+    own.rax = own.orig_rax;
+    own.rip -= SYSCALL_INSTRUCTION_BYTES;
+    if (ptrace(PTRACE_SETREGS, child, 0, &own) < 0)
+        return false;
+    errno = (int)-*ret_result;
+    return *ret_result >= 0;
+}
+
+static bool seize(pid_t child) {
+    int signal;
+    return ptrace(PTRACE_SEIZE, child, 0, PTRACE_O_TRACESYSGOOD) == 0 &&
+           ptrace(PTRACE_INTERRUPT, child, 0, 0) == 0 && await_stop(child, &signal);
+}
+
+static int let_go(pid_t child, bool done, const char *what, pid_t target) {
+    int error = errno;
+    (void)ptrace(PTRACE_DETACH, child, 0, 0);
+    return done ? 0 : fail_errno(error, "cannot give CRIU the %s of process %d", what, target);
+}
+
+int enter_namespaces(pid_t child, const struct process *target, int flags) {
+    long pidfd, result;
+    bool done = seize(child) && inject(child, SYS_pidfd_open, target->inner_pid, 0, &pidfd) &&
+                inject(child, SYS_setns, pidfd, flags, &result) &&
+                inject(child, SYS_close, pidfd, 0, &result);
+    return let_go(child, done, "namespaces", target->pid);
+}
+
+int enter_user(pid_t child, const struct process *target) {
+    if ((target->uid == getuid() && target->gid == getgid()) ||
+        criu_has_capability(CAP_SYS_RESOURCE))
+        return 0;
+    long result;
+    bool done = seize(child) && inject(child, SYS_setregid, target->gid, -1, &result) &&
+                inject(child, SYS_setreuid, target->uid, -1, &result);
+    return let_go(child, done, "user", target->pid);
+}

@@ -1,0 +1,118 @@
+#include "tools/snapctl/criu/probe.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/settings/settings.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/spawn.h"
+
+#define OLDEST_MAJOR 4
+#define OLDEST_MINOR 2
+#define REMEDY "install CRIU 4.2 or later, or name one with GPUSNAP_CRIU"
+
+/* Distributions put it in an sbin, which the PATH of a service or a user may lack. */
+static char *search_path(const char *name) {
+    const char *path = setting_get("PATH");
+    AUTO_FREE char *folders = text_format("%s:/usr/local/sbin:/usr/sbin:/sbin", path ? path : "");
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+        AUTO_FREE char *file = text_format("%s/%s", folder, name);
+        if (*folder == '/' && access(file, X_OK) == 0)
+            return TAKE(file);
+    }
+    return NULL;
+}
+
+int criu_find(char **ret_path) {
+    const char *name = setting_get("GPUSNAP_CRIU");
+    if (!name)
+        name = "criu";
+    if (!strchr(name, '/')) {
+        *ret_path = search_path(name);
+        return *ret_path ? 0 : fail(OUTCOME_REFUSED, "there is no '%s' in PATH; " REMEDY, name);
+    }
+    char path[PATH_MAX];
+    TRY(parse_path(name, path));
+    if (access(path, X_OK) < 0)
+        return fail(OUTCOME_REFUSED, "cannot run %s: %s; " REMEDY, path, strerror(errno));
+    *ret_path = must(strdup(path));
+    return 0;
+}
+
+bool criu_has_capability(unsigned number) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {0};
+    (void)syscall(SYS_capget, &header, held);
+    return held[CAP_TO_INDEX(number)].effective & CAP_TO_MASK(number);
+}
+
+static int need(unsigned number, const char *name) {
+    if (criu_has_capability(number))
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "CRIU needs CAP_%s, which this process lacks; an administrator grants it "
+                "with `docker run --cap-add %s` (or --privileged), in a pod's "
+                "securityContext, or in a service's CapabilityBoundingSet",
+                name, name);
+}
+
+#define NEED(name) TRY(need(CAP_##name, #name))
+
+int criu_check_privilege(void) {
+    if (geteuid() != 0)
+        return fail(OUTCOME_REFUSED,
+                    "CRIU needs root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE; run snapctl under "
+                    "sudo, or ask an administrator to (whoever may run it so is as good as root)");
+    NEED(SYS_ADMIN);
+    NEED(SYS_PTRACE);
+    NEED(NET_ADMIN);
+    return 0;
+}
+
+int criu_check_restoring(bool has_other_users) {
+    NEED(SYS_CHROOT);
+    if (access("/proc/self/ns/time", F_OK) == 0)
+        NEED(SYS_TIME);
+    if (!has_other_users)
+        return 0;
+    NEED(SETUID);
+    NEED(SETGID);
+    NEED(SETPCAP); /* CRIU would hang */
+    return 0;
+}
+
+static int read_version(const char *path, char ret_version[32]) {
+    AUTO_CLOSE int output = memfd_create("version", MFD_CLOEXEC);
+    if (output < 0)
+        return fail_errno(errno, "cannot make a file in memory");
+    pid_t pid;
+    const char *const words[] = {path, "--version", NULL};
+    if (spawn(&(struct spawn){.path = path, .words = words, .output = output}, &pid) < 0)
+        return fail(OUTCOME_REFUSED, "%s; " REMEDY, failure_text());
+    (void)waitpid(pid, NULL, 0);
+
+    char text[1024] = "";
+    const char *line =
+        pread(output, text, sizeof text - 1, 0) > 0 ? strstr(text, "Version:") : NULL;
+    if (!line || sscanf(line, "Version: %31s", ret_version) != 1)
+        return fail(OUTCOME_REFUSED, "%s does not give a version as CRIU does; " REMEDY, path);
+    return 0;
+}
+
+int criu_probe(char ret_version[32]) {
+    *ret_version = '\0';
+    AUTO_FREE char *path = NULL;
+    TRY(criu_find(&path));
+    TRY(read_version(path, ret_version));
+    char *rest;
+    long major = strtol(ret_version, &rest, 10), minor = *rest ? strtol(rest + 1, NULL, 10) : 0;
+    if (major < OLDEST_MAJOR || (major == OLDEST_MAJOR && minor < OLDEST_MINOR))
+        return fail(OUTCOME_REFUSED, "%s is CRIU %s, which is too old; " REMEDY, path, ret_version);
+    return criu_check_privilege();
+}

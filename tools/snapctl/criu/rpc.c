@@ -1,0 +1,284 @@
+#include "tools/snapctl/criu/rpc.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "criu_plugin.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/log.h"
+#include "tools/snapctl/criu/namespaces.h"
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/criu/protobuf.h"
+
+/* The numbers of CRIU's rpc.proto. */
+enum {
+    TYPE_DUMP = 1,
+    TYPE_RESTORE = 2,
+    TYPE_NOTIFY = 6,
+    TYPE_VERSION = 10
+};
+enum {
+    REQUEST_TYPE = 1,
+    REQUEST_OPTIONS = 2,
+    REQUEST_SUCCESS = 3,
+    REQUEST_KEEP_OPEN = 4
+};
+enum {
+    REPLY_TYPE = 1,
+    REPLY_SUCCESS = 2,
+    REPLY_NOTIFY = 5,
+    NOTIFY_HOOK = 1
+};
+enum {
+    INHERIT_KEY = 1,
+    INHERIT_FD = 2
+};
+enum {
+    OPT_IMAGES_FD = 1,
+    OPT_PID = 2,
+    OPT_LEAVE_RUNNING = 3,
+    OPT_EXTERNAL_UNIX = 4,
+    OPT_SHELL_JOB = 7,
+    OPT_FILE_LOCKS = 8,
+    OPT_LOG_LEVEL = 9,
+    OPT_NOTIFY = 12,
+    OPT_SIBLING = 26,
+    OPT_INHERIT = 27,
+    OPT_CGROUPS = 34,
+    OPT_EXTERNAL = 37,
+    OPT_TIMEOUT = 45,
+    OPT_SKIP_IN_FLIGHT = 46,
+    OPT_LAZY = 48,
+    OPT_TCP_CLOSE = 52,
+    OPT_NETWORK_LOCK = 64,
+    OPT_SKIP_MODE_CHECK = 66,
+    OPT_IMAGES = 68,
+    OPT_LOG_TO_STDERR = 71,
+};
+enum {
+    CGROUPS_IGNORE = 0,
+    NETWORK_LOCK_SKIP = 3
+};
+
+#define IDLE_MS 500
+#define REPLY_MAX 8192
+#define FOLDER_PATH "/proc/self/fd/4" /* the second of criu's descriptors, after the socket */
+#define PLUGIN_PATH "/proc/self/fd/5" /* the third, in a dump */
+
+__asm__(".pushsection .rodata\n"
+        "criu_plugin: .incbin \"" CRIU_PLUGIN "\"\n"
+        "criu_plugin_end:\n"
+        ".popsection");
+__attribute__((visibility("hidden"))) extern const char criu_plugin[], criu_plugin_end[];
+
+static int keep_for_criu(struct session *session, int fd) {
+    TRY(array_reserve(&session->fds, &session->fd_capacity, session->fd_count + 1, sizeof fd));
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, SPAWN_FIRST_FD);
+    if (copy < 0)
+        return fail_errno(errno, "cannot keep a descriptor for CRIU");
+    session->fds[session->fd_count++] = copy;
+    return 0;
+}
+
+int session_open(struct session *session, int folder) {
+    int ends[2];
+    session->inherited = json_object();
+    session->log = memfd_create("criu-log", MFD_CLOEXEC);
+    if (session->log < 0 || fcntl(session->log, F_SETFL, O_APPEND) < 0 ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(errno, "cannot prepare to talk to CRIU");
+    session->socket = ends[0];
+    AUTO_CLOSE int theirs = ends[1];
+    /* A request is one message, however many files it names. */
+    (void)setsockopt(ends[0], SOL_SOCKET, SO_SNDBUFFORCE, &(int){16 * MIB}, sizeof(int));
+    TRY(keep_for_criu(session, theirs));
+    return keep_for_criu(session, folder);
+}
+
+int session_inherit(struct session *session, const char *key, int fd) {
+    json_put(session->inherited, key, json_count(SPAWN_FIRST_FD + session->fd_count));
+    return keep_for_criu(session, fd);
+}
+
+void session_drop_descriptors(struct session *session) {
+    while (session->fd_count)
+        close_pointed(&session->fds[--session->fd_count]);
+}
+
+/* Plugins are sought in our folder alone: NVIDIA's would checkpoint the GPU a second time. */
+static int start_criu(struct spawn how, pid_t *ret_pid) {
+    how.words = (const char *const[]){
+        how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
+    return spawn(&how, ret_pid);
+}
+
+int session_start_inherited(const char *path, const int *fds, size_t fd_count) {
+    pid_t pid;
+    return start_criu(
+        (struct spawn){.path = path, .output = STDERR_FILENO, .fds = fds, .fd_count = fd_count},
+        &pid);
+}
+
+/* If criu is gone, the next receive() says why. */
+static int send_request(struct session *session, const struct wire *request) {
+    if (send(session->socket, request->data, request->size, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
+        errno != ECONNRESET)
+        return fail_errno(errno, "cannot send CRIU its request");
+    return 0;
+}
+
+static int receive(struct session *session, char buffer[REPLY_MAX], struct span *ret_reply) {
+    ssize_t size;
+    do
+        size = recv(session->socket, buffer, REPLY_MAX, 0);
+    while (size < 0 && errno == EINTR);
+    if (size <= 0)
+        return criu_log_explain(session->log, "CRIU ended without an answer");
+    *ret_reply = (struct span){buffer, (size_t)size};
+    return 0;
+}
+
+/* Once it answers, any wrapper script has become criu, and that has loaded its libraries. */
+static int await_start(struct session *session) {
+    AUTO_WIRE struct wire request = {0};
+    wire_put_number(&request, REQUEST_TYPE, TYPE_VERSION);
+    wire_put_number(&request, REQUEST_KEEP_OPEN, true);
+    TRY(send_request(session, &request));
+    char buffer[REPLY_MAX];
+    struct span reply;
+    return receive(session, buffer, &reply);
+}
+
+/* From memory, since the folder may be on a file system that runs no code. */
+static int offer_plugin(struct session *session) {
+    AUTO_CLOSE int fd = memfd_create("criu-plugin", MFD_CLOEXEC);
+    size_t size = (uintptr_t)criu_plugin_end - (uintptr_t)criu_plugin;
+    int error = fd < 0 ? errno : pwrite_all(fd, criu_plugin, size, 0);
+    if (error || symlinkat(PLUGIN_PATH, session->fds[1], "gpusnap.so") < 0)
+        return fail_errno(error ? error : errno, "cannot give CRIU its plugin");
+    return keep_for_criu(session, fd);
+}
+
+int session_start_beside(struct session *session, const struct process *target) {
+    AUTO_FREE char *path = NULL;
+    TRY(criu_find(&path));
+    TRY(offer_plugin(session));
+    session->target = *target;
+    int foreign = enter_foreign_namespaces(target->pid);
+    TRY(start_criu((struct spawn){.path = path,
+                                  .output = session->log,
+                                  .fds = session->fds,
+                                  .fd_count = session->fd_count,
+                                  .beside = foreign ? target->pid : 0},
+                   &session->pid));
+    session_drop_descriptors(session);
+    if (!foreign)
+        return 0;
+    TRY(await_start(session));
+    return enter_namespaces(session->pid, target, foreign);
+}
+
+/* Connections are closed in the copy and never touched in the original, so the network needs no
+ * lock. A copy belongs to the control group of whoever restores it. */
+static int ask(struct session *session, unsigned type, struct wire *options) {
+    static const unsigned always[] = {
+        OPT_NOTIFY,    OPT_LOG_TO_STDERR, OPT_SHELL_JOB,      OPT_FILE_LOCKS,
+        OPT_TCP_CLOSE, OPT_EXTERNAL_UNIX, OPT_SKIP_IN_FLIGHT, OPT_SKIP_MODE_CHECK,
+    };
+    for (size_t i = 0; i < COUNT_OF(always); i++)
+        wire_put_number(options, always[i], true);
+    wire_put_number(options, OPT_IMAGES_FD, (uint64_t)-1);
+    wire_put_text(options, OPT_IMAGES, FOLDER_PATH);
+    wire_put_number(options, OPT_LOG_LEVEL, criu_log_level());
+    wire_put_number(options, OPT_CGROUPS, CGROUPS_IGNORE);
+    wire_put_number(options, OPT_NETWORK_LOCK, NETWORK_LOCK_SKIP);
+
+    AUTO_WIRE struct wire request = {0};
+    wire_put_number(&request, REQUEST_TYPE, type);
+    wire_put_message(&request, REQUEST_OPTIONS, options);
+    return send_request(session, &request);
+}
+
+int session_ask_dump(struct session *session, pid_t inner_pid, bool leave_running,
+                     uint64_t timeout_ms) {
+    AUTO_WIRE struct wire options = {0};
+    wire_put_number(&options, OPT_PID, (uint64_t)inner_pid);
+    wire_put_number(&options, OPT_LEAVE_RUNNING, leave_running);
+    wire_put_number(&options, OPT_TIMEOUT, MIN(timeout_ms / 1000 + 1, INT32_MAX));
+    return ask(session, TYPE_DUMP, &options);
+}
+
+int session_ask_restore(struct session *session, bool lazy) {
+    AUTO_WIRE struct wire options = {0};
+    wire_put_number(&options, OPT_SIBLING, true);
+    wire_put_number(&options, OPT_LAZY, lazy);
+    const char *key;
+    json_t *fd;
+    json_object_foreach(session->inherited, key, fd) {
+        AUTO_WIRE struct wire entry = {0};
+        wire_put_text(&entry, INHERIT_KEY, key);
+        wire_put_number(&entry, INHERIT_FD, (uint64_t)json_integer_value(fd));
+        wire_put_message(&options, OPT_INHERIT, &entry);
+    }
+    return ask(session, TYPE_RESTORE, &options);
+}
+
+static int run_hook(const struct session *session, const struct hooks *hooks, struct span name,
+                    json_t *externals) {
+    AUTO_FREE char *hook = text_format("%.*s", (int)name.size, name.size ? name.data : "");
+    if (strcmp(hook, "pre-dump") == 0)
+        return enter_user(session->pid, &session->target);
+    if (strcmp(hook, "query-ext-files") == 0 && hooks->frozen)
+        return hooks->frozen(hooks->context, externals);
+    if (strcmp(hook, "post-dump") == 0 || strcmp(hook, "post-restore") == 0)
+        return hooks->complete(hooks->context);
+    return 0;
+}
+
+static int answer_hook(struct session *session, const struct hooks *hooks, struct span notice) {
+    AUTO_JSON json_t *externals = json_array();
+    TRY(run_hook(session, hooks, wire_find(notice, NOTIFY_HOOK).bytes, externals));
+
+    AUTO_WIRE struct wire options = {0}, request = {0};
+    wire_put_number(&options, OPT_IMAGES_FD, (uint64_t)-1); /* a required field */
+    for (size_t i = 0; i < json_array_size(externals); i++)
+        wire_put_text(&options, OPT_EXTERNAL, json_string_value(json_array_get(externals, i)));
+    wire_put_number(&request, REQUEST_TYPE, TYPE_NOTIFY);
+    wire_put_message(&request, REQUEST_OPTIONS, &options);
+    wire_put_number(&request, REQUEST_SUCCESS, true);
+    return send_request(session, &request);
+}
+
+int session_serve(struct session *session, const struct hooks *hooks) {
+    for (;;) {
+        char buffer[REPLY_MAX];
+        struct span reply = {0};
+        while (hooks->idle && poll(&(struct pollfd){session->socket, POLLIN, 0}, 1, IDLE_MS) == 0)
+            TRY(hooks->idle(hooks->context));
+        TRY(receive(session, buffer, &reply));
+        if (!wire_find(reply, REPLY_SUCCESS).number)
+            return criu_log_explain(session->log, "CRIU failed");
+        if (wire_find(reply, REPLY_TYPE).number != TYPE_NOTIFY)
+            return 0;
+        TRY(answer_hook(session, hooks, wire_find(reply, REPLY_NOTIFY).bytes));
+    }
+}
+
+void session_close(struct session *session) {
+    session_drop_descriptors(session);
+    close_pointed(&session->socket);
+    while (session->pid && waitpid(session->pid, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    if (session->log >= 0)
+        criu_log_show(session->log);
+    close_pointed(&session->log);
+    free(session->fds);
+    json_decref(session->inherited);
+    *session = (struct session)SESSION_INIT;
+}

@@ -1,0 +1,58 @@
+/* One dump or restore by `criu swrk`, over its RPC. criu stops at each hook until it is answered.
+ * If snapctl hangs up or dies, the next hook fails, and criu lets the tree go unharmed. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/base/util.h"
+#include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/base/spawn.h"
+
+#define SESSION_INIT                                                                               \
+    { .socket = -1, .log = -1 }
+
+struct session {
+    int socket;
+    int log;               /* all that criu prints */
+    pid_t pid;             /* if it is our child */
+    struct process target; /* of a dump */
+    int *fds;              /* criu's own, until it has started */
+    size_t fd_count, fd_capacity;
+    json_t *inherited; /* for each key, the number of a descriptor of criu's */
+};
+
+/* `folder` is for the image, and for criu's work. */
+int session_open(struct session *session, int folder);
+
+/* For a restore: criu puts this descriptor where the image has the key. Keeps a copy of it. */
+int session_inherit(struct session *session, const char *key, int fd);
+
+/* Starts criu in the namespaces of `target`, so that the image is bound to none. */
+int session_start_beside(struct session *session, const struct process *target);
+
+/* For a go-between: the session's descriptors have been passed on to one, which starts criu with
+ * session_start_inherited(). */
+void session_drop_descriptors(struct session *session);
+int session_start_inherited(const char *path, const int *fds, size_t fd_count);
+
+/* Each sends the request, and returns while criu starts up. */
+int session_ask_dump(struct session *session, pid_t inner_pid, bool leave_running,
+                     uint64_t timeout_ms);
+int session_ask_restore(struct session *session, bool lazy);
+
+/* A failure in one makes criu back out. */
+struct hooks {
+    void *context;
+    /* A dump has frozen the tree. Add to the array what criu must treat as external. */
+    int (*frozen)(void *context, json_t *externals);
+    /* The image is complete, or the copy is. Nothing runs or ends until this has returned. */
+    int (*complete)(void *context);
+    /* Now and then, while criu says nothing. */
+    int (*idle)(void *context);
+};
+
+/* Answers criu until it is done. Gives the hook's failure, or else quotes criu's log. */
+int session_serve(struct session *session, const struct hooks *hooks);
+
+/* Hangs up, and waits until criu has backed out. Keeps failure_text(). */
+void session_close(struct session *session);

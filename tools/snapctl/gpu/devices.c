@@ -1,0 +1,116 @@
+#include "tools/snapctl/gpu/devices.h"
+
+#include <stdio.h>
+
+#include "tools/snapctl/base/output.h"
+
+#define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
+
+static char *visible;
+
+static bool dash_precedes(size_t byte) {
+    return byte == 0 || byte == 4 || byte == 6 || byte == 8 || byte == 10;
+}
+
+struct uuid_text uuid_text(struct gpu_uuid uuid) {
+    struct uuid_text result = {"GPU"};
+    char *end = result.text + strlen(result.text);
+    for (size_t i = 0; i < sizeof uuid.bytes; i++)
+        end += sprintf(end, "%s%02x", dash_precedes(i) ? "-" : "", uuid.bytes[i]);
+    return result;
+}
+
+static bool uuid_parse(const char *text, struct gpu_uuid *ret_uuid) {
+    if (strlen(text) != sizeof(struct uuid_text) - 1)
+        return false;
+    const char *digits = text + strlen("GPU");
+    for (size_t i = 0; i < sizeof ret_uuid->bytes; i++, digits += 2) {
+        digits += dash_precedes(i);
+        ret_uuid->bytes[i] = (unsigned char)strtoul((char[]){digits[0], digits[1], 0}, NULL, 16);
+    }
+    return strcmp(uuid_text(*ret_uuid).text, text) == 0;
+}
+
+void gpus_prepare(void) {
+    const char *value = getenv(VISIBLE_VARIABLE);
+    /* The driver shows a MIG instance only to a process that names it. */
+    if (!value || strstr(value, "MIG-"))
+        return;
+    free(visible);
+    visible = must(strdup(value));
+    (void)unsetenv(VISIBLE_VARIABLE);
+}
+
+void gpus_unprepare(void) {
+    if (visible && setenv(VISIBLE_VARIABLE, visible, 1) < 0)
+        must(NULL);
+    free(TAKE(visible));
+}
+
+const char *gpus_visible(void) {
+    return visible;
+}
+
+static int read_gpu(int index, struct gpu *gpu) {
+    size_t bytes;
+    TRY(DRIVER_CALL(cuDeviceGet, &gpu->device, index));
+    TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&gpu->uuid, gpu->device));
+    TRY(DRIVER_CALL(cuDeviceGetName, gpu->name, sizeof gpu->name, gpu->device));
+    TRY(DRIVER_CALL(cuDeviceGetPCIBusId, gpu->bus, sizeof gpu->bus, gpu->device));
+    TRY(DRIVER_CALL(cuDeviceTotalMem_v2, &bytes, gpu->device));
+    gpu->bytes = bytes;
+    return driver_capability(gpu->device, &gpu->capability);
+}
+
+int gpus_read(struct gpus *ret_gpus) {
+    int count;
+    TRY(driver_start());
+    TRY(DRIVER_CALL(cuDeviceGetCount, &count));
+    ret_gpus->count = (size_t)MIN(count, CONTROL_GPUS_MAX);
+    for (size_t i = 0; i < ret_gpus->count; i++)
+        TRY(read_gpu((int)i, &ret_gpus->items[i]));
+    return 0;
+}
+
+int gpus_find(struct gpu_uuid uuid, CUdevice *ret_device) {
+    struct gpus gpus;
+    TRY(gpus_read(&gpus));
+    for (size_t i = 0; i < gpus.count; i++) {
+        if (memcmp(&gpus.items[i].uuid, &uuid, sizeof uuid) == 0) {
+            *ret_device = gpus.items[i].device;
+            return 0;
+        }
+    }
+    return fail(OUTCOME_REFUSED, "snapctl cannot see %s; run it where that GPU is attached",
+                uuid_text(uuid).text);
+}
+
+json_t *gpus_json(const struct gpus *gpus) {
+    json_t *array = json_array();
+    for (const struct gpu *gpu = gpus->items; gpu < gpus->items + gpus->count; gpu++)
+        json_add(array, json_pack("{sssssssiso}", "uuid", uuid_text(gpu->uuid).text, "name",
+                                  gpu->name, "bus", gpu->bus, "capability", (int)gpu->capability,
+                                  "bytes", json_count(gpu->bytes)));
+    return array;
+}
+
+static bool gpu_from_json(json_t *json, struct gpu *ret_gpu) {
+    const char *uuid, *name, *bus;
+    int capability;
+    json_int_t bytes;
+    if (json_unpack(json, "{sssssssisI}", "uuid", &uuid, "name", &name, "bus", &bus, "capability",
+                    &capability, "bytes", &bytes) < 0)
+        return false;
+    *ret_gpu = (struct gpu){.capability = (unsigned)capability, .bytes = (uint64_t)bytes};
+    (void)snprintf(ret_gpu->name, sizeof ret_gpu->name, "%s", name);
+    (void)snprintf(ret_gpu->bus, sizeof ret_gpu->bus, "%s", bus);
+    return uuid_parse(uuid, &ret_gpu->uuid);
+}
+
+int gpus_from_json(const json_t *json, struct gpus *ret_gpus) {
+    ret_gpus->count = json_array_size(json);
+    bool sound = json_is_array(json) && ret_gpus->count <= CONTROL_GPUS_MAX;
+    for (size_t i = 0; sound && i < ret_gpus->count; i++)
+        sound = gpu_from_json(json_array_get(json, i), &ret_gpus->items[i]);
+    return sound ? 0 : fail(OUTCOME_DAMAGED, "the snapshot's list of GPUs is malformed");
+}

@@ -1,0 +1,38 @@
+/* One member's memory on one GPU, while it is in snapctl's hands. Each region has a handle of its
+ * own, as it had in the original. */
+#pragma once
+
+#include "common/gpu/load.h"
+#include "common/protocol/protocol.h"
+#include "tools/snapctl/gpu/devices.h"
+#include "tools/snapctl/gpu/io_path.h"
+
+/* Start from {0}, and free it whatever the result. */
+struct cargo {
+    CUdevice device;
+    struct log log;
+    const struct record **regions; /* by address */
+    size_t region_count;
+    uint64_t region_bytes;
+    uint64_t context_bytes; /* what the member needs beside them */
+
+    CUdeviceptr window; /* where they lie here, side by side */
+    CUmemGenericAllocationHandle *handles;
+    size_t handle_count, exported_count;
+    uint64_t mapped_bytes;
+    struct chunk_list chunks;
+};
+
+int cargo_read(struct cargo *cargo, struct snapshot *snapshot, const struct blob *log,
+               const struct share *share);
+
+/* Needs no context. */
+int cargo_allocate(struct cargo *cargo);
+
+/* Loads and verifies it, in the current context. */
+int cargo_load(struct cargo *cargo, struct route *route, struct progress *progress);
+
+/* Fills a parcel with descriptors of the next regions. It is empty after the last. */
+int cargo_export(struct cargo *cargo, struct parcel *parcel);
+
+void cargo_free(struct cargo *cargo);

@@ -1,0 +1,60 @@
+#include "tools/snapctl/process/compatibility.h"
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/gpu/devices.h"
+#include "tools/snapctl/process/files_restore.h"
+#include "tools/snapctl/process/host.h"
+#include "tools/snapctl/snapshot/metadata.h"
+
+int verdict_on_host(struct snapshot *snapshot, const char *device, bool warns) {
+    AUTO_JSON json_t *dossier = NULL;
+    struct placement placement;
+    TRY(dossier_load(snapshot, &dossier));
+    TRY(host_check(snapshot_info(snapshot), dossier));
+    TRY(gpus_place(dossier, device, &placement));
+    if (warns && *placement.caveat)
+        print_warning("%s", placement.caveat);
+    return files_check(json_object_get(dossier, "files"));
+}
+
+static int check_replay(const struct snapshot_info *info) {
+    int version;
+    AUTO_FREE char *reasons = text_one_line(info->reasons);
+    if (*reasons)
+        return fail(OUTCOME_REFUSED, "it cannot be replayed: %s", reasons);
+    if (driver_open() < 0 || DRIVER_CALL(cuDriverGetVersion, &version) < 0)
+        return fail(OUTCOME_REFUSED, "%s", failure_text());
+    if ((unsigned)version < info->driver_version)
+        return fail(OUTCOME_REFUSED,
+                    "it was saved with CUDA %s, and this host's driver has only %s",
+                    cuda_version_text(info->driver_version).text,
+                    cuda_version_text((unsigned)version).text);
+    return 0;
+}
+
+int verdict_on_description(const struct snapshot_info *info) {
+    TRY(info->kind == SNAPSHOT_PROCESS ? host_check_driver(info) : check_replay(info));
+    struct gpus here;
+    if (gpus_read(&here) < 0)
+        return fail(OUTCOME_REFUSED, "this host has no GPU that works: %s", failure_text());
+    uint64_t bytes = 0; /* what it needs may be spread over several */
+    for (const struct gpu *gpu = here.items; gpu < here.items + here.count; gpu++)
+        if (strcmp(gpu->name, info->device_name) == 0 &&
+            (!info->capability || gpu->capability == info->capability))
+            bytes += gpu->bytes;
+    if (!bytes)
+        return fail(OUTCOME_REFUSED, "it was saved on %s, and this host has %s", info->device_name,
+                    here.count ? here.items[0].name : "no GPU");
+    if (info->needed_bytes > bytes)
+        return fail(OUTCOME_REFUSED, "it needs %s of GPU memory, and this host has %s",
+                    size_text(info->needed_bytes).text, size_text(bytes).text);
+    return 0;
+}
+
+int verdict_on_release(const struct snapshot_info *info, const char *release) {
+    if (strcmp(info->driver_release, release) == 0)
+        return 0;
+    return fail(OUTCOME_REFUSED, "it needs driver %s, so %s would strand it",
+                *info->driver_release ? info->driver_release : "the one that it was dumped under",
+                release);
+}

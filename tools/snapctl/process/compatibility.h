@@ -1,0 +1,14 @@
+/* Whether this host could restore a `process` snapshot. Nothing is changed, and free GPU memory is
+ * left out, since that varies from moment to moment. */
+#pragma once
+
+#include "common/store/reader.h"
+
+/* Needs gpus_prepare(). `device` is --device, or NULL. Warns of a caveat if asked to. */
+int verdict_on_host(struct snapshot *snapshot, const char *device, bool warns);
+
+/* The same for the driver and the GPU alone, which takes no pack, and for either kind. */
+int verdict_on_description(const struct snapshot_info *info);
+
+/* Refuses if a host with this driver release could not. */
+int verdict_on_release(const struct snapshot_info *info, const char *release);

@@ -1,0 +1,242 @@
+#include "tools/snapctl/process/dump.h"
+
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/phases.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/base/tmpdir.h"
+#include "tools/snapctl/criu/image.h"
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/criu/rpc.h"
+#include "tools/snapctl/gpu/devices.h"
+#include "tools/snapctl/process/connections_dump.h"
+#include "tools/snapctl/process/descriptors_dump.h"
+#include "tools/snapctl/process/files_dump.h"
+#include "tools/snapctl/process/gpu_dump.h"
+#include "tools/snapctl/process/host.h"
+#include "tools/snapctl/process/listeners.h"
+#include "tools/snapctl/process/nvml.h"
+#include "tools/snapctl/process/preflight.h"
+#include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/retention.h"
+
+#define ENDING_MS 5000
+
+struct dump {
+    const struct dump_options *options;
+    struct dumped *dumped;
+    struct members members;
+    struct tree tree;
+    struct nvml_locks nvml_locks;
+    struct scratch scratch;
+    struct session session;
+    struct store_writer *writer;
+    json_t *dossier, *digests, *host;
+    struct phases phases;
+};
+
+static void dump_free(struct dump *dump) {
+    KEEPING_FAILURE(session_close(&dump->session); store_writer_free(dump->writer));
+    progress_clear();
+    nvml_release(&dump->nvml_locks);
+    members_close(&dump->members);
+    scratch_close(&dump->scratch);
+    tree_free(&dump->tree);
+    json_decref(dump->dossier);
+    json_decref(dump->digests);
+    json_decref(dump->host);
+}
+
+static int check(struct dump *dump) {
+    const struct dump_options *options = dump->options;
+    struct request *request = &dump->members.job.request;
+    COPY_TEXT(request->store, options->store ? options->store : "");
+    COPY_TEXT(request->tag, options->tag ? options->tag : "");
+    COPY_TEXT(request->engine, options->engine ? options->engine : "");
+    request->saving = options->saving;
+    struct process root;
+    char version[32];
+    TRY(process_read(dump->dumped->root, &root));
+    TRY(criu_probe(version));
+    TRY(members_check(&dump->members, root.pid));
+    COPY_TEXT(dump->dumped->store, request->store);
+    TRY(inventory_check_includes(root.pid, options->includes, options->include_count));
+    TRY(tree_read(root.pid, &dump->tree));
+    return carriage_check(&dump->tree, &dump->members.job, false);
+}
+
+/* Reading files and starting the driver hide behind the transfer. */
+static int park_part(void *context, unsigned part) {
+    struct dump *dump = context;
+    if (part == 0)
+        return members_park(&dump->members);
+    if (part == 1)
+        return host_describe(&dump->host);
+    if (!dump->digests)
+        dump->digests = inventory_prepare(&dump->tree, dump->members.store);
+    return 0;
+}
+
+static int on_frozen(void *context, json_t *externals) {
+    struct dump *dump = context;
+    phases_end(&dump->phases, "freeze");
+    tree_free(&dump->tree);
+    TRY(tree_read(dump->dumped->root, &dump->tree));
+    TRY(carriage_check(&dump->tree, &dump->members.job, true));
+    streams_list_externals(&dump->tree, &dump->members.job, externals);
+    json_t *files = NULL;
+    int result =
+        inventory_take(&(struct inventory){&dump->tree, &dump->members.job, dump->options->includes,
+                                           dump->options->include_count, dump->digests,
+                                           dump->writer, dump->options->leave_running},
+                       externals, &files);
+    json_put(dump->dossier, "files", files);
+    json_put(dump->dossier, "addresses", addresses_list(&dump->tree));
+    phases_end(&dump->phases, "files");
+    progress_show_wait("Dumping");
+    return result;
+}
+
+static int publish(struct dump *dump) {
+    struct snapshot_info *info = &dump->dumped->info;
+    progress_show_wait("Storing the image");
+    json_t *image = NULL;
+    TRY(image_save(dump->scratch.fd, dump->writer, &image));
+    json_put(dump->dossier, "image", image);
+    phases_end(&dump->phases, "image");
+
+    TRY(dossier_save(dump->writer, dump->dossier, &info->dossier));
+    progress_show_wait("Waiting for the disk");
+    TRY(store_writer_publish(dump->writer, info));
+    store_writer_free(TAKE(dump->writer));
+    phases_end(&dump->phases, "sync");
+    return 0;
+}
+
+/* CRIU ends the tree only after this has returned. One that is to run on need not wait for the
+ * disk. */
+static int on_complete(void *context) {
+    struct dump *dump = context;
+    phases_end(&dump->phases, "criu");
+    json_t *streams = NULL;
+    int result =
+        streams_rewire(&dump->tree, &dump->members.job, dump->writer, dump->scratch.fd, &streams);
+    json_put(dump->dossier, "streams", streams);
+    if (result < 0 || dump->options->leave_running)
+        return result;
+    TRY(publish(dump));
+    links_abort_on_close(&dump->tree, streams);
+    return 0;
+}
+
+static int describe(struct dump *dump) {
+    const struct process *root = dump->tree.processes.items;
+    struct snapshot_info *info = &dump->dumped->info;
+    uint64_t deadline_ns = monotonic_ns() + dump->options->timeout_ms * NS_PER_MS;
+    TRY(store_writer_new(
+        dump->members.store,
+        &(struct store_writer_options){.durable = true,
+                                       .compress = dump->members.job.members->reply.report.compress,
+                                       .deadline_ns = deadline_ns},
+        &dump->writer));
+    json_t *members = NULL;
+    int result = members_describe(&dump->members, dump->writer, info, &members);
+    json_put(dump->dossier, "members", members);
+    json_put(dump->dossier, "host", TAKE(dump->host));
+    json_put(dump->dossier, "pid", json_count((uint64_t)root->inner_pid));
+    json_put(dump->dossier, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
+    bool has_other_users = false;
+    for (size_t i = 0; i < dump->tree.processes.count; i++)
+        has_other_users |= dump->tree.processes.items[i].uid != 0;
+    json_put(dump->dossier, "has_other_users", json_boolean(has_other_users));
+    AUTO_FREE char *command = process_command(root->pid);
+    COPY_TEXT(info->command, command);
+    info->pid = (uint32_t)root->pid;
+    return result;
+}
+
+static uint64_t resident_bytes(const struct process_list *processes) {
+    static const char *const keys[] = {"RssAnon:", "RssShmem:", "VmSwap:"};
+    uint64_t total = 0;
+    for (size_t i = 0; i < processes->count; i++) {
+        for (size_t k = 0; k < COUNT_OF(keys); k++) {
+            AUTO_FREE char *line = process_find_line(processes->items[i].pid, "status", keys[k]);
+            total += line ? strtoull(line + strlen(keys[k]), NULL, 10) * KIB : 0;
+        }
+    }
+    return total;
+}
+
+static int run_criu(struct dump *dump) {
+    const struct process root = dump->tree.processes.items[0];
+    TRY(scratch_open(&dump->scratch, resident_bytes(&dump->tree.processes)));
+    TRY(session_open(&dump->session, dump->scratch.fd));
+    TRY(session_start_beside(&dump->session, &root));
+    TRY(session_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
+                         dump->options->timeout_ms));
+    TRY(describe(dump));
+    AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, root.pid, 0);
+    int result = session_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL});
+    /* A container ends with its program, and takes criu along before that can answer. */
+    bool published = !dump->writer;
+    if (result < 0 && published)
+        return poll(&(struct pollfd){ending, POLLIN, 0}, 1, ENDING_MS) > 0
+                   ? 0
+                   : fail(-result, "snapshot %s is saved, but the process was not ended: %s",
+                          dump->dumped->info.id, failure_text());
+    if (result < 0 && poll(&(struct pollfd){ending, POLLIN, 0}, 1, 0) > 0)
+        return fail(OUTCOME_MISSING, "process %d ended during its dump", root.pid);
+    return result;
+}
+
+static int wake_and_publish(struct dump *dump) {
+    nvml_release(&dump->nvml_locks);
+    int woken = members_wake(&dump->members);
+    AUTO_FREE char *cause = must(strdup(failure_text()));
+    phases_end(&dump->phases, "wake");
+    TRY(publish(dump));
+    return woken < 0 ? fail(-woken, "snapshot %s is saved, but the process did not resume: %s",
+                            dump->dumped->info.id, cause)
+                     : 0;
+}
+
+static int take_dump(const struct dump_options *options, struct dumped *dumped,
+                     uint64_t *ret_keep) {
+    CLEANUP(dump_free)
+    struct dump dump = {
+        .options = options,
+        .dumped = dumped,
+        .members.job = job_new(options->timeout_ms),
+        .scratch = SCRATCH_INIT,
+        .session = SESSION_INIT,
+        .dossier = json_object(),
+        .phases = phases_start(dumped->phases),
+    };
+    dumped->root = tree_root(options->root);
+    gpus_prepare();
+    descriptors_raise_limit();
+    TRY(check(&dump));
+    *ret_keep = keep_setting_of(dump.members.job.members->process.pid);
+    if (options->leave_running) /* reading a cold disk must not lengthen its pause */
+        dump.digests = inventory_prepare(&dump.tree, dump.members.store);
+    TRY(members_resume(&dump.members));
+    phases_end(&dump.phases, "check");
+
+    TRY(run_parallel(3, park_part, &dump));
+    TRY(nvml_close(&dump.tree, &dump.members.job, &dump.nvml_locks));
+    phases_end(&dump.phases, "park");
+    if (dumped->phases)
+        job_add_phases(&dump.members.job, dumped->phases);
+    TRY(run_criu(&dump));
+    return options->leave_running ? wake_and_publish(&dump) : 0;
+}
+
+int dump_tree(const struct dump_options *options, struct dumped *dumped) {
+    uint64_t keep = 0;
+    TRY(take_dump(options, dumped, &keep));
+    keep_after_dump(dumped->store, &dumped->info, keep);
+    return 0;
+}

@@ -1,0 +1,29 @@
+/* Saves a process tree as a `process` snapshot. */
+#pragma once
+
+#include <jansson.h>
+#include <limits.h>
+
+#include "common/protocol/protocol.h"
+
+struct dump_options {
+    pid_t root;
+    const char *store;  /* absolute; NULL for the process's own */
+    const char *tag;    /* NULL for the process's own */
+    const char *engine; /* NULL for auto */
+    struct saving_wishes saving;
+    bool leave_running;
+    uint64_t timeout_ms;
+    const char *const *includes; /* absolute */
+    size_t include_count;
+};
+
+struct dumped {
+    struct snapshot_info info;
+    char store[PATH_MAX];
+    pid_t root;
+    json_t *phases; /* an object that gets names and seconds, or NULL */
+};
+
+/* Any failure leaves the tree running. The caller must have no other thread yet. */
+int dump_tree(const struct dump_options *options, struct dumped *dumped);

@@ -1,0 +1,82 @@
+#include "tools/snapctl/process/file_digest.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+
+#include "tools/snapctl/base/output.h"
+
+#define BLOCK_SIZE (256 * KIB) /* a digest is the hash of the hashes of these */
+#define SHARE 64               /* blocks that one thread reads in a row */
+#define THREADS_MAX 16
+
+struct identity identity_of(const struct statx *status) {
+    struct identity identity;
+    (void)snprintf(identity.text, sizeof identity.text, "%x:%x:%llx:%llx:%llx.%x:%llx.%x",
+                   status->stx_dev_major, status->stx_dev_minor, status->stx_ino, status->stx_size,
+                   status->stx_mtime.tv_sec, status->stx_mtime.tv_nsec, status->stx_ctime.tv_sec,
+                   status->stx_ctime.tv_nsec);
+    return identity;
+}
+
+struct share {
+    const struct digest_job *job;
+    uint64_t offset;
+    struct hash *hashes;
+    int error;
+};
+
+struct shares {
+    struct share *items;
+    size_t count;
+    atomic_size_t next;
+};
+
+static int hash_share(const struct share *share, char *buffer) {
+    AUTO_CLOSE int fd = open(share->job->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return errno;
+    uint64_t at = share->offset, size = share->job->size;
+    for (size_t i = 0; i < SHARE && at < size; i++, at += BLOCK_SIZE) {
+        int error = pread_all(fd, buffer, MIN(BLOCK_SIZE, size - at), at);
+        if (error)
+            return error;
+        share->hashes[i] = hash_of(buffer, MIN(BLOCK_SIZE, size - at));
+    }
+    return 0;
+}
+
+static int hash_shares(void *context, unsigned worker) {
+    (void)worker;
+    struct shares *shares = context;
+    AUTO_FREE char *buffer = allocate(BLOCK_SIZE, 1);
+    for (size_t i; (i = shares->next++) < shares->count;)
+        shares->items[i].error = hash_share(&shares->items[i], buffer);
+    return 0;
+}
+
+void digests_take(struct digest_job *jobs, size_t count) {
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += howmany(jobs[i].size, BLOCK_SIZE);
+    AUTO_FREE struct hash *hashes = allocate(total + 1, sizeof *hashes);
+    AUTO_FREE struct share *items = allocate(count + total / SHARE + 1, sizeof *items);
+    struct shares shares = {.items = items};
+    struct hash *first = hashes;
+    for (size_t i = 0; i < count; first += howmany(jobs[i].size, BLOCK_SIZE), i++)
+        for (uint64_t at = 0; at < jobs[i].size; at += SHARE * BLOCK_SIZE)
+            items[shares.count++] = (struct share){&jobs[i], at, first + at / BLOCK_SIZE, 0};
+    (void)run_parallel((unsigned)MIN(shares.count, MIN(cpu_count(), THREADS_MAX)), hash_shares,
+                       &shares);
+    (void)hash_shares(&shares, 0); /* all of them, if no thread could be started */
+
+    for (size_t i = 0; i < shares.count; i++)
+        if (items[i].error)
+            jobs[items[i].job - jobs].error = items[i].error;
+    first = hashes;
+    for (size_t i = 0; i < count; first += howmany(jobs[i].size, BLOCK_SIZE), i++) {
+        struct hash hash = hash_of(first, howmany(jobs[i].size, BLOCK_SIZE) * sizeof *first);
+        (void)snprintf(jobs[i].digest, sizeof jobs[i].digest, "%016" PRIx64 "%016" PRIx64,
+                       hash.high, hash.low);
+    }
+}

@@ -1,0 +1,8 @@
+/* snapctl as the library starts it: for a signalled dump, or for a call of the program's. See
+ * common/protocol/helper_request.h. */
+#pragma once
+
+#include "common/protocol/helper_request.h"
+
+/* Returns an exit code. */
+int errand_main(int argc, char **argv);

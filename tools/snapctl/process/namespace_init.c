@@ -1,0 +1,174 @@
+#include "tools/snapctl/process/namespace_init.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/criu/image_edit.h"
+#include "tools/snapctl/criu/probe.h"
+
+/* The places in argv. It gets CRIU's descriptors, and then its socket. */
+enum {
+    WORD_CRIU = 1,
+    WORD_ROOT,
+    WORD_LAST_PID,
+    WORD_FD_COUNT,
+    WORD_COUNT
+};
+
+int init_start(struct init *init, struct session *session, int folder, pid_t root) {
+    AUTO_FREE char *criu = NULL;
+    pid_t last_pid;
+    int ends[2];
+    TRY(criu_find(&criu));
+    TRY(rewire_last_pid(folder, &last_pid));
+    TRY(process_make_socket_pair(getpid(), ends));
+    init->socket = ends[0];
+    AUTO_CLOSE int theirs = ends[1];
+
+    size_t count = session->fd_count;
+    AUTO_FREE int *fds = allocate(count + 1, sizeof *fds);
+    memcpy(fds, session->fds, count * sizeof *fds);
+    fds[count] = theirs;
+    struct short_text numbers[] = {number_text((uint64_t)root), number_text((uint64_t)last_pid),
+                                   number_text(count)};
+    const char *const words[] = {INIT_NAME,       criu, numbers[0].text, numbers[1].text,
+                                 numbers[2].text, NULL};
+    TRY(spawn(
+        &(struct spawn){"/proc/self/exe", words, session->log, fds, count + 1, .as_an_init = true},
+        &init->pid));
+    session_drop_descriptors(session);
+    return 0;
+}
+
+int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
+    AUTO_FREE pid_t *children = process_children(init->pid);
+    struct process child;
+    for (const pid_t *pid = children; *pid; pid++) {
+        if (process_read(*pid, &child) == 0 && child.inner_pid == root) {
+            *ret_pid = *pid;
+            return 0;
+        }
+    }
+    return fail(OUTCOME_FAILED, "cannot find the copy in /proc, which must be that of snapctl's "
+                                "own PID namespace");
+}
+
+/* The line gives the call that the process sleeps in, and its arguments. Returns -1 or a
+ * descriptor. */
+static int awaited_lock(pid_t pid) {
+    AUTO_FREE char *line = process_find_line(pid, "syscall", " 0x");
+    char *rest = line;
+    long number = line ? strtol(line, &rest, 10) : -1;
+    int fd = line ? (int)strtol(rest, &rest, 16) : -1;
+    long command = line ? strtol(rest, NULL, 16) : 0;
+    bool waits = number == SYS_fcntl && (command == F_SETLKW || command == F_OFD_SETLKW);
+    return waits || number == SYS_flock ? fd : -1;
+}
+
+int init_check_locks(const struct init *init) {
+    CLEANUP(process_list_free) struct process_list all = {0};
+    TRY(process_list_read(&all));
+    for (const struct process *process = all.items; process < all.items + all.count; process++) {
+        int fd = process->state == 'S' && process_is_under(&all, process, init->pid)
+                     ? awaited_lock(process->pid)
+                     : -1;
+        if (fd < 0)
+            continue;
+        char path[PATH_MAX] = "";
+        AUTO_FREE char *link = text_format("/proc/%d/fd/%d", process->pid, fd);
+        (void)!readlink(link, path, sizeof path - 1);
+        return fail(OUTCOME_REFUSED,
+                    "the process had a lock on %s, which is now taken, perhaps by the original or "
+                    "another copy; end that",
+                    path);
+    }
+    return 0;
+}
+
+int init_root_status(const struct init *init) {
+    int status;
+    return recv(init->socket, &status, sizeof status, 0) == sizeof status ? status : SIGKILL;
+}
+
+void init_let_go(struct init *init) {
+    (void)send(init->socket, "", 1, MSG_NOSIGNAL);
+    init->pid = 0;
+}
+
+void init_close(struct init *init) {
+    if (init->pid) {
+        (void)kill(init->pid, SIGKILL);
+        (void)TEMP_FAILURE_RETRY(waitpid(init->pid, NULL, 0));
+    }
+    init->pid = 0;
+    close_pointed(&init->socket);
+}
+
+/* The copy goes on seeing what the host mounts, and the host does not see this /proc. */
+static int set_up_namespace(const char *last_pid) {
+    if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return fail_errno(errno, "cannot mount /proc for the copy");
+    if (strcmp(last_pid, "1") == 0)
+        return 0;
+    AUTO_CLOSE int fd = open("/proc/sys/kernel/ns_last_pid", O_WRONLY | O_CLOEXEC);
+    int error = fd < 0 ? errno : pwrite_all(fd, last_pid, strlen(last_pid), 0);
+    return error ? fail_errno(error, "cannot keep the copy's pids free") : 0;
+}
+
+static int start_criu(char **argv, int fd_count) {
+    TRY(set_up_namespace(argv[WORD_LAST_PID]));
+    AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
+    for (int i = 0; i < fd_count; i++)
+        fds[i] = SPAWN_FIRST_FD + i;
+    TRY(session_start_inherited(argv[WORD_CRIU], fds, (size_t)fd_count));
+    for (int i = 0; i < fd_count; i++)
+        close_pointed(&fds[i]);
+    return chdir("/") < 0 ? fail_errno(errno, "cannot enter /") : 0;
+}
+
+/* Returns whether any child is left. */
+static bool collect(pid_t root, int socket) {
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0)
+        if (pid == root)
+            (void)send(socket, &status, sizeof status, MSG_NOSIGNAL);
+    return pid == 0;
+}
+
+int init_main(int argc, char **argv) {
+    if (argc != WORD_COUNT || getpid() != 1)
+        return OUTCOME_USAGE;
+    pid_t root = (pid_t)strtol(argv[WORD_ROOT], NULL, 10);
+    int fd_count = (int)strtol(argv[WORD_FD_COUNT], NULL, 10), socket = SPAWN_FIRST_FD + fd_count;
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGCHLD);
+    (void)sigprocmask(SIG_BLOCK, &endings, NULL);
+    if (start_criu(argv, fd_count) < 0) {
+        print_error(failure_text());
+        return OUTCOME_FAILED;
+    }
+
+    struct pollfd fds[] = {{signalfd(-1, &endings, SFD_NONBLOCK), POLLIN, 0}, {socket, POLLIN, 0}};
+    while (collect(root, fds[1].fd)) {
+        (void)poll(fds, COUNT_OF(fds), -1);
+        (void)!read(fds[0].fd, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo));
+        if (fds[1].revents && recv(socket, &(char){0}, 1, 0) != 1)
+            return OUTCOME_FAILED;
+        if (fds[1].revents)
+            close_pointed(&fds[1].fd);
+    }
+    return 0;
+}

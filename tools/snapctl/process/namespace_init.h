@@ -1,0 +1,33 @@
+/* Each copy has a PID namespace of its own, so that its old pids are always free. snapctl is pid 1
+ * in there: it starts CRIU, collects orphans, and ends after the last process. */
+#pragma once
+
+#include "tools/snapctl/criu/rpc.h"
+
+#define INIT_NAME "snapctl (init of a copy)"
+
+struct init {
+    pid_t pid;  /* 0 if there is none, or it has been let go */
+    int socket; /* if it closes before init_let_go(), the copy dies */
+};
+
+/* Starts one, and in it the session's CRIU. `root` is the copy's first process, by its old pid. */
+int init_start(struct init *init, struct session *session, int folder, pid_t root);
+
+/* That process's pid here, once CRIU has made it. */
+int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);
+
+/* Refuses if CRIU is waiting to take a file lock back, which it would do for ever. */
+int init_check_locks(const struct init *init);
+
+/* Reads the wait status of that process. The socket becomes readable when it has ended. */
+int init_root_status(const struct init *init);
+
+/* From now on the copy outlives snapctl. */
+void init_let_go(struct init *init);
+
+/* Unless it was let go, kills the copy and waits until it has gone. */
+void init_close(struct init *init);
+
+/* Returns an exit code. */
+int init_main(int argc, char **argv);

@@ -1,0 +1,168 @@
+#include "tools/snapctl/process/restore.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/phases.h"
+#include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/base/tmpdir.h"
+#include "tools/snapctl/criu/image.h"
+#include "tools/snapctl/criu/image_edit.h"
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/gpu/cufile.h"
+#include "tools/snapctl/gpu/devices.h"
+#include "tools/snapctl/process/descriptors_restore.h"
+#include "tools/snapctl/process/files_restore.h"
+#include "tools/snapctl/process/host.h"
+#include "tools/snapctl/process/listeners.h"
+#include "tools/snapctl/snapshot/metadata.h"
+
+struct restore {
+    struct copy *copy;
+    struct snapshot *snapshot;
+    json_t *dossier;
+    struct loader *loader;
+    struct scratch scratch;
+    struct session session;
+    struct filler *filler;
+    struct slots slots;
+    struct phases phases;
+};
+
+static void restore_free(struct restore *restore) {
+    filler_free(&restore->filler);
+    session_close(&restore->session);
+    loader_close(&restore->loader);
+    scratch_close(&restore->scratch);
+    json_decref(restore->dossier);
+    snapshot_close(restore->snapshot);
+    free(restore->slots.output);
+}
+
+int restore_open_store(const char *path, struct store **store) {
+    TRY(criu_check_privilege());
+    TRY(store_open(path, STORE_READ, store));
+    if (!store_is_owned_by(*store, geteuid()))
+        return fail(OUTCOME_REFUSED,
+                    "%s belongs to another user, who could make a snapshot run anything as root; "
+                    "restore only from a store that root owns",
+                    path);
+    return 0;
+}
+
+static int open_snapshot(struct restore *restore, const char *path, const char *id) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(restore_open_store(path, &store));
+    TRY(snapshot_open(store, id, &restore->snapshot));
+    restore->slots.snapshot = restore->snapshot;
+    restore->copy->info = *snapshot_info(restore->snapshot);
+    return dossier_load(restore->snapshot, &restore->dossier);
+}
+
+static json_t *section(const struct restore *restore, const char *name) {
+    return json_object_get(restore->dossier, name);
+}
+
+/* This changes nothing outside the scratch folder, and hides behind the driver's start. */
+static int prepare(struct restore *restore, bool lazy) {
+    char version[32];
+    TRY(criu_probe(version));
+    TRY(criu_check_restoring(json_is_true(section(restore, "has_other_users"))));
+    TRY(files_check(section(restore, "files")));
+    TRY(scratch_open(&restore->scratch, image_bytes(section(restore, "image"))));
+    return image_unpack(restore->snapshot, section(restore, "image"), restore->scratch.fd, lazy);
+}
+
+static int on_complete(void *context) {
+    struct restore *restore = context;
+    if (restore->filler)
+        TRY(filler_finish(restore->filler));
+    return init_find_root(&restore->copy->init, (pid_t)json_number(restore->dossier, "pid"),
+                          &restore->copy->pid);
+}
+
+static int on_idle(void *context) {
+    const struct restore *restore = context;
+    return init_check_locks(&restore->copy->init);
+}
+
+static int explain_criu(int result) {
+    if (result != -OUTCOME_FAILED || !strstr(failure_text(), strerror(EADDRINUSE)))
+        return result;
+    return fail(OUTCOME_REFUSED,
+                "an address that the process listens on is in use, perhaps by the original or "
+                "another copy; end that, or restore in another network namespace (%s)",
+                failure_text());
+}
+
+static int run_criu(struct restore *restore, bool lazy) {
+    struct session *session = &restore->session;
+    struct init *init = &restore->copy->init;
+    int folder = restore->scratch.fd;
+    TRY(addresses_prepare(section(restore, "addresses")));
+    TRY(session_open(session, folder));
+    TRY(files_place(restore->snapshot, section(restore, "files"), session));
+    TRY(slots_fill(&restore->slots, section(restore, "streams"), restore->loader, session, folder));
+    TRY(init_start(init, session, folder, (pid_t)json_number(restore->dossier, "pid")));
+    TRY(rewire_driver_socket(folder, json_number(restore->dossier, "pid_namespace"),
+                             process_namespace(init->pid, "pid")));
+    if (lazy)
+        TRY(filler_start(restore->snapshot, section(restore, "image"), folder, &restore->filler));
+    TRY(session_ask_restore(session, lazy));
+    int result = session_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
+    return result < 0 ? explain_criu(result) : 0;
+}
+
+static int start(struct restore *restore, struct loader_options options) {
+    bool lazy = filler_is_possible();
+    options.snapshot = restore->snapshot;
+    options.dossier = restore->dossier;
+    snapshot_set_reading(restore->snapshot, options.reading);
+    TRY(host_check(&restore->copy->info, restore->dossier));
+    phases_end(&restore->phases, "open");
+    TRY(loader_start(&options, &restore->loader));
+    TRY(prepare(restore, lazy));
+    TRY(loader_admit(restore->loader));
+    phases_end(&restore->phases, "prepare");
+    TRY(run_criu(restore, lazy));
+    phases_end(&restore->phases, "criu");
+    TRY(loader_hand_over(restore->loader));
+    phases_end(&restore->phases, "hand_over");
+    loader_report(restore->loader, restore->copy->phases);
+    restore->copy->route = loader_route(restore->loader, &restore->copy->cufile_bytes);
+    return 0;
+}
+
+int restore_copy(const char *store, const char *id, struct loader_options options, bool foreground,
+                 struct copy *copy) {
+    copy->phases = json_object();
+    struct restore restore = {
+        .copy = copy,
+        .scratch = SCRATCH_INIT,
+        .session = SESSION_INIT,
+        .slots = {.foreground = foreground},
+        .phases = phases_start(copy->phases),
+    };
+    gpus_prepare();
+    cufile_prepare();
+    descriptors_raise_limit();
+    int result = open_snapshot(&restore, store, id);
+    if (result == 0)
+        result = start(&restore, options);
+    if (result < 0)
+        init_close(&copy->init);
+    if (result < 0 && restore.slots.made_output)
+        (void)unlink(restore.slots.output);
+    copy->output = TAKE(restore.slots.output);
+    KEEPING_FAILURE(restore_free(&restore));
+    cufile_unprepare();
+    if (result == -OUTCOME_REFUSED)
+        return fail(OUTCOME_REFUSED, "cannot restore %s: %s", id, failure_text());
+    return result;
+}
+
+void copy_close(struct copy *copy) {
+    init_close(&copy->init);
+    free(copy->output);
+    json_decref(copy->phases);
+}

@@ -1,0 +1,30 @@
+/* Starts a copy of a `process` snapshot. */
+#pragma once
+
+#include "tools/snapctl/process/gpu_restore.h"
+#include "tools/snapctl/process/namespace_init.h"
+
+#define AUTO_COPY CLEANUP(copy_close)
+#define COPY_INIT                                                                                  \
+    { .init.socket = -1 }
+
+struct copy {
+    struct init init;
+    pid_t pid;
+    struct snapshot_info info;
+    char *output; /* the file that its output goes to, or NULL */
+    const char *route;
+    uint64_t cufile_bytes;
+    json_t *phases;
+};
+
+/* Refuses a caller or a store that no restore would take. Close it whatever the result. */
+int restore_open_store(const char *path, struct store **store);
+
+/* The snapshot and dossier of `options` are for this to fill in. The caller must have no other
+ * thread yet. After a failure, nothing is left running. */
+int restore_copy(const char *store, const char *id, struct loader_options options, bool foreground,
+                 struct copy *copy);
+
+/* Kills the copy, unless its init has been let go. */
+void copy_close(struct copy *copy);

@@ -1,0 +1,271 @@
+/* Packs arrive in a folder that outlasts a failure. The chunks that the store lacks are then
+ * rehashed and written as any writer's are, so the store's rules hold with no exception. */
+#include "tools/snapctl/remote/pull.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "common/store/files.h"
+#include "common/store/import.h"
+#include "common/store/repair.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/remote/chunk_table.h"
+#include "tools/snapctl/snapshot/scrub.h"
+
+#define THREADS_MAX 16
+#define SLACK_BYTES MIB /* for tables, and the snapshot's file */
+
+/* The missing chunks that one pack has. */
+struct load {
+    const struct row *rows;
+    size_t count;
+    bool has_arrived;
+};
+
+struct pull {
+    struct remote *remote;
+    struct staging arrivals;
+    struct store_writer *writer;
+    struct rows rows;
+    struct load *loads;
+    size_t load_count;
+    uint64_t missing_bytes;
+    bool is_cramped; /* the disk cannot hold all the packs beside what is made of them */
+    atomic_size_t next;
+};
+
+static void pull_free(struct pull *pull) {
+    store_writer_free(pull->writer);
+    rows_free(&pull->rows);
+    free(pull->loads);
+    staging_close(&pull->arrivals);
+}
+
+/* Trusts its packs as far as a writer would. */
+static int check_local(struct store *store, const char *id, struct snapshot_info *ret_info) {
+    AUTO_STORED struct stored stored = {0};
+    CLEANUP(scrub_free) struct scrub scrub = {0};
+    TRY(stored_open_id(store, id, &stored));
+    if (snapshot_is_doubted(stored.snapshot))
+        TRY(scrub_run(&stored, &scrub));
+    if (scrub.count)
+        return fail(OUTCOME_DAMAGED, "%s", scrub.damages[0].cause);
+    *ret_info = *stored.info;
+    return 0;
+}
+
+static int keep_missing(struct pull *pull) {
+    struct rows *rows = &pull->rows;
+    AUTO_FREE struct blob *chunks = allocate(rows->count, sizeof *chunks);
+    AUTO_FREE bool *missing = allocate(rows->count, sizeof *missing);
+    for (size_t i = 0; i < rows->count; i++)
+        chunks[i] = (struct blob){rows->items[i].raw_size, rows->items[i].hash};
+    TRY(store_writer_need_chunks(pull->writer, chunks, rows->count, missing));
+    size_t kept = 0;
+    for (size_t i = 0; i < rows->count; i++) {
+        if (missing[i]) {
+            pull->missing_bytes += row_stored_size(&rows->items[i]);
+            rows->items[kept++] = rows->items[i];
+        }
+    }
+    rows->count = kept;
+    return 0;
+}
+
+static int compare_places(const void *left, const void *right) {
+    const struct row *a = left, *b = right;
+    if (a->pack != b->pack)
+        return a->pack < b->pack ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static int fail_pack(const struct pull *pull, const struct row *row, const char *what) {
+    return fail(OUTCOME_DAMAGED, "%s in %s %s", remote_name(REMOTE_PACK, row->pack).text,
+                pull->remote->address.name, what);
+}
+
+static int plan_loads(struct pull *pull) {
+    struct row *rows = pull->rows.items;
+    qsort(rows, pull->rows.count, sizeof *rows, compare_places);
+    pull->loads = allocate(pull->rows.count, sizeof *pull->loads);
+    for (size_t i = 0; i < pull->rows.count; i++) {
+        if (!row_is_there(pull->remote, &rows[i]))
+            return fail_pack(pull, &rows[i], "is missing or cut short; push the snapshot again");
+        if (i == 0 || rows[i].pack != rows[i - 1].pack)
+            pull->loads[pull->load_count++].rows = &rows[i];
+        pull->loads[pull->load_count - 1].count++;
+    }
+    return 0;
+}
+
+/* Rehashes the load's chunks, and writes them unless `packs` is NULL. */
+static int read_load(const struct pull *pull, const struct load *load, struct pack_writer *packs) {
+    struct remote_name name = remote_name(REMOTE_PACK, load->rows->pack);
+    AUTO_CLOSE int fd = openat(pull->arrivals.fd, name.text, O_RDONLY | O_CLOEXEC);
+    int error = fd < 0 ? errno : 0;
+    AUTO_FREE void *bytes = allocate(1, CHUNK_SIZE);
+    for (const struct row *row = load->rows; !error && row < load->rows + load->count; row++) {
+        struct packed packed = {bytes, row_stored_size(row), row->codec};
+        error = pread_all(fd, bytes, packed.size, row->offset);
+        int is_right =
+            error ? 1 : packed_is_chunk(&packed, &(struct blob){row->raw_size, row->hash});
+        TRY(is_right);
+        if (!is_right)
+            return fail_pack(pull, row, "is damaged; delete it there, and push the snapshot again");
+        if (packs && !error)
+            TRY(pack_writer_import(packs, row->hash, &packed));
+    }
+    if (error == ENOENT || error == ENODATA)
+        return fail_pack(pull, load->rows, "did not arrive whole");
+    return error ? fail_errno(error, "cannot read %s in %s", name.text, pull->arrivals.path) : 0;
+}
+
+static void discard(const struct pull *pull, const struct load *load) {
+    (void)unlinkat(pull->arrivals.fd, remote_name(REMOTE_PACK, load->rows->pack).text, 0);
+}
+
+static int run_on_loads(struct pull *pull, int (*work)(void *context, unsigned worker)) {
+    size_t threads = MIN(cpu_count(), THREADS_MAX);
+    pull->next = 0;
+    /* A small job should not leave many small packs. */
+    return run_parallel((unsigned)MIN(howmany(pull->rows.count, REMOTE_PACK_CHUNKS), threads), work,
+                        pull);
+}
+
+/* What an earlier try left was never synced, and may be cut short. */
+static int inspect_some(void *context, unsigned worker) {
+    (void)worker;
+    struct pull *pull = context;
+    for (size_t i; (i = pull->next++) < pull->load_count;) {
+        TRY(staging_check_interruption());
+        pull->loads[i].has_arrived = read_load(pull, &pull->loads[i], NULL) == 0;
+        if (!pull->loads[i].has_arrived)
+            discard(pull, &pull->loads[i]);
+    }
+    return 0;
+}
+
+static int fetch_loads(struct pull *pull, const char *store_path) {
+    TRY(run_on_loads(pull, inspect_some));
+    AUTO_FREE struct remote_file *files = allocate(pull->load_count, sizeof *files);
+    size_t count = 0;
+    uint64_t bytes = 0;
+    for (const struct load *load = pull->loads; load < pull->loads + pull->load_count; load++) {
+        if (!load->has_arrived) {
+            files[count++] = *remote_find(pull->remote, REMOTE_PACK, load->rows->pack);
+            bytes += load->rows->pack_size;
+        }
+    }
+    uint64_t room = folder_room(pull->arrivals.fd);
+    uint64_t in_hand = MIN(cpu_count(), THREADS_MAX) * REMOTE_PACK_CHUNKS * CHUNK_SIZE;
+    uint64_t needed = bytes + MIN(pull->missing_bytes, in_hand) + SLACK_BYTES;
+    if (needed > room)
+        return fail(OUTCOME_RETRY, "the pull needs %s in the store %s, whose disk has %s free",
+                    size_text(needed).text, store_path, size_text(room).text);
+    pull->is_cramped = bytes + pull->missing_bytes > room / 2;
+    pull->arrivals.lasts = true;
+    return remote_fetch(pull->remote, &pull->arrivals, files, count,
+                        (struct gauge){"Pulling", .total_bytes = bytes});
+}
+
+static int store_loads(struct pull *pull, struct pack_writer *packs, unsigned worker) {
+    for (size_t i; (i = pull->next++) < pull->load_count;) {
+        TRY(staging_check_interruption());
+        int result = read_load(pull, &pull->loads[i], packs);
+        if (result == -OUTCOME_DAMAGED || (result == 0 && pull->is_cramped))
+            discard(pull, &pull->loads[i]);
+        TRY(result);
+        if (worker == 0)
+            progress_show("Verifying", pull->missing_bytes * i / pull->load_count,
+                          pull->missing_bytes);
+    }
+    return 0;
+}
+
+static int store_some(void *context, unsigned worker) {
+    struct pull *pull = context;
+    struct pack_writer *packs;
+    TRY(pack_writer_new(pull->writer, &packs));
+    int result = store_loads(pull, packs, worker);
+    if (result == 0)
+        return pack_writer_finish(packs);
+    pull->next = pull->load_count;
+    KEEPING_FAILURE((void)pack_writer_finish(packs));
+    return result;
+}
+
+static bool packs_are_there(const struct pull *pull) {
+    for (size_t i = 0; i < pull->rows.count; i++)
+        if (!row_is_there(pull->remote, &pull->rows.items[i]))
+            return false;
+    return true;
+}
+
+/* A listing takes time, and so may show a snapshot without what was pushed just before it. */
+static int survey(struct pull *pull, struct store *store, uint64_t id) {
+    struct remote *remote = pull->remote;
+    if (!remote_find(remote, REMOTE_MAP, id))
+        TRY(remote_list(remote));
+    const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
+    TRY(remote_fetch(remote, &remote->staging, map, map != NULL,
+                     (struct gauge){.label = "Listing"}));
+    TRY(rows_load(remote, REMOTE_MAP, id, &pull->rows));
+    struct store_writer_options options = {
+        .durable = true, .deadline_ns = monotonic_ns() + remote->rclone.timeout_ms * NS_PER_MS};
+    TRY(store_writer_new(store, &options, &pull->writer));
+    TRY(keep_missing(pull));
+    if (!packs_are_there(pull))
+        TRY(remote_list(remote));
+    return plan_loads(pull);
+}
+
+/* A process that is suspended in the damaged copy has its packs open, so those are what must be
+ * mended. Only packs that a snapshot names can give their chunks. */
+static int mend_in_place(struct pull *pull, struct store *store, struct snapshot_info *info) {
+    struct snapshot_info donor = *info;
+    donor.for_dump = true; /* never listed, and swept up if we are killed */
+    TRY(store_writer_publish(pull->writer, &donor));
+    int result = store_heal(store, info->id);
+    KEEPING_FAILURE((void)store_forget(store, donor.id));
+    TRY(result);
+    if (check_local(store, info->id, info) < 0)
+        return fail(OUTCOME_REFUSED, "snapshot %s is pinned, and cannot be mended in place: %s",
+                    info->id, failure_text());
+    return 0;
+}
+
+static int replace_local(struct pull *pull, struct store *store, struct snapshot_info *info) {
+    int result = store_forget(store, info->id);
+    if (result == -OUTCOME_REFUSED)
+        return mend_in_place(pull, store, info);
+    TRY(result);
+    return store_writer_import(pull->writer, info);
+}
+
+int receive_snapshot(struct remote *remote, struct store *store, const char *store_path,
+                     struct phases *phases, struct snapshot_info *info) {
+    CLEANUP(pull_free) struct pull pull = {.remote = remote, .arrivals = STAGING_CLOSED};
+    TRY(staging_open_for_pull(&pull.arrivals, store_path, info->id, remote->rclone.timeout_ms));
+    int local = check_local(store, info->id, info);
+    if (local != -OUTCOME_MISSING && local != -OUTCOME_DAMAGED)
+        return local < 0 ? local : 1;
+    if (local == -OUTCOME_DAMAGED)
+        print_warning("the store's own copy of %s is to be replaced: %s", info->id, failure_text());
+    pull.arrivals.lasts = faccessat(pull.arrivals.fd, "packs", F_OK, 0) == 0;
+
+    TRY(survey(&pull, store, remote_id_of(info)));
+    phases_end(phases, "survey");
+    TRY(fetch_loads(&pull, store_path));
+    phases_end(phases, "transfer");
+    TRY(run_on_loads(&pull, store_some));
+    phases_end(phases, "verify");
+
+    progress_show_wait("Syncing");
+    TRY(local == -OUTCOME_DAMAGED ? replace_local(&pull, store, info)
+                                  : store_writer_import(pull.writer, info));
+    pull.arrivals.lasts = false;
+    phases_end(phases, "publish");
+    return 0;
+}

@@ -1,0 +1,239 @@
+/* Packs are cut the same way each time, and named by their contents. So an interrupted push finds
+ * its own again, and hosts that push at once either write the same bytes or different files. */
+#include "tools/snapctl/remote/push.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/store/files.h"
+#include "common/store/import.h"
+#include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/remote/chunk_table.h"
+#include "tools/snapctl/remote/needed_chunks.h"
+
+/* A blob that adds this many chunks gets packs of its own, so that a host which has its neighbours,
+ * such as a base model's weights, need not fetch them with it. */
+#define OWN_PACK_CHUNKS 16
+#define THREADS_MAX 16
+
+struct push {
+    struct remote *remote;
+    struct snapshot *snapshot;
+    struct needs needs;
+    struct row *map;   /* for each need; zeros while the remote lacks it */
+    struct row *added; /* what it lacks, pack by pack */
+    size_t added_count;
+    size_t *starts; /* of each new pack in that, and then the end */
+    struct remote_file *packs;
+    size_t pack_count;
+    uint64_t total_bytes;
+    _Atomic uint64_t packed_bytes; /* both before any codec */
+    atomic_size_t next;
+    size_t wave_end;
+};
+
+static void push_free(struct push *push) {
+    needs_free(&push->needs);
+    free(push->map);
+    free(push->added);
+    free(push->starts);
+    free(push->packs);
+}
+
+static void note_row(struct push *push, const struct row *row) {
+    const struct location *need = index_find(&push->needs.index, row->hash);
+    struct row *known = need ? &push->map[need - push->needs.index.locations] : NULL;
+    if (known && !known->raw_size && row->raw_size == need->size)
+        *known = *row;
+}
+
+/* Returns 1 if the file is whole, and all its packs are there. One that is not costs only bytes. */
+static int take_stock(struct push *push, const struct remote_file *file) {
+    AUTO_ROWS struct rows rows = {0};
+    int result = rows_load(push->remote, file->kind, file->id, &rows);
+    if (result == -OUTCOME_DAMAGED)
+        print_warning("%s, so what it names may be sent again", failure_text());
+    if (result < 0)
+        return result == -OUTCOME_DAMAGED || result == -OUTCOME_REFUSED ? 0 : result;
+    size_t there = 0;
+    for (size_t i = 0; i < rows.count; i++) {
+        if (row_is_there(push->remote, &rows.items[i])) {
+            note_row(push, &rows.items[i]);
+            there++;
+        }
+    }
+    return there == rows.count;
+}
+
+static void plan_chunk(struct push *push, const struct location *need, bool starts_pack) {
+    if (starts_pack || push->added_count - push->starts[push->pack_count - 1] == REMOTE_PACK_CHUNKS)
+        push->starts[push->pack_count++] = push->added_count;
+    push->added[push->added_count++] = (struct row){.hash = need->hash, .raw_size = need->size};
+    push->starts[push->pack_count] = push->added_count;
+    push->total_bytes += need->size;
+}
+
+static void plan_packs(struct push *push) {
+    const struct location *needs = push->needs.index.locations;
+    size_t count = push->needs.index.count;
+    AUTO_FREE size_t *lacking = allocate(push->needs.blob_count, sizeof *lacking);
+    for (size_t i = 0; i < count; i++)
+        lacking[needs[i].pack] += !push->map[i].raw_size;
+    push->added = allocate(count, sizeof *push->added);
+    push->starts = allocate(count + 1, sizeof *push->starts);
+
+    for (size_t i = 0; i < count; i++)
+        if (!push->map[i].raw_size && lacking[needs[i].pack] < OWN_PACK_CHUNKS)
+            plan_chunk(push, &needs[i], push->pack_count == 0);
+    for (size_t i = 0, last_blob = SIZE_MAX; i < count; i++) {
+        if (!push->map[i].raw_size && lacking[needs[i].pack] >= OWN_PACK_CHUNKS) {
+            plan_chunk(push, &needs[i], needs[i].pack != last_blob);
+            last_blob = needs[i].pack;
+        }
+    }
+    push->packs = allocate(push->pack_count, sizeof *push->packs);
+}
+
+/* Each chunk is rehashed as it is read, so rot stays here. */
+static int stage_pack(struct push *push, size_t number, char *bytes, void *chunk) {
+    struct row *rows = push->added + push->starts[number];
+    size_t count = push->starts[number + 1] - push->starts[number];
+    uint32_t size = 0;
+    for (struct row *row = rows; row < rows + count; row++) {
+        struct packed packed = {.bytes = chunk};
+        TRY(snapshot_read_packed(push->snapshot, &(struct blob){row->raw_size, row->hash},
+                                 &packed));
+        memcpy(bytes + size, chunk, packed.size);
+        row->offset = size;
+        row->codec = (uint16_t)packed.codec;
+        row->coded_size = packed.codec ? (uint16_t)packed.size : 0;
+        size += packed.size;
+        push->packed_bytes += row->raw_size;
+    }
+    uint64_t id = rows_id(rows, count);
+    for (struct row *row = rows; row < rows + count; row++) {
+        row->pack = id;
+        row->pack_size = size;
+    }
+    push->packs[number] = (struct remote_file){REMOTE_PACK, id, size};
+    return staging_write(&push->remote->staging, remote_name(REMOTE_PACK, id).text, bytes, size);
+}
+
+static int stage_some(void *context, unsigned worker) {
+    struct push *push = context;
+    AUTO_FREE char *bytes = allocate(REMOTE_PACK_CHUNKS, CHUNK_SIZE);
+    AUTO_FREE void *chunk = allocate(1, CHUNK_SIZE); /* a codec wants it aligned */
+    int result = 0;
+    for (size_t i; result == 0 && (i = push->next++) < push->wave_end;) {
+        result = staging_check_interruption();
+        if (result == 0)
+            result = stage_pack(push, i, bytes, chunk);
+        if (worker == 0)
+            progress_show("Packing", push->packed_bytes, push->total_bytes);
+    }
+    if (result < 0)
+        push->next = push->wave_end;
+    return result;
+}
+
+/* All the rest, unless that would take over half the room on a disk that a program may be using. */
+static size_t end_of_wave(const struct push *push, size_t first) {
+    uint64_t chunks = folder_room(push->remote->staging.fd) / 2 / CHUNK_SIZE;
+    size_t end = first + 1;
+    while (end < push->pack_count && push->starts[end + 1] - push->starts[first] <= chunks)
+        end++;
+    return end;
+}
+
+static int send_packs(struct push *push, uint64_t *ret_bytes) {
+    *ret_bytes = 0;
+    for (size_t first = 0; first < push->pack_count; first = push->wave_end) {
+        push->next = first;
+        push->wave_end = end_of_wave(push, first);
+        size_t count = push->wave_end - first, threads = MIN(cpu_count(), THREADS_MAX);
+        TRY(run_parallel((unsigned)MIN(count, threads), stage_some, push));
+
+        struct gauge gauge = {"Pushing", .start_bytes = *ret_bytes};
+        for (size_t i = first; i < push->wave_end; i++)
+            *ret_bytes += push->packs[i].size;
+        gauge.total_bytes = *ret_bytes + push->total_bytes - push->packed_bytes;
+        TRY(remote_send(push->remote, push->packs + first, count, gauge));
+        for (size_t i = first; i < push->wave_end; i++)
+            (void)unlinkat(push->remote->staging.fd,
+                           remote_name(REMOTE_PACK, push->packs[i].id).text, 0);
+    }
+    return 0;
+}
+
+static int send_rows(struct push *push, uint64_t id, uint64_t *stored_bytes) {
+    struct remote *remote = push->remote;
+    for (size_t i = 0; i < push->added_count; i++)
+        note_row(push, &push->added[i]);
+    struct remote_file files[3] = {{.kind = REMOTE_MAP, .id = id}};
+    size_t count = 0;
+    TRY(rows_stage(remote, push->map, push->needs.index.count, &files[count++]));
+    if (push->added_count) {
+        files[count] = (struct remote_file){.kind = REMOTE_TABLE,
+                                            .id = rows_id(push->added, push->added_count)};
+        TRY(rows_stage(remote, push->added, push->added_count, &files[count++]));
+    }
+    if (!remote_find(remote, REMOTE_MARKER, 0))
+        TRY(remote_stage_marker(remote, &files[count++]));
+    for (size_t i = 0; i < count; i++)
+        *stored_bytes += files[i].size;
+    TRY(remote_send(remote, files, count, (struct gauge){.label = "Publishing"}));
+    TRY(remote_commit(remote, push->packs, push->pack_count));
+    return remote_commit(remote, files, count);
+}
+
+static int send_info(struct remote *remote, const struct snapshot_info *info) {
+    struct remote_file file = {.kind = REMOTE_INFO, .id = remote_id_of(info)};
+    AUTO_CLOSE int fd = -1;
+    TRY(staging_create(&remote->staging, remote_name(file.kind, file.id).text, &fd));
+    TRY(snapshot_info_write(info, fd));
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return fail_errno(errno, "cannot write to %s", remote->staging.path);
+    file.size = (uint64_t)status.st_size;
+    TRY(remote_send(remote, &file, 1, (struct gauge){.label = "Publishing"}));
+    return remote_commit(remote, &file, 1);
+}
+
+/* Returns 1 if the snapshot's own map is there, with all that it names. Only tables say what need
+ * not be sent: a map may have arrived without its table, and later pushes read no other's map. */
+static int survey(struct push *push, uint64_t id) {
+    const struct remote *remote = push->remote;
+    TRY(needs_find(push->snapshot, &push->needs));
+    push->map = allocate(push->needs.index.count, sizeof *push->map);
+    for (size_t i = 0; i < remote->file_count; i++)
+        if (remote->files[i].kind == REMOTE_TABLE)
+            TRY(take_stock(push, &remote->files[i]));
+    plan_packs(push);
+    const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
+    if (!map || push->added_count || !remote_find(remote, REMOTE_MARKER, 0))
+        return 0;
+    return take_stock(push, map);
+}
+
+int send_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,
+                  struct snapshot_info *ret_info) {
+    CLEANUP(push_free) struct push push = {.remote = remote, .snapshot = snapshot};
+    struct snapshot_info info = *snapshot_info(snapshot);
+    info.for_suspend = false; /* no process will replace it there */
+    int is_mapped = survey(&push, remote_id_of(&info));
+    TRY(is_mapped);
+    phases_end(phases, "survey");
+    TRY(send_packs(&push, &info.stored_bytes));
+    phases_end(phases, "transfer");
+
+    if (!is_mapped)
+        TRY(send_rows(&push, remote_id_of(&info), &info.stored_bytes));
+    if (store_find(remote->listed, info.id, ret_info) < 0) {
+        TRY(send_info(remote, &info));
+        *ret_info = info;
+    }
+    phases_end(phases, "publish");
+    return 0;
+}

@@ -1,0 +1,142 @@
+#include "tools/snapctl/serve/http_framing.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "tools/snapctl/base/text.h"
+
+#define REPLY_START "HTTP/1."
+#define OPEN_MAX 64 /* the bits of `heads` */
+
+static const char *header_value(const char *line, const char *name) {
+    size_t length = strlen(name);
+    return strncasecmp(line, name, length) ? NULL : line + length + strspn(line + length, " \t");
+}
+
+static bool read_size(const char *text, int base, uint64_t *ret_size) {
+    char *end;
+    *ret_size = strtoull(text, &end, base);
+    return isxdigit((unsigned char)*text) && end > text && *ret_size < INT64_MAX &&
+           strchr("; \t", *end);
+}
+
+static void end_message(struct talk *talk, struct framing *framing) {
+    if (framing == &talk->replies && framing->status >= 200) {
+        talk->open_count--;
+        talk->heads >>= 1;
+    }
+    *framing = (struct framing){0};
+}
+
+/* Each of the next four returns whether the talk is still understood. */
+
+static bool take_first_line(struct talk *talk, struct framing *framing) {
+    const char *line = framing->line;
+    framing->part = PART_HEADERS;
+    if (framing == &talk->replies) {
+        framing->status = (unsigned)strtoul(strchrnul(line, ' '), NULL, 10);
+        return framing->status >= 100 && framing->status != 101 && talk->open_count;
+    }
+    if (!*line || text_starts_with(line, "CONNECT ") || talk->open_count == OPEN_MAX)
+        return false;
+    talk->heads |= (uint64_t)text_starts_with(line, "HEAD ") << talk->open_count++;
+    return true;
+}
+
+static void end_headers(struct talk *talk, struct framing *framing) {
+    bool is_reply = framing == &talk->replies;
+    unsigned status = framing->status;
+    bool may_have_body =
+        !is_reply || (status >= 200 && status != 204 && status != 304 && !(talk->heads & 1));
+    if (may_have_body && framing->is_chunked)
+        framing->part = PART_CHUNK_SIZE;
+    else if (may_have_body && framing->body_size)
+        framing->skip = framing->body_size;
+    else if (may_have_body && is_reply && !framing->has_size)
+        framing->part = PART_UNTIL_CLOSE;
+    else
+        end_message(talk, framing);
+}
+
+static bool take_header(struct framing *framing, bool is_whole) {
+    const char *size = header_value(framing->line, "Content-Length:");
+    const char *coding = header_value(framing->line, "Transfer-Encoding:");
+    if (!size && !coding)
+        return true;
+    if (!is_whole || framing->has_size || framing->is_chunked)
+        return false;
+    framing->has_size = size && read_size(size, 10, &framing->body_size);
+    framing->is_chunked = coding && strcasecmp(coding, "chunked") == 0;
+    return framing->has_size || framing->is_chunked;
+}
+
+static bool take_line(struct talk *talk, struct framing *framing) {
+    size_t length = framing->line_length;
+    bool is_whole = length < sizeof framing->line;
+    if (is_whole && length && framing->line[length - 1] == '\r')
+        length--;
+    framing->line[MIN(length, sizeof framing->line - 1)] = '\0';
+    framing->line_length = 0;
+
+    if (framing->part == PART_FIRST_LINE)
+        return take_first_line(talk, framing);
+    if (framing->part == PART_CHUNK_SIZE) {
+        bool is_size = read_size(framing->line, 16, &framing->skip);
+        framing->part = framing->skip ? PART_CHUNK_END : PART_TRAILERS;
+        return is_size;
+    }
+    if (framing->part == PART_CHUNK_END) {
+        framing->part = PART_CHUNK_SIZE;
+        return !length;
+    }
+    if (length)
+        return framing->part == PART_TRAILERS || take_header(framing, is_whole);
+    if (framing->part == PART_HEADERS)
+        end_headers(talk, framing);
+    else
+        end_message(talk, framing);
+    return true;
+}
+
+/* Another protocol may never send a line's end, so a reply's first bytes are judged as they come.
+ */
+static bool take_byte(struct talk *talk, struct framing *framing, char byte) {
+    size_t at = framing->line_length;
+    if (framing == &talk->replies && framing->part == PART_FIRST_LINE && at < strlen(REPLY_START) &&
+        byte != REPLY_START[at])
+        return false;
+    if (byte == '\n')
+        return take_line(talk, framing);
+    if (at < sizeof framing->line)
+        framing->line[framing->line_length++] = byte;
+    return true;
+}
+
+void talk_hear(struct talk *talk, bool from_client, const char *bytes, size_t size) {
+    struct framing *framing = from_client ? &talk->requests : &talk->replies;
+    talk->client_spoke_last = from_client;
+    for (size_t at = 0; at < size && !talk->is_opaque && framing->part != PART_UNTIL_CLOSE;) {
+        if (!framing->skip) {
+            talk->is_opaque = !take_byte(talk, framing, bytes[at++]);
+            continue;
+        }
+        size_t skipped = MIN(framing->skip, size - at);
+        at += skipped;
+        framing->skip -= skipped;
+        if (!framing->skip && framing->part == PART_HEADERS)
+            end_message(talk, framing);
+    }
+}
+
+static bool is_between_messages(const struct framing *framing) {
+    return framing->part == PART_FIRST_LINE && !framing->line_length;
+}
+
+bool talk_is_at_rest(const struct talk *talk) {
+    return !talk->is_opaque && !talk->open_count && is_between_messages(&talk->requests) &&
+           is_between_messages(&talk->replies);
+}
+
+bool talk_awaits_reply(const struct talk *talk) {
+    return talk->is_opaque ? talk->client_spoke_last : !talk_is_at_rest(talk);
+}

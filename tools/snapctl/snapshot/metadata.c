@@ -1,0 +1,134 @@
+#include "tools/snapctl/snapshot/metadata.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+
+#define DOSSIER_VERSION 1
+#define DOSSIER_SIZE_MAX (256 * MIB)
+#define PIECE_SIZE (4 * MIB)
+#define HEX_DIGITS "0123456789abcdef"
+
+static json_t *hex_json(const void *bytes, size_t size) {
+    AUTO_FREE char *text = allocate(2 * size + 1, 1);
+    for (size_t i = 0; i < 2 * size; i++)
+        text[i] = HEX_DIGITS[((const uint8_t *)bytes)[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    return must(json_string(text));
+}
+
+/* Whether it is just `size` bytes in hex. */
+static bool hex_from_json(const json_t *json, void *ret_bytes, size_t size) {
+    const char *text = json_string_value(json);
+    if (!text || json_string_length(json) != 2 * size || strspn(text, HEX_DIGITS) != 2 * size)
+        return false;
+    for (size_t i = 0; i < size; i++)
+        ((uint8_t *)ret_bytes)[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
+    return true;
+}
+
+json_t *blob_json(const struct blob *blob) {
+    return must(json_pack("{soso}", "blob", hex_json(&blob->root, sizeof blob->root), "size",
+                          json_count(blob->size)));
+}
+
+int blob_from_json(const json_t *json, struct blob *ret_blob) {
+    const json_t *size = json_object_get(json, "size");
+    struct blob blob = {.size = (uint64_t)json_integer_value(size)};
+    if (!json_is_integer(size) || json_integer_value(size) < 0 ||
+        !hex_from_json(json_object_get(json, "blob"), &blob.root, sizeof blob.root))
+        return fail(OUTCOME_DAMAGED, "the snapshot's dossier has a malformed blob");
+    *ret_blob = blob;
+    return 0;
+}
+
+int blobs_each(json_t *json, int (*visit)(void *context, const struct blob *blob), void *context) {
+    struct blob blob;
+    if (json_object_get(json, "blob")) {
+        TRY(blob_from_json(json, &blob));
+        return visit(context, &blob);
+    }
+    for (size_t i = 0; i < json_array_size(json); i++)
+        TRY(blobs_each(json_array_get(json, i), visit, context));
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
+        TRY(blobs_each(json_object_iter_value(at), visit, context));
+    return 0;
+}
+
+json_t *path_json(const char *path) {
+    json_t *text = json_string(path);
+    return text ? text : must(json_pack("{so}", "hex", hex_json(path, strlen(path))));
+}
+
+char *path_from_json(const json_t *json) {
+    if (json_is_string(json))
+        return must(strdup(json_string_value(json)));
+    const json_t *hex = json_object_get(json, "hex");
+    size_t length = json_string_length(hex) / 2;
+    AUTO_FREE char *path = allocate(length + 1, 1);
+    return hex_from_json(hex, path, length) && strlen(path) == length ? TAKE(path) : NULL;
+}
+
+int dossier_save(struct store_writer *writer, json_t *dossier, struct blob *ret_blob) {
+    json_put(dossier, "version", json_integer(DOSSIER_VERSION));
+    AUTO_FREE char *text = must(json_dumps(dossier, JSON_COMPACT));
+    if (strlen(text) > DOSSIER_SIZE_MAX)
+        return fail(OUTCOME_REFUSED, "the description of the dump is over the limit of %s",
+                    size_text(DOSSIER_SIZE_MAX).text);
+    return store_writer_add_bytes(writer, text, strlen(text), ret_blob);
+}
+
+int dossier_load(struct snapshot *snapshot, json_t **ret_dossier) {
+    const struct snapshot_info *info = snapshot_info(snapshot);
+    if (info->kind != SNAPSHOT_PROCESS)
+        return fail(OUTCOME_REFUSED, "snapshot %s holds only GPU state, and no process", info->id);
+    if (info->dossier.size > DOSSIER_SIZE_MAX)
+        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is over the limit of %s",
+                    info->id, size_text(DOSSIER_SIZE_MAX).text);
+    AUTO_FREE void *text = NULL;
+    TRY(snapshot_load(snapshot, &info->dossier, &text));
+    AUTO_JSON json_t *dossier = json_loadb(text, info->dossier.size, 0, NULL);
+    json_int_t version = json_integer_value(json_object_get(dossier, "version"));
+    if (version < 1)
+        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is malformed", info->id);
+    if (version > DOSSIER_VERSION)
+        return fail(OUTCOME_REFUSED, "snapshot %s is from a newer gpusnap (dossier %lld)", info->id,
+                    version);
+    *ret_dossier = TAKE(dossier);
+    return 0;
+}
+
+int dossier_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info) {
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count;
+    TRY(store_list(store, NULL, NULL, &infos, &count));
+    while (count--) {
+        if (infos[count].kind == SNAPSHOT_PROCESS && (!tag || strcmp(infos[count].tag, tag) == 0)) {
+            *ret_info = infos[count];
+            return 0;
+        }
+    }
+    return fail(OUTCOME_MISSING, "there is no such dump");
+}
+
+int dossier_find_named(const char *store_path, const char *name, struct snapshot_info *ret_info) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(store_path, STORE_READ, &store));
+    int result = dossier_find_newest(store, strcmp(name, "latest") ? name : NULL, ret_info);
+    if (result == -OUTCOME_MISSING)
+        return fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", name, store_path);
+    return result;
+}
+
+int blob_write_out(struct snapshot *snapshot, const struct blob *blob, int fd) {
+    AUTO_FREE char *buffer = allocate(MIN(blob->size, PIECE_SIZE), 1);
+    int error = ftruncate(fd, (off_t)blob->size) < 0 ? errno : 0;
+    for (uint64_t done = 0; done < blob->size && !error; done += PIECE_SIZE) {
+        size_t size = MIN(blob->size - done, PIECE_SIZE);
+        TRY(snapshot_read(snapshot, blob, done, buffer, size));
+        if (*buffer || memcmp(buffer, buffer + 1, size - 1) != 0) /* a sparse file stays so */
+            error = pwrite_all(fd, buffer, size, done);
+    }
+    return error ? fail_errno(error, "cannot write out a file of the snapshot") : 0;
+}

@@ -1,0 +1,54 @@
+#include "tools/snapctl/snapshot/retention.h"
+
+#include <unistd.h>
+
+#include "common/settings/settings.h"
+#include "common/store/retention.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
+
+#define VARIABLE "GPUSNAP_KEEP"
+
+/* Short, since the program may be waiting to hear that its dump is done. */
+#define PATIENCE_NS (5 * NS_PER_S)
+
+static char *read_variable(pid_t pid) {
+    struct process process;
+    if (process_read(pid, &process) < 0 || process.uid != geteuid())
+        return NULL;
+    AUTO_FCLOSE FILE *file = process_open(pid, "environ");
+    AUTO_FREE char *entry = NULL;
+    for (size_t capacity = 0; file && getdelim(&entry, &capacity, '\0', file) > 0;)
+        if (text_starts_with(entry, VARIABLE "="))
+            return must(strdup(entry + strlen(VARIABLE "=")));
+    return NULL;
+}
+
+uint64_t keep_setting_of(pid_t pid) {
+    AUTO_FREE char *its_own = read_variable(pid);
+    const char *text = its_own ? its_own : setting_get(VARIABLE);
+    uint64_t count = 0;
+    if (text && parse_keep(text, &count) < 0 && !its_own) /* the library has named its own */
+        print_warning("ignoring " VARIABLE ": %s", failure_text());
+    return count;
+}
+
+static int drop_surplus(const char *store_path, const struct snapshot_info *fresh, uint64_t count) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(store_path, STORE_READ, &store));
+    int forgotten = retention_apply(store, (struct retention){count, .floor = 1}, fresh, NULL);
+    if (forgotten <= 0)
+        return forgotten;
+    struct collection collection = {.deadline_ns = monotonic_ns() + PATIENCE_NS};
+    TRY(store_collect_as(store, &collection));
+    if (collection.met_writer)
+        return fail(OUTCOME_RETRY, "the store is being written");
+    if (collection.met_unreadable)
+        return fail(OUTCOME_DAMAGED, "a snapshot is unreadable; `snapctl du` names it");
+    return 0;
+}
+
+void keep_after_dump(const char *store_path, const struct snapshot_info *fresh, uint64_t count) {
+    if (count && drop_surplus(store_path, fresh, count) < 0)
+        print_warning(VARIABLE " has freed no space: %s", failure_text());
+}

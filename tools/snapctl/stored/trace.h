@@ -1,9 +1,0 @@
-/* Tells a log as the driver calls that would rebuild it. */
-#pragma once
-
-#include "common/log/log.h"
-
-/* Calls `emit` for each call, in order, with the record that it serves. */
-void trace_log(const struct log *log,
-               void (*emit)(const struct record *record, const char *call, void *context),
-               void *context);
