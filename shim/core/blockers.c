@@ -129,7 +129,7 @@ void obstacle_note(enum obstacle kind, const char *detail) {
 
 bool obstacle_is_live(enum obstacle kind) {
     LOCK_SCOPE(&lock);
-    return standing[kind].live != NULL;
+    return standing[kind].live || standing[kind].for_good;
 }
 
 int obstacles_visit(enum obstacle kind, obstacle_visitor *visit, void *argument) {

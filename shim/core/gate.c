@@ -8,11 +8,7 @@
 
 #include "common/base/util.h"
 #include "shim/core/futex.h"
-#include "shim/core/heap_holes.h"
 #include "shim/core/thread_state.h"
-#include "shim/intercept/symbol_lookup.h"
-#include "shim/objects/context/context_stack.h"
-#include "shim/objects/context/stream_capture.h"
 
 _Thread_local struct caller gate_caller;
 HOT_DATA _Alignas(64) _Atomic uint64_t gate_epoch = 1;
@@ -35,8 +31,7 @@ static pthread_key_t thread_end;
 /* A later destructor of the thread may call the driver again. It is then listed anew. */
 static void unlist_thread(void *caller) {
     (void)caller;
-    context_stack_end_thread();
-    captures_end_thread();
+    gate_callbacks.on_thread_end();
     LOCK_SCOPE(&gate.lock);
     gate.launches_of_ended_threads += gate_caller.launches;
     DL_DELETE(gate.callers, &gate_caller);
@@ -97,11 +92,9 @@ CUresult gate_enter_slowly(const char *name, bool polls) {
     gate_caller.depth = 0;
     GUEST_SCOPE();
     CUresult status =
-        lookup_load_driver() ? wait_until_open(name, polls) : CUDA_ERROR_NOT_INITIALIZED;
-    if (status == CUDA_SUCCESS) {
-        context_stack_refresh();
-        holes_fill();
-    }
+        gate_callbacks.load_driver() ? wait_until_open(name, polls) : CUDA_ERROR_NOT_INITIALIZED;
+    if (status == CUDA_SUCCESS)
+        gate_callbacks.on_slow_entry();
     return status;
 }
 

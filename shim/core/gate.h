@@ -25,6 +25,13 @@ struct caller {
     struct caller *prev, *next;
 };
 
+/* Defined by whoever links the gate. A call may come before any constructor could set them. */
+extern const struct gate_callbacks {
+    bool (*load_driver)(void);
+    void (*on_slow_entry)(void); /* a thread's first call since the epoch changed */
+    void (*on_thread_end)(void);
+} gate_callbacks;
+
 extern _Thread_local struct caller gate_caller __attribute__((tls_model("initial-exec")));
 extern _Atomic uint64_t gate_epoch;
 

@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
+#include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
 
@@ -17,6 +18,10 @@ void devices_describe(struct survey *survey) {
         {"/dev/nvidia-fs*", ""},
     };
     struct reasons *reasons = &survey->reasons;
+    /* These work on the program's own buffers too. */
+    if (obstacle_is_live(OBSTACLE_PRIVATE_CALL) &&
+        (library_is_loaded("libnvidia-encode.") || library_is_loaded("libnvidia-opticalflow.")))
+        reasons_add(reasons, BARS_ENGINES, "the video encoder or the optical flow engine");
     DIR *folder = opendir("/proc/thread-self/fd");
     if (!folder)
         reasons_add(reasons, BARS_ENGINES, "descriptors that cannot be listed (%s)",

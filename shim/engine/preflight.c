@@ -1,7 +1,6 @@
 /* Counts what the program has, and finds what stands in the way of saving it. */
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
-#include "shim/intercept/export_tables.h"
 #include "shim/objects/code/images.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/ipc/ipc.h"
@@ -119,7 +118,6 @@ int survey_take(struct survey *ret_survey) {
     *ret_survey = (struct survey){0};
     struct census census = {.survey = ret_survey, .lock = PTHREAD_MUTEX_INITIALIZER};
     obstacles_describe(&ret_survey->reasons);
-    export_tables_describe(&ret_survey->reasons);
     devices_describe(ret_survey);
     ties_describe(&ret_survey->reasons);
     if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)

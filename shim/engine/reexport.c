@@ -1,12 +1,14 @@
-#include "shim/engine/reexport.h"
-
+/* A restored copy's device memory was imported from snapctl, and the driver will not export that
+ * again. So before the first export, the process stops itself and copies it. */
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/engine/engine_thread.h"
 #include "shim/engine/workspaces.h"
+#include "shim/objects/code/global_aliases.h"
 #include "shim/objects/context/stream_capture.h"
+#include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 #include "shim/objects/memory/vmm.h"
 
@@ -50,7 +52,9 @@ static int stop_and_own(void *address_pointer) {
     return result;
 }
 
-CUresult own_before_export(uint64_t address) {
+/* For a hook, which must look everything up again afterwards. Does it for the allocation at this
+ * address, or with 0 for all of the program's VMM memory that may be exported. */
+static CUresult own_before_export(uint64_t address) {
     static const atomic_bool never;
     if (captures_open()) {
         say(LEVEL_ERROR, "memory that was restored cannot first be shared during a stream capture");
@@ -94,4 +98,23 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
     else if (status == CUDA_SUCCESS)
         obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuMemExportToShareableHandle");
     return status;
+}
+
+CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
+    if (!arena_holds(dptr)) {
+        CUresult status = driver.cuIpcGetMemHandle(pHandle, inward_address(dptr));
+        if (status == CUDA_SUCCESS)
+            obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcGetMemHandle");
+        return status;
+    }
+    for (struct allocation_view view;;) {
+        if (!pHandle || !allocation_find(dptr, &view) || view.pool || view.is_borrowed)
+            return CUDA_ERROR_INVALID_VALUE;
+        struct object *allocation = allocation_at(view.start);
+        if (region_is_exportable(allocation->source))
+            return ipc_export(allocation, view.id, NULL, pHandle->reserved);
+        CUresult status = own_before_export(view.start);
+        if (status != CUDA_SUCCESS)
+            return status;
+    }
 }

@@ -1,7 +1,5 @@
 /* The driver's private tables, which NVIDIA's own libraries get from cuGetExportTable. They are
  * undocumented: what this file knows was observed on driver 580 with CUDA 13's libraries. */
-#include "shim/intercept/export_tables.h"
-
 #include <stdatomic.h>
 #include <stdio.h>
 
@@ -151,17 +149,9 @@ static struct caller_code find_caller(const void *address) {
     return recent[count++ % COUNT_OF(recent)] = search_for_caller(address);
 }
 
-static atomic_bool has_unclassified;
-
-/* These work on the program's own buffers, and may keep to the pages that those had. */
-void export_tables_describe(struct reasons *reasons) {
-    if (has_unclassified &&
-        (library_is_loaded("libnvidia-encode.") || library_is_loaded("libnvidia-opticalflow.")))
-        reasons_add(reasons, BARS_ENGINES, "the video encoder or the optical flow engine");
-}
-
 /* What it makes is in no log. The driver's checkpoint loses some of it too, such as a decoder's. */
 static uint64_t unclassified(struct opaque_call *call) {
+    static atomic_bool has_unclassified;
     struct caller_code caller = find_caller(call->caller);
     if (contexts_replayed && caller.kind == CALLER_UNKNOWN)
         return lookup_refuse(call);

@@ -33,6 +33,7 @@ snapctl_parts = declare_dependency(
     'commands/dump.c',
     'commands/forget.c',
     'commands/help.c',
+    'commands/launch.c',
     'commands/list.c',
     'commands/log.c',
     'commands/metrics.c',

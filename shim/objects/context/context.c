@@ -2,7 +2,6 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
-#include "shim/control/idle_thread.h"
 #include "shim/core/blockers.h"
 #include "shim/core/heap_holes.h"
 #include "shim/core/settings.h"
@@ -84,7 +83,7 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     if (primaries[dev])
         add_retains(primaries[dev], 1);
     if (is_new)
-        keeper_note_context(primaries[dev]);
+        context_on_created(primaries[dev]);
     *pctx = handle_or(primaries[dev], *pctx);
     return status;
 }
@@ -142,7 +141,7 @@ static CUresult created(CUresult status, CUcontext *context, CUdevice device, bo
     CUcontext real = *context;
     *context = handle_or(object, real);
     context_stack_pushed(*context, real);
-    keeper_note_context(object);
+    context_on_created(object);
     return status;
 }
 

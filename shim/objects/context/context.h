@@ -37,3 +37,6 @@ int context_tear_down(struct object *context);
 
 /* Whether a replay has ever made a context. */
 extern atomic_bool contexts_replayed;
+
+/* Called by the hook that has made one. It gets NULL if that could not be logged. */
+extern void (*const context_on_created)(struct object *context);

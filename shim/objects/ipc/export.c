@@ -4,16 +4,13 @@
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/gate.h"
-#include "shim/engine/reexport.h"
-#include "shim/objects/code/global_aliases.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 
 _Static_assert(sizeof(struct ticket) <= CU_IPC_HANDLE_SIZE, "a ticket travels as an IPC handle");
 
-/* Puts the object's ticket in a handle. `event` is the driver's handle, if it has one. */
-static CUresult offer(struct object *object, uint64_t id, const CUipcEventHandle *event,
-                      char ret_handle[CU_IPC_HANDLE_SIZE]) {
+CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,
+                    char ret_handle[CU_IPC_HANDLE_SIZE]) {
     LOCK_SCOPE(&ties.lock);
     struct ticket ticket = {event ? TICKET_EVENT : TICKET_MEMORY, (uint64_t)getpid(), ties_secret(),
                             id};
@@ -27,25 +24,6 @@ static CUresult offer(struct object *object, uint64_t id, const CUipcEventHandle
     return CUDA_SUCCESS;
 }
 
-CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
-    if (!arena_holds(dptr)) {
-        CUresult status = driver.cuIpcGetMemHandle(pHandle, inward_address(dptr));
-        if (status == CUDA_SUCCESS)
-            obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcGetMemHandle");
-        return status;
-    }
-    for (struct allocation_view view;;) {
-        if (!pHandle || !allocation_find(dptr, &view) || view.pool || view.is_borrowed)
-            return CUDA_ERROR_INVALID_VALUE;
-        struct object *allocation = allocation_at(view.start);
-        if (region_is_exportable(allocation->source))
-            return offer(allocation, view.id, NULL, pHandle->reserved);
-        CUresult status = own_before_export(view.start);
-        if (status != CUDA_SUCCESS)
-            return status;
-    }
-}
-
 CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
     CUresult status = driver.cuIpcGetEventHandle(pHandle, inward(event));
     struct object *object = object_find_typed(event, RECORD_EVENT);
@@ -53,7 +31,7 @@ CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
         obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcGetEventHandle");
     return status || !object || !pHandle
                ? status
-               : offer(object, object->serial, pHandle, pHandle->reserved);
+               : ipc_export(object, object->serial, pHandle, pHandle->reserved);
 }
 
 /* Some drivers may want a context for this. */

@@ -72,6 +72,10 @@ int ties_ask(pid_t pid, enum step step, const struct loan_request *asked, struct
 
 /* export.c */
 
+/* Puts the object's ticket in a handle. `event` is the driver's handle, if it has one. */
+CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,
+                    char ret_handle[CU_IPC_HANDLE_SIZE]);
+
 /* Answers STEP_BORROW. */
 int lend(const struct loan_request *asked, struct loan *ret_loan, struct parcel *enclosed);
 

@@ -32,8 +32,7 @@ int library_find(char ret_path[PATH_MAX]) {
     return fail(OUTCOME_FAILED, "cannot find " LIBRARY_NAME " in %s/../" INSTALLED_LIBDIR, folder);
 }
 
-/* With NULL, unsets it. */
-static int set_variable(const char *name, const char *value) {
+int set_variable(const char *name, const char *value) {
     if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
         return fail_errno(errno, "cannot set %s", name);
     return 0;
@@ -74,8 +73,7 @@ int library_preload(const char *path) {
     return append_once("LD_PRELOAD", " :", LIBRARY_NAME);
 }
 
-/* `meson install` keeps the Python module outside any one Python's folders. pip does not. */
-static int offer_python_module(void) {
+int offer_python_module(void) {
     char folder[PATH_MAX];
     TRY(find_own_folder(folder));
     AUTO_FREE char *place = text_format("%s/../share/gpusnap/python", folder);
@@ -87,37 +85,4 @@ static int offer_python_module(void) {
 int launch_set_restore(const char *id, const char *store) {
     AUTO_FREE char *value = text_format("%s:%s", id, store);
     return set_variable(RESTORE_VARIABLE, value);
-}
-
-int launch_choose_criu(const struct arguments *arguments) {
-    const char *criu = arguments_value(arguments, OPTION_CRIU);
-    return criu ? set_variable(option_specs[OPTION_CRIU].variable, criu) : 0;
-}
-
-static int export_settings(const struct arguments *arguments) {
-    for (enum option_id option = 0; option < OPTION_COUNT; option++)
-        if (option_specs[option].variable && arguments->options[option])
-            TRY(set_variable(option_specs[option].variable, arguments_value(arguments, option)));
-    if (!arguments_value(arguments, OPTION_STORE))
-        return 0;
-
-    /* Absolute, so that children that start in other folders share the store. */
-    char store[PATH_MAX];
-    TRY(arguments_store(arguments, store));
-    return set_variable(option_specs[OPTION_STORE].variable, store);
-}
-
-int launch(const struct arguments *arguments) {
-    char library[PATH_MAX];
-    TRY(library_find(library));
-    TRY(library_preload(library));
-    TRY(offer_python_module());
-    TRY(export_settings(arguments));
-    execvp(arguments->program[0], arguments->program);
-    int error = errno;
-    if (error == ENOENT && !strchr(*arguments->program, '/') &&
-        access(*arguments->program, F_OK) == 0)
-        return fail_errno(error, "cannot run '%s' from PATH; put ./ or its interpreter before it",
-                          arguments->program[0]);
-    return fail_errno(error, "cannot run '%s'", arguments->program[0]);
 }

@@ -1,7 +1,7 @@
-/* Starts programs under the library. */
+/* Sets up the environment in which programs start under the library. */
 #pragma once
 
-#include "tools/snapctl/cli/arguments.h"
+#include <limits.h>
 
 #define LIBRARY_NAME "libgpusnap.so"
 
@@ -18,8 +18,8 @@ int library_preload(const char *path);
 /* Makes the first cuInit of programs started from here replay this snapshot. */
 int launch_set_restore(const char *id, const char *store);
 
-/* Lets --criu take the place of GPUSNAP_CRIU. */
-int launch_choose_criu(const struct arguments *arguments);
+/* `meson install` keeps the Python module outside any one Python's folders. pip does not. */
+int offer_python_module(void);
 
-/* Becomes the program in `arguments`, with the settings given there. Returns only a failure. */
-int launch(const struct arguments *arguments);
+/* With NULL, unsets it. */
+int set_variable(const char *name, const char *value);

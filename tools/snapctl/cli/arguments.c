@@ -6,9 +6,10 @@
 
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/remote/address.h"
 
 #define DEFAULT_TIMEOUT "30"
+#define TRANSFERS_DEFAULT "8"
+#define TRANSFERS_MAX 256
 #define FIRST_OPTION_CODE 256 /* above every short option */
 #define WORD_CODE 1           /* getopt's code for a word that is not an option */
 
@@ -201,4 +202,43 @@ int parse_engine(const char *text, char ret_name[16]) {
         }
     }
     return fail(OUTCOME_USAGE, "'%s' is not an engine; try auto, replay, driver or memory", text);
+}
+
+int arguments_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes) {
+    const char *compress = arguments_value(arguments, OPTION_COMPRESS);
+    const char *ram = arguments_value(arguments, OPTION_RAM);
+    enum codec codec = CODEC_AUTO;
+    if (compress)
+        TRY(parse_codec(compress, &codec));
+    ret_wishes->has_compress = compress != NULL;
+    ret_wishes->compress = (uint8_t)codec;
+    ret_wishes->has_ram = ram != NULL;
+    return ram ? parse_limit(ram, &ret_wishes->ram_bytes) : 0;
+}
+
+int arguments_job(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
+    pid_t pid;
+    uint64_t timeout_ms;
+    TRY(parse_pid(pid_text, &pid));
+    TRY(arguments_timeout(arguments, &timeout_ms));
+    *ret_job = job_new(timeout_ms);
+
+    const char *tag = arguments_value(arguments, OPTION_TAG);
+    if (tag)
+        (void)snprintf(ret_job->request.tag, sizeof ret_job->request.tag, "%s", tag);
+    const char *engine = arguments_value(arguments, OPTION_ENGINE);
+    if (engine)
+        TRY(parse_engine(engine, ret_job->request.engine));
+    if (arguments_value(arguments, OPTION_STORE))
+        TRY(arguments_store(arguments, ret_job->request.store));
+    TRY(arguments_saving(arguments, &ret_job->request.saving));
+    return job_add_tree(ret_job, pid);
+}
+
+int arguments_remote(const struct arguments *arguments, const char *text, struct remote *remote) {
+    TRY(arguments_timeout(arguments, &remote->rclone.timeout_ms));
+    const char *transfers = arguments->options[OPTION_TRANSFERS];
+    TRY(parse_count(OPTION_TRANSFERS, transfers ? transfers : TRANSFERS_DEFAULT, TRANSFERS_MAX,
+                    &remote->transfers));
+    return remote_prepare(remote, text, arguments_value(arguments, OPTION_RCLONE));
 }

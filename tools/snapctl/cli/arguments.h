@@ -6,6 +6,8 @@
 #include <sys/types.h>
 
 #include "tools/snapctl/cli/commands.h"
+#include "tools/snapctl/client/job.h"
+#include "tools/snapctl/remote/remote.h"
 
 #define REPEATS_MAX 256
 
@@ -29,6 +31,15 @@ const char *arguments_value(const struct arguments *arguments, enum option_id op
 int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]);
 
 int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
+
+/* The job of the process that `pid_text` names, with the timeout, store, tag and engine given. */
+int arguments_job(const struct arguments *arguments, const char *pid_text, struct job *ret_job);
+
+/* Reads --compress and --ram. */
+int arguments_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes);
+
+/* Prepares the remote that `text` names, with the options given for it. */
+int arguments_remote(const struct arguments *arguments, const char *text, struct remote *remote);
 
 int parse_pid(const char *text, pid_t *ret_pid);
 int parse_count(enum option_id option, const char *text, unsigned most, unsigned *ret_count);

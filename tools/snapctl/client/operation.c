@@ -1,45 +1,12 @@
 #include "tools/snapctl/client/operation.h"
 
-#include <stdio.h>
 #include <string.h>
 
-#include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/reservation.h"
 
 #define ATTEMPTS_PER_ROUND 10
 #define SHORT_SLICE_MS 80
-
-int operation_read_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes) {
-    const char *compress = arguments_value(arguments, OPTION_COMPRESS);
-    const char *ram = arguments_value(arguments, OPTION_RAM);
-    enum codec codec = CODEC_AUTO;
-    if (compress)
-        TRY(parse_codec(compress, &codec));
-    ret_wishes->has_compress = compress != NULL;
-    ret_wishes->compress = (uint8_t)codec;
-    ret_wishes->has_ram = ram != NULL;
-    return ram ? parse_limit(ram, &ret_wishes->ram_bytes) : 0;
-}
-
-int operation_open(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
-    pid_t pid;
-    uint64_t timeout_ms;
-    TRY(parse_pid(pid_text, &pid));
-    TRY(arguments_timeout(arguments, &timeout_ms));
-    *ret_job = job_new(timeout_ms);
-
-    const char *tag = arguments_value(arguments, OPTION_TAG);
-    if (tag)
-        (void)snprintf(ret_job->request.tag, sizeof ret_job->request.tag, "%s", tag);
-    const char *engine = arguments_value(arguments, OPTION_ENGINE);
-    if (engine)
-        TRY(parse_engine(engine, ret_job->request.engine));
-    if (arguments_value(arguments, OPTION_STORE))
-        TRY(arguments_store(arguments, ret_job->request.store));
-    TRY(operation_read_saving(arguments, &ret_job->request.saving));
-    return job_add_tree(ret_job, pid);
-}
 
 static int step_all(struct job *job, enum step step) {
     return job_step(job, NULL, step, job_left_ms(job));

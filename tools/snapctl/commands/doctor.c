@@ -1,7 +1,7 @@
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/commands/launch.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/doctor/checks.h"
 #include "tools/snapctl/gpu/cufile.h"

@@ -3,9 +3,9 @@
 
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
+#include "tools/snapctl/commands/launch.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 #include "tools/snapctl/snapshot/describe.h"
@@ -53,7 +53,7 @@ int command_dump(const struct arguments *arguments) {
     };
     TRY(parse_pid(arguments->operands[0], &options.root));
     TRY(arguments_timeout(arguments, &options.timeout_ms));
-    TRY(operation_read_saving(arguments, &options.saving));
+    TRY(arguments_saving(arguments, &options.saving));
     if (arguments_value(arguments, OPTION_ENGINE))
         TRY(parse_engine(arguments->options[OPTION_ENGINE], engine));
     if (arguments_value(arguments, OPTION_STORE)) {

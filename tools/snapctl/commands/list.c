@@ -79,7 +79,7 @@ static json_t *list_json(const struct entry *entries, size_t count) {
 static int list_remote(const struct arguments *arguments, struct snapshot_info **ret_infos,
                        size_t *ret_count) {
     AUTO_REMOTE struct remote remote = REMOTE_CLOSED;
-    TRY(remote_prepare(&remote, arguments->options[OPTION_REMOTE], arguments));
+    TRY(arguments_remote(arguments, arguments->options[OPTION_REMOTE], &remote));
     TRY(remote_open(&remote, NULL, NULL));
     if (!remote.file_count)
         print_warning("nothing has been pushed to %s", remote.address.name);

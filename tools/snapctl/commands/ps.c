@@ -1,5 +1,6 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
+#include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 

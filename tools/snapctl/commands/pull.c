@@ -1,5 +1,6 @@
 #include "tools/snapctl/remote/pull.h"
 #include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/snapshot/open.h"
 
 /* It keeps its time, so the name that it was pulled by may mean a newer one here. */
@@ -20,7 +21,7 @@ int command_pull(const struct arguments *arguments) {
     AUTO_JSON json_t *seconds = json_object();
     struct phases phases = phases_start(seconds);
     struct snapshot_info info;
-    TRY(remote_prepare(&remote, arguments->operands[0], arguments));
+    TRY(arguments_remote(arguments, arguments->operands[0], &remote));
     TRY(arguments_store(arguments, path));
     TRY(store_open(path, STORE_WRITE, &store));
     TRY(remote_open(&remote, path, NULL));

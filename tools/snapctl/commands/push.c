@@ -1,5 +1,6 @@
 #include "tools/snapctl/remote/push.h"
 #include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
 
@@ -31,7 +32,7 @@ int command_push(const struct arguments *arguments) {
     AUTO_JSON json_t *seconds = json_object();
     struct phases phases = phases_start(seconds);
     struct snapshot_info info;
-    TRY(remote_prepare(&remote, arguments->operands[1], arguments));
+    TRY(arguments_remote(arguments, arguments->operands[1], &remote));
     TRY(arguments_store(arguments, path));
     TRY(open_named(path, arguments->operands[0], &stored));
     TRY(check_whole(stored.info));

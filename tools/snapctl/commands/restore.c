@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
+#include "tools/snapctl/commands/launch.h"
 #include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
@@ -27,7 +27,7 @@ static int roll_back(const struct arguments *arguments) {
                     "variables may no longer match its data; add --force to accept that");
 
     AUTO_JOB struct job job = {0};
-    TRY(operation_open(arguments, arguments->options[OPTION_INTO], &job));
+    TRY(arguments_job(arguments, arguments->options[OPTION_INTO], &job));
     if (job.count > 1)
         return fail(OUTCOME_REFUSED,
                     "a snapshot is of one process, but %zu use the GPU under process %s; name "

@@ -4,7 +4,7 @@
 
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/base/preload.h"
+#include "tools/snapctl/commands/launch.h"
 #include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/foreground.h"

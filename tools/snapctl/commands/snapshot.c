@@ -1,9 +1,10 @@
+#include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 
 int command_snapshot(const struct arguments *arguments) {
     AUTO_JOB struct job job = {0};
-    TRY(operation_open(arguments, arguments->operands[0], &job));
+    TRY(arguments_job(arguments, arguments->operands[0], &job));
     TRY(operation_run(&job, OPERATION_SNAPSHOT));
     report_operation(&job);
     return 0;

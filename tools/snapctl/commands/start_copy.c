@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/client/report.h"
+#include "tools/snapctl/commands/launch.h"
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/foreground.h"
 #include "tools/snapctl/process/restore.h"

@@ -1,5 +1,6 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
+#include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/snapshot/describe.h"
@@ -51,7 +52,7 @@ static void print_status(const struct member *member) {
 
 int command_status(const struct arguments *arguments) {
     AUTO_JOB struct job job = {0};
-    TRY(operation_open(arguments, arguments->operands[0], &job));
+    TRY(arguments_job(arguments, arguments->operands[0], &job));
     TRY(job_step(&job, NULL, STEP_STATUS, job_left_ms(&job)));
 
     if (output_is_json()) {

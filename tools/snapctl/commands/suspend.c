@@ -1,9 +1,10 @@
+#include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 
 int command_suspend(const struct arguments *arguments) {
     AUTO_JOB struct job job = {0};
-    TRY(operation_open(arguments, arguments->operands[0], &job));
+    TRY(arguments_job(arguments, arguments->operands[0], &job));
     job.request.verify = arguments->options[OPTION_VERIFY] != NULL;
     job.request.saving.wakes_on_use = arguments->options[OPTION_WAKE_ON_USE] != NULL;
     TRY(operation_run(&job, OPERATION_SUSPEND));

@@ -47,7 +47,7 @@ static void pass_on(const char *variable, const char *value) {
 }
 
 /* Older rclones read AWS's keys but not its endpoint, and would go to Amazon instead. */
-static int parse_s3(const char *path, struct address *address) {
+static int parse_s3(const char *path, struct remote_address *address) {
     if (!*path || *path == '/' || memchr(path, '@', strcspn(path, "/")))
         return fail(OUTCOME_USAGE, "type s3://BUCKET/PATH; the keys come from AWS's own settings");
     pass_on("RCLONE_S3_ENDPOINT", setting_get("AWS_ENDPOINT_URL_S3"));
@@ -60,14 +60,14 @@ static int parse_s3(const char *path, struct address *address) {
     return 0;
 }
 
-static int parse_folder(const char *text, struct address *address) {
+static int parse_folder(const char *text, struct remote_address *address) {
     char path[PATH_MAX];
     TRY(parse_path(text, path));
-    *address = (struct address){must(strdup(path)), must(strdup(path)), .is_folder = true};
+    *address = (struct remote_address){must(strdup(path)), must(strdup(path)), .is_folder = true};
     return 0;
 }
 
-int address_parse(const char *text, struct address *address) {
+int remote_address_parse(const char *text, struct remote_address *address) {
     text += strspn(text, " \t\r\n");
     const char *mark = text + strcspn(text, ":/");
     if (!*text)
@@ -89,7 +89,7 @@ int address_parse(const char *text, struct address *address) {
     return 0;
 }
 
-void address_free(struct address *address) {
+void remote_address_free(struct remote_address *address) {
     free(address->target);
     free(address->name);
 }
@@ -132,7 +132,7 @@ static void hide_in_urls(char *text) {
     }
 }
 
-char *address_censor(const struct address *address, const char *text) {
+char *remote_address_censor(const struct remote_address *address, const char *text) {
     char *copy = must(strdup(text));
     const char *at = address->is_folder ? "" : first_parameter(address->target);
     for (struct parameter parameter; next_parameter(&at, &parameter);)

@@ -211,7 +211,7 @@ static char *complaint_of(const struct run *run) {
     AUTO_FREE char *line = text_one_line(run->complaint ? run->complaint : "it gave no reason");
     for (char *tab = line; (tab = strchr(tab, '\t'));)
         *tab = ' ';
-    return address_censor(run->rclone->address, line);
+    return remote_address_censor(run->rclone->address, line);
 }
 
 static int fail_to_wait(const struct run *run) {

@@ -8,7 +8,7 @@
 
 struct rclone {
     char program[PATH_MAX];
-    const struct address *address;
+    const struct remote_address *address;
     uint64_t timeout_ms;
 };
 

@@ -12,8 +12,6 @@
 
 #define REMOTE_MARKER_PREFIX "gpusnap remote, format "
 #define REMOTE_VERSION 1
-#define TRANSFERS_DEFAULT "8"
-#define TRANSFERS_MAX 256
 #define LIST_NAME "files"
 
 /* None of the suffixes is a store's, so that a collector that is pointed here deletes nothing. */
@@ -48,14 +46,10 @@ static int choose_program(struct remote *remote, const char *program) {
     return 0;
 }
 
-int remote_prepare(struct remote *remote, const char *text, const struct arguments *arguments) {
+int remote_prepare(struct remote *remote, const char *text, const char *rclone) {
     remote->rclone.address = &remote->address;
-    TRY(choose_program(remote, arguments_value(arguments, OPTION_RCLONE)));
-    TRY(arguments_timeout(arguments, &remote->rclone.timeout_ms));
-    const char *transfers = arguments->options[OPTION_TRANSFERS];
-    TRY(parse_count(OPTION_TRANSFERS, transfers ? transfers : TRANSFERS_DEFAULT, TRANSFERS_MAX,
-                    &remote->transfers));
-    TRY(address_parse(text, &remote->address));
+    TRY(choose_program(remote, rclone));
+    TRY(remote_address_parse(text, &remote->address));
     struct stat status;
     if (!remote->address.is_folder)
         return 0;
@@ -213,7 +207,7 @@ void remote_close(struct remote *remote) {
     close_landing(remote);
     store_close(remote->listed);
     free(remote->files);
-    address_free(&remote->address);
+    remote_address_free(&remote->address);
     staging_close(&remote->staging);
 }
 

@@ -4,7 +4,6 @@
 
 #include "common/store/store.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/remote/chunk_table_format.h"
 #include "tools/snapctl/remote/rclone.h"
 #include "tools/snapctl/remote/staging.h"
@@ -33,7 +32,7 @@ uint64_t remote_id_of(const struct snapshot_info *info);
 
 /* Start from REMOTE_CLOSED, and do not move it. */
 struct remote {
-    struct address address;
+    struct remote_address address;
     struct rclone rclone;
     unsigned transfers;
     struct staging staging;
@@ -48,8 +47,8 @@ struct remote {
 #define REMOTE_CLOSED ((struct remote){.staging = STAGING_CLOSED, .landing = STAGING_CLOSED})
 #define AUTO_REMOTE CLEANUP(remote_close)
 
-/* Only reads the command line. */
-int remote_prepare(struct remote *remote, const char *text, const struct arguments *arguments);
+/* Only reads the address. `rclone` names that program, or is NULL. */
+int remote_prepare(struct remote *remote, const char *text, const char *rclone);
 
 /* Lists it, and refuses a newer format. For a push, also fetches the tables and that snapshot's
  * map. Either pointer may be NULL. */
