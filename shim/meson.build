@@ -6,14 +6,14 @@ generated = custom_target(
 
 # These two stand alone, and have unit tests.
 handle_map_source = files('objects/handle_map.c')
-extents_source = files('objects/memory/free_ranges.c')
+free_ranges_source = files('objects/memory/free_ranges.c')
 
 # A sanitizer makes these very slow to optimise.
 wrappers = static_library('wrappers', generated[0], generated[1], dependencies: gpu_headers,
   override_options: get_option('b_sanitize') == 'none' ? [] : ['optimization=0'])
 
 shim = shared_library('gpusnap',
-  generated[1], handle_map_source, extents_source,
+  generated[1], handle_map_source, free_ranges_source,
   'arbiter/eviction.c',
   'arbiter/member_table.c',
   'control/api.c',

@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 SHIM = Path(__file__).resolve().parent.parent / "shim"
-MEANS = ["REPLAY", "DRIVER", "MEMORY", "SNAPSHOT"]
+FEATURE = ["REPLAY", "DRIVER", "MEMORY", "SNAPSHOT"]
 STRING = r'((?:"[^"]*"\s*)+)'
 
 INTRODUCTION = """\
@@ -38,13 +38,13 @@ def read_sections() -> dict[str, set[str]]:
     return sections
 
 
-def read_bars() -> dict[str, set[str]]:
-    bars: dict[str, set[str]] = {}
+def read_blocked() -> dict[str, set[str]]:
+    blocked: dict[str, set[str]] = {}
     header = (SHIM / "core/blockers.h").read_text()
-    for name, value in re.findall(r"^ +(BARS_\w+) =([^,]+),", header, re.MULTILINE):
-        parts = (bars[part] for part in re.findall(r"BARS_\w+", value))
-        bars[name] = set(re.findall(r"MEANS_(\w+)", value)).union(*parts)
-    return bars
+    for name, value in re.findall(r"^ +(BLOCKS_\w+) =([^,]+),", header, re.MULTILINE):
+        parts = (blocked[part] for part in re.findall(r"BLOCKS_\w+", value))
+        blocked[name] = set(re.findall(r"FEATURE_(\w+)", value)).union(*parts)
+    return blocked
 
 
 def text_of(literals: str) -> str:
@@ -56,15 +56,15 @@ def listed(names: set[str]) -> str:
 
 
 def main() -> None:
-    sections, bars = read_sections(), read_bars()
-    pattern = rf"^OBSTACLE\(\s*(\w+),\s*(\w+),\s*\w+,\s*{STRING},\s*{STRING}\)"
+    sections, blocked = read_sections(), read_blocked()
+    pattern = rf"^BLOCKER\(\s*(\w+),\s*(\w+),\s*\w+,\s*{STRING},\s*{STRING}\)"
     table = (SHIM / "core/blocker_list.h").read_text()
     carried = set().union(*sections.values())
     print(INTRODUCTION)
-    for name, barred, text, remedy in re.findall(pattern, table, re.MULTILINE):
+    for name, blocks, text, remedy in re.findall(pattern, table, re.MULTILINE):
         calls = sections[f"creates {name}"] | sections[f"uses {name}"]
         carried -= calls
-        verdicts = ["no" if means in bars[barred] else "yes" for means in MEANS]
+        verdicts = ["no" if feature in blocked[blocks] else "yes" for feature in FEATURE]
         print("|", " | ".join([text_of(text), *verdicts, text_of(remedy), listed(calls)]), "|")
 
     families = {re.sub(r"_v\d$", "", name) for name in carried}

@@ -96,7 +96,7 @@ int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
         return 0;
     failure_set("it arrived changed");
     for (size_t i = wrong.count; snapshot && i-- > 0;)
-        (void)snapshot_blame(snapshot, wrong.hashes[i]);
+        (void)snapshot_mark_corrupt(snapshot, wrong.hashes[i]);
     return fail(OUTCOME_DAMAGED, "%zu damaged chunk%s, the first for 0x%" PRIx64 ": %s",
                 wrong.count, wrong.count == 1 ? "" : "s", wrong.addresses[0], failure_text());
 }

@@ -33,7 +33,7 @@ static struct location *find(const struct tier *tier, struct hash hash) {
 }
 
 /* Takes whole huge pages, as many as there are up to `most`; none if that is less than `least`. */
-static uint64_t take_room(struct tier_room *room, uint64_t least, uint64_t most) {
+static uint64_t take_room(struct tier_space *room, uint64_t least, uint64_t most) {
     uint64_t left = room->bytes, taken;
     do
         taken = MIN(left / HUGE_PAGE * HUGE_PAGE, most);
@@ -42,7 +42,7 @@ static uint64_t take_room(struct tier_room *room, uint64_t least, uint64_t most)
 }
 
 /* Frees the pieces that are mostly dead, or that there is no room for, and forgets dead chunks. */
-static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier_room *room) {
+static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier_space *room) {
     AUTO_FREE struct {
         uint64_t live_bytes;
         uint32_t number;
@@ -87,7 +87,7 @@ static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier
 struct filling {
     struct tier *tier;
     const struct workspace *workspace;
-    struct tier_room *room;
+    struct tier_space *room;
     pthread_mutex_t lock; /* for the list of pieces */
 };
 
@@ -157,7 +157,7 @@ static int finish_piece(struct sink *sink, void *piece) {
 }
 
 int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
-              struct tier_room *room, struct progress *progress) {
+              struct tier_space *room, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list lacking = {0};
     TRY(prune(tier, chunks, room));
     TRY(chunk_list_reserve(&lacking, chunks->count));

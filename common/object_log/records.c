@@ -148,7 +148,7 @@ static bool sizes_fit(const struct log *earlier, const struct record *record) {
                record->content.size % CHUNK_SIZE == 0;
     case RECORD_MANAGED:
     case RECORD_ARRAY:
-        return record->outlier.size <= record->content.size;
+        return record->driver_block.size <= record->content.size;
     case RECORD_PINNED:
         return record->content.size == record->memory.size;
     case RECORD_GLOBAL:

@@ -120,7 +120,7 @@ struct record {
         struct {
             uint64_t size;
             uint64_t row_bytes, rows; /* of each layer of an array */
-        } outlier;                    /* managed memory, or an array */
+        } driver_block;               /* managed memory, or an array */
         struct {
             uint64_t device, flags, threshold;
             uint64_t reuse;      /* a bit for each of the three REUSE attributes */

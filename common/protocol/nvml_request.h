@@ -9,5 +9,5 @@
 
 struct nvml_request {
     uint32_t is_closed; /* also the futex */
-    char obstacle[76];  /* a call whose result would not outlive the closing, or "" */
+    char blocker[76];   /* a call whose result would not outlive the closing, or "" */
 };

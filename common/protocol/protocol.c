@@ -11,38 +11,38 @@ union rights {
     char bytes[CMSG_SPACE(CONTROL_FDS_MAX * sizeof(int))];
 };
 
-void parcel_close(struct parcel *parcel) {
-    while (parcel->count)
-        close_pointed(&parcel->fds[--parcel->count]);
+void fd_list_close(struct fd_list *fd_list) {
+    while (fd_list->count)
+        close_pointed(&fd_list->fds[--fd_list->count]);
 }
 
-ssize_t control_send(int socket, const void *message, size_t size, const struct parcel *parcel,
+ssize_t control_send(int socket, const void *message, size_t size, const struct fd_list *fd_list,
                      int flags) {
     union rights rights = {0};
     struct msghdr whole = {.msg_iov = &(struct iovec){(void *)message, size}, .msg_iovlen = 1};
-    if (parcel && parcel->count) {
-        size_t bytes = parcel->count * sizeof(int);
+    if (fd_list && fd_list->count) {
+        size_t bytes = fd_list->count * sizeof(int);
         rights.header = (struct cmsghdr){CMSG_LEN(bytes), SOL_SOCKET, SCM_RIGHTS};
-        memcpy(rights.bytes + CMSG_LEN(0), parcel->fds, bytes);
+        memcpy(rights.bytes + CMSG_LEN(0), fd_list->fds, bytes);
         whole.msg_control = &rights;
         whole.msg_controllen = CMSG_SPACE(bytes);
     }
     return sendmsg(socket, &whole, flags | MSG_NOSIGNAL);
 }
 
-ssize_t control_receive(int socket, void *message, size_t size, struct parcel *ret_parcel,
+ssize_t control_receive(int socket, void *message, size_t size, struct fd_list *ret_fd_list,
                         int flags) {
     union rights rights;
     struct msghdr whole = {.msg_iov = &(struct iovec){message, size},
                            .msg_iovlen = 1,
                            .msg_control = &rights,
-                           .msg_controllen = ret_parcel ? sizeof rights : 0};
+                           .msg_controllen = ret_fd_list ? sizeof rights : 0};
     ssize_t received = recvmsg(socket, &whole, flags | MSG_TRUNC | MSG_CMSG_CLOEXEC);
-    if (received > 0 && ret_parcel && whole.msg_controllen &&
+    if (received > 0 && ret_fd_list && whole.msg_controllen &&
         rights.header.cmsg_type == SCM_RIGHTS) {
-        parcel_close(ret_parcel);
-        ret_parcel->count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(ret_parcel->fds, rights.bytes + CMSG_LEN(0), ret_parcel->count * sizeof(int));
+        fd_list_close(ret_fd_list);
+        ret_fd_list->count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(ret_fd_list->fds, rights.bytes + CMSG_LEN(0), ret_fd_list->count * sizeof(int));
     }
     return received;
 }
@@ -52,9 +52,9 @@ void control_bound_request(struct request *request) {
     TERMINATE(request->snapshot);
     TERMINATE(request->tag);
     TERMINATE(request->store);
-    if (request->step == STEP_TELL)
-        TERMINATE(request->told.text);
-    if (request->step == STEP_REVIVE)
+    if (request->step == STEP_NOTIFY)
+        TERMINATE(request->result.text);
+    if (request->step == STEP_REPLAY)
         request->moves.count = MIN(request->moves.count, CONTROL_GPUS_MAX);
 }
 
@@ -66,7 +66,7 @@ void control_bound_reply(struct reply *reply, enum step step) {
     TERMINATE(reply->text);
     if (reply->outcome > OUTCOME_MISSING)
         reply->outcome = OUTCOME_FAILED;
-    if (step == STEP_TALLY)
+    if (step == STEP_STATS)
         return;
     if (step == STEP_STATUS) {
         TERMINATE(reply->status.state);
@@ -88,7 +88,7 @@ void control_bound_reply(struct reply *reply, enum step step) {
     bound_flag(&report->info.for_suspend);
     bound_flag(&report->info.for_dump);
     bound_flag(&report->info.partial);
-    report->room_count = MIN(report->room_count, CONTROL_GPUS_MAX);
+    report->gpu_need_count = MIN(report->gpu_need_count, CONTROL_GPUS_MAX);
     TERMINATE(report->info.engine);
     TERMINATE(report->info.driver_release);
     report->phase_count = MIN(report->phase_count, CONTROL_PHASES_MAX);

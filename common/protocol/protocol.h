@@ -51,27 +51,27 @@ enum step {
     STEP_TEAR_DOWN,
     STEP_LOAD,
     STEP_RELEASE,
-    STEP_PING,   /* breaks the silence while other processes work; gets no reply */
-    STEP_DETACH, /* brings the lifeline; the reply comes over that, and brings the listener */
-    STEP_ATTACH, /* brings the listener back */
-    STEP_ADOPT,  /* brings a file of the `restore --set` values, each as KEY=VALUE and a NUL */
-    STEP_REVIVE, /* makes the contexts again */
-    STEP_MEMORY, /* brings the next regions' loaded memory, by device and then address */
-    STEP_TELL,   /* outside any operation: how a dump that the program asked for has ended */
-    STEP_BORROW, /* outside any operation, from another process: the reply brings the memory */
-    STEP_VOUCH,  /* likewise: refuses if it holds something of the asker's, and is not stopped */
-    STEP_AHEAD,  /* stores most of a busy program's memory while that runs */
-    STEP_TALLY,  /* outside any operation */
+    STEP_PING,       /* breaks the silence while other processes work; gets no reply */
+    STEP_DETACH,     /* brings the lifeline; the reply comes over that, and brings the listener */
+    STEP_ATTACH,     /* brings the listener back */
+    STEP_ADOPT,      /* brings a file of the `restore --set` values, each as KEY=VALUE and a NUL */
+    STEP_REPLAY,     /* makes the contexts again */
+    STEP_MEMORY,     /* brings the next regions' loaded memory, by device and then address */
+    STEP_NOTIFY,     /* outside any operation: how a dump that the program asked for has ended */
+    STEP_IPC_IMPORT, /* outside any operation, from another process: the reply brings the memory */
+    STEP_IPC_CHECK, /* likewise: refuses if it holds something of the asker's, and is not stopped */
+    STEP_PRECOPY,   /* stores most of a busy program's memory while that runs */
+    STEP_STATS,     /* outside any operation */
 };
 
 /* What can be ruled out for a process. The engines come first, in the order that `auto` tries. */
-enum means {
-    MEANS_REPLAY,
-    MEANS_DRIVER,
-    MEANS_MEMORY,
-    MEANS_SNAPSHOT, /* one that holds all of device memory */
-    MEANS_DUMP,     /* which falls with the first two */
-    MEANS_COUNT,
+enum feature {
+    FEATURE_REPLAY,
+    FEATURE_DRIVER,
+    FEATURE_MEMORY,
+    FEATURE_SNAPSHOT, /* one that holds all of device memory */
+    FEATURE_DUMP,     /* which falls with the first two */
+    FEATURE_COUNT,
 };
 
 enum operation {
@@ -98,31 +98,31 @@ struct gpu_moves {
 };
 
 /* What a CUDA IPC handle holds. */
-#define TICKET_MEMORY 0x4d70616e73757067 /* "gpusnapM" */
-#define TICKET_EVENT 0x4570616e73757067
-struct ticket {
+#define IPC_HANDLE_MEMORY 0x4d70616e73757067 /* "gpusnapM" */
+#define IPC_HANDLE_EVENT 0x4570616e73757067
+struct ipc_handle {
     uint64_t kind, pid, secret, id;
 };
 
-struct loan_request {
-    struct ticket ticket; /* for VOUCH, only the asker's secret */
-    uint64_t pid, job;    /* the asker's; no job if its program is asking */
-    uint64_t only_asks;   /* whether it is still offered, and the lender stopped with that job */
+struct ipc_request {
+    struct ipc_handle ipc_handle; /* for VOUCH, only the asker's secret */
+    uint64_t pid, job;            /* the asker's; no job if its program is asking */
+    uint64_t only_asks; /* whether it is still offered, and the lender stopped with that job */
 };
 
-struct loan {
+struct ipc_info {
     uint64_t size, offset, region_size;
     unsigned char event[64]; /* the driver's handle */
     uint64_t is_in_use;      /* from VOUCH: it would go on with what it has, and not ask again */
     uint64_t is_held;        /* from VOUCH */
 };
 
-struct saving_wishes {
+struct save_options {
     uint8_t has_compress, has_ram; /* otherwise it takes its own setting */
     uint8_t compress;
     uint8_t shares_gpu; /* members do, so none may borrow memory that another could ask for */
     uint8_t wakes_on_use;
-    uint8_t has_company; /* other processes take these steps too */
+    uint8_t has_peers; /* other processes take these steps too */
     uint64_t ram_bytes;
 };
 
@@ -133,22 +133,22 @@ struct request {
     /* The rest is read by BEGIN. An empty string means the process's own setting. */
     uint64_t job; /* the same for all the processes that take these steps together, or 0 */
     uint32_t operation;
-    uint32_t verify; /* suspend: reread every chunk that is relied on */
-    uint32_t sheds;  /* suspend: also close the driver's descriptors, as a dump does */
-    uint32_t locks;  /* resume: leave the gate closed, until an unlock */
+    uint32_t verify;        /* suspend: reread every chunk that is relied on */
+    uint32_t closes_driver; /* suspend: also close the driver's descriptors, as a dump does */
+    uint32_t locks;         /* resume: leave the gate closed, until an unlock */
     char engine[16];
     char snapshot[SNAPSHOT_ID_SIZE]; /* roll back, and ADOPT: the full id */
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
-        struct saving_wishes saving; /* BEGIN, AHEAD and SAVE */
+        struct save_options saving;  /* BEGIN, AHEAD and SAVE */
         struct gpu_moves moves;      /* REVIVE */
-        struct loan_request loan;    /* BORROW and VOUCH */
+        struct ipc_request ipc_info; /* BORROW and VOUCH */
         struct {
-            uint64_t ticket; /* which of the program's calls asked for it */
+            uint64_t call_id; /* which of the program's calls asked for it */
             uint32_t outcome;
             char text[FAILURE_TEXT_MAX]; /* the snapshot's id, or the failure */
-        } told;                          /* TELL */
+        } result;                        /* TELL */
     };
 };
 
@@ -173,7 +173,7 @@ struct process_status {
 #define WAKE_BOUNDS_MS                                                                             \
     { 50, 100, 250, 500, 750, 1000, 1500, 2500, 5000, 10000, 30000 }
 #define WAKE_BUCKETS 12 /* the last has no bound */
-struct tally {
+struct stats {
     struct {
         uint64_t done, failed, total_ns; /* the time is of those that were done */
     } operations[OPERATION_END];
@@ -189,13 +189,13 @@ struct report {
     struct snapshot_info info; /* after PUBLISH or LOAD, or when already suspended */
     char engine[16];
     uint64_t stall_ns; /* the longest that the gate was closed */
-    struct room {
+    struct gpu_need {
         struct gpu_uuid gpu;
         uint64_t device;       /* its number in the process */
         uint64_t needed_bytes; /* to bring the process back */
         uint64_t bytes; /* from BEGIN: make sure of this much, as the driver's restore is next */
-    } rooms[CONTROL_GPUS_MAX];
-    uint32_t room_count;
+    } gpu_needs[CONTROL_GPUS_MAX];
+    uint32_t gpu_need_count;
     int32_t lifeline_fd, store_fd; /* from DETACH: the two that it still holds */
     uint32_t phase_count;
     struct phase {
@@ -203,7 +203,7 @@ struct report {
         uint64_t duration_ns;
     } phases[CONTROL_PHASES_MAX];
     /* From BEGIN. Only the snapctl of 0.1.0 reads the first and the last. */
-    uint8_t takes_ahead, compress, can_wake_on_use;
+    uint8_t takes_precopy, compress, can_wake_on_use;
 };
 
 enum reply_kind {
@@ -221,8 +221,8 @@ struct reply {
             uint64_t done_bytes, total_bytes;
         } progress;
         struct process_status status; /* for STEP_STATUS */
-        struct tally tally;           /* for STEP_TALLY */
-        struct loan loan;             /* for STEP_BORROW and STEP_VOUCH */
+        struct stats stats;           /* for STEP_STATS */
+        struct ipc_info ipc_info;     /* for STEP_IPC_IMPORT and STEP_IPC_CHECK */
         struct report report;         /* for the other steps */
     };
 };
@@ -232,17 +232,17 @@ _Static_assert(sizeof(struct request) == 6488 && sizeof(struct reply) == 7800,
                "the protocol is part of a dump's format");
 
 /* The descriptors that come with a message. */
-struct parcel {
+struct fd_list {
     int fds[CONTROL_FDS_MAX];
     size_t count;
 };
 
-void parcel_close(struct parcel *parcel);
+void fd_list_close(struct fd_list *fd_list);
 
 /* As send() and recv(). The parcel may be NULL; received descriptors are then closed. */
-ssize_t control_send(int socket, const void *message, size_t size, const struct parcel *parcel,
+ssize_t control_send(int socket, const void *message, size_t size, const struct fd_list *fd_list,
                      int flags);
-ssize_t control_receive(int socket, void *message, size_t size, struct parcel *ret_parcel,
+ssize_t control_receive(int socket, void *message, size_t size, struct fd_list *ret_fd_list,
                         int flags);
 
 /* Make a received message safe to read: its texts end, and its counts fit their arrays. */

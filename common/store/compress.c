@@ -9,23 +9,23 @@
 #define THREADS_MAX 16
 #define SAMPLE_PERIOD 32 /* chunks */
 
-struct squeezer {
+struct compressor {
     struct encoder encoder;
     unsigned turn;
     enum codec choice;
     double costs_ns[CODEC_ZSTD + 1]; /* of the recent samples */
 };
 
-bool squeeze_is_possible(const struct squeeze_policy *policy) {
+bool compress_is_possible(const struct compress_policy *policy) {
     if (policy->wish == CODEC_AUTO)
         return policy->awaits_disk && !file_is_in_memory(policy->store->root);
     return policy->wish == CODEC_LZ4 || policy->wish == CODEC_ZSTD;
 }
 
-void squeezer_free(struct squeezer *squeezer) {
-    if (squeezer)
-        encoder_free(&squeezer->encoder);
-    free(squeezer);
+void compressor_free(struct compressor *compressor) {
+    if (compressor)
+        encoder_free(&compressor->encoder);
+    free(compressor);
 }
 
 /* How long the disk takes over the bytes; 0 if that cannot be found out. */
@@ -52,38 +52,39 @@ static double measure(const struct store *store) {
     return (double)duration_ns * threads / PROBE_BYTES / PROBE_MARGIN;
 }
 
-static double medium_cost(struct squeeze_policy *policy) {
+static double medium_cost(struct compress_policy *policy) {
     LOCK_SCOPE(&policy->lock);
-    if (!policy->is_measured && squeeze_is_possible(policy))
+    if (!policy->is_measured && compress_is_possible(policy))
         policy->ns_per_byte = measure(policy->store);
     policy->is_measured = true;
     return policy->ns_per_byte;
 }
 
-static enum codec sample(struct squeezer *squeezer, const void *raw, double ns_per_byte) {
+static enum codec sample(struct compressor *compressor, const void *raw, double ns_per_byte) {
     enum codec best = CODEC_NONE;
     for (enum codec codec = CODEC_NONE; codec <= CODEC_ZSTD && ns_per_byte > 0; codec++) {
         uint64_t start_ns = monotonic_ns();
-        size_t size = codec_encode(&squeezer->encoder, codec, raw);
-        double *cost_ns = &squeezer->costs_ns[codec];
+        size_t size = codec_encode(&compressor->encoder, codec, raw);
+        double *cost_ns = &compressor->costs_ns[codec];
         *cost_ns = *cost_ns / 2 + (double)(monotonic_ns() - start_ns) +
                    (double)(size ? size : CHUNK_SIZE) * ns_per_byte;
-        best = *cost_ns < squeezer->costs_ns[best] ? codec : best;
+        best = *cost_ns < compressor->costs_ns[best] ? codec : best;
     }
     return best;
 }
 
-void squeeze(struct squeeze_policy *policy, struct squeezer **squeezer, struct packed *chunk) {
+void compress_chunk(struct compress_policy *policy, struct compressor **compressor,
+                    struct packed *chunk) {
     if (chunk->size != CHUNK_SIZE || policy->wish == CODEC_NONE || policy->wish == CODEC_FLOATS)
         return;
     /* A small snapshot could not win the probe's time back. */
     if (policy->wish == CODEC_AUTO &&
         (!policy->awaits_disk || policy->seen_chunks++ < 2 * PROBE_BYTES / CHUNK_SIZE))
         return;
-    if (!*squeezer && !(*squeezer = calloc(1, sizeof **squeezer)))
+    if (!*compressor && !(*compressor = calloc(1, sizeof **compressor)))
         return;
 
-    struct squeezer *own = *squeezer;
+    struct compressor *own = *compressor;
     if (policy->wish != CODEC_AUTO)
         own->choice = policy->wish;
     else if (own->turn++ % SAMPLE_PERIOD == 0)

@@ -7,7 +7,7 @@
 #include "common/store/open.h"
 
 /* One for a writer. Start from {0}, with the first three and the lock filled in. */
-struct squeeze_policy {
+struct compress_policy {
     const struct store *store;
     enum codec wish;
     bool awaits_disk; /* otherwise the medium is the page cache, which no codec can keep up with */
@@ -18,11 +18,12 @@ struct squeeze_policy {
 };
 
 /* Whether it may compress anything. */
-bool squeeze_is_possible(const struct squeeze_policy *policy);
+bool compress_is_possible(const struct compress_policy *policy);
 
 /* One for each thread, made on first use. */
-struct squeezer;
-void squeezer_free(struct squeezer *squeezer);
+struct compressor;
+void compressor_free(struct compressor *compressor);
 
 /* May replace a raw, full-sized chunk with a coded one, which lasts until the next call. */
-void squeeze(struct squeeze_policy *policy, struct squeezer **squeezer, struct packed *chunk);
+void compress_chunk(struct compress_policy *policy, struct compressor **compressor,
+                    struct packed *chunk);

@@ -6,58 +6,59 @@
 
 #define SMALL_PACK_ROWS 512 /* a larger one is all but sure to have a landmark */
 
-void scout_free(struct scout *scout) {
-    index_free(&scout->seen);
+void disk_lookup_free(struct disk_lookup *disk_lookup) {
+    index_free(&disk_lookup->seen);
 }
 
 /* `pack` counts the look-ups that led to it in vain, and `used` says that it was reported. */
-static int note(struct scout *scout, uint64_t pack_id, struct location **ret_note) {
-    TRY(index_reserve(&scout->seen, 1));
-    *ret_note =
-        index_add(&scout->seen, &(struct location){.hash = hash_of(&pack_id, sizeof pack_id)});
+static int note(struct disk_lookup *disk_lookup, uint64_t pack_id, struct location **ret_note) {
+    TRY(index_reserve(&disk_lookup->seen, 1));
+    *ret_note = index_add(&disk_lookup->seen,
+                          &(struct location){.hash = hash_of(&pack_id, sizeof pack_id)});
     return 0;
 }
 
-static int report(struct scout *scout, const struct pack_ref *ref, bool vouched) {
+static int report(struct disk_lookup *disk_lookup, const struct pack_ref *ref, bool trusted) {
     struct location *seen;
-    TRY(note(scout, ref->id, &seen));
+    TRY(note(disk_lookup, ref->id, &seen));
     if (seen->used)
         return 0;
     seen->used = true;
-    const struct pack_record *counted = census_find(scout->census, ref->id);
-    struct pack_record record = {*ref, .vouched = vouched, .shared = true};
-    return scout->take(scout->context, counted ? counted : &record);
+    const struct pack_record *counted = pack_refs_find(disk_lookup->pack_refs, ref->id);
+    struct pack_record record = {*ref, .trusted = trusted, .shared = true};
+    return disk_lookup->take(disk_lookup->context, counted ? counted : &record);
 }
 
-static int visit(struct scout *scout, const char *id, uint64_t pack_id, uint32_t rows_max) {
+static int visit(struct disk_lookup *disk_lookup, const char *id, uint64_t pack_id,
+                 uint32_t rows_max) {
     AUTO_FILE int fd = -1;
     AUTO_MANIFEST struct manifest manifest = {0};
-    int result = manifest_open(scout->hints->store, id, O_RDONLY, &fd);
+    int result = manifest_open(disk_lookup->disk_index->store, id, O_RDONLY, &fd);
     if (result == 0)
         result = manifest_read(fd, id, &manifest);
     if (result < 0)
         return result == -OUTCOME_RETRY ? result : 0;
-    bool vouched = manifest_vouches(&manifest, current_boot());
+    bool trusted = manifest_vouches(&manifest, current_boot());
     for (size_t i = 0; i < manifest.pack_count; i++)
         if (manifest.packs[i].id == pack_id || manifest.packs[i].chunk_count <= rows_max)
-            TRY(report(scout, &manifest.packs[i], vouched));
+            TRY(report(disk_lookup, &manifest.packs[i], trusted));
     return 0;
 }
 
-int scout_snapshot(struct scout *scout, const char *id) {
-    LOCK_SCOPE(&scout->lock);
-    return id ? visit(scout, id, 0, PACK_CHUNKS_MAX) : 0;
+int disk_lookup_snapshot(struct disk_lookup *disk_lookup, const char *id) {
+    LOCK_SCOPE(&disk_lookup->lock);
+    return id ? visit(disk_lookup, id, 0, PACK_CHUNKS_MAX) : 0;
 }
 
-int scout_chunk(struct scout *scout, struct hash hash) {
-    uint64_t pack_id = hints_pack_of(scout->hints, hash);
+int disk_lookup_chunk(struct disk_lookup *disk_lookup, struct hash hash) {
+    uint64_t pack_id = disk_index_pack_of(disk_lookup->disk_index, hash);
     if (!pack_id)
         return 0;
-    LOCK_SCOPE(&scout->lock);
+    LOCK_SCOPE(&disk_lookup->lock);
     struct location *seen;
-    TRY(note(scout, pack_id, &seen));
+    TRY(note(disk_lookup, pack_id, &seen));
     if (seen->used || seen->pack++)
         return 0;
-    struct file_name id = file_name(hints_snapshot_of(scout->hints, pack_id), "");
-    return visit(scout, id.text, pack_id, SMALL_PACK_ROWS);
+    struct file_name id = file_name(disk_index_snapshot_of(disk_lookup->disk_index, pack_id), "");
+    return visit(disk_lookup, id.text, pack_id, SMALL_PACK_ROWS);
 }

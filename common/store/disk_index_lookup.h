@@ -7,19 +7,19 @@
 typedef int pack_taker(void *context, const struct pack_record *record);
 
 /* Start with the first five members, and zeros. */
-struct scout {
-    const struct hints *hints;
-    const struct census *census; /* which may be empty */
+struct disk_lookup {
+    const struct disk_index *disk_index;
+    const struct pack_refs *pack_refs; /* which may be empty */
     pack_taker *take;
     void *context;
     pthread_mutex_t lock; /* guards the rest, and is held until the packs have been taken */
     struct index seen;    /* the packs that were reported or sought */
 };
 
-void scout_free(struct scout *scout);
+void disk_lookup_free(struct disk_lookup *disk_lookup);
 
 /* Reports all the packs of a snapshot, if there is one with that id. */
-int scout_snapshot(struct scout *scout, const char *id);
+int disk_lookup_snapshot(struct disk_lookup *disk_lookup, const char *id);
 
 /* Reports the pack that may have the chunk, and the small ones that are used beside it. */
-int scout_chunk(struct scout *scout, struct hash hash);
+int disk_lookup_chunk(struct disk_lookup *disk_lookup, struct hash hash);

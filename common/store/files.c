@@ -217,7 +217,7 @@ void folder_remove(int parent, const char *name) {
     KEEPING_FAILURE((void)remove_tree(&(struct removal){parent, REMOVAL_DEPTH_MAX}, name));
 }
 
-uint64_t folder_room(int folder) {
+uint64_t folder_space(int folder) {
     struct statvfs status;
     if (fstatvfs(folder, &status) < 0 || status.f_blocks == 0)
         return UINT64_MAX;

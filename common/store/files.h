@@ -63,4 +63,4 @@ int folder_open_nofollow(int parent, const char *name);
 void folder_remove(int parent, const char *name);
 
 /* The bytes that its disk can still take. */
-uint64_t folder_room(int folder);
+uint64_t folder_space(int folder);

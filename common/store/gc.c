@@ -87,8 +87,8 @@ struct sweep {
     const struct store *store;
     int folder;
     const char *suffix;
-    const struct census *census;
-    struct collection *collection;
+    const struct pack_refs *pack_refs;
+    struct gc_options *gc_options;
     bool has_synced;
 };
 
@@ -100,23 +100,23 @@ static int delete_file(void *context, const char *name) {
     struct stat status = {0};
     (void)fstatat(sweep->folder, name, &status, AT_SYMLINK_NOFOLLOW);
     if (unlinkat(sweep->folder, name, 0) == 0)
-        sweep->collection->freed_bytes += (uint64_t)status.st_size;
+        sweep->gc_options->freed_bytes += (uint64_t)status.st_size;
     else if (errno != ENOENT)
         return fail_errno(errno, "cannot delete %s from the store %s", name, sweep->store->path);
     return 0;
 }
 
 static int delete_all(const struct store *store, int folder, const char *suffix,
-                      struct collection *collection) {
+                      struct gc_options *gc_options) {
     return folder_each(folder, delete_file,
-                       &(struct sweep){store, folder, suffix, .collection = collection});
+                       &(struct sweep){store, folder, suffix, .gc_options = gc_options});
 }
 
 /* Freeing a pack's pages is slow, so under the lock it only loses its name. */
 static int retire_pack(void *context, const char *name) {
     struct sweep *sweep = context;
     uint64_t id;
-    if (!file_name_parse(name, PACK_SUFFIX, &id) || census_has(sweep->census, id))
+    if (!file_name_parse(name, PACK_SUFFIX, &id) || pack_refs_has(sweep->pack_refs, id))
         return 0;
     /* Or a power cut could bring a forgotten snapshot back without its packs. A full disk may
      * refuse the sync, and must be collected all the same. */
@@ -144,12 +144,12 @@ void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline
 }
 
 /* Returns 0 or an errno. */
-static int await_turn(const struct store *store, int lock, const struct collection *collection) {
+static int await_turn(const struct store *store, int lock, const struct gc_options *gc_options) {
     AUTO_LOCKED_FILE int sign = -1;
     int error;
     while ((error = file_lock(lock, LOCK_EX, 0)) == EWOULDBLOCK &&
-           monotonic_ns() < collection->deadline_ns &&
-           !(collection->gives_up && collection->gives_up())) {
+           monotonic_ns() < gc_options->deadline_ns &&
+           !(gc_options->gives_up && gc_options->gives_up())) {
         if (sign < 0)
             sign = open_sign(store);
         (void)file_lock(sign, LOCK_EX, 0);
@@ -158,33 +158,33 @@ static int await_turn(const struct store *store, int lock, const struct collecti
     return error;
 }
 
-static int retire_garbage(const struct store *store, struct collection *collection) {
+static int retire_garbage(const struct store *store, struct gc_options *gc_options) {
     AUTO_LOCKED_FILE int lock =
         store->root < 0 ? -ENOENT : file_open(store->root, MARKER_NAME, O_RDWR);
-    int error = lock < 0 ? -lock : await_turn(store, lock, collection);
-    collection->met_writer = error == EWOULDBLOCK;
+    int error = lock < 0 ? -lock : await_turn(store, lock, gc_options);
+    gc_options->met_writer = error == EWOULDBLOCK;
     if (error == ENOENT || error == EWOULDBLOCK)
         return 0;
     if (error)
         return fail_errno(error, "cannot lock the store %s", store->path);
 
-    AUTO_CENSUS struct census census = {0};
-    TRY(hints_take_census(&census, store));
-    collection->met_unreadable = census.incomplete;
-    if (census.incomplete || store->snapshots < 0)
+    AUTO_PACK_REFS struct pack_refs pack_refs = {0};
+    TRY(disk_index_read_pack_refs(&pack_refs, store));
+    gc_options->met_unreadable = pack_refs.incomplete;
+    if (pack_refs.incomplete || store->snapshots < 0)
         return 0;
-    TRY(delete_all(store, store->snapshots, PART_SUFFIX, collection));
+    TRY(delete_all(store, store->snapshots, PART_SUFFIX, gc_options));
     return folder_each(
         store->packs, retire_pack,
-        &(struct sweep){store, store->packs, PACK_SUFFIX, &census, .collection = collection});
+        &(struct sweep){store, store->packs, PACK_SUFFIX, &pack_refs, .gc_options = gc_options});
 }
 
-int store_collect_as(struct store *store, struct collection *collection) {
+int store_gc_with(struct store *store, struct gc_options *gc_options) {
     TRY(check_one_owner(store));
-    TRY(retire_garbage(store, collection));
-    return delete_all(store, store->packs, DEAD_SUFFIX, collection);
+    TRY(retire_garbage(store, gc_options));
+    return delete_all(store, store->packs, DEAD_SUFFIX, gc_options);
 }
 
-int store_collect(struct store *store) {
-    return hints_spare_collection(store) ? 0 : store_collect_as(store, &(struct collection){0});
+int store_gc(struct store *store) {
+    return disk_index_lets_gc_skip(store) ? 0 : store_gc_with(store, &(struct gc_options){0});
 }

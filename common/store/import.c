@@ -19,13 +19,13 @@ int store_writer_need_chunks(struct store_writer *writer, const struct blob *chu
     for (size_t i = 0; i < count; i++)
         if (chunks[i].size == CHUNK_SIZE)
             hashes[full++] = chunks[i].root;
-    TRY(stock_need(writer->stock, hashes, full, store_room(writer->store), missing));
+    TRY(dedup_need(writer->dedup, hashes, full, store_space(writer->store), missing));
 
     full = 0;
     for (size_t i = 0; i < count; i++) {
         int had = chunks[i].size == CHUNK_SIZE
                       ? !missing[full++]
-                      : stock_claim(writer->stock, chunks[i].root, chunks[i].size);
+                      : dedup_claim(writer->dedup, chunks[i].root, chunks[i].size);
         TRY(had);
         ret_missing[i] = !had;
     }

@@ -61,7 +61,7 @@ static const struct field {
     FIELD(15, FIELD_TEXT, info.command),
     FIELD(16, FIELD_TEXT, info.device_name),
     FIELD(17, FIELD_TEXT, info.reasons),
-    FIELD(18, FIELD_FIXED, info.dossier),
+    FIELD(18, FIELD_FIXED, info.metadata),
     FIELD(19, FIELD_FLAG, info.for_dump),
     FIELD(20, FIELD_FLAG, info.partial),
     FIELD(21, FIELD_TEXT, info.engine),

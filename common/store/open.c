@@ -160,6 +160,6 @@ int store_sync_path(const struct store *store) {
     return error;
 }
 
-uint64_t store_room(const struct store *store) {
-    return folder_room(store->packs);
+uint64_t store_space(const struct store *store) {
+    return folder_space(store->packs);
 }

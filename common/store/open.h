@@ -23,4 +23,4 @@ struct store {
 int store_sync_path(const struct store *store);
 
 /* The bytes that can still be written, or UINT64_MAX if the file system does not say. */
-uint64_t store_room(const struct store *store);
+uint64_t store_space(const struct store *store);

@@ -82,7 +82,7 @@ static int fail_to_read(const struct pack *pack, int error) {
     int result = fail_errno(error, "cannot be read");
     if (error != EIO)
         return fail_pack(pack, (enum outcome)abs(result), failure_text());
-    pack_cast_doubt(pack);
+    pack_mark_suspect(pack);
     return fail_pack(pack, OUTCOME_DAMAGED, failure_text());
 }
 
@@ -174,7 +174,7 @@ static int rehash(const struct pack *pack, uint64_t offset, const struct packed 
         TRY(raw ? codec_decode(chunk, raw) : fail_memory());
     struct hash found =
         chunk->codec ? hash_of(raw, CHUNK_SIZE) : hash_of(chunk->bytes, chunk->size);
-    return hash_equal(found, hash) ? 0 : pack_blame(pack, offset);
+    return hash_equal(found, hash) ? 0 : pack_mark_corrupt(pack, offset);
 }
 
 static int read_and_rehash(const struct pack *pack, const struct location *location,
@@ -224,17 +224,17 @@ int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context) {
     return 0;
 }
 
-void pack_cast_doubt(const struct pack *pack) {
+void pack_mark_suspect(const struct pack *pack) {
     (void)futimens(pack->fd, NULL);
 }
 
-void pack_clear_doubt(const struct pack *pack) {
+void pack_clear_suspect(const struct pack *pack) {
     if (pack->touched)
         set_mtime(pack->fd, pack->sealed_mtime_s);
 }
 
-int pack_blame(const struct pack *pack, uint64_t offset) {
-    pack_cast_doubt(pack);
+int pack_mark_corrupt(const struct pack *pack, uint64_t offset) {
+    pack_mark_suspect(pack);
     failure_set("is damaged: the chunk at offset %" PRIu64 " does not match its hash", offset);
     return fail_pack(pack, OUTCOME_DAMAGED, failure_text());
 }

@@ -85,10 +85,10 @@ typedef int chunk_visitor(void *context, struct hash hash, const struct packed *
 int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context);
 
 /* Touches the pack, which makes writers rehash it before they rely on it. Best effort. */
-void pack_cast_doubt(const struct pack *pack);
+void pack_mark_suspect(const struct pack *pack);
 
 /* Undoes that, for a loaded pack that has been rehashed in full. Best effort. */
-void pack_clear_doubt(const struct pack *pack);
+void pack_clear_suspect(const struct pack *pack);
 
 /* Casts doubt, and returns OUTCOME_DAMAGED. */
-int pack_blame(const struct pack *pack, uint64_t offset);
+int pack_mark_corrupt(const struct pack *pack, uint64_t offset);

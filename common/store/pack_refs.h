@@ -6,13 +6,13 @@
 
 struct pack_record {
     struct pack_ref ref;
-    bool vouched; /* it was synced, or known to be whole earlier in this boot */
+    bool trusted; /* it was synced, or known to be whole earlier in this boot */
     bool shared;  /* a snapshot other than the replaced one names it */
     uint64_t snapshot_id, snapshot_ns; /* of the newest that names it, best one that vouches */
 };
 
 /* Start from {0}. */
-struct census {
+struct pack_refs {
     struct pack_record *records;
     size_t count, capacity;
     struct index by_id;
@@ -22,12 +22,12 @@ struct census {
     bool incomplete; /* a snapshot is unreadable */
 };
 
-#define AUTO_CENSUS CLEANUP(census_free)
+#define AUTO_PACK_REFS CLEANUP(pack_refs_free)
 
 /* `replaced` may be NULL. */
-int census_take(struct census *census, const struct store *store, const char *replaced);
+int pack_refs_read(struct pack_refs *pack_refs, const struct store *store, const char *replaced);
 
 /* NULL if no snapshot names the pack. */
-const struct pack_record *census_find(const struct census *census, uint64_t pack_id);
-bool census_has(const struct census *census, uint64_t pack_id);
-void census_free(struct census *census);
+const struct pack_record *pack_refs_find(const struct pack_refs *pack_refs, uint64_t pack_id);
+bool pack_refs_has(const struct pack_refs *pack_refs, uint64_t pack_id);
+void pack_refs_free(struct pack_refs *pack_refs);

@@ -26,7 +26,7 @@ struct pack_writer {
     uint64_t written;
     char *stage; /* holds the `staged` bytes that follow those written */
     size_t staged;
-    struct squeezer *squeezer;
+    struct compressor *compressor;
 };
 
 int pack_writer_new(struct store_writer *writer, struct pack_writer **ret_packs) {
@@ -42,7 +42,7 @@ static void pack_writer_free(struct pack_writer *packs) {
     (void)file_close(&packs->fd);
     free(packs->entries);
     free(packs->stage);
-    squeezer_free(packs->squeezer);
+    compressor_free(packs->compressor);
     free(packs);
 }
 
@@ -80,7 +80,7 @@ static int append(struct pack_writer *packs, const struct iovec *pieces, size_t 
     for (size_t i = 0; i < count; i++)
         size += pieces[i].iov_len;
     /* The program may be writing to the same disk, so a gamble must not fill it. */
-    if (spared && store_room(packs->writer->store) < spared + size)
+    if (spared && store_space(packs->writer->store) < spared + size)
         return check(packs, ENOSPC);
     TRY(check(packs, file_write_pieces(packs->fd, pieces, count, packs->written)));
     packs->written += size;
@@ -103,7 +103,7 @@ static int complete_pack(struct pack_writer *packs) {
     TRY(check(packs,
               pack_seal(packs->fd, packs->id, packs->written, packs->entries, packs->count, &ref)));
     TRY(check(packs, file_close(&packs->fd)));
-    stock_deliver(packs->writer->stock, packs->entries, packs->count);
+    dedup_deliver(packs->writer->dedup, packs->entries, packs->count);
     packs->count = 0;
     packs->written = 0;
 
@@ -142,7 +142,7 @@ static int add_batch(struct pack_writer *packs, const struct hash *hashes,
     uint64_t end = packs->written;
     for (size_t i = 0; i < count; i++) {
         struct packed chunk = chunks[i];
-        squeeze(&packs->writer->policy, &packs->squeezer, &chunk);
+        compress_chunk(&packs->writer->policy, &packs->compressor, &chunk);
         if (chunk.bytes != chunks[i].bytes)
             memcpy(chunks[i].bytes, chunk.bytes, chunk.size);
         size_t padding = padding_at(end, &chunk);
@@ -208,7 +208,7 @@ int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place) 
 void pack_writer_keep(struct pack_writer *packs, struct hash hash, size_t size) {
     struct packed chunk = {.size = (uint32_t)size};
     chunk.bytes = place_of(packs, &chunk);
-    squeeze(&packs->writer->policy, &packs->squeezer, &chunk);
+    compress_chunk(&packs->writer->policy, &packs->compressor, &chunk);
     keep(packs, hash, &chunk);
 }
 

@@ -19,7 +19,7 @@ static int write_moved(void *packs, struct hash hash, const struct packed *chunk
 static int tidy(struct store_writer *writer) {
     CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
     TRY(pack_writer_borrow(writer, &packs));
-    return stock_tidy(writer->stock, write_moved, packs);
+    return dedup_tidy(writer->dedup, write_moved, packs);
 }
 
 /* Its own come first, so that a reader prefers the same copy of a chunk as the next writer. */
@@ -32,7 +32,7 @@ static int name_packs(const struct store_writer *writer, struct manifest *manife
         manifest->packs[manifest->pack_count++] = writer->packs[i];
         manifest->info.stored_bytes += writer->packs[i].size;
     }
-    return stock_list(writer->stock, &manifest->packs, &manifest->pack_count, &capacity);
+    return dedup_list(writer->dedup, &manifest->packs, &manifest->pack_count, &capacity);
 }
 
 struct syncing {
@@ -49,7 +49,7 @@ static int sync_pack(struct store_writer *writer, uint64_t id) {
         return 0;
     /* Linux reports lost writes once, and keeps the pages: have the next writer read the disk. */
     (void)posix_fadvise(pack.fd, 0, 0, POSIX_FADV_DONTNEED);
-    pack_cast_doubt(&pack);
+    pack_mark_suspect(&pack);
     return store_writer_fail(writer, error);
 }
 
@@ -123,12 +123,12 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     uint64_t now_ns = realtime_ns();
     if (!writer->imports)
         manifest.info.created_ns = MAX(now_ns, writer->newest_ns + 1);
-    struct hints *hints = stock_hints(writer->stock);
-    bool were_current = hints_are_current(hints);
+    struct disk_index *disk_index = dedup_disk_index(writer->dedup);
+    bool were_current = disk_index_are_current(disk_index);
     int error = list_snapshot(writer, &manifest);
     if (error)
         return store_writer_fail(writer, error);
-    hints_add(hints, &manifest, writer->pack_count, were_current);
+    disk_index_add(disk_index, &manifest, writer->pack_count, were_current);
     *info = manifest.info;
     return 0;
 }

@@ -87,7 +87,7 @@ const struct snapshot_info *snapshot_info(const struct snapshot *snapshot) {
     return &snapshot->manifest.info;
 }
 
-bool snapshot_is_doubted(const struct snapshot *snapshot) {
+bool snapshot_is_suspect(const struct snapshot *snapshot) {
     for (size_t i = 0; i < snapshot->pack_count; i++)
         if (snapshot->packs[i].touched)
             return true;
@@ -177,12 +177,12 @@ int snapshot_find_run(struct snapshot *snapshot, const struct hash *hashes, size
     return 0;
 }
 
-int snapshot_blame(struct snapshot *snapshot, struct hash hash) {
+int snapshot_mark_corrupt(struct snapshot *snapshot, struct hash hash) {
     const struct location *location = index_find(&snapshot->index, hash);
     if (!location)
         return fail(OUTCOME_DAMAGED, "snapshot %s: a chunk that is in no pack came out wrong",
                     snapshot->manifest.info.id);
-    return pack_blame(&snapshot->packs[location->pack], location->offset);
+    return pack_mark_corrupt(&snapshot->packs[location->pack], location->offset);
 }
 
 void snapshot_close(struct snapshot *snapshot) {

@@ -14,7 +14,7 @@ int snapshot_open(struct store *store, const char *id, struct snapshot **ret_sna
 const struct snapshot_info *snapshot_info(const struct snapshot *snapshot);
 
 /* Whether one of its packs has been rewritten, copied or blamed since it was last known whole. */
-bool snapshot_is_doubted(const struct snapshot *snapshot);
+bool snapshot_is_suspect(const struct snapshot *snapshot);
 
 /* Reads a part of a blob, rehashing each chunk. */
 int snapshot_read(struct snapshot *snapshot, const struct blob *blob, uint64_t offset, void *buffer,
@@ -68,7 +68,7 @@ int snapshot_read_unchecked(struct snapshot *snapshot, const struct hash *hashes
 
 /* Reports a chunk whose bytes were wrong, so that no writer relies on that copy again.
  * Returns OUTCOME_DAMAGED, with a sentence that names the pack. */
-int snapshot_blame(struct snapshot *snapshot, struct hash hash);
+int snapshot_mark_corrupt(struct snapshot *snapshot, struct hash hash);
 
 void snapshot_close(struct snapshot *snapshot);
 

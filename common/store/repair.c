@@ -13,7 +13,7 @@ struct healing {
     struct encoder encoder;
     _Alignas(CODED_ALIGNMENT) char raw[CHUNK_SIZE];
     const struct store *store;
-    struct census census;
+    struct pack_refs pack_refs;
     const struct pack *patient;
     struct index wounds; /* the patient's bad chunks; `used` once they are repaired */
     size_t open_count;
@@ -25,7 +25,7 @@ static void healing_free(struct healing **healing) {
     if (!*healing)
         return;
     encoder_free(&(*healing)->encoder);
-    census_free(&(*healing)->census);
+    pack_refs_free(&(*healing)->pack_refs);
     index_free(&(*healing)->wounds);
     (void)file_close(&(*healing)->fd);
     free(*healing);
@@ -115,16 +115,16 @@ static int draw_on(struct healing *healing, const struct pack_ref *ref) {
 }
 
 /* The pack stays in doubt, until a writer has rehashed all of it. */
-static int heal_pack(struct healing *healing, const struct pack_ref *ref) {
+static int repair_pack(struct healing *healing, const struct pack_ref *ref) {
     AUTO_PACK struct pack patient = PACK_CLOSED;
     int result = pack_load(&patient, healing->store, ref);
     if (result < 0 || !patient.touched)
         return result == -OUTCOME_RETRY ? result : 0;
     healing->patient = &patient;
     result = find_wounds(healing);
-    for (size_t i = 0; result == 0 && healing->open_count && i < healing->census.count; i++)
-        if (healing->census.records[i].ref.id != ref->id)
-            result = draw_on(healing, &healing->census.records[i].ref);
+    for (size_t i = 0; result == 0 && healing->open_count && i < healing->pack_refs.count; i++)
+        if (healing->pack_refs.records[i].ref.id != ref->id)
+            result = draw_on(healing, &healing->pack_refs.records[i].ref);
     int error = healing->fd < 0 ? 0 : file_sync(healing->fd);
     (void)file_close(&healing->fd);
     if (error)
@@ -133,7 +133,7 @@ static int heal_pack(struct healing *healing, const struct pack_ref *ref) {
     return result;
 }
 
-int store_heal(struct store *store, const char *id) {
+int store_repair(struct store *store, const char *id) {
     AUTO_FILE int fd = -1;
     AUTO_MANIFEST struct manifest manifest = {0};
     TRY(manifest_open(store, id, O_RDONLY, &fd));
@@ -143,8 +143,8 @@ int store_heal(struct store *store, const char *id) {
         return fail_memory();
     healing->store = store;
     healing->fd = -1;
-    TRY(census_take(&healing->census, store, NULL));
+    TRY(pack_refs_read(&healing->pack_refs, store, NULL));
     for (size_t i = 0; i < manifest.pack_count; i++)
-        TRY(heal_pack(healing, &manifest.packs[i]));
+        TRY(repair_pack(healing, &manifest.packs[i]));
     return healing->healed_count;
 }

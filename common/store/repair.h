@@ -7,4 +7,4 @@
 
 /* Goes through those of the snapshot's packs that a reader has blamed. Returns how many chunks it
  * has repaired from copies in other packs. A pack that has lost its table is beyond it. */
-int store_heal(struct store *store, const char *id);
+int store_repair(struct store *store, const char *id);

@@ -28,7 +28,7 @@ struct snapshot_info {
     char device_name[128];
     char reasons[1024];    /* why the log cannot be replayed, one a line; empty if it can */
     struct blob log;       /* of a `process` snapshot: that of its first GPU process */
-    struct blob dossier;   /* of a `process` snapshot: describes all the rest */
+    struct blob metadata;  /* of a `process` snapshot: describes all the rest */
     bool for_dump;         /* a part of a dump under way: never listed, found only by its full id */
     bool partial;          /* the driver kept some device memory, so it serves only to resume */
     char engine[16];       /* that freed the GPU, if one did */
@@ -82,9 +82,9 @@ int store_forget_strays(struct store *store);
 /* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while
  * a writer is at work, or a snapshot is unreadable, it spares every pack and returns 0. A crowded
  * store that has forgotten nothing since is collected at most once a minute. */
-int store_collect(struct store *store);
+int store_gc(struct store *store);
 
-struct collection {
+struct gc_options {
     uint64_t deadline_ns;   /* for the wait on writers, on the monotonic clock */
     bool (*gives_up)(void); /* asked during that wait; or NULL */
     uint64_t freed_bytes;   /* the rest is what came of it */
@@ -92,7 +92,7 @@ struct collection {
 };
 
 /* The same, but waits for its turn, and meanwhile asks new writers to give way. */
-int store_collect_as(struct store *store, struct collection *collection);
+int store_gc_with(struct store *store, struct gc_options *gc_options);
 
 /* Call this before making a writer, unless another writer waits for that one. It lets a waiting
  * collector go first, but spends at most a few seconds on that, and half of the time that is left.

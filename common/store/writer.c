@@ -17,7 +17,7 @@ int store_writer_fail(struct store_writer *writer, int error) {
         return fail(OUTCOME_FAILED, "the store %s, or a part of it, has been deleted", path);
     if (error != ENOSPC && error != EDQUOT && error != EFBIG)
         return fail_errno(error, "cannot write to the store %s", path);
-    uint64_t promised = writer->stock ? stock_promised_bytes(writer->stock) : 0;
+    uint64_t promised = writer->dedup ? dedup_promised_bytes(writer->dedup) : 0;
     return fail_errno(error, "the snapshot needs about %s in the store %s",
                       size_text(MAX(promised, 4 * KIB)).text, path);
 }
@@ -36,9 +36,9 @@ static int start(struct store_writer *writer, const struct store_writer_options 
     if (error)
         return store_writer_fail(writer, error);
 
-    TRY(stock_new(store, options, &writer->stock));
-    writer->path_is_synced = stock_census(writer->stock)->any_durable;
-    writer->newest_ns = stock_census(writer->stock)->newest_ns;
+    TRY(dedup_new(store, options, &writer->dedup));
+    writer->path_is_synced = dedup_pack_refs(writer->dedup)->any_durable;
+    writer->newest_ns = dedup_pack_refs(writer->dedup)->newest_ns;
     return 0;
 }
 
@@ -69,15 +69,15 @@ void store_writer_free(struct store_writer *writer) {
     for (size_t i = 0; i < writer->pack_count && !writer->listed; i++)
         (void)unlinkat(writer->store->packs, file_name(writer->packs[i].id, PACK_SUFFIX).text, 0);
     file_close_locked(&writer->store_lock);
-    stock_free(writer->stock);
+    dedup_free(writer->dedup);
     free(writer->packs);
     free(writer);
 }
 
 int store_writer_need(struct store_writer *writer, const struct hash *hashes, size_t count,
                       bool *ret_missing) {
-    uint64_t room = store_room(writer->store);
-    TRY(stock_need(writer->stock, hashes, count, room, ret_missing));
+    uint64_t room = store_space(writer->store);
+    TRY(dedup_need(writer->dedup, hashes, count, room, ret_missing));
     uint64_t needed = 0;
     for (size_t i = 0; i < count; i++)
         needed += ret_missing[i] ? CHUNK_SIZE + sizeof(struct pack_entry) : 0;
@@ -94,24 +94,24 @@ int store_writer_need(struct store_writer *writer, const struct hash *hashes, si
 
 void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, size_t count,
                         bool *ret_lacking) {
-    stock_lacks(writer->stock, hashes, count, ret_lacking);
+    dedup_lacks(writer->dedup, hashes, count, ret_lacking);
 }
 
 void store_writer_holds(struct store_writer *writer, const struct hash *hashes, size_t count,
                         bool *ret_held) {
-    stock_holds(writer->stock, hashes, count, ret_held);
+    dedup_holds(writer->dedup, hashes, count, ret_held);
 }
 
-uint64_t store_writer_room(const struct store_writer *writer) {
-    return store_room(writer->store);
+uint64_t store_writer_space(const struct store_writer *writer) {
+    return store_space(writer->store);
 }
 
-enum codec store_writer_wish(const struct store_writer *writer) {
+enum codec store_writer_codec(const struct store_writer *writer) {
     return writer->policy.wish;
 }
 
-bool store_writer_squeezes(const struct store_writer *writer) {
-    return squeeze_is_possible(&writer->policy);
+bool store_writer_compresses(const struct store_writer *writer) {
+    return compress_is_possible(&writer->policy);
 }
 
 /* Where a blob's bytes come from: memory, or else a file. */
@@ -135,7 +135,7 @@ static int read_origin(const struct origin *origin, uint64_t offset, void *buffe
 static int keep_if_new(struct store_writer *writer, struct pack_writer *packs, const void *staged,
                        size_t size, struct hash *ret_hash) {
     *ret_hash = hash_of(staged, size);
-    int had = stock_claim(writer->stock, *ret_hash, size);
+    int had = dedup_claim(writer->dedup, *ret_hash, size);
     if (!had)
         pack_writer_keep(packs, *ret_hash, size);
     return MIN(had, 0);
@@ -204,7 +204,7 @@ int store_writer_add_file(struct store_writer *writer, int fd, uint64_t offset, 
 
 int store_writer_add_hashes(struct store_writer *writer, const struct hash *hashes, size_t count,
                             struct blob *ret_blob) {
-    if (!stock_covers(writer->stock, hashes, count))
+    if (!dedup_covers(writer->dedup, hashes, count))
         return fail(OUTCOME_FAILED, "a blob names a chunk that was not declared to the store");
     struct blob list = {0};
     if (count == 1)
@@ -220,13 +220,13 @@ static int reuse_level(struct store_writer *writer, const struct blob *level) {
     AUTO_FREE struct hash *hashes = calloc(count + 1, sizeof *hashes);
     if (!hashes)
         return fail_memory();
-    struct chunk_source source = {stock_read, writer->stock};
+    struct chunk_source source = {dedup_read, writer->dedup};
     int result = blob_hashes(&source, level, 0, count, hashes);
     if (result < 0)
         return result == -OUTCOME_RETRY ? result : 0;
     result = 1;
     for (size_t i = 0; i < count && result == 1; i++)
-        result = stock_use(writer->stock, hashes[i]);
+        result = dedup_use(writer->dedup, hashes[i]);
     return result;
 }
 

@@ -41,11 +41,11 @@ void store_writer_holds(struct store_writer *writer, const struct hash *hashes, 
                         bool *ret_held);
 
 /* The bytes that its disk can still take. */
-uint64_t store_writer_room(const struct store_writer *writer);
+uint64_t store_writer_space(const struct store_writer *writer);
 
 /* The codec that was asked for, and whether raw chunks may be compressed on the CPU. */
-enum codec store_writer_wish(const struct store_writer *writer);
-bool store_writer_squeezes(const struct store_writer *writer);
+enum codec store_writer_codec(const struct store_writer *writer);
+bool store_writer_compresses(const struct store_writer *writer);
 
 /* One per thread; they write to separate packs, in parallel. */
 struct pack_writer;

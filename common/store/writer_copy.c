@@ -22,7 +22,7 @@ static int copy_chunk(const struct copy *copy, struct pack_writer *packs, struct
 }
 
 static int copy_short_chunk(const struct copy *copy, struct blob chunk) {
-    int had = stock_claim(copy->writer->stock, chunk.root, chunk.size);
+    int had = dedup_claim(copy->writer->dedup, chunk.root, chunk.size);
     if (had)
         return MIN(had, 0);
     CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;

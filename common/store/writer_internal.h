@@ -12,8 +12,8 @@ struct store_writer {
     bool imports; /* the snapshot has its id and its time already */
     uint64_t credited_bytes;
     uint64_t newest_ns; /* of the snapshots that were there */
-    struct stock *stock;
-    struct squeeze_policy policy;
+    struct dedup *dedup;
+    struct compress_policy policy;
     _Atomic uint64_t spared_bytes; /* of the disk, if the snapshot fits only by being compressed */
     bool listed;            /* others may have seen its packs, so only the collector deletes them */
     pthread_mutex_t lock;   /* guards the rest */

@@ -9,8 +9,8 @@
 
 /* Takes or keeps a place in the queue, and returns whether that is its head. If not, it has paused.
  */
-bool room_has_turn(void);
-void room_leave_queue(void);
+bool eviction_has_turn(void);
+void eviction_leave_queue(void);
 
 enum prospect {
     PROSPECT_NONE, /* no member has any to give */
@@ -19,15 +19,16 @@ enum prospect {
 };
 
 /* For one that is short of GPU memory: works on that for a few milliseconds. */
-enum prospect room_make(void);
+enum prospect evict_for_memory(void);
 
 /* The same for one of the program's calls, from outside the gate. Returns whether to repeat it. */
-__attribute__((cold)) bool room_make_for_call(void);
+__attribute__((cold)) bool evict_for_call(void);
 
 /* Tells the others how this member stands. The times count from now, and matter while it is
  * present. */
-void room_publish(enum stance stance, uint64_t until_idle_ns, uint64_t until_due_ns);
+void eviction_publish(enum member_state member_state, uint64_t until_idle_ns,
+                      uint64_t until_due_ns);
 
 /* What the head of the queue asks of it. Publishing any stance but PRESENT answers that. */
-enum plea room_plea(void);
-void room_decline(void);
+enum evict_request eviction_request(void);
+void eviction_decline(void);

@@ -9,59 +9,60 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define ROSTER_SEATS 256
-#define ROSTER_GPUS 64
+#define MEMBER_SLOTS 256
+#define MEMBER_TABLE_GPUS 64
 
-enum stance {
-    STANCE_AWAY,     /* it holds no memory, or the seat is free */
-    STANCE_ARRIVING, /* it has its memory, and is loading it */
-    STANCE_PRESENT,
-    STANCE_LEAVING,
-    STANCE_FIXED, /* it cannot be suspended */
+enum member_state {
+    MEMBER_AWAY,     /* it holds no memory, or the seat is free */
+    MEMBER_ARRIVING, /* it has its memory, and is loading it */
+    MEMBER_PRESENT,
+    MEMBER_LEAVING,
+    MEMBER_FIXED, /* it cannot be suspended */
 };
 
-enum plea {
-    PLEA_NONE,
-    PLEA_IF_IDLE,
-    PLEA_EVEN_IF_BUSY,
+enum evict_request {
+    EVICT_NONE,
+    EVICT_IF_IDLE,
+    EVICT_EVEN_IF_BUSY,
 };
 
-struct seat {
-    _Alignas(128) _Atomic uint32_t bell;
-    _Atomic uint32_t stance;
+struct slot {
+    _Alignas(128) _Atomic uint32_t futex;
+    _Atomic uint32_t member_state;
     _Atomic uint64_t gpus;      /* bits of the table's list; none yet means any */
     _Atomic uint64_t used_ns;   /* its last use, or change of stance */
     _Atomic uint64_t idle_ns;   /* it counts as idle from then on */
     _Atomic uint64_t due_ns;    /* and has had its turn from then on */
-    _Atomic uint64_t ticket_ns; /* its place in the queue, */
+    _Atomic uint64_t queued_ns; /* its place in the queue, */
     _Atomic uint64_t expiry_ns; /* until then */
     atomic_bool is_capturing;   /* so it cannot be suspended while it stands there */
 
     /* Others write these. */
-    _Atomic uint32_t plea;
-    _Atomic uint64_t plea_ns;
+    _Atomic uint32_t evict_request;
+    _Atomic uint64_t evict_request_ns;
     _Atomic uint64_t missed_ns; /* when it was first found dead */
 };
 
 struct table {
     _Atomic uint64_t departures;
-    _Atomic uint64_t gpus[ROSTER_GPUS]; /* folded UUIDs, in order of first use */
-    struct seat seats[ROSTER_SEATS];
+    _Atomic uint64_t gpus[MEMBER_TABLE_GPUS]; /* folded UUIDs, in order of first use */
+    struct slot slots[MEMBER_SLOTS];
 };
 
 /* Does nothing if it has a seat. */
-int roster_join(const char *name);
-void roster_leave(void);
-void roster_drop_in_child(void);
+int member_table_join(const char *name);
+void member_table_leave(void);
+void member_table_drop_in_child(void);
 
 /* Gives its seat, or NULL if it is in no pool. The table stays until the end of the block. */
-#define ROSTER_SCOPE(own) __attribute__((cleanup(roster_release))) struct seat *own = roster_hold()
-struct seat *roster_hold(void);
-void roster_release(struct seat **own);
+#define MEMBER_TABLE_SCOPE(own)                                                                    \
+    __attribute__((cleanup(member_table_release))) struct slot *own = member_table_hold()
+struct slot *member_table_hold(void);
+void member_table_release(struct slot **own);
 
-/* The rest needs a ROSTER_SCOPE that gave a seat. */
-struct table *roster_table(void);
-bool roster_is_alive(const struct seat *seat);
+/* The rest needs a MEMBER_TABLE_SCOPE that gave a seat. */
+struct table *member_table_table(void);
+bool member_table_is_alive(const struct slot *slot);
 
 /* Brings its seat's GPUs up to date. The driver must not be checkpointed, if there are new ones. */
-void roster_note_gpus(void);
+void member_table_note_gpus(void);

@@ -66,7 +66,7 @@ static int save(bool suspend, const char *tag, char *ret_id) {
 static int resume(void) {
     char id[SNAPSHOT_ID_SIZE];
     TRY(check_caller());
-    return api_run_errand(ERRAND_RESUME, "", id);
+    return api_run_helper(HELPER_RESUME, "", id);
 }
 
 static int dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
@@ -75,7 +75,7 @@ static int dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dump
     TRY(choose_tag(&tag));
     TRY(check_caller());
     struct gpusnap_dumped dumped = {0};
-    TRY(api_run_errand(flags ? ERRAND_DUMP_EXIT : ERRAND_DUMP, tag, dumped.id));
+    TRY(api_run_helper(flags ? HELPER_DUMP_EXIT : HELPER_DUMP, tag, dumped.id));
     dumped.restored = !dumped.id[0];
     if (ret_dumped)
         *ret_dumped = dumped;
@@ -87,28 +87,28 @@ const char *gpusnap_error(void) {
 }
 
 int gpusnap_snapshot(const char *tag, char ret_id[GPUSNAP_ID_SIZE]) {
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     return -save(false, tag, ret_id);
 }
 
 int gpusnap_suspend(void) {
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     return -save(true, NULL, NULL);
 }
 
 int gpusnap_resume(void) {
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     return -resume();
 }
 
 int gpusnap_discard(void *pointer, size_t size) {
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     int result = check_caller();
     return -(result < 0 ? result : discard((uintptr_t)pointer, size));
 }
 
 int gpusnap_dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     return -dump(tag, flags, ret_dumped);
 }
 

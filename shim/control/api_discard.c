@@ -21,7 +21,7 @@ static struct object *context_on(int device) {
         driver.cuDevicePrimaryCtxRetain(&primary, device) != CUDA_SUCCESS)
         return NULL;
     (void)driver.cuDevicePrimaryCtxRelease_v2(device);
-    return context_or_current(outward(primary));
+    return context_or_current(to_program(primary));
 }
 
 static int check_range(uint64_t address, size_t size, struct object **ret_context) {
@@ -77,7 +77,7 @@ static int discard_inside_gate(uint64_t address, size_t size) {
     if (status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         return fail(OUTCOME_REFUSED, "cannot discard memory while a stream capture is open");
     TRY(driver_check(status, "waiting for the GPU"));
-    return zero(context->real, inward_address(address), size);
+    return zero(context->real, to_driver_address(address), size);
 }
 
 int discard(uint64_t address, size_t size) {

@@ -16,7 +16,7 @@
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    uint64_t ticket;
+    uint64_t call_id;
     bool ended; /* the errand with that ticket */
     uint32_t outcome;
     char text[FAILURE_TEXT_MAX];
@@ -30,12 +30,12 @@ static _Atomic pid_t deferred = NO_SIGNAL;
 /* Never freed, since the program may still be reading those of an earlier restore. */
 static const char *const *_Atomic restored_values = (const char *const[]){NULL};
 
-static bool spawn_signalled(enum errand_kind kind, pid_t sender) {
+static bool spawn_signalled(enum helper_kind kind, pid_t sender) {
     static const char complaint[] = "gpusnap: the signalled dump failed: cannot start snapctl\n";
-    struct errand errand = {
+    struct helper helper = {
         .kind = kind, .signal = options()->signal, .sender = sender, .tag = options()->tag};
     pid_t pid;
-    if (spawn_errand(&errand, &pid) == 0)
+    if (spawn_helper(&helper, &pid) == 0)
         return true;
     (void)!write(STDERR_FILENO, complaint, sizeof complaint - 1);
     return false;
@@ -43,39 +43,39 @@ static bool spawn_signalled(enum errand_kind kind, pid_t sender) {
 
 static bool spawn_deferred(void) {
     pid_t sender = atomic_exchange(&deferred, NO_SIGNAL);
-    return sender == NO_SIGNAL || spawn_signalled(ERRAND_DUMP_EXIT, sender);
+    return sender == NO_SIGNAL || spawn_signalled(HELPER_DUMP_EXIT, sender);
 }
 
 /* A signal that comes during a dump may be caught in the image. It is not meant for the copies, so
  * it waits until this process proves to be the original. */
 bool api_start_signalled_dump(pid_t sender) {
     if (options()->on_signal == ON_SIGNAL_DUMP)
-        return is_detached || spawn_signalled(ERRAND_DUMP, 0);
+        return is_detached || spawn_signalled(HELPER_DUMP, 0);
     if (!is_detached)
-        return spawn_signalled(ERRAND_DUMP_EXIT, sender);
+        return spawn_signalled(HELPER_DUMP_EXIT, sender);
     deferred = sender;
     return is_detached || spawn_deferred(); /* it may have been attached this instant */
 }
 
 bool api_start_signalled_saving(void) {
     bool suspends = options()->on_signal == ON_SIGNAL_SUSPEND;
-    struct errand errand = {.kind = suspends ? ERRAND_SUSPEND : ERRAND_SNAPSHOT,
+    struct helper helper = {.kind = suspends ? HELPER_SUSPEND : HELPER_SNAPSHOT,
                             .signal = options()->signal,
                             .tag = ""};
     pid_t pid;
-    return !is_detached && spawn_errand(&errand, &pid) == 0;
+    return !is_detached && spawn_helper(&helper, &pid) == 0;
 }
 
 void api_note_detached(bool detached) {
     LOCK_SCOPE(&news.lock);
     is_detached = detached;
     if (!detached && !spawn_deferred())
-        (void)sigqueue(getpid(), options()->signal, (union sigval){ERRAND_HANDED_BACK});
+        (void)sigqueue(getpid(), options()->signal, (union sigval){HELPER_HANDED_BACK});
     pthread_cond_broadcast(&news.changed);
 }
 
 /* Call it with the lock held. */
-static void end_errand(uint32_t outcome, const char *text) {
+static void end_helper(uint32_t outcome, const char *text) {
     news.ended = true;
     news.outcome = MIN(outcome, OUTCOME_MISSING);
     (void)snprintf(news.text, sizeof news.text, "%.*s", FAILURE_TEXT_MAX - 1, text);
@@ -103,20 +103,20 @@ void api_note_restored(char *values, size_t size) {
     LOCK_SCOPE(&news.lock);
     deferred = NO_SIGNAL;
     is_detached = false;
-    end_errand((uint32_t)-result, result < 0 ? failure_text() : "");
+    end_helper((uint32_t)-result, result < 0 ? failure_text() : "");
 }
 
-void api_note_told(const struct request *request) {
+void api_note_result(const struct request *request) {
     LOCK_SCOPE(&news.lock);
-    if (request->told.ticket == news.ticket && !news.ended)
-        end_errand(request->told.outcome, request->told.text);
+    if (request->result.call_id == news.call_id && !news.ended)
+        end_helper(request->result.outcome, request->result.text);
 }
 
 const char *const *gpusnap_values(void) {
     return restored_values;
 }
 
-int api_check_errands(void) {
+int api_check_helper(void) {
     if (getpid() == 1)
         return fail(OUTCOME_REFUSED,
                     "the program is pid 1, so snapctl cannot be started outside it; start it "
@@ -129,14 +129,14 @@ static void await_news(void) {
     (void)pthread_cond_timedwait(&news.changed, &news.lock, &until);
 }
 
-static int run_errand(enum errand_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
+static int run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
     LOCK_SCOPE(&news.lock);
     while (is_detached)
         await_news();
     pid_t pid;
     news.ended = false;
     int error =
-        spawn_errand(&(struct errand){.kind = kind, .ticket = ++news.ticket, .tag = tag}, &pid);
+        spawn_helper(&(struct helper){.kind = kind, .call_id = ++news.call_id, .tag = tag}, &pid);
     if (error)
         return fail_errno(error, "cannot start snapctl");
     while (!news.ended) {
@@ -150,11 +150,11 @@ static int run_errand(enum errand_kind kind, const char *tag, char ret_id[SNAPSH
     return 0;
 }
 
-int api_run_errand(enum errand_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
+int api_run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    TRY(api_check_errands());
+    TRY(api_check_helper());
     LOCK_SCOPE(&turn);
-    return run_errand(kind, tag, ret_id);
+    return run_helper(kind, tag, ret_id);
 }
 
 void api_reset_in_child(void) {

@@ -12,14 +12,14 @@ void api_note_detached(bool detached);
 /* A copy has been released. Takes over the malloc'ed values: each is KEY=VALUE and a NUL. */
 void api_note_restored(char *values, size_t size);
 
-/* STEP_TELL. */
-void api_note_told(const struct request *request);
+/* STEP_NOTIFY. */
+void api_note_result(const struct request *request);
 
 /* Refuses if no errand can be run for this process. */
-int api_check_errands(void);
+int api_check_helper(void);
 
 /* Waits for its end. `ret_id` is the dump's; it is empty if this process has become a copy. */
-int api_run_errand(enum errand_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]);
+int api_run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]);
 
 /* Starts the dump that the trigger signal asks for, and returns whether it could. Safe in a signal
  * handler. */

@@ -36,8 +36,8 @@ static char **environment; /* NULL until both are ready */
 
 struct launch {
     _Alignas(16) char between_stack[STACK_BYTES], snapctl_stack[STACK_BYTES];
-    char digits[ERRAND_WORD_COUNT][DIGITS_SIZE];
-    const char *words[ERRAND_WORD_COUNT + 1];
+    char digits[HELPER_WORD_COUNT][DIGITS_SIZE];
+    const char *words[HELPER_WORD_COUNT + 1];
     pid_t pid;
     int error;
 };
@@ -167,7 +167,7 @@ static int run_go_between(struct launch *launch) {
     return error || launch->pid > 0 ? error : ECHILD;
 }
 
-static void put_number(struct launch *launch, enum errand_word place, uint64_t number) {
+static void put_number(struct launch *launch, enum helper_word place, uint64_t number) {
     char *digit = &launch->digits[place][DIGITS_SIZE - 1];
     do
         *--digit = (char)('0' + number % 10);
@@ -175,20 +175,20 @@ static void put_number(struct launch *launch, enum errand_word place, uint64_t n
     launch->words[place] = digit;
 }
 
-int spawn_errand(const struct errand *errand, pid_t *ret_pid) {
+int spawn_helper(const struct helper *helper, pid_t *ret_pid) {
     if (!environment)
         return ENOENT;
     struct launch *launch =
         mmap(NULL, sizeof *launch, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (launch == MAP_FAILED)
         return errno;
-    launch->words[ERRAND_WORD_NAME] = ERRAND_NAME;
-    put_number(launch, ERRAND_WORD_KIND, errand->kind);
-    put_number(launch, ERRAND_WORD_PID, (uint64_t)getpid());
-    put_number(launch, ERRAND_WORD_TICKET, errand->ticket);
-    put_number(launch, ERRAND_WORD_SIGNAL, (uint64_t)errand->signal);
-    put_number(launch, ERRAND_WORD_SENDER, (uint64_t)errand->sender);
-    launch->words[ERRAND_WORD_TAG] = errand->tag;
+    launch->words[HELPER_WORD_NAME] = HELPER_NAME;
+    put_number(launch, HELPER_WORD_KIND, helper->kind);
+    put_number(launch, HELPER_WORD_PID, (uint64_t)getpid());
+    put_number(launch, HELPER_WORD_CALL_ID, helper->call_id);
+    put_number(launch, HELPER_WORD_SIGNAL, (uint64_t)helper->signal);
+    put_number(launch, HELPER_WORD_SENDER, (uint64_t)helper->sender);
+    launch->words[HELPER_WORD_TAG] = helper->tag;
 
     /* No handler of the program's may run in the children. snapctl lifts this itself. */
     sigset_t all, previous;

@@ -7,9 +7,9 @@
 
 #include "common/protocol/helper_request.h"
 
-struct errand {
-    enum errand_kind kind;
-    uint64_t ticket;
+struct helper {
+    enum helper_kind kind;
+    uint64_t call_id;
     int signal;
     pid_t sender;
     const char *tag;
@@ -19,7 +19,7 @@ struct errand {
 int spawn_prepare(void);
 
 /* Returns 0 or an errno. Safe in a signal handler. */
-int spawn_errand(const struct errand *errand, pid_t *ret_pid);
+int spawn_helper(const struct helper *helper, pid_t *ret_pid);
 
 /* Needs no descriptor. */
 bool spawn_has_ended(pid_t pid);

@@ -37,7 +37,7 @@ static struct {
     uint64_t next_attempt_ns;
     bool is_fixed;
     char complaint[FAILURE_TEXT_MAX];
-} keeper = {.patience_ns = PATIENCE_NS};
+} idle_thread = {.patience_ns = PATIENCE_NS};
 
 static uint64_t time_until(uint64_t time_ns) {
     uint64_t now = monotonic_ns();
@@ -45,39 +45,40 @@ static uint64_t time_until(uint64_t time_ns) {
 }
 
 static uint64_t turn_ns(void) {
-    return MAX(TURN_MIN_NS, TURN_SWAPS * (keeper.sleep_cost_ns + keeper.wake_cost_ns));
+    return MAX(TURN_MIN_NS, TURN_SWAPS * (idle_thread.sleep_cost_ns + idle_thread.wake_cost_ns));
 }
 
 static void publish_presence(void) {
-    uint64_t pause_ns = time_until(keeper.next_attempt_ns);
-    room_publish(keeper.is_fixed ? STANCE_FIXED : STANCE_PRESENT,
-                 MAX(time_until(keeper.used_ns + keeper.patience_ns), pause_ns),
-                 MAX(time_until(keeper.arrived_ns + turn_ns()), pause_ns));
+    uint64_t pause_ns = time_until(idle_thread.next_attempt_ns);
+    eviction_publish(idle_thread.is_fixed ? MEMBER_FIXED : MEMBER_PRESENT,
+                     MAX(time_until(idle_thread.used_ns + idle_thread.patience_ns), pause_ns),
+                     MAX(time_until(idle_thread.arrived_ns + turn_ns()), pause_ns));
 }
 
 static void forget_failures(void) {
-    keeper.attempts = keeper.store_attempts = 0;
-    keeper.next_attempt_ns = 0;
-    keeper.is_fixed = false;
+    idle_thread.attempts = idle_thread.store_attempts = 0;
+    idle_thread.next_attempt_ns = 0;
+    idle_thread.is_fixed = false;
 }
 
 static void pause_for(uint64_t pause_ns) {
-    keeper.next_attempt_ns = monotonic_ns() + pause_ns;
+    idle_thread.next_attempt_ns = monotonic_ns() + pause_ns;
 }
 
 /* The same failure comes again and again, perhaps with other figures, and is told once. */
 static void complain(const char *what) {
     const char *text = failure_text();
-    if (strncmp(keeper.complaint, text, strcspn(text, "0123456789")) != 0 || !*keeper.complaint)
+    if (strncmp(idle_thread.complaint, text, strcspn(text, "0123456789")) != 0 ||
+        !*idle_thread.complaint)
         say(LEVEL_WARN, "%s: %s", what, text);
-    COPY_TEXT(keeper.complaint, text);
+    COPY_TEXT(idle_thread.complaint, text);
 }
 
 static int take_steps_to_sleep(struct task *task, bool insists) {
     /* From here a use calls it off. */
     if (gate_was_used(insists ? NULL : &task->progress.cancelled) && !insists)
         task->progress.cancelled = true;
-    uint64_t stop_ms = insists ? control_stop_slice_ms(MIN(keeper.attempts, 4)) : IDLE_STOP_MS;
+    uint64_t stop_ms = insists ? control_stop_slice_ms(MIN(idle_thread.attempts, 4)) : IDLE_STOP_MS;
     const enum step steps[] = {STEP_BEGIN, STEP_STOP, STEP_SAVE, STEP_PUBLISH};
     const uint64_t timeouts_ms[] = {0, stop_ms, STEP_TIMEOUT_MS, STEP_TIMEOUT_MS};
     int result = 0;
@@ -91,50 +92,50 @@ static int take_steps_to_sleep(struct task *task, bool insists) {
 
 static void note_failure_to_sleep(const struct task *task, int result, bool insisted) {
     if (result == -OUTCOME_RETRY && (!task->begun || task->step == STEP_STOP)) {
-        keeper.attempts += insisted; /* it is only busy, unless it never lets up */
-        keeper.is_fixed = insisted && keeper.attempts >= FIXED_AFTER_ATTEMPTS;
+        idle_thread.attempts += insisted; /* it is only busy, unless it never lets up */
+        idle_thread.is_fixed = insisted && idle_thread.attempts >= FIXED_AFTER_ATTEMPTS;
         pause_for(BUSY_PAUSE_NS);
     } else if (task->is_put_off) {
-        keeper.store_attempts++;
+        idle_thread.store_attempts++;
         pause_for(STORE_PAUSE_NS); /* a collection is brief, and meanwhile another may be asked */
     } else {
         complain("it stays awake");
-        keeper.is_fixed = true;
+        idle_thread.is_fixed = true;
         pause_for(FAILURE_PAUSE_NS); /* each try may stall the program */
     }
 }
 
-static void fall_asleep(enum plea plea) {
+static void fall_asleep(enum evict_request evict_request) {
     struct task task = {
         .request = {.operation = OPERATION_SUSPEND, .saving.wakes_on_use = true},
-        .cause = plea ? CAUSE_EVICTION : CAUSE_IDLENESS,
+        .cause = evict_request ? CAUSE_EVICTION : CAUSE_IDLENESS,
     };
     uint64_t start_ns = monotonic_ns();
-    if (start_ns > keeper.next_attempt_ns + FAILURE_PAUSE_NS)
+    if (start_ns > idle_thread.next_attempt_ns + FAILURE_PAUSE_NS)
         forget_failures();
-    task.may_be_put_off = keeper.store_attempts < STORE_ATTEMPTS;
-    room_publish(STANCE_LEAVING, 0, 0);
-    int result = take_steps_to_sleep(&task, plea == PLEA_EVEN_IF_BUSY);
+    task.may_be_put_off = idle_thread.store_attempts < STORE_ATTEMPTS;
+    eviction_publish(MEMBER_LEAVING, 0, 0);
+    int result = take_steps_to_sleep(&task, evict_request == EVICT_EVEN_IF_BUSY);
     if (task.step > STEP_BEGIN) /* no sooner, or a pool's members could wait in turns for ever */
-        keeper.store_attempts = 0;
+        idle_thread.store_attempts = 0;
     bool sleeps = task.step == STEP_TEAR_DOWN && process.suspended;
     if (sleeps) {
-        room_publish(STANCE_AWAY, 0, 0);
-        keeper.was_present = false;
-        keeper.sleep_cost_ns = monotonic_ns() - start_ns;
-        keeper.evicted_ns = plea ? monotonic_ns() : 0;
-        *keeper.complaint = 0;
+        eviction_publish(MEMBER_AWAY, 0, 0);
+        idle_thread.was_present = false;
+        idle_thread.sleep_cost_ns = monotonic_ns() - start_ns;
+        idle_thread.evicted_ns = evict_request ? monotonic_ns() : 0;
+        *idle_thread.complaint = 0;
         forget_failures();
-        say(LEVEL_INFO, "asleep in %.2f s, %s", (double)keeper.sleep_cost_ns / NS_PER_S,
-            plea ? "to make room in its pool" : "being idle");
+        say(LEVEL_INFO, "asleep in %.2f s, %s", (double)idle_thread.sleep_cost_ns / NS_PER_S,
+            evict_request ? "to make room in its pool" : "being idle");
     } else if (result < 0 && !task.progress.cancelled) {
-        note_failure_to_sleep(&task, result, plea == PLEA_EVEN_IF_BUSY);
+        note_failure_to_sleep(&task, result, evict_request == EVICT_EVEN_IF_BUSY);
     }
     task_end(&task);
     if (!sleeps) {
-        bool is_still_idle = !plea && task.is_put_off && !task.progress.cancelled;
+        bool is_still_idle = !evict_request && task.is_put_off && !task.progress.cancelled;
         if (!is_still_idle)
-            keeper.used_ns = monotonic_ns();
+            idle_thread.used_ns = monotonic_ns();
         publish_presence();
     }
     task_tidy(&task);
@@ -151,10 +152,10 @@ static int resume(const struct waker *waker) {
         result = task_step(&task, STEP_LOAD, UINT64_MAX);
     if (result == 0 && !task.report.already) {
         result = task_step(&task, STEP_RELEASE, 0);
-        keeper.wake_cost_ns = monotonic_ns() - task.begun_ns - task.room_wait_ns;
+        idle_thread.wake_cost_ns = monotonic_ns() - task.begun_ns - task.eviction_wait_ns;
         say(LEVEL_INFO, "woken by %s, which waited %.2f s, %.2f of them for room", waker->name,
             (double)(monotonic_ns() - waker->since_ns) / NS_PER_S,
-            (double)task.room_wait_ns / NS_PER_S);
+            (double)task.eviction_wait_ns / NS_PER_S);
     }
     if (result < 0)
         complain("it cannot wake yet, and its CUDA calls wait");
@@ -165,101 +166,102 @@ static int resume(const struct waker *waker) {
 
 /* A member that is wanted again so soon was only pausing, so it takes a longer gap from now on. */
 static void learn_patience(const struct waker *waker) {
-    if (!keeper.evicted_ns)
+    if (!idle_thread.evicted_ns)
         return;
-    bool thrashes = waker->since_ns < keeper.evicted_ns + THRASH_NS;
-    keeper.patience_ns = thrashes ? MIN(2 * keeper.patience_ns, turn_ns()) : PATIENCE_NS;
-    keeper.evicted_ns = 0;
+    bool thrashes = waker->since_ns < idle_thread.evicted_ns + THRASH_NS;
+    idle_thread.patience_ns = thrashes ? MIN(2 * idle_thread.patience_ns, turn_ns()) : PATIENCE_NS;
+    idle_thread.evicted_ns = 0;
 }
 
 /* Each of these acts, and returns how long nothing needs doing unless the bell rings. */
 static uint64_t mind_sleeper(void) {
     struct waker waker;
-    if (keeper.was_present)
+    if (idle_thread.was_present)
         forget_failures();
-    keeper.was_present = false;
-    room_publish(STANCE_AWAY, 0, 0);
+    idle_thread.was_present = false;
+    eviction_publish(MEMBER_AWAY, 0, 0);
     if (!gate_is_wanted(&waker))
-        return BELL_NEVER;
-    if (time_until(keeper.next_attempt_ns))
-        return time_until(keeper.next_attempt_ns);
+        return FUTEX_NEVER;
+    if (time_until(idle_thread.next_attempt_ns))
+        return time_until(idle_thread.next_attempt_ns);
     learn_patience(&waker);
-    if (!room_has_turn())
+    if (!eviction_has_turn())
         return 0;
     int result = resume(&waker);
     uint64_t most_ns = result == -OUTCOME_RETRY ? WAKE_PAUSE_MAX_NS : FAILURE_PAUSE_NS;
     if (result < 0)
-        pause_for(MIN(PAUSE_MIN_NS << MIN(keeper.attempts, 16), most_ns));
-    keeper.attempts += result < 0;
-    room_leave_queue();
+        pause_for(MIN(PAUSE_MIN_NS << MIN(idle_thread.attempts, 16), most_ns));
+    idle_thread.attempts += result < 0;
+    eviction_leave_queue();
     return 0;
 }
 
 static uint64_t mind_runner(void) {
     uint64_t idle_ns = options()->idle_ms * NS_PER_MS, now = monotonic_ns();
-    bool has_arrived = !keeper.was_present;
+    bool has_arrived = !idle_thread.was_present;
     if (has_arrived) {
-        keeper.was_present = true;
-        keeper.arrived_ns = now;
-        *keeper.complaint = 0;
+        idle_thread.was_present = true;
+        idle_thread.arrived_ns = now;
+        *idle_thread.complaint = 0;
         forget_failures();
     }
     if (!idle_ns && !*options()->pool)
-        return BELL_NEVER;
+        return FUTEX_NEVER;
 
     bool was_used = gate_was_used(NULL) || has_arrived;
-    bool is_freed = keeper.is_fixed && now >= keeper.next_attempt_ns;
+    bool is_freed = idle_thread.is_fixed && now >= idle_thread.next_attempt_ns;
     if (was_used)
-        keeper.used_ns = now;
+        idle_thread.used_ns = now;
     if (is_freed)
-        keeper.is_fixed = false;
+        idle_thread.is_fixed = false;
     if (was_used || is_freed)
         publish_presence();
 
-    enum plea plea = room_plea();
-    if (plea == PLEA_IF_IDLE && now - keeper.used_ns < keeper.patience_ns / 2) {
-        room_decline();
-        plea = PLEA_NONE;
+    enum evict_request evict_request = eviction_request();
+    if (evict_request == EVICT_IF_IDLE && now - idle_thread.used_ns < idle_thread.patience_ns / 2) {
+        eviction_decline();
+        evict_request = EVICT_NONE;
     }
     uint64_t bedtime_ns =
-        idle_ns ? MAX(keeper.used_ns + idle_ns, keeper.next_attempt_ns) : BELL_NEVER;
-    if (plea || now >= bedtime_ns) {
-        fall_asleep(plea);
+        idle_ns ? MAX(idle_thread.used_ns + idle_ns, idle_thread.next_attempt_ns) : FUTEX_NEVER;
+    if (evict_request || now >= bedtime_ns) {
+        fall_asleep(evict_request);
         return 0;
     }
-    uint64_t next_ns = keeper.is_fixed ? MIN(bedtime_ns, keeper.next_attempt_ns) : bedtime_ns;
+    uint64_t next_ns =
+        idle_thread.is_fixed ? MIN(bedtime_ns, idle_thread.next_attempt_ns) : bedtime_ns;
     if (was_used)
         return *options()->pool ? TICK_NS : MIN(MAX(idle_ns / 16, TICK_NS), NS_PER_S);
-    return next_ns == BELL_NEVER ? BELL_NEVER : next_ns - now;
+    return next_ns == FUTEX_NEVER ? FUTEX_NEVER : next_ns - now;
 }
 
 /* Another's task rings the bell when it ends. */
 static uint64_t mind(void) {
-    struct process_glance glance = process_glance();
-    if (glance.arrivals != keeper.arrivals)
-        keeper.was_present = false;
-    keeper.arrivals = glance.arrivals;
-    if (glance.is_lost)
-        room_publish(STANCE_FIXED, 0, 0);
-    if (glance.is_busy)
-        room_decline();
-    if (glance.is_lost || glance.is_busy)
-        return BELL_NEVER;
-    return glance.is_suspended ? mind_sleeper() : mind_runner();
+    struct process_summary summary = process_summary();
+    if (summary.arrivals != idle_thread.arrivals)
+        idle_thread.was_present = false;
+    idle_thread.arrivals = summary.arrivals;
+    if (summary.is_lost)
+        eviction_publish(MEMBER_FIXED, 0, 0);
+    if (summary.is_busy)
+        eviction_decline();
+    if (summary.is_lost || summary.is_busy)
+        return FUTEX_NEVER;
+    return summary.is_suspended ? mind_sleeper() : mind_runner();
 }
 
 static void *keep(void *argument) {
     (void)argument;
     for (;;) {
-        struct bell_mark mark = bell_listen();
+        struct futex_mark mark = futex_read();
         uint64_t pause_ns = mind();
         if (pause_ns)
-            bell_await(mark, pause_ns);
+            futex_wait(mark, pause_ns);
     }
     return NULL;
 }
 
-int keeper_start(void) {
+int idle_thread_start(void) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool started;
     LOCK_SCOPE(&lock);
@@ -270,14 +272,14 @@ int keeper_start(void) {
     return 0;
 }
 
-void keeper_join_pool(void) {
-    if (*options()->pool && roster_join(options()->pool) < 0)
+void idle_thread_join_pool(void) {
+    if (*options()->pool && member_table_join(options()->pool) < 0)
         say(LEVEL_ERROR, "it cannot join the pool '%s': %s", options()->pool, failure_text());
 }
 
-void keeper_note_context(struct object *context) {
+void idle_thread_note_context(struct object *context) {
     if (!context || !*options()->pool)
         return;
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     gpus_open_early(context);
 }

@@ -3,12 +3,12 @@
 #pragma once
 
 /* Does nothing if it has been started. */
-int keeper_start(void);
+int idle_thread_start(void);
 
 /* Takes a seat in GPUSNAP_POOL, if that is set, or says why it cannot. */
-void keeper_join_pool(void);
+void idle_thread_join_pool(void);
 
 /* For the hook that has just made it. A member of a pool is asked to leave when the GPU is full, so
  * it loads the kernels that save it now. Accepts NULL. */
 struct object;
-void keeper_note_context(struct object *context);
+void idle_thread_note_context(struct object *context);

@@ -31,7 +31,7 @@ struct session {
     struct task task;
     struct request request;
     struct reply reply;
-    struct parcel enclosed; /* goes with the reply */
+    struct fd_list enclosed; /* goes with the reply */
     sem_t step_done;
     bool detached;
     char *values; /* a copy's, until it is released */
@@ -45,7 +45,7 @@ static bool send_reply(struct session *session, struct reply *reply, enum reply_
         return control_send(session->socket, reply, sizeof *reply, NULL, MSG_DONTWAIT) > 0 ||
                errno == EAGAIN;
     bool sent = control_send(session->socket, reply, sizeof *reply, &session->enclosed, 0) > 0;
-    parcel_close(&session->enclosed);
+    fd_list_close(&session->enclosed);
     return sent;
 }
 
@@ -107,15 +107,15 @@ static bool dismiss_other_clients(const struct session *session) {
 /* Leaves the process with no socket but the lifeline. snapctl minds the listener, so that new
  * clients wait instead of finding no one. */
 static int detach(struct session *session) {
-    struct parcel *parcel = &session->task.parcel;
-    if (!parcel->count)
+    struct fd_list *fd_list = &session->task.fd_list;
+    if (!fd_list->count)
         return fail(OUTCOME_RETRY, "the process has no descriptor to spare for the dump");
-    move_to(session, parcel->fds[--parcel->count]);
+    move_to(session, fd_list->fds[--fd_list->count]);
     session->task.report.lifeline_fd = session->socket;
     session->detached = true;
     api_note_detached(true);
     process_turn_others_away(true);
-    roster_leave();
+    member_table_leave();
     session->enclosed.fds[0] = listener_give_up();
     if (session->enclosed.fds[0] < 0) /* it would be in the image, and in a copy's way */
         return fail(OUTCOME_RETRY, "the process could not give up its control socket");
@@ -131,22 +131,22 @@ static int detach(struct session *session) {
 }
 
 static void listen_again(struct session *session) {
-    struct parcel *parcel = &session->task.parcel;
-    bool brought = session->request.step == STEP_ATTACH && parcel->count;
-    listener_take_back(brought ? parcel->fds[--parcel->count] : -1);
+    struct fd_list *fd_list = &session->task.fd_list;
+    bool brought = session->request.step == STEP_ATTACH && fd_list->count;
+    listener_take_back(brought ? fd_list->fds[--fd_list->count] : -1);
     process_turn_others_away(false);
-    keeper_join_pool();
+    idle_thread_join_pool();
     session->detached = false;
 }
 
 static int read_values(struct session *session) {
     struct stat status;
-    const struct parcel *parcel = &session->task.parcel;
-    if (!parcel->count || fstat(parcel->fds[0], &status) < 0)
+    const struct fd_list *fd_list = &session->task.fd_list;
+    if (!fd_list->count || fstat(fd_list->fds[0], &status) < 0)
         return fail(OUTCOME_RETRY, "the copy has no descriptor to spare");
     session->values_size = (size_t)status.st_size;
     session->values = malloc(session->values_size + 1);
-    if (!session->values || pread_all(parcel->fds[0], session->values, session->values_size, 0))
+    if (!session->values || pread_all(fd_list->fds[0], session->values, session->values_size, 0))
         return fail_memory();
     return 0;
 }
@@ -156,12 +156,12 @@ static int prepare_step(struct session *session) {
     struct request *request = &session->request;
     struct task *task = &session->task;
     if (request->step == STEP_BEGIN && !task->begun)
-        *task = (struct task){.request = *request, .parcel = task->parcel};
+        *task = (struct task){.request = *request, .fd_list = task->fd_list};
     if (!task_expects(task, request->step))
         return 0;
     switch (request->step) {
     case STEP_BEGIN:
-        return request->saving.wakes_on_use ? keeper_start() : 0;
+        return request->saving.wakes_on_use ? idle_thread_start() : 0;
     case STEP_DETACH:
         return detach(session);
     case STEP_ATTACH:
@@ -173,11 +173,11 @@ static int prepare_step(struct session *session) {
         memcpy(task->request.snapshot, request->snapshot, sizeof request->snapshot);
         listen_again(session);
         return read_values(session);
-    case STEP_AHEAD:
+    case STEP_PRECOPY:
     case STEP_SAVE:
         task->request.saving.shares_gpu = request->saving.shares_gpu;
         return 0;
-    case STEP_REVIVE:
+    case STEP_REPLAY:
         task->request.moves = request->moves;
         return 0;
     default:
@@ -195,18 +195,19 @@ static void answer(struct session *session) {
             signal_name(options()->signal, reply->status.signal);
         return;
     }
-    if (request->step == STEP_TALLY) {
-        reply->tally = tally_read();
+    if (request->step == STEP_STATS) {
+        reply->stats = stats_read();
         return;
     }
-    if (request->step == STEP_TELL) {
-        api_note_told(request);
+    if (request->step == STEP_NOTIFY) {
+        api_note_result(request);
         return;
     }
-    if (request->step == STEP_BORROW || request->step == STEP_VOUCH) {
-        note_result(reply, request->step == STEP_VOUCH
-                               ? vouch(&request->loan, &reply->loan)
-                               : lend(&request->loan, &reply->loan, &session->enclosed));
+    if (request->step == STEP_IPC_IMPORT || request->step == STEP_IPC_CHECK) {
+        note_result(reply, request->step == STEP_IPC_CHECK
+                               ? ipc_answer_check(&request->ipc_info, &reply->ipc_info)
+                               : ipc_answer_import(&request->ipc_info, &reply->ipc_info,
+                                                   &session->enclosed));
         return;
     }
     note_result(reply, prepare_step(session));
@@ -220,7 +221,7 @@ static void answer(struct session *session) {
 /* Returns whether the conversation goes on. */
 static bool serve_request(struct session *session) {
     ssize_t size = control_receive(session->socket, &session->request, sizeof session->request,
-                                   &session->task.parcel, 0);
+                                   &session->task.fd_list, 0);
     if (size <= 0)
         return size < 0 && errno == EINTR;
     bool understood =
@@ -234,7 +235,7 @@ static bool serve_request(struct session *session) {
         note_result(&session->reply,
                     fail(OUTCOME_FAILED, "this snapctl does not match the process's libgpusnap %s",
                          GPUSNAP_VERSION));
-    parcel_close(&session->task.parcel);
+    fd_list_close(&session->task.fd_list);
     return send_reply(session, &session->reply, REPLY_DONE) && understood;
 }
 
@@ -251,7 +252,7 @@ static void *serve_client(void *argument) {
         listen_again(&session);
         api_note_detached(false);
     }
-    parcel_close(&session.task.parcel);
+    fd_list_close(&session.task.fd_list);
     /* A client that sees the socket close may count on the process being released. */
     task_end(&session.task);
     move_to(&session, -1);

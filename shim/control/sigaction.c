@@ -140,7 +140,7 @@ static void take_default_action(int signal) {
 }
 
 static bool is_handed_back(const siginfo_t *info) {
-    return info->si_code == SI_QUEUE && info->si_value.sival_int == ERRAND_HANDED_BACK;
+    return info->si_code == SI_QUEUE && info->si_value.sival_int == HELPER_HANDED_BACK;
 }
 
 static pid_t sender_of(const siginfo_t *info) {

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 /* Runs in the handler. Returns whether it has taken the signal; if so, the program gets it only if
- * it is queued again, with the value ERRAND_HANDED_BACK. */
+ * it is queued again, with the value HELPER_HANDED_BACK. */
 typedef bool signal_taker(pid_t sender);
 
 /* A signal that is not taken runs the program's handler. Only if it `may_end` the process does it

@@ -27,7 +27,7 @@ static void after_fork_in_child(void) {
     trigger_stop_in_child();
     server_stop_in_child();
     process_disown_in_child();
-    roster_drop_in_child();
+    member_table_drop_in_child();
     store_drop_inherited();
 }
 
@@ -68,10 +68,10 @@ static CUresult start(void) {
         say(LEVEL_ERROR, "snapctl cannot reach this process: %s", failure_text());
     if (trigger_start() < 0)
         say(LEVEL_ERROR, "signals will not be acted on: %s", failure_text());
-    if ((options()->idle_ms || *options()->pool) && keeper_start() < 0)
+    if ((options()->idle_ms || *options()->pool) && idle_thread_start() < 0)
         say(LEVEL_ERROR, "it will never sleep: %s", failure_text());
     else
-        keeper_join_pool();
+        idle_thread_join_pool();
     return CUDA_SUCCESS;
 }
 

@@ -81,7 +81,7 @@ int trigger_save(struct task *task, bool suspend) {
         return 0;
     if (suspend) {
         uint64_t start_ns = monotonic_ns();
-        TRY(task_step(task, STEP_AHEAD, TIMEOUT_MS));
+        TRY(task_step(task, STEP_PRECOPY, TIMEOUT_MS));
         deadline_ns += monotonic_ns() - start_ns;
     }
     TRY(stop_program(task, deadline_ns));
@@ -123,7 +123,7 @@ int trigger_start(void) {
     if (!options()->signal)
         return 0;
     trigger_install();
-    return dumps() ? api_check_errands()
+    return dumps() ? api_check_helper()
                    : thread_start_detached("gpusnap-signal", await_signals, NULL);
 }
 

@@ -9,13 +9,13 @@
 #include "common/base/util.h"
 
 static const struct description {
-    enum bars bars;
+    enum blocked blocked;
     bool ends_with_context;
     const char *text, *remedy;
-} descriptions[OBSTACLE_KINDS] = {
-#define OBSTACLE(name, ...) {__VA_ARGS__},
+} descriptions[BLOCKER_KINDS] = {
+#define BLOCKER(name, ...) {__VA_ARGS__},
 #include "shim/core/blocker_list.h"
-#undef OBSTACLE
+#undef BLOCKER
 };
 
 struct live {
@@ -30,7 +30,7 @@ static struct standing {
     struct live *live;
     bool for_good;
     char detail[96];
-} standing[OBSTACLE_KINDS];
+} standing[BLOCKER_KINDS];
 
 static void add_line(char *lines, size_t size, const char *line) {
     size_t used = strlen(lines);
@@ -38,23 +38,23 @@ static void add_line(char *lines, size_t size, const char *line) {
         (void)snprintf(lines + used, size - used, "%s%s", used ? "\n" : "", line);
 }
 
-void reasons_add(struct reasons *reasons, enum bars bars, const char *format, ...) {
+void reasons_add(struct reasons *reasons, enum blocked blocked, const char *format, ...) {
     char line[REASONS_SIZE / 2];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
 
-    for (unsigned means = 0; means < MEANS_COUNT; means++)
-        if (bars >> means & 1)
-            add_line(reasons->against[means], REASONS_SIZE, line);
+    for (unsigned feature = 0; feature < FEATURE_COUNT; feature++)
+        if (blocked >> feature & 1)
+            add_line(reasons->against[feature], REASONS_SIZE, line);
 }
 
 void reasons_list(const struct reasons *reasons, char *ret_lines, size_t size) {
     struct reasons copy = *reasons;
     *ret_lines = 0;
-    for (unsigned means = 0; means < MEANS_COUNT; means++)
-        for (char *rest = copy.against[means], *line; (line = strsep(&rest, "\n"));)
+    for (unsigned feature = 0; feature < FEATURE_COUNT; feature++)
+        for (char *rest = copy.against[feature], *line; (line = strsep(&rest, "\n"));)
             add_line(ret_lines, size, line);
 }
 
@@ -73,7 +73,7 @@ static void keep_detail(struct standing *entry, const char *detail) {
         (void)snprintf(entry->detail, sizeof entry->detail, "%s", detail);
 }
 
-void obstacle_add(enum obstacle kind, uint64_t key, const char *call) {
+void blocker_add(enum blocker kind, uint64_t key, const char *call) {
     CUcontext context = NULL;
     (void)driver.cuCtxGetCurrent(&context);
 
@@ -89,7 +89,7 @@ void obstacle_add(enum obstacle kind, uint64_t key, const char *call) {
     if (live && live->hh.tbl)
         live->count++;
     else
-        standing[OBSTACLE_NO_MEMORY].for_good = true;
+        standing[BLOCKER_NO_MEMORY].for_good = true;
 }
 
 static void drop(struct standing *entry, struct live *live) {
@@ -97,7 +97,7 @@ static void drop(struct standing *entry, struct live *live) {
     free(live);
 }
 
-void obstacle_remove(enum obstacle kind, uint64_t key) {
+void blocker_remove(enum blocker kind, uint64_t key) {
     LOCK_SCOPE(&lock);
     struct live *live = NULL;
     HASH_FIND(hh, standing[kind].live, &key, sizeof key, live);
@@ -105,15 +105,15 @@ void obstacle_remove(enum obstacle kind, uint64_t key) {
         drop(&standing[kind], live);
 }
 
-void obstacles_remove_range(enum obstacle kind, uint64_t start, uint64_t size) {
+void blockers_remove_range(enum blocker kind, uint64_t start, uint64_t size) {
     const uint64_t granule = 2 * MIB; /* no mapping starts between two of these */
     for (uint64_t offset = 0; offset < size; offset += granule)
-        obstacle_remove(kind, start + offset);
+        blocker_remove(kind, start + offset);
 }
 
-void obstacles_end_context(CUcontext context) {
+void blockers_end_context(CUcontext context) {
     LOCK_SCOPE(&lock);
-    for (size_t kind = 0; kind < OBSTACLE_KINDS; kind++) {
+    for (size_t kind = 0; kind < BLOCKER_KINDS; kind++) {
         struct live *live, *next;
         HASH_ITER(hh, standing[kind].live, live, next)
             if (descriptions[kind].ends_with_context && live->context == context)
@@ -121,27 +121,27 @@ void obstacles_end_context(CUcontext context) {
     }
 }
 
-void obstacle_note(enum obstacle kind, const char *detail) {
+void blocker_note(enum blocker kind, const char *detail) {
     LOCK_SCOPE(&lock);
     keep_detail(&standing[kind], detail);
     standing[kind].for_good = true;
 }
 
-bool obstacle_is_live(enum obstacle kind) {
+bool blocker_is_live(enum blocker kind) {
     LOCK_SCOPE(&lock);
     return standing[kind].live || standing[kind].for_good;
 }
 
-int obstacles_visit(enum obstacle kind, obstacle_visitor *visit, void *argument) {
+int blockers_visit(enum blocker kind, blocker_visitor *visit, void *argument) {
     LOCK_SCOPE(&lock);
     for (const struct live *live = standing[kind].live; live; live = live->hh.next)
         TRY(visit(live->key, live->context, argument));
     return 0;
 }
 
-void obstacles_describe(struct reasons *reasons) {
+void blockers_describe(struct reasons *reasons) {
     LOCK_SCOPE(&lock);
-    for (size_t kind = 0; kind < OBSTACLE_KINDS; kind++) {
+    for (size_t kind = 0; kind < BLOCKER_KINDS; kind++) {
         const struct description *description = &descriptions[kind];
         const struct standing *entry = &standing[kind];
         char count[32] = "";
@@ -149,7 +149,7 @@ void obstacles_describe(struct reasons *reasons) {
             continue;
         if (!entry->for_good)
             (void)snprintf(count, sizeof count, "%u live, from ", HASH_COUNT(entry->live));
-        reasons_add(reasons, description->bars, "%s (%s%s)%s%s", description->text, count,
+        reasons_add(reasons, description->blocked, "%s (%s%s)%s%s", description->text, count,
                     entry->detail, *description->remedy ? ": " : "", description->remedy);
     }
 }

@@ -7,33 +7,33 @@
 #include "common/base/util.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint32_t own_word, *bell = &own_word;
+static _Atomic uint32_t own_word, *futex = &own_word;
 
-void bell_ring_at(_Atomic uint32_t *word) {
+void futex_signal_at(_Atomic uint32_t *word) {
     ++*word;
     (void)syscall(SYS_futex, word, FUTEX_WAKE, 1);
 }
 
-void bell_ring(void) {
+void futex_signal(void) {
     LOCK_SCOPE(&lock);
-    bell_ring_at(bell);
+    futex_signal_at(futex);
 }
 
-void bell_move(_Atomic uint32_t *word) {
+void futex_move(_Atomic uint32_t *word) {
     LOCK_SCOPE(&lock);
-    bell_ring_at(bell);
-    bell = word ? word : &own_word;
+    futex_signal_at(futex);
+    futex = word ? word : &own_word;
     /* A late waiter may find other memory at its mark, which must not happen to match. */
-    *bell += (uint32_t)monotonic_ns() | 1U << 31;
+    *futex += (uint32_t)monotonic_ns() | 1U << 31;
 }
 
-struct bell_mark bell_listen(void) {
+struct futex_mark futex_read(void) {
     LOCK_SCOPE(&lock);
-    return (struct bell_mark){bell, *bell};
+    return (struct futex_mark){futex, *futex};
 }
 
-void bell_await(struct bell_mark mark, uint64_t timeout_ns) {
+void futex_wait(struct futex_mark mark, uint64_t timeout_ns) {
     struct timespec timeout = {(time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S)};
     (void)syscall(SYS_futex, mark.word, FUTEX_WAIT, mark.value,
-                  timeout_ns == BELL_NEVER ? NULL : &timeout);
+                  timeout_ns == FUTEX_NEVER ? NULL : &timeout);
 }

@@ -17,7 +17,7 @@ HOT_DATA _Atomic uintptr_t gate_exempt_start, gate_exempt_size;
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t opened;
-    bool closed, dozes, closer_fences;
+    bool closed, wakes_on_use, closer_fences;
     bool was_used, rings;
     atomic_bool *use_flag;
     struct waker waker;
@@ -50,8 +50,8 @@ static void note_use(const char *name) {
         *gate.use_flag = true;
     if (gate.closed && !gate.waker.since_ns)
         gate.waker = (struct waker){name, monotonic_ns()};
-    if (gate.rings || gate.dozes)
-        bell_ring();
+    if (gate.rings || gate.wakes_on_use)
+        futex_signal();
     gate.rings = false;
 }
 
@@ -71,13 +71,13 @@ static CUresult wait_until_open(const char *name, bool polls) {
             return gate.failure;
         if (!polls)
             note_use(name);
-        if (!gate.closed || (polls && gate.dozes))
+        if (!gate.closed || (polls && gate.wakes_on_use))
             break;
     }
     gate_caller.depth = 1;
     gate_caller.only_polls = polls;
     if (gate.closed)
-        return GATE_DOZING;
+        return GATE_ASLEEP;
     gate_caller.poll_epoch = gate_epoch;
     if (!polls)
         gate_caller.epoch = gate_epoch;
@@ -90,7 +90,7 @@ CUresult gate_enter_slowly(const char *name, bool polls) {
     if (thread_is_ours)
         return CUDA_SUCCESS;
     gate_caller.depth = 0;
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     CUresult status =
         gate_callbacks.load_driver() ? wait_until_open(name, polls) : CUDA_ERROR_NOT_INITIALIZED;
     if (status == CUDA_SUCCESS)
@@ -138,23 +138,23 @@ bool gate_is_empty(void) {
 
 void gate_open(void) {
     LOCK_SCOPE(&gate.lock);
-    gate.closed = gate.dozes = false;
+    gate.closed = gate.wakes_on_use = false;
     gate.waker = (struct waker){0};
     pthread_cond_broadcast(&gate.opened);
 }
 
-void gate_doze(bool dozes) {
+void gate_set_wake_on_use(bool wakes_on_use) {
     LOCK_SCOPE(&gate.lock);
-    gate.dozes = dozes;
+    gate.wakes_on_use = wakes_on_use;
     pthread_cond_broadcast(&gate.opened);
 }
 
-bool gate_dozes(void) {
+bool gate_wakes_on_use(void) {
     LOCK_SCOPE(&gate.lock);
-    return gate.dozes;
+    return gate.wakes_on_use;
 }
 
-void gate_rouse(const char *cause) {
+void gate_note_use(const char *cause) {
     LOCK_SCOPE(&gate.lock);
     note_use(cause);
 }
@@ -162,7 +162,7 @@ void gate_rouse(const char *cause) {
 bool gate_is_wanted(struct waker *ret_waker) {
     LOCK_SCOPE(&gate.lock);
     *ret_waker = gate.waker;
-    return gate.dozes && gate.waker.since_ns && !gate.failure;
+    return gate.wakes_on_use && gate.waker.since_ns && !gate.failure;
 }
 
 bool gate_was_used(atomic_bool *flag) {
@@ -197,7 +197,7 @@ void gate_reset_in_child(void) {
     gate.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     gate.opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     gate.callers = NULL;
-    gate.dozes = gate.rings = false;
+    gate.wakes_on_use = gate.rings = false;
     gate.use_flag = NULL;
     gate_caller.epoch = gate_caller.poll_epoch = 0;
     gate_caller.prev = NULL;

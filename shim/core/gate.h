@@ -54,9 +54,9 @@ ALWAYS_INLINE CUresult gate_enter(const char *name) {
     return gate_pass(name, false);
 }
 
-/* The same for a poll, which may also get GATE_DOZING. It is then inside a closed gate, where there
+/* The same for a poll, which may also get GATE_ASLEEP. It is then inside a closed gate, where there
  * may be no context. It must leave with an answer of its own, or call gate_enter_instead(). */
-#define GATE_DOZING CUDA_ERROR_NOT_READY
+#define GATE_ASLEEP CUDA_ERROR_NOT_READY
 ALWAYS_INLINE CUresult gate_enter_to_poll(void) {
     return gate_pass(NULL, true);
 }
@@ -100,11 +100,11 @@ bool gate_is_empty(void);
 void gate_open(void);
 
 /* While it dozes, a closed gate lets polls in, and a use rings the bell. Opening it ends that. */
-void gate_doze(bool dozes);
-bool gate_dozes(void);
+void gate_set_wake_on_use(bool wakes_on_use);
+bool gate_wakes_on_use(void);
 
 /* Counts as a use. */
-void gate_rouse(const char *cause);
+void gate_note_use(const char *cause);
 
 /* The first use that waits for a dozing gate, if there is one. */
 struct waker {

@@ -16,14 +16,14 @@ static enum {
 } _Atomic state;
 static void *plugs; /* each starts with a pointer to the next, and is otherwise never touched */
 
-void holes_note(void) {
+void heap_holes_note(void) {
     if (state == NO_HOLES)
         state = HOLES;
 }
 
 /* malloc takes from the top of the heap only when no hole is large enough. Under another allocator
  * no block lies in this heap, and none is kept. */
-void holes_fill(void) {
+void heap_holes_fill(void) {
     if (state != HOLES || gettid() != getpid())
         return;
     state = FILLED;

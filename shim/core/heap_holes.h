@@ -4,7 +4,8 @@
 
 /* A context has been destroyed. Only the first counts: later ones are made on the engine's thread.
  */
-void holes_note(void);
+void heap_holes_note(void);
 
-/* On the main thread, after holes_note(), takes what is free in glibc's main arena and keeps it. */
-void holes_fill(void);
+/* On the main thread, after heap_holes_note(), takes what is free in glibc's main arena and keeps
+ * it. */
+void heap_holes_fill(void);

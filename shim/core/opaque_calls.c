@@ -69,7 +69,7 @@ static void *find_stub(const char *name, struct opaque_entry wanted) {
         if (entry->real == wanted.real && entry->handler == wanted.handler)
             return opaque_stubs + i * OPAQUE_STUB_SIZE;
     }
-    obstacle_note(OBSTACLE_UNWRAPPED, name);
+    blocker_note(BLOCKER_UNWRAPPED, name);
     return wanted.real;
 }
 

@@ -6,20 +6,21 @@
 #include "common/base/util.h"
 
 /* Until the end of the block, the thread is not cancelled. It then gets its errno back. */
-#define GUEST_SCOPE()                                                                              \
-    CLEANUP(guest_leave) __attribute__((unused)) struct guest guest_ = guest_enter()
+#define PRESERVE_THREAD_STATE()                                                                    \
+    CLEANUP(thread_state_restore)                                                                  \
+    __attribute__((unused)) struct thread_state thread_state_ = thread_state_save()
 
-struct guest {
+struct thread_state {
     int program_errno, cancel_state;
 };
 
-static inline struct guest guest_enter(void) {
-    struct guest guest = {.program_errno = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guest.cancel_state);
-    return guest;
+static inline struct thread_state thread_state_save(void) {
+    struct thread_state thread_state = {.program_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &thread_state.cancel_state);
+    return thread_state;
 }
 
-static inline void guest_leave(const struct guest *guest) {
-    pthread_setcancelstate(guest->cancel_state, NULL);
-    errno = guest->program_errno;
+static inline void thread_state_restore(const struct thread_state *thread_state) {
+    pthread_setcancelstate(thread_state->cancel_state, NULL);
+    errno = thread_state->program_errno;
 }

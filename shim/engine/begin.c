@@ -9,8 +9,8 @@
 
 static int open_store(struct task *task, enum store_access access) {
     COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : options()->store);
-    if (task_is_dump(task) && task->parcel.count) {
-        task->folder = task->parcel.fds[--task->parcel.count];
+    if (task_is_dump(task) && task->fd_list.count) {
+        task->folder = task->fd_list.fds[--task->fd_list.count];
         return store_open_folder(task->folder, task->store_path, access, &task->store);
     }
     if (task_is_dump(task))
@@ -23,24 +23,24 @@ static int open_store(struct task *task, enum store_access access) {
 static int report_gpus(struct report *report, uint64_t devices) {
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         if (devices >> device & 1)
-            TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&report->rooms[report->room_count++].gpu,
-                            device));
+            TRY(DRIVER_CALL(cuDeviceGetUuid_v2,
+                            (CUuuid *)&report->gpu_needs[report->gpu_need_count++].gpu, device));
     return 0;
 }
 
 static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
     const struct request *request = &task->request;
-    struct survey survey;
-    TRY(survey_take(&survey));
-    TRY(engine_plan(task, &survey.reasons));
-    TRY(report_gpus(&task->report, survey.devices));
+    struct preflight preflight;
+    TRY(preflight_run(&preflight));
+    TRY(engine_plan(task, &preflight.reasons));
+    TRY(report_gpus(&task->report, preflight.devices));
 
     TRY(open_store(task, STORE_WRITE));
-    if (!request->saving.has_company) /* the collector may be waiting for one of them */
+    if (!request->saving.has_peers) /* the collector may be waiting for one of them */
         store_give_way(task->store, request->operation != OPERATION_SNAPSHOT, deadline_ns);
     bool replaces = request->operation == OPERATION_SUSPEND &&
                     strcmp(process.last_suspend.store, task->store_path) == 0;
-    task->report.takes_ahead = request->operation != OPERATION_SNAPSHOT;
+    task->report.takes_precopy = request->operation != OPERATION_SNAPSHOT;
     task->report.compress =
         request->saving.has_compress ? request->saving.compress : (uint8_t)options()->compress;
     struct store_writer_options writing = {
@@ -68,11 +68,11 @@ void report_suspension(struct task *task) {
         uint64_t bytes = share_bytes(footprint, i) - MIN(share->region_bytes, ROOM_SLACK);
         if (*options()->pool && process.engine == ENGINE_REPLAY) /* it makes room for the rest */
             bytes = MIN(bytes, GRANULE);
-        task->report.rooms[i] =
-            (struct room){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),
-                          process.driver_state == CU_PROCESS_STATE_CHECKPOINTED ? bytes : 0};
+        task->report.gpu_needs[i] =
+            (struct gpu_need){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),
+                              process.driver_state == CU_PROCESS_STATE_CHECKPOINTED ? bytes : 0};
     }
-    task->report.room_count = (uint32_t)footprint->count;
+    task->report.gpu_need_count = (uint32_t)footprint->count;
 }
 
 static int begin_while_suspended(struct task *task) {
@@ -84,10 +84,10 @@ static int begin_while_suspended(struct task *task) {
         bool wakes = task->request.saving.wakes_on_use;
         if (wakes && !process.can_wake)
             return fail(OUTCOME_REFUSED, "it was suspended without --wake-on-use; resume it first");
-        gate_doze(wakes);
+        gate_set_wake_on_use(wakes);
     }
     if (operation == OPERATION_RESUME)
-        ties_set(LENDING_LATER, task->request.job);
+        ipc_set_exports(EXPORTS_LATER, task->request.job);
     if (operation == OPERATION_SUSPEND || operation == OPERATION_RESUME)
         return 0;
     return fail(OUTCOME_REFUSED, "the process is suspended, in snapshot %s; resume it first",
@@ -95,7 +95,7 @@ static int begin_while_suspended(struct task *task) {
 }
 
 /* Someone else may have changed the process's state since the keeper looked. */
-static int check_keepers_wish(struct task *task) {
+static int check_idle_request(struct task *task) {
     struct waker waker;
     if (task->cause == CAUSE_USE)
         task->report.already = !process.suspended || !gate_is_wanted(&waker);
@@ -115,7 +115,7 @@ int task_begin(struct task *task, uint64_t deadline_ns) {
     if (process.lost)
         return fail(OUTCOME_REFUSED, "the process has lost its GPU state, and can only be ended");
     if (task->cause != CAUSE_REQUEST)
-        TRY(check_keepers_wish(task));
+        TRY(check_idle_request(task));
     if (task->report.already)
         return 0;
     if (process.suspended)

@@ -11,7 +11,7 @@
 int regions_list_chunks(struct chunk_list *ret_chunks);
 
 /* Writes the chunks that the store lacks, but for those that fit a stash, if one is given. */
-int regions_save(struct task *task, struct stash *stash);
+int regions_save(struct task *task, struct staging_copy *staging_copy);
 
 /* Looking every chunk up in the store takes as long as hashing it. So a snapshot looks the previous
  * ones up before its stall, and declares those that have not changed after it. */
@@ -60,7 +60,8 @@ void globals_free(struct globals *globals);
  */
 
 /* In an array that the caller frees. */
-int stale_watch(const struct globals *globals, struct watch *ret_watch);
+int pointer_scan_prepare(const struct globals *globals, struct watch *ret_watch);
 
 /* Adds a reason for a sighting in device memory, and searches globals and host memory. */
-int stale_report(const struct globals *globals, const struct watch *watch, struct reasons *reasons);
+int pointer_scan_report(const struct globals *globals, const struct watch *watch,
+                        struct reasons *reasons);

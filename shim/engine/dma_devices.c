@@ -9,7 +9,7 @@
 #include "common/base/util.h"
 #include "shim/engine/steps.h"
 
-void devices_describe(struct survey *survey) {
+void devices_describe(struct preflight *preflight) {
     static const struct {
         const char *pattern, *for_nccl;
     } devices[] = {
@@ -17,24 +17,24 @@ void devices_describe(struct survey *survey) {
         {"/dev/gdrdrv", "; for NCCL, set NCCL_GDRCOPY_ENABLE=0"},
         {"/dev/nvidia-fs*", ""},
     };
-    struct reasons *reasons = &survey->reasons;
+    struct reasons *reasons = &preflight->reasons;
     /* These work on the program's own buffers too. */
-    if (obstacle_is_live(OBSTACLE_PRIVATE_CALL) &&
+    if (blocker_is_live(BLOCKER_PRIVATE_CALL) &&
         (library_is_loaded("libnvidia-encode.") || library_is_loaded("libnvidia-opticalflow.")))
-        reasons_add(reasons, BARS_ENGINES, "the video encoder or the optical flow engine");
+        reasons_add(reasons, BLOCKS_ENGINES, "the video encoder or the optical flow engine");
     DIR *folder = opendir("/proc/thread-self/fd");
     if (!folder)
-        reasons_add(reasons, BARS_ENGINES, "descriptors that cannot be listed (%s)",
+        reasons_add(reasons, BLOCKS_ENGINES, "descriptors that cannot be listed (%s)",
                     strerror(errno));
     for (const struct dirent *entry;
          folder && (entry = readdir(folder));) { /* NOLINT(concurrency-mt-unsafe): our own stream */
         char target[64] = "";
         (void)!readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1);
         if (fnmatch("socket:*", target, 0) == 0)
-            hosts_note_socket((int)strtol(entry->d_name, NULL, 10), survey);
+            hosts_note_socket((int)strtol(entry->d_name, NULL, 10), preflight);
         for (size_t i = 0; i < COUNT_OF(devices); i++)
             if (fnmatch(devices[i].pattern, target, 0) == 0)
-                reasons_add(reasons, BARS_ENGINES,
+                reasons_add(reasons, BLOCKS_ENGINES,
                             "a device that may reach GPU memory by itself (%s): close it%s", target,
                             devices[i].for_nccl);
     }

@@ -5,17 +5,19 @@
 
 #define WINDOW_BYTES (16 * MIB)
 
-static int add(struct outliers *outliers, struct outlier outlier) {
-    TRY(array_reserve(&outliers->items, &outliers->capacity, outliers->count + 1, sizeof outlier));
-    outliers->items[outliers->count++] = outlier;
+static int add(struct driver_memory *driver_memory, struct driver_block driver_block) {
+    TRY(array_reserve(&driver_memory->items, &driver_memory->capacity, driver_memory->count + 1,
+                      sizeof driver_block));
+    driver_memory->items[driver_memory->count++] = driver_block;
     return 0;
 }
 
-static int list_managed(uint64_t address, CUcontext context, void *outliers) {
-    struct outlier outlier = {{.type = RECORD_MANAGED, .handle = address}, context, NULL};
+static int list_managed(uint64_t address, CUcontext context, void *driver_memory) {
+    struct driver_block driver_block = {{.type = RECORD_MANAGED, .handle = address}, context, NULL};
     TRY(DRIVER_CALL(cuCtxSetCurrent, context));
-    TRY(DRIVER_CALL(cuMemGetAddressRange_v2, NULL, &outlier.record.outlier.size, address));
-    return add(outliers, outlier);
+    TRY(DRIVER_CALL(cuMemGetAddressRange_v2, NULL, &driver_block.record.driver_block.size,
+                    address));
+    return add(driver_memory, driver_block);
 }
 
 /* 0 for a format that is compressed, packed or in planes. */
@@ -38,7 +40,7 @@ static uint64_t channel_bytes(CUarray_format format) {
 }
 
 static int list_level(uint64_t handle, CUarray array, CUcontext context,
-                      struct outliers *outliers) {
+                      struct driver_memory *driver_memory) {
     CUDA_ARRAY3D_DESCRIPTOR shape = {0};
     TRY(DRIVER_CALL(cuArray3DGetDescriptor_v2, &shape, array));
     uint64_t row_bytes = shape.Width * shape.NumChannels * channel_bytes(shape.Format);
@@ -48,16 +50,16 @@ static int list_level(uint64_t handle, CUarray array, CUcontext context,
                                      "format is not plain integers or floats");
     struct record record = {.type = RECORD_ARRAY,
                             .handle = handle,
-                            .outlier = {row_bytes * rows * layers, row_bytes, rows}};
-    return add(outliers, (struct outlier){record, context, array});
+                            .driver_block = {row_bytes * rows * layers, row_bytes, rows}};
+    return add(driver_memory, (struct driver_block){record, context, array});
 }
 
-static int list_array(uint64_t handle, CUcontext context, void *outliers) {
+static int list_array(uint64_t handle, CUcontext context, void *driver_memory) {
     TRY(DRIVER_CALL(cuCtxSetCurrent, context));
-    return list_level(handle, (CUarray)handle, context, outliers);
+    return list_level(handle, (CUarray)handle, context, driver_memory);
 }
 
-static int list_mipmap(uint64_t handle, CUcontext context, void *outliers) {
+static int list_mipmap(uint64_t handle, CUcontext context, void *driver_memory) {
     TRY(DRIVER_CALL(cuCtxSetCurrent, context));
     for (unsigned level = 0;; level++) {
         CUarray array = NULL;
@@ -65,34 +67,35 @@ static int list_mipmap(uint64_t handle, CUcontext context, void *outliers) {
         if (status == CUDA_ERROR_INVALID_VALUE && level > 0)
             return 0;
         TRY(driver_check(status, "cuMipmappedArrayGetLevel"));
-        TRY(list_level(handle + level, array, context, outliers));
+        TRY(list_level(handle + level, array, context, driver_memory));
     }
 }
 
-bool outliers_exist(void) {
-    return obstacle_is_live(OBSTACLE_MANAGED) || obstacle_is_live(OBSTACLE_ARRAY) ||
-           obstacle_is_live(OBSTACLE_MIPMAP);
+bool driver_memory_exist(void) {
+    return blocker_is_live(BLOCKER_MANAGED) || blocker_is_live(BLOCKER_ARRAY) ||
+           blocker_is_live(BLOCKER_MIPMAP);
 }
 
-int outliers_list(struct outliers *outliers) {
-    TRY(obstacles_visit(OBSTACLE_MANAGED, list_managed, outliers));
-    TRY(obstacles_visit(OBSTACLE_ARRAY, list_array, outliers));
-    return obstacles_visit(OBSTACLE_MIPMAP, list_mipmap, outliers);
+int driver_memory_list(struct driver_memory *driver_memory) {
+    TRY(blockers_visit(BLOCKER_MANAGED, list_managed, driver_memory));
+    TRY(blockers_visit(BLOCKER_ARRAY, list_array, driver_memory));
+    return blockers_visit(BLOCKER_MIPMAP, list_mipmap, driver_memory);
 }
 
-void outliers_free(struct outliers *outliers) {
-    free(outliers->items);
+void driver_memory_free(struct driver_memory *driver_memory) {
+    free(driver_memory->items);
 }
 
 /* Copies whole rows of one layer, or a part of one row, and gives how many bytes that was. */
-static int copy_rows(const struct outlier *outlier, uint64_t offset, void *bytes, uint64_t *size,
-                     bool to_device) {
-    uint64_t row_bytes = outlier->record.outlier.row_bytes, rows = outlier->record.outlier.rows;
+static int copy_rows(const struct driver_block *driver_block, uint64_t offset, void *bytes,
+                     uint64_t *size, bool to_device) {
+    uint64_t row_bytes = driver_block->record.driver_block.row_bytes,
+             rows = driver_block->record.driver_block.rows;
     uint64_t x = offset % row_bytes, y = offset / row_bytes % rows, z = offset / row_bytes / rows;
     uint64_t width = MIN(*size, row_bytes - x),
              height = width == row_bytes ? MIN(*size / width, rows - y) : 1;
     CUDA_MEMCPY3D out = {.srcMemoryType = CU_MEMORYTYPE_ARRAY,
-                         .srcArray = outlier->array,
+                         .srcArray = driver_block->array,
                          .srcXInBytes = x,
                          .srcY = y,
                          .srcZ = z,
@@ -104,7 +107,7 @@ static int copy_rows(const struct outlier *outlier, uint64_t offset, void *bytes
                          .Height = height,
                          .Depth = 1};
     CUDA_MEMCPY3D in = {.dstMemoryType = CU_MEMORYTYPE_ARRAY,
-                        .dstArray = outlier->array,
+                        .dstArray = driver_block->array,
                         .dstXInBytes = x,
                         .dstY = y,
                         .dstZ = z,
@@ -120,17 +123,17 @@ static int copy_rows(const struct outlier *outlier, uint64_t offset, void *bytes
 }
 
 /* Copies the window that starts at the offset. */
-static int copy_window(const struct outlier *outlier, uint64_t offset, unsigned char *window,
-                       bool to_device) {
-    uint64_t size = MIN(WINDOW_BYTES, outlier->record.outlier.size - offset);
-    CUdeviceptr address = outlier->record.handle + offset;
-    TRY(DRIVER_CALL(cuCtxSetCurrent, outlier->context));
-    if (!outlier->array)
+static int copy_window(const struct driver_block *driver_block, uint64_t offset,
+                       unsigned char *window, bool to_device) {
+    uint64_t size = MIN(WINDOW_BYTES, driver_block->record.driver_block.size - offset);
+    CUdeviceptr address = driver_block->record.handle + offset;
+    TRY(DRIVER_CALL(cuCtxSetCurrent, driver_block->context));
+    if (!driver_block->array)
         TRY(to_device ? DRIVER_CALL(cuMemcpyHtoD_v2, address, window, size)
                       : DRIVER_CALL(cuMemcpyDtoH_v2, window, address, size));
-    for (uint64_t done = 0, piece; outlier->array && done < size; done += piece) {
+    for (uint64_t done = 0, piece; driver_block->array && done < size; done += piece) {
         piece = size - done;
-        TRY(copy_rows(outlier, offset + done, window + done, &piece, to_device));
+        TRY(copy_rows(driver_block, offset + done, window + done, &piece, to_device));
     }
     return DRIVER_CALL(cuCtxSynchronize);
 }
@@ -140,66 +143,71 @@ static int fetch_chunk(void *window, size_t number, void *buffer) {
     return 0;
 }
 
-static int save_one(struct store_writer *writer, struct outlier *outlier, unsigned char *window) {
-    uint64_t size = outlier->record.outlier.size;
+static int save_one(struct store_writer *writer, struct driver_block *driver_block,
+                    unsigned char *window) {
+    uint64_t size = driver_block->record.driver_block.size;
     AUTO_FREE struct hash *hashes = calloc(chunk_count(size), sizeof *hashes);
     if (!hashes)
         return fail_memory();
     for (uint64_t offset = 0; offset < size; offset += WINDOW_BYTES) {
         uint64_t length = MIN(WINDOW_BYTES, size - offset);
-        TRY(copy_window(outlier, offset, window, false));
+        TRY(copy_window(driver_block, offset, window, false));
         memset(window + length, 0, round_up(length, CHUNK_SIZE) - length);
         TRY(store_writer_add_chunks(writer, fetch_chunk, window, chunk_count(length),
                                     hashes + offset / CHUNK_SIZE));
     }
-    return store_writer_add_hashes(writer, hashes, chunk_count(size), &outlier->record.content);
+    return store_writer_add_hashes(writer, hashes, chunk_count(size),
+                                   &driver_block->record.content);
 }
 
-int outliers_save(struct store_writer *writer, struct outliers *outliers) {
-    AUTO_FREE unsigned char *window = outliers->count ? malloc(WINDOW_BYTES) : NULL;
-    for (size_t i = 0; i < outliers->count; i++)
-        TRY(window ? save_one(writer, &outliers->items[i], window) : fail_memory());
+int driver_memory_save(struct store_writer *writer, struct driver_memory *driver_memory) {
+    AUTO_FREE unsigned char *window = driver_memory->count ? malloc(WINDOW_BYTES) : NULL;
+    for (size_t i = 0; i < driver_memory->count; i++)
+        TRY(window ? save_one(writer, &driver_memory->items[i], window) : fail_memory());
     return 0;
 }
 
-static int read_all(struct snapshot *snapshot, const struct outliers *outliers, bool to_device) {
-    AUTO_FREE unsigned char *window = outliers->count ? malloc(WINDOW_BYTES) : NULL;
-    for (size_t i = 0; i < outliers->count; i++) {
-        const struct record *record = &outliers->items[i].record;
+static int read_all(struct snapshot *snapshot, const struct driver_memory *driver_memory,
+                    bool to_device) {
+    AUTO_FREE unsigned char *window = driver_memory->count ? malloc(WINDOW_BYTES) : NULL;
+    for (size_t i = 0; i < driver_memory->count; i++) {
+        const struct record *record = &driver_memory->items[i].record;
         if (!window)
             return fail_memory();
-        for (uint64_t offset = 0; offset < record->outlier.size; offset += WINDOW_BYTES) {
+        for (uint64_t offset = 0; offset < record->driver_block.size; offset += WINDOW_BYTES) {
             TRY(snapshot_read(snapshot, &record->content, offset, window,
-                              MIN(WINDOW_BYTES, record->outlier.size - offset)));
+                              MIN(WINDOW_BYTES, record->driver_block.size - offset)));
             if (to_device)
-                TRY(copy_window(&outliers->items[i], offset, window, true));
+                TRY(copy_window(&driver_memory->items[i], offset, window, true));
         }
     }
     return 0;
 }
 
 /* Both are in the order in which they were made. */
-int outliers_match(struct snapshot *snapshot, const struct log *log, struct outliers *outliers) {
+int driver_memory_match(struct snapshot *snapshot, const struct log *log,
+                        struct driver_memory *driver_memory) {
     size_t count = 0;
     bool same = true;
     for (const struct record *saved = log->records; same && saved < log->records + log->count;
          saved++) {
         if (saved->type != RECORD_MANAGED && saved->type != RECORD_ARRAY)
             continue;
-        struct record *live = count < outliers->count ? &outliers->items[count++].record : NULL;
+        struct record *live =
+            count < driver_memory->count ? &driver_memory->items[count++].record : NULL;
         same = live && live->type == saved->type && live->handle == saved->handle &&
                memcmp(live->words, saved->words, sizeof live->words) == 0;
         if (same)
             live->content = saved->content;
     }
-    if (!same || count != outliers->count)
+    if (!same || count != driver_memory->count)
         return fail(OUTCOME_REFUSED,
                     "the process's managed memory and arrays are not the snapshot's");
-    return read_all(snapshot, outliers, false);
+    return read_all(snapshot, driver_memory, false);
 }
 
-int outliers_load(struct snapshot *snapshot, const struct outliers *outliers) {
-    return read_all(snapshot, outliers, true);
+int driver_memory_load(struct snapshot *snapshot, const struct driver_memory *driver_memory) {
+    return read_all(snapshot, driver_memory, true);
 }
 
 static int evict(uint64_t address, CUcontext context, void *unused) {
@@ -214,5 +222,5 @@ static int evict(uint64_t address, CUcontext context, void *unused) {
 }
 
 void managed_evict(void) {
-    (void)obstacles_visit(OBSTACLE_MANAGED, evict, NULL);
+    (void)blockers_visit(BLOCKER_MANAGED, evict, NULL);
 }

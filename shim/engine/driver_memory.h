@@ -7,8 +7,8 @@
 #include "shim/objects/object.h"
 
 /* Start from {0}. Each level of a mipmapped array counts as one. */
-struct outliers {
-    struct outlier {
+struct driver_memory {
+    struct driver_block {
         struct record record;
         CUcontext context;
         CUarray array;
@@ -16,19 +16,20 @@ struct outliers {
     size_t count, capacity;
 };
 
-bool outliers_exist(void);
+bool driver_memory_exist(void);
 
 /* Refuses an array whose bytes cannot be read. */
-int outliers_list(struct outliers *outliers);
-void outliers_free(struct outliers *outliers);
+int driver_memory_list(struct driver_memory *driver_memory);
+void driver_memory_free(struct driver_memory *driver_memory);
 
 /* Sets the content of each record. */
-int outliers_save(struct store_writer *writer, struct outliers *outliers);
+int driver_memory_save(struct store_writer *writer, struct driver_memory *driver_memory);
 
 /* Gives each the content that it has in the log, and checks that. Refuses unless the log has just
  * these. */
-int outliers_match(struct snapshot *snapshot, const struct log *log, struct outliers *outliers);
-int outliers_load(struct snapshot *snapshot, const struct outliers *outliers);
+int driver_memory_match(struct snapshot *snapshot, const struct log *log,
+                        struct driver_memory *driver_memory);
+int driver_memory_load(struct snapshot *snapshot, const struct driver_memory *driver_memory);
 
 /* Moves what it can of managed memory to the host. The pages come back as they are used. */
 void managed_evict(void);

@@ -46,7 +46,7 @@ int dump_detach(struct task *task) {
 
 int dump_attach(struct task *task) {
     drop_kept_globals();
-    ties_set(LENDING_LATER, task->request.job);
+    ipc_set_exports(EXPORTS_LATER, task->request.job);
     if (process.suspended_in)
         return 0;
     store_close(TAKE(task->store));
@@ -77,10 +77,10 @@ int dump_attach_or_lose(struct task *task) {
 
 int copy_adopt(struct task *task) {
     task->report.phase_count = 0;
-    ties_set(LENDING_LATER, task->request.job);
+    ipc_set_exports(EXPORTS_LATER, task->request.job);
     close_pointed(&task->folder);
     backing_files_in_copy();
-    tally_reset();
+    stats_reset();
     gate_lighten(); /* the kernel's registration may not have come along */
     process.last_suspend = (struct stored_suspend){0};
     LOCK_SCOPE(&process.lock);
@@ -96,7 +96,7 @@ static int compare_regions(const void *a, const void *b) {
     return records_compare_ranges(first, second);
 }
 
-int copy_revive(struct task *task) {
+int copy_replay(struct task *task) {
     TRY(checkpoint_restore(&task->request.moves));
     task_end_phase(task, "driver");
     TRY(replay_without_store(task, process.engine));
@@ -107,15 +107,15 @@ int copy_revive(struct task *task) {
 }
 
 int copy_take_memory(struct task *task) {
-    if (task->parcel.count == 0)
+    if (task->fd_list.count == 0)
         return fail(OUTCOME_RETRY, "the copy has no descriptors to spare for its device memory");
-    if (task->parcel.count > task->region_count - task->regions_taken)
+    if (task->fd_list.count > task->region_count - task->regions_taken)
         return fail(OUTCOME_DAMAGED, "the snapshot has more regions than its process");
-    for (size_t i = 0; i < task->parcel.count; i++) {
+    for (size_t i = 0; i < task->fd_list.count; i++) {
         struct object *region = task->regions[task->regions_taken++];
-        TRY(region_import(region, task->parcel.fds[i]));
-        if (offers_include(region))
-            TRY(region_keep_descriptor(region, &task->parcel.fds[i]));
+        TRY(region_import(region, task->fd_list.fds[i]));
+        if (exports_include(region))
+            TRY(region_keep_descriptor(region, &task->fd_list.fds[i]));
     }
     task_end_phase(task, "map");
     return 0;

@@ -17,36 +17,36 @@ static struct {
     void *context;
     int result;
     char text[FAILURE_TEXT_MAX];
-} home;
+} engine_thread;
 
 static void wait_for(sem_t *semaphore) {
     while (sem_wait(semaphore) < 0)
         continue;
 }
 
-static void *work_at_home(void *argument) {
+static void *run_engine_thread(void *argument) {
     (void)argument;
     for (;;) {
-        wait_for(&home.asked);
-        home.result = home.work(home.context);
-        (void)snprintf(home.text, sizeof home.text, "%s", failure_text());
-        (void)sem_post(&home.answered);
+        wait_for(&engine_thread.asked);
+        engine_thread.result = engine_thread.work(engine_thread.context);
+        (void)snprintf(engine_thread.text, sizeof engine_thread.text, "%s", failure_text());
+        (void)sem_post(&engine_thread.answered);
     }
     return NULL;
 }
 
-int heap_run_at_home(int (*work)(void *context), void *context) {
-    if (!home.started) {
-        (void)sem_init(&home.asked, 0, 0);
-        (void)sem_init(&home.answered, 0, 0);
-        TRY(thread_start_detached("gpusnap-engine", work_at_home, NULL));
-        home.started = true;
+int engine_thread_run(int (*work)(void *context), void *context) {
+    if (!engine_thread.started) {
+        (void)sem_init(&engine_thread.asked, 0, 0);
+        (void)sem_init(&engine_thread.answered, 0, 0);
+        TRY(thread_start_detached("gpusnap-engine", run_engine_thread, NULL));
+        engine_thread.started = true;
     }
-    home.work = work;
-    home.context = context;
-    (void)sem_post(&home.asked);
-    wait_for(&home.answered);
-    return home.result < 0 ? fail(-home.result, "%s", home.text) : 0;
+    engine_thread.work = work;
+    engine_thread.context = context;
+    (void)sem_post(&engine_thread.asked);
+    wait_for(&engine_thread.answered);
+    return engine_thread.result < 0 ? fail(-engine_thread.result, "%s", engine_thread.text) : 0;
 }
 
 void heap_trim(void) {

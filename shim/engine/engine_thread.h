@@ -5,7 +5,7 @@
 /* Runs work(context) on one lasting thread, and returns its result. The driver frees and allocates
  * a context's worth of host memory in each cycle, and this way reuses the same pages. One caller at
  * a time. */
-int heap_run_at_home(int (*work)(void *context), void *context);
+int engine_thread_run(int (*work)(void *context), void *context);
 
 /* Gives free pages back to the system. */
 void heap_trim(void);

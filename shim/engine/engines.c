@@ -19,21 +19,21 @@ const char *engine_name(enum engine engine) {
     return engines[engine].name;
 }
 
-static bool sheds(const struct request *request) {
-    return request->sheds || request->operation == OPERATION_DUMP;
+static bool closes_driver(const struct request *request) {
+    return request->closes_driver || request->operation == OPERATION_DUMP;
 }
 
 static int check_engine(const struct reasons *reasons, const struct request *request,
                         enum engine engine) {
     const char *verb = request->operation == OPERATION_DUMP ? "dump" : "suspend";
-    if (sheds(request) && engine == ENGINE_MEMORY)
+    if (closes_driver(request) && engine == ENGINE_MEMORY)
         return fail(OUTCOME_REFUSED, "cannot %s with the memory engine, which keeps the context",
                     verb);
-    if (request->saving.wakes_on_use && (sheds(request) || engine == ENGINE_DRIVER))
+    if (request->saving.wakes_on_use && (closes_driver(request) || engine == ENGINE_DRIVER))
         return fail(OUTCOME_REFUSED,
                     "cannot wake on use from the driver's checkpoint, whose restore "
                     "fails for good if the GPU is full");
-    if ((sheds(request) || engine == ENGINE_DRIVER) && !checkpoint_is_possible())
+    if ((closes_driver(request) || engine == ENGINE_DRIVER) && !checkpoint_is_possible())
         return fail(OUTCOME_REFUSED, "cannot %s this way: " NO_CHECKPOINT, verb);
     char what[80];
     (void)snprintf(what, sizeof what, "%s, because %s", verb, engines[engine].limit);
@@ -53,16 +53,17 @@ int engine_choose(const struct reasons *reasons, const struct request *request,
     }
     if (!any)
         return fail(OUTCOME_REFUSED, "the process has no engine called %s", request->engine);
-    if (!sheds(request))
-        return reasons_refuse(reasons->against[MEANS_MEMORY], "suspend, because no engine covers");
+    if (!closes_driver(request))
+        return reasons_refuse(reasons->against[FEATURE_MEMORY],
+                              "suspend, because no engine covers");
     return check_engine(reasons, request, ENGINE_DRIVER);
 }
 
 unsigned engines_possible(const struct reasons *reasons) {
     enum engine engine;
-    unsigned possible = (unsigned)!reasons->against[MEANS_SNAPSHOT][0] << MEANS_SNAPSHOT;
+    unsigned possible = (unsigned)!reasons->against[FEATURE_SNAPSHOT][0] << FEATURE_SNAPSHOT;
     if (engine_choose(reasons, &(struct request){.operation = OPERATION_DUMP}, &engine) == 0)
-        possible |= 1U << MEANS_DUMP;
+        possible |= 1U << FEATURE_DUMP;
     for (engine = 0; engine < COUNT_OF(engines); engine++)
         possible |= (unsigned)(check_engine(reasons, &(struct request){0}, engine) == 0) << engine;
     return possible;
@@ -70,13 +71,13 @@ unsigned engines_possible(const struct reasons *reasons) {
 
 int engine_plan(struct task *task, const struct reasons *reasons) {
     if (task->request.operation == OPERATION_SNAPSHOT)
-        return survey_allows_snapshot(reasons);
-    if (task->request.saving.wakes_on_use && ties_have_loans())
+        return preflight_allows_snapshot(reasons);
+    if (task->request.saving.wakes_on_use && ipc_has_imports())
         return fail(OUTCOME_REFUSED,
                     "cannot wake on use: it has opened memory or events of another "
                     "process, and the two must resume together");
     TRY(engine_choose(reasons, &task->request, &process.engine));
-    process.sheds = sheds(&task->request) || process.engine == ENGINE_DRIVER;
+    process.closes_driver = closes_driver(&task->request) || process.engine == ENGINE_DRIVER;
     COPY_TEXT(task->report.engine, engine_name(process.engine));
     return 0;
 }
@@ -84,18 +85,18 @@ int engine_plan(struct task *task, const struct reasons *reasons) {
 static int tear_down(void) {
     int result = tear_down_state(process.engine);
     if (process.engine == ENGINE_REPLAY)
-        aliases_fence();
+        aliases_guard();
     process.is_half_rebuilt &= result < 0;
     return result;
 }
 
 int engine_give_up(void) {
-    ties_set(LENDING_ASLEEP, 0);
+    ipc_set_exports(EXPORTS_ASLEEP, 0);
     if (process.driver_state == CU_PROCESS_STATE_CHECKPOINTED || process.lost)
         return 0;
     if (process.driver_state == CU_PROCESS_STATE_RUNNING)
         TRY(tear_down());
-    return process.sheds ? checkpoint_take(&process.footprint.checkpoint_bytes) : 0;
+    return process.closes_driver ? checkpoint_take(&process.footprint.checkpoint_bytes) : 0;
 }
 
 static int take_back(struct task *task, struct snapshot *snapshot) {
@@ -113,8 +114,8 @@ static int take_back(struct task *task, struct snapshot *snapshot) {
 }
 
 int engine_take_back(struct task *task, struct snapshot *snapshot) {
-    ties_set(LENDING_LATER, task->request.job);
-    TRY(offers_check(task->request.job)); /* one that runs would be left with the old memory */
+    ipc_set_exports(EXPORTS_LATER, task->request.job);
+    TRY(exports_check(task->request.job)); /* one that runs would be left with the old memory */
     int result = take_back(task, snapshot);
     if (result < 0)
         KEEPING_FAILURE((void)engine_give_up());

@@ -7,7 +7,7 @@
 #define HOST_WORKERS_MAX 8
 #define PINNED_BYTES_PER_WORKER (4 * MIB)
 
-bool capture_logs(const struct object *object, bool partial) {
+bool freeze_logs(const struct object *object, bool partial) {
     const unsigned memory = RECORD_BIT(ARENA) | RECORD_BIT(REGION) | RECORD_BIT(ALLOCATION) |
                             VMM_TYPES | RECORD_BIT(RESERVATION) | RECORD_BIT(POOL);
     if (object->record.type == RECORD_CONTEXT)
@@ -33,7 +33,7 @@ static int save_pinned(struct store_writer *writer, struct record *block) {
 }
 
 struct host_work {
-    const struct capture *capture;
+    const struct frozen_state *frozen_state;
     struct store_writer *writer;
     atomic_size_t next;
 };
@@ -41,7 +41,7 @@ struct host_work {
 static int save_pinned_blocks(void *context, unsigned worker) {
     (void)worker;
     struct host_work *work = context;
-    const struct log *log = &work->capture->log;
+    const struct log *log = &work->frozen_state->log;
     for (size_t i; (i = work->next++) < log->count;)
         if (log->records[i].type == RECORD_PINNED)
             TRY(save_pinned(work->writer, &log->records[i]));
@@ -51,48 +51,51 @@ static int save_pinned_blocks(void *context, unsigned worker) {
 static int save_images(void *context, unsigned worker) {
     (void)worker;
     struct host_work *work = context;
-    const struct capture *capture = work->capture;
-    for (size_t i; (i = work->next++) < capture->log.count;)
-        if (capture->images[i])
-            TRY(image_store(capture->images[i], work->writer, &capture->log.records[i].content));
+    const struct frozen_state *frozen_state = work->frozen_state;
+    for (size_t i; (i = work->next++) < frozen_state->log.count;)
+        if (frozen_state->images[i])
+            TRY(image_store(frozen_state->images[i], work->writer,
+                            &frozen_state->log.records[i].content));
     return 0;
 }
 
-static int copy_record(struct capture *capture, struct object *object) {
-    struct record *record = &capture->log.records[capture->log.count];
-    capture->images[capture->log.count] = object->image ? image_retain(object->image) : NULL;
-    object->number = ++capture->log.count;
+static int copy_record(struct frozen_state *frozen_state, struct object *object) {
+    struct record *record = &frozen_state->log.records[frozen_state->log.count];
+    frozen_state->images[frozen_state->log.count] =
+        object->image ? image_retain(object->image) : NULL;
+    object->number = ++frozen_state->log.count;
     *record = object->record;
     record->owner = object->owner ? object->owner->number : 0;
     record->source = object->source ? object->source->number : 0;
     return record->name && !(record->name = strdup(record->name)) ? fail_memory() : 0;
 }
 
-int capture_objects(struct capture *capture, struct task *task, const struct outliers *outliers) {
-    size_t room = outliers->count + 1;
+int freeze_objects(struct frozen_state *frozen_state, struct task *task,
+                   const struct driver_memory *driver_memory) {
+    size_t room = driver_memory->count + 1;
     FOR_EACH_IN_LOG(object)
         room++;
-    struct log *log = &capture->log;
+    struct log *log = &frozen_state->log;
     log->records = calloc(room, sizeof *log->records);
-    capture->images = calloc(room, sizeof(struct image *));
-    if (!log->records || !capture->images)
+    frozen_state->images = calloc(room, sizeof(struct image *));
+    if (!log->records || !frozen_state->images)
         return fail_memory();
     uint64_t pinned_bytes = 0;
     FOR_EACH_IN_LOG(object) {
-        if (!capture_logs(object, task->report.info.partial))
+        if (!freeze_logs(object, task->report.info.partial))
             continue;
-        TRY(copy_record(capture, object));
+        TRY(copy_record(frozen_state, object));
         pinned_bytes += object->record.type == RECORD_PINNED ? object->record.memory.size : 0;
     }
-    for (size_t i = 0; i < outliers->count; i++)
-        log->records[log->count++] = outliers->items[i].record;
-    for (size_t i = 0; i < capture->globals.count; i++) {
-        struct global_copy *copy = &capture->globals.copies[i];
+    for (size_t i = 0; i < driver_memory->count; i++)
+        log->records[log->count++] = driver_memory->items[i].record;
+    for (size_t i = 0; i < frozen_state->globals.count; i++) {
+        struct global_copy *copy = &frozen_state->globals.copies[i];
         copy->record = &log->records[((struct object *)copy->record)->number - 1];
     }
     size_t workers = MIN(howmany(pinned_bytes, PINNED_BYTES_PER_WORKER), HOST_WORKERS_MAX);
     return run_parallel((unsigned)workers, save_pinned_blocks,
-                        &(struct host_work){capture, task->writer, 0});
+                        &(struct host_work){frozen_state, task->writer, 0});
 }
 
 static int save_log(struct store_writer *writer, const struct log *log, struct blob *ret_blob) {
@@ -106,33 +109,33 @@ static int save_log(struct store_writer *writer, const struct log *log, struct b
     return result;
 }
 
-int capture_write(struct capture *capture, struct task *task) {
+int frozen_state_write(struct frozen_state *frozen_state, struct task *task) {
     struct snapshot_info *info = &task->report.info;
-    TRY(stash_write(&capture->stash, task));
+    TRY(staging_copy_write(&frozen_state->staging_copy, task));
     task_end_phase(task, "transfer");
     TRY(regions_declare_held(task));
-    TRY(regions_name(task->writer, &task->saved, &capture->log));
-    TRY(regions_count_changes(&capture->log, &task->saved, &process.previous,
+    TRY(regions_name(task->writer, &task->saved, &frozen_state->log));
+    TRY(regions_count_changes(&frozen_state->log, &task->saved, &process.previous,
                               &info->changed_bytes));
-    TRY(globals_save(task->writer, &capture->globals));
+    TRY(globals_save(task->writer, &frozen_state->globals));
     TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_images,
-                     &(struct host_work){capture, task->writer, 0}));
-    TRY(save_log(task->writer, &capture->log, &info->log));
+                     &(struct host_work){frozen_state, task->writer, 0}));
+    TRY(save_log(task->writer, &frozen_state->log, &info->log));
     task_end_phase(task, "log");
     return 0;
 }
 
-void capture_hand_back(const struct capture *capture, bool partial) {
+void frozen_state_hand_back(const struct frozen_state *frozen_state, bool partial) {
     FOR_EACH_IN_LOG(object)
-        if (capture_logs(object, partial))
-            object->record.content = capture->log.records[object->number - 1].content;
+        if (freeze_logs(object, partial))
+            object->record.content = frozen_state->log.records[object->number - 1].content;
 }
 
-void capture_free(struct capture *capture) {
-    stash_free(&capture->stash);
-    globals_free(&capture->globals);
-    for (size_t i = 0; i < capture->log.count; i++)
-        image_release(capture->images[i]);
-    free(capture->images);
-    log_free(&capture->log);
+void frozen_state_free(struct frozen_state *frozen_state) {
+    staging_copy_free(&frozen_state->staging_copy);
+    globals_free(&frozen_state->globals);
+    for (size_t i = 0; i < frozen_state->log.count; i++)
+        image_release(frozen_state->images[i]);
+    free(frozen_state->images);
+    log_free(&frozen_state->log);
 }

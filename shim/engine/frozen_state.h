@@ -5,23 +5,24 @@
 #include "shim/engine/driver_memory.h"
 
 /* Start from {0}. */
-struct capture {
-    struct stash stash;
+struct frozen_state {
+    struct staging_copy staging_copy;
     struct globals globals;
     struct log log;
     struct image **images; /* of each record, or NULL */
 };
 
 /* A partial snapshot holds only the memory that we back. The driver keeps the rest. */
-bool capture_logs(const struct object *object, bool partial);
+bool freeze_logs(const struct object *object, bool partial);
 
 /* Copies the log, and stores pinned memory, which has nowhere else to go. The gate is closed. */
-int capture_objects(struct capture *capture, struct task *task, const struct outliers *outliers);
+int freeze_objects(struct frozen_state *frozen_state, struct task *task,
+                   const struct driver_memory *driver_memory);
 
 /* Stores the rest. */
-int capture_write(struct capture *capture, struct task *task);
+int frozen_state_write(struct frozen_state *frozen_state, struct task *task);
 
 /* Tells the objects where their contents now are, for a replay. The gate has stayed closed. */
-void capture_hand_back(const struct capture *capture, bool partial);
+void frozen_state_hand_back(const struct frozen_state *frozen_state, bool partial);
 
-void capture_free(struct capture *capture);
+void frozen_state_free(struct frozen_state *frozen_state);

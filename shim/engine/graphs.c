@@ -12,21 +12,22 @@ static struct object *first_context(void) {
     return NULL;
 }
 
-static int rehearse(struct object *object, struct object *context) {
+static int try_rebuild(struct object *object, struct object *context) {
     if (!context)
         return fail(OUTCOME_REFUSED, "no context");
     TRY(enter_context_of(context));
-    return object->owner ? exec_rehearse(object) : graph_rehearse(object, object_handle(context));
+    return object->owner ? exec_try_rebuild(object)
+                         : graph_try_rebuild(object, object_handle(context));
 }
 
-int graphs_rehearse(struct reasons *reasons) {
+int graphs_try_rebuild(struct reasons *reasons) {
     AUTO_FREE struct object **graphs = NULL;
     size_t count = 0;
     TRY(objects_by_address(GRAPH_TYPES, &graphs, &count));
     struct object *first = first_context();
     for (size_t i = 0; i < count; i++) {
-        if (rehearse(graphs[i], graphs[i]->owner ? graphs[i]->owner : first) < 0) {
-            reasons_add(reasons, BARS_REPLAY, "a graph with %s", failure_text());
+        if (try_rebuild(graphs[i], graphs[i]->owner ? graphs[i]->owner : first) < 0) {
+            reasons_add(reasons, BLOCKS_REPLAY, "a graph with %s", failure_text());
             break;
         }
     }

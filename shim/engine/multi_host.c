@@ -75,7 +75,7 @@ static struct end read_end(int fd, bool is_peers) {
 }
 
 /* NCCL, Gloo and UCX listen wherever the kernel puts them. A service has a port that is known. */
-void hosts_note_socket(int fd, struct survey *survey) {
+void hosts_note_socket(int fd, struct preflight *preflight) {
     struct end own = read_end(fd, false);
     if (own.port < FIRST_EPHEMERAL_PORT)
         return;
@@ -85,7 +85,7 @@ void hosts_note_socket(int fd, struct survey *survey) {
     bool is_loopback = is_v4 ? *bytes == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&peer.address);
     if (peer.port >= FIRST_EPHEMERAL_PORT && !is_loopback &&
         !IN6_ARE_ADDR_EQUAL(&own.address, &peer.address))
-        (void)inet_ntop(is_v4 ? AF_INET : AF_INET6, bytes, survey->peer, sizeof survey->peer);
+        (void)inet_ntop(is_v4 ? AF_INET : AF_INET6, bytes, preflight->peer, sizeof preflight->peer);
 }
 
 static bool uses_mpi(void) {
@@ -93,22 +93,22 @@ static bool uses_mpi(void) {
     return MPI_Initialized && MPI_Initialized(&flag) == 0 && flag;
 }
 
-void hosts_describe(struct survey *survey) {
+void hosts_describe(struct preflight *preflight) {
     know_environment();
     for (const struct launcher *each = launchers; each < launchers + COUNT_OF(launchers); each++) {
         if (each->local > 0 && each->all > each->local) {
-            reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s is %ld, and %s is %ld)",
+            reasons_add(&preflight->reasons, BLOCKS_ENGINES, SPANS "(%s is %ld, and %s is %ld)",
                         each->all_name, each->all, each->local_name, each->local);
             return;
         }
     }
-    const char *sign = step_nodes > 1       ? "SLURM_STEP_NUM_NODES is over 1"
-                       : has_unplaced_ranks ? "WORLD_SIZE is over 1"
-                       : survey->uses_nccl  ? "it uses NCCL"
-                                            : NULL;
-    if (sign && *survey->peer)
-        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it has a peer at %s)", sign,
-                    survey->peer);
+    const char *sign = step_nodes > 1         ? "SLURM_STEP_NUM_NODES is over 1"
+                       : has_unplaced_ranks   ? "WORLD_SIZE is over 1"
+                       : preflight->uses_nccl ? "it uses NCCL"
+                                              : NULL;
+    if (sign && *preflight->peer)
+        reasons_add(&preflight->reasons, BLOCKS_ENGINES, SPANS "(%s, and it has a peer at %s)",
+                    sign, preflight->peer);
     else if (step_nodes > 1 && uses_mpi())
-        reasons_add(&survey->reasons, BARS_ENGINES, SPANS "(%s, and it uses MPI)", sign);
+        reasons_add(&preflight->reasons, BLOCKS_ENGINES, SPANS "(%s, and it uses MPI)", sign);
 }

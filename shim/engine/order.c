@@ -2,14 +2,14 @@
 #include "shim/engine/task.h"
 
 static bool dump_expects(const struct task *task, enum step step) {
-    bool revived = task->reached == STEP_REVIVE || task->reached == STEP_MEMORY;
+    bool revived = task->reached == STEP_REPLAY || task->reached == STEP_MEMORY;
     switch (step) {
     case STEP_DETACH:
         return task->reached == STEP_TEAR_DOWN;
     case STEP_ATTACH:
     case STEP_ADOPT:
         return task->reached == STEP_DETACH;
-    case STEP_REVIVE:
+    case STEP_REPLAY:
         return task->reached == STEP_ADOPT;
     case STEP_MEMORY:
         return revived;
@@ -32,7 +32,7 @@ bool task_expects(const struct task *task, enum step step) {
         return !task->begun && operation >= OPERATION_SNAPSHOT && operation < OPERATION_END;
     case STEP_STOP:
         return fresh && !resumes && !task->stopped;
-    case STEP_AHEAD:
+    case STEP_PRECOPY:
         return fresh && suspends && !task->stopped;
     case STEP_SAVE:
         return fresh && (suspends || operation == OPERATION_SNAPSHOT) && task->stopped;

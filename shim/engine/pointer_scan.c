@@ -8,7 +8,7 @@ static int compare_ranges(const void *a, const void *b) {
     return (first->start > second->end) - (second->start > first->end);
 }
 
-int stale_watch(const struct globals *globals, struct watch *ret_watch) {
+int pointer_scan_prepare(const struct globals *globals, struct watch *ret_watch) {
     AUTO_FREE struct alias_table *sorted = alias_table_new(globals->count);
     struct watched_range *ranges = calloc(globals->count + 1, sizeof *ranges);
     *ret_watch = (struct watch){.ranges = ranges};
@@ -74,12 +74,12 @@ static int search_host(const struct watch *watch, const struct record *block, ui
     return 0;
 }
 
-int stale_report(const struct globals *globals, const struct watch *watch,
-                 struct reasons *reasons) {
+int pointer_scan_report(const struct globals *globals, const struct watch *watch,
+                        struct reasons *reasons) {
     uint64_t word = 0;
     if (watch->sighting) {
         TRY(DRIVER_CALL(cuMemcpyDtoH_v2, &word, watch->sighting, sizeof word));
-        reasons_add(reasons, BARS_REPLAY, STALE "device memory at 0x%" PRIx64,
+        reasons_add(reasons, BLOCKS_REPLAY, STALE "device memory at 0x%" PRIx64,
                     name_of(globals, word), watch->sighting);
     }
     /* One that its declaration says is an address can be relocated with certainty. */
@@ -89,7 +89,7 @@ int stale_report(const struct globals *globals, const struct watch *watch,
                    ? 0
                    : search(watch, globals->copies[i].bytes, record->global.size);
         if (word)
-            reasons_add(reasons, BARS_REPLAY, STALE "the global %.200s", name_of(globals, word),
+            reasons_add(reasons, BLOCKS_REPLAY, STALE "the global %.200s", name_of(globals, word),
                         record->name);
     }
     FOR_EACH_OBJECT(object) {
@@ -98,9 +98,9 @@ int stale_report(const struct globals *globals, const struct watch *watch,
             continue;
         word = 0;
         if (search_host(watch, &object->record, &word) < 0)
-            reasons_add(reasons, BARS_REPLAY, "%s", failure_text());
+            reasons_add(reasons, BLOCKS_REPLAY, "%s", failure_text());
         else if (word)
-            reasons_add(reasons, BARS_REPLAY, STALE "pinned memory at 0x%" PRIx64,
+            reasons_add(reasons, BLOCKS_REPLAY, STALE "pinned memory at 0x%" PRIx64,
                         name_of(globals, word), object->record.handle);
     }
     return 0;

@@ -12,7 +12,7 @@
 #define LEFT_CHUNKS_MAX (64 * MIB / CHUNK_SIZE) /* not worth a round */
 
 struct round {
-    struct stash stash;
+    struct staging_copy staging_copy;
     size_t most;       /* chunks to take */
     size_t worthwhile; /* if more than this many are lacking, the last round gained too little */
     size_t lacking;
@@ -24,8 +24,9 @@ static bool is_busy(const struct task *task) {
     return gate_launches() != task->launches;
 }
 
-static int stash_part(struct workspace *workspace, struct chunk_list *chunks, void *stash) {
-    return stash_fill(stash, workspace, chunks);
+static int staging_copy_part(struct workspace *workspace, struct chunk_list *chunks,
+                             void *staging_copy) {
+    return staging_copy_fill(staging_copy, workspace, chunks);
 }
 
 static int take_round(struct task *task, struct round *round) {
@@ -39,17 +40,18 @@ static int take_round(struct task *task, struct round *round) {
     store_writer_lacks(task->writer, chunks.hashes, chunks.count, lacks);
     chunk_list_select(&chunks, lacks, &chunks);
     round->lacking = chunks.count;
-    bool may_crowd_store = store_writer_room(task->writer) / 2 < chunks.count * CHUNK_SIZE;
+    bool may_crowd_store = store_writer_space(task->writer) / 2 < chunks.count * CHUNK_SIZE;
     if (chunks.count <= LEFT_CHUNKS_MAX || chunks.count > round->worthwhile || may_crowd_store)
         return 0;
     chunks.count = MIN(chunks.count, round->most);
-    return gpus_each(&chunks, stash_part, &round->stash);
+    return gpus_each(&chunks, staging_copy_part, &round->staging_copy);
 }
 
 /* Returns how many chunks it stored. */
-static int write_round(struct task *task, struct stash *stash) {
+static int write_round(struct task *task, struct staging_copy *staging_copy) {
     int count = 0;
-    for (struct chunk_list *part = stash->parts; part < stash->parts + DEVICES_MAX; part++) {
+    for (struct chunk_list *part = staging_copy->parts; part < staging_copy->parts + DEVICES_MAX;
+         part++) {
         if (!part->count)
             continue;
         AUTO_FREE bool *lacks = calloc(part->count, sizeof *lacks);
@@ -58,12 +60,12 @@ static int write_round(struct task *task, struct stash *stash) {
         chunk_list_select(part, lacks, part);
         count += (int)part->count;
     }
-    TRY(stash_write(stash, task));
+    TRY(staging_copy_write(staging_copy, task));
     return count;
 }
 
-int copy_ahead(struct task *task) {
-    if (process.locked || !stash_is_allowed(task) || !is_busy(task))
+int precopy(struct task *task) {
+    if (process.locked || !staging_copy_is_allowed(task) || !is_busy(task))
         return 0;
     struct round round = {.most = FIRST_ROUND_CHUNKS, .worthwhile = SIZE_MAX};
     int written;
@@ -72,8 +74,8 @@ int copy_ahead(struct task *task) {
         bool is_taken =
             task_stop(task, monotonic_ns() + STOP_NS) == 0 && take_round(task, &round) == 0;
         task_release(task);
-        written = is_taken ? write_round(task, &round.stash) : 0;
-        KEEPING_FAILURE(stash_free(&round.stash));
+        written = is_taken ? write_round(task, &round.staging_copy) : 0;
+        KEEPING_FAILURE(staging_copy_free(&round.staging_copy));
         task_end_phase(task, "ahead");
         TRY(written);
         round.most = MIN(round.most, (size_t)written) * GROWTH;

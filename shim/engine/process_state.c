@@ -34,8 +34,8 @@ static bool try_to_take_turn(enum operation operation) {
     if (busy || exiting)
         return false;
     bool needs_gpu = operation != OPERATION_SUSPEND && operation != OPERATION_RESUME;
-    if (needs_gpu && process.suspended && !process.lost && gate_dozes()) {
-        gate_rouse("an operation that needs it running");
+    if (needs_gpu && process.suspended && !process.lost && gate_wakes_on_use()) {
+        gate_note_use("an operation that needs it running");
         return false;
     }
     busy = true;
@@ -47,8 +47,8 @@ static bool try_to_take_turn(enum operation operation) {
 /* Returns whether the last task has ended. While it is patient, a sleeper is woken first. */
 static bool bar_new_tasks(bool is_patient) {
     LOCK_SCOPE(&process.lock);
-    if (is_patient && !exiting && !process.lost && (busy || gate_dozes())) {
-        gate_rouse("the program's exit");
+    if (is_patient && !exiting && !process.lost && (busy || gate_wakes_on_use())) {
+        gate_note_use("the program's exit");
         return false;
     }
     exiting = true;
@@ -78,8 +78,8 @@ int process_take_turn(enum operation operation, uint64_t deadline_ns,
             return fail(OUTCOME_RETRY, "the process is being dumped");
         if (monotonic_ns() >= deadline_ns || *cancelled)
             return fail(OUTCOME_RETRY, "timed out: the process %s",
-                        gate_dozes() ? "is asleep, and has not woken"
-                                     : "is busy with another operation");
+                        gate_wakes_on_use() ? "is asleep, and has not woken"
+                                            : "is busy with another operation");
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
     }
     process_guard_exit();
@@ -120,10 +120,10 @@ bool process_is_exiting(void) {
     return exiting;
 }
 
-struct process_glance process_glance(void) {
+struct process_summary process_summary(void) {
     LOCK_SCOPE(&process.lock);
-    return (struct process_glance){busy || exiting, process.suspended, process.lost,
-                                   process.arrivals};
+    return (struct process_summary){busy || exiting, process.suspended, process.lost,
+                                    process.arrivals};
 }
 
 static const char *state_name(void) {
@@ -143,18 +143,18 @@ static const char *state_name(void) {
 }
 
 void process_describe(struct process_status *ret_status) {
-    struct survey survey;
-    if (survey_take(&survey) < 0)
-        reasons_add(&survey.reasons, BARS_ALL, "%s", failure_text());
-    *ret_status = (struct process_status){.device_bytes = survey.device_bytes,
-                                          .pinned_bytes = survey.pinned_bytes,
+    struct preflight preflight;
+    if (preflight_run(&preflight) < 0)
+        reasons_add(&preflight.reasons, BLOCKS_ALL, "%s", failure_text());
+    *ret_status = (struct process_status){.device_bytes = preflight.device_bytes,
+                                          .pinned_bytes = preflight.pinned_bytes,
                                           .ram_bytes = tiers_bytes(),
                                           .launches = gate_launches()};
-    memcpy(ret_status->objects, survey.objects, sizeof survey.objects);
-    reasons_list(&survey.reasons, ret_status->reasons, sizeof ret_status->reasons);
-    ret_status->possible = engines_possible(&survey.reasons);
+    memcpy(ret_status->objects, preflight.objects, sizeof preflight.objects);
+    reasons_list(&preflight.reasons, ret_status->reasons, sizeof ret_status->reasons);
+    ret_status->possible = engines_possible(&preflight.reasons);
     enum engine engine;
-    if (engine_choose(&survey.reasons, &(struct request){0}, &engine) == 0)
+    if (engine_choose(&preflight.reasons, &(struct request){0}, &engine) == 0)
         COPY_TEXT(ret_status->engine, engine_name(engine));
     COPY_TEXT(ret_status->store, options()->store);
     COPY_TEXT(ret_status->pool, options()->pool);
@@ -164,7 +164,7 @@ void process_describe(struct process_status *ret_status) {
     COPY_TEXT(ret_status->state, state_name());
     COPY_TEXT(ret_status->snapshot, process.latest);
     ret_status->replays = process.replays;
-    ret_status->wakes_on_use = process.suspended && gate_dozes();
+    ret_status->wakes_on_use = process.suspended && gate_wakes_on_use();
 }
 
 void process_disown_in_child(void) {

@@ -8,9 +8,9 @@
 
 /* In the order that `auto` tries them. */
 enum engine {
-    ENGINE_REPLAY = MEANS_REPLAY,
-    ENGINE_DRIVER = MEANS_DRIVER,
-    ENGINE_MEMORY = MEANS_MEMORY,
+    ENGINE_REPLAY = FEATURE_REPLAY,
+    ENGINE_DRIVER = FEATURE_DRIVER,
+    ENGINE_MEMORY = FEATURE_MEMORY,
 };
 
 struct stored_suspend {
@@ -43,7 +43,7 @@ extern struct process {
     /* The rest belongs to the task that has the turn. */
     struct snapshot *suspended_in; /* NULL while it runs, and while it is detached */
     enum engine engine;            /* of the last suspend */
-    bool sheds; /* that suspend took the driver's checkpoint, whatever its engine */
+    bool closes_driver; /* that suspend took the driver's checkpoint, whatever its engine */
     CUprocessState driver_state; /* it stays LOCKED only if the driver has failed */
     bool is_half_rebuilt;        /* a resume has failed, and so has undoing it */
     bool can_wake;               /* that suspend was made so that a use can end it */
@@ -77,11 +77,11 @@ void process_lose(void);
 /* The next three are safe at any time. */
 bool process_is_exiting(void);
 
-struct process_glance {
+struct process_summary {
     bool is_busy, is_suspended, is_lost;
     uint64_t arrivals;
 };
-struct process_glance process_glance(void);
+struct process_summary process_summary(void);
 
 void process_describe(struct process_status *ret_status);
 void process_disown_in_child(void);

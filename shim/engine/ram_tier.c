@@ -14,7 +14,7 @@ uint64_t tiers_bytes(void) {
 }
 
 struct keeping {
-    struct tier_room room;
+    struct tier_space room;
     struct progress *progress;
     bool is_kept[DEVICES_MAX];
 };

@@ -54,7 +54,7 @@ static int stop_and_own(void *address_pointer) {
 
 /* For a hook, which must look everything up again afterwards. Does it for the allocation at this
  * address, or with 0 for all of the program's VMM memory that may be exported. */
-static CUresult own_before_export(uint64_t address) {
+static CUresult reexport_prepare(uint64_t address) {
     static const atomic_bool never;
     if (captures_open()) {
         say(LEVEL_ERROR, "memory that was restored cannot first be shared during a stream capture");
@@ -65,7 +65,7 @@ static CUresult own_before_export(uint64_t address) {
     bool is_dumped = result < 0; /* the gate then waits, and the hook comes here again */
     if (!is_dumped) {
         if (!process.suspended && !process.locked && !process.lost)
-            result = heap_run_at_home(stop_and_own, &address);
+            result = engine_thread_run(stop_and_own, &address);
         process_end_turn();
         process_note_tidy();
     }
@@ -87,33 +87,33 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
             return CUDA_ERROR_INVALID_VALUE;
         if (!(physical->source->record.memory.flags & REGION_IMPORTED))
             break;
-        CUresult status = own_before_export(0);
+        CUresult status = reexport_prepare(0);
         if (status != CUDA_SUCCESS)
             return status;
     }
-    CUresult status = driver.cuMemExportToShareableHandle(shareableHandle, inward_memory(handle),
+    CUresult status = driver.cuMemExportToShareableHandle(shareableHandle, to_driver_memory(handle),
                                                           handleType, flags);
     if (status == CUDA_SUCCESS && physical)
         physical_leave_alone(physical);
     else if (status == CUDA_SUCCESS)
-        obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuMemExportToShareableHandle");
+        blocker_note(BLOCKER_SHARED_BY_DRIVER, "cuMemExportToShareableHandle");
     return status;
 }
 
 CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
     if (!arena_holds(dptr)) {
-        CUresult status = driver.cuIpcGetMemHandle(pHandle, inward_address(dptr));
+        CUresult status = driver.cuIpcGetMemHandle(pHandle, to_driver_address(dptr));
         if (status == CUDA_SUCCESS)
-            obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcGetMemHandle");
+            blocker_note(BLOCKER_SHARED_BY_DRIVER, "cuIpcGetMemHandle");
         return status;
     }
     for (struct allocation_view view;;) {
-        if (!pHandle || !allocation_find(dptr, &view) || view.pool || view.is_borrowed)
+        if (!pHandle || !allocation_find(dptr, &view) || view.pool || view.is_imported)
             return CUDA_ERROR_INVALID_VALUE;
         struct object *allocation = allocation_at(view.start);
         if (region_is_exportable(allocation->source))
             return ipc_export(allocation, view.id, NULL, pHandle->reserved);
-        CUresult status = own_before_export(view.start);
+        CUresult status = reexport_prepare(view.start);
         if (status != CUDA_SUCCESS)
             return status;
     }

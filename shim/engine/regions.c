@@ -113,21 +113,21 @@ static int fail_as_changed(uint64_t address) {
 
 struct saving {
     struct task *task;
-    struct stash *stash;
+    struct staging_copy *staging_copy;
 };
 
 static int save_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
     const struct saving *saving = context;
-    size_t stashed = 0;
-    if (saving->stash) {
-        TRY(stash_fill(saving->stash, workspace, chunks));
-        const struct chunk_list *copies = &saving->stash->parts[workspace->device];
-        for (; stashed < copies->count; stashed++)
-            if (!hash_equal(copies->hashes[stashed], chunks->hashes[stashed]))
-                return fail_as_changed(chunks->addresses[stashed]);
+    size_t staged = 0;
+    if (saving->staging_copy) {
+        TRY(staging_copy_fill(saving->staging_copy, workspace, chunks));
+        const struct chunk_list *copies = &saving->staging_copy->parts[workspace->device];
+        for (; staged < copies->count; staged++)
+            if (!hash_equal(copies->hashes[staged], chunks->hashes[staged]))
+                return fail_as_changed(chunks->addresses[staged]);
     }
-    struct chunk_list rest = {chunks->addresses + stashed, chunks->hashes + stashed,
-                              chunks->count - stashed};
+    struct chunk_list rest = {chunks->addresses + staged, chunks->hashes + staged,
+                              chunks->count - staged};
     CLEANUP(chunk_list_free) struct chunk_list changed = {0};
     TRY(pipeline_save(workspace, &rest, saving->task->writer, &saving->task->progress));
     TRY(chunks_compare(workspace, &rest, &changed));
@@ -183,12 +183,12 @@ static int list_missing(struct task *task, struct chunk_list *ret_missing) {
     return list_chosen(chunks, chosen, ret_missing);
 }
 
-int regions_save(struct task *task, struct stash *stash) {
+int regions_save(struct task *task, struct staging_copy *staging_copy) {
     CLEANUP(chunk_list_free) struct chunk_list missing = {0};
     TRY(list_missing(task, &missing));
     task_end_phase(task, "plan");
 
-    TRY(gpus_each(&missing, save_part, &(struct saving){task, stash}));
-    task_end_phase(task, stash ? "stash" : "transfer");
+    TRY(gpus_each(&missing, save_part, &(struct saving){task, staging_copy}));
+    task_end_phase(task, staging_copy ? "stash" : "transfer");
     return 0;
 }

@@ -41,7 +41,7 @@ static int tear_down_contexts(void) {
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(enum engine engine) {
     gpus_close();
-    int result = loans_tear_down();
+    int result = imports_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
     TRY(vmm_tear_down());
     FOR_EACH_OBJECT(object)
@@ -98,10 +98,10 @@ static bool await_room(struct task *task, enum prospect wanted) {
     uint64_t start_ns = monotonic_ns();
     enum prospect prospect = PROSPECT_NONE;
     while (!task->progress.cancelled && !process_is_exiting() &&
-           monotonic_ns() < task->deadline_ns && (prospect = room_make()) != PROSPECT_NONE &&
+           monotonic_ns() < task->deadline_ns && (prospect = evict_for_memory()) != PROSPECT_NONE &&
            prospect < wanted)
         continue;
-    task->room_wait_ns += monotonic_ns() - start_ns;
+    task->eviction_wait_ns += monotonic_ns() - start_ns;
     if (prospect != PROSPECT_NONE)
         task_end_phase(task, "room");
     return prospect >= wanted;
@@ -117,12 +117,12 @@ static int make_room(struct task *task, CUdevice device) {
 }
 
 bool replay_await_departure(struct task *task) {
-    room_publish(STANCE_AWAY, 0, 0);
+    eviction_publish(MEMBER_AWAY, 0, 0);
     bool has_come = await_room(task, PROSPECT_NOW);
     if (has_come)
         say(LEVEL_INFO, "the resume starts over, now that there is more room: %s", failure_text());
     else
-        room_leave_queue();
+        eviction_leave_queue();
     return has_come;
 }
 
@@ -141,8 +141,8 @@ static int map_regions(struct replay *replay) {
     for (size_t i = 0; i < gpus.count; i++)
         TRY(make_room(replay->task, gpus.devices[i]));
     TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
-    room_publish(STANCE_ARRIVING, 0, 0);
-    room_leave_queue();
+    eviction_publish(MEMBER_ARRIVING, 0, 0);
+    eviction_leave_queue();
     TRY(replay_mappings());
     task_end_phase(replay->task, "map");
     return 0;
@@ -205,18 +205,18 @@ static int replay_part(void *argument, unsigned part) {
     struct replay *replay = argument;
     if (part == 1)
         return load_regions(replay);
-    return ties_have_loans() ? 0 : replay_graphs();
+    return ipc_has_imports() ? 0 : replay_graphs();
 }
 
 int replay_finish(struct task *task) {
-    TRY(offers_renew());
-    ties_set(LENDING_TO_JOB, task->request.job);
-    TRY(loans_renew(task->request.job, &task->progress.cancelled));
+    TRY(exports_renew());
+    ipc_set_exports(EXPORTS_TO_JOB, task->request.job);
+    TRY(imports_renew(task->request.job, &task->progress.cancelled));
     return replay_graphs();
 }
 
 static int rebuild(struct replay *replay) {
-    TRY(loans_tear_down()); /* what a failed teardown has left may no longer be the lender's */
+    TRY(imports_tear_down()); /* what a failed teardown has left may no longer be the lender's */
     TRY(replay_foundations(replay));
     TRY(map_regions(replay));
     TRY(replay_objects(replay));

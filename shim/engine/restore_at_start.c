@@ -28,9 +28,9 @@ static int adopt_log(struct snapshot *snapshot) {
 static int rebuild(struct snapshot *snapshot) {
     struct task task = {.phase_start_ns = monotonic_ns()};
     TRY(adopt_log(snapshot));
-    aliases_fence();
+    aliases_guard();
     TRY(replay_state(&task, snapshot, ENGINE_REPLAY));
-    ties_set(LENDING_OPEN, 0);
+    ipc_set_exports(EXPORTS_OPEN, 0);
     TRY(arena_adopt());
     TRY(allocations_adopt());
 

@@ -35,8 +35,7 @@ static bool counts_untagged(const struct snapshot_info *info) {
 static int forget_surplus(const struct task *task) {
     const struct snapshot_info *fresh = &task->report.info;
     /* If another member of its job has failed, snapctl is about to forget the fresh one. */
-    struct retention retention = {options()->keep,
-                                  .floor = task->request.saving.has_company ? 2 : 1};
+    struct retention retention = {options()->keep, .floor = task->request.saving.has_peers ? 2 : 1};
     if (fresh->tag[0])
         return retention_apply(task->store, retention, fresh, NULL);
     if (fresh->for_suspend)
@@ -61,10 +60,10 @@ static bool is_being_dumped(void) {
     return process.operation == OPERATION_DUMP;
 }
 
-static void complain(int result, const struct collection *collection) {
+static void complain(int result, const struct gc_options *gc_options) {
     if (result < 0)
         say(LEVEL_WARN, "GPUSNAP_KEEP has freed no space: %s", failure_text());
-    else if (collection->met_unreadable)
+    else if (gc_options->met_unreadable)
         say(LEVEL_WARN,
             "GPUSNAP_KEEP frees no space while a snapshot is unreadable; `snapctl du` names it");
 }
@@ -74,11 +73,11 @@ static void let_go(struct store *store) {
     process_note_tidy();
 }
 
-static void *collect_patiently(void *store) {
+static void *gc_patiently(void *store) {
     for (unsigned taken = wishes; taken; taken = atomic_fetch_sub(&wishes, taken) - taken) {
-        struct collection collection = {monotonic_ns() + PATIENCE_NS, .gives_up = is_being_dumped};
-        complain(store_collect_as(store, &collection), &collection);
-        if (collection.met_writer && !is_being_dumped())
+        struct gc_options gc_options = {monotonic_ns() + PATIENCE_NS, .gives_up = is_being_dumped};
+        complain(store_gc_with(store, &gc_options), &gc_options);
+        if (gc_options.met_writer && !is_being_dumped())
             say(LEVEL_WARN, "GPUSNAP_KEEP has freed no space yet, as the store is being written");
     }
     let_go(store);
@@ -88,16 +87,16 @@ static void *collect_patiently(void *store) {
 /* Returns whether another thread has taken the store over. */
 static bool collect(const struct task *task) {
     int forgotten = options()->keep && has_saved(task) ? forget_surplus(task) : 0;
-    complain(forgotten, &(struct collection){0});
+    complain(forgotten, &(struct gc_options){0});
     if (forgotten <= 0) {
-        (void)store_collect(task->store);
+        (void)store_gc(task->store);
         return false;
     }
-    struct collection collection = {0};
-    complain(store_collect_as(task->store, &collection), &collection);
-    if (!collection.met_writer || atomic_fetch_add(&wishes, 1))
+    struct gc_options gc_options = {0};
+    complain(store_gc_with(task->store, &gc_options), &gc_options);
+    if (!gc_options.met_writer || atomic_fetch_add(&wishes, 1))
         return false;
-    if (thread_start_detached("gpusnap-keep", collect_patiently, task->store) == 0)
+    if (thread_start_detached("gpusnap-keep", gc_patiently, task->store) == 0)
         return true;
     wishes = 0;
     return false;

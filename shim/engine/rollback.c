@@ -163,26 +163,26 @@ static int list_chunks(struct snapshot *snapshot, const struct log *log,
     return 0;
 }
 
-struct rehearsal {
+struct dry_run_state {
     struct snapshot *snapshot;
     const struct chunk_list *chunks;
     atomic_size_t next;
 };
 
-static int rehearse(void *argument, unsigned worker) {
+static int dry_run(void *argument, unsigned worker) {
     (void)worker;
-    struct rehearsal *rehearsal = argument;
+    struct dry_run_state *dry_run_state = argument;
     unsigned char bytes[CHUNK_SIZE];
-    for (size_t i; (i = rehearsal->next++) < rehearsal->chunks->count;) {
-        struct blob chunk = {CHUNK_SIZE, rehearsal->chunks->hashes[i]};
-        TRY(snapshot_read(rehearsal->snapshot, &chunk, 0, bytes, sizeof bytes));
+    for (size_t i; (i = dry_run_state->next++) < dry_run_state->chunks->count;) {
+        struct blob chunk = {CHUNK_SIZE, dry_run_state->chunks->hashes[i]};
+        TRY(snapshot_read(dry_run_state->snapshot, &chunk, 0, bytes, sizeof bytes));
     }
     return 0;
 }
 
 static int overwrite(struct task *task, const struct chunk_list *chunks,
-                     const struct globals *globals, const struct outliers *outliers) {
-    TRY(outliers_load(task->snapshot, outliers));
+                     const struct globals *globals, const struct driver_memory *driver_memory) {
+    TRY(driver_memory_load(task->snapshot, driver_memory));
     TRY(gpus_load(task->snapshot, NULL, chunks, &task->progress));
     TRY(globals_load(task->snapshot, globals));
     return gpus_verify(task->snapshot, chunks);
@@ -192,11 +192,11 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     CLEANUP(log_free) struct log log = {0};
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
-    CLEANUP(outliers_free) struct outliers outliers = {0};
-    struct survey survey;
-    TRY(survey_take(&survey));
-    TRY(survey_allows_snapshot(&survey.reasons));
-    if (ties_have_loans() || offers_check(task->request.job) < 0)
+    CLEANUP(driver_memory_free) struct driver_memory driver_memory = {0};
+    struct preflight preflight;
+    TRY(preflight_run(&preflight));
+    TRY(preflight_allows_snapshot(&preflight.reasons));
+    if (ipc_has_imports() || exports_check(task->request.job) < 0)
         return fail(OUTCOME_REFUSED,
                     "cannot roll back a process while it shares GPU memory or events with another");
     if (snapshot_info(task->snapshot)->partial)
@@ -207,21 +207,21 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
     TRY(check_vmm(&log));
-    TRY(outliers_list(&outliers));
-    TRY(outliers_match(task->snapshot, &log, &outliers));
-    TRY(check_libraries(&log, survey.capability));
+    TRY(driver_memory_list(&driver_memory));
+    TRY(driver_memory_match(task->snapshot, &log, &driver_memory));
+    TRY(check_libraries(&log, preflight.capability));
     TRY(gpus_open());
     TRY(find_globals(task->snapshot, &log, &globals));
     TRY(globals_read(&globals));
     TRY(list_chunks(task->snapshot, &log, &chunks));
     TRY(gpus_compare(&chunks, &different));
-    TRY(run_parallel(cpu_count(), rehearse, &(struct rehearsal){task->snapshot, &different, 0}));
+    TRY(run_parallel(cpu_count(), dry_run, &(struct dry_run_state){task->snapshot, &different, 0}));
     task_end_phase(task, "verify");
 
     task->progress.must_finish = true;
     int result = -OUTCOME_FAILED;
     for (int attempt = 0; attempt < ATTEMPTS && result < 0; attempt++)
-        result = overwrite(task, &different, &globals, &outliers);
+        result = overwrite(task, &different, &globals, &driver_memory);
     *ret_spoiled = result < 0;
     task_end_phase(task, "transfer");
     return result;

@@ -34,9 +34,9 @@ static int update_records(unsigned capability, bool partial) {
         if (!partial && context_is_active(object))
             TRY(discover_in_context(object, capability));
     FOR_EACH_OBJECT(object) {
-        if (kinds[object->record.type]->capture && capture_logs(object, partial)) {
+        if (kinds[object->record.type]->freeze && freeze_logs(object, partial)) {
             TRY(enter_context_of(object));
-            TRY(kinds[object->record.type]->capture(object));
+            TRY(kinds[object->record.type]->freeze(object));
         }
     }
     return 0;
@@ -56,20 +56,20 @@ static int hash_and_watch(struct workspace *workspace, struct chunk_list *chunks
 
 /* Hashes device memory, and makes the checks that depend on what it holds. */
 static int inspect_memory(struct task *task, struct reasons *reasons) {
-    struct globals *globals = &task->capture->globals;
+    struct globals *globals = &task->frozen_state->globals;
     CLEANUP(watch_free) struct watch watch = {0};
     TRY(gpus_open());
     if (!task->report.info.partial)
         TRY(globals_list(globals));
     TRY(globals_read(globals));
-    TRY(stale_watch(globals, &watch));
+    TRY(pointer_scan_prepare(globals, &watch));
     TRY(regions_list_chunks(&task->saved));
     task_end_phase(task, "inspect");
 
     TRY(gpus_each(&task->saved, hash_and_watch, &watch));
     task_end_phase(task, "hash");
 
-    TRY(stale_report(globals, &watch, reasons));
+    TRY(pointer_scan_report(globals, &watch, reasons));
     return engine_plan(task, reasons);
 }
 
@@ -102,17 +102,17 @@ static int measure_memory(CUdevice device, struct gpu_share *ret_share) {
     return 0;
 }
 
-static int describe(struct task *task, const struct survey *survey) {
+static int describe(struct task *task, const struct preflight *preflight) {
     struct snapshot_info *info = &task->report.info;
     int version = 0;
     TRY(DRIVER_CALL(cuDriverGetVersion, &version));
     TRY(DRIVER_CALL(cuDeviceGetName, info->device_name, sizeof info->device_name - 1,
-                    survey->device));
+                    preflight->device));
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
-        if (device == survey->device || survey->devices >> device & 1)
+        if (device == preflight->device || preflight->devices >> device & 1)
             TRY(measure_memory(device, &task->footprint.shares[task->footprint.count++]));
     driver_release(info->driver_release);
-    info->capability = survey->capability;
+    info->capability = preflight->capability;
     info->needed_bytes = footprint_bytes(&task->footprint);
     info->kind = SNAPSHOT_GPU;
     info->for_dump = task->request.operation == OPERATION_DUMP;
@@ -120,9 +120,9 @@ static int describe(struct task *task, const struct survey *survey) {
     info->for_suspend = task->request.operation == OPERATION_SUSPEND;
     info->pid = (uint32_t)getpid();
     info->driver_version = (uint32_t)version;
-    info->device_bytes = survey->device_bytes;
+    info->device_bytes = preflight->device_bytes;
     COPY_TEXT(info->command, own_command());
-    COPY_TEXT(info->reasons, survey->reasons.against[MEANS_REPLAY]);
+    COPY_TEXT(info->reasons, preflight->reasons.against[FEATURE_REPLAY]);
     return 0;
 }
 
@@ -130,60 +130,63 @@ static int describe(struct task *task, const struct survey *survey) {
 static void fill_tier(struct task *task) {
     const struct request *request = &task->request;
     uint64_t limit = request->saving.has_ram ? request->saving.ram_bytes : options()->ram_bytes;
-    tiers_keep(&task->saved, task_is_dump(task) || request->sheds ? 0 : limit, &task->progress);
+    tiers_keep(&task->saved, task_is_dump(task) || request->closes_driver ? 0 : limit,
+               &task->progress);
     if (tiers_bytes())
         task_end_phase(task, "ram");
 }
 
 int save_state(struct task *task) {
     struct snapshot_info *info = &task->report.info;
-    struct survey survey;
-    struct capture *capture = task->capture = calloc(1, sizeof *capture);
-    if (!capture)
+    struct preflight preflight;
+    struct frozen_state *frozen_state = task->frozen_state = calloc(1, sizeof *frozen_state);
+    if (!frozen_state)
         return fail_memory();
-    TRY(survey_take(&survey));
-    TRY(engine_plan(task, &survey.reasons));
+    TRY(preflight_run(&preflight));
+    TRY(engine_plan(task, &preflight.reasons));
     bool is_snapshot = task->request.operation == OPERATION_SNAPSHOT;
-    info->partial = survey.reasons.against[MEANS_SNAPSHOT][0] || (!is_snapshot && outliers_exist());
-    CLEANUP(outliers_free) struct outliers outliers = {0};
+    info->partial =
+        preflight.reasons.against[FEATURE_SNAPSHOT][0] || (!is_snapshot && driver_memory_exist());
+    CLEANUP(driver_memory_free) struct driver_memory driver_memory = {0};
     if (is_snapshot)
-        TRY(outliers_list(&outliers));
-    TRY(offers_check(task->request.job));
-    TRY(loans_check(task->request.job));
-    TRY(update_records(survey.capability, info->partial));
+        TRY(driver_memory_list(&driver_memory));
+    TRY(exports_check(task->request.job));
+    TRY(imports_check(task->request.job));
+    TRY(update_records(preflight.capability, info->partial));
     bool replays = !is_snapshot && process.engine == ENGINE_REPLAY;
-    if (replays && survey.objects[RECORD_GRAPH] + survey.objects[RECORD_GRAPH_EXEC]) {
-        TRY(graphs_rehearse(&survey.reasons));
+    if (replays && preflight.objects[RECORD_GRAPH] + preflight.objects[RECORD_GRAPH_EXEC]) {
+        TRY(graphs_try_rebuild(&preflight.reasons));
         task_end_phase(task, "graphs");
     }
 
-    TRY(inspect_memory(task, &survey.reasons));
-    if (ties_have_loans())
-        reasons_add(&survey.reasons, BARS_REPLAY,
+    TRY(inspect_memory(task, &preflight.reasons));
+    if (ipc_has_imports())
+        reasons_add(&preflight.reasons, BLOCKS_REPLAY,
                     "memory or events that it opened from another process");
-    TRY(describe(task, &survey));
-    TRY(regions_save(task, is_snapshot && stash_is_allowed(task) ? &capture->stash : NULL));
-    TRY(outliers_save(task->writer, &outliers));
-    TRY(capture_objects(capture, task, &outliers));
+    TRY(describe(task, &preflight));
+    TRY(regions_save(
+        task, is_snapshot && staging_copy_is_allowed(task) ? &frozen_state->staging_copy : NULL));
+    TRY(driver_memory_save(task->writer, &driver_memory));
+    TRY(freeze_objects(frozen_state, task, &driver_memory));
     task_end_phase(task, "capture");
     if (is_snapshot)
         return 0;
 
-    TRY(capture_write(capture, task));
-    capture_hand_back(capture, info->partial);
+    TRY(frozen_state_write(frozen_state, task));
+    frozen_state_hand_back(frozen_state, info->partial);
     save_end(task);
     fill_tier(task);
     return 0;
 }
 
 int save_rest(struct task *task) {
-    int result = task->capture ? capture_write(task->capture, task) : 0;
+    int result = task->frozen_state ? frozen_state_write(task->frozen_state, task) : 0;
     KEEPING_FAILURE(save_end(task));
     return result;
 }
 
 void save_end(struct task *task) {
-    if (task->capture)
-        capture_free(task->capture);
-    free(TAKE(task->capture));
+    if (task->frozen_state)
+        frozen_state_free(task->frozen_state);
+    free(TAKE(task->frozen_state));
 }

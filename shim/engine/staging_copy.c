@@ -4,15 +4,16 @@
 #include "shim/core/settings.h"
 #include "shim/objects/memory/lease.h"
 
-bool stash_is_allowed(const struct task *task) {
+bool staging_copy_is_allowed(const struct task *task) {
     return options()->spare_bytes >= GRANULE && !task->request.saving.shares_gpu;
 }
 
-int stash_fill(struct stash *stash, struct workspace *workspace, const struct chunk_list *chunks) {
+int staging_copy_fill(struct staging_copy *staging_copy, struct workspace *workspace,
+                      const struct chunk_list *chunks) {
     uint64_t address = 0, wanted = round_up(chunks->count * CHUNK_SIZE, GRANULE);
     uint64_t room = lease_take(workspace->device, MIN(wanted, options()->spare_bytes), &address);
     size_t count = MIN(chunks->count, room / CHUNK_SIZE);
-    struct chunk_list *part = &stash->parts[workspace->device];
+    struct chunk_list *part = &staging_copy->parts[workspace->device];
     AUTO_FREE struct copy_job *jobs = calloc(count + 1, sizeof *jobs);
     TRY(jobs ? chunk_list_reserve(part, count) : fail_memory());
     for (; part->count < count; part->count++, address += CHUNK_SIZE) {
@@ -24,25 +25,26 @@ int stash_fill(struct stash *stash, struct workspace *workspace, const struct ch
 }
 
 struct writing {
-    struct stash *stash;
+    struct staging_copy *staging_copy;
     struct task *task;
 };
 
 static int write_part(void *context, unsigned index) {
     const struct writing *writing = context;
     CUdevice device = gpus.devices[index];
-    return pipeline_save(&gpus.on[device], &writing->stash->parts[device], writing->task->writer,
-                         &writing->task->progress);
+    return pipeline_save(&gpus.on[device], &writing->staging_copy->parts[device],
+                         writing->task->writer, &writing->task->progress);
 }
 
-int stash_write(struct stash *stash, struct task *task) {
-    int result = run_parallel((unsigned)gpus.count, write_part, &(struct writing){stash, task});
-    KEEPING_FAILURE(stash_free(stash));
+int staging_copy_write(struct staging_copy *staging_copy, struct task *task) {
+    int result =
+        run_parallel((unsigned)gpus.count, write_part, &(struct writing){staging_copy, task});
+    KEEPING_FAILURE(staging_copy_free(staging_copy));
     return result;
 }
 
-void stash_free(struct stash *stash) {
+void staging_copy_free(struct staging_copy *staging_copy) {
     lease_end();
     for (size_t device = 0; device < DEVICES_MAX; device++)
-        chunk_list_free(&stash->parts[device]);
+        chunk_list_free(&staging_copy->parts[device]);
 }

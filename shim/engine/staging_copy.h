@@ -4,17 +4,18 @@
 #include "shim/engine/workspaces.h"
 
 /* Start from {0}. There is one at a time. */
-struct stash {
+struct staging_copy {
     struct chunk_list parts[DEVICES_MAX]; /* the copies, and their own hashes */
 };
 
 /* Whether the task may borrow device memory at all. */
-bool stash_is_allowed(const struct task *task);
+bool staging_copy_is_allowed(const struct task *task);
 
 /* Copies as many of the first chunks as there is memory to spare for. The gate is closed. */
-int stash_fill(struct stash *stash, struct workspace *workspace, const struct chunk_list *chunks);
+int staging_copy_fill(struct staging_copy *staging_copy, struct workspace *workspace,
+                      const struct chunk_list *chunks);
 
 /* The store has been told of them. */
-int stash_write(struct stash *stash, struct task *task);
+int staging_copy_write(struct staging_copy *staging_copy, struct task *task);
 
-void stash_free(struct stash *stash);
+void staging_copy_free(struct staging_copy *staging_copy);

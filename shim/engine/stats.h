@@ -4,7 +4,7 @@
 #include "shim/engine/task.h"
 
 /* For a task that is over, or abandoned. */
-void tally_add(const struct task *task);
+void stats_add(const struct task *task);
 
-void tally_reset(void);
-struct tally tally_read(void);
+void stats_reset(void);
+struct stats stats_read(void);

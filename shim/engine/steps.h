@@ -18,7 +18,7 @@ void report_suspension(struct task *task);
 int quiesce(uint64_t deadline_ns);
 
 /* preflight.c: these are safe while the program runs. */
-struct survey {
+struct preflight {
     struct reasons reasons;
     uint64_t objects[RECORD_TYPE_END];
     uint64_t device_bytes, pinned_bytes;
@@ -28,16 +28,16 @@ struct survey {
     bool uses_nccl;
     char peer[INET6_ADDRSTRLEN]; /* a host that may have another of its ranks, or "" */
 };
-int survey_take(struct survey *ret_survey);
+int preflight_run(struct preflight *ret_preflight);
 
 /* dma_devices.c and multi_host.c, for the survey. The first calls the second, and the third comes
  * last. */
-void devices_describe(struct survey *survey);
-void hosts_note_socket(int fd, struct survey *survey);
-void hosts_describe(struct survey *survey);
+void devices_describe(struct preflight *preflight);
+void hosts_note_socket(int fd, struct preflight *preflight);
+void hosts_describe(struct preflight *preflight);
 
 /* Refuses if a snapshot would miss device memory. */
-int survey_allows_snapshot(const struct reasons *reasons);
+int preflight_allows_snapshot(const struct reasons *reasons);
 
 /* engines.c */
 
@@ -71,7 +71,7 @@ int checkpoint_take(uint64_t *ret_bytes);
 int checkpoint_restore(const struct gpu_moves *moves);
 
 /* precopy.c: needs the gate open. */
-int copy_ahead(struct task *task);
+int precopy(struct task *task);
 
 /* save.c: between them, these write everything but the snapshot's own file. For a snapshot the
  * second has work left, and is safe while the program runs. */
@@ -107,7 +107,7 @@ int enter_context_of(struct object *object);
 #define GRAPH_TYPES (RECORD_BIT(GRAPH) | RECORD_BIT(GRAPH_EXEC))
 
 /* Adds a reason against replay if one of them could not be built again. */
-int graphs_rehearse(struct reasons *reasons);
+int graphs_try_rebuild(struct reasons *reasons);
 int graphs_tear_down(void);
 
 /* dump.c: the steps of a dump that follow the teardown. */
@@ -115,7 +115,7 @@ int dump_detach(struct task *task);
 int dump_attach(struct task *task);
 int dump_attach_or_lose(struct task *task); /* for the last chance */
 int copy_adopt(struct task *task);
-int copy_revive(struct task *task);
+int copy_replay(struct task *task);
 int copy_take_memory(struct task *task);
 int copy_verify(struct task *task);
 

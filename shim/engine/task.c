@@ -38,7 +38,7 @@ int task_stop(struct task *task, uint64_t deadline_ns) {
     int result = process.locked ? 0 : quiesce(deadline_ns);
     task->stopped = result == 0;
     if (task->stopped)
-        ties_set(LENDING_LATER, task->request.job);
+        ipc_set_exports(EXPORTS_LATER, task->request.job);
     task->report.stall_ns = MAX(task->report.stall_ns, monotonic_ns() - task->stopped_ns);
     task_end_phase(task, "drain");
     return result;
@@ -51,7 +51,7 @@ static int stop(struct task *task) {
     if (!process.can_wake)
         return 0;
     TRY(polls_prepare());
-    gate_doze(true);
+    gate_set_wake_on_use(true);
     return 0;
 }
 
@@ -70,9 +70,9 @@ void task_release(struct task *task) {
         process.replays += process.engine == ENGINE_REPLAY;
         process.arrivals++;
     }
-    ties_set(LENDING_OPEN, 0);
+    ipc_set_exports(EXPORTS_OPEN, 0);
     if (process.locked)
-        gate_doze(false);
+        gate_set_wake_on_use(false);
     else
         gate_open();
 }
@@ -113,22 +113,22 @@ static void become_suspended(struct task *task) {
     task->unneeded = older;
 }
 
-static int take_loans_back(struct task *task) {
-    ties_set(LENDING_TO_JOB, task->request.job);
-    TRY(loans_tear_down());
-    return loans_renew(task->request.job, &task->progress.cancelled);
+static int take_imports_back(struct task *task) {
+    ipc_set_exports(EXPORTS_TO_JOB, task->request.job);
+    TRY(imports_tear_down());
+    return imports_renew(task->request.job, &task->progress.cancelled);
 }
 
 static int suspend(struct task *task) {
     process.footprint = task->footprint;
     task->progress.must_finish = true;
     bool recovered = false;
-    int result = loans_tear_down();
+    int result = imports_tear_down();
     if (result == 0)
-        result = offers_recall(task->request.job);
+        result = exports_recall(task->request.job);
     /* A borrower may be running, so nothing may be loaded over what it has written. */
     if (result < 0)
-        KEEPING_FAILURE(recovered = take_loans_back(task) == 0);
+        KEEPING_FAILURE(recovered = take_imports_back(task) == 0);
     int given_up = recovered ? 0 : engine_give_up();
     if (given_up < 0 && !process.lost)
         KEEPING_FAILURE(recovered = engine_take_back(task, task->snapshot) == 0);
@@ -160,7 +160,7 @@ static int resume(struct task *task) {
         result = engine_take_back(task, process.suspended_in);
     task->stopped = result == 0;
     if (result < 0)
-        ties_set(LENDING_ASLEEP, 0);
+        ipc_set_exports(EXPORTS_ASLEEP, 0);
     return result;
 }
 
@@ -180,12 +180,12 @@ static int take_heavy(void *argument) {
     switch (task->step) {
     case STEP_SAVE:
         return save_state(task);
-    case STEP_AHEAD:
-        return copy_ahead(task);
+    case STEP_PRECOPY:
+        return precopy(task);
     case STEP_TEAR_DOWN:
         return tear_down(task);
-    case STEP_REVIVE:
-        return copy_revive(task);
+    case STEP_REPLAY:
+        return copy_replay(task);
     case STEP_MEMORY:
         return copy_take_memory(task);
     default:
@@ -213,14 +213,14 @@ static int take(struct task *task) {
     case STEP_ADOPT:
         return copy_adopt(task);
     default:
-        return heap_run_at_home(take_heavy, task);
+        return engine_thread_run(take_heavy, task);
     }
 }
 
 /* Before the last reply goes out, so that the client's next question sees it. */
 static void settle(struct task *task) {
     if (!task->is_counted)
-        tally_add(task);
+        stats_add(task);
     task->is_counted = true;
     LOCK_SCOPE(&process.lock);
     process.operation = 0;
@@ -235,7 +235,7 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     int result = take(task);
     if (step != STEP_RELEASE)
         task->has_failed = result < 0;
-    if (step != STEP_STOP && step != STEP_RELEASE && (step != STEP_AHEAD || result < 0))
+    if (step != STEP_STOP && step != STEP_RELEASE && (step != STEP_PRECOPY || result < 0))
         task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
     if (task->begun && task_is_over(task))
         settle(task);
@@ -248,7 +248,7 @@ static void forget(const struct task *task) {
         strcmp(suspend->store, task->store_path) != 0; /* its own is collected next */
     CLEANUP(store_close_pointed) struct store *store = NULL;
     if (store_open(suspend->store, STORE_WRITE, &store) < 0 ||
-        store_forget(store, suspend->id) < 0 || (is_elsewhere && store_collect(store) < 0))
+        store_forget(store, suspend->id) < 0 || (is_elsewhere && store_gc(store) < 0))
         say(LEVEL_INFO, "snapshot %s was left in the store: %s", suspend->id, failure_text());
 }
 
@@ -258,7 +258,7 @@ static int wake_unaided(void *argument) {
     task->progress.must_finish = true;
     TRY(dump_attach_or_lose(task));
     int result = -OUTCOME_RETRY;
-    bool borrows = ties_have_loans(); /* its lenders are waking too */
+    bool borrows = ipc_has_imports(); /* its lenders are waking too */
     for (int attempt = 0; attempt < WAKE_ATTEMPTS &&
                           (result == -OUTCOME_RETRY || (result == -OUTCOME_REFUSED && borrows));
          attempt++) {
@@ -273,7 +273,7 @@ static void end_dump(struct task *task) {
         (void)kill(getpid(), SIGKILL);
     bool gave_up = task->step == STEP_LOAD && !task->progress.cancelled; /* snapctl has said so */
     if (process.suspended && !process.lost && !task->stopped && !gave_up &&
-        heap_run_at_home(wake_unaided, task) < 0)
+        engine_thread_run(wake_unaided, task) < 0)
         say(LEVEL_ERROR, "the dump failed, and then so did resuming: %s", failure_text());
     close_pointed(&task->folder);
 }
@@ -285,13 +285,13 @@ void task_end(struct task *task) {
     if (task_is_dump(task))
         end_dump(task);
     /* Its lenders may not have finished, and would then give up the memory that it has opened. */
-    if (task->request.operation == OPERATION_RESUME && task->stopped && ties_have_loans()) {
+    if (task->request.operation == OPERATION_RESUME && task->stopped && ipc_has_imports()) {
         task->step = STEP_TEAR_DOWN;
-        (void)heap_run_at_home(take_heavy, task);
+        (void)engine_thread_run(take_heavy, task);
     }
     task_release(task);
     if (process.suspended)
-        ties_set(LENDING_ASLEEP, 0);
+        ipc_set_exports(EXPORTS_ASLEEP, 0);
     store_writer_free(TAKE(task->writer));
     /* A suspend that has failed is unlisted before its client can look. */
     if (task->request.operation == OPERATION_SUSPEND && !process.suspended &&
@@ -299,7 +299,7 @@ void task_end(struct task *task) {
         task->unneeded.id[0] = 0;
     settle(task);
     process_end_turn();
-    bell_ring();
+    futex_signal();
 }
 
 void task_tidy(struct task *task) {

@@ -19,7 +19,7 @@ struct task {
     uint64_t wanted_ns;  /* when the use came */
     struct report report;
     struct progress progress;
-    struct parcel parcel; /* what came with the step under way */
+    struct fd_list fd_list; /* what came with the step under way */
 
     bool begun;        /* it holds the process */
     bool stopped;      /* it has closed the gate */
@@ -30,16 +30,16 @@ struct task {
     bool has_failed; /* in its last step but a RELEASE */
     uint64_t stopped_ns, phase_start_ns;
     uint64_t deadline_ns;        /* for the waiting in the step under way */
-    uint64_t room_wait_ns;       /* how long its pool took to make room */
+    uint64_t eviction_wait_ns;   /* how long its pool took to make room */
     uint64_t begun_ns, launches; /* when it got its turn, and the count then */
 
     char store_path[PATH_MAX];
     struct store *store;
     struct store_writer *writer;
     struct snapshot *snapshot;
-    bool *held;                     /* of the previous chunks: whether the store surely has each */
-    struct chunk_list saved;        /* all of device memory, as SAVE found it */
-    struct capture *capture;        /* what SAVE has left to be written */
+    bool *held;              /* of the previous chunks: whether the store surely has each */
+    struct chunk_list saved; /* all of device memory, as SAVE found it */
+    struct frozen_state *frozen_state; /* what SAVE has left to be written */
     struct stored_suspend unneeded; /* its own snapshot, until that replaces the last suspend's */
     struct footprint footprint;
 

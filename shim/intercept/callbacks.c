@@ -9,7 +9,7 @@
 
 static void on_slow_entry(void) {
     context_stack_refresh();
-    holes_fill();
+    heap_holes_fill();
 }
 
 static void on_thread_end(void) {
@@ -19,4 +19,4 @@ static void on_thread_end(void) {
 
 const struct gate_callbacks gate_callbacks = {lookup_load_driver, on_slow_entry, on_thread_end};
 
-void (*const context_on_created)(struct object *context) = keeper_note_context;
+void (*const context_on_created)(struct object *context) = idle_thread_note_context;

@@ -29,7 +29,7 @@ static const uint32_t untouched_tables[] = {
 };
 
 static void translate_argument(struct opaque_call *call, size_t index) {
-    call->arguments[index] = (uintptr_t)inward((void *)call->arguments[index]);
+    call->arguments[index] = (uintptr_t)to_driver((void *)call->arguments[index]);
 }
 
 static bool succeeded(uint64_t result) {
@@ -47,7 +47,7 @@ static uint64_t gets_context(struct opaque_call *call) {
     uint64_t result = opaque_proceed(call);
     CUcontext *context = (CUcontext *)call->arguments[0];
     if (succeeded(result) && context)
-        *context = outward(*context);
+        *context = to_program(*context);
     return result;
 }
 
@@ -89,14 +89,14 @@ static _Thread_local struct {
     const struct object *module;
 } visit;
 
-static void *outward_if_visited(void *argument) {
+static void *to_program_if_visited(void *argument) {
     const struct object *function = object_of_real(argument);
     return function && function->owner == visit.module ? object_handle(function) : argument;
 }
 
 static uint64_t visit_function(void *a, void *b, void *c, void *d) {
-    return visit.visitor(outward_if_visited(a), outward_if_visited(b), outward_if_visited(c),
-                         outward_if_visited(d));
+    return visit.visitor(to_program_if_visited(a), to_program_if_visited(b),
+                         to_program_if_visited(c), to_program_if_visited(d));
 }
 
 /* (context, module, visitor, void *visitor_data) */
@@ -161,7 +161,7 @@ static uint64_t unclassified(struct opaque_call *call) {
         char detail[96];
         (void)snprintf(detail, sizeof detail, "%s, from %s", call->name,
                        is_named ? basename(library.dlpi_name) : "the program");
-        obstacle_note(OBSTACLE_PRIVATE_CALL, detail);
+        blocker_note(BLOCKER_PRIVATE_CALL, detail);
     }
     /* The profiler calls with its locks held, which the engine's own calls need. It leaves the
      * program's memory alone, and the context now stays. Its callbacks bring it real handles. */
@@ -218,7 +218,7 @@ static const void *wrap_table(uint32_t id, void *const *real) {
     if (size > 0 && size <= TABLE_SIZE_MAX && size % sizeof *real == 0)
         table = calloc(1, sizeof *table + size + sizeof *real);
     if (!table) {
-        obstacle_note(OBSTACLE_UNWRAPPED, name);
+        blocker_note(BLOCKER_UNWRAPPED, name);
         return real;
     }
     for (size_t i = 0; i < size / sizeof *real; i++) {

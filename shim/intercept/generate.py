@@ -10,7 +10,7 @@ HANDLES = {
     *("CUgraph", "CUgraphNode", "CUgraphExec", "CUmemoryPool"),
 }
 
-# Structs that hold handles or addresses. translate_structs.c has an inward_ function for each.
+# Structs that hold handles or addresses. translate_structs.c has a to_driver_ function for each.
 STRUCTS = {
     "CUlaunchConfig",
     "CUgraphNodeParams",
@@ -23,7 +23,7 @@ STRUCTS = {
     "CUDA_MEMCPY3D",
     "CUDA_MEMCPY3D_PEER",
 }
-# Those of them that the driver also fills in with handles have an outward_ function too.
+# Those of them that the driver also fills in with handles have a to_program_ function too.
 RETURNED_STRUCTS = {
     "CUgraphNodeParams",
     "CUDA_KERNEL_NODE_PARAMS",
@@ -74,8 +74,8 @@ class Entry:
     def is_(self, word: str) -> bool:
         return any(word in heading.split() for heading in self.classes)
 
-    def obstacles(self, verb: str) -> list[str]:
-        return [f"OBSTACLE_{c.split()[1]}" for c in self.classes if c.startswith(verb + " ")]
+    def blockers(self, verb: str) -> list[str]:
+        return [f"BLOCKER_{c.split()[1]}" for c in self.classes if c.startswith(verb + " ")]
 
     def has(self, name: str) -> bool:
         return any(parameter.name == name for parameter in self.parameters)
@@ -147,40 +147,42 @@ def stream_of(entry: Entry) -> str:
 
 
 def search_array(p: Parameter, count: str) -> str:
-    return f"{p.name} = inward_addresses(&scratch, {p.name}, {count} * sizeof *{p.name});"
+    return f"{p.name} = to_driver_addresses(&scratch, {p.name}, {count} * sizeof *{p.name});"
 
 
-def translate_inward(entry: Entry) -> list[str]:
+def translate_to_driver(entry: Entry) -> list[str]:
     lines = []
     stream = stream_of(entry)
     if entry.has("srcHost") and entry.has("dstDevice"):
-        lines.append(f"srcHost = inward_upload(&scratch, dstDevice, srcHost, ByteCount, {stream});")
+        lines.append(
+            f"srcHost = to_driver_upload(&scratch, dstDevice, srcHost, ByteCount, {stream});"
+        )
     if entry.has("src") and entry.has("ByteCount"):
-        upload = f"inward_upload(&scratch, dst, (void *)src, ByteCount, {stream})"
+        upload = f"to_driver_upload(&scratch, dst, (void *)src, ByteCount, {stream})"
         lines.append(f"src = (uintptr_t){upload};")
     count = entry.node_count
     for p in reversed(entry.parameters):  # a node is looked up by the program's handle of its graph
         if p.name == "hNode" and entry.has("hGraphExec"):
-            lines.append("hNode = inward_exec_node(hGraphExec, hNode);")
+            lines.append("hNode = to_driver_exec_node(hGraphExec, hNode);")
         elif count and entry.is_node_array(p) and count.stars:
             lines.append(f"size_t {p.name}_room = {p.name} && {count.name} ? *{count.name} : 0;")
         elif count and entry.is_node_array(p):
-            lines.append(f"{p.name} = inward_nodes(&scratch, {p.name}, {count.name});")
+            lines.append(f"{p.name} = to_driver_nodes(&scratch, {p.name}, {count.name});")
         elif p.name == "f" and entry.has("kernelParams"):
             extra = "&extra" if entry.has("extra") else "NULL"
-            lines.append(f"f = inward_launch(&scratch, f, &kernelParams, {extra});")
+            lines.append(f"f = to_driver_launch(&scratch, f, &kernelParams, {extra});")
         elif p.base in HANDLES and p.stars == 0:
-            lines.append(f"{p.name} = inward({p.name});")
+            lines.append(f"{p.name} = to_driver({p.name});")
         elif p.base == "CUmemGenericAllocationHandle" and p.stars == 0:
-            lines.append(f"{p.name} = inward_memory({p.name});")
+            lines.append(f"{p.name} = to_driver_memory({p.name});")
         elif p.base == "CUdeviceptr" and p.stars == 0:
-            lines.append(f"{p.name} = inward_address({p.name});")
+            lines.append(f"{p.name} = to_driver_address({p.name});")
         elif p.base == "CUdeviceptr" and p.stars == 1 and entry.has("sizes") and entry.has("count"):
             lines.append(search_array(p, "count"))
         elif p.base in OPERATIONS:
             lines.append(search_array(p, "numOps" if entry.has("numOps") else "1"))
         elif p.base in STRUCTS and p.stars == 1 and "GetParams" not in entry.name:
-            macro = "INWARD_COPY" if p.const else "INWARD_IN_PLACE"
+            macro = "TO_DRIVER_COPY" if p.const else "TO_DRIVER_IN_PLACE"
             lines.append(f"{macro}(&scratch, {p.base}, {p.name});")
     return lines
 
@@ -189,36 +191,38 @@ def is_verdict(parameter: Parameter) -> bool:
     return "ErrorNode" in parameter.name or parameter.base in VERDICT_STRUCTS
 
 
-def outward_of(entry: Entry, p: Parameter) -> list[str]:
+def to_program_of(entry: Entry, p: Parameter) -> list[str]:
     count = entry.node_count
     if count and entry.is_node_array(p):
         filled = f"MIN({p.name}_room, *{count.name})"
-        return [f"outward_nodes({p.name}, {filled});"] if count.stars else []
+        return [f"to_program_nodes({p.name}, {filled});"] if count.stars else []
     if p.base in HANDLES and p.stars == 1 and not p.const:
-        return [f"if ({p.name}) *{p.name} = outward(*{p.name});"]
+        return [f"if ({p.name}) *{p.name} = to_program(*{p.name});"]
     if p.base in VERDICT_STRUCTS:
-        return [f"if ({p.name}) outward_{p.base}({p.name});"]
+        return [f"if ({p.name}) to_program_{p.base}({p.name});"]
     if p.base in RETURNED_STRUCTS and "GetParams" in entry.name:
-        return [f"outward_{p.base}({p.name});"]
+        return [f"to_program_{p.base}({p.name});"]
     if p.base == "CUgraphNodeParams" and "AddNode" in entry.name:
-        return [f"outward_bodies({p.name});"]
+        return [f"to_program_bodies({p.name});"]
     return []
 
 
-def translate_outward(entry: Entry, verdicts: bool) -> list[str]:
+def translate_to_program(entry: Entry, verdicts: bool) -> list[str]:
     parameters = entry.parameters[1:] if entry.is_("logged") else entry.parameters
     chosen = [p for p in parameters if is_verdict(p) == verdicts]
-    return [] if entry.is_("tracked") else [line for p in chosen for line in outward_of(entry, p)]
+    return (
+        [] if entry.is_("tracked") else [line for p in chosen for line in to_program_of(entry, p)]
+    )
 
 
-def note_obstacles(entry: Entry) -> list[str]:
-    lines = [f'obstacle_note({kind}, "{entry.plain_name}");' for kind in entry.obstacles("uses")]
-    for kind in entry.obstacles("creates"):
+def note_blockers(entry: Entry) -> list[str]:
+    lines = [f'blocker_note({kind}, "{entry.plain_name}");' for kind in entry.blockers("uses")]
+    for kind in entry.blockers("creates"):
         key = next((p for p in entry.parameters if p.name == "stateOut"), entry.parameters[0])
         value = f"*{key.name}" if key.stars else key.name
-        lines.append(f'obstacle_add({kind}, (uint64_t){value}, "{entry.plain_name}");')
-    for kind in entry.obstacles("destroys"):
-        lines.append(f"obstacle_remove({kind}, (uint64_t){entry.parameters[0].name});")
+        lines.append(f'blocker_add({kind}, (uint64_t){value}, "{entry.plain_name}");')
+    for kind in entry.blockers("destroys"):
+        lines.append(f"blocker_remove({kind}, (uint64_t){entry.parameters[0].name});")
     return lines
 
 
@@ -236,7 +240,7 @@ def call_hook(entry: Entry) -> list[str]:
 
 
 def call_driver(entry: Entry) -> list[str]:
-    lines = translate_inward(entry)
+    lines = translate_to_driver(entry)
     call = f"driver.{entry.name}({entry.arguments})"
     reach = byte_count(entry)
     for p in entry.parameters:
@@ -281,8 +285,8 @@ def wrapper(entry: Entry) -> str:
     lines = [f"__auto_type given_{name} = {name};" for name in kept]
     lines += ["again:;", enter(entry)] if entry.may_be_repeated else [enter(entry)]
     lines += call_hook(entry) if tracked else call_driver(entry)
-    lines += translate_outward(entry, verdicts=True)
-    on_success = translate_outward(entry, verdicts=False) + note_obstacles(entry)
+    lines += translate_to_program(entry, verdicts=True)
+    on_success = translate_to_program(entry, verdicts=False) + note_blockers(entry)
     if entry.noted is not None:
         arguments = ", ".join(f"given_{name}" for name in entry.noted)
         on_success.append(f"KEEPING_ERRNO(note_{entry.plain_name}({arguments}));")

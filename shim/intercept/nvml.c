@@ -54,7 +54,7 @@ static void *close_on_request(void *argument) {
         struct timespec deadline = {time(NULL) + 2, 0};
         if (flock(state.request_fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
             pthread_rwlock_timedwrlock(&state.lock, &deadline) == 0) {
-            while (!*request->obstacle && nvml.shutdown() == 0)
+            while (!*request->blocker && nvml.shutdown() == 0)
                 state.closed_users++;
             __atomic_store_n(&request->is_closed, 1, __ATOMIC_RELEASE);
             while (flock(state.request_fd, LOCK_SH) < 0 && errno == EINTR)
@@ -71,7 +71,7 @@ static void *close_on_request(void *argument) {
 static void offer_to_close(void) {
     if (state.is_offered || !is_open() || atomic_exchange(&state.is_offered, true))
         return;
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     AUTO_CLOSE int fd = memfd_create(NVML_REQUEST_NAME, MFD_CLOEXEC);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0 || ftruncate(fd, sizeof *state.request) < 0)
@@ -87,7 +87,7 @@ static void offer_to_close(void) {
 }
 
 static void reopen(void) {
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     pthread_rwlock_wrlock(&state.lock);
     void *device;
     unsigned count = 0;
@@ -101,18 +101,18 @@ static void reopen(void) {
     pthread_rwlock_unlock(&state.lock);
 }
 
-static void track_obstacle(const char *name, bool succeeded) {
+static void track_blocker(const char *name, bool succeeded) {
     /* What these give out does not outlive a shutdown. */
     static const char *const makers[] = {"EventSetCreate", "GpuInstance", "ComputeInstance",
                                          "GetMigDeviceHandle", "ExportTable"};
     struct nvml_request *request = state.request;
     if (!request || !succeeded)
         return;
-    if (*request->obstacle && strcmp(name, "nvmlShutdown") == 0 && !is_open())
-        *request->obstacle = 0;
+    if (*request->blocker && strcmp(name, "nvmlShutdown") == 0 && !is_open())
+        *request->blocker = 0;
     for (size_t i = 0; i < COUNT_OF(makers); i++)
         if (strstr(name, makers[i]))
-            COPY_TEXT(request->obstacle, name);
+            COPY_TEXT(request->blocker, name);
 }
 
 static uint64_t call_nvml(struct opaque_call *call) {
@@ -127,7 +127,7 @@ static uint64_t call_nvml(struct opaque_call *call) {
     }
     uint64_t result = opaque_proceed(call);
     offer_to_close();
-    track_obstacle(call->name, (int)result == 0);
+    track_blocker(call->name, (int)result == 0);
     pthread_rwlock_unlock(&state.lock);
     is_inside = false;
     return result;
@@ -157,7 +157,7 @@ void nvml_intercept(void) {
         is_looking; /* dlsym is declared a leaf, but comes back here */
     if (is_done || is_looking)
         return;
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     void *library = dlopen(SONAME, RTLD_LAZY | RTLD_NOLOAD);
     if (!library)
         return;

@@ -47,7 +47,7 @@ uint64_t lookup_refuse(const struct opaque_call *call) {
 static uint64_t call_unknown(struct opaque_call *call) {
     if (objects_translated)
         return lookup_refuse(call);
-    obstacle_note(OBSTACLE_NEWER_CALL, call->name);
+    blocker_note(BLOCKER_NEWER_CALL, call->name);
     lease_await(); /* it may allocate, and may not bear being made twice */
     return opaque_proceed(call);
 }
@@ -56,7 +56,7 @@ static uint64_t call_unknown(struct opaque_call *call) {
 static uint64_t call_graphics(struct opaque_call *call) {
     if (objects_translated && !text_starts_with(call->name, "cuGraphics"))
         return lookup_refuse(call);
-    obstacle_note(OBSTACLE_UNSAVED_CALL, call->name);
+    blocker_note(BLOCKER_UNSAVED_CALL, call->name);
     return opaque_proceed(call);
 }
 
@@ -93,7 +93,7 @@ static bool load_driver(enum driver_loading loading) {
     if (!driver_load(loading, libc_dlsym()))
         return false;
     if (!is_rebound && !rebind_library("libcuda.so.1", wrap_if_unknown))
-        obstacle_note(OBSTACLE_UNWRAPPED, "those that cuda.h lacks");
+        blocker_note(BLOCKER_UNWRAPPED, "those that cuda.h lacks");
     is_rebound = true;
     return true;
 }

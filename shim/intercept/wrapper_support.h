@@ -27,7 +27,7 @@
  * `answered`. */
 #define ENTER_TO_POLL(name, answer)                                                                \
     CUresult refusal = gate_enter_to_poll();                                                       \
-    if (__builtin_expect(refusal == GATE_DOZING, 0)) {                                             \
+    if (__builtin_expect(refusal == GATE_ASLEEP, 0)) {                                             \
         CUresult answered = CUDA_SUCCESS;                                                          \
         if (driver.name && (answer)) {                                                             \
             gate_leave();                                                                          \
@@ -62,7 +62,7 @@
  */
 #define IS_WORTH_REPEATING(status, is_for_gpu)                                                     \
     (__builtin_expect((status) == CUDA_ERROR_OUT_OF_MEMORY, 0) &&                                  \
-     (lease_may_be_to_blame() || ((is_for_gpu) && room_make_for_call())))
+     (lease_may_be_cause() || ((is_for_gpu) && evict_for_call())))
 
 #define WRAPPER(name)                                                                              \
     { #name, (void *)name, (void *const *)&driver.name }

@@ -18,7 +18,7 @@ struct object *object_find_typed(const void *handle, enum record_type type) {
     return object && object->record.type == type ? object : NULL;
 }
 
-HOT void *outward(void *real) {
+HOT void *to_program(void *real) {
     if (!objects_translated)
         return real;
     const struct object *object = object_of_real(real);
@@ -92,7 +92,7 @@ static struct object *add_locked(const struct object *draft) {
     if (!object || (draft->record.name && !name)) {
         free(object);
         free(name);
-        obstacle_note(OBSTACLE_NO_MEMORY, record_type_name(draft->record.type));
+        blocker_note(BLOCKER_NO_MEMORY, record_type_name(draft->record.type));
         return NULL;
     }
     object->record = draft->record;
@@ -224,25 +224,25 @@ CUresult object_destroyed(struct object *object, CUresult status) {
     return status;
 }
 
-static void veil(struct object *object, bool veiled) {
+static void hide(struct object *object, bool hidden) {
     FOR_EACH_CHILD(child, object)
-        veil(child, veiled);
-    if (veiled)
+        hide(child, hidden);
+    if (hidden)
         handle_map_remove(&objects_by_real, object->real, object);
     else if (object->real && handle_map_reserve(&objects_by_real))
         handle_map_put(&objects_by_real, object->real, object);
 }
 
-void object_veil(struct object *object, bool veiled) {
+void object_hide(struct object *object, bool hidden) {
     if (object && objects_translated) {
         LOCK_SCOPE(&lock);
-        veil(object, veiled);
+        hide(object, hidden);
     }
 }
 
-CUresult object_end_veiled(struct object *object, CUresult status) {
+CUresult object_end_hidden(struct object *object, CUresult status) {
     if (status != CUDA_SUCCESS)
-        object_veil(object, false);
+        object_hide(object, false);
     return object_destroyed(object, status);
 }
 

@@ -42,7 +42,7 @@ struct object {
 struct kind {
     bool has_handle;
     /* Brings the record up to date. The GPU is idle, and the object's context is current. */
-    int (*capture)(struct object *object);
+    int (*freeze)(struct object *object);
     /* Makes it again, with its context current. */
     int (*replay)(struct object *object, struct snapshot *snapshot);
     /* Gives back what we hold for it, now that it has ended. Called with no lock held. */
@@ -89,12 +89,12 @@ static inline bool object_is_saved_as(const struct object *object, unsigned type
 struct object *object_find_typed(const void *handle, enum record_type type);
 
 /* A value that is not one of our handles passes unchanged. */
-static inline void *inward(void *handle) {
+static inline void *to_driver(void *handle) {
     const struct object *object = objects_translated ? object_find(handle) : NULL;
     return object ? object->real : handle;
 }
 
-void *outward(void *real);
+void *to_program(void *real);
 
 /* Logs an object that the driver has just made, copying the draft's record, name, real, owner,
  * source and image. If its kind has a handle, the program gets the real one, unless it holds that
@@ -129,10 +129,11 @@ void object_empty(struct object *object);
  * before the driver destroyed it, because the driver may then hand its value to another thread. */
 CUresult object_destroyed(struct object *object, CUresult status);
 
-/* The same around the call itself. Meanwhile outward() does not take a new object for this one. */
-#define OBJECT_DESTROY(object, call) (object_veil(object, true), object_end_veiled(object, call))
-void object_veil(struct object *object, bool veiled);
-CUresult object_end_veiled(struct object *object, CUresult status);
+/* The same around the call itself. Meanwhile to_program() does not take a new object for this one.
+ */
+#define OBJECT_DESTROY(object, call) (object_hide(object, true), object_end_hidden(object, call))
+void object_hide(struct object *object, bool hidden);
+CUresult object_end_hidden(struct object *object, CUresult status);
 
 /* Makes it a mere part of another, which may be NULL. That frees its `extra`. */
 void object_demote(struct object *object, struct object *owner);

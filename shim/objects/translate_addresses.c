@@ -22,7 +22,7 @@ static void *relocated(struct scratch *scratch, const void *bytes, size_t size) 
             break;
         uint64_t word;
         memcpy(&word, copy + at, sizeof word);
-        word = inward_address(word);
+        word = to_driver_address(word);
         memcpy(copy + at, &word, sizeof word);
     }
     return copy ? copy : (void *)bytes;
@@ -72,14 +72,14 @@ static HOT void relocate_parameters(struct scratch *scratch, struct object *func
     }
 }
 
-void inward_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
-                       void ***extra) {
+void to_driver_parameters(struct scratch *scratch, CUfunction function, void ***parameters,
+                          void ***extra) {
     if (aliases_exist())
         relocate_parameters(scratch, object_find(function), parameters, extra);
 }
 
-HOT CUfunction inward_launch(struct scratch *scratch, CUfunction function, void ***parameters,
-                             void ***extra) {
+HOT CUfunction to_driver_launch(struct scratch *scratch, CUfunction function, void ***parameters,
+                                void ***extra) {
     gate_count_launch();
     struct object *object = object_find(function);
     if (captures_open())
@@ -90,29 +90,29 @@ HOT CUfunction inward_launch(struct scratch *scratch, CUfunction function, void 
         return objects_translated ? object->real : function; /* spares a cache miss */
     const char *name = NULL;
     if (function && driver.cuFuncGetName && driver.cuFuncGetName(&name, function) == CUDA_SUCCESS)
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
+        blocker_note(BLOCKER_UNSEEN_OBJECT, name);
     return function;
 }
 
-const void *inward_upload(struct scratch *scratch, CUdeviceptr to, const void *bytes, size_t size,
-                          CUstream stream) {
+const void *to_driver_upload(struct scratch *scratch, CUdeviceptr to, const void *bytes,
+                             size_t size, CUstream stream) {
     /* A captured copy reads its source at each launch of the graph. */
     if (!aliases_exist() || !bytes || size < sizeof(uint64_t) || size > SEARCHED_MAX ||
         captures_open() || arena_holds((uintptr_t)bytes) || allocation_overrun(to, size))
         return bytes;
     CUmemorytype type = 0;
     CUresult status = driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                                   inward_address((uintptr_t)bytes));
+                                                   to_driver_address((uintptr_t)bytes));
     bool pageable = status == CUDA_ERROR_INVALID_VALUE;
     if (pageable)
         return relocated(scratch, bytes, size);
     /* Work that is queued before the copy may yet write to a pinned source. */
     if (type != CU_MEMORYTYPE_HOST || aliases_search(bytes, 0, size) == size ||
-        driver.cuStreamSynchronize(inward(stream)))
+        driver.cuStreamSynchronize(to_driver(stream)))
         return bytes;
     return relocated(scratch, bytes, size);
 }
 
-void *inward_addresses(struct scratch *scratch, void *bytes, size_t size) {
+void *to_driver_addresses(struct scratch *scratch, void *bytes, size_t size) {
     return aliases_exist() && bytes ? relocated(scratch, bytes, size) : bytes;
 }

@@ -5,11 +5,11 @@
 #include "shim/objects/code/function.h"
 #include "shim/objects/translate.h"
 
-#define HANDLE(field) scratch_set(scratch, &(field), (uintptr_t)inward(field))
-#define ADDRESS(field) scratch_set(scratch, &(field), inward_address(field))
+#define HANDLE(field) scratch_set(scratch, &(field), (uintptr_t)to_driver(field))
+#define ADDRESS(field) scratch_set(scratch, &(field), to_driver_address(field))
 #define ADDRESSES(field, count)                                                                    \
     scratch_set(scratch, &(field),                                                                 \
-                (uintptr_t)inward_addresses(scratch, field, (count) * sizeof *(field)))
+                (uintptr_t)to_driver_addresses(scratch, field, (count) * sizeof *(field)))
 
 static CUevent *event_in(CUlaunchAttribute *attribute) {
     switch (attribute->id) {
@@ -23,8 +23,8 @@ static CUevent *event_in(CUlaunchAttribute *attribute) {
 }
 
 /* The attributes are changed in place, since the driver writes to some of them. */
-HOT void inward_CUlaunchConfig(struct scratch *scratch, CUlaunchConfig *value) {
-    value->hStream = inward(value->hStream);
+HOT void to_driver_CUlaunchConfig(struct scratch *scratch, CUlaunchConfig *value) {
+    value->hStream = to_driver(value->hStream);
     for (unsigned i = 0; value->attrs && i < value->numAttrs; i++) {
         CUevent *event = event_in(&value->attrs[i]);
         if (event)
@@ -33,51 +33,53 @@ HOT void inward_CUlaunchConfig(struct scratch *scratch, CUlaunchConfig *value) {
 }
 
 /* Later versions of the struct start as the first does. */
-static void inward_kernel_node(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS_v1 *value,
-                               CUkernel kernel) {
+static void to_driver_kernel_node(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS_v1 *value,
+                                  CUkernel kernel) {
     void **parameters = value->kernelParams, **extra = value->extra;
-    inward_parameters(scratch, value->func ? value->func : (CUfunction)kernel, &parameters, &extra);
+    to_driver_parameters(scratch, value->func ? value->func : (CUfunction)kernel, &parameters,
+                         &extra);
     scratch_set(scratch, &value->kernelParams, (uintptr_t)parameters);
     scratch_set(scratch, &value->extra, (uintptr_t)extra);
     HANDLE(value->func);
 }
 
-void inward_CUDA_KERNEL_NODE_PARAMS_v1(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS_v1 *value) {
-    inward_kernel_node(scratch, value, NULL);
+void to_driver_CUDA_KERNEL_NODE_PARAMS_v1(struct scratch *scratch,
+                                          CUDA_KERNEL_NODE_PARAMS_v1 *value) {
+    to_driver_kernel_node(scratch, value, NULL);
 }
 
-void inward_CUDA_KERNEL_NODE_PARAMS(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS *value) {
-    inward_kernel_node(scratch, (CUDA_KERNEL_NODE_PARAMS_v1 *)value, value->kern);
+void to_driver_CUDA_KERNEL_NODE_PARAMS(struct scratch *scratch, CUDA_KERNEL_NODE_PARAMS *value) {
+    to_driver_kernel_node(scratch, (CUDA_KERNEL_NODE_PARAMS_v1 *)value, value->kern);
     HANDLE(value->kern);
     HANDLE(value->ctx);
 }
 
-void inward_CUDA_BATCH_MEM_OP_NODE_PARAMS(struct scratch *scratch,
-                                          CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
+void to_driver_CUDA_BATCH_MEM_OP_NODE_PARAMS(struct scratch *scratch,
+                                             CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
     ADDRESSES(value->paramArray, value->count);
     HANDLE(value->ctx);
 }
 
-void inward_CUDA_GRAPH_INSTANTIATE_PARAMS(struct scratch *scratch,
-                                          CUDA_GRAPH_INSTANTIATE_PARAMS *value) {
+void to_driver_CUDA_GRAPH_INSTANTIATE_PARAMS(struct scratch *scratch,
+                                             CUDA_GRAPH_INSTANTIATE_PARAMS *value) {
     HANDLE(value->hUploadStream);
 }
 
-void inward_CUDA_MEMSET_NODE_PARAMS(struct scratch *scratch, CUDA_MEMSET_NODE_PARAMS *value) {
+void to_driver_CUDA_MEMSET_NODE_PARAMS(struct scratch *scratch, CUDA_MEMSET_NODE_PARAMS *value) {
     ADDRESS(value->dst);
 }
 
-void inward_CUDA_MEMCPY2D(struct scratch *scratch, CUDA_MEMCPY2D *value) {
+void to_driver_CUDA_MEMCPY2D(struct scratch *scratch, CUDA_MEMCPY2D *value) {
     ADDRESS(value->srcDevice);
     ADDRESS(value->dstDevice);
 }
 
-void inward_CUDA_MEMCPY3D(struct scratch *scratch, CUDA_MEMCPY3D *value) {
+void to_driver_CUDA_MEMCPY3D(struct scratch *scratch, CUDA_MEMCPY3D *value) {
     ADDRESS(value->srcDevice);
     ADDRESS(value->dstDevice);
 }
 
-void inward_CUDA_MEMCPY3D_PEER(struct scratch *scratch, CUDA_MEMCPY3D_PEER *value) {
+void to_driver_CUDA_MEMCPY3D_PEER(struct scratch *scratch, CUDA_MEMCPY3D_PEER *value) {
     ADDRESS(value->srcDevice);
     ADDRESS(value->dstDevice);
     HANDLE(value->srcContext);
@@ -115,17 +117,17 @@ CUcontext *node_context(CUgraphNodeParams *value) {
     }
 }
 
-void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value) {
+void to_driver_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value) {
     CUcontext *context = node_context(value);
     if (context)
         HANDLE(*context);
     switch (value->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-        inward_kernel_node(scratch, (void *)&value->kernel, value->kernel.kern);
+        to_driver_kernel_node(scratch, (void *)&value->kernel, value->kernel.kern);
         HANDLE(value->kernel.kern);
         break;
     case CU_GRAPH_NODE_TYPE_MEMCPY:
-        inward_CUDA_MEMCPY3D(scratch, &value->memcpy.copyParams);
+        to_driver_CUDA_MEMCPY3D(scratch, &value->memcpy.copyParams);
         break;
     case CU_GRAPH_NODE_TYPE_MEMSET:
         ADDRESS(value->memset.dst);
@@ -156,82 +158,82 @@ void inward_CUgraphNodeParams(struct scratch *scratch, CUgraphNodeParams *value)
     }
 }
 
-CUgraphNode *inward_nodes(struct scratch *scratch, const CUgraphNode *nodes, size_t count) {
+CUgraphNode *to_driver_nodes(struct scratch *scratch, const CUgraphNode *nodes, size_t count) {
     CUgraphNode *copy = nodes && count && objects_translated
                             ? scratch_copy(scratch, nodes, count * sizeof *nodes)
                             : NULL;
     for (size_t i = 0; copy && i < count; i++)
-        copy[i] = inward(copy[i]);
+        copy[i] = to_driver(copy[i]);
     return copy ? copy : (CUgraphNode *)nodes;
 }
 
-void outward_nodes(CUgraphNode *nodes, size_t count) {
+void to_program_nodes(CUgraphNode *nodes, size_t count) {
     for (size_t i = 0; i < count; i++)
-        nodes[i] = outward(nodes[i]);
+        nodes[i] = to_program(nodes[i]);
 }
 
 /* The array of a conditional node's bodies is the driver's, and lasts as long as the node. So does
  * a copy, by lasting for good; it is rarely needed. */
-void outward_bodies(CUgraphNodeParams *value) {
+void to_program_bodies(CUgraphNodeParams *value) {
     CUgraph *bodies = value->conditional.phGraph_out, *copy = NULL;
     size_t count = value->type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? value->conditional.size : 0;
     for (size_t i = 0; bodies && i < count; i++) {
-        if (!copy && outward(bodies[i]) != bodies[i] && (copy = calloc(count, sizeof *copy)))
+        if (!copy && to_program(bodies[i]) != bodies[i] && (copy = calloc(count, sizeof *copy)))
             value->conditional.phGraph_out = memcpy(copy, bodies, count * sizeof *copy);
         if (copy)
-            copy[i] = outward(bodies[i]);
+            copy[i] = to_program(bodies[i]);
     }
 }
 
-void outward_CUgraphNodeParams(CUgraphNodeParams *value) {
+void to_program_CUgraphNodeParams(CUgraphNodeParams *value) {
     CUcontext *context = node_context(value);
     switch (value->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-        outward_CUDA_KERNEL_NODE_PARAMS((void *)&value->kernel);
+        to_program_CUDA_KERNEL_NODE_PARAMS((void *)&value->kernel);
         return;
     case CU_GRAPH_NODE_TYPE_MEMCPY:
         note_cuGraphMemcpyNodeGetParams(&value->memcpy.copyParams);
         break;
     case CU_GRAPH_NODE_TYPE_MEMSET:
-        value->memset.dst = outward_address(value->memset.dst);
+        value->memset.dst = to_program_address(value->memset.dst);
         break;
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
-        value->eventWait.event = outward(value->eventWait.event);
+        value->eventWait.event = to_program(value->eventWait.event);
         break;
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-        value->eventRecord.event = outward(value->eventRecord.event);
+        value->eventRecord.event = to_program(value->eventRecord.event);
         break;
     case CU_GRAPH_NODE_TYPE_GRAPH:
-        value->graph.graph = outward(value->graph.graph);
+        value->graph.graph = to_program(value->graph.graph);
         break;
     default:
-        outward_bodies(value);
+        to_program_bodies(value);
     }
     if (context)
-        *context = outward(*context);
+        *context = to_program(*context);
 }
 
-void outward_CUDA_GRAPH_INSTANTIATE_PARAMS(CUDA_GRAPH_INSTANTIATE_PARAMS *value) {
-    value->hErrNode_out = outward(value->hErrNode_out);
+void to_program_CUDA_GRAPH_INSTANTIATE_PARAMS(CUDA_GRAPH_INSTANTIATE_PARAMS *value) {
+    value->hErrNode_out = to_program(value->hErrNode_out);
 }
 
-void outward_CUgraphExecUpdateResultInfo(CUgraphExecUpdateResultInfo *value) {
-    value->errorNode = outward(value->errorNode);
-    value->errorFromNode = outward(value->errorFromNode);
+void to_program_CUgraphExecUpdateResultInfo(CUgraphExecUpdateResultInfo *value) {
+    value->errorNode = to_program(value->errorNode);
+    value->errorFromNode = to_program(value->errorFromNode);
 }
 
-void outward_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value) {
+void to_program_CUDA_KERNEL_NODE_PARAMS_v1(CUDA_KERNEL_NODE_PARAMS_v1 *value) {
     if (!object_of_real(value->func))
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, "the first version of cuGraphKernelNodeGetParams");
-    value->func = outward(value->func);
+        blocker_note(BLOCKER_UNLOGGED_CALL, "the first version of cuGraphKernelNodeGetParams");
+    value->func = to_program(value->func);
 }
 
-void outward_CUDA_KERNEL_NODE_PARAMS(CUDA_KERNEL_NODE_PARAMS *value) {
-    value->func = function_outward(value->func, value->kern, value->ctx);
-    value->kern = outward(value->kern);
-    value->ctx = outward(value->ctx);
+void to_program_CUDA_KERNEL_NODE_PARAMS(CUDA_KERNEL_NODE_PARAMS *value) {
+    value->func = function_to_program(value->func, value->kern, value->ctx);
+    value->kern = to_program(value->kern);
+    value->ctx = to_program(value->ctx);
 }
 
-void outward_CUDA_BATCH_MEM_OP_NODE_PARAMS(CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
-    value->ctx = outward(value->ctx);
+void to_program_CUDA_BATCH_MEM_OP_NODE_PARAMS(CUDA_BATCH_MEM_OP_NODE_PARAMS *value) {
+    value->ctx = to_program(value->ctx);
 }

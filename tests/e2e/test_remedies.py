@@ -23,15 +23,15 @@ criu, simulated = pytest.mark.criu, pytest.mark.simulated
 
 
 def read_remedies():
-    """What each obstacle is, and the way round it, for those that have one."""
+    """What each blocker is, and the way round it, for those that have one."""
     table = (tree.SOURCE / "shim/core/blocker_list.h").read_text()
     joined = re.sub(r'"\s+"', "", table)
-    rows = re.findall(r'^OBSTACLE\(\s*(\w+),[^"]*"([^"]*)",\s*"([^"]*)"\)', joined, re.MULTILINE)
-    assert len(rows) == table.count("\nOBSTACLE(")
+    rows = re.findall(r'^BLOCKER\(\s*(\w+),[^"]*"([^"]*)",\s*"([^"]*)"\)', joined, re.MULTILINE)
+    assert len(rows) == table.count("\nBLOCKER(")
     return {name: (text, remedy) for name, text, remedy in rows if remedy}
 
 
-# A case calls `meet` with a pid that has the obstacle, and gives a program that has gone round it.
+# A case calls `meet` with a pid that has the blocker, and gives a program that has gone round it.
 
 
 def releasing(thing, name="unsupported", times=1):

@@ -29,26 +29,26 @@ static void open_store(void) {
 
 /* The header is made current, or the writer would mend the index before it used it. */
 static void plant(const uint8_t *bytes, size_t size) {
-    struct hints_header header;
+    struct disk_index_header header;
     memcpy(&header, bytes, sizeof header);
     header.stamp_s = 2;
     header.boot = current_boot();
-    header.checksum = hash_of(&header, offsetof(struct hints_header, checksum));
-    AUTO_CLOSE int fd = openat(store->root, HINTS_NAME, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    header.checksum = hash_of(&header, offsetof(struct disk_index_header, checksum));
+    AUTO_CLOSE int fd = openat(store->root, DISK_INDEX_NAME, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     REQUIRE(ftruncate(fd, (off_t)size) == 0 && pwrite_all(fd, bytes, size, 0) == 0);
     REQUIRE(pwrite_all(fd, &header, sizeof header, 0) == 0);
     REQUIRE(futimens(store->snapshots, (struct timespec[]){{.tv_sec = 2}, {.tv_sec = 2}}) == 0);
 }
 
 static void fuzz_index(const uint8_t *bytes, size_t size) {
-    if (size < sizeof(struct hints_header))
+    if (size < sizeof(struct disk_index_header))
         return;
     plant(bytes, size);
     const char *text = texts[size % COUNT_OF(texts)];
     struct snapshot_info info = save(text);
     struct snapshot *snapshot;
     AUTO_FREE void *read_back = NULL;
-    REQUIRE(store_collect_as(store, &(struct collection){0}) == 0);
+    REQUIRE(store_gc_with(store, &(struct gc_options){0}) == 0);
     REQUIRE(is_accepted(snapshot_open(store, info.id, &snapshot)));
     REQUIRE(snapshot_load(snapshot, &info.log, &read_back) == 0 && strcmp(read_back, text) == 0);
     snapshot_close(snapshot);
@@ -57,7 +57,7 @@ static void fuzz_index(const uint8_t *bytes, size_t size) {
 
 static void seed_index(void) {
     open_store();
-    AUTO_CLOSE int fd = openat(store->root, HINTS_NAME, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(store->root, DISK_INDEX_NAME, O_RDONLY | O_CLOEXEC);
     add_file_as_seed(fd);
 }
 

@@ -32,9 +32,9 @@ static void check_reply(const struct reply *reply, enum step step) {
         REQUIRE(ENDS(status->state) && ENDS(status->engine) && ENDS(status->reasons));
         REQUIRE(ENDS(status->signal) && ENDS(status->snapshot) && ENDS(status->store));
         REQUIRE(ENDS(status->pool));
-    } else if (step != STEP_TALLY) {
+    } else if (step != STEP_STATS) {
         REQUIRE(ENDS(report->engine) && ENDS(report->info.id) && ENDS(report->info.tag));
-        REQUIRE(report->room_count <= COUNT_OF(report->rooms));
+        REQUIRE(report->gpu_need_count <= COUNT_OF(report->gpu_needs));
         REQUIRE(report->info.for_suspend + report->info.for_dump + report->info.partial <= 3);
         for (size_t i = 0; i < report->phase_count; i++)
             REQUIRE(ENDS(report->phases[i].name));
@@ -52,8 +52,8 @@ static void fuzz_control(const uint8_t *bytes, size_t size) {
     control_bound_request(&request);
     REQUIRE(ENDS(request.engine) && ENDS(request.snapshot) && ENDS(request.tag) &&
             ENDS(request.store));
-    REQUIRE(request.step != STEP_TELL || ENDS(request.told.text));
-    REQUIRE(request.step != STEP_REVIVE || request.moves.count <= COUNT_OF(request.moves.pairs));
+    REQUIRE(request.step != STEP_NOTIFY || ENDS(request.result.text));
+    REQUIRE(request.step != STEP_REPLAY || request.moves.count <= COUNT_OF(request.moves.pairs));
     control_bound_reply(&reply, request.step);
     check_reply(&reply, request.step);
 }
@@ -87,33 +87,34 @@ static void seed_setting(void) {
 
 /* The sides take turns at each NUL. How the bytes are cut up must make no difference. */
 static void fuzz_http(const uint8_t *bytes, size_t size) {
-    struct talk whole = {0}, bytewise = {0};
+    struct http_framing whole = {0}, bytewise = {0};
     const char *text = (const char *)bytes, *end = text + size;
     for (bool from_client = true; text < end; from_client = !from_client) {
         size_t length = strnlen(text, (size_t)(end - text));
         if (length)
-            talk_hear(&whole, from_client, text, length);
+            http_framing_hear(&whole, from_client, text, length);
         for (size_t i = 0; i < length; i++)
-            talk_hear(&bytewise, from_client, text + i, 1);
+            http_framing_hear(&bytewise, from_client, text + i, 1);
         text += MIN(length + 1, (size_t)(end - text));
     }
-    REQUIRE(talk_is_at_rest(&whole) == talk_is_at_rest(&bytewise));
-    REQUIRE(talk_awaits_reply(&whole) == talk_awaits_reply(&bytewise));
-    REQUIRE(!talk_is_at_rest(&whole) || !talk_awaits_reply(&whole));
-    (void)is_accepted(talk_is_at_rest(&whole) ? 0 : fail(OUTCOME_FAILED, "it is in mid-talk"));
+    REQUIRE(http_framing_is_at_rest(&whole) == http_framing_is_at_rest(&bytewise));
+    REQUIRE(http_framing_awaits_reply(&whole) == http_framing_awaits_reply(&bytewise));
+    REQUIRE(!http_framing_is_at_rest(&whole) || !http_framing_awaits_reply(&whole));
+    (void)is_accepted(http_framing_is_at_rest(&whole) ? 0
+                                                      : fail(OUTCOME_FAILED, "it is in mid-talk"));
 }
 
 static void seed_http(void) {
-    static const char talk[] = "POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi\0"
-                               "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
-                               "2\r\nho\r\n0\r\n\r\n";
-    add_seed(talk, sizeof talk - 1);
+    static const char http_framing[] = "POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi\0"
+                                       "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+                                       "2\r\nho\r\n0\r\n\r\n";
+    add_seed(http_framing, sizeof http_framing - 1);
 }
 
 static void fuzz_protobuf(const uint8_t *bytes, size_t size) {
     const char *start = (const char *)bytes;
     struct span rest = {start, size};
-    for (struct field field; wire_next(&rest, &field);)
+    for (struct field field; protobuf_next(&rest, &field);)
         REQUIRE(!field.bytes.size ||
                 (field.bytes.data > start &&
                  field.bytes.size <= size - (size_t)(field.bytes.data - start)));

@@ -3,14 +3,14 @@
 
 #include "tools/cuda-checkpoint/options.h"
 
-struct route {
+struct backend {
     int (*get_state)(pid_t pid, CUprocessState *ret_state);
 
     /* Takes one of the four actions, for which the process is in the right state. */
     int (*act)(const struct options *options, enum task action);
 };
 
-extern const struct route through_library, through_driver;
+extern const struct backend through_library, through_driver;
 
 int library_answers(pid_t pid, bool *ret_answers);
 

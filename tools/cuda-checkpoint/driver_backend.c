@@ -48,7 +48,7 @@ static int act(const struct options *options, enum task action) {
     }
 }
 
-const struct route through_driver = {get_state, act};
+const struct backend through_driver = {get_state, act};
 
 int driver_restore_thread(pid_t pid, pid_t *ret_tid) {
     TRY(start());

@@ -65,9 +65,9 @@ static int act(const struct options *options, enum task action) {
     uint64_t lock_ms = options->timeout_ms ? options->timeout_ms : UINT_MAX;
     AUTO_JOB struct job job = job_new(action == TASK_LOCK ? lock_ms : PATIENCE_MS);
     TRY(join(&job, options->pid));
-    job.request.sheds = action == TASK_CHECKPOINT;
+    job.request.closes_driver = action == TASK_CHECKPOINT;
     job.request.locks = action == TASK_CHECKPOINT || action == TASK_RESTORE;
     return operation_run(&job, operations[action]);
 }
 
-const struct route through_library = {get_state, act};
+const struct backend through_library = {get_state, act};

@@ -37,16 +37,17 @@ static int require(CUprocessState state, enum task action) {
     return 0;
 }
 
-static int toggle(const struct route *route, const struct options *options, CUprocessState state) {
+static int toggle(const struct backend *backend, const struct options *options,
+                  CUprocessState state) {
     if (state == CU_PROCESS_STATE_CHECKPOINTED) {
-        TRY(route->act(options, TASK_RESTORE));
-        return route->act(options, TASK_UNLOCK);
+        TRY(backend->act(options, TASK_RESTORE));
+        return backend->act(options, TASK_UNLOCK);
     }
     TRY(require(state, TASK_LOCK));
-    TRY(route->act(options, TASK_LOCK));
-    int result = route->act(options, TASK_CHECKPOINT);
+    TRY(backend->act(options, TASK_LOCK));
+    int result = backend->act(options, TASK_CHECKPOINT);
     if (result < 0)
-        KEEPING_FAILURE((void)route->act(options, TASK_UNLOCK));
+        KEEPING_FAILURE((void)backend->act(options, TASK_UNLOCK));
     return result;
 }
 
@@ -56,15 +57,15 @@ static int perform(const struct options *options) {
 
     bool has_library;
     TRY(library_answers(options->pid, &has_library));
-    const struct route *route = has_library ? &through_library : &through_driver;
+    const struct backend *backend = has_library ? &through_library : &through_driver;
     CUprocessState state;
-    TRY(route->get_state(options->pid, &state));
+    TRY(backend->get_state(options->pid, &state));
     if (options->task == TASK_GET_STATE)
         return print_state(state);
     if (options->task == TASK_TOGGLE)
-        return toggle(route, options, state);
+        return toggle(backend, options, state);
     TRY(require(state, options->task));
-    return route->act(options, options->task);
+    return backend->act(options, options->task);
 }
 
 static void complain(const struct options *options) {

@@ -35,10 +35,10 @@ static int dispatch(const struct arguments *arguments) {
 
 int main(int argc, char **argv) {
     occupy_standard_descriptors();
-    if (argc == 1 && strcmp(argv[0], REHEARSAL_NAME) == 0)
-        return rehearsal_main();
-    if (argc > 1 && strcmp(argv[0], ERRAND_NAME) == 0)
-        return errand_main(argc, argv);
+    if (argc == 1 && strcmp(argv[0], VERIFY_BY_REPLAY_NAME) == 0)
+        return verify_by_replay_main();
+    if (argc > 1 && strcmp(argv[0], HELPER_NAME) == 0)
+        return helper_main(argc, argv);
     if (argc > 1 && strcmp(argv[0], INIT_NAME) == 0)
         return init_main(argc, argv);
 

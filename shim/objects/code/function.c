@@ -14,7 +14,7 @@ static void *named(struct object *owner, void *real, const char *name) {
     bool by_name = name != NULL;
     if (!by_name && (is_kernel ? DRIVER_CALL(cuKernelGetName, &name, real)
                                : DRIVER_CALL(cuFuncGetName, &name, real)) < 0) {
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, failure_text());
+        blocker_note(BLOCKER_UNSEEN_OBJECT, failure_text());
         return real;
     }
     struct object *object = object_intern(&(struct object){
@@ -28,14 +28,14 @@ static void *named(struct object *owner, void *real, const char *name) {
 }
 
 CUresult hook_cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
-    CUresult status = driver.cuModuleGetFunction(hfunc, inward(hmod), name);
+    CUresult status = driver.cuModuleGetFunction(hfunc, to_driver(hmod), name);
     if (status == CUDA_SUCCESS)
         *hfunc = named(module_in_use(hmod, "a module loaded by a private call"), *hfunc, name);
     return status;
 }
 
 CUresult hook_cuLibraryGetKernel(CUkernel *pKernel, CUlibrary library, const char *name) {
-    CUresult status = driver.cuLibraryGetKernel(pKernel, inward(library), name);
+    CUresult status = driver.cuLibraryGetKernel(pKernel, to_driver(library), name);
     if (status == CUDA_SUCCESS)
         *pKernel = named(module_in_use(library, "cuLibraryGetKernel"), *pKernel, name);
     return status;
@@ -44,9 +44,9 @@ CUresult hook_cuLibraryGetKernel(CUkernel *pKernel, CUlibrary library, const cha
 CUresult hook_cuModuleEnumerateFunctions(CUfunction *functions, unsigned int numFunctions,
                                          CUmodule mod) {
     unsigned count = 0;
-    CUresult status = driver.cuModuleEnumerateFunctions(functions, numFunctions, inward(mod));
+    CUresult status = driver.cuModuleEnumerateFunctions(functions, numFunctions, to_driver(mod));
     if (status == CUDA_SUCCESS)
-        status = driver.cuModuleGetFunctionCount(&count, inward(mod));
+        status = driver.cuModuleGetFunctionCount(&count, to_driver(mod));
     for (unsigned i = 0; i < MIN(count, numFunctions); i++)
         functions[i] = named(module_in_use(mod, "cuModuleEnumerateFunctions"), functions[i], NULL);
     return status;
@@ -54,9 +54,9 @@ CUresult hook_cuModuleEnumerateFunctions(CUfunction *functions, unsigned int num
 
 CUresult hook_cuLibraryEnumerateKernels(CUkernel *kernels, unsigned int numKernels, CUlibrary lib) {
     unsigned count = 0;
-    CUresult status = driver.cuLibraryEnumerateKernels(kernels, numKernels, inward(lib));
+    CUresult status = driver.cuLibraryEnumerateKernels(kernels, numKernels, to_driver(lib));
     if (status == CUDA_SUCCESS)
-        status = driver.cuLibraryGetKernelCount(&count, inward(lib));
+        status = driver.cuLibraryGetKernelCount(&count, to_driver(lib));
     for (unsigned i = 0; i < MIN(count, numKernels); i++)
         kernels[i] = named(module_in_use(lib, "cuLibraryEnumerateKernels"), kernels[i], NULL);
     return status;
@@ -68,11 +68,11 @@ void functions_adopt(struct object *module) {
     AUTO_FREE CUfunction *functions = calloc(count + 1, sizeof *functions);
     if (result < 0 || !functions ||
         (count && hook_cuModuleEnumerateFunctions(functions, count, object_handle(module))))
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, "functions handed out by a private call");
+        blocker_note(BLOCKER_UNSEEN_OBJECT, "functions handed out by a private call");
 }
 
 CUresult hook_cuKernelGetFunction(CUfunction *pFunc, CUkernel kernel) {
-    CUresult status = driver.cuKernelGetFunction(pFunc, inward(kernel));
+    CUresult status = driver.cuKernelGetFunction(pFunc, to_driver(kernel));
     struct object *context = status ? NULL : context_of_new_object("cuKernelGetFunction");
     struct object *source = object_find_typed(kernel, RECORD_KERNEL);
     if (context && source) {
@@ -85,19 +85,19 @@ CUresult hook_cuKernelGetFunction(CUfunction *pFunc, CUkernel kernel) {
     return status;
 }
 
-CUfunction function_outward(CUfunction real, CUkernel real_kernel, CUcontext real_context) {
+CUfunction function_to_program(CUfunction real, CUkernel real_kernel, CUcontext real_context) {
     const struct object *known = object_of_real(real);
     if (!real || (known && known->record.type != RECORD_FOREIGN))
-        return outward(real);
+        return to_program(real);
     struct object draft = {.record.type = RECORD_KERNEL_FUNCTION,
                            .real = real,
                            .owner = real_context ? object_of_real(real_context) : context_current(),
                            .source = object_of_real(real_kernel)};
-    return draft.owner && draft.source ? handle_or(object_intern(&draft), real) : outward(real);
+    return draft.owner && draft.source ? handle_or(object_intern(&draft), real) : to_program(real);
 }
 
 CUresult hook_cuFuncGetModule(CUmodule *hmod, CUfunction hfunc) {
-    CUresult status = driver.cuFuncGetModule(hmod, inward(hfunc));
+    CUresult status = driver.cuFuncGetModule(hmod, to_driver(hfunc));
     if (status != CUDA_SUCCESS)
         return status;
     struct object *function = object_find_typed(hfunc, RECORD_KERNEL_FUNCTION), *module = NULL;
@@ -106,13 +106,13 @@ CUresult hook_cuFuncGetModule(CUmodule *hmod, CUfunction hfunc) {
                                                 .real = *hmod,
                                                 .owner = function->owner,
                                                 .source = object_origin(function)});
-    *hmod = module ? object_handle(module) : outward(*hmod);
+    *hmod = module ? object_handle(module) : to_program(*hmod);
     return status;
 }
 
 /* The driver's own string would end with the context. */
 CUresult hook_cuFuncGetName(const char **name, CUfunction hfunc) {
-    CUresult status = driver.cuFuncGetName(name, inward(hfunc));
+    CUresult status = driver.cuFuncGetName(name, to_driver(hfunc));
     const struct object *function = status ? NULL : object_find(hfunc);
     if (function && function->source)
         function = function->source;
@@ -133,28 +133,28 @@ static CUresult attribute_set(CUresult status, void *handle, uint64_t key, int v
 }
 
 CUresult hook_cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
-    CUresult status = driver.cuFuncSetAttribute(inward(hfunc), attrib, value);
+    CUresult status = driver.cuFuncSetAttribute(to_driver(hfunc), attrib, value);
     return attribute_set(status, hfunc, attrib, value, 0);
 }
 
 CUresult hook_cuFuncSetCacheConfig(CUfunction hfunc, CUfunc_cache config) {
-    CUresult status = driver.cuFuncSetCacheConfig(inward(hfunc), config);
+    CUresult status = driver.cuFuncSetCacheConfig(to_driver(hfunc), config);
     return attribute_set(status, hfunc, ATTRIBUTE_CACHE_CONFIG, config, 0);
 }
 
 CUresult hook_cuFuncSetSharedMemConfig(CUfunction hfunc, CUsharedconfig config) {
-    CUresult status = driver.cuFuncSetSharedMemConfig(inward(hfunc), config);
+    CUresult status = driver.cuFuncSetSharedMemConfig(to_driver(hfunc), config);
     return attribute_set(status, hfunc, ATTRIBUTE_SHARED_CONFIG, config, 0);
 }
 
 CUresult hook_cuKernelSetAttribute(CUfunction_attribute attrib, int val, CUkernel kernel,
                                    CUdevice dev) {
-    CUresult status = driver.cuKernelSetAttribute(attrib, val, inward(kernel), dev);
+    CUresult status = driver.cuKernelSetAttribute(attrib, val, to_driver(kernel), dev);
     return attribute_set(status, kernel, attrib, val, dev);
 }
 
 CUresult hook_cuKernelSetCacheConfig(CUkernel kernel, CUfunc_cache config, CUdevice dev) {
-    CUresult status = driver.cuKernelSetCacheConfig(inward(kernel), config, dev);
+    CUresult status = driver.cuKernelSetCacheConfig(to_driver(kernel), config, dev);
     return attribute_set(status, kernel, ATTRIBUTE_CACHE_CONFIG, config, dev);
 }
 

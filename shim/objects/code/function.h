@@ -6,8 +6,9 @@
 /* Logs every function of a module, for a caller that gets them by a private route. */
 void functions_adopt(struct object *module);
 
-/* outward() for a graph node's function, which the driver may have taken from a kernel unseen. */
-CUfunction function_outward(CUfunction real, CUkernel real_kernel, CUcontext real_context);
+/* to_program() for a graph node's function, which the driver may have taken from a kernel unseen.
+ */
+CUfunction function_to_program(CUfunction real, CUkernel real_kernel, CUcontext real_context);
 
 struct parameter_sizes {
     uint16_t count;

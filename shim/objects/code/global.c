@@ -15,7 +15,7 @@ static struct object *intern_global(struct object *module, const char *name, CUd
         return known;
     uint64_t alias = alias_choose(real, size);
     if (!alias) {
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
+        blocker_note(BLOCKER_UNSEEN_OBJECT, name);
         return NULL;
     }
     return object_add(&(struct object){
@@ -35,7 +35,7 @@ static void looked_up(struct object *module, const char *name, CUdeviceptr *addr
     if (!module || !address)
         return;
     if (DRIVER_CALL(cuModuleGetGlobal_v2, &real, &size, module->real, name) < 0) {
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
+        blocker_note(BLOCKER_UNSEEN_OBJECT, name);
         return;
     }
     struct object *global = size ? intern_global(module, name, real, size) : NULL;
@@ -47,7 +47,7 @@ static void looked_up(struct object *module, const char *name, CUdeviceptr *addr
 
 CUresult hook_cuModuleGetGlobal_v2(CUdeviceptr *dptr, size_t *bytes, CUmodule hmod,
                                    const char *name) {
-    CUresult status = driver.cuModuleGetGlobal_v2(dptr, bytes, inward(hmod), name);
+    CUresult status = driver.cuModuleGetGlobal_v2(dptr, bytes, to_driver(hmod), name);
     if (status == CUDA_SUCCESS)
         looked_up(module_in_use(hmod, "a module loaded by a private call"), name, dptr);
     return status;
@@ -55,11 +55,11 @@ CUresult hook_cuModuleGetGlobal_v2(CUdeviceptr *dptr, size_t *bytes, CUmodule hm
 
 CUresult hook_cuLibraryGetGlobal(CUdeviceptr *dptr, size_t *bytes, CUlibrary library,
                                  const char *name) {
-    CUresult status = driver.cuLibraryGetGlobal(dptr, bytes, inward(library), name);
+    CUresult status = driver.cuLibraryGetGlobal(dptr, bytes, to_driver(library), name);
     struct object *object = status ? NULL : module_in_use(library, "cuLibraryGetGlobal");
     struct object *module = NULL;
     if (object && library_module(object, &module) != CUDA_SUCCESS)
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, name);
+        blocker_note(BLOCKER_UNSEEN_OBJECT, name);
     looked_up(module, name, dptr);
     return status;
 }
@@ -83,7 +83,7 @@ int globals_discover(struct object *module, const struct image_symbols *symbols)
     return 0;
 }
 
-static int capture_global(struct object *global) {
+static int freeze_global(struct object *global) {
     global->record.global.address = (uintptr_t)global->real;
     global->record.global.looked_up |= global->used;
     return 0;
@@ -102,4 +102,4 @@ static int replay_global(struct object *global, struct snapshot *snapshot) {
     return object_revive(global, (void *)real);
 }
 
-const struct kind global_kind = {.capture = capture_global, .replay = replay_global};
+const struct kind global_kind = {.freeze = freeze_global, .replay = replay_global};

@@ -55,7 +55,7 @@ uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address) 
     return alias->real + (address - alias->start);
 }
 
-uint64_t outward_address(uint64_t real) {
+uint64_t to_program_address(uint64_t real) {
     const struct alias_table *table = alias_table;
     bool is_near = table && real >= table->real_low && real <= table->real_high;
     uint64_t just_past = real;
@@ -69,10 +69,10 @@ uint64_t outward_address(uint64_t real) {
     return just_past;
 }
 
-void outward_addresses(void *bytes, size_t size) {
+void to_program_addresses(void *bytes, size_t size) {
     for (uint64_t *word = bytes; aliases_exist() && size >= sizeof *word;
          size -= sizeof *word, word++)
-        *word = outward_address(*word);
+        *word = to_program_address(*word);
 }
 
 void alias_table_relocate(const struct alias_table *table, unsigned char *bytes, size_t size) {
@@ -91,7 +91,7 @@ uint64_t alias_choose(uint64_t real, uint64_t size) {
         return real;
 
     /* The driver took a range back before it could be fenced. */
-    uint64_t stand_in = fence_anywhere(size + 1);
+    uint64_t stand_in = guard_pages_anywhere(size + 1);
     size_t old_size = sizeof *old + old->count * sizeof *old->aliases;
     struct alias_table *table = stand_in ? malloc(old_size + sizeof *nearest) : NULL;
     if (!table)
@@ -108,16 +108,16 @@ struct alias_table *alias_table_new(size_t capacity) {
     return allocate_apart(sizeof(struct alias_table) + capacity * sizeof(struct alias));
 }
 
-static uint64_t unfenced_alias_of(const struct object *global) {
+static uint64_t unguarded_alias_of(const struct object *global) {
     const struct record *record = &global->record;
-    return fences_hold(record->handle, record->global.size) ? 0 : record->handle;
+    return guard_pages_hold(record->handle, record->global.size) ? 0 : record->handle;
 }
 
 /* A range that could not be fenced may still be the driver's, which does no harm. If the program
  * has come to keep its own data there, the address must mean that. */
 static uint64_t usable_alias_of(const struct object *global) {
     const struct record *record = &global->record;
-    bool taken = unfenced_alias_of(global) && is_host_memory(record->handle, record->global.size);
+    bool taken = unguarded_alias_of(global) && is_host_memory(record->handle, record->global.size);
     return taken ? 0 : record->handle;
 }
 
@@ -140,20 +140,20 @@ static struct alias_table *list_globals(uint64_t (*start_of)(const struct object
 }
 
 /* Fences each run of pages that the table's ranges touch. */
-static void fence_all(const struct alias_table *table, bool for_good) {
+static void guard_all(const struct alias_table *table, bool for_good) {
     for (size_t i = 0; table && i < table->count;) {
         uint64_t start = table->aliases[i].start / PAGE_BYTES * PAGE_BYTES, end = start;
         for (; i < table->count && table->aliases[i].start < end + PAGE_BYTES; i++)
             end = MAX(end, round_up(table->aliases[i].start + table->aliases[i].size, PAGE_BYTES));
-        fence_raise(start, end - start, for_good);
+        guard_pages_add(start, end - start, for_good);
     }
 }
 
-void aliases_fence(void) {
-    AUTO_FREE struct alias_table *first = list_globals(unfenced_alias_of);
+void aliases_guard(void) {
+    AUTO_FREE struct alias_table *first = list_globals(unguarded_alias_of);
     AUTO_FREE struct alias_table *later = list_globals(later_address_of);
-    fence_all(first, true);
-    fence_all(later, false);
+    guard_all(first, true);
+    guard_all(later, false);
 }
 
 int aliases_check(void) {

@@ -43,15 +43,15 @@ uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address);
 /* Resolves each aligned word of the bytes in place. */
 void alias_table_relocate(const struct alias_table *table, unsigned char *bytes, size_t size);
 
-static inline uint64_t inward_address(uint64_t address) {
+static inline uint64_t to_driver_address(uint64_t address) {
     const struct alias_table *table = alias_table;
     return table && address - table->low <= table->span ? alias_table_resolve(table, address)
                                                         : address;
 }
 
 /* The other way round, for the few answers that hold an address. It is slow within a global. */
-uint64_t outward_address(uint64_t real);
-void outward_addresses(void *bytes, size_t size);
+uint64_t to_program_address(uint64_t real);
+void to_program_addresses(void *bytes, size_t size);
 
 /* The offset of the first word from `from` on that is an alias, or `size` if none is. */
 static inline size_t aliases_search(const void *bytes, size_t from, size_t size) {
@@ -70,7 +70,7 @@ static inline size_t aliases_search(const void *bytes, size_t from, size_t size)
 uint64_t alias_choose(uint64_t real, uint64_t size);
 
 /* The rest is for the engine. Fence once the contexts are gone, and rebuild after a replay. */
-void aliases_fence(void);
+void aliases_guard(void);
 
 /* Refuses if an address that the program was given can no longer stand for its global. */
 int aliases_check(void);

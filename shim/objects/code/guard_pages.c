@@ -4,13 +4,13 @@
 
 #include "common/base/util.h"
 
-#define PASSING_FENCES 1024
+#define PASSING_GUARDS 1024
 
-struct fence {
+struct guard {
     uint64_t start, size;
 };
 
-static struct fence passing[PASSING_FENCES], *lasting;
+static struct guard passing[PASSING_GUARDS], *lasting;
 static size_t passing_count, lasting_count, lasting_capacity;
 
 static uint64_t map_nothing(uint64_t address, uint64_t size, int flags) {
@@ -19,36 +19,36 @@ static uint64_t map_nothing(uint64_t address, uint64_t size, int flags) {
     return mapped == MAP_FAILED ? 0 : (uintptr_t)mapped;
 }
 
-uint64_t fence_anywhere(uint64_t size) {
+uint64_t guard_pages_anywhere(uint64_t size) {
     return map_nothing(0, size, 0);
 }
 
-static void keep(struct fence fence, bool for_good) {
+static void keep(struct guard guard, bool for_good) {
     if (for_good) {
         if (array_reserve(&lasting, &lasting_capacity, lasting_count + 1, sizeof *lasting) == 0)
-            lasting[lasting_count++] = fence;
+            lasting[lasting_count++] = guard;
         return;
     }
-    struct fence *oldest = &passing[passing_count++ % PASSING_FENCES];
+    struct guard *oldest = &passing[passing_count++ % PASSING_GUARDS];
     if (oldest->size)
         (void)munmap((void *)oldest->start, oldest->size);
-    *oldest = fence;
+    *oldest = guard;
 }
 
-void fence_raise(uint64_t start, uint64_t size, bool for_good) {
+void guard_pages_add(uint64_t start, uint64_t size, bool for_good) {
     uint64_t mapped = map_nothing(start, size, MAP_FIXED_NOREPLACE);
     if (mapped) {
         /* Kernels before 4.17 take the address for a hint. */
-        keep((struct fence){mapped, size}, for_good && mapped == start);
+        keep((struct guard){mapped, size}, for_good && mapped == start);
     } else if (size > PAGE_BYTES) {
         /* A part of it is taken, perhaps by an earlier fence. */
         uint64_t half = size / PAGE_BYTES / 2 * PAGE_BYTES;
-        fence_raise(start, half, for_good);
-        fence_raise(start + half, size - half, for_good);
+        guard_pages_add(start, half, for_good);
+        guard_pages_add(start + half, size - half, for_good);
     }
 }
 
-bool fences_hold(uint64_t start, uint64_t size) {
+bool guard_pages_hold(uint64_t start, uint64_t size) {
     for (uint64_t end = start + size; start < end;) {
         size_t i = 0;
         while (i < lasting_count && start - lasting[i].start >= lasting[i].size)

@@ -6,13 +6,13 @@
 
 /* Fences as many of these pages as are free. Of the fences that are not for good, only the latest
  * stand, so that a process can suspend any number of times. For the engine. */
-void fence_raise(uint64_t start, uint64_t size, bool for_good);
+void guard_pages_add(uint64_t start, uint64_t size, bool for_good);
 
 /* Whether the whole range is fenced for good. For the engine. */
-bool fences_hold(uint64_t start, uint64_t size);
+bool guard_pages_hold(uint64_t start, uint64_t size);
 
 /* A fence at a new address, or 0. */
-uint64_t fence_anywhere(uint64_t size);
+uint64_t guard_pages_anywhere(uint64_t size);
 
 /* Whether the host can read either end of the range. */
 bool is_host_memory(uint64_t start, uint64_t size);

@@ -12,7 +12,7 @@
 static void *loaded(struct object *context, void *real, struct image *image,
                     const struct jit_text *options) {
     if (!image)
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, failure_text());
+        blocker_note(BLOCKER_UNSEEN_OBJECT, failure_text());
     struct object *object = object_add(&(struct object){
         .record = {.type = context ? RECORD_MODULE : RECORD_LIBRARY,
                    .name = options && options->text[0] ? (char *)options->text : NULL},
@@ -73,7 +73,7 @@ CUresult hook_cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned i
 
 CUresult hook_cuModuleUnload(CUmodule hmod) {
     struct object *module = object_find_typed(hmod, RECORD_MODULE);
-    return OBJECT_DESTROY(module, driver.cuModuleUnload(inward(hmod)));
+    return OBJECT_DESTROY(module, driver.cuModuleUnload(to_driver(hmod)));
 }
 
 static CUresult library_loaded(CUresult status, CUlibrary *library, const void *memory,
@@ -115,7 +115,7 @@ CUresult hook_cuLibraryLoadFromFile(CUlibrary *library, const char *fileName,
 
 CUresult hook_cuLibraryUnload(CUlibrary library) {
     struct object *object = object_find_typed(library, RECORD_LIBRARY);
-    return OBJECT_DESTROY(object, driver.cuLibraryUnload(inward(library)));
+    return OBJECT_DESTROY(object, driver.cuLibraryUnload(to_driver(library)));
 }
 
 struct object *module_in_use(const void *handle, const char *call) {
@@ -123,7 +123,7 @@ struct object *module_in_use(const void *handle, const char *call) {
     if (origin)
         origin->used = true;
     else
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, call);
+        blocker_note(BLOCKER_UNSEEN_OBJECT, call);
     return origin ? object : NULL;
 }
 
@@ -136,7 +136,7 @@ static struct object *intern_library_module(struct object *library, CUmodule rea
 }
 
 CUresult hook_cuLibraryGetModule(CUmodule *pMod, CUlibrary library) {
-    CUresult status = driver.cuLibraryGetModule(pMod, inward(library));
+    CUresult status = driver.cuLibraryGetModule(pMod, to_driver(library));
     if (status == CUDA_SUCCESS)
         *pMod = handle_or(
             intern_library_module(module_in_use(library, "cuLibraryGetModule"), *pMod), *pMod);

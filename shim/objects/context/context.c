@@ -32,7 +32,7 @@ struct object *context_or_current(CUcontext handle) {
 struct object *context_of_new_object(const char *call) {
     struct object *context = context_current();
     if (!context)
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, call);
+        blocker_note(BLOCKER_UNSEEN_OBJECT, call);
     return context;
 }
 
@@ -89,7 +89,7 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
 }
 
 static void end_untracked(const struct object *context) {
-    obstacles_end_context(context->real);
+    blockers_end_context(context->real);
     captures_end_context(context->real);
     graphs_outlive_context();
     pools_end_context(context->real);
@@ -168,7 +168,7 @@ static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
     struct object *context = object_find_typed(handle, RECORD_CONTEXT);
     bool was_current = context && context == context_current();
     lease_await();
-    CUresult status = call(inward(handle));
+    CUresult status = call(to_driver(handle));
     if (status != CUDA_SUCCESS || !context || context->record.context.primary)
         return status;
     if (was_current)
@@ -190,7 +190,7 @@ CUresult hook_cuCtxDetach(CUcontext ctx) {
     LOCK_SCOPE(&context_lifetime_lock);
     struct object *context = object_find_typed(ctx, RECORD_CONTEXT);
     lease_await();
-    CUresult status = driver.cuCtxDetach(inward(ctx));
+    CUresult status = driver.cuCtxDetach(to_driver(ctx));
     if (status != CUDA_SUCCESS || !context || context == context_current())
         return status;
     context_stack_popped();
@@ -210,7 +210,7 @@ CUresult hook_cuCtxSetLimit(CUlimit limit, size_t value) {
 }
 
 CUresult hook_cuCtxGetId(CUcontext ctx, unsigned long long *ctxId) {
-    CUresult status = driver.cuCtxGetId(inward(ctx), ctxId);
+    CUresult status = driver.cuCtxGetId(to_driver(ctx), ctxId);
     struct object *context = status ? NULL : context_or_current(ctx);
     if (context)
         object_keep_first_id(context, ctxId);
@@ -267,7 +267,7 @@ static int read_settings(struct record *record) {
     return 0;
 }
 
-static int capture_context(struct object *context) {
+static int freeze_context(struct object *context) {
     TRY(read_settings(&context->record));
     return events_note_times(context);
 }
@@ -280,7 +280,7 @@ int context_tear_down(struct object *context) {
                      : DRIVER_CALL(cuCtxDestroy_v2, context->real);
     context_storage_withhold(false);
     TRY(result);
-    holes_note();
+    heap_holes_note();
     object_tear_down(context);
     free(atomic_exchange(&context->extra, NULL));
     return 0;
@@ -340,5 +340,5 @@ static int replay_limit(struct object *limit, struct snapshot *snapshot) {
 }
 
 const struct kind context_kind = {
-    .has_handle = true, .capture = capture_context, .replay = replay_context};
+    .has_handle = true, .freeze = freeze_context, .replay = replay_context};
 const struct kind limit_kind = {.replay = replay_limit};

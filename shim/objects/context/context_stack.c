@@ -14,7 +14,7 @@ static _Thread_local struct {
 
 void context_stack_pushed(CUcontext handle, CUcontext real) {
     if (array_reserve(&stack.entries, &stack.capacity, stack.depth + 1, sizeof *stack.entries) < 0)
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, "cuCtxPushCurrent, with no host memory to log it");
+        blocker_note(BLOCKER_UNLOGGED_CALL, "cuCtxPushCurrent, with no host memory to log it");
     else
         stack.entries[stack.depth++] = (struct stacked){handle, real};
 }
@@ -38,7 +38,7 @@ bool context_stack_set_later(CUcontext handle) {
 }
 
 CUresult hook_cuCtxSetCurrent(CUcontext ctx) {
-    CUcontext real = inward(ctx);
+    CUcontext real = to_driver(ctx);
     CUresult status = driver.cuCtxSetCurrent(real);
     if (status == CUDA_SUCCESS)
         context_stack_popped();
@@ -48,7 +48,7 @@ CUresult hook_cuCtxSetCurrent(CUcontext ctx) {
 }
 
 static CUresult push(CUresult (*call)(CUcontext), CUcontext handle) {
-    CUcontext real = inward(handle);
+    CUcontext real = to_driver(handle);
     CUresult status = call(real);
     if (status == CUDA_SUCCESS)
         context_stack_pushed(handle, real);
@@ -68,7 +68,7 @@ static CUresult pop(CUresult (*call)(CUcontext *), CUcontext *ret_handle) {
     if (status == CUDA_SUCCESS)
         context_stack_popped();
     if (status == CUDA_SUCCESS && ret_handle)
-        *ret_handle = outward(*ret_handle);
+        *ret_handle = to_program(*ret_handle);
     return status;
 }
 

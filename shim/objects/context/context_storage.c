@@ -61,7 +61,7 @@ uint64_t context_storage_put(struct opaque_call *call) {
     };
     real_put = (storage_put *)call->real;
     CUresult status =
-        real_put(inward((void *)call->arguments[0]), stored->key, stored->value, destroy_value);
+        real_put(to_driver((void *)call->arguments[0]), stored->key, stored->value, destroy_value);
     if (status != CUDA_SUCCESS) {
         free(stored);
         return status;
@@ -74,7 +74,7 @@ uint64_t context_storage_put(struct opaque_call *call) {
 
 uint64_t context_storage_delete(struct opaque_call *call) {
     const struct object *context = context_or_current((CUcontext)call->arguments[0]);
-    call->arguments[0] = (uintptr_t)inward((void *)call->arguments[0]);
+    call->arguments[0] = (uintptr_t)to_driver((void *)call->arguments[0]);
     uint64_t result = opaque_proceed(call);
     if ((CUresult)result == CUDA_SUCCESS)
         free(take(context, (void *)call->arguments[1]));
@@ -97,15 +97,15 @@ static __attribute__((cold)) bool recall(void **value, CUcontext handle, const v
 static HOT CUresult get(void **value, CUcontext context, void *key) {
     CUresult status =
         gate_enter_if_exempt(__builtin_return_address(0)) ? CUDA_SUCCESS : gate_enter_to_poll();
-    if (status == GATE_DOZING && recall(value, context, key)) {
+    if (status == GATE_ASLEEP && recall(value, context, key)) {
         gate_leave();
         return CUDA_SUCCESS;
     }
-    if (status == GATE_DOZING)
+    if (status == GATE_ASLEEP)
         status = gate_enter_instead("the runtime's first call in a context");
     if (status != CUDA_SUCCESS)
         return status;
-    status = real_get(value, context ? inward(context) : NULL, key);
+    status = real_get(value, context ? to_driver(context) : NULL, key);
     gate_leave();
     return status;
 }

@@ -28,12 +28,12 @@ CUresult hook_cuEventCreate(CUevent *phEvent, unsigned int Flags) {
 
 CUresult hook_cuEventDestroy(CUevent hEvent) {
     struct object *event = object_find_typed(hEvent, RECORD_EVENT);
-    return OBJECT_DESTROY(event, driver.cuEventDestroy(inward(hEvent)));
+    return OBJECT_DESTROY(event, driver.cuEventDestroy(to_driver(hEvent)));
 }
 
 CUresult hook_cuEventDestroy_v2(CUevent hEvent) {
     struct object *event = object_find_typed(hEvent, RECORD_EVENT);
-    return OBJECT_DESTROY(event, driver.cuEventDestroy_v2(inward(hEvent)));
+    return OBJECT_DESTROY(event, driver.cuEventDestroy_v2(to_driver(hEvent)));
 }
 
 static int64_t ns_of(float milliseconds) {
@@ -66,12 +66,13 @@ static CUresult elapsed(CUresult status, float *milliseconds, CUevent first, CUe
 }
 
 CUresult hook_cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
-    CUresult status = driver.cuEventElapsedTime(pMilliseconds, inward(hStart), inward(hEnd));
+    CUresult status = driver.cuEventElapsedTime(pMilliseconds, to_driver(hStart), to_driver(hEnd));
     return elapsed(status, pMilliseconds, hStart, hEnd);
 }
 
 CUresult hook_cuEventElapsedTime_v2(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
-    CUresult status = driver.cuEventElapsedTime_v2(pMilliseconds, inward(hStart), inward(hEnd));
+    CUresult status =
+        driver.cuEventElapsedTime_v2(pMilliseconds, to_driver(hStart), to_driver(hEnd));
     return elapsed(status, pMilliseconds, hStart, hEnd);
 }
 
@@ -145,7 +146,7 @@ static int replay_event(struct object *event, struct snapshot *snapshot) {
 }
 
 static void forget_event(struct object *event) {
-    tie_forget(event);
+    ipc_forget(event);
     graphs_lose(event);
 }
 

@@ -12,7 +12,7 @@ static CUresult admit(const struct object *reader, const struct object *holder) 
 }
 
 CUresult hook_cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int Flags) {
-    CUresult status = driver.cuCtxEnablePeerAccess(inward(peerContext), Flags);
+    CUresult status = driver.cuCtxEnablePeerAccess(to_driver(peerContext), Flags);
     struct object *reader = status ? NULL : context_of_new_object("cuCtxEnablePeerAccess");
     struct object *holder = object_find_typed(peerContext, RECORD_CONTEXT);
     if (!reader || !holder)

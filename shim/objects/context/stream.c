@@ -29,16 +29,16 @@ CUresult hook_cuStreamCreateWithPriority(CUstream *phStream, unsigned int flags,
 
 CUresult hook_cuStreamDestroy(CUstream hStream) {
     struct object *stream = object_find_typed(hStream, RECORD_STREAM);
-    return OBJECT_DESTROY(stream, driver.cuStreamDestroy(inward(hStream)));
+    return OBJECT_DESTROY(stream, driver.cuStreamDestroy(to_driver(hStream)));
 }
 
 CUresult hook_cuStreamDestroy_v2(CUstream hStream) {
     struct object *stream = object_find_typed(hStream, RECORD_STREAM);
-    return OBJECT_DESTROY(stream, driver.cuStreamDestroy_v2(inward(hStream)));
+    return OBJECT_DESTROY(stream, driver.cuStreamDestroy_v2(to_driver(hStream)));
 }
 
 CUresult hook_cuStreamGetId(CUstream hStream, unsigned long long *streamId) {
-    CUresult status = driver.cuStreamGetId(inward(hStream), streamId);
+    CUresult status = driver.cuStreamGetId(to_driver(hStream), streamId);
     struct object *stream = status ? NULL : object_find_typed(hStream, RECORD_STREAM);
     if (stream)
         object_keep_first_id(stream, streamId);
@@ -52,9 +52,9 @@ static void log_attribute(CUstream handle, CUstreamAttrID key) {
     };
     CUstreamAttrValue value = {0};
     if (!draft.owner) {
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, "setting an attribute of a default stream");
+        blocker_note(BLOCKER_UNLOGGED_CALL, "setting an attribute of a default stream");
     } else if (DRIVER_CALL(cuStreamGetAttribute, draft.owner->real, key, &value) < 0) {
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, failure_text());
+        blocker_note(BLOCKER_UNLOGGED_CALL, failure_text());
     } else {
         memcpy(draft.record.stream_attribute.value, &value,
                sizeof draft.record.stream_attribute.value);
@@ -64,7 +64,7 @@ static void log_attribute(CUstream handle, CUstreamAttrID key) {
 
 CUresult hook_cuStreamSetAttribute(CUstream hStream, CUstreamAttrID attr,
                                    const CUstreamAttrValue *param) {
-    CUresult status = driver.cuStreamSetAttribute(inward(hStream), attr, param);
+    CUresult status = driver.cuStreamSetAttribute(to_driver(hStream), attr, param);
     if (status == CUDA_SUCCESS)
         log_attribute(hStream, attr);
     return status;
@@ -75,7 +75,7 @@ CUresult hook_cuStreamCopyAttributes(CUstream dstStream, CUstream srcStream) {
         CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW, CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY,
         CU_STREAM_ATTRIBUTE_PRIORITY, CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP,
         CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN};
-    CUresult status = driver.cuStreamCopyAttributes(inward(dstStream), inward(srcStream));
+    CUresult status = driver.cuStreamCopyAttributes(to_driver(dstStream), to_driver(srcStream));
     for (size_t i = 0; status == CUDA_SUCCESS && i < COUNT_OF(copied); i++)
         log_attribute(dstStream, copied[i]);
     return status;

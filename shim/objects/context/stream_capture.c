@@ -33,8 +33,9 @@ static struct frontier {
 void captures_use(struct object *used) {
     LOCK_SCOPE(&lock);
     for (const struct capture *capture = captures; capture; capture = capture->next)
-        uses_add(graph_uses(capture->graph ? object_handle(capture->graph) : capture->target),
-                 used);
+        references_add(
+            graph_references(capture->graph ? object_handle(capture->graph) : capture->target),
+            used);
 }
 
 CUresult captures_record_context(CUcontext context, CUevent event) {
@@ -71,7 +72,7 @@ static CUresult begun(CUresult status, CUstream stream, CUgraph target, struct c
     CUstreamCaptureStatus state;
     CUgraph graph = NULL;
     if (!target && driver.cuStreamGetCaptureInfo_v2)
-        (void)driver.cuStreamGetCaptureInfo_v2(inward(stream), &state, NULL, &graph, NULL, NULL);
+        (void)driver.cuStreamGetCaptureInfo_v2(to_driver(stream), &state, NULL, &graph, NULL, NULL);
     capture->graph = graph ? graph_created(graph) : NULL;
     if (stream == CU_STREAM_PER_THREAD) /* any other stream ends with its object */
         (void)driver.cuCtxGetCurrent(&capture->context);
@@ -86,11 +87,11 @@ static CUresult begun(CUresult status, CUstream stream, CUgraph target, struct c
     return capture ? begun(call, stream, target, capture) : CUDA_ERROR_OUT_OF_MEMORY
 
 CUresult hook_cuStreamBeginCapture(CUstream hStream) {
-    BEGIN(hStream, NULL, driver.cuStreamBeginCapture(inward(hStream)));
+    BEGIN(hStream, NULL, driver.cuStreamBeginCapture(to_driver(hStream)));
 }
 
 CUresult hook_cuStreamBeginCapture_v2(CUstream hStream, CUstreamCaptureMode mode) {
-    BEGIN(hStream, NULL, driver.cuStreamBeginCapture_v2(inward(hStream), mode));
+    BEGIN(hStream, NULL, driver.cuStreamBeginCapture_v2(to_driver(hStream), mode));
 }
 
 CUresult hook_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
@@ -99,11 +100,11 @@ CUresult hook_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
                                           size_t numDependencies, CUstreamCaptureMode mode) {
     CLEANUP(scratch_end) struct scratch scratch;
     scratch_start(&scratch);
-    dependencies = inward_nodes(&scratch, dependencies, numDependencies);
+    dependencies = to_driver_nodes(&scratch, dependencies, numDependencies);
     if (scratch.exhausted)
         return CUDA_ERROR_OUT_OF_MEMORY;
     BEGIN(hStream, hGraph,
-          driver.cuStreamBeginCaptureToGraph(inward(hStream), inward(hGraph), dependencies,
+          driver.cuStreamBeginCaptureToGraph(to_driver(hStream), to_driver(hGraph), dependencies,
                                              dependencyData, numDependencies, mode));
 }
 
@@ -117,17 +118,18 @@ static CUresult report_mismatch(void *data, CUgraphNode node, const CUgraphNodeP
         if (!given[i])
             continue;
         copies[i] = *given[i];
-        outward_CUgraphNodeParams(&copies[i]);
+        to_program_CUgraphNodeParams(&copies[i]);
         given[i] = &copies[i];
     }
-    return capture->on_mismatch(capture->mismatch_data, outward(node), given[0], given[1], status);
+    return capture->on_mismatch(capture->mismatch_data, to_program(node), given[0], given[1],
+                                status);
 }
 
 static CUresult begin_again(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
                             CUgraphRecaptureCallback callback, void *data) {
     BEGIN(stream, graph,
           (capture->on_mismatch = callback, capture->mismatch_data = data,
-           driver.cuStreamBeginRecaptureToGraph(inward(stream), mode, inward(graph),
+           driver.cuStreamBeginRecaptureToGraph(to_driver(stream), mode, to_driver(graph),
                                                 callback ? report_mismatch : NULL, capture)));
 }
 
@@ -135,9 +137,9 @@ CUresult hook_cuStreamBeginRecaptureToGraph(CUstream hStream, CUstreamCaptureMod
                                             CUgraph hGraph, CUgraphRecaptureCallback callbackFunc,
                                             void *userData) {
     CUresult status = begin_again(hStream, mode, hGraph, callbackFunc, userData);
-    struct holdings *holdings = status == CUDA_SUCCESS ? graph_holdings(hGraph) : NULL;
-    if (holdings) /* the driver has released them */
-        holdings_clear(holdings);
+    struct user_objects *user_objects = status == CUDA_SUCCESS ? graph_user_objects(hGraph) : NULL;
+    if (user_objects) /* the driver has released them */
+        user_objects_clear(user_objects);
     return status;
 }
 #endif
@@ -147,14 +149,14 @@ static CUresult described(CUresult status, const CUstreamCaptureStatus *state, C
     if (status != CUDA_SUCCESS || *state != CU_STREAM_CAPTURE_STATUS_ACTIVE || !objects_translated)
         return status;
     if (graph)
-        *graph = outward(*graph);
+        *graph = to_program(*graph);
     if (!nodes || !count || !*count)
         return status;
     struct frontier *frontier = malloc(sizeof *frontier + *count * sizeof **nodes);
     if (!frontier)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *nodes = memcpy(frontier->nodes, *nodes, *count * sizeof **nodes);
-    outward_nodes(frontier->nodes, *count);
+    to_program_nodes(frontier->nodes, *count);
     LOCK_SCOPE(&lock);
     LL_PREPEND(frontiers, frontier);
     return status;
@@ -165,7 +167,7 @@ CUresult hook_cuStreamGetCaptureInfo_v2(CUstream hStream, CUstreamCaptureStatus 
                                         const CUgraphNode **dependencies_out,
                                         size_t *numDependencies_out) {
     CUresult status =
-        driver.cuStreamGetCaptureInfo_v2(inward(hStream), captureStatus_out, id_out, graph_out,
+        driver.cuStreamGetCaptureInfo_v2(to_driver(hStream), captureStatus_out, id_out, graph_out,
                                          dependencies_out, numDependencies_out);
     return described(status, captureStatus_out, graph_out, dependencies_out, numDependencies_out);
 }
@@ -176,7 +178,7 @@ CUresult hook_cuStreamGetCaptureInfo_v3(CUstream hStream, CUstreamCaptureStatus 
                                         const CUgraphEdgeData **edgeData_out,
                                         size_t *numDependencies_out) {
     CUresult status =
-        driver.cuStreamGetCaptureInfo_v3(inward(hStream), captureStatus_out, id_out, graph_out,
+        driver.cuStreamGetCaptureInfo_v3(to_driver(hStream), captureStatus_out, id_out, graph_out,
                                          dependencies_out, edgeData_out, numDependencies_out);
     return described(status, captureStatus_out, graph_out, dependencies_out, numDependencies_out);
 }
@@ -219,15 +221,15 @@ void captures_end_context(CUcontext context) {
 }
 
 CUresult hook_cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
-    CUresult status = driver.cuStreamEndCapture(inward(hStream), phGraph);
+    CUresult status = driver.cuStreamEndCapture(to_driver(hStream), phGraph);
     /* Some failures end the capture too. */
     CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
     if (status != CUDA_SUCCESS)
-        (void)driver.cuStreamIsCapturing(inward(hStream), &state);
+        (void)driver.cuStreamIsCapturing(to_driver(hStream), &state);
     CUgraph made = status == CUDA_SUCCESS && phGraph ? *phGraph : NULL;
     if (hStream && state == CU_STREAM_CAPTURE_STATUS_NONE)
         end(identity_of(hStream), NULL, made, status != CUDA_SUCCESS);
     if (made)
-        *phGraph = outward(made);
+        *phGraph = to_program(made);
     return status;
 }

@@ -8,7 +8,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct handle_map times_of_death;
 static _Atomic uint64_t ticks;
 
-uint64_t lineage_now(void) {
+uint64_t clone_map_now(void) {
     return ticks;
 }
 
@@ -19,15 +19,15 @@ bool node_has_lasted(CUgraphNode handle, uint64_t since) {
 CUresult hook_cuGraphDestroyNode(CUgraphNode hNode) {
     struct object *node = object_find_typed(hNode, RECORD_FOREIGN);
     LOCK_SCOPE(&lock);
-    CUresult status = OBJECT_DESTROY(node, driver.cuGraphDestroyNode(inward(hNode)));
+    CUresult status = OBJECT_DESTROY(node, driver.cuGraphDestroyNode(to_driver(hNode)));
     if (status == CUDA_SUCCESS && handle_map_reserve(&times_of_death))
         handle_map_put(&times_of_death, hNode, (void *)++ticks);
     else if (status == CUDA_SUCCESS)
-        obstacle_note(OBSTACLE_NO_MEMORY, "cuGraphDestroyNode");
+        blocker_note(BLOCKER_NO_MEMORY, "cuGraphDestroyNode");
     return status;
 }
 
-struct lineage {
+struct clone_map {
     uint64_t since;
     size_t count;
     struct descent {
@@ -41,30 +41,30 @@ static int compare_originals(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-struct lineage *lineage_of_clone(CUgraph real_clone, CUgraph real_original) {
+struct clone_map *clone_map_of_clone(CUgraph real_clone, CUgraph real_original) {
     size_t count = 0;
     (void)driver.cuGraphGetNodes(real_original, NULL, &count);
     AUTO_FREE CUgraphNode *nodes = calloc(count + 1, sizeof *nodes);
-    struct lineage *lineage =
-        nodes ? calloc(1, sizeof *lineage + count * sizeof *lineage->descents) : NULL;
-    if (!lineage || count == 0 || driver.cuGraphGetNodes(real_original, nodes, &count))
-        return lineage;
-    lineage->since = ticks;
+    struct clone_map *clone_map =
+        nodes ? calloc(1, sizeof *clone_map + count * sizeof *clone_map->descents) : NULL;
+    if (!clone_map || count == 0 || driver.cuGraphGetNodes(real_original, nodes, &count))
+        return clone_map;
+    clone_map->since = ticks;
     for (size_t i = 0; i < count; i++) {
         CUgraphNode clone = NULL;
         if (driver.cuGraphNodeFindInClone(&clone, nodes[i], real_clone) == CUDA_SUCCESS)
-            lineage->descents[lineage->count++] =
-                (struct descent){outward(nodes[i]), outward(clone)};
+            clone_map->descents[clone_map->count++] =
+                (struct descent){to_program(nodes[i]), to_program(clone)};
     }
-    qsort(lineage->descents, lineage->count, sizeof *lineage->descents, compare_originals);
-    return lineage;
+    qsort(clone_map->descents, clone_map->count, sizeof *clone_map->descents, compare_originals);
+    return clone_map;
 }
 
-CUgraphNode lineage_find(const struct lineage *lineage, CUgraphNode original) {
+CUgraphNode clone_map_find(const struct clone_map *clone_map, CUgraphNode original) {
     const struct descent *found =
-        bsearch(&(struct descent){.original = original}, lineage->descents, lineage->count,
+        bsearch(&(struct descent){.original = original}, clone_map->descents, clone_map->count,
                 sizeof *found, compare_originals);
-    bool stands = found && node_has_lasted(original, lineage->since) &&
-                  node_has_lasted(found->clone, lineage->since);
+    bool stands = found && node_has_lasted(original, clone_map->since) &&
+                  node_has_lasted(found->clone, clone_map->since);
     return stands ? found->clone : NULL;
 }

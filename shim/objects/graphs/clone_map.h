@@ -4,14 +4,14 @@
 #include "shim/objects/object.h"
 
 /* A clock that ticks whenever a node is destroyed, and its handle may come to mean another. */
-uint64_t lineage_now(void);
+uint64_t clone_map_now(void);
 bool node_has_lasted(CUgraphNode handle, uint64_t since);
 
 /* Which node of a clone was made from which. Free it with free(). */
-struct lineage;
+struct clone_map;
 
 /* NULL if there is no memory. */
-struct lineage *lineage_of_clone(CUgraph real_clone, CUgraph real_original);
+struct clone_map *clone_map_of_clone(CUgraph real_clone, CUgraph real_original);
 
 /* NULL if the node has no clone there. */
-CUgraphNode lineage_find(const struct lineage *lineage, CUgraphNode original);
+CUgraphNode clone_map_find(const struct clone_map *clone_map, CUgraphNode original);

@@ -24,22 +24,22 @@ const CUkernelNodeAttrID node_attribute_ids[NODE_ATTRIBUTES] = {
 
 void action_free(struct action *action) {
     if (action)
-        plan_free(action->child);
+        description_free(action->child);
     free(action);
 }
 
-void plan_free(struct plan *plan) {
-    for (size_t i = 0; plan && i < plan->count; i++) {
-        action_free(plan->nodes[i].action);
-        action_free(plan->nodes[i].change);
-        free(plan->nodes[i].links);
+void description_free(struct description *description) {
+    for (size_t i = 0; description && i < description->count; i++) {
+        action_free(description->nodes[i].action);
+        action_free(description->nodes[i].change);
+        free(description->nodes[i].links);
     }
-    while (plan && plan->attributes) {
-        struct node_attributes *first = plan->attributes;
-        plan->attributes = first->next;
+    while (description && description->attributes) {
+        struct node_attributes *first = description->attributes;
+        description->attributes = first->next;
         free(first);
     }
-    free(plan);
+    free(description);
 }
 
 static int action_with(const CUgraphNodeParams *params, const void *bytes, size_t size,
@@ -108,7 +108,7 @@ static int event_action(const CUgraphNodeParams *params, struct action **ret_act
     if (!event)
         return fail(OUTCOME_REFUSED, "an event that is not in the log");
     if (event->extra) /* a resume by any engine may replace it */
-        obstacle_note(OBSTACLE_SHARED, "an IPC event in a graph");
+        blocker_note(BLOCKER_SHARED, "an IPC event in a graph");
     TRY(action_with(params, NULL, 0, ret_action));
     (*ret_action)->serial = event->serial;
     return 0;
@@ -168,8 +168,8 @@ static int read_copy(CUgraphNode node, CUcontext context, CUDA_MEMCPY_NODE_PARAM
     TRY(DRIVER_CALL(cuGraphMemcpyNodeGetParams, node, copy));
     CUcontext to = context_at(copy->dstDevice, NULL), from = context_at(copy->srcDevice, NULL);
     params->copyCtx = to == context || from == context ? context : to ? to : from ? from : context;
-    copy->srcDevice = outward_address(copy->srcDevice);
-    copy->dstDevice = outward_address(copy->dstDevice);
+    copy->srcDevice = to_program_address(copy->srcDevice);
+    copy->dstDevice = to_program_address(copy->dstDevice);
     return 0;
 }
 
@@ -190,65 +190,65 @@ static int read_params(CUgraphNode node, CUcontext context, CUgraphNodeParams *p
     case CU_GRAPH_NODE_TYPE_KERNEL:
         TRY(DRIVER_CALL(cuGraphKernelNodeGetParams_v2, node, (void *)&params->kernel));
         params->kernel.func =
-            function_outward(params->kernel.func, params->kernel.kern, params->kernel.ctx);
-        params->kernel.kern = outward(params->kernel.kern);
-        params->kernel.ctx = outward(params->kernel.ctx);
+            function_to_program(params->kernel.func, params->kernel.kern, params->kernel.ctx);
+        params->kernel.kern = to_program(params->kernel.kern);
+        params->kernel.ctx = to_program(params->kernel.ctx);
         return 0;
     case CU_GRAPH_NODE_TYPE_MEMCPY:
         return read_copy(node, context, &params->memcpy);
     case CU_GRAPH_NODE_TYPE_MEMSET:
         TRY(DRIVER_CALL(cuGraphMemsetNodeGetParams, node, (void *)&params->memset));
         params->memset.ctx = context_at(params->memset.dst, context);
-        params->memset.dst = outward_address(params->memset.dst);
+        params->memset.dst = to_program_address(params->memset.dst);
         return 0;
     case CU_GRAPH_NODE_TYPE_HOST:
         return read_host_function(node, &params->host);
     case CU_GRAPH_NODE_TYPE_GRAPH:
         TRY(DRIVER_CALL(cuGraphChildGraphNodeGetGraph, node, &params->graph.graph));
-        params->graph.graph = outward(params->graph.graph);
+        params->graph.graph = to_program(params->graph.graph);
         return 0;
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
         TRY(DRIVER_CALL(cuGraphEventWaitNodeGetEvent, node, &params->eventWait.event));
-        params->eventWait.event = outward(params->eventWait.event);
+        params->eventWait.event = to_program(params->eventWait.event);
         return 0;
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
         TRY(DRIVER_CALL(cuGraphEventRecordNodeGetEvent, node, &params->eventRecord.event));
-        params->eventRecord.event = outward(params->eventRecord.event);
+        params->eventRecord.event = to_program(params->eventRecord.event);
         return 0;
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         TRY(DRIVER_CALL(cuGraphBatchMemOpNodeGetParams, node, (void *)&params->memOp));
-        params->memOp.ctx = outward(params->memOp.ctx);
+        params->memOp.ctx = to_program(params->memOp.ctx);
         return 0;
     default:
         return 0;
     }
 }
 
-static int read_attributes(struct plan *plan, struct node *node) {
+static int read_attributes(struct description *description, struct node *node) {
     CUkernelNodeAttrValue value = {0};
     if (!driver.cuGraphKernelNodeGetAttribute(
-            node->twin, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value) &&
+            node->rebuilt, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value) &&
         value.deviceUpdatableKernelNode.deviceUpdatable)
         return fail(OUTCOME_REFUSED, "a node that the device may update");
 
-    struct node_attributes found = {.next = plan->attributes};
+    struct node_attributes found = {.next = description->attributes};
     for (size_t i = 0; i < NODE_ATTRIBUTES; i++) {
         value = (CUkernelNodeAttrValue){0};
-        if (driver.cuGraphKernelNodeGetAttribute(node->twin, node_attribute_ids[i], &value))
+        if (driver.cuGraphKernelNodeGetAttribute(node->rebuilt, node_attribute_ids[i], &value))
             continue;
         found.known |= 1U << i;
         memcpy(found.values[i], &value, sizeof found.values[i]);
     }
-    const struct node_attributes *last = plan->attributes;
+    const struct node_attributes *last = description->attributes;
     if (!last || last->known != found.known ||
         memcmp(last->values, found.values, sizeof found.values) != 0) {
         struct node_attributes *kept = malloc(sizeof *kept);
         if (!kept)
             return fail_memory();
         *kept = found;
-        plan->attributes = kept;
+        description->attributes = kept;
     }
-    node->attributes = plan->attributes;
+    node->attributes = description->attributes;
     return 0;
 }
 
@@ -266,7 +266,7 @@ static int compare_places(const void *a, const void *b) {
 /* Node by node, because cuGraphExecUpdate pairs nodes by the order of their dependencies. */
 static int read_links(struct node *node, const struct place *places, size_t place_count) {
     size_t count = 0;
-    TRY(DRIVER_CALL(cuGraphNodeGetDependencies_v2, node->twin, NULL, NULL, &count));
+    TRY(DRIVER_CALL(cuGraphNodeGetDependencies_v2, node->rebuilt, NULL, NULL, &count));
     if (count == 0)
         return 0;
     AUTO_FREE CUgraphNode *from = calloc(count, sizeof *from);
@@ -274,7 +274,7 @@ static int read_links(struct node *node, const struct place *places, size_t plac
     node->links = calloc(count, sizeof *node->links);
     if (!from || !data || !node->links)
         return fail_memory();
-    TRY(DRIVER_CALL(cuGraphNodeGetDependencies_v2, node->twin, from, data, &count));
+    TRY(DRIVER_CALL(cuGraphNodeGetDependencies_v2, node->rebuilt, from, data, &count));
     for (size_t i = 0; i < count; i++) {
         const struct place *place = bsearch(&(struct place){.real = from[i]}, places, place_count,
                                             sizeof *places, compare_places);
@@ -285,66 +285,69 @@ static int read_links(struct node *node, const struct place *places, size_t plac
     return 0;
 }
 
-static int read_nodes(struct plan *plan, CUcontext context) {
-    size_t count = plan->count;
+static int read_nodes(struct description *description, CUcontext context) {
+    size_t count = description->count;
     AUTO_FREE CUgraphNode *nodes = calloc(count, sizeof *nodes);
     AUTO_FREE struct place *places = calloc(count, sizeof *places);
     if (!nodes || !places)
         return fail_memory();
-    TRY(DRIVER_CALL(cuGraphGetNodes, plan->twin, nodes, &count));
+    TRY(DRIVER_CALL(cuGraphGetNodes, description->rebuilt, nodes, &count));
     for (size_t i = 0; i < count; i++)
         places[i] = (struct place){nodes[i], i};
     qsort(places, count, sizeof *places, compare_places);
 
     for (size_t i = 0; i < count; i++) {
-        struct node *node = &plan->nodes[i];
+        struct node *node = &description->nodes[i];
         CUgraphNodeParams params;
         memset(&params, 0, sizeof params);
-        node->twin = nodes[i];
-        node->handle = outward(nodes[i]);
-        TRY(read_params(node->twin, context, &params));
+        node->rebuilt = nodes[i];
+        node->handle = to_program(nodes[i]);
+        TRY(read_params(node->rebuilt, context, &params));
         TRY(action_new(&params, context, &node->action));
-        outward_addresses(node->action->bytes, node->action->size);
+        to_program_addresses(node->action->bytes, node->action->size);
         if (params.type == CU_GRAPH_NODE_TYPE_KERNEL)
-            TRY(read_attributes(plan, node));
+            TRY(read_attributes(description, node));
         TRY(read_links(node, places, count));
     }
     return 0;
 }
 
-int plan_read(CUgraph real, CUcontext context, struct plan **ret_plan) {
+int description_read(CUgraph real, CUcontext context, struct description **ret_description) {
     size_t count = 0;
     TRY(DRIVER_CALL(cuGraphGetNodes, real, NULL, &count));
-    struct plan *plan = calloc(1, sizeof *plan + count * sizeof *plan->nodes);
-    if (!plan)
+    struct description *description =
+        calloc(1, sizeof *description + count * sizeof *description->nodes);
+    if (!description)
         return fail_memory();
-    *plan = (struct plan){.handle = outward(real), .twin = real, .count = count};
-    int result = count ? read_nodes(plan, context) : 0;
+    *description =
+        (struct description){.handle = to_program(real), .rebuilt = real, .count = count};
+    int result = count ? read_nodes(description, context) : 0;
     if (result < 0)
-        plan_free(TAKE(plan));
-    *ret_plan = plan;
+        description_free(TAKE(description));
+    *ret_description = description;
     return result;
 }
 
 /* Programs update nodes in order, so the search starts where the last one ended. */
-struct node *plan_find(struct plan *plan, CUgraphNode handle) {
-    for (size_t step = 0; step < plan->count; step++) {
-        size_t index = (plan->last_found + step) % plan->count;
-        struct node *node = &plan->nodes[index];
+struct node *description_find(struct description *description, CUgraphNode handle) {
+    for (size_t step = 0; step < description->count; step++) {
+        size_t index = (description->last_found + step) % description->count;
+        struct node *node = &description->nodes[index];
         if (node->handle != handle)
-            node = node->action->child ? plan_find(node->action->child, handle) : NULL;
+            node = node->action->child ? description_find(node->action->child, handle) : NULL;
         if (node) {
-            plan->last_found = index;
+            description->last_found = index;
             return node;
         }
     }
     return NULL;
 }
 
-int plan_visit(struct plan *plan, int (*visit)(struct node *node, void *context), void *context) {
-    for (size_t i = 0; plan && i < plan->count; i++) {
-        TRY(visit(&plan->nodes[i], context));
-        TRY(plan_visit(plan->nodes[i].action->child, visit, context));
+int description_visit(struct description *description,
+                      int (*visit)(struct node *node, void *context), void *context) {
+    for (size_t i = 0; description && i < description->count; i++) {
+        TRY(visit(&description->nodes[i], context));
+        TRY(description_visit(description->nodes[i].action->child, visit, context));
     }
     return 0;
 }

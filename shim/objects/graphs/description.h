@@ -19,7 +19,7 @@ struct node_attributes {
 struct action {
     CUgraphNodeParams params; /* with no pointer to arguments, operations or a child */
     uint64_t serial;          /* of its function or event, whose handle may be given out again */
-    struct plan *child;
+    struct description *child;
     bool in_one_buffer; /* a kernel's arguments came as `extra` */
     size_t size;
     _Alignas(16) unsigned char bytes[]; /* a kernel's arguments, or a batch's operations */
@@ -32,7 +32,7 @@ struct node_link {
 
 struct node {
     CUgraphNode handle;
-    CUgraphNode twin; /* in the graph that was last read or built */
+    CUgraphNode rebuilt; /* in the graph that was last read or built */
     struct action *action;
     const struct node_attributes *attributes;
     struct node_link *links;
@@ -44,26 +44,27 @@ struct node {
     bool disabled;
 };
 
-struct plan {
-    CUgraph handle, twin;
+struct description {
+    CUgraph handle, rebuilt;
     struct node_attributes *attributes;
     size_t count, last_found;
     struct node nodes[];
 };
 
 /* Fails with a phrase that names what cannot be planned. `context` is for nodes that name none. */
-int plan_read(CUgraph real, CUcontext context, struct plan **ret_plan);
-void plan_free(struct plan *plan);
+int description_read(CUgraph real, CUcontext context, struct description **ret_description);
+void description_free(struct description *description);
 
 /* From parameters as the program gives them. */
 int action_new(const CUgraphNodeParams *params, CUcontext context, struct action **ret_action);
 void action_free(struct action *action);
 
 /* Looks in child graphs too. NULL if the plan has no such node. */
-struct node *plan_find(struct plan *plan, CUgraphNode handle);
+struct node *description_find(struct description *description, CUgraphNode handle);
 
 /* Calls `visit` on each node, and after it on those of its child graph, until one fails. */
-int plan_visit(struct plan *plan, int (*visit)(struct node *node, void *context), void *context);
+int description_visit(struct description *description,
+                      int (*visit)(struct node *node, void *context), void *context);
 
 /* Where the argument after this one starts, in an action's bytes. */
 static inline size_t argument_end(size_t offset, size_t size) {

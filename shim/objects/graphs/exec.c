@@ -9,12 +9,12 @@
 #include "shim/objects/graphs/graph.h"
 
 struct exec_state {
-    struct plan *first;  /* as it was instantiated; has the changes to single nodes */
-    struct plan *update; /* the last that cuGraphExecUpdate was given, or NULL */
-    CUgraph twin;        /* that a replay instantiated, while the program may name its nodes */
-    uint64_t since;      /* by lineage_now() */
-    bool is_proven;      /* its twin has been instantiated, and it has not changed since */
-    struct holdings holdings;
+    struct description *first;  /* as it was instantiated; has the changes to single nodes */
+    struct description *update; /* the last that cuGraphExecUpdate was given, or NULL */
+    CUgraph rebuilt; /* that a replay instantiated, while the program may name its nodes */
+    uint64_t since;  /* by clone_map_now() */
+    bool is_proven;  /* its twin has been instantiated, and it has not changed since */
+    struct user_objects user_objects;
     char problem[160];
 };
 
@@ -36,20 +36,20 @@ static void instantiated(CUgraphExec *handle, CUgraph graph, uint64_t flags) {
     struct object *context = context_of_new_object("cuGraphInstantiate");
     struct exec_state *state = context ? calloc(1, sizeof *state) : NULL;
     struct object *exec = state ? object_claim(RECORD_GRAPH_EXEC, *handle, context) : NULL;
-    *handle = exec ? object_handle(exec) : outward(*handle);
+    *handle = exec ? object_handle(exec) : to_program(*handle);
     if (!exec) {
-        obstacle_note(OBSTACLE_UNSEEN_OBJECT, "cuGraphInstantiate");
+        blocker_note(BLOCKER_UNSEEN_OBJECT, "cuGraphInstantiate");
         free(state);
         return;
     }
     exec->extra = state;
-    state->since = lineage_now();
+    state->since = clone_map_now();
     exec->record.graph.flags = flags & ~(uint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
         exec->problem = "a graph that the device may launch";
     judge(exec, graph_read(graph, object_handle(context), &state->first));
     exec->record.graph.nodes = state->first ? state->first->count : 0;
-    holdings_add_all(&state->holdings, graph_holdings(graph));
+    user_objects_add_all(&state->user_objects, graph_user_objects(graph));
 }
 
 void note_cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph) {
@@ -72,20 +72,20 @@ void note_cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
 
 CUresult hook_cuGraphExecDestroy(CUgraphExec hGraphExec) {
     struct object *exec = exec_of(hGraphExec);
-    CUgraph twin = exec ? ((struct exec_state *)exec->extra)->twin : NULL;
-    CUresult status = OBJECT_DESTROY(exec, driver.cuGraphExecDestroy(inward(hGraphExec)));
-    if (twin && status == CUDA_SUCCESS)
-        (void)driver.cuGraphDestroy(twin);
+    CUgraph rebuilt = exec ? ((struct exec_state *)exec->extra)->rebuilt : NULL;
+    CUresult status = OBJECT_DESTROY(exec, driver.cuGraphExecDestroy(to_driver(hGraphExec)));
+    if (rebuilt && status == CUDA_SUCCESS)
+        (void)driver.cuGraphDestroy(rebuilt);
     return status;
 }
 
-CUgraphNode inward_exec_node(CUgraphExec handle, CUgraphNode node) {
+CUgraphNode to_driver_exec_node(CUgraphExec handle, CUgraphNode node) {
     const struct object *exec = objects_translated ? exec_of(handle) : NULL;
     struct exec_state *state = exec ? exec->extra : NULL;
-    const struct node *planned = state && state->twin && node_has_lasted(node, state->since)
-                                     ? plan_find(state->first, node)
+    const struct node *planned = state && state->rebuilt && node_has_lasted(node, state->since)
+                                     ? description_find(state->first, node)
                                      : NULL;
-    return planned ? planned->instantiated : inward(node);
+    return planned ? planned->instantiated : to_driver(node);
 }
 
 static int drop_change(struct node *node, void *context) {
@@ -100,14 +100,14 @@ void note_cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph) {
         return;
     struct exec_state *state = exec->extra;
     state->is_proven = false;
-    plan_free(TAKE(state->update));
+    description_free(TAKE(state->update));
     judge(exec, graph_read(hGraph, object_handle(exec->owner), &state->update));
-    (void)plan_visit(state->first, drop_change, NULL);
+    (void)description_visit(state->first, drop_change, NULL);
 
-    struct holdings replaced = state->holdings;
-    state->holdings = (struct holdings){0};
-    holdings_add_all(&state->holdings, graph_holdings(hGraph));
-    holdings_clear(&replaced);
+    struct user_objects replaced = state->user_objects;
+    state->user_objects = (struct user_objects){0};
+    user_objects_add_all(&state->user_objects, graph_user_objects(hGraph));
+    user_objects_clear(&replaced);
 }
 
 void note_cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph) {
@@ -117,7 +117,7 @@ void note_cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph) {
 /* NULL if there is nothing to keep up to date. */
 static struct node *node_of(struct object *exec, CUgraphNode handle) {
     struct exec_state *state = exec ? exec->extra : NULL;
-    struct node *node = state && state->first ? plan_find(state->first, handle) : NULL;
+    struct node *node = state && state->first ? description_find(state->first, handle) : NULL;
     if (state)
         state->is_proven = false;
     if (state && !node)
@@ -132,11 +132,11 @@ void note_cuGraphExecNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
     if (!node)
         return;
     action_free(TAKE(node->change));
-    (void)plan_visit(node->action->child, drop_change, NULL);
+    (void)description_visit(node->action->child, drop_change, NULL);
     judge(exec, action_new(nodeParams, object_handle(exec->owner), &node->change));
     if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
-        holdings_add_all(&((struct exec_state *)exec->extra)->holdings,
-                         graph_holdings(nodeParams->graph.graph));
+        user_objects_add_all(&((struct exec_state *)exec->extra)->user_objects,
+                             graph_user_objects(nodeParams->graph.graph));
 }
 
 void note_cuGraphNodeSetEnabled(CUgraphExec hGraphExec, CUgraphNode hNode, unsigned int isEnabled) {
@@ -148,36 +148,36 @@ void note_cuGraphNodeSetEnabled(CUgraphExec hGraphExec, CUgraphNode hNode, unsig
 int exec_tear_down(struct object *exec) {
     struct exec_state *state = exec->extra;
     TRY(DRIVER_CALL(cuGraphExecDestroy, exec->real));
-    if (state->twin)
-        (void)driver.cuGraphDestroy(TAKE(state->twin));
+    if (state->rebuilt)
+        (void)driver.cuGraphDestroy(TAKE(state->rebuilt));
     object_tear_down(exec);
     return 0;
 }
 
 static int apply_update(struct exec_state *state, CUgraphExec real) {
-    TRY(twin_build(state->update));
-    int result = holdings_attach(&state->holdings, state->update->twin);
+    TRY(graph_rebuild(state->update));
+    int result = user_objects_attach(&state->user_objects, state->update->rebuilt);
     if (result == 0)
-        result = DRIVER_CALL(cuGraphExecUpdate_v2, real, state->update->twin,
+        result = DRIVER_CALL(cuGraphExecUpdate_v2, real, state->update->rebuilt,
                              &(CUgraphExecUpdateResultInfo){0});
-    twin_destroy(state->update);
+    rebuilt_destroy(state->update);
     return result;
 }
 
 static int change_node(struct node *node, void *real) {
-    return twin_change(real, node);
+    return rebuilt_change(real, node);
 }
 
 /* From the first plan's twin. The caller destroys what it gets, even if this fails. */
 static int instantiate(struct object *exec, CUgraphExec *ret_real) {
     struct exec_state *state = exec->extra;
-    TRY(holdings_attach(&state->holdings, state->first->twin));
-    TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, ret_real, state->first->twin,
+    TRY(user_objects_attach(&state->user_objects, state->first->rebuilt));
+    TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, ret_real, state->first->rebuilt,
                     exec->record.graph.flags));
-    holdings_detach(&state->holdings, state->first->twin);
+    user_objects_detach(&state->user_objects, state->first->rebuilt);
     if (state->update)
         TRY(apply_update(state, *ret_real));
-    return plan_visit(state->first, change_node, *ret_real);
+    return description_visit(state->first, change_node, *ret_real);
 }
 
 static int has_no_change(struct node *node, void *context) {
@@ -187,24 +187,24 @@ static int has_no_change(struct node *node, void *context) {
 
 /* What a node refers to may go at any time, and building shows that. Instantiating costs more, and
  * need be shown only once for a graph that was never updated. */
-int exec_rehearse(struct object *exec) {
+int exec_try_rebuild(struct object *exec) {
     struct exec_state *state = exec->extra;
     CUgraphExec real = NULL;
-    TRY(twin_build(state->first));
+    TRY(graph_rebuild(state->first));
     int result = state->is_proven ? 0 : instantiate(exec, &real);
     if (real)
         (void)driver.cuGraphExecDestroy(real);
-    twin_destroy(state->first);
+    rebuilt_destroy(state->first);
     state->is_proven =
-        result == 0 && !state->update && plan_visit(state->first, has_no_change, NULL) == 0;
+        result == 0 && !state->update && description_visit(state->first, has_no_change, NULL) == 0;
     return result < 0
                ? fail(-result, "something that the driver will not do again (%s)", failure_text())
                : 0;
 }
 
-static int keep_twin(struct node *node, void *context) {
+static int keep_rebuilt(struct node *node, void *context) {
     (void)context;
-    node->instantiated = node->twin;
+    node->instantiated = node->rebuilt;
     return 0;
 }
 
@@ -214,25 +214,25 @@ static int replay_exec(struct object *exec, struct snapshot *snapshot) {
     CUgraphExec real = NULL;
     if (!state)
         return fail(OUTCOME_REFUSED, "only its own process has its nodes");
-    TRY(twin_build(state->first));
+    TRY(graph_rebuild(state->first));
     int result = instantiate(exec, &real);
     if (result == 0)
         result = object_revive(exec, real);
     if (result < 0 && real)
         (void)driver.cuGraphExecDestroy(real);
     if (result < 0 || !object_find(state->first->handle))
-        twin_destroy(state->first);
-    state->twin = state->first->twin;
-    (void)plan_visit(state->first, keep_twin, NULL);
+        rebuilt_destroy(state->first);
+    state->rebuilt = state->first->rebuilt;
+    (void)description_visit(state->first, keep_rebuilt, NULL);
     return result;
 }
 
 static void forget_exec(struct object *exec) {
     struct exec_state *state = exec->extra;
     if (state) {
-        holdings_clear(&state->holdings);
-        plan_free(state->first);
-        plan_free(state->update);
+        user_objects_clear(&state->user_objects);
+        description_free(state->first);
+        description_free(state->update);
     }
 }
 

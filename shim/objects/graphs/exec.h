@@ -5,11 +5,11 @@
 #include "shim/objects/graphs/rebuild.h"
 
 /* The node by which the driver knows this one in that instantiated graph. */
-CUgraphNode inward_exec_node(CUgraphExec handle, CUgraphNode node);
+CUgraphNode to_driver_exec_node(CUgraphExec handle, CUgraphNode node);
 
 /* The rest is for the engine. */
 
 /* Shows that it can be made again. Fails with a phrase. */
-int exec_rehearse(struct object *exec);
+int exec_try_rebuild(struct object *exec);
 
 int exec_tear_down(struct object *exec);

@@ -11,10 +11,10 @@
 struct graph_state {
     struct object *graph;
     struct graph_state *prev, *next;
-    struct holdings holdings;
-    struct uses uses;
-    struct lineage *lineage; /* if it is a clone */
-    struct plan *plan;       /* from a rehearsal until the replay */
+    struct user_objects user_objects;
+    struct references references;
+    struct clone_map *clone_map;     /* if it is a clone */
+    struct description *description; /* from a rehearsal until the replay */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -37,7 +37,7 @@ struct object *graph_created(CUgraph real) {
         DL_APPEND(states, state);
     } else {
         free(state);
-        obstacle_note(OBSTACLE_NO_MEMORY, "graph");
+        blocker_note(BLOCKER_NO_MEMORY, "graph");
     }
     return graph;
 }
@@ -49,18 +49,18 @@ static void forget_graph(struct object *graph) {
     pthread_mutex_lock(&lock);
     DL_DELETE(states, state);
     pthread_mutex_unlock(&lock);
-    holdings_clear(&state->holdings);
-    uses_clear(&state->uses);
-    plan_free(state->plan);
-    free(state->lineage);
+    user_objects_clear(&state->user_objects);
+    references_clear(&state->references);
+    description_free(state->description);
+    free(state->clone_map);
 }
 
 /* A child graph's are counted with its parent's, which cannot be found from it. */
-struct holdings *graph_holdings(CUgraph handle) {
+struct user_objects *graph_user_objects(CUgraph handle) {
     struct graph_state *state = state_of(handle);
     if (!state && has_user_objects)
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, and a child graph used by itself");
-    return state ? &state->holdings : NULL;
+        blocker_note(BLOCKER_UNLOGGED_CALL, "user objects, and a child graph used by itself");
+    return state ? &state->user_objects : NULL;
 }
 
 /* The graph, or the one that it is a part of. */
@@ -71,37 +71,38 @@ static struct object *root_of(CUgraph handle) {
     return graph && graph->record.type == RECORD_GRAPH && graph->extra ? graph : NULL;
 }
 
-struct uses *graph_uses(CUgraph handle) {
+struct references *graph_references(CUgraph handle) {
     const struct object *root = root_of(handle);
-    return root ? &((struct graph_state *)root->extra)->uses : NULL;
+    return root ? &((struct graph_state *)root->extra)->references : NULL;
 }
 
-int graph_read(CUgraph handle, CUcontext context, struct plan **ret_plan) {
+int graph_read(CUgraph handle, CUcontext context, struct description **ret_description) {
     const struct object *root = root_of(handle);
     if (root && root->problem)
         return fail(OUTCOME_REFUSED, "nodes from %s", root->problem);
-    return plan_read(inward(handle), context, ret_plan);
+    return description_read(to_driver(handle), context, ret_description);
 }
 
-static void inherit_uses(CUgraph heir, CUgraph from) {
+static void inherit_references(CUgraph heir, CUgraph from) {
     struct object *to = root_of(heir);
     const struct object *source = root_of(from);
     if (to && source)
-        uses_add_all(graph_uses(heir), graph_uses(from));
+        references_add_all(graph_references(heir), graph_references(from));
     else
         has_lost_track = true;
     if (source && source->problem && to)
         to->problem = source->problem;
     else if (source && source->problem)
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, source->problem);
+        blocker_note(BLOCKER_UNLOGGED_CALL, source->problem);
 }
 
 static void inherit(CUgraph heir, CUgraph from) {
-    inherit_uses(heir, from);
-    const struct holdings *inherited = graph_holdings(from);
-    struct holdings *holdings = inherited && inherited->count ? graph_holdings(heir) : NULL;
-    if (holdings && holdings != inherited)
-        holdings_add_all(holdings, inherited);
+    inherit_references(heir, from);
+    const struct user_objects *inherited = graph_user_objects(from);
+    struct user_objects *user_objects =
+        inherited && inherited->count ? graph_user_objects(heir) : NULL;
+    if (user_objects && user_objects != inherited)
+        user_objects_add_all(user_objects, inherited);
 }
 
 void note_cuGraphCreate(CUgraph *phGraph) {
@@ -112,8 +113,8 @@ void note_cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph) {
     struct object *clone = graph_created(*phGraphClone);
     *phGraphClone = handle_or(clone, *phGraphClone);
     struct graph_state *state = clone ? clone->extra : NULL;
-    if (state && !(state->lineage = lineage_of_clone(clone->real, inward(originalGraph))))
-        obstacle_note(OBSTACLE_NO_MEMORY, "cuGraphClone");
+    if (state && !(state->clone_map = clone_map_of_clone(clone->real, to_driver(originalGraph))))
+        blocker_note(BLOCKER_NO_MEMORY, "cuGraphClone");
     inherit(*phGraphClone, originalGraph);
 }
 
@@ -122,9 +123,9 @@ void note_cuGraphAddChildGraphNode(CUgraph hGraph, CUgraph childGraph) {
 }
 
 void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
-    uses_add_params(hGraph, nodeParams);
+    references_add_params(hGraph, nodeParams);
     if (nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        obstacle_note(OBSTACLE_GRAPH_MEMORY, "an allocation node");
+        blocker_note(BLOCKER_GRAPH_MEMORY, "an allocation node");
     if (nodeParams->type != CU_GRAPH_NODE_TYPE_GRAPH)
         return;
     inherit(hGraph, nodeParams->graph.graph);
@@ -144,14 +145,14 @@ void note_cuGraphAddNode_v3(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
 }
 
 void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams) {
-    uses_add_params(NULL, nodeParams);
+    references_add_params(NULL, nodeParams);
     if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
         has_lost_track = true;
-    const struct holdings *holdings = nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH
-                                          ? graph_holdings(nodeParams->graph.graph)
-                                          : NULL;
-    if (holdings && holdings->count)
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, "user objects, in a child graph that was replaced");
+    const struct user_objects *user_objects = nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH
+                                                  ? graph_user_objects(nodeParams->graph.graph)
+                                                  : NULL;
+    if (user_objects && user_objects->count)
+        blocker_note(BLOCKER_UNLOGGED_CALL, "user objects, in a child graph that was replaced");
 }
 
 void note_cuGraphNodeSetParams_v2(CUgraphNodeParams *nodeParams) {
@@ -160,15 +161,15 @@ void note_cuGraphNodeSetParams_v2(CUgraphNodeParams *nodeParams) {
 
 void note_cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
     has_user_objects = true;
-    struct holdings *holdings = graph_holdings(graph);
-    if (holdings)
-        holdings_add(holdings, object, count);
+    struct user_objects *user_objects = graph_user_objects(graph);
+    if (user_objects)
+        user_objects_add(user_objects, object, count);
 }
 
 void note_cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
-    struct holdings *holdings = graph_holdings(graph);
-    if (holdings)
-        holdings_subtract(holdings, object, count);
+    struct user_objects *user_objects = graph_user_objects(graph);
+    if (user_objects)
+        user_objects_subtract(user_objects, object, count);
 }
 
 /* A node that got an object in passing has no owner yet, and would outlast its graph. */
@@ -190,19 +191,20 @@ CUresult hook_cuGraphDestroy(CUgraph hGraph) {
     struct object *graph = object_find_typed(hGraph, RECORD_GRAPH);
     if (graph)
         claim_strays(graph);
-    return OBJECT_DESTROY(graph, driver.cuGraphDestroy(inward(hGraph)));
+    return OBJECT_DESTROY(graph, driver.cuGraphDestroy(to_driver(hGraph)));
 }
 
 CUresult hook_cuGraphNodeFindInClone(CUgraphNode *phNode, CUgraphNode hOriginalNode,
                                      CUgraph hClonedGraph) {
     const struct graph_state *state = objects_translated ? state_of(hClonedGraph) : NULL;
-    CUgraphNode known =
-        state && state->lineage && phNode ? lineage_find(state->lineage, hOriginalNode) : NULL;
-    CUresult status =
-        known ? CUDA_SUCCESS
-              : driver.cuGraphNodeFindInClone(phNode, inward(hOriginalNode), inward(hClonedGraph));
+    CUgraphNode known = state && state->clone_map && phNode
+                            ? clone_map_find(state->clone_map, hOriginalNode)
+                            : NULL;
+    CUresult status = known ? CUDA_SUCCESS
+                            : driver.cuGraphNodeFindInClone(phNode, to_driver(hOriginalNode),
+                                                            to_driver(hClonedGraph));
     if (status == CUDA_SUCCESS && phNode)
-        *phNode = known ? known : outward(*phNode);
+        *phNode = known ? known : to_program(*phNode);
     return status;
 }
 
@@ -211,7 +213,8 @@ void graphs_lose(struct object *object) {
         return;
     LOCK_SCOPE(&lock);
     for (const struct graph_state *state = states; state; state = state->next)
-        if (!state->graph->problem && (has_lost_track || uses_include(&state->uses, object)))
+        if (!state->graph->problem &&
+            (has_lost_track || references_include(&state->references, object)))
             state->graph->problem = "a graph that may have a kernel or an event that is gone";
 }
 
@@ -233,13 +236,14 @@ static void prune(struct object *owner) {
     owner->number = 0;
 }
 
-static int claim_nodes(const struct plan *plan, struct object *owner) {
+static int claim_nodes(const struct description *description, struct object *owner) {
     owner->number = 1;
-    for (const struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
-        const struct plan *child = node->action->child;
-        struct object *part = object_claim(RECORD_FOREIGN, node->twin, owner);
+    for (const struct node *node = description->nodes;
+         node < description->nodes + description->count; node++) {
+        const struct description *child = node->action->child;
+        struct object *part = object_claim(RECORD_FOREIGN, node->rebuilt, owner);
         struct object *embedded =
-            part && child ? object_claim(RECORD_FOREIGN, child->twin, part) : NULL;
+            part && child ? object_claim(RECORD_FOREIGN, child->rebuilt, part) : NULL;
         if (!part || (child && !embedded))
             return fail_memory();
         part->number = 1;
@@ -249,14 +253,14 @@ static int claim_nodes(const struct plan *plan, struct object *owner) {
     return 0;
 }
 
-int graph_rehearse(struct object *graph, CUcontext context) {
+int graph_try_rebuild(struct object *graph, CUcontext context) {
     struct graph_state *state = graph->extra;
-    plan_free(TAKE(state->plan));
-    TRY(plan_read(graph->real, context, &state->plan));
-    TRY(claim_nodes(state->plan, graph));
+    description_free(TAKE(state->description));
+    TRY(description_read(graph->real, context, &state->description));
+    TRY(claim_nodes(state->description, graph));
     prune(graph);
-    TRY(twin_build(state->plan));
-    twin_destroy(state->plan);
+    TRY(graph_rebuild(state->description));
+    rebuilt_destroy(state->description);
     return 0;
 }
 
@@ -268,9 +272,9 @@ int graph_tear_down(struct object *graph) {
 
 static int revive_node(struct node *node, void *context) {
     (void)context;
-    const struct plan *child = node->action->child;
-    TRY(object_revive(object_find(node->handle), node->twin));
-    return child ? object_revive(object_find(child->handle), child->twin) : 0;
+    const struct description *child = node->action->child;
+    TRY(object_revive(object_find(node->handle), node->rebuilt));
+    return child ? object_revive(object_find(child->handle), child->rebuilt) : 0;
 }
 
 static int replay_graph(struct object *graph, struct snapshot *snapshot) {
@@ -278,10 +282,10 @@ static int replay_graph(struct object *graph, struct snapshot *snapshot) {
     struct graph_state *state = graph->extra;
     if (!state)
         return fail(OUTCOME_REFUSED, "only its own process has its nodes");
-    TRY(twin_build(state->plan));
-    TRY(object_revive(graph, state->plan->twin));
-    TRY(plan_visit(state->plan, revive_node, NULL));
-    return holdings_attach(&state->holdings, graph->real);
+    TRY(graph_rebuild(state->description));
+    TRY(object_revive(graph, state->description->rebuilt));
+    TRY(description_visit(state->description, revive_node, NULL));
+    return user_objects_attach(&state->user_objects, graph->real);
 }
 
 const struct kind graph_kind = {.has_handle = true, .replay = replay_graph, .forget = forget_graph};

@@ -10,13 +10,13 @@
 struct object *graph_created(CUgraph real);
 
 /* What the graph keeps alive, or NULL. */
-struct holdings *graph_holdings(CUgraph handle);
+struct user_objects *graph_user_objects(CUgraph handle);
 
 /* Those of the graph, or of the one that it is a part of. NULL if that is not known. */
-struct uses *graph_uses(CUgraph handle);
+struct references *graph_references(CUgraph handle);
 
-/* plan_read() by the program's handle, unless the graph may not be read. */
-int graph_read(CUgraph handle, CUcontext context, struct plan **ret_plan);
+/* description_read() by the program's handle, unless the graph may not be read. */
+int graph_read(CUgraph handle, CUcontext context, struct description **ret_description);
 
 /* For when a module, a library or an event has ended. */
 void graphs_lose(struct object *object);
@@ -27,6 +27,6 @@ void graphs_outlive_context(void);
 /* The rest is for the engine. */
 
 /* Reads it, and shows that it can be built again. Fails with a phrase. */
-int graph_rehearse(struct object *graph, CUcontext context);
+int graph_try_rebuild(struct object *graph, CUcontext context);
 
 int graph_tear_down(struct object *graph);

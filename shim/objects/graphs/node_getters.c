@@ -23,19 +23,19 @@ static struct graph_reading *keep(CUgraphNode handle, const void *bytes, size_t 
     LOCK_SCOPE(&lock);
     struct object *node = object_find_typed(handle, RECORD_FOREIGN);
     if (!node)
-        node = object_claim(RECORD_FOREIGN, inward(handle), NULL);
+        node = object_claim(RECORD_FOREIGN, to_driver(handle), NULL);
     struct graph_reading *reading = node ? node->extra : NULL;
     if (node && (!reading || reading->size != size || reading->pointer_count != pointer_count)) {
         reading = malloc(sizeof *reading + argument_end(0, size) + pointer_count * sizeof(void *));
         free(atomic_exchange(&node->extra, reading));
     }
     if (!reading) {
-        obstacle_note(OBSTACLE_NO_MEMORY, "a node's parameters");
+        blocker_note(BLOCKER_NO_MEMORY, "a node's parameters");
         return NULL;
     }
     *reading = (struct graph_reading){size, pointer_count};
     memcpy(reading->bytes, bytes, size);
-    outward_addresses(reading->bytes, size);
+    to_program_addresses(reading->bytes, size);
     return reading;
 }
 
@@ -81,12 +81,12 @@ void note_cuGraphBatchMemOpNodeGetParams(CUgraphNode hNode,
 }
 
 void note_cuGraphMemcpyNodeGetParams(CUDA_MEMCPY3D *nodeParams) {
-    nodeParams->srcDevice = outward_address(nodeParams->srcDevice);
-    nodeParams->dstDevice = outward_address(nodeParams->dstDevice);
+    nodeParams->srcDevice = to_program_address(nodeParams->srcDevice);
+    nodeParams->dstDevice = to_program_address(nodeParams->dstDevice);
 }
 
 void note_cuGraphMemsetNodeGetParams(CUDA_MEMSET_NODE_PARAMS *nodeParams) {
-    nodeParams->dst = outward_address(nodeParams->dst);
+    nodeParams->dst = to_program_address(nodeParams->dst);
 }
 
 void note_cuGraphNodeGetParams(CUgraphNode hNode, CUgraphNodeParams *nodeParams) {

@@ -10,7 +10,7 @@ struct call {
     struct scratch scratch;
     void *extra[5];
     void **arguments;
-    struct plan *child;
+    struct description *child;
 };
 
 #define AUTO_CALL(name)                                                                            \
@@ -27,7 +27,7 @@ static void call_end(struct call *call) {
     scratch_end(&call->scratch);
     free(call->arguments);
     if (call->child)
-        (void)driver.cuGraphDestroy(call->child->twin); /* the node has a copy */
+        (void)driver.cuGraphDestroy(call->child->rebuilt); /* the node has a copy */
 }
 
 static struct object *still_live(const void *handle, const struct action *action) {
@@ -68,11 +68,11 @@ static int call_prepare(struct call *call, struct action *action) {
         params->memOp.paramArray = (void *)action->bytes;
     else if (action->serial && !still_live(params->eventRecord.event, action))
         return fail(OUTCOME_REFUSED, "an event that has been destroyed");
-    inward_CUgraphNodeParams(&call->scratch, params);
+    to_driver_CUgraphNodeParams(&call->scratch, params);
     if (action->child) {
-        TRY(twin_build(action->child));
+        TRY(graph_rebuild(action->child));
         call->child = action->child;
-        params->graph.graph = action->child->twin;
+        params->graph.graph = action->child->rebuilt;
     }
     return call->scratch.exhausted ? fail_memory() : 0;
 }
@@ -84,11 +84,13 @@ static int set_attributes(const struct node *node) {
         CUkernelNodeAttrValue value = {0};
         if (!(node->attributes->known >> i & 1))
             continue;
-        TRY(DRIVER_CALL(cuGraphKernelNodeGetAttribute, node->twin, node_attribute_ids[i], &value));
+        TRY(DRIVER_CALL(cuGraphKernelNodeGetAttribute, node->rebuilt, node_attribute_ids[i],
+                        &value));
         if (memcmp(&value, wanted, sizeof *node->attributes->values) == 0)
             continue;
         memcpy(&value, wanted, sizeof *node->attributes->values);
-        if (DRIVER_CALL(cuGraphKernelNodeSetAttribute, node->twin, node_attribute_ids[i], &value))
+        if (DRIVER_CALL(cuGraphKernelNodeSetAttribute, node->rebuilt, node_attribute_ids[i],
+                        &value))
             return fail(OUTCOME_REFUSED, "launch attribute %d, which cannot be set again (%s)",
                         node_attribute_ids[i], failure_text());
     }
@@ -96,49 +98,50 @@ static int set_attributes(const struct node *node) {
 }
 
 /* Points a child's plan at the copy that its node has made of its twin. */
-static int follow_clone(struct plan *child, CUgraphNode holder) {
+static int follow_clone(struct description *child, CUgraphNode holder) {
     size_t count = child->count;
     AUTO_FREE CUgraphNode *nodes = calloc(count + 1, sizeof *nodes);
-    TRY(nodes ? DRIVER_CALL(cuGraphChildGraphNodeGetGraph, holder, &child->twin) : fail_memory());
+    TRY(nodes ? DRIVER_CALL(cuGraphChildGraphNodeGetGraph, holder, &child->rebuilt)
+              : fail_memory());
     if (count)
-        TRY(DRIVER_CALL(cuGraphGetNodes, child->twin, nodes, &count));
+        TRY(DRIVER_CALL(cuGraphGetNodes, child->rebuilt, nodes, &count));
     for (size_t i = 0; i < count; i++) {
         struct node *node = &child->nodes[i];
         CUgraphNodeType type = 0;
-        node->twin = nodes[i];
-        TRY(DRIVER_CALL(cuGraphNodeGetType, node->twin, &type));
+        node->rebuilt = nodes[i];
+        TRY(DRIVER_CALL(cuGraphNodeGetType, node->rebuilt, &type));
         if (type != node->action->params.type)
             return fail(OUTCOME_REFUSED,
                         "a child graph whose nodes the driver puts in another order");
         if (node->action->child)
-            TRY(follow_clone(node->action->child, node->twin));
+            TRY(follow_clone(node->action->child, node->rebuilt));
     }
     return 0;
 }
 
 /* The driver has been seen to give all the edges of one call the data of the first. */
-static bool links_come_with_it(const struct plan *plan, const struct node *node) {
+static bool links_come_with_it(const struct description *description, const struct node *node) {
     for (const struct node_link *link = node->links; link < node->links + node->link_count; link++)
-        if (&plan->nodes[link->from] > node ||
+        if (&description->nodes[link->from] > node ||
             memcmp(&link->data, &node->links->data, sizeof link->data) != 0)
             return false;
     return true;
 }
 
-static int add_node(struct plan *plan, struct node *node) {
-    size_t count = links_come_with_it(plan, node) ? node->link_count : 0;
+static int add_node(struct description *description, struct node *node) {
+    size_t count = links_come_with_it(description, node) ? node->link_count : 0;
     AUTO_FREE CUgraphNode *from = calloc(count + 1, sizeof *from);
     AUTO_FREE CUgraphEdgeData *data = calloc(count + 1, sizeof *data);
     if (!from || !data)
         return fail_memory();
     for (size_t i = 0; i < count; i++) {
-        from[i] = plan->nodes[node->links[i].from].twin;
+        from[i] = description->nodes[node->links[i].from].rebuilt;
         data[i] = node->links[i].data;
     }
     AUTO_CALL(call);
     TRY(call_prepare(&call, node->action));
-    int result = DRIVER_CALL(cuGraphAddNode_v2, &node->twin, plan->twin, count ? from : NULL,
-                             count ? data : NULL, count, &call.params);
+    int result = DRIVER_CALL(cuGraphAddNode_v2, &node->rebuilt, description->rebuilt,
+                             count ? from : NULL, count ? data : NULL, count, &call.params);
     if (result < 0)
         return fail(
             -result,
@@ -148,38 +151,41 @@ static int add_node(struct plan *plan, struct node *node) {
     return set_attributes(node);
 }
 
-static int add_nodes(struct plan *plan) {
-    for (struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
-        TRY(add_node(plan, node));
+static int add_nodes(struct description *description) {
+    for (struct node *node = description->nodes; node < description->nodes + description->count;
+         node++) {
+        TRY(add_node(description, node));
         if (node->action->child)
-            TRY(follow_clone(node->action->child, node->twin));
+            TRY(follow_clone(node->action->child, node->rebuilt));
     }
-    for (struct node *node = plan->nodes; node < plan->nodes + plan->count; node++) {
-        size_t count = links_come_with_it(plan, node) ? 0 : node->link_count;
+    for (struct node *node = description->nodes; node < description->nodes + description->count;
+         node++) {
+        size_t count = links_come_with_it(description, node) ? 0 : node->link_count;
         for (const struct node_link *link = node->links; link < node->links + count; link++)
-            TRY(DRIVER_CALL(cuGraphAddDependencies_v2, plan->twin, &plan->nodes[link->from].twin,
-                            &node->twin, &link->data, 1));
+            TRY(DRIVER_CALL(cuGraphAddDependencies_v2, description->rebuilt,
+                            &description->nodes[link->from].rebuilt, &node->rebuilt, &link->data,
+                            1));
     }
     return 0;
 }
 
-int twin_build(struct plan *plan) {
-    TRY(DRIVER_CALL(cuGraphCreate, &plan->twin, 0));
-    int result = add_nodes(plan);
+int graph_rebuild(struct description *description) {
+    TRY(DRIVER_CALL(cuGraphCreate, &description->rebuilt, 0));
+    int result = add_nodes(description);
     if (result < 0)
-        twin_destroy(plan);
+        rebuilt_destroy(description);
     return result;
 }
 
-void twin_destroy(struct plan *plan) {
-    (void)driver.cuGraphDestroy(TAKE(plan->twin));
+void rebuilt_destroy(struct description *description) {
+    (void)driver.cuGraphDestroy(TAKE(description->rebuilt));
 }
 
-int twin_change(CUgraphExec exec, const struct node *node) {
+int rebuilt_change(CUgraphExec exec, const struct node *node) {
     if (node->change) {
         AUTO_CALL(call);
         TRY(call_prepare(&call, node->change));
-        TRY(DRIVER_CALL(cuGraphExecNodeSetParams, exec, node->twin, &call.params));
+        TRY(DRIVER_CALL(cuGraphExecNodeSetParams, exec, node->rebuilt, &call.params));
     }
-    return node->disabled ? DRIVER_CALL(cuGraphNodeSetEnabled, exec, node->twin, 0) : 0;
+    return node->disabled ? DRIVER_CALL(cuGraphNodeSetEnabled, exec, node->rebuilt, 0) : 0;
 }

@@ -3,9 +3,9 @@
 
 #include "shim/objects/graphs/description.h"
 
-/* Sets `twin` in the plan and its nodes. The caller destroys the graph. Fails with a phrase. */
-int twin_build(struct plan *plan);
-void twin_destroy(struct plan *plan);
+/* Sets `rebuilt` in the plan and its nodes. The caller destroys the graph. Fails with a phrase. */
+int graph_rebuild(struct description *description);
+void rebuilt_destroy(struct description *description);
 
 /* Does again to an instantiated twin what the program did to the node. */
-int twin_change(CUgraphExec exec, const struct node *node);
+int rebuilt_change(CUgraphExec exec, const struct node *node);

@@ -8,48 +8,49 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static bool has(const struct uses *uses, uint64_t serial) {
-    for (size_t i = uses->count; i-- > 0;)
-        if (uses->serials[i] == serial)
+static bool has(const struct references *references, uint64_t serial) {
+    for (size_t i = references->count; i-- > 0;)
+        if (references->serials[i] == serial)
             return true;
     return false;
 }
 
-static void add(struct uses *uses, uint64_t serial) {
-    if (array_reserve(&uses->serials, &uses->capacity, uses->count + 1, sizeof serial) == 0)
-        uses->serials[uses->count++] = serial;
+static void add(struct references *references, uint64_t serial) {
+    if (array_reserve(&references->serials, &references->capacity, references->count + 1,
+                      sizeof serial) == 0)
+        references->serials[references->count++] = serial;
     else
-        obstacle_note(OBSTACLE_NO_MEMORY, "a graph's node");
+        blocker_note(BLOCKER_NO_MEMORY, "a graph's node");
 }
 
-void uses_add(struct uses *uses, struct object *used) {
+void references_add(struct references *references, struct object *used) {
     struct object *object = object_origin(used) ? object_origin(used) : used;
     if (!object)
         return;
     LOCK_SCOPE(&lock);
-    if (uses && !(object->in_graphs && has(uses, object->serial)))
-        add(uses, object->serial);
-    object->in_graphs |= uses ? IN_SOME_GRAPHS : IN_ANY_GRAPH;
+    if (references && !(object->in_graphs && has(references, object->serial)))
+        add(references, object->serial);
+    object->in_graphs |= references ? IN_SOME_GRAPHS : IN_ANY_GRAPH;
 }
 
-void uses_add_all(struct uses *uses, const struct uses *more) {
+void references_add_all(struct references *references, const struct references *more) {
     LOCK_SCOPE(&lock);
-    size_t old_count = uses->count;
-    for (size_t i = 0; uses != more && i < more->count; i++)
-        if (!has(&(struct uses){uses->serials, old_count, 0}, more->serials[i]))
-            add(uses, more->serials[i]);
+    size_t old_count = references->count;
+    for (size_t i = 0; references != more && i < more->count; i++)
+        if (!has(&(struct references){references->serials, old_count, 0}, more->serials[i]))
+            add(references, more->serials[i]);
 }
 
-bool uses_include(const struct uses *uses, const struct object *object) {
+bool references_include(const struct references *references, const struct object *object) {
     LOCK_SCOPE(&lock);
-    return object->in_graphs & IN_ANY_GRAPH || has(uses, object->serial);
+    return object->in_graphs & IN_ANY_GRAPH || has(references, object->serial);
 }
 
-void uses_clear(struct uses *uses) {
-    free(uses->serials);
+void references_clear(struct references *references) {
+    free(references->serials);
 }
 
-void uses_add_params(CUgraph graph, const CUgraphNodeParams *params) {
+void references_add_params(CUgraph graph, const CUgraphNodeParams *params) {
     if (params->type == CU_GRAPH_NODE_TYPE_KERNEL)
         note_cuGraphAddKernelNode_v2(graph, (const void *)&params->kernel);
     if (params->type == CU_GRAPH_NODE_TYPE_EVENT_RECORD ||
@@ -58,16 +59,16 @@ void uses_add_params(CUgraph graph, const CUgraphNodeParams *params) {
 }
 
 void note_cuGraphAddKernelNode(CUgraph hGraph, const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams) {
-    uses_add(graph_uses(hGraph), object_find(nodeParams->func));
+    references_add(graph_references(hGraph), object_find(nodeParams->func));
 }
 
 void note_cuGraphAddKernelNode_v2(CUgraph hGraph, const CUDA_KERNEL_NODE_PARAMS *nodeParams) {
-    uses_add(graph_uses(hGraph),
-             object_find(nodeParams->func ? (void *)nodeParams->func : nodeParams->kern));
+    references_add(graph_references(hGraph),
+                   object_find(nodeParams->func ? (void *)nodeParams->func : nodeParams->kern));
 }
 
 void note_cuGraphAddEventRecordNode(CUgraph hGraph, CUevent event) {
-    uses_add(graph_uses(hGraph), object_find(event));
+    references_add(graph_references(hGraph), object_find(event));
 }
 
 void note_cuGraphAddEventWaitNode(CUgraph hGraph, CUevent event) {

@@ -11,19 +11,20 @@ enum {
 };
 
 /* The serials of those objects. Start from {0}. */
-struct uses {
+struct references {
     uint64_t *serials;
     size_t count, capacity;
 };
 
-/* `used` is a function, a kernel or an event, or NULL. With no `uses`, any graph may have it. */
-void uses_add(struct uses *uses, struct object *used);
-void uses_add_all(struct uses *uses, const struct uses *more);
+/* `used` is a function, a kernel or an event, or NULL. With no `references`, any graph may have it.
+ */
+void references_add(struct references *references, struct object *used);
+void references_add_all(struct references *references, const struct references *more);
 
 /* What a node with these parameters names. `graph` is the program's handle, or NULL. */
-void uses_add_params(CUgraph graph, const CUgraphNodeParams *params);
+void references_add_params(CUgraph graph, const CUgraphNodeParams *params);
 
 /* Whether the graph with these may name a module, a library or an event. */
-bool uses_include(const struct uses *uses, const struct object *object);
+bool references_include(const struct references *references, const struct object *object);
 
-void uses_clear(struct uses *uses);
+void references_clear(struct references *references);

@@ -3,54 +3,54 @@
 #include "common/base/util.h"
 #include "shim/core/blockers.h"
 
-static struct holding *find(const struct holdings *holdings, CUuserObject object) {
-    for (size_t i = 0; i < holdings->count; i++)
-        if (holdings->items[i].object == object)
-            return &holdings->items[i];
+static struct holding *find(const struct user_objects *user_objects, CUuserObject object) {
+    for (size_t i = 0; i < user_objects->count; i++)
+        if (user_objects->items[i].object == object)
+            return &user_objects->items[i];
     return NULL;
 }
 
-void holdings_add(struct holdings *holdings, CUuserObject object, unsigned count) {
-    struct holding *held = find(holdings, object);
+void user_objects_add(struct user_objects *user_objects, CUuserObject object, unsigned count) {
+    struct holding *held = find(user_objects, object);
     if (held)
         held->count += count;
-    else if (array_reserve(&holdings->items, &holdings->capacity, holdings->count + 1,
+    else if (array_reserve(&user_objects->items, &user_objects->capacity, user_objects->count + 1,
                            sizeof *held) == 0 &&
              driver.cuUserObjectRetain(object, 1) == CUDA_SUCCESS)
-        holdings->items[holdings->count++] = (struct holding){object, count};
+        user_objects->items[user_objects->count++] = (struct holding){object, count};
     else
-        obstacle_note(OBSTACLE_NO_MEMORY, "a user object");
+        blocker_note(BLOCKER_NO_MEMORY, "a user object");
 }
 
-void holdings_add_all(struct holdings *holdings, const struct holdings *more) {
+void user_objects_add_all(struct user_objects *user_objects, const struct user_objects *more) {
     for (size_t i = 0; more && i < more->count; i++)
-        holdings_add(holdings, more->items[i].object, more->items[i].count);
+        user_objects_add(user_objects, more->items[i].object, more->items[i].count);
 }
 
-void holdings_subtract(struct holdings *holdings, CUuserObject object, unsigned count) {
-    struct holding *held = find(holdings, object);
+void user_objects_subtract(struct user_objects *user_objects, CUuserObject object, unsigned count) {
+    struct holding *held = find(user_objects, object);
     if (!held || (held->count -= MIN(count, held->count)))
         return;
-    *held = holdings->items[--holdings->count];
+    *held = user_objects->items[--user_objects->count];
     (void)driver.cuUserObjectRelease(object, 1);
 }
 
-void holdings_clear(struct holdings *holdings) {
-    for (size_t i = 0; i < holdings->count; i++)
-        (void)driver.cuUserObjectRelease(holdings->items[i].object, 1);
-    free(holdings->items);
-    *holdings = (struct holdings){0};
+void user_objects_clear(struct user_objects *user_objects) {
+    for (size_t i = 0; i < user_objects->count; i++)
+        (void)driver.cuUserObjectRelease(user_objects->items[i].object, 1);
+    free(user_objects->items);
+    *user_objects = (struct user_objects){0};
 }
 
-int holdings_attach(const struct holdings *holdings, CUgraph twin) {
-    for (size_t i = 0; i < holdings->count; i++)
-        TRY(DRIVER_CALL(cuGraphRetainUserObject, twin, holdings->items[i].object,
-                        holdings->items[i].count, 0));
+int user_objects_attach(const struct user_objects *user_objects, CUgraph rebuilt) {
+    for (size_t i = 0; i < user_objects->count; i++)
+        TRY(DRIVER_CALL(cuGraphRetainUserObject, rebuilt, user_objects->items[i].object,
+                        user_objects->items[i].count, 0));
     return 0;
 }
 
-void holdings_detach(const struct holdings *holdings, CUgraph twin) {
-    for (size_t i = 0; i < holdings->count; i++)
-        (void)driver.cuGraphReleaseUserObject(twin, holdings->items[i].object,
-                                              holdings->items[i].count);
+void user_objects_detach(const struct user_objects *user_objects, CUgraph rebuilt) {
+    for (size_t i = 0; i < user_objects->count; i++)
+        (void)driver.cuGraphReleaseUserObject(rebuilt, user_objects->items[i].object,
+                                              user_objects->items[i].count);
 }

@@ -4,7 +4,7 @@
 
 #include "common/gpu/driver.h"
 
-struct holdings {
+struct user_objects {
     struct holding {
         CUuserObject object;
         unsigned count;
@@ -13,12 +13,12 @@ struct holdings {
 };
 
 /* Out of memory, these two rule every engine out. */
-void holdings_add(struct holdings *holdings, CUuserObject object, unsigned count);
-void holdings_add_all(struct holdings *holdings, const struct holdings *more);
+void user_objects_add(struct user_objects *user_objects, CUuserObject object, unsigned count);
+void user_objects_add_all(struct user_objects *user_objects, const struct user_objects *more);
 
-void holdings_subtract(struct holdings *holdings, CUuserObject object, unsigned count);
-void holdings_clear(struct holdings *holdings);
+void user_objects_subtract(struct user_objects *user_objects, CUuserObject object, unsigned count);
+void user_objects_clear(struct user_objects *user_objects);
 
 /* Has a twin keep them alive too, and undoes that. */
-int holdings_attach(const struct holdings *holdings, CUgraph twin);
-void holdings_detach(const struct holdings *holdings, CUgraph twin);
+int user_objects_attach(const struct user_objects *user_objects, CUgraph rebuilt);
+void user_objects_detach(const struct user_objects *user_objects, CUgraph rebuilt);

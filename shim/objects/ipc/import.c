@@ -14,94 +14,98 @@
 /* One at a time, so that memory that is opened twice is mapped once. */
 static pthread_mutex_t opening_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static struct ticket ticket_in(const char handle[CU_IPC_HANDLE_SIZE]) {
-    struct ticket ticket;
-    memcpy(&ticket, handle, sizeof ticket);
-    return ticket;
+static struct ipc_handle ipc_handle_in(const char handle[CU_IPC_HANDLE_SIZE]) {
+    struct ipc_handle ipc_handle;
+    memcpy(&ipc_handle, handle, sizeof ipc_handle);
+    return ipc_handle;
 }
 
-static int ask_lender(const struct ticket *ticket, uint64_t job, struct loan *ret_loan,
-                      struct parcel *ret_parcel) {
-    struct loan_request asked = {.ticket = *ticket, .pid = (uint64_t)getpid(), .job = job};
-    TRY(ties_ask((pid_t)ticket->pid, STEP_BORROW, &asked, ret_loan, ret_parcel));
-    if (ticket->kind == TICKET_MEMORY && !ret_parcel->count)
+static int ask_exporter(const struct ipc_handle *ipc_handle, uint64_t job,
+                        struct ipc_info *ret_info, struct fd_list *ret_fd_list) {
+    struct ipc_request asked = {.ipc_handle = *ipc_handle, .pid = (uint64_t)getpid(), .job = job};
+    TRY(ipc_ask((pid_t)ipc_handle->pid, STEP_IPC_IMPORT, &asked, ret_info, ret_fd_list));
+    if (ipc_handle->kind == IPC_HANDLE_MEMORY && !ret_fd_list->count)
         return fail(OUTCOME_FAILED, "this process has no descriptor to spare");
     return 0;
 }
 
-static int open_event(const struct loan *loan, CUevent *ret_real) {
+static int open_event(const struct ipc_info *ipc_info, CUevent *ret_real) {
     CUipcEventHandle handle;
-    memcpy(&handle, loan->event, sizeof handle);
+    memcpy(&handle, ipc_info->event, sizeof handle);
     return DRIVER_CALL(cuIpcOpenEventHandle, ret_real, handle);
 }
 
-static int take_event(struct object *context, const struct loan *loan, struct object **ret_event) {
+static int take_event(struct object *context, const struct ipc_info *ipc_info,
+                      struct object **ret_event) {
     struct object draft = {
         .record = {.type = RECORD_EVENT,
                    .event.flags = CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING},
         .owner = context};
-    TRY(open_event(loan, (CUevent *)&draft.real));
+    TRY(open_event(ipc_info, (CUevent *)&draft.real));
     *ret_event = object_add(&draft);
     return *ret_event ? 0 : fail_memory();
 }
 
-static int take_memory(struct object *context, const struct loan *loan, int fd,
+static int take_memory(struct object *context, const struct ipc_info *ipc_info, int fd,
                        struct object **ret_allocation) {
     CUmemGenericAllocationHandle memory;
     struct object *region = NULL;
     TRY(arena_open() ? 0 : fail(OUTCOME_FAILED, "the arena could not be reserved"));
     TRY(DRIVER_CALL(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)fd,
                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
-    CUresult status = region_create_on((CUdevice)context->record.context.device, loan->region_size,
-                                       memory, &region);
+    CUresult status = region_create_on((CUdevice)context->record.context.device,
+                                       ipc_info->region_size, memory, &region);
     (void)driver.cuMemRelease(memory);
     TRY(driver_check(status, "mapping it"));
-    *ret_allocation = allocation_borrow(context, region, loan->offset, loan->size);
+    *ret_allocation = allocation_import(context, region, ipc_info->offset, ipc_info->size);
     return *ret_allocation ? 0 : fail_memory();
 }
 
-/* Gives the handle or the address if it is open already, and otherwise tells vouch() of it. */
-static void *reopen(const struct ticket *ticket, const struct object *context) {
-    LOCK_SCOPE(&ties.lock);
-    struct tie *tie = ticket->kind == TICKET_MEMORY ? tie_find(ticket, context) : NULL;
-    ties.awaited = tie ? 0 : ticket->secret;
-    if (tie)
-        tie->opens++;
-    return tie ? object_handle(tie->object) : NULL;
+/* Gives the handle or the address if it is open already, and otherwise tells ipc_answer_check() of
+ * it. */
+static void *reopen(const struct ipc_handle *ipc_handle, const struct object *context) {
+    LOCK_SCOPE(&ipc.lock);
+    struct shared *shared =
+        ipc_handle->kind == IPC_HANDLE_MEMORY ? ipc_find(ipc_handle, context) : NULL;
+    ipc.awaited = shared ? 0 : ipc_handle->secret;
+    if (shared)
+        shared->opens++;
+    return shared ? object_handle(shared->object) : NULL;
 }
 
 /* Sets *ret_waits if the lender cannot answer yet. */
-static int try_to_open(const struct ticket *ticket, struct object *context, void **ret_opened,
-                       bool *ret_waits) {
+static int try_to_open(const struct ipc_handle *ipc_handle, struct object *context,
+                       void **ret_opened, bool *ret_waits) {
     LOCK_SCOPE(&opening_lock);
-    if ((*ret_opened = reopen(ticket, context)))
+    if ((*ret_opened = reopen(ipc_handle, context)))
         return 0;
-    CLEANUP(parcel_close) struct parcel parcel = {0};
-    struct loan loan;
+    CLEANUP(fd_list_close) struct fd_list fd_list = {0};
+    struct ipc_info ipc_info;
     struct object *object = NULL;
-    int result = ask_lender(ticket, 0, &loan, &parcel);
+    int result = ask_exporter(ipc_handle, 0, &ipc_info, &fd_list);
     *ret_waits = result == -OUTCOME_RETRY;
     if (result == 0)
-        result = ticket->kind == TICKET_MEMORY ? take_memory(context, &loan, parcel.fds[0], &object)
-                                               : take_event(context, &loan, &object);
+        result = ipc_handle->kind == IPC_HANDLE_MEMORY
+                     ? take_memory(context, &ipc_info, fd_list.fds[0], &object)
+                     : take_event(context, &ipc_info, &object);
     *ret_opened = object ? object_handle(object) : NULL;
-    pthread_mutex_lock(&ties.lock);
-    if (object && !tie_new(ticket, object, true))
-        obstacle_note(OBSTACLE_NO_MEMORY, "a loan");
-    ties.awaited = 0;
-    pthread_mutex_unlock(&ties.lock);
+    pthread_mutex_lock(&ipc.lock);
+    if (object && !ipc_new(ipc_handle, object, true))
+        blocker_note(BLOCKER_NO_MEMORY, "a loan");
+    ipc.awaited = 0;
+    pthread_mutex_unlock(&ipc.lock);
     return result;
 }
 
-static CUresult open_ticket(const struct ticket *ticket, void **ret_opened) {
+static CUresult open_ipc_handle(const struct ipc_handle *ipc_handle, void **ret_opened) {
     if (!ret_opened)
         return CUDA_ERROR_INVALID_VALUE;
     for (;;) {
         struct object *context = context_current();
         bool waits = false;
-        if (!context || ticket->pid == (uint64_t)getpid())
+        if (!context || ipc_handle->pid == (uint64_t)getpid())
             return CUDA_ERROR_INVALID_CONTEXT;
-        if (try_to_open(ticket, context, ret_opened, &waits) == 0)
+        if (try_to_open(ipc_handle, context, ret_opened, &waits) == 0)
             return CUDA_SUCCESS;
         if (!waits) {
             say(LEVEL_WARN, "cannot open a CUDA IPC handle: %s", failure_text());
@@ -118,14 +122,14 @@ static CUresult open_ticket(const struct ticket *ticket, void **ret_opened) {
 
 static CUresult open_memory(CUresult (*call)(CUdeviceptr *, CUipcMemHandle, unsigned),
                             CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
-    struct ticket ticket = ticket_in(handle.reserved);
-    if (ticket.kind == TICKET_MEMORY)
+    struct ipc_handle ipc_handle = ipc_handle_in(handle.reserved);
+    if (ipc_handle.kind == IPC_HANDLE_MEMORY)
         return flags & ~(unsigned)CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
                    ? CUDA_ERROR_INVALID_VALUE
-                   : open_ticket(&ticket, (void **)address);
+                   : open_ipc_handle(&ipc_handle, (void **)address);
     CUresult status = call(address, handle, flags);
     if (status == CUDA_SUCCESS)
-        obstacle_add(OBSTACLE_IMPORTED, *address, "cuIpcOpenMemHandle");
+        blocker_add(BLOCKER_IMPORTED, *address, "cuIpcOpenMemHandle");
     return status;
 }
 
@@ -138,13 +142,13 @@ CUresult hook_cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, u
 }
 
 CUresult hook_cuIpcOpenEventHandle(CUevent *phEvent, CUipcEventHandle handle) {
-    struct ticket ticket = ticket_in(handle.reserved);
-    if (ticket.kind == TICKET_EVENT)
-        return open_ticket(&ticket, (void **)phEvent);
+    struct ipc_handle ipc_handle = ipc_handle_in(handle.reserved);
+    if (ipc_handle.kind == IPC_HANDLE_EVENT)
+        return open_ipc_handle(&ipc_handle, (void **)phEvent);
     CUresult status = driver.cuIpcOpenEventHandle(phEvent, handle);
     if (status == CUDA_SUCCESS) {
-        obstacle_note(OBSTACLE_SHARED_BY_DRIVER, "cuIpcOpenEventHandle");
-        *phEvent = outward(*phEvent);
+        blocker_note(BLOCKER_SHARED_BY_DRIVER, "cuIpcOpenEventHandle");
+        *phEvent = to_program(*phEvent);
     }
     return status;
 }
@@ -154,23 +158,24 @@ CUresult hook_cuIpcCloseMemHandle(CUdeviceptr dptr) {
     if (!arena_holds(dptr))
         return driver.cuIpcCloseMemHandle(dptr);
     struct object *allocation = allocation_at(dptr);
-    struct tie *tie = allocation ? allocation->extra : NULL;
-    if (!tie || !tie_is_loan(tie))
+    struct shared *shared = allocation ? allocation->extra : NULL;
+    if (!shared || !ipc_is_import(shared))
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult status = tie->opens == 1 ? context_wait(allocation->owner, 0) : CUDA_SUCCESS;
+    CUresult status = shared->opens == 1 ? context_wait(allocation->owner, 0) : CUDA_SUCCESS;
     LOCK_SCOPE(&opening_lock);
-    if (--tie->opens == 0 && status != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+    if (--shared->opens == 0 && status != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         object_remove(allocation);
     return status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? CUDA_SUCCESS : status;
 }
 
-int vouch(const struct loan_request *asked, struct loan *ret_loan) {
-    LOCK_SCOPE(&ties.lock);
-    ret_loan->is_held = ties.awaited == asked->ticket.secret;
-    FOR_EACH_TIE(tie)
-    ret_loan->is_held |= tie_is_loan(tie) && tie->key.ticket.secret == asked->ticket.secret;
-    ret_loan->is_in_use = ret_loan->is_held && !ties.loans_are_down;
-    if (!ret_loan->is_in_use || (asked->job && asked->job == ties.job))
+int ipc_answer_check(const struct ipc_request *asked, struct ipc_info *ret_info) {
+    LOCK_SCOPE(&ipc.lock);
+    ret_info->is_held = ipc.awaited == asked->ipc_handle.secret;
+    FOR_EACH_SHARED(shared)
+    ret_info->is_held |=
+        ipc_is_import(shared) && shared->key.ipc_handle.secret == asked->ipc_handle.secret;
+    ret_info->is_in_use = ret_info->is_held && !ipc.imports_are_down;
+    if (!ret_info->is_in_use || (asked->job && asked->job == ipc.job))
         return 0;
     return fail(OUTCOME_REFUSED, NOT_STOPPED);
 }
@@ -179,24 +184,25 @@ int vouch(const struct loan_request *asked, struct loan *ret_loan) {
 
 /* An event whose lender has destroyed it will never be recorded there again, so any event will do.
  */
-static bool ends_with(struct tie *tie, int result) {
-    struct object *object = tie->object;
+static bool ends_with(struct shared *shared, int result) {
+    struct object *object = shared->object;
     if (result != -OUTCOME_MISSING || object->source)
         return false;
-    tie_forget(object);
+    ipc_forget(object);
     free(atomic_exchange(&object->extra, NULL));
     return true;
 }
 
-int loans_check(uint64_t job) {
-    for (struct tie *tie = ties.all, *next; tie; tie = next) {
-        struct loan_request asked = {.ticket = tie->key.ticket, .job = job, .only_asks = true};
-        struct loan loan;
-        next = tie->hh.next;
-        int result = tie_is_loan(tie)
-                         ? ties_ask((pid_t)asked.ticket.pid, STEP_BORROW, &asked, &loan, NULL)
-                         : 0;
-        if (result < 0 && !ends_with(tie, result))
+int imports_check(uint64_t job) {
+    for (struct shared *shared = ipc.all, *next; shared; shared = next) {
+        struct ipc_request asked = {
+            .ipc_handle = shared->key.ipc_handle, .job = job, .only_asks = true};
+        struct ipc_info ipc_info;
+        next = shared->hh.next;
+        int result = ipc_is_import(shared) ? ipc_ask((pid_t)asked.ipc_handle.pid, STEP_IPC_IMPORT,
+                                                     &asked, &ipc_info, NULL)
+                                           : 0;
+        if (result < 0 && !ends_with(shared, result))
             return fail(OUTCOME_REFUSED,
                         "it has opened GPU memory or an event of another's, and %s",
                         failure_text());
@@ -204,50 +210,51 @@ int loans_check(uint64_t job) {
     return 0;
 }
 
-static void mark_loans(bool are_down) {
-    LOCK_SCOPE(&ties.lock);
-    ties.loans_are_down = are_down;
+static void mark_imports(bool are_down) {
+    LOCK_SCOPE(&ipc.lock);
+    ipc.imports_are_down = are_down;
 }
 
-int loans_tear_down(void) {
-    FOR_EACH_TIE(tie)
-    if (tie_is_loan(tie) && tie->object->source && !tie->object->source->torn_down)
-        TRY(region_tear_down(tie->object->source));
-    mark_loans(true);
+int imports_tear_down(void) {
+    FOR_EACH_SHARED(shared)
+    if (ipc_is_import(shared) && shared->object->source && !shared->object->source->torn_down)
+        TRY(region_tear_down(shared->object->source));
+    mark_imports(true);
     return 0;
 }
 
 /* The lender may have made its event again, whatever engine this process used. */
-static int renew(struct tie *tie, uint64_t job, const atomic_bool *cancelled) {
-    CLEANUP(parcel_close) struct parcel parcel = {0};
-    struct object *object = tie->object;
-    struct loan loan;
+static int renew(struct shared *shared, uint64_t job, const atomic_bool *cancelled) {
+    CLEANUP(fd_list_close) struct fd_list fd_list = {0};
+    struct object *object = shared->object;
+    struct ipc_info ipc_info;
     int result;
-    while ((result = ask_lender(&tie->key.ticket, job, &loan, &parcel)) == -OUTCOME_RETRY &&
+    while ((result = ask_exporter(&shared->key.ipc_handle, job, &ipc_info, &fd_list)) ==
+               -OUTCOME_RETRY &&
            !*cancelled)
         sleep_ns(POLL_MS * NS_PER_MS);
     if (result < 0)
-        return ends_with(tie, result)
+        return ends_with(shared, result)
                    ? 0
                    : fail(OUTCOME_REFUSED, "cannot open what it had of another's again: %s",
                           failure_text());
     TRY(DRIVER_CALL(cuCtxSetCurrent, object->owner->real));
     if (object->source)
-        return region_import(object->source, parcel.fds[0]);
+        return region_import(object->source, fd_list.fds[0]);
 
     CUevent real = NULL;
-    TRY(open_event(&loan, &real));
+    TRY(open_event(&ipc_info, &real));
     (void)driver.cuEventDestroy_v2(object->real);
     object_tear_down(object);
     return object_revive(object, real);
 }
 
-int loans_renew(uint64_t job, const atomic_bool *cancelled) {
-    mark_loans(false);
-    for (struct tie *tie = ties.all, *next; tie; tie = next) {
-        next = tie->hh.next;
-        if (tie_is_loan(tie))
-            TRY(renew(tie, job, cancelled));
+int imports_renew(uint64_t job, const atomic_bool *cancelled) {
+    mark_imports(false);
+    for (struct shared *shared = ipc.all, *next; shared; shared = next) {
+        next = shared->hh.next;
+        if (ipc_is_import(shared))
+            TRY(renew(shared, job, cancelled));
     }
     return 0;
 }

@@ -6,62 +6,62 @@
 
 #include "common/base/util.h"
 
-struct ties ties = {.lock = PTHREAD_MUTEX_INITIALIZER};
+struct ipc ipc = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-uint64_t ties_secret(void) {
+uint64_t ipc_secret(void) {
     static uint64_t secret;
     if (!secret)
         secret = realtime_ns();
     return secret;
 }
 
-struct tie *tie_find(const struct ticket *ticket, const struct object *context) {
-    struct tie_key key = {*ticket, context};
-    struct tie *tie = NULL;
-    HASH_FIND(hh, ties.all, &key, sizeof key, tie);
-    return tie;
+struct shared *ipc_find(const struct ipc_handle *ipc_handle, const struct object *context) {
+    struct ipc_key key = {*ipc_handle, context};
+    struct shared *shared = NULL;
+    HASH_FIND(hh, ipc.all, &key, sizeof key, shared);
+    return shared;
 }
 
-struct tie *tie_new(const struct ticket *ticket, struct object *object, bool is_loan) {
-    struct tie *tie = calloc(1, sizeof *tie);
-    if (!tie)
+struct shared *ipc_new(const struct ipc_handle *ipc_handle, struct object *object, bool is_import) {
+    struct shared *shared = calloc(1, sizeof *shared);
+    if (!shared)
         return NULL;
-    *tie = (struct tie){
-        .key = {*ticket, is_loan ? object->owner : NULL}, .object = object, .opens = 1};
-    HASH_ADD(hh, ties.all, key, sizeof tie->key, tie);
-    if (!tie->hh.tbl)
-        free(TAKE(tie));
-    object->extra = tie;
-    return tie;
+    *shared = (struct shared){
+        .key = {*ipc_handle, is_import ? object->owner : NULL}, .object = object, .opens = 1};
+    HASH_ADD(hh, ipc.all, key, sizeof shared->key, shared);
+    if (!shared->hh.tbl)
+        free(TAKE(shared));
+    object->extra = shared;
+    return shared;
 }
 
-void tie_forget(struct object *object) {
-    struct tie *tie = object->extra;
-    if (tie) {
-        LOCK_SCOPE(&ties.lock);
-        HASH_DEL(ties.all, tie);
+void ipc_forget(struct object *object) {
+    struct shared *shared = object->extra;
+    if (shared) {
+        LOCK_SCOPE(&ipc.lock);
+        HASH_DEL(ipc.all, shared);
     }
 }
 
-void ties_set(enum lending lending, uint64_t job) {
-    LOCK_SCOPE(&ties.lock);
-    ties.lending = lending;
-    ties.job = job;
+void ipc_set_exports(enum export_state export_state, uint64_t job) {
+    LOCK_SCOPE(&ipc.lock);
+    ipc.export_state = export_state;
+    ipc.job = job;
 }
 
-bool ties_have_loans(void) {
-    LOCK_SCOPE(&ties.lock);
-    FOR_EACH_TIE(tie)
-    if (tie_is_loan(tie))
+bool ipc_has_imports(void) {
+    LOCK_SCOPE(&ipc.lock);
+    FOR_EACH_SHARED(shared)
+    if (ipc_is_import(shared))
         return true;
     return false;
 }
 
-void ties_describe(struct reasons *reasons) {
-    LOCK_SCOPE(&ties.lock);
-    FOR_EACH_TIE(tie)
-    if (tie->object->record.type == RECORD_EVENT)
-        reasons_add(reasons, BARS_DRIVER, "events that are shared with another process");
+void ipc_describe(struct reasons *reasons) {
+    LOCK_SCOPE(&ipc.lock);
+    FOR_EACH_SHARED(shared)
+    if (shared->object->record.type == RECORD_EVENT)
+        reasons_add(reasons, BLOCKS_DRIVER, "events that are shared with another process");
 }
 
 static int connect_to(pid_t pid, int *ret_socket) {
@@ -86,16 +86,16 @@ static int connect_to(pid_t pid, int *ret_socket) {
     return 0;
 }
 
-int ties_ask(pid_t pid, enum step step, const struct loan_request *asked, struct loan *ret_loan,
-             struct parcel *ret_parcel) {
+int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct ipc_info *ret_info,
+            struct fd_list *ret_fd_list) {
     AUTO_CLOSE int socket = -1;
     AUTO_FREE struct request *request = calloc(1, sizeof *request);
     AUTO_FREE struct reply *reply = calloc(1, sizeof *reply);
     TRY(request && reply ? connect_to(pid, &socket) : fail(OUTCOME_FAILED, "out of host memory"));
-    *request = (struct request){.version = CONTROL_VERSION, .step = step, .loan = *asked};
+    *request = (struct request){.version = CONTROL_VERSION, .step = step, .ipc_info = *asked};
     (void)control_send(socket, request, sizeof *request, NULL, 0); /* a refusal may be waiting */
-    if (control_receive(socket, reply, sizeof *reply, ret_parcel, 0) <= 0)
+    if (control_receive(socket, reply, sizeof *reply, ret_fd_list, 0) <= 0)
         return fail(OUTCOME_RETRY, "process %d does not answer", pid);
-    *ret_loan = reply->loan;
+    *ret_info = reply->ipc_info;
     return reply->outcome ? fail(reply->outcome, "process %d: %.900s", pid, reply->text) : 0;
 }

@@ -14,9 +14,9 @@
 
 /* An allocation or an event that is offered to other processes, or borrowed from one. It is that
  * object's `extra`. */
-struct tie {
-    struct tie_key {
-        struct ticket ticket;
+struct shared {
+    struct ipc_key {
+        struct ipc_handle ipc_handle;
         const struct object *context; /* that has opened a loan; NULL for an offer */
     } key;
     struct object *object;
@@ -25,50 +25,51 @@ struct tie {
     UT_hash_handle hh;
 };
 
-static inline bool tie_is_loan(const struct tie *tie) {
-    return tie->key.context != NULL;
+static inline bool ipc_is_import(const struct shared *shared) {
+    return shared->key.context != NULL;
 }
 
 #define NOT_STOPPED "it is not being stopped too; suspend, snapshot or dump a parent of both"
 
 /* How the process answers those who would borrow. */
-enum lending {
-    LENDING_OPEN,
-    LENDING_LATER,  /* it is stopped, or waking */
-    LENDING_TO_JOB, /* it has loaded, and may yet undo that */
-    LENDING_ASLEEP,
+enum export_state {
+    EXPORTS_OPEN,
+    EXPORTS_LATER,  /* it is stopped, or waking */
+    EXPORTS_TO_JOB, /* it has loaded, and may yet undo that */
+    EXPORTS_ASLEEP,
 };
 
 /* ipc.c. The lock is for all that is declared here, and the first four need it held. */
-extern struct ties {
+extern struct ipc {
     pthread_mutex_t lock;
-    struct tie *all;
-    enum lending lending;
-    uint64_t job;        /* of the operation under way, or 0 */
-    bool loans_are_down; /* each will be asked for again before the program runs */
-    uint64_t awaited;    /* the secret of a process that is being asked for a loan */
-    pid_t *borrowers;    /* those that may still hold something */
-    size_t borrower_count, borrower_capacity;
-} ties;
+    struct shared *all;
+    enum export_state export_state;
+    uint64_t job;          /* of the operation under way, or 0 */
+    bool imports_are_down; /* each will be asked for again before the program runs */
+    uint64_t awaited;      /* the secret of a process that is being asked for a loan */
+    pid_t *importers;      /* those that may still hold something */
+    size_t importer_count, importer_capacity;
+} ipc;
 
-#define FOR_EACH_TIE(tie) for (struct tie *tie = ties.all; tie; tie = tie->hh.next)
+#define FOR_EACH_SHARED(shared)                                                                    \
+    for (struct shared *shared = ipc.all; shared; shared = shared->hh.next)
 
 /* Tells this process from any other that has had its pid. */
-uint64_t ties_secret(void);
+uint64_t ipc_secret(void);
 
-struct tie *tie_find(const struct ticket *ticket, const struct object *context);
+struct shared *ipc_find(const struct ipc_handle *ipc_handle, const struct object *context);
 
 /* NULL if there is no memory. */
-struct tie *tie_new(const struct ticket *ticket, struct object *object, bool is_loan);
+struct shared *ipc_new(const struct ipc_handle *ipc_handle, struct object *object, bool is_import);
 
-void tie_forget(struct object *object);
-void ties_set(enum lending lending, uint64_t job);
-bool ties_have_loans(void);
-void ties_describe(struct reasons *reasons);
+void ipc_forget(struct object *object);
+void ipc_set_exports(enum export_state export_state, uint64_t job);
+bool ipc_has_imports(void);
+void ipc_describe(struct reasons *reasons);
 
-/* Has another process take a step. `ret_parcel` may be NULL. OUTCOME_MISSING if it has ended. */
-int ties_ask(pid_t pid, enum step step, const struct loan_request *asked, struct loan *ret_loan,
-             struct parcel *ret_parcel);
+/* Has another process take a step. `ret_fd_list` may be NULL. OUTCOME_MISSING if it has ended. */
+int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct ipc_info *ret_info,
+            struct fd_list *ret_fd_list);
 
 /* export.c */
 
@@ -76,29 +77,30 @@ int ties_ask(pid_t pid, enum step step, const struct loan_request *asked, struct
 CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,
                     char ret_handle[CU_IPC_HANDLE_SIZE]);
 
-/* Answers STEP_BORROW. */
-int lend(const struct loan_request *asked, struct loan *ret_loan, struct parcel *enclosed);
+/* Answers STEP_IPC_IMPORT. */
+int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info,
+                      struct fd_list *enclosed);
 
 /* The next four are for the engine. This refuses unless each borrower has stopped with us. */
-int offers_check(uint64_t job);
+int exports_check(uint64_t job);
 
 /* Waits until they have all let go, since one that ran on would have the old memory. */
-int offers_recall(uint64_t job);
+int exports_recall(uint64_t job);
 
-bool offers_include(const struct object *region);
+bool exports_include(const struct object *region);
 
 /* Makes them good again after a resume. */
-int offers_renew(void);
+int exports_renew(void);
 
 /* import.c */
 
-/* Answers STEP_VOUCH. */
-int vouch(const struct loan_request *asked, struct loan *ret_loan);
+/* Answers STEP_IPC_CHECK. */
+int ipc_answer_check(const struct ipc_request *asked, struct ipc_info *ret_info);
 
 /* The rest is for the engine. This refuses unless each lender has stopped with us. */
-int loans_check(uint64_t job);
+int imports_check(uint64_t job);
 
-int loans_tear_down(void);
+int imports_tear_down(void);
 
 /* Waits for each lender to load. */
-int loans_renew(uint64_t job, const atomic_bool *cancelled);
+int imports_renew(uint64_t job, const atomic_bool *cancelled);

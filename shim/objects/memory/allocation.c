@@ -52,7 +52,7 @@ bool allocation_find(uint64_t address, struct allocation_view *ret_view) {
         .size = record->memory.size,
         .id = record->memory.id,
         .sync_memops = record->memory.flags,
-        .is_borrowed = found->source->left_alone,
+        .is_imported = found->source->left_alone,
         .context = is_pooled ? NULL : object_handle(found->owner),
         .pool = is_pooled ? object_handle(found->owner) : NULL,
     };
@@ -98,7 +98,7 @@ static void unlist(const struct object *allocation) {
 }
 
 static void forget_allocation(struct object *allocation) {
-    tie_forget(allocation);
+    ipc_forget(allocation);
     unlist(allocation);
     if (placement_vacate(allocation))
         object_remove(allocation->source);
@@ -145,7 +145,7 @@ CUresult allocation_reissue(struct object *allocation, size_t size) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-struct object *allocation_borrow(struct object *context, struct object *region, uint64_t offset,
+struct object *allocation_import(struct object *context, struct object *region, uint64_t offset,
                                  uint64_t size) {
     region->left_alone = true;
     return log_allocation(&(struct object){
@@ -170,7 +170,7 @@ static struct object *context_for_arena(void) {
 
 static CUresult left_to_driver(CUresult status, const CUdeviceptr *address) {
     if (status == CUDA_SUCCESS && address)
-        obstacle_add(OBSTACLE_OUTSIDE_ARENA, *address, "cuMemAlloc");
+        blocker_add(BLOCKER_OUTSIDE_ARENA, *address, "cuMemAlloc");
     return status;
 }
 
@@ -254,7 +254,7 @@ void allocations_reclaim(void) {
 
 CUresult hook_cuMemFree_v2(CUdeviceptr dptr) {
     if (!arena_holds(dptr))
-        return driver.cuMemFree_v2(inward_address(dptr));
+        return driver.cuMemFree_v2(to_driver_address(dptr));
     CUresult status = captures_judge_unsafe_call();
     if (status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         return status;
@@ -271,16 +271,16 @@ CUresult hook_cuMemFree_v2(CUdeviceptr dptr) {
 
 CUresult hook_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
     if (!arena_holds(dptr))
-        return driver.cuMemFreeAsync(inward_address(dptr), inward(hStream));
+        return driver.cuMemFreeAsync(to_driver_address(dptr), to_driver(hStream));
     CUstreamCaptureStatus capturing = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult status = driver.cuStreamIsCapturing(inward(hStream), &capturing);
+    CUresult status = driver.cuStreamIsCapturing(to_driver(hStream), &capturing);
     if (status != CUDA_SUCCESS)
         return status;
     struct object *allocation = capturing ? NULL : withdraw(dptr);
     if (!allocation)
         return CUDA_ERROR_INVALID_VALUE;
     if (allocation->owner->record.type == RECORD_POOL)
-        return pool_take_back(allocation, &(CUstream){inward(hStream)});
+        return pool_take_back(allocation, &(CUstream){to_driver(hStream)});
     leave_unswept(allocation);
     return CUDA_SUCCESS;
 }

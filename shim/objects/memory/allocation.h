@@ -7,7 +7,7 @@
 struct allocation_view {
     uint64_t start, size, id;
     bool sync_memops;
-    bool is_borrowed;  /* from another process */
+    bool is_imported;  /* from another process */
     CUcontext context; /* NULL if it is a pool's */
     CUmemoryPool pool;
 };
@@ -21,7 +21,7 @@ CUresult allocation_reissue(struct object *allocation, size_t size);
 
 /* Makes one of a part of another process's memory, which `region` maps. A failure ends the region.
  */
-struct object *allocation_borrow(struct object *context, struct object *region, uint64_t offset,
+struct object *allocation_import(struct object *context, struct object *region, uint64_t offset,
                                  uint64_t size);
 
 /* The live allocation that starts at the address. The program must not be freeing it. */

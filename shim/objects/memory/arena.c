@@ -13,7 +13,7 @@ _Atomic uint64_t arena_start, arena_size;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool unavailable;
-static struct extents free_for_regions, free_for_pinned;
+static struct free_ranges free_for_regions, free_for_pinned;
 
 /* For each device, the set of others that may reach its memory. */
 static _Atomic uint64_t peers[DEVICES_MAX];
@@ -56,19 +56,19 @@ bool arena_open(void) {
     }
     object_add(
         &(struct object){.record = {.type = RECORD_ARENA, .handle = start, .memory.size = size}});
-    extents_give(&free_for_regions, start, size);
-    extents_give(&free_for_pinned, start + size, size);
+    free_ranges_give(&free_for_regions, start, size);
+    free_ranges_give(&free_for_pinned, start + size, size);
     return true;
 }
 
-static uint64_t take(struct extents *extents, uint64_t size) {
+static uint64_t take(struct free_ranges *free_ranges, uint64_t size) {
     LOCK_SCOPE(&lock);
-    return extents_take(extents, size);
+    return free_ranges_take(free_ranges, size);
 }
 
-static void give(struct extents *extents, uint64_t start, uint64_t size) {
+static void give(struct free_ranges *free_ranges, uint64_t start, uint64_t size) {
     LOCK_SCOPE(&lock);
-    extents_give(extents, start, size);
+    free_ranges_give(free_ranges, start, size);
 }
 
 uint64_t arena_take_pinned(uint64_t size) {
@@ -266,7 +266,7 @@ CUresult arena_admit(CUdevice device, CUdevice peer) {
     return grant.status;
 }
 
-static int give_gaps(struct extents *extents, enum record_type type, uint64_t start) {
+static int give_gaps(struct free_ranges *free_ranges, enum record_type type, uint64_t start) {
     AUTO_FREE struct object **objects = NULL;
     size_t count = 0;
     TRY(objects_by_address(1U << type, &objects, &count));
@@ -276,10 +276,10 @@ static int give_gaps(struct extents *extents, enum record_type type, uint64_t st
         if (record->handle < start || record->handle > end ||
             record->memory.size > end - record->handle)
             return fail(OUTCOME_DAMAGED, "the log has a %s out of place", record_type_name(type));
-        give(extents, start, record->handle - start);
+        give(free_ranges, start, record->handle - start);
         start = record->handle + round_up(record->memory.size, PAGE_BYTES);
     }
-    give(extents, start, end - start);
+    give(free_ranges, start, end - start);
     return 0;
 }
 

@@ -5,9 +5,9 @@
 
 #include "shim/objects/object.h"
 
-struct spares {
+struct free_list {
     struct size_class *classes;
-    struct spare *by_age;
+    struct free_block *by_age;
     uint64_t bytes;
 };
 
@@ -21,15 +21,15 @@ struct lane {
 CUresult lane_of(CUstream real, struct lane *ret_lane);
 
 /* `lane` is NULL if no queued work uses the block. */
-CUresult spares_add(struct spares *spares, struct object *block, const struct lane *lane);
+CUresult free_list_add(struct free_list *free_list, struct object *block, const struct lane *lane);
 
 /* One with the same footprint as `size` that is safe to use on the lane, or NULL. */
-struct object *spares_take(struct spares *spares, uint64_t size, const struct lane *lane);
+struct object *free_list_take(struct free_list *free_list, uint64_t size, const struct lane *lane);
 
 /* Frees the oldest until `keep` bytes are left, passing over those in use. */
-void spares_trim(struct spares *spares, uint64_t keep);
+void free_list_trim(struct free_list *free_list, uint64_t keep);
 
-void spares_end_context(struct spares *spares, CUcontext real);
+void free_list_end_context(struct free_list *free_list, CUcontext real);
 
 /* Of all pools: destroys the events that are kept for reuse, or forgets an ended context's. */
-void spares_drop_events(CUcontext ended);
+void free_list_drop_events(CUcontext ended);

@@ -67,14 +67,14 @@ void lease_end(void) {
 }
 
 void lease_await(void) {
-    GUEST_SCOPE();
+    PRESERVE_THREAD_STATE();
     LOCK_SCOPE(&lease.lock);
     while (lease.is_held)
         pthread_cond_wait(&lease.ended, &lease.lock);
 }
 
 /* A lease may have ended between the call's failure and now. */
-bool lease_may_be_to_blame(void) {
+bool lease_may_be_cause(void) {
     static _Thread_local unsigned blamed_count;
     unsigned count = lease.taken_count;
     if (count == blamed_count)

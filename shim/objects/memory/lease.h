@@ -15,4 +15,4 @@ void lease_end(void);
 void lease_await(void);
 
 /* For a call that ran out of memory: waits, and returns whether it is worth making again. */
-__attribute__((cold)) bool lease_may_be_to_blame(void);
+__attribute__((cold)) bool lease_may_be_cause(void);

@@ -5,7 +5,7 @@
 static const struct object *context_at(CUdeviceptr address, size_t size) {
     struct allocation_view view;
     bool is_whole = allocation_find(address, &view) && size <= view.start + view.size - address;
-    return is_whole && !view.is_borrowed ? object_find(view.context) : NULL;
+    return is_whole && !view.is_imported ? object_find(view.context) : NULL;
 }
 
 bool copy_across(CUdeviceptr to, CUdeviceptr from, size_t size, const CUstream *stream,

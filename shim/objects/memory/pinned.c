@@ -86,7 +86,7 @@ static void forget_pinned(struct object *block) {
 static void log_block(const struct object *draft) {
     struct object *block = object_add(draft);
     if (block && !list_block(block))
-        obstacle_note(OBSTACLE_NO_MEMORY, "pinned memory");
+        blocker_note(BLOCKER_NO_MEMORY, "pinned memory");
 }
 
 /* Registered pages serve only where the GPU reaches them by their host address. */
@@ -115,7 +115,7 @@ CUresult hook_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {
     if (!pp || !draft.record.handle || map_pages(&draft) < 0) {
         CUresult status = driver.cuMemHostAlloc(pp, bytesize, Flags);
         if (status == CUDA_SUCCESS && pp && bytesize)
-            obstacle_add(OBSTACLE_OUTSIDE_ARENA, (uintptr_t)*pp, "cuMemHostAlloc");
+            blocker_add(BLOCKER_OUTSIDE_ARENA, (uintptr_t)*pp, "cuMemHostAlloc");
         return status;
     }
     CUresult status = register_pages(&draft.record);

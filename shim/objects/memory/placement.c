@@ -12,14 +12,14 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *shared_regions; /* a tsearch tree of records, each of which starts an object */
-static struct extents in_granules[DEVICES_MAX], in_slabs[DEVICES_MAX];
+static struct free_ranges in_granules[DEVICES_MAX], in_slabs[DEVICES_MAX];
 
 uint64_t placement_footprint(uint64_t size) {
     return round_up(size, size <= SLAB_BLOCK_MAX ? BLOCK_ALIGNMENT : GRANULE);
 }
 
 /* Free ranges must not merge across regions. Granules are aligned, and a slab's end is left out. */
-static struct extents *ranges_for(uint64_t region_size, uint64_t device) {
+static struct free_ranges *ranges_for(uint64_t region_size, uint64_t device) {
     in_granules[device].boundary = GRANULE;
     return region_size == SLAB ? &in_slabs[device] : &in_granules[device];
 }
@@ -29,13 +29,13 @@ static uint64_t capacity_of(const struct record *region) {
 }
 
 static void give(const struct record *region, uint64_t start, uint64_t end) {
-    extents_give(ranges_for(region->memory.size, region->memory.device), start, end - start);
+    free_ranges_give(ranges_for(region->memory.size, region->memory.device), start, end - start);
 }
 
 static bool take_shared(struct object *draft, CUdevice device, uint64_t size,
                         uint64_t region_size) {
     LOCK_SCOPE(&lock);
-    draft->record.handle = extents_take(ranges_for(region_size, (uint64_t)device), size);
+    draft->record.handle = free_ranges_take(ranges_for(region_size, (uint64_t)device), size);
     struct object **found =
         tfind(&(struct record){.handle = draft->record.handle, .memory.size = 1}, &shared_regions,
               records_compare_ranges);
@@ -87,8 +87,8 @@ bool placement_vacate(const struct object *allocation) {
         return true;
     LOCK_SCOPE(&lock);
     give(region, record->handle, record->handle + round_up(record->memory.size, BLOCK_ALIGNMENT));
-    if (!extents_take_whole(ranges_for(region->memory.size, region->memory.device), region->handle,
-                            capacity_of(region)))
+    if (!free_ranges_take_whole(ranges_for(region->memory.size, region->memory.device),
+                                region->handle, capacity_of(region)))
         return false;
     tdelete(region, &shared_regions, records_compare_ranges);
     return true;

@@ -16,7 +16,7 @@ struct subject {
 };
 
 static struct subject subject_of(CUdeviceptr address) {
-    struct subject subject = {.given = address, .asked = inward_address(address)};
+    struct subject subject = {.given = address, .asked = to_driver_address(address)};
     if (arena_holds(address)) {
         subject.in_arena = allocation_find(address, &subject.allocation);
         subject.asked = subject.in_arena ? address : NO_MEMORY;
@@ -49,10 +49,10 @@ static void correct_for_arena(const struct allocation_view *allocation,
         *(CUmemoryPool *)answer = allocation->pool;
         break;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        *(bool *)answer = !allocation->pool && !allocation->is_borrowed;
+        *(bool *)answer = !allocation->pool && !allocation->is_imported;
         break;
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
-        if (allocation->pool || allocation->is_borrowed)
+        if (allocation->pool || allocation->is_imported)
             *(bool *)answer = false;
         break;
     case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
@@ -69,7 +69,7 @@ static void correct(const struct subject *subject, CUpointer_attribute attribute
         correct_for_arena(&subject->allocation, attribute, answer);
     } else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT ||
                attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
-        *(CUcontext *)answer = outward(*(CUcontext *)answer);
+        *(CUcontext *)answer = to_program(*(CUcontext *)answer);
     } else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
         if (subject->asked != NO_MEMORY && subject->asked != subject->given)
             *(CUdeviceptr *)answer += subject->given - subject->asked;
@@ -105,7 +105,7 @@ CUresult hook_cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attri
  * the flag of that name does for a whole context. */
 static void synchronise_memory_operations(CUcontext context) {
     unsigned flags = 0;
-    if (!driver.cuCtxSetFlags || driver.cuCtxPushCurrent_v2(inward(context)) != CUDA_SUCCESS)
+    if (!driver.cuCtxSetFlags || driver.cuCtxPushCurrent_v2(to_driver(context)) != CUDA_SUCCESS)
         return;
     if (driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS && !(flags & CU_CTX_SYNC_MEMOPS))
         (void)driver.cuCtxSetFlags((flags & ~(unsigned)CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);

@@ -14,14 +14,14 @@
 
 /* A spare fits only a request of its own size, so spares outgrow what the driver's pool would hold.
  * They are kept to a multiple of the most that was in use, and leave a part of the card free. */
-#define SPARES_PER_USED_BYTE 4
+#define FREE_LIST_PER_USED_BYTE 4
 #define SPARE_BYTES_ALWAYS (64 * MIB)
 #define FREE_PART_OF_CARD 16
 #define DRAIN_MS_MAX 10000
 
 struct pool_state {
     struct object *pool;
-    struct spares spares;
+    struct free_list free_list;
     uint64_t used, used_high, peak; /* the program can reset the second */
     uint64_t footprint, reserved_high;
     struct pool_state *next;
@@ -52,7 +52,7 @@ static struct object *log_pool(CUmemoryPool real, CUdevice device, uint64_t flag
         return pool;
     pool = object_claim(RECORD_POOL, real, NULL);
     if (pool && !give_state(pool)) {
-        obstacle_note(OBSTACLE_NO_MEMORY, "pool");
+        blocker_note(BLOCKER_NO_MEMORY, "pool");
         object_remove(TAKE(pool));
     }
     if (pool) {
@@ -73,16 +73,16 @@ static struct object *pool_of_device(CUmemoryPool real, CUdevice device) {
 }
 
 void note_cuDeviceGetDefaultMemPool(CUmemoryPool *pool_out, CUdevice dev) {
-    pool_of_device(inward(*pool_out), dev);
+    pool_of_device(to_driver(*pool_out), dev);
 }
 
 void note_cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice dev) {
-    pool_of_device(inward(*pool), dev);
+    pool_of_device(to_driver(*pool), dev);
 }
 
 void note_cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location) {
     if (location->type == CU_MEM_LOCATION_TYPE_DEVICE)
-        pool_of_device(inward(*pool_out), location->id);
+        pool_of_device(to_driver(*pool_out), location->id);
 }
 
 void note_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location) {
@@ -102,26 +102,26 @@ void note_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps) {
                        poolProps->location.id < DEVICES_MAX && !poolProps->handleTypes &&
                        !asks_for_more(poolProps);
     struct object *object = is_ordinary ? log_pool(*pool, poolProps->location.id, 0) : NULL;
-    *pool = object ? object_handle(object) : outward(*pool);
+    *pool = object ? object_handle(object) : to_program(*pool);
     if (!object)
-        obstacle_add(OBSTACLE_POOL, (uintptr_t)*pool, "cuMemPoolCreate");
+        blocker_add(BLOCKER_POOL, (uintptr_t)*pool, "cuMemPoolCreate");
 }
 
 static uint64_t reserved_by(const struct pool_state *state) {
-    return state->footprint + state->spares.bytes;
+    return state->footprint + state->free_list.bytes;
 }
 
 static void trim(struct pool_state *state, uint64_t keep) {
     RELAXED_SCOPE();
-    spares_trim(&state->spares, keep - MIN(keep, state->footprint));
+    free_list_trim(&state->free_list, keep - MIN(keep, state->footprint));
 }
 
 static void make_room(struct pool_state *state, uint64_t size) {
     size_t free_bytes, total;
-    spares_trim(&state->spares, SPARES_PER_USED_BYTE * state->peak + SPARE_BYTES_ALWAYS);
-    if (size >= GRANULE && state->spares.bytes && !driver.cuMemGetInfo_v2(&free_bytes, &total) &&
+    free_list_trim(&state->free_list, FREE_LIST_PER_USED_BYTE * state->peak + SPARE_BYTES_ALWAYS);
+    if (size >= GRANULE && state->free_list.bytes && !driver.cuMemGetInfo_v2(&free_bytes, &total) &&
         free_bytes < size + total / FREE_PART_OF_CARD)
-        spares_trim(&state->spares, 0);
+        free_list_trim(&state->free_list, 0);
 }
 
 static void count_in(struct pool_state *state, uint64_t size) {
@@ -135,7 +135,8 @@ static void count_in(struct pool_state *state, uint64_t size) {
 static struct object *take_spare(struct pool_state *state, size_t size, const struct lane *lane) {
     LOCK_SCOPE(&lock);
     RELAXED_SCOPE();
-    struct object *block = size <= arena_size ? spares_take(&state->spares, size, lane) : NULL;
+    struct object *block =
+        size <= arena_size ? free_list_take(&state->free_list, size, lane) : NULL;
     if (!block)
         make_room(state, size);
     return block;
@@ -170,14 +171,14 @@ static CUresult left_to_driver(CUresult status, const CUdeviceptr *address, CUst
         return status;
     (void)driver.cuStreamIsCapturing(stream, &capturing);
     if (capturing)
-        obstacle_note(OBSTACLE_GRAPH_MEMORY, "cuMemAllocAsync in a stream capture");
+        blocker_note(BLOCKER_GRAPH_MEMORY, "cuMemAllocAsync in a stream capture");
     else
-        obstacle_add(OBSTACLE_POOL_BLOCK, *address, "cuMemAllocAsync");
+        blocker_add(BLOCKER_POOL_BLOCK, *address, "cuMemAllocAsync");
     return status;
 }
 
 CUresult hook_cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream) {
-    CUstream stream = inward(hStream);
+    CUstream stream = to_driver(hStream);
     CUmemoryPool real = NULL;
     struct lane lane;
     struct object *pool = NULL;
@@ -193,11 +194,11 @@ CUresult hook_cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStre
 
 CUresult hook_cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool,
                                       CUstream hStream) {
-    CUstream stream = inward(hStream);
+    CUstream stream = to_driver(hStream);
     struct lane lane;
     if (pool_of(pool) && is_for_arena(dptr, bytesize, stream, &lane))
         return allocate(pool_of(pool), bytesize, &lane, dptr);
-    return left_to_driver(driver.cuMemAllocFromPoolAsync(dptr, bytesize, inward(pool), stream),
+    return left_to_driver(driver.cuMemAllocFromPoolAsync(dptr, bytesize, to_driver(pool), stream),
                           dptr, stream);
 }
 
@@ -206,7 +207,7 @@ static void end_if_unused(struct pool_state *state) {
     if (!(state->pool->record.pool.flags & POOL_DESTROYED))
         return;
     trim(state, 0);
-    if (state->spares.bytes)
+    if (state->free_list.bytes)
         over_threshold = true;
     if (!reserved_by(state) && !driver.cuMemPoolDestroy(state->pool->real))
         object_remove(state->pool);
@@ -220,7 +221,7 @@ CUresult pool_take_back(struct object *block, const CUstream *stream) {
     RELAXED_SCOPE();
     CUresult status = stream ? lane_of(*stream, &lane) : CUDA_SUCCESS;
     if (status == CUDA_SUCCESS)
-        status = spares_add(&state->spares, block, stream ? &lane : NULL);
+        status = free_list_add(&state->free_list, block, stream ? &lane : NULL);
     if (status != CUDA_SUCCESS) {
         (void)allocation_reissue(block, size);
         return status;
@@ -237,7 +238,7 @@ CUresult pool_take_back(struct object *block, const CUstream *stream) {
 CUresult hook_cuMemPoolDestroy(CUmemoryPool pool) {
     struct object *object = pool_of(pool);
     if (!object || object->record.pool.flags & POOL_DEFAULT)
-        return driver.cuMemPoolDestroy(inward(pool));
+        return driver.cuMemPoolDestroy(to_driver(pool));
     CUdevice device = (CUdevice)object->record.pool.device;
     CUmemoryPool current = NULL;
     if (!driver.cuDeviceGetMemPool(&current, device) && current == object->real &&
@@ -258,7 +259,7 @@ static bool trim_all(bool drains) {
         uint64_t keep = drains ? 0 : state->pool->record.pool.threshold;
         next = state->next;
         trim(state, keep);
-        if (state->spares.bytes && reserved_by(state) > keep)
+        if (state->free_list.bytes && reserved_by(state) > keep)
             over_threshold = is_busy = true;
         end_if_unused(state);
     }
@@ -270,7 +271,7 @@ void pools_drain(void) {
     for (int waited_ms = 0; trim_all(true) && waited_ms < DRAIN_MS_MAX; waited_ms++)
         sleep_ns(NS_PER_MS);
     LOCK_SCOPE(&lock);
-    spares_drop_events(NULL);
+    free_list_drop_events(NULL);
 }
 
 void note_cuCtxSynchronize(void) {
@@ -293,8 +294,8 @@ void note_cuEventSynchronize(void) {
 void pools_end_context(CUcontext real) {
     LOCK_SCOPE(&lock);
     for (struct pool_state *state = pools; state; state = state->next)
-        spares_end_context(&state->spares, real);
-    spares_drop_events(real);
+        free_list_end_context(&state->free_list, real);
+    free_list_drop_events(real);
 }
 
 void note_cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep) {
@@ -318,7 +319,7 @@ void note_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, voi
     LOCK_SCOPE(&lock);
     struct pool_state *state = pool_of(pool) ? pool_of(pool)->extra : NULL;
     if (!state) {
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, "cuMemPoolSetAttribute");
+        blocker_note(BLOCKER_UNLOGGED_CALL, "cuMemPoolSetAttribute");
     } else if (attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
         state->pool->record.pool.threshold = *(cuuint64_t *)value;
         over_threshold = true;
@@ -330,10 +331,10 @@ void note_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, voi
 }
 
 CUresult hook_cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *map, size_t count) {
-    CUresult status = driver.cuMemPoolSetAccess(inward(pool), map, count);
+    CUresult status = driver.cuMemPoolSetAccess(to_driver(pool), map, count);
     struct object *object = pool_of(pool);
     if (status == CUDA_SUCCESS && !object)
-        obstacle_note(OBSTACLE_UNLOGGED_CALL, "cuMemPoolSetAccess");
+        blocker_note(BLOCKER_UNLOGGED_CALL, "cuMemPoolSetAccess");
     for (size_t i = 0; object && status == CUDA_SUCCESS && i < count; i++) {
         CUdevice peer = map[i].location.id;
         if (map[i].location.type != CU_MEM_LOCATION_TYPE_DEVICE || peer >= DEVICES_MAX)
@@ -351,7 +352,7 @@ static const CUmemPool_attribute reuse_settings[] = {
     CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC,
     CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES};
 
-static int capture_pool(struct object *pool) {
+static int freeze_pool(struct object *pool) {
     struct record *record = &pool->record;
     CUmemoryPool current = NULL;
     TRY(DRIVER_CALL(cuDeviceGetMemPool, &current, (CUdevice)record->pool.device));
@@ -417,4 +418,4 @@ static void forget_pool(struct object *pool) {
 }
 
 const struct kind pool_kind = {
-    .has_handle = true, .capture = capture_pool, .replay = replay_pool, .forget = forget_pool};
+    .has_handle = true, .freeze = freeze_pool, .replay = replay_pool, .forget = forget_pool};

@@ -27,7 +27,7 @@ static bool list(void **tree, struct object *object) {
     LOCK_SCOPE(&lock);
     bool listed = object && tsearch(&object->record, tree, records_compare_ranges);
     if (object && !listed)
-        obstacle_note(OBSTACLE_NO_MEMORY, record_type_name(object->record.type));
+        blocker_note(BLOCKER_NO_MEMORY, record_type_name(object->record.type));
     return listed;
 }
 
@@ -68,7 +68,7 @@ static struct object *physical_of(CUmemGenericAllocationHandle handle) {
     return physical && physical->record.handle == handle ? physical : NULL;
 }
 
-CUmemGenericAllocationHandle inward_memory(CUmemGenericAllocationHandle handle) {
+CUmemGenericAllocationHandle to_driver_memory(CUmemGenericAllocationHandle handle) {
     LOCK_SCOPE(&lock);
     const struct object *physical = physical_of(handle);
     return physical ? real_of(physical) : arena_holds(handle) ? 0 : handle;
@@ -121,7 +121,7 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (physical)
         *handle = physical->record.handle;
     else
-        obstacle_add(OBSTACLE_VMM_HANDLE, *handle, "cuMemCreate");
+        blocker_add(BLOCKER_VMM_HANDLE, *handle, "cuMemCreate");
     return status;
 }
 
@@ -150,7 +150,7 @@ bool mapping_lacks(uint64_t address, uint64_t flag) {
 void physical_leave_alone(struct object *physical) {
     physical->source->left_alone = true;
     if (!atomic_exchange(&physical->left_alone, true))
-        obstacle_add(OBSTACLE_EXPORTED, physical->record.handle, "cuMemExportToShareableHandle");
+        blocker_add(BLOCKER_EXPORTED, physical->record.handle, "cuMemExportToShareableHandle");
 }
 
 CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
@@ -176,14 +176,14 @@ CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, 
     CUresult status =
         driver.cuMemRetainAllocationHandle(handle, arena_holds((uintptr_t)addr) ? NO_MEMORY : addr);
     if (status == CUDA_SUCCESS && handle)
-        obstacle_add(OBSTACLE_VMM_HANDLE, *handle, "cuMemRetainAllocationHandle");
+        blocker_add(BLOCKER_VMM_HANDLE, *handle, "cuMemRetainAllocationHandle");
     return status;
 }
 
 /* After a resume the memory is a region's, which can do more than the program asked for. */
 CUresult hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
                                                      CUmemGenericAllocationHandle handle) {
-    CUresult status = driver.cuMemGetAllocationPropertiesFromHandle(prop, inward_memory(handle));
+    CUresult status = driver.cuMemGetAllocationPropertiesFromHandle(prop, to_driver_memory(handle));
     const struct object *physical = status ? NULL : physical_find(handle);
     if (physical) {
         uint64_t flags = physical->record.memory.flags;
@@ -201,12 +201,12 @@ CUresult hook_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
                        CUmemGenericAllocationHandle handle, unsigned long long flags) {
     CUresult status = arena_holds(ptr)
                           ? CUDA_ERROR_INVALID_VALUE
-                          : driver.cuMemMap(ptr, size, offset, inward_memory(handle), flags);
+                          : driver.cuMemMap(ptr, size, offset, to_driver_memory(handle), flags);
     if (status != CUDA_SUCCESS)
         return status;
     struct object *physical = physical_find(handle);
     if (!physical) {
-        obstacle_add(OBSTACLE_VMM_MAPPING, ptr, "cuMemMap");
+        blocker_add(BLOCKER_VMM_MAPPING, ptr, "cuMemMap");
         return status;
     }
     {
@@ -238,7 +238,7 @@ CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
         drop_use(physical, &physical->record.memory.mappings);
     }
     if (status == CUDA_SUCCESS)
-        obstacles_remove_range(OBSTACLE_VMM_MAPPING, ptr, size);
+        blockers_remove_range(BLOCKER_VMM_MAPPING, ptr, size);
     return status;
 }
 
@@ -248,13 +248,13 @@ CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count
     scratch_start(&scratch);
     for (unsigned i = 0; mapInfoList && i < count; i++) {
         CUmemGenericAllocationHandle *handle = &mapInfoList[i].memHandle.memHandle;
-        scratch_set(&scratch, handle, inward_memory(*handle));
+        scratch_set(&scratch, handle, to_driver_memory(*handle));
     }
     return scratch.exhausted ? CUDA_ERROR_OUT_OF_MEMORY
-                             : driver.cuMemMapArrayAsync(mapInfoList, count, inward(hStream));
+                             : driver.cuMemMapArrayAsync(mapInfoList, count, to_driver(hStream));
 }
 
-static int capture_mapping(struct object *mapping) {
+static int freeze_mapping(struct object *mapping) {
     struct record *record = &mapping->record;
     int count = 0;
     TRY(DRIVER_CALL(cuDeviceGetCount, &count));
@@ -319,7 +319,7 @@ static int replay_mapping(struct object *mapping, struct snapshot *snapshot) {
 }
 
 static void forget_physical(struct object *physical) {
-    obstacle_remove(OBSTACLE_EXPORTED, physical->record.handle);
+    blocker_remove(BLOCKER_EXPORTED, physical->record.handle);
     if (!physical->torn_down)
         (void)driver.cuMemRelease(real_of(physical));
     object_remove(physical->source);
@@ -327,4 +327,4 @@ static void forget_physical(struct object *physical) {
 
 const struct kind reservation_kind = {.replay = replay_reservation};
 const struct kind physical_kind = {.replay = replay_physical, .forget = forget_physical};
-const struct kind mapping_kind = {.capture = capture_mapping, .replay = replay_mapping};
+const struct kind mapping_kind = {.freeze = freeze_mapping, .replay = replay_mapping};

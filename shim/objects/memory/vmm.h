@@ -12,7 +12,7 @@
 #define VMM_TYPES (RECORD_BIT(PHYSICAL) | RECORD_BIT(MAPPING))
 
 /* The driver's handle for one of the program's. Any other value passes unchanged. */
-CUmemGenericAllocationHandle inward_memory(CUmemGenericAllocationHandle handle);
+CUmemGenericAllocationHandle to_driver_memory(CUmemGenericAllocationHandle handle);
 
 /* NULL unless it is a handle that we gave. */
 struct object *physical_find(CUmemGenericAllocationHandle handle);

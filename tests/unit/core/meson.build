@@ -1,4 +1,4 @@
 test('core',
-  executable('test-core', 'test_extents.c', 'test_handle_map.c', 'test_log.c', extents_source,
+  executable('test-core', 'test_free_ranges.c', 'test_handle_map.c', 'test_object_log.c', free_ranges_source,
              handle_map_source, dependencies: [object_log, criterion]),
   suite: 'unit')

@@ -70,7 +70,7 @@ Test(cubin, function_pointers_of_linked_or_debug_code_are_addresses) {
     }
 }
 
-Test(cubin, the_table_of_nccl_is_neither_state_nor_an_obstacle) {
+Test(cubin, the_table_of_nccl_is_neither_state_nor_an_blocker) {
     AUTO_SYMBOLS symbols = symbols_in_file(SAMPLE("nccl.cubin"), 90);
     assert_globals(&symbols, SAMPLE_GLOBALS(""));
     cr_assert(symbols.is_nccl && !symbols.takes_function_address);

@@ -1,4 +1,4 @@
-test('serve', executable('test-serve', 'test_address.c', 'test_exposition.c', 'test_talk.c',
+test('serve', executable('test-serve', 'test_address.c', 'test_prometheus.c', 'test_http_framing.c',
     link_args: '-Wl,--no-gc-sections', # nothing refers to Criterion's tests
     dependencies: [snapctl_parts, criterion]),
   suite: 'unit')

@@ -162,7 +162,7 @@ void replace(const struct memory *memory, struct snapshot_info *info) {
     struct snapshot_info next =
         save_with(memory, (struct store_writer_options){.replaces = info->id});
     OK(store_forget(store, info->id));
-    OK(store_collect(store));
+    OK(store_gc(store));
     *info = next;
 }
 
@@ -204,10 +204,10 @@ struct path snapshot_path(const struct snapshot_info *info) {
     return path;
 }
 
-static struct usage survey(const char *pattern, struct path *ret_largest) {
+static struct on_disk survey(const char *pattern, struct path *ret_largest) {
     glob_t found = {0};
     (void)glob(pattern, 0, NULL, &found);
-    struct usage total = {.files = found.gl_pathc};
+    struct on_disk total = {.files = found.gl_pathc};
     off_t largest = -1;
     for (size_t i = 0; i < found.gl_pathc; i++) {
         struct stat status;
@@ -227,7 +227,7 @@ struct path largest_pack(void) {
     return path;
 }
 
-struct usage usage(void) {
+struct on_disk on_disk(void) {
     return survey(STORE "/*/*", &(struct path){0});
 }
 

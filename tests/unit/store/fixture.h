@@ -81,11 +81,11 @@ struct path snapshot_path(const struct snapshot_info *info);
 struct path largest_pack(void);
 
 /* Of the files under packs/ and snapshots/. */
-struct usage {
+struct on_disk {
     size_t files;
     uint64_t bytes;
 };
-struct usage usage(void);
+struct on_disk on_disk(void);
 size_t listed_count(void);
 
 /* Leaves the mtime alone, as decay does. A negative offset counts from the end. */

@@ -8,7 +8,7 @@ endforeach
 
 test('store',
   executable('test-store',
-    'faults.c', 'fixture.c', 'test_blobs.c', 'test_codecs.c', 'test_collect.c', 'test_damage.c', 'test_disk.c',
-    'test_exchange.c', 'test_folder.c', 'test_format.c', 'test_hints.c', 'test_model.c',
+    'faults.c', 'fixture.c', 'test_blobs.c', 'test_codecs.c', 'test_gc.c', 'test_damage.c', 'test_disk.c',
+    'test_import.c', 'test_folder.c', 'test_format.c', 'test_disk_index.c', 'test_model.c',
     dependencies: [store, criterion], link_args: store_test_link_args),
   suite: 'unit', timeout: 300)

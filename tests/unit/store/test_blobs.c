@@ -76,7 +76,7 @@ Test(blobs, trees_of_hash_lists_round_trip_at_each_depth) {
         cr_assert_eq(store_writer_reuse(writer, &blob), 1);
         struct snapshot_info second = finish(writer, blob);
         OK(store_forget(store, first.id));
-        OK(store_collect(store));
+        OK(store_gc(store));
 
         AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&second);
         AUTO_FREE struct hash *read = bytes_of(0, *count * sizeof *read);
@@ -125,12 +125,12 @@ Test(blobs, only_new_distinct_nonzero_chunks_are_missing) {
     struct memory memory = {6, {1, 2, 0, 1, 3, 0}};
     struct snapshot_info first = save(&memory);
     cr_assert_eq(first.changed_bytes, 3 * CHUNK_SIZE);
-    cr_assert_eq(first.stored_bytes, usage().bytes);
+    cr_assert_eq(first.stored_bytes, on_disk().bytes);
 
     struct memory changed = {6, {3, 2, 4, 1, 4, 0}};
     struct snapshot_info second = save(&changed);
     cr_assert_eq(second.changed_bytes, CHUNK_SIZE);
-    cr_assert_eq(first.stored_bytes + second.stored_bytes, usage().bytes);
+    cr_assert_eq(first.stored_bytes + second.stored_bytes, on_disk().bytes);
     cr_assert_lt(save(&memory).stored_bytes, KIB);
     expect_saved(&first, &memory);
     expect_saved(&second, &changed);
@@ -153,7 +153,7 @@ Test(blobs, a_snapshot_with_a_gap_is_never_listed) {
     OK(store_writer_need(writer, &hash, 1, &missing));
     FAILS(store_writer_publish(writer, &info), OUTCOME_FAILED, "never written");
     store_writer_free(writer);
-    cr_assert_eq(usage().files, 0);
+    cr_assert_eq(on_disk().files, 0);
 }
 
 #define THREADS 4
@@ -182,7 +182,7 @@ static void add_small_blobs_from(unsigned threads) {
     crowd.writer = begin(plain);
     OK(run_parallel(threads, add_small_blobs, &crowd));
     struct snapshot_info info = finish(crowd.writer, crowd.blobs[0]);
-    cr_assert_leq(usage().files, threads + 2);
+    cr_assert_leq(on_disk().files, threads + 2);
     cr_assert_lt(faults.writes, 20);
     cr_assert_lt(info.stored_bytes, SMALL_BLOBS * (51 + sizeof(struct pack_entry)));
 

@@ -109,7 +109,7 @@ Test(damage, decay_that_a_caller_blames_is_shunned) {
     AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&first);
     struct hash hashes[CHUNKS];
     OK(snapshot_hashes(snapshot, &first.log, hashes));
-    FAILS(snapshot_blame(snapshot, hashes[1]), OUTCOME_DAMAGED, pack.text);
+    FAILS(snapshot_mark_corrupt(snapshot, hashes[1]), OUTCOME_DAMAGED, pack.text);
     expect_pack_shunned();
 }
 
@@ -187,9 +187,9 @@ Test(damage, an_unreadable_snapshot_stops_only_the_collector) {
     OK(store_list(store, count_damage, &damaged, &infos, &count));
     cr_assert(count == 2 && damaged == 1);
 
-    OK(store_collect(store));
+    OK(store_gc(store));
     cr_assert_eq(access(pack.text, F_OK), 0);
     OK(store_forget(store, first.id));
-    OK(store_collect(store));
+    OK(store_gc(store));
     cr_assert_neq(access(pack.text, F_OK), 0);
 }

@@ -48,8 +48,8 @@ static void sweep(atomic_int *calls, int *failing, enum outcome outcome, const c
         FAILS(result, outcome, words);
         cr_assert_eq(listed_count(), 1);
         if (outcome != OUTCOME_RETRY) /* packs that were listed for a moment are left to it */
-            OK(store_collect(store));
-        cr_assert_eq(usage().bytes, kept.stored_bytes);
+            OK(store_gc(store));
+        cr_assert_eq(on_disk().bytes, kept.stored_bytes);
     }
     cr_assert_gt(*failing, 5);
     expect_saved(&kept, &old);
@@ -72,7 +72,7 @@ static void forget_all_but(const struct snapshot_info *kept) {
             break;
         OK(store_forget(store, latest.id));
     }
-    OK(store_collect(store));
+    OK(store_gc(store));
 }
 
 /* A write to the index may fail too, but that fails nothing. */
@@ -100,7 +100,7 @@ Test(disk, a_full_disk_at_any_write_of_a_crowded_store_loses_nothing) {
         } else {
             FAILS(result, OUTCOME_RETRY, "needs about");
         }
-        cr_assert_eq(usage().bytes, kept.stored_bytes);
+        cr_assert_eq(on_disk().bytes, kept.stored_bytes);
     }
     cr_assert_gt(spared, 10);
     expect_saved(&kept, &old);
@@ -114,7 +114,7 @@ static void expect_shortage(int resource, rlim_t most, const char *words) {
     int result = try_save(&memory, durable, &(struct snapshot_info){0});
     OK(setrlimit(resource, &before));
     FAILS(result, OUTCOME_RETRY, words);
-    cr_assert_eq(usage().files, 0);
+    cr_assert_eq(on_disk().files, 0);
 }
 
 Test(disk, a_limit_on_file_size_raises_no_signal) {

@@ -48,7 +48,7 @@ Test(folder, one_that_does_not_exist_reads_as_empty) {
     OK(store_open("nowhere", STORE_READ, &store));
     cr_assert_eq(listed_count(), 0);
     FAILS(store_find(store, "latest", &(struct snapshot_info){0}), OUTCOME_MISSING, "nowhere");
-    OK(store_collect(store));
+    OK(store_gc(store));
     cr_assert_neq(access("nowhere", F_OK), 0);
 }
 

@@ -128,8 +128,8 @@ Test(format, what_is_newer_is_refused_by_name) {
     FAILS(open_variant((struct variant){.newer_file = 1}), OUTCOME_REFUSED, "format 2");
     FAILS(open_variant((struct variant){.newer_kind = 1}), OUTCOME_REFUSED, "kind 3");
     FAILS(open_variant((struct variant){.extra_flags = 1}), OUTCOME_REFUSED, "field 999");
-    OK(store_collect(store));
-    cr_assert_eq(usage().files, 2);
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().files, 2);
 }
 
 Test(format, bounds_are_checked_even_under_a_good_checksum) {

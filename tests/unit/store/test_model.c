@@ -38,9 +38,9 @@ static void save_over(struct slot *slot, uint64_t *state) {
     uint64_t dice = next_random(state);
     struct store_writer_options options = {
         .durable = dice & 1, .reread = dice & 2, .replaces = slot->filled ? slot->info.id : NULL};
-    uint64_t before = usage().bytes;
+    uint64_t before = on_disk().bytes;
     struct snapshot_info info = save_with(&slot->memory, options);
-    cr_assert_eq(usage().bytes, before + info.stored_bytes);
+    cr_assert_eq(on_disk().bytes, before + info.stored_bytes);
     forget(slot);
     slot->info = info;
     slot->filled = true;
@@ -67,7 +67,7 @@ static void take_step(struct slot *slot, uint64_t *state) {
         break;
     case 3:
     case 4:
-        OK(store_collect(store));
+        OK(store_gc(store));
         break;
     default:
         save_over(slot, state);
@@ -100,7 +100,7 @@ static void upset_index(uint64_t *state) {
         memcpy(earlier, words, earlier_size = size);
         break;
     case 4: /* under today's header, so that it passes for current */
-        memcpy(earlier, words, sizeof(struct hints_header));
+        memcpy(earlier, words, sizeof(struct disk_index_header));
         write_file(INDEX, earlier, earlier_size);
         break;
     default:
@@ -126,8 +126,8 @@ static void run_steps(int steps) {
     }
     for (size_t i = 0; i < SLOTS; i++)
         forget(&slots[i]);
-    OK(store_collect(store));
-    cr_assert_eq(usage().files, 0);
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().files, 0);
 }
 
 Test(model, every_listed_snapshot_restores_after_every_step) {

@@ -40,7 +40,7 @@ static int open_in_memory(void) {
     return mount < 0 ? -1 : openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-void scratch_sweep(const char *parent) {
+void tmpdir_sweep(const char *parent) {
     DIR *folder = opendir(parent);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
@@ -55,27 +55,27 @@ void scratch_sweep(const char *parent) {
         (void)closedir(folder);
 }
 
-int scratch_open_in(struct scratch *scratch, const char *parent) {
-    scratch_sweep(parent);
+int tmpdir_open_in(struct tmpdir *tmpdir, const char *parent) {
+    tmpdir_sweep(parent);
     AUTO_FREE char *path = text_format("%s/" PREFIX "XXXXXX", parent);
     if (!mkdtemp(path))
         return fail_errno(errno, "cannot make a folder in %s", parent);
-    scratch->path = TAKE(path);
-    scratch->fd = open(scratch->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (scratch->fd < 0 || flock(scratch->fd, LOCK_EX) < 0)
-        return fail_errno(errno, "cannot open %s", scratch->path);
+    tmpdir->path = TAKE(path);
+    tmpdir->fd = open(tmpdir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (tmpdir->fd < 0 || flock(tmpdir->fd, LOCK_EX) < 0)
+        return fail_errno(errno, "cannot open %s", tmpdir->path);
     return 0;
 }
 
-int scratch_open(struct scratch *scratch, uint64_t bytes) {
-    if (fits_in_memory(bytes) && (scratch->fd = open_in_memory()) >= 0)
+int tmpdir_open(struct tmpdir *tmpdir, uint64_t bytes) {
+    if (fits_in_memory(bytes) && (tmpdir->fd = open_in_memory()) >= 0)
         return 0;
-    return scratch_open_in(scratch, "/var/tmp");
+    return tmpdir_open_in(tmpdir, "/var/tmp");
 }
 
-void scratch_close(struct scratch *scratch) {
-    if (scratch->path)
-        folder_remove(AT_FDCWD, scratch->path);
-    free(TAKE(scratch->path));
-    close_pointed(&scratch->fd);
+void tmpdir_close(struct tmpdir *tmpdir) {
+    if (tmpdir->path)
+        folder_remove(AT_FDCWD, tmpdir->path);
+    free(TAKE(tmpdir->path));
+    close_pointed(&tmpdir->fd);
 }

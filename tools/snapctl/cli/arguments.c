@@ -204,16 +204,16 @@ int parse_engine(const char *text, char ret_name[16]) {
     return fail(OUTCOME_USAGE, "'%s' is not an engine; try auto, replay, driver or memory", text);
 }
 
-int arguments_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes) {
+int arguments_saving(const struct arguments *arguments, struct save_options *ret_options) {
     const char *compress = arguments_value(arguments, OPTION_COMPRESS);
     const char *ram = arguments_value(arguments, OPTION_RAM);
     enum codec codec = CODEC_AUTO;
     if (compress)
         TRY(parse_codec(compress, &codec));
-    ret_wishes->has_compress = compress != NULL;
-    ret_wishes->compress = (uint8_t)codec;
-    ret_wishes->has_ram = ram != NULL;
-    return ram ? parse_limit(ram, &ret_wishes->ram_bytes) : 0;
+    ret_options->has_compress = compress != NULL;
+    ret_options->compress = (uint8_t)codec;
+    ret_options->has_ram = ram != NULL;
+    return ram ? parse_limit(ram, &ret_options->ram_bytes) : 0;
 }
 
 int arguments_job(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {

@@ -36,7 +36,7 @@ int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
 int arguments_job(const struct arguments *arguments, const char *pid_text, struct job *ret_job);
 
 /* Reads --compress and --ram. */
-int arguments_saving(const struct arguments *arguments, struct saving_wishes *ret_wishes);
+int arguments_saving(const struct arguments *arguments, struct save_options *ret_options);
 
 /* Prepares the remote that `text` names, with the options given for it. */
 int arguments_remote(const struct arguments *arguments, const char *text, struct remote *remote);

@@ -29,11 +29,11 @@ static const struct {
     [STEP_DETACH] = {"Waiting for its other clients", false},
     [STEP_ATTACH] = {"Waking", false},
     [STEP_ADOPT] = {"Waiting for the copy", false},
-    [STEP_REVIVE] = {"Making its context", false},
+    [STEP_REPLAY] = {"Making its context", false},
     [STEP_MEMORY] = {"Mapping its memory", false},
-    [STEP_TELL] = {"Waiting for an answer", true},
-    [STEP_AHEAD] = {"Copying ahead", false},
-    [STEP_TALLY] = {"Waiting for an answer", true},
+    [STEP_NOTIFY] = {"Waiting for an answer", true},
+    [STEP_PRECOPY] = {"Copying ahead", false},
+    [STEP_STATS] = {"Waiting for an answer", true},
 };
 
 struct job job_new(uint64_t timeout_ms) {
@@ -51,8 +51,8 @@ struct job job_new(uint64_t timeout_ms) {
 
 void job_free(struct job *job) {
     for (struct member *member = job->members; member < job_end(job); member++) {
-        parcel_close(&member->outgoing);
-        parcel_close(&member->incoming);
+        fd_list_close(&member->outgoing);
+        fd_list_close(&member->incoming);
         close_pointed(&member->fd);
     }
     free(job->members);
@@ -123,9 +123,9 @@ static void give_up_on(struct member *member) {
 /* A send that fails needs no handling: the wait that follows meets the hang-up, or the silence. */
 static void send_step(struct job *job, struct member *member, enum step step) {
     job->request.step = step;
-    struct parcel none = {0}, *parcel = step == STEP_PING ? &none : &member->outgoing;
-    (void)control_send(member->fd, &job->request, sizeof job->request, parcel, MSG_DONTWAIT);
-    parcel_close(parcel);
+    struct fd_list none = {0}, *fd_list = step == STEP_PING ? &none : &member->outgoing;
+    (void)control_send(member->fd, &job->request, sizeof job->request, fd_list, MSG_DONTWAIT);
+    fd_list_close(fd_list);
 }
 
 static void receive(struct member *member, enum step step) {
@@ -178,7 +178,7 @@ static void ping_idle_members(struct job *job) {
 }
 
 static bool moves_memory(const struct job *job, enum step step) {
-    return step == STEP_SAVE || step == STEP_LOAD || step == STEP_AHEAD ||
+    return step == STEP_SAVE || step == STEP_LOAD || step == STEP_PRECOPY ||
            (step == STEP_PUBLISH && job->request.operation == OPERATION_SNAPSHOT);
 }
 

@@ -14,10 +14,10 @@ struct member {
     uint64_t heard_ns;    /* when it last spoke, or was given a step */
     uint64_t advanced_ns; /* when done_bytes last changed, or it was given a step */
     uint64_t done_bytes, total_bytes;
-    enum step reached;      /* the last step that it completed */
-    struct reply reply;     /* the last answer; made up here if it went silent or away */
-    struct parcel outgoing; /* goes with the next step, and is then closed */
-    struct parcel incoming; /* came with an answer */
+    enum step reached;       /* the last step that it completed */
+    struct reply reply;      /* the last answer; made up here if it went silent or away */
+    struct fd_list outgoing; /* goes with the next step, and is then closed */
+    struct fd_list incoming; /* came with an answer */
 };
 
 struct job {

@@ -13,9 +13,9 @@ static int step_all(struct job *job, enum step step) {
 }
 
 static bool have_gpu_in_common(const struct report *a, const struct report *b) {
-    for (size_t i = 0; i < a->room_count; i++)
-        for (size_t k = 0; k < b->room_count; k++)
-            if (memcmp(&a->rooms[i].gpu, &b->rooms[k].gpu, sizeof(struct gpu_uuid)) == 0)
+    for (size_t i = 0; i < a->gpu_need_count; i++)
+        for (size_t k = 0; k < b->gpu_need_count; k++)
+            if (memcmp(&a->gpu_needs[i].gpu, &b->gpu_needs[k].gpu, sizeof(struct gpu_uuid)) == 0)
                 return true;
     return false;
 }
@@ -23,7 +23,7 @@ static bool have_gpu_in_common(const struct report *a, const struct report *b) {
 /* One at a time and in pid order, so that two clients never each hold what the other awaits. */
 int operation_begin(struct job *job, enum operation operation) {
     job->request.operation = operation;
-    job->request.saving.has_company = job->count > 1;
+    job->request.saving.has_peers = job->count > 1;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
         if (member->reply.report.already)
@@ -63,15 +63,15 @@ static int snapshot(struct job *job) {
 }
 
 /* A transfer is not waiting, so its time does not count against the deadline. */
-static int copy_ahead(struct job *job) {
+static int precopy(struct job *job) {
     uint64_t start_ns = monotonic_ns();
-    int result = step_all(job, STEP_AHEAD);
+    int result = step_all(job, STEP_PRECOPY);
     job->deadline_ns += monotonic_ns() - start_ns;
     return result;
 }
 
 int operation_save_and_tear_down(struct job *job) {
-    TRY(copy_ahead(job));
+    TRY(precopy(job));
     TRY(stop(job));
     TRY(step_all(job, STEP_SAVE));
     TRY(step_all(job, STEP_PUBLISH));
@@ -79,7 +79,7 @@ int operation_save_and_tear_down(struct job *job) {
 }
 
 static int resume(struct job *job) {
-    TRY(room_check(job));
+    TRY(reservation_check(job));
     int result = step_all(job, STEP_LOAD);
     if (result == 0)
         return step_all(job, STEP_RELEASE);

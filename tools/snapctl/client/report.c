@@ -25,10 +25,10 @@ json_t *report_combine(json_t *documents) {
     return combined;
 }
 
-static const char *means_name(enum means means) {
-    static const char *const names[MEANS_COUNT] = {"replay", "driver", "memory", "snapshot",
-                                                   "dump"};
-    return names[means];
+static const char *feature_name(enum feature feature) {
+    static const char *const names[FEATURE_COUNT] = {"replay", "driver", "memory", "snapshot",
+                                                     "dump"};
+    return names[feature];
 }
 
 json_t *report_status_json(const struct member *member) {
@@ -45,9 +45,9 @@ json_t *report_status_json(const struct member *member) {
     json_put(document, "engine", json_text(status->engine));
     json_put(document, "reasons", json_lines(status->reasons));
     json_t *possible = json_array();
-    for (enum means means = 0; means < MEANS_COUNT; means++)
-        if (status->possible >> means & 1)
-            json_add(possible, json_string(means_name(means)));
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++)
+        if (status->possible >> feature & 1)
+            json_add(possible, json_string(feature_name(feature)));
     json_put(document, "possible", possible);
     json_put(document, "device_bytes", json_count(status->device_bytes));
     json_put(document, "pinned_bytes", json_count(status->pinned_bytes));

@@ -4,19 +4,19 @@
 #include "tools/snapctl/client/job.h"
 #include "tools/snapctl/gpu/driver.h"
 
-#define AUTO_BALLAST CLEANUP(ballast_drop)
+#define AUTO_RESERVATION CLEANUP(reservation_drop)
 
 /* GPU memory that is held only so that no one else has it. Start from {0}. */
-struct ballast {
+struct reservation {
     CUmemGenericAllocationHandle *handles;
     size_t count, capacity;
 };
 
-int ballast_add(struct ballast *ballast, CUdevice device, uint64_t bytes);
-void ballast_drop(struct ballast *ballast);
+int reservation_add(struct reservation *reservation, CUdevice device, uint64_t bytes);
+void reservation_drop(struct reservation *reservation);
 
 /* Takes what the members' reports ask for. Starts the driver only if one of them asks. */
-int ballast_add_for(struct ballast *ballast, const struct job *job);
+int reservation_add_for(struct reservation *reservation, const struct job *job);
 
 /* Before a resume: fails unless that much is free. */
-int room_check(const struct job *job);
+int reservation_check(const struct job *job);

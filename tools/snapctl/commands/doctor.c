@@ -12,42 +12,41 @@
 
 static const char *const verdict_names[] = {"ok", "warn", "fail"};
 
-static void check_snapshot(struct checkup *checkup, const struct stored *stored) {
+static void check_snapshot(struct doctor *doctor, const struct stored *stored) {
     if (stored_check_replayable(stored) < 0)
-        checkup_note(checkup, "snapshot", VERDICT_FAIL,
-                     "it can still be inspected, and restored --into the process that it is of",
-                     "%s", failure_text());
+        doctor_note(doctor, "snapshot", VERDICT_FAIL,
+                    "it can still be inspected, and restored --into the process that it is of",
+                    "%s", failure_text());
     else
-        checkup_note(checkup, "snapshot", VERDICT_OK, NULL,
-                     "%s has all its packs, and a log that can be replayed", stored->info->id);
+        doctor_note(doctor, "snapshot", VERDICT_OK, NULL,
+                    "%s has all its packs, and a log that can be replayed", stored->info->id);
 }
 
-static void check_criu(struct checkup *checkup, bool needed) {
+static void check_criu(struct doctor *doctor, bool needed) {
     char version[32];
     if (criu_probe(version) == 0 && criu_check_restoring(false) == 0)
-        checkup_note(checkup, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it",
-                     version);
+        doctor_note(doctor, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it",
+                    version);
     else
-        checkup_note(checkup, "criu", needed ? VERDICT_FAIL : VERDICT_WARN,
-                     "only `dump`, and `restore` of a dump, need it", "%s", failure_text());
+        doctor_note(doctor, "criu", needed ? VERDICT_FAIL : VERDICT_WARN,
+                    "only `dump`, and `restore` of a dump, need it", "%s", failure_text());
 }
 
-static void check_dump(struct checkup *checkup, const struct stored *stored, const char *device) {
+static void check_dump(struct doctor *doctor, const struct stored *stored, const char *device) {
     const struct snapshot_info *info = stored->info;
-    if (verdict_on_host(stored->snapshot, device, true) < 0)
-        checkup_note(checkup, "fit", VERDICT_FAIL,
-                     "mend that, or start the program cold and dump it again", "%s",
-                     failure_text());
+    if (compatibility_check(stored->snapshot, device, true) < 0)
+        doctor_note(doctor, "fit", VERDICT_FAIL,
+                    "mend that, or start the program cold and dump it again", "%s", failure_text());
     else
-        checkup_note(checkup, "fit", VERDICT_OK, NULL,
-                     "the driver, GPU, CPU and files suit %s, which needs %s of free GPU memory",
-                     info->id, size_text(info->needed_bytes).text);
+        doctor_note(doctor, "fit", VERDICT_OK, NULL,
+                    "the driver, GPU, CPU and files suit %s, which needs %s of free GPU memory",
+                    info->id, size_text(info->needed_bytes).text);
 }
 
-static void print_findings(const struct checkup *checkup) {
+static void print_findings(const struct doctor *doctor) {
     struct table table = {.layout = "<<<"};
-    for (size_t i = 0; i < checkup->count; i++) {
-        const struct finding *finding = &checkup->findings[i];
+    for (size_t i = 0; i < doctor->count; i++) {
+        const struct finding *finding = &doctor->findings[i];
         table_row(&table, verdict_names[finding->verdict], finding->check, finding->detail);
         if (finding->remedy) {
             AUTO_FREE char *remedy = text_format("-> %s", finding->remedy);
@@ -57,10 +56,10 @@ static void print_findings(const struct checkup *checkup) {
     table_print(&table, stdout);
 }
 
-static json_t *findings_json(const struct checkup *checkup) {
+static json_t *findings_json(const struct doctor *doctor) {
     json_t *documents = json_array();
-    for (size_t i = 0; i < checkup->count; i++) {
-        const struct finding *finding = &checkup->findings[i];
+    for (size_t i = 0; i < doctor->count; i++) {
+        const struct finding *finding = &doctor->findings[i];
         json_add(documents,
                  json_pack("{sssssoso}", "check", finding->check, "verdict",
                            verdict_names[finding->verdict], "detail", json_text(finding->detail),
@@ -72,7 +71,7 @@ static json_t *findings_json(const struct checkup *checkup) {
 /* A tag means the dump that `serve` and `run --restore` would take, if it has one. */
 static int open_named(const char *store, const char *name, struct stored *stored) {
     struct snapshot_info dump;
-    bool has_dump = strcmp(name, "latest") != 0 && dossier_find_named(store, name, &dump) == 0;
+    bool has_dump = strcmp(name, "latest") != 0 && metadata_find_named(store, name, &dump) == 0;
     return stored_open(store, has_dump ? dump.id : name, stored);
 }
 
@@ -82,35 +81,35 @@ int command_doctor(const struct arguments *arguments) {
     AUTO_STORED struct stored stored = {0};
     enum reading reading;
     TRY(arguments_store(arguments, store));
-    TRY(route_find_reading(NULL, &reading));
+    TRY(io_path_find_reading(NULL, &reading));
     if (name)
         TRY(open_named(store, name, &stored));
 
-    CLEANUP(checkup_free) struct checkup checkup = {0};
-    check_library(&checkup);
-    check_store(&checkup, store);
-    check_huge_pages(&checkup);
+    CLEANUP(doctor_free) struct doctor doctor = {0};
+    check_library(&doctor);
+    check_store(&doctor, store);
+    check_huge_pages(&doctor);
     TRY(launch_choose_criu(arguments));
     bool is_dump = name && stored.info->kind == SNAPSHOT_PROCESS;
-    check_criu(&checkup, is_dump);
+    check_criu(&doctor, is_dump);
     if (is_dump)
         gpus_prepare();
     cufile_prepare();
-    check_gpus(&checkup, name && !is_dump ? &stored : NULL);
-    check_routes(&checkup, store, reading);
+    check_gpus(&doctor, name && !is_dump ? &stored : NULL);
+    check_io_paths(&doctor, store, reading);
     if (is_dump)
-        check_dump(&checkup, &stored, arguments_value(arguments, OPTION_DEVICE));
+        check_dump(&doctor, &stored, arguments_value(arguments, OPTION_DEVICE));
     else if (name)
-        check_snapshot(&checkup, &stored);
+        check_snapshot(&doctor, &stored);
 
     const struct finding *fault = NULL;
-    for (size_t i = 0; i < checkup.count && !fault; i++)
-        if (checkup.findings[i].verdict == VERDICT_FAIL)
-            fault = &checkup.findings[i];
+    for (size_t i = 0; i < doctor.count && !fault; i++)
+        if (doctor.findings[i].verdict == VERDICT_FAIL)
+            fault = &doctor.findings[i];
     if (output_is_json())
-        print_json(json_pack("{sbso}", "ok", !fault, "checks", findings_json(&checkup)));
+        print_json(json_pack("{sbso}", "ok", !fault, "checks", findings_json(&doctor)));
     else
-        print_findings(&checkup);
+        print_findings(&doctor);
 
     if (fault && name)
         return fail(OUTCOME_REFUSED, "this host cannot restore %s: %s", stored.info->id,

@@ -8,14 +8,14 @@
 #define NUMBER_DIGITS_MIN 8 /* of a prefix that might be a step's number, or a year */
 
 /* The store finds an unreadable snapshot by its id, but has only the failure to give. */
-static int find_entry(struct cull *cull, const char *name, struct ledger_entry **ret_entry) {
+static int find_entry(struct prune *prune, const char *name, struct usage_entry **ret_entry) {
     struct snapshot_info info;
-    int result = stored_resolve(cull->store, name, &info);
+    int result = stored_resolve(prune->store, name, &info);
     if (result != -OUTCOME_DAMAGED && result != -OUTCOME_REFUSED)
         TRY(result);
     const char *prefix = result < 0 ? name : info.id;
-    for (size_t i = 0; i < cull->ledger.count; i++) {
-        *ret_entry = &cull->ledger.entries[i];
+    for (size_t i = 0; i < prune->usage.count; i++) {
+        *ret_entry = &prune->usage.entries[i];
         if (strncasecmp((*ret_entry)->info.id, prefix, strlen(prefix)) == 0 &&
             (result == 0 || (*ret_entry)->is_unreadable))
             return 0;
@@ -25,21 +25,21 @@ static int find_entry(struct cull *cull, const char *name, struct ledger_entry *
 }
 
 /* A tag or "latest" may stand for a snapshot that cannot be read, and so find the last good one. */
-static int check_unambiguous(const struct ledger *ledger, const char *name, const char *id) {
+static int check_unambiguous(const struct usage *usage, const char *name, const char *id) {
     if (strncasecmp(id, name, strlen(name)) == 0)
         return 0;
-    for (size_t i = 0; i < ledger->count; i++)
-        if (ledger->entries[i].is_unreadable)
-            return fail(ledger->entries[i].is_newer ? OUTCOME_REFUSED : OUTCOME_DAMAGED,
+    for (size_t i = 0; i < usage->count; i++)
+        if (usage->entries[i].is_unreadable)
+            return fail(usage->entries[i].is_newer ? OUTCOME_REFUSED : OUTCOME_DAMAGED,
                         "'%s' may be %s or the unreadable snapshot %s; give the id to forget", name,
-                        id, ledger->entries[i].info.id);
+                        id, usage->entries[i].info.id);
     return 0;
 }
 
-static int choose_named(struct cull *cull, const char *name) {
-    struct ledger_entry *entry;
-    TRY(find_entry(cull, name, &entry));
-    TRY(check_unambiguous(&cull->ledger, name, entry->info.id));
+static int choose_named(struct prune *prune, const char *name) {
+    struct usage_entry *entry;
+    TRY(find_entry(prune, name, &entry));
+    TRY(check_unambiguous(&prune->usage, name, entry->info.id));
     /* Or a tag such as 7, once its snapshots are gone, would stand for another's id. */
     size_t digits = name[strspn(name, "0123456789")] ? PREFIX_DIGITS_MIN : NUMBER_DIGITS_MIN;
     if (strlen(name) < digits && strcmp(name, entry->info.tag) != 0)
@@ -48,25 +48,25 @@ static int choose_named(struct cull *cull, const char *name) {
             "no snapshot has the tag '%s'; to forget %s, give at least %zu digits of its id", name,
             entry->info.id, digits);
     if (entry->is_pinned) {
-        AUTO_JSON json_t *pins = pins_find(&cull->ledger);
+        AUTO_JSON json_t *pins = pins_find(&prune->usage);
         AUTO_FREE char *holders = pins_text(pins, entry->info.id);
         return fail(OUTCOME_REFUSED,
                     "snapshot %s is pinned by %s, which is suspended in it or reading it",
                     entry->info.id, holders);
     }
-    ledger_set_dropped(&cull->ledger, entry, true);
+    usage_set_dropped(&prune->usage, entry, true);
     return 0;
 }
 
-static void report(const struct cull *cull) {
-    uint64_t bytes = ledger_reclaimable(&cull->ledger);
-    AUTO_JSON json_t *document = cull_report(cull);
+static void report(const struct prune *prune) {
+    uint64_t bytes = usage_reclaimable(&prune->usage);
+    AUTO_JSON json_t *document = prune_report(prune);
     json_put(document, "reclaimable_bytes", json_count(bytes));
     if (output_is_json())
         print_json(TAKE(document));
     else if (!json_array_size(json_object_get(document, "forgotten")))
         print_line("There is nothing to forget");
-    else if (cull->is_dry)
+    else if (prune->is_dry)
         print_line("With `snapctl prune`, that would free %s", size_text(bytes).text);
     else
         print_line("Run `snapctl prune` to free what no other snapshot needs");
@@ -80,17 +80,17 @@ int command_forget(const struct arguments *arguments) {
         return fail(OUTCOME_USAGE,
                     "--keep-last and --max-size cover the whole store, and take no ID");
 
-    AUTO_CULL struct cull cull = {0};
-    TRY(cull_open(&cull, arguments));
+    AUTO_PRUNE struct prune prune = {0};
+    TRY(prune_open(&prune, arguments));
     for (size_t i = 0; i < REPEATS_MAX && arguments->operands[i]; i++)
-        TRY(choose_named(&cull, arguments->operands[i]));
-    TRY(cull_choose(&cull));
-    int met_pin = cull_forget(&cull);
+        TRY(choose_named(&prune, arguments->operands[i]));
+    TRY(prune_choose(&prune));
+    int met_pin = prune_forget(&prune);
     TRY(met_pin);
-    report(&cull);
+    report(&prune);
     if (met_pin && !has_policy)
         return fail(OUTCOME_RETRY, "%s", failure_text());
-    if (cull_check_readable(&cull.ledger) < 0)
+    if (prune_check_readable(&prune.usage) < 0)
         print_warning("%s", failure_text());
-    return cull_check_size(&cull);
+    return prune_check_size(&prune);
 }

@@ -17,7 +17,7 @@ static int judge_dump(struct store *store, const struct snapshot_info *info) {
     static char criu_text[FAILURE_TEXT_MAX];
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
     TRY(snapshot_open(store, info->id, &snapshot));
-    TRY(verdict_on_host(snapshot, NULL, false));
+    TRY(compatibility_check(snapshot, NULL, false));
     if (criu_result > 0) {
         criu_result = criu_probe((char[32]){0});
         COPY_TEXT(criu_text, failure_text());
@@ -36,9 +36,9 @@ static struct entry judge(struct store *store, const struct snapshot_info *info,
                           const char *release) {
     if (info->kind != SNAPSHOT_PROCESS && (store || release))
         return (struct entry){.info = info};
-    int result = release ? verdict_on_release(info, release)
+    int result = release ? compatibility_check_release(info, release)
                  : store ? judge_dump(store, info)
-                         : verdict_on_description(info);
+                         : compatibility_check_description(info);
     return (struct entry){info, true, result < 0 ? must(strdup(failure_text())) : NULL};
 }
 

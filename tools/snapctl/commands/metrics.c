@@ -17,19 +17,19 @@ struct exporter {
 };
 
 /* What cannot be read must not hide the rest. */
-static void note_part(json_t *exposition, const char *part, int result) {
+static void note_part(json_t *prometheus, const char *part, int result) {
     if (result < 0)
         print_warning("%s", failure_text());
-    exposition_add_with(exposition, "scrape_success", "Whether this part could be read.", NULL,
+    prometheus_add_with(prometheus, "scrape_success", "Whether this part could be read.", NULL,
                         "part", part, json_count(result == 0));
 }
 
 static json_t *scrape(void *context) {
     const struct exporter *exporter = context;
-    json_t *exposition = json_object();
-    note_part(exposition, "processes", survey_processes(exposition, exporter->patience_ms));
-    note_part(exposition, "store", survey_store(exposition, exporter->store));
-    return exposition;
+    json_t *prometheus = json_object();
+    note_part(prometheus, "processes", metrics_add_processes(prometheus, exporter->patience_ms));
+    note_part(prometheus, "store", metrics_add_store(prometheus, exporter->store));
+    return prometheus;
 }
 
 static json_t *point_the_way(void *context, bool *ret_is_well) {
@@ -47,12 +47,13 @@ static void on_signal(void *owner, struct watch *signals) {
 static int answer_scrapes(struct exporter *exporter, const char *address) {
     struct addresses addresses;
     struct watch signals = {-1, 0, on_signal, exporter};
-    CLEANUP(responder_close)
-    struct responder responder = {.metrics = scrape, .health = point_the_way, .context = exporter};
+    CLEANUP(http_server_close)
+    struct http_server http_server = {
+        .metrics = scrape, .health = point_the_way, .context = exporter};
     TRY(addresses_parse(option_specs[OPTION_LISTEN].name, address, &addresses));
     TRY(loop_open(&signals));
-    TRY(responder_open(&responder, &addresses));
-    struct endpoint_text place = socket_text(responder.listener.fd);
+    TRY(http_server_open(&http_server, &addresses));
+    struct endpoint_text place = socket_text(http_server.listener.fd);
     if (output_is_json())
         print_json(json_pack("{s[s]}", "listen", place.text));
     else
@@ -72,10 +73,10 @@ int command_metrics(const struct arguments *arguments) {
     if (arguments->options[OPTION_LISTEN])
         return answer_scrapes(&exporter, arguments->options[OPTION_LISTEN]);
 
-    AUTO_JSON json_t *exposition = scrape(&exporter);
-    AUTO_FREE char *text = exposition_text(exposition);
+    AUTO_JSON json_t *prometheus = scrape(&exporter);
+    AUTO_FREE char *text = prometheus_text(prometheus);
     if (output_is_json())
-        print_json(TAKE(exposition));
+        print_json(TAKE(prometheus));
     else
         (void)fputs(text, stdout);
     return 0;

@@ -9,53 +9,53 @@ static int make_marker(const char *path) {
     return store_open(path, STORE_WRITE, &store);
 }
 
-static void choose_strays(struct ledger *ledger) {
-    for (size_t i = 0; i < ledger->count; i++)
-        if (snapshot_is_stray(&ledger->entries[i].info) && !ledger->entries[i].is_pinned)
-            ledger_set_dropped(ledger, &ledger->entries[i], true);
+static void choose_strays(struct usage *usage) {
+    for (size_t i = 0; i < usage->count; i++)
+        if (snapshot_is_stray(&usage->entries[i].info) && !usage->entries[i].is_pinned)
+            usage_set_dropped(usage, &usage->entries[i], true);
 }
 
-static int collect(const struct cull *cull, uint64_t timeout_ms, uint64_t *ret_freed_bytes) {
-    struct collection collection = {.deadline_ns = monotonic_ns() + timeout_ms * NS_PER_MS};
-    for (size_t i = 0; i < cull->ledger.count; i++)
-        if (cull->ledger.entries[i].is_dropped)
-            collection.freed_bytes += cull->ledger.entries[i].file_bytes;
+static int collect(const struct prune *prune, uint64_t timeout_ms, uint64_t *ret_freed_bytes) {
+    struct gc_options gc_options = {.deadline_ns = monotonic_ns() + timeout_ms * NS_PER_MS};
+    for (size_t i = 0; i < prune->usage.count; i++)
+        if (prune->usage.entries[i].is_dropped)
+            gc_options.freed_bytes += prune->usage.entries[i].file_bytes;
     progress_show_wait("Pruning");
-    scratch_sweep(cull->path);
-    staging_sweep(cull->path);
-    int result = store_collect_as(cull->store, &collection);
+    tmpdir_sweep(prune->path);
+    staging_sweep(prune->path);
+    int result = store_gc_with(prune->store, &gc_options);
     progress_clear();
-    *ret_freed_bytes = collection.freed_bytes;
-    if (collection.met_writer)
+    *ret_freed_bytes = gc_options.freed_bytes;
+    if (gc_options.met_writer)
         return fail(OUTCOME_RETRY,
                     "timed out waiting for the writers of %s, so no pack was freed; try again, or "
                     "with a longer --timeout",
-                    cull->path);
-    if (collection.met_unreadable)
+                    prune->path);
+    if (gc_options.met_unreadable)
         return fail(OUTCOME_DAMAGED, "no pack was freed, since a snapshot has become unreadable");
     return result;
 }
 
 int command_prune(const struct arguments *arguments) {
-    AUTO_CULL struct cull cull = {0};
+    AUTO_PRUNE struct prune prune = {0};
     uint64_t timeout_ms;
     TRY(arguments_timeout(arguments, &timeout_ms));
-    TRY(cull_open(&cull, arguments));
-    TRY(cull_check_readable(&cull.ledger));
-    if (cull.ledger.lacks_marker && !cull.is_dry)
-        TRY(make_marker(cull.path));
-    choose_strays(&cull.ledger);
-    TRY(cull_choose(&cull));
-    TRY(cull_forget(&cull));
-    AUTO_JSON json_t *document = cull_report(&cull);
+    TRY(prune_open(&prune, arguments));
+    TRY(prune_check_readable(&prune.usage));
+    if (prune.usage.lacks_marker && !prune.is_dry)
+        TRY(make_marker(prune.path));
+    choose_strays(&prune.usage);
+    TRY(prune_choose(&prune));
+    TRY(prune_forget(&prune));
+    AUTO_JSON json_t *document = prune_report(&prune);
 
-    uint64_t freed_bytes = ledger_reclaimable(&cull.ledger);
-    int result = cull.is_dry ? 0 : collect(&cull, timeout_ms, &freed_bytes);
+    uint64_t freed_bytes = usage_reclaimable(&prune.usage);
+    int result = prune.is_dry ? 0 : collect(&prune, timeout_ms, &freed_bytes);
     json_put(document, "freed_bytes", json_count(freed_bytes));
     if (output_is_json())
         print_json(TAKE(document));
     else
-        print_line("%s %s; the snapshots that stay need %s", cull.is_dry ? "Would free" : "Freed",
-                   size_text(freed_bytes).text, size_text(cull.ledger.needed_bytes).text);
-    return result < 0 ? result : cull_check_size(&cull);
+        print_line("%s %s; the snapshots that stay need %s", prune.is_dry ? "Would free" : "Freed",
+                   size_text(freed_bytes).text, size_text(prune.usage.needed_bytes).text);
+    return result < 0 ? result : prune_check_size(&prune);
 }

@@ -6,32 +6,32 @@
 #include "tools/snapctl/cli/arguments.h"
 
 /* Start from {0}, and free it whatever the result. The chosen are the ledger's dropped entries. */
-struct cull {
+struct prune {
     char path[PATH_MAX];
     struct store *store;
-    struct ledger ledger;
+    struct usage usage;
     bool is_dry;
     uint64_t keep_last; /* 0 for all */
     uint64_t max_bytes;
 };
 
-#define AUTO_CULL CLEANUP(cull_free)
+#define AUTO_PRUNE CLEANUP(prune_free)
 
-int cull_open(struct cull *cull, const struct arguments *arguments);
-void cull_free(struct cull *cull);
+int prune_open(struct prune *prune, const struct arguments *arguments);
+void prune_free(struct prune *prune);
 
 /* Chooses by --keep-last and --max-size. */
-int cull_choose(struct cull *cull);
+int prune_choose(struct prune *prune);
 
 /* Forgets the chosen, oldest first, unless this is a dry run. One that has been pinned meanwhile is
  * no longer chosen, and then this returns 1, with failure_text() set. */
-int cull_forget(struct cull *cull);
+int prune_forget(struct prune *prune);
 
 /* Prints a line for each of the chosen, or with --json nothing. Gives the start of the document. */
-json_t *cull_report(const struct cull *cull);
+json_t *prune_report(const struct prune *prune);
 
 /* Fails if what is left exceeds --max-size. */
-int cull_check_size(const struct cull *cull);
+int prune_check_size(const struct prune *prune);
 
 /* Fails, with the way out, if an unreadable snapshot keeps space from being freed. */
-int cull_check_readable(const struct ledger *ledger);
+int prune_check_readable(const struct usage *usage);

@@ -37,7 +37,7 @@ int command_push(const struct arguments *arguments) {
     TRY(open_named(path, arguments->operands[0], &stored));
     TRY(check_whole(stored.info));
     if (stored.info->kind != SNAPSHOT_PROCESS &&
-        dossier_find_named(path, arguments->operands[0], &info) == 0)
+        metadata_find_named(path, arguments->operands[0], &info) == 0)
         print_warning("snapshot %s holds only GPU state; the newest dump is %s", stored.info->id,
                       info.id);
     TRY(remote_open(&remote, path, stored.info));

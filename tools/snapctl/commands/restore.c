@@ -69,7 +69,7 @@ static int start_process(const struct arguments *arguments) {
     TRY(stored_find(store, arguments->operands[0], &info));
     struct snapshot_info dump;
     bool hides_dump = info.kind != SNAPSHOT_PROCESS &&
-                      dossier_find_named(store, arguments->operands[0], &dump) == 0;
+                      metadata_find_named(store, arguments->operands[0], &dump) == 0;
     /* A copy that has slept has left such a snapshot under its dump's tag. */
     if (hides_dump && info.for_suspend && strcmp(info.tag, arguments->operands[0]) == 0)
         info = dump;

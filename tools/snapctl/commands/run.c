@@ -13,7 +13,7 @@
 
 /* A tag such as 70b must not be taken for the start of some other snapshot's id. */
 static int find_dump(const char *path, const char *name, struct snapshot_info *ret_info) {
-    int result = dossier_find_named(path, name, ret_info);
+    int result = metadata_find_named(path, name, ret_info);
     if (result == -OUTCOME_MISSING && strlen(name) == SNAPSHOT_ID_SIZE - 1)
         return stored_find(path, name, ret_info);
     return result;

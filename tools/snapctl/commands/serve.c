@@ -10,7 +10,7 @@
 #define QUEUE_MAX 1000000
 #define OWN_FDS (PROBES_MAX + LISTENERS_MAX + 24)
 
-struct wishes {
+struct options {
     struct addresses listen, to, health; /* with a count of 0 if not given */
     size_t passed_count;                 /* of sockets from systemd */
     unsigned queue_max;
@@ -23,36 +23,36 @@ static int read_address(const struct arguments *arguments, enum option_id option
     return text ? addresses_parse(option_specs[option].name, text, ret_addresses) : 0;
 }
 
-static int read_wishes(const struct arguments *arguments, struct wishes *wishes) {
+static int read_options(const struct arguments *arguments, struct options *options) {
     const char *queue = arguments->options[OPTION_QUEUE];
-    TRY(systemd_take_sockets(LISTENERS_MAX - 1, &wishes->passed_count));
-    TRY(read_address(arguments, OPTION_LISTEN, &wishes->listen));
-    TRY(read_address(arguments, OPTION_TO, &wishes->to));
-    TRY(read_address(arguments, OPTION_HEALTH, &wishes->health));
-    if (!wishes->listen.count && !wishes->passed_count)
+    TRY(systemd_take_sockets(LISTENERS_MAX - 1, &options->passed_count));
+    TRY(read_address(arguments, OPTION_LISTEN, &options->listen));
+    TRY(read_address(arguments, OPTION_TO, &options->to));
+    TRY(read_address(arguments, OPTION_HEALTH, &options->health));
+    if (!options->listen.count && !options->passed_count)
         return fail(OUTCOME_USAGE, "serve needs --listen ADDR, or a socket from systemd");
-    if (!wishes->to.count || !address_port(wishes->to.items))
+    if (!options->to.count || !address_port(options->to.items))
         return fail(OUTCOME_USAGE, "serve needs --to, with the port that the program listens on");
-    TRY(parse_count(OPTION_QUEUE, queue ? queue : DEFAULT_QUEUE, QUEUE_MAX, &wishes->queue_max));
-    return arguments_store(arguments, wishes->store);
+    TRY(parse_count(OPTION_QUEUE, queue ? queue : DEFAULT_QUEUE, QUEUE_MAX, &options->queue_max));
+    return arguments_store(arguments, options->store);
 }
 
-static int open_ports(struct service *service, const struct wishes *wishes) {
-    for (size_t i = 0; i < wishes->passed_count; i++)
+static int open_ports(struct service *service, const struct options *options) {
+    for (size_t i = 0; i < options->passed_count; i++)
         proxy_listen(&service->proxy, SYSTEMD_FIRST_FD + (int)i);
-    if (wishes->listen.count) {
+    if (options->listen.count) {
         int fd;
-        TRY(addresses_listen(&wishes->listen, &fd));
+        TRY(addresses_listen(&options->listen, &fd));
         proxy_listen(&service->proxy, fd);
     }
-    return wishes->health.count ? responder_open(&service->responder, &wishes->health) : 0;
+    return options->health.count ? http_server_open(&service->http_server, &options->health) : 0;
 }
 
 static int announce(const struct service *service) {
     const struct proxy *proxy = &service->proxy;
     struct endpoint_text to = endpoint_text(proxy->to.items), health = {""};
-    if (service->responder.is_open)
-        health = socket_text(service->responder.listener.fd);
+    if (service->http_server.is_open)
+        health = socket_text(service->http_server.listener.fd);
     AUTO_JSON json_t *places = json_array();
     for (size_t i = 0; i < proxy->listener_count; i++) {
         struct endpoint_text place = socket_text(proxy->listeners[i].fd);
@@ -69,8 +69,8 @@ static int announce(const struct service *service) {
     return output_flush();
 }
 
-static int serve(struct service *service, const struct wishes *wishes) {
-    TRY(open_ports(service, wishes));
+static int serve(struct service *service, const struct options *options) {
+    TRY(open_ports(service, options));
     TRY(instance_check(&service->instance));
     TRY(announce(service));
     int result = service_run(service);
@@ -79,13 +79,13 @@ static int serve(struct service *service, const struct wishes *wishes) {
 }
 
 int command_serve(const struct arguments *arguments) {
-    struct wishes wishes = {0};
-    struct service service = {.instance = {.store = wishes.store,
+    struct options options = {0};
+    struct service service = {.instance = {.store = options.store,
                                            .name = arguments->operands[0],
-                                           .addresses = &wishes.to}};
+                                           .addresses = &options.to}};
     const char *idle = arguments_value(arguments, OPTION_IDLE);
     uint64_t idle_ms;
-    TRY(read_wishes(arguments, &wishes));
+    TRY(read_options(arguments, &options));
     TRY(parse_idle(idle ? idle : DEFAULT_IDLE, &idle_ms));
     TRY(read_copy_options(arguments, &service.instance.options));
     service.idle_ns = idle_ms * NS_PER_MS;
@@ -94,9 +94,9 @@ int command_serve(const struct arguments *arguments) {
 
     TRY(instance_open(&service.instance));
     TRY(service_prepare(&service));
-    TRY(proxy_open(&service.proxy, &wishes.to, wishes.queue_max, OWN_FDS));
-    int result = serve(&service, &wishes);
+    TRY(proxy_open(&service.proxy, &options.to, options.queue_max, OWN_FDS));
+    int result = serve(&service, &options);
     proxy_close(&service.proxy);
-    responder_close(&service.responder);
+    http_server_close(&service.http_server);
     return result;
 }

@@ -52,8 +52,8 @@ static json_t *blocks_json(const struct log *log, enum record_type type) {
     return documents;
 }
 
-static json_t *files_json(const json_t *dossier) {
-    const json_t *files = json_object_get(dossier, "files");
+static json_t *files_json(const json_t *metadata) {
+    const json_t *files = json_object_get(metadata, "files");
     json_t *documents = json_array();
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
@@ -65,8 +65,8 @@ static json_t *files_json(const json_t *dossier) {
     return documents;
 }
 
-static void print_dossier(const json_t *dossier) {
-    const json_t *gpus = json_object_get(json_object_get(dossier, "host"), "gpus");
+static void print_metadata(const json_t *metadata) {
+    const json_t *gpus = json_object_get(json_object_get(metadata, "host"), "gpus");
     struct table table = {.layout = "<<<", .indent = 2};
     for (size_t i = 0; i < json_array_size(gpus); i++) {
         const json_t *gpu = json_array_get(gpus, i);
@@ -77,7 +77,7 @@ static void print_dossier(const json_t *dossier) {
     printf("\nGPUs of its host\n");
     table_print(&table, stdout);
 
-    AUTO_JSON json_t *files = files_json(dossier);
+    AUTO_JSON json_t *files = files_json(metadata);
     table = (struct table){.layout = "<><", .indent = 2, .limit = TABLE_ROWS_SHOWN};
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
@@ -121,9 +121,9 @@ int command_show(const struct arguments *arguments) {
     TRY(stored_open(store, arguments->operands[0], &stored));
     uint64_t counts[RECORD_TYPE_END];
     log_count_objects(&stored.log, counts);
-    AUTO_JSON json_t *dossier = NULL;
+    AUTO_JSON json_t *metadata = NULL;
     if (stored.info->kind == SNAPSHOT_PROCESS)
-        TRY(dossier_load(stored.snapshot, &dossier));
+        TRY(metadata_load(stored.snapshot, &metadata));
     /* Damage to either snapshot must not hide what else is known. */
     struct map map = {0};
     char against[SNAPSHOT_ID_SIZE] = "";
@@ -139,8 +139,8 @@ int command_show(const struct arguments *arguments) {
             map_print(&map, *against ? against : NULL, stdout);
         for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
             print_blocks(&stored.log, &block_kinds[i]);
-        if (dossier)
-            print_dossier(dossier);
+        if (metadata)
+            print_metadata(metadata);
         return 0;
     }
     json_t *document = describe_snapshot_json(stored.info);
@@ -148,9 +148,9 @@ int command_show(const struct arguments *arguments) {
     json_put(document, "map", drawn ? map_json(&map, against) : json_null());
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
         json_put(document, block_kinds[i].key, blocks_json(&stored.log, block_kinds[i].type));
-    if (dossier) {
-        json_put(document, "host", json_incref(json_object_get(dossier, "host")));
-        json_put(document, "files", files_json(dossier));
+    if (metadata) {
+        json_put(document, "host", json_incref(json_object_get(metadata, "host")));
+        json_put(document, "files", files_json(metadata));
     }
     print_json(document);
     return 0;

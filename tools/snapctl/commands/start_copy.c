@@ -16,7 +16,7 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
         json_t *document = describe_snapshot_json(&copy->info);
         json_put(document, "pid", json_integer(copy->pid));
         json_put(document, "output", json_text(copy->output));
-        json_put(document, "io", json_text(copy->route));
+        json_put(document, "io", json_text(copy->io_path));
         json_put(document, "cufile_bytes", json_count(copy->cufile_bytes));
         json_put(document, "total_s", json_seconds(total_ns));
         json_put(document, "phases", json_incref(copy->phases));
@@ -41,7 +41,7 @@ int read_copy_options(const struct arguments *arguments, struct loader_options *
         .value_count = arguments->value_count,
     };
     TRY(arguments_timeout(arguments, &ret_options->timeout_ms));
-    TRY(route_find_reading(arguments_value(arguments, OPTION_IO), &ret_options->reading));
+    TRY(io_path_find_reading(arguments_value(arguments, OPTION_IO), &ret_options->reading));
     return launch_choose_criu(arguments);
 }
 

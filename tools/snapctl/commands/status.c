@@ -6,11 +6,11 @@
 #include "tools/snapctl/snapshot/describe.h"
 
 static const char *engine_text(const struct process_status *status) {
-    if (status->possible >> MEANS_REPLAY & 1)
+    if (status->possible >> FEATURE_REPLAY & 1)
         return "replay: a suspend frees the whole GPU";
-    if (status->possible >> MEANS_DRIVER & 1)
+    if (status->possible >> FEATURE_DRIVER & 1)
         return "driver: a suspend frees the whole GPU, through the driver's slower checkpoint";
-    if (status->possible >> MEANS_MEMORY & 1)
+    if (status->possible >> FEATURE_MEMORY & 1)
         return "memory: a suspend frees its memory, but not its context or what is in the way";
     return "none: it cannot be suspended";
 }
@@ -33,10 +33,10 @@ static void print_status(const struct member *member) {
         table_row(&table, "Pool", status->pool);
     table_row(&table, "Engine", engine_text(status));
     table_row(&table, "Snapshot",
-              status->possible >> MEANS_SNAPSHOT & 1 ? "possible" : "not possible");
+              status->possible >> FEATURE_SNAPSHOT & 1 ? "possible" : "not possible");
     table_row(&table, "Dump",
-              status->possible >> MEANS_DUMP & 1 ? "possible, if CRIU can carry the rest"
-                                                 : "not possible");
+              status->possible >> FEATURE_DUMP & 1 ? "possible, if CRIU can carry the rest"
+                                                   : "not possible");
     table_add_lines(&table, "In the way", status->reasons);
     table_row(&table, "Device memory", size_text(status->device_bytes).text);
     table_row(&table, "Pinned memory", size_text(status->pinned_bytes).text);

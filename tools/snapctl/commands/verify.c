@@ -123,13 +123,13 @@ static int examine(const struct verification *verification, const struct stored 
     TRY(stored_check_replayable(stored));
     TRY(stored_check_trusted(verification->store_path, 0));
     progress_show_wait("Replaying");
-    int result = rehearse(stored->info->id, verification->store_path);
+    int result = verify_by_replay(stored->info->id, verification->store_path);
     progress_clear();
     return result;
 }
 
 static bool heal(struct verification *verification, const char *id) {
-    int result = store_heal(verification->store, id);
+    int result = store_repair(verification->store, id);
     if (result < 0)
         print_warning("%s", failure_text());
     verification->healed_count += MAX(result, 0);

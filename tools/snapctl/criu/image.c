@@ -113,7 +113,7 @@ static int is_saved_by_name(const struct dirent *entry) {
     return matches(entry->d_name, "*.img") && !matches(entry->d_name, "pages-*");
 }
 
-int image_save(int folder, struct store_writer *writer, json_t **ret_section) {
+int criu_image_save(int folder, struct store_writer *writer, json_t **ret_section) {
     CLEANUP(saving_free)
     struct saving saving = {folder, writer, .files = json_array(), .memories = json_array()};
     saving.name_count = scandirat(folder, ".", &saving.names, is_saved_by_name, versionsort);
@@ -133,7 +133,7 @@ static uint64_t space_for(const json_t *object, const char *key) {
     return round_up(json_number(object, key), PAGE_BYTES);
 }
 
-uint64_t image_bytes(const json_t *section) {
+uint64_t criu_image_bytes(const json_t *section) {
     uint64_t bytes = 0;
     size_t i;
     const json_t *item;
@@ -175,8 +175,8 @@ static int unpack_memory(struct snapshot *snapshot, const json_t *memory, int fo
     TRY(pages_load(snapshot, memory, &pages));
     TRY(create_file(folder, pages_name(&pages.map).text, &fd));
     TRY(check_write(ftruncate(fd, (off_t)pages.map.file_size) < 0 ? errno : 0));
-    return pages_pour(snapshot, &pages,
-                      &(struct page_sink){lazy ? PAGES_EAGER : PAGES_ALL, write_pages, &fd});
+    return pages_copy_out(snapshot, &pages,
+                          &(struct page_sink){lazy ? PAGES_EAGER : PAGES_ALL, write_pages, &fd});
 }
 
 struct unpacking {
@@ -196,7 +196,7 @@ static int unpack_memories(void *context, unsigned worker) {
 }
 
 /* Writers of one file take turns, so a tree of many processes goes faster a file to a thread. */
-int image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy) {
+int criu_image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy) {
     const json_t *files = json_object_get(section, "files");
     for (size_t i = 0; i < json_array_size(files); i++)
         TRY(unpack_file(snapshot, json_array_get(files, i), "content", folder));

@@ -7,29 +7,29 @@
 #include "common/store/writer.h"
 
 /* Stores each .img file of the folder, on many threads, and gives the dossier's "image". */
-int image_save(int folder, struct store_writer *writer, json_t **ret_section);
+int criu_image_save(int folder, struct store_writer *writer, json_t **ret_section);
 
 /* The bytes that a folder needs to hold it all. */
-uint64_t image_bytes(const json_t *section);
+uint64_t criu_image_bytes(const json_t *section);
 
 /* Writes it into an empty folder, verified. With `lazy`, the pages that `criu restore --lazy-pages`
  * does not read are left as holes, for a filler. */
-int image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy);
+int criu_image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy);
 
 /* Stands in for CRIU's lazy-pages daemon, but is not lazy: it writes all of each process's pages at
  * once, verified and on many threads, and then lets go of the process. */
-struct filler;
+struct page_server;
 
 /* Whether this kernel lets it work. */
-bool filler_is_possible(void);
+bool page_server_is_possible(void);
 
 /* Listens in CRIU's work folder, on a thread of its own. The arguments must outlive it. */
-int filler_start(struct snapshot *snapshot, const json_t *section, int work_folder,
-                 struct filler **ret_filler);
+int page_server_start(struct snapshot *snapshot, const json_t *section, int work_folder,
+                      struct page_server **ret_page_server);
 
 /* Waits until every page of every process is in place. No process may run before this succeeds.
  * Call it from CRIU's post-restore hook. A filler that fails lets go, so CRIU does not hang. */
-int filler_finish(struct filler *filler);
+int page_server_finish(struct page_server *page_server);
 
 /* Stops it, if it is still at work. CRIU's restore fails if this comes before its end. */
-void filler_free(struct filler **filler);
+void page_server_free(struct page_server **page_server);

@@ -55,7 +55,7 @@ enum {
 #define HEADER_BYTES 8            /* two magic numbers; then each entry follows its size */
 #define PIDS_FOR_CRIU 16          /* a wrapper script may take a few */
 
-static int load(int folder, const char *name, struct wire *image) {
+static int load(int folder, const char *name, struct protobuf *image) {
     AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
@@ -66,13 +66,13 @@ static int load(int folder, const char *name, struct wire *image) {
     return error ? fail_errno(error, "cannot read CRIU's %s", name) : 0;
 }
 
-static int save(int folder, const char *name, const struct wire *image) {
+static int save(int folder, const char *name, const struct protobuf *image) {
     AUTO_CLOSE int fd = openat(folder, name, O_WRONLY | O_TRUNC | O_CLOEXEC);
     int error = fd < 0 ? errno : pwrite_all(fd, image->data, image->size, 0);
     return error ? fail_errno(error, "cannot write CRIU's %s", name) : 0;
 }
 
-static struct span entries_of(const struct wire *image) {
+static struct span entries_of(const struct protobuf *image) {
     return (struct span){image->data + HEADER_BYTES, image->size - HEADER_BYTES};
 }
 
@@ -89,11 +89,11 @@ static bool next_entry(struct span *rest, struct span *ret_entry) {
 }
 
 /* Of two values of one field the later counts, so `changes` need only follow the entry. */
-static void add_entry(struct wire *image, struct span entry, const struct wire *changes) {
+static void add_entry(struct protobuf *image, struct span entry, const struct protobuf *changes) {
     uint32_t size = (uint32_t)(entry.size + changes->size);
-    wire_append(image, &size, sizeof size);
-    wire_append(image, entry.data, entry.size);
-    wire_append(image, changes->data, changes->size);
+    protobuf_append(image, &size, sizeof size);
+    protobuf_append(image, entry.data, entry.size);
+    protobuf_append(image, changes->data, changes->size);
 }
 
 struct slot_key slot_key(unsigned slot) {
@@ -102,29 +102,29 @@ struct slot_key slot_key(unsigned slot) {
     return key;
 }
 
-static void add_slot(struct wire *image, unsigned slot) {
-    AUTO_WIRE struct wire owner = {0}, regular = {0}, file = {0};
+static void add_slot(struct protobuf *image, unsigned slot) {
+    AUTO_PROTOBUF struct protobuf owner = {0}, regular = {0}, file = {0};
     for (unsigned field = 1; field <= OWNER_FIELDS; field++)
-        wire_put_number(&owner, field, 0);
+        protobuf_put_number(&owner, field, 0);
     AUTO_FREE char *name = text_format("/%s", slot_key(slot).text);
-    wire_put_number(&regular, REGULAR_ID, FIRST_SLOT_ID + slot);
-    wire_put_number(&regular, REGULAR_FLAGS, O_RDWR);
-    wire_put_number(&regular, REGULAR_POSITION, 0);
-    wire_put_message(&regular, REGULAR_OWNER, &owner);
-    wire_put_text(&regular, REGULAR_NAME, name);
-    wire_put_number(&file, FILE_TYPE, TYPE_REGULAR);
-    wire_put_number(&file, FILE_ID, FIRST_SLOT_ID + slot);
-    wire_put_message(&file, FILE_REGULAR, &regular);
+    protobuf_put_number(&regular, REGULAR_ID, FIRST_SLOT_ID + slot);
+    protobuf_put_number(&regular, REGULAR_FLAGS, O_RDWR);
+    protobuf_put_number(&regular, REGULAR_POSITION, 0);
+    protobuf_put_message(&regular, REGULAR_OWNER, &owner);
+    protobuf_put_text(&regular, REGULAR_NAME, name);
+    protobuf_put_number(&file, FILE_TYPE, TYPE_REGULAR);
+    protobuf_put_number(&file, FILE_ID, FIRST_SLOT_ID + slot);
+    protobuf_put_message(&file, FILE_REGULAR, &regular);
     add_entry(image, (struct span){0}, &file);
 }
 
 static int name_descriptor_table(int folder, pid_t pid, char **ret_name) {
     AUTO_FREE char *name = text_format("ids-%d.img", pid);
-    AUTO_WIRE struct wire image = {0};
+    AUTO_PROTOBUF struct protobuf image = {0};
     TRY(load(folder, name, &image));
     struct span rest = entries_of(&image), entry = {0};
     (void)next_entry(&rest, &entry);
-    *ret_name = text_format("fdinfo-%u.img", (unsigned)wire_find(entry, IDS_FILES).number);
+    *ret_name = text_format("fdinfo-%u.img", (unsigned)protobuf_find(entry, IDS_FILES).number);
     return 0;
 }
 
@@ -132,22 +132,24 @@ static int name_descriptor_table(int folder, pid_t pid, char **ret_name) {
 static int rewire_process(int folder, const struct rewiring *rewirings, size_t count,
                           json_t *replaced) {
     AUTO_FREE char *name = NULL;
-    AUTO_WIRE struct wire old = {0}, new = {0};
+    AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(name_descriptor_table(folder, rewirings->inner_pid, &name));
     TRY(load(folder, name, &old));
-    wire_append(&new, old.data, HEADER_BYTES);
+    protobuf_append(&new, old.data, HEADER_BYTES);
 
     AUTO_JSON json_t *slots = json_object();
     for (size_t i = 0; i < count; i++)
         json_put(slots, number_text(rewirings[i].fd).text, json_count(rewirings[i].slot));
     size_t found = 0;
     for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);) {
-        AUTO_WIRE struct wire changes = {0};
-        json_t *slot = json_object_get(slots, number_text(wire_find(entry, FDINFO_FD).number).text);
+        AUTO_PROTOBUF struct protobuf changes = {0};
+        json_t *slot =
+            json_object_get(slots, number_text(protobuf_find(entry, FDINFO_FD).number).text);
         if (slot) {
-            json_put(replaced, number_text(wire_find(entry, FDINFO_ID).number).text, json_true());
-            wire_put_number(&changes, FDINFO_ID, FIRST_SLOT_ID + json_integer_value(slot));
-            wire_put_number(&changes, FDINFO_TYPE, TYPE_REGULAR);
+            json_put(replaced, number_text(protobuf_find(entry, FDINFO_ID).number).text,
+                     json_true());
+            protobuf_put_number(&changes, FDINFO_ID, FIRST_SLOT_ID + json_integer_value(slot));
+            protobuf_put_number(&changes, FDINFO_TYPE, TYPE_REGULAR);
             found++;
         }
         add_entry(&new, entry, &changes);
@@ -158,37 +160,37 @@ static int rewire_process(int folder, const struct rewiring *rewirings, size_t c
 }
 
 /* A message cannot be changed by adding to it from outside, since each part must be whole. */
-static void add_with_part(struct wire *image, struct span entry, unsigned field,
-                          const struct wire *part) {
-    AUTO_WIRE struct wire file = {0};
-    wire_put_number(&file, FILE_TYPE, wire_find(entry, FILE_TYPE).number);
-    wire_put_number(&file, FILE_ID, wire_find(entry, FILE_ID).number);
-    wire_put_message(&file, field, part);
+static void add_with_part(struct protobuf *image, struct span entry, unsigned field,
+                          const struct protobuf *part) {
+    AUTO_PROTOBUF struct protobuf file = {0};
+    protobuf_put_number(&file, FILE_TYPE, protobuf_find(entry, FILE_TYPE).number);
+    protobuf_put_number(&file, FILE_ID, protobuf_find(entry, FILE_ID).number);
+    protobuf_put_message(&file, field, part);
     add_entry(image, (struct span){0}, &file);
 }
 
 /* CRIU opens an external file through a link in /proc, with the flags that it was first opened
  * with. */
-static void add_regular(struct wire *image, struct span entry) {
-    AUTO_WIRE struct wire regular = {0};
-    struct span old = wire_find(entry, FILE_REGULAR).bytes;
-    wire_append(&regular, old.data, old.size);
-    if (wire_find(old, REGULAR_EXTERNAL).number)
-        wire_put_number(&regular, REGULAR_FLAGS,
-                        wire_find(old, REGULAR_FLAGS).number & ~(uint64_t)O_NOFOLLOW);
+static void add_regular(struct protobuf *image, struct span entry) {
+    AUTO_PROTOBUF struct protobuf regular = {0};
+    struct span old = protobuf_find(entry, FILE_REGULAR).bytes;
+    protobuf_append(&regular, old.data, old.size);
+    if (protobuf_find(old, REGULAR_EXTERNAL).number)
+        protobuf_put_number(&regular, REGULAR_FLAGS,
+                            protobuf_find(old, REGULAR_FLAGS).number & ~(uint64_t)O_NOFOLLOW);
     add_with_part(image, entry, FILE_REGULAR, &regular);
 }
 
 /* A named file may be mapped as well, and does no harm if nothing refers to it. Others must go. */
 static int rewire_files(int folder, const json_t *replaced, unsigned slot_count) {
-    AUTO_WIRE struct wire old = {0}, new = {0};
+    AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
-    wire_append(&new, old.data, HEADER_BYTES);
+    protobuf_append(&new, old.data, HEADER_BYTES);
     for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);)
-        if (wire_find(entry, FILE_TYPE).number == TYPE_REGULAR)
+        if (protobuf_find(entry, FILE_TYPE).number == TYPE_REGULAR)
             add_regular(&new, entry);
-        else if (!json_object_get(replaced, number_text(wire_find(entry, FILE_ID).number).text))
-            add_entry(&new, entry, &(struct wire){0});
+        else if (!json_object_get(replaced, number_text(protobuf_find(entry, FILE_ID).number).text))
+            add_entry(&new, entry, &(struct protobuf){0});
     for (unsigned slot = 0; slot < slot_count; slot++)
         add_slot(&new, slot);
     return save(folder, "files.img", &new);
@@ -206,11 +208,11 @@ int rewire_image(int folder, const struct rewiring *rewirings, size_t count, uns
 
 /* Each field of an entry is the id of a process, a thread, a group or a session. */
 int rewire_last_pid(int folder, pid_t *ret_pid) {
-    AUTO_WIRE struct wire image = {0};
+    AUTO_PROTOBUF struct protobuf image = {0};
     TRY(load(folder, "pstree.img", &image));
     uint64_t lowest = UINT64_MAX, highest = 1;
     for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);)
-        for (struct field field; wire_next(&entry, &field);)
+        for (struct field field; protobuf_next(&entry, &field);)
             if (field.number > 1) {
                 lowest = MIN(lowest, field.number);
                 highest = MAX(highest, field.number);
@@ -220,27 +222,29 @@ int rewire_last_pid(int folder, pid_t *ret_pid) {
 }
 
 int rewire_list_connections(int folder, json_t *inodes) {
-    AUTO_WIRE struct wire image = {0};
+    AUTO_PROTOBUF struct protobuf image = {0};
     AUTO_JSON json_t *inside = json_object();
     TRY(load(folder, "files.img", &image));
     for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);) {
-        struct span socket = wire_find(entry, FILE_UNIX).bytes;
-        if (!(wire_find(socket, UNIX_FLAGS).number & FLAG_OUTSIDE))
-            json_put(inside, number_text(wire_find(socket, UNIX_INODE).number).text, json_true());
+        struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
+        if (!(protobuf_find(socket, UNIX_FLAGS).number & FLAG_OUTSIDE))
+            json_put(inside, number_text(protobuf_find(socket, UNIX_INODE).number).text,
+                     json_true());
     }
     for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);) {
-        struct span socket = wire_find(entry, FILE_UNIX).bytes;
-        uint64_t peer = wire_find(socket, UNIX_PEER).number;
-        if (peer && wire_find(socket, UNIX_TYPE).number != SOCK_DGRAM &&
+        struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
+        uint64_t peer = protobuf_find(socket, UNIX_PEER).number;
+        if (peer && protobuf_find(socket, UNIX_TYPE).number != SOCK_DGRAM &&
             !json_object_get(inside, number_text(peer).text))
-            json_put(inodes, number_text(wire_find(socket, UNIX_INODE).number).text, json_true());
+            json_put(inodes, number_text(protobuf_find(socket, UNIX_INODE).number).text,
+                     json_true());
     }
     return 0;
 }
 
 /* The inodes of namespaces all have ten digits, so nothing shifts. */
 int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace) {
-    AUTO_WIRE struct wire image = {0};
+    AUTO_PROTOBUF struct protobuf image = {0};
     AUTO_FREE char *old = text_format("cuda-uvmfd-%s-", number_text(old_namespace).text);
     AUTO_FREE char *new = text_format("cuda-uvmfd-%s-", number_text(new_namespace).text);
     size_t length = strlen(old);
@@ -252,16 +256,17 @@ int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namesp
 }
 
 int rewire_stop_polling(int folder, uint64_t inode) {
-    AUTO_WIRE struct wire old = {0}, new = {0};
+    AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
-    wire_append(&new, old.data, HEADER_BYTES);
+    protobuf_append(&new, old.data, HEADER_BYTES);
     for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);) {
-        AUTO_WIRE struct wire epoll = {0};
-        struct span fields = wire_find(entry, FILE_EPOLL).bytes;
+        AUTO_PROTOBUF struct protobuf epoll = {0};
+        struct span fields = protobuf_find(entry, FILE_EPOLL).bytes;
         struct field field;
-        for (const char *at = fields.data; wire_next(&fields, &field); at = fields.data)
-            if (field.id != EPOLL_TARGET || wire_find(field.bytes, TARGET_INODE).number != inode)
-                wire_append(&epoll, at, (size_t)(fields.data - at));
+        for (const char *at = fields.data; protobuf_next(&fields, &field); at = fields.data)
+            if (field.id != EPOLL_TARGET ||
+                protobuf_find(field.bytes, TARGET_INODE).number != inode)
+                protobuf_append(&epoll, at, (size_t)(fields.data - at));
         if (epoll.size)
             add_with_part(&new, entry, FILE_EPOLL, &epoll);
         else

@@ -26,7 +26,7 @@
 #define SOCKET_NAME "lazy-pages.socket"
 
 struct target {
-    struct filler *filler;
+    struct page_server *page_server;
     struct pages pages;
     pid_t pid;      /* as it knows itself */
     pid_t host_pid; /* as snapctl sees it */
@@ -34,7 +34,7 @@ struct target {
     bool filled;
 };
 
-struct filler {
+struct page_server {
     struct snapshot *snapshot;
     const json_t *memories;
     struct target *targets;
@@ -54,7 +54,7 @@ static bool proc_is_ours(void) {
     return readlink("/proc/self", link, sizeof link - 1) > 0 && strtol(link, NULL, 10) == getpid();
 }
 
-bool filler_is_possible(void) {
+bool page_server_is_possible(void) {
     AUTO_CLOSE int faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
     return faults >= 0 && proc_is_ours();
 }
@@ -74,7 +74,7 @@ static int overwrite_page(const struct target *target, uint64_t address, const v
 
 static int copy_pages(void *context, const struct page_run *part, const void *bytes) {
     const struct target *target = context;
-    if (target->filler->stopping)
+    if (target->page_server->stopping)
         return fail(OUTCOME_FAILED, "the restore was cancelled");
     for (uint64_t done = 0, most = part->size; done < part->size;) {
         const char *source = (const char *)bytes + done;
@@ -98,18 +98,18 @@ static int copy_pages(void *context, const struct page_run *part, const void *by
 }
 
 /* Keeps the first failure. The filler then carries on, letting go of each process at once. */
-static void note(struct filler *filler, int result) {
-    if (result < 0 && filler->result == 0) {
-        filler->result = result;
-        (void)snprintf(filler->text, sizeof filler->text, "%s", failure_text());
+static void note(struct page_server *page_server, int result) {
+    if (result < 0 && page_server->result == 0) {
+        page_server->result = result;
+        (void)snprintf(page_server->text, sizeof page_server->text, "%s", failure_text());
     }
 }
 
 static void fill(struct target *target) {
-    struct filler *filler = target->filler;
-    if (filler->result == 0)
-        note(filler, pages_pour(filler->snapshot, &target->pages,
-                                &(struct page_sink){PAGES_LAZY, copy_pages, target}));
+    struct page_server *page_server = target->page_server;
+    if (page_server->result == 0)
+        note(page_server, pages_copy_out(page_server->snapshot, &target->pages,
+                                         &(struct page_sink){PAGES_LAZY, copy_pages, target}));
     target->filled = true;
     close_pointed(&target->faults);
 }
@@ -143,18 +143,18 @@ static ssize_t receive(int connection, void *buffer, size_t size, pid_t *ret_sen
 }
 
 /* Returns false if the filler is stopped first. */
-static bool await_input(const struct filler *filler, int fd) {
-    struct pollfd fds[] = {{fd, POLLIN, 0}, {filler->bell, POLLIN, 0}};
+static bool await_input(const struct page_server *page_server, int fd) {
+    struct pollfd fds[] = {{fd, POLLIN, 0}, {page_server->bell, POLLIN, 0}};
     return poll(fds, COUNT_OF(fds), -1) > 0 && fds[0].revents;
 }
 
-static int take_faults(struct filler *filler, pid_t pid) {
+static int take_faults(struct page_server *page_server, pid_t pid) {
     pid_t sender = 0;
     AUTO_CLOSE int faults = -1;
-    if (await_input(filler, filler->connection))
-        (void)receive(filler->connection, &(char){0}, 1, &sender, &faults);
-    for (struct target *target = filler->targets; target < filler->targets + filler->count;
-         target++)
+    if (await_input(page_server, page_server->connection))
+        (void)receive(page_server->connection, &(char){0}, 1, &sender, &faults);
+    for (struct target *target = page_server->targets;
+         target < page_server->targets + page_server->count; target++)
         if (target->pid == pid && target->faults < 0 && faults >= 0) {
             target->host_pid = sender;
             target->faults = faults;
@@ -164,127 +164,128 @@ static int take_faults(struct filler *filler, pid_t pid) {
     return fail(OUTCOME_FAILED, "CRIU did not hand over the memory of process %d", pid);
 }
 
-static void take_process(struct filler *filler) {
+static void take_process(struct page_server *page_server) {
     pid_t pid = 0, sender;
     AUTO_CLOSE int stray = -1;
-    if (receive(filler->connection, &pid, sizeof pid, &sender, &stray) != sizeof pid)
-        close_pointed(&filler->connection); /* CRIU has failed, and will say why */
-    else if (pid > 0)                       /* a zombie's is negative, and nothing follows it */
-        note(filler, take_faults(filler, pid));
+    if (receive(page_server->connection, &pid, sizeof pid, &sender, &stray) != sizeof pid)
+        close_pointed(&page_server->connection); /* CRIU has failed, and will say why */
+    else if (pid > 0) /* a zombie's is negative, and nothing follows it */
+        note(page_server, take_faults(page_server, pid));
 }
 
-static void take_connection(struct filler *filler) {
-    filler->connection = accept4(filler->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (filler->connection < 0)
-        note(filler, fail_errno(errno, "cannot accept CRIU's connection"));
-    close_pointed(&filler->listener);
+static void take_connection(struct page_server *page_server) {
+    page_server->connection = accept4(page_server->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (page_server->connection < 0)
+        note(page_server, fail_errno(errno, "cannot accept CRIU's connection"));
+    close_pointed(&page_server->listener);
 }
 
 /* Returns false once the bell has rung, and all that CRIU sent before is taken. */
-static bool serve_once(struct filler *filler, struct pollfd *fds) {
-    size_t count = filler->count;
+static bool serve_once(struct page_server *page_server, struct pollfd *fds) {
+    size_t count = page_server->count;
     for (size_t i = 0; i < count; i++)
-        fds[i] = (struct pollfd){filler->targets[i].faults, POLLIN, 0};
-    fds[count] = (struct pollfd){MAX(filler->listener, filler->connection), POLLIN, 0};
-    fds[count + 1] = (struct pollfd){filler->bell, POLLIN, 0};
+        fds[i] = (struct pollfd){page_server->targets[i].faults, POLLIN, 0};
+    fds[count] = (struct pollfd){MAX(page_server->listener, page_server->connection), POLLIN, 0};
+    fds[count + 1] = (struct pollfd){page_server->bell, POLLIN, 0};
     if (poll(fds, count + 2, -1) < 0 && errno != EINTR) {
-        note(filler, fail_errno(errno, "cannot wait for CRIU"));
-        close_pointed(&filler->connection);
+        note(page_server, fail_errno(errno, "cannot wait for CRIU"));
+        close_pointed(&page_server->connection);
         return false;
     }
 
     if (fds[count].revents) {
-        (filler->listener >= 0 ? take_connection : take_process)(filler);
+        (page_server->listener >= 0 ? take_connection : take_process)(page_server);
         return true;
     }
     for (size_t i = 0; i < count; i++)
         if (fds[i].revents) {
-            note(filler, expect_fault(&filler->targets[i]));
-            fill(&filler->targets[i]);
+            note(page_server, expect_fault(&page_server->targets[i]));
+            fill(&page_server->targets[i]);
         }
     return !fds[count + 1].revents;
 }
 
-static int load_targets(struct filler *filler) {
+static int load_targets(struct page_server *page_server) {
     size_t i;
     const json_t *memory;
-    json_array_foreach(filler->memories, i, memory) {
+    json_array_foreach(page_server->memories, i, memory) {
         pid_t pid = (pid_t)json_integer_value(json_object_get(memory, "pid"));
         if (!pid)
             continue;
-        struct target *target = &filler->targets[filler->count++];
-        *target = (struct target){.filler = filler, .pid = pid, .faults = -1};
-        TRY(pages_load(filler->snapshot, memory, &target->pages));
+        struct target *target = &page_server->targets[page_server->count++];
+        *target = (struct target){.page_server = page_server, .pid = pid, .faults = -1};
+        TRY(pages_load(page_server->snapshot, memory, &target->pages));
     }
     return 0;
 }
 
 static void *run(void *context) {
-    struct filler *filler = context;
-    note(filler, load_targets(filler));
-    AUTO_FREE struct pollfd *fds = allocate(filler->count + 2, sizeof *fds);
-    while (serve_once(filler, fds))
+    struct page_server *page_server = context;
+    note(page_server, load_targets(page_server));
+    AUTO_FREE struct pollfd *fds = allocate(page_server->count + 2, sizeof *fds);
+    while (serve_once(page_server, fds))
         continue;
-    for (struct target *target = filler->targets; target < filler->targets + filler->count;
-         target++)
+    for (struct target *target = page_server->targets;
+         target < page_server->targets + page_server->count; target++)
         if (target->faults >= 0)
             fill(target);
         else if (!target->filled)
-            note(filler, fail(OUTCOME_FAILED, "CRIU never asked for the memory of process %d",
-                              target->pid));
+            note(page_server, fail(OUTCOME_FAILED, "CRIU never asked for the memory of process %d",
+                                   target->pid));
     return NULL;
 }
 
-static int listen_in(struct filler *filler, int folder) {
+static int listen_in(struct page_server *page_server, int folder) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     (void)snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" SOCKET_NAME,
                    folder);
-    filler->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (filler->listener < 0 ||
-        setsockopt(filler->listener, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
-        bind(filler->listener, (struct sockaddr *)&address, sizeof address) < 0 ||
-        listen(filler->listener, 1) < 0)
+    page_server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (page_server->listener < 0 ||
+        setsockopt(page_server->listener, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
+        bind(page_server->listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(page_server->listener, 1) < 0)
         return fail_errno(errno, "cannot listen for CRIU");
     return 0;
 }
 
-int filler_start(struct snapshot *snapshot, const json_t *section, int work_folder,
-                 struct filler **ret_filler) {
+int page_server_start(struct snapshot *snapshot, const json_t *section, int work_folder,
+                      struct page_server **ret_page_server) {
     const json_t *memories = json_object_get(section, "memories");
-    CLEANUP(filler_free) struct filler *filler = allocate(1, sizeof *filler);
-    *filler = (struct filler){.snapshot = snapshot,
-                              .memories = memories,
-                              .targets = allocate(json_array_size(memories), sizeof(struct target)),
-                              .listener = -1,
-                              .connection = -1};
-    filler->bell = eventfd(0, EFD_CLOEXEC);
-    if (filler->bell < 0)
+    CLEANUP(page_server_free) struct page_server *page_server = allocate(1, sizeof *page_server);
+    *page_server =
+        (struct page_server){.snapshot = snapshot,
+                             .memories = memories,
+                             .targets = allocate(json_array_size(memories), sizeof(struct target)),
+                             .listener = -1,
+                             .connection = -1};
+    page_server->bell = eventfd(0, EFD_CLOEXEC);
+    if (page_server->bell < 0)
         return fail_errno(errno, "cannot listen for CRIU");
-    TRY(listen_in(filler, work_folder));
-    TRY(thread_start(&filler->thread, run, filler));
-    filler->running = true;
-    *ret_filler = TAKE(filler);
+    TRY(listen_in(page_server, work_folder));
+    TRY(thread_start(&page_server->thread, run, page_server));
+    page_server->running = true;
+    *ret_page_server = TAKE(page_server);
     return 0;
 }
 
-static void join(struct filler *filler) {
-    if (!filler->running)
+static void join(struct page_server *page_server) {
+    if (!page_server->running)
         return;
-    (void)eventfd_write(filler->bell, 1);
-    pthread_join(filler->thread, NULL);
-    filler->running = false;
+    (void)eventfd_write(page_server->bell, 1);
+    pthread_join(page_server->thread, NULL);
+    page_server->running = false;
 }
 
-int filler_finish(struct filler *filler) {
-    join(filler);
-    if (filler->result == 0)
+int page_server_finish(struct page_server *page_server) {
+    join(page_server);
+    if (page_server->result == 0)
         return 0;
-    close_pointed(&filler->connection);
-    return fail(-filler->result, "%s", filler->text);
+    close_pointed(&page_server->connection);
+    return fail(-page_server->result, "%s", page_server->text);
 }
 
-void filler_free(struct filler **filler) {
-    struct filler *freed = TAKE(*filler);
+void page_server_free(struct page_server **page_server) {
+    struct page_server *freed = TAKE(*page_server);
     if (!freed)
         return;
     freed->stopping = true;

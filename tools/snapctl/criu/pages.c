@@ -118,12 +118,12 @@ static size_t batch_length(const struct pouring *job, size_t first, size_t most)
     return count;
 }
 
-static int pour_batch(const struct pouring *job, size_t first, size_t count, char *buffer) {
+static int copy_out_batch(const struct pouring *job, size_t first, size_t count, char *buffer) {
     const struct hash *hashes = job->pages->hashes + first;
     TRY(snapshot_read_unchecked(job->snapshot, hashes, count, buffer, NULL));
     for (size_t i = 0; i < count; i++)
         if (!hash_equal(hash_of(buffer + i * CHUNK_SIZE, CHUNK_SIZE), hashes[i]))
-            return snapshot_blame(job->snapshot, hashes[i]);
+            return snapshot_mark_corrupt(job->snapshot, hashes[i]);
 
     struct page_walk walk = page_walk(&job->pages->map, first, count);
     for (struct page_run part; page_walk_next(&walk, &part);)
@@ -132,29 +132,31 @@ static int pour_batch(const struct pouring *job, size_t first, size_t count, cha
     return 0;
 }
 
-static int pour_shares(struct pouring *job) {
+static int copy_out_shares(struct pouring *job) {
     AUTO_FREE char *buffer = must(aligned_alloc(PAGE_BYTES, BATCH * CHUNK_SIZE));
     size_t total = job->pages->map.window_count;
     for (size_t next; (next = atomic_fetch_add(&job->next, SHARE)) < total;)
         for (size_t end = MIN(next + SHARE, total), count; next < end; next += MAX(count, 1)) {
             count = batch_length(job, next, MIN(BATCH, end - next));
             if (count)
-                TRY(pour_batch(job, next, count, buffer));
+                TRY(copy_out_batch(job, next, count, buffer));
         }
     return 0;
 }
 
-static int pour_some(void *context, unsigned worker) {
+static int copy_out_some(void *context, unsigned worker) {
     (void)worker;
     struct pouring *job = context;
-    int result = pour_shares(job);
+    int result = copy_out_shares(job);
     if (result < 0)
         job->next = job->pages->map.window_count;
     return result;
 }
 
-int pages_pour(struct snapshot *snapshot, const struct pages *pages, const struct page_sink *sink) {
+int pages_copy_out(struct snapshot *snapshot, const struct pages *pages,
+                   const struct page_sink *sink) {
     size_t threads = MIN(cpu_count(), THREADS_MAX);
-    return run_parallel((unsigned)MIN(howmany(pages->map.window_count, SHARE), threads), pour_some,
+    return run_parallel((unsigned)MIN(howmany(pages->map.window_count, SHARE), threads),
+                        copy_out_some,
                         &(struct pouring){.snapshot = snapshot, .pages = pages, .sink = sink});
 }

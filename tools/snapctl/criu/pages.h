@@ -41,4 +41,5 @@ struct page_sink {
 
 /* Reads and rehashes the chosen pages, and gives them to the sink from many threads. Passes over
  * windows of zeros. */
-int pages_pour(struct snapshot *snapshot, const struct pages *pages, const struct page_sink *sink);
+int pages_copy_out(struct snapshot *snapshot, const struct pages *pages,
+                   const struct page_sink *sink);

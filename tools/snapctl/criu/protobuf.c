@@ -4,48 +4,49 @@
 
 #include "tools/snapctl/base/output.h"
 
-enum wire_type {
+enum protobuf_type {
     TYPE_NUMBER = 0,
     TYPE_BYTES = 2,
 };
 
-void wire_append(struct wire *wire, const void *data, size_t size) {
+void protobuf_append(struct protobuf *protobuf, const void *data, size_t size) {
     if (!size)
         return;
-    if (array_reserve(&wire->data, &wire->capacity, wire->size + size, 1) < 0)
+    if (array_reserve(&protobuf->data, &protobuf->capacity, protobuf->size + size, 1) < 0)
         must(NULL);
-    memcpy(wire->data + wire->size, data, size);
-    wire->size += size;
+    memcpy(protobuf->data + protobuf->size, data, size);
+    protobuf->size += size;
 }
 
-static void put_varint(struct wire *wire, uint64_t value) {
+static void put_varint(struct protobuf *protobuf, uint64_t value) {
     do {
         unsigned char byte = (value & 0x7f) | (value > 0x7f ? 0x80 : 0);
-        wire_append(wire, &byte, 1);
+        protobuf_append(protobuf, &byte, 1);
     } while (value >>= 7);
 }
 
-static void put_bytes(struct wire *wire, unsigned field, const void *data, size_t size) {
-    put_varint(wire, field << 3 | TYPE_BYTES);
-    put_varint(wire, size);
-    wire_append(wire, data, size);
+static void put_bytes(struct protobuf *protobuf, unsigned field, const void *data, size_t size) {
+    put_varint(protobuf, field << 3 | TYPE_BYTES);
+    put_varint(protobuf, size);
+    protobuf_append(protobuf, data, size);
 }
 
-void wire_put_number(struct wire *wire, unsigned field, uint64_t value) {
-    put_varint(wire, field << 3 | TYPE_NUMBER);
-    put_varint(wire, value);
+void protobuf_put_number(struct protobuf *protobuf, unsigned field, uint64_t value) {
+    put_varint(protobuf, field << 3 | TYPE_NUMBER);
+    put_varint(protobuf, value);
 }
 
-void wire_put_text(struct wire *wire, unsigned field, const char *text) {
-    put_bytes(wire, field, text, strlen(text));
+void protobuf_put_text(struct protobuf *protobuf, unsigned field, const char *text) {
+    put_bytes(protobuf, field, text, strlen(text));
 }
 
-void wire_put_message(struct wire *wire, unsigned field, const struct wire *message) {
-    put_bytes(wire, field, message->data, message->size);
+void protobuf_put_message(struct protobuf *protobuf, unsigned field,
+                          const struct protobuf *message) {
+    put_bytes(protobuf, field, message->data, message->size);
 }
 
-void wire_free(struct wire *wire) {
-    free(wire->data);
+void protobuf_free(struct protobuf *protobuf) {
+    free(protobuf->data);
 }
 
 static bool take_varint(struct span *rest, uint64_t *ret_value) {
@@ -60,7 +61,7 @@ static bool take_varint(struct span *rest, uint64_t *ret_value) {
     return false;
 }
 
-bool wire_next(struct span *rest, struct field *ret_field) {
+bool protobuf_next(struct span *rest, struct field *ret_field) {
     uint64_t key, value;
     if (!take_varint(rest, &key) || !take_varint(rest, &value))
         return false;
@@ -74,8 +75,8 @@ bool wire_next(struct span *rest, struct field *ret_field) {
     return true;
 }
 
-struct field wire_find(struct span message, unsigned field) {
-    for (struct field found; wire_next(&message, &found);)
+struct field protobuf_find(struct span message, unsigned field) {
+    for (struct field found; protobuf_next(&message, &found);)
         if (found.id == field)
             return found;
     return (struct field){0};

@@ -3,10 +3,10 @@
 
 #include "common/base/util.h"
 
-#define AUTO_WIRE CLEANUP(wire_free)
+#define AUTO_PROTOBUF CLEANUP(protobuf_free)
 
 /* A message being built. Start from {0}. */
-struct wire {
+struct protobuf {
     char *data;
     size_t size, capacity;
 };
@@ -17,11 +17,12 @@ struct span {
     size_t size;
 };
 
-void wire_append(struct wire *wire, const void *data, size_t size);
-void wire_put_number(struct wire *wire, unsigned field, uint64_t value);
-void wire_put_text(struct wire *wire, unsigned field, const char *text);
-void wire_put_message(struct wire *wire, unsigned field, const struct wire *message);
-void wire_free(struct wire *wire);
+void protobuf_append(struct protobuf *protobuf, const void *data, size_t size);
+void protobuf_put_number(struct protobuf *protobuf, unsigned field, uint64_t value);
+void protobuf_put_text(struct protobuf *protobuf, unsigned field, const char *text);
+void protobuf_put_message(struct protobuf *protobuf, unsigned field,
+                          const struct protobuf *message);
+void protobuf_free(struct protobuf *protobuf);
 
 struct field {
     unsigned id;
@@ -30,7 +31,7 @@ struct field {
 };
 
 /* Takes a field off the front. False at the end, and at anything malformed. */
-bool wire_next(struct span *rest, struct field *ret_field);
+bool protobuf_next(struct span *rest, struct field *ret_field);
 
 /* All zeros if the message lacks it. */
-struct field wire_find(struct span message, unsigned field);
+struct field protobuf_find(struct span message, unsigned field);

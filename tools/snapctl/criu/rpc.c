@@ -126,7 +126,7 @@ int session_start_inherited(const char *path, const int *fds, size_t fd_count) {
 }
 
 /* If criu is gone, the next receive() says why. */
-static int send_request(struct session *session, const struct wire *request) {
+static int send_request(struct session *session, const struct protobuf *request) {
     if (send(session->socket, request->data, request->size, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
         errno != ECONNRESET)
         return fail_errno(errno, "cannot send CRIU its request");
@@ -146,9 +146,9 @@ static int receive(struct session *session, char buffer[REPLY_MAX], struct span 
 
 /* Once it answers, any wrapper script has become criu, and that has loaded its libraries. */
 static int await_start(struct session *session) {
-    AUTO_WIRE struct wire request = {0};
-    wire_put_number(&request, REQUEST_TYPE, TYPE_VERSION);
-    wire_put_number(&request, REQUEST_KEEP_OPEN, true);
+    AUTO_PROTOBUF struct protobuf request = {0};
+    protobuf_put_number(&request, REQUEST_TYPE, TYPE_VERSION);
+    protobuf_put_number(&request, REQUEST_KEEP_OPEN, true);
     TRY(send_request(session, &request));
     char buffer[REPLY_MAX];
     struct span reply;
@@ -186,45 +186,45 @@ int session_start_beside(struct session *session, const struct process *target) 
 
 /* Connections are closed in the copy and never touched in the original, so the network needs no
  * lock. A copy belongs to the control group of whoever restores it. */
-static int ask(struct session *session, unsigned type, struct wire *options) {
+static int ask(struct session *session, unsigned type, struct protobuf *options) {
     static const unsigned always[] = {
         OPT_NOTIFY,    OPT_LOG_TO_STDERR, OPT_SHELL_JOB,      OPT_FILE_LOCKS,
         OPT_TCP_CLOSE, OPT_EXTERNAL_UNIX, OPT_SKIP_IN_FLIGHT, OPT_SKIP_MODE_CHECK,
     };
     for (size_t i = 0; i < COUNT_OF(always); i++)
-        wire_put_number(options, always[i], true);
-    wire_put_number(options, OPT_IMAGES_FD, (uint64_t)-1);
-    wire_put_text(options, OPT_IMAGES, FOLDER_PATH);
-    wire_put_number(options, OPT_LOG_LEVEL, criu_log_level());
-    wire_put_number(options, OPT_CGROUPS, CGROUPS_IGNORE);
-    wire_put_number(options, OPT_NETWORK_LOCK, NETWORK_LOCK_SKIP);
+        protobuf_put_number(options, always[i], true);
+    protobuf_put_number(options, OPT_IMAGES_FD, (uint64_t)-1);
+    protobuf_put_text(options, OPT_IMAGES, FOLDER_PATH);
+    protobuf_put_number(options, OPT_LOG_LEVEL, criu_log_level());
+    protobuf_put_number(options, OPT_CGROUPS, CGROUPS_IGNORE);
+    protobuf_put_number(options, OPT_NETWORK_LOCK, NETWORK_LOCK_SKIP);
 
-    AUTO_WIRE struct wire request = {0};
-    wire_put_number(&request, REQUEST_TYPE, type);
-    wire_put_message(&request, REQUEST_OPTIONS, options);
+    AUTO_PROTOBUF struct protobuf request = {0};
+    protobuf_put_number(&request, REQUEST_TYPE, type);
+    protobuf_put_message(&request, REQUEST_OPTIONS, options);
     return send_request(session, &request);
 }
 
 int session_ask_dump(struct session *session, pid_t inner_pid, bool leave_running,
                      uint64_t timeout_ms) {
-    AUTO_WIRE struct wire options = {0};
-    wire_put_number(&options, OPT_PID, (uint64_t)inner_pid);
-    wire_put_number(&options, OPT_LEAVE_RUNNING, leave_running);
-    wire_put_number(&options, OPT_TIMEOUT, MIN(timeout_ms / 1000 + 1, INT32_MAX));
+    AUTO_PROTOBUF struct protobuf options = {0};
+    protobuf_put_number(&options, OPT_PID, (uint64_t)inner_pid);
+    protobuf_put_number(&options, OPT_LEAVE_RUNNING, leave_running);
+    protobuf_put_number(&options, OPT_TIMEOUT, MIN(timeout_ms / 1000 + 1, INT32_MAX));
     return ask(session, TYPE_DUMP, &options);
 }
 
 int session_ask_restore(struct session *session, bool lazy) {
-    AUTO_WIRE struct wire options = {0};
-    wire_put_number(&options, OPT_SIBLING, true);
-    wire_put_number(&options, OPT_LAZY, lazy);
+    AUTO_PROTOBUF struct protobuf options = {0};
+    protobuf_put_number(&options, OPT_SIBLING, true);
+    protobuf_put_number(&options, OPT_LAZY, lazy);
     const char *key;
     json_t *fd;
     json_object_foreach(session->inherited, key, fd) {
-        AUTO_WIRE struct wire entry = {0};
-        wire_put_text(&entry, INHERIT_KEY, key);
-        wire_put_number(&entry, INHERIT_FD, (uint64_t)json_integer_value(fd));
-        wire_put_message(&options, OPT_INHERIT, &entry);
+        AUTO_PROTOBUF struct protobuf entry = {0};
+        protobuf_put_text(&entry, INHERIT_KEY, key);
+        protobuf_put_number(&entry, INHERIT_FD, (uint64_t)json_integer_value(fd));
+        protobuf_put_message(&options, OPT_INHERIT, &entry);
     }
     return ask(session, TYPE_RESTORE, &options);
 }
@@ -243,15 +243,15 @@ static int run_hook(const struct session *session, const struct hooks *hooks, st
 
 static int answer_hook(struct session *session, const struct hooks *hooks, struct span notice) {
     AUTO_JSON json_t *externals = json_array();
-    TRY(run_hook(session, hooks, wire_find(notice, NOTIFY_HOOK).bytes, externals));
+    TRY(run_hook(session, hooks, protobuf_find(notice, NOTIFY_HOOK).bytes, externals));
 
-    AUTO_WIRE struct wire options = {0}, request = {0};
-    wire_put_number(&options, OPT_IMAGES_FD, (uint64_t)-1); /* a required field */
+    AUTO_PROTOBUF struct protobuf options = {0}, request = {0};
+    protobuf_put_number(&options, OPT_IMAGES_FD, (uint64_t)-1); /* a required field */
     for (size_t i = 0; i < json_array_size(externals); i++)
-        wire_put_text(&options, OPT_EXTERNAL, json_string_value(json_array_get(externals, i)));
-    wire_put_number(&request, REQUEST_TYPE, TYPE_NOTIFY);
-    wire_put_message(&request, REQUEST_OPTIONS, &options);
-    wire_put_number(&request, REQUEST_SUCCESS, true);
+        protobuf_put_text(&options, OPT_EXTERNAL, json_string_value(json_array_get(externals, i)));
+    protobuf_put_number(&request, REQUEST_TYPE, TYPE_NOTIFY);
+    protobuf_put_message(&request, REQUEST_OPTIONS, &options);
+    protobuf_put_number(&request, REQUEST_SUCCESS, true);
     return send_request(session, &request);
 }
 
@@ -262,11 +262,11 @@ int session_serve(struct session *session, const struct hooks *hooks) {
         while (hooks->idle && poll(&(struct pollfd){session->socket, POLLIN, 0}, 1, IDLE_MS) == 0)
             TRY(hooks->idle(hooks->context));
         TRY(receive(session, buffer, &reply));
-        if (!wire_find(reply, REPLY_SUCCESS).number)
+        if (!protobuf_find(reply, REPLY_SUCCESS).number)
             return criu_log_explain(session->log, "CRIU failed");
-        if (wire_find(reply, REPLY_TYPE).number != TYPE_NOTIFY)
+        if (protobuf_find(reply, REPLY_TYPE).number != TYPE_NOTIFY)
             return 0;
-        TRY(answer_hook(session, hooks, wire_find(reply, REPLY_NOTIFY).bytes));
+        TRY(answer_hook(session, hooks, protobuf_find(reply, REPLY_NOTIFY).bytes));
     }
 }
 

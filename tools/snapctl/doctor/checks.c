@@ -12,30 +12,30 @@
 
 #define LOW_SPACE GIB
 
-void checkup_note(struct checkup *checkup, const char *check, enum verdict verdict,
-                  const char *remedy, const char *detail_format, ...) {
-    if (array_reserve(&checkup->findings, &checkup->capacity, checkup->count + 1,
-                      sizeof *checkup->findings))
+void doctor_note(struct doctor *doctor, const char *check, enum verdict verdict, const char *remedy,
+                 const char *detail_format, ...) {
+    if (array_reserve(&doctor->findings, &doctor->capacity, doctor->count + 1,
+                      sizeof *doctor->findings))
         must(NULL);
     va_list arguments;
     va_start(arguments, detail_format);
-    checkup->findings[checkup->count++] = (struct finding){check, verdict, verdict ? remedy : NULL,
-                                                           text_vformat(detail_format, arguments)};
+    doctor->findings[doctor->count++] = (struct finding){check, verdict, verdict ? remedy : NULL,
+                                                         text_vformat(detail_format, arguments)};
     va_end(arguments);
 }
 
-void checkup_free(struct checkup *checkup) {
-    for (size_t i = 0; i < checkup->count; i++)
-        free(checkup->findings[i].detail);
-    free(checkup->findings);
+void doctor_free(struct doctor *doctor) {
+    for (size_t i = 0; i < doctor->count; i++)
+        free(doctor->findings[i].detail);
+    free(doctor->findings);
 }
 
-void check_library(struct checkup *checkup) {
+void check_library(struct doctor *doctor) {
     char path[PATH_MAX];
     bool usable = library_find(path) == 0 && library_check_path(path) == 0;
-    checkup_note(checkup, "library", usable ? VERDICT_OK : VERDICT_FAIL,
-                 "install with `meson install`, and move bin and lib only together", "%s",
-                 usable ? path : failure_text());
+    doctor_note(doctor, "library", usable ? VERDICT_OK : VERDICT_FAIL,
+                "install with `meson install`, and move bin and lib only together", "%s",
+                usable ? path : failure_text());
 }
 
 static const struct file_system {
@@ -64,24 +64,24 @@ int find_existing(char *path, struct statfs *ret_status) {
     return 0;
 }
 
-static void note_unreadable(const char *id, void *checkup) {
-    checkup_note(
-        checkup, "store", VERDICT_WARN, "repair that file, or give it up with `snapctl forget`",
+static void note_unreadable(const char *id, void *doctor) {
+    doctor_note(
+        doctor, "store", VERDICT_WARN, "repair that file, or give it up with `snapctl forget`",
         "no space is freed while snapshots/%s.snapshot is unreadable: %s", id, failure_text());
 }
 
-static int look_at_snapshots(struct checkup *checkup, const char *path) {
+static int look_at_snapshots(struct doctor *doctor, const char *path) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     AUTO_FREE struct snapshot_info *infos = NULL;
     size_t count;
     TRY(store_open(path, STORE_READ, &store));
-    return store_list(store, note_unreadable, checkup, &infos, &count);
+    return store_list(store, note_unreadable, doctor, &infos, &count);
 }
 
-void check_store(struct checkup *checkup, const char *path) {
+void check_store(struct doctor *doctor, const char *path) {
     static const char remedy[] = "choose another folder with GPUSNAP_STORE or --store";
-    if (look_at_snapshots(checkup, path) < 0) {
-        checkup_note(checkup, "store", VERDICT_FAIL, remedy, "%s", failure_text());
+    if (look_at_snapshots(doctor, path) < 0) {
+        doctor_note(doctor, "store", VERDICT_FAIL, remedy, "%s", failure_text());
         return;
     }
     AUTO_FREE char *folder = must(strdup(path));
@@ -91,8 +91,8 @@ void check_store(struct checkup *checkup, const char *path) {
         error = errno;
     if (error) {
         /* Restoring needs no more than reading. */
-        checkup_note(checkup, "store", VERDICT_WARN, remedy, "nothing can be saved to %s: %s", path,
-                     strerror(error));
+        doctor_note(doctor, "store", VERDICT_WARN, remedy, "nothing can be saved to %s: %s", path,
+                    strerror(error));
         return;
     }
 
@@ -100,18 +100,18 @@ void check_store(struct checkup *checkup, const char *path) {
     while (system->magic && system->magic != (unsigned long)status.f_type)
         system++;
     uint64_t free_bytes = status.f_bavail * (uint64_t)status.f_bsize;
-    checkup_note(checkup, "store", free_bytes < LOW_SPACE ? VERDICT_WARN : VERDICT_OK,
-                 "a first snapshot takes as much as the program's device memory: make room",
-                 "%s%s: %s free on %s%s", path, strcmp(folder, path) ? " (not made yet)" : "",
-                 size_text(free_bytes).text, system->name, system->caveat);
+    doctor_note(doctor, "store", free_bytes < LOW_SPACE ? VERDICT_WARN : VERDICT_OK,
+                "a first snapshot takes as much as the program's device memory: make room",
+                "%s%s: %s free on %s%s", path, strcmp(folder, path) ? " (not made yet)" : "",
+                size_text(free_bytes).text, system->name, system->caveat);
 }
 
-void check_huge_pages(struct checkup *checkup) {
+void check_huge_pages(struct doctor *doctor) {
     char modes[128] = "";
     AUTO_CLOSE int fd = open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY | O_CLOEXEC);
     (void)pread_all(fd, modes, sizeof modes - 1, 0);
     bool on = strstr(modes, "[always]") || strstr(modes, "[madvise]");
-    checkup_note(checkup, "huge pages", on ? VERDICT_OK : VERDICT_WARN,
-                 "write madvise to /sys/kernel/mm/transparent_hugepage/enabled",
-                 "transparent huge pages are %s", on ? "on" : "off, which slows pinning memory");
+    doctor_note(doctor, "huge pages", on ? VERDICT_OK : VERDICT_WARN,
+                "write madvise to /sys/kernel/mm/transparent_hugepage/enabled",
+                "transparent huge pages are %s", on ? "on" : "off, which slows pinning memory");
 }

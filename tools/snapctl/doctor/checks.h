@@ -20,26 +20,26 @@ struct finding {
 };
 
 /* Start from {0}. */
-struct checkup {
+struct doctor {
     struct finding *findings;
     size_t count, capacity;
 };
 
-__attribute__((format(printf, 5, 6))) void checkup_note(struct checkup *checkup, const char *check,
-                                                        enum verdict verdict, const char *remedy,
-                                                        const char *detail_format, ...);
-void checkup_free(struct checkup *checkup);
+__attribute__((format(printf, 5, 6))) void doctor_note(struct doctor *doctor, const char *check,
+                                                       enum verdict verdict, const char *remedy,
+                                                       const char *detail_format, ...);
+void doctor_free(struct doctor *doctor);
 
-void check_library(struct checkup *checkup);
-void check_store(struct checkup *checkup, const char *path);
-void check_huge_pages(struct checkup *checkup);
+void check_library(struct doctor *doctor);
+void check_store(struct doctor *doctor, const char *path);
+void check_huge_pages(struct doctor *doctor);
 
 /* The driver, its GPUs and the arena; and unless `stored` is NULL, whether they suit it. */
-void check_gpus(struct checkup *checkup, const struct stored *stored);
+void check_gpus(struct doctor *doctor, const struct stored *stored);
 
 /* How bytes would get from the store to each GPU. Call it after cufile_prepare() and check_gpus().
  */
-void check_routes(struct checkup *checkup, const char *store_path, enum reading reading);
+void check_io_paths(struct doctor *doctor, const char *store_path, enum reading reading);
 
 enum cufile_reach {
     CUFILE_ABSENT,
@@ -54,8 +54,8 @@ struct ways {
     enum cufile_reach cufile;
 };
 
-void check_route(struct checkup *checkup, int ordinal, struct ways ways, struct attachment gpu,
-                 const struct attachment *drive); /* NULL for a store in RAM */
+void check_io_path(struct doctor *doctor, int ordinal, struct ways ways, struct attachment gpu,
+                   const struct attachment *drive); /* NULL for a store in RAM */
 
 /* Shortens a path to the part of it that exists. Returns an errno. */
 int find_existing(char *path, struct statfs *ret_status);

@@ -35,19 +35,19 @@ static int read_gpu(int ordinal, struct gpu *ret_gpu) {
                        CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
 }
 
-static void check_gpu(struct checkup *checkup, int ordinal) {
+static void check_gpu(struct doctor *doctor, int ordinal) {
     struct gpu gpu;
     if (read_gpu(ordinal, &gpu) < 0) {
-        checkup_note(checkup, "gpu", VERDICT_FAIL, "see whether nvidia-smi works", "%d: %s",
-                     ordinal, failure_text());
+        doctor_note(doctor, "gpu", VERDICT_FAIL, "see whether nvidia-smi works", "%d: %s", ordinal,
+                    failure_text());
         return;
     }
     bool recent = gpu.major * 10 + gpu.minor >= OLDEST_MAJOR * 10 + OLDEST_MINOR;
-    checkup_note(checkup, "gpu", gpu.has_vmm && recent ? VERDICT_OK : VERDICT_FAIL,
-                 "use one of compute capability 7.5 or later, with virtual memory management",
-                 "%d: %s, %s, compute capability %d.%d, %s virtual memory management", ordinal,
-                 gpu.name, size_text(gpu.bytes).text, gpu.major, gpu.minor,
-                 gpu.has_vmm ? "with" : "without");
+    doctor_note(doctor, "gpu", gpu.has_vmm && recent ? VERDICT_OK : VERDICT_FAIL,
+                "use one of compute capability 7.5 or later, with virtual memory management",
+                "%d: %s, %s, compute capability %d.%d, %s virtual memory management", ordinal,
+                gpu.name, size_text(gpu.bytes).text, gpu.major, gpu.minor,
+                gpu.has_vmm ? "with" : "without");
 }
 
 static int start_driver(int *ret_version, int *ret_count) {
@@ -96,14 +96,14 @@ static int reserve_in_driver(struct arena arena) {
     return 0;
 }
 
-static void note_arena(struct checkup *checkup, int result, struct arena arena) {
+static void note_arena(struct doctor *doctor, int result, struct arena arena) {
     if (result < 0)
-        checkup_note(checkup, "arena", VERDICT_FAIL,
-                     "lift `ulimit -v`, or move or shrink it with GPUSNAP_ARENA=ADDRESS,SIZE", "%s",
-                     failure_text());
+        doctor_note(doctor, "arena", VERDICT_FAIL,
+                    "lift `ulimit -v`, or move or shrink it with GPUSNAP_ARENA=ADDRESS,SIZE", "%s",
+                    failure_text());
     else
-        checkup_note(checkup, "arena", VERDICT_OK, NULL, "%s at %s can be reserved",
-                     size_text(arena.size).text, address_text(arena.address).text);
+        doctor_note(doctor, "arena", VERDICT_OK, NULL, "%s at %s can be reserved",
+                    size_text(arena.size).text, address_text(arena.address).text);
 }
 
 static int find_home_for(const struct stored *stored, struct gpu *ret_gpu) {
@@ -124,46 +124,46 @@ static int find_home_for(const struct stored *stored, struct gpu *ret_gpu) {
     return 0;
 }
 
-static void check_fit(struct checkup *checkup, unsigned version, const struct stored *stored) {
+static void check_fit(struct doctor *doctor, unsigned version, const struct stored *stored) {
     const struct snapshot_info *info = stored->info;
     struct gpu gpu;
     if (find_home_for(stored, &gpu) < 0) {
-        checkup_note(checkup, "fit", VERDICT_FAIL, "choose another GPU with CUDA_VISIBLE_DEVICES",
-                     "%s", failure_text());
+        doctor_note(doctor, "fit", VERDICT_FAIL, "choose another GPU with CUDA_VISIBLE_DEVICES",
+                    "%s", failure_text());
         return;
     }
     bool alike = strcmp(gpu.name, info->device_name) == 0 && version >= info->driver_version;
-    checkup_note(checkup, "fit", alike ? VERDICT_OK : VERDICT_WARN,
-                 "its kernels may not load here; `snapctl verify ID --replay` tells for certain",
-                 "saved on %s with CUDA %s; this is %s with CUDA %s", info->device_name,
-                 cuda_version_text(info->driver_version).text, gpu.name,
-                 cuda_version_text(version).text);
+    doctor_note(doctor, "fit", alike ? VERDICT_OK : VERDICT_WARN,
+                "its kernels may not load here; `snapctl verify ID --replay` tells for certain",
+                "saved on %s with CUDA %s; this is %s with CUDA %s", info->device_name,
+                cuda_version_text(info->driver_version).text, gpu.name,
+                cuda_version_text(version).text);
 }
 
-void check_gpus(struct checkup *checkup, const struct stored *stored) {
+void check_gpus(struct doctor *doctor, const struct stored *stored) {
     /* Before cuInit: if snapctl itself runs under the library, that takes the arena. */
     struct arena arena;
     bool reservable = find_arena(stored, &arena) == 0 && reserve_addresses(arena) == 0;
     if (!reservable)
-        note_arena(checkup, -OUTCOME_FAILED, arena);
+        note_arena(doctor, -OUTCOME_FAILED, arena);
 
     int version, count;
     if (start_driver(&version, &count) < 0) {
-        checkup_note(checkup, "driver", VERDICT_FAIL,
-                     "install the NVIDIA driver, or give this container a GPU", "%s",
-                     failure_text());
+        doctor_note(doctor, "driver", VERDICT_FAIL,
+                    "install the NVIDIA driver, or give this container a GPU", "%s",
+                    failure_text());
         if (reservable)
-            note_arena(checkup, 0, arena);
+            note_arena(doctor, 0, arena);
         return;
     }
-    checkup_note(checkup, "driver", driver.cuCtxRecordEvent ? VERDICT_OK : VERDICT_FAIL,
-                 "upgrade to a driver for CUDA 12.5 or later", "CUDA %s%s",
-                 cuda_version_text((unsigned)version).text,
-                 driver.cuCtxRecordEvent ? "" : ", without cuCtxRecordEvent");
+    doctor_note(doctor, "driver", driver.cuCtxRecordEvent ? VERDICT_OK : VERDICT_FAIL,
+                "upgrade to a driver for CUDA 12.5 or later", "CUDA %s%s",
+                cuda_version_text((unsigned)version).text,
+                driver.cuCtxRecordEvent ? "" : ", without cuCtxRecordEvent");
     for (int ordinal = 0; ordinal < count; ordinal++)
-        check_gpu(checkup, ordinal);
+        check_gpu(doctor, ordinal);
     if (reservable)
-        note_arena(checkup, library_is_loaded(LIBRARY_NAME) ? 0 : reserve_in_driver(arena), arena);
+        note_arena(doctor, library_is_loaded(LIBRARY_NAME) ? 0 : reserve_in_driver(arena), arena);
     if (stored)
-        check_fit(checkup, (unsigned)version, stored);
+        check_fit(doctor, (unsigned)version, stored);
 }

@@ -61,29 +61,29 @@ static const char *describe_paths(struct ways ways, bool in_ram) {
     return "cold packs by O_DIRECT, and warm ones through the page cache";
 }
 
-void check_route(struct checkup *checkup, int ordinal, struct ways ways, struct attachment gpu,
-                 const struct attachment *drive) {
+void check_io_path(struct doctor *doctor, int ordinal, struct ways ways, struct attachment gpu,
+                   const struct attachment *drive) {
     AUTO_FREE char *paths =
         text_format("%d: %s; %s", ordinal, describe_paths(ways, !drive), reach_texts[ways.cufile]);
     if (ways.reading == READING_CUFILE && ways.cufile <= CUFILE_BROKEN) {
-        checkup_note(checkup, "route", VERDICT_FAIL,
-                     "unset GPUSNAP_IO; `snapctl restore` says what cuFile lacks", "%s", paths);
+        doctor_note(doctor, "route", VERDICT_FAIL,
+                    "unset GPUSNAP_IO; `snapctl restore` says what cuFile lacks", "%s", paths);
         return;
     }
     if (!drive) {
-        checkup_note(checkup, "route", VERDICT_OK, NULL, "%s", paths);
+        doctor_note(doctor, "route", VERDICT_OK, NULL, "%s", paths);
         return;
     }
     AUTO_FREE char *roots = compare_roots(gpu, *drive);
     AUTO_FREE char *nodes = compare_nodes(gpu, *drive);
     bool apart = gpu.node != NO_NODE && drive->node != NO_NODE && gpu.node != drive->node;
-    checkup_note(checkup, "route", apart ? VERDICT_WARN : VERDICT_OK,
-                 "for this GPU, a store on a drive of its own node may be faster", "%s; %s; %s",
-                 paths, roots, nodes);
+    doctor_note(doctor, "route", apart ? VERDICT_WARN : VERDICT_OK,
+                "for this GPU, a store on a drive of its own node may be faster", "%s; %s; %s",
+                paths, roots, nodes);
 }
 
 /* Other checks report a store or a GPU that cannot be looked at. */
-void check_routes(struct checkup *checkup, const char *store_path, enum reading reading) {
+void check_io_paths(struct doctor *doctor, const char *store_path, enum reading reading) {
     AUTO_FREE char *folder = must(strdup(store_path));
     struct statfs system;
     struct stat status;
@@ -93,6 +93,6 @@ void check_routes(struct checkup *checkup, const char *store_path, enum reading 
     struct attachment drive = attachment_of_drive(SYSFS, status.st_dev);
     struct ways ways = {reading, find_reach(reading)};
     for (size_t i = 0; i < gpus.count; i++)
-        check_route(checkup, (int)i, ways, attachment_of_gpu(SYSFS, gpus.items[i].bus),
-                    system.f_type == TMPFS_MAGIC ? NULL : &drive);
+        check_io_path(doctor, (int)i, ways, attachment_of_gpu(SYSFS, gpus.items[i].bus),
+                      system.f_type == TMPFS_MAGIC ? NULL : &drive);
 }

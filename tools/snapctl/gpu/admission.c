@@ -29,7 +29,7 @@ static uint64_t count_locks(int file, off_t start, off_t end) {
     return count_locks(file, start, found.l_start) + 1 + count_locks(file, after, end);
 }
 
-int turn_take(const char *path, uint64_t timeout_ms, int *ret_turn) {
+int admission_wait(const char *path, uint64_t timeout_ms, int *ret_turn) {
     const int turn = *ret_turn = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     uint64_t seen = 0, stamp = 0, since_ns = monotonic_ns(), free_since_ns = since_ns;
     const off_t ticket = (off_t)since_ns;

@@ -8,4 +8,4 @@
 
 /* Waits for as long as others' turns keep ending. Closing the descriptor ends the turn, or the wait
  * if this fails. It is -1 for a user who cannot reach the file. */
-int turn_take(const char *path, uint64_t timeout_ms, int *ret_turn);
+int admission_wait(const char *path, uint64_t timeout_ms, int *ret_turn);

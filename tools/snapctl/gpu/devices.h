@@ -60,8 +60,8 @@ struct placement {
 
 /* Chooses among `here`, by `device` (--device, or NULL), or else by CUDA_VISIBLE_DEVICES. Refuses a
  * GPU of another model, and one that is too small. */
-int gpus_choose(const struct gpus *here, const json_t *dossier, const char *device,
+int gpus_choose(const struct gpus *here, const json_t *metadata, const char *device,
                 struct placement *ret_placement);
 
 /* The same among this host's GPUs, for which it starts the driver. */
-int gpus_place(const json_t *dossier, const char *device, struct placement *ret_placement);
+int gpus_place(const json_t *metadata, const char *device, struct placement *ret_placement);

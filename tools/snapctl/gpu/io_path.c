@@ -5,15 +5,15 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/gpu/gds.h"
 
-int route_find_reading(const char *option, enum reading *ret_reading) {
+int io_path_find_reading(const char *option, enum reading *ret_reading) {
     const char *text = option ? option : setting_get("GPUSNAP_IO");
     if (parse_reading(text ? text : "auto", ret_reading) < 0)
         return fail(OUTCOME_USAGE, "GPUSNAP_IO: %s", failure_text());
     return 0;
 }
 
-uint64_t route_device_bytes(const struct route *route) {
-    return route->reading == READING_CUFILE ? GDS_DEVICE_BYTES : 0;
+uint64_t io_path_device_bytes(const struct io_path *io_path) {
+    return io_path->reading == READING_CUFILE ? GDS_DEVICE_BYTES : 0;
 }
 
 static int sort_chunks(struct snapshot *snapshot, const struct chunk_list *chunks,
@@ -33,7 +33,7 @@ static int sort_chunks(struct snapshot *snapshot, const struct chunk_list *chunk
 }
 
 /* What cuFile left out or got wrong says nothing about the packs, so it is read again. */
-static int load_by_cufile(struct route *route, struct workspace *workspace, struct gds *gds,
+static int load_by_cufile(struct io_path *io_path, struct workspace *workspace, struct gds *gds,
                           const struct chunk_list *chunks, struct progress *progress) {
     char trouble[FAILURE_TEXT_MAX] = "it gave wrong bytes";
     if (gds_load(gds, chunks, progress) < 0)
@@ -41,32 +41,32 @@ static int load_by_cufile(struct route *route, struct workspace *workspace, stru
     TRY(progress_check(progress));
 
     size_t wrong_count = 0;
-    TRY(chunks_mend(workspace, route->snapshot, chunks, progress, &wrong_count));
-    route->cufile_bytes += (chunks->count - MIN(chunks->count, wrong_count)) * CHUNK_SIZE;
+    TRY(chunks_mend(workspace, io_path->snapshot, chunks, progress, &wrong_count));
+    io_path->cufile_bytes += (chunks->count - MIN(chunks->count, wrong_count)) * CHUNK_SIZE;
     if (wrong_count)
         print_warning("%s had to be read without cuFile: %s",
                       size_text(wrong_count * CHUNK_SIZE).text, trouble);
     return 0;
 }
 
-int route_load(struct route *route, struct workspace *workspace, const struct chunk_list *chunks,
-               struct progress *progress) {
+int io_path_load(struct io_path *io_path, struct workspace *workspace,
+                 const struct chunk_list *chunks, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list suited = {0};
     CLEANUP(chunk_list_free) struct chunk_list others = {0};
     CLEANUP(gds_close) struct gds *gds = NULL;
     const struct chunk_list *ordinary = chunks;
-    if (route->reading == READING_CUFILE) {
-        TRY(sort_chunks(route->snapshot, chunks, &suited, &others));
-        TRY(gds_open(workspace, route->snapshot, &gds));
-        TRY(load_by_cufile(route, workspace, gds, &suited, progress));
+    if (io_path->reading == READING_CUFILE) {
+        TRY(sort_chunks(io_path->snapshot, chunks, &suited, &others));
+        TRY(gds_open(workspace, io_path->snapshot, &gds));
+        TRY(load_by_cufile(io_path, workspace, gds, &suited, progress));
         ordinary = &others;
     }
-    TRY(chunks_load(workspace, route->snapshot, NULL, ordinary, progress));
-    return chunks_verify(workspace, route->snapshot, ordinary);
+    TRY(chunks_load(workspace, io_path->snapshot, NULL, ordinary, progress));
+    return chunks_verify(workspace, io_path->snapshot, ordinary);
 }
 
-const char *route_taken(const struct route *route) {
-    if (route->cufile_bytes)
+const char *io_path_taken(const struct io_path *io_path) {
+    if (io_path->cufile_bytes)
         return "cufile";
-    return snapshot_is_cold(route->snapshot) ? "direct" : "cached";
+    return snapshot_is_cold(io_path->snapshot) ? "direct" : "cached";
 }

@@ -4,21 +4,21 @@
 #include "common/gpu/pipeline.h"
 
 /* One for a restore, which its threads share. Set the first two. */
-struct route {
+struct io_path {
     struct snapshot *snapshot;
     enum reading reading;
     _Atomic uint64_t cufile_bytes; /* of device memory that cuFile filled, and rightly */
 };
 
 /* By the value of --io, which may be NULL, or else by GPUSNAP_IO. */
-int route_find_reading(const char *option, enum reading *ret_reading);
+int io_path_find_reading(const char *option, enum reading *ret_reading);
 
 /* The device memory that loading may borrow. */
-uint64_t route_device_bytes(const struct route *route);
+uint64_t io_path_device_bytes(const struct io_path *io_path);
 
 /* Loads the chunks and verifies them. Call cufile_close() after the last. */
-int route_load(struct route *route, struct workspace *workspace, const struct chunk_list *chunks,
-               struct progress *progress);
+int io_path_load(struct io_path *io_path, struct workspace *workspace,
+                 const struct chunk_list *chunks, struct progress *progress);
 
 /* "cached", "direct" or "cufile". */
-const char *route_taken(const struct route *route);
+const char *io_path_taken(const struct io_path *io_path);

@@ -8,77 +8,83 @@ static int compare_addresses(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-int cargo_read(struct cargo *cargo, struct snapshot *snapshot, const struct blob *log,
-               const struct share *share) {
-    cargo->device = share->device;
-    TRY(log_read_blob(snapshot, log, &cargo->log));
-    cargo->regions = allocate(cargo->log.count, sizeof *cargo->regions);
-    for (size_t i = 0; i < cargo->log.count; i++) {
-        const struct record *record = &cargo->log.records[i];
+int gpu_memory_read(struct gpu_memory *gpu_memory, struct snapshot *snapshot,
+                    const struct blob *log, const struct share *share) {
+    gpu_memory->device = share->device;
+    TRY(log_read_blob(snapshot, log, &gpu_memory->log));
+    gpu_memory->regions = allocate(gpu_memory->log.count, sizeof *gpu_memory->regions);
+    for (size_t i = 0; i < gpu_memory->log.count; i++) {
+        const struct record *record = &gpu_memory->log.records[i];
         if (record->type == RECORD_REGION && record->memory.device == share->known_as) {
-            cargo->regions[cargo->region_count++] = record;
-            cargo->region_bytes += record->memory.size;
+            gpu_memory->regions[gpu_memory->region_count++] = record;
+            gpu_memory->region_bytes += record->memory.size;
         }
     }
-    qsort(cargo->regions, cargo->region_count, sizeof *cargo->regions, compare_addresses);
-    cargo->context_bytes = share->needed_bytes - MIN(share->needed_bytes, cargo->region_bytes);
+    qsort(gpu_memory->regions, gpu_memory->region_count, sizeof *gpu_memory->regions,
+          compare_addresses);
+    gpu_memory->context_bytes =
+        share->needed_bytes - MIN(share->needed_bytes, gpu_memory->region_bytes);
     return 0;
 }
 
-int cargo_allocate(struct cargo *cargo) {
-    CUdevice device = cargo->device;
-    if (!cargo->region_count)
+int gpu_memory_allocate(struct gpu_memory *gpu_memory) {
+    CUdevice device = gpu_memory->device;
+    if (!gpu_memory->region_count)
         return 0;
-    cargo->handles = allocate(cargo->region_count, sizeof *cargo->handles);
-    TRY(DRIVER_CALL(cuMemAddressReserve, &cargo->window, cargo->region_bytes, 0, 0, 0));
-    for (size_t i = 0; i < cargo->region_count; i++) {
-        uint64_t size = cargo->regions[i]->memory.size;
-        TRY(driver_check(driver_create_memory(device, size, &cargo->handles[i]), "cuMemCreate"));
-        cargo->handle_count++;
-        TRY(DRIVER_CALL(cuMemMap, cargo->window + cargo->mapped_bytes, size, 0, cargo->handles[i],
-                        0));
-        cargo->mapped_bytes += size;
+    gpu_memory->handles = allocate(gpu_memory->region_count, sizeof *gpu_memory->handles);
+    TRY(DRIVER_CALL(cuMemAddressReserve, &gpu_memory->window, gpu_memory->region_bytes, 0, 0, 0));
+    for (size_t i = 0; i < gpu_memory->region_count; i++) {
+        uint64_t size = gpu_memory->regions[i]->memory.size;
+        TRY(driver_check(driver_create_memory(device, size, &gpu_memory->handles[i]),
+                         "cuMemCreate"));
+        gpu_memory->handle_count++;
+        TRY(DRIVER_CALL(cuMemMap, gpu_memory->window + gpu_memory->mapped_bytes, size, 0,
+                        gpu_memory->handles[i], 0));
+        gpu_memory->mapped_bytes += size;
     }
     CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return DRIVER_CALL(cuMemSetAccess, cargo->window, cargo->region_bytes, &access, 1);
+    return DRIVER_CALL(cuMemSetAccess, gpu_memory->window, gpu_memory->region_bytes, &access, 1);
 }
 
-static int list_chunks(struct cargo *cargo, struct snapshot *snapshot) {
-    TRY(chunk_list_reserve(&cargo->chunks, cargo->region_bytes / CHUNK_SIZE));
-    uint64_t address = cargo->window;
-    for (size_t i = 0; i < cargo->region_count; i++) {
-        TRY(chunks_append(snapshot, &cargo->regions[i]->content, address, &cargo->chunks));
-        address += cargo->regions[i]->memory.size;
+static int list_chunks(struct gpu_memory *gpu_memory, struct snapshot *snapshot) {
+    TRY(chunk_list_reserve(&gpu_memory->chunks, gpu_memory->region_bytes / CHUNK_SIZE));
+    uint64_t address = gpu_memory->window;
+    for (size_t i = 0; i < gpu_memory->region_count; i++) {
+        TRY(chunks_append(snapshot, &gpu_memory->regions[i]->content, address,
+                          &gpu_memory->chunks));
+        address += gpu_memory->regions[i]->memory.size;
     }
     return 0;
 }
 
-int cargo_load(struct cargo *cargo, struct route *route, struct progress *progress) {
+int gpu_memory_load(struct gpu_memory *gpu_memory, struct io_path *io_path,
+                    struct progress *progress) {
     CLEANUP(workspace_close) struct workspace workspace = {0};
-    TRY(list_chunks(cargo, route->snapshot));
+    TRY(list_chunks(gpu_memory, io_path->snapshot));
     TRY(workspace_open(&workspace));
-    return route_load(route, &workspace, &cargo->chunks, progress);
+    return io_path_load(io_path, &workspace, &gpu_memory->chunks, progress);
 }
 
-int cargo_export(struct cargo *cargo, struct parcel *parcel) {
-    for (; parcel->count < CONTROL_FDS_MAX && cargo->exported_count < cargo->region_count;
-         parcel->count++)
-        TRY(DRIVER_CALL(cuMemExportToShareableHandle, &parcel->fds[parcel->count],
-                        cargo->handles[cargo->exported_count++],
+int gpu_memory_export(struct gpu_memory *gpu_memory, struct fd_list *fd_list) {
+    for (;
+         fd_list->count < CONTROL_FDS_MAX && gpu_memory->exported_count < gpu_memory->region_count;
+         fd_list->count++)
+        TRY(DRIVER_CALL(cuMemExportToShareableHandle, &fd_list->fds[fd_list->count],
+                        gpu_memory->handles[gpu_memory->exported_count++],
                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
     return 0;
 }
 
-void cargo_free(struct cargo *cargo) {
-    if (cargo->mapped_bytes)
-        (void)driver.cuMemUnmap(cargo->window, cargo->mapped_bytes);
-    while (cargo->handle_count)
-        (void)driver.cuMemRelease(cargo->handles[--cargo->handle_count]);
-    if (cargo->window)
-        (void)driver.cuMemAddressFree(cargo->window, cargo->region_bytes);
-    chunk_list_free(&cargo->chunks);
-    free(cargo->handles);
-    free(cargo->regions);
-    log_free(&cargo->log);
+void gpu_memory_free(struct gpu_memory *gpu_memory) {
+    if (gpu_memory->mapped_bytes)
+        (void)driver.cuMemUnmap(gpu_memory->window, gpu_memory->mapped_bytes);
+    while (gpu_memory->handle_count)
+        (void)driver.cuMemRelease(gpu_memory->handles[--gpu_memory->handle_count]);
+    if (gpu_memory->window)
+        (void)driver.cuMemAddressFree(gpu_memory->window, gpu_memory->region_bytes);
+    chunk_list_free(&gpu_memory->chunks);
+    free(gpu_memory->handles);
+    free(gpu_memory->regions);
+    log_free(&gpu_memory->log);
 }

@@ -8,7 +8,7 @@
 #include "tools/snapctl/gpu/io_path.h"
 
 /* Start from {0}, and free it whatever the result. */
-struct cargo {
+struct gpu_memory {
     CUdevice device;
     struct log log;
     const struct record **regions; /* by address */
@@ -23,16 +23,17 @@ struct cargo {
     struct chunk_list chunks;
 };
 
-int cargo_read(struct cargo *cargo, struct snapshot *snapshot, const struct blob *log,
-               const struct share *share);
+int gpu_memory_read(struct gpu_memory *gpu_memory, struct snapshot *snapshot,
+                    const struct blob *log, const struct share *share);
 
 /* Needs no context. */
-int cargo_allocate(struct cargo *cargo);
+int gpu_memory_allocate(struct gpu_memory *gpu_memory);
 
 /* Loads and verifies it, in the current context. */
-int cargo_load(struct cargo *cargo, struct route *route, struct progress *progress);
+int gpu_memory_load(struct gpu_memory *gpu_memory, struct io_path *io_path,
+                    struct progress *progress);
 
 /* Fills a parcel with descriptors of the next regions. It is empty after the last. */
-int cargo_export(struct cargo *cargo, struct parcel *parcel);
+int gpu_memory_export(struct gpu_memory *gpu_memory, struct fd_list *fd_list);
 
-void cargo_free(struct cargo *cargo);
+void gpu_memory_free(struct gpu_memory *gpu_memory);

@@ -206,13 +206,13 @@ static int write_moves(const struct pairing *pairing, struct gpu_moves *moves) {
     return 0;
 }
 
-int gpus_choose(const struct gpus *here, const json_t *dossier, const char *device,
+int gpus_choose(const struct gpus *here, const json_t *metadata, const char *device,
                 struct placement *ret_placement) {
     struct pairing pairing = {.here = here};
     struct choice allowed = {0}, all = choice_of_all(here);
-    TRY(gpus_from_json(json_object_get(json_object_get(dossier, "host"), "gpus"), &pairing.known));
+    TRY(gpus_from_json(json_object_get(json_object_get(metadata, "host"), "gpus"), &pairing.known));
     *ret_placement = (struct placement){0};
-    TRY(read_members(&pairing, json_object_get(dossier, "members"), ret_placement));
+    TRY(read_members(&pairing, json_object_get(metadata, "members"), ret_placement));
     TRY(read_allowed(here, device, &allowed));
     pair(&pairing, true, &allowed);
     pair(&pairing, false, &all);
@@ -228,11 +228,11 @@ int gpus_choose(const struct gpus *here, const json_t *dossier, const char *devi
     return write_moves(&pairing, &ret_placement->moves);
 }
 
-int gpus_place(const json_t *dossier, const char *device, struct placement *ret_placement) {
+int gpus_place(const json_t *metadata, const char *device, struct placement *ret_placement) {
     struct gpus here;
     int result = gpus_read(&here);
     if (result == -OUTCOME_FAILED)
         return fail(OUTCOME_REFUSED, "this host has no GPU that works: %s", failure_text());
     TRY(result);
-    return gpus_choose(&here, dossier, device, ret_placement);
+    return gpus_choose(&here, metadata, device, ret_placement);
 }

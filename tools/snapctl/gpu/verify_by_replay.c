@@ -24,7 +24,7 @@ static int replay(void) {
     return driver_check(through_library(0), "cuInit");
 }
 
-int rehearsal_main(void) {
+int verify_by_replay_main(void) {
     int result = replay();
     if (result < 0)
         (void)fprintf(stderr, "%s\n", failure_text());
@@ -33,7 +33,7 @@ int rehearsal_main(void) {
 
 /* All that the program writes goes to `messages_fd`. */
 static int run_program(int messages_fd, int *ret_status) {
-    char name[] = REHEARSAL_NAME, path[PATH_MAX];
+    char name[] = VERIFY_BY_REPLAY_NAME, path[PATH_MAX];
     if (!realpath("/proc/self/exe", path))
         return fail_errno(errno, "cannot find snapctl's own file");
     (void)signal(SIGCHLD, SIG_DFL); /* if it was left ignored, the status would be lost */
@@ -52,7 +52,7 @@ static int run_program(int messages_fd, int *ret_status) {
     return error ? fail_errno(error, "cannot run %s", path) : 0;
 }
 
-int rehearse(const char *id, const char *store) {
+int verify_by_replay(const char *id, const char *store) {
     char library[PATH_MAX];
     TRY(library_find(library));
     TRY(library_preload(library));

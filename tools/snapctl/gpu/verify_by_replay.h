@@ -3,9 +3,9 @@
 #pragma once
 
 /* The argv[0] that makes snapctl that program. */
-#define REHEARSAL_NAME "snapctl (replaying a snapshot)"
+#define VERIFY_BY_REPLAY_NAME "snapctl (replaying a snapshot)"
 
-int rehearse(const char *id, const char *store);
+int verify_by_replay(const char *id, const char *store);
 
 /* Returns an exit code. */
-int rehearsal_main(void);
+int verify_by_replay_main(void);

@@ -6,15 +6,15 @@
 #include "tools/snapctl/process/host.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
-int verdict_on_host(struct snapshot *snapshot, const char *device, bool warns) {
-    AUTO_JSON json_t *dossier = NULL;
+int compatibility_check(struct snapshot *snapshot, const char *device, bool warns) {
+    AUTO_JSON json_t *metadata = NULL;
     struct placement placement;
-    TRY(dossier_load(snapshot, &dossier));
-    TRY(host_check(snapshot_info(snapshot), dossier));
-    TRY(gpus_place(dossier, device, &placement));
+    TRY(metadata_load(snapshot, &metadata));
+    TRY(host_check(snapshot_info(snapshot), metadata));
+    TRY(gpus_place(metadata, device, &placement));
     if (warns && *placement.caveat)
         print_warning("%s", placement.caveat);
-    return files_check(json_object_get(dossier, "files"));
+    return files_check(json_object_get(metadata, "files"));
 }
 
 static int check_replay(const struct snapshot_info *info) {
@@ -32,7 +32,7 @@ static int check_replay(const struct snapshot_info *info) {
     return 0;
 }
 
-int verdict_on_description(const struct snapshot_info *info) {
+int compatibility_check_description(const struct snapshot_info *info) {
     TRY(info->kind == SNAPSHOT_PROCESS ? host_check_driver(info) : check_replay(info));
     struct gpus here;
     if (gpus_read(&here) < 0)
@@ -51,7 +51,7 @@ int verdict_on_description(const struct snapshot_info *info) {
     return 0;
 }
 
-int verdict_on_release(const struct snapshot_info *info, const char *release) {
+int compatibility_check_release(const struct snapshot_info *info, const char *release) {
     if (strcmp(info->driver_release, release) == 0)
         return 0;
     return fail(OUTCOME_REFUSED, "it needs driver %s, so %s would strand it",

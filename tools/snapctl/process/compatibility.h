@@ -5,10 +5,10 @@
 #include "common/store/reader.h"
 
 /* Needs gpus_prepare(). `device` is --device, or NULL. Warns of a caveat if asked to. */
-int verdict_on_host(struct snapshot *snapshot, const char *device, bool warns);
+int compatibility_check(struct snapshot *snapshot, const char *device, bool warns);
 
 /* The same for the driver and the GPU alone, which takes no pack, and for either kind. */
-int verdict_on_description(const struct snapshot_info *info);
+int compatibility_check_description(const struct snapshot_info *info);
 
 /* Refuses if a host with this driver release could not. */
-int verdict_on_release(const struct snapshot_info *info, const char *release);
+int compatibility_check_release(const struct snapshot_info *info, const char *release);

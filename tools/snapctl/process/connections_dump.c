@@ -33,23 +33,23 @@ static char *end_text(int fd, bool of_peer) {
 }
 
 /* NULL unless it is a TCP connection. */
-static char *route_text(const struct holding *holding, bool reversed) {
-    if (holding->fd < 0 || !S_ISSOCK(holding->status.stx_mode) ||
-        holding_socket_option(holding, SO_PROTOCOL) != IPPROTO_TCP)
+static char *route_text(const struct file_ref *file_ref, bool reversed) {
+    if (file_ref->fd < 0 || !S_ISSOCK(file_ref->status.stx_mode) ||
+        file_ref_socket_option(file_ref, SO_PROTOCOL) != IPPROTO_TCP)
         return NULL;
-    AUTO_CLOSE int fd = holding_borrow(holding);
+    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
     AUTO_FREE char *from = end_text(fd, reversed), *to = end_text(fd, !reversed);
     return from && to ? text_format("%s %s", from, to) : NULL;
 }
 
-static int await_delivery(const struct holding *holding, uint64_t deadline_ns) {
-    AUTO_CLOSE int fd = holding_borrow(holding);
+static int await_delivery(const struct file_ref *file_ref, uint64_t deadline_ns) {
+    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
     for (int unsent = 0; ioctl(fd, SIOCOUTQ, &unsent) == 0 && unsent; sleep_ns(NS_PER_MS))
         if (monotonic_ns() > deadline_ns)
             return fail(OUTCOME_RETRY,
                         "process %d has sent %s on descriptor %d for which its peer has no room "
                         "yet; try again when that has been read",
-                        holding->process->pid, size_text((uint64_t)unsent).text, holding->fd);
+                        file_ref->process->pid, size_text((uint64_t)unsent).text, file_ref->fd);
     return 0;
 }
 
@@ -64,25 +64,25 @@ static json_t *timeout_json(int fd, int option) {
     return json_integer(time.tv_sec * US_PER_S + time.tv_usec);
 }
 
-static int describe(const struct holding *holding, const struct holding *peer,
+static int describe(const struct file_ref *file_ref, const struct file_ref *peer,
                     struct store_writer *writer, json_t *slots) {
-    AUTO_CLOSE int fd = holding_borrow(holding);
+    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
     struct tcp_info info;
     struct blob blob;
     int size = 0;
     if (ioctl(fd, SIOCINQ, &size) < 0 ||
         getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) < 0)
-        return fail_errno(errno, "cannot read a connection of process %d", holding->process->pid);
+        return fail_errno(errno, "cannot read a connection of process %d", file_ref->process->pid);
     AUTO_FREE char *unread = allocate((size_t)size + 1, 1);
     if (size && recv(fd, unread, (size_t)size, MSG_PEEK | MSG_DONTWAIT) != size)
         return fail(OUTCOME_RETRY, "cannot read what waits on descriptor %d of process %d",
-                    holding->fd, holding->process->pid);
+                    file_ref->fd, file_ref->process->pid);
     TRY(store_writer_add_bytes(writer, unread, (uint64_t)size, &blob));
-    json_put(slots, number_text(holding->status.stx_ino).text,
+    json_put(slots, number_text(file_ref->status.stx_ino).text,
              json_pack("{sssososbsbsbsbsososo}", "kind", "link", "inode",
-                       json_count(holding->status.stx_ino), "peer",
+                       json_count(file_ref->status.stx_ino), "peer",
                        json_count(peer->status.stx_ino), "nonblocking",
-                       (holding_info(holding, "flags:") & O_NONBLOCK) != 0, "no_delay",
+                       (file_ref_info(file_ref, "flags:") & O_NONBLOCK) != 0, "no_delay",
                        is_on(fd, IPPROTO_TCP, TCP_NODELAY), "keep_alive",
                        is_on(fd, SOL_SOCKET, SO_KEEPALIVE), "shut",
                        info.tcpi_state == TCP_FIN_WAIT2 || info.tcpi_state == TCP_CLOSE,
@@ -94,7 +94,7 @@ static int describe(const struct holding *holding, const struct holding *peer,
 int links_describe(const struct tree *tree, struct store_writer *writer, json_t *slots) {
     AUTO_JSON json_t *routes = json_object();
     for (size_t i = 0; i < tree->count; i++) {
-        AUTO_FREE char *route = route_text(&tree->holdings[i], false);
+        AUTO_FREE char *route = route_text(&tree->file_refs[i], false);
         if (route)
             json_put(routes, route, json_count(i));
     }
@@ -102,15 +102,15 @@ int links_describe(const struct tree *tree, struct store_writer *writer, json_t 
     const char *route;
     const json_t *index;
     json_object_foreach(routes, route, index) {
-        const struct holding *holding = &tree->holdings[json_integer_value(index)];
-        AUTO_FREE char *back = route_text(holding, true);
+        const struct file_ref *file_ref = &tree->file_refs[json_integer_value(index)];
+        AUTO_FREE char *back = route_text(file_ref, true);
         const json_t *found = back ? json_object_get(routes, back) : NULL;
         if (!found || found == index)
             continue;
-        const struct holding *peer = &tree->holdings[json_integer_value(found)];
+        const struct file_ref *peer = &tree->file_refs[json_integer_value(found)];
         TRY(await_delivery(peer, deadline_ns));
-        TRY(await_delivery(holding, deadline_ns));
-        TRY(describe(holding, peer, writer, slots));
+        TRY(await_delivery(file_ref, deadline_ns));
+        TRY(describe(file_ref, peer, writer, slots));
     }
     return 0;
 }
@@ -120,11 +120,11 @@ void links_abort_on_close(const struct tree *tree, const json_t *section) {
     for (size_t i = 0; i < json_array_size(section); i++)
         json_put(inodes, number_text(json_number(json_array_get(section, i), "peer")).text,
                  json_true());
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
-        if (!S_ISSOCK(holding->status.stx_mode) ||
-            !json_object_get(inodes, number_text(holding->status.stx_ino).text))
+    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++) {
+        if (!S_ISSOCK(file_ref->status.stx_mode) ||
+            !json_object_get(inodes, number_text(file_ref->status.stx_ino).text))
             continue;
-        AUTO_CLOSE int fd = holding_borrow(holding);
+        AUTO_CLOSE int fd = file_ref_borrow(file_ref);
         (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                          sizeof(struct linger));
     }

@@ -9,10 +9,10 @@
 #include "tools/snapctl/process/tree.h"
 
 /* Whether the descriptor is one of those, and its file's contents are of no matter to a copy. */
-bool streams_claim(const struct tree *tree, const struct job *job, const struct holding *holding);
+bool streams_claim(const struct tree *tree, const struct job *job, const struct file_ref *file_ref);
 
 /* Whether it is an output, which a copy opens again by its path, and which may have grown. */
-bool streams_reopen(const struct holding *holding);
+bool streams_reopen(const struct file_ref *file_ref);
 
 /* Adds what CRIU must treat as external to the array. The tree is frozen. */
 void streams_list_externals(const struct tree *tree, const struct job *job, json_t *externals);

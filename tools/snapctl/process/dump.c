@@ -31,10 +31,10 @@ struct dump {
     struct members members;
     struct tree tree;
     struct nvml_locks nvml_locks;
-    struct scratch scratch;
+    struct tmpdir tmpdir;
     struct session session;
     struct store_writer *writer;
-    json_t *dossier, *digests, *host;
+    json_t *metadata, *digests, *host;
     struct phases phases;
 };
 
@@ -43,9 +43,9 @@ static void dump_free(struct dump *dump) {
     progress_clear();
     nvml_release(&dump->nvml_locks);
     members_close(&dump->members);
-    scratch_close(&dump->scratch);
+    tmpdir_close(&dump->tmpdir);
     tree_free(&dump->tree);
-    json_decref(dump->dossier);
+    json_decref(dump->metadata);
     json_decref(dump->digests);
     json_decref(dump->host);
 }
@@ -65,7 +65,7 @@ static int check(struct dump *dump) {
     COPY_TEXT(dump->dumped->store, request->store);
     TRY(inventory_check_includes(root.pid, options->includes, options->include_count));
     TRY(tree_read(root.pid, &dump->tree));
-    return carriage_check(&dump->tree, &dump->members.job, false);
+    return preflight_check(&dump->tree, &dump->members.job, false);
 }
 
 /* Reading files and starting the driver hide behind the transfer. */
@@ -85,7 +85,7 @@ static int on_frozen(void *context, json_t *externals) {
     phases_end(&dump->phases, "freeze");
     tree_free(&dump->tree);
     TRY(tree_read(dump->dumped->root, &dump->tree));
-    TRY(carriage_check(&dump->tree, &dump->members.job, true));
+    TRY(preflight_check(&dump->tree, &dump->members.job, true));
     streams_list_externals(&dump->tree, &dump->members.job, externals);
     json_t *files = NULL;
     int result =
@@ -93,8 +93,8 @@ static int on_frozen(void *context, json_t *externals) {
                                            dump->options->include_count, dump->digests,
                                            dump->writer, dump->options->leave_running},
                        externals, &files);
-    json_put(dump->dossier, "files", files);
-    json_put(dump->dossier, "addresses", addresses_list(&dump->tree));
+    json_put(dump->metadata, "files", files);
+    json_put(dump->metadata, "addresses", listeners_list(&dump->tree));
     phases_end(&dump->phases, "files");
     progress_show_wait("Dumping");
     return result;
@@ -104,11 +104,11 @@ static int publish(struct dump *dump) {
     struct snapshot_info *info = &dump->dumped->info;
     progress_show_wait("Storing the image");
     json_t *image = NULL;
-    TRY(image_save(dump->scratch.fd, dump->writer, &image));
-    json_put(dump->dossier, "image", image);
+    TRY(criu_image_save(dump->tmpdir.fd, dump->writer, &image));
+    json_put(dump->metadata, "image", image);
     phases_end(&dump->phases, "image");
 
-    TRY(dossier_save(dump->writer, dump->dossier, &info->dossier));
+    TRY(metadata_save(dump->writer, dump->metadata, &info->metadata));
     progress_show_wait("Waiting for the disk");
     TRY(store_writer_publish(dump->writer, info));
     store_writer_free(TAKE(dump->writer));
@@ -123,8 +123,8 @@ static int on_complete(void *context) {
     phases_end(&dump->phases, "criu");
     json_t *streams = NULL;
     int result =
-        streams_rewire(&dump->tree, &dump->members.job, dump->writer, dump->scratch.fd, &streams);
-    json_put(dump->dossier, "streams", streams);
+        streams_rewire(&dump->tree, &dump->members.job, dump->writer, dump->tmpdir.fd, &streams);
+    json_put(dump->metadata, "streams", streams);
     if (result < 0 || dump->options->leave_running)
         return result;
     TRY(publish(dump));
@@ -144,14 +144,14 @@ static int describe(struct dump *dump) {
         &dump->writer));
     json_t *members = NULL;
     int result = members_describe(&dump->members, dump->writer, info, &members);
-    json_put(dump->dossier, "members", members);
-    json_put(dump->dossier, "host", TAKE(dump->host));
-    json_put(dump->dossier, "pid", json_count((uint64_t)root->inner_pid));
-    json_put(dump->dossier, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
+    json_put(dump->metadata, "members", members);
+    json_put(dump->metadata, "host", TAKE(dump->host));
+    json_put(dump->metadata, "pid", json_count((uint64_t)root->inner_pid));
+    json_put(dump->metadata, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
     bool has_other_users = false;
     for (size_t i = 0; i < dump->tree.processes.count; i++)
         has_other_users |= dump->tree.processes.items[i].uid != 0;
-    json_put(dump->dossier, "has_other_users", json_boolean(has_other_users));
+    json_put(dump->metadata, "has_other_users", json_boolean(has_other_users));
     AUTO_FREE char *command = process_command(root->pid);
     COPY_TEXT(info->command, command);
     info->pid = (uint32_t)root->pid;
@@ -172,8 +172,8 @@ static uint64_t resident_bytes(const struct process_list *processes) {
 
 static int run_criu(struct dump *dump) {
     const struct process root = dump->tree.processes.items[0];
-    TRY(scratch_open(&dump->scratch, resident_bytes(&dump->tree.processes)));
-    TRY(session_open(&dump->session, dump->scratch.fd));
+    TRY(tmpdir_open(&dump->tmpdir, resident_bytes(&dump->tree.processes)));
+    TRY(session_open(&dump->session, dump->tmpdir.fd));
     TRY(session_start_beside(&dump->session, &root));
     TRY(session_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
                          dump->options->timeout_ms));
@@ -210,9 +210,9 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
         .options = options,
         .dumped = dumped,
         .members.job = job_new(options->timeout_ms),
-        .scratch = SCRATCH_INIT,
+        .tmpdir = TMPDIR_INIT,
         .session = SESSION_INIT,
-        .dossier = json_object(),
+        .metadata = json_object(),
         .phases = phases_start(dumped->phases),
     };
     dumped->root = tree_root(options->root);

@@ -11,7 +11,7 @@ struct dump_options {
     const char *store;  /* absolute; NULL for the process's own */
     const char *tag;    /* NULL for the process's own */
     const char *engine; /* NULL for auto */
-    struct saving_wishes saving;
+    struct save_options saving;
     bool leave_running;
     uint64_t timeout_ms;
     const char *const *includes; /* absolute */

@@ -55,12 +55,12 @@ static bool is_fleeting(const char *path, const json_t *own_folders) {
 
 static void recall_digests(struct store *store, json_t *digests) {
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
-    AUTO_JSON json_t *dossier = NULL;
+    AUTO_JSON json_t *metadata = NULL;
     struct snapshot_info info;
-    if (dossier_find_newest(store, NULL, &info) < 0 ||
-        snapshot_open(store, info.id, &snapshot) < 0 || dossier_load(snapshot, &dossier) < 0)
+    if (metadata_find_newest(store, NULL, &info) < 0 ||
+        snapshot_open(store, info.id, &snapshot) < 0 || metadata_load(snapshot, &metadata) < 0)
         return;
-    const json_t *files = json_object_get(dossier, "files");
+    const json_t *files = json_object_get(metadata, "files");
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         const char *identity = json_string_value(json_object_get(file, "identity"));
@@ -70,28 +70,28 @@ static void recall_digests(struct store *store, json_t *digests) {
 }
 
 /* Whether the link still leads to the file that was looked at, unchanged. */
-static bool is_unchanged(const struct holding *holding) {
+static bool is_unchanged(const struct file_ref *file_ref) {
     struct statx now;
-    return statx(AT_FDCWD, holding->link, 0, STATX_BASIC_STATS, &now) == 0 &&
-           strcmp(identity_of(&now).text, identity_of(&holding->status).text) == 0;
+    return statx(AT_FDCWD, file_ref->link, 0, STATX_BASIC_STATS, &now) == 0 &&
+           strcmp(identity_of(&now).text, identity_of(&file_ref->status).text) == 0;
 }
 
 json_t *inventory_prepare(const struct tree *tree, struct store *store) {
     json_t *digests = json_object();
     recall_digests(store, digests);
     AUTO_FREE struct digest_job *jobs = allocate(tree->count, sizeof *jobs);
-    AUTO_FREE const struct holding **hashed = allocate(tree->count, sizeof *hashed);
+    AUTO_FREE const struct file_ref **hashed = allocate(tree->count, sizeof *hashed);
     size_t count = 0;
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++) {
-        struct identity identity = identity_of(&holding->status);
-        if (holding->fd != HELD_AS_MAPPING || holding->writable ||
-            json_object_get(digests, identity.text) || holding->status.stx_size > FILE_SIZE_MAX ||
-            !holding_is_plain_file(holding))
+    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++) {
+        struct identity identity = identity_of(&file_ref->status);
+        if (file_ref->fd != HELD_AS_MAPPING || file_ref->writable ||
+            json_object_get(digests, identity.text) || file_ref->status.stx_size > FILE_SIZE_MAX ||
+            !file_ref_is_plain_file(file_ref))
             continue;
         json_put(digests, identity.text, json_null());
-        hashed[count] = holding;
+        hashed[count] = file_ref;
         jobs[count++] =
-            (struct digest_job){.path = holding->link, .size = holding->status.stx_size};
+            (struct digest_job){.path = file_ref->link, .size = file_ref->status.stx_size};
     }
     digests_take(jobs, count);
     for (size_t i = 0; i < count; i++)
@@ -162,28 +162,29 @@ static void find_other_name(struct item *item) {
         (void)closedir(folder);
 }
 
-static void add_holding(struct items *items, const struct holding *holding) {
-    struct external_key key = holding_key(holding);
-    AUTO_FREE char *name = text_format("%s%x:%x", key.text, holding->status.stx_dev_major,
-                                       holding->status.stx_dev_minor);
+static void add_file_ref(struct items *items, const struct file_ref *file_ref) {
+    struct external_key key = file_ref_key(file_ref);
+    AUTO_FREE char *name = text_format("%s%x:%x", key.text, file_ref->status.stx_dev_major,
+                                       file_ref->status.stx_dev_minor);
     struct item *item = find_item(items, name);
     if (!item) {
-        item = add_item(items, holding->target, holding->link, &holding->status, holding->process);
+        item =
+            add_item(items, file_ref->target, file_ref->link, &file_ref->status, file_ref->process);
         item->key = key;
-        item->deleted = holding->deleted;
-        item->only_written = !holding->deleted;
+        item->deleted = file_ref->deleted;
+        item->only_written = !file_ref->deleted;
         if (item->deleted && item->status.stx_nlink)
             find_other_name(item);
         name_item(items, name, item);
         if (!item->deleted)
             name_item(items, item->path, item);
     }
-    item->writable |= holding->writable;
-    item->shared |= holding->shared;
-    item->only_written &= streams_reopen(holding);
+    item->writable |= file_ref->writable;
+    item->shared |= file_ref->shared;
+    item->only_written &= streams_reopen(file_ref);
     /* CRIU would open it as root, wherever the user's links then lead. */
-    item->external |= holding->foreign || holding->process->uid != 0;
-    item->included |= holding->deleted; /* CRIU is told that it is external, whatever its size */
+    item->external |= file_ref->foreign || file_ref->process->uid != 0;
+    item->included |= file_ref->deleted; /* CRIU is told that it is external, whatever its size */
 }
 
 int inventory_check_includes(pid_t root, const char *const *includes, size_t count) {
@@ -310,11 +311,11 @@ static int add_digests(const struct items *items, const json_t *known, json_t *s
 int inventory_take(const struct inventory *inventory, json_t *externals, json_t **ret_section) {
     const struct tree *tree = inventory->tree;
     CLEANUP(items_free) struct items items = {.places = json_object()};
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
-        if ((holding_is_plain_file(holding) ||
-             (S_ISDIR(holding->status.stx_mode) && !is_under(holding->target, "/proc"))) &&
-            !streams_claim(tree, inventory->job, holding))
-            add_holding(&items, holding);
+    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
+        if ((file_ref_is_plain_file(file_ref) ||
+             (S_ISDIR(file_ref->status.stx_mode) && !is_under(file_ref->target, "/proc"))) &&
+            !streams_claim(tree, inventory->job, file_ref))
+            add_file_ref(&items, file_ref);
     for (size_t i = 0; i < inventory->include_count; i++)
         TRY(add_included(&items, tree->processes.items, inventory->includes[i]));
 

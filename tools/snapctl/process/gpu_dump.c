@@ -21,7 +21,7 @@
 struct parking {
     bool was_suspended;
     /* Another user's process may not write to our store, so it gets one of its own inside it. */
-    struct scratch staging;
+    struct tmpdir staging;
     int folder;
     int turn; /* a lock that keeps other dumps waiting */
     struct stored stored;
@@ -68,7 +68,7 @@ int members_check(struct members *members, pid_t root) {
     TRY(job_add_tree(job, root));
     members->parkings = allocate(job->count, sizeof *members->parkings);
     for (size_t i = 0; i < job->count; i++)
-        members->parkings[i] = (struct parking){.staging = SCRATCH_INIT, .folder = -1, .turn = -1};
+        members->parkings[i] = (struct parking){.staging = TMPDIR_INIT, .folder = -1, .turn = -1};
     for (size_t i = 0; i < job->count; i++)
         TRY(await_other_dumps(job, &job->members[i], &members->parkings[i]));
     for (size_t i = 0; i < job->count; i++)
@@ -109,7 +109,7 @@ static int open_folder_for(const struct process *process, const char *store,
         parking->folder = open(store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         return parking->folder < 0 ? fail_errno(errno, "cannot open the store %s", store) : 0;
     }
-    TRY(scratch_open_in(&parking->staging, store));
+    TRY(tmpdir_open_in(&parking->staging, store));
     if (mkdirat(parking->staging.fd, "store", 0700) == 0)
         parking->folder = openat(parking->staging.fd, "store", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (parking->folder < 0 || fchown(parking->folder, process->uid, (gid_t)-1) < 0)
@@ -123,7 +123,7 @@ static int prepare(struct job *job, struct member *member, struct parking *parki
     int copy = fcntl(parking->folder, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return fail_errno(errno, "cannot pass on the store");
-    member->outgoing = (struct parcel){{copy}, 1};
+    member->outgoing = (struct fd_list){{copy}, 1};
     return 0;
 }
 
@@ -131,7 +131,7 @@ static int detach(struct job *job) {
     for (struct member *member = job->members; member < job_end(job); member++) {
         int ends[2];
         TRY(process_make_socket_pair(member->process.pid, ends));
-        member->outgoing = (struct parcel){{ends[1]}, 1};
+        member->outgoing = (struct fd_list){{ends[1]}, 1};
         job_post(job, member, STEP_DETACH, job->timeout_ms);
         close_pointed(&member->fd);
         member->fd = ends[0];
@@ -157,7 +157,7 @@ int members_park(struct members *members) {
     members->parked = true;
     TRY(operation_begin(job, OPERATION_DUMP));
     TRY(operation_save_and_tear_down(job));
-    (void)ballast_add_for(&members->ballast, job); /* members_wake() makes sure */
+    (void)reservation_add_for(&members->reservation, job); /* members_wake() makes sure */
     for (size_t i = 0; i < job->count; i++) /* each is about to drop its own pin on its only copy */
         TRY(open_parked(members, i));
     return detach(job);
@@ -175,10 +175,11 @@ static int copy_contents(struct store_writer *writer, const struct stored *store
 
 static json_t *shares_json(const struct report *report) {
     json_t *shares = json_array();
-    for (const struct room *room = report->rooms; room < report->rooms + report->room_count; room++)
-        json_add(shares, json_pack("{sssoso}", "gpu", uuid_text(room->gpu).text, "device",
-                                   json_count(room->device), "needed_bytes",
-                                   json_count(room->needed_bytes)));
+    for (const struct gpu_need *gpu_need = report->gpu_needs;
+         gpu_need < report->gpu_needs + report->gpu_need_count; gpu_need++)
+        json_add(shares, json_pack("{sssoso}", "gpu", uuid_text(gpu_need->gpu).text, "device",
+                                   json_count(gpu_need->device), "needed_bytes",
+                                   json_count(gpu_need->needed_bytes)));
     return shares;
 }
 
@@ -209,7 +210,7 @@ int members_describe(struct members *members, struct store_writer *writer,
 
 int members_wake(struct members *members) {
     struct job *job = &members->job;
-    ballast_drop(&members->ballast);
+    reservation_drop(&members->reservation);
     for (struct member *member = job->members; member < job_end(job); member++) {
         member->outgoing = member->incoming; /* its listener */
         member->incoming.count = 0;
@@ -217,7 +218,7 @@ int members_wake(struct members *members) {
     TRY(job_step(job, NULL, STEP_ATTACH, job->timeout_ms));
     /* Only the driver's restore fails for good, so wait for any other program to make room. */
     uint64_t deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
-    while (room_check(job) == -OUTCOME_RETRY && monotonic_ns() < deadline_ns)
+    while (reservation_check(job) == -OUTCOME_RETRY && monotonic_ns() < deadline_ns)
         sleep_ns(POLL_MS * NS_PER_MS);
     TRY(job_step(job, NULL, STEP_LOAD, job->timeout_ms));
     return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
@@ -234,9 +235,9 @@ static bool await_hang_up(struct member *member) {
 
 static void unpark(struct members *members) {
     struct job *job = &members->job;
-    ballast_drop(&members->ballast);
+    reservation_drop(&members->reservation);
     for (struct member *member = job->members; member < job_end(job); member++) {
-        parcel_close(&member->incoming);
+        fd_list_close(&member->incoming);
         (void)shutdown(member->fd, SHUT_WR);
     }
     for (size_t i = 0; i < job->count; i++) {
@@ -255,14 +256,14 @@ static void unpark(struct members *members) {
 static void close_members(struct members *members) {
     if (members->parked) {
         unpark(members);
-        (void)store_collect(members->store);
+        (void)store_gc(members->store);
     }
     if (members->parkings && run_on_suspended(members, OPERATION_SUSPEND) < 0)
         print_warning("a process that was suspended now runs: %s", failure_text());
     for (size_t i = 0; members->parkings && i < members->job.count; i++) {
         close_pointed(&members->parkings[i].turn);
         close_pointed(&members->parkings[i].folder);
-        scratch_close(&members->parkings[i].staging);
+        tmpdir_close(&members->parkings[i].staging);
     }
     free(members->parkings);
     store_close(members->store);

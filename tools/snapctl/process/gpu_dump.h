@@ -10,8 +10,8 @@
 struct members {
     struct job job;
     struct store *store;
-    struct parking *parkings; /* for each member */
-    struct ballast ballast;   /* keeps their GPU memory for them while they are parked */
+    struct parking *parkings;       /* for each member */
+    struct reservation reservation; /* keeps their GPU memory for them while they are parked */
     bool parked;
 };
 

@@ -27,11 +27,11 @@ enum stage {
 struct loader {
     struct loader_options options;
     struct job job;
-    struct cargo cargoes[SHARES_MAX]; /* for each of the placement's shares */
+    struct gpu_memory cargoes[SHARES_MAX]; /* for each of the placement's shares */
     int *lifelines;
     int turn;
     struct placement placement;
-    struct route route;
+    struct io_path io_path;
     struct progress progress;
     CUcontext contexts[CONTROL_GPUS_MAX]; /* by device */
 
@@ -64,11 +64,11 @@ static int await_stage(struct loader *loader, enum stage stage) {
 }
 
 static int take_memory(struct loader *loader) {
-    AUTO_BALLAST struct ballast ballast = {0};
+    AUTO_RESERVATION struct reservation reservation = {0};
     for (size_t i = 0; i < loader->placement.share_count; i++) {
-        struct cargo *cargo = &loader->cargoes[i];
-        TRY(cargo_allocate(cargo));
-        TRY(ballast_add(&ballast, cargo->device, cargo->context_bytes));
+        struct gpu_memory *gpu_memory = &loader->cargoes[i];
+        TRY(gpu_memory_allocate(gpu_memory));
+        TRY(reservation_add(&reservation, gpu_memory->device, gpu_memory->context_bytes));
     }
     return 0;
 }
@@ -78,16 +78,16 @@ static int admit(struct loader *loader) {
     const struct snapshot_info *info = snapshot_info(options->snapshot);
     if (options->reading == READING_CUFILE)
         TRY(cufile_load());
-    TRY(gpus_place(options->dossier, options->device, &loader->placement));
+    TRY(gpus_place(options->metadata, options->device, &loader->placement));
     if (*loader->placement.caveat)
         print_warning("%s", loader->placement.caveat);
     for (size_t i = 0; i < loader->placement.share_count; i++) {
         const struct share *share = &loader->placement.shares[i];
         const json_t *member =
-            json_array_get(json_object_get(options->dossier, "members"), share->member);
+            json_array_get(json_object_get(options->metadata, "members"), share->member);
         struct blob log;
         TRY(blob_from_json(json_object_get(member, "log"), &log));
-        TRY(cargo_read(&loader->cargoes[i], options->snapshot, &log, share));
+        TRY(gpu_memory_read(&loader->cargoes[i], options->snapshot, &log, share));
     }
     int result = take_memory(loader);
     if (result == -OUTCOME_RETRY)
@@ -104,26 +104,27 @@ static int enter_device(struct loader *loader, CUdevice device) {
 }
 
 /* Whether the contexts of all the members on this one's GPU can live beside ours. */
-static int check_roomy(struct loader *loader, const struct cargo *cargo, bool *roomy) {
+static int check_roomy(struct loader *loader, const struct gpu_memory *gpu_memory, bool *roomy) {
     size_t free_bytes, total;
-    uint64_t needed = route_device_bytes(&loader->route);
-    TRY(enter_device(loader, cargo->device));
+    uint64_t needed = io_path_device_bytes(&loader->io_path);
+    TRY(enter_device(loader, gpu_memory->device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     for (size_t i = 0; i < loader->placement.share_count; i++)
-        needed += loader->cargoes[i].device == cargo->device ? loader->cargoes[i].context_bytes : 0;
-    *roomy &=
-        needed <= free_bytes && !driver_supports(cargo->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+        needed +=
+            loader->cargoes[i].device == gpu_memory->device ? loader->cargoes[i].context_bytes : 0;
+    *roomy &= needed <= free_bytes &&
+              !driver_supports(gpu_memory->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
     return 0;
 }
 
 static int load_device(void *context, unsigned device) {
     struct loader *loader = context;
-    for (struct cargo *cargo = loader->cargoes;
-         cargo < loader->cargoes + loader->placement.share_count; cargo++) {
-        if (!cargo->region_count || cargo->device != (CUdevice)device)
+    for (struct gpu_memory *gpu_memory = loader->cargoes;
+         gpu_memory < loader->cargoes + loader->placement.share_count; gpu_memory++) {
+        if (!gpu_memory->region_count || gpu_memory->device != (CUdevice)device)
             continue;
-        TRY(enter_device(loader, cargo->device));
-        TRY(cargo_load(cargo, &loader->route, &loader->progress));
+        TRY(enter_device(loader, gpu_memory->device));
+        TRY(gpu_memory_load(gpu_memory, &loader->io_path, &loader->progress));
     }
     return 0;
 }
@@ -162,9 +163,9 @@ static void *run(void *context) {
     return NULL;
 }
 
-static int write_values(const struct loader_options *options, struct parcel *parcel) {
+static int write_values(const struct loader_options *options, struct fd_list *fd_list) {
     int fd = memfd_create("values", MFD_CLOEXEC), error = fd < 0 ? errno : 0;
-    *parcel = (struct parcel){{fd}, 1};
+    *fd_list = (struct fd_list){{fd}, 1};
     for (size_t i = 0, at = 0; i < options->value_count && !error; i++) {
         size_t size = strlen(options->values[i]) + 1;
         error = pwrite_all(fd, options->values[i], size, at);
@@ -190,17 +191,17 @@ static int make_lifelines(struct loader *loader, const json_t *members) {
 }
 
 int loader_start(const struct loader_options *options, struct loader **ret_loader) {
-    const json_t *members = json_object_get(options->dossier, "members");
+    const json_t *members = json_object_get(options->metadata, "members");
     struct loader *loader = *ret_loader = allocate(1, sizeof *loader);
     loader->options = *options;
-    loader->route = (struct route){.snapshot = options->snapshot, .reading = options->reading};
+    loader->io_path = (struct io_path){.snapshot = options->snapshot, .reading = options->reading};
     loader->job = job_new(options->timeout_ms);
     loader->lifelines = allocate(json_array_size(members), sizeof *loader->lifelines);
     loader->turn = -1;
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->changed, NULL);
     TRY(make_lifelines(loader, members));
-    TRY(turn_take(TURN_FILE, options->timeout_ms, &loader->turn));
+    TRY(admission_wait(TURN_FILE, options->timeout_ms, &loader->turn));
     reach(loader, STAGE_STARTED);
     TRY(thread_start(&loader->thread, run, loader));
     loader->running = true;
@@ -219,9 +220,9 @@ int loader_take_lifeline(struct loader *loader, size_t member) {
     return fd;
 }
 
-static int send_memory(struct job *job, struct member *member, struct cargo *cargo) {
+static int send_memory(struct job *job, struct member *member, struct gpu_memory *gpu_memory) {
     for (;;) {
-        TRY(cargo_export(cargo, &member->outgoing));
+        TRY(gpu_memory_export(gpu_memory, &member->outgoing));
         if (!member->outgoing.count)
             return 0;
         TRY(job_step(job, member, STEP_MEMORY, job->timeout_ms));
@@ -234,7 +235,7 @@ static int hand_over(struct loader *loader) {
     TRY(job_await(job, STEP_ADOPT));
     TRY(await_stage(loader, STAGE_ROOMY));
     job->request.moves = loader->placement.moves;
-    TRY(job_step(job, NULL, STEP_REVIVE, job->timeout_ms));
+    TRY(job_step(job, NULL, STEP_REPLAY, job->timeout_ms));
     close_pointed(&loader->turn);
     for (size_t i = 0; i < loader->placement.share_count; i++)
         TRY(send_memory(job, &job->members[loader->placement.shares[i].member],
@@ -259,9 +260,9 @@ void loader_report(const struct loader *loader, json_t *phases) {
     job_add_phases(&loader->job, phases);
 }
 
-const char *loader_route(const struct loader *loader, uint64_t *ret_cufile_bytes) {
-    *ret_cufile_bytes = loader->route.cufile_bytes;
-    return route_taken(&loader->route);
+const char *loader_io_path(const struct loader *loader, uint64_t *ret_cufile_bytes) {
+    *ret_cufile_bytes = loader->io_path.cufile_bytes;
+    return io_path_taken(&loader->io_path);
 }
 
 void loader_close(struct loader **loader) {
@@ -272,7 +273,7 @@ void loader_close(struct loader **loader) {
     if (closed->running)
         pthread_join(closed->thread, NULL);
     for (size_t i = 0; i < closed->placement.share_count; i++)
-        cargo_free(&closed->cargoes[i]);
+        gpu_memory_free(&closed->cargoes[i]);
     for (size_t i = 0; i < closed->job.count; i++)
         close_pointed(&closed->lifelines[i]);
     job_free(&closed->job);

@@ -8,7 +8,7 @@
 
 struct loader_options {
     struct snapshot *snapshot;
-    const json_t *dossier;
+    const json_t *metadata;
     const char *device;        /* --device, or NULL */
     const char *const *values; /* --set, each as KEY=VALUE */
     size_t value_count;
@@ -35,9 +35,9 @@ int loader_hand_over(struct loader *loader);
 /* Adds its phases and the copy's to an object of names and seconds. */
 void loader_report(const struct loader *loader, json_t *phases);
 
-/* Once it has handed over: how the memory was read, as route_taken() says, and how much of it came
- * through cuFile. */
-const char *loader_route(const struct loader *loader, uint64_t *ret_cufile_bytes);
+/* Once it has handed over: how the memory was read, as io_path_taken() says, and how much of it
+ * came through cuFile. */
+const char *loader_io_path(const struct loader *loader, uint64_t *ret_cufile_bytes);
 
 /* Stops the loading, and frees all that no copy has taken. */
 void loader_close(struct loader **loader);

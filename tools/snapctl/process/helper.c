@@ -15,27 +15,27 @@
 /* For the signal to reach the rest of the job, whose go-betweens must not be taken for its own. */
 #define SETTLE_MS 50
 
-struct errand {
-    enum errand_kind kind;
+struct helper {
+    enum helper_kind kind;
     pid_t pid, sender;
-    uint64_t ticket;
+    uint64_t call_id;
     int signal;
     const char *tag;
 };
 
-static int read_errand(int argc, char **argv, struct errand *ret_errand) {
-    uint64_t numbers[ERRAND_WORD_COUNT] = {0};
-    if (argc != ERRAND_WORD_COUNT)
+static int read_helper(int argc, char **argv, struct helper *ret_helper) {
+    uint64_t numbers[HELPER_WORD_COUNT] = {0};
+    if (argc != HELPER_WORD_COUNT)
         return fail(OUTCOME_USAGE, "this snapctl does not match the process's libgpusnap");
-    for (int word = ERRAND_WORD_NAME + 1; word < ERRAND_WORD_TAG; word++)
+    for (int word = HELPER_WORD_NAME + 1; word < HELPER_WORD_TAG; word++)
         TRY(parse_size(argv[word], &numbers[word]));
-    *ret_errand = (struct errand){
-        .kind = (enum errand_kind)numbers[ERRAND_WORD_KIND],
-        .pid = (pid_t)numbers[ERRAND_WORD_PID],
-        .sender = (pid_t)numbers[ERRAND_WORD_SENDER],
-        .ticket = numbers[ERRAND_WORD_TICKET],
-        .signal = (int)numbers[ERRAND_WORD_SIGNAL],
-        .tag = argv[ERRAND_WORD_TAG],
+    *ret_helper = (struct helper){
+        .kind = (enum helper_kind)numbers[HELPER_WORD_KIND],
+        .pid = (pid_t)numbers[HELPER_WORD_PID],
+        .sender = (pid_t)numbers[HELPER_WORD_SENDER],
+        .call_id = numbers[HELPER_WORD_CALL_ID],
+        .signal = (int)numbers[HELPER_WORD_SIGNAL],
+        .tag = argv[HELPER_WORD_TAG],
     };
     return 0;
 }
@@ -71,12 +71,12 @@ __attribute__((format(printf, 2, 3))) static void say(enum log_level level, cons
         (void)dprintf(STDERR_FILENO, "gpusnap: %s\n", printable);
 }
 
-static int dump(const struct errand *errand, pid_t root, struct snapshot_info *ret_info) {
+static int dump(const struct helper *helper, pid_t root, struct snapshot_info *ret_info) {
     struct dump_options options = {
         .root = root,
-        .tag = *errand->tag ? errand->tag : NULL,
-        .leave_running = errand->kind == ERRAND_DUMP,
-        .timeout_ms = ERRAND_TIMEOUT_MS,
+        .tag = *helper->tag ? helper->tag : NULL,
+        .leave_running = helper->kind == HELPER_DUMP,
+        .timeout_ms = HELPER_TIMEOUT_MS,
     };
     struct dumped dumped = {0};
     int result = dump_tree(&options, &dumped);
@@ -85,47 +85,47 @@ static int dump(const struct errand *errand, pid_t root, struct snapshot_info *r
 }
 
 static int resume(pid_t pid) {
-    AUTO_JOB struct job job = job_new(ERRAND_TIMEOUT_MS);
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
     TRY(job_add_tree(&job, pid));
     return operation_run(&job, OPERATION_RESUME);
 }
 
-static int tell(const struct errand *errand, int result, const char *text) {
-    AUTO_JOB struct job job = job_new(ERRAND_TIMEOUT_MS);
-    job.request.told.ticket = errand->ticket;
-    job.request.told.outcome = (uint32_t)-result;
-    (void)snprintf(job.request.told.text, sizeof job.request.told.text, "%s", text);
+static int tell(const struct helper *helper, int result, const char *text) {
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
+    job.request.result.call_id = helper->call_id;
+    job.request.result.outcome = (uint32_t)-result;
+    (void)snprintf(job.request.result.text, sizeof job.request.result.text, "%s", text);
     struct process process;
-    TRY(process_read(errand->pid, &process));
+    TRY(process_read(helper->pid, &process));
     TRY(job_add(&job, &process));
-    return job_step(&job, NULL, STEP_TELL, ERRAND_TIMEOUT_MS);
+    return job_step(&job, NULL, STEP_NOTIFY, HELPER_TIMEOUT_MS);
 }
 
-static int answer_call(const struct errand *errand) {
+static int answer_call(const struct helper *helper) {
     struct snapshot_info info = {0};
     int result =
-        errand->kind == ERRAND_RESUME ? resume(errand->pid) : dump(errand, errand->pid, &info);
-    if (result == 0 && errand->kind == ERRAND_DUMP_EXIT)
+        helper->kind == HELPER_RESUME ? resume(helper->pid) : dump(helper, helper->pid, &info);
+    if (result == 0 && helper->kind == HELPER_DUMP_EXIT)
         return 0;
-    return tell(errand, result, result < 0 ? failure_text() : info.id);
+    return tell(helper, result, result < 0 ? failure_text() : info.id);
 }
 
 static bool has_gpu_state(pid_t root) {
-    AUTO_JOB struct job job = job_new(ERRAND_TIMEOUT_MS);
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
     return job_add_tree(&job, root) != -OUTCOME_MISSING;
 }
 
 /* A job that ends one of its own processes is not being preempted. */
-static bool is_own_business(const struct errand *errand, pid_t root) {
-    bool ends = errand->signal == SIGTERM || errand->signal == SIGINT || errand->signal == SIGHUP ||
-                errand->signal == SIGQUIT;
-    return ends && errand->sender && errand->sender != errand->pid &&
-           signalled_job_root(errand->sender) == root;
+static bool is_own_business(const struct helper *helper, pid_t root) {
+    bool ends = helper->signal == SIGTERM || helper->signal == SIGINT || helper->signal == SIGHUP ||
+                helper->signal == SIGQUIT;
+    return ends && helper->sender && helper->sender != helper->pid &&
+           signalled_job_root(helper->sender) == root;
 }
 
-static void dump_once(const struct errand *errand, pid_t root) {
+static void dump_once(const struct helper *helper, pid_t root) {
     uint64_t start_ns = monotonic_ns();
-    bool exits = errand->kind == ERRAND_DUMP_EXIT;
+    bool exits = helper->kind == HELPER_DUMP_EXIT;
     AUTO_CLOSE int lock = -1;
     if (!signalled_job_lock(root, exits, &lock))
         return;
@@ -136,7 +136,7 @@ static void dump_once(const struct errand *errand, pid_t root) {
         return;
     }
     struct snapshot_info info;
-    int result = dump(errand, root, &info);
+    int result = dump(helper, root, &info);
     close_pointed(&lock); /* first, as whoever reads the line may signal again */
     if (result < 0)
         say(LEVEL_ERROR, "the signalled dump failed: %s", failure_text());
@@ -148,7 +148,7 @@ static void dump_once(const struct errand *errand, pid_t root) {
 }
 
 static int save(pid_t pid, bool suspends) {
-    AUTO_JOB struct job job = job_new(ERRAND_TIMEOUT_MS);
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
     TRY(job_add_tree(&job, pid));
     TRY(operation_run(&job, suspends ? OPERATION_SUSPEND : OPERATION_SNAPSHOT));
     for (const struct member *member = job.members; member < job_end(&job); member++)
@@ -157,42 +157,42 @@ static int save(pid_t pid, bool suspends) {
     return 0;
 }
 
-static void save_tree(const struct errand *errand) {
-    bool suspends = errand->kind == ERRAND_SUSPEND;
-    if (!has_gpu_state(errand->pid))
+static void save_tree(const struct helper *helper) {
+    bool suspends = helper->kind == HELPER_SUSPEND;
+    if (!has_gpu_state(helper->pid))
         say(LEVEL_WARN, "signalled, but this job has no GPU state yet");
-    else if (save(errand->pid, suspends) < 0)
+    else if (save(helper->pid, suspends) < 0)
         say(LEVEL_ERROR, "the signalled %s failed: %s", suspends ? "suspend" : "snapshot",
             failure_text());
 }
 
-static void answer_signal(const struct errand *errand) {
+static void answer_signal(const struct helper *helper) {
     /* Once the process has gone, nothing can be found in this folder, whoever gets its pid. */
-    AUTO_FREE char *path = text_format("/proc/%d", errand->pid);
+    AUTO_FREE char *path = text_format("/proc/%d", helper->pid);
     AUTO_CLOSE int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-    pid_t root = signalled_job_root(errand->pid);
-    if (root && !is_own_business(errand, root))
-        dump_once(errand, root);
-    if (errand->kind == ERRAND_DUMP_EXIT && faccessat(process, "status", F_OK, 0) == 0)
-        (void)sigqueue(errand->pid, errand->signal, (union sigval){ERRAND_HANDED_BACK});
+    pid_t root = signalled_job_root(helper->pid);
+    if (root && !is_own_business(helper, root))
+        dump_once(helper, root);
+    if (helper->kind == HELPER_DUMP_EXIT && faccessat(process, "status", F_OK, 0) == 0)
+        (void)sigqueue(helper->pid, helper->signal, (union sigval){HELPER_HANDED_BACK});
 }
 
-int errand_main(int argc, char **argv) {
-    struct errand errand;
-    int result = read_errand(argc, argv, &errand);
+int helper_main(int argc, char **argv) {
+    struct helper helper;
+    int result = read_helper(argc, argv, &helper);
     if (result < 0) {
         say(LEVEL_ERROR, "%s", failure_text());
         return -result;
     }
-    reset_signals(errand.signal);
+    reset_signals(helper.signal);
     await_adoption();
     progress_hide();
-    if (!errand.signal)
-        return -answer_call(&errand);
-    if (errand.kind == ERRAND_SNAPSHOT || errand.kind == ERRAND_SUSPEND)
-        save_tree(&errand);
+    if (!helper.signal)
+        return -answer_call(&helper);
+    if (helper.kind == HELPER_SNAPSHOT || helper.kind == HELPER_SUSPEND)
+        save_tree(&helper);
     else
-        answer_signal(&errand);
+        answer_signal(&helper);
     return 0;
 }

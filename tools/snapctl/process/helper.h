@@ -5,4 +5,4 @@
 #include "common/protocol/helper_request.h"
 
 /* Returns an exit code. */
-int errand_main(int argc, char **argv);
+int helper_main(int argc, char **argv);

@@ -33,7 +33,7 @@ int host_check_driver(const struct snapshot_info *info) {
                 or_unknown(release), cuda_version_text((unsigned)version).text);
 }
 
-int host_check(const struct snapshot_info *info, const json_t *dossier) {
+int host_check(const struct snapshot_info *info, const json_t *metadata) {
     TRY(host_check_driver(info));
-    return cpu_check(json_object_get(json_object_get(dossier, "host"), "cpu"));
+    return cpu_check(json_object_get(json_object_get(metadata, "host"), "cpu"));
 }

@@ -11,7 +11,7 @@ int host_describe(json_t **ret_section);
 
 /* Refuses another driver release, or a CPU that lacks a feature. It is quick, since it does not
  * initialise the driver: gpus_place() judges the GPU. */
-int host_check(const struct snapshot_info *info, const json_t *dossier);
+int host_check(const struct snapshot_info *info, const json_t *metadata);
 
 /* The first of those alone. */
 int host_check_driver(const struct snapshot_info *info);

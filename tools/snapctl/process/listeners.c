@@ -14,8 +14,8 @@
 
 #define IN_USE "which is in use, perhaps by the original or another copy; end that"
 
-static json_t *describe_path(const struct holding *holding, const struct sockaddr_un *address) {
-    pid_t pid = holding->process->pid;
+static json_t *describe_path(const struct file_ref *file_ref, const struct sockaddr_un *address) {
+    pid_t pid = file_ref->process->pid;
     char folder[PATH_MAX] = "";
     AUTO_FREE char *link = text_format("/proc/%d/cwd", pid);
     bool relative = *address->sun_path != '/' && readlink(link, folder, sizeof folder - 1) > 0;
@@ -27,25 +27,25 @@ static json_t *describe_path(const struct holding *holding, const struct sockadd
         return NULL;
     json_t *entry = json_pack("{soso}", "path", path_json(path), "mode",
                               json_count(status.st_mode & ACCESSPERMS));
-    owner_describe(holding->process, NULL, entry);
+    owner_describe(file_ref->process, NULL, entry);
     return entry;
 }
 
-static json_t *describe(const struct holding *holding) {
-    AUTO_CLOSE int fd = holding_borrow(holding);
+static json_t *describe(const struct file_ref *file_ref) {
+    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
-    bool listens = holding_socket_option(holding, SO_ACCEPTCONN) > 0;
+    bool listens = file_ref_socket_option(file_ref, SO_ACCEPTCONN) > 0;
     if (getsockname(fd, (struct sockaddr *)&address, &size) < 0)
         return NULL;
     if (address.ss_family == AF_UNIX && *((struct sockaddr_un *)&address)->sun_path &&
-        (listens || holding_socket_option(holding, SO_TYPE) == SOCK_DGRAM))
-        return describe_path(holding, (struct sockaddr_un *)&address);
+        (listens || file_ref_socket_option(file_ref, SO_TYPE) == SOCK_DGRAM))
+        return describe_path(file_ref, (struct sockaddr_un *)&address);
 
     char host[NI_MAXHOST], port[NI_MAXSERV];
     int only_v6 = 0;
     if (address.ss_family == AF_UNIX || !listens ||
-        holding_socket_option(holding, SO_REUSEPORT) > 0 ||
+        file_ref_socket_option(file_ref, SO_REUSEPORT) > 0 ||
         getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV))
         return NULL;
@@ -53,11 +53,11 @@ static json_t *describe(const struct holding *holding) {
     return json_pack("{sssssb}", "host", host, "port", port, "only_v6", only_v6);
 }
 
-json_t *addresses_list(const struct tree *tree) {
+json_t *listeners_list(const struct tree *tree) {
     json_t *section = json_array();
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
-        if (holding->fd >= 0 && S_ISSOCK(holding->status.stx_mode))
-            json_add(section, describe(holding));
+    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
+        if (file_ref->fd >= 0 && S_ISSOCK(file_ref->status.stx_mode))
+            json_add(section, describe(file_ref));
     return section;
 }
 
@@ -115,7 +115,7 @@ static void raise_loopback(void) {
     }
 }
 
-int addresses_prepare(const json_t *section) {
+int listeners_prepare(const json_t *section) {
     raise_loopback();
     for (size_t i = 0; i < json_array_size(section); i++) {
         const json_t *entry = json_array_get(section, i);

@@ -7,8 +7,8 @@
 #include "tools/snapctl/process/tree.h"
 
 /* Gives the dossier's "addresses". */
-json_t *addresses_list(const struct tree *tree);
+json_t *listeners_list(const struct tree *tree);
 
 /* Refuses if one is in use. Makes the folders of those that are paths, and brings up the loopback
  * interface of a fresh network namespace, without which CRIU does not start. */
-int addresses_prepare(const json_t *section);
+int listeners_prepare(const json_t *section);

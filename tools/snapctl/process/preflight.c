@@ -15,80 +15,80 @@
 #define FORKED_WITHOUT_EXEC 0x40
 
 /* A process that has since ended, or run another program, was seen half gone. */
-static bool is_still_held(const struct holding *holding) {
-    AUTO_FREE char *program = text_format("/proc/%d/exe", holding->process->pid);
-    return access(holding->link, F_OK) == 0 && access(program, F_OK) == 0;
+static bool is_still_held(const struct file_ref *file_ref) {
+    AUTO_FREE char *program = text_format("/proc/%d/exe", file_ref->process->pid);
+    return access(file_ref->link, F_OK) == 0 && access(program, F_OK) == 0;
 }
 
-static int refuse(const struct holding *holding, const char *remedy) {
-    if (!is_still_held(holding))
+static int refuse(const struct file_ref *file_ref, const char *remedy) {
+    if (!is_still_held(file_ref))
         return 0;
     AUTO_FREE char *how =
-        holding->fd < 0
-            ? must(strdup(holding->fd == HELD_AS_MAPPING ? "a mapping" : "its working directory"))
-            : text_format("descriptor %d", holding->fd);
+        file_ref->fd < 0
+            ? must(strdup(file_ref->fd == HELD_AS_MAPPING ? "a mapping" : "its working directory"))
+            : text_format("descriptor %d", file_ref->fd);
     return fail(OUTCOME_REFUSED, "CRIU cannot carry %s, which process %d holds as %s; %s",
-                holding->target, holding->process->pid, how, remedy);
+                file_ref->target, file_ref->process->pid, how, remedy);
 }
 
-static int check_anonymous(const struct holding *holding) {
+static int check_anonymous(const struct file_ref *file_ref) {
     static const char *const carried[] = {"[eventfd]", "[eventpoll]", "[signalfd]", "[timerfd]",
                                           "inotify",   "[fanotify]",  "[pidfd]"};
-    const char *kind = holding->target + strlen(ANONYMOUS);
+    const char *kind = file_ref->target + strlen(ANONYMOUS);
     for (size_t i = 0; i < COUNT_OF(carried); i++)
         if (strcmp(kind, carried[i]) == 0)
             return 0;
-    return refuse(holding, "have the program close it before the dump");
+    return refuse(file_ref, "have the program close it before the dump");
 }
 
-static int check_socket(const struct holding *holding) {
-    int domain = holding_socket_option(holding, SO_DOMAIN);
+static int check_socket(const struct file_ref *file_ref) {
+    int domain = file_ref_socket_option(file_ref, SO_DOMAIN);
     bool is_ip = domain == AF_INET || domain == AF_INET6;
-    int protocol = is_ip ? holding_socket_option(holding, SO_PROTOCOL) : 0;
+    int protocol = is_ip ? file_ref_socket_option(file_ref, SO_PROTOCOL) : 0;
     if (protocol == IPPROTO_MPTCP || protocol == IPPROTO_SCTP)
-        return refuse(holding, "use plain TCP in place of MPTCP or SCTP");
+        return refuse(file_ref, "use plain TCP in place of MPTCP or SCTP");
     if (is_ip || domain < 0 || domain == AF_UNIX || domain == AF_NETLINK || domain == AF_PACKET)
         return 0;
-    return refuse(holding, "it is not an IP, Unix, netlink or packet socket, so close it first");
+    return refuse(file_ref, "it is not an IP, Unix, netlink or packet socket, so close it first");
 }
 
-static bool is_carried_device(const struct holding *holding) {
-    unsigned major = holding->status.stx_rdev_major;
+static bool is_carried_device(const struct file_ref *file_ref) {
+    unsigned major = file_ref->status.stx_rdev_major;
     bool is_terminal = major == TTY_MAJOR || major == TTYAUX_MAJOR ||
                        major - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT;
-    if (holding->fd == HELD_AS_MAPPING)
-        return strcmp(holding->target, "/dev/zero") == 0;
-    return S_ISCHR(holding->status.stx_mode) &&
+    if (file_ref->fd == HELD_AS_MAPPING)
+        return strcmp(file_ref->target, "/dev/zero") == 0;
+    return S_ISCHR(file_ref->status.stx_mode) &&
            (major == MEM_MAJOR || is_terminal ||
-            (major == MISC_MAJOR && holding->status.stx_rdev_minor == TUN_MINOR));
+            (major == MISC_MAJOR && file_ref->status.stx_rdev_minor == TUN_MINOR));
 }
 
-static int check_holding(const struct holding *holding) {
-    mode_t mode = holding->status.stx_mode;
-    if (text_starts_with(holding->target, ANONYMOUS))
-        return check_anonymous(holding);
-    if (S_ISSOCK(mode) && holding->fd >= 0)
-        return check_socket(holding);
-    if (holding->deleted && text_starts_with(holding->target, "/SYSV"))
-        return refuse(holding, "use POSIX shared memory in place of System V's");
-    if (holding->deleted && S_ISDIR(mode))
-        return refuse(holding,
+static int check_file_ref(const struct file_ref *file_ref) {
+    mode_t mode = file_ref->status.stx_mode;
+    if (text_starts_with(file_ref->target, ANONYMOUS))
+        return check_anonymous(file_ref);
+    if (S_ISSOCK(mode) && file_ref->fd >= 0)
+        return check_socket(file_ref);
+    if (file_ref->deleted && text_starts_with(file_ref->target, "/SYSV"))
+        return refuse(file_ref, "use POSIX shared memory in place of System V's");
+    if (file_ref->deleted && S_ISDIR(mode))
+        return refuse(file_ref,
                       "that folder has been deleted, so have the program leave or close it");
-    if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_carried_device(holding) &&
-        !holding_is_gpu_device(holding))
-        return refuse(holding,
+    if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_carried_device(file_ref) &&
+        !file_ref_is_gpu_device(file_ref))
+        return refuse(file_ref,
                       "have the program close and unmap that device before the dump; for NCCL, set "
                       "NCCL_GDRCOPY_ENABLE=0, NCCL_IB_DISABLE=1 and NCCL_NET_PLUGIN=none");
     return 0;
 }
 
-static bool is_library(const struct holding *holding) {
-    return strstr(holding->target, "/" LIBRARY_NAME);
+static bool is_library(const struct file_ref *file_ref) {
+    return strstr(file_ref->target, "/" LIBRARY_NAME);
 }
 
-static bool is_graphics(const struct holding *holding) {
-    return strstr(holding->target, "/libnvidia-glcore") ||
-           strstr(holding->target, "/libnvidia-eglcore");
+static bool is_graphics(const struct file_ref *file_ref) {
+    return strstr(file_ref->target, "/libnvidia-glcore") ||
+           strstr(file_ref->target, "/libnvidia-eglcore");
 }
 
 /* The ninth field of its stat; the second is a name, which may hold anything. */
@@ -111,7 +111,7 @@ static bool answers(const struct process *process) {
  * restore opens anew. */
 static int check_gpu_holder(const struct tree *tree, const struct job *job,
                             const struct process *process, bool parked) {
-    const struct holding *device = tree_find(tree, process, holding_is_gpu_device);
+    const struct file_ref *device = tree_find(tree, process, file_ref_is_gpu_device);
     bool is_member = job_has_member(job, process->pid);
     if (!device)
         return 0;
@@ -150,14 +150,14 @@ static int check_process(const struct process *process) {
     return 0;
 }
 
-int carriage_check(const struct tree *tree, const struct job *job, bool parked) {
+int preflight_check(const struct tree *tree, const struct job *job, bool parked) {
     if (!parked) { /* afterwards, CRIU is the tracer */
         TRY(enter_check(tree->processes.items));
         for (size_t i = 0; i < tree->processes.count; i++)
             TRY(check_process(&tree->processes.items[i]));
     }
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
-        TRY(check_holding(holding));
+    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
+        TRY(check_file_ref(file_ref));
     for (size_t i = 0; i < tree->processes.count; i++)
         TRY(check_gpu_holder(tree, job, &tree->processes.items[i], parked));
     return 0;

@@ -5,4 +5,4 @@
 
 /* Refuses, with the process, the descriptor or mapping, and a remedy. Until they are `parked`, the
  * job's members may hold the driver's devices. */
-int carriage_check(const struct tree *tree, const struct job *job, bool parked);
+int preflight_check(const struct tree *tree, const struct job *job, bool parked);

@@ -20,21 +20,21 @@
 struct restore {
     struct copy *copy;
     struct snapshot *snapshot;
-    json_t *dossier;
+    json_t *metadata;
     struct loader *loader;
-    struct scratch scratch;
+    struct tmpdir tmpdir;
     struct session session;
-    struct filler *filler;
+    struct page_server *page_server;
     struct slots slots;
     struct phases phases;
 };
 
 static void restore_free(struct restore *restore) {
-    filler_free(&restore->filler);
+    page_server_free(&restore->page_server);
     session_close(&restore->session);
     loader_close(&restore->loader);
-    scratch_close(&restore->scratch);
-    json_decref(restore->dossier);
+    tmpdir_close(&restore->tmpdir);
+    json_decref(restore->metadata);
     snapshot_close(restore->snapshot);
     free(restore->slots.output);
 }
@@ -56,11 +56,11 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
     TRY(snapshot_open(store, id, &restore->snapshot));
     restore->slots.snapshot = restore->snapshot;
     restore->copy->info = *snapshot_info(restore->snapshot);
-    return dossier_load(restore->snapshot, &restore->dossier);
+    return metadata_load(restore->snapshot, &restore->metadata);
 }
 
 static json_t *section(const struct restore *restore, const char *name) {
-    return json_object_get(restore->dossier, name);
+    return json_object_get(restore->metadata, name);
 }
 
 /* This changes nothing outside the scratch folder, and hides behind the driver's start. */
@@ -69,15 +69,16 @@ static int prepare(struct restore *restore, bool lazy) {
     TRY(criu_probe(version));
     TRY(criu_check_restoring(json_is_true(section(restore, "has_other_users"))));
     TRY(files_check(section(restore, "files")));
-    TRY(scratch_open(&restore->scratch, image_bytes(section(restore, "image"))));
-    return image_unpack(restore->snapshot, section(restore, "image"), restore->scratch.fd, lazy);
+    TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(section(restore, "image"))));
+    return criu_image_unpack(restore->snapshot, section(restore, "image"), restore->tmpdir.fd,
+                             lazy);
 }
 
 static int on_complete(void *context) {
     struct restore *restore = context;
-    if (restore->filler)
-        TRY(filler_finish(restore->filler));
-    return init_find_root(&restore->copy->init, (pid_t)json_number(restore->dossier, "pid"),
+    if (restore->page_server)
+        TRY(page_server_finish(restore->page_server));
+    return init_find_root(&restore->copy->init, (pid_t)json_number(restore->metadata, "pid"),
                           &restore->copy->pid);
 }
 
@@ -98,27 +99,28 @@ static int explain_criu(int result) {
 static int run_criu(struct restore *restore, bool lazy) {
     struct session *session = &restore->session;
     struct init *init = &restore->copy->init;
-    int folder = restore->scratch.fd;
-    TRY(addresses_prepare(section(restore, "addresses")));
+    int folder = restore->tmpdir.fd;
+    TRY(listeners_prepare(section(restore, "addresses")));
     TRY(session_open(session, folder));
     TRY(files_place(restore->snapshot, section(restore, "files"), session));
     TRY(slots_fill(&restore->slots, section(restore, "streams"), restore->loader, session, folder));
-    TRY(init_start(init, session, folder, (pid_t)json_number(restore->dossier, "pid")));
-    TRY(rewire_driver_socket(folder, json_number(restore->dossier, "pid_namespace"),
+    TRY(init_start(init, session, folder, (pid_t)json_number(restore->metadata, "pid")));
+    TRY(rewire_driver_socket(folder, json_number(restore->metadata, "pid_namespace"),
                              process_namespace(init->pid, "pid")));
     if (lazy)
-        TRY(filler_start(restore->snapshot, section(restore, "image"), folder, &restore->filler));
+        TRY(page_server_start(restore->snapshot, section(restore, "image"), folder,
+                              &restore->page_server));
     TRY(session_ask_restore(session, lazy));
     int result = session_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
     return result < 0 ? explain_criu(result) : 0;
 }
 
 static int start(struct restore *restore, struct loader_options options) {
-    bool lazy = filler_is_possible();
+    bool lazy = page_server_is_possible();
     options.snapshot = restore->snapshot;
-    options.dossier = restore->dossier;
+    options.metadata = restore->metadata;
     snapshot_set_reading(restore->snapshot, options.reading);
-    TRY(host_check(&restore->copy->info, restore->dossier));
+    TRY(host_check(&restore->copy->info, restore->metadata));
     phases_end(&restore->phases, "open");
     TRY(loader_start(&options, &restore->loader));
     TRY(prepare(restore, lazy));
@@ -129,7 +131,7 @@ static int start(struct restore *restore, struct loader_options options) {
     TRY(loader_hand_over(restore->loader));
     phases_end(&restore->phases, "hand_over");
     loader_report(restore->loader, restore->copy->phases);
-    restore->copy->route = loader_route(restore->loader, &restore->copy->cufile_bytes);
+    restore->copy->io_path = loader_io_path(restore->loader, &restore->copy->cufile_bytes);
     return 0;
 }
 
@@ -138,7 +140,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
     copy->phases = json_object();
     struct restore restore = {
         .copy = copy,
-        .scratch = SCRATCH_INIT,
+        .tmpdir = TMPDIR_INIT,
         .session = SESSION_INIT,
         .slots = {.foreground = foreground},
         .phases = phases_start(copy->phases),

@@ -13,7 +13,7 @@ struct copy {
     pid_t pid;
     struct snapshot_info info;
     char *output; /* the file that its output goes to, or NULL */
-    const char *route;
+    const char *io_path;
     uint64_t cufile_bytes;
     json_t *phases;
 };

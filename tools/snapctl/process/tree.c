@@ -22,36 +22,36 @@ pid_t tree_root(pid_t pid) {
     return pid;
 }
 
-static bool has_that_name(const struct holding *holding) {
-    AUTO_FREE char *path = text_format("/proc/%d/root%s", holding->process->pid, holding->target);
+static bool has_that_name(const struct file_ref *file_ref) {
+    AUTO_FREE char *path = text_format("/proc/%d/root%s", file_ref->process->pid, file_ref->target);
     struct stat status;
-    return stat(path, &status) == 0 && status.st_ino == holding->status.stx_ino;
+    return stat(path, &status) == 0 && status.st_ino == file_ref->status.stx_ino;
 }
 
-static void strip_deleted(struct holding *holding) {
-    size_t length = strlen(holding->target);
-    char *suffix = holding->target + length - MIN(length, strlen(DELETED));
-    holding->deleted = strcmp(suffix, DELETED) == 0 && !has_that_name(holding);
-    if (holding->deleted)
+static void strip_deleted(struct file_ref *file_ref) {
+    size_t length = strlen(file_ref->target);
+    char *suffix = file_ref->target + length - MIN(length, strlen(DELETED));
+    file_ref->deleted = strcmp(suffix, DELETED) == 0 && !has_that_name(file_ref);
+    if (file_ref->deleted)
         *suffix = '\0';
 }
 
 /* Takes over the link. A running process may let go of the thing at any moment. */
-static int add_holding(struct tree *tree, struct holding holding) {
-    AUTO_FREE char *link = holding.link;
+static int add_file_ref(struct tree *tree, struct file_ref file_ref) {
+    AUTO_FREE char *link = file_ref.link;
     char target[PATH_MAX + sizeof DELETED] = "";
     struct stat own;
     if (readlink(link, target, sizeof target - 1) < 0 || lstat(link, &own) < 0 ||
-        statx(AT_FDCWD, link, 0, STATX_BASIC_STATS | STATX_MNT_ID, &holding.status) < 0)
+        statx(AT_FDCWD, link, 0, STATX_BASIC_STATS | STATX_MNT_ID, &file_ref.status) < 0)
         return errno == ENOENT || errno == ESRCH ? 0 : fail_errno(errno, "cannot look at %s", link);
-    TRY(array_reserve(&tree->holdings, &tree->capacity, tree->count + 1, sizeof holding));
-    holding.link = TAKE(link);
-    holding.target = must(strdup(target));
-    holding.readable = own.st_mode & S_IRUSR;
-    holding.writable = own.st_mode & S_IWUSR && holding.fd != HELD_AS_FOLDER;
-    holding.shared &= holding.writable;
-    strip_deleted(&holding);
-    tree->holdings[tree->count++] = holding;
+    TRY(array_reserve(&tree->file_refs, &tree->capacity, tree->count + 1, sizeof file_ref));
+    file_ref.link = TAKE(link);
+    file_ref.target = must(strdup(target));
+    file_ref.readable = own.st_mode & S_IRUSR;
+    file_ref.writable = own.st_mode & S_IWUSR && file_ref.fd != HELD_AS_FOLDER;
+    file_ref.shared &= file_ref.writable;
+    strip_deleted(&file_ref);
+    tree->file_refs[tree->count++] = file_ref;
     return 0;
 }
 
@@ -61,11 +61,11 @@ static int read_descriptors(struct tree *tree, const struct process *process) {
     int result = 0;
     for (const struct dirent *entry; folder && result == 0 && (entry = readdir(folder));)
         if (entry->d_name[0] != '.')
-            result = add_holding(tree, (struct holding){
-                                           .process = process,
-                                           .fd = (int)strtol(entry->d_name, NULL, 10),
-                                           .link = text_format("%s/%s", path, entry->d_name),
-                                       });
+            result = add_file_ref(tree, (struct file_ref){
+                                            .process = process,
+                                            .fd = (int)strtol(entry->d_name, NULL, 10),
+                                            .link = text_format("%s/%s", path, entry->d_name),
+                                        });
     if (folder)
         (void)closedir(folder);
     return result;
@@ -87,7 +87,8 @@ static int read_mappings(struct tree *tree, const struct process *process) {
         previous = must(strdup(rest));
         char *link =
             text_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process->pid, start, end);
-        TRY(add_holding(tree, (struct holding){process, HELD_AS_MAPPING, link, .shared = shared}));
+        TRY(add_file_ref(tree,
+                         (struct file_ref){process, HELD_AS_MAPPING, link, .shared = shared}));
     }
     return 0;
 }
@@ -99,8 +100,8 @@ static void mark_foreign(struct tree *tree) {
     for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
         json_put(mounts, number_text(strtoull(line, NULL, 10)).text, json_true());
     for (size_t i = 0; i < tree->count; i++)
-        tree->holdings[i].foreign =
-            !json_object_get(mounts, number_text(tree->holdings[i].status.stx_mnt_id).text);
+        tree->file_refs[i].foreign =
+            !json_object_get(mounts, number_text(tree->file_refs[i].status.stx_mnt_id).text);
 }
 
 static int read_processes(pid_t root, struct process_list *processes) {
@@ -120,9 +121,10 @@ int tree_read(pid_t root, struct tree *tree) {
         const struct process *process = &tree->processes.items[i];
         TRY(read_descriptors(tree, process));
         TRY(read_mappings(tree, process));
-        TRY(add_holding(tree, (struct holding){.process = process,
-                                               .fd = HELD_AS_FOLDER,
-                                               .link = text_format("/proc/%d/cwd", process->pid)}));
+        TRY(add_file_ref(tree,
+                         (struct file_ref){.process = process,
+                                           .fd = HELD_AS_FOLDER,
+                                           .link = text_format("/proc/%d/cwd", process->pid)}));
     }
     mark_foreign(tree);
     return 0;
@@ -130,67 +132,67 @@ int tree_read(pid_t root, struct tree *tree) {
 
 void tree_free(struct tree *tree) {
     for (size_t i = 0; i < tree->count; i++) {
-        free(tree->holdings[i].link);
-        free(tree->holdings[i].target);
+        free(tree->file_refs[i].link);
+        free(tree->file_refs[i].target);
     }
-    free(tree->holdings);
+    free(tree->file_refs);
     process_list_free(&tree->processes);
     *tree = (struct tree){0};
 }
 
-bool holdings_are_of_one_file(const struct holding *a, const struct holding *b) {
+bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *b) {
     return a->status.stx_ino == b->status.stx_ino &&
            a->status.stx_dev_major == b->status.stx_dev_major &&
            a->status.stx_dev_minor == b->status.stx_dev_minor;
 }
 
-bool holding_is_plain_file(const struct holding *holding) {
+bool file_ref_is_plain_file(const struct file_ref *file_ref) {
     static const char *const memories[] = {"/memfd:", "/dev/zero", "/SYSV", "/[aio]",
                                            "/anon_hugepage"};
-    if (!S_ISREG(holding->status.stx_mode) || holding->target[0] != '/')
+    if (!S_ISREG(file_ref->status.stx_mode) || file_ref->target[0] != '/')
         return false;
-    for (size_t i = 0; holding->deleted && i < COUNT_OF(memories); i++)
-        if (text_starts_with(holding->target, memories[i]))
+    for (size_t i = 0; file_ref->deleted && i < COUNT_OF(memories); i++)
+        if (text_starts_with(file_ref->target, memories[i]))
             return false;
     struct statfs system = {0};
-    (void)statfs(holding->link, &system);
+    (void)statfs(file_ref->link, &system);
     return system.f_type != PROC_SUPER_MAGIC && system.f_type != SYSFS_MAGIC &&
            system.f_type != CGROUP_SUPER_MAGIC && system.f_type != CGROUP2_SUPER_MAGIC;
 }
 
-bool holding_is_gpu_device(const struct holding *holding) {
-    return S_ISCHR(holding->status.stx_mode) && strstr(holding->target, "nvidia");
+bool file_ref_is_gpu_device(const struct file_ref *file_ref) {
+    return S_ISCHR(file_ref->status.stx_mode) && strstr(file_ref->target, "nvidia");
 }
 
-const struct holding *tree_find(const struct tree *tree, const struct process *process,
-                                bool (*matches)(const struct holding *)) {
-    for (const struct holding *holding = tree->holdings; holding < tree_end(tree); holding++)
-        if (holding->process == process && matches(holding))
-            return holding;
+const struct file_ref *tree_find(const struct tree *tree, const struct process *process,
+                                 bool (*matches)(const struct file_ref *)) {
+    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
+        if (file_ref->process == process && matches(file_ref))
+            return file_ref;
     return NULL;
 }
 
-uint64_t holding_info(const struct holding *holding, const char *key) {
-    AUTO_FREE char *name = text_format("fdinfo/%d", holding->fd);
-    AUTO_FREE char *line = process_find_line(holding->process->pid, name, key);
+uint64_t file_ref_info(const struct file_ref *file_ref, const char *key) {
+    AUTO_FREE char *name = text_format("fdinfo/%d", file_ref->fd);
+    AUTO_FREE char *line = process_find_line(file_ref->process->pid, name, key);
     return line ? strtoull(line + strlen(key), NULL, 0) : 0;
 }
 
-int holding_borrow(const struct holding *holding) {
-    AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, holding->process->pid, 0);
-    return (int)syscall(SYS_pidfd_getfd, process, holding->fd, 0);
+int file_ref_borrow(const struct file_ref *file_ref) {
+    AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, file_ref->process->pid, 0);
+    return (int)syscall(SYS_pidfd_getfd, process, file_ref->fd, 0);
 }
 
-int holding_socket_option(const struct holding *holding, int option) {
-    AUTO_CLOSE int socket = holding_borrow(holding);
+int file_ref_socket_option(const struct file_ref *file_ref, int option) {
+    AUTO_CLOSE int socket = file_ref_borrow(file_ref);
     int value;
     return getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof value}) < 0 ? -1
                                                                                           : value;
 }
 
-struct external_key holding_key(const struct holding *holding) {
+struct external_key file_ref_key(const struct file_ref *file_ref) {
     struct external_key key;
-    (void)snprintf(key.text, sizeof key.text, "file[%llx:%llx]", holding->status.stx_mnt_id,
-                   holding->status.stx_ino);
+    (void)snprintf(key.text, sizeof key.text, "file[%llx:%llx]", file_ref->status.stx_mnt_id,
+                   file_ref->status.stx_ino);
     return key;
 }

@@ -10,7 +10,7 @@
 #define HELD_AS_FOLDER (-2) /* the working directory */
 
 /* A descriptor, a mapping of a file, or the working directory. */
-struct holding {
+struct file_ref {
     const struct process *process;
     int fd;
     char *link;   /* in /proc; it reaches the file whatever has become of its name */
@@ -25,12 +25,12 @@ struct holding {
 /* Start from {0}. */
 struct tree {
     struct process_list processes; /* the root first */
-    struct holding *holdings;      /* by process */
+    struct file_ref *file_refs;    /* by process */
     size_t count, capacity;
 };
 
-static inline const struct holding *tree_end(const struct tree *tree) {
-    return tree->holdings + tree->count;
+static inline const struct file_ref *tree_end(const struct tree *tree) {
+    return tree->file_refs + tree->count;
 }
 
 /* The program that `pid` is, or that it stands for if it is a snapctl that waits for one. */
@@ -39,28 +39,28 @@ pid_t tree_root(pid_t pid);
 int tree_read(pid_t root, struct tree *tree);
 void tree_free(struct tree *tree);
 
-bool holdings_are_of_one_file(const struct holding *a, const struct holding *b);
+bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *b);
 
 /* Whether it is a file with contents of its own, unlike those of /proc, or shared memory. */
-bool holding_is_plain_file(const struct holding *holding);
+bool file_ref_is_plain_file(const struct file_ref *file_ref);
 
-bool holding_is_gpu_device(const struct holding *holding);
+bool file_ref_is_gpu_device(const struct file_ref *file_ref);
 
 /* The first of the process's that matches, or NULL. */
-const struct holding *tree_find(const struct tree *tree, const struct process *process,
-                                bool (*matches)(const struct holding *));
+const struct file_ref *tree_find(const struct tree *tree, const struct process *process,
+                                 bool (*matches)(const struct file_ref *));
 
 /* The number after such as "flags:" in a descriptor's fdinfo. */
-uint64_t holding_info(const struct holding *holding, const char *key);
+uint64_t file_ref_info(const struct file_ref *file_ref, const char *key);
 
 /* A descriptor of our own for the same open file, or -1. */
-int holding_borrow(const struct holding *holding);
+int file_ref_borrow(const struct file_ref *file_ref);
 
 /* A socket's option, or -1. */
-int holding_socket_option(const struct holding *holding, int option);
+int file_ref_socket_option(const struct file_ref *file_ref, int option);
 
 /* CRIU's name for the file, to mark it as external. */
 struct external_key {
     char text[48];
 };
-struct external_key holding_key(const struct holding *holding);
+struct external_key file_ref_key(const struct file_ref *file_ref);

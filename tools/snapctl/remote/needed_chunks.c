@@ -50,16 +50,16 @@ int needs_find(struct snapshot *snapshot, struct needs *needs) {
     TRY(add_log(snapshot, &info->log, needs));
     if (info->kind != SNAPSHOT_PROCESS)
         return 0;
-    AUTO_JSON json_t *dossier = NULL;
-    TRY(dossier_load(snapshot, &dossier));
-    const json_t *members = json_object_get(dossier, "members");
+    AUTO_JSON json_t *metadata = NULL;
+    TRY(metadata_load(snapshot, &metadata));
+    const json_t *members = json_object_get(metadata, "members");
     for (size_t i = 0; i < json_array_size(members); i++) {
         struct blob log;
         TRY(blob_from_json(json_object_get(json_array_get(members, i), "log"), &log));
         TRY(add_log(snapshot, &log, needs));
     }
-    TRY(blobs_each(dossier, add_found, &(struct search){snapshot, needs}));
-    return add_blob(snapshot, info->dossier, needs);
+    TRY(blobs_each(metadata, add_found, &(struct search){snapshot, needs}));
+    return add_blob(snapshot, info->metadata, needs);
 }
 
 void needs_free(struct needs *needs) {

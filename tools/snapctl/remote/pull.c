@@ -48,7 +48,7 @@ static int check_local(struct store *store, const char *id, struct snapshot_info
     AUTO_STORED struct stored stored = {0};
     CLEANUP(scrub_free) struct scrub scrub = {0};
     TRY(stored_open_id(store, id, &stored));
-    if (snapshot_is_doubted(stored.snapshot))
+    if (snapshot_is_suspect(stored.snapshot))
         TRY(scrub_run(&stored, &scrub));
     if (scrub.count)
         return fail(OUTCOME_DAMAGED, "%s", scrub.damages[0].cause);
@@ -158,7 +158,7 @@ static int fetch_loads(struct pull *pull, const char *store_path) {
             bytes += load->rows->pack_size;
         }
     }
-    uint64_t room = folder_room(pull->arrivals.fd);
+    uint64_t room = folder_space(pull->arrivals.fd);
     uint64_t in_hand = MIN(cpu_count(), THREADS_MAX) * REMOTE_PACK_CHUNKS * CHUNK_SIZE;
     uint64_t needed = bytes + MIN(pull->missing_bytes, in_hand) + SLACK_BYTES;
     if (needed > room)
@@ -227,7 +227,7 @@ static int mend_in_place(struct pull *pull, struct store *store, struct snapshot
     struct snapshot_info donor = *info;
     donor.for_dump = true; /* never listed, and swept up if we are killed */
     TRY(store_writer_publish(pull->writer, &donor));
-    int result = store_heal(store, info->id);
+    int result = store_repair(store, info->id);
     KEEPING_FAILURE((void)store_forget(store, donor.id));
     TRY(result);
     if (check_local(store, info->id, info) < 0)

@@ -50,7 +50,7 @@ static void note_row(struct push *push, const struct row *row) {
 }
 
 /* Returns 1 if the file is whole, and all its packs are there. One that is not costs only bytes. */
-static int take_stock(struct push *push, const struct remote_file *file) {
+static int read_existing(struct push *push, const struct remote_file *file) {
     AUTO_ROWS struct rows rows = {0};
     int result = rows_load(push->remote, file->kind, file->id, &rows);
     if (result == -OUTCOME_DAMAGED)
@@ -140,7 +140,7 @@ static int stage_some(void *context, unsigned worker) {
 
 /* All the rest, unless that would take over half the room on a disk that a program may be using. */
 static size_t end_of_wave(const struct push *push, size_t first) {
-    uint64_t chunks = folder_room(push->remote->staging.fd) / 2 / CHUNK_SIZE;
+    uint64_t chunks = folder_space(push->remote->staging.fd) / 2 / CHUNK_SIZE;
     size_t end = first + 1;
     while (end < push->pack_count && push->starts[end + 1] - push->starts[first] <= chunks)
         end++;
@@ -209,12 +209,12 @@ static int survey(struct push *push, uint64_t id) {
     push->map = allocate(push->needs.index.count, sizeof *push->map);
     for (size_t i = 0; i < remote->file_count; i++)
         if (remote->files[i].kind == REMOTE_TABLE)
-            TRY(take_stock(push, &remote->files[i]));
+            TRY(read_existing(push, &remote->files[i]));
     plan_packs(push);
     const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
     if (!map || push->added_count || !remote_find(remote, REMOTE_MARKER, 0))
         return 0;
-    return take_stock(push, map);
+    return read_existing(push, map);
 }
 
 int send_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,

@@ -132,10 +132,10 @@ static int start(struct run *run, const char *const *words) {
     while (*words)
         line[count++] = *words++;
     AUTO_FREE char **environment = make_environment();
-    AUTO_CLOSE int output = -1, log = -1, heard = -1, told = -1;
+    AUTO_CLOSE int output = -1, log = -1, heard = -1, result = -1;
     TRY(make_pipe(&run->output.fd, &output));
     TRY(make_pipe(&run->log.fd, &log));
-    TRY(make_pipe(&heard, &told));
+    TRY(make_pipe(&heard, &result));
 
     (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, the exit status would be lost */
     pid_t parent = getpid();
@@ -144,9 +144,9 @@ static int start(struct run *run, const char *const *words) {
     if (run->pid == 0) {
         become(line, environment, parent, output, log);
         error = errno;
-        _exit(write(told, &error, sizeof error) < 0 ? 126 : 127);
+        _exit(write(result, &error, sizeof error) < 0 ? 126 : 127);
     }
-    close_pointed(&told);
+    close_pointed(&result);
     if (run->pid > 0 && read(heard, &error, sizeof error) <= 0)
         return 0;
     if (error == ENOENT)

@@ -20,34 +20,34 @@ static bool read_size(const char *text, int base, uint64_t *ret_size) {
            strchr("; \t", *end);
 }
 
-static void end_message(struct talk *talk, struct framing *framing) {
-    if (framing == &talk->replies && framing->status >= 200) {
-        talk->open_count--;
-        talk->heads >>= 1;
+static void end_message(struct http_framing *http_framing, struct framing *framing) {
+    if (framing == &http_framing->replies && framing->status >= 200) {
+        http_framing->open_count--;
+        http_framing->heads >>= 1;
     }
     *framing = (struct framing){0};
 }
 
 /* Each of the next four returns whether the talk is still understood. */
 
-static bool take_first_line(struct talk *talk, struct framing *framing) {
+static bool take_first_line(struct http_framing *http_framing, struct framing *framing) {
     const char *line = framing->line;
     framing->part = PART_HEADERS;
-    if (framing == &talk->replies) {
+    if (framing == &http_framing->replies) {
         framing->status = (unsigned)strtoul(strchrnul(line, ' '), NULL, 10);
-        return framing->status >= 100 && framing->status != 101 && talk->open_count;
+        return framing->status >= 100 && framing->status != 101 && http_framing->open_count;
     }
-    if (!*line || text_starts_with(line, "CONNECT ") || talk->open_count == OPEN_MAX)
+    if (!*line || text_starts_with(line, "CONNECT ") || http_framing->open_count == OPEN_MAX)
         return false;
-    talk->heads |= (uint64_t)text_starts_with(line, "HEAD ") << talk->open_count++;
+    http_framing->heads |= (uint64_t)text_starts_with(line, "HEAD ") << http_framing->open_count++;
     return true;
 }
 
-static void end_headers(struct talk *talk, struct framing *framing) {
-    bool is_reply = framing == &talk->replies;
+static void end_headers(struct http_framing *http_framing, struct framing *framing) {
+    bool is_reply = framing == &http_framing->replies;
     unsigned status = framing->status;
-    bool may_have_body =
-        !is_reply || (status >= 200 && status != 204 && status != 304 && !(talk->heads & 1));
+    bool may_have_body = !is_reply || (status >= 200 && status != 204 && status != 304 &&
+                                       !(http_framing->heads & 1));
     if (may_have_body && framing->is_chunked)
         framing->part = PART_CHUNK_SIZE;
     else if (may_have_body && framing->body_size)
@@ -55,7 +55,7 @@ static void end_headers(struct talk *talk, struct framing *framing) {
     else if (may_have_body && is_reply && !framing->has_size)
         framing->part = PART_UNTIL_CLOSE;
     else
-        end_message(talk, framing);
+        end_message(http_framing, framing);
 }
 
 static bool take_header(struct framing *framing, bool is_whole) {
@@ -70,7 +70,7 @@ static bool take_header(struct framing *framing, bool is_whole) {
     return framing->has_size || framing->is_chunked;
 }
 
-static bool take_line(struct talk *talk, struct framing *framing) {
+static bool take_line(struct http_framing *http_framing, struct framing *framing) {
     size_t length = framing->line_length;
     bool is_whole = length < sizeof framing->line;
     if (is_whole && length && framing->line[length - 1] == '\r')
@@ -79,7 +79,7 @@ static bool take_line(struct talk *talk, struct framing *framing) {
     framing->line_length = 0;
 
     if (framing->part == PART_FIRST_LINE)
-        return take_first_line(talk, framing);
+        return take_first_line(http_framing, framing);
     if (framing->part == PART_CHUNK_SIZE) {
         bool is_size = read_size(framing->line, 16, &framing->skip);
         framing->part = framing->skip ? PART_CHUNK_END : PART_TRAILERS;
@@ -92,39 +92,41 @@ static bool take_line(struct talk *talk, struct framing *framing) {
     if (length)
         return framing->part == PART_TRAILERS || take_header(framing, is_whole);
     if (framing->part == PART_HEADERS)
-        end_headers(talk, framing);
+        end_headers(http_framing, framing);
     else
-        end_message(talk, framing);
+        end_message(http_framing, framing);
     return true;
 }
 
 /* Another protocol may never send a line's end, so a reply's first bytes are judged as they come.
  */
-static bool take_byte(struct talk *talk, struct framing *framing, char byte) {
+static bool take_byte(struct http_framing *http_framing, struct framing *framing, char byte) {
     size_t at = framing->line_length;
-    if (framing == &talk->replies && framing->part == PART_FIRST_LINE && at < strlen(REPLY_START) &&
-        byte != REPLY_START[at])
+    if (framing == &http_framing->replies && framing->part == PART_FIRST_LINE &&
+        at < strlen(REPLY_START) && byte != REPLY_START[at])
         return false;
     if (byte == '\n')
-        return take_line(talk, framing);
+        return take_line(http_framing, framing);
     if (at < sizeof framing->line)
         framing->line[framing->line_length++] = byte;
     return true;
 }
 
-void talk_hear(struct talk *talk, bool from_client, const char *bytes, size_t size) {
-    struct framing *framing = from_client ? &talk->requests : &talk->replies;
-    talk->client_spoke_last = from_client;
-    for (size_t at = 0; at < size && !talk->is_opaque && framing->part != PART_UNTIL_CLOSE;) {
+void http_framing_hear(struct http_framing *http_framing, bool from_client, const char *bytes,
+                       size_t size) {
+    struct framing *framing = from_client ? &http_framing->requests : &http_framing->replies;
+    http_framing->client_spoke_last = from_client;
+    for (size_t at = 0;
+         at < size && !http_framing->is_opaque && framing->part != PART_UNTIL_CLOSE;) {
         if (!framing->skip) {
-            talk->is_opaque = !take_byte(talk, framing, bytes[at++]);
+            http_framing->is_opaque = !take_byte(http_framing, framing, bytes[at++]);
             continue;
         }
         size_t skipped = MIN(framing->skip, size - at);
         at += skipped;
         framing->skip -= skipped;
         if (!framing->skip && framing->part == PART_HEADERS)
-            end_message(talk, framing);
+            end_message(http_framing, framing);
     }
 }
 
@@ -132,11 +134,13 @@ static bool is_between_messages(const struct framing *framing) {
     return framing->part == PART_FIRST_LINE && !framing->line_length;
 }
 
-bool talk_is_at_rest(const struct talk *talk) {
-    return !talk->is_opaque && !talk->open_count && is_between_messages(&talk->requests) &&
-           is_between_messages(&talk->replies);
+bool http_framing_is_at_rest(const struct http_framing *http_framing) {
+    return !http_framing->is_opaque && !http_framing->open_count &&
+           is_between_messages(&http_framing->requests) &&
+           is_between_messages(&http_framing->replies);
 }
 
-bool talk_awaits_reply(const struct talk *talk) {
-    return talk->is_opaque ? talk->client_spoke_last : !talk_is_at_rest(talk);
+bool http_framing_awaits_reply(const struct http_framing *http_framing) {
+    return http_framing->is_opaque ? http_framing->client_spoke_last
+                                   : !http_framing_is_at_rest(http_framing);
 }

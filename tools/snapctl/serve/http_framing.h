@@ -25,16 +25,17 @@ struct framing {
 };
 
 /* Start from {0}. */
-struct talk {
+struct http_framing {
     struct framing requests, replies;
     unsigned open_count; /* requests that have begun, and whose replies have not ended */
     uint64_t heads;      /* a bit for each of them, oldest lowest: whether it is a HEAD */
     bool is_opaque, client_spoke_last;
 };
 
-void talk_hear(struct talk *talk, bool from_client, const char *bytes, size_t size);
+void http_framing_hear(struct http_framing *http_framing, bool from_client, const char *bytes,
+                       size_t size);
 
-bool talk_awaits_reply(const struct talk *talk);
+bool http_framing_awaits_reply(const struct http_framing *http_framing);
 
 /* Whether nothing has been said, or only whole HTTP/1 exchanges, which leave no state behind. */
-bool talk_is_at_rest(const struct talk *talk);
+bool http_framing_is_at_rest(const struct http_framing *http_framing);

@@ -27,7 +27,7 @@ struct news {
 int instance_open(struct instance *instance) {
     struct snapshot_info info;
     instance->follows_name =
-        *instance->name && dossier_find_named(instance->store, instance->name, &info) == 0;
+        *instance->name && metadata_find_named(instance->store, instance->name, &info) == 0;
     if (!instance->follows_name)
         TRY(stored_find(instance->store, instance->name, &info));
     if (info.kind != SNAPSHOT_PROCESS)
@@ -66,7 +66,7 @@ static int restore_newest(const struct instance *instance, struct copy *copy) {
     struct snapshot_info info;
     COPY_TEXT(info.id, instance->id);
     if (instance->follows_name)
-        TRY(dossier_find_named(instance->store, instance->name, &info));
+        TRY(metadata_find_named(instance->store, instance->name, &info));
     /* Or the clients would be passed to a stranger. */
     TRY(addresses_check_free(instance->addresses));
     return restore_copy(instance->store, info.id, instance->options, true, copy);
@@ -84,8 +84,8 @@ static _Noreturn void be_restorer(const struct instance *instance, pid_t parent,
     news.pid = copy.pid;
     COPY_TEXT(news.id, copy.info.id);
     COPY_TEXT(news.text, failure_text());
-    struct parcel parcel = {{copy.init.socket}, news.result == 0};
-    (void)control_send(LINE_FD, &news, sizeof news, &parcel, 0);
+    struct fd_list fd_list = {{copy.init.socket}, news.result == 0};
+    (void)control_send(LINE_FD, &news, sizeof news, &fd_list, 0);
     _exit(0);
 }
 
@@ -111,16 +111,16 @@ int instance_restore(struct instance *instance) {
 
 static int hear_restorer(struct instance *instance) {
     struct news news;
-    CLEANUP(parcel_close) struct parcel parcel = {0};
-    if (control_receive(instance->line.fd, &news, sizeof news, &parcel, 0) != sizeof news)
+    CLEANUP(fd_list_close) struct fd_list fd_list = {0};
+    if (control_receive(instance->line.fd, &news, sizeof news, &fd_list, 0) != sizeof news)
         return fail(OUTCOME_FAILED, "the process that was restoring it was killed, or crashed");
     if (news.result < 0)
         return fail(-news.result, "%s", news.text);
     instance->init = news.init;
-    if (!parcel.count)
+    if (!fd_list.count)
         return fail(OUTCOME_RETRY, "no descriptor is free to hold the copy by");
     watch_close(&instance->line);
-    instance->line.fd = parcel.fds[--parcel.count];
+    instance->line.fd = fd_list.fds[--fd_list.count];
     watch_for(&instance->line, EPOLLIN);
     instance->phase = INSTANCE_RUNNING;
     instance->pid = news.pid;

@@ -13,40 +13,40 @@ static json_t *process_labels(const struct member *member) {
 }
 
 /* The lasting states are always there, so that a rule can compare them with 0. */
-static void add_state(json_t *exposition, json_t *labels, const char *state) {
+static void add_state(json_t *prometheus, json_t *labels, const char *state) {
     static const char *const lasting[] = {"running", "suspended", "locked", "lost", "unknown"};
     const char *help = "1 for the state that the process is in.";
     for (size_t i = 0; i < COUNT_OF(lasting); i++)
         if (strcmp(state, lasting[i]) != 0)
-            exposition_add_with(exposition, "process_state", help, labels, "state", lasting[i],
+            prometheus_add_with(prometheus, "process_state", help, labels, "state", lasting[i],
                                 json_count(0));
-    exposition_add_with(exposition, "process_state", help, labels, "state", state, json_count(1));
+    prometheus_add_with(prometheus, "process_state", help, labels, "state", state, json_count(1));
 }
 
-static void add_status(json_t *exposition, const struct member *member) {
+static void add_status(json_t *prometheus, const struct member *member) {
     const struct process_status *status = &member->reply.status;
     AUTO_JSON json_t *labels = process_labels(member);
     AUTO_FREE char *command = process_command(member->process.pid);
-    exposition_add_with(exposition, "process_info", "A process that uses the GPU under gpusnap.",
+    prometheus_add_with(prometheus, "process_info", "A process that uses the GPU under gpusnap.",
                         labels, "command", command, json_count(1));
-    add_state(exposition, labels, status->state);
+    add_state(prometheus, labels, status->state);
     if (member->reply.outcome != OUTCOME_DONE)
         return;
-    exposition_add(exposition, "process_suspendable", "Whether an engine could suspend it.", labels,
+    prometheus_add(prometheus, "process_suspendable", "Whether an engine could suspend it.", labels,
                    json_count(*status->engine != '\0'));
-    exposition_add(exposition, "process_device_bytes", "Its device memory, also while suspended.",
+    prometheus_add(prometheus, "process_device_bytes", "Its device memory, also while suspended.",
                    labels, json_count(status->device_bytes));
-    exposition_add(exposition, "process_pinned_bytes", "Its pinned host memory.", labels,
+    prometheus_add(prometheus, "process_pinned_bytes", "Its pinned host memory.", labels,
                    json_count(status->pinned_bytes));
-    exposition_add(exposition, "process_ram_tier_bytes", "The size of its RAM tier.", labels,
+    prometheus_add(prometheus, "process_ram_tier_bytes", "The size of its RAM tier.", labels,
                    json_count(status->ram_bytes));
-    exposition_add(exposition, "process_launches_total", "Its launches.", labels,
+    prometheus_add(prometheus, "process_launches_total", "Its launches.", labels,
                    json_count(status->launches));
-    exposition_add(exposition, "process_replays_total", "Replays of its log.", labels,
+    prometheus_add(prometheus, "process_replays_total", "Replays of its log.", labels,
                    json_count(status->replays));
 }
 
-void survey_tally(json_t *exposition, json_t *labels, const struct tally *tally) {
+void metrics_add_stats(json_t *prometheus, json_t *labels, const struct stats *stats) {
     static const char *const names[OPERATION_END] = {
         [OPERATION_SNAPSHOT] = "snapshot", [OPERATION_SUSPEND] = "suspend",
         [OPERATION_RESUME] = "resume",     [OPERATION_ROLL_BACK] = "roll_back",
@@ -54,45 +54,45 @@ void survey_tally(json_t *exposition, json_t *labels, const struct tally *tally)
         [OPERATION_DUMP] = "dump",
     };
     for (enum operation each = OPERATION_SNAPSHOT; each < OPERATION_END; each++) {
-        exposition_add_with(exposition, "process_operations_total", "Operations that were done.",
+        prometheus_add_with(prometheus, "process_operations_total", "Operations that were done.",
                             labels, "operation", names[each],
-                            json_count(tally->operations[each].done));
-        exposition_add_with(exposition, "process_operation_seconds_total",
+                            json_count(stats->operations[each].done));
+        prometheus_add_with(prometheus, "process_operation_seconds_total",
                             "The time of the operations that were done.", labels, "operation",
-                            names[each], json_seconds(tally->operations[each].total_ns));
-        exposition_add_with(exposition, "process_operation_failures_total",
+                            names[each], json_seconds(stats->operations[each].total_ns));
+        prometheus_add_with(prometheus, "process_operation_failures_total",
                             "Operations that failed.", labels, "operation", names[each],
-                            json_count(tally->operations[each].failed));
+                            json_count(stats->operations[each].failed));
     }
-    exposition_add(exposition, "process_stored_bytes_total", "What it has added to stores.", labels,
-                   json_count(tally->stored_bytes));
-    exposition_add(exposition, "process_idle_sleeps_total", "Suspends for being idle.", labels,
-                   json_count(tally->idle_sleeps));
-    exposition_add(exposition, "process_evictions_total", "Suspends to make room in its pool.",
-                   labels, json_count(tally->evictions));
-    exposition_add_wakes(exposition, "process_wake_seconds",
-                         "How long the call that woke it waited.", labels, tally->wakes,
-                         tally->wake_ns);
+    prometheus_add(prometheus, "process_stored_bytes_total", "What it has added to stores.", labels,
+                   json_count(stats->stored_bytes));
+    prometheus_add(prometheus, "process_idle_sleeps_total", "Suspends for being idle.", labels,
+                   json_count(stats->idle_sleeps));
+    prometheus_add(prometheus, "process_evictions_total", "Suspends to make room in its pool.",
+                   labels, json_count(stats->evictions));
+    prometheus_add_wakes(prometheus, "process_wake_seconds",
+                         "How long the call that woke it waited.", labels, stats->wakes,
+                         stats->wake_ns);
 }
 
-int survey_processes(json_t *exposition, uint64_t patience_ms) {
+int metrics_add_processes(json_t *prometheus, uint64_t patience_ms) {
     AUTO_JOB struct job job = job_new(patience_ms);
     TRY(job_ask_everyone(&job));
     size_t count = 0;
     for (const struct member *member = job.members; member < job_end(&job); member++) {
         if (member->reply.outcome == OUTCOME_MISSING)
             continue; /* it ended meanwhile */
-        add_status(exposition, member);
+        add_status(prometheus, member);
         count++;
     }
-    exposition_add(exposition, "processes", "Processes that use the GPU under gpusnap.", NULL,
+    prometheus_add(prometheus, "processes", "Processes that use the GPU under gpusnap.", NULL,
                    json_count(count));
 
-    (void)job_step(&job, NULL, STEP_TALLY, patience_ms);
+    (void)job_step(&job, NULL, STEP_STATS, patience_ms);
     for (const struct member *member = job.members; member < job_end(&job); member++) {
         AUTO_JSON json_t *labels = process_labels(member);
-        if (member->reached == STEP_TALLY)
-            survey_tally(exposition, labels, &member->reply.tally);
+        if (member->reached == STEP_STATS)
+            metrics_add_stats(prometheus, labels, &member->reply.stats);
     }
     return 0;
 }
@@ -116,7 +116,7 @@ static void count_unreadable(const char *id, void *count) {
     ++*(size_t *)count;
 }
 
-static void add_kind(json_t *exposition, json_t *store_labels, enum snapshot_kind kind,
+static void add_kind(json_t *prometheus, json_t *store_labels, enum snapshot_kind kind,
                      const struct snapshot_info *infos, size_t info_count) {
     AUTO_JSON json_t *labels = json_copy(store_labels), *newest = json_object();
     json_put(labels, "kind", json_string(kind == SNAPSHOT_PROCESS ? "process" : "gpu"));
@@ -128,29 +128,29 @@ static void add_kind(json_t *exposition, json_t *store_labels, enum snapshot_kin
         json_put(newest, tag, json_count(infos[i].created_ns / NS_PER_S));
         count++;
     }
-    exposition_add(exposition, "store_snapshots", "Snapshots in the store.", labels,
+    prometheus_add(prometheus, "store_snapshots", "Snapshots in the store.", labels,
                    json_count(count));
     const char *tag;
     json_t *time;
     json_object_foreach(newest, tag, time) {
-        exposition_add_with(exposition, "store_newest_timestamp_seconds",
+        prometheus_add_with(prometheus, "store_newest_timestamp_seconds",
                             "When the tag's newest snapshot was made.", labels, "tag", tag,
                             json_incref(time));
     }
 }
 
-int survey_store(json_t *exposition, const char *path) {
+int metrics_add_store(json_t *prometheus, const char *path) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     AUTO_FREE struct snapshot_info *infos = NULL;
     size_t count, unreadable_count = 0;
     TRY(store_open(path, STORE_READ, &store));
     TRY(store_list(store, count_unreadable, &unreadable_count, &infos, &count));
     AUTO_JSON json_t *labels = json_pack("{so}", "store", json_text(path));
-    add_kind(exposition, labels, SNAPSHOT_GPU, infos, count);
-    add_kind(exposition, labels, SNAPSHOT_PROCESS, infos, count);
-    exposition_add(exposition, "store_unreadable_snapshots", "Snapshot files that cannot be read.",
+    add_kind(prometheus, labels, SNAPSHOT_GPU, infos, count);
+    add_kind(prometheus, labels, SNAPSHOT_PROCESS, infos, count);
+    prometheus_add(prometheus, "store_unreadable_snapshots", "Snapshot files that cannot be read.",
                    labels, json_count(unreadable_count));
-    exposition_add(exposition, "store_bytes", "The size of its packs and snapshot files.", labels,
+    prometheus_add(prometheus, "store_bytes", "The size of its packs and snapshot files.", labels,
                    json_count(folder_bytes(path, "packs") + folder_bytes(path, "snapshots")));
     return 0;
 }

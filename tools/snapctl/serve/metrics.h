@@ -6,9 +6,9 @@
 #include "common/protocol/protocol.h"
 
 /* Of all that `snapctl ps` lists. One that is silent for this long, and a second, is unknown. */
-int survey_processes(json_t *exposition, uint64_t patience_ms);
+int metrics_add_processes(json_t *prometheus, uint64_t patience_ms);
 
 /* One process's tally. */
-void survey_tally(json_t *exposition, json_t *labels, const struct tally *tally);
+void metrics_add_stats(json_t *prometheus, json_t *labels, const struct stats *stats);
 
-int survey_store(json_t *exposition, const char *path);
+int metrics_add_store(json_t *prometheus, const char *path);

@@ -8,18 +8,18 @@
 
 /* The name is without "gpusnap_". One that ends in _total is a counter, and any other a gauge. The
  * labels, which may be NULL, are borrowed, and the value is taken over. */
-void exposition_add(json_t *exposition, const char *name, const char *help, json_t *labels,
+void prometheus_add(json_t *prometheus, const char *name, const char *help, json_t *labels,
                     json_t *value);
 
 /* The same with one more label. */
-void exposition_add_with(json_t *exposition, const char *name, const char *help, json_t *labels,
+void prometheus_add_with(json_t *prometheus, const char *name, const char *help, json_t *labels,
                          const char *key, const char *text, json_t *value);
 
 /* A histogram, from buckets by WAKE_BOUNDS_MS that are not cumulative. */
-void exposition_add_wakes(json_t *exposition, const char *name, const char *help, json_t *labels,
+void prometheus_add_wakes(json_t *prometheus, const char *name, const char *help, json_t *labels,
                           const uint64_t buckets[WAKE_BUCKETS], uint64_t total_ns);
 
 size_t wake_bucket(uint64_t duration_ns);
 
 /* In the text format, which the caller frees. */
-char *exposition_text(json_t *exposition);
+char *prometheus_text(json_t *prometheus);

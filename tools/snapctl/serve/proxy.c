@@ -219,7 +219,8 @@ static void part_from_program(struct client *client) {
     } else if (relay_is_busy(relay)) {
         drop(client);
     } else {
-        dismiss(client, !relay->program.has_ended && !talk_is_at_rest(&relay->talk));
+        dismiss(client,
+                !relay->program.has_ended && !http_framing_is_at_rest(&relay->http_framing));
     }
 }
 

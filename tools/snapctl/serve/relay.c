@@ -52,7 +52,7 @@ static bool pass(struct relay *relay, struct side *from, struct side *to, struct
         return true;
     }
     if (!from->held) {
-        talk_hear(&relay->talk, from_client, buffer, (size_t)size);
+        http_framing_hear(&relay->http_framing, from_client, buffer, (size_t)size);
         *(from_client ? &traffic->received_bytes : &traffic->sent_bytes) += (size_t)size;
     }
     relay->moved_ns = traffic->moved_ns = monotonic_ns();
@@ -86,14 +86,14 @@ static bool has_more(const struct side *side) {
 /* An opaque talk would end by a reset, which loses what the kernel has yet to send. */
 bool relay_is_busy(const struct relay *relay) {
     return !relay->program.has_ended &&
-           (talk_awaits_reply(&relay->talk) || has_more(&relay->client) ||
+           (http_framing_awaits_reply(&relay->http_framing) || has_more(&relay->client) ||
             has_more(&relay->program) ||
-            (relay->talk.is_opaque && has_queued(&relay->client, SIOCOUTQ)));
+            (relay->http_framing.is_opaque && has_queued(&relay->client, SIOCOUTQ)));
 }
 
 bool relay_is_at_rest(const struct relay *relay) {
-    return talk_is_at_rest(&relay->talk) && !relay->client.has_ended && !relay->program.has_ended &&
-           !relay->client.held && !has_more(&relay->program);
+    return http_framing_is_at_rest(&relay->http_framing) && !relay->client.has_ended &&
+           !relay->program.has_ended && !relay->client.held && !has_more(&relay->program);
 }
 
 void relay_close(struct relay *relay, bool cut) {

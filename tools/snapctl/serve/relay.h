@@ -14,7 +14,7 @@ struct side {
 
 struct relay {
     struct side client, program;
-    struct talk talk;
+    struct http_framing http_framing;
     uint64_t moved_ns;
     bool has_lost_bytes; /* so its end must not look like a proper one */
 };

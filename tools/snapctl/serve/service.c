@@ -82,7 +82,7 @@ static void on_signal(void *owner, struct watch *signals) {
 int service_prepare(struct service *service) {
     service->instance.line = (struct watch){-1, 0, on_line, service};
     service->signals = (struct watch){-1, 0, on_signal, service};
-    service->responder = (struct responder){
+    service->http_server = (struct http_server){
         .metrics = service_metrics, .health = service_health, .context = service};
     return loop_open(&service->signals);
 }

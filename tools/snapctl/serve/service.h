@@ -11,7 +11,7 @@ struct service {
     uint64_t timeout_ns;
     struct proxy proxy;
     struct instance instance;
-    struct responder responder;
+    struct http_server http_server;
     struct watch signals;
 
     uint64_t queued_ns;      /* since when clients have waited for a running copy, or 0 */

@@ -231,10 +231,10 @@ static void trace_graph(struct tracer *tracer, const struct record *record) {
              record->graph.nodes, record->graph.flags, record->handle);
 }
 
-static void trace_outlier(struct tracer *tracer, const struct record *record) {
+static void trace_driver_block(struct tracer *tracer, const struct record *record) {
     bool is_array = record->type == RECORD_ARRAY;
     call(tracer, "%s(" DECIMAL ") = " HEX, is_array ? "cuArray3DCreate" : "cuMemAllocManaged",
-         record->outlier.size, record->handle);
+         record->driver_block.size, record->handle);
     trace_contents(tracer, is_array ? "cuMemcpy3D" : "cuMemcpyHtoD");
 }
 
@@ -269,8 +269,8 @@ static void (*const tracers[RECORD_TYPE_END])(struct tracer *, const struct reco
     [RECORD_GRAPH] = trace_graph,
     [RECORD_GRAPH_EXEC] = trace_graph,
     [RECORD_PEER] = trace_peer,
-    [RECORD_MANAGED] = trace_outlier,
-    [RECORD_ARRAY] = trace_outlier,
+    [RECORD_MANAGED] = trace_driver_block,
+    [RECORD_ARRAY] = trace_driver_block,
 };
 
 _Static_assert(RECORD_TYPE_END == RECORD_ARRAY + 1, "each type of record needs a tracer");

@@ -6,8 +6,8 @@
 
 #include "tools/snapctl/base/output.h"
 
-#define DOSSIER_VERSION 1
-#define DOSSIER_SIZE_MAX (256 * MIB)
+#define METADATA_VERSION 1
+#define METADATA_SIZE_MAX (256 * MIB)
 #define PIECE_SIZE (4 * MIB)
 #define HEX_DIGITS "0123456789abcdef"
 
@@ -70,36 +70,36 @@ char *path_from_json(const json_t *json) {
     return hex_from_json(hex, path, length) && strlen(path) == length ? TAKE(path) : NULL;
 }
 
-int dossier_save(struct store_writer *writer, json_t *dossier, struct blob *ret_blob) {
-    json_put(dossier, "version", json_integer(DOSSIER_VERSION));
-    AUTO_FREE char *text = must(json_dumps(dossier, JSON_COMPACT));
-    if (strlen(text) > DOSSIER_SIZE_MAX)
+int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *ret_blob) {
+    json_put(metadata, "version", json_integer(METADATA_VERSION));
+    AUTO_FREE char *text = must(json_dumps(metadata, JSON_COMPACT));
+    if (strlen(text) > METADATA_SIZE_MAX)
         return fail(OUTCOME_REFUSED, "the description of the dump is over the limit of %s",
-                    size_text(DOSSIER_SIZE_MAX).text);
+                    size_text(METADATA_SIZE_MAX).text);
     return store_writer_add_bytes(writer, text, strlen(text), ret_blob);
 }
 
-int dossier_load(struct snapshot *snapshot, json_t **ret_dossier) {
+int metadata_load(struct snapshot *snapshot, json_t **ret_metadata) {
     const struct snapshot_info *info = snapshot_info(snapshot);
     if (info->kind != SNAPSHOT_PROCESS)
         return fail(OUTCOME_REFUSED, "snapshot %s holds only GPU state, and no process", info->id);
-    if (info->dossier.size > DOSSIER_SIZE_MAX)
+    if (info->metadata.size > METADATA_SIZE_MAX)
         return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is over the limit of %s",
-                    info->id, size_text(DOSSIER_SIZE_MAX).text);
+                    info->id, size_text(METADATA_SIZE_MAX).text);
     AUTO_FREE void *text = NULL;
-    TRY(snapshot_load(snapshot, &info->dossier, &text));
-    AUTO_JSON json_t *dossier = json_loadb(text, info->dossier.size, 0, NULL);
-    json_int_t version = json_integer_value(json_object_get(dossier, "version"));
+    TRY(snapshot_load(snapshot, &info->metadata, &text));
+    AUTO_JSON json_t *metadata = json_loadb(text, info->metadata.size, 0, NULL);
+    json_int_t version = json_integer_value(json_object_get(metadata, "version"));
     if (version < 1)
         return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is malformed", info->id);
-    if (version > DOSSIER_VERSION)
+    if (version > METADATA_VERSION)
         return fail(OUTCOME_REFUSED, "snapshot %s is from a newer gpusnap (dossier %lld)", info->id,
                     version);
-    *ret_dossier = TAKE(dossier);
+    *ret_metadata = TAKE(metadata);
     return 0;
 }
 
-int dossier_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info) {
+int metadata_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info) {
     AUTO_FREE struct snapshot_info *infos = NULL;
     size_t count;
     TRY(store_list(store, NULL, NULL, &infos, &count));
@@ -112,10 +112,10 @@ int dossier_find_newest(struct store *store, const char *tag, struct snapshot_in
     return fail(OUTCOME_MISSING, "there is no such dump");
 }
 
-int dossier_find_named(const char *store_path, const char *name, struct snapshot_info *ret_info) {
+int metadata_find_named(const char *store_path, const char *name, struct snapshot_info *ret_info) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     TRY(store_open(store_path, STORE_READ, &store));
-    int result = dossier_find_newest(store, strcmp(name, "latest") ? name : NULL, ret_info);
+    int result = metadata_find_newest(store, strcmp(name, "latest") ? name : NULL, ret_info);
     if (result == -OUTCOME_MISSING)
         return fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", name, store_path);
     return result;

@@ -18,16 +18,16 @@ json_t *path_json(const char *path);
 char *path_from_json(const json_t *json);
 
 /* Adds the version. */
-int dossier_save(struct store_writer *writer, json_t *dossier, struct blob *ret_blob);
+int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *ret_blob);
 
 /* Refuses a `gpu` snapshot, and a newer version. */
-int dossier_load(struct snapshot *snapshot, json_t **ret_dossier);
+int metadata_load(struct snapshot *snapshot, json_t **ret_metadata);
 
 /* The newest `process` snapshot with the tag, or with any if that is NULL. */
-int dossier_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info);
+int metadata_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info);
 
 /* The same for a tag or "latest", whose newest snapshot may be only of the GPU. */
-int dossier_find_named(const char *store_path, const char *name, struct snapshot_info *ret_info);
+int metadata_find_named(const char *store_path, const char *name, struct snapshot_info *ret_info);
 
 /* Fills an empty file with a blob, verified. */
 int blob_write_out(struct snapshot *snapshot, const struct blob *blob, int fd);

@@ -130,7 +130,7 @@ static struct block block_of(const struct log *log, const struct record *record)
         block.blob = &log_record(log, log_record(log, record->source)->source)->content;
         block.offset = record->mapping.offset;
     } else if (record->type == RECORD_MANAGED) {
-        block.size = record->outlier.size;
+        block.size = record->driver_block.size;
     } else if (record->type == RECORD_GLOBAL) {
         const struct record *module = log_record(log, record->owner);
         block.image = (module->source ? log_record(log, module->source) : module)->content.root;

@@ -9,8 +9,8 @@
 #include "tools/snapctl/base/procfs.h"
 
 /* The name comes first, since looking at a stranger's file could hang on its file system. */
-static const struct ledger_entry *entry_behind(const struct ledger *ledger, int folder,
-                                               const char *link) {
+static const struct usage_entry *entry_behind(const struct usage *usage, int folder,
+                                              const char *link) {
     char path[PATH_MAX] = "";
     const char *slash =
         readlinkat(folder, link, path, sizeof path - 1) < 0 ? NULL : strrchr(path, '/');
@@ -19,8 +19,8 @@ static const struct ledger_entry *entry_behind(const struct ledger *ledger, int 
     if (!slash || !file_name_parse(slash + 1, SNAPSHOT_SUFFIX, &id) ||
         fstatat(folder, link, &status, 0) < 0)
         return NULL;
-    for (size_t i = 0; i < ledger->count; i++) {
-        const struct ledger_entry *entry = &ledger->entries[i];
+    for (size_t i = 0; i < usage->count; i++) {
+        const struct usage_entry *entry = &usage->entries[i];
         if (entry->is_pinned && entry->device == status.st_dev && entry->inode == status.st_ino)
             return entry;
     }
@@ -35,28 +35,28 @@ static void add_holder(json_t *holders, pid_t pid) {
     json_add(holders, json_pack("{siso}", "pid", pid, "command", json_text(command)));
 }
 
-static void search_process(const struct ledger *ledger, pid_t pid, json_t *pins) {
+static void search_process(const struct usage *usage, pid_t pid, json_t *pins) {
     AUTO_FREE char *path = text_format("/proc/%d/fd", pid);
     DIR *folder = opendir(path);
     if (!folder)
         return;
     for (const struct dirent *link; (link = readdir(folder));) {
-        const struct ledger_entry *entry = entry_behind(ledger, dirfd(folder), link->d_name);
+        const struct usage_entry *entry = entry_behind(usage, dirfd(folder), link->d_name);
         if (entry)
             add_holder(json_object_get(pins, entry->info.id), pid);
     }
     (void)closedir(folder);
 }
 
-json_t *pins_find(const struct ledger *ledger) {
+json_t *pins_find(const struct usage *usage) {
     json_t *pins = must(json_object());
-    for (size_t i = 0; i < ledger->count; i++)
-        if (ledger->entries[i].is_pinned)
-            json_put(pins, ledger->entries[i].info.id, json_array());
+    for (size_t i = 0; i < usage->count; i++)
+        if (usage->entries[i].is_pinned)
+            json_put(pins, usage->entries[i].info.id, json_array());
     CLEANUP(process_list_free) struct process_list processes = {0};
     if (json_object_size(pins) && process_list_read(&processes) == 0)
         for (size_t i = 0; i < processes.count; i++)
-            search_process(ledger, processes.items[i].pid, pins);
+            search_process(usage, processes.items[i].pid, pins);
     return pins;
 }
 

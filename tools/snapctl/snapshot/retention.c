@@ -39,11 +39,11 @@ static int drop_surplus(const char *store_path, const struct snapshot_info *fres
     int forgotten = retention_apply(store, (struct retention){count, .floor = 1}, fresh, NULL);
     if (forgotten <= 0)
         return forgotten;
-    struct collection collection = {.deadline_ns = monotonic_ns() + PATIENCE_NS};
-    TRY(store_collect_as(store, &collection));
-    if (collection.met_writer)
+    struct gc_options gc_options = {.deadline_ns = monotonic_ns() + PATIENCE_NS};
+    TRY(store_gc_with(store, &gc_options));
+    if (gc_options.met_writer)
         return fail(OUTCOME_RETRY, "the store is being written");
-    if (collection.met_unreadable)
+    if (gc_options.met_unreadable)
         return fail(OUTCOME_DAMAGED, "a snapshot is unreadable; `snapctl du` names it");
     return 0;
 }

@@ -141,12 +141,12 @@ static int add_found(void *context, const struct blob *blob) {
 }
 
 static int list_others(struct snapshot *snapshot, struct scrub *scrub) {
-    AUTO_JSON json_t *dossier = NULL;
-    TRY(dossier_load(snapshot, &dossier));
-    for (void *at = json_object_iter(dossier); at; at = json_object_iter_next(dossier, at))
+    AUTO_JSON json_t *metadata = NULL;
+    TRY(metadata_load(snapshot, &metadata));
+    for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
         TRY(blobs_each(json_object_iter_value(at), add_found,
                        &(struct section){scrub, name_of_section(json_object_iter_key(at))}));
-    const json_t *members = json_object_get(dossier, "members");
+    const json_t *members = json_object_get(metadata, "members");
     for (size_t i = 1; i < json_array_size(members); i++) {
         struct blob blob;
         CLEANUP(log_free) struct log log = {0};

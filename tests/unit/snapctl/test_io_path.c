@@ -47,65 +47,65 @@ static void set_up(void) {
     link_to("bus/pci/devices/0000:3b:00.0", GPU);
 }
 
-TestSuite(route, .init = set_up, .fini = scratch_remove);
+TestSuite(io_path, .init = set_up, .fini = scratch_remove);
 
 static struct ways ways;
 
-static void expect_route(const char *drive_folder, enum verdict verdict, const char *words) {
+static void expect_io_path(const char *drive_folder, enum verdict verdict, const char *words) {
     if (drive_folder)
         link_to("dev/block/259:1", drive_folder);
-    CLEANUP(checkup_free) struct checkup checkup = {0};
+    CLEANUP(doctor_free) struct doctor doctor = {0};
     struct attachment drive = attachment_of_drive(scratch_path, makedev(259, 1));
-    check_route(&checkup, 0, ways, attachment_of_gpu(scratch_path, "00000000:3B:00.0"), &drive);
-    cr_assert_eq(checkup.count, 1);
-    cr_expect_eq(checkup.findings[0].verdict, verdict);
-    cr_expect(strstr(checkup.findings[0].detail, words), "%s", checkup.findings[0].detail);
+    check_io_path(&doctor, 0, ways, attachment_of_gpu(scratch_path, "00000000:3B:00.0"), &drive);
+    cr_assert_eq(doctor.count, 1);
+    cr_expect_eq(doctor.findings[0].verdict, verdict);
+    cr_expect(strstr(doctor.findings[0].detail, words), "%s", doctor.findings[0].detail);
 }
 
-Test(route, a_partition_under_the_root_of_the_gpu) {
+Test(io_path, a_partition_under_the_root_of_the_gpu) {
     put(NEAR "/nvme/nvme0/nvme0n1/nvme0n1p1/partition", "1\n");
-    expect_route(NEAR "/nvme/nvme0/nvme0n1/nvme0n1p1", VERDICT_OK,
-                 "share PCIe root pci0000:3a; both on NUMA node 0");
+    expect_io_path(NEAR "/nvme/nvme0/nvme0n1/nvme0n1p1", VERDICT_OK,
+                   "share PCIe root pci0000:3a; both on NUMA node 0");
 }
 
-Test(route, a_partition_of_an_array_on_the_other_socket) {
+Test(io_path, a_partition_of_an_array_on_the_other_socket) {
     link_to(VIRTUAL "/md0/slaves/nvme2n1", FAR "/nvme/nvme2/nvme2n1");
     put(VIRTUAL "/md0/md0p1/partition", "1\n");
-    expect_route(VIRTUAL "/md0/md0p1", VERDICT_WARN,
-                 "root pci0000:3a and the drive under pci0000:ae; on NUMA nodes 0 and 1");
+    expect_io_path(VIRTUAL "/md0/md0p1", VERDICT_WARN,
+                   "root pci0000:3a and the drive under pci0000:ae; on NUMA nodes 0 and 1");
 }
 
-Test(route, a_volume_has_only_what_its_drives_share) {
+Test(io_path, a_volume_has_only_what_its_drives_share) {
     link_to(VIRTUAL "/dm-0/slaves/nvme0n1", NEAR "/nvme/nvme0/nvme0n1");
     link_to(VIRTUAL "/dm-0/slaves/nvme1n1", VIRTUAL "/nvme1n1");
     link_to(VIRTUAL "/nvme1n1/multipath/nvme1c1n1", BESIDE "/nvme/nvme1/nvme1c1n1");
-    expect_route(VIRTUAL "/dm-0", VERDICT_OK,
-                 "the drive has no one PCIe root that is known; both on NUMA node 0");
+    expect_io_path(VIRTUAL "/dm-0", VERDICT_OK,
+                   "the drive has no one PCIe root that is known; both on NUMA node 0");
 }
 
-Test(route, a_host_that_names_no_node) {
+Test(io_path, a_host_that_names_no_node) {
     put(NEAR "/numa_node", "-1\n");
-    expect_route(NEAR "/virtio0/block/vda", VERDICT_OK, "pci0000:3a; no NUMA node to compare");
+    expect_io_path(NEAR "/virtio0/block/vda", VERDICT_OK, "pci0000:3a; no NUMA node to compare");
 }
 
-Test(route, a_file_system_without_a_drive) {
-    expect_route(NULL, VERDICT_OK, "the drive has no one PCIe root that is known; no NUMA node");
+Test(io_path, a_file_system_without_a_drive) {
+    expect_io_path(NULL, VERDICT_OK, "the drive has no one PCIe root that is known; no NUMA node");
 }
 
-Test(route, cufile_is_named_as_a_path_only_when_chosen) {
+Test(io_path, cufile_is_named_as_a_path_only_when_chosen) {
     ways.cufile = CUFILE_WITHOUT_MODULE;
-    expect_route(NULL, VERDICT_OK,
-                 "by O_DIRECT, and warm ones through the page cache; cuFile has only");
+    expect_io_path(NULL, VERDICT_OK,
+                   "by O_DIRECT, and warm ones through the page cache; cuFile has only");
     ways.cufile = CUFILE_DIRECT;
-    expect_route(NULL, VERDICT_OK,
-                 "by O_DIRECT, and warm ones through the page cache; cuFile can go direct");
+    expect_io_path(NULL, VERDICT_OK,
+                   "by O_DIRECT, and warm ones through the page cache; cuFile can go direct");
     ways.reading = READING_CUFILE;
-    expect_route(NULL, VERDICT_OK, "all packs through cuFile");
+    expect_io_path(NULL, VERDICT_OK, "all packs through cuFile");
     ways.reading = READING_CACHED;
-    expect_route(NULL, VERDICT_OK, "all packs through the page cache");
+    expect_io_path(NULL, VERDICT_OK, "all packs through the page cache");
 }
 
-Test(route, cufile_is_forced_and_absent) {
+Test(io_path, cufile_is_forced_and_absent) {
     ways = (struct ways){READING_CUFILE, CUFILE_ABSENT};
-    expect_route(NULL, VERDICT_FAIL, "cuFile is absent");
+    expect_io_path(NULL, VERDICT_FAIL, "cuFile is absent");
 }

@@ -4,12 +4,12 @@
 #include "tools/snapctl/serve/metrics.h"
 #include "tools/snapctl/serve/prometheus.h"
 
-Test(exposition, a_family_stays_together_and_labels_stay_text) {
-    AUTO_JSON json_t *exposition = json_object();
-    exposition_add_with(exposition, "a_total", "A.", NULL, "tag", "\"} 1\n\\\r\xff", json_count(1));
-    exposition_add(exposition, "b", "B.", NULL, json_count(1ULL << 45));
-    exposition_add_with(exposition, "a_total", "A.", NULL, "tag", "", json_seconds(NS_PER_MS));
-    AUTO_FREE char *text = exposition_text(exposition);
+Test(prometheus, a_family_stays_together_and_labels_stay_text) {
+    AUTO_JSON json_t *prometheus = json_object();
+    prometheus_add_with(prometheus, "a_total", "A.", NULL, "tag", "\"} 1\n\\\r\xff", json_count(1));
+    prometheus_add(prometheus, "b", "B.", NULL, json_count(1ULL << 45));
+    prometheus_add_with(prometheus, "a_total", "A.", NULL, "tag", "", json_seconds(NS_PER_MS));
+    AUTO_FREE char *text = prometheus_text(prometheus);
     cr_expect_str_eq(text, "# HELP gpusnap_a_total A.\n"
                            "# TYPE gpusnap_a_total counter\n"
                            "gpusnap_a_total{tag=\"\\\"} 1\\n\\\\\\\\x0d\xef\xbf\xbd\"} 1\n"
@@ -19,8 +19,8 @@ Test(exposition, a_family_stays_together_and_labels_stay_text) {
                            "gpusnap_b 35184372088832\n");
 }
 
-Test(exposition, a_tally_gives_counters_and_a_cumulative_histogram) {
-    const struct tally tally = {
+Test(prometheus, a_stats_gives_counters_and_a_cumulative_histogram) {
+    const struct stats stats = {
         .operations =
             {[OPERATION_SUSPEND] = {3, 1, 1500 * NS_PER_MS}, [OPERATION_DUMP] = {0, 9, 0}},
         .stored_bytes = 4096,
@@ -47,14 +47,14 @@ Test(exposition, a_tally_gives_counters_and_a_cumulative_histogram) {
         "\ngpusnap_process_wake_seconds_sum{pid=\"7\"} 200.25\n",
         "\ngpusnap_process_wake_seconds_count{pid=\"7\"} 7\n",
     };
-    AUTO_JSON json_t *exposition = json_object(), *labels = json_pack("{ss}", "pid", "7");
-    survey_tally(exposition, labels, &tally);
-    AUTO_FREE char *text = exposition_text(exposition);
+    AUTO_JSON json_t *prometheus = json_object(), *labels = json_pack("{ss}", "pid", "7");
+    metrics_add_stats(prometheus, labels, &stats);
+    AUTO_FREE char *text = prometheus_text(prometheus);
     for (size_t i = 0; i < COUNT_OF(lines); i++)
         cr_expect(strstr(text, lines[i]), "%s", lines[i]);
 }
 
-Test(exposition, a_bucket_includes_its_bound) {
+Test(prometheus, a_bucket_includes_its_bound) {
     cr_expect_eq(wake_bucket(50 * NS_PER_MS), 0);
     cr_expect_eq(wake_bucket(50 * NS_PER_MS + 1), 1);
     cr_expect_eq(wake_bucket(UINT64_MAX), WAKE_BUCKETS - 1);

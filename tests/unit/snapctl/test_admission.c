@@ -26,7 +26,7 @@ TestSuite(turn, .init = make_file);
 
 static void *wait_and_note(void *number) {
     AUTO_CLOSE int turn = -1;
-    if (turn_take(path, PATIENCE_MS, &turn) == 0)
+    if (admission_wait(path, PATIENCE_MS, &turn) == 0)
         served[served_count++] = (uintptr_t)number;
     return NULL;
 }
@@ -62,13 +62,13 @@ static void add_stopped_waiter(void) {
 
 Test(turn, waiters_are_served_in_the_order_in_which_they_came) {
     int first = -1;
-    cr_assert_eq(turn_take(path, 0, &first), 0);
+    cr_assert_eq(admission_wait(path, 0, &first), 0);
     assert_served_in_order(first, WAITERS);
 }
 
 Test(turn, those_behind_a_stopped_waiter_keep_their_order) {
     int first = -1;
-    cr_assert_eq(turn_take(path, 0, &first), 0);
+    cr_assert_eq(admission_wait(path, 0, &first), 0);
     add_stopped_waiter();
     assert_served_in_order(first, 5);
 }
@@ -76,17 +76,17 @@ Test(turn, those_behind_a_stopped_waiter_keep_their_order) {
 Test(turn, a_stopped_waiter_uses_up_no_timeout) {
     AUTO_CLOSE int turn = -1;
     add_stopped_waiter();
-    cr_assert_eq(turn_take(path, 0, &turn), 0);
+    cr_assert_eq(admission_wait(path, 0, &turn), 0);
 }
 
 Test(turn, one_that_never_ends_is_given_up_on) {
     AUTO_CLOSE int first = -1, second = -1;
-    cr_assert_eq(turn_take(path, 0, &first), 0);
-    cr_assert_eq(turn_take(path, 20, &second), -OUTCOME_RETRY);
+    cr_assert_eq(admission_wait(path, 0, &first), 0);
+    cr_assert_eq(admission_wait(path, 20, &second), -OUTCOME_RETRY);
 }
 
 Test(turn, a_user_who_cannot_reach_the_file_goes_ahead) {
     int turn = 0;
-    cr_assert_eq(turn_take("/dev/null/turn", 0, &turn), 0);
+    cr_assert_eq(admission_wait("/dev/null/turn", 0, &turn), 0);
     cr_assert_eq(turn, -1);
 }

@@ -22,8 +22,8 @@ Test(collect, deletes_only_what_no_snapshot_needs) {
     OK(store_forget(store, second.id));
     OK(store_forget(store, second.id));
     FAILS(store_forget(store, "../gpusnap-store"), OUTCOME_USAGE, "not a snapshot's id");
-    OK(store_collect(store));
-    cr_assert_eq(usage().bytes, first.stored_bytes);
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().bytes, first.stored_bytes);
     cr_assert_eq(access(STORE "/packs/notes.pack", F_OK), 0);
     expect_saved(&first, &kept);
 }
@@ -47,7 +47,7 @@ Test(collect, a_live_writer_holds_it_off) {
     struct blob blob;
     OK(add_memory(writer, &memory, &blob));
     OK(store_forget(store, first.id));
-    OK(store_collect(store));
+    OK(store_gc(store));
     struct snapshot_info second = finish(writer, blob);
     expect_saved(&second, &memory);
 }
@@ -67,7 +67,7 @@ Test(collect, a_writer_that_gives_up_takes_nothing_from_another) {
     OK(add_memory(quitter, &memory, &(struct blob){0}));
     struct snapshot_info info = save(&memory);
     store_writer_free(quitter);
-    cr_assert_eq(usage().bytes, info.stored_bytes);
+    cr_assert_eq(on_disk().bytes, info.stored_bytes);
     expect_saved(&info, &memory);
 }
 
@@ -85,10 +85,10 @@ Test(collect, removes_what_a_killed_writer_left) {
     cr_assert_eq(waitpid(child, NULL, 0), child);
     write_file(STORE "/snapshots/0123456789abcdef.part", "GSNP", 4);
     write_file(STORE "/packs/0123456789abcdef.dead", "half", 4);
-    cr_assert_gt(usage().bytes, 8 * CHUNK_SIZE);
+    cr_assert_gt(on_disk().bytes, 8 * CHUNK_SIZE);
     cr_assert_eq(listed_count(), 1);
-    OK(store_collect(store));
-    cr_assert_eq(usage().bytes, info.stored_bytes);
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().bytes, info.stored_bytes);
     expect_saved(&info, &kept);
 }
 
@@ -100,7 +100,7 @@ Test(collect, an_open_snapshot_outlives_the_store) {
     FAILS(try_save(&memory, plain, &info), OUTCOME_FAILED, "deleted");
     cr_assert_eq(listed_count(), 0);
     OK(store_forget(store, info.id));
-    OK(store_collect(store));
+    OK(store_gc(store));
     store_close(TAKE(store));
     expect_memory(snapshot, &memory);
 }
@@ -142,7 +142,7 @@ Test(collect, cycles_do_not_pile_data_up) {
         for (int i = 0; i < 5; i++)
             memory.seeds[next_random(&state) % memory.count] = next_random(&state);
         replace(&memory, &info);
-        cr_assert_lt(usage().bytes, 2 * memory.count * (CHUNK_SIZE + KIB));
+        cr_assert_lt(on_disk().bytes, 2 * memory.count * (CHUNK_SIZE + KIB));
     }
     expect_saved(&info, &memory);
 }
@@ -168,7 +168,7 @@ Test(collect, a_pack_is_rewritten_only_if_it_is_sparse_and_can_go) {
     faults.free_bytes = 0;
     replace(&memory, &info);
     cr_assert_eq(info.changed_bytes, 4 * CHUNK_SIZE);
-    cr_assert_lt(usage().bytes, 5 * CHUNK_SIZE);
+    cr_assert_lt(on_disk().bytes, 5 * CHUNK_SIZE);
     expect_saved(&info, &memory);
 }
 
@@ -186,8 +186,8 @@ Test(collect, a_reused_blob_moves_out_of_a_sparse_pack) {
     cr_assert_eq(store_writer_reuse(writer, &blob), 1);
     struct snapshot_info second = finish(writer, blob);
     OK(store_forget(store, first.id));
-    OK(store_collect(store));
-    cr_assert_lt(usage().bytes, 2 * size);
+    OK(store_gc(store));
+    cr_assert_lt(on_disk().bytes, 2 * size);
     AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&second);
     expect_blob(snapshot, &blob, kept, size);
 }
@@ -223,7 +223,7 @@ static int save_and_drop(uint64_t seed) {
         TRY(result);
     while ((result = store_forget(store, info.id)) == -OUTCOME_REFUSED)
         sleep_ns(NS_PER_MS);
-    return result < 0 ? result : store_collect(store);
+    return result < 0 ? result : store_gc(store);
 }
 
 static int race(void *context, unsigned worker) {
@@ -238,8 +238,8 @@ static int race(void *context, unsigned worker) {
 
 Test(collect, readers_and_writers_never_see_it_at_work) {
     OK(run_parallel(4, race, NULL));
-    OK(store_collect(store));
-    cr_assert_eq(usage().files, 0);
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().files, 0);
 }
 
 Test(collect, a_file_that_cannot_be_opened_can_be_forgotten) {
@@ -247,12 +247,12 @@ Test(collect, a_file_that_cannot_be_opened_can_be_forgotten) {
     struct memory memory = memory_of(1, 2);
     struct snapshot_info info = save(&memory);
     OK(chmod(snapshot_path(&info).text, 0));
-    struct collection collection = {0};
-    OK(store_collect_as(store, &collection));
-    cr_assert(collection.met_unreadable);
+    struct gc_options gc_options = {0};
+    OK(store_gc_with(store, &gc_options));
+    cr_assert(gc_options.met_unreadable);
     OK(store_forget(store, info.id));
-    OK(store_collect(store));
-    cr_assert_eq(usage().files, 0);
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().files, 0);
 }
 
 static atomic_bool has_collected;
@@ -284,20 +284,20 @@ static void *relay_writers(void *first) {
 Test(collect, gets_its_turn_among_writers_that_always_overlap) {
     struct memory memory = memory_of(1, 2);
     struct snapshot_info info = save(&memory);
-    uint64_t before = usage().bytes;
+    uint64_t before = on_disk().bytes;
     OK(store_forget(store, info.id));
     pthread_t thread;
     OK(thread_start(&thread, relay_writers, begin(plain)));
-    struct collection collection = {.deadline_ns = monotonic_ns() + 30 * NS_PER_S};
-    OK(store_collect_as(store, &collection));
+    struct gc_options gc_options = {.deadline_ns = monotonic_ns() + 30 * NS_PER_S};
+    OK(store_gc_with(store, &gc_options));
     has_collected = true;
     pthread_join(thread, NULL);
-    cr_assert_not(collection.met_writer);
-    cr_assert_eq(usage().files, 0);
-    cr_assert(collection.freed_bytes > 2 * CHUNK_SIZE && collection.freed_bytes < before);
+    cr_assert_not(gc_options.met_writer);
+    cr_assert_eq(on_disk().files, 0);
+    cr_assert(gc_options.freed_bytes > 2 * CHUNK_SIZE && gc_options.freed_bytes < before);
 }
 
-Test(collect, the_ledger_foretells_what_is_freed) {
+Test(collect, the_usage_foretells_what_is_freed) {
     struct memory memory = memory_of(1, 6);
     uint64_t state = 7;
     for (int round = 0; round < 20; round++) {
@@ -305,20 +305,20 @@ Test(collect, the_ledger_foretells_what_is_freed) {
             memory.seeds[next_random(&state) % memory.count] = 1 + next_random(&state) % 24;
             (void)save(&memory);
         }
-        AUTO_LEDGER struct ledger ledger = {0};
-        OK(ledger_take(&ledger, store));
-        cr_assert_eq(ledger.total_bytes, usage().bytes);
-        for (struct ledger_entry *entry = ledger.entries; entry < ledger.entries + ledger.count;
+        AUTO_USAGE struct usage usage = {0};
+        OK(usage_read(&usage, store));
+        cr_assert_eq(usage.total_bytes, on_disk().bytes);
+        for (struct usage_entry *entry = usage.entries; entry < usage.entries + usage.count;
              entry++) {
             if (next_random(&state) % 2)
                 continue;
-            uint64_t left = usage().bytes - ledger_bytes_alone(&ledger, entry);
-            ledger_set_dropped(&ledger, entry, true);
+            uint64_t left = on_disk().bytes - usage_bytes_alone(&usage, entry);
+            usage_set_dropped(&usage, entry, true);
             OK(store_forget(store, entry->info.id));
-            OK(store_collect(store));
-            cr_assert_eq(usage().bytes, left);
+            OK(store_gc(store));
+            cr_assert_eq(on_disk().bytes, left);
         }
-        cr_assert_eq(usage().bytes, ledger.total_bytes - ledger_reclaimable(&ledger));
+        cr_assert_eq(on_disk().bytes, usage.total_bytes - usage_reclaimable(&usage));
     }
 }
 

@@ -15,7 +15,7 @@ static void save_first(void) {
     first = save(&memory);
 }
 
-TestSuite(hints, .init = save_first, .fini = tear_down, .timeout = 120);
+TestSuite(disk_index, .init = save_first, .fini = tear_down, .timeout = 120);
 
 static void expect_next_to_write(size_t chunks, const struct memory *next) {
     struct snapshot_info info = save(next);
@@ -46,7 +46,7 @@ static struct snapshot_info save_unindexed(const struct memory *next) {
     return info;
 }
 
-Test(hints, a_writer_reads_no_snapshot_that_it_is_not_led_to) {
+Test(disk_index, a_writer_reads_no_snapshot_that_it_is_not_led_to) {
     struct memory other = memory_of(11, 2);
     struct stat before = status_of(STORE "/snapshots");
     struct snapshot_info hidden = save_unindexed(&other);
@@ -64,39 +64,39 @@ Test(hints, a_writer_reads_no_snapshot_that_it_is_not_led_to) {
     cr_assert_eq(store_writer_reuse(writer, &hidden.log), 1);
     store_writer_free(writer);
 
-    OK(store_collect(store));
+    OK(store_gc(store));
     expect_next_to_write(0, &other);
 }
 
-Test(hints, what_an_older_build_wrote_is_shared) {
+Test(disk_index, what_an_older_build_wrote_is_shared) {
     struct memory other = memory_of(11, 2);
     save_unindexed(&other);
     expect_next_to_write(0, &other);
 }
 
-Test(hints, a_lost_or_spoiled_index_is_rebuilt) {
+Test(disk_index, a_lost_or_spoiled_index_is_rebuilt) {
     OK(unlink(INDEX));
     expect_next_to_write(0, &memory);
-    flip_bit(INDEX, offsetof(struct hints_header, newest_ns) + 7);
+    flip_bit(INDEX, offsetof(struct disk_index_header, newest_ns) + 7);
     cr_assert_lt(save(&memory).created_ns, first.created_ns + 1000 * NS_PER_S);
     OK(truncate(INDEX, 100));
     expect_next_to_write(0, &memory);
     cr_assert_gt(status_of(INDEX).st_size, 100);
 }
 
-Test(hints, sharing_outlives_the_snapshot_that_a_hint_names) {
+Test(disk_index, sharing_outlives_the_snapshot_that_a_hint_names) {
     OK(store_forget(store, save(&memory).id));
     expect_next_to_write(0, &memory);
 }
 
-Test(hints, a_hint_never_brings_back_a_pack_that_no_snapshot_names) {
+Test(disk_index, a_hint_never_brings_back_a_pack_that_no_snapshot_names) {
     struct stat before = status_of(STORE "/snapshots");
     OK(store_forget(store, first.id));
     keep_stamp(&before);
     expect_next_to_write(memory.count, &memory);
 }
 
-Test(hints, a_blamed_pack_is_shunned_for_its_newer_copy) {
+Test(disk_index, a_blamed_pack_is_shunned_for_its_newer_copy) {
     struct path pack = largest_pack();
     flip_bit(pack.text, 0);
     OK(utimensat(AT_FDCWD, pack.text, NULL, 0));
@@ -112,7 +112,7 @@ static struct hash hash_of_seed(uint64_t seed) {
     return hash_of(bytes, CHUNK_SIZE);
 }
 
-Test(hints, a_held_chunk_is_not_traded_for_a_newer_copy_that_is_damaged) {
+Test(disk_index, a_held_chunk_is_not_traded_for_a_newer_copy_that_is_damaged) {
     struct memory fewer = memory_of(11, 2), more = memory_of(11, 8);
     struct store_writer *early = begin(plain), *late = begin(plain);
     struct blob early_blob, late_blob;
@@ -134,7 +134,7 @@ Test(hints, a_held_chunk_is_not_traded_for_a_newer_copy_that_is_damaged) {
     store_writer_free(writer);
 }
 
-Test(hints, an_unsynced_pack_from_another_boot_is_rehashed) {
+Test(disk_index, an_unsynced_pack_from_another_boot_is_rehashed) {
     AUTO_CLOSE int fd = open(snapshot_path(&first).text, O_RDWR | O_CLOEXEC);
     AUTO_MANIFEST struct manifest manifest = {0};
     OK(manifest_read(fd, first.id, &manifest));
@@ -144,37 +144,37 @@ Test(hints, an_unsynced_pack_from_another_boot_is_rehashed) {
     expect_next_to_write(memory.count, &memory);
 }
 
-Test(hints, a_sparse_pack_is_rewritten_only_if_it_can_go) {
+Test(disk_index, a_sparse_pack_is_rewritten_only_if_it_can_go) {
     memory.count = 1;
     struct snapshot_info other = save(&memory);
     replace(&memory, &first);
     cr_assert_eq(first.changed_bytes, 0);
     OK(store_forget(store, other.id));
-    OK(store_collect(store));
+    OK(store_gc(store));
     replace(&memory, &first);
-    cr_assert_lt(usage().bytes, 2 * CHUNK_SIZE);
+    cr_assert_lt(on_disk().bytes, 2 * CHUNK_SIZE);
     expect_saved(&first, &memory);
 }
 
-Test(hints, the_collector_rests_until_something_is_forgotten) {
+Test(disk_index, the_collector_rests_until_something_is_forgotten) {
     const char *garbage = STORE "/packs/0123456789abcdef.pack";
-    OK(store_collect(store));
+    OK(store_gc(store));
     write_file(garbage, "", 0);
     struct snapshot_info second = save(&memory);
-    OK(store_collect(store));
+    OK(store_gc(store));
     cr_assert_eq(access(garbage, F_OK), 0);
     OK(store_forget(store, second.id));
     save(&memory);
-    OK(store_collect(store));
+    OK(store_gc(store));
     cr_assert_neq(access(garbage, F_OK), 0);
 }
 
-Test(hints, a_store_that_has_shrunk_drops_its_index) {
+Test(disk_index, a_store_that_has_shrunk_drops_its_index) {
     store->crowd_snapshots = 2;
-    OK(store_collect(store));
+    OK(store_gc(store));
     cr_assert_eq(access(INDEX, F_OK), 0);
     OK(store_forget(store, first.id));
-    OK(store_collect(store));
+    OK(store_gc(store));
     cr_assert_neq(access(INDEX, F_OK), 0);
 }
 
@@ -190,7 +190,7 @@ static int add_words(void *writer, unsigned worker) {
 }
 
 /* More than the index has room for, so the next writer makes a larger one. */
-Test(hints, landmarks_lead_a_long_list_to_its_packs) {
+Test(disk_index, landmarks_lead_a_long_list_to_its_packs) {
     off_t size = status_of(INDEX).st_size;
     struct store_writer *writer = begin(plain);
     OK(add_words(writer, 0));
@@ -207,16 +207,16 @@ Test(hints, landmarks_lead_a_long_list_to_its_packs) {
     cr_assert_gt(status_of(INDEX).st_size, size);
 }
 
-Test(hints, threads_find_packs_while_others_use_them) {
+Test(disk_index, threads_find_packs_while_others_use_them) {
     for (uint64_t word = 0; word < WORDS;) {
         struct store_writer *writer = begin(plain);
         for (uint64_t end = word + WORDS / 8; word < end; word++)
             OK(store_writer_add_bytes(writer, &word, sizeof word, &(struct blob){0}));
         finish(writer, (struct blob){0});
     }
-    size_t files = usage().files;
+    size_t files = on_disk().files;
     struct store_writer *writer = begin((struct store_writer_options){.reread = true});
     OK(run_parallel(4, add_words, writer));
     finish(writer, (struct blob){0});
-    cr_assert_eq(usage().files, files + 1);
+    cr_assert_eq(on_disk().files, files + 1);
 }

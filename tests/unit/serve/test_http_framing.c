@@ -19,18 +19,19 @@ enum verdict {
 static void check(enum verdict verdict, const char *const *turns, int line) {
     static const size_t pieces[] = {1, 3, 1000};
     for (size_t i = 0; i < COUNT_OF(pieces); i++) {
-        struct talk talk = {0};
+        struct http_framing http_framing = {0};
         for (const char *const *turn = turns; *turn; turn++)
             for (size_t at = 1, size = strlen(*turn); at < size; at += pieces[i])
-                talk_hear(&talk, **turn == '>', *turn + at, MIN(pieces[i], size - at));
-        cr_expect_eq(talk_is_at_rest(&talk), verdict == AT_REST, "line %d", line);
-        cr_expect_eq(talk_awaits_reply(&talk), verdict == OWED, "line %d", line);
+                http_framing_hear(&http_framing, **turn == '>', *turn + at,
+                                  MIN(pieces[i], size - at));
+        cr_expect_eq(http_framing_is_at_rest(&http_framing), verdict == AT_REST, "line %d", line);
+        cr_expect_eq(http_framing_awaits_reply(&http_framing), verdict == OWED, "line %d", line);
     }
 }
 
 #define CHECK(verdict, ...) check(verdict, (const char *const[]){__VA_ARGS__, NULL}, __LINE__)
 
-Test(talk, rests_after_whole_exchanges) {
+Test(http_framing, rests_after_whole_exchanges) {
     CHECK(AT_REST, ">");
     CHECK(AT_REST, GET, WHOLE, GET, WHOLE);
     CHECK(AT_REST, GET, GET, WHOLE, WHOLE);
@@ -44,7 +45,7 @@ Test(talk, rests_after_whole_exchanges) {
           "<HTTP/1.1 204 No Content\r\n\r\n");
 }
 
-Test(talk, a_reply_is_owed_until_its_last_byte) {
+Test(http_framing, a_reply_is_owed_until_its_last_byte) {
     CHECK(OWED, ">GE");
     CHECK(OWED, GET);
     CHECK(OWED, GET, GET, WHOLE);
@@ -56,7 +57,7 @@ Test(talk, a_reply_is_owed_until_its_last_byte) {
     CHECK(OWED, ">POST / HTTP/1.1\r\nContent-Length: 3\r\n\r\nx", WHOLE);
 }
 
-Test(talk, another_protocol_never_rests) {
+Test(http_framing, another_protocol_never_rests) {
     CHECK(OWED, ">\x16\x03\x01");
     CHECK(NEITHER, ">\x16\x03\x01", "<\x16\x03\x03");
     CHECK(OWED, ">\x16\x03\x01", "<\x16\x03\x03", ">\x17");
@@ -66,7 +67,7 @@ Test(talk, another_protocol_never_rests) {
     CHECK(NEITHER, ">CONNECT localhost:1 HTTP/1.1\r\n\r\n", WHOLE);
 }
 
-Test(talk, doubtful_framing_never_rests) {
+Test(http_framing, doubtful_framing_never_rests) {
     CHECK(NEITHER, WHOLE);
     CHECK(NEITHER, GET, WHOLE "!");
     CHECK(NEITHER, GET, OK "Content-Length: -2\r\n\r\nhi");
