@@ -4,20 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks import (
-    compiling,
-    decoding,
-    disk,
-    dumping,
+    compiled_restore,
+    decode_overhead,
+    disk_restore,
+    dump_restore,
+    jax_preallocation,
     limits,
-    pausing,
-    pooling,
-    preallocating,
-    proxying,
-    reloading,
-    scaling,
-    serving,
-    suspending,
-    training,
+    pool_swap,
+    safetensors_load,
+    scale,
+    serve_latency,
+    snapshot_pause,
+    suspend_resume,
+    training_restore,
+    vllm_restore,
 )
 from benchmarks.bench import Bench, PeakWatcher, resident_bytes, say_json
 from benchmarks.corpus import part as corpus
@@ -43,38 +43,38 @@ class Part:
 
 STAGES = {
     "hardware": {"limits": Part(limits.measure)},
-    "decoding": {"decode": Part(decoding.decode)},
+    "decoding": {"decode": Part(decode_overhead.decode)},
     "suspending": {
         "libraries": Part(corpus.libraries),
-        "cycles": Part(suspending.cycles, ("ours", "plain")),  # first, to meet an empty store
-        "snapshot": Part(suspending.snapshot, ("ours",)),
-        "pause": Part(pausing.measure, ("ours", "plain", "heartbeat")),
-        "ram": Part(suspending.ram, ("ours", "plain")),
-        "compress": Part(suspending.compress, ("ours", "plain")),
-        "memory": Part(suspending.memory, ("ours", "plain", "peak")),  # ends ours
-        "launch": Part(suspending.launch),
-        "peer": Part(suspending.peer, ("plain", "twin")),
+        "cycles": Part(suspend_resume.cycles, ("ours", "plain")),  # first, to meet an empty store
+        "snapshot": Part(suspend_resume.snapshot, ("ours",)),
+        "pause": Part(snapshot_pause.measure, ("ours", "plain", "heartbeat")),
+        "ram": Part(suspend_resume.ram, ("ours", "plain")),
+        "compress": Part(suspend_resume.compress, ("ours", "plain")),
+        "memory": Part(suspend_resume.memory, ("ours", "plain", "peak")),  # ends ours
+        "launch": Part(suspend_resume.launch),
+        "peer": Part(suspend_resume.peer, ("plain", "twin")),
     },
-    "pooling": {"pool": Part(pooling.measure)},
+    "pooling": {"pool": Part(pool_swap.measure)},
     "dumping": {
-        "safetensors": Part(reloading.measure, ("weights", "reloader", "plain")),
-        "cold": Part(dumping.cold, ("weights",)),  # deletes the weights
-        "dump": Part(dumping.dump, ("ours",)),
-        "restore": Part(dumping.restore, ("ours", "plain")),
-        "serve": Part(proxying.measure, ("ours", "plain")),  # deletes its store
-        "redump": Part(dumping.redump, ("second", "plain")),
-        "disk": Part(disk.restore, ("second", "plain")),  # ends second
-        "peer-criu": Part(dumping.peer, ("plain",)),  # ends plain
+        "safetensors": Part(safetensors_load.measure, ("weights", "reloader", "plain")),
+        "cold": Part(dump_restore.cold, ("weights",)),  # deletes the weights
+        "dump": Part(dump_restore.dump, ("ours",)),
+        "restore": Part(dump_restore.restore, ("ours", "plain")),
+        "serve": Part(serve_latency.measure, ("ours", "plain")),  # deletes its store
+        "redump": Part(dump_restore.redump, ("second", "plain")),
+        "disk": Part(disk_restore.restore, ("second", "plain")),  # ends second
+        "peer-criu": Part(dump_restore.peer, ("plain",)),  # ends plain
     },
-    "scaling": {"scale": Part(scaling.measure)},
-    "compiling": {"compile": Part(compiling.restore)},
-    "training": {"train": Part(training.restore)},
+    "scaling": {"scale": Part(scale.measure)},
+    "compiling": {"compile": Part(compiled_restore.restore)},
+    "training": {"train": Part(training_restore.restore)},
     "carrying": {"corpus": Part(corpus.corpus)},
-    "preallocating": {"jax": Part(preallocating.jax)},
+    "preallocating": {"jax": Part(jax_preallocation.jax)},
     "serving": {
-        "vllm-peer": Part(serving.peer),
-        "vllm": Part(serving.awake),
-        "vllm-asleep": Part(serving.asleep),
+        "vllm-peer": Part(vllm_restore.peer),
+        "vllm": Part(vllm_restore.awake),
+        "vllm-asleep": Part(vllm_restore.asleep),
     },
 }
 
@@ -84,13 +84,13 @@ def set_up(bench: Bench, needs: set[str]) -> None:
     for name in sorted(needs - EXTRAS):
         environment = {} if name in ("plain", "twin") else bench.gpusnap(name).environment()
         if name == "ours" and "heartbeat" in needs:
-            environment = pausing.with_heartbeat(bench, environment)
+            environment = snapshot_pause.with_heartbeat(bench, environment)
         bench.start_server(name, environment, "--shape", bench.shape)
     if "reloader" in needs:
-        reloading.start(bench)
+        safetensors_load.start(bench)
     try:
         if "weights" in needs:
-            dumping.save_weights(bench)
+            dump_restore.save_weights(bench)
     finally:
         warm_up(*bench.servers.values())
     if "peak" in needs:

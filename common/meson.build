@@ -1,4 +1,4 @@
-nvcc = [files('../tools/nvcc-once'), nvcc]
+nvcc = [files('../tools/scripts/nvcc-once'), nvcc]
 
 # For loops over a caller's bytes that share nothing, and are many times slower when watched.
 unwatched = get_option('b_sanitize') == 'thread' ? ['-fno-sanitize=thread'] : []

@@ -4,8 +4,8 @@ from functools import partial
 from statistics import median
 
 from benchmarks import times
-from benchmarks.compiling import uses_cuda_graphs
-from benchmarks.dumping import RESTORES
+from benchmarks.compiled_restore import uses_cuda_graphs
+from benchmarks.dump_restore import RESTORES
 from benchmarks.processes import Json
 from benchmarks.targets.rows import (
     MIB,

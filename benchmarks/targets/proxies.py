@@ -1,7 +1,7 @@
 """`snapctl serve`."""
 
 from benchmarks.processes import Json
-from benchmarks.proxying import BURST
+from benchmarks.serve_latency import BURST
 from benchmarks.targets.rows import Finding, Row, if_sound
 
 

@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks import times
 from benchmarks.cycles import CYCLES
 from benchmarks.processes import Json
-from benchmarks.suspending import RAM_CYCLES
+from benchmarks.suspend_resume import RAM_CYCLES
 from benchmarks.targets.rows import (
     MIB,
     Finding,

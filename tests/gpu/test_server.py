@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.cycles import run_cycle, warm_up
-from benchmarks.dumping import digests
+from benchmarks.dump_restore import digests
 from benchmarks.processes import Server, example
 
 from .cycles import CYCLES

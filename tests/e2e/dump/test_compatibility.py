@@ -1,0 +1,226 @@
+"""What a copy needs of its host: files, a driver and a GPU."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from e2e import tree
+from e2e.holding import start_holder, value
+from e2e.rig import REFUSED
+
+pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
+simulated = pytest.mark.simulated
+
+MAP = "it = mmap.mmap(os.open({!r}, os.O_RDONLY), 0, prot=mmap.PROT_READ)"
+
+
+@pytest.fixture
+def lasting():
+    """A folder that is no cache, nor for temporary files."""
+    with tempfile.TemporaryDirectory(dir="/opt") as name:
+        yield Path(name)
+
+
+def hold_mapped(rig, path, **options):
+    path.parent.mkdir(exist_ok=True, parents=True)
+    path.write_text("as it was")
+    return start_holder(rig, "start()", MAP.format(str(path)), **options)
+
+
+def why_not(rig, *words, **variables):
+    (dump,) = rig.json("list", *words, **variables)
+    assert dump["restorable"] == (dump["why_not"] is None)
+    return dump["why_not"]
+
+
+def assert_refused_by_all(rig, *causes, **variables):
+    for text in (
+        rig.error(REFUSED, "restore", "latest", **variables),
+        rig.error(REFUSED, "doctor", "latest", **variables),
+        why_not(rig, **variables),
+    ):
+        assert all(cause in text for cause in causes), text
+
+
+@pytest.mark.parametrize("name", ["cache/launcher.so", "cache/odd \n\udcff (deleted)"])
+def test_a_cached_file_is_put_back(rig, name):
+    path = rig.folder / name
+    program = hold_mapped(rig, path)
+    rig.dump(program)
+    shutil.rmtree(path.parent)
+    assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
+    assert path.read_text() == "as it was"
+
+
+def test_a_cache_that_the_environment_names_travels(rig, lasting):
+    program = hold_mapped(rig, lasting / "launcher.so", TRITON_CACHE_DIR=lasting)
+    rig.dump(program)
+    (lasting / "launcher.so").unlink()
+    assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
+
+
+def test_a_cached_file_that_has_changed_is_left_alone(rig):
+    path = rig.folder / "launcher.so"
+    program = hold_mapped(rig, path)
+    rig.dump(program)
+    path.write_text("AS IT IS!")
+    assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
+    assert path.read_text() == "AS IT IS!"
+
+
+def test_a_file_that_was_deleted_before_the_dump_travels(rig, lasting):
+    program = hold_mapped(rig, lasting / "old.so")
+    (lasting / "old.so").unlink()
+    rig.dump(program)
+    assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
+    assert not (lasting / "old.so").exists()
+
+
+def test_other_files_are_compared_by_content(rig, lasting):
+    path = lasting / "library.so"
+    program = hold_mapped(rig, path)
+    rig.dump(program)
+    assert {"path": str(path), "size": 9, "travels": False} in rig.json("show", "latest")["files"]
+    times = path.stat()
+    path.write_text("AS IT IS!")
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert_refused_by_all(rig, str(path), "changed")
+    path.unlink()
+    assert_refused_by_all(rig, str(path), "missing")
+    path.write_text("as it was")
+    assert why_not(rig) is None
+    assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text("AS IT IS!")])
+def test_a_dump_that_includes_a_file_outlasts_it(rig, lasting, harm):
+    path = lasting / "library.so"
+    program = hold_mapped(rig, path)
+    rig.dump(program, "--leave-running", "--tag=without")
+    rig.dump(program, "--include", path)
+    harm(path)
+    assert "dump it again with --include" in rig.error(REFUSED, "restore", "without")
+    assert value(rig.copy_of(program), "it[:].decode()") == "as it was"
+
+
+def test_included_files_travel(rig, lasting):
+    program = hold_mapped(rig, lasting / "model/held")
+    (lasting / "model/config").write_text("settings")
+    (lasting / "model/link").symlink_to("config")
+    (lasting / "single").write_text("one")
+    rig.dump(program, "--include", f"{lasting}/model/", "--include", lasting / "single")
+    shutil.rmtree(lasting / "model")
+    (lasting / "single").unlink()
+    reading = (
+        f"it[:].decode(), open('{lasting}/model/link').read(), open('{lasting}/single').read()"
+    )
+    assert value(rig.copy_of(program), reading) == ["as it was", "settings", "one"]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_each_copy_has_its_own_semaphore(rig, method):
+    program = start_holder(rig, "start()", f"lock = multiprocessing.get_context('{method}').Lock()")
+    name = value(program, "lock._semlock.name")
+    paths = [Path(f"/dev/shm/sem.{name[1:]}")] if name else []
+    try:
+        rig.dump(program, "--leave-running")
+        rig.dump(program, "--leave-running")
+        assert value(program, "lock.acquire(False)")
+        first = rig.copy_of(program)
+        assert value(first, "lock.acquire(False), lock.acquire(False)") == [True, False]
+        for path in paths:
+            path.unlink()
+        assert value(rig.copy_of(program), "lock.acquire(False)")
+    finally:
+        for path in paths:
+            path.unlink(missing_ok=True)
+
+
+@simulated
+def test_another_driver_release_is_refused(rig):
+    report = rig.dump(rig.start("buffers"))
+    assert report["driver"] == "580.0.1"
+    assert_refused_by_all(rig, "580.0.1", "580.0.2", LD_LIBRARY_PATH=tree.SIMULATOR / "next")
+    assert "580.0.1" in why_not(rig, "--driver", "580.0.2")
+    assert "580.0.2 would strand" in rig.text("list", "--driver", "580.0.2")
+    assert why_not(rig, "--driver", "580.0.1") is None
+    assert rig.json("doctor", "latest")["ok"]
+
+
+@simulated
+def test_another_model_of_gpu_is_refused(rig):
+    rig.dump(rig.start("buffers"))
+    assert_refused_by_all(rig, "Simulated GPU", "Other GPU", SIMCUDA_GPUS="1:Other GPU")
+
+
+@simulated
+@pytest.mark.parametrize("engine", ["replay", "driver"])
+def test_a_copy_moves_to_another_gpu(rig, engine):
+    rig.environment |= {"SIMCUDA_DEVICE_FILE": str(rig.folder / "device"), "SIMCUDA_DEVICES": "2"}
+    program = rig.start("buffers", CUDA_VISIBLE_DEVICES=1)
+    rig.dump(program, "--engine", engine)
+    program.wait()
+    watchers = [rig.start_plain("filler", CUDA_VISIBLE_DEVICES=index) for index in (0, 1)]
+    before = [watcher.ask_aside("measure")["free"] for watcher in watchers]
+    copy = rig.copy_of(program, "--device", "0")
+    after = [watcher.ask_aside("measure")["free"] for watcher in watchers]
+    assert after[0] < before[0]
+    assert after[1] == before[1]
+    assert "bus id" in copy.errors.so_far()
+    rig.cycle(copy)
+    rig.assert_unharmed(copy)
+
+
+@simulated
+def test_a_copy_moves_to_another_host_and_its_new_bus_id_is_reported(rig):
+    host = rig.folder / "host"
+    rig.environment["SIMCUDA_HOST_FILE"] = str(host)
+    program = rig.start("buffers")
+    rig.dump(program)
+    host.write_text("SIMCUDA_GPUS=7\n")
+    copy = rig.copy_of(program)
+    assert "0000:01:00.0" in copy.errors.so_far()
+    assert "0000:08:00.0" in copy.errors.so_far()
+    rig.assert_unharmed(copy)
+
+
+@simulated
+def test_a_driver_before_580_restores_only_on_the_same_gpu(rig):
+    host = rig.folder / "host"
+    rig.environment |= {"SIMCUDA_HOST_FILE": str(host), "SIMCUDA_VERSION": "12090"}
+    program = rig.start("buffers")
+    rig.dump(program)
+    host.write_text("SIMCUDA_GPUS=7\n")
+    assert_refused_by_all(rig, "another GPU needs driver 580")
+    host.unlink()
+    rig.assert_unharmed(rig.copy_of(program))
+
+
+def test_shared_memory_comes_along(rig):
+    program = start_holder(
+        rig,
+        "start()",
+        "from multiprocessing.shared_memory import SharedMemory",
+        "block, number = SharedMemory(create=True, size=4096), multiprocessing.Value('i', 7)",
+        "block.buf[0] = 5",
+    )
+    path = Path("/dev/shm", value(program, "block.name"))
+    try:
+        rig.dump(program)
+        assert value(rig.copy_of(program), "block.buf[0], number.value") == [5, 7]
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def test_a_file_that_will_change_under_a_checkpoint_is_warned_of(rig, lasting):
+    program = start_holder(rig, "start()", f"state = open('{lasting}/state', 'w+')")
+    result = rig.run_snapctl("dump", program.pid, "--leave-running")
+    assert f"{lasting}/state is open for writing" in result.stderr.decode()
+    assert b"--include takes it along" in result.stderr
+    value(program, "state.write('then'), state.flush()")
+    rig.dump(program, "--leave-running", "--include", lasting / "state")
+    value(program, "state.write(', and later'), state.flush()")
+    assert value(rig.copy_of(program), "os.pread(state.fileno(), 99, 0).decode()") == "then"
