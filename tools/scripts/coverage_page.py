@@ -13,7 +13,7 @@ STRING = r'((?:"[^"]*"\s*)+)'
 INTRODUCTION = """\
 # What each engine carries
 
-`python3 tools/scripts/coverage_page.py > docs/coverage.md` makes this page from the library's tables.
+`tools/scripts/coverage_page.py` prints this page from the library's tables.
 [limits.md](limits.md#what-rules-an-engine-out) adds what is judged from a program's code, memory
 and graphs, and not from the calls that it makes.
 
