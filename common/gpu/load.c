@@ -18,11 +18,18 @@ int clearing_add(struct clearing *jobs, uint64_t start, uint64_t end) {
     return 0;
 }
 
-int chunks_append(struct snapshot *snapshot, const struct blob *content, uint64_t address,
-                  struct chunk_list *chunks) {
-    TRY(snapshot_hashes(snapshot, content, chunks->hashes + chunks->count));
-    for (uint64_t offset = 0; offset < content->size; offset += CHUNK_SIZE)
-        chunks->addresses[chunks->count++] = address + offset;
+int chunks_list(struct snapshot *snapshot, const struct record *const *regions, size_t region_count,
+                uint64_t window, struct chunk_list *chunks) {
+    size_t count = 0;
+    for (size_t i = 0; i < region_count; i++)
+        count += chunk_count(regions[i]->content.size);
+    TRY(chunk_list_reserve(chunks, count));
+    for (size_t i = 0, start = 0; i < region_count; start += regions[i++]->memory.size) {
+        uint64_t address = window ? window + start : regions[i]->handle;
+        TRY(snapshot_hashes(snapshot, &regions[i]->content, chunks->hashes + chunks->count));
+        for (uint64_t offset = 0; offset < regions[i]->content.size; offset += CHUNK_SIZE)
+            chunks->addresses[chunks->count++] = address + offset;
+    }
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/gpu/ram_tier.h"
+#include "common/object_log/records.h"
 
 /* Ranges for workspace_copy(). Start from {0}. */
 struct clearing {
@@ -12,9 +13,10 @@ struct clearing {
 int clearing_add(struct clearing *jobs, uint64_t start, uint64_t end);
 void clearing_free(struct clearing *jobs);
 
-/* Appends the chunks of a blob that belongs at `address` to a list that has room for them. */
-int chunks_append(struct snapshot *snapshot, const struct blob *content, uint64_t address,
-                  struct chunk_list *chunks);
+/* Lists the regions' stored chunks: at their own addresses, or end to end from `window` if that is
+ * not 0. */
+int chunks_list(struct snapshot *snapshot, const struct record *const *regions, size_t region_count,
+                uint64_t window, struct chunk_list *chunks);
 
 /* `tier` may be NULL. */
 int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const struct tier *tier,

@@ -1,5 +1,5 @@
 protocol = declare_dependency(
   link_with: static_library('protocol',
-    'protocol.c',
+    'protocol.c', 'steps.c',
     dependencies: base),
   dependencies: settings)

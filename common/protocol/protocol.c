@@ -103,10 +103,6 @@ socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un 
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-uint64_t control_stop_slice_ms(unsigned attempt) {
-    return (uint64_t)250 << (attempt < 8 ? attempt : 8);
-}
-
 struct saving_text saving_text(const struct snapshot_info *info, uint64_t duration_ns,
                                bool suspended) {
     struct saving_text line;

@@ -1,29 +1,17 @@
 /* How snapctl talks to the shim: fixed structs over a SOCK_SEQPACKET socket in the abstract
  * namespace. Each request gets any number of REPLY_PROGRESS, then one REPLY_DONE.
  *
- * An operation is a list of steps, so that a job of several processes takes each step together:
- *
- *   snapshot   BEGIN  STOP  SAVE  RELEASE  PUBLISH
- *   suspend    BEGIN  AHEAD  STOP  SAVE  PUBLISH  TEAR_DOWN
- *   resume     BEGIN  LOAD  RELEASE           (TEAR_DOWN in place of RELEASE undoes the LOAD)
- *   roll back  BEGIN  STOP  LOAD  RELEASE
- *   lock       BEGIN  STOP  RELEASE           (the gate stays closed, until an unlock)
- *   unlock     BEGIN
- *   dump       BEGIN  AHEAD  STOP  SAVE  PUBLISH  TEAR_DOWN  DETACH, then CRIU takes its image, and
- *                the original gets  ATTACH  LOAD  RELEASE
- *                each copy gets     ADOPT  REVIVE  MEMORY...  LOAD  RELEASE
- *
- * AHEAD may be left out. A snapshot does most of its writing in PUBLISH, while the program runs.
+ * An operation is a list of steps (steps.c), so that a job of several processes takes each step
+ * together. PRECOPY may be left out, and MEMORY is repeated until all has been sent.
  *
  * From DETACH on, the conversation runs over a socket pair, the lifeline. CRIU leaves that out of
  * the image and gives each copy a new one, which is how a process learns that it is a copy. If the
  * lifeline breaks, the original resumes by itself, and a copy that was not yet released dies.
  *
- * A STOP that stalls fails with OUTCOME_RETRY. Queued work may be waiting for a parked call in
- * another process, so the client sends RELEASE to all, pauses, and tries again until its deadline.
- * After any other failure, hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two
- * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs,
- * unless it was being resumed and has opened another's memory.
+ * A STOP that stalls fails with OUTCOME_RETRY, and may be tried again. After any other failure,
+ * hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two steps, ends the
+ * operation: what is unpublished is dropped, and a process that has its GPU runs, unless it was
+ * being resumed and has opened another's memory.
  */
 #pragma once
 
@@ -83,6 +71,9 @@ enum operation {
     OPERATION_UNLOCK,
     OPERATION_DUMP,
     OPERATION_END,
+    /* These follow a dump, in the original and in each copy, and so have no BEGIN. */
+    OPERATION_REATTACH,
+    OPERATION_RESTORE,
 };
 
 struct gpu_uuid {
@@ -252,16 +243,9 @@ void control_bound_reply(struct reply *reply, enum step step);
 /* The socket of a process, from the inode of its PID namespace and its pid in there. */
 socklen_t control_address(uint64_t pid_namespace, pid_t pid, struct sockaddr_un *ret_address);
 
-/* How long the STOP numbered `attempt`, from 0, may take. Short at first, so that a program whose
- * work waits on a parked call loses little; longer later, so that a long kernel can end. */
-uint64_t control_stop_slice_ms(unsigned attempt);
-
 /* The line that a signalled snapshot or suspend leaves on the program's stderr. */
 struct saving_text {
     char text[2 * FAILURE_TEXT_MAX];
 };
 struct saving_text saving_text(const struct snapshot_info *info, uint64_t duration_ns,
                                bool suspended);
-
-/* The pause between a RELEASE and the next STOP. */
-#define CONTROL_STOP_PAUSE_MS 20

@@ -1,13 +1,13 @@
 /* The calls of gpusnap.h. */
-#include <stdio.h>
-
 #include "common/base/util.h"
 #include "shim/control/api_discard.h"
 #include "shim/control/helper_requests.h"
+#include "shim/control/helper_spawn.h"
 #include "shim/control/trigger_signal.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/core/thread_state.h"
+#include "shim/engine/task.h"
 #include "shim/gpusnap.h"
 
 _Static_assert(SNAPSHOT_ID_SIZE <= GPUSNAP_ID_SIZE, "an id must fit the program's buffer");
@@ -28,45 +28,47 @@ static int choose_tag(const char **tag) {
     return check_tag(*tag);
 }
 
-struct saving {
+struct call {
     struct task task;
-    bool suspend;
     int result;
     char failure[FAILURE_TEXT_MAX];
 };
 
 /* A task must pass a closed gate, which only our own threads do. */
-static void *save_aside(void *argument) {
-    struct saving *saving = argument;
-    saving->result = trigger_save(&saving->task, saving->suspend);
-    (void)snprintf(saving->failure, sizeof saving->failure, "%s", failure_text());
-    task_end(&saving->task);
-    task_tidy(&saving->task);
+static void *run_task(void *argument) {
+    struct call *call = argument;
+    call->result = task_run(&call->task);
+    COPY_TEXT(call->failure, failure_text());
+    task_end(&call->task);
+    task_tidy(&call->task);
     return NULL;
 }
 
-static int save(bool suspend, const char *tag, char *ret_id) {
+static int run(enum operation operation, const char *tag, char *ret_id) {
     TRY(choose_tag(&tag));
     TRY(check_caller());
-    AUTO_FREE struct saving *saving = calloc(1, sizeof *saving);
-    if (!saving)
+    AUTO_FREE struct call *call = calloc(1, sizeof *call);
+    if (!call)
         return fail_memory();
-    saving->suspend = suspend;
-    (void)snprintf(saving->task.request.tag, SNAPSHOT_TAG_SIZE, "%s", tag);
+    call->task.request.operation = operation;
+    COPY_TEXT(call->task.request.tag, tag);
     pthread_t thread;
-    TRY(thread_start(&thread, save_aside, saving));
+    TRY(thread_start(&thread, run_task, call));
     pthread_join(thread, NULL);
-    if (saving->result < 0)
-        return fail(-saving->result, "%s", saving->failure);
+    if (call->result < 0)
+        return fail(-call->result, "%s", call->failure);
     if (ret_id)
-        memcpy(ret_id, saving->task.report.info.id, SNAPSHOT_ID_SIZE);
+        memcpy(ret_id, call->task.report.info.id, SNAPSHOT_ID_SIZE);
     return 0;
 }
 
+/* It takes snapctl to resume the processes below this one, and to undo the driver's checkpoint. */
 static int resume(void) {
     char id[SNAPSHOT_ID_SIZE];
     TRY(check_caller());
-    return api_run_helper(HELPER_RESUME, "", id);
+    if (process_summary().is_checkpointed || (spawn_has_children() && spawn_prepare() == 0))
+        return api_run_helper(HELPER_RESUME, "", id);
+    return run(OPERATION_RESUME, NULL, NULL);
 }
 
 static int dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
@@ -88,12 +90,12 @@ const char *gpusnap_error(void) {
 
 int gpusnap_snapshot(const char *tag, char ret_id[GPUSNAP_ID_SIZE]) {
     PRESERVE_THREAD_STATE();
-    return -save(false, tag, ret_id);
+    return -run(OPERATION_SNAPSHOT, tag, ret_id);
 }
 
 int gpusnap_suspend(void) {
     PRESERVE_THREAD_STATE();
-    return -save(true, NULL, NULL);
+    return -run(OPERATION_SUSPEND, NULL, NULL);
 }
 
 int gpusnap_resume(void) {

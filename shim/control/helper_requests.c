@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -144,6 +145,8 @@ static int run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSH
             return fail(OUTCOME_FAILED, "snapctl ended before it gave a result");
         await_news();
     }
+    if (getpid() == 1 && kind == HELPER_RESUME) /* it has adopted that snapctl */
+        (void)waitpid(pid, NULL, 0);
     if (news.outcome != OUTCOME_DONE)
         return fail(news.outcome, "%s", news.text);
     (void)snprintf(ret_id, SNAPSHOT_ID_SIZE, "%.*s", SNAPSHOT_ID_SIZE - 1, news.text);
@@ -152,7 +155,7 @@ static int run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSH
 
 int api_run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    TRY(api_check_helper());
+    TRY(kind == HELPER_RESUME ? spawn_prepare() : api_check_helper());
     LOCK_SCOPE(&turn);
     return run_helper(kind, tag, ret_id);
 }

@@ -207,3 +207,8 @@ bool spawn_has_ended(pid_t pid) {
     (void)snprintf(path, sizeof path, "/proc/%d/exe", (int)pid);
     return readlink(path, &first, 1) < 0 && errno == ENOENT;
 }
+
+bool spawn_has_children(void) {
+    siginfo_t child;
+    return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}

@@ -26,3 +26,6 @@ bool spawn_has_ended(pid_t pid);
 
 /* Whether this process is pid 1 or a subreaper. Safe in a signal handler. */
 bool spawn_adopts_orphans(void);
+
+/* So is this. */
+bool spawn_has_children(void);

@@ -22,7 +22,6 @@
 #define FAILURE_PAUSE_NS (15 * NS_PER_S)
 #define FIXED_AFTER_ATTEMPTS 8
 #define IDLE_STOP_MS 50 /* an idle program has no work to wait for */
-#define STEP_TIMEOUT_MS 30000
 
 static struct {
     uint64_t used_ns, arrived_ns;
@@ -74,20 +73,35 @@ static void complain(const char *what) {
     COPY_TEXT(idle_thread.complaint, text);
 }
 
-static int take_steps_to_sleep(struct task *task, bool insists) {
+struct attempt {
+    struct task *task;
+    uint64_t stop_ms;
+};
+
+/* It waits for no other operation, and has no busy program to copy ahead of. */
+static int take_step_to_sleep(void *context, enum step step, uint64_t timeout_ms) {
+    const struct attempt *attempt = context;
+    if (step == STEP_TEAR_DOWN) /* from here on a use wakes it instead */
+        (void)gate_was_used(NULL);
+    if (attempt->task->progress.cancelled)
+        return STEPS_DONE;
+    if (step != STEP_BEGIN)
+        timeout_ms = step == STEP_STOP ? attempt->stop_ms : TASK_TIMEOUT_MS;
+    return step == STEP_PRECOPY ? 0 : task_step(attempt->task, step, timeout_ms);
+}
+
+/* Its deadline has passed, so it tries to stop the program only once. */
+static int try_to_sleep(struct task *task, bool insists) {
     /* From here a use calls it off. */
     if (gate_was_used(insists ? NULL : &task->progress.cancelled) && !insists)
         task->progress.cancelled = true;
-    uint64_t stop_ms = insists ? control_stop_slice_ms(MIN(idle_thread.attempts, 4)) : IDLE_STOP_MS;
-    const enum step steps[] = {STEP_BEGIN, STEP_STOP, STEP_SAVE, STEP_PUBLISH};
-    const uint64_t timeouts_ms[] = {0, stop_ms, STEP_TIMEOUT_MS, STEP_TIMEOUT_MS};
-    int result = 0;
-    for (size_t i = 0; i < COUNT_OF(steps) && result == 0 && !task->progress.cancelled; i++)
-        result = task_step(task, steps[i], timeouts_ms[i]);
-    (void)gate_was_used(NULL);
-    return result < 0 || task->progress.cancelled
-               ? result
-               : task_step(task, STEP_TEAR_DOWN, STEP_TIMEOUT_MS);
+    uint64_t stop_ms = insists ? steps_stop_slice_ms(MIN(idle_thread.attempts, 4)) : IDLE_STOP_MS;
+    struct stepper stepper = {take_step_to_sleep, &(struct attempt){task, stop_ms}, &(uint64_t){0},
+                              false};
+    int result = steps_run(&stepper, OPERATION_SUSPEND);
+    if (task->step != STEP_TEAR_DOWN)
+        (void)gate_was_used(NULL);
+    return result;
 }
 
 static void note_failure_to_sleep(const struct task *task, int result, bool insisted) {
@@ -115,7 +129,7 @@ static void fall_asleep(enum evict_request evict_request) {
         forget_failures();
     task.may_be_put_off = idle_thread.store_attempts < STORE_ATTEMPTS;
     eviction_publish(MEMBER_LEAVING, 0, 0);
-    int result = take_steps_to_sleep(&task, evict_request == EVICT_EVEN_IF_BUSY);
+    int result = try_to_sleep(&task, evict_request == EVICT_EVEN_IF_BUSY);
     if (task.step > STEP_BEGIN) /* no sooner, or a pool's members could wait in turns for ever */
         idle_thread.store_attempts = 0;
     bool sleeps = task.step == STEP_TEAR_DOWN && process.suspended;
@@ -141,17 +155,21 @@ static void fall_asleep(enum evict_request evict_request) {
     task_tidy(&task);
 }
 
+/* Its turn for memory may be long in coming. */
+static int take_step_to_wake(void *task, enum step step, uint64_t timeout_ms) {
+    return task_take_step(task, step, step == STEP_LOAD ? UINT64_MAX : timeout_ms);
+}
+
 static int resume(const struct waker *waker) {
     struct task task = {
         .request.operation = OPERATION_RESUME,
         .cause = CAUSE_USE,
         .wanted_ns = waker->since_ns,
     };
-    int result = task_step(&task, STEP_BEGIN, STEP_TIMEOUT_MS);
-    if (result == 0 && !task.report.already)
-        result = task_step(&task, STEP_LOAD, UINT64_MAX);
+    uint64_t deadline_ns = monotonic_ns() + TASK_TIMEOUT_MS * NS_PER_MS;
+    int result = steps_run(&(struct stepper){take_step_to_wake, &task, &deadline_ns, false},
+                           OPERATION_RESUME);
     if (result == 0 && !task.report.already) {
-        result = task_step(&task, STEP_RELEASE, 0);
         idle_thread.wake_cost_ns = monotonic_ns() - task.begun_ns - task.eviction_wait_ns;
         say(LEVEL_INFO, "woken by %s, which waited %.2f s, %.2f of them for room", waker->name,
             (double)(monotonic_ns() - waker->since_ns) / NS_PER_S,

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -11,8 +10,7 @@
 #include "shim/control/helper_spawn.h"
 #include "shim/control/sigaction.h"
 #include "shim/core/settings.h"
-
-#define TIMEOUT_MS 30000
+#include "shim/engine/task.h"
 
 static sem_t signalled;
 static atomic_bool started;
@@ -32,15 +30,10 @@ static bool start_dump(pid_t sender) {
     return (started || !spawn_adopts_orphans()) && api_start_signalled_dump(sender);
 }
 
-static bool has_children(void) {
-    siginfo_t child;
-    return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
-}
-
 /* Several processes must take their steps together, which is snapctl's work. */
 static void start_saving(void) {
     static const char too_early[] = "gpusnap: signalled, but this process has no GPU state yet\n";
-    if (has_children() && api_start_signalled_saving())
+    if (spawn_has_children() && api_start_signalled_saving())
         return;
     if (started)
         (void)sem_post(&signalled);
@@ -63,38 +56,11 @@ void trigger_install(void) {
                       started);
 }
 
-static int stop_program(struct task *task, uint64_t deadline_ns) {
-    for (unsigned attempt = 0;; attempt++) {
-        uint64_t now = monotonic_ns(), left_ms = (deadline_ns - MIN(now, deadline_ns)) / NS_PER_MS;
-        int result = task_step(task, STEP_STOP, MIN(control_stop_slice_ms(attempt), left_ms));
-        if (result != -OUTCOME_RETRY || left_ms == 0)
-            return result;
-        sleep_ns(CONTROL_STOP_PAUSE_MS * NS_PER_MS);
-    }
-}
-
-int trigger_save(struct task *task, bool suspend) {
-    uint64_t deadline_ns = monotonic_ns() + TIMEOUT_MS * NS_PER_MS;
-    task->request.operation = suspend ? OPERATION_SUSPEND : OPERATION_SNAPSHOT;
-    TRY(task_step(task, STEP_BEGIN, TIMEOUT_MS));
-    if (task->report.already)
-        return 0;
-    if (suspend) {
-        uint64_t start_ns = monotonic_ns();
-        TRY(task_step(task, STEP_PRECOPY, TIMEOUT_MS));
-        deadline_ns += monotonic_ns() - start_ns;
-    }
-    TRY(stop_program(task, deadline_ns));
-    TRY(task_step(task, STEP_SAVE, TIMEOUT_MS));
-    TRY(task_step(task, suspend ? STEP_PUBLISH : STEP_RELEASE, TIMEOUT_MS));
-    return task_step(task, suspend ? STEP_TEAR_DOWN : STEP_PUBLISH, TIMEOUT_MS);
-}
-
 static void act(void) {
-    struct task task = {0};
     bool suspend = options()->on_signal == ON_SIGNAL_SUSPEND;
+    struct task task = {.request.operation = suspend ? OPERATION_SUSPEND : OPERATION_SNAPSHOT};
     uint64_t start_ns = monotonic_ns();
-    int result = trigger_save(&task, suspend);
+    int result = task_run(&task);
     if (result < 0)
         say(LEVEL_ERROR, "the signalled %s failed: %s", suspend ? "suspend" : "snapshot",
             failure_text());

@@ -3,8 +3,6 @@
 
 #include <stdbool.h>
 
-#include "shim/engine/task.h"
-
 /* Takes the signal, ahead of any handler that the program has or will have. */
 void trigger_install(void);
 
@@ -13,7 +11,3 @@ int trigger_start(void);
 
 bool trigger_has_gpu_state(void);
 void trigger_stop_in_child(void);
-
-/* Takes a snapshot or a suspend of this process alone through all its steps, on a thread that is
- * not the program's. End the task afterwards. */
-int trigger_save(struct task *task, bool suspend);

@@ -122,7 +122,8 @@ bool process_is_exiting(void) {
 
 struct process_summary process_summary(void) {
     LOCK_SCOPE(&process.lock);
-    return (struct process_summary){busy || exiting, process.suspended, process.lost,
+    return (struct process_summary){busy || exiting, process.suspended,
+                                    process.suspended && process.closes_driver, process.lost,
                                     process.arrivals};
 }
 

@@ -78,7 +78,7 @@ void process_lose(void);
 bool process_is_exiting(void);
 
 struct process_summary {
-    bool is_busy, is_suspended, is_lost;
+    bool is_busy, is_suspended, is_checkpointed, is_lost;
     uint64_t arrivals;
 };
 struct process_summary process_summary(void);

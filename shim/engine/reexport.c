@@ -12,8 +12,6 @@
 #include "shim/objects/memory/allocation.h"
 #include "shim/objects/memory/vmm.h"
 
-#define PATIENCE_S 30
-
 static int own(struct object *region, bool *ret_spoiled) {
     if (!(region->record.memory.flags & REGION_IMPORTED))
         return 0;
@@ -31,16 +29,17 @@ static int own_physicals(bool *ret_spoiled) {
     return *ret_spoiled ? -OUTCOME_FAILED : result;
 }
 
+/* One that fails has opened the gate again. */
+static int try_to_stop(void *context, enum step step, uint64_t timeout_ms) {
+    (void)context;
+    return step == STEP_STOP ? quiesce(monotonic_ns() + timeout_ms * NS_PER_MS) : 0;
+}
+
 static int stop_and_own(void *address_pointer) {
     uint64_t address = *(uint64_t *)address_pointer;
-    int result = -OUTCOME_RETRY;
-    for (unsigned attempt = 0;
-         result == -OUTCOME_RETRY && control_stop_slice_ms(attempt) < PATIENCE_S * 1000;
-         attempt++) {
-        sleep_ns(attempt ? CONTROL_STOP_PAUSE_MS * NS_PER_MS : 0);
-        result = quiesce(monotonic_ns() + control_stop_slice_ms(attempt) * NS_PER_MS);
-    }
-    TRY(result);
+    uint64_t deadline_ns = monotonic_ns() + TASK_TIMEOUT_MS * NS_PER_MS;
+    TRY(steps_stop(&(struct stepper){.take = try_to_stop, .deadline_ns = &deadline_ns}));
+    int result = 0;
     bool spoiled = false;
     if (!address)
         result = own_physicals(&spoiled);

@@ -150,14 +150,9 @@ static int map_regions(struct replay *replay) {
 
 static int load_regions(struct replay *replay) {
     AUTO_FREE struct object **regions = NULL;
-    size_t region_count = 0, count = 0;
-    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
-    for (size_t i = 0; i < region_count; i++)
-        count += chunk_count(regions[i]->record.content.size);
-    TRY(chunk_list_reserve(&replay->chunks, count));
-    for (size_t i = 0; i < region_count; i++)
-        TRY(chunks_append(replay->snapshot, &regions[i]->record.content, regions[i]->record.handle,
-                          &replay->chunks));
+    size_t count = 0;
+    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
+    TRY(chunks_list(replay->snapshot, (void *)regions, count, 0, &replay->chunks));
     snapshot_set_reading(replay->snapshot, options()->reading);
     TRY(tiers_load(replay->snapshot, &replay->chunks, &replay->task->progress));
     task_end_phase(replay->task, "transfer");

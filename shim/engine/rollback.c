@@ -152,15 +152,12 @@ static int check_libraries(const struct log *log, unsigned capability) {
 
 static int list_chunks(struct snapshot *snapshot, const struct log *log,
                        struct chunk_list *chunks) {
+    AUTO_FREE const struct record **regions = calloc(log->count + 1, sizeof *regions);
     size_t count = 0;
-    for (size_t i = 0; i < log->count; i++)
+    for (size_t i = 0; regions && i < log->count; i++)
         if (log->records[i].type == RECORD_REGION)
-            count += chunk_count(log->records[i].content.size);
-    TRY(chunk_list_reserve(chunks, count));
-    for (size_t i = 0; i < log->count; i++)
-        if (log->records[i].type == RECORD_REGION)
-            TRY(chunks_append(snapshot, &log->records[i].content, log->records[i].handle, chunks));
-    return 0;
+            regions[count++] = &log->records[i];
+    return regions ? chunks_list(snapshot, regions, count, 0, chunks) : fail_memory();
 }
 
 struct dry_run_state {

@@ -18,6 +18,22 @@
 #define WAKE_PAUSE_MS 250 /* for the memory that a killed snapctl held to come free */
 #define WAKE_ATTEMPTS 40
 
+bool task_expects(const struct task *task, enum step step) {
+    return (step == STEP_RELEASE || !task->report.already) &&
+           steps_allow(task->request.operation, task->reached, task->stopped, step);
+}
+
+bool task_is_over(const struct task *task) {
+    enum operation operation = task->request.operation;
+    if (operation == OPERATION_DUMP)
+        return !process.suspended && (task->reached == STEP_RELEASE || task->reached == STEP_LOAD);
+    if ((operation == OPERATION_SNAPSHOT && task->reached == STEP_PUBLISH) ||
+        (operation == OPERATION_LOCK && process.locked))
+        return true;
+    return task->report.already || task->reached == STEP_RELEASE ||
+           task->reached == STEP_TEAR_DOWN || (task->reached == STEP_LOAD && !task->stopped);
+}
+
 void task_end_phase(struct task *task, const char *name) {
     struct report *report = &task->report;
     uint64_t now = monotonic_ns();
@@ -235,11 +251,28 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     int result = take(task);
     if (step != STEP_RELEASE)
         task->has_failed = result < 0;
-    if (step != STEP_STOP && step != STEP_RELEASE && (step != STEP_PRECOPY || result < 0))
-        task->reached = result < 0 ? STEP_RELEASE : step; /* all that may follow a failure */
+    if (result < 0 && step != STEP_STOP)
+        task->reached = STEP_RELEASE; /* all that may follow a failure */
+    else if (step_advances(step))
+        task->reached = step;
     if (task->begun && task_is_over(task))
         settle(task);
     return result;
+}
+
+int task_take_step(void *context, enum step step, uint64_t timeout_ms) {
+    struct task *task = context;
+    /* Only another process can make sure of the memory without which that fails for good. */
+    if (step == STEP_LOAD && process.driver_state == CU_PROCESS_STATE_CHECKPOINTED)
+        return fail(OUTCOME_RETRY, "it is in the driver's checkpoint; resume it with snapctl");
+    TRY(task_step(task, step, timeout_ms));
+    return task->report.already ? STEPS_DONE : 0;
+}
+
+int task_run(struct task *task) {
+    uint64_t deadline_ns = monotonic_ns() + TASK_TIMEOUT_MS * NS_PER_MS;
+    return steps_run(&(struct stepper){task_take_step, task, &deadline_ns, false},
+                     task->request.operation);
 }
 
 static void forget(const struct task *task) {

@@ -1,8 +1,11 @@
-/* One operation on this process, taken a step at a time. common/protocol/protocol.h lists the
+/* One operation on this process, taken a step at a time. common/protocol/steps.c lists the
  * steps. One task runs at a time; its steps may come from different threads, one after another. */
 #pragma once
 
+#include "common/protocol/steps.h"
 #include "shim/engine/process_state.h"
+
+#define TASK_TIMEOUT_MS 30000 /* for those that the process starts itself */
 
 enum cause {
     CAUSE_REQUEST, /* of snapctl, a signal or the program */
@@ -59,6 +62,10 @@ bool task_expects(const struct task *task, enum step step);
 bool task_is_over(const struct task *task);
 
 int task_step(struct task *task, enum step step, uint64_t timeout_ms);
+
+/* For the process's own threads: one step, and all of them. */
+step_taker task_take_step;
+int task_run(struct task *task);
 
 /* What STOP and RELEASE do. */
 int task_stop(struct task *task, uint64_t deadline_ns);

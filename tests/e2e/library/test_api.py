@@ -40,6 +40,21 @@ def test_snapshot_suspend_and_resume(rig):
     assert program.ask_aside("digest") == digest
 
 
+@criu
+@pytest.mark.parametrize("engine", ["replay", "driver"])
+def test_pid_1_resumes_itself_and_is_left_no_child(rig, engine):
+    shape = "(ctypes.c_size_t * 3)(8, 8, 1 << 32 | 1)"
+    array = f"call('cuArrayCreate_v2', ctypes.byref(ctypes.c_void_p()), {shape})"
+    lines = ["import gpusnap", "start()", array if engine == "driver" else "pass"]
+    alone = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    program = start_holder(rig, *lines, through=alone, **MODULE)
+    assert value(program, "os.getpid(), gpusnap.suspend()") == [1, None]
+    status = rig.json("status", program.pid)
+    assert (status["state"], status["engine"]) == ("suspended", engine)
+    assert value(program, "gpusnap.resume(), count()") == [None, 1]
+    assert value(program, "[name for name in os.listdir('/proc') if name.isdigit()]") == ["1"]
+
+
 def test_discarded_memory_is_not_stored_and_comes_back_as_zeros(rig):
     fill = "call('cuMemcpyHtoD_v2', address, os.urandom(8 << 20), ctypes.c_size_t(8 << 20))"
     program = start_holder(rig, "import gpusnap", "start(8 << 20)", fill, **MODULE)

@@ -5,9 +5,6 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/reservation.h"
 
-#define ATTEMPTS_PER_ROUND 10
-#define SHORT_SLICE_MS 80
-
 static int step_all(struct job *job, enum step step) {
     return job_step(job, NULL, step, job_left_ms(job));
 }
@@ -21,8 +18,7 @@ static bool have_gpu_in_common(const struct report *a, const struct report *b) {
 }
 
 /* One at a time and in pid order, so that two clients never each hold what the other awaits. */
-int operation_begin(struct job *job, enum operation operation) {
-    job->request.operation = operation;
+static int begin(struct job *job) {
     job->request.saving.has_peers = job->count > 1;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
@@ -35,54 +31,10 @@ int operation_begin(struct job *job, enum operation operation) {
     return 0;
 }
 
-/* Ranks drain only if they are stopped having queued the same collectives. That takes luck and not
- * time, so a job gets several short attempts after each longer one. */
-static uint64_t slice_ms_of(const struct job *job, unsigned attempt) {
-    if (job->count == 1)
-        return control_stop_slice_ms(attempt);
-    return attempt % ATTEMPTS_PER_ROUND ? SHORT_SLICE_MS
-                                        : control_stop_slice_ms(attempt / ATTEMPTS_PER_ROUND);
-}
-
-static int stop(struct job *job) {
-    for (unsigned attempt = 0;; attempt++) {
-        uint64_t slice_ms = slice_ms_of(job, attempt), left_ms = job_left_ms(job);
-        int result = job_step(job, NULL, STEP_STOP, MIN(slice_ms, left_ms));
-        if (result != -OUTCOME_RETRY || job_left_ms(job) <= CONTROL_STOP_PAUSE_MS)
-            return result;
-        TRY(step_all(job, STEP_RELEASE));
-        sleep_ns(CONTROL_STOP_PAUSE_MS * NS_PER_MS);
-    }
-}
-
-static int snapshot(struct job *job) {
-    TRY(stop(job));
-    TRY(step_all(job, STEP_SAVE));
-    TRY(step_all(job, STEP_RELEASE));
-    return step_all(job, STEP_PUBLISH);
-}
-
-/* A transfer is not waiting, so its time does not count against the deadline. */
-static int precopy(struct job *job) {
-    uint64_t start_ns = monotonic_ns();
-    int result = step_all(job, STEP_PRECOPY);
-    job->deadline_ns += monotonic_ns() - start_ns;
-    return result;
-}
-
-int operation_save_and_tear_down(struct job *job) {
-    TRY(precopy(job));
-    TRY(stop(job));
-    TRY(step_all(job, STEP_SAVE));
-    TRY(step_all(job, STEP_PUBLISH));
-    return step_all(job, STEP_TEAR_DOWN);
-}
-
-static int resume(struct job *job) {
+static int load_to_resume(struct job *job) {
     TRY(reservation_check(job));
-    int result = step_all(job, STEP_LOAD);
-    if (result == 0)
-        return step_all(job, STEP_RELEASE);
+    if (step_all(job, STEP_LOAD) == 0)
+        return 0;
 
     /* A hang-up would let those that did load run. The failed member's answer stays the worst. */
     for (struct member *member = job->members; member < job_end(job); member++)
@@ -91,26 +43,25 @@ static int resume(struct job *job) {
     return step_all(job, STEP_TEAR_DOWN);
 }
 
-static int roll_back(struct job *job) {
-    TRY(stop(job));
-    TRY(step_all(job, STEP_LOAD));
-    return step_all(job, STEP_RELEASE);
+int operation_take_step(void *context, enum step step, uint64_t timeout_ms) {
+    struct job *job = context;
+    if (step == STEP_BEGIN)
+        return begin(job);
+    if (step == STEP_LOAD && job->request.operation == OPERATION_RESUME)
+        return load_to_resume(job);
+    return job_step(job, NULL, step, timeout_ms);
 }
 
-static int lock(struct job *job) {
-    TRY(stop(job));
-    return step_all(job, STEP_RELEASE);
+int operation_take_steps(struct job *job, enum operation operation, step_taker *take,
+                         void *context) {
+    if (operation < OPERATION_END)
+        job->request.operation = operation;
+    return steps_run(&(struct stepper){take, context, &job->deadline_ns, job->count > 1},
+                     operation);
 }
 
 static int attempt(struct job *job, enum operation operation) {
-    static int (*const after_begin[OPERATION_END])(struct job *) = {
-        [OPERATION_SNAPSHOT] = snapshot, [OPERATION_SUSPEND] = operation_save_and_tear_down,
-        [OPERATION_RESUME] = resume,     [OPERATION_ROLL_BACK] = roll_back,
-        [OPERATION_LOCK] = lock,
-    };
-    int result = operation_begin(job, operation);
-    if (result == 0 && after_begin[operation])
-        result = after_begin[operation](job);
+    int result = operation_take_steps(job, operation, operation_take_step, job);
     if (result < 0)
         job_abandon(job);
     return result;

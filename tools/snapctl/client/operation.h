@@ -1,13 +1,16 @@
-/* The operations of common/protocol/protocol.h, each on all of a job or on none of it. Afterwards
+/* The operations of common/protocol/steps.h, each on all of a job or on none of it. Afterwards
  * each member's reply has its report. */
 #pragma once
 
+#include "common/protocol/steps.h"
 #include "tools/snapctl/client/job.h"
 
 #define AUTO_JOB CLEANUP(job_free)
 
 int operation_run(struct job *job, enum operation operation);
 
-/* The parts of a suspend and of a resume that a dump shares. */
-int operation_begin(struct job *job, enum operation operation);
-int operation_save_and_tear_down(struct job *job);
+/* For those who add to some steps: `take` passes the rest on to operation_take_step(), with the
+ * job. This undoes nothing. */
+int operation_take_steps(struct job *job, enum operation operation, step_taker *take,
+                         void *context);
+step_taker operation_take_step;

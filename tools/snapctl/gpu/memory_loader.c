@@ -47,21 +47,11 @@ int gpu_memory_allocate(struct gpu_memory *gpu_memory) {
     return DRIVER_CALL(cuMemSetAccess, gpu_memory->window, gpu_memory->region_bytes, &access, 1);
 }
 
-static int list_chunks(struct gpu_memory *gpu_memory, struct snapshot *snapshot) {
-    TRY(chunk_list_reserve(&gpu_memory->chunks, gpu_memory->region_bytes / CHUNK_SIZE));
-    uint64_t address = gpu_memory->window;
-    for (size_t i = 0; i < gpu_memory->region_count; i++) {
-        TRY(chunks_append(snapshot, &gpu_memory->regions[i]->content, address,
-                          &gpu_memory->chunks));
-        address += gpu_memory->regions[i]->memory.size;
-    }
-    return 0;
-}
-
 int gpu_memory_load(struct gpu_memory *gpu_memory, struct io_path *io_path,
                     struct progress *progress) {
     CLEANUP(workspace_close) struct workspace workspace = {0};
-    TRY(list_chunks(gpu_memory, io_path->snapshot));
+    TRY(chunks_list(io_path->snapshot, gpu_memory->regions, gpu_memory->region_count,
+                    gpu_memory->window, &gpu_memory->chunks));
     TRY(workspace_open(&workspace));
     return io_path_load(io_path, &workspace, &gpu_memory->chunks, progress);
 }

@@ -149,18 +149,24 @@ static int open_parked(const struct members *members, size_t index) {
                           &parking->stored);
 }
 
+static int take_dump_step(void *context, enum step step, uint64_t timeout_ms) {
+    struct members *members = context;
+    struct job *job = &members->job;
+    if (step != STEP_DETACH)
+        return operation_take_step(job, step, timeout_ms);
+    (void)reservation_add_for(&members->reservation, job); /* members_wake() makes sure */
+    for (size_t i = 0; i < job->count; i++) /* each is about to drop its own pin on its only copy */
+        TRY(open_parked(members, i));
+    return detach(job);
+}
+
 int members_park(struct members *members) {
     struct job *job = &members->job;
     job->deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
     for (size_t i = 0; i < job->count; i++)
         TRY(prepare(job, &job->members[i], &members->parkings[i]));
     members->parked = true;
-    TRY(operation_begin(job, OPERATION_DUMP));
-    TRY(operation_save_and_tear_down(job));
-    (void)reservation_add_for(&members->reservation, job); /* members_wake() makes sure */
-    for (size_t i = 0; i < job->count; i++) /* each is about to drop its own pin on its only copy */
-        TRY(open_parked(members, i));
-    return detach(job);
+    return operation_take_steps(job, OPERATION_DUMP, take_dump_step, members);
 }
 
 static int copy_contents(struct store_writer *writer, const struct stored *stored) {
