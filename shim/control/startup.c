@@ -9,6 +9,7 @@
 #include "shim/control/trigger_signal.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
+#include "shim/engine/restore_at_start.h"
 #include "shim/engine/task.h"
 #include "shim/gpusnap.h"
 

@@ -1,8 +1,11 @@
-/* A task's first step: it takes its turn, and does all that can be done while the program runs. */
+#include "shim/engine/begin.h"
+
 #include "common/base/util.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
-#include "shim/engine/contents.h"
+#include "shim/engine/engines.h"
+#include "shim/engine/preflight.h"
+#include "shim/engine/regions.h"
 #include "shim/objects/ipc/ipc.h"
 
 #define ROOM_SLACK (64 * MIB)
@@ -59,26 +62,26 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
 
 /* Only the driver's restore fails for good, and it comes before the regions. The slack lets a
  * process that had the whole card pass. */
-void report_suspension(struct task *task) {
+void report_suspension(struct report *report) {
     const struct footprint *footprint = &process.footprint;
-    COPY_TEXT(task->report.engine, engine_name(process.engine));
-    task->report.info.needed_bytes = footprint_bytes(footprint);
+    COPY_TEXT(report->engine, engine_name(process.engine));
+    report->info.needed_bytes = footprint_bytes(footprint);
     for (size_t i = 0; i < footprint->count; i++) {
         const struct gpu_share *share = &footprint->shares[i];
         uint64_t bytes = share_bytes(footprint, i) - MIN(share->region_bytes, ROOM_SLACK);
         if (*options()->pool && process.engine == ENGINE_REPLAY) /* it makes room for the rest */
             bytes = MIN(bytes, GRANULE);
-        task->report.gpu_needs[i] =
+        report->gpu_needs[i] =
             (struct gpu_need){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),
                               process.driver_state == CU_PROCESS_STATE_CHECKPOINTED ? bytes : 0};
     }
-    task->report.gpu_need_count = (uint32_t)footprint->count;
+    report->gpu_need_count = (uint32_t)footprint->count;
 }
 
 static int begin_while_suspended(struct task *task) {
     enum operation operation = task->request.operation;
     task->report.info = *snapshot_info(process.suspended_in);
-    report_suspension(task);
+    report_suspension(&task->report);
     task->report.already = operation == OPERATION_SUSPEND;
     if (operation == OPERATION_SUSPEND && task->cause == CAUSE_REQUEST) {
         bool wakes = task->request.saving.wakes_on_use;

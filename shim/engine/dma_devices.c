@@ -1,5 +1,5 @@
-/* A network card or a drive can be given device memory without any CUDA call, and would go on using
- * the old pages after a resume. All that shows is the open device. */
+#include "shim/engine/dma_devices.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
@@ -7,7 +7,7 @@
 
 #include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/multi_host.h"
 
 void devices_describe(struct preflight *preflight) {
     static const struct {

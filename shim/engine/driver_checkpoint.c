@@ -1,8 +1,10 @@
+#include "shim/engine/driver_checkpoint.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/process_state.h"
 
 #define LOCK_TIMEOUT_MS 10000 /* the GPU is idle, so only an ungated call can hold it up */
 

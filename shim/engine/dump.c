@@ -1,13 +1,14 @@
-/* A dumped process lets go of the store while CRIU takes its image. The original then opens its
- * snapshot again. A copy never reads the store, which need not be its user's: it has kept what the
- * replay needs, and snapctl brings it its device memory. */
+#include "shim/engine/dump.h"
+
 #include <fcntl.h>
 
 #include "common/base/util.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
-#include "shim/engine/contents.h"
+#include "shim/engine/driver_checkpoint.h"
+#include "shim/engine/replay.h"
 #include "shim/engine/stats.h"
+#include "shim/engine/workspaces.h"
 #include "shim/objects/code/file_backing.h"
 #include "shim/objects/code/module.h"
 #include "shim/objects/ipc/ipc.h"

@@ -1,7 +1,9 @@
-/* The three ways to free a GPU. Each saves and unmaps the regions. `replay` then destroys the
- * contexts, `driver` has the driver checkpoint them, and `memory` leaves them. */
+#include "shim/engine/engines.h"
+
 #include "common/base/util.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/driver_checkpoint.h"
+#include "shim/engine/preflight.h"
+#include "shim/engine/replay.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/ipc/ipc.h"
 

@@ -1,8 +1,10 @@
 /* The program's state at one moment, held so that it can be stored while the program runs on. */
 #pragma once
 
-#include "shim/engine/contents.h"
 #include "shim/engine/driver_memory.h"
+#include "shim/engine/globals.h"
+#include "shim/engine/staging_copy.h"
+#include "shim/engine/task.h"
 
 /* Start from {0}. */
 struct frozen_state {

@@ -1,5 +1,9 @@
+#include "shim/engine/globals.h"
+
 #include "common/base/util.h"
-#include "shim/engine/contents.h"
+#include "shim/engine/replay.h"
+#include "shim/engine/workspaces.h"
+#include "shim/objects/code/global_aliases.h"
 
 int globals_list(struct globals *ret_globals) {
     *ret_globals = (struct globals){

@@ -1,7 +1,7 @@
-/* A graph that could not be built again would be found only when the old one is gone. So each is
- * built once beforehand, and thrown away. */
+#include "shim/engine/graphs.h"
+
 #include "common/base/util.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/replay.h"
 #include "shim/objects/graphs/exec.h"
 #include "shim/objects/graphs/graph.h"
 

@@ -1,14 +1,10 @@
-/* A rank that stops by itself stalls those on other hosts, and a copy of it has lost them. Nothing
- * here reaches those hosts, so such a job is only ever snapshotted.
- *
- * A launcher's counts are proof. Otherwise it takes two signs, since a task may merely sit in a
- * step of several nodes, and a connection may be a client's. */
+#include "shim/engine/multi_host.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 
 #include "common/base/util.h"
 #include "common/settings/settings.h"
-#include "shim/engine/steps.h"
 
 #define SPANS "a job that spans hosts "
 #define FIRST_EPHEMERAL_PORT 32768

@@ -1,7 +1,9 @@
+#include "shim/engine/pointer_scan.h"
+
 #include <inttypes.h>
 
 #include "common/base/util.h"
-#include "shim/engine/contents.h"
+#include "shim/objects/code/global_aliases.h"
 
 static int compare_ranges(const void *a, const void *b) {
     const struct watched_range *first = a, *second = b;

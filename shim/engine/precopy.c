@@ -1,9 +1,9 @@
-/* Stores a busy program's memory in rounds, each with only a snapshot's stall, so that the suspend
- * or dump which follows finds little left. What changes again has been written in vain, so rounds
- * start small, and end as soon as they stop gaining. */
+#include "shim/engine/precopy.h"
+
 #include "common/base/util.h"
 #include "shim/core/gate.h"
-#include "shim/engine/contents.h"
+#include "shim/engine/regions.h"
+#include "shim/engine/workspaces.h"
 
 #define WATCH_NS (10 * NS_PER_MS)
 #define STOP_NS (100 * NS_PER_MS)

@@ -1,6 +1,8 @@
-/* Counts what the program has, and finds what stands in the way of saving it. */
+#include "shim/engine/preflight.h"
+
 #include "common/base/util.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/dma_devices.h"
+#include "shim/engine/multi_host.h"
 #include "shim/objects/code/images.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/ipc/ipc.h"

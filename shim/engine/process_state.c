@@ -3,8 +3,9 @@
 #include "common/base/util.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
+#include "shim/engine/engines.h"
+#include "shim/engine/preflight.h"
 #include "shim/engine/ram_tier.h"
-#include "shim/engine/steps.h"
 
 #define TURN_POLL_MS 2
 #define EXIT_WAKE_MS 20000

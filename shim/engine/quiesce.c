@@ -1,6 +1,8 @@
+#include "shim/engine/quiesce.h"
+
 #include "common/base/util.h"
 #include "shim/core/gate.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/replay.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/memory/allocation.h"

@@ -1,7 +1,9 @@
+#include "shim/engine/regions.h"
+
 #include <inttypes.h>
 
 #include "common/base/util.h"
-#include "shim/engine/contents.h"
+#include "shim/engine/process_state.h"
 #include "shim/objects/memory/vmm.h"
 
 static uint64_t end_of(const struct object *allocation) {

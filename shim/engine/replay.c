@@ -1,11 +1,15 @@
-/* Gives the GPU up, and takes it back by replaying the log. */
+#include "shim/engine/replay.h"
+
 #include "common/base/util.h"
 #include "shim/arbiter/eviction.h"
 #include "shim/core/settings.h"
-#include "shim/engine/contents.h"
 #include "shim/engine/driver_memory.h"
+#include "shim/engine/globals.h"
+#include "shim/engine/graphs.h"
 #include "shim/engine/ram_tier.h"
+#include "shim/engine/workspaces.h"
 #include "shim/objects/code/function.h"
+#include "shim/objects/code/global_aliases.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/arena.h"
 #include "shim/objects/memory/stream_pool.h"

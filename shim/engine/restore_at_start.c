@@ -1,10 +1,12 @@
-/* Rebuilds a snapshot in a new process, with the addresses and handles that the old one had. */
+#include "shim/engine/restore_at_start.h"
+
 #include <stdio.h>
 
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/settings.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/replay.h"
+#include "shim/engine/task.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"

@@ -1,10 +1,12 @@
-/* Puts a snapshot's device memory back under a running program. There is no way back once the first
- * byte is written, so everything is read and checked before that. */
+#include "shim/engine/rollback.h"
+
 #include <inttypes.h>
 
 #include "common/base/util.h"
-#include "shim/engine/contents.h"
 #include "shim/engine/driver_memory.h"
+#include "shim/engine/globals.h"
+#include "shim/engine/preflight.h"
+#include "shim/engine/workspaces.h"
 #include "shim/objects/code/images.h"
 #include "shim/objects/code/module.h"
 #include "shim/objects/ipc/ipc.h"

@@ -1,12 +1,21 @@
-/* Takes a snapshot of a stopped program. Every refusal comes before it writes a byte. */
+#include "shim/engine/save.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
 #include "shim/core/settings.h"
+#include "shim/engine/engines.h"
 #include "shim/engine/frozen_state.h"
+#include "shim/engine/globals.h"
+#include "shim/engine/graphs.h"
+#include "shim/engine/pointer_scan.h"
+#include "shim/engine/preflight.h"
 #include "shim/engine/ram_tier.h"
+#include "shim/engine/regions.h"
+#include "shim/engine/replay.h"
+#include "shim/engine/workspaces.h"
 #include "shim/objects/code/global.h"
 #include "shim/objects/code/images.h"
 #include "shim/objects/code/module.h"

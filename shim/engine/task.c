@@ -7,10 +7,17 @@
 #include "shim/core/futex.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
+#include "shim/engine/begin.h"
+#include "shim/engine/dump.h"
 #include "shim/engine/engine_thread.h"
+#include "shim/engine/engines.h"
+#include "shim/engine/precopy.h"
+#include "shim/engine/quiesce.h"
+#include "shim/engine/replay.h"
 #include "shim/engine/retention.h"
+#include "shim/engine/rollback.h"
+#include "shim/engine/save.h"
 #include "shim/engine/stats.h"
-#include "shim/engine/steps.h"
 #include "shim/objects/context/polls_while_asleep.h"
 #include "shim/objects/ipc/ipc.h"
 
@@ -118,7 +125,7 @@ static int publish(struct task *task) {
 
 static void become_suspended(struct task *task) {
     process.suspended_in = TAKE(task->snapshot);
-    report_suspension(task);
+    report_suspension(&task->report);
     LOCK_SCOPE(&process.lock);
     process.suspended = true;
     if (task_is_dump(task))

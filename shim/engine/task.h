@@ -79,6 +79,3 @@ void task_tidy(struct task *task);
 
 /* Adds the time since the last phase, or the start of the step, to this phase of the report. */
 void task_end_phase(struct task *task, const char *name);
-
-/* Rebuilds a snapshot, named as "ID:STORE", in a process that has only just called cuInit. */
-int restore_into_new_process(const char *setting);

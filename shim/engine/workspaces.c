@@ -1,6 +1,7 @@
 #include "shim/engine/workspaces.h"
 
 #include "common/base/util.h"
+#include "shim/engine/replay.h"
 
 struct gpus gpus;
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/gpu/load.h"
-#include "shim/engine/steps.h"
+#include "shim/engine/task.h"
 
 extern struct gpus {
     struct workspace on[DEVICES_MAX];

@@ -1,0 +1,24 @@
+/* Gives the GPU up, and takes it back by replaying the log. */
+#pragma once
+
+#include "shim/engine/task.h"
+
+int tear_down_state(enum engine engine);
+
+/* Makes all that is torn down again. If it fails, call tear_down_state(). */
+int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine);
+
+/* After that has run short of memory and been torn down: whether a member of its pool has left. */
+bool replay_await_departure(struct task *task);
+
+/* As replay_state() but for the regions, and from what dump_detach() has kept. */
+int replay_without_store(struct task *task, enum engine engine);
+
+/* What follows that, once memory is loaded and mapped: the ties to other processes, and graphs. */
+int replay_finish(struct task *task);
+
+/* Gives the program its own handles and mappings back, once the regions are there. */
+int replay_mappings(void);
+
+/* Makes the object's context current on this thread, if it has one. */
+int enter_context_of(struct object *object);

@@ -1,0 +1,8 @@
+/* Puts a snapshot's device memory back under a running program. There is no way back once the first
+ * byte is written, so everything is read and checked before that. */
+#pragma once
+
+#include "shim/engine/task.h"
+
+/* Sets *ret_spoiled if it fails after it has begun to change device memory. */
+int roll_back(struct task *task, bool *ret_spoiled);
