@@ -26,13 +26,13 @@ int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const st
 int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
                    struct chunk_list *ret_different);
 
-/* Fails as damaged unless device memory holds exactly these chunks. Blames the snapshot that they
- * came from, unless that is NULL. */
+/* Fails as damaged unless device memory holds exactly these chunks. Marks as corrupt the snapshot
+ * that they came from, unless that is NULL. */
 int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
                   const struct chunk_list *chunks);
 
 /* The same for chunks that came by another way: those that are wrong are counted, and loaded from
- * the snapshot, before that is blamed. */
+ * the snapshot, before that is marked. */
 int chunks_mend(struct workspace *workspace, struct snapshot *snapshot,
                 const struct chunk_list *chunks, struct progress *progress,
                 size_t *ret_wrong_count);

@@ -1,8 +1,9 @@
-/* An errand is work on a process that has to be done from outside it. The library starts snapctl
- * for it, with these arguments, as the child of a go-between that leads a new session and ends. */
+/* A helper request is for work on a process that has to be done from outside it. The library starts
+ * snapctl for it, with these arguments, as the child of a go-between that leads a new session and
+ * ends. */
 #pragma once
 
-#define HELPER_NAME "snapctl (on an errand)"
+#define HELPER_NAME "snapctl (as a helper)"
 #define HELPER_TIMEOUT_MS 30000
 
 enum helper_kind {

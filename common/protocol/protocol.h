@@ -96,16 +96,16 @@ struct ipc_handle {
 };
 
 struct ipc_request {
-    struct ipc_handle ipc_handle; /* for VOUCH, only the asker's secret */
+    struct ipc_handle ipc_handle; /* for IPC_CHECK, only the asker's secret */
     uint64_t pid, job;            /* the asker's; no job if its program is asking */
-    uint64_t only_asks; /* whether it is still offered, and the lender stopped with that job */
+    uint64_t only_asks; /* whether it is still exported, and the exporter stopped with that job */
 };
 
 struct ipc_info {
     uint64_t size, offset, region_size;
     unsigned char event[64]; /* the driver's handle */
-    uint64_t is_in_use;      /* from VOUCH: it would go on with what it has, and not ask again */
-    uint64_t is_held;        /* from VOUCH */
+    uint64_t is_in_use; /* from IPC_CHECK: it would go on with what it has, and not ask again */
+    uint64_t is_held;   /* from IPC_CHECK */
 };
 
 struct save_options {
@@ -132,14 +132,14 @@ struct request {
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
-        struct save_options saving;  /* BEGIN, AHEAD and SAVE */
-        struct gpu_moves moves;      /* REVIVE */
-        struct ipc_request ipc_info; /* BORROW and VOUCH */
+        struct save_options saving;  /* BEGIN, PRECOPY and SAVE */
+        struct gpu_moves moves;      /* REPLAY */
+        struct ipc_request ipc_info; /* IPC_IMPORT and IPC_CHECK */
         struct {
             uint64_t call_id; /* which of the program's calls asked for it */
             uint32_t outcome;
             char text[FAILURE_TEXT_MAX]; /* the snapshot's id, or the failure */
-        } result;                        /* TELL */
+        } result;                        /* NOTIFY */
     };
 };
 
@@ -147,7 +147,7 @@ struct process_status {
     char state[16];                  /* running, locked, suspended, lost, or what is under way */
     char engine[16];                 /* what `auto` would pick; empty if nothing can suspend it */
     char reasons[2048];              /* what rules anything out, one a line */
-    uint32_t possible;               /* a bit for each of enum means */
+    uint32_t possible;               /* a bit for each of enum feature */
     char signal[16];                 /* the trigger, such as "SIGUSR2"; empty if it is off */
     char snapshot[SNAPSHOT_ID_SIZE]; /* its latest */
     char store[PATH_MAX];
@@ -230,7 +230,7 @@ struct fd_list {
 
 void fd_list_close(struct fd_list *fd_list);
 
-/* As send() and recv(). The parcel may be NULL; received descriptors are then closed. */
+/* As send() and recv(). The list may be NULL; received descriptors are then closed. */
 ssize_t control_send(int socket, const void *message, size_t size, const struct fd_list *fd_list,
                      int flags);
 ssize_t control_receive(int socket, void *message, size_t size, struct fd_list *ret_fd_list,

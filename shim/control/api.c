@@ -67,7 +67,7 @@ static int resume(void) {
     char id[SNAPSHOT_ID_SIZE];
     TRY(check_caller());
     if (process_summary().is_checkpointed || (spawn_has_children() && spawn_prepare() == 0))
-        return api_run_helper(HELPER_RESUME, "", id);
+        return helper_run(HELPER_RESUME, "", id);
     return run(OPERATION_RESUME, NULL, NULL);
 }
 
@@ -77,7 +77,7 @@ static int dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dump
     TRY(choose_tag(&tag));
     TRY(check_caller());
     struct gpusnap_dumped dumped = {0};
-    TRY(api_run_helper(flags ? HELPER_DUMP_EXIT : HELPER_DUMP, tag, dumped.id));
+    TRY(helper_run(flags ? HELPER_DUMP_EXIT : HELPER_DUMP, tag, dumped.id));
     dumped.restored = !dumped.id[0];
     if (ret_dumped)
         *ret_dumped = dumped;

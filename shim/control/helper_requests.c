@@ -18,7 +18,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t call_id;
-    bool ended; /* the errand with that ticket */
+    bool ended; /* the request with that id */
     uint32_t outcome;
     char text[FAILURE_TEXT_MAX];
 } news = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
@@ -36,7 +36,7 @@ static bool spawn_signalled(enum helper_kind kind, pid_t sender) {
     struct helper helper = {
         .kind = kind, .signal = options()->signal, .sender = sender, .tag = options()->tag};
     pid_t pid;
-    if (spawn_helper(&helper, &pid) == 0)
+    if (spawn_snapctl(&helper, &pid) == 0)
         return true;
     (void)!write(STDERR_FILENO, complaint, sizeof complaint - 1);
     return false;
@@ -49,7 +49,7 @@ static bool spawn_deferred(void) {
 
 /* A signal that comes during a dump may be caught in the image. It is not meant for the copies, so
  * it waits until this process proves to be the original. */
-bool api_start_signalled_dump(pid_t sender) {
+bool helper_start_signalled_dump(pid_t sender) {
     if (options()->on_signal == ON_SIGNAL_DUMP)
         return is_detached || spawn_signalled(HELPER_DUMP, 0);
     if (!is_detached)
@@ -58,16 +58,16 @@ bool api_start_signalled_dump(pid_t sender) {
     return is_detached || spawn_deferred(); /* it may have been attached this instant */
 }
 
-bool api_start_signalled_saving(void) {
+bool helper_start_signalled_saving(void) {
     bool suspends = options()->on_signal == ON_SIGNAL_SUSPEND;
     struct helper helper = {.kind = suspends ? HELPER_SUSPEND : HELPER_SNAPSHOT,
                             .signal = options()->signal,
                             .tag = ""};
     pid_t pid;
-    return !is_detached && spawn_helper(&helper, &pid) == 0;
+    return !is_detached && spawn_snapctl(&helper, &pid) == 0;
 }
 
-void api_note_detached(bool detached) {
+void helper_note_detached(bool detached) {
     LOCK_SCOPE(&news.lock);
     is_detached = detached;
     if (!detached && !spawn_deferred())
@@ -98,7 +98,7 @@ static int keep_values(const char *values, size_t size) {
     return 0;
 }
 
-void api_note_restored(char *values, size_t size) {
+void helper_note_restored(char *values, size_t size) {
     int result = keep_values(values, size);
     free(values);
     LOCK_SCOPE(&news.lock);
@@ -107,7 +107,7 @@ void api_note_restored(char *values, size_t size) {
     end_helper((uint32_t)-result, result < 0 ? failure_text() : "");
 }
 
-void api_note_result(const struct request *request) {
+void helper_note_result(const struct request *request) {
     LOCK_SCOPE(&news.lock);
     if (request->result.call_id == news.call_id && !news.ended)
         end_helper(request->result.outcome, request->result.text);
@@ -117,7 +117,7 @@ const char *const *gpusnap_values(void) {
     return restored_values;
 }
 
-int api_check_helper(void) {
+int helper_check(void) {
     if (getpid() == 1)
         return fail(OUTCOME_REFUSED,
                     "the program is pid 1, so snapctl cannot be started outside it; start it "
@@ -137,7 +137,7 @@ static int run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSH
     pid_t pid;
     news.ended = false;
     int error =
-        spawn_helper(&(struct helper){.kind = kind, .call_id = ++news.call_id, .tag = tag}, &pid);
+        spawn_snapctl(&(struct helper){.kind = kind, .call_id = ++news.call_id, .tag = tag}, &pid);
     if (error)
         return fail_errno(error, "cannot start snapctl");
     while (!news.ended) {
@@ -153,14 +153,14 @@ static int run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSH
     return 0;
 }
 
-int api_run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
+int helper_run(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    TRY(kind == HELPER_RESUME ? spawn_prepare() : api_check_helper());
+    TRY(kind == HELPER_RESUME ? spawn_prepare() : helper_check());
     LOCK_SCOPE(&turn);
     return run_helper(kind, tag, ret_id);
 }
 
-void api_reset_in_child(void) {
+void helper_reset_in_child(void) {
     is_detached = false;
     deferred = NO_SIGNAL;
 }

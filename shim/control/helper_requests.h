@@ -1,4 +1,4 @@
-/* Errands: what the program has snapctl do to it, and how it learns the end of them. The waiting
+/* What the program has snapctl do to it, and how it learns the end of them. The waiting
  * thread holds no descriptor, since it may be dumped as it waits, and wake in a copy. */
 #pragma once
 
@@ -6,26 +6,26 @@
 #include "common/protocol/protocol.h"
 
 /* Whether a copy may wake here: from DETACH until ATTACH, or until the lifeline breaks. A copy
- * stays detached until api_note_restored(). */
-void api_note_detached(bool detached);
+ * stays detached until helper_note_restored(). */
+void helper_note_detached(bool detached);
 
 /* A copy has been released. Takes over the malloc'ed values: each is KEY=VALUE and a NUL. */
-void api_note_restored(char *values, size_t size);
+void helper_note_restored(char *values, size_t size);
 
 /* STEP_NOTIFY. */
-void api_note_result(const struct request *request);
+void helper_note_result(const struct request *request);
 
-/* Refuses if no errand can be run for this process. */
-int api_check_helper(void);
+/* Refuses if no helper can be started for this process. */
+int helper_check(void);
 
 /* Waits for its end. `ret_id` is the dump's; it is empty if this process has become a copy. */
-int api_run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]);
+int helper_run(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]);
 
 /* Starts the dump that the trigger signal asks for, and returns whether it could. Safe in a signal
  * handler. */
-bool api_start_signalled_dump(pid_t sender);
+bool helper_start_signalled_dump(pid_t sender);
 
 /* The same for a snapshot or a suspend of this process and its descendants. */
-bool api_start_signalled_saving(void);
+bool helper_start_signalled_saving(void);
 
-void api_reset_in_child(void);
+void helper_reset_in_child(void);

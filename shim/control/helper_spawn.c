@@ -175,7 +175,7 @@ static void put_number(struct launch *launch, enum helper_word place, uint64_t n
     launch->words[place] = digit;
 }
 
-int spawn_helper(const struct helper *helper, pid_t *ret_pid) {
+int spawn_snapctl(const struct helper *helper, pid_t *ret_pid) {
     if (!environment)
         return ENOENT;
     struct launch *launch =

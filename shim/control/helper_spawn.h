@@ -1,4 +1,4 @@
-/* Starts snapctl on an errand, out of the program's sight. */
+/* Starts snapctl as a helper, out of the program's sight. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +19,7 @@ struct helper {
 int spawn_prepare(void);
 
 /* Returns 0 or an errno. Safe in a signal handler. */
-int spawn_helper(const struct helper *helper, pid_t *ret_pid);
+int spawn_snapctl(const struct helper *helper, pid_t *ret_pid);
 
 /* Needs no descriptor. */
 bool spawn_has_ended(pid_t pid);

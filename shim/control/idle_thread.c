@@ -78,7 +78,7 @@ struct attempt {
     uint64_t stop_ms;
 };
 
-/* It waits for no other operation, and has no busy program to copy ahead of. */
+/* It waits for no other operation, and has no busy program to precopy. */
 static int take_step_to_sleep(void *context, enum step step, uint64_t timeout_ms) {
     const struct attempt *attempt = context;
     if (step == STEP_TEAR_DOWN) /* from here on a use wakes it instead */
@@ -191,8 +191,8 @@ static void learn_patience(const struct waker *waker) {
     idle_thread.evicted_ns = 0;
 }
 
-/* Each of these acts, and returns how long nothing needs doing unless the bell rings. */
-static uint64_t mind_sleeper(void) {
+/* Each of these acts, and returns how long nothing needs doing unless its futex is signalled. */
+static uint64_t tick_asleep(void) {
     struct waker waker;
     if (idle_thread.was_present)
         forget_failures();
@@ -214,7 +214,7 @@ static uint64_t mind_sleeper(void) {
     return 0;
 }
 
-static uint64_t mind_runner(void) {
+static uint64_t tick_awake(void) {
     uint64_t idle_ns = options()->idle_ms * NS_PER_MS, now = monotonic_ns();
     bool has_arrived = !idle_thread.was_present;
     if (has_arrived) {
@@ -240,21 +240,21 @@ static uint64_t mind_runner(void) {
         eviction_decline();
         evict_request = EVICT_NONE;
     }
-    uint64_t bedtime_ns =
+    uint64_t sleep_at_ns =
         idle_ns ? MAX(idle_thread.used_ns + idle_ns, idle_thread.next_attempt_ns) : FUTEX_NEVER;
-    if (evict_request || now >= bedtime_ns) {
+    if (evict_request || now >= sleep_at_ns) {
         fall_asleep(evict_request);
         return 0;
     }
     uint64_t next_ns =
-        idle_thread.is_fixed ? MIN(bedtime_ns, idle_thread.next_attempt_ns) : bedtime_ns;
+        idle_thread.is_fixed ? MIN(sleep_at_ns, idle_thread.next_attempt_ns) : sleep_at_ns;
     if (was_used)
         return *options()->pool ? TICK_NS : MIN(MAX(idle_ns / 16, TICK_NS), NS_PER_S);
     return next_ns == FUTEX_NEVER ? FUTEX_NEVER : next_ns - now;
 }
 
-/* Another's task rings the bell when it ends. */
-static uint64_t mind(void) {
+/* Another's task signals the futex when it ends. */
+static uint64_t tick(void) {
     struct process_summary summary = process_summary();
     if (summary.arrivals != idle_thread.arrivals)
         idle_thread.was_present = false;
@@ -265,14 +265,14 @@ static uint64_t mind(void) {
         eviction_decline();
     if (summary.is_lost || summary.is_busy)
         return FUTEX_NEVER;
-    return summary.is_suspended ? mind_sleeper() : mind_runner();
+    return summary.is_suspended ? tick_asleep() : tick_awake();
 }
 
-static void *keep(void *argument) {
+static void *run(void *argument) {
     (void)argument;
     for (;;) {
         struct futex_mark mark = futex_read();
-        uint64_t pause_ns = mind();
+        uint64_t pause_ns = tick();
         if (pause_ns)
             futex_wait(mark, pause_ns);
     }
@@ -284,7 +284,7 @@ int idle_thread_start(void) {
     static bool started;
     LOCK_SCOPE(&lock);
     if (!started)
-        TRY(thread_start_detached("gpusnap-keeper", keep, NULL));
+        TRY(thread_start_detached("gpusnap-keeper", run, NULL));
     started = true;
     process_guard_exit();
     return 0;
@@ -299,5 +299,5 @@ void idle_thread_note_context(struct object *context) {
     if (!context || !*options()->pool)
         return;
     PRESERVE_THREAD_STATE();
-    gpus_open_early(context);
+    workspaces_open_early(context);
 }

@@ -5,7 +5,7 @@
 /* Does nothing if it has been started. */
 int idle_thread_start(void);
 
-/* Takes a seat in GPUSNAP_POOL, if that is set, or says why it cannot. */
+/* Joins GPUSNAP_POOL, if that is set, or says why it cannot. */
 void idle_thread_join_pool(void);
 
 /* For the hook that has just made it. A member of a pool is asked to leave when the GPU is full, so

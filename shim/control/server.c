@@ -113,7 +113,7 @@ static int detach(struct session *session) {
     move_to(session, fd_list->fds[--fd_list->count]);
     session->task.report.lifeline_fd = session->socket;
     session->detached = true;
-    api_note_detached(true);
+    helper_note_detached(true);
     process_turn_others_away(true);
     member_table_leave();
     session->enclosed.fds[0] = listener_give_up();
@@ -166,7 +166,7 @@ static int prepare_step(struct session *session) {
         return detach(session);
     case STEP_ATTACH:
         listen_again(session);
-        api_note_detached(false);
+        helper_note_detached(false);
         return 0;
     case STEP_ADOPT:
         task->is_copy = true;
@@ -200,7 +200,7 @@ static void answer(struct session *session) {
         return;
     }
     if (request->step == STEP_NOTIFY) {
-        api_note_result(request);
+        helper_note_result(request);
         return;
     }
     if (request->step == STEP_IPC_IMPORT || request->step == STEP_IPC_CHECK) {
@@ -215,7 +215,7 @@ static void answer(struct session *session) {
         take_step(session);
     reply->report = session->task.report;
     if (session->values && !process.suspended)
-        api_note_restored(TAKE(session->values), session->values_size);
+        helper_note_restored(TAKE(session->values), session->values_size);
 }
 
 /* Returns whether the conversation goes on. */
@@ -250,7 +250,7 @@ static void *serve_client(void *argument) {
         continue;
     if (session.detached) {
         listen_again(&session);
-        api_note_detached(false);
+        helper_note_detached(false);
     }
     fd_list_close(&session.task.fd_list);
     /* A client that sees the socket close may count on the process being released. */

@@ -27,13 +27,13 @@ static bool start_dump(pid_t sender) {
         (void)!write(STDERR_FILENO, stuck, sizeof stuck - 1);
         return false;
     }
-    return (started || !spawn_adopts_orphans()) && api_start_signalled_dump(sender);
+    return (started || !spawn_adopts_orphans()) && helper_start_signalled_dump(sender);
 }
 
 /* Several processes must take their steps together, which is snapctl's work. */
 static void start_saving(void) {
     static const char too_early[] = "gpusnap: signalled, but this process has no GPU state yet\n";
-    if (spawn_has_children() && api_start_signalled_saving())
+    if (spawn_has_children() && helper_start_signalled_saving())
         return;
     if (started)
         (void)sem_post(&signalled);
@@ -89,8 +89,7 @@ int trigger_start(void) {
     if (!options()->signal)
         return 0;
     trigger_install();
-    return dumps() ? api_check_helper()
-                   : thread_start_detached("gpusnap-signal", await_signals, NULL);
+    return dumps() ? helper_check() : thread_start_detached("gpusnap-signal", await_signals, NULL);
 }
 
 bool trigger_has_gpu_state(void) {
@@ -99,5 +98,5 @@ bool trigger_has_gpu_state(void) {
 
 void trigger_stop_in_child(void) {
     started = false;
-    api_reset_in_child();
+    helper_reset_in_child();
 }

@@ -97,7 +97,7 @@ static int begin_while_suspended(struct task *task) {
                 task->report.info.id);
 }
 
-/* Someone else may have changed the process's state since the keeper looked. */
+/* Someone else may have changed the process's state since the idle thread looked. */
 static int check_idle_request(struct task *task) {
     struct waker waker;
     if (task->cause == CAUSE_USE)

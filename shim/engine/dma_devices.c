@@ -9,7 +9,7 @@
 #include "common/base/util.h"
 #include "shim/engine/multi_host.h"
 
-void devices_describe(struct preflight *preflight) {
+void dma_devices_describe(struct preflight *preflight) {
     static const struct {
         const char *pattern, *for_nccl;
     } devices[] = {
@@ -31,7 +31,7 @@ void devices_describe(struct preflight *preflight) {
         char target[64] = "";
         (void)!readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1);
         if (fnmatch("socket:*", target, 0) == 0)
-            hosts_note_socket((int)strtol(entry->d_name, NULL, 10), preflight);
+            multi_host_note_socket((int)strtol(entry->d_name, NULL, 10), preflight);
         for (size_t i = 0; i < COUNT_OF(devices); i++)
             if (fnmatch(devices[i].pattern, target, 0) == 0)
                 reasons_add(reasons, BLOCKS_ENGINES,

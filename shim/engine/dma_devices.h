@@ -5,4 +5,4 @@
 #include "shim/engine/preflight.h"
 
 /* Also tells multi_host.h of each socket, so it comes first. */
-void devices_describe(struct preflight *preflight);
+void dma_devices_describe(struct preflight *preflight);

@@ -76,7 +76,7 @@ int dump_attach_or_lose(struct task *task) {
                 failure_text());
 }
 
-int copy_adopt(struct task *task) {
+int dump_copy_adopt(struct task *task) {
     task->report.phase_count = 0;
     ipc_set_exports(EXPORTS_LATER, task->request.job);
     close_pointed(&task->folder);
@@ -97,7 +97,7 @@ static int compare_regions(const void *a, const void *b) {
     return records_compare_ranges(first, second);
 }
 
-int copy_replay(struct task *task) {
+int dump_copy_replay(struct task *task) {
     TRY(checkpoint_restore(&task->request.moves));
     task_end_phase(task, "driver");
     TRY(replay_without_store(task, process.engine));
@@ -107,7 +107,7 @@ int copy_replay(struct task *task) {
     return 0;
 }
 
-int copy_take_memory(struct task *task) {
+int dump_copy_take_memory(struct task *task) {
     if (task->fd_list.count == 0)
         return fail(OUTCOME_RETRY, "the copy has no descriptors to spare for its device memory");
     if (task->fd_list.count > task->region_count - task->regions_taken)
@@ -123,12 +123,12 @@ int copy_take_memory(struct task *task) {
 }
 
 /* snapctl has checked what it loaded. This shows that each part arrived where it belongs. */
-int copy_verify(struct task *task) {
+int dump_copy_verify(struct task *task) {
     if (task->regions_taken != task->region_count)
         return fail(OUTCOME_FAILED, "the copy got only %zu of its %zu regions of device memory",
                     task->regions_taken, task->region_count);
     TRY(replay_mappings());
-    TRY(gpus_verify(NULL, &process.previous));
+    TRY(workspaces_verify(NULL, &process.previous));
     TRY(replay_finish(task));
     task_end_phase(task, "verify");
     return 0;

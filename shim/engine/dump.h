@@ -8,7 +8,7 @@
 int dump_detach(struct task *task);
 int dump_attach(struct task *task);
 int dump_attach_or_lose(struct task *task); /* for the last chance */
-int copy_adopt(struct task *task);
-int copy_replay(struct task *task);
-int copy_take_memory(struct task *task);
-int copy_verify(struct task *task);
+int dump_copy_adopt(struct task *task);
+int dump_copy_replay(struct task *task);
+int dump_copy_take_memory(struct task *task);
+int dump_copy_verify(struct task *task);

@@ -49,7 +49,7 @@ int engine_thread_run(int (*work)(void *context), void *context) {
     return engine_thread.result < 0 ? fail(-engine_thread.result, "%s", engine_thread.text) : 0;
 }
 
-void heap_trim(void) {
+void engine_thread_trim_heap(void) {
     (void)malloc_trim(0);
 }
 

@@ -8,4 +8,4 @@
 int engine_thread_run(int (*work)(void *context), void *context);
 
 /* Gives free pages back to the system. */
-void heap_trim(void);
+void engine_thread_trim_heap(void);

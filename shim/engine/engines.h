@@ -10,7 +10,7 @@ const char *engine_name(enum engine engine);
 int engine_choose(const struct reasons *reasons, const struct request *request,
                   enum engine *ret_engine);
 
-/* A bit for each of enum means that the reasons leave. */
+/* A bit for each of enum feature that the reasons leave. */
 unsigned engines_possible(const struct reasons *reasons);
 
 /* Refuses the task's operation if the reasons rule it out. Sets its engine, if it needs one. */

@@ -40,15 +40,16 @@ int globals_read(struct globals *globals) {
         globals->copies[i].bytes = next;
         next += globals->copies[i].record->global.size;
     }
-    for (const CUdevice *device = gpus.devices; device < gpus.devices + gpus.count; device++) {
+    for (const CUdevice *device = workspaces.devices;
+         device < workspaces.devices + workspaces.count; device++) {
         size_t count = 0;
         for (const struct global_copy *copy = globals->copies;
              copy < globals->copies + globals->count; copy++)
             if (copy->context->record.context.device == (uint64_t)*device)
                 jobs[count++] = (struct copy_job){(uintptr_t)copy->bytes, copy->address,
                                                   copy->record->global.size};
-        TRY(gpu_enter(*device));
-        TRY(workspace_gather(&gpus.on[*device], jobs, count));
+        TRY(workspaces_enter(*device));
+        TRY(workspace_gather(&workspaces.on[*device], jobs, count));
     }
     return 0;
 }

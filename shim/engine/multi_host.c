@@ -71,7 +71,7 @@ static struct end read_end(int fd, bool is_peers) {
 }
 
 /* NCCL, Gloo and UCX listen wherever the kernel puts them. A service has a port that is known. */
-void hosts_note_socket(int fd, struct preflight *preflight) {
+void multi_host_note_socket(int fd, struct preflight *preflight) {
     struct end own = read_end(fd, false);
     if (own.port < FIRST_EPHEMERAL_PORT)
         return;
@@ -89,7 +89,7 @@ static bool uses_mpi(void) {
     return MPI_Initialized && MPI_Initialized(&flag) == 0 && flag;
 }
 
-void hosts_describe(struct preflight *preflight) {
+void multi_host_describe(struct preflight *preflight) {
     know_environment();
     for (const struct launcher *each = launchers; each < launchers + COUNT_OF(launchers); each++) {
         if (each->local > 0 && each->all > each->local) {

@@ -7,5 +7,5 @@
 
 #include "shim/engine/preflight.h"
 
-void hosts_note_socket(int fd, struct preflight *preflight);
-void hosts_describe(struct preflight *preflight);
+void multi_host_note_socket(int fd, struct preflight *preflight);
+void multi_host_describe(struct preflight *preflight);

@@ -31,9 +31,9 @@ static int staging_copy_part(struct workspace *workspace, struct chunk_list *chu
 
 static int take_round(struct task *task, struct round *round) {
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0};
-    TRY(gpus_open());
+    TRY(workspaces_open());
     TRY(regions_list_chunks(&chunks));
-    TRY(gpus_hash(&chunks));
+    TRY(workspaces_hash(&chunks));
     AUTO_FREE bool *lacks = calloc(chunks.count + 1, sizeof *lacks);
     if (!lacks)
         return fail_memory();
@@ -44,7 +44,7 @@ static int take_round(struct task *task, struct round *round) {
     if (chunks.count <= LEFT_CHUNKS_MAX || chunks.count > round->worthwhile || may_crowd_store)
         return 0;
     chunks.count = MIN(chunks.count, round->most);
-    return gpus_each(&chunks, staging_copy_part, &round->staging_copy);
+    return workspaces_each(&chunks, staging_copy_part, &round->staging_copy);
 }
 
 /* Returns how many chunks it stored. */

@@ -123,7 +123,7 @@ int preflight_run(struct preflight *ret_preflight) {
     *ret_preflight = (struct preflight){0};
     struct pack_refs pack_refs = {.preflight = ret_preflight, .lock = PTHREAD_MUTEX_INITIALIZER};
     blockers_describe(&ret_preflight->reasons);
-    devices_describe(ret_preflight);
+    dma_devices_describe(ret_preflight);
     ipc_describe(&ret_preflight->reasons);
     if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)
         reasons_add(&ret_preflight->reasons, BLOCKS_ALL, "a driver older than CUDA 12.5");
@@ -137,7 +137,7 @@ int preflight_run(struct preflight *ret_preflight) {
     for (size_t i = pack_refs.next_image; i < pack_refs.image_count; i++)
         image_release(pack_refs.images[i]);
     free(pack_refs.images);
-    hosts_describe(ret_preflight);
+    multi_host_describe(ret_preflight);
     return result;
 }
 

@@ -150,7 +150,7 @@ void process_describe(struct process_status *ret_status) {
         reasons_add(&preflight.reasons, BLOCKS_ALL, "%s", failure_text());
     *ret_status = (struct process_status){.device_bytes = preflight.device_bytes,
                                           .pinned_bytes = preflight.pinned_bytes,
-                                          .ram_bytes = tiers_bytes(),
+                                          .ram_bytes = ram_tier_bytes(),
                                           .launches = gate_launches()};
     memcpy(ret_status->objects, preflight.objects, sizeof preflight.objects);
     reasons_list(&preflight.reasons, ret_status->reasons, sizeof ret_status->reasons);

@@ -6,7 +6,7 @@
 
 static struct tier tiers[DEVICES_MAX];
 
-uint64_t tiers_bytes(void) {
+uint64_t ram_tier_bytes(void) {
     uint64_t bytes = 0;
     for (size_t device = 0; device < DEVICES_MAX; device++)
         bytes += tiers[device].bytes;
@@ -26,22 +26,22 @@ static int keep_part(struct workspace *workspace, struct chunk_list *chunks, voi
     return 0;
 }
 
-void tiers_keep(const struct chunk_list *chunks, uint64_t limit, struct progress *progress) {
+void ram_tier_keep(const struct chunk_list *chunks, uint64_t limit, struct progress *progress) {
     /* A quarter stays, for the program, and for the pages of the store that are yet to be written.
      */
     uint64_t spared = limit ? memory_available() / 4 : 0;
-    struct keeping keeping = {{MIN(limit, tiers_bytes() + 3 * spared), spared},
+    struct keeping keeping = {{MIN(limit, ram_tier_bytes() + 3 * spared), spared},
                               .progress = progress};
-    if (limit && gpus_each(chunks, keep_part, &keeping) < 0)
+    if (limit && workspaces_each(chunks, keep_part, &keeping) < 0)
         say(LEVEL_WARN, "the RAM tier is left out: %s", failure_text());
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         if (!keeping.is_kept[device])
             tier_free(&tiers[device]);
 }
 
-int tiers_load(struct snapshot *snapshot, const struct chunk_list *chunks,
-               struct progress *progress) {
-    return gpus_load(snapshot, tiers, chunks, progress);
+int ram_tier_load(struct snapshot *snapshot, const struct chunk_list *chunks,
+                  struct progress *progress) {
+    return workspaces_load(snapshot, tiers, chunks, progress);
 }
 
 struct mending {
@@ -64,7 +64,7 @@ static int mend_part(struct workspace *workspace, struct chunk_list *chunks, voi
     return result;
 }
 
-int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
-                 struct progress *progress) {
-    return gpus_each(chunks, mend_part, &(struct mending){snapshot, progress});
+int ram_tier_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
+                    struct progress *progress) {
+    return workspaces_each(chunks, mend_part, &(struct mending){snapshot, progress});
 }

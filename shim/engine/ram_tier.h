@@ -5,13 +5,13 @@
 #include "shim/engine/workspaces.h"
 
 /* Keeps as much of device memory as the limit and the host allow. A limit of 0 frees it all. */
-void tiers_keep(const struct chunk_list *chunks, uint64_t limit, struct progress *progress);
+void ram_tier_keep(const struct chunk_list *chunks, uint64_t limit, struct progress *progress);
 
-/* As gpus_load() and gpus_verify(), but from the tier where it can. */
-int tiers_load(struct snapshot *snapshot, const struct chunk_list *chunks,
-               struct progress *progress);
-int tiers_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
-                 struct progress *progress);
+/* As workspaces_load() and workspaces_verify(), but from the tier where it can. */
+int ram_tier_load(struct snapshot *snapshot, const struct chunk_list *chunks,
+                  struct progress *progress);
+int ram_tier_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
+                    struct progress *progress);
 
 /* Safe at any time. */
-uint64_t tiers_bytes(void);
+uint64_t ram_tier_bytes(void);

@@ -18,7 +18,7 @@
 static int own(struct object *region, bool *ret_spoiled) {
     if (!(region->record.memory.flags & REGION_IMPORTED))
         return 0;
-    TRY(gpu_enter((CUdevice)region->record.memory.device));
+    TRY(workspaces_enter((CUdevice)region->record.memory.device));
     return region_make_own(region, ret_spoiled);
 }
 

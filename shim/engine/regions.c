@@ -30,15 +30,15 @@ static int trim_regions(struct workspace *workspace, CUdevice device, size_t *re
         region->record.content.size = end - region->record.handle;
         *ret_chunk_count += chunk_count(region->record.content.size);
     }
-    TRY(gpu_enter(device));
+    TRY(workspaces_enter(device));
     return workspace_copy(workspace, gaps.items, gaps.count);
 }
 
 int regions_list_chunks(struct chunk_list *ret_chunks) {
     AUTO_FREE struct object **regions = NULL;
     size_t region_count = 0, count = 0;
-    for (size_t i = 0; i < gpus.count; i++)
-        TRY(trim_regions(&gpus.on[gpus.devices[i]], gpus.devices[i], &count));
+    for (size_t i = 0; i < workspaces.count; i++)
+        TRY(trim_regions(&workspaces.on[workspaces.devices[i]], workspaces.devices[i], &count));
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
     TRY(chunk_list_reserve(ret_chunks, count));
     /* The pages of the hashes are left alone, so that they fault in while the GPU is hashing. */
@@ -190,7 +190,7 @@ int regions_save(struct task *task, struct staging_copy *staging_copy) {
     TRY(list_missing(task, &missing));
     task_end_phase(task, "plan");
 
-    TRY(gpus_each(&missing, save_part, &(struct saving){task, staging_copy}));
+    TRY(workspaces_each(&missing, save_part, &(struct saving){task, staging_copy}));
     task_end_phase(task, staging_copy ? "stash" : "transfer");
     return 0;
 }

@@ -7,7 +7,8 @@
  * chunks, without their hashes. */
 int regions_list_chunks(struct chunk_list *ret_chunks);
 
-/* Writes the chunks that the store lacks, but for those that fit a stash, if one is given. */
+/* Writes the chunks that the store lacks, but for those that fit a staging copy, if one is given.
+ */
 int regions_save(struct task *task, struct staging_copy *staging_copy);
 
 /* Looking every chunk up in the store takes as long as hashing it. So a snapshot looks the previous

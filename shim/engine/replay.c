@@ -44,7 +44,7 @@ static int tear_down_contexts(void) {
 
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(enum engine engine) {
-    gpus_close();
+    workspaces_close();
     int result = imports_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
     TRY(vmm_tear_down());
@@ -89,7 +89,7 @@ static uint64_t torn_down_bytes(CUdevice device) {
 /* Asking first keeps a resume that cannot succeed from starving the card's other users. */
 static int check_room(CUdevice device, bool with_headroom) {
     size_t free_bytes = 0, total = 0;
-    TRY(gpu_enter(device));
+    TRY(workspaces_enter(device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     uint64_t headroom = with_headroom ? MIN(HEADROOM_MAX, total / HEADROOM_DIVISOR) : 0;
     return torn_down_bytes(device) + headroom <= free_bytes
@@ -138,12 +138,12 @@ struct replay {
 };
 
 static int enter_first(void) {
-    return gpus.count ? gpu_enter(gpus.devices[0]) : 0;
+    return workspaces.count ? workspaces_enter(workspaces.devices[0]) : 0;
 }
 
 static int map_regions(struct replay *replay) {
-    for (size_t i = 0; i < gpus.count; i++)
-        TRY(make_room(replay->task, gpus.devices[i]));
+    for (size_t i = 0; i < workspaces.count; i++)
+        TRY(make_room(replay->task, workspaces.devices[i]));
     TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
     eviction_publish(MEMBER_ARRIVING, 0, 0);
     eviction_leave_queue();
@@ -158,7 +158,7 @@ static int load_regions(struct replay *replay) {
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
     TRY(chunks_list(replay->snapshot, (void *)regions, count, 0, &replay->chunks));
     snapshot_set_reading(replay->snapshot, options()->reading);
-    TRY(tiers_load(replay->snapshot, &replay->chunks, &replay->task->progress));
+    TRY(ram_tier_load(replay->snapshot, &replay->chunks, &replay->task->progress));
     task_end_phase(replay->task, "transfer");
     return 0;
 }
@@ -168,7 +168,7 @@ static int replay_objects(struct replay *replay) {
         return 0;
     TRY(replay_types(PLAIN_OBJECTS, replay->snapshot));
     TRY(enter_first());
-    if (gpus.count)
+    if (workspaces.count)
         kernels_warm_up();
     return aliases_rebuild();
 }
@@ -193,7 +193,7 @@ static int replay_foundations(struct replay *replay) {
     if (replay->engine == ENGINE_REPLAY)
         TRY(aliases_check());
     TRY(replay_types(FOUNDATIONS, replay->snapshot));
-    TRY(gpus_open());
+    TRY(workspaces_open());
     task_end_phase(replay->task, "context");
     return 0;
 }
@@ -215,14 +215,14 @@ int replay_finish(struct task *task) {
 }
 
 static int rebuild(struct replay *replay) {
-    TRY(imports_tear_down()); /* what a failed teardown has left may no longer be the lender's */
+    TRY(imports_tear_down()); /* what a failed teardown has left may no longer be the exporter's */
     TRY(replay_foundations(replay));
     TRY(map_regions(replay));
     TRY(replay_objects(replay));
     task_end_phase(replay->task, "objects");
     TRY(run_parallel(2, replay_part, replay));
     TRY(replay_globals(replay));
-    TRY(tiers_verify(replay->snapshot, &replay->chunks, &replay->task->progress));
+    TRY(ram_tier_verify(replay->snapshot, &replay->chunks, &replay->task->progress));
     return replay_finish(replay->task);
 }
 

@@ -14,7 +14,8 @@ bool replay_await_departure(struct task *task);
 /* As replay_state() but for the regions, and from what dump_detach() has kept. */
 int replay_without_store(struct task *task, enum engine engine);
 
-/* What follows that, once memory is loaded and mapped: the ties to other processes, and graphs. */
+/* What follows that, once memory is loaded and mapped: what it shares with other processes, and
+ * graphs. */
 int replay_finish(struct task *task);
 
 /* Gives the program its own handles and mappings back, once the regions are there. */

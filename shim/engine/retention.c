@@ -12,7 +12,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t *own_ids;
 static size_t own_count, own_capacity;
 
-static atomic_uint wishes; /* to collect, that the one waiting thread has yet to meet */
+static atomic_uint gc_requests; /* that the one waiting thread has yet to meet */
 
 static uint64_t number_of(const struct snapshot_info *info) {
     return strtoull(info->id, NULL, 16);
@@ -74,7 +74,8 @@ static void let_go(struct store *store) {
 }
 
 static void *gc_patiently(void *store) {
-    for (unsigned taken = wishes; taken; taken = atomic_fetch_sub(&wishes, taken) - taken) {
+    for (unsigned taken = gc_requests; taken;
+         taken = atomic_fetch_sub(&gc_requests, taken) - taken) {
         struct gc_options gc_options = {monotonic_ns() + PATIENCE_NS, .gives_up = is_being_dumped};
         complain(store_gc_with(store, &gc_options), &gc_options);
         if (gc_options.met_writer && !is_being_dumped())
@@ -94,15 +95,15 @@ static bool collect(const struct task *task) {
     }
     struct gc_options gc_options = {0};
     complain(store_gc_with(task->store, &gc_options), &gc_options);
-    if (!gc_options.met_writer || atomic_fetch_add(&wishes, 1))
+    if (!gc_options.met_writer || atomic_fetch_add(&gc_requests, 1))
         return false;
     if (thread_start_detached("gpusnap-keep", gc_patiently, task->store) == 0)
         return true;
-    wishes = 0;
+    gc_requests = 0;
     return false;
 }
 
-void keep_tidy_up(struct task *task) {
+void retention_tidy_up(struct task *task) {
     if (task->is_copy) {
         LOCK_SCOPE(&lock);
         own_count = 0;

@@ -162,19 +162,19 @@ static int list_chunks(struct snapshot *snapshot, const struct log *log,
     return regions ? chunks_list(snapshot, regions, count, 0, chunks) : fail_memory();
 }
 
-struct dry_run_state {
+struct dry_run {
     struct snapshot *snapshot;
     const struct chunk_list *chunks;
     atomic_size_t next;
 };
 
-static int dry_run(void *argument, unsigned worker) {
+static int read_chunks(void *argument, unsigned worker) {
     (void)worker;
-    struct dry_run_state *dry_run_state = argument;
+    struct dry_run *run = argument;
     unsigned char bytes[CHUNK_SIZE];
-    for (size_t i; (i = dry_run_state->next++) < dry_run_state->chunks->count;) {
-        struct blob chunk = {CHUNK_SIZE, dry_run_state->chunks->hashes[i]};
-        TRY(snapshot_read(dry_run_state->snapshot, &chunk, 0, bytes, sizeof bytes));
+    for (size_t i; (i = run->next++) < run->chunks->count;) {
+        struct blob chunk = {CHUNK_SIZE, run->chunks->hashes[i]};
+        TRY(snapshot_read(run->snapshot, &chunk, 0, bytes, sizeof bytes));
     }
     return 0;
 }
@@ -182,9 +182,9 @@ static int dry_run(void *argument, unsigned worker) {
 static int overwrite(struct task *task, const struct chunk_list *chunks,
                      const struct globals *globals, const struct driver_memory *driver_memory) {
     TRY(driver_memory_load(task->snapshot, driver_memory));
-    TRY(gpus_load(task->snapshot, NULL, chunks, &task->progress));
+    TRY(workspaces_load(task->snapshot, NULL, chunks, &task->progress));
     TRY(globals_load(task->snapshot, globals));
-    return gpus_verify(task->snapshot, chunks);
+    return workspaces_verify(task->snapshot, chunks);
 }
 
 int roll_back(struct task *task, bool *ret_spoiled) {
@@ -209,12 +209,12 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     TRY(driver_memory_list(&driver_memory));
     TRY(driver_memory_match(task->snapshot, &log, &driver_memory));
     TRY(check_libraries(&log, preflight.capability));
-    TRY(gpus_open());
+    TRY(workspaces_open());
     TRY(find_globals(task->snapshot, &log, &globals));
     TRY(globals_read(&globals));
     TRY(list_chunks(task->snapshot, &log, &chunks));
-    TRY(gpus_compare(&chunks, &different));
-    TRY(run_parallel(cpu_count(), dry_run, &(struct dry_run_state){task->snapshot, &different, 0}));
+    TRY(workspaces_compare(&chunks, &different));
+    TRY(run_parallel(cpu_count(), read_chunks, &(struct dry_run){task->snapshot, &different, 0}));
     task_end_phase(task, "verify");
 
     task->progress.must_finish = true;

@@ -67,7 +67,7 @@ static int hash_and_watch(struct workspace *workspace, struct chunk_list *chunks
 static int inspect_memory(struct task *task, struct reasons *reasons) {
     struct globals *globals = &task->frozen_state->globals;
     CLEANUP(watch_free) struct watch watch = {0};
-    TRY(gpus_open());
+    TRY(workspaces_open());
     if (!task->report.info.partial)
         TRY(globals_list(globals));
     TRY(globals_read(globals));
@@ -75,7 +75,7 @@ static int inspect_memory(struct task *task, struct reasons *reasons) {
     TRY(regions_list_chunks(&task->saved));
     task_end_phase(task, "inspect");
 
-    TRY(gpus_each(&task->saved, hash_and_watch, &watch));
+    TRY(workspaces_each(&task->saved, hash_and_watch, &watch));
     task_end_phase(task, "hash");
 
     TRY(pointer_scan_report(globals, &watch, reasons));
@@ -104,7 +104,7 @@ static int measure_memory(CUdevice device, struct gpu_share *ret_share) {
         if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
             object->record.memory.device == (uint64_t)device)
             ret_share->region_bytes += object->record.memory.size;
-    if (gpu_enter(device) == 0)
+    if (workspaces_enter(device) == 0)
         TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     uint64_t used = total - free_bytes;
     ret_share->other_bytes = used - MIN(used, ret_share->region_bytes);
@@ -139,9 +139,9 @@ static int describe(struct task *task, const struct preflight *preflight) {
 static void fill_tier(struct task *task) {
     const struct request *request = &task->request;
     uint64_t limit = request->saving.has_ram ? request->saving.ram_bytes : options()->ram_bytes;
-    tiers_keep(&task->saved, task_is_dump(task) || request->closes_driver ? 0 : limit,
-               &task->progress);
-    if (tiers_bytes())
+    ram_tier_keep(&task->saved, task_is_dump(task) || request->closes_driver ? 0 : limit,
+                  &task->progress);
+    if (ram_tier_bytes())
         task_end_phase(task, "ram");
 }
 

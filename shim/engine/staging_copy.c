@@ -31,14 +31,14 @@ struct writing {
 
 static int write_part(void *context, unsigned index) {
     const struct writing *writing = context;
-    CUdevice device = gpus.devices[index];
-    return pipeline_save(&gpus.on[device], &writing->staging_copy->parts[device],
+    CUdevice device = workspaces.devices[index];
+    return pipeline_save(&workspaces.on[device], &writing->staging_copy->parts[device],
                          writing->task->writer, &writing->task->progress);
 }
 
 int staging_copy_write(struct staging_copy *staging_copy, struct task *task) {
     int result =
-        run_parallel((unsigned)gpus.count, write_part, &(struct writing){staging_copy, task});
+        run_parallel((unsigned)workspaces.count, write_part, &(struct writing){staging_copy, task});
     KEEPING_FAILURE(staging_copy_free(staging_copy));
     return result;
 }

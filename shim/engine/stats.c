@@ -11,7 +11,7 @@ static bool has_succeeded(const struct task *task) {
     return task->request.operation != OPERATION_RESUME || !process.suspended;
 }
 
-/* The keeper found the program or the store busy after all. */
+/* The idle thread found the program or the store busy after all. */
 static bool was_called_off(const struct task *task) {
     return (task->cause == CAUSE_IDLENESS || task->cause == CAUSE_EVICTION) &&
            (task->progress.cancelled || task->step == STEP_STOP || task->is_put_off);

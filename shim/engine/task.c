@@ -149,7 +149,7 @@ static int suspend(struct task *task) {
     int result = imports_tear_down();
     if (result == 0)
         result = exports_recall(task->request.job);
-    /* A borrower may be running, so nothing may be loaded over what it has written. */
+    /* An importer may be running, so nothing may be loaded over what it has written. */
     if (result < 0)
         KEEPING_FAILURE(recovered = take_imports_back(task) == 0);
     int given_up = recovered ? 0 : engine_give_up();
@@ -176,7 +176,8 @@ static int tear_down(struct task *task) {
 static int resume(struct task *task) {
     if (!task_is_dump(task))
         task->stopped_ns = monotonic_ns();
-    int result = task->is_copy ? copy_verify(task) : engine_take_back(task, process.suspended_in);
+    int result =
+        task->is_copy ? dump_copy_verify(task) : engine_take_back(task, process.suspended_in);
     /* Contexts and code need room too, and no one knows how much. */
     while (result == -OUTCOME_RETRY && !task->is_copy && !process.lost &&
            replay_await_departure(task))
@@ -208,9 +209,9 @@ static int take_heavy(void *argument) {
     case STEP_TEAR_DOWN:
         return tear_down(task);
     case STEP_REPLAY:
-        return copy_replay(task);
+        return dump_copy_replay(task);
     case STEP_MEMORY:
-        return copy_take_memory(task);
+        return dump_copy_take_memory(task);
     default:
         return process.suspended ? resume(task) : roll_back_or_lose(task);
     }
@@ -234,7 +235,7 @@ static int take(struct task *task) {
     case STEP_ATTACH:
         return dump_attach(task);
     case STEP_ADOPT:
-        return copy_adopt(task);
+        return dump_copy_adopt(task);
     default:
         return engine_thread_run(take_heavy, task);
     }
@@ -298,9 +299,9 @@ static int wake_unaided(void *argument) {
     task->progress.must_finish = true;
     TRY(dump_attach_or_lose(task));
     int result = -OUTCOME_RETRY;
-    bool borrows = ipc_has_imports(); /* its lenders are waking too */
+    bool imports = ipc_has_imports(); /* its exporters are waking too */
     for (int attempt = 0; attempt < WAKE_ATTEMPTS &&
-                          (result == -OUTCOME_RETRY || (result == -OUTCOME_REFUSED && borrows));
+                          (result == -OUTCOME_RETRY || (result == -OUTCOME_REFUSED && imports));
          attempt++) {
         sleep_ns(WAKE_PAUSE_MS * NS_PER_MS);
         result = resume(task);
@@ -324,7 +325,7 @@ void task_end(struct task *task) {
     save_end(task);
     if (task_is_dump(task))
         end_dump(task);
-    /* Its lenders may not have finished, and would then give up the memory that it has opened. */
+    /* Its exporters may not have finished, and would then give up the memory that it has opened. */
     if (task->request.operation == OPERATION_RESUME && task->stopped && ipc_has_imports()) {
         task->step = STEP_TEAR_DOWN;
         (void)engine_thread_run(take_heavy, task);
@@ -351,7 +352,7 @@ void task_tidy(struct task *task) {
     snapshot_close(task->snapshot);
     if (task->unneeded.id[0] && access(task->unneeded.store, F_OK) == 0)
         forget(task);
-    keep_tidy_up(task);
+    retention_tidy_up(task);
     if (!task->is_copy) /* it would hold up the first request */
-        heap_trim();
+        engine_thread_trim_heap();
 }

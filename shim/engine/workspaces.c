@@ -3,11 +3,11 @@
 #include "common/base/util.h"
 #include "shim/engine/replay.h"
 
-struct gpus gpus;
+struct workspaces workspaces;
 
 static unsigned long long context_ids[DEVICES_MAX];
 
-int gpu_enter(CUdevice device) {
+int workspaces_enter(CUdevice device) {
     FOR_EACH_OBJECT(object)
         if (context_is_active(object) && object->record.context.device == (uint64_t)device)
             return enter_context_of(object);
@@ -24,7 +24,7 @@ enum context_fate {
 /* A primary context keeps its handle through a reset, but not its id. */
 static enum context_fate fate_of_context(CUdevice device) {
     unsigned long long id;
-    const struct object *context = object_of_real(gpus.on[device].context);
+    const struct object *context = object_of_real(workspaces.on[device].context);
     if (!context || !context_is_active(context))
         return CONTEXT_HAS_ENDED;
     if (driver.cuCtxGetId(context->real, &id) != CUDA_SUCCESS)
@@ -33,7 +33,7 @@ static enum context_fate fate_of_context(CUdevice device) {
 }
 
 static void close_workspace(CUdevice device) {
-    struct workspace *workspace = &gpus.on[device];
+    struct workspace *workspace = &workspaces.on[device];
     if (!workspace->context)
         return;
     enum context_fate fate = fate_of_context(device);
@@ -46,27 +46,27 @@ static void close_workspace(CUdevice device) {
 }
 
 static int open_workspace(struct object *context, CUdevice device) {
-    if (gpus.on[device].context == context->real && fate_of_context(device) == CONTEXT_LIVES)
+    if (workspaces.on[device].context == context->real && fate_of_context(device) == CONTEXT_LIVES)
         return 0;
     close_workspace(device);
     TRY(enter_context_of(context));
     TRY(DRIVER_CALL(cuCtxGetId, context->real, &context_ids[device]));
-    int result = workspace_open(&gpus.on[device]);
+    int result = workspace_open(&workspaces.on[device]);
     if (result < 0)
-        workspace_close(&gpus.on[device]);
+        workspace_close(&workspaces.on[device]);
     return result;
 }
 
-int gpus_open(void) {
+int workspaces_open(void) {
     bool is_used[DEVICES_MAX] = {0};
-    gpus.count = 0;
+    workspaces.count = 0;
     FOR_EACH_OBJECT(object) {
         if (!context_is_active(object) || is_used[object->record.context.device])
             continue;
         CUdevice device = (CUdevice)object->record.context.device;
         TRY(open_workspace(object, device));
         is_used[device] = true;
-        gpus.devices[gpus.count++] = device;
+        workspaces.devices[workspaces.count++] = device;
     }
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         if (!is_used[device])
@@ -74,15 +74,15 @@ int gpus_open(void) {
     FOR_EACH_OBJECT(object)
         if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
             !is_used[object->record.memory.device])
-            return gpu_enter((CUdevice)object->record.memory.device);
-    return gpus.count ? gpu_enter(gpus.devices[0]) : 0;
+            return workspaces_enter((CUdevice)object->record.memory.device);
+    return workspaces.count ? workspaces_enter(workspaces.devices[0]) : 0;
 }
 
-void gpus_open_early(struct object *context) {
+void workspaces_open_early(struct object *context) {
     LOCK_SCOPE(&context_lifetime_lock);
     CUdevice device = (CUdevice)context->record.context.device;
     if (device >= DEVICES_MAX ||
-        (gpus.on[device].context && fate_of_context(device) != CONTEXT_HAS_ENDED) ||
+        (workspaces.on[device].context && fate_of_context(device) != CONTEXT_HAS_ENDED) ||
         driver.cuCtxPushCurrent_v2(context->real) != CUDA_SUCCESS)
         return;
     RELAXED_SCOPE();
@@ -90,10 +90,10 @@ void gpus_open_early(struct object *context) {
     (void)driver.cuCtxPopCurrent_v2(&(CUcontext){0});
 }
 
-void gpus_close(void) {
+void workspaces_close(void) {
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         close_workspace(device);
-    gpus.count = 0;
+    workspaces.count = 0;
 }
 
 struct division {
@@ -118,7 +118,8 @@ static struct chunk_list *part_with(struct division *division, uint64_t address)
     struct object **region =
         bsearch(&(struct record){.handle = address, .memory.size = 1}, division->regions,
                 division->region_count, sizeof *region, compare_with_region);
-    return &division->parts[region ? (CUdevice)(*region)->record.memory.device : gpus.devices[0]];
+    return &division
+                ->parts[region ? (CUdevice)(*region)->record.memory.device : workspaces.devices[0]];
 }
 
 static int work_on(struct workspace *workspace, struct chunk_list *chunks, gpu_work *work,
@@ -131,14 +132,15 @@ static int work_on(struct workspace *workspace, struct chunk_list *chunks, gpu_w
 
 static int work_on_part(void *argument, unsigned index) {
     struct division *division = argument;
-    CUdevice device = gpus.devices[index];
-    return work_on(&gpus.on[device], &division->parts[device], division->work, division->context);
+    CUdevice device = workspaces.devices[index];
+    return work_on(&workspaces.on[device], &division->parts[device], division->work,
+                   division->context);
 }
 
-int gpus_each(const struct chunk_list *chunks, gpu_work *work, void *context) {
-    if (gpus.count < 2) {
+int workspaces_each(const struct chunk_list *chunks, gpu_work *work, void *context) {
+    if (workspaces.count < 2) {
         struct chunk_list all = *chunks;
-        return work_on(&gpus.on[gpus.devices[0]], &all, work, context);
+        return work_on(&workspaces.on[workspaces.devices[0]], &all, work, context);
     }
     CLEANUP(division_free)
     struct division division = {.work = work, .context = context};
@@ -152,7 +154,7 @@ int gpus_each(const struct chunk_list *chunks, gpu_work *work, void *context) {
         chunk_list_add(part_with(&division, chunks->addresses[i]), chunks->addresses[i],
                        chunks->hashes[i]);
 
-    TRY(run_parallel((unsigned)gpus.count, work_on_part, &division));
+    TRY(run_parallel((unsigned)workspaces.count, work_on_part, &division));
     for (size_t i = chunks->count; i-- > 0;) {
         struct chunk_list *part = part_with(&division, chunks->addresses[i]);
         chunks->hashes[i] = part->hashes[--part->count];
@@ -172,9 +174,9 @@ static int load(struct workspace *workspace, struct chunk_list *chunks, void *co
     return chunks_load(workspace, loading->snapshot, tier, chunks, loading->progress);
 }
 
-int gpus_load(struct snapshot *snapshot, const struct tier tiers[DEVICES_MAX],
-              const struct chunk_list *chunks, struct progress *progress) {
-    return gpus_each(chunks, load, &(struct loading){snapshot, tiers, progress});
+int workspaces_load(struct snapshot *snapshot, const struct tier tiers[DEVICES_MAX],
+                    const struct chunk_list *chunks, struct progress *progress) {
+    return workspaces_each(chunks, load, &(struct loading){snapshot, tiers, progress});
 }
 
 static int hash(struct workspace *workspace, struct chunk_list *chunks, void *context) {
@@ -182,15 +184,15 @@ static int hash(struct workspace *workspace, struct chunk_list *chunks, void *co
     return workspace_hash(workspace, chunks->addresses, chunks->count, NULL, chunks->hashes);
 }
 
-int gpus_hash(const struct chunk_list *chunks) {
-    return gpus_each(chunks, hash, NULL);
+int workspaces_hash(const struct chunk_list *chunks) {
+    return workspaces_each(chunks, hash, NULL);
 }
 
-int gpus_compare(const struct chunk_list *wanted, struct chunk_list *ret_different) {
+int workspaces_compare(const struct chunk_list *wanted, struct chunk_list *ret_different) {
     TRY(chunk_list_reserve(ret_different, wanted->count));
     /* Its hashes are overwritten only where they have been read. */
     struct chunk_list found = {wanted->addresses, ret_different->hashes, wanted->count};
-    TRY(gpus_hash(&found));
+    TRY(workspaces_hash(&found));
     for (size_t i = 0; i < wanted->count; i++)
         if (!hash_equal(found.hashes[i], wanted->hashes[i]))
             chunk_list_add(ret_different, wanted->addresses[i], wanted->hashes[i]);
@@ -201,6 +203,6 @@ static int verify(struct workspace *workspace, struct chunk_list *chunks, void *
     return chunks_verify(workspace, snapshot, chunks);
 }
 
-int gpus_verify(struct snapshot *snapshot, const struct chunk_list *chunks) {
-    return gpus_each(chunks, verify, snapshot);
+int workspaces_verify(struct snapshot *snapshot, const struct chunk_list *chunks) {
+    return workspaces_each(chunks, verify, snapshot);
 }

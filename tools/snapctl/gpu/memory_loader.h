@@ -33,7 +33,7 @@ int gpu_memory_allocate(struct gpu_memory *gpu_memory);
 int gpu_memory_load(struct gpu_memory *gpu_memory, struct io_path *io_path,
                     struct progress *progress);
 
-/* Fills a parcel with descriptors of the next regions. It is empty after the last. */
+/* Fills a list with descriptors of the next regions. It is empty after the last. */
 int gpu_memory_export(struct gpu_memory *gpu_memory, struct fd_list *fd_list);
 
 void gpu_memory_free(struct gpu_memory *gpu_memory);
