@@ -141,7 +141,7 @@ unsigned cpu_count(void) {
     return (unsigned)MIN((uint64_t)MAX(count, 1), quota);
 }
 
-static uint64_t read_room(const char *folder, int version) {
+static uint64_t read_available(const char *folder, int version) {
     uint64_t limit = read_number(folder, version == 1 ? "memory.limit_in_bytes" : "memory.max");
     uint64_t high = version == 1 ? NO_LIMIT : read_number(folder, "memory.high");
     limit = MIN(limit, high);
@@ -167,8 +167,8 @@ uint64_t memory_available_under(const char *root) {
     char text[256];
     host_read(root, "proc/meminfo", text, sizeof text);
     uint64_t available_kib = find_number(text, "MemAvailable:", NO_LIMIT);
-    uint64_t room = tightest(root, "memory", read_room);
-    return available_kib > room / KIB ? room : available_kib * KIB;
+    uint64_t available = tightest(root, "memory", read_available);
+    return available_kib > available / KIB ? available : available_kib * KIB;
 }
 
 uint64_t memory_available(void) {

@@ -1,4 +1,4 @@
-/* Small helpers that every room uses. */
+/* Small helpers that every layer uses. */
 #pragma once
 
 #include <pthread.h>
@@ -72,7 +72,7 @@ uint64_t realtime_ns(void);
 struct timespec realtime_after_ms(uint64_t duration_ms); /* for timed waits */
 void sleep_ns(uint64_t duration_ns);
 
-/* Makes room for `count` items in the malloc'ed array at *array_pointer, growing it
+/* Reserves space for `count` items in the malloc'ed array at *array_pointer, growing it
  * geometrically. Returns 0, or a failure that leaves the array as it was. */
 int array_reserve(void *array_pointer, size_t *capacity, size_t count, size_t item_size);
 

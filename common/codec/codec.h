@@ -12,7 +12,7 @@ enum codec {
     CODEC_ZSTD,
     CODEC_FLOATS,
     CODEC_END,
-    CODEC_AUTO = 255, /* a wish, and never stored */
+    CODEC_AUTO = 255, /* may be asked for, and is never stored */
 };
 
 /* Wherever a coded chunk starts, it then touches no more pages than a raw one. */

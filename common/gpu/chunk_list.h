@@ -17,5 +17,5 @@ static inline void chunk_list_add(struct chunk_list *list, uint64_t address, str
     list->hashes[list->count++] = hash;
 }
 
-/* Makes `to`, which may be `from`, hold the chosen chunks. It has the room. */
+/* Makes `to`, which may be `from`, hold the chosen chunks. It has the capacity. */
 void chunk_list_select(const struct chunk_list *from, const bool *chosen, struct chunk_list *to);

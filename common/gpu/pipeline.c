@@ -205,9 +205,9 @@ static int finish_pack(struct sink *sink, void *packs) {
 
 int pipeline_save(struct workspace *workspace, const struct chunk_list *chunks,
                   struct store_writer *writer, struct progress *progress) {
-    enum codec wish = store_writer_codec(writer);
+    enum codec requested = store_writer_codec(writer);
     struct sink sink = {add_to_pack, finish_pack, writer, .floats_min = CHUNK_SIZE};
-    if (wish == CODEC_AUTO || wish == CODEC_FLOATS)
+    if (requested == CODEC_AUTO || requested == CODEC_FLOATS)
         sink.floats_min = store_writer_compresses(writer) ? WEIGHTS_SIZE_MIN : 0;
     return pipeline_drain(workspace, chunks, &sink, progress);
 }

@@ -33,16 +33,16 @@ static struct location *find(const struct tier *tier, struct hash hash) {
 }
 
 /* Takes whole huge pages, as many as there are up to `most`; none if that is less than `least`. */
-static uint64_t take_room(struct tier_space *room, uint64_t least, uint64_t most) {
-    uint64_t left = room->bytes, taken;
+static uint64_t take_space(struct tier_space *space, uint64_t least, uint64_t most) {
+    uint64_t left = space->bytes, taken;
     do
         taken = MIN(left / HUGE_PAGE * HUGE_PAGE, most);
-    while (taken >= least && !atomic_compare_exchange_weak(&room->bytes, &left, left - taken));
+    while (taken >= least && !atomic_compare_exchange_weak(&space->bytes, &left, left - taken));
     return taken >= least ? taken : 0;
 }
 
-/* Frees the pieces that are mostly dead, or that there is no room for, and forgets dead chunks. */
-static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier_space *room) {
+/* Frees the pieces that are mostly dead, or that there is no space for, and forgets dead chunks. */
+static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier_space *space) {
     AUTO_FREE struct {
         uint64_t live_bytes;
         uint32_t number;
@@ -62,7 +62,7 @@ static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier
     for (size_t i = 0; i < tier->count; i++) {
         struct tier_piece piece = tier->pieces[i];
         bool stays =
-            fates[i].live_bytes >= piece.size / 2 && take_room(room, piece.size, piece.size);
+            fates[i].live_bytes >= piece.size / 2 && take_space(space, piece.size, piece.size);
         fates[i].number = stays ? kept : UNPLACED;
         if (stays)
             tier->pieces[kept++] = piece;
@@ -87,7 +87,7 @@ static int prune(struct tier *tier, const struct chunk_list *chunks, struct tier
 struct filling {
     struct tier *tier;
     const struct workspace *workspace;
-    struct tier_space *room;
+    struct tier_space *space;
     pthread_mutex_t lock; /* for the list of pieces */
 };
 
@@ -109,7 +109,7 @@ static int list_piece(struct filling *filling, struct open_piece *piece) {
 
 static void close_piece(struct filling *filling, struct open_piece *piece) {
     size_t size = round_up(piece->used, HUGE_PAGE);
-    filling->room->bytes += piece->size - size;
+    filling->space->bytes += piece->size - size;
     if (piece->bytes) {
         if (size < piece->size)
             (void)munmap(piece->bytes + size, piece->size - size);
@@ -133,8 +133,8 @@ static int add_chunks(struct sink *sink, void **state, const struct hash *hashes
     for (size_t i = 0; i < count; i++) {
         if (!piece->bytes || piece->used + chunks[i].size > piece->size) {
             close_piece(filling, piece);
-            if (memory_available() < filling->room->spared_bytes ||
-                !(piece->size = take_room(filling->room, HUGE_PAGE, PIECE_SIZE)))
+            if (memory_available() < filling->space->headroom_bytes ||
+                !(piece->size = take_space(filling->space, HUGE_PAGE, PIECE_SIZE)))
                 return 1;
             TRY(list_piece(filling, piece));
         }
@@ -157,9 +157,9 @@ static int finish_piece(struct sink *sink, void *piece) {
 }
 
 int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
-              struct tier_space *room, struct progress *progress) {
+              struct tier_space *space, struct progress *progress) {
     CLEANUP(chunk_list_free) struct chunk_list lacking = {0};
-    TRY(prune(tier, chunks, room));
+    TRY(prune(tier, chunks, space));
     TRY(chunk_list_reserve(&lacking, chunks->count));
     for (size_t i = 0; i < chunks->count; i++) {
         struct location wanted = {.hash = chunks->hashes[i], .pack = UNPLACED, .size = CHUNK_SIZE};
@@ -169,7 +169,7 @@ int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk
         if (tier->index.count > known)
             chunk_list_add(&lacking, chunks->addresses[i], wanted.hash);
     }
-    struct filling filling = {tier, workspace, room, PTHREAD_MUTEX_INITIALIZER};
+    struct filling filling = {tier, workspace, space, PTHREAD_MUTEX_INITIALIZER};
     return pipeline_drain(workspace, &lacking,
                           &(struct sink){add_chunks, finish_piece, &filling, .floats_min = 0},
                           progress);

@@ -14,13 +14,13 @@ struct tier {
 /* What tiers may still take between them. */
 struct tier_space {
     _Atomic uint64_t bytes;
-    uint64_t spared_bytes; /* of the host's available memory, which others may be taking too */
+    uint64_t headroom_bytes; /* of the host's available memory, which others may be taking too */
 };
 
-/* Makes it hold as many of the chunks as `room` allows, and little else. Takes what it then
- * occupies from `room`. It must be freed if this fails. */
+/* Makes it hold as many of the chunks as `space` allows, and little else. Takes what it then
+ * occupies from `space`. It must be freed if this fails. */
 int tier_keep(struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,
-              struct tier_space *room, struct progress *progress);
+              struct tier_space *space, struct progress *progress);
 
 /* As pipeline_load(), but reads the snapshot only for what it lacks. */
 int tier_load(const struct tier *tier, struct workspace *workspace, const struct chunk_list *chunks,

@@ -4,8 +4,8 @@
 
 #include "common/base/util.h"
 
-int source_slice(const struct image_source *source, uint64_t offset, uint64_t size,
-                 struct image_source *ret_slice) {
+int bounded_slice(const struct image_source *source, uint64_t offset, uint64_t size,
+                  struct image_source *ret_slice) {
     if (offset > source->size || size > source->size - offset)
         return fail_malformed("a part of it lies past its end");
 
@@ -28,16 +28,16 @@ static int read_whole(const struct image_source *source, void *buffer) {
     return error ? fail_errno(error, "cannot read a module image") : 0;
 }
 
-int source_read(const struct image_source *source, uint64_t offset, uint64_t size, void *buffer) {
+int bounded_read(const struct image_source *source, uint64_t offset, uint64_t size, void *buffer) {
     struct image_source slice;
-    TRY(source_slice(source, offset, size, &slice));
+    TRY(bounded_slice(source, offset, size, &slice));
     return read_whole(&slice, buffer);
 }
 
-int source_copy(const struct image_source *source, uint64_t offset, uint64_t size,
-                void *ret_pointer) {
+int bounded_copy(const struct image_source *source, uint64_t offset, uint64_t size,
+                 void *ret_pointer) {
     struct image_source slice;
-    TRY(source_slice(source, offset, size, &slice));
+    TRY(bounded_slice(source, offset, size, &slice));
     AUTO_FREE char *copy = malloc(size + 1);
     if (!copy)
         return fail_memory();

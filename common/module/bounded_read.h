@@ -10,11 +10,11 @@ static inline struct image_source source_in_memory(const void *bytes, uint64_t s
     return (struct image_source){.bytes = bytes, .fd = -1, .size = size};
 }
 
-int source_slice(const struct image_source *source, uint64_t offset, uint64_t size,
-                 struct image_source *ret_slice);
+int bounded_slice(const struct image_source *source, uint64_t offset, uint64_t size,
+                  struct image_source *ret_slice);
 
-int source_read(const struct image_source *source, uint64_t offset, uint64_t size, void *buffer);
+int bounded_read(const struct image_source *source, uint64_t offset, uint64_t size, void *buffer);
 
 /* Stores at *ret_pointer a copy for the caller to free, aligned and followed by a NUL. */
-int source_copy(const struct image_source *source, uint64_t offset, uint64_t size,
-                void *ret_pointer);
+int bounded_copy(const struct image_source *source, uint64_t offset, uint64_t size,
+                 void *ret_pointer);

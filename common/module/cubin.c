@@ -25,7 +25,7 @@ uint64_t cubin_size(const void *bytes) {
     uint64_t size = MAX(header.e_shoff + count * sizeof first,
                         header.e_phoff + (uint64_t)header.e_phnum * header.e_phentsize);
 
-    /* Some of CUDA's own section types take no room in the file, so only the standard ones count.
+    /* Some of CUDA's own section types take no space in the file, so only the standard ones count.
      * NVIDIA's tools put both tables after all the sections anyway. */
     for (uint64_t i = 1; i < count; i++) {
         Elf64_Shdr section = section_at(bytes, &header, i);
@@ -39,22 +39,22 @@ static int copy_section(const struct cubin *cubin, uint64_t index, void *ret_poi
     if (index >= cubin->section_count)
         return fail_malformed("a section is missing");
     const Elf64_Shdr *section = &cubin->sections[index];
-    return source_copy(cubin->source, section->sh_offset, section->sh_size, ret_pointer);
+    return bounded_copy(cubin->source, section->sh_offset, section->sh_size, ret_pointer);
 }
 
 static int read_sections(struct cubin *cubin) {
     Elf64_Ehdr header;
     Elf64_Shdr first;
-    TRY(source_read(cubin->source, 0, sizeof header, &header));
+    TRY(bounded_read(cubin->source, 0, sizeof header, &header));
     if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
         header.e_machine != EM_CUDA || header.e_shentsize != sizeof first)
         return fail_malformed("it is not a 64-bit cubin");
 
-    TRY(source_read(cubin->source, header.e_shoff, sizeof first, &first));
+    TRY(bounded_read(cubin->source, header.e_shoff, sizeof first, &first));
     uint64_t count = count_sections(&header, &first);
     if (count > UINT32_MAX)
         return fail_malformed("it has too many sections");
-    TRY(source_copy(cubin->source, header.e_shoff, count * sizeof first, &cubin->sections));
+    TRY(bounded_copy(cubin->source, header.e_shoff, count * sizeof first, &cubin->sections));
     cubin->section_count = count;
 
     uint32_t names = header.e_shstrndx == SHN_XINDEX ? first.sh_link : header.e_shstrndx;

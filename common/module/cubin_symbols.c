@@ -23,17 +23,17 @@ struct place {
     uint64_t offset;
 };
 
-struct reading {
-    struct gathered *gathered;
+struct parser {
+    struct symbols_builder *builder;
     struct cubin cubin;
     const struct cubin_symbol *nccl_table;
     struct place *addresses; /* where the loader writes the address of data into a variable */
     size_t address_count, address_capacity;
 };
 
-static void reading_free(struct reading *reading) {
-    cubin_close(&reading->cubin);
-    free(reading->addresses);
+static void parser_free(struct parser *parser) {
+    cubin_close(&parser->cubin);
+    free(parser->addresses);
 }
 
 /* The other constant banks hold kernel parameters and the compiler's own tables. */
@@ -54,21 +54,21 @@ static bool is_call_or_return(const struct cubin_relocation *relocation) {
 }
 
 static int read_relocation(const struct cubin_relocation *relocation, void *context) {
-    struct reading *reading = context;
+    struct parser *parser = context;
     const struct cubin_symbol *symbol = relocation->symbol;
-    const struct cubin_symbol *table = reading->nccl_table;
+    const struct cubin_symbol *table = parser->nccl_table;
 
     if (table && relocation->section == table->section &&
         relocation->offset - table->offset < table->size)
         return 0;
     if (symbol->section == SHN_UNDEF && symbol->type == STT_FUNC) {
-        gather_call(reading->gathered, symbol->name, strlen(symbol->name));
-    } else if (holds_code(&reading->cubin, symbol->section)) {
-        reading->gathered->symbols.takes_function_address |= !is_call_or_return(relocation);
-    } else if (holds_variables(&reading->cubin, relocation->section)) {
-        TRY(array_reserve(&reading->addresses, &reading->address_capacity,
-                          reading->address_count + 1, sizeof *reading->addresses));
-        reading->addresses[reading->address_count++] =
+        symbols_add_call(parser->builder, symbol->name, strlen(symbol->name));
+    } else if (holds_code(&parser->cubin, symbol->section)) {
+        parser->builder->symbols.takes_function_address |= !is_call_or_return(relocation);
+    } else if (holds_variables(&parser->cubin, relocation->section)) {
+        TRY(array_reserve(&parser->addresses, &parser->address_capacity, parser->address_count + 1,
+                          sizeof *parser->addresses));
+        parser->addresses[parser->address_count++] =
             (struct place){relocation->section, relocation->offset};
     }
     return 0;
@@ -91,34 +91,34 @@ static int compare_symbol_to_place(const void *key, const void *item) {
     return inside ? 0 : order;
 }
 
-static int read_symbol(struct reading *reading, const struct cubin_symbol *symbol) {
-    if (symbol->section == SHN_UNDEF || symbol == reading->nccl_table)
+static int read_symbol(struct parser *parser, const struct cubin_symbol *symbol) {
+    if (symbol->section == SHN_UNDEF || symbol == parser->nccl_table)
         return 0;
     if (symbol->type == STT_FUNC && symbol->other & STO_CUDA_ENTRY)
-        return gather_kernel(reading->gathered, symbol->name, strlen(symbol->name));
+        return symbols_add_kernel(parser->builder, symbol->name, strlen(symbol->name));
     if ((symbol->type != STT_OBJECT && symbol->type != STT_CUDA_OBJECT) ||
-        !holds_variables(&reading->cubin, symbol->section))
+        !holds_variables(&parser->cubin, symbol->section))
         return 0;
 
-    reading->gathered->symbols.has_managed |= (symbol->other & STO_CUDA_MANAGED) != 0;
+    parser->builder->symbols.has_managed |= (symbol->other & STO_CUDA_MANAGED) != 0;
     bool holds_address =
-        reading->addresses && bsearch(symbol, reading->addresses, reading->address_count,
-                                      sizeof *reading->addresses, compare_symbol_to_place);
-    return gather_global(reading->gathered, symbol->name, strlen(symbol->name), symbol->size,
-                         holds_address);
+        parser->addresses && bsearch(symbol, parser->addresses, parser->address_count,
+                                     sizeof *parser->addresses, compare_symbol_to_place);
+    return symbols_add_global(parser->builder, symbol->name, strlen(symbol->name), symbol->size,
+                              holds_address);
 }
 
-int gather_cubin(struct gathered *gathered, const struct image_source *code) {
-    CLEANUP(reading_free) struct reading reading = {.gathered = gathered};
-    TRY(cubin_open(&reading.cubin, code));
-    for (size_t i = 0; i < reading.cubin.symbol_count; i++)
-        if (strcmp(reading.cubin.symbols[i].name, NCCL_TABLE) == 0)
-            reading.nccl_table = &reading.cubin.symbols[i];
-    gathered->symbols.is_nccl |= reading.nccl_table != NULL;
-    TRY(cubin_visit_relocations(&reading.cubin, read_relocation, &reading));
-    if (reading.addresses)
-        qsort(reading.addresses, reading.address_count, sizeof *reading.addresses, compare_places);
-    for (size_t i = 0; i < reading.cubin.symbol_count; i++)
-        TRY(read_symbol(&reading, &reading.cubin.symbols[i]));
+int symbols_add_cubin(struct symbols_builder *builder, const struct image_source *code) {
+    CLEANUP(parser_free) struct parser parser = {.builder = builder};
+    TRY(cubin_open(&parser.cubin, code));
+    for (size_t i = 0; i < parser.cubin.symbol_count; i++)
+        if (strcmp(parser.cubin.symbols[i].name, NCCL_TABLE) == 0)
+            parser.nccl_table = &parser.cubin.symbols[i];
+    builder->symbols.is_nccl |= parser.nccl_table != NULL;
+    TRY(cubin_visit_relocations(&parser.cubin, read_relocation, &parser));
+    if (parser.addresses)
+        qsort(parser.addresses, parser.address_count, sizeof *parser.addresses, compare_places);
+    for (size_t i = 0; i < parser.cubin.symbol_count; i++)
+        TRY(read_symbol(&parser, &parser.cubin.symbols[i]));
     return 0;
 }

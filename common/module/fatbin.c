@@ -31,20 +31,20 @@ uint64_t fatbin_size(const void *bytes) {
 
 static int walk_start(const struct image_source *source, struct walk *walk) {
     struct fatbin_header header;
-    TRY(source_read(source, 0, sizeof header, &header));
+    TRY(bounded_read(source, 0, sizeof header, &header));
     if (header.version != 1)
         return fail(OUTCOME_REFUSED, "a fatbin has the unknown version %u", header.version);
-    return source_slice(source, header.header_size, header.entries_size, &walk->rest);
+    return bounded_slice(source, header.header_size, header.entries_size, &walk->rest);
 }
 
 static int walk_step(struct walk *walk) {
     struct fatbin_entry *entry = &walk->entry;
-    TRY(source_read(&walk->rest, 0, sizeof *entry, entry));
+    TRY(bounded_read(&walk->rest, 0, sizeof *entry, entry));
     if (entry->header_size < sizeof *entry)
         return fail_malformed("a fatbin entry's header is too short");
-    TRY(source_slice(&walk->rest, entry->header_size, entry->payload_size, &walk->payload));
+    TRY(bounded_slice(&walk->rest, entry->header_size, entry->payload_size, &walk->payload));
     uint64_t size = entry->header_size + entry->payload_size;
-    return source_slice(&walk->rest, size, walk->rest.size - size, &walk->rest);
+    return bounded_slice(&walk->rest, size, walk->rest.size - size, &walk->rest);
 }
 
 static bool suits(const struct fatbin_entry *entry, unsigned capability) {
@@ -89,7 +89,7 @@ static int find_best_rank(const struct image_source *source, unsigned capability
 static int decompress(const struct walk *walk, char *plain) {
     const struct fatbin_entry *entry = &walk->entry;
     AUTO_FREE char *packed = NULL;
-    TRY(source_copy(&walk->payload, 0, entry->compressed_size, &packed));
+    TRY(bounded_copy(&walk->payload, 0, entry->compressed_size, &packed));
 
     size_t size;
     if (entry->flags & FATBIN_FLAG_ZSTD)

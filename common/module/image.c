@@ -68,7 +68,7 @@ bool image_is_linked_at_load(const void *loaded, unsigned capability) {
 int image_visit_code(const struct image_source *source, unsigned capability, code_visitor *visit,
                      void *context) {
     char magic[sizeof(uint32_t)];
-    TRY(source_read(source, 0, sizeof magic, magic));
+    TRY(bounded_read(source, 0, sizeof magic, magic));
     enum image_format format = format_of(magic);
     return format == FORMAT_FATBIN ? fatbin_visit_code(source, capability, visit, context)
                                    : visit(format, source, context);

@@ -39,8 +39,8 @@ struct image_symbols {
 };
 
 /* The symbols of the code that the driver may pick for this compute capability (90 for 9.0): the
- * union, if there is doubt. Safe on any bytes. Refuses an image whose symbols it cannot be sure
- * of; one with no code for this device has none. Globals and kernels are sorted by name. */
+ * union, if it may pick several. Safe on any bytes. Refuses an image whose symbols it cannot be
+ * sure of; one with no code for this device has none. Globals and kernels are sorted by name. */
 int image_symbols_read(const struct image_source *source, unsigned capability,
                        struct image_symbols *ret_symbols);
 void image_symbols_free(struct image_symbols *symbols);

@@ -7,8 +7,8 @@
 #include "common/module/ptx_tokens.h"
 #include "common/module/symbols.h"
 
-struct reading {
-    struct gathered *gathered;
+struct parser {
+    struct symbols_builder *builder;
     struct token token;
     size_t depth;    /* of braces; 0 outside functions */
     void *functions; /* a tsearch tree of pointers into the text, at their names */
@@ -25,8 +25,8 @@ static void keep_key(void *key) {
     (void)key;
 }
 
-static void reading_free(struct reading *reading) {
-    tdestroy(reading->functions, keep_key);
+static void parser_free(struct parser *parser) {
+    tdestroy(parser->functions, keep_key);
 }
 
 static int compare_names(const void *left_text, const void *right_text) {
@@ -36,8 +36,8 @@ static int compare_names(const void *left_text, const void *right_text) {
     return memcmp(left.text, right.text, left.length);
 }
 
-static int read_function(struct reading *reading, bool is_extern) {
-    struct token *token = &reading->token;
+static int read_function(struct parser *parser, bool is_extern) {
+    struct token *token = &parser->token;
     bool is_kernel = token_is(*token, ".entry");
     do {
         token_advance(token);
@@ -51,11 +51,12 @@ static int read_function(struct reading *reading, bool is_extern) {
     token_advance(token);
     token_skip_parentheses(token); /* parameters, which can say .ptr .global */
 
-    if (!tsearch(name.text, &reading->functions, compare_names))
+    if (!tsearch(name.text, &parser->functions, compare_names))
         return fail_memory();
     if (is_extern)
-        gather_call(reading->gathered, name.text, name.length);
-    return is_kernel && !is_extern ? gather_kernel(reading->gathered, name.text, name.length) : 0;
+        symbols_add_call(parser->builder, name.text, name.length);
+    return is_kernel && !is_extern ? symbols_add_kernel(parser->builder, name.text, name.length)
+                                   : 0;
 }
 
 static struct variable_type read_type(struct token *token) {
@@ -87,96 +88,95 @@ static uint64_t read_array_size(struct token *token, uint64_t size) {
 }
 
 /* Reads up to the comma or semicolon that ends it, and returns whether it names a variable. */
-static bool read_initialiser(struct reading *reading) {
-    struct token *token = &reading->token;
+static bool read_initialiser(struct parser *parser) {
+    struct token *token = &parser->token;
     bool names_variable = false;
     for (long depth = 0; token->length && !token_is(*token, ";"); token_advance(token)) {
         if (depth == 0 && token_is(*token, ","))
             break;
         depth += token_is(*token, "{") - token_is(*token, "}");
         names_variable |= token_is_name(*token) && !token_is(*token, "generic") &&
-                          !tfind(token->text, &reading->functions, compare_names);
+                          !tfind(token->text, &parser->functions, compare_names);
     }
     return names_variable;
 }
 
-static int read_variable(struct reading *reading, const struct variable_type *type,
-                         bool is_extern) {
-    struct token name = reading->token;
+static int read_variable(struct parser *parser, const struct variable_type *type, bool is_extern) {
+    struct token name = parser->token;
     if (!token_is_name(name))
         return fail_malformed("a PTX variable has no name");
-    token_advance(&reading->token);
-    if (token_is(reading->token, "<"))
+    token_advance(&parser->token);
+    if (token_is(parser->token, "<"))
         return fail(OUTCOME_REFUSED, "PTX declares the numbered variables %.*s<>", (int)name.length,
                     name.text);
-    uint64_t size = read_array_size(&reading->token, type->size);
-    bool holds_address = read_initialiser(reading);
+    uint64_t size = read_array_size(&parser->token, type->size);
+    bool holds_address = read_initialiser(parser);
 
     /* The host cannot name a function's own variable, so a constant one never changes. */
-    if (is_extern || type->is_opaque || (reading->depth && type->is_constant))
+    if (is_extern || type->is_opaque || (parser->depth && type->is_constant))
         return 0;
-    if (reading->depth)
+    if (parser->depth)
         return fail(OUTCOME_REFUSED,
                     "PTX declares the variable %.*s inside a function, where the driver cannot "
                     "look it up",
                     (int)name.length, name.text);
-    reading->gathered->symbols.has_managed |= type->is_managed;
-    return gather_global(reading->gathered, name.text, name.length, size, holds_address);
+    parser->builder->symbols.has_managed |= type->is_managed;
+    return symbols_add_global(parser->builder, name.text, name.length, size, holds_address);
 }
 
-static int read_declaration(struct reading *reading, bool is_extern) {
-    struct variable_type type = read_type(&reading->token);
+static int read_declaration(struct parser *parser, bool is_extern) {
+    struct variable_type type = read_type(&parser->token);
     do
-        TRY(read_variable(reading, &type, is_extern));
-    while (token_accept(&reading->token, ","));
-    return token_accept(&reading->token, ";") ? 0 : fail_malformed("a PTX declaration has no end");
+        TRY(read_variable(parser, &type, is_extern));
+    while (token_accept(&parser->token, ","));
+    return token_accept(&parser->token, ";") ? 0 : fail_malformed("a PTX declaration has no end");
 }
 
-static void read_target(struct reading *reading) {
+static void read_target(struct parser *parser) {
     do {
-        reading->is_debug |= token_is(reading->token, "debug");
-        token_advance(&reading->token);
-    } while (token_accept(&reading->token, ","));
+        parser->is_debug |= token_is(parser->token, "debug");
+        token_advance(&parser->token);
+    } while (token_accept(&parser->token, ","));
 }
 
 /* An instruction's suffixes may be written apart from it, as in `ld .global .u32`. */
-static void skip_token(struct reading *reading) {
-    struct token *token = &reading->token, skipped = *token;
-    reading->calls_indirectly |=
+static void skip_token(struct parser *parser) {
+    struct token *token = &parser->token, skipped = *token;
+    parser->calls_indirectly |=
         token_is(skipped, ".callprototype") || token_is(skipped, ".calltargets");
-    reading->depth += token_is(skipped, "{");
-    reading->depth -= reading->depth && token_is(skipped, "}");
+    parser->depth += token_is(skipped, "{");
+    parser->depth -= parser->depth && token_is(skipped, "}");
     token_advance(token);
-    while (reading->depth && token_is_name(skipped) && token->text[0] == '.')
+    while (parser->depth && token_is_name(skipped) && token->text[0] == '.')
         token_advance(token);
 }
 
-static int read_next(struct reading *reading) {
-    struct token *token = &reading->token;
+static int read_next(struct parser *parser) {
+    struct token *token = &parser->token;
     bool is_extern = token_accept(token, ".extern");
     if (token_is(*token, ".entry") || token_is(*token, ".func"))
-        return read_function(reading, is_extern);
+        return read_function(parser, is_extern);
     if (token_is(*token, ".global") || token_is(*token, ".const"))
-        return read_declaration(reading, is_extern);
+        return read_declaration(parser, is_extern);
     if (token_accept(token, ".target"))
-        read_target(reading);
+        read_target(parser);
     else
-        skip_token(reading);
+        skip_token(parser);
     return 0;
 }
 
-int gather_ptx(struct gathered *gathered, const struct image_source *code) {
+int symbols_add_ptx(struct symbols_builder *builder, const struct image_source *code) {
     AUTO_FREE char *text = NULL;
-    TRY(source_copy(code, 0, code->size, &text));
-    CLEANUP(reading_free) struct reading reading = {.gathered = gathered, .token = token_at(text)};
-    if (!token_is(reading.token, ".version"))
+    TRY(bounded_copy(code, 0, code->size, &text));
+    CLEANUP(parser_free) struct parser parser = {.builder = builder, .token = token_at(text)};
+    if (!token_is(parser.token, ".version"))
         return fail(OUTCOME_REFUSED, "a module image is not a cubin, a fatbin or PTX");
-    while (reading.token.length)
-        TRY(read_next(&reading));
-    if (reading.depth)
+    while (parser.token.length)
+        TRY(read_next(&parser));
+    if (parser.depth)
         return fail_malformed("a PTX function has no end");
 
     /* Otherwise the compiler turns function pointers into indexes, which never change. */
-    gathered->symbols.takes_function_address |= reading.is_debug && reading.calls_indirectly;
+    builder->symbols.takes_function_address |= parser.is_debug && parser.calls_indirectly;
     return 0;
 }

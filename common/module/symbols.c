@@ -6,10 +6,10 @@
 #include "common/base/util.h"
 #include "common/module/code.h"
 
-int gather_global(struct gathered *gathered, const char *name, size_t length, uint64_t size,
-                  bool holds_address) {
-    struct image_symbols *symbols = &gathered->symbols;
-    TRY(array_reserve(&symbols->globals, &gathered->global_capacity, symbols->global_count + 1,
+int symbols_add_global(struct symbols_builder *builder, const char *name, size_t length,
+                       uint64_t size, bool holds_address) {
+    struct image_symbols *symbols = &builder->symbols;
+    TRY(array_reserve(&symbols->globals, &builder->global_capacity, symbols->global_count + 1,
                       sizeof *symbols->globals));
     char *copy = strndup(name, length);
     if (!copy)
@@ -18,9 +18,9 @@ int gather_global(struct gathered *gathered, const char *name, size_t length, ui
     return 0;
 }
 
-int gather_kernel(struct gathered *gathered, const char *name, size_t length) {
-    struct image_symbols *symbols = &gathered->symbols;
-    TRY(array_reserve(&symbols->kernels, &gathered->kernel_capacity, symbols->kernel_count + 1,
+int symbols_add_kernel(struct symbols_builder *builder, const char *name, size_t length) {
+    struct image_symbols *symbols = &builder->symbols;
+    TRY(array_reserve(&symbols->kernels, &builder->kernel_capacity, symbols->kernel_count + 1,
                       sizeof *symbols->kernels));
     char *copy = strndup(name, length);
     if (!copy)
@@ -30,7 +30,7 @@ int gather_kernel(struct gathered *gathered, const char *name, size_t length) {
     return 0;
 }
 
-void gather_call(struct gathered *gathered, const char *name, size_t length) {
+void symbols_add_call(struct symbols_builder *builder, const char *name, size_t length) {
     static const struct {
         const char *text;
         bool is_prefix;
@@ -49,7 +49,7 @@ void gather_call(struct gathered *gathered, const char *name, size_t length) {
         size_t wanted = strlen(heap_users[i].text);
         if ((length == wanted || (length > wanted && heap_users[i].is_prefix)) &&
             memcmp(name, heap_users[i].text, wanted) == 0)
-            gathered->symbols.uses_heap = true;
+            builder->symbols.uses_heap = true;
     }
 }
 
@@ -92,21 +92,22 @@ static void merge_kernels(struct image_symbols *symbols) {
     symbols->kernel_count = kept;
 }
 
-static int gather_code(enum image_format format, const struct image_source *code, void *gathered) {
-    return format == FORMAT_CUBIN ? gather_cubin(gathered, code) : gather_ptx(gathered, code);
+static int add_code(enum image_format format, const struct image_source *code, void *builder) {
+    return format == FORMAT_CUBIN ? symbols_add_cubin(builder, code)
+                                  : symbols_add_ptx(builder, code);
 }
 
 int image_symbols_read(const struct image_source *source, unsigned capability,
                        struct image_symbols *ret_symbols) {
-    struct gathered gathered = {0};
-    int result = image_visit_code(source, capability, gather_code, &gathered);
+    struct symbols_builder builder = {0};
+    int result = image_visit_code(source, capability, add_code, &builder);
     if (result < 0) {
-        image_symbols_free(&gathered.symbols);
+        image_symbols_free(&builder.symbols);
         return result;
     }
-    merge_globals(&gathered.symbols);
-    merge_kernels(&gathered.symbols);
-    *ret_symbols = gathered.symbols;
+    merge_globals(&builder.symbols);
+    merge_kernels(&builder.symbols);
+    *ret_symbols = builder.symbols;
     return 0;
 }
 

@@ -10,7 +10,7 @@
 
 #define ARENA_STEP (2 * MIB)
 #define ADDRESS_SPACE_END ((uint64_t)1 << 47)
-#define DURATION_MAX_MS (UINT64_MAX / NS_PER_MS / 4) /* leaves room to add it to a clock */
+#define DURATION_MAX_MS (UINT64_MAX / NS_PER_MS / 4) /* so that it can be added to a clock */
 
 struct unit {
     const char *name;

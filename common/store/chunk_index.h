@@ -24,10 +24,10 @@ struct index {
     size_t slot_count;
 };
 
-/* Makes room for `more` locations. Moves those that are there. */
+/* Reserves space for `more` locations. Moves those that are there. */
 int index_reserve(struct index *index, size_t more);
 
-/* Uses reserved room. If the hash is already there, that location stays and is returned. */
+/* Uses reserved space. If the hash is already there, that location stays and is returned. */
 struct location *index_add(struct index *index, const struct location *location);
 
 /* NULL if it is not there. */

@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 #define PROBE_BYTES (16 * MIB)
-#define PROBE_MARGIN 2 /* a disk reads faster than it writes, and a doubt must favour no codec */
+#define PROBE_MARGIN                                                                               \
+    2 /* a disk reads faster than it writes, and a close call must favour no codec */
 #define THREADS_MAX 16
 #define SAMPLE_PERIOD 32 /* chunks */
 
@@ -17,9 +18,9 @@ struct compressor {
 };
 
 bool compress_is_possible(const struct compress_policy *policy) {
-    if (policy->wish == CODEC_AUTO)
+    if (policy->requested == CODEC_AUTO)
         return policy->awaits_disk && !file_is_in_memory(policy->store->root);
-    return policy->wish == CODEC_LZ4 || policy->wish == CODEC_ZSTD;
+    return policy->requested == CODEC_LZ4 || policy->requested == CODEC_ZSTD;
 }
 
 void compressor_free(struct compressor *compressor) {
@@ -75,18 +76,19 @@ static enum codec sample(struct compressor *compressor, const void *raw, double 
 
 void compress_chunk(struct compress_policy *policy, struct compressor **compressor,
                     struct packed *chunk) {
-    if (chunk->size != CHUNK_SIZE || policy->wish == CODEC_NONE || policy->wish == CODEC_FLOATS)
+    if (chunk->size != CHUNK_SIZE || policy->requested == CODEC_NONE ||
+        policy->requested == CODEC_FLOATS)
         return;
     /* A small snapshot could not win the probe's time back. */
-    if (policy->wish == CODEC_AUTO &&
+    if (policy->requested == CODEC_AUTO &&
         (!policy->awaits_disk || policy->seen_chunks++ < 2 * PROBE_BYTES / CHUNK_SIZE))
         return;
     if (!*compressor && !(*compressor = calloc(1, sizeof **compressor)))
         return;
 
     struct compressor *own = *compressor;
-    if (policy->wish != CODEC_AUTO)
-        own->choice = policy->wish;
+    if (policy->requested != CODEC_AUTO)
+        own->choice = policy->requested;
     else if (own->turn++ % SAMPLE_PERIOD == 0)
         own->choice = sample(own, chunk->bytes, medium_cost(policy));
     size_t size = codec_encode(&own->encoder, own->choice, chunk->bytes);

@@ -9,7 +9,7 @@
 /* One for a writer. Start from {0}, with the first three and the lock filled in. */
 struct compress_policy {
     const struct store *store;
-    enum codec wish;
+    enum codec requested;
     bool awaits_disk; /* otherwise the medium is the page cache, which no codec can keep up with */
     atomic_size_t seen_chunks;
     pthread_mutex_t lock;

@@ -1,5 +1,5 @@
-/* A pack is trusted or rejected as a whole, so whatever a snapshot names is whole, and the snapshot
- * can vouch for it. The stock's lock is never held across I/O. */
+/* A pack is trusted or rejected as a whole, so whatever a snapshot names is whole, and later
+ * writers can trust it. The lock is never held across I/O. */
 #include "common/store/dedup.h"
 
 #include <stdatomic.h>
@@ -19,8 +19,8 @@
 #define REHASH_THREADS_MAX 16
 
 /* In a crowded store. */
-#define SCOUTED_PACKS_MAX 16384
-#define SOUGHT_CHUNKS_MAX 1024 /* of a longer list, only the landmarks are looked up */
+#define LOOKED_UP_PACKS_MAX 16384
+#define SOUGHT_CHUNKS_MAX 1024 /* of a longer list, only the sampled hashes are looked up */
 
 enum trust {
     TRUST_SUSPECT, /* must be rehashed first */
@@ -31,7 +31,7 @@ enum trust {
 struct old_pack {
     struct pack_record record;
     _Atomic enum trust trust;
-    pthread_mutex_t rehashing; /* held by the one thread that settles a doubt */
+    pthread_mutex_t rehashing; /* held by the one thread that rehashes it */
     uint64_t used_bytes;
 };
 
@@ -39,7 +39,7 @@ struct dedup {
     const struct store *store;
     struct pack_refs pack_refs;
     struct disk_index disk_index;
-    struct disk_lookup disk_lookup;
+    struct disk_index_lookup lookup;
     struct old_pack *packs; /* they never move, as one thread may add some while others use them */
     atomic_size_t pack_count;
     size_t pack_capacity;
@@ -108,7 +108,7 @@ static int load_all_packs(struct dedup *dedup) {
         chunks += pack_refs->records[i].ref.chunk_count;
     }
     qsort(order, pack_refs->count, sizeof(void *), compare_newness);
-    TRY(index_reserve(&dedup->index, chunks + chunks / 16)); /* with room for a few changes */
+    TRY(index_reserve(&dedup->index, chunks + chunks / 16)); /* and a few changes */
     for (size_t i = 0; i < pack_refs->count; i++)
         TRY(load_pack(dedup, order[i]));
     return 0;
@@ -116,18 +116,18 @@ static int load_all_packs(struct dedup *dedup) {
 
 static int load_packs(struct dedup *dedup, const struct store_writer_options *options) {
     TRY(disk_index_start(&dedup->disk_index, dedup->store, options->replaces, &dedup->pack_refs));
-    /* Rewriting a pack that the collector could not then delete would only add to the store. */
+    /* Rewriting a pack that gc could not then delete would only add to the store. */
     dedup->drops_sparse = options->replaces && !dedup->pack_refs.incomplete;
-    dedup->is_crowded = disk_index_are_open(&dedup->disk_index);
-    dedup->pack_capacity = dedup->is_crowded ? SCOUTED_PACKS_MAX : dedup->pack_refs.count;
+    dedup->is_crowded = disk_index_is_open(&dedup->disk_index);
+    dedup->pack_capacity = dedup->is_crowded ? LOOKED_UP_PACKS_MAX : dedup->pack_refs.count;
     dedup->packs = malloc((dedup->pack_capacity + 1) * sizeof *dedup->packs);
     if (!dedup->packs)
         return fail_memory();
     if (!dedup->is_crowded)
         return load_all_packs(dedup);
     /* Now, while the program still runs. */
-    TRY(disk_lookup_snapshot(&dedup->disk_lookup, options->follows));
-    TRY(disk_lookup_snapshot(&dedup->disk_lookup, options->replaces));
+    TRY(disk_index_lookup_snapshot(&dedup->lookup, options->follows));
+    TRY(disk_index_lookup_snapshot(&dedup->lookup, options->replaces));
     return index_reserve(&dedup->index, dedup->index.count / 16);
 }
 
@@ -138,8 +138,8 @@ int dedup_new(const struct store *store, const struct store_writer_options *opti
         return fail_memory();
     *dedup = (struct dedup){.store = store,
                             .disk_index = DISK_INDEX_CLOSED,
-                            .disk_lookup = {&dedup->disk_index, &dedup->pack_refs, load_pack, dedup,
-                                            .lock = PTHREAD_MUTEX_INITIALIZER},
+                            .lookup = {&dedup->disk_index, &dedup->pack_refs, load_pack, dedup,
+                                       .lock = PTHREAD_MUTEX_INITIALIZER},
                             .rereads = options->reread,
                             .lock = PTHREAD_MUTEX_INITIALIZER};
     int result = load_packs(dedup, options);
@@ -153,7 +153,7 @@ int dedup_new(const struct store *store, const struct store_writer_options *opti
 void dedup_free(struct dedup *dedup) {
     if (!dedup)
         return;
-    disk_lookup_free(&dedup->disk_lookup);
+    disk_index_lookup_free(&dedup->lookup);
     disk_index_close(&dedup->disk_index);
     pack_refs_free(&dedup->pack_refs);
     index_free(&dedup->index);
@@ -169,7 +169,7 @@ struct disk_index *dedup_disk_index(struct dedup *dedup) {
     return &dedup->disk_index;
 }
 
-/* For a chunk in a pack that is not trusted, the hints may know a newer copy. */
+/* For a chunk in a pack that is not trusted, the disk index may know a newer copy. */
 static bool is_known(struct dedup *dedup, struct hash hash) {
     LOCK_SCOPE(&dedup->lock);
     const struct location *location = index_find(&dedup->index, hash);
@@ -177,10 +177,11 @@ static bool is_known(struct dedup *dedup, struct hash hash) {
     return old ? old->trust == TRUST_WHOLE : location || hash_is_of_zeros(hash);
 }
 
-/* In a crowded store, loads the table of the pack that has the chunk, if the hints know it. */
+/* In a crowded store, loads the table of the pack that has the chunk, if the disk index knows
+ * it. */
 static int seek(struct dedup *dedup, struct hash hash) {
     return dedup->is_crowded && !is_known(dedup, hash)
-               ? disk_lookup_chunk(&dedup->disk_lookup, hash)
+               ? disk_index_lookup_chunk(&dedup->lookup, hash)
                : 0;
 }
 
@@ -322,7 +323,7 @@ static int rehash_some(void *context, unsigned worker) {
     return 0;
 }
 
-static int settle_doubts(struct dedup *dedup) {
+static int check_suspects(struct dedup *dedup) {
     unsigned suspect = 0;
     for (size_t i = 0; i < dedup->pack_count; i++)
         suspect += awaits_rehash(dedup, &dedup->packs[i]);
@@ -330,15 +331,15 @@ static int settle_doubts(struct dedup *dedup) {
     return run_parallel(MIN(suspect, threads), rehash_some, &(struct rehashing){.dedup = dedup});
 }
 
-/* Promises the chunks that lie in rejected packs, and in sparse ones if the disk has the room. */
+/* Promises the chunks that lie in rejected packs, and in sparse ones if the disk has the space. */
 static int leave_bad_packs(struct dedup *dedup, const struct hash *hashes, size_t count,
-                           uint64_t room, bool *ret_missing) {
+                           uint64_t space, bool *ret_missing) {
     LOCK_SCOPE(&dedup->lock);
     uint64_t moving = 0;
     for (const struct old_pack *old = dedup->packs; old < dedup->packs + dedup->pack_count; old++)
         if (old->trust == TRUST_NONE || is_sparse(dedup, old))
             moving += old->used_bytes;
-    if (dedup->promised_bytes + moving > room)
+    if (dedup->promised_bytes + moving > space)
         dedup->drops_sparse = false;
 
     for (size_t i = 0; moving && i < count; i++) {
@@ -352,12 +353,12 @@ static int leave_bad_packs(struct dedup *dedup, const struct hash *hashes, size_
     return 0;
 }
 
-int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uint64_t room,
+int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uint64_t space,
                bool *ret_missing) {
     TRY(seek_many(dedup, hashes, count));
     TRY(read_existing(dedup, hashes, count, ret_missing));
-    TRY(settle_doubts(dedup));
-    return leave_bad_packs(dedup, hashes, count, room, ret_missing);
+    TRY(check_suspects(dedup));
+    return leave_bad_packs(dedup, hashes, count, space, ret_missing);
 }
 
 /* Sets *ret_suspect instead of answering, if the answer depends on that pack. */
@@ -381,7 +382,7 @@ int dedup_claim(struct dedup *dedup, struct hash hash, size_t size) {
         return 1;
     TRY(seek(dedup, hash));
     struct old_pack *suspect;
-    for (;;) { /* another thread may meanwhile find a newer copy, in another doubted pack */
+    for (;;) { /* another thread may meanwhile find a newer copy, in another suspect pack */
         int result = try_use(dedup, hash, size, &suspect);
         if (!suspect)
             return result;

@@ -17,8 +17,8 @@ void dedup_free(struct dedup *dedup);
 const struct pack_refs *dedup_pack_refs(const struct dedup *dedup);
 struct disk_index *dedup_disk_index(struct dedup *dedup);
 
-/* As store_writer_need(), given the bytes that the disk has room for. */
-int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uint64_t room,
+/* As store_writer_need(), given the bytes that the disk has space for. */
+int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uint64_t space,
                bool *ret_missing);
 
 /* As store_writer_lacks() and store_writer_holds(). */

@@ -12,7 +12,7 @@
 #include "common/store/manifest.h"
 
 #define STRAY_AGE_NS (3600 * NS_PER_S)
-#define TURN_POLL_NS (2 * NS_PER_MS)
+#define LOCK_POLL_NS (2 * NS_PER_MS)
 #define GIVE_WAY_NS (5 * NS_PER_S)
 #define GIVE_WAY_BRIEFLY_NS NS_PER_S
 
@@ -30,7 +30,7 @@ static int check_one_owner(const struct store *store) {
     return 0;
 }
 
-/* Waits out another forgetter, which unlike a pin excludes a shared lock too. */
+/* Waits out another store_forget(), which unlike a pin excludes a shared lock too. */
 static bool forgotten_meanwhile(const struct store *store, const char *id, int fd) {
     return file_lock(fd, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS) == 0 &&
            !manifest_is_listed(store, id);
@@ -88,7 +88,7 @@ struct sweep {
     int folder;
     const char *suffix;
     const struct pack_refs *pack_refs;
-    struct gc_options *gc_options;
+    struct gc_options *gc;
     bool has_synced;
 };
 
@@ -100,16 +100,15 @@ static int delete_file(void *context, const char *name) {
     struct stat status = {0};
     (void)fstatat(sweep->folder, name, &status, AT_SYMLINK_NOFOLLOW);
     if (unlinkat(sweep->folder, name, 0) == 0)
-        sweep->gc_options->freed_bytes += (uint64_t)status.st_size;
+        sweep->gc->freed_bytes += (uint64_t)status.st_size;
     else if (errno != ENOENT)
         return fail_errno(errno, "cannot delete %s from the store %s", name, sweep->store->path);
     return 0;
 }
 
 static int delete_all(const struct store *store, int folder, const char *suffix,
-                      struct gc_options *gc_options) {
-    return folder_each(folder, delete_file,
-                       &(struct sweep){store, folder, suffix, .gc_options = gc_options});
+                      struct gc_options *gc) {
+    return folder_each(folder, delete_file, &(struct sweep){store, folder, suffix, .gc = gc});
 }
 
 /* Freeing a pack's pages is slow, so under the lock it only loses its name. */
@@ -119,19 +118,19 @@ static int retire_pack(void *context, const char *name) {
     if (!file_name_parse(name, PACK_SUFFIX, &id) || pack_refs_has(sweep->pack_refs, id))
         return 0;
     /* Or a power cut could bring a forgotten snapshot back without its packs. A full disk may
-     * refuse the sync, and must be collected all the same. */
+     * refuse the sync, and needs its gc all the same. */
     if (!sweep->has_synced)
         (void)file_sync(sweep->store->snapshots);
     sweep->has_synced = true;
     if (renameat(sweep->folder, name, sweep->folder, file_name(id, DEAD_SUFFIX).text) == 0)
         return 0;
-    return delete_file(context, name); /* a full disk may have no room for the new name */
+    return delete_file(context, name); /* a full disk may have no space for the new name */
 }
 
-/* An flock has no queue, so writers that overlap would keep a collector out for ever. One that
- * waits therefore locks packs/, as a sign to those that have not begun. Safety never rests on it,
- * and it takes no disk space. */
-static int open_sign(const struct store *store) {
+/* An flock has no queue, so writers that overlap would keep gc out for ever. While it waits, it
+ * therefore locks packs/, to tell those that have not begun. Safety never rests on it, and it takes
+ * no disk space. */
+static int open_wait_lock(const struct store *store) {
     return file_open(store->packs, ".", O_RDONLY | O_DIRECTORY);
 }
 
@@ -139,30 +138,29 @@ void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline
     uint64_t now_ns = monotonic_ns();
     uint64_t most_ns = is_urgent ? GIVE_WAY_BRIEFLY_NS : GIVE_WAY_NS;
     uint64_t left_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
-    AUTO_LOCKED_FILE int sign = open_sign(store);
-    (void)file_lock(sign, LOCK_SH, now_ns + MIN(most_ns, left_ns / 2));
+    AUTO_LOCKED_FILE int wait_lock = open_wait_lock(store);
+    (void)file_lock(wait_lock, LOCK_SH, now_ns + MIN(most_ns, left_ns / 2));
 }
 
 /* Returns 0 or an errno. */
-static int await_turn(const struct store *store, int lock, const struct gc_options *gc_options) {
-    AUTO_LOCKED_FILE int sign = -1;
+static int await_lock(const struct store *store, int lock, const struct gc_options *gc) {
+    AUTO_LOCKED_FILE int wait_lock = -1;
     int error;
     while ((error = file_lock(lock, LOCK_EX, 0)) == EWOULDBLOCK &&
-           monotonic_ns() < gc_options->deadline_ns &&
-           !(gc_options->gives_up && gc_options->gives_up())) {
-        if (sign < 0)
-            sign = open_sign(store);
-        (void)file_lock(sign, LOCK_EX, 0);
-        sleep_ns(TURN_POLL_NS);
+           monotonic_ns() < gc->deadline_ns && !(gc->gives_up && gc->gives_up())) {
+        if (wait_lock < 0)
+            wait_lock = open_wait_lock(store);
+        (void)file_lock(wait_lock, LOCK_EX, 0);
+        sleep_ns(LOCK_POLL_NS);
     }
     return error;
 }
 
-static int retire_garbage(const struct store *store, struct gc_options *gc_options) {
+static int retire_garbage(const struct store *store, struct gc_options *gc) {
     AUTO_LOCKED_FILE int lock =
         store->root < 0 ? -ENOENT : file_open(store->root, MARKER_NAME, O_RDWR);
-    int error = lock < 0 ? -lock : await_turn(store, lock, gc_options);
-    gc_options->met_writer = error == EWOULDBLOCK;
+    int error = lock < 0 ? -lock : await_lock(store, lock, gc);
+    gc->met_writer = error == EWOULDBLOCK;
     if (error == ENOENT || error == EWOULDBLOCK)
         return 0;
     if (error)
@@ -170,19 +168,18 @@ static int retire_garbage(const struct store *store, struct gc_options *gc_optio
 
     AUTO_PACK_REFS struct pack_refs pack_refs = {0};
     TRY(disk_index_read_pack_refs(&pack_refs, store));
-    gc_options->met_unreadable = pack_refs.incomplete;
+    gc->met_unreadable = pack_refs.incomplete;
     if (pack_refs.incomplete || store->snapshots < 0)
         return 0;
-    TRY(delete_all(store, store->snapshots, PART_SUFFIX, gc_options));
-    return folder_each(
-        store->packs, retire_pack,
-        &(struct sweep){store, store->packs, PACK_SUFFIX, &pack_refs, .gc_options = gc_options});
+    TRY(delete_all(store, store->snapshots, PART_SUFFIX, gc));
+    return folder_each(store->packs, retire_pack,
+                       &(struct sweep){store, store->packs, PACK_SUFFIX, &pack_refs, .gc = gc});
 }
 
-int store_gc_with(struct store *store, struct gc_options *gc_options) {
+int store_gc_with(struct store *store, struct gc_options *gc) {
     TRY(check_one_owner(store));
-    TRY(retire_garbage(store, gc_options));
-    return delete_all(store, store->packs, DEAD_SUFFIX, gc_options);
+    TRY(retire_garbage(store, gc));
+    return delete_all(store, store->packs, DEAD_SUFFIX, gc);
 }
 
 int store_gc(struct store *store) {

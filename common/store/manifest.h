@@ -14,7 +14,7 @@ struct manifest {
 
 #define AUTO_MANIFEST CLEANUP(manifest_free)
 
-/* How long to wait for a forgetter, which holds its lock for one unlink. */
+/* How long to wait for store_forget(), which holds its lock for one unlink. */
 #define FORGET_WAIT_NS (5 * NS_PER_S)
 
 void manifest_free(struct manifest *manifest);
@@ -23,7 +23,7 @@ void manifest_free(struct manifest *manifest);
 struct hash current_boot(void);
 
 /* Whether its packs can be taken for whole in this boot. */
-static inline bool manifest_vouches(const struct manifest *manifest, struct hash boot) {
+static inline bool manifest_is_trusted(const struct manifest *manifest, struct hash boot) {
     return manifest->durable || hash_equal(manifest->boot, boot);
 }
 

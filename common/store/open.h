@@ -1,4 +1,4 @@
-/* An open store, as the files of this room see it. */
+/* An open store, as the files of this folder see it. */
 #pragma once
 
 #include "common/store/files.h"

@@ -90,5 +90,5 @@ void pack_mark_suspect(const struct pack *pack);
 /* Undoes that, for a loaded pack that has been rehashed in full. Best effort. */
 void pack_clear_suspect(const struct pack *pack);
 
-/* Casts doubt, and returns OUTCOME_DAMAGED. */
+/* Marks it suspect, and returns OUTCOME_DAMAGED. */
 int pack_mark_corrupt(const struct pack *pack, uint64_t offset);

@@ -5,8 +5,8 @@
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
 
-struct tally {
-    struct pack_refs *pack_refs;
+struct scan {
+    struct pack_refs *refs;
     const char *replaced;
     struct hash boot;
 };
@@ -15,61 +15,60 @@ static struct hash key_of(uint64_t pack_id) {
     return hash_of(&pack_id, sizeof pack_id);
 }
 
-static struct pack_record *record_of(struct pack_refs *pack_refs, const struct pack_ref *ref) {
-    struct location fresh = {.hash = key_of(ref->id), .pack = (uint32_t)pack_refs->count};
-    uint32_t number = index_add(&pack_refs->by_id, &fresh)->pack;
-    if (number == pack_refs->count)
-        pack_refs->records[pack_refs->count++] = (struct pack_record){.ref = *ref};
-    return &pack_refs->records[number];
+static struct pack_record *record_of(struct pack_refs *refs, const struct pack_ref *ref) {
+    struct location fresh = {.hash = key_of(ref->id), .pack = (uint32_t)refs->count};
+    uint32_t number = index_add(&refs->by_id, &fresh)->pack;
+    if (number == refs->count)
+        refs->records[refs->count++] = (struct pack_record){.ref = *ref};
+    return &refs->records[number];
 }
 
 static int count_snapshot(void *context, const char *id, int result,
                           const struct manifest *manifest) {
-    const struct tally *tally = context;
-    struct pack_refs *pack_refs = tally->pack_refs;
+    const struct scan *scan = context;
+    struct pack_refs *refs = scan->refs;
     if (result < 0) {
-        pack_refs->incomplete = true;
+        refs->incomplete = true;
         return 0;
     }
-    pack_refs->snapshot_count++;
-    pack_refs->newest_ns = MAX(pack_refs->newest_ns, manifest->info.created_ns);
-    pack_refs->any_durable |= manifest->durable;
+    refs->snapshot_count++;
+    refs->newest_ns = MAX(refs->newest_ns, manifest->info.created_ns);
+    refs->any_durable |= manifest->durable;
 
-    TRY(index_reserve(&pack_refs->by_id, manifest->pack_count));
-    TRY(array_reserve(&pack_refs->records, &pack_refs->capacity,
-                      pack_refs->count + manifest->pack_count, sizeof *pack_refs->records));
-    bool stays = !tally->replaced || strcasecmp(id, tally->replaced) != 0;
-    bool vouches = manifest_vouches(manifest, tally->boot);
+    TRY(index_reserve(&refs->by_id, manifest->pack_count));
+    TRY(array_reserve(&refs->records, &refs->capacity, refs->count + manifest->pack_count,
+                      sizeof *refs->records));
+    bool stays = !scan->replaced || strcasecmp(id, scan->replaced) != 0;
+    bool is_trusted = manifest_is_trusted(manifest, scan->boot);
     uint64_t number = 0;
     (void)file_name_parse(id, "", &number);
     for (size_t i = 0; i < manifest->pack_count; i++) {
-        struct pack_record *record = record_of(pack_refs, &manifest->packs[i]);
-        if (vouches == record->trusted ? manifest->info.created_ns >= record->snapshot_ns
-                                       : vouches) {
+        struct pack_record *record = record_of(refs, &manifest->packs[i]);
+        if (is_trusted == record->trusted ? manifest->info.created_ns >= record->snapshot_ns
+                                          : is_trusted) {
             record->snapshot_id = number;
             record->snapshot_ns = manifest->info.created_ns;
         }
-        record->trusted |= vouches;
+        record->trusted |= is_trusted;
         record->shared |= stays;
     }
     return 0;
 }
 
-int pack_refs_read(struct pack_refs *pack_refs, const struct store *store, const char *replaced) {
-    return manifest_each(store, count_snapshot,
-                         &(struct tally){pack_refs, replaced, current_boot()});
+int pack_refs_read(struct pack_refs *refs, const struct store *store, const char *replaced) {
+    return manifest_each(store, count_snapshot, &(struct scan){refs, replaced, current_boot()});
 }
 
-const struct pack_record *pack_refs_find(const struct pack_refs *pack_refs, uint64_t pack_id) {
-    const struct location *found = index_find(&pack_refs->by_id, key_of(pack_id));
-    return found ? &pack_refs->records[found->pack] : NULL;
+const struct pack_record *pack_refs_find(const struct pack_refs *refs, uint64_t pack_id) {
+    const struct location *found = index_find(&refs->by_id, key_of(pack_id));
+    return found ? &refs->records[found->pack] : NULL;
 }
 
-bool pack_refs_has(const struct pack_refs *pack_refs, uint64_t pack_id) {
-    return pack_refs_find(pack_refs, pack_id) != NULL;
+bool pack_refs_has(const struct pack_refs *refs, uint64_t pack_id) {
+    return pack_refs_find(refs, pack_id) != NULL;
 }
 
-void pack_refs_free(struct pack_refs *pack_refs) {
-    free(pack_refs->records);
-    index_free(&pack_refs->by_id);
+void pack_refs_free(struct pack_refs *refs) {
+    free(refs->records);
+    index_free(&refs->by_id);
 }

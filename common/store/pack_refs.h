@@ -8,7 +8,7 @@ struct pack_record {
     struct pack_ref ref;
     bool trusted; /* it was synced, or known to be whole earlier in this boot */
     bool shared;  /* a snapshot other than the replaced one names it */
-    uint64_t snapshot_id, snapshot_ns; /* of the newest that names it, best one that vouches */
+    uint64_t snapshot_id, snapshot_ns; /* of the newest that names it, a trusted one if any */
 };
 
 /* Start from {0}. */
@@ -25,9 +25,9 @@ struct pack_refs {
 #define AUTO_PACK_REFS CLEANUP(pack_refs_free)
 
 /* `replaced` may be NULL. */
-int pack_refs_read(struct pack_refs *pack_refs, const struct store *store, const char *replaced);
+int pack_refs_read(struct pack_refs *refs, const struct store *store, const char *replaced);
 
 /* NULL if no snapshot names the pack. */
-const struct pack_record *pack_refs_find(const struct pack_refs *pack_refs, uint64_t pack_id);
-bool pack_refs_has(const struct pack_refs *pack_refs, uint64_t pack_id);
-void pack_refs_free(struct pack_refs *pack_refs);
+const struct pack_record *pack_refs_find(const struct pack_refs *refs, uint64_t pack_id);
+bool pack_refs_has(const struct pack_refs *refs, uint64_t pack_id);
+void pack_refs_free(struct pack_refs *refs);

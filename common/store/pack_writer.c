@@ -52,7 +52,7 @@ static int check(struct pack_writer *packs, int error) {
     return packs->error ? store_writer_fail(packs->writer, packs->error) : 0;
 }
 
-static int enrol(struct pack_writer *packs) {
+static int register_pack(struct pack_writer *packs) {
     struct store_writer *writer = packs->writer;
     LOCK_SCOPE(&writer->lock);
     TRY(array_reserve(&writer->packs, &writer->pack_capacity, writer->pack_count + 1,
@@ -67,7 +67,7 @@ static int start_pack(struct pack_writer *packs) {
     packs->fd = file_create(folder, PACK_SUFFIX, &packs->id);
     if (packs->fd < 0)
         return -packs->fd;
-    if (enrol(packs) == 0)
+    if (register_pack(packs) == 0)
         return 0;
     (void)unlinkat(folder, file_name(packs->id, PACK_SUFFIX).text, 0);
     return ENOMEM;
@@ -76,11 +76,12 @@ static int start_pack(struct pack_writer *packs) {
 static int append(struct pack_writer *packs, const struct iovec *pieces, size_t count) {
     if (packs->fd < 0)
         TRY(check(packs, start_pack(packs)));
-    uint64_t size = 0, spared = packs->writer->spared_bytes;
+    uint64_t size = 0, headroom = packs->writer->headroom_bytes;
     for (size_t i = 0; i < count; i++)
         size += pieces[i].iov_len;
-    /* The program may be writing to the same disk, so a gamble must not fill it. */
-    if (spared && store_space(packs->writer->store) < spared + size)
+    /* The program may be writing to the same disk, so a snapshot that may not fit must not fill
+     * it. */
+    if (headroom && store_space(packs->writer->store) < headroom + size)
         return check(packs, ENOSPC);
     TRY(check(packs, file_write_pieces(packs->fd, pieces, count, packs->written)));
     packs->written += size;
@@ -113,7 +114,7 @@ static int complete_pack(struct pack_writer *packs) {
 }
 
 /* Moves on to a new pack if this one could not take the chunks. */
-static int make_room(struct pack_writer *packs, size_t size, size_t count) {
+static int reserve_in_pack(struct pack_writer *packs, size_t size, size_t count) {
     TRY(check(packs, 0));
     if (!pack_fits(packs->written + packs->staged + size, packs->count + count))
         TRY(complete_pack(packs));
@@ -138,7 +139,7 @@ static int add_batch(struct pack_writer *packs, const struct hash *hashes,
                      const struct packed *chunks, size_t count) {
     static const char zeros[PACK_ALIGNMENT];
     struct iovec pieces[2 * BATCH_CHUNKS];
-    TRY(make_room(packs, count * CHUNK_SIZE + PACK_ALIGNMENT, count));
+    TRY(reserve_in_pack(packs, count * CHUNK_SIZE + PACK_ALIGNMENT, count));
     uint64_t end = packs->written;
     for (size_t i = 0; i < count; i++) {
         struct packed chunk = chunks[i];
@@ -182,7 +183,7 @@ static int make_stage(struct pack_writer *packs, const struct packed *chunk) {
         packs->stage = malloc(STAGE_SIZE);
     if (!packs->stage)
         return fail_memory();
-    TRY(make_room(packs, padding_before(packs, chunk) + chunk->size, 1));
+    TRY(reserve_in_pack(packs, padding_before(packs, chunk) + chunk->size, 1));
     size_t padding = padding_before(packs, chunk);
     if (packs->staged + padding + chunk->size > STAGE_SIZE)
         TRY(flush(packs));
@@ -226,12 +227,12 @@ static struct pack_writer *take_idle(struct store_writer *writer) {
     return packs;
 }
 
-int pack_writer_borrow(struct store_writer *writer, struct pack_writer **ret_packs) {
+int pack_writer_acquire(struct store_writer *writer, struct pack_writer **ret_packs) {
     *ret_packs = take_idle(writer);
     return *ret_packs ? 0 : pack_writer_new(writer, ret_packs);
 }
 
-void pack_writer_return(struct pack_writer **packs) {
+void pack_writer_release(struct pack_writer **packs) {
     if (!*packs)
         return;
     struct store_writer *writer = (*packs)->writer;
@@ -249,8 +250,8 @@ struct spread {
 };
 
 static int add_shares(struct spread *spread) {
-    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
-    TRY(pack_writer_borrow(spread->writer, &packs));
+    CLEANUP(pack_writer_release) struct pack_writer *packs = NULL;
+    TRY(pack_writer_acquire(spread->writer, &packs));
     for (size_t first; (first = atomic_fetch_add(&spread->next, SPREAD_SHARE)) < spread->count;)
         for (size_t i = first; i < MIN(first + SPREAD_SHARE, spread->count); i++)
             TRY(spread->add(spread->context, packs, i));

@@ -17,8 +17,8 @@ static int write_moved(void *packs, struct hash hash, const struct packed *chunk
 }
 
 static int tidy(struct store_writer *writer) {
-    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
-    TRY(pack_writer_borrow(writer, &packs));
+    CLEANUP(pack_writer_release) struct pack_writer *packs = NULL;
+    TRY(pack_writer_acquire(writer, &packs));
     return dedup_tidy(writer->dedup, write_moved, packs);
 }
 
@@ -124,11 +124,11 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     if (!writer->imports)
         manifest.info.created_ns = MAX(now_ns, writer->newest_ns + 1);
     struct disk_index *disk_index = dedup_disk_index(writer->dedup);
-    bool were_current = disk_index_are_current(disk_index);
+    bool was_current = disk_index_is_current(disk_index);
     int error = list_snapshot(writer, &manifest);
     if (error)
         return store_writer_fail(writer, error);
-    disk_index_add(disk_index, &manifest, writer->pack_count, were_current);
+    disk_index_add(disk_index, &manifest, writer->pack_count, was_current);
     *info = manifest.info;
     return 0;
 }

@@ -39,7 +39,7 @@ static int read_chunk(void *context, struct hash hash, void *buffer, size_t size
     return pack_read_chunk(&snapshot->packs[location->pack], location, buffer);
 }
 
-/* A file that is listed while pinned cannot be forgotten, so its packs cannot be collected. */
+/* A file that is listed while pinned cannot be forgotten, so its packs cannot be deleted. */
 static int pin(struct snapshot *snapshot, const struct store *store, const char *id) {
     TRY(manifest_open(store, id, O_RDONLY, &snapshot->pin));
     int error = file_lock(snapshot->pin, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS);

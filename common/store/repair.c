@@ -9,26 +9,26 @@
 #include "common/store/manifest.h"
 #include "common/store/pack_refs.h"
 
-struct healing {
+struct repair {
     struct encoder encoder;
     _Alignas(CODED_ALIGNMENT) char raw[CHUNK_SIZE];
     const struct store *store;
     struct pack_refs pack_refs;
-    const struct pack *patient;
-    struct index wounds; /* the patient's bad chunks; `used` once they are repaired */
-    size_t open_count;
-    int fd; /* the patient, for writing; negative until that is needed */
-    int healed_count;
+    const struct pack *damaged;
+    struct index bad_chunks; /* `used` once they are repaired */
+    size_t unrepaired_count;
+    int fd; /* the damaged pack, for writing; negative until that is needed */
+    int repaired_count;
 };
 
-static void healing_free(struct healing **healing) {
-    if (!*healing)
+static void repair_free(struct repair **repair) {
+    if (!*repair)
         return;
-    encoder_free(&(*healing)->encoder);
-    pack_refs_free(&(*healing)->pack_refs);
-    index_free(&(*healing)->wounds);
-    (void)file_close(&(*healing)->fd);
-    free(*healing);
+    encoder_free(&(*repair)->encoder);
+    pack_refs_free(&(*repair)->pack_refs);
+    index_free(&(*repair)->bad_chunks);
+    (void)file_close(&(*repair)->fd);
+    free(*repair);
 }
 
 static struct location location_of(const struct pack_entry *entry) {
@@ -39,97 +39,97 @@ static struct location location_of(const struct pack_entry *entry) {
                              .coded_size = (uint16_t)entry->stored_size};
 }
 
-static int find_wounds(struct healing *healing) {
-    const struct pack *patient = healing->patient;
-    index_free(&healing->wounds);
-    healing->wounds = (struct index){0};
-    for (size_t i = 0; i < patient->count; i++) {
-        struct location location = location_of(&patient->entries[i]);
-        int result = pack_read_chunk(patient, &location, healing->raw);
+static int find_bad_chunks(struct repair *repair) {
+    const struct pack *damaged = repair->damaged;
+    index_free(&repair->bad_chunks);
+    repair->bad_chunks = (struct index){0};
+    for (size_t i = 0; i < damaged->count; i++) {
+        struct location location = location_of(&damaged->entries[i]);
+        int result = pack_read_chunk(damaged, &location, repair->raw);
         if (result != -OUTCOME_DAMAGED) {
             TRY(result);
             continue;
         }
-        TRY(index_reserve(&healing->wounds, 1));
-        index_add(&healing->wounds, &location);
+        TRY(index_reserve(&repair->bad_chunks, 1));
+        index_add(&repair->bad_chunks, &location);
     }
-    healing->open_count = healing->wounds.count;
+    repair->unrepaired_count = repair->bad_chunks.count;
     return 0;
 }
 
-static int fail_to_write(const struct healing *healing, int error) {
-    return fail_errno(error, "cannot repair the pack %s/packs/%s", healing->store->path,
-                      file_name(healing->patient->id, PACK_SUFFIX).text);
+static int fail_to_write(const struct repair *repair, int error) {
+    return fail_errno(error, "cannot repair the pack %s/packs/%s", repair->store->path,
+                      file_name(repair->damaged->id, PACK_SUFFIX).text);
 }
 
 /* By now its name may be another file's, and we may be root. Returns 0 or an errno. */
-static int open_for_writing(struct healing *healing) {
-    const struct pack *patient = healing->patient;
-    int fd = file_open(healing->store->packs, file_name(patient->id, PACK_SUFFIX).text, O_WRONLY);
+static int open_for_writing(struct repair *repair) {
+    const struct pack *damaged = repair->damaged;
+    int fd = file_open(repair->store->packs, file_name(damaged->id, PACK_SUFFIX).text, O_WRONLY);
     if (fd < 0)
         return -fd;
     struct stat examined, opened;
-    if (fstat(patient->fd, &examined) < 0 || fstat(fd, &opened) < 0 ||
+    if (fstat(damaged->fd, &examined) < 0 || fstat(fd, &opened) < 0 ||
         examined.st_dev != opened.st_dev || examined.st_ino != opened.st_ino) {
         (void)file_close(&fd);
         return ESTALE;
     }
-    healing->fd = fd;
+    repair->fd = fd;
     return 0;
 }
 
-/* The raw bytes are at hand. They must take the form, and the room, that the pack's table gives. */
-static int close_wound(struct healing *healing, struct location *wound) {
-    struct packed chunk = {healing->raw, wound->size, wound->codec};
-    if (wound->codec) {
-        chunk.size = (uint32_t)codec_encode(&healing->encoder, wound->codec, healing->raw);
-        chunk.bytes = healing->encoder.coded;
+/* The raw bytes are at hand. They must take the form, and the size, that the pack's table gives. */
+static int rewrite_chunk(struct repair *repair, struct location *bad) {
+    struct packed chunk = {repair->raw, bad->size, bad->codec};
+    if (bad->codec) {
+        chunk.size = (uint32_t)codec_encode(&repair->encoder, bad->codec, repair->raw);
+        chunk.bytes = repair->encoder.coded;
     }
-    int is_right = packed_is_chunk(&chunk, &(struct blob){wound->size, wound->hash});
-    if (is_right != 1 || chunk.size != location_stored_size(wound))
+    int is_right = packed_is_chunk(&chunk, &(struct blob){bad->size, bad->hash});
+    if (is_right != 1 || chunk.size != location_stored_size(bad))
         return MIN(is_right, 0);
 
-    int error = healing->fd < 0 ? open_for_writing(healing) : 0;
+    int error = repair->fd < 0 ? open_for_writing(repair) : 0;
     if (!error)
-        error = file_write(healing->fd, chunk.bytes, chunk.size, wound->offset);
+        error = file_write(repair->fd, chunk.bytes, chunk.size, bad->offset);
     if (error)
-        return fail_to_write(healing, error);
-    wound->used = true;
-    healing->open_count--;
-    healing->healed_count++;
+        return fail_to_write(repair, error);
+    bad->used = true;
+    repair->unrepaired_count--;
+    repair->repaired_count++;
     return 0;
 }
 
-static int draw_on(struct healing *healing, const struct pack_ref *ref) {
-    AUTO_PACK struct pack donor = PACK_CLOSED;
-    int result = pack_load(&donor, healing->store, ref);
+static int repair_from(struct repair *repair, const struct pack_ref *ref) {
+    AUTO_PACK struct pack source = PACK_CLOSED;
+    int result = pack_load(&source, repair->store, ref);
     if (result < 0)
         return result == -OUTCOME_RETRY ? result : 0;
-    for (size_t i = 0; i < donor.count; i++) {
-        struct location copy = location_of(&donor.entries[i]);
-        struct location *wound = index_find(&healing->wounds, copy.hash);
-        if (wound && !wound->used && pack_read_chunk(&donor, &copy, healing->raw) == 0)
-            TRY(close_wound(healing, wound));
+    for (size_t i = 0; i < source.count; i++) {
+        struct location copy = location_of(&source.entries[i]);
+        struct location *bad = index_find(&repair->bad_chunks, copy.hash);
+        if (bad && !bad->used && pack_read_chunk(&source, &copy, repair->raw) == 0)
+            TRY(rewrite_chunk(repair, bad));
     }
     return 0;
 }
 
-/* The pack stays in doubt, until a writer has rehashed all of it. */
-static int repair_pack(struct healing *healing, const struct pack_ref *ref) {
-    AUTO_PACK struct pack patient = PACK_CLOSED;
-    int result = pack_load(&patient, healing->store, ref);
-    if (result < 0 || !patient.touched)
+/* The pack stays suspect until a writer has rehashed all of it. */
+static int repair_pack(struct repair *repair, const struct pack_ref *ref) {
+    AUTO_PACK struct pack damaged = PACK_CLOSED;
+    int result = pack_load(&damaged, repair->store, ref);
+    if (result < 0 || !damaged.touched)
         return result == -OUTCOME_RETRY ? result : 0;
-    healing->patient = &patient;
-    result = find_wounds(healing);
-    for (size_t i = 0; result == 0 && healing->open_count && i < healing->pack_refs.count; i++)
-        if (healing->pack_refs.records[i].ref.id != ref->id)
-            result = draw_on(healing, &healing->pack_refs.records[i].ref);
-    int error = healing->fd < 0 ? 0 : file_sync(healing->fd);
-    (void)file_close(&healing->fd);
+    repair->damaged = &damaged;
+    result = find_bad_chunks(repair);
+    for (size_t i = 0; result == 0 && repair->unrepaired_count && i < repair->pack_refs.count; i++)
+        if (repair->pack_refs.records[i].ref.id != ref->id)
+            result = repair_from(repair, &repair->pack_refs.records[i].ref);
+    int error = repair->fd < 0 ? 0 : file_sync(repair->fd);
+    (void)file_close(&repair->fd);
     if (error)
-        result = fail_to_write(healing, error);
-    healing->patient = NULL;
+        result = fail_to_write(repair, error);
+    repair->damaged = NULL;
     return result;
 }
 
@@ -138,13 +138,13 @@ int store_repair(struct store *store, const char *id) {
     AUTO_MANIFEST struct manifest manifest = {0};
     TRY(manifest_open(store, id, O_RDONLY, &fd));
     TRY(manifest_read(fd, id, &manifest));
-    CLEANUP(healing_free) struct healing *healing = calloc(1, sizeof *healing);
-    if (!healing)
+    CLEANUP(repair_free) struct repair *repair = calloc(1, sizeof *repair);
+    if (!repair)
         return fail_memory();
-    healing->store = store;
-    healing->fd = -1;
-    TRY(pack_refs_read(&healing->pack_refs, store, NULL));
+    repair->store = store;
+    repair->fd = -1;
+    TRY(pack_refs_read(&repair->pack_refs, store, NULL));
     for (size_t i = 0; i < manifest.pack_count; i++)
-        TRY(repair_pack(healing, &manifest.packs[i]));
-    return healing->healed_count;
+        TRY(repair_pack(repair, &manifest.packs[i]));
+    return repair->repaired_count;
 }

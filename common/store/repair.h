@@ -5,6 +5,7 @@
 
 #include "common/store/store.h"
 
-/* Goes through those of the snapshot's packs that a reader has blamed. Returns how many chunks it
- * has repaired from copies in other packs. A pack that has lost its table is beyond it. */
+/* Goes through those of the snapshot's packs that a reader has marked corrupt. Returns how many
+ * chunks it has repaired from copies in other packs. A pack that has lost its table is beyond
+ * it. */
 int store_repair(struct store *store, const char *id);

@@ -79,9 +79,9 @@ bool snapshot_is_stray(const struct snapshot_info *info);
 /* Forgets those, unless they are pinned. */
 int store_forget_strays(struct store *store);
 
-/* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while
- * a writer is at work, or a snapshot is unreadable, it spares every pack and returns 0. A crowded
- * store that has forgotten nothing since is collected at most once a minute. */
+/* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while a
+ * writer is at work, or a snapshot is unreadable, it keeps every pack and returns 0. A crowded
+ * store that has forgotten nothing since gets a gc at most once a minute. */
 int store_gc(struct store *store);
 
 struct gc_options {
@@ -94,9 +94,8 @@ struct gc_options {
 /* The same, but waits for its turn, and meanwhile asks new writers to give way. */
 int store_gc_with(struct store *store, struct gc_options *gc_options);
 
-/* Call this before making a writer, unless another writer waits for that one. It lets a waiting
- * collector go first, but spends at most a few seconds on that, and half of the time that is left.
- */
+/* Call this before making a writer, unless another writer waits for that one. It lets a waiting gc
+ * go first, but spends at most a few seconds on that, and half of the time that is left. */
 void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline_ns);
 
 /* A forked child calls this, to drop every lock, pin and pack that it inherited. It is

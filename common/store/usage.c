@@ -9,7 +9,7 @@
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
 
-struct survey {
+struct scan {
     struct usage *usage;
     const struct store *store;
 };
@@ -33,17 +33,17 @@ static bool is_locked(int folder, const char *name) {
 }
 
 static int note_pack(void *context, const char *name) {
-    const struct survey *survey = context;
-    struct usage *usage = survey->usage;
+    const struct scan *scan = context;
+    struct usage *usage = scan->usage;
     uint64_t id;
     if (file_name_parse(name, DEAD_SUFFIX, &id))
-        usage->total_bytes += size_of(survey->store->packs, name);
+        usage->total_bytes += size_of(scan->store->packs, name);
     if (!file_name_parse(name, PACK_SUFFIX, &id))
         return 0;
     TRY(index_reserve(&usage->by_id, 1));
     TRY(array_reserve(&usage->packs, &usage->pack_capacity, usage->pack_count + 1,
                       sizeof *usage->packs));
-    uint64_t bytes = size_of(survey->store->packs, name);
+    uint64_t bytes = size_of(scan->store->packs, name);
     index_add(&usage->by_id,
               &(struct location){.hash = key_of(id), .pack = (uint32_t)usage->pack_count});
     usage->packs[usage->pack_count++] = (struct usage_pack){.bytes = bytes};
@@ -52,10 +52,10 @@ static int note_pack(void *context, const char *name) {
 }
 
 static int note_part(void *context, const char *name) {
-    const struct survey *survey = context;
+    const struct scan *scan = context;
     uint64_t id;
     if (file_name_parse(name, PART_SUFFIX, &id))
-        survey->usage->total_bytes += size_of(survey->store->snapshots, name);
+        scan->usage->total_bytes += size_of(scan->store->snapshots, name);
     return 0;
 }
 
@@ -81,17 +81,17 @@ static int note_uses(struct usage *usage, struct usage_entry *entry,
 
 static int note_snapshot(void *context, const char *id, int result,
                          const struct manifest *manifest) {
-    const struct survey *survey = context;
-    struct usage *usage = survey->usage;
+    const struct scan *scan = context;
+    struct usage *usage = scan->usage;
     TRY(array_reserve(&usage->entries, &usage->capacity, usage->count + 1, sizeof *usage->entries));
     struct file_name name = file_name(strtoull(id, NULL, 16), SNAPSHOT_SUFFIX);
     struct stat status = {0};
-    (void)fstatat(survey->store->snapshots, name.text, &status, AT_SYMLINK_NOFOLLOW);
+    (void)fstatat(scan->store->snapshots, name.text, &status, AT_SYMLINK_NOFOLLOW);
 
     struct usage_entry *entry = &usage->entries[usage->count++];
     *entry = (struct usage_entry){.is_unreadable = result < 0,
                                   .is_newer = result == -OUTCOME_REFUSED,
-                                  .is_pinned = is_locked(survey->store->snapshots, name.text),
+                                  .is_pinned = is_locked(scan->store->snapshots, name.text),
                                   .is_dropped = true,
                                   .file_bytes = (uint64_t)status.st_size,
                                   .device = status.st_dev,
@@ -109,12 +109,12 @@ static int note_snapshot(void *context, const char *id, int result,
 }
 
 int usage_read(struct usage *usage, const struct store *store) {
-    struct survey survey = {usage, store};
+    struct scan scan = {usage, store};
     usage->is_being_written = store->root >= 0 && is_locked(store->root, MARKER_NAME);
     usage->lacks_marker = store->packs >= 0 && faccessat(store->root, MARKER_NAME, F_OK, 0) < 0;
-    TRY(folder_each(store->packs, note_pack, &survey));
-    TRY(folder_each(store->snapshots, note_part, &survey));
-    TRY(manifest_each(store, note_snapshot, &survey));
+    TRY(folder_each(store->packs, note_pack, &scan));
+    TRY(folder_each(store->snapshots, note_part, &scan));
+    TRY(manifest_each(store, note_snapshot, &scan));
     if (usage->count)
         qsort(usage->entries, usage->count, sizeof *usage->entries, snapshot_compare_age);
     return 0;

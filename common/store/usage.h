@@ -9,10 +9,10 @@ struct usage_entry {
     struct snapshot_info info; /* first, for sorting. Of an unreadable one, only the id */
     bool is_unreadable, is_pinned, is_dropped;
     bool is_newer;   /* its format is, which is why it is unreadable */
-    bool lacks_data; /* a pack is missing or cut short, or was written after the ledger looked */
+    bool lacks_data; /* a pack is missing or cut short, or was written after packs/ was read */
     uint64_t file_bytes;
     uint64_t device, inode;
-    size_t first_use, use_count; /* its part of the ledger's `uses` */
+    size_t first_use, use_count; /* its part of `uses` in struct usage */
 };
 
 struct usage_pack {
@@ -30,7 +30,7 @@ struct usage {
     uint64_t pinned_bytes;   /* needed by those that are pinned */
     size_t unreadable_count; /* not dropped. Each of them may need any pack */
     bool is_being_written;
-    bool lacks_marker; /* so nothing can be collected */
+    bool lacks_marker; /* so gc can delete nothing */
 
     struct usage_pack *packs;
     size_t pack_count, pack_capacity;
@@ -51,5 +51,5 @@ uint64_t usage_bytes_alone(const struct usage *usage, const struct usage_entry *
 /* Reckons as if it were forgotten, or takes that back. The store is not changed. */
 void usage_set_dropped(struct usage *usage, struct usage_entry *entry, bool is_dropped);
 
-/* What forgetting the dropped ones and then collecting would free. */
+/* What forgetting the dropped ones and then a gc would free. */
 uint64_t usage_reclaimable(const struct usage *usage);

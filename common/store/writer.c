@@ -76,19 +76,19 @@ void store_writer_free(struct store_writer *writer) {
 
 int store_writer_need(struct store_writer *writer, const struct hash *hashes, size_t count,
                       bool *ret_missing) {
-    uint64_t room = store_space(writer->store);
-    TRY(dedup_need(writer->dedup, hashes, count, room, ret_missing));
+    uint64_t space = store_space(writer->store);
+    TRY(dedup_need(writer->dedup, hashes, count, space, ret_missing));
     uint64_t needed = 0;
     for (size_t i = 0; i < count; i++)
         needed += ret_missing[i] ? CHUNK_SIZE + sizeof(struct pack_entry) : 0;
     /* Floats shrink to half at best. For a codec that was asked for by name, only trying tells. */
-    enum codec wish = writer->policy.wish;
-    bool is_unbounded = wish == CODEC_LZ4 || wish == CODEC_ZSTD;
-    if (!is_unbounded && (wish == CODEC_NONE ? needed : needed / 2) > room)
+    enum codec requested = writer->policy.requested;
+    bool is_unbounded = requested == CODEC_LZ4 || requested == CODEC_ZSTD;
+    if (!is_unbounded && (requested == CODEC_NONE ? needed : needed / 2) > space)
         return fail(OUTCOME_RETRY, "the snapshot needs %s in the store %s, whose disk has %s free",
-                    size_text(needed).text, writer->store->path, size_text(room).text);
-    if (needed > room)
-        writer->spared_bytes = MAX(room / 16, 1);
+                    size_text(needed).text, writer->store->path, size_text(space).text);
+    if (needed > space)
+        writer->headroom_bytes = MAX(space / 16, 1);
     return 0;
 }
 
@@ -107,7 +107,7 @@ uint64_t store_writer_space(const struct store_writer *writer) {
 }
 
 enum codec store_writer_codec(const struct store_writer *writer) {
-    return writer->policy.wish;
+    return writer->policy.requested;
 }
 
 bool store_writer_compresses(const struct store_writer *writer) {
@@ -143,8 +143,8 @@ static int keep_if_new(struct store_writer *writer, struct pack_writer *packs, c
 
 static int add_chunks(struct store_writer *writer, const struct origin *origin, uint64_t size,
                       struct hash *ret_hashes) {
-    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
-    TRY(pack_writer_borrow(writer, &packs));
+    CLEANUP(pack_writer_release) struct pack_writer *packs = NULL;
+    TRY(pack_writer_acquire(writer, &packs));
     for (size_t i = 0; i < chunk_count(size); i++) {
         size_t part = MIN(CHUNK_SIZE, size - i * CHUNK_SIZE);
         void *copy;

@@ -10,12 +10,12 @@ struct store_writer_options {
     bool reread;          /* rehash each stored chunk before relying on it */
     const char *replaces; /* a snapshot that the caller will forget afterwards, or NULL */
     const char *follows;  /* one that is likely to have much of this one, or NULL */
-    uint64_t deadline_ns; /* for the wait on a collector, on the monotonic clock */
+    uint64_t deadline_ns; /* for the wait on gc, on the monotonic clock */
 };
 
 struct store_writer;
 
-/* Holds off the collector while it lives. The store must outlive it. */
+/* Holds off gc while it lives. The store must outlive it. */
 int store_writer_new(struct store *store, const struct store_writer_options *options,
                      struct store_writer **ret_writer);
 
@@ -25,8 +25,8 @@ void store_writer_free(struct store_writer *writer);
 
 /* Declares full-sized chunks that the snapshot needs, all in one call. Sets ret_missing[i] for
  * those that the caller must add through a pack_writer: each distinct one once, and never zeros.
- * Chunks that survive only in a mostly dead pack count as missing, so that the pack can go.
- * Fails at once, saying how much is needed, if the disk plainly lacks the room. */
+ * Chunks that survive only in a mostly dead pack count as missing, so that the pack can go. Fails
+ * at once, saying how much is needed, if the disk plainly lacks the space. */
 int store_writer_need(struct store_writer *writer, const struct hash *hashes, size_t count,
                       bool *ret_missing);
 

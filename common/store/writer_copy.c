@@ -25,8 +25,8 @@ static int copy_short_chunk(const struct copy *copy, struct blob chunk) {
     int had = dedup_claim(copy->writer->dedup, chunk.root, chunk.size);
     if (had)
         return MIN(had, 0);
-    CLEANUP(pack_writer_return) struct pack_writer *packs = NULL;
-    TRY(pack_writer_borrow(copy->writer, &packs));
+    CLEANUP(pack_writer_release) struct pack_writer *packs = NULL;
+    TRY(pack_writer_acquire(copy->writer, &packs));
     return copy_chunk(copy, packs, chunk);
 }
 

@@ -14,21 +14,22 @@ struct store_writer {
     uint64_t newest_ns; /* of the snapshots that were there */
     struct dedup *dedup;
     struct compress_policy policy;
-    _Atomic uint64_t spared_bytes; /* of the disk, if the snapshot fits only by being compressed */
-    bool listed;            /* others may have seen its packs, so only the collector deletes them */
+    _Atomic uint64_t
+        headroom_bytes;     /* of the disk, if the snapshot fits only by being compressed */
+    bool listed;            /* others may have seen its packs, so only gc deletes them */
     pthread_mutex_t lock;   /* guards the rest */
     struct pack_ref *packs; /* its own; one that is not complete has only an id */
     size_t pack_count, pack_capacity;
-    struct pack_writer *idle; /* those that gather blobs, and that no thread has borrowed */
+    struct pack_writer *idle; /* those that gather blobs, and that no thread has acquired */
 };
 
-/* A failure that says how much room the snapshot needs, if a shortage is the cause. */
+/* A failure that says how much space the snapshot needs, if a shortage is the cause. */
 int store_writer_fail(struct store_writer *writer, int error);
 
-/* Blobs share packs: a thread borrows a pack_writer, which gathers chunks in memory and writes
+/* Blobs share packs: a thread acquires a pack_writer, which gathers chunks in memory and writes
  * them a batch at a time. There are only as many as there were threads at once. */
-int pack_writer_borrow(struct store_writer *writer, struct pack_writer **ret_packs);
-void pack_writer_return(struct pack_writer **packs);
+int pack_writer_acquire(struct store_writer *writer, struct pack_writer **ret_packs);
+void pack_writer_release(struct pack_writer **packs);
 
 /* Gives the place for the next chunk's bytes. They count only if pack_writer_keep() follows. */
 int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place);

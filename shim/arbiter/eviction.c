@@ -10,28 +10,28 @@
 #define QUEUE_POLL_NS (5 * NS_PER_MS)
 #define WORK_NS (20 * NS_PER_MS)
 #define QUEUED_NS (2 * NS_PER_S)    /* a member that is stopped holds the queue up no longer */
-#define LINGER_NS (100 * NS_PER_MS) /* for a call to take the room that was made for it */
+#define LINGER_NS (100 * NS_PER_MS) /* for a call to take the memory that was freed for it */
 #define DECLINE_NS (50 * NS_PER_MS)
-#define COURTESY_NS NS_PER_S       /* how long the head waits for someone to fall idle */
-#define ANSWER_NS NS_PER_S         /* another is asked if a member ignores a plea so long, */
+#define AWAIT_IDLE_NS NS_PER_S     /* how long the head waits for someone to fall idle */
+#define ANSWER_NS NS_PER_S         /* another is asked if a member ignores a request so long, */
 #define SILENCE_NS (5 * NS_PER_S)  /* and by now it is taken to be stopped, */
 #define MOVE_NS (60 * NS_PER_S)    /* as is one that takes this long to come or go */
 #define DYING_NS (200 * NS_PER_MS) /* a dead member's memory usually comes free within this, */
 #define DEAD_NS (2 * NS_PER_S)     /* and surely within this */
-#define RESTRAINT_MIN_NS NS_PER_S
-#define RESTRAINT_MAX_NS (60 * NS_PER_S)
+#define BACKOFF_MIN_NS NS_PER_S
+#define BACKOFF_MAX_NS (60 * NS_PER_S)
 
-#define FOR_EACH_RIVAL(slot, own)                                                                  \
-    for (struct slot *slot = member_table_table()->slots;                                          \
-         slot < member_table_table()->slots + MEMBER_SLOTS; slot++)                                \
+#define FOR_EACH_ON_SAME_GPU(slot, own)                                                            \
+    for (struct slot *slot = member_table_get()->slots;                                            \
+         slot < member_table_get()->slots + MEMBER_SLOTS; slot++)                                  \
         if (slot != (own) && (!slot->gpus || !(own)->gpus || slot->gpus & (own)->gpus))
 
-/* A sleeper that does not fit even when all the others have left must not clear the card at every
- * try. These two are under the roster's lock. */
+/* A sleeping member that does not fit even when all the others have left must not clear the card at
+ * every try. These two are under the member table's lock. */
 static struct {
-    bool has_pleaded;
+    bool has_asked;
     uint64_t length_ns, until_ns;
-} restraint;
+} backoff;
 static uint64_t own_departures;
 
 /* The wall clock may step either way, so a time in the future is as far off as one in the past. */
@@ -52,9 +52,9 @@ static bool heads_queue(void) {
         own->queued_ns = now;
     own->expiry_ns = now + QUEUED_NS;
     own->is_capturing = captures_open();
-    FOR_EACH_RIVAL(slot, own) {
-        bool is_precopy = slot->queued_ns - (slot < own) < own->queued_ns;
-        if (is_queued(slot, now) && is_precopy && member_table_is_alive(slot))
+    FOR_EACH_ON_SAME_GPU(slot, own) {
+        bool is_ahead = slot->queued_ns - (slot < own) < own->queued_ns;
+        if (is_queued(slot, now) && is_ahead && member_table_is_alive(slot))
             return false;
     }
     return true;
@@ -77,95 +77,96 @@ void eviction_leave_queue(void) {
     keep_queued(0);
 }
 
-struct outlook {
+struct candidates {
     struct slot *idle, *due; /* the least recently used of those, and the longest overdue */
-    bool is_coming;          /* memory is, with no more asking */
-    bool has_hope;
+    bool is_freeing;         /* memory is coming free, with no more asking */
+    bool may_free;
 };
 
-static void consider_dead(struct outlook *outlook, struct slot *slot, uint64_t now) {
-    if (!slot->missed_ns)
-        slot->missed_ns = now;
-    outlook->is_coming |= is_within(slot->missed_ns, now, DYING_NS);
-    outlook->has_hope |= is_within(slot->missed_ns, now, DEAD_NS);
+static void consider_dead(struct candidates *candidates, struct slot *slot, uint64_t now) {
+    if (!slot->found_dead_ns)
+        slot->found_dead_ns = now;
+    candidates->is_freeing |= is_within(slot->found_dead_ns, now, DYING_NS);
+    candidates->may_free |= is_within(slot->found_dead_ns, now, DEAD_NS);
 }
 
-static void consider(struct outlook *outlook, struct slot *slot, uint64_t now) {
-    bool is_asked =
-        slot->evict_request != EVICT_NONE; /* first: it is cleared after the stance is set */
-    enum member_state member_state = slot->member_state;
-    if (member_state == MEMBER_AWAY || (slot->is_capturing && is_queued(slot, now)))
+static void consider(struct candidates *candidates, struct slot *slot, uint64_t now) {
+    /* Read first, because it is cleared after the state is set. */
+    bool is_asked = slot->evict_request != EVICT_NONE;
+    enum member_state state = slot->state;
+    if (state == MEMBER_AWAY || (slot->is_capturing && is_queued(slot, now)))
         return;
     if (!member_table_is_alive(slot)) {
-        consider_dead(outlook, slot, now);
-    } else if (member_state == MEMBER_ARRIVING || member_state == MEMBER_LEAVING) {
+        consider_dead(candidates, slot, now);
+    } else if (state == MEMBER_ARRIVING || state == MEMBER_LEAVING) {
         bool is_moving = is_within(slot->used_ns, now, MOVE_NS);
-        outlook->is_coming |= is_moving && member_state == MEMBER_LEAVING;
-        outlook->has_hope |= is_moving;
-    } else if (member_state == MEMBER_PRESENT && is_asked) {
-        outlook->is_coming |= is_within(slot->evict_request_ns, now, ANSWER_NS);
-        outlook->has_hope |= is_within(slot->evict_request_ns, now, SILENCE_NS);
-    } else if (member_state == MEMBER_PRESENT) {
+        candidates->is_freeing |= is_moving && state == MEMBER_LEAVING;
+        candidates->may_free |= is_moving;
+    } else if (state == MEMBER_PRESENT && is_asked) {
+        candidates->is_freeing |= is_within(slot->evict_request_ns, now, ANSWER_NS);
+        candidates->may_free |= is_within(slot->evict_request_ns, now, SILENCE_NS);
+    } else if (state == MEMBER_PRESENT) {
         bool is_stepped = slot->used_ns > now + ANSWER_NS;
-        outlook->has_hope = true;
+        candidates->may_free = true;
         if ((slot->idle_ns <= now || is_stepped) &&
-            (!outlook->idle || slot->used_ns < outlook->idle->used_ns))
-            outlook->idle = slot;
-        if (slot->due_ns <= now && (!outlook->due || slot->due_ns < outlook->due->due_ns))
-            outlook->due = slot;
+            (!candidates->idle || slot->used_ns < candidates->idle->used_ns))
+            candidates->idle = slot;
+        if (slot->due_ns <= now && (!candidates->due || slot->due_ns < candidates->due->due_ns))
+            candidates->due = slot;
     }
 }
 
-static void plead(struct slot *slot, enum evict_request evict_request, uint64_t now) {
+static void ask_to_leave(struct slot *slot, enum evict_request request, uint64_t now) {
     slot->evict_request_ns = now;
-    slot->evict_request = evict_request;
+    slot->evict_request = request;
     futex_signal_at(&slot->futex);
-    restraint.has_pleaded = true;
+    backoff.has_asked = true;
 }
 
 static void give_up(uint64_t now) {
-    if (!restraint.has_pleaded)
+    if (!backoff.has_asked)
         return;
-    restraint.has_pleaded = false;
-    restraint.length_ns = MIN(MAX(2 * restraint.length_ns, RESTRAINT_MIN_NS), RESTRAINT_MAX_NS);
-    restraint.until_ns = now + restraint.length_ns;
+    backoff.has_asked = false;
+    backoff.length_ns = MIN(MAX(2 * backoff.length_ns, BACKOFF_MIN_NS), BACKOFF_MAX_NS);
+    backoff.until_ns = now + backoff.length_ns;
 }
 
-static enum prospect look_for_room(bool is_restrained) {
+static enum prospect look_for_memory(bool obeys_backoff) {
     static _Thread_local uint64_t seen_departures;
     MEMBER_TABLE_SCOPE(own);
     uint64_t now = realtime_ns();
-    if (!own || (is_restrained && restraint.until_ns - now <= RESTRAINT_MAX_NS))
+    if (!own || (obeys_backoff && backoff.until_ns - now <= BACKOFF_MAX_NS))
         return PROSPECT_NONE;
-    struct outlook outlook = {0};
-    FOR_EACH_RIVAL(slot, own)
-        consider(&outlook, slot, now);
+    struct candidates candidates = {0};
+    FOR_EACH_ON_SAME_GPU(slot, own)
+        consider(&candidates, slot, now);
     /* Someone may have left since the caller found the card full. */
-    uint64_t departures = member_table_table()->departures - own_departures;
+    uint64_t departures = member_table_get()->departures - own_departures;
     if (departures != seen_departures) {
         seen_departures = departures;
         return PROSPECT_NOW;
     }
-    if (!outlook.has_hope) {
+    if (!candidates.may_free) {
         give_up(now);
         return PROSPECT_NONE;
     }
     /* A member that is only ever idle when it is not asked must leave in the end too. */
-    bool insists = !is_within(own->queued_ns, now, COURTESY_NS);
-    if (!outlook.is_coming && outlook.idle)
-        plead(outlook.idle,
-              insists && outlook.idle->due_ns <= now ? EVICT_EVEN_IF_BUSY : EVICT_IF_IDLE, now);
-    else if (!outlook.is_coming && outlook.due && insists)
-        plead(outlook.due, EVICT_EVEN_IF_BUSY, now);
+    bool insists = !is_within(own->queued_ns, now, AWAIT_IDLE_NS);
+    if (!candidates.is_freeing && candidates.idle)
+        ask_to_leave(candidates.idle,
+                     insists && candidates.idle->due_ns <= now ? EVICT_EVEN_IF_BUSY : EVICT_IF_IDLE,
+                     now);
+    else if (!candidates.is_freeing && candidates.due && insists)
+        ask_to_leave(candidates.due, EVICT_EVEN_IF_BUSY, now);
     return PROSPECT_LATER;
 }
 
-static enum prospect work(bool is_restrained) {
-    enum prospect prospect = look_for_room(is_restrained);
+static enum prospect work(bool obeys_backoff) {
+    enum prospect prospect = look_for_memory(obeys_backoff);
     for (uint64_t end_ns = monotonic_ns() + WORK_NS;
          prospect == PROSPECT_LATER && monotonic_ns() < end_ns;) {
         sleep_ns(POLL_NS);
-        prospect = look_for_room(is_restrained);
+        prospect = look_for_memory(obeys_backoff);
     }
     return prospect;
 }
@@ -194,8 +195,7 @@ bool evict_for_call(void) {
     return is_worth_repeating;
 }
 
-void eviction_publish(enum member_state member_state, uint64_t until_idle_ns,
-                      uint64_t until_due_ns) {
+void eviction_publish(enum member_state state, uint64_t until_idle_ns, uint64_t until_due_ns) {
     MEMBER_TABLE_SCOPE(own);
     if (!own)
         return;
@@ -203,17 +203,17 @@ void eviction_publish(enum member_state member_state, uint64_t until_idle_ns,
     own->used_ns = now;
     own->idle_ns = now + until_idle_ns;
     own->due_ns = now + until_due_ns;
-    own->missed_ns = 0;
-    if (member_state == MEMBER_AWAY && own->member_state != MEMBER_AWAY) {
-        member_table_table()->departures++;
+    own->found_dead_ns = 0;
+    if (state == MEMBER_AWAY && own->state != MEMBER_AWAY) {
+        member_table_get()->departures++;
         own_departures++;
     }
-    if (member_state == MEMBER_PRESENT)
-        restraint = (__typeof__(restraint)){0};
-    if (member_state == MEMBER_ARRIVING || member_state == MEMBER_PRESENT)
+    if (state == MEMBER_PRESENT)
+        backoff = (__typeof__(backoff)){0};
+    if (state == MEMBER_ARRIVING || state == MEMBER_PRESENT)
         member_table_note_gpus();
-    own->member_state = member_state;
-    if (member_state != MEMBER_PRESENT)
+    own->state = state;
+    if (state != MEMBER_PRESENT)
         own->evict_request = EVICT_NONE;
 }
 

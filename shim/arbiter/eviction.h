@@ -1,6 +1,6 @@
-/* How the members of a pool make room for each other. Those who need it stand in one queue, and
- * only its head asks others to leave, so none starves and no two wait for each other. Outside a
- * pool nothing here waits, and no room is made. */
+/* How the members of a pool free GPU memory for each other. Those that need some wait in one queue,
+ * and only its head asks others to leave, so none starves and no two wait for each other. Outside a
+ * pool nothing here waits, and no one is evicted. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,11 +24,10 @@ enum prospect evict_for_memory(void);
 /* The same for one of the program's calls, from outside the gate. Returns whether to repeat it. */
 __attribute__((cold)) bool evict_for_call(void);
 
-/* Tells the others how this member stands. The times count from now, and matter while it is
+/* Tells the others this member's state. The times count from now, and matter while it is
  * present. */
-void eviction_publish(enum member_state member_state, uint64_t until_idle_ns,
-                      uint64_t until_due_ns);
+void eviction_publish(enum member_state state, uint64_t until_idle_ns, uint64_t until_due_ns);
 
-/* What the head of the queue asks of it. Publishing any stance but PRESENT answers that. */
+/* What the head of the queue asks of it. Publishing any state but PRESENT answers that. */
 enum evict_request eviction_request(void);
 void eviction_decline(void);

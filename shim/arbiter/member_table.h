@@ -1,6 +1,6 @@
-/* The table that the members of a pool share: a file in /dev/shm, with a seat for each.
+/* The table that the members of a pool share: a file in /dev/shm, with a slot for each.
  *
- * A member holds a lock on its seat's byte, which the kernel drops however it ends. There is no
+ * A member holds a lock on its slot's byte, which the kernel drops however it ends. There is no
  * other lock, and all that the table says is advice: a member that dies or is stopped at any point
  * delays the others at most. Times are the wall clock's, which time namespaces share. */
 #pragma once
@@ -13,7 +13,7 @@
 #define MEMBER_TABLE_GPUS 64
 
 enum member_state {
-    MEMBER_AWAY,     /* it holds no memory, or the seat is free */
+    MEMBER_AWAY,     /* it holds no memory, or the slot is free */
     MEMBER_ARRIVING, /* it has its memory, and is loading it */
     MEMBER_PRESENT,
     MEMBER_LEAVING,
@@ -28,19 +28,19 @@ enum evict_request {
 
 struct slot {
     _Alignas(128) _Atomic uint32_t futex;
-    _Atomic uint32_t member_state;
+    _Atomic uint32_t state;
     _Atomic uint64_t gpus;      /* bits of the table's list; none yet means any */
-    _Atomic uint64_t used_ns;   /* its last use, or change of stance */
+    _Atomic uint64_t used_ns;   /* its last use, or change of state */
     _Atomic uint64_t idle_ns;   /* it counts as idle from then on */
     _Atomic uint64_t due_ns;    /* and has had its turn from then on */
     _Atomic uint64_t queued_ns; /* its place in the queue, */
     _Atomic uint64_t expiry_ns; /* until then */
-    atomic_bool is_capturing;   /* so it cannot be suspended while it stands there */
+    atomic_bool is_capturing;   /* so it cannot be suspended while it is queued */
 
     /* Others write these. */
     _Atomic uint32_t evict_request;
     _Atomic uint64_t evict_request_ns;
-    _Atomic uint64_t missed_ns; /* when it was first found dead */
+    _Atomic uint64_t found_dead_ns; /* when it was first found dead */
 };
 
 struct table {
@@ -49,20 +49,20 @@ struct table {
     struct slot slots[MEMBER_SLOTS];
 };
 
-/* Does nothing if it has a seat. */
+/* Does nothing if it has a slot. */
 int member_table_join(const char *name);
 void member_table_leave(void);
 void member_table_drop_in_child(void);
 
-/* Gives its seat, or NULL if it is in no pool. The table stays until the end of the block. */
+/* Gives its slot, or NULL if it is in no pool. The table stays until the end of the block. */
 #define MEMBER_TABLE_SCOPE(own)                                                                    \
     __attribute__((cleanup(member_table_release))) struct slot *own = member_table_hold()
 struct slot *member_table_hold(void);
 void member_table_release(struct slot **own);
 
-/* The rest needs a MEMBER_TABLE_SCOPE that gave a seat. */
-struct table *member_table_table(void);
+/* The rest needs a MEMBER_TABLE_SCOPE that gave a slot. */
+struct table *member_table_get(void);
 bool member_table_is_alive(const struct slot *slot);
 
-/* Brings its seat's GPUs up to date. The driver must not be checkpointed, if there are new ones. */
+/* Brings its slot's GPUs up to date. The driver must not be checkpointed, if there are new ones. */
 void member_table_note_gpus(void);

@@ -26,11 +26,11 @@ struct live {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct standing {
+static struct kind_state {
     struct live *live;
     bool for_good;
     char detail[96];
-} standing[BLOCKER_KINDS];
+} kind_states[BLOCKER_KINDS];
 
 static void add_line(char *lines, size_t size, const char *line) {
     size_t used = strlen(lines);
@@ -68,7 +68,7 @@ int reasons_refuse(const char *lines, const char *what) {
     return -OUTCOME_REFUSED;
 }
 
-static void keep_detail(struct standing *entry, const char *detail) {
+static void keep_detail(struct kind_state *entry, const char *detail) {
     if (!entry->for_good)
         (void)snprintf(entry->detail, sizeof entry->detail, "%s", detail);
 }
@@ -78,7 +78,7 @@ void blocker_add(enum blocker kind, uint64_t key, const char *call) {
     (void)driver.cuCtxGetCurrent(&context);
 
     LOCK_SCOPE(&lock);
-    struct standing *entry = &standing[kind];
+    struct kind_state *entry = &kind_states[kind];
     keep_detail(entry, call);
     struct live *live = NULL;
     HASH_FIND(hh, entry->live, &key, sizeof key, live);
@@ -89,10 +89,10 @@ void blocker_add(enum blocker kind, uint64_t key, const char *call) {
     if (live && live->hh.tbl)
         live->count++;
     else
-        standing[BLOCKER_NO_MEMORY].for_good = true;
+        kind_states[BLOCKER_NO_MEMORY].for_good = true;
 }
 
-static void drop(struct standing *entry, struct live *live) {
+static void drop(struct kind_state *entry, struct live *live) {
     HASH_DEL(entry->live, live);
     free(live);
 }
@@ -100,9 +100,9 @@ static void drop(struct standing *entry, struct live *live) {
 void blocker_remove(enum blocker kind, uint64_t key) {
     LOCK_SCOPE(&lock);
     struct live *live = NULL;
-    HASH_FIND(hh, standing[kind].live, &key, sizeof key, live);
+    HASH_FIND(hh, kind_states[kind].live, &key, sizeof key, live);
     if (live && --live->count == 0)
-        drop(&standing[kind], live);
+        drop(&kind_states[kind], live);
 }
 
 void blockers_remove_range(enum blocker kind, uint64_t start, uint64_t size) {
@@ -115,26 +115,26 @@ void blockers_end_context(CUcontext context) {
     LOCK_SCOPE(&lock);
     for (size_t kind = 0; kind < BLOCKER_KINDS; kind++) {
         struct live *live, *next;
-        HASH_ITER(hh, standing[kind].live, live, next)
+        HASH_ITER(hh, kind_states[kind].live, live, next)
             if (descriptions[kind].ends_with_context && live->context == context)
-                drop(&standing[kind], live);
+                drop(&kind_states[kind], live);
     }
 }
 
 void blocker_note(enum blocker kind, const char *detail) {
     LOCK_SCOPE(&lock);
-    keep_detail(&standing[kind], detail);
-    standing[kind].for_good = true;
+    keep_detail(&kind_states[kind], detail);
+    kind_states[kind].for_good = true;
 }
 
 bool blocker_is_live(enum blocker kind) {
     LOCK_SCOPE(&lock);
-    return standing[kind].live || standing[kind].for_good;
+    return kind_states[kind].live || kind_states[kind].for_good;
 }
 
 int blockers_visit(enum blocker kind, blocker_visitor *visit, void *argument) {
     LOCK_SCOPE(&lock);
-    for (const struct live *live = standing[kind].live; live; live = live->hh.next)
+    for (const struct live *live = kind_states[kind].live; live; live = live->hh.next)
         TRY(visit(live->key, live->context, argument));
     return 0;
 }
@@ -143,7 +143,7 @@ void blockers_describe(struct reasons *reasons) {
     LOCK_SCOPE(&lock);
     for (size_t kind = 0; kind < BLOCKER_KINDS; kind++) {
         const struct description *description = &descriptions[kind];
-        const struct standing *entry = &standing[kind];
+        const struct kind_state *entry = &kind_states[kind];
         char count[32] = "";
         if (!entry->for_good && !entry->live)
             continue;

@@ -28,7 +28,7 @@ enum blocked {
 
 #define REASONS_SIZE 1024
 
-/* For each means, the sentences that rule it out, one a line. */
+/* For each feature, the sentences that rule it out, one a line. */
 struct reasons {
     char against[FEATURE_COUNT][REASONS_SIZE];
 };

@@ -16,8 +16,8 @@ struct scratch_patch {
 };
 
 HOT void *scratch_copy(struct scratch *scratch, const void *source, size_t size) {
-    if (size <= sizeof scratch->room - scratch->used) {
-        void *copy = scratch->room + scratch->used;
+    if (size <= sizeof scratch->buffer - scratch->used) {
+        void *copy = scratch->buffer + scratch->used;
         scratch->used += round_up(size, 16);
         return memcpy(copy, source, size);
     }

@@ -10,7 +10,7 @@ struct scratch {
     size_t used;
     struct scratch_block *blocks;
     struct scratch_patch *patches;
-    _Alignas(16) unsigned char room[512];
+    _Alignas(16) unsigned char buffer[512];
 };
 
 static inline void scratch_start(struct scratch *scratch) {

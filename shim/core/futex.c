@@ -7,7 +7,7 @@
 #include "common/base/util.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint32_t own_word, *futex = &own_word;
+static _Atomic uint32_t own_word, *current_word = &own_word;
 
 void futex_signal_at(_Atomic uint32_t *word) {
     ++*word;
@@ -16,20 +16,20 @@ void futex_signal_at(_Atomic uint32_t *word) {
 
 void futex_signal(void) {
     LOCK_SCOPE(&lock);
-    futex_signal_at(futex);
+    futex_signal_at(current_word);
 }
 
 void futex_move(_Atomic uint32_t *word) {
     LOCK_SCOPE(&lock);
-    futex_signal_at(futex);
-    futex = word ? word : &own_word;
+    futex_signal_at(current_word);
+    current_word = word ? word : &own_word;
     /* A late waiter may find other memory at its mark, which must not happen to match. */
-    *futex += (uint32_t)monotonic_ns() | 1U << 31;
+    *current_word += (uint32_t)monotonic_ns() | 1U << 31;
 }
 
 struct futex_mark futex_read(void) {
     LOCK_SCOPE(&lock);
-    return (struct futex_mark){futex, *futex};
+    return (struct futex_mark){current_word, *current_word};
 }
 
 void futex_wait(struct futex_mark mark, uint64_t timeout_ns) {

@@ -1,4 +1,5 @@
-/* What the keeper waits on. In a pool it lies in shared memory, where other members can ring it. */
+/* The futex that the idle thread waits on. In a pool it lies in shared memory, where other members
+ * can signal it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,10 +10,10 @@
 void futex_signal(void);
 void futex_signal_at(_Atomic uint32_t *word);
 
-/* Rings it, and moves it to that word; with NULL, back to its own. */
+/* Signals it, and moves it to that word; with NULL, back to its own. */
 void futex_move(_Atomic uint32_t *word);
 
-/* Listen, look for something to do, and then wait: no ring in between is missed. */
+/* Read, look for something to do, and then wait: no signal in between is missed. */
 struct futex_mark {
     _Atomic uint32_t *word;
     uint32_t value;

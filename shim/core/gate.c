@@ -18,7 +18,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t opened;
     bool closed, wakes_on_use, closer_fences;
-    bool was_used, rings;
+    bool was_used, signals_next_use;
     atomic_bool *use_flag;
     struct waker waker;
     CUresult failure;
@@ -50,9 +50,9 @@ static void note_use(const char *name) {
         *gate.use_flag = true;
     if (gate.closed && !gate.waker.since_ns)
         gate.waker = (struct waker){name, monotonic_ns()};
-    if (gate.rings || gate.wakes_on_use)
+    if (gate.signals_next_use || gate.wakes_on_use)
         futex_signal();
-    gate.rings = false;
+    gate.signals_next_use = false;
 }
 
 static CUresult wait_until_open(const char *name, bool polls) {
@@ -173,7 +173,7 @@ bool gate_was_used(atomic_bool *flag) {
     for (const struct caller *caller = gate.callers; caller; caller = caller->next)
         was_used |= caller->depth > 0 && !caller->only_polls;
     gate.was_used = false;
-    gate.rings = !was_used;
+    gate.signals_next_use = !was_used;
     gate.use_flag = flag;
     return was_used;
 }
@@ -197,7 +197,7 @@ void gate_reset_in_child(void) {
     gate.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     gate.opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     gate.callers = NULL;
-    gate.wakes_on_use = gate.rings = false;
+    gate.wakes_on_use = gate.signals_next_use = false;
     gate.use_flag = NULL;
     gate_caller.epoch = gate_caller.poll_epoch = 0;
     gate_caller.prev = NULL;

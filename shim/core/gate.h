@@ -91,7 +91,7 @@ static inline void gate_count_launch(void) {
     atomic_store_explicit(&gate_caller.launches, count + 1, memory_order_relaxed);
 }
 
-/* Moves the fences to the closer, if it can. This may take some milliseconds. */
+/* Moves the memory fences to the closer, if it can. This may take some milliseconds. */
 void gate_lighten(void);
 
 /* Parks new calls. Those in progress go on until gate_is_empty(). */
@@ -99,22 +99,23 @@ int gate_close(void);
 bool gate_is_empty(void);
 void gate_open(void);
 
-/* While it dozes, a closed gate lets polls in, and a use rings the bell. Opening it ends that. */
+/* With wake on use, a closed gate lets polls in, and a use signals the futex. Opening it ends
+ * that. */
 void gate_set_wake_on_use(bool wakes_on_use);
 bool gate_wakes_on_use(void);
 
 /* Counts as a use. */
 void gate_note_use(const char *cause);
 
-/* The first use that waits for a dozing gate, if there is one. */
+/* The first use that waits at a gate that wakes on use, if there is one. */
 struct waker {
     const char *name;
     uint64_t since_ns;
 };
 bool gate_is_wanted(struct waker *ret_waker);
 
-/* Whether a use has begun since the last time, or is still going on. If not, the next one rings the
- * bell. It also sets the flag, unless that is NULL or this is called again first. */
+/* Whether a use has begun since the last time, or is still going on. If not, the next one signals
+ * the futex. It also sets the flag, unless that is NULL or this is called again first. */
 bool gate_was_used(atomic_bool *flag);
 
 /* From now on every call, parked ones too, returns this status. */

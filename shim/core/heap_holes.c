@@ -6,15 +6,15 @@
 
 #include "common/base/util.h"
 
-#define PLUG_MAX (64 * KIB) /* below the size that malloc may map by itself */
-#define PLUG_MIN 16
+#define PADDING_MAX (64 * KIB) /* below the size that malloc may map by itself */
+#define PADDING_MIN 16
 
 static enum {
     NO_HOLES,
     HOLES,
     FILLED
 } _Atomic state;
-static void *plugs; /* each starts with a pointer to the next, and is otherwise never touched */
+static void *paddings; /* each starts with a pointer to the next, and is otherwise never touched */
 
 void heap_holes_note(void) {
     if (state == NO_HOLES)
@@ -30,15 +30,15 @@ void heap_holes_fill(void) {
     struct mallinfo2 heap = mallinfo2();
     uintptr_t top = (uintptr_t)sbrk(0) - heap.keepcost;
     size_t left = heap.fordblks;
-    for (size_t size = PLUG_MAX; size >= PLUG_MIN; size /= 2) {
+    for (size_t size = PADDING_MAX; size >= PADDING_MIN; size /= 2) {
         for (; left >= size; left -= size) {
-            void **plug = malloc(size);
-            if (top - (uintptr_t)plug > heap.arena) {
-                free(plug);
+            void **padding = malloc(size);
+            if (top - (uintptr_t)padding > heap.arena) {
+                free(padding);
                 break;
             }
-            *plug = plugs;
-            plugs = plug;
+            *padding = paddings;
+            paddings = padding;
         }
     }
 }

@@ -29,7 +29,7 @@ static struct opaque_entry {
 extern char opaque_stubs[];
 any_function opaque_call;
 
-/* The words past the real arguments are the caller's own, which a sanitizer may have fenced. */
+/* The words past the real arguments are the caller's own, which a sanitizer may have poisoned. */
 #define READS_CALLER_STACK __attribute__((no_sanitize("address", "thread")))
 
 READS_CALLER_STACK uint64_t opaque_call(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e,

@@ -15,12 +15,12 @@ struct thread_state {
 };
 
 static inline struct thread_state thread_state_save(void) {
-    struct thread_state thread_state = {.program_errno = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &thread_state.cancel_state);
-    return thread_state;
+    struct thread_state saved = {.program_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);
+    return saved;
 }
 
-static inline void thread_state_restore(const struct thread_state *thread_state) {
-    pthread_setcancelstate(thread_state->cancel_state, NULL);
-    errno = thread_state->program_errno;
+static inline void thread_state_restore(const struct thread_state *saved) {
+    pthread_setcancelstate(saved->cancel_state, NULL);
+    errno = saved->program_errno;
 }

@@ -33,7 +33,7 @@ RETURNED_STRUCTS = {
 # These hold addresses and no handles, so arrays of them are searched word by word.
 OPERATIONS = {"CUDA_MEMCPY3D_BATCH_OP", "CUDA_FABRIC_COPY_BATCH_OP"}
 # These are filled in by calls that fail, too.
-VERDICT_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
+ERROR_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
 # What the library stands in for, beside the driver's entry points.
 FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "syscall", "sysv_signal", "__sysv_signal"]
 ENDS_SOMETHING = re.compile("Free(?!Node)|Destroy|Release|Unload|Unmap|Unregister|Close|EndCapture")
@@ -165,7 +165,9 @@ def translate_to_driver(entry: Entry) -> list[str]:
         if p.name == "hNode" and entry.has("hGraphExec"):
             lines.append("hNode = to_driver_exec_node(hGraphExec, hNode);")
         elif count and entry.is_node_array(p) and count.stars:
-            lines.append(f"size_t {p.name}_room = {p.name} && {count.name} ? *{count.name} : 0;")
+            lines.append(
+                f"size_t {p.name}_capacity = {p.name} && {count.name} ? *{count.name} : 0;"
+            )
         elif count and entry.is_node_array(p):
             lines.append(f"{p.name} = to_driver_nodes(&scratch, {p.name}, {count.name});")
         elif p.name == "f" and entry.has("kernelParams"):
@@ -187,18 +189,18 @@ def translate_to_driver(entry: Entry) -> list[str]:
     return lines
 
 
-def is_verdict(parameter: Parameter) -> bool:
-    return "ErrorNode" in parameter.name or parameter.base in VERDICT_STRUCTS
+def is_error_report(parameter: Parameter) -> bool:
+    return "ErrorNode" in parameter.name or parameter.base in ERROR_STRUCTS
 
 
 def to_program_of(entry: Entry, p: Parameter) -> list[str]:
     count = entry.node_count
     if count and entry.is_node_array(p):
-        filled = f"MIN({p.name}_room, *{count.name})"
+        filled = f"MIN({p.name}_capacity, *{count.name})"
         return [f"to_program_nodes({p.name}, {filled});"] if count.stars else []
     if p.base in HANDLES and p.stars == 1 and not p.const:
         return [f"if ({p.name}) *{p.name} = to_program(*{p.name});"]
-    if p.base in VERDICT_STRUCTS:
+    if p.base in ERROR_STRUCTS:
         return [f"if ({p.name}) to_program_{p.base}({p.name});"]
     if p.base in RETURNED_STRUCTS and "GetParams" in entry.name:
         return [f"to_program_{p.base}({p.name});"]
@@ -207,9 +209,9 @@ def to_program_of(entry: Entry, p: Parameter) -> list[str]:
     return []
 
 
-def translate_to_program(entry: Entry, verdicts: bool) -> list[str]:
+def translate_to_program(entry: Entry, error_reports: bool) -> list[str]:
     parameters = entry.parameters[1:] if entry.is_("logged") else entry.parameters
-    chosen = [p for p in parameters if is_verdict(p) == verdicts]
+    chosen = [p for p in parameters if is_error_report(p) == error_reports]
     return (
         [] if entry.is_("tracked") else [line for p in chosen for line in to_program_of(entry, p)]
     )
@@ -249,8 +251,8 @@ def call_driver(entry: Entry) -> list[str]:
     if re.fullmatch(r"cuMemcpy(Async|DtoD_v2|DtoDAsync_v2)?", entry.plain_name):
         ends = ", ".join(p.name for p in entry.parameters[:3])
         stream = f"&(CUstream){{{stream_of(entry)}}}" if entry.has("hStream") else "NULL"
-        lines.append("CUresult crossed;")
-        call = f"copy_across({ends}, {stream}, &crossed) ? crossed : {call}"
+        lines.append("CUresult copied;")
+        call = f"peer_copy({ends}, {stream}, &copied) ? copied : {call}"
     if not any("&scratch" in line for line in lines):
         return [*lines, f"CUresult status = {call};"]
     return [
@@ -285,8 +287,8 @@ def wrapper(entry: Entry) -> str:
     lines = [f"__auto_type given_{name} = {name};" for name in kept]
     lines += ["again:;", enter(entry)] if entry.may_be_repeated else [enter(entry)]
     lines += call_hook(entry) if tracked else call_driver(entry)
-    lines += translate_to_program(entry, verdicts=True)
-    on_success = translate_to_program(entry, verdicts=False) + note_blockers(entry)
+    lines += translate_to_program(entry, error_reports=True)
+    on_success = translate_to_program(entry, error_reports=False) + note_blockers(entry)
     if entry.noted is not None:
         arguments = ", ".join(f"given_{name}" for name in entry.noted)
         on_success.append(f"KEEPING_ERRNO(note_{entry.plain_name}({arguments}));")

@@ -167,9 +167,9 @@ void nvml_intercept(void) {
     *(void **)&nvml.get_count = dlsym(library, "nvmlDeviceGetCount_v2");
     *(void **)&nvml.get_device = dlsym(library, "nvmlDeviceGetHandleByIndex_v2");
     is_looking = false;
-    bool is_rebound = nvml.init && nvml.shutdown && nvml.get_count && nvml.get_device &&
-                      rebind_library(SONAME, choose);
-    if (atomic_exchange(&is_done, true) || !is_rebound)
+    bool is_patched = nvml.init && nvml.shutdown && nvml.get_count && nvml.get_device &&
+                      patch_symbols(SONAME, choose);
+    if (atomic_exchange(&is_done, true) || !is_patched)
         return;
     (void)pthread_atfork(NULL, NULL, after_fork_in_child);
     offer_to_close(); /* a constructor may have opened it */

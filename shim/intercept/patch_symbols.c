@@ -8,8 +8,8 @@
 #include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
 
-struct rebinding {
-    rebind_chooser *choose;
+struct patching {
+    patch_chooser *choose;
     struct dl_phdr_info library;
     bool failed;
 };
@@ -58,31 +58,31 @@ static bool overwrite(const struct dl_phdr_info *object, uint64_t *place, uint64
 }
 
 /* `place` holds an address, less `base`. */
-static void rebind(struct rebinding *rebinding, const struct dl_phdr_info *object, const char *name,
-                   uint64_t *place, uint64_t base) {
+static void patch(struct patching *patching, const struct dl_phdr_info *object, const char *name,
+                  uint64_t *place, uint64_t base) {
     uint64_t real = *place + base;
-    const Elf64_Phdr *segment = library_segment(&rebinding->library, PT_LOAD, real);
+    const Elf64_Phdr *segment = library_segment(&patching->library, PT_LOAD, real);
     if (!segment || !(segment->p_flags & PF_X))
         return;
-    uint64_t chosen = (uintptr_t)rebinding->choose(name, (void *)real);
+    uint64_t chosen = (uintptr_t)patching->choose(name, (void *)real);
     if (chosen != real && !overwrite(object, place, chosen - base))
-        rebinding->failed = true;
+        patching->failed = true;
 }
 
-static int rebind_symbols(struct dl_phdr_info *object, size_t size, void *argument) {
+static int patch_symbol_table(struct dl_phdr_info *object, size_t size, void *argument) {
     (void)size;
-    struct rebinding *rebinding = argument;
-    if (object->dlpi_phdr != rebinding->library.dlpi_phdr)
+    struct patching *patching = argument;
+    if (object->dlpi_phdr != patching->library.dlpi_phdr)
         return 0;
     Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB);
     const char *names = dynamic_table(object, DT_STRTAB);
     for (Elf64_Sym *each = symbols, *end = symbols + count_symbols(object); each < end; each++)
         if (ELF64_ST_TYPE(each->st_info) == STT_FUNC && each->st_shndx != SHN_UNDEF)
-            rebind(rebinding, object, names + each->st_name, &each->st_value, object->dlpi_addr);
+            patch(patching, object, names + each->st_name, &each->st_value, object->dlpi_addr);
     return 1;
 }
 
-static int rebind_relocations(struct dl_phdr_info *object, size_t size, void *argument) {
+static int patch_relocations(struct dl_phdr_info *object, size_t size, void *argument) {
     (void)size;
     static const int64_t tables[][2] = {{DT_RELA, DT_RELASZ}, {DT_JMPREL, DT_PLTRELSZ}};
     const Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB);
@@ -96,23 +96,23 @@ static int rebind_relocations(struct dl_phdr_info *object, size_t size, void *ar
             uint64_t place = object->dlpi_addr + entries[i].r_offset;
             if (symbol->st_shndx == SHN_UNDEF && place % sizeof place == 0 &&
                 (type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64))
-                rebind(argument, object, names + symbol->st_name, (uint64_t *)place, 0);
+                patch(argument, object, names + symbol->st_name, (uint64_t *)place, 0);
         }
     }
     return 0;
 }
 
-bool rebind_library(const char *soname, rebind_chooser *choose) {
-    struct rebinding rebinding = {.choose = choose};
+bool patch_symbols(const char *soname, patch_chooser *choose) {
+    struct patching patching = {.choose = choose};
     void *handle = dlopen(soname, RTLD_LAZY | RTLD_NOLOAD); /* never closed: stubs lead into it */
     const struct link_map *map;
     if (!handle || dlinfo(handle, RTLD_DI_LINKMAP, &map) < 0 ||
-        !library_at(map->l_ld, &rebinding.library))
+        !library_at(map->l_ld, &patching.library))
         return false;
     /* Inside dl_iterate_phdr, whose lock keeps two threads from unsealing one page. */
-    dl_iterate_phdr(rebind_symbols, &rebinding);
+    dl_iterate_phdr(patch_symbol_table, &patching);
     /* This waits for any load under way, whose pages must not be sealed while it writes them. */
     (void)dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
-    dl_iterate_phdr(rebind_relocations, &rebinding);
-    return !rebinding.failed;
+    dl_iterate_phdr(patch_relocations, &patching);
+    return !patching.failed;
 }

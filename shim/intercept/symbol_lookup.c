@@ -89,12 +89,12 @@ static void *wrap_if_unknown(const char *name, void *real) {
 }
 
 static bool load_driver(enum driver_loading loading) {
-    static atomic_bool is_rebound;
+    static atomic_bool is_patched;
     if (!driver_load(loading, libc_dlsym()))
         return false;
-    if (!is_rebound && !rebind_library("libcuda.so.1", wrap_if_unknown))
+    if (!is_patched && !patch_symbols("libcuda.so.1", wrap_if_unknown))
         blocker_note(BLOCKER_UNWRAPPED, "those that cuda.h lacks");
-    is_rebound = true;
+    is_patched = true;
     return true;
 }
 

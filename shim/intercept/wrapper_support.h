@@ -58,8 +58,7 @@
         errno = program_errno;                                                                     \
     } while (0)
 
-/* A call must not fail for want of memory that a snapshot has borrowed, or that the pool can free.
- */
+/* A call must not fail for want of memory that a snapshot has leased, or that the pool can free. */
 #define IS_WORTH_REPEATING(status, is_for_gpu)                                                     \
     (__builtin_expect((status) == CUDA_ERROR_OUT_OF_MEMORY, 0) &&                                  \
      (lease_may_be_cause() || ((is_for_gpu) && evict_for_call())))

@@ -45,7 +45,7 @@ static inline void *handle_map_get(const struct handle_map *map, const void *key
     }
 }
 
-/* Makes sure that one more put will find room. */
+/* Makes sure that one more put will find a slot. */
 bool handle_map_reserve(struct handle_map *map);
 
 /* Replaces any value that the key has. Neither may be NULL. */

@@ -1,3 +1,4 @@
+/* The table of every kind of object, by the type of its record. */
 #include "shim/objects/object.h"
 
 extern const struct kind context_kind, limit_kind, module_kind, library_kind, library_module_kind,

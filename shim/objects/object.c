@@ -78,9 +78,10 @@ static void link_out(struct object *object) {
 }
 
 static struct object *allocate(void) {
-    bool room = handle_map_reserve(&objects_by_handle) && handle_map_reserve(&objects_by_real);
+    bool is_reserved =
+        handle_map_reserve(&objects_by_handle) && handle_map_reserve(&objects_by_real);
     static uint64_t last_serial;
-    struct object *object = room ? calloc(1, sizeof *object) : NULL;
+    struct object *object = is_reserved ? calloc(1, sizeof *object) : NULL;
     if (object)
         object->serial = ++last_serial;
     return object;
@@ -251,7 +252,7 @@ void object_demote(struct object *object, struct object *owner) {
     retype(object, RECORD_FOREIGN, owner);
 }
 
-int object_revive(struct object *object, void *real) {
+int object_set_real(struct object *object, void *real) {
     LOCK_SCOPE(&lock);
     if (!handle_map_reserve(&objects_by_real))
         return fail_memory();

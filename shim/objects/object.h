@@ -21,7 +21,7 @@ struct object {
     void *real;             /* the driver's handle; for a global, its address */
     void *_Atomic extra;    /* its kind's own, freed with it */
     bool torn_down;         /* a replay must make it again */
-    atomic_bool left_alone; /* memory that is not ours to save: spare, or another process's too */
+    atomic_bool left_alone; /* memory that is not ours to save: on a free list, or shared */
     bool is_searched;       /* of a module: all its globals are logged */
     atomic_uchar in_graphs; /* see graphs/references.h */
     uint64_t serial;        /* no other object has had it */
@@ -139,7 +139,7 @@ CUresult object_end_hidden(struct object *object, CUresult status);
 void object_demote(struct object *object, struct object *owner);
 
 /* Gives a torn-down object its new real handle. */
-int object_revive(struct object *object, void *real);
+int object_set_real(struct object *object, void *real);
 
 /* Takes over the reference. */
 void object_replace_image(struct object *object, struct image *image);

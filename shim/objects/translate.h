@@ -1,6 +1,6 @@
-/* Translates a call's arguments. Inward is from the values that the program holds to those that
- * the driver knows; outward is back. Plain handles are in objects/object.h, and plain addresses in
- * code/global_aliases.h. */
+/* Translates a call's arguments. to_driver goes from the values that the program holds to those
+ * that the driver knows, and to_program goes back. Plain handles are in objects/object.h, and plain
+ * addresses in code/global_aliases.h. */
 #pragma once
 
 #include "shim/core/call_scratch.h"

@@ -1,5 +1,6 @@
 /* The host may hold a global's address from before a replay. This finds it in what the host sends
- * to the device. The old range is fenced, so a word that points into it can mean nothing else. */
+ * to the device. The old range has guard pages, so a word that points into it can mean nothing
+ * else. */
 #include "common/base/util.h"
 #include "shim/core/blockers.h"
 #include "shim/core/gate.h"
@@ -87,7 +88,7 @@ HOT CUfunction to_driver_launch(struct scratch *scratch, CUfunction function, vo
     if (aliases_exist())
         relocate_parameters(scratch, object, parameters, extra);
     if (object)
-        return objects_translated ? object->real : function; /* spares a cache miss */
+        return objects_translated ? object->real : function; /* saves a cache miss */
     const char *name = NULL;
     if (function && driver.cuFuncGetName && driver.cuFuncGetName(&name, function) == CUDA_SUCCESS)
         blocker_note(BLOCKER_UNSEEN_OBJECT, name);

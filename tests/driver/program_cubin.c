@@ -28,13 +28,13 @@ static int read_parameters(const struct cubin *cubin, const Elf64_Shdr *section,
                            struct kernel_code *kernel) {
     struct info_header header;
     for (uint64_t at = 0; at < section->sh_size; at += sizeof header) {
-        TRY(source_read(cubin->source, section->sh_offset + at, sizeof header, &header));
+        TRY(bounded_read(cubin->source, section->sh_offset + at, sizeof header, &header));
         if (header.format != INFO_FORMAT_SIZED)
             continue;
         if (header.attribute == INFO_PARAMETER) {
             struct parameter_info info;
-            TRY(source_read(cubin->source, section->sh_offset + at + sizeof header, sizeof info,
-                            &info));
+            TRY(bounded_read(cubin->source, section->sh_offset + at + sizeof header, sizeof info,
+                             &info));
             kernel_set_parameter(kernel, info.index, (struct parameter){info.offset, info.size});
         }
         at += header.size;
@@ -61,8 +61,8 @@ static int read_values(struct program *program, const struct cubin *cubin) {
         long global = program_find_global(program, symbol->name);
         if (global < 0 || section->sh_type != SHT_PROGBITS || program->values[global].bytes)
             continue;
-        TRY(source_copy(cubin->source, section->sh_offset + symbol->offset, symbol->size,
-                        &program->values[global].bytes));
+        TRY(bounded_copy(cubin->source, section->sh_offset + symbol->offset, symbol->size,
+                         &program->values[global].bytes));
         program->values[global].size = symbol->size;
     }
     return 0;
@@ -98,7 +98,7 @@ static void reading_close(struct reading *reading) {
 
 int program_read_cubin(struct program *program, const struct image_source *code) {
     Elf64_Ehdr header;
-    TRY(source_read(code, 0, sizeof header, &header));
+    TRY(bounded_read(code, 0, sizeof header, &header));
     program->has_code = capability_of(&header) == CAPABILITY;
 
     CLEANUP(reading_close) struct reading reading = {.program = program};

@@ -129,7 +129,7 @@ static int read_declaration(struct token *token, struct program *program) {
 
 int program_read_ptx(struct program *program, const struct image_source *code) {
     AUTO_FREE char *text = NULL;
-    TRY(source_copy(code, 0, code->size, &text));
+    TRY(bounded_copy(code, 0, code->size, &text));
     for (struct token token = token_at(text); token.length;) {
         if (token_accept(&token, ".entry"))
             read_kernel(&token, program);

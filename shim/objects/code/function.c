@@ -198,7 +198,7 @@ static int replay_function(struct object *function, struct snapshot *snapshot) {
     CUfunction real = NULL;
     TRY(DRIVER_CALL(cuModuleGetFunction, &real, function->owner->real, function->record.name));
     object_origin(function)->used = true;
-    return object_revive(function, real);
+    return object_set_real(function, real);
 }
 
 static int replay_kernel(struct object *kernel, struct snapshot *snapshot) {
@@ -206,14 +206,14 @@ static int replay_kernel(struct object *kernel, struct snapshot *snapshot) {
     CUkernel real = NULL;
     TRY(DRIVER_CALL(cuLibraryGetKernel, &real, kernel->owner->real, kernel->record.name));
     kernel->owner->used = true;
-    return object_revive(kernel, real);
+    return object_set_real(kernel, real);
 }
 
 static int replay_kernel_function(struct object *function, struct snapshot *snapshot) {
     (void)snapshot;
     CUfunction real = NULL;
     TRY(DRIVER_CALL(cuKernelGetFunction, &real, function->source->real));
-    return object_revive(function, real);
+    return object_set_real(function, real);
 }
 
 static int replay_attribute(struct object *attribute, struct snapshot *snapshot) {

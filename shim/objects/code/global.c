@@ -99,7 +99,7 @@ static int replay_global(struct object *global, struct snapshot *snapshot) {
     if (size != record->global.size)
         return fail(OUTCOME_REFUSED, "the global %s has another size on this GPU", record->name);
     object_origin(global)->used = true;
-    return object_revive(global, (void *)real);
+    return object_set_real(global, (void *)real);
 }
 
 const struct kind global_kind = {.freeze = freeze_global, .replay = replay_global};

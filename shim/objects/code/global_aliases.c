@@ -49,7 +49,7 @@ uint64_t alias_table_resolve(const struct alias_table *table, uint64_t address) 
     if (!(table->blocks[block / 64 % COUNT_OF(table->blocks)] >> block % 64 & 1))
         return address;
     const struct alias *alias = alias_before(table, address);
-    /* What lies just past the end is not fenced if it starts a page. */
+    /* What lies just past the end is not guarded if it starts a page. */
     if (!alias || address - alias->start > alias->size - (address % PAGE_BYTES == 0))
         return address;
     return alias->real + (address - alias->start);
@@ -90,7 +90,7 @@ uint64_t alias_choose(uint64_t real, uint64_t size) {
     if (!nearest || nearest->start + nearest->size < real)
         return real;
 
-    /* The driver took a range back before it could be fenced. */
+    /* The driver took a range back before it could be guarded. */
     uint64_t stand_in = guard_pages_anywhere(size + 1);
     size_t old_size = sizeof *old + old->count * sizeof *old->aliases;
     struct alias_table *table = stand_in ? malloc(old_size + sizeof *nearest) : NULL;
@@ -113,7 +113,7 @@ static uint64_t unguarded_alias_of(const struct object *global) {
     return guard_pages_hold(record->handle, record->global.size) ? 0 : record->handle;
 }
 
-/* A range that could not be fenced may still be the driver's, which does no harm. If the program
+/* A range that could not be guarded may still be the driver's, which does no harm. If the program
  * has come to keep its own data there, the address must mean that. */
 static uint64_t usable_alias_of(const struct object *global) {
     const struct record *record = &global->record;
@@ -139,7 +139,7 @@ static struct alias_table *list_globals(uint64_t (*start_of)(const struct object
     return table;
 }
 
-/* Fences each run of pages that the table's ranges touch. */
+/* Guards each run of pages that the table's ranges touch. */
 static void guard_all(const struct alias_table *table, bool for_good) {
     for (size_t i = 0; table && i < table->count;) {
         uint64_t start = table->aliases[i].start / PAGE_BYTES * PAGE_BYTES, end = start;

@@ -1,6 +1,6 @@
 /* Globals move in a replay. The program goes on using the address that each had first, its alias,
- * and calls translate it. Old ranges are fenced, so that nothing else can come to lie there, and a
- * use that we cannot see faults instead of touching the wrong memory. */
+ * and calls translate it. Old ranges get guard pages, so that nothing else can come to lie there,
+ * and a use that we cannot see faults instead of touching the wrong memory. */
 #pragma once
 
 #include <stdatomic.h>
@@ -69,7 +69,7 @@ static inline size_t aliases_search(const void *bytes, size_t from, size_t size)
  * that could be taken for an alias. 0 if there is no memory. */
 uint64_t alias_choose(uint64_t real, uint64_t size);
 
-/* The rest is for the engine. Fence once the contexts are gone, and rebuild after a replay. */
+/* The rest is for the engine. Guard once the contexts are gone, and rebuild after a replay. */
 void aliases_guard(void);
 
 /* Refuses if an address that the program was given can no longer stand for its global. */

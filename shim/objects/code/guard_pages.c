@@ -4,14 +4,14 @@
 
 #include "common/base/util.h"
 
-#define PASSING_GUARDS 1024
+#define TEMPORARY_GUARDS 1024
 
 struct guard {
     uint64_t start, size;
 };
 
-static struct guard passing[PASSING_GUARDS], *lasting;
-static size_t passing_count, lasting_count, lasting_capacity;
+static struct guard temporary[TEMPORARY_GUARDS], *permanent;
+static size_t temporary_count, permanent_count, permanent_capacity;
 
 static uint64_t map_nothing(uint64_t address, uint64_t size, int flags) {
     void *mapped = mmap((void *)address, size, PROT_NONE,
@@ -25,11 +25,12 @@ uint64_t guard_pages_anywhere(uint64_t size) {
 
 static void keep(struct guard guard, bool for_good) {
     if (for_good) {
-        if (array_reserve(&lasting, &lasting_capacity, lasting_count + 1, sizeof *lasting) == 0)
-            lasting[lasting_count++] = guard;
+        if (array_reserve(&permanent, &permanent_capacity, permanent_count + 1,
+                          sizeof *permanent) == 0)
+            permanent[permanent_count++] = guard;
         return;
     }
-    struct guard *oldest = &passing[passing_count++ % PASSING_GUARDS];
+    struct guard *oldest = &temporary[temporary_count++ % TEMPORARY_GUARDS];
     if (oldest->size)
         (void)munmap((void *)oldest->start, oldest->size);
     *oldest = guard;
@@ -41,7 +42,7 @@ void guard_pages_add(uint64_t start, uint64_t size, bool for_good) {
         /* Kernels before 4.17 take the address for a hint. */
         keep((struct guard){mapped, size}, for_good && mapped == start);
     } else if (size > PAGE_BYTES) {
-        /* A part of it is taken, perhaps by an earlier fence. */
+        /* A part of it is taken, perhaps by an earlier guard. */
         uint64_t half = size / PAGE_BYTES / 2 * PAGE_BYTES;
         guard_pages_add(start, half, for_good);
         guard_pages_add(start + half, size - half, for_good);
@@ -51,11 +52,11 @@ void guard_pages_add(uint64_t start, uint64_t size, bool for_good) {
 bool guard_pages_hold(uint64_t start, uint64_t size) {
     for (uint64_t end = start + size; start < end;) {
         size_t i = 0;
-        while (i < lasting_count && start - lasting[i].start >= lasting[i].size)
+        while (i < permanent_count && start - permanent[i].start >= permanent[i].size)
             i++;
-        if (i == lasting_count)
+        if (i == permanent_count)
             return false;
-        start = lasting[i].start + lasting[i].size;
+        start = permanent[i].start + permanent[i].size;
     }
     return true;
 }

@@ -4,14 +4,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Fences as many of these pages as are free. Of the fences that are not for good, only the latest
+/* Guards as many of these pages as are free. Of the guards that are not for good, only the latest
  * stand, so that a process can suspend any number of times. For the engine. */
 void guard_pages_add(uint64_t start, uint64_t size, bool for_good);
 
-/* Whether the whole range is fenced for good. For the engine. */
+/* Whether the whole range is guarded for good. For the engine. */
 bool guard_pages_hold(uint64_t start, uint64_t size);
 
-/* A fence at a new address, or 0. */
+/* Guard pages at a new address, or 0. */
 uint64_t guard_pages_anywhere(uint64_t size);
 
 /* Whether the host can read either end of the range. */

@@ -183,16 +183,18 @@ static int replay_load(struct object *object, struct snapshot *snapshot) {
     else
         TRY(DRIVER_CALL(cuLibraryLoadData, (CUlibrary *)&real, bytes, options.keys, options.values,
                         options.count, NULL, NULL, 0));
-    return object_revive(object, real);
+    return object_set_real(object, real);
 }
 
 static int replay_library_module(struct object *module, struct snapshot *snapshot) {
     (void)snapshot;
     CUmodule real = NULL;
     TRY(DRIVER_CALL(cuLibraryGetModule, &real, module->source->real));
-    return object_revive(module, real);
+    return object_set_real(module, real);
 }
 
-const struct kind module_kind = {.has_handle = true, .replay = replay_load, .forget = graphs_lose};
-const struct kind library_kind = {.has_handle = true, .replay = replay_load, .forget = graphs_lose};
+const struct kind module_kind = {
+    .has_handle = true, .replay = replay_load, .forget = graphs_note_ended};
+const struct kind library_kind = {
+    .has_handle = true, .replay = replay_load, .forget = graphs_note_ended};
 const struct kind library_module_kind = {.has_handle = true, .replay = replay_library_module};

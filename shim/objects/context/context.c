@@ -287,14 +287,14 @@ int context_tear_down(struct object *context) {
 }
 
 /* A reset keeps the count of retains, but only another retain makes the context again. */
-static int revive_primary(struct object *context) {
+static int replay_primary(struct object *context) {
     const struct record *record = &context->record;
     CUdevice device = (CUdevice)record->context.device;
     CUcontext real = NULL;
     TRY(DRIVER_CALL(cuDevicePrimaryCtxSetFlags_v2, device,
                     record->context.flags & ~(unsigned)CU_CTX_MAP_HOST));
     TRY(DRIVER_CALL(cuDevicePrimaryCtxRetain, &real, device));
-    TRY(object_revive(context, real));
+    TRY(object_set_real(context, real));
     if (primaries[device])
         return DRIVER_CALL(cuDevicePrimaryCtxRelease_v2, device);
     primaries[device] = context;
@@ -303,11 +303,11 @@ static int revive_primary(struct object *context) {
     return 0;
 }
 
-static int revive_created(struct object *context) {
+static int replay_created(struct object *context) {
     CUcontext real = NULL;
     TRY(DRIVER_CALL(cuCtxCreate_v2, &real, context->record.context.flags,
                     (CUdevice)context->record.context.device));
-    TRY(object_revive(context, real));
+    TRY(object_set_real(context, real));
     return DRIVER_CALL(cuCtxPopCurrent_v2, &real);
 }
 
@@ -320,7 +320,7 @@ static int replay_context(struct object *context, struct snapshot *snapshot) {
     if (wanted->context.device >= DEVICES_MAX)
         return fail(OUTCOME_DAMAGED, "the log has a context on no possible device");
     context_devices |= 1ULL << wanted->context.device;
-    TRY(wanted->context.primary ? revive_primary(context) : revive_created(context));
+    TRY(wanted->context.primary ? replay_primary(context) : replay_created(context));
     TRY(DRIVER_CALL(cuCtxSetCurrent, context->real));
 
     struct record fresh;

@@ -6,7 +6,8 @@
 #include "shim/objects/graphs/graph.h"
 #include "shim/objects/ipc/ipc.h"
 
-/* Ties the GPU's clock to the wall's. A context has one, in `extra`, if it has carried times. */
+/* Relates the GPU's clock to the wall clock. A context has one, in `extra`, if it has carried
+ * times. */
 struct anchor {
     CUevent event;
     uint64_t time_ns;
@@ -77,7 +78,7 @@ CUresult hook_cuEventElapsedTime_v2(float *pMilliseconds, CUevent hStart, CUeven
 }
 
 /* The caller destroys anchor->event, even if this fails. */
-static int drop_anchor(struct anchor *anchor) {
+static int create_anchor(struct anchor *anchor) {
     TRY(DRIVER_CALL(cuEventCreate, &anchor->event, CU_EVENT_DEFAULT));
     TRY(DRIVER_CALL(cuEventRecord, anchor->event, NULL));
     TRY(DRIVER_CALL(cuEventSynchronize, anchor->event));
@@ -85,7 +86,7 @@ static int drop_anchor(struct anchor *anchor) {
     return 0;
 }
 
-static void raise_anchor(struct anchor *anchor) {
+static void destroy_anchor(struct anchor *anchor) {
     if (anchor->event)
         (void)driver.cuEventDestroy_v2(anchor->event);
 }
@@ -101,7 +102,7 @@ static int compare_ages(const void *a, const void *b) {
 }
 
 int events_note_times(struct object *context) {
-    CLEANUP(raise_anchor) struct anchor now = {0};
+    CLEANUP(destroy_anchor) struct anchor now = {0};
     AUTO_FREE struct timed *timed = NULL;
     size_t count = 0, capacity = 0;
     FOR_EACH_CHILD(event, context) {
@@ -109,7 +110,7 @@ int events_note_times(struct object *context) {
             (event->record.event.flags & CU_EVENT_DISABLE_TIMING))
             continue;
         if (!now.event)
-            TRY(drop_anchor(&now));
+            TRY(create_anchor(&now));
         TRY(array_reserve(&timed, &capacity, count + 1, sizeof *timed));
         timed[count].event = event;
         CUresult status = driver.cuEventElapsedTime(&timed[count].age_ms, event->real, now.event);
@@ -138,16 +139,16 @@ static int replay_event(struct object *event, struct snapshot *snapshot) {
     struct object *context = event->owner;
     if (event->record.event.completed_ns && !context->extra) {
         context->extra = calloc(1, sizeof(struct anchor));
-        TRY(context->extra ? drop_anchor(context->extra) : fail_memory());
+        TRY(context->extra ? create_anchor(context->extra) : fail_memory());
     }
     CUevent real = NULL;
     TRY(DRIVER_CALL(cuEventCreate, &real, event->record.event.flags));
-    return object_revive(event, real);
+    return object_set_real(event, real);
 }
 
 static void forget_event(struct object *event) {
     ipc_forget(event);
-    graphs_lose(event);
+    graphs_note_ended(event);
 }
 
 const struct kind event_kind = {.has_handle = true, .replay = replay_event, .forget = forget_event};

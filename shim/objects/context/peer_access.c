@@ -6,9 +6,9 @@
 #include "shim/objects/context/context.h"
 #include "shim/objects/memory/arena.h"
 
-static CUresult admit(const struct object *reader, const struct object *holder) {
-    return arena_admit((CUdevice)holder->record.context.device,
-                       (CUdevice)reader->record.context.device);
+static CUresult allow(const struct object *reader, const struct object *holder) {
+    return arena_allow_peer((CUdevice)holder->record.context.device,
+                            (CUdevice)reader->record.context.device);
 }
 
 CUresult hook_cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int Flags) {
@@ -18,7 +18,7 @@ CUresult hook_cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int Flags) {
     if (!reader || !holder)
         return status;
     object_add(&(struct object){.record.type = RECORD_PEER, .owner = reader, .source = holder});
-    return admit(reader, holder);
+    return allow(reader, holder);
 }
 
 struct search {
@@ -42,7 +42,7 @@ void note_cuCtxDisablePeerAccess(CUcontext peerContext) {
 static int replay_peer(struct object *peer, struct snapshot *snapshot) {
     (void)snapshot;
     TRY(DRIVER_CALL(cuCtxEnablePeerAccess, peer->source->real, 0));
-    return driver_check(admit(peer->owner, peer->source), "cuMemSetAccess");
+    return driver_check(allow(peer->owner, peer->source), "cuMemSetAccess");
 }
 
 const struct kind peer_kind = {.replay = replay_peer};

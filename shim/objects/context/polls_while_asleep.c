@@ -5,25 +5,25 @@
 #include "shim/objects/context/context_stack.h"
 
 /* Each device, as the process left it. */
-static struct portrait {
+static struct device_state {
     unsigned primary_flags;
     int primary_is_active;
     size_t free_bytes, total_bytes;
-} portraits[DEVICES_MAX];
+} device_states[DEVICES_MAX];
 static int device_count;
 
 int polls_prepare(void) {
     TRY(DRIVER_CALL(cuDeviceGetCount, &device_count));
     device_count = MIN(device_count, DEVICES_MAX);
     for (CUdevice device = 0; device < device_count; device++)
-        TRY(DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &portraits[device].primary_flags,
-                        &portraits[device].primary_is_active));
+        TRY(DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &device_states[device].primary_flags,
+                        &device_states[device].primary_is_active));
     FOR_EACH_OBJECT(object) {
         if (!context_is_active(object) || object->record.context.device >= DEVICES_MAX)
             continue;
-        struct portrait *portrait = &portraits[object->record.context.device];
+        struct device_state *device_state = &device_states[object->record.context.device];
         TRY(DRIVER_CALL(cuCtxSetCurrent, object->real));
-        TRY(DRIVER_CALL(cuMemGetInfo_v2, &portrait->free_bytes, &portrait->total_bytes));
+        TRY(DRIVER_CALL(cuMemGetInfo_v2, &device_state->free_bytes, &device_state->total_bytes));
     }
     return 0;
 }
@@ -34,7 +34,8 @@ static CUdevice device_of(CUcontext handle) {
     if (!context || context->record.context.device >= (uint64_t)device_count)
         return -1;
     CUdevice device = (CUdevice)context->record.context.device;
-    return !context->record.context.primary || portraits[device].primary_is_active ? device : -1;
+    return !context->record.context.primary || device_states[device].primary_is_active ? device
+                                                                                       : -1;
 }
 
 bool answer_cuCtxGetCurrent(CUcontext *pctx) {
@@ -64,8 +65,8 @@ bool answer_cuCtxSetCurrent(CUcontext ctx) {
 bool answer_cuDevicePrimaryCtxGetState(CUdevice dev, unsigned int *flags, int *active) {
     if (dev < 0 || dev >= device_count || !flags || !active)
         return false;
-    *flags = portraits[dev].primary_flags;
-    *active = portraits[dev].primary_is_active;
+    *flags = device_states[dev].primary_flags;
+    *active = device_states[dev].primary_is_active;
     return true;
 }
 
@@ -77,8 +78,8 @@ bool answer_cuMemGetInfo_v2(size_t *free, size_t *total) {
     CUdevice device = device_of(context_stack_top());
     if (device < 0 || !free || !total)
         return false;
-    *free = portraits[device].free_bytes;
-    *total = portraits[device].total_bytes;
+    *free = device_states[device].free_bytes;
+    *total = device_states[device].total_bytes;
     return true;
 }
 

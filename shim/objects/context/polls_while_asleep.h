@@ -9,7 +9,7 @@
 
 #include "common/gpu/driver.h"
 
-/* Notes what the answers need. The gate is closed, and does not doze yet. */
+/* Notes what the answers need. The gate is closed, and does not wake on use yet. */
 int polls_prepare(void);
 
 bool answer_cuCtxGetCurrent(CUcontext *pctx);

@@ -86,7 +86,7 @@ static int replay_stream(struct object *stream, struct snapshot *snapshot) {
     CUstream real = NULL;
     TRY(DRIVER_CALL(cuStreamCreateWithPriority, &real, stream->record.stream.flags,
                     (int)stream->record.stream.priority));
-    return object_revive(stream, real);
+    return object_set_real(stream, real);
 }
 
 static void forget_stream(struct object *stream) {

@@ -25,10 +25,10 @@ static struct capture *captures;
 HOT_DATA atomic_uint captures_open_count;
 
 /* Translated copies of the driver's lists of dependencies, kept while any capture is open. */
-static struct frontier {
-    struct frontier *next;
+static struct dependency_list {
+    struct dependency_list *next;
     CUgraphNode nodes[];
-} * frontiers;
+} * dependency_lists;
 
 void captures_use(struct object *used) {
     LOCK_SCOPE(&lock);
@@ -44,7 +44,7 @@ CUresult captures_record_context(CUcontext context, CUevent event) {
                     : driver.cuCtxRecordEvent(context, event);
 }
 
-CUresult captures_judge_unsafe_call(void) {
+CUresult captures_check_unsafe_call(void) {
     /* The rule depends on each capture's mode and thread, so ask, with a size that cannot be had.
      */
     CUdeviceptr none;
@@ -152,13 +152,14 @@ static CUresult described(CUresult status, const CUstreamCaptureStatus *state, C
         *graph = to_program(*graph);
     if (!nodes || !count || !*count)
         return status;
-    struct frontier *frontier = malloc(sizeof *frontier + *count * sizeof **nodes);
-    if (!frontier)
+    struct dependency_list *dependency_list =
+        malloc(sizeof *dependency_list + *count * sizeof **nodes);
+    if (!dependency_list)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *nodes = memcpy(frontier->nodes, *nodes, *count * sizeof **nodes);
-    to_program_nodes(frontier->nodes, *count);
+    *nodes = memcpy(dependency_list->nodes, *nodes, *count * sizeof **nodes);
+    to_program_nodes(dependency_list->nodes, *count);
     LOCK_SCOPE(&lock);
-    LL_PREPEND(frontiers, frontier);
+    LL_PREPEND(dependency_lists, dependency_list);
     return status;
 }
 
@@ -201,9 +202,9 @@ static void end(const void *stream, CUcontext context, CUgraph kept, bool spoile
         free(capture);
         captures_open_count--;
     }
-    while (!captures && frontiers) {
-        struct frontier *first = frontiers;
-        frontiers = first->next;
+    while (!captures && dependency_lists) {
+        struct dependency_list *first = dependency_lists;
+        dependency_lists = first->next;
         free(first);
     }
 }

@@ -17,7 +17,7 @@ CUresult captures_record_context(CUcontext context, CUevent event);
 
 /* What the driver would say to an allocation or a free on this thread now. As there, a refusal
  * invalidates the capture that caused it. */
-CUresult captures_judge_unsafe_call(void);
+CUresult captures_check_unsafe_call(void);
 
 void captures_end_stream(const struct object *stream);
 void captures_end_thread(void);

@@ -5,23 +5,23 @@
 #include "shim/core/blockers.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct handle_map times_of_death;
+static struct handle_map destroyed_at;
 static _Atomic uint64_t ticks;
 
 uint64_t clone_map_now(void) {
     return ticks;
 }
 
-bool node_has_lasted(CUgraphNode handle, uint64_t since) {
-    return (uintptr_t)handle_map_get(&times_of_death, handle) <= since;
+bool clone_map_node_lasted(CUgraphNode handle, uint64_t since) {
+    return (uintptr_t)handle_map_get(&destroyed_at, handle) <= since;
 }
 
 CUresult hook_cuGraphDestroyNode(CUgraphNode hNode) {
     struct object *node = object_find_typed(hNode, RECORD_FOREIGN);
     LOCK_SCOPE(&lock);
     CUresult status = OBJECT_DESTROY(node, driver.cuGraphDestroyNode(to_driver(hNode)));
-    if (status == CUDA_SUCCESS && handle_map_reserve(&times_of_death))
-        handle_map_put(&times_of_death, hNode, (void *)++ticks);
+    if (status == CUDA_SUCCESS && handle_map_reserve(&destroyed_at))
+        handle_map_put(&destroyed_at, hNode, (void *)++ticks);
     else if (status == CUDA_SUCCESS)
         blocker_note(BLOCKER_NO_MEMORY, "cuGraphDestroyNode");
     return status;
@@ -30,14 +30,14 @@ CUresult hook_cuGraphDestroyNode(CUgraphNode hNode) {
 struct clone_map {
     uint64_t since;
     size_t count;
-    struct descent {
+    struct node_pair {
         CUgraphNode original, clone;
-    } descents[];
+    } pairs[];
 };
 
 static int compare_originals(const void *a, const void *b) {
-    uintptr_t first = (uintptr_t)((const struct descent *)a)->original;
-    uintptr_t second = (uintptr_t)((const struct descent *)b)->original;
+    uintptr_t first = (uintptr_t)((const struct node_pair *)a)->original;
+    uintptr_t second = (uintptr_t)((const struct node_pair *)b)->original;
     return (first > second) - (first < second);
 }
 
@@ -45,26 +45,23 @@ struct clone_map *clone_map_of_clone(CUgraph real_clone, CUgraph real_original) 
     size_t count = 0;
     (void)driver.cuGraphGetNodes(real_original, NULL, &count);
     AUTO_FREE CUgraphNode *nodes = calloc(count + 1, sizeof *nodes);
-    struct clone_map *clone_map =
-        nodes ? calloc(1, sizeof *clone_map + count * sizeof *clone_map->descents) : NULL;
-    if (!clone_map || count == 0 || driver.cuGraphGetNodes(real_original, nodes, &count))
-        return clone_map;
-    clone_map->since = ticks;
+    struct clone_map *map = nodes ? calloc(1, sizeof *map + count * sizeof *map->pairs) : NULL;
+    if (!map || count == 0 || driver.cuGraphGetNodes(real_original, nodes, &count))
+        return map;
+    map->since = ticks;
     for (size_t i = 0; i < count; i++) {
         CUgraphNode clone = NULL;
         if (driver.cuGraphNodeFindInClone(&clone, nodes[i], real_clone) == CUDA_SUCCESS)
-            clone_map->descents[clone_map->count++] =
-                (struct descent){to_program(nodes[i]), to_program(clone)};
+            map->pairs[map->count++] = (struct node_pair){to_program(nodes[i]), to_program(clone)};
     }
-    qsort(clone_map->descents, clone_map->count, sizeof *clone_map->descents, compare_originals);
-    return clone_map;
+    qsort(map->pairs, map->count, sizeof *map->pairs, compare_originals);
+    return map;
 }
 
-CUgraphNode clone_map_find(const struct clone_map *clone_map, CUgraphNode original) {
-    const struct descent *found =
-        bsearch(&(struct descent){.original = original}, clone_map->descents, clone_map->count,
-                sizeof *found, compare_originals);
-    bool stands = found && node_has_lasted(original, clone_map->since) &&
-                  node_has_lasted(found->clone, clone_map->since);
+CUgraphNode clone_map_find(const struct clone_map *map, CUgraphNode original) {
+    const struct node_pair *found = bsearch(&(struct node_pair){.original = original}, map->pairs,
+                                            map->count, sizeof *found, compare_originals);
+    bool stands = found && clone_map_node_lasted(original, map->since) &&
+                  clone_map_node_lasted(found->clone, map->since);
     return stands ? found->clone : NULL;
 }

@@ -114,7 +114,7 @@ static int event_action(const CUgraphNodeParams *params, struct action **ret_act
     return 0;
 }
 
-static const char *name_of_unplanned(CUgraphNodeType type) {
+static const char *name_of_unsupported(CUgraphNodeType type) {
     switch (type) {
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
@@ -153,7 +153,7 @@ int action_new(const CUgraphNodeParams *params, CUcontext context, struct action
     case CU_GRAPH_NODE_TYPE_EMPTY:
         return action_with(params, NULL, 0, ret_action);
     default:
-        return fail(OUTCOME_REFUSED, "%s", name_of_unplanned(params->type));
+        return fail(OUTCOME_REFUSED, "%s", name_of_unsupported(params->type));
     }
 }
 

@@ -1,4 +1,4 @@
-/* A plan is what a graph holds, read back from the driver: enough to build its twin in a fresh
+/* A description is what a graph holds, read back from the driver: enough to rebuild it in a fresh
  * context. Its handles and addresses are the program's. */
 #pragma once
 
@@ -39,7 +39,7 @@ struct node {
     size_t link_count;
 
     /* In an instantiated graph. */
-    CUgraphNode instantiated; /* the twin that a replay instantiated */
+    CUgraphNode instantiated; /* the rebuilt node that a replay instantiated */
     struct action *change;
     bool disabled;
 };
@@ -51,7 +51,8 @@ struct description {
     struct node nodes[];
 };
 
-/* Fails with a phrase that names what cannot be planned. `context` is for nodes that name none. */
+/* Fails with a phrase that names what cannot be described. `context` is for nodes that name
+ * none. */
 int description_read(CUgraph real, CUcontext context, struct description **ret_description);
 void description_free(struct description *description);
 
@@ -59,7 +60,7 @@ void description_free(struct description *description);
 int action_new(const CUgraphNodeParams *params, CUcontext context, struct action **ret_action);
 void action_free(struct action *action);
 
-/* Looks in child graphs too. NULL if the plan has no such node. */
+/* Looks in child graphs too. NULL if there is no such node. */
 struct node *description_find(struct description *description, CUgraphNode handle);
 
 /* Calls `visit` on each node, and after it on those of its child graph, until one fails. */

@@ -13,7 +13,7 @@ struct exec_state {
     struct description *update; /* the last that cuGraphExecUpdate was given, or NULL */
     CUgraph rebuilt; /* that a replay instantiated, while the program may name its nodes */
     uint64_t since;  /* by clone_map_now() */
-    bool is_proven;  /* its twin has been instantiated, and it has not changed since */
+    bool is_checked; /* it has been rebuilt and instantiated, and has not changed since */
     struct user_objects user_objects;
     char problem[160];
 };
@@ -24,7 +24,7 @@ static struct object *exec_of(CUgraphExec handle) {
 }
 
 /* Keeps the first failure as the reason why it cannot be replayed. */
-static void judge(struct object *exec, int result) {
+static void note_problem(struct object *exec, int result) {
     struct exec_state *state = exec->extra;
     if (result == 0 || exec->problem)
         return;
@@ -47,7 +47,7 @@ static void instantiated(CUgraphExec *handle, CUgraph graph, uint64_t flags) {
     exec->record.graph.flags = flags & ~(uint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
         exec->problem = "a graph that the device may launch";
-    judge(exec, graph_read(graph, object_handle(context), &state->first));
+    note_problem(exec, graph_read(graph, object_handle(context), &state->first));
     exec->record.graph.nodes = state->first ? state->first->count : 0;
     user_objects_add_all(&state->user_objects, graph_user_objects(graph));
 }
@@ -82,10 +82,11 @@ CUresult hook_cuGraphExecDestroy(CUgraphExec hGraphExec) {
 CUgraphNode to_driver_exec_node(CUgraphExec handle, CUgraphNode node) {
     const struct object *exec = objects_translated ? exec_of(handle) : NULL;
     struct exec_state *state = exec ? exec->extra : NULL;
-    const struct node *planned = state && state->rebuilt && node_has_lasted(node, state->since)
-                                     ? description_find(state->first, node)
-                                     : NULL;
-    return planned ? planned->instantiated : to_driver(node);
+    const struct node *described =
+        state && state->rebuilt && clone_map_node_lasted(node, state->since)
+            ? description_find(state->first, node)
+            : NULL;
+    return described ? described->instantiated : to_driver(node);
 }
 
 static int drop_change(struct node *node, void *context) {
@@ -99,9 +100,9 @@ void note_cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph) {
     if (!exec)
         return;
     struct exec_state *state = exec->extra;
-    state->is_proven = false;
+    state->is_checked = false;
     description_free(TAKE(state->update));
-    judge(exec, graph_read(hGraph, object_handle(exec->owner), &state->update));
+    note_problem(exec, graph_read(hGraph, object_handle(exec->owner), &state->update));
     (void)description_visit(state->first, drop_change, NULL);
 
     struct user_objects replaced = state->user_objects;
@@ -119,9 +120,9 @@ static struct node *node_of(struct object *exec, CUgraphNode handle) {
     struct exec_state *state = exec ? exec->extra : NULL;
     struct node *node = state && state->first ? description_find(state->first, handle) : NULL;
     if (state)
-        state->is_proven = false;
+        state->is_checked = false;
     if (state && !node)
-        judge(exec, fail(OUTCOME_REFUSED, "an update to a node that it was not made from"));
+        note_problem(exec, fail(OUTCOME_REFUSED, "an update to a node that it was not made from"));
     return node;
 }
 
@@ -133,7 +134,7 @@ void note_cuGraphExecNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
         return;
     action_free(TAKE(node->change));
     (void)description_visit(node->action->child, drop_change, NULL);
-    judge(exec, action_new(nodeParams, object_handle(exec->owner), &node->change));
+    note_problem(exec, action_new(nodeParams, object_handle(exec->owner), &node->change));
     if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
         user_objects_add_all(&((struct exec_state *)exec->extra)->user_objects,
                              graph_user_objects(nodeParams->graph.graph));
@@ -155,20 +156,21 @@ int exec_tear_down(struct object *exec) {
 }
 
 static int apply_update(struct exec_state *state, CUgraphExec real) {
-    TRY(graph_rebuild(state->update));
+    TRY(rebuild_graph(state->update));
     int result = user_objects_attach(&state->user_objects, state->update->rebuilt);
     if (result == 0)
         result = DRIVER_CALL(cuGraphExecUpdate_v2, real, state->update->rebuilt,
                              &(CUgraphExecUpdateResultInfo){0});
-    rebuilt_destroy(state->update);
+    rebuild_destroy(state->update);
     return result;
 }
 
 static int change_node(struct node *node, void *real) {
-    return rebuilt_change(real, node);
+    return rebuild_apply_change(real, node);
 }
 
-/* From the first plan's twin. The caller destroys what it gets, even if this fails. */
+/* From the graph that was rebuilt from `first`. The caller destroys what it gets, even if this
+ * fails. */
 static int instantiate(struct object *exec, CUgraphExec *ret_real) {
     struct exec_state *state = exec->extra;
     TRY(user_objects_attach(&state->user_objects, state->first->rebuilt));
@@ -190,12 +192,12 @@ static int has_no_change(struct node *node, void *context) {
 int exec_try_rebuild(struct object *exec) {
     struct exec_state *state = exec->extra;
     CUgraphExec real = NULL;
-    TRY(graph_rebuild(state->first));
-    int result = state->is_proven ? 0 : instantiate(exec, &real);
+    TRY(rebuild_graph(state->first));
+    int result = state->is_checked ? 0 : instantiate(exec, &real);
     if (real)
         (void)driver.cuGraphExecDestroy(real);
-    rebuilt_destroy(state->first);
-    state->is_proven =
+    rebuild_destroy(state->first);
+    state->is_checked =
         result == 0 && !state->update && description_visit(state->first, has_no_change, NULL) == 0;
     return result < 0
                ? fail(-result, "something that the driver will not do again (%s)", failure_text())
@@ -214,14 +216,14 @@ static int replay_exec(struct object *exec, struct snapshot *snapshot) {
     CUgraphExec real = NULL;
     if (!state)
         return fail(OUTCOME_REFUSED, "only its own process has its nodes");
-    TRY(graph_rebuild(state->first));
+    TRY(rebuild_graph(state->first));
     int result = instantiate(exec, &real);
     if (result == 0)
-        result = object_revive(exec, real);
+        result = object_set_real(exec, real);
     if (result < 0 && real)
         (void)driver.cuGraphExecDestroy(real);
     if (result < 0 || !object_find(state->first->handle))
-        rebuilt_destroy(state->first);
+        rebuild_destroy(state->first);
     state->rebuilt = state->first->rebuilt;
     (void)description_visit(state->first, keep_rebuilt, NULL);
     return result;

@@ -14,7 +14,7 @@ struct graph_state {
     struct user_objects user_objects;
     struct references references;
     struct clone_map *clone_map;     /* if it is a clone */
-    struct description *description; /* from a rehearsal until the replay */
+    struct description *description; /* from graph_try_rebuild() until the replay */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -83,11 +83,11 @@ int graph_read(CUgraph handle, CUcontext context, struct description **ret_descr
     return description_read(to_driver(handle), context, ret_description);
 }
 
-static void inherit_references(CUgraph heir, CUgraph from) {
-    struct object *to = root_of(heir);
+static void inherit_references(CUgraph target, CUgraph from) {
+    struct object *to = root_of(target);
     const struct object *source = root_of(from);
     if (to && source)
-        references_add_all(graph_references(heir), graph_references(from));
+        references_add_all(graph_references(target), graph_references(from));
     else
         has_lost_track = true;
     if (source && source->problem && to)
@@ -96,11 +96,11 @@ static void inherit_references(CUgraph heir, CUgraph from) {
         blocker_note(BLOCKER_UNLOGGED_CALL, source->problem);
 }
 
-static void inherit(CUgraph heir, CUgraph from) {
-    inherit_references(heir, from);
+static void inherit(CUgraph target, CUgraph from) {
+    inherit_references(target, from);
     const struct user_objects *inherited = graph_user_objects(from);
     struct user_objects *user_objects =
-        inherited && inherited->count ? graph_user_objects(heir) : NULL;
+        inherited && inherited->count ? graph_user_objects(target) : NULL;
     if (user_objects && user_objects != inherited)
         user_objects_add_all(user_objects, inherited);
 }
@@ -173,7 +173,7 @@ void note_cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned 
 }
 
 /* A node that got an object in passing has no owner yet, and would outlast its graph. */
-static void claim_strays(struct object *graph) {
+static void claim_unowned_nodes(struct object *graph) {
     size_t count = 0;
     if (graph->problem || driver.cuGraphGetNodes(graph->real, NULL, &count) || count == 0)
         return;
@@ -190,7 +190,7 @@ static void claim_strays(struct object *graph) {
 CUresult hook_cuGraphDestroy(CUgraph hGraph) {
     struct object *graph = object_find_typed(hGraph, RECORD_GRAPH);
     if (graph)
-        claim_strays(graph);
+        claim_unowned_nodes(graph);
     return OBJECT_DESTROY(graph, driver.cuGraphDestroy(to_driver(hGraph)));
 }
 
@@ -208,7 +208,7 @@ CUresult hook_cuGraphNodeFindInClone(CUgraphNode *phNode, CUgraphNode hOriginalN
     return status;
 }
 
-void graphs_lose(struct object *object) {
+void graphs_note_ended(struct object *object) {
     if (!object->in_graphs)
         return;
     LOCK_SCOPE(&lock);
@@ -259,8 +259,8 @@ int graph_try_rebuild(struct object *graph, CUcontext context) {
     TRY(description_read(graph->real, context, &state->description));
     TRY(claim_nodes(state->description, graph));
     prune(graph);
-    TRY(graph_rebuild(state->description));
-    rebuilt_destroy(state->description);
+    TRY(rebuild_graph(state->description));
+    rebuild_destroy(state->description);
     return 0;
 }
 
@@ -270,11 +270,11 @@ int graph_tear_down(struct object *graph) {
     return 0;
 }
 
-static int revive_node(struct node *node, void *context) {
+static int replay_node(struct node *node, void *context) {
     (void)context;
     const struct description *child = node->action->child;
-    TRY(object_revive(object_find(node->handle), node->rebuilt));
-    return child ? object_revive(object_find(child->handle), child->rebuilt) : 0;
+    TRY(object_set_real(object_find(node->handle), node->rebuilt));
+    return child ? object_set_real(object_find(child->handle), child->rebuilt) : 0;
 }
 
 static int replay_graph(struct object *graph, struct snapshot *snapshot) {
@@ -282,9 +282,9 @@ static int replay_graph(struct object *graph, struct snapshot *snapshot) {
     struct graph_state *state = graph->extra;
     if (!state)
         return fail(OUTCOME_REFUSED, "only its own process has its nodes");
-    TRY(graph_rebuild(state->description));
-    TRY(object_revive(graph, state->description->rebuilt));
-    TRY(description_visit(state->description, revive_node, NULL));
+    TRY(rebuild_graph(state->description));
+    TRY(object_set_real(graph, state->description->rebuilt));
+    TRY(description_visit(state->description, replay_node, NULL));
     return user_objects_attach(&state->user_objects, graph->real);
 }
 

@@ -19,7 +19,7 @@ struct references *graph_references(CUgraph handle);
 int graph_read(CUgraph handle, CUcontext context, struct description **ret_description);
 
 /* For when a module, a library or an event has ended. */
-void graphs_lose(struct object *object);
+void graphs_note_ended(struct object *object);
 
 /* For when a context has ended, after which the driver cannot safely read a graph. */
 void graphs_outlive_context(void);

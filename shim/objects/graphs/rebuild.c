@@ -70,7 +70,7 @@ static int call_prepare(struct call *call, struct action *action) {
         return fail(OUTCOME_REFUSED, "an event that has been destroyed");
     to_driver_CUgraphNodeParams(&call->scratch, params);
     if (action->child) {
-        TRY(graph_rebuild(action->child));
+        TRY(rebuild_graph(action->child));
         call->child = action->child;
         params->graph.graph = action->child->rebuilt;
     }
@@ -97,7 +97,7 @@ static int set_attributes(const struct node *node) {
     return 0;
 }
 
-/* Points a child's plan at the copy that its node has made of its twin. */
+/* Points a child's description at the copy that its node has made of the rebuilt graph. */
 static int follow_clone(struct description *child, CUgraphNode holder) {
     size_t count = child->count;
     AUTO_FREE CUgraphNode *nodes = calloc(count + 1, sizeof *nodes);
@@ -169,19 +169,19 @@ static int add_nodes(struct description *description) {
     return 0;
 }
 
-int graph_rebuild(struct description *description) {
+int rebuild_graph(struct description *description) {
     TRY(DRIVER_CALL(cuGraphCreate, &description->rebuilt, 0));
     int result = add_nodes(description);
     if (result < 0)
-        rebuilt_destroy(description);
+        rebuild_destroy(description);
     return result;
 }
 
-void rebuilt_destroy(struct description *description) {
+void rebuild_destroy(struct description *description) {
     (void)driver.cuGraphDestroy(TAKE(description->rebuilt));
 }
 
-int rebuilt_change(CUgraphExec exec, const struct node *node) {
+int rebuild_apply_change(CUgraphExec exec, const struct node *node) {
     if (node->change) {
         AUTO_CALL(call);
         TRY(call_prepare(&call, node->change));

@@ -1,11 +1,12 @@
-/* Builds the graph that a plan describes. The gate is closed. */
+/* Builds the graph that a description gives. The gate is closed. */
 #pragma once
 
 #include "shim/objects/graphs/description.h"
 
-/* Sets `rebuilt` in the plan and its nodes. The caller destroys the graph. Fails with a phrase. */
-int graph_rebuild(struct description *description);
-void rebuilt_destroy(struct description *description);
+/* Sets `rebuilt` in the description and its nodes. The caller destroys the graph. Fails with a
+ * phrase. */
+int rebuild_graph(struct description *description);
+void rebuild_destroy(struct description *description);
 
-/* Does again to an instantiated twin what the program did to the node. */
-int rebuilt_change(CUgraphExec exec, const struct node *node);
+/* Does again what the program did to the node, once the rebuilt graph is instantiated. */
+int rebuild_apply_change(CUgraphExec exec, const struct node *node);

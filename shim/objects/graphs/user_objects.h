@@ -5,7 +5,7 @@
 #include "common/gpu/driver.h"
 
 struct user_objects {
-    struct holding {
+    struct user_object_ref {
         CUuserObject object;
         unsigned count;
     } * items;
@@ -13,12 +13,12 @@ struct user_objects {
 };
 
 /* Out of memory, these two rule every engine out. */
-void user_objects_add(struct user_objects *user_objects, CUuserObject object, unsigned count);
-void user_objects_add_all(struct user_objects *user_objects, const struct user_objects *more);
+void user_objects_add(struct user_objects *set, CUuserObject object, unsigned count);
+void user_objects_add_all(struct user_objects *set, const struct user_objects *more);
 
-void user_objects_subtract(struct user_objects *user_objects, CUuserObject object, unsigned count);
-void user_objects_clear(struct user_objects *user_objects);
+void user_objects_subtract(struct user_objects *set, CUuserObject object, unsigned count);
+void user_objects_clear(struct user_objects *set);
 
-/* Has a twin keep them alive too, and undoes that. */
-int user_objects_attach(const struct user_objects *user_objects, CUgraph rebuilt);
-void user_objects_detach(const struct user_objects *user_objects, CUgraph rebuilt);
+/* Has a rebuilt graph keep them alive too, and undoes that. */
+int user_objects_attach(const struct user_objects *set, CUgraph rebuilt);
+void user_objects_detach(const struct user_objects *set, CUgraph rebuilt);

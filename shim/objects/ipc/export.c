@@ -7,8 +7,7 @@
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 
-_Static_assert(sizeof(struct ipc_handle) <= CU_IPC_HANDLE_SIZE,
-               "a ticket travels as an IPC handle");
+_Static_assert(sizeof(struct ipc_handle) <= CU_IPC_HANDLE_SIZE, "ours fits in the driver's handle");
 
 CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,
                     char ret_handle[CU_IPC_HANDLE_SIZE]) {
@@ -36,11 +35,11 @@ CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
 }
 
 /* Some drivers may want a context for this. */
-static int export_block(const struct object *allocation, struct fd_list *enclosed) {
-    int result = region_export(allocation->source, &enclosed->fds[0]);
+static int export_block(const struct object *allocation, struct fd_list *ret_fds) {
+    int result = region_export(allocation->source, &ret_fds->fds[0]);
     if (result < 0 && driver.cuCtxSetCurrent(allocation->owner->real) == CUDA_SUCCESS)
-        result = region_export(allocation->source, &enclosed->fds[0]);
-    enclosed->count = result == 0;
+        result = region_export(allocation->source, &ret_fds->fds[0]);
+    ret_fds->count = result == 0;
     return result;
 }
 
@@ -54,7 +53,7 @@ static int note_importer(pid_t pid) {
     return 0;
 }
 
-static int check_turn(const struct ipc_request *asked) {
+static int check_export_state(const struct ipc_request *asked) {
     bool same_job = asked->job && asked->job == ipc.job;
     if (asked->only_asks)
         return same_job ? 0 : fail(OUTCOME_REFUSED, NOT_STOPPED);
@@ -68,12 +67,12 @@ static int check_turn(const struct ipc_request *asked) {
 }
 
 int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info,
-                      struct fd_list *enclosed) {
+                      struct fd_list *ret_fds) {
     LOCK_SCOPE(&ipc.lock);
     const struct shared *shared = ipc_find(&asked->ipc_handle, NULL);
     if (!shared)
         return fail(OUTCOME_MISSING, "it has freed what it shared");
-    TRY(check_turn(asked));
+    TRY(check_export_state(asked));
     if (asked->only_asks)
         return 0;
     const struct object *object = shared->object;
@@ -83,9 +82,9 @@ int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info
         ret_info->size = object->record.memory.size;
         ret_info->offset = object->record.handle - object->source->record.handle;
         ret_info->region_size = object->source->record.memory.size;
-        result = export_block(object, enclosed);
+        result = export_block(object, ret_fds);
     }
-    return result < 0 ? -OUTCOME_FAILED : 0; /* the borrower would wait on OUTCOME_RETRY */
+    return result < 0 ? -OUTCOME_FAILED : 0; /* the importer would wait on OUTCOME_RETRY */
 }
 
 /* No one can be added to the list meanwhile, since the process has stopped. */

@@ -14,50 +14,50 @@
 /* One at a time, so that memory that is opened twice is mapped once. */
 static pthread_mutex_t opening_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static struct ipc_handle ipc_handle_in(const char handle[CU_IPC_HANDLE_SIZE]) {
+static struct ipc_handle unpack_handle(const char handle[CU_IPC_HANDLE_SIZE]) {
     struct ipc_handle ipc_handle;
     memcpy(&ipc_handle, handle, sizeof ipc_handle);
     return ipc_handle;
 }
 
 static int ask_exporter(const struct ipc_handle *ipc_handle, uint64_t job,
-                        struct ipc_info *ret_info, struct fd_list *ret_fd_list) {
+                        struct ipc_info *ret_info, struct fd_list *ret_fds) {
     struct ipc_request asked = {.ipc_handle = *ipc_handle, .pid = (uint64_t)getpid(), .job = job};
-    TRY(ipc_ask((pid_t)ipc_handle->pid, STEP_IPC_IMPORT, &asked, ret_info, ret_fd_list));
-    if (ipc_handle->kind == IPC_HANDLE_MEMORY && !ret_fd_list->count)
+    TRY(ipc_ask((pid_t)ipc_handle->pid, STEP_IPC_IMPORT, &asked, ret_info, ret_fds));
+    if (ipc_handle->kind == IPC_HANDLE_MEMORY && !ret_fds->count)
         return fail(OUTCOME_FAILED, "this process has no descriptor to spare");
     return 0;
 }
 
-static int open_event(const struct ipc_info *ipc_info, CUevent *ret_real) {
+static int open_event(const struct ipc_info *info, CUevent *ret_real) {
     CUipcEventHandle handle;
-    memcpy(&handle, ipc_info->event, sizeof handle);
+    memcpy(&handle, info->event, sizeof handle);
     return DRIVER_CALL(cuIpcOpenEventHandle, ret_real, handle);
 }
 
-static int take_event(struct object *context, const struct ipc_info *ipc_info,
+static int take_event(struct object *context, const struct ipc_info *info,
                       struct object **ret_event) {
     struct object draft = {
         .record = {.type = RECORD_EVENT,
                    .event.flags = CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING},
         .owner = context};
-    TRY(open_event(ipc_info, (CUevent *)&draft.real));
+    TRY(open_event(info, (CUevent *)&draft.real));
     *ret_event = object_add(&draft);
     return *ret_event ? 0 : fail_memory();
 }
 
-static int take_memory(struct object *context, const struct ipc_info *ipc_info, int fd,
+static int take_memory(struct object *context, const struct ipc_info *info, int fd,
                        struct object **ret_allocation) {
     CUmemGenericAllocationHandle memory;
     struct object *region = NULL;
     TRY(arena_open() ? 0 : fail(OUTCOME_FAILED, "the arena could not be reserved"));
     TRY(DRIVER_CALL(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)fd,
                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
-    CUresult status = region_create_on((CUdevice)context->record.context.device,
-                                       ipc_info->region_size, memory, &region);
+    CUresult status = region_create_on((CUdevice)context->record.context.device, info->region_size,
+                                       memory, &region);
     (void)driver.cuMemRelease(memory);
     TRY(driver_check(status, "mapping it"));
-    *ret_allocation = allocation_import(context, region, ipc_info->offset, ipc_info->size);
+    *ret_allocation = allocation_import(context, region, info->offset, info->size);
     return *ret_allocation ? 0 : fail_memory();
 }
 
@@ -73,21 +73,21 @@ static void *reopen(const struct ipc_handle *ipc_handle, const struct object *co
     return shared ? object_handle(shared->object) : NULL;
 }
 
-/* Sets *ret_waits if the lender cannot answer yet. */
+/* Sets *ret_waits if the exporter cannot answer yet. */
 static int try_to_open(const struct ipc_handle *ipc_handle, struct object *context,
                        void **ret_opened, bool *ret_waits) {
     LOCK_SCOPE(&opening_lock);
     if ((*ret_opened = reopen(ipc_handle, context)))
         return 0;
-    CLEANUP(fd_list_close) struct fd_list fd_list = {0};
-    struct ipc_info ipc_info;
+    CLEANUP(fd_list_close) struct fd_list received = {0};
+    struct ipc_info info;
     struct object *object = NULL;
-    int result = ask_exporter(ipc_handle, 0, &ipc_info, &fd_list);
+    int result = ask_exporter(ipc_handle, 0, &info, &received);
     *ret_waits = result == -OUTCOME_RETRY;
     if (result == 0)
         result = ipc_handle->kind == IPC_HANDLE_MEMORY
-                     ? take_memory(context, &ipc_info, fd_list.fds[0], &object)
-                     : take_event(context, &ipc_info, &object);
+                     ? take_memory(context, &info, received.fds[0], &object)
+                     : take_event(context, &info, &object);
     *ret_opened = object ? object_handle(object) : NULL;
     pthread_mutex_lock(&ipc.lock);
     if (object && !ipc_new(ipc_handle, object, true))
@@ -111,7 +111,7 @@ static CUresult open_ipc_handle(const struct ipc_handle *ipc_handle, void **ret_
             say(LEVEL_WARN, "cannot open a CUDA IPC handle: %s", failure_text());
             return CUDA_ERROR_INVALID_HANDLE;
         }
-        /* Outside the gate, because this process may be about to stop with the lender. */
+        /* Outside the gate, because this process may be about to stop with the exporter. */
         gate_leave();
         sleep_ns(POLL_MS * NS_PER_MS);
         CUresult status = gate_enter_again();
@@ -122,7 +122,7 @@ static CUresult open_ipc_handle(const struct ipc_handle *ipc_handle, void **ret_
 
 static CUresult open_memory(CUresult (*call)(CUdeviceptr *, CUipcMemHandle, unsigned),
                             CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
-    struct ipc_handle ipc_handle = ipc_handle_in(handle.reserved);
+    struct ipc_handle ipc_handle = unpack_handle(handle.reserved);
     if (ipc_handle.kind == IPC_HANDLE_MEMORY)
         return flags & ~(unsigned)CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
                    ? CUDA_ERROR_INVALID_VALUE
@@ -142,7 +142,7 @@ CUresult hook_cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, u
 }
 
 CUresult hook_cuIpcOpenEventHandle(CUevent *phEvent, CUipcEventHandle handle) {
-    struct ipc_handle ipc_handle = ipc_handle_in(handle.reserved);
+    struct ipc_handle ipc_handle = unpack_handle(handle.reserved);
     if (ipc_handle.kind == IPC_HANDLE_EVENT)
         return open_ipc_handle(&ipc_handle, (void **)phEvent);
     CUresult status = driver.cuIpcOpenEventHandle(phEvent, handle);
@@ -172,18 +172,18 @@ int ipc_answer_check(const struct ipc_request *asked, struct ipc_info *ret_info)
     LOCK_SCOPE(&ipc.lock);
     ret_info->is_held = ipc.awaited == asked->ipc_handle.secret;
     FOR_EACH_SHARED(shared)
-    ret_info->is_held |=
-        ipc_is_import(shared) && shared->key.ipc_handle.secret == asked->ipc_handle.secret;
+        ret_info->is_held |=
+            ipc_is_import(shared) && shared->key.ipc_handle.secret == asked->ipc_handle.secret;
     ret_info->is_in_use = ret_info->is_held && !ipc.imports_are_down;
     if (!ret_info->is_in_use || (asked->job && asked->job == ipc.job))
         return 0;
     return fail(OUTCOME_REFUSED, NOT_STOPPED);
 }
 
-/* The gate is closed, so only this thread adds or ends ties. */
+/* The gate is closed, so only this thread adds or ends shared objects. */
 
-/* An event whose lender has destroyed it will never be recorded there again, so any event will do.
- */
+/* An event that its exporter has destroyed will never be recorded there again, so any event will
+ * do. */
 static bool ends_with(struct shared *shared, int result) {
     struct object *object = shared->object;
     if (result != -OUTCOME_MISSING || object->source)
@@ -197,10 +197,10 @@ int imports_check(uint64_t job) {
     for (struct shared *shared = ipc.all, *next; shared; shared = next) {
         struct ipc_request asked = {
             .ipc_handle = shared->key.ipc_handle, .job = job, .only_asks = true};
-        struct ipc_info ipc_info;
+        struct ipc_info info;
         next = shared->hh.next;
         int result = ipc_is_import(shared) ? ipc_ask((pid_t)asked.ipc_handle.pid, STEP_IPC_IMPORT,
-                                                     &asked, &ipc_info, NULL)
+                                                     &asked, &info, NULL)
                                            : 0;
         if (result < 0 && !ends_with(shared, result))
             return fail(OUTCOME_REFUSED,
@@ -217,19 +217,19 @@ static void mark_imports(bool are_down) {
 
 int imports_tear_down(void) {
     FOR_EACH_SHARED(shared)
-    if (ipc_is_import(shared) && shared->object->source && !shared->object->source->torn_down)
-        TRY(region_tear_down(shared->object->source));
+        if (ipc_is_import(shared) && shared->object->source && !shared->object->source->torn_down)
+            TRY(region_tear_down(shared->object->source));
     mark_imports(true);
     return 0;
 }
 
-/* The lender may have made its event again, whatever engine this process used. */
+/* The exporter may have made its event again, whatever engine this process used. */
 static int renew(struct shared *shared, uint64_t job, const atomic_bool *cancelled) {
-    CLEANUP(fd_list_close) struct fd_list fd_list = {0};
+    CLEANUP(fd_list_close) struct fd_list received = {0};
     struct object *object = shared->object;
-    struct ipc_info ipc_info;
+    struct ipc_info info;
     int result;
-    while ((result = ask_exporter(&shared->key.ipc_handle, job, &ipc_info, &fd_list)) ==
+    while ((result = ask_exporter(&shared->key.ipc_handle, job, &info, &received)) ==
                -OUTCOME_RETRY &&
            !*cancelled)
         sleep_ns(POLL_MS * NS_PER_MS);
@@ -240,13 +240,13 @@ static int renew(struct shared *shared, uint64_t job, const atomic_bool *cancell
                           failure_text());
     TRY(DRIVER_CALL(cuCtxSetCurrent, object->owner->real));
     if (object->source)
-        return region_import(object->source, fd_list.fds[0]);
+        return region_import(object->source, received.fds[0]);
 
     CUevent real = NULL;
-    TRY(open_event(&ipc_info, &real));
+    TRY(open_event(&info, &real));
     (void)driver.cuEventDestroy_v2(object->real);
     object_tear_down(object);
-    return object_revive(object, real);
+    return object_set_real(object, real);
 }
 
 int imports_renew(uint64_t job, const atomic_bool *cancelled) {

@@ -52,16 +52,16 @@ void ipc_set_exports(enum export_state export_state, uint64_t job) {
 bool ipc_has_imports(void) {
     LOCK_SCOPE(&ipc.lock);
     FOR_EACH_SHARED(shared)
-    if (ipc_is_import(shared))
-        return true;
+        if (ipc_is_import(shared))
+            return true;
     return false;
 }
 
 void ipc_describe(struct reasons *reasons) {
     LOCK_SCOPE(&ipc.lock);
     FOR_EACH_SHARED(shared)
-    if (shared->object->record.type == RECORD_EVENT)
-        reasons_add(reasons, BLOCKS_DRIVER, "events that are shared with another process");
+        if (shared->object->record.type == RECORD_EVENT)
+            reasons_add(reasons, BLOCKS_DRIVER, "events that are shared with another process");
 }
 
 static int connect_to(pid_t pid, int *ret_socket) {
@@ -87,14 +87,14 @@ static int connect_to(pid_t pid, int *ret_socket) {
 }
 
 int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct ipc_info *ret_info,
-            struct fd_list *ret_fd_list) {
+            struct fd_list *ret_fds) {
     AUTO_CLOSE int socket = -1;
     AUTO_FREE struct request *request = calloc(1, sizeof *request);
     AUTO_FREE struct reply *reply = calloc(1, sizeof *reply);
     TRY(request && reply ? connect_to(pid, &socket) : fail(OUTCOME_FAILED, "out of host memory"));
     *request = (struct request){.version = CONTROL_VERSION, .step = step, .ipc_info = *asked};
     (void)control_send(socket, request, sizeof *request, NULL, 0); /* a refusal may be waiting */
-    if (control_receive(socket, reply, sizeof *reply, ret_fd_list, 0) <= 0)
+    if (control_receive(socket, reply, sizeof *reply, ret_fds, 0) <= 0)
         return fail(OUTCOME_RETRY, "process %d does not answer", pid);
     *ret_info = reply->ipc_info;
     return reply->outcome ? fail(reply->outcome, "process %d: %.900s", pid, reply->text) : 0;

@@ -12,16 +12,16 @@
 #include "shim/core/blockers.h"
 #include "shim/objects/object.h"
 
-/* An allocation or an event that is offered to other processes, or borrowed from one. It is that
+/* An allocation or an event that is exported to other processes, or imported from one. It is that
  * object's `extra`. */
 struct shared {
     struct ipc_key {
         struct ipc_handle ipc_handle;
-        const struct object *context; /* that has opened a loan; NULL for an offer */
+        const struct object *context; /* that has imported it; NULL for an export */
     } key;
     struct object *object;
-    unsigned opens;         /* of a loan of memory */
-    CUipcEventHandle event; /* of an offered event: the driver's handle now */
+    unsigned opens;         /* of imported memory */
+    CUipcEventHandle event; /* of an exported event: the driver's handle now */
     UT_hash_handle hh;
 };
 
@@ -31,7 +31,7 @@ static inline bool ipc_is_import(const struct shared *shared) {
 
 #define NOT_STOPPED "it is not being stopped too; suspend, snapshot or dump a parent of both"
 
-/* How the process answers those who would borrow. */
+/* How the process answers importers. */
 enum export_state {
     EXPORTS_OPEN,
     EXPORTS_LATER,  /* it is stopped, or waking */
@@ -46,7 +46,7 @@ extern struct ipc {
     enum export_state export_state;
     uint64_t job;          /* of the operation under way, or 0 */
     bool imports_are_down; /* each will be asked for again before the program runs */
-    uint64_t awaited;      /* the secret of a process that is being asked for a loan */
+    uint64_t awaited;      /* the secret of a process that is being asked for an import */
     pid_t *importers;      /* those that may still hold something */
     size_t importer_count, importer_capacity;
 } ipc;
@@ -69,19 +69,20 @@ void ipc_describe(struct reasons *reasons);
 
 /* Has another process take a step. `ret_fd_list` may be NULL. OUTCOME_MISSING if it has ended. */
 int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct ipc_info *ret_info,
-            struct fd_list *ret_fd_list);
+            struct fd_list *ret_fds);
 
 /* export.c */
 
-/* Puts the object's ticket in a handle. `event` is the driver's handle, if it has one. */
+/* Writes the handle that names this process and the object. `event` is the driver's handle, if it
+ * has one. */
 CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,
                     char ret_handle[CU_IPC_HANDLE_SIZE]);
 
 /* Answers STEP_IPC_IMPORT. */
 int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info,
-                      struct fd_list *enclosed);
+                      struct fd_list *ret_fds);
 
-/* The next four are for the engine. This refuses unless each borrower has stopped with us. */
+/* The next four are for the engine. This refuses unless each importer has stopped with us. */
 int exports_check(uint64_t job);
 
 /* Waits until they have all let go, since one that ran on would have the old memory. */
@@ -97,10 +98,10 @@ int exports_renew(void);
 /* Answers STEP_IPC_CHECK. */
 int ipc_answer_check(const struct ipc_request *asked, struct ipc_info *ret_info);
 
-/* The rest is for the engine. This refuses unless each lender has stopped with us. */
+/* The rest is for the engine. This refuses unless each exporter has stopped with us. */
 int imports_check(uint64_t job);
 
 int imports_tear_down(void);
 
-/* Waits for each lender to load. */
+/* Waits for each exporter to load. */
 int imports_renew(uint64_t job, const atomic_bool *cancelled);

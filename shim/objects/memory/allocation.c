@@ -134,7 +134,7 @@ CUresult allocation_create(struct object *owner, CUdevice device, size_t size,
 }
 
 CUresult allocation_reissue(struct object *allocation, size_t size) {
-    /* A survey reads the size while the program runs. */
+    /* The preflight reads the size while the program runs. */
     __atomic_store_n(&allocation->record.memory.size, size, __ATOMIC_RELAXED);
     allocation->record.memory.id = next_id++;
     allocation->record.memory.flags = 0;
@@ -180,7 +180,7 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize) {
         return left_to_driver(driver.cuMemAlloc_v2(dptr, bytesize), dptr);
     *dptr = 0;
     struct object *allocation = NULL;
-    CUresult status = captures_judge_unsafe_call();
+    CUresult status = captures_check_unsafe_call();
     if (status == CUDA_SUCCESS)
         status = allocation_create(context, (CUdevice)context->record.context.device, bytesize,
                                    &allocation);
@@ -255,7 +255,7 @@ void allocations_reclaim(void) {
 CUresult hook_cuMemFree_v2(CUdeviceptr dptr) {
     if (!arena_holds(dptr))
         return driver.cuMemFree_v2(to_driver_address(dptr));
-    CUresult status = captures_judge_unsafe_call();
+    CUresult status = captures_check_unsafe_call();
     if (status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         return status;
     struct object *allocation = withdraw(dptr);

@@ -1,4 +1,4 @@
-/* The blocks that cuMemAlloc and the pools hand out, and those that are borrowed. */
+/* The blocks that cuMemAlloc and the pools hand out, and those that are imported. */
 #pragma once
 
 #include "shim/objects/memory/arena.h"

@@ -61,14 +61,14 @@ bool arena_open(void) {
     return true;
 }
 
-static uint64_t take(struct free_ranges *free_ranges, uint64_t size) {
+static uint64_t take(struct free_ranges *ranges, uint64_t size) {
     LOCK_SCOPE(&lock);
-    return free_ranges_take(free_ranges, size);
+    return free_ranges_take(ranges, size);
 }
 
-static void give(struct free_ranges *free_ranges, uint64_t start, uint64_t size) {
+static void give(struct free_ranges *ranges, uint64_t start, uint64_t size) {
     LOCK_SCOPE(&lock);
-    free_ranges_give(free_ranges, start, size);
+    free_ranges_give(ranges, start, size);
 }
 
 uint64_t arena_take_pinned(uint64_t size) {
@@ -85,7 +85,7 @@ bool arena_spans_gpus(void) {
     return __builtin_popcountll(devices_used) > 1;
 }
 
-bool arena_joins(CUdevice a, CUdevice b) {
+bool arena_has_peer_access(CUdevice a, CUdevice b) {
     return a == b || ((peers[a] >> b | peers[b] >> a) & 1);
 }
 
@@ -257,7 +257,7 @@ static void grant_to_peers(struct object *object, void *context) {
         grant->status = grant_access(&object->record);
 }
 
-CUresult arena_admit(CUdevice device, CUdevice peer) {
+CUresult arena_allow_peer(CUdevice device, CUdevice peer) {
     if (MAX(device, peer) >= DEVICES_MAX)
         return CUDA_SUCCESS;
     struct peer_grant grant = {.device = (uint64_t)device};
@@ -266,7 +266,7 @@ CUresult arena_admit(CUdevice device, CUdevice peer) {
     return grant.status;
 }
 
-static int give_gaps(struct free_ranges *free_ranges, enum record_type type, uint64_t start) {
+static int give_gaps(struct free_ranges *ranges, enum record_type type, uint64_t start) {
     AUTO_FREE struct object **objects = NULL;
     size_t count = 0;
     TRY(objects_by_address(1U << type, &objects, &count));
@@ -276,10 +276,10 @@ static int give_gaps(struct free_ranges *free_ranges, enum record_type type, uin
         if (record->handle < start || record->handle > end ||
             record->memory.size > end - record->handle)
             return fail(OUTCOME_DAMAGED, "the log has a %s out of place", record_type_name(type));
-        give(free_ranges, start, record->handle - start);
+        give(ranges, start, record->handle - start);
         start = record->handle + round_up(record->memory.size, PAGE_BYTES);
     }
-    give(free_ranges, start, end - start);
+    give(ranges, start, end - start);
     return 0;
 }
 

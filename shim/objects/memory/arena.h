@@ -46,11 +46,11 @@ int region_export(const struct object *region, int *ret_fd);
 int region_make_own(struct object *region, bool *ret_spoiled);
 
 /* Lets a peer reach a device's regions, present and future. */
-CUresult arena_admit(CUdevice device, CUdevice peer);
+CUresult arena_allow_peer(CUdevice device, CUdevice peer);
 
 /* Whether it has had memory on more than one GPU; whether one of two reaches the other's. */
 bool arena_spans_gpus(void);
-bool arena_joins(CUdevice a, CUdevice b);
+bool arena_has_peer_access(CUdevice a, CUdevice b);
 
 /* Addresses for pinned memory, in whole pages. 0 if none are left. */
 uint64_t arena_take_pinned(uint64_t size);

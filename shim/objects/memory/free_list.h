@@ -12,19 +12,21 @@ struct free_list {
 };
 
 /* A real stream, as far as order goes. */
-struct lane {
+struct stream_ref {
     CUstream stream;
     CUcontext context;
     unsigned long long id;
 };
 
-CUresult lane_of(CUstream real, struct lane *ret_lane);
+CUresult stream_ref_of(CUstream real, struct stream_ref *ret_ref);
 
 /* `lane` is NULL if no queued work uses the block. */
-CUresult free_list_add(struct free_list *free_list, struct object *block, const struct lane *lane);
+CUresult free_list_add(struct free_list *free_list, struct object *block,
+                       const struct stream_ref *ref);
 
 /* One with the same footprint as `size` that is safe to use on the lane, or NULL. */
-struct object *free_list_take(struct free_list *free_list, uint64_t size, const struct lane *lane);
+struct object *free_list_take(struct free_list *free_list, uint64_t size,
+                              const struct stream_ref *ref);
 
 /* Frees the oldest until `keep` bytes are left, passing over those in use. */
 void free_list_trim(struct free_list *free_list, uint64_t keep);

@@ -6,10 +6,10 @@
 #include <uthash.h>
 #include <utlist.h>
 
-struct extent {
+struct free_range {
     uint64_t start, end;
     UT_hash_handle in_starts, in_ends;
-    struct extent *prev, *next;
+    struct free_range *prev, *next;
 };
 
 /* Eight bins for each power of two. */
@@ -18,69 +18,69 @@ static unsigned bin_of(uint64_t size) {
     return power < 3 ? (unsigned)size : power * 8 + (unsigned)(size >> (power - 3) & 7);
 }
 
-static struct extent *starting_at(const struct free_ranges *free_ranges, uint64_t start) {
-    struct extent *extent = NULL;
-    HASH_FIND(in_starts, free_ranges->by_start, &start, sizeof start, extent);
-    return extent;
+static struct free_range *starting_at(const struct free_ranges *ranges, uint64_t start) {
+    struct free_range *range = NULL;
+    HASH_FIND(in_starts, ranges->by_start, &start, sizeof start, range);
+    return range;
 }
 
-static struct extent *ending_at(const struct free_ranges *free_ranges, uint64_t end) {
-    struct extent *extent = NULL;
-    HASH_FIND(in_ends, free_ranges->by_end, &end, sizeof end, extent);
-    return extent;
+static struct free_range *ending_at(const struct free_ranges *ranges, uint64_t end) {
+    struct free_range *range = NULL;
+    HASH_FIND(in_ends, ranges->by_end, &end, sizeof end, range);
+    return range;
 }
 
-static void drop(struct free_ranges *free_ranges, struct extent *extent) {
-    if (extent->in_starts.tbl)
-        HASH_DELETE(in_starts, free_ranges->by_start, extent);
-    if (extent->in_ends.tbl)
-        HASH_DELETE(in_ends, free_ranges->by_end, extent);
-    DL_DELETE(free_ranges->bins[bin_of(extent->end - extent->start)], extent);
-    free(extent);
+static void drop(struct free_ranges *ranges, struct free_range *range) {
+    if (range->in_starts.tbl)
+        HASH_DELETE(in_starts, ranges->by_start, range);
+    if (range->in_ends.tbl)
+        HASH_DELETE(in_ends, ranges->by_end, range);
+    DL_DELETE(ranges->bins[bin_of(range->end - range->start)], range);
+    free(range);
 }
 
-static void insert(struct free_ranges *free_ranges, uint64_t start, uint64_t end) {
-    struct extent *extent = start < end ? calloc(1, sizeof *extent) : NULL;
-    if (!extent)
+static void insert(struct free_ranges *ranges, uint64_t start, uint64_t end) {
+    struct free_range *range = start < end ? calloc(1, sizeof *range) : NULL;
+    if (!range)
         return;
-    extent->start = start;
-    extent->end = end;
-    HASH_ADD(in_starts, free_ranges->by_start, start, sizeof start, extent);
-    HASH_ADD(in_ends, free_ranges->by_end, end, sizeof end, extent);
-    DL_PREPEND(free_ranges->bins[bin_of(end - start)], extent);
+    range->start = start;
+    range->end = end;
+    HASH_ADD(in_starts, ranges->by_start, start, sizeof start, range);
+    HASH_ADD(in_ends, ranges->by_end, end, sizeof end, range);
+    DL_PREPEND(ranges->bins[bin_of(end - start)], range);
 }
 
-static bool may_merge_at(const struct free_ranges *free_ranges, uint64_t address) {
-    return !free_ranges->boundary || address % free_ranges->boundary != 0;
+static bool may_merge_at(const struct free_ranges *ranges, uint64_t address) {
+    return !ranges->boundary || address % ranges->boundary != 0;
 }
 
-void free_ranges_give(struct free_ranges *free_ranges, uint64_t start, uint64_t size) {
+void free_ranges_give(struct free_ranges *ranges, uint64_t start, uint64_t size) {
     uint64_t end = start + size;
     if (size == 0)
         return;
-    struct extent *before = may_merge_at(free_ranges, start) ? ending_at(free_ranges, start) : NULL;
-    struct extent *after = may_merge_at(free_ranges, end) ? starting_at(free_ranges, end) : NULL;
+    struct free_range *before = may_merge_at(ranges, start) ? ending_at(ranges, start) : NULL;
+    struct free_range *after = may_merge_at(ranges, end) ? starting_at(ranges, end) : NULL;
     if (before) {
         start = before->start;
-        drop(free_ranges, before);
+        drop(ranges, before);
     }
     if (after) {
         end = after->end;
-        drop(free_ranges, after);
+        drop(ranges, after);
     }
-    insert(free_ranges, start, end);
+    insert(ranges, start, end);
 }
 
-uint64_t free_ranges_take(struct free_ranges *free_ranges, uint64_t size) {
+uint64_t free_ranges_take(struct free_ranges *ranges, uint64_t size) {
     /* Any range in a higher bin fits. In its own bin, only the first few are worth a look. */
     const unsigned looks_max = 8;
-    for (unsigned bin = bin_of(size); bin < EXTENT_BINS; bin++) {
-        struct extent *extent = free_ranges->bins[bin];
-        for (unsigned looks = 0; extent && looks < looks_max; looks++, extent = extent->next) {
-            uint64_t start = extent->start, end = extent->end;
+    for (unsigned bin = bin_of(size); bin < FREE_RANGE_BINS; bin++) {
+        struct free_range *range = ranges->bins[bin];
+        for (unsigned looks = 0; range && looks < looks_max; looks++, range = range->next) {
+            uint64_t start = range->start, end = range->end;
             if (end - start >= size) {
-                drop(free_ranges, extent);
-                insert(free_ranges, start + size, end);
+                drop(ranges, range);
+                insert(ranges, start + size, end);
                 return start;
             }
         }
@@ -88,10 +88,10 @@ uint64_t free_ranges_take(struct free_ranges *free_ranges, uint64_t size) {
     return 0;
 }
 
-bool free_ranges_take_whole(struct free_ranges *free_ranges, uint64_t start, uint64_t size) {
-    struct extent *extent = starting_at(free_ranges, start);
-    if (!extent || extent->end != start + size)
+bool free_ranges_take_whole(struct free_ranges *ranges, uint64_t start, uint64_t size) {
+    struct free_range *range = starting_at(ranges, start);
+    if (!range || range->end != start + size)
         return false;
-    drop(free_ranges, extent);
+    drop(ranges, range);
     return true;
 }

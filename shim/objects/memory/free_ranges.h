@@ -5,19 +5,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define EXTENT_BINS 512
+#define FREE_RANGE_BINS 512
 
 struct free_ranges {
     uint64_t boundary; /* if not 0, ranges never merge across a multiple of this */
-    struct extent *by_start, *by_end;
-    struct extent *bins[EXTENT_BINS];
+    struct free_range *by_start, *by_end;
+    struct free_range *bins[FREE_RANGE_BINS];
 };
 
 /* With no memory to note the range, it is never handed out again. */
-void free_ranges_give(struct free_ranges *free_ranges, uint64_t start, uint64_t size);
+void free_ranges_give(struct free_ranges *ranges, uint64_t start, uint64_t size);
 
 /* Returns the start of a range of this size, or 0. */
-uint64_t free_ranges_take(struct free_ranges *free_ranges, uint64_t size);
+uint64_t free_ranges_take(struct free_ranges *ranges, uint64_t size);
 
 /* Takes exactly this range if it is one whole free range. */
-bool free_ranges_take_whole(struct free_ranges *free_ranges, uint64_t start, uint64_t size);
+bool free_ranges_take_whole(struct free_ranges *ranges, uint64_t start, uint64_t size);

@@ -75,14 +75,14 @@ void lease_await(void) {
 
 /* A lease may have ended between the call's failure and now. */
 bool lease_may_be_cause(void) {
-    static _Thread_local unsigned blamed_count;
+    static _Thread_local unsigned awaited_count;
     unsigned count = lease.taken_count;
-    if (count == blamed_count)
+    if (count == awaited_count)
         return false;
     int program_errno = errno;
     lease_await();
     errno = program_errno;
-    blamed_count = count;
+    awaited_count = count;
     return true;
 }
 

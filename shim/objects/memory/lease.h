@@ -5,7 +5,7 @@
 
 #include "common/gpu/driver.h"
 
-/* Borrows up to `most` bytes on the current context's GPU, and never over half of what is free, for
+/* Leases up to `most` bytes on the current context's GPU, and never over half of what is free, for
  * the sake of other processes. Returns how many. Once for each GPU, while the gate is closed. */
 uint64_t lease_take(CUdevice device, uint64_t most, uint64_t *ret_address);
 

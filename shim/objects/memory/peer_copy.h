@@ -6,5 +6,5 @@
 
 /* If the copy is one of those, makes it, and returns true. `stream` is NULL for one that has none,
  * and otherwise a real handle. */
-bool copy_across(CUdeviceptr to, CUdeviceptr from, size_t size, const CUstream *stream,
-                 CUresult *ret_status);
+bool peer_copy(CUdeviceptr to, CUdeviceptr from, size_t size, const CUstream *stream,
+               CUresult *ret_status);

@@ -12,10 +12,11 @@
 #include "shim/objects/memory/free_list.h"
 #include "shim/objects/memory/placement.h"
 
-/* A spare fits only a request of its own size, so spares outgrow what the driver's pool would hold.
- * They are kept to a multiple of the most that was in use, and leave a part of the card free. */
+/* A free block fits only a request of its own size, so the free list outgrows what the driver's
+ * pool would hold. It is kept to a multiple of the most that was in use, and leaves a part of the
+ * card free. */
 #define FREE_LIST_PER_USED_BYTE 4
-#define SPARE_BYTES_ALWAYS (64 * MIB)
+#define FREE_LIST_BASE_BYTES (64 * MIB)
 #define FREE_PART_OF_CARD 16
 #define DRAIN_MS_MAX 10000
 
@@ -29,7 +30,7 @@ struct pool_state {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pool_state *pools;
-static atomic_bool over_threshold; /* some pool has spares to give back at the next wait */
+static atomic_bool over_threshold; /* some pool has free blocks to release at the next wait */
 
 static struct object *pool_of(CUmemoryPool handle) {
     return object_find_typed(handle, RECORD_POOL);
@@ -116,9 +117,9 @@ static void trim(struct pool_state *state, uint64_t keep) {
     free_list_trim(&state->free_list, keep - MIN(keep, state->footprint));
 }
 
-static void make_room(struct pool_state *state, uint64_t size) {
+static void trim_for(struct pool_state *state, uint64_t size) {
     size_t free_bytes, total;
-    free_list_trim(&state->free_list, FREE_LIST_PER_USED_BYTE * state->peak + SPARE_BYTES_ALWAYS);
+    free_list_trim(&state->free_list, FREE_LIST_PER_USED_BYTE * state->peak + FREE_LIST_BASE_BYTES);
     if (size >= GRANULE && state->free_list.bytes && !driver.cuMemGetInfo_v2(&free_bytes, &total) &&
         free_bytes < size + total / FREE_PART_OF_CARD)
         free_list_trim(&state->free_list, 0);
@@ -132,19 +133,19 @@ static void count_in(struct pool_state *state, uint64_t size) {
     state->reserved_high = MAX(state->reserved_high, reserved_by(state));
 }
 
-static struct object *take_spare(struct pool_state *state, size_t size, const struct lane *lane) {
+static struct object *take_free_block(struct pool_state *state, size_t size,
+                                      const struct stream_ref *ref) {
     LOCK_SCOPE(&lock);
     RELAXED_SCOPE();
-    struct object *block =
-        size <= arena_size ? free_list_take(&state->free_list, size, lane) : NULL;
+    struct object *block = size <= arena_size ? free_list_take(&state->free_list, size, ref) : NULL;
     if (!block)
-        make_room(state, size);
+        trim_for(state, size);
     return block;
 }
 
-static CUresult allocate(struct object *pool, size_t size, const struct lane *lane,
+static CUresult allocate(struct object *pool, size_t size, const struct stream_ref *ref,
                          CUdeviceptr *ret_address) {
-    struct object *block = take_spare(pool->extra, size, lane);
+    struct object *block = take_free_block(pool->extra, size, ref);
     CUresult status =
         block ? allocation_reissue(block, size)
               : allocation_create(pool, (CUdevice)pool->record.pool.device, size, &block);
@@ -157,11 +158,11 @@ static CUresult allocate(struct object *pool, size_t size, const struct lane *la
 
 /* Whether the arena can serve the call. Otherwise the driver does, and gives any error. */
 static bool is_for_arena(const CUdeviceptr *address, size_t size, CUstream stream,
-                         struct lane *ret_lane) {
+                         struct stream_ref *ret_ref) {
     CUstreamCaptureStatus capturing = CU_STREAM_CAPTURE_STATUS_NONE;
     return address && size && driver.cuStreamGetId &&
            (!captures_open() || (!driver.cuStreamIsCapturing(stream, &capturing) && !capturing)) &&
-           lane_of(stream, ret_lane) == CUDA_SUCCESS && object_of_real(ret_lane->context) &&
+           stream_ref_of(stream, ret_ref) == CUDA_SUCCESS && object_of_real(ret_ref->context) &&
            arena_open();
 }
 
@@ -180,24 +181,24 @@ static CUresult left_to_driver(CUresult status, const CUdeviceptr *address, CUst
 CUresult hook_cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream) {
     CUstream stream = to_driver(hStream);
     CUmemoryPool real = NULL;
-    struct lane lane;
+    struct stream_ref ref;
     struct object *pool = NULL;
-    if (is_for_arena(dptr, bytesize, stream, &lane)) {
-        const struct object *context = object_of_real(lane.context);
+    if (is_for_arena(dptr, bytesize, stream, &ref)) {
+        const struct object *context = object_of_real(ref.context);
         CUdevice device = (CUdevice)context->record.context.device;
         if (context->record.type == RECORD_CONTEXT && !driver.cuDeviceGetMemPool(&real, device))
             pool = pool_of_device(real, device);
     }
-    return pool ? allocate(pool, bytesize, &lane, dptr)
+    return pool ? allocate(pool, bytesize, &ref, dptr)
                 : left_to_driver(driver.cuMemAllocAsync(dptr, bytesize, stream), dptr, stream);
 }
 
 CUresult hook_cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool,
                                       CUstream hStream) {
     CUstream stream = to_driver(hStream);
-    struct lane lane;
-    if (pool_of(pool) && is_for_arena(dptr, bytesize, stream, &lane))
-        return allocate(pool_of(pool), bytesize, &lane, dptr);
+    struct stream_ref ref;
+    if (pool_of(pool) && is_for_arena(dptr, bytesize, stream, &ref))
+        return allocate(pool_of(pool), bytesize, &ref, dptr);
     return left_to_driver(driver.cuMemAllocFromPoolAsync(dptr, bytesize, to_driver(pool), stream),
                           dptr, stream);
 }
@@ -216,12 +217,12 @@ static void end_if_unused(struct pool_state *state) {
 CUresult pool_take_back(struct object *block, const CUstream *stream) {
     struct pool_state *state = block->owner->extra;
     uint64_t size = block->record.memory.size;
-    struct lane lane;
+    struct stream_ref ref;
     LOCK_SCOPE(&lock);
     RELAXED_SCOPE();
-    CUresult status = stream ? lane_of(*stream, &lane) : CUDA_SUCCESS;
+    CUresult status = stream ? stream_ref_of(*stream, &ref) : CUDA_SUCCESS;
     if (status == CUDA_SUCCESS)
-        status = free_list_add(&state->free_list, block, stream ? &lane : NULL);
+        status = free_list_add(&state->free_list, block, stream ? &ref : NULL);
     if (status != CUDA_SUCCESS) {
         (void)allocation_reissue(block, size);
         return status;
@@ -340,7 +341,7 @@ CUresult hook_cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *map, 
         if (map[i].location.type != CU_MEM_LOCATION_TYPE_DEVICE || peer >= DEVICES_MAX)
             continue;
         if (map[i].flags)
-            status = arena_admit((CUdevice)object->record.pool.device, peer);
+            status = arena_allow_peer((CUdevice)object->record.pool.device, peer);
         LOCK_SCOPE(&lock);
         object->record.pool.peers &= ~(1ULL << peer);
         object->record.pool.peers |= (uint64_t)(map[i].flags != 0) << peer;
@@ -388,7 +389,7 @@ static int apply_settings(const struct object *pool) {
         if (!(record->pool.peers >> peer & 1))
             continue;
         TRY(DRIVER_CALL(cuMemPoolSetAccess, pool->real, &grant, 1));
-        TRY(driver_check(arena_admit(device, peer), "cuMemSetAccess"));
+        TRY(driver_check(arena_allow_peer(device, peer), "cuMemSetAccess"));
     }
     return record->pool.is_current ? DRIVER_CALL(cuDeviceSetMemPool, device, pool->real) : 0;
 }
@@ -407,7 +408,7 @@ static int replay_pool(struct object *pool, struct snapshot *snapshot) {
     TRY(pool->record.pool.flags & POOL_DEFAULT
             ? DRIVER_CALL(cuDeviceGetDefaultMemPool, &real, device)
             : DRIVER_CALL(cuMemPoolCreate, &real, &properties));
-    TRY(object_revive(pool, real));
+    TRY(object_set_real(pool, real));
     return apply_settings(pool);
 }
 

@@ -24,7 +24,7 @@ struct fenced fenced_file(const char *path) {
     cr_assert(fd >= 0, "cannot open %s", path);
     struct image_source source = {.fd = fd, .size = (uint64_t)lseek(fd, 0, SEEK_END)};
     AUTO_FREE char *bytes = NULL;
-    cr_assert_eq(source_copy(&source, 0, source.size, &bytes), 0);
+    cr_assert_eq(bounded_copy(&source, 0, source.size, &bytes), 0);
     return fenced_copy(bytes, source.size + (strstr(path, ".ptx") != NULL));
 }
 

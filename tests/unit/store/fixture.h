@@ -65,7 +65,7 @@ int try_save(const struct memory *memory, struct store_writer_options options,
 struct snapshot_info save_with(const struct memory *memory, struct store_writer_options options);
 struct snapshot_info save(const struct memory *memory);
 
-/* Saves, forgets the earlier snapshot, and collects. */
+/* Saves, forgets the earlier snapshot, and runs gc. */
 void replace(const struct memory *memory, struct snapshot_info *info);
 
 struct snapshot *open_snapshot(const struct snapshot_info *info);

@@ -104,7 +104,7 @@ Test(damage, decay_is_found_by_a_read_and_then_shunned) {
     expect_pack_shunned();
 }
 
-Test(damage, decay_that_a_caller_blames_is_shunned) {
+Test(damage, decay_that_a_caller_marks_corrupt_is_shunned) {
     flip_bit(pack.text, CHUNK_SIZE);
     AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&first);
     struct hash hashes[CHUNKS];
@@ -178,7 +178,7 @@ Test(damage, any_bit_or_length_of_a_snapshot_file) {
     FAILS(store_find(store, "some tag", &found), OUTCOME_MISSING, "unreadable");
 }
 
-Test(damage, an_unreadable_snapshot_stops_only_the_collector) {
+Test(damage, an_unreadable_snapshot_stops_only_gc) {
     flip_bit(snapshot_path(&first).text, 20);
     expect_pack_shunned();
     AUTO_FREE struct snapshot_info *infos = NULL;

@@ -81,7 +81,7 @@ Test(disk, a_full_disk_at_any_write_of_a_crowded_store_loses_nothing) {
     struct memory memory = {3, {1, 11, 2}};
     struct snapshot_info kept = save(&old);
     crowd();
-    int spared = 0;
+    int headroom = 0;
     for (int failing = 1;; failing++) {
         struct snapshot_info info = {0};
         (void)unlink(INDEX);
@@ -92,7 +92,7 @@ Test(disk, a_full_disk_at_any_write_of_a_crowded_store_loses_nothing) {
         if (faults.writes < failing)
             break;
         if (result == 0) {
-            spared++;
+            headroom++;
             cr_assert_eq(info.changed_bytes, CHUNK_SIZE);
             cr_assert_eq(save(&memory).changed_bytes, 0);
             expect_saved(&info, &memory);
@@ -102,7 +102,7 @@ Test(disk, a_full_disk_at_any_write_of_a_crowded_store_loses_nothing) {
         }
         cr_assert_eq(on_disk().bytes, kept.stored_bytes);
     }
-    cr_assert_gt(spared, 10);
+    cr_assert_gt(headroom, 10);
     expect_saved(&kept, &old);
 }
 

@@ -84,19 +84,19 @@ Test(disk_index, a_lost_or_spoiled_index_is_rebuilt) {
     cr_assert_gt(status_of(INDEX).st_size, 100);
 }
 
-Test(disk_index, sharing_outlives_the_snapshot_that_a_hint_names) {
+Test(disk_index, sharing_outlives_the_snapshot_that_the_index_names) {
     OK(store_forget(store, save(&memory).id));
     expect_next_to_write(0, &memory);
 }
 
-Test(disk_index, a_hint_never_brings_back_a_pack_that_no_snapshot_names) {
+Test(disk_index, the_index_never_brings_back_a_pack_that_no_snapshot_names) {
     struct stat before = status_of(STORE "/snapshots");
     OK(store_forget(store, first.id));
     keep_stamp(&before);
     expect_next_to_write(memory.count, &memory);
 }
 
-Test(disk_index, a_blamed_pack_is_shunned_for_its_newer_copy) {
+Test(disk_index, a_suspect_pack_is_shunned_for_its_newer_copy) {
     struct path pack = largest_pack();
     flip_bit(pack.text, 0);
     OK(utimensat(AT_FDCWD, pack.text, NULL, 0));
@@ -156,7 +156,7 @@ Test(disk_index, a_sparse_pack_is_rewritten_only_if_it_can_go) {
     expect_saved(&first, &memory);
 }
 
-Test(disk_index, the_collector_rests_until_something_is_forgotten) {
+Test(disk_index, gc_rests_until_something_is_forgotten) {
     const char *garbage = STORE "/packs/0123456789abcdef.pack";
     OK(store_gc(store));
     write_file(garbage, "", 0);

@@ -9,11 +9,11 @@
 #include "common/store/usage.h"
 #include "tests/unit/store/fixture.h"
 
-STORE_SUITE(collect);
+STORE_SUITE(gc);
 
 static const struct store_writer_options plain;
 
-Test(collect, deletes_only_what_no_snapshot_needs) {
+Test(gc, deletes_only_what_no_snapshot_needs) {
     struct memory kept = memory_of(1, 4);
     struct memory wider = memory_of(1, 12);
     struct snapshot_info first = save(&kept);
@@ -28,7 +28,7 @@ Test(collect, deletes_only_what_no_snapshot_needs) {
     expect_saved(&first, &kept);
 }
 
-Test(collect, a_pin_refuses_forgetting) {
+Test(gc, a_pin_refuses_forgetting) {
     struct memory memory = memory_of(1, 2);
     struct snapshot_info info = save(&memory);
     struct snapshot *snapshot = open_snapshot(&info);
@@ -39,7 +39,7 @@ Test(collect, a_pin_refuses_forgetting) {
     FAILS(snapshot_open(store, info.id, &snapshot), OUTCOME_MISSING, info.id);
 }
 
-Test(collect, a_live_writer_holds_it_off) {
+Test(gc, a_live_writer_holds_it_off) {
     struct memory old = memory_of(1, 2);
     struct memory memory = memory_of(1, 4);
     struct snapshot_info first = save(&old);
@@ -52,7 +52,7 @@ Test(collect, a_live_writer_holds_it_off) {
     expect_saved(&second, &memory);
 }
 
-Test(collect, a_writer_waits_for_it_until_the_deadline) {
+Test(gc, a_writer_waits_for_it_until_the_deadline) {
     AUTO_CLOSE int lock = open(STORE "/gpusnap-store", O_RDWR | O_CLOEXEC);
     OK(flock(lock, LOCK_EX));
     struct store_writer_options options = {.deadline_ns = monotonic_ns() + 20 * NS_PER_MS};
@@ -61,7 +61,7 @@ Test(collect, a_writer_waits_for_it_until_the_deadline) {
     cr_assert_geq(monotonic_ns(), options.deadline_ns);
 }
 
-Test(collect, a_writer_that_gives_up_takes_nothing_from_another) {
+Test(gc, a_writer_that_gives_up_takes_nothing_from_another) {
     struct memory memory = memory_of(1, 4);
     struct store_writer *quitter = begin(plain);
     OK(add_memory(quitter, &memory, &(struct blob){0}));
@@ -71,7 +71,7 @@ Test(collect, a_writer_that_gives_up_takes_nothing_from_another) {
     expect_saved(&info, &memory);
 }
 
-Test(collect, removes_what_a_killed_writer_left) {
+Test(gc, removes_what_a_killed_writer_left) {
     struct memory kept = memory_of(1, 2);
     struct memory lost = memory_of(1, 8);
     struct snapshot_info info = save(&kept);
@@ -92,7 +92,7 @@ Test(collect, removes_what_a_killed_writer_left) {
     expect_saved(&info, &kept);
 }
 
-Test(collect, an_open_snapshot_outlives_the_store) {
+Test(gc, an_open_snapshot_outlives_the_store) {
     struct memory memory = memory_of(1, 4);
     struct snapshot_info info = save(&memory);
     AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&info);
@@ -112,7 +112,7 @@ static int open_count(void) {
     return count;
 }
 
-Test(collect, a_forked_child_drops_all_and_unlocks_nothing) {
+Test(gc, a_forked_child_drops_all_and_unlocks_nothing) {
     struct memory memory = memory_of(1, 4);
     struct snapshot_info info = save(&memory);
     store_close(store);
@@ -134,7 +134,7 @@ Test(collect, a_forked_child_drops_all_and_unlocks_nothing) {
     store_writer_free(writer);
 }
 
-Test(collect, cycles_do_not_pile_data_up) {
+Test(gc, cycles_do_not_pile_data_up) {
     struct memory memory = memory_of(1, 40);
     struct snapshot_info info = save(&memory);
     uint64_t state = 0;
@@ -147,7 +147,7 @@ Test(collect, cycles_do_not_pile_data_up) {
     expect_saved(&info, &memory);
 }
 
-Test(collect, a_pack_is_rewritten_only_if_it_is_sparse_and_can_go) {
+Test(gc, a_pack_is_rewritten_only_if_it_is_sparse_and_can_go) {
     struct memory memory = memory_of(1, 10);
     struct snapshot_info info = save(&memory);
     memory.count = 6;
@@ -172,7 +172,7 @@ Test(collect, a_pack_is_rewritten_only_if_it_is_sparse_and_can_go) {
     expect_saved(&info, &memory);
 }
 
-Test(collect, a_reused_blob_moves_out_of_a_sparse_pack) {
+Test(gc, a_reused_blob_moves_out_of_a_sparse_pack) {
     const size_t size = CHUNK_SIZE + 9;
     AUTO_FREE void *kept = bytes_of(1, size);
     AUTO_FREE void *dropped = bytes_of(2, MIB);
@@ -192,7 +192,7 @@ Test(collect, a_reused_blob_moves_out_of_a_sparse_pack) {
     expect_blob(snapshot, &blob, kept, size);
 }
 
-Test(collect, a_snapshot_needs_a_bounded_number_of_small_packs) {
+Test(gc, a_snapshot_needs_a_bounded_number_of_small_packs) {
     struct memory memory = memory_of(1, MEMORY_CHUNKS_MAX);
     struct snapshot_info info = {0};
     for (size_t count = 1; count <= MEMORY_CHUNKS_MAX; count++) {
@@ -236,13 +236,13 @@ static int race(void *context, unsigned worker) {
     return 0;
 }
 
-Test(collect, readers_and_writers_never_see_it_at_work) {
+Test(gc, readers_and_writers_never_see_it_at_work) {
     OK(run_parallel(4, race, NULL));
     OK(store_gc(store));
     cr_assert_eq(on_disk().files, 0);
 }
 
-Test(collect, a_file_that_cannot_be_opened_can_be_forgotten) {
+Test(gc, a_file_that_cannot_be_opened_can_be_forgotten) {
     drop_privilege();
     struct memory memory = memory_of(1, 2);
     struct snapshot_info info = save(&memory);
@@ -255,7 +255,7 @@ Test(collect, a_file_that_cannot_be_opened_can_be_forgotten) {
     cr_assert_eq(on_disk().files, 0);
 }
 
-static atomic_bool has_collected;
+static atomic_bool has_run_gc;
 
 /* The next writer begins before the last one ends, unless it is giving way. */
 static void *make_next_writer(void *writer) {
@@ -266,7 +266,7 @@ static void *make_next_writer(void *writer) {
 
 static void *relay_writers(void *first) {
     struct store_writer *writer = first;
-    while (!has_collected) {
+    while (!has_run_gc) {
         pthread_t thread;
         struct store_writer *next;
         OK(thread_start(&thread, make_next_writer, &next));
@@ -281,7 +281,7 @@ static void *relay_writers(void *first) {
     return NULL;
 }
 
-Test(collect, gets_its_turn_among_writers_that_always_overlap) {
+Test(gc, gets_its_turn_among_writers_that_always_overlap) {
     struct memory memory = memory_of(1, 2);
     struct snapshot_info info = save(&memory);
     uint64_t before = on_disk().bytes;
@@ -290,14 +290,14 @@ Test(collect, gets_its_turn_among_writers_that_always_overlap) {
     OK(thread_start(&thread, relay_writers, begin(plain)));
     struct gc_options gc_options = {.deadline_ns = monotonic_ns() + 30 * NS_PER_S};
     OK(store_gc_with(store, &gc_options));
-    has_collected = true;
+    has_run_gc = true;
     pthread_join(thread, NULL);
     cr_assert_not(gc_options.met_writer);
     cr_assert_eq(on_disk().files, 0);
     cr_assert(gc_options.freed_bytes > 2 * CHUNK_SIZE && gc_options.freed_bytes < before);
 }
 
-Test(collect, the_usage_foretells_what_is_freed) {
+Test(gc, the_usage_foretells_what_is_freed) {
     struct memory memory = memory_of(1, 6);
     uint64_t state = 7;
     for (int round = 0; round < 20; round++) {
@@ -345,7 +345,7 @@ static void expect_verdict(struct retention retention, const char *history, cons
     cr_assert_str_eq(found, verdict, "%s gave %s", history, found);
 }
 
-Test(collect, retention_counts_each_series_and_spares_what_nothing_replaces) {
+Test(gc, retention_counts_each_series_and_spares_what_nothing_replaces) {
     const struct retention one = {1, .floor = 1};
     expect_verdict((struct retention){0}, "a1g a1g a1d a1d", "....");
     expect_verdict((struct retention){2, .floor = 1}, "a1g b1g a2g a3g b1g", "x....");
