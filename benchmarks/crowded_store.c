@@ -25,8 +25,8 @@ static int make_pack(const struct store *store, uint64_t number, struct pack_ref
     uint64_t id;
     AUTO_FILE int fd = file_create(store->packs, PACK_SUFFIX, &id);
     int error =
-        fd < 0 ? -fd : pack_seal(fd, id, PACK_CHUNKS * CHUNK_SIZE, entries, PACK_CHUNKS, ret_ref);
-    return error ? fail_errno(error, "cannot write a pack") : 0;
+        fd < 0 ? fd : pack_seal(fd, id, PACK_CHUNKS * CHUNK_SIZE, entries, PACK_CHUNKS, ret_ref);
+    return error ? fail_errno(-error, "cannot write a pack") : 0;
 }
 
 static struct file_name nth_id(uint64_t number, const char *suffix) {
@@ -45,8 +45,8 @@ static int make_snapshot(const struct store *store, uint64_t number, struct pack
     memcpy(manifest.info.id, nth_id(number, "").text, SNAPSHOT_ID_SIZE);
     AUTO_FILE int fd = file_open(store->snapshots, nth_id(number, SNAPSHOT_SUFFIX).text,
                                  O_WRONLY | O_CREAT | O_EXCL);
-    int error = fd < 0 ? -fd : manifest_write(&manifest, fd);
-    return error ? fail_errno(error, "cannot write a snapshot") : 0;
+    int error = fd < 0 ? fd : manifest_write(&manifest, fd);
+    return error ? fail_errno(-error, "cannot write a snapshot") : 0;
 }
 
 static int fill(const struct store *store, size_t count) {

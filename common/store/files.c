@@ -93,7 +93,7 @@ int file_close(int *fd) {
     if (!is_tracked(closing))
         return 0;
     atomic_fetch_and(&open_bits[closing / 64], ~bit_of(closing));
-    return close(closing) < 0 && errno != EINTR ? errno : 0;
+    return close(closing) < 0 && errno != EINTR ? -errno : 0;
 }
 
 void file_close_locked(int *fd) {
@@ -108,7 +108,7 @@ int file_lock(int fd, int operation, uint64_t deadline_ns) {
         if (operation == LOCK_SH && (error == ENOSYS || error == EOPNOTSUPP))
             return 0;
         if (error != EWOULDBLOCK || monotonic_ns() >= deadline_ns)
-            return error;
+            return -error;
         sleep_ns(NS_PER_MS);
     }
     return 0;
@@ -120,7 +120,7 @@ static bool is_over_limit(uint64_t size) {
 }
 
 int file_write(int fd, const void *data, size_t size, uint64_t offset) {
-    return is_over_limit(offset + size) ? EFBIG : pwrite_all(fd, data, size, offset);
+    return is_over_limit(offset + size) ? -EFBIG : -pwrite_all(fd, data, size, offset);
 }
 
 int file_write_pieces(int fd, const struct iovec *pieces, size_t count, uint64_t offset) {
@@ -128,16 +128,16 @@ int file_write_pieces(int fd, const struct iovec *pieces, size_t count, uint64_t
     for (size_t i = 0; i < count; i++)
         end += pieces[i].iov_len;
     if (is_over_limit(end))
-        return EFBIG;
+        return -EFBIG;
     ssize_t written = pwritev(fd, pieces, (int)count, (off_t)offset);
     if (written < 0 && errno != EINTR)
-        return errno;
+        return -errno;
 
     uint64_t reached = offset + (uint64_t)MAX(written, 0);
     int error = 0;
     for (size_t i = 0; i < count && !error; offset += pieces[i++].iov_len)
         if (offset + pieces[i].iov_len > reached)
-            error = pwrite_all(fd, pieces[i].iov_base, pieces[i].iov_len, offset);
+            error = -pwrite_all(fd, pieces[i].iov_base, pieces[i].iov_len, offset);
     return error;
 }
 
@@ -148,7 +148,7 @@ bool file_is_in_memory(int fd) {
 }
 
 int file_sync(int fd) {
-    return fsync(fd) < 0 && errno != EINVAL ? errno : 0;
+    return fsync(fd) < 0 && errno != EINVAL ? -errno : 0;
 }
 
 int folder_each(int folder, int (*visit)(void *context, const char *name), void *context) {
@@ -179,14 +179,14 @@ int folder_each(int folder, int (*visit)(void *context, const char *name), void 
 int folder_make(int parent, const char *path) {
     AUTO_FREE char *partial = strdup(path);
     if (!partial)
-        return ENOMEM;
+        return -ENOMEM;
     for (size_t end = 1; end <= strlen(path); end++) {
         if (path[end] != '/' && path[end] != '\0')
             continue;
         partial[end] = '\0';
         if (faccessat(parent, partial, F_OK, 0) < 0 && mkdirat(parent, partial, 0700) < 0 &&
             errno != EEXIST)
-            return errno;
+            return -errno;
         partial[end] = path[end];
     }
     return 0;

@@ -1,5 +1,6 @@
 /* The store's descriptors and file names. Every descriptor is opened and closed here, so that a
- * forked child can drop them all. Unless they say otherwise, functions return 0 or an errno. */
+ * forked child can drop them all. Unless they say otherwise, functions return 0 or a negative
+ * errno. */
 #pragma once
 
 #include <sys/uio.h>
@@ -32,11 +33,11 @@ int file_close(int *fd);
 /* The same for one that may hold a lock, which a child that is being forked must not keep. */
 void file_close_locked(int *fd);
 
-/* Takes an flock(), trying at least once; EWOULDBLOCK at the deadline. Where the file system has
+/* Takes an flock(), trying at least once; -EWOULDBLOCK at the deadline. Where the file system has
  * no locks a shared one is granted, since nobody can get the exclusive one. */
 int file_lock(int fd, int operation, uint64_t deadline_ns);
 
-/* Fails with EFBIG where the write would raise SIGXFSZ. */
+/* Fails with -EFBIG where the write would raise SIGXFSZ. */
 int file_write(int fd, const void *data, size_t size, uint64_t offset);
 
 /* The same for pieces that are to lie side by side. */

@@ -55,16 +55,16 @@ int store_forget(struct store *store, const char *id) {
         return result == -OUTCOME_MISSING ? 0 : result;
 
     int error = result < 0 ? 0 : file_lock(fd, LOCK_EX, 0);
-    if (error == EWOULDBLOCK && forgotten_meanwhile(store, id, fd))
+    if (error == -EWOULDBLOCK && forgotten_meanwhile(store, id, fd))
         return 0;
-    if (error == EWOULDBLOCK) /* the other may only have been looking for a pin */
+    if (error == -EWOULDBLOCK) /* the other may only have been looking for a pin */
         error = file_lock(fd, LOCK_EX, 0);
-    if (error == EWOULDBLOCK)
+    if (error == -EWOULDBLOCK)
         return fail(OUTCOME_REFUSED,
                     "snapshot %s is pinned by a suspended process, or is being read", id);
     if (!error && unlinkat(store->snapshots, file_name(number, SNAPSHOT_SUFFIX).text, 0) < 0)
-        error = errno;
-    return error && error != ENOENT ? fail_errno(error, "cannot forget snapshot %s", id) : 0;
+        error = -errno;
+    return error && error != -ENOENT ? fail_errno(-error, "cannot forget snapshot %s", id) : 0;
 }
 
 bool snapshot_is_stray(const struct snapshot_info *info) {
@@ -142,11 +142,11 @@ void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline
     (void)file_lock(wait_lock, LOCK_SH, now_ns + MIN(most_ns, left_ns / 2));
 }
 
-/* Returns 0 or an errno. */
+/* Returns 0 or a negative errno. */
 static int await_lock(const struct store *store, int lock, const struct gc_options *gc) {
     AUTO_LOCKED_FILE int wait_lock = -1;
     int error;
-    while ((error = file_lock(lock, LOCK_EX, 0)) == EWOULDBLOCK &&
+    while ((error = file_lock(lock, LOCK_EX, 0)) == -EWOULDBLOCK &&
            monotonic_ns() < gc->deadline_ns && !(gc->gives_up && gc->gives_up())) {
         if (wait_lock < 0)
             wait_lock = open_wait_lock(store);
@@ -159,12 +159,12 @@ static int await_lock(const struct store *store, int lock, const struct gc_optio
 static int retire_garbage(const struct store *store, struct gc_options *gc) {
     AUTO_LOCKED_FILE int lock =
         store->root < 0 ? -ENOENT : file_open(store->root, MARKER_NAME, O_RDWR);
-    int error = lock < 0 ? -lock : await_lock(store, lock, gc);
-    gc->met_writer = error == EWOULDBLOCK;
-    if (error == ENOENT || error == EWOULDBLOCK)
+    int error = lock < 0 ? lock : await_lock(store, lock, gc);
+    gc->met_writer = error == -EWOULDBLOCK;
+    if (error == -ENOENT || error == -EWOULDBLOCK)
         return 0;
     if (error)
-        return fail_errno(error, "cannot lock the store %s", store->path);
+        return fail_errno(-error, "cannot lock the store %s", store->path);
 
     AUTO_PACK_REFS struct pack_refs pack_refs = {0};
     TRY(disk_index_read_pack_refs(&pack_refs, store));

@@ -6,7 +6,7 @@
 
 int snapshot_info_write(const struct snapshot_info *info, int fd) {
     int error = manifest_write(&(struct manifest){.info = *info}, fd);
-    return error ? fail_errno(error, "cannot write the description of snapshot %s", info->id) : 0;
+    return error ? fail_errno(-error, "cannot write the description of snapshot %s", info->id) : 0;
 }
 
 int store_writer_need_chunks(struct store_writer *writer, const struct blob *chunks, size_t count,

@@ -114,10 +114,10 @@ static char *put_field(char *next, uint16_t tag, const void *value, size_t size)
 int manifest_write(const struct manifest *manifest, int fd) {
     size_t size = manifest_size(manifest);
     if (size > MANIFEST_SIZE_MAX)
-        return EOVERFLOW;
+        return -EOVERFLOW;
     AUTO_FREE char *bytes = malloc(size);
     if (!bytes)
-        return ENOMEM;
+        return -ENOMEM;
 
     struct file_header header = {.magic = MANIFEST_MAGIC, .version = MANIFEST_VERSION};
     char *next = mempcpy(bytes, &header, sizeof header);

@@ -29,7 +29,7 @@ static inline bool manifest_is_trusted(const struct manifest *manifest, struct h
 
 size_t manifest_size(const struct manifest *manifest);
 
-/* Returns 0 or an errno. */
+/* Returns 0 or a negative errno. */
 int manifest_write(const struct manifest *manifest, int fd);
 
 /* OUTCOME_MISSING if there is no such snapshot, or `id` is not an id. */

@@ -28,7 +28,7 @@ static int open_folder(const struct store *store, int parent, const char *path, 
         return 0;
     if (fd == -ENOENT) {
         int error = folder_make(parent, path);
-        fd = error ? -error : file_open(parent, path, O_RDONLY | O_DIRECTORY);
+        fd = error ? error : file_open(parent, path, O_RDONLY | O_DIRECTORY);
     }
     *ret_fd = fd;
     return fd < 0 ? fail_to_open(store, -fd) : 0;
@@ -72,7 +72,7 @@ static int check_marker(const struct store *store) {
         return fail_to_open(store, errno);
     if (!text[0]) { /* new, or never reached the disk; racing writers write the same bytes */
         int error = writing ? file_write(fd, MARKER_TEXT, strlen(MARKER_TEXT), 0) : 0;
-        return error ? fail_to_open(store, error) : 0;
+        return error ? fail_to_open(store, -error) : 0;
     }
 
     bool is_ours = strncmp(text, MARKER_PREFIX, strlen(MARKER_PREFIX)) == 0;
@@ -142,7 +142,7 @@ bool store_is_owned_by(const struct store *store, uint32_t uid) {
 
 int store_sync_path(const struct store *store) {
     AUTO_FILE int fd = file_open(store->root, MARKER_NAME, O_RDONLY);
-    int error = fd < 0 ? -fd : file_sync(fd);
+    int error = fd < 0 ? fd : file_sync(fd);
 
     /* Any parent may be as new as the store, short of one that is unreadable or a mount's own. */
     struct stat below = {0};

@@ -19,7 +19,7 @@ struct store {
     size_t crowd_snapshots; /* with this many, it gets an index */
 };
 
-/* Puts the marker, and the path that leads to the store, on disk. Returns 0 or an errno. */
+/* Puts the marker, and the path that leads to the store, on disk. Returns 0 or a negative errno. */
 int store_sync_path(const struct store *store);
 
 /* The bytes that can still be written, or UINT64_MAX if the file system does not say. */

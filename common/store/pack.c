@@ -50,7 +50,7 @@ int pack_seal(int fd, uint64_t id, uint64_t data_size, const struct pack_entry *
               size_t count, struct pack_ref *ret_ref) {
     AUTO_FREE struct pack_entry *tail = malloc(tail_size(count));
     if (!tail)
-        return ENOMEM;
+        return -ENOMEM;
     memcpy(tail, entries, count * sizeof *entries);
 
     /* An even second in the past: every file system can hold it, and any write changes it. */
@@ -62,9 +62,7 @@ int pack_seal(int fd, uint64_t id, uint64_t data_size, const struct pack_entry *
                                    .version = PACK_VERSION,
                                    .magic = PACK_MAGIC};
     footer->checksum = tail_checksum(tail, count);
-    int error = file_write(fd, tail, tail_size(count), data_size);
-    if (error)
-        return error;
+    TRY(file_write(fd, tail, tail_size(count), data_size));
     set_mtime(fd, footer->mtime_s);
     *ret_ref = (struct pack_ref){id, now_ns, (uint32_t)(data_size + tail_size(count)),
                                  (uint32_t)count, footer->checksum};

@@ -28,7 +28,7 @@ bool pack_fits(uint64_t data_size, size_t chunk_count);
 
 bool pack_ref_is_sound(const struct pack_ref *ref);
 
-/* Ends a pack with its table, and sets its mtime. Returns 0 or an errno. */
+/* Ends a pack with its table, and sets its mtime. Returns 0 or a negative errno. */
 int pack_seal(int fd, uint64_t id, uint64_t data_size, const struct pack_entry *entries,
               size_t count, struct pack_ref *ret_ref);
 

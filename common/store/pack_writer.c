@@ -66,11 +66,11 @@ static int start_pack(struct pack_writer *packs) {
     int folder = packs->writer->store->packs;
     packs->fd = file_create(folder, PACK_SUFFIX, &packs->id);
     if (packs->fd < 0)
-        return -packs->fd;
+        return packs->fd;
     if (register_pack(packs) == 0)
         return 0;
     (void)unlinkat(folder, file_name(packs->id, PACK_SUFFIX).text, 0);
-    return ENOMEM;
+    return -ENOMEM;
 }
 
 static int append(struct pack_writer *packs, const struct iovec *pieces, size_t count) {
@@ -82,7 +82,7 @@ static int append(struct pack_writer *packs, const struct iovec *pieces, size_t 
     /* The program may be writing to the same disk, so a snapshot that may not fit must not fill
      * it. */
     if (headroom && store_space(packs->writer->store) < headroom + size)
-        return check(packs, ENOSPC);
+        return check(packs, -ENOSPC);
     TRY(check(packs, file_write_pieces(packs->fd, pieces, count, packs->written)));
     packs->written += size;
     return 0;

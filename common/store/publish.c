@@ -70,29 +70,28 @@ static int sync_packs(struct store_writer *writer, const struct manifest *manife
     return error ? store_writer_fail(writer, error) : 0;
 }
 
-/* Returns 0 or an errno, as does the next. */
+/* Returns 0 or a negative errno, as does the next. */
 static int fill_file(struct manifest *manifest, uint64_t id, int *fd) {
     memcpy(manifest->info.id, file_name(id, "").text, SNAPSHOT_ID_SIZE);
     manifest->info.stored_bytes += manifest_size(manifest);
-    int error = manifest_write(manifest, *fd);
-    if (!error && manifest->durable)
-        error = file_sync(*fd);
-    return error ? error : file_close(fd);
+    TRY(manifest_write(manifest, *fd));
+    if (manifest->durable)
+        TRY(file_sync(*fd));
+    return file_close(fd);
 }
 
 static int list_snapshot(struct store_writer *writer, struct manifest *manifest) {
     int folder = writer->store->snapshots;
     uint64_t id;
     AUTO_FILE int fd = file_create(folder, PART_SUFFIX, &id);
-    if (fd < 0)
-        return -fd;
+    TRY(fd);
     struct file_name part = file_name(id, PART_SUFFIX);
     if (writer->imports)
         (void)file_name_parse(manifest->info.id, "", &id);
     struct file_name final = file_name(id, SNAPSHOT_SUFFIX);
     int error = fill_file(manifest, id, &fd);
     if (!error && renameat(folder, part.text, folder, final.text) < 0)
-        error = errno;
+        error = -errno;
     writer->listed = !error;
     if (!error && manifest->durable)
         error = file_sync(folder);

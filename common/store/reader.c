@@ -44,7 +44,7 @@ static int pin(struct snapshot *snapshot, const struct store *store, const char 
     TRY(manifest_open(store, id, O_RDONLY, &snapshot->pin));
     int error = file_lock(snapshot->pin, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS);
     if (error)
-        return fail_errno(error, "cannot pin snapshot %s", id);
+        return fail_errno(-error, "cannot pin snapshot %s", id);
     if (!manifest_is_listed(store, id))
         return fail(OUTCOME_MISSING, "snapshot %s has just been forgotten", id);
     return 0;

@@ -58,21 +58,20 @@ static int find_bad_chunks(struct repair *repair) {
 }
 
 static int fail_to_write(const struct repair *repair, int error) {
-    return fail_errno(error, "cannot repair the pack %s/packs/%s", repair->store->path,
+    return fail_errno(-error, "cannot repair the pack %s/packs/%s", repair->store->path,
                       file_name(repair->damaged->id, PACK_SUFFIX).text);
 }
 
-/* By now its name may be another file's, and we may be root. Returns 0 or an errno. */
+/* By now its name may be another file's, and we may be root. Returns 0 or a negative errno. */
 static int open_for_writing(struct repair *repair) {
     const struct pack *damaged = repair->damaged;
     int fd = file_open(repair->store->packs, file_name(damaged->id, PACK_SUFFIX).text, O_WRONLY);
-    if (fd < 0)
-        return -fd;
+    TRY(fd);
     struct stat examined, opened;
     if (fstat(damaged->fd, &examined) < 0 || fstat(fd, &opened) < 0 ||
         examined.st_dev != opened.st_dev || examined.st_ino != opened.st_ino) {
         (void)file_close(&fd);
-        return ESTALE;
+        return -ESTALE;
     }
     repair->fd = fd;
     return 0;

@@ -29,7 +29,7 @@ static bool is_locked(int folder, const char *name) {
     AUTO_LOCKED_FILE int fd = file_open(folder, name, O_RDWR); /* as NFS needs */
     if (fd < 0)
         fd = file_open(folder, name, O_RDONLY);
-    return fd >= 0 && file_lock(fd, LOCK_EX, 0) == EWOULDBLOCK;
+    return fd >= 0 && file_lock(fd, LOCK_EX, 0) == -EWOULDBLOCK;
 }
 
 static int note_pack(void *context, const char *name) {

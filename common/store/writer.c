@@ -13,12 +13,12 @@
 
 int store_writer_fail(struct store_writer *writer, int error) {
     const char *path = writer->store->path;
-    if (error == ENOENT)
+    if (error == -ENOENT)
         return fail(OUTCOME_FAILED, "the store %s, or a part of it, has been deleted", path);
-    if (error != ENOSPC && error != EDQUOT && error != EFBIG)
-        return fail_errno(error, "cannot write to the store %s", path);
+    if (error != -ENOSPC && error != -EDQUOT && error != -EFBIG)
+        return fail_errno(-error, "cannot write to the store %s", path);
     uint64_t promised = writer->dedup ? dedup_promised_bytes(writer->dedup) : 0;
-    return fail_errno(error, "the snapshot needs about %s in the store %s",
+    return fail_errno(-error, "the snapshot needs about %s in the store %s",
                       size_text(MAX(promised, 4 * KIB)).text, path);
 }
 
@@ -28,9 +28,9 @@ static int start(struct store_writer *writer, const struct store_writer_options 
         return fail(OUTCOME_FAILED, "the store %s is open only for reading", store->path);
     writer->store_lock = file_open(store->root, MARKER_NAME, O_RDONLY);
     int error = writer->store_lock < 0
-                    ? -writer->store_lock
+                    ? writer->store_lock
                     : file_lock(writer->store_lock, LOCK_SH, options->deadline_ns);
-    if (error == EWOULDBLOCK)
+    if (error == -EWOULDBLOCK)
         return fail(OUTCOME_RETRY, "timed out waiting for the store %s, which is being collected",
                     store->path);
     if (error)

@@ -23,7 +23,7 @@ struct store_writer {
     struct pack_writer *idle; /* those that gather blobs, and that no thread has acquired */
 };
 
-/* A failure that says how much space the snapshot needs, if a shortage is the cause. */
+/* The failure for a negative errno. For a shortage, it says how much space the snapshot needs. */
 int store_writer_fail(struct store_writer *writer, int error);
 
 /* Blobs share packs: a thread acquires a pack_writer, which gathers chunks in memory and writes

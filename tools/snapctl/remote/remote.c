@@ -249,7 +249,7 @@ int remote_fetch(struct remote *remote, const struct staging *into, const struct
 
 static int sync_path(int folder, const char *name) {
     AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? errno : file_sync(fd);
+    return fd < 0 ? errno : -file_sync(fd);
 }
 
 /* Returns 0 or an errno. The files are of one kind. A listing would not follow a link. */
@@ -265,7 +265,7 @@ static int commit_kind(const struct remote *remote, int root, const struct remot
         struct remote_name name = remote_name(files[i].kind, files[i].id);
         error = renameat(remote->landing.fd, name.text, root, name.text) < 0 ? errno : 0;
     }
-    return error ? error : file_sync(folder);
+    return error ? error : -file_sync(folder);
 }
 
 /* In a folder, rclone syncs nothing, and before 1.63 it writes over a file that another push has
@@ -281,7 +281,7 @@ int remote_commit(const struct remote *remote, const struct remote_file *files, 
         error = commit_kind(remote, root, files + first, end - first);
     }
     if (!error)
-        error = file_sync(root);
+        error = -file_sync(root);
     (void)sync_path(root, ".."); /* the folder may be new, and its parent unreadable */
     return error ? fail_errno(error, "cannot put what was sent in its place in %s",
                               remote->address.name)

@@ -155,7 +155,7 @@ int staging_open_for_pull(struct staging *staging, const char *store_path, const
 int staging_open_for_push(struct staging *staging, const char *remote_path) {
     char host[HOST_NAME_MAX + 1] = ""; /* locks do not reach other hosts on every file system */
     (void)gethostname(host, sizeof host - 1);
-    int error = folder_make(AT_FDCWD, remote_path);
+    int error = -folder_make(AT_FDCWD, remote_path);
     staging_sweep(remote_path);
     for (unsigned slot = 0; !error && staging->fd < 0; slot++) {
         AUTO_FREE char *owner = text_format("%s %u %u", host, geteuid(), slot);
@@ -195,7 +195,7 @@ int staging_create(const struct staging *staging, const char *name, int *ret_fd)
 int staging_write(const struct staging *staging, const char *name, const void *data, size_t size) {
     int fd;
     TRY(staging_create(staging, name, &fd));
-    int error = file_write(fd, data, size, 0);
+    int error = -file_write(fd, data, size, 0);
     if (close(fd) < 0 && !error)
         error = errno;
     return error ? fail_errno(error, "cannot write %s to %s", size_text(size).text, staging->path)
