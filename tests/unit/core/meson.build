@@ -3,3 +3,10 @@ test('core',
              'test_steps.c', free_ranges_source, handle_map_source,
              dependencies: [object_log, protocol, criterion]),
   suite: 'unit')
+
+test('gate',
+  executable('test-gate', 'test_gate.c',
+    objects: shim.extract_objects('core/futex.c', 'core/gate.c'),
+    link_args: '-Wl,--wrap=pthread_cond_wait',
+    dependencies: [gpu_headers, criterion]),
+  suite: 'unit')

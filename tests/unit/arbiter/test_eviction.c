@@ -1,0 +1,266 @@
+/* This process is one member of a real pool. The others are slots that the tests fill in and lock,
+ * and the clock moves only when it is told to. */
+#include <criterion/criterion.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shim/arbiter/eviction.h"
+#include "shim/core/gate.h"
+
+#define NEVER (UINT64_MAX / 2)
+
+const struct gate_callbacks gate_callbacks;
+_Atomic uint64_t context_devices;
+atomic_uint captures_open_count;
+
+static uint64_t now = 1000000 * NS_PER_S;
+
+/* The linker's --wrap dictates the symbols. */
+uint64_t fake_realtime_ns(void) __asm__("__wrap_realtime_ns");
+uint64_t fake_monotonic_ns(void) __asm__("__wrap_monotonic_ns");
+void fake_sleep_ns(uint64_t duration_ns) __asm__("__wrap_sleep_ns");
+
+uint64_t fake_realtime_ns(void) {
+    return now;
+}
+
+uint64_t fake_monotonic_ns(void) {
+    return now;
+}
+
+void fake_sleep_ns(uint64_t duration_ns) {
+    now += duration_ns;
+}
+
+static int table_fd;
+static struct table *table;
+static struct slot *own;
+
+/* An open file's lock conflicts with the process's own, as another process's would. */
+static void lock_slot(off_t number, short type) {
+    struct flock lock = {.l_type = type, .l_start = number, .l_len = 1};
+    cr_assert_eq(fcntl(table_fd, F_OFD_SETLK, &lock), 0);
+}
+
+/* Takes the second slot, so that there are others on both sides of it. */
+static void join(void) {
+    char name[32], path[96];
+    (void)snprintf(name, sizeof name, "unit-%d", getpid());
+    (void)snprintf(path, sizeof path, "/dev/shm/gpusnap-pool1-%u-%s", geteuid(), name);
+    table_fd = open(path, O_RDWR | O_CREAT, 0600);
+    lock_slot(0, F_WRLCK);
+    int result = member_table_join(name);
+    (void)unlink(path);
+    cr_assert_eq(result, 0);
+    MEMBER_TABLE_SCOPE(slot);
+    table = member_table_get();
+    own = slot;
+    cr_assert_eq(own, &table->slots[1]);
+}
+
+TestSuite(eviction, .init = join, .timeout = 30);
+
+/* One that is busy, and has not had its turn. */
+static struct slot *add(enum member_state state) {
+    static int count;
+    int number = count ? count + 1 : 0;
+    count++;
+    lock_slot(number, F_WRLCK);
+    struct slot *slot = &table->slots[number];
+    slot->state = state;
+    slot->used_ns = now;
+    slot->idle_ns = slot->due_ns = NEVER;
+    return slot;
+}
+
+static struct slot *add_idle(uint64_t for_s) {
+    struct slot *slot = add(MEMBER_PRESENT);
+    slot->used_ns = slot->idle_ns = now - for_s * NS_PER_S;
+    return slot;
+}
+
+static struct slot *add_queued(uint64_t since_ns) {
+    struct slot *slot = add(MEMBER_AWAY);
+    slot->queued_ns = since_ns;
+    slot->expiry_ns = now + NS_PER_S;
+    return slot;
+}
+
+static void end(const struct slot *slot) {
+    lock_slot(slot - table->slots, F_UNLCK);
+}
+
+static enum prospect evict_after_ms(uint64_t duration_ms) {
+    now += duration_ms * NS_PER_MS;
+    return evict_for_memory();
+}
+
+Test(eviction, asks_only_the_least_recently_used_idle_member) {
+    struct slot *recent = add_idle(1), *oldest = add_idle(3), *older = add_idle(2);
+    struct slot *busy = add(MEMBER_PRESENT);
+    busy->used_ns = now - 4 * NS_PER_S;
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(oldest->evict_request, EVICT_IF_IDLE);
+    cr_assert_eq(oldest->futex, 1);
+    cr_assert_not(recent->evict_request || older->evict_request || busy->evict_request);
+}
+
+Test(eviction, leaves_members_of_other_gpus_alone) {
+    struct slot *other = add_idle(2), *same = add_idle(1);
+    other->gpus = 1;
+    same->gpus = own->gpus = 2;
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert(same->evict_request && !other->evict_request);
+}
+
+Test(eviction, asks_the_longest_overdue_busy_member_only_after_a_second) {
+    struct slot *late = add(MEMBER_PRESENT), *latest = add(MEMBER_PRESENT);
+    late->due_ns = now - 1;
+    latest->due_ns = now - 2;
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_not(latest->evict_request);
+    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert(latest->evict_request == EVICT_EVEN_IF_BUSY && !late->evict_request);
+}
+
+Test(eviction, never_asks_a_busy_member_before_it_has_had_its_turn) {
+    struct slot *busy = add(MEMBER_PRESENT);
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert_not(busy->evict_request);
+}
+
+Test(eviction, insists_with_an_overdue_member_that_keeps_declining) {
+    struct slot *idle = add_idle(1);
+    idle->due_ns = now;
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(atomic_exchange(&idle->evict_request, EVICT_NONE), EVICT_IF_IDLE);
+    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert_eq(idle->evict_request, EVICT_EVEN_IF_BUSY);
+}
+
+Test(eviction, passes_over_a_silent_member_and_in_the_end_gives_up) {
+    struct slot *silent = add_idle(2), *next = add_idle(1);
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert(silent->evict_request && next->evict_request);
+    cr_assert_eq(evict_after_ms(4000), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(1000), PROSPECT_NONE);
+}
+
+Test(eviction, expects_nothing_of_members_that_cannot_leave) {
+    struct slot *fixed = add_idle(1), *capturing = add_idle(1);
+    fixed->state = MEMBER_FIXED;
+    capturing->is_capturing = true;
+    capturing->queued_ns = now + 1;
+    capturing->expiry_ns = now + NS_PER_S;
+    cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+    cr_assert_not(fixed->evict_request || capturing->evict_request);
+}
+
+Test(eviction, waits_for_a_leaving_member_for_a_minute) {
+    add(MEMBER_LEAVING);
+    struct slot *idle = add_idle(1);
+    cr_assert_eq(evict_after_ms(59000), PROSPECT_LATER);
+    cr_assert_not(idle->evict_request);
+    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert(idle->evict_request);
+}
+
+Test(eviction, waits_briefly_for_a_dead_members_memory_and_never_asks_it) {
+    struct slot *dead = add_idle(2), *idle = add_idle(1);
+    end(dead);
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_not(idle->evict_request);
+    cr_assert_eq(evict_after_ms(200), PROSPECT_LATER);
+    cr_assert(idle->evict_request && !dead->evict_request);
+    idle->state = MEMBER_AWAY;
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(2000), PROSPECT_NONE);
+}
+
+Test(eviction, reports_anothers_departure_once_and_its_own_never) {
+    eviction_publish(MEMBER_PRESENT, 0, 0);
+    eviction_publish(MEMBER_AWAY, 0, 0);
+    cr_assert_eq(table->departures, 1);
+    cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+    table->departures++;
+    cr_assert_eq(evict_for_memory(), PROSPECT_NOW);
+    cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+}
+
+Test(eviction, backs_off_for_longer_each_time_that_it_has_asked_in_vain) {
+    struct slot *other = add_idle(1);
+    for (uint64_t pause_ms = 1000; pause_ms <= 4000; pause_ms *= 2) {
+        cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+        other->state = MEMBER_AWAY;
+        other->evict_request = EVICT_NONE;
+        cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+        other->state = MEMBER_PRESENT;
+        cr_assert_eq(evict_after_ms(pause_ms - 1), PROSPECT_NONE);
+        now += 2 * NS_PER_MS;
+    }
+}
+
+Test(eviction, a_call_is_repeated_only_while_someone_may_leave) {
+    cr_assert_not(evict_for_call());
+    cr_assert_eq(own->expiry_ns, 0);
+    struct slot *idle = add_idle(1);
+    cr_assert(evict_for_call());
+    cr_assert(idle->evict_request);
+    member_table_leave();
+    cr_assert_not(evict_for_call());
+}
+
+Test(eviction, only_the_head_of_the_queue_asks) {
+    struct slot *earlier = add_queued(now - 1), *idle = add_idle(1);
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_not(idle->evict_request);
+    earlier->expiry_ns = 0;
+    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert(idle->evict_request);
+}
+
+Test(eviction, keeps_its_place_until_it_leaves_the_queue) {
+    cr_assert(eviction_has_turn());
+    add_queued(++now);
+    now++;
+    cr_assert(eviction_has_turn());
+    eviction_leave_queue();
+    cr_assert_not(eviction_has_turn());
+}
+
+Test(eviction, of_two_that_queue_at_once_the_lower_slot_is_first) {
+    struct slot *lower = add_queued(now);
+    add_queued(now);
+    cr_assert_not(eviction_has_turn());
+    lower->expiry_ns = 0;
+    cr_assert(eviction_has_turn());
+}
+
+Test(eviction, a_dead_or_stopped_member_loses_its_place) {
+    end(add_queued(now - 1));
+    cr_assert(eviction_has_turn());
+    add_queued(now - 1);
+    cr_assert_not(eviction_has_turn());
+    now += NS_PER_S;
+    cr_assert(eviction_has_turn());
+}
+
+Test(eviction, declining_clears_the_request_and_puts_off_the_next) {
+    eviction_publish(MEMBER_PRESENT, 0, 0);
+    eviction_decline();
+    cr_assert_eq(own->idle_ns, now);
+    own->evict_request = EVICT_IF_IDLE;
+    eviction_decline();
+    cr_assert_eq(eviction_request(), EVICT_NONE);
+    cr_assert(own->idle_ns > now && own->due_ns > now);
+}
+
+Test(eviction, a_request_stands_until_the_member_starts_to_leave) {
+    own->evict_request = EVICT_EVEN_IF_BUSY;
+    eviction_publish(MEMBER_PRESENT, 0, 0);
+    cr_assert_eq(eviction_request(), EVICT_EVEN_IF_BUSY);
+    eviction_publish(MEMBER_LEAVING, 0, 0);
+    cr_assert_eq(eviction_request(), EVICT_NONE);
+}
