@@ -18,7 +18,7 @@ void host_read(const char *folder, const char *name, char *ret_text, size_t size
     int saved_errno = errno;
     char path[PATH_MAX];
     bool fits = (size_t)snprintf(path, sizeof path, "%s/%s", folder, name) < sizeof path;
-    AUTO_CLOSE int fd = fits ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    AUTO_CLOSE int fd = fits ? openat(AT_FDCWD, path, O_RDONLY | O_CLOEXEC) : -1;
     ssize_t length = fd < 0 ? 0 : read(fd, ret_text, size - 1);
     ret_text[MAX(length, 0)] = '\0';
     errno = saved_errno;

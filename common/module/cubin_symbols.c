@@ -39,8 +39,7 @@ static void parser_free(struct parser *parser) {
 /* The other constant banks hold kernel parameters and the compiler's own tables. */
 static bool holds_variables(const struct cubin *cubin, uint32_t section) {
     const char *name = cubin_section_name(cubin, section);
-    return strncmp(name, ".nv.global", strlen(".nv.global")) == 0 ||
-           strcmp(name, ".nv.constant3") == 0;
+    return text_starts_with(name, ".nv.global") || strcmp(name, ".nv.constant3") == 0;
 }
 
 static bool holds_code(const struct cubin *cubin, uint32_t section) {

@@ -208,11 +208,9 @@ int log_read(struct snapshot *snapshot, struct log *ret_log) {
 int log_read_blob(struct snapshot *snapshot, const struct blob *blob, struct log *ret_log) {
     if (blob->size > LOG_SIZE_MAX)
         return fail(OUTCOME_DAMAGED, "the object log is over %s", size_text(LOG_SIZE_MAX).text);
-    void *bytes = NULL;
+    AUTO_FREE void *bytes = NULL;
     TRY(snapshot_load(snapshot, blob, &bytes));
-    int result = log_parse(bytes, blob->size, ret_log);
-    free(bytes);
-    return result;
+    return log_parse(bytes, blob->size, ret_log);
 }
 
 void log_free(struct log *log) {

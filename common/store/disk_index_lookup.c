@@ -13,8 +13,7 @@ void disk_index_lookup_free(struct disk_index_lookup *lookup) {
 /* `pack` counts the look-ups that led to it in vain, and `used` says that it was reported. */
 static int note(struct disk_index_lookup *lookup, uint64_t pack_id, struct location **ret_note) {
     TRY(index_reserve(&lookup->seen, 1));
-    *ret_note =
-        index_add(&lookup->seen, &(struct location){.hash = hash_of(&pack_id, sizeof pack_id)});
+    *ret_note = index_add(&lookup->seen, &(struct location){.hash = pack_key(pack_id)});
     return 0;
 }
 

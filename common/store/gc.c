@@ -115,7 +115,7 @@ static int delete_all(const struct store *store, int folder, const char *suffix,
 static int retire_pack(void *context, const char *name) {
     struct sweep *sweep = context;
     uint64_t id;
-    if (!file_name_parse(name, PACK_SUFFIX, &id) || pack_refs_has(sweep->pack_refs, id))
+    if (!file_name_parse(name, PACK_SUFFIX, &id) || pack_refs_find(sweep->pack_refs, id))
         return 0;
     /* Or a power cut could bring a forgotten snapshot back without its packs. A full disk may
      * refuse the sync, and needs its gc all the same. */

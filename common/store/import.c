@@ -44,10 +44,6 @@ int packed_is_chunk(const struct packed *packed, const struct blob *chunk) {
     return hash_equal(hash_of(raw, CHUNK_SIZE), chunk->root);
 }
 
-int pack_writer_import(struct pack_writer *packs, struct hash hash, const struct packed *packed) {
-    return pack_writer_put(packs, hash, packed);
-}
-
 int store_writer_import(struct store_writer *writer, struct snapshot_info *info) {
     uint64_t number;
     if (!file_name_parse(info->id, "", &number))

@@ -13,9 +13,6 @@ int store_writer_need_chunks(struct store_writer *writer, const struct blob *chu
 /* Whether these stored bytes are that chunk: 1, 0 or a failure. */
 int packed_is_chunk(const struct packed *packed, const struct blob *chunk);
 
-/* Adds a missing chunk that has passed that test, as it is stored. */
-int pack_writer_import(struct pack_writer *packs, struct hash hash, const struct packed *packed);
-
 /* As store_writer_publish(), but keeps the id and the time in `info`. Refuses an id that is listed;
  * the caller keeps others from importing the same one meanwhile. */
 int store_writer_import(struct store_writer *writer, struct snapshot_info *info);

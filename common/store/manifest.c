@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/base/failure.h"
+#include "common/base/host_limits.h"
 
 #define MANIFEST_MAGIC "GSNPSNAP"
 #define MANIFEST_VERSION 1
@@ -83,10 +84,10 @@ static void draw_stand_in_boot(void) {
 }
 
 struct hash current_boot(void) {
-    char text[36];
-    AUTO_FILE int fd = file_open(AT_FDCWD, "/proc/sys/kernel/random/boot_id", O_RDONLY);
-    if (fd >= 0 && read(fd, text, sizeof text) == sizeof text)
-        return hash_of(text, sizeof text);
+    char uuid[36 + 1];
+    host_read("/proc/sys/kernel/random", "boot_id", uuid, sizeof uuid);
+    if (strlen(uuid) == sizeof uuid - 1)
+        return hash_of(uuid, sizeof uuid - 1);
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, draw_stand_in_boot);
     return stand_in_boot;

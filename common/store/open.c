@@ -75,7 +75,7 @@ static int check_marker(const struct store *store) {
         return error ? fail_to_open(store, -error) : 0;
     }
 
-    bool is_ours = strncmp(text, MARKER_PREFIX, strlen(MARKER_PREFIX)) == 0;
+    bool is_ours = text_starts_with(text, MARKER_PREFIX);
     unsigned long version = is_ours ? strtoul(text + strlen(MARKER_PREFIX), NULL, 10) : 0;
     if (version == 0)
         return fail(OUTCOME_DAMAGED, "%s/%s is damaged; delete it, and it will be made again",

@@ -23,6 +23,11 @@ struct pack_ref {
     struct hash checksum; /* of the table and footer */
 };
 
+/* For an index of packs by their ids. */
+static inline struct hash pack_key(uint64_t id) {
+    return hash_of(&id, sizeof id);
+}
+
 /* Whether a pack can hold this many chunks, which end at `data_size`. */
 bool pack_fits(uint64_t data_size, size_t chunk_count);
 

@@ -11,12 +11,8 @@ struct scan {
     struct hash boot;
 };
 
-static struct hash key_of(uint64_t pack_id) {
-    return hash_of(&pack_id, sizeof pack_id);
-}
-
 static struct pack_record *record_of(struct pack_refs *refs, const struct pack_ref *ref) {
-    struct location fresh = {.hash = key_of(ref->id), .pack = (uint32_t)refs->count};
+    struct location fresh = {.hash = pack_key(ref->id), .pack = (uint32_t)refs->count};
     uint32_t number = index_add(&refs->by_id, &fresh)->pack;
     if (number == refs->count)
         refs->records[refs->count++] = (struct pack_record){.ref = *ref};
@@ -60,12 +56,8 @@ int pack_refs_read(struct pack_refs *refs, const struct store *store, const char
 }
 
 const struct pack_record *pack_refs_find(const struct pack_refs *refs, uint64_t pack_id) {
-    const struct location *found = index_find(&refs->by_id, key_of(pack_id));
+    const struct location *found = index_find(&refs->by_id, pack_key(pack_id));
     return found ? &refs->records[found->pack] : NULL;
-}
-
-bool pack_refs_has(const struct pack_refs *refs, uint64_t pack_id) {
-    return pack_refs_find(refs, pack_id) != NULL;
 }
 
 void pack_refs_free(struct pack_refs *refs) {

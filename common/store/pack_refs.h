@@ -29,5 +29,5 @@ int pack_refs_read(struct pack_refs *refs, const struct store *store, const char
 
 /* NULL if no snapshot names the pack. */
 const struct pack_record *pack_refs_find(const struct pack_refs *refs, uint64_t pack_id);
-bool pack_refs_has(const struct pack_refs *refs, uint64_t pack_id);
+
 void pack_refs_free(struct pack_refs *refs);

@@ -31,20 +31,12 @@ static void repair_free(struct repair **repair) {
     free(*repair);
 }
 
-static struct location location_of(const struct pack_entry *entry) {
-    return (struct location){.hash = entry->hash,
-                             .offset = entry->offset,
-                             .size = entry->raw_size,
-                             .codec = (uint8_t)entry->codec,
-                             .coded_size = (uint16_t)entry->stored_size};
-}
-
 static int find_bad_chunks(struct repair *repair) {
     const struct pack *damaged = repair->damaged;
     index_free(&repair->bad_chunks);
     repair->bad_chunks = (struct index){0};
     for (size_t i = 0; i < damaged->count; i++) {
-        struct location location = location_of(&damaged->entries[i]);
+        struct location location = pack_location(&damaged->entries[i], 0);
         int result = pack_read_chunk(damaged, &location, repair->raw);
         if (result != -OUTCOME_DAMAGED) {
             TRY(result);
@@ -105,7 +97,7 @@ static int repair_from(struct repair *repair, const struct pack_ref *ref) {
     if (result < 0)
         return result == -OUTCOME_RETRY ? result : 0;
     for (size_t i = 0; i < source.count; i++) {
-        struct location copy = location_of(&source.entries[i]);
+        struct location copy = pack_location(&source.entries[i], 0);
         struct location *bad = index_find(&repair->bad_chunks, copy.hash);
         if (bad && !bad->used && pack_read_chunk(&source, &copy, repair->raw) == 0)
             TRY(rewrite_chunk(repair, bad));

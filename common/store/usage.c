@@ -14,10 +14,6 @@ struct scan {
     const struct store *store;
 };
 
-static struct hash key_of(uint64_t pack_id) {
-    return hash_of(&pack_id, sizeof pack_id);
-}
-
 /* 0 for one that has just been deleted. */
 static uint64_t size_of(int folder, const char *name) {
     struct stat status;
@@ -45,7 +41,7 @@ static int note_pack(void *context, const char *name) {
                       sizeof *usage->packs));
     uint64_t bytes = size_of(scan->store->packs, name);
     index_add(&usage->by_id,
-              &(struct location){.hash = key_of(id), .pack = (uint32_t)usage->pack_count});
+              &(struct location){.hash = pack_key(id), .pack = (uint32_t)usage->pack_count});
     usage->packs[usage->pack_count++] = (struct usage_pack){.bytes = bytes};
     usage->total_bytes += bytes;
     return 0;
@@ -64,7 +60,7 @@ static int note_uses(struct usage *usage, struct usage_entry *entry,
     TRY(array_reserve(&usage->uses, &usage->use_capacity,
                       usage->use_count + manifest->pack_count + 1, sizeof *usage->uses));
     for (size_t i = 0; i < manifest->pack_count; i++) {
-        const struct location *found = index_find(&usage->by_id, key_of(manifest->packs[i].id));
+        const struct location *found = index_find(&usage->by_id, pack_key(manifest->packs[i].id));
         entry->lacks_data |= !found || usage->packs[found->pack].bytes != manifest->packs[i].size;
         if (!found)
             continue;

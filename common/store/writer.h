@@ -56,6 +56,9 @@ int pack_writer_new(struct store_writer *writer, struct pack_writer **ret_packs)
 int pack_writer_add(struct pack_writer *packs, const struct hash *hashes,
                     const struct packed *chunks, size_t count);
 
+/* Appends one chunk of any size, as it is stored. The caller has checked it against its hash. */
+int pack_writer_put(struct pack_writer *packs, struct hash hash, const struct packed *chunk);
+
 /* Completes the last pack, and frees `packs` whatever the result. */
 int pack_writer_finish(struct pack_writer *packs);
 

@@ -35,9 +35,6 @@ void pack_writer_release(struct pack_writer **packs);
 int pack_writer_stage(struct pack_writer *packs, size_t size, void **ret_place);
 void pack_writer_keep(struct pack_writer *packs, struct hash hash, size_t size);
 
-/* Both at once, for a chunk that stays as it is stored. */
-int pack_writer_put(struct pack_writer *packs, struct hash hash, const struct packed *chunk);
-
 /* Calls `add` for each number below `count`, on many threads. Neighbours go to the same pack. */
 typedef int chunk_adder(void *context, struct pack_writer *packs, size_t number);
 int pack_writer_spread(struct store_writer *writer, size_t count, chunk_adder *add, void *context);

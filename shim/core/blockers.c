@@ -106,8 +106,7 @@ void blocker_remove(enum blocker kind, uint64_t key) {
 }
 
 void blockers_remove_range(enum blocker kind, uint64_t start, uint64_t size) {
-    const uint64_t granule = 2 * MIB; /* no mapping starts between two of these */
-    for (uint64_t offset = 0; offset < size; offset += granule)
+    for (uint64_t offset = 0; offset < size; offset += GRANULE) /* no mapping starts in between */
         blocker_remove(kind, start + offset);
 }
 

@@ -89,10 +89,6 @@ static int replay_stream(struct object *stream, struct snapshot *snapshot) {
     return object_set_real(stream, real);
 }
 
-static void forget_stream(struct object *stream) {
-    captures_end_stream(stream);
-}
-
 /* A fresh stream's own value is not always one that may be set. */
 static int replay_attribute(struct object *attribute, struct snapshot *snapshot) {
     (void)snapshot;
@@ -107,5 +103,5 @@ static int replay_attribute(struct object *attribute, struct snapshot *snapshot)
 }
 
 const struct kind stream_kind = {
-    .has_handle = true, .replay = replay_stream, .forget = forget_stream};
+    .has_handle = true, .replay = replay_stream, .forget = captures_end_stream};
 const struct kind stream_attribute_kind = {.replay = replay_attribute};

@@ -209,7 +209,7 @@ static void end(const void *stream, CUcontext context, CUgraph kept, bool spoile
     }
 }
 
-void captures_end_stream(const struct object *stream) {
+void captures_end_stream(struct object *stream) {
     end(stream, NULL, NULL, true);
 }
 

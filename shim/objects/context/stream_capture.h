@@ -19,6 +19,6 @@ CUresult captures_record_context(CUcontext context, CUevent event);
  * invalidates the capture that caused it. */
 CUresult captures_check_unsafe_call(void);
 
-void captures_end_stream(const struct object *stream);
+void captures_end_stream(struct object *stream);
 void captures_end_thread(void);
 void captures_end_context(CUcontext context);

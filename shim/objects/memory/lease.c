@@ -1,7 +1,5 @@
 #include "shim/objects/memory/lease.h"
 
-#include <errno.h>
-
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/thread_state.h"
@@ -79,9 +77,7 @@ bool lease_may_be_cause(void) {
     unsigned count = lease.taken_count;
     if (count == awaited_count)
         return false;
-    int program_errno = errno;
     lease_await();
-    errno = program_errno;
     awaited_count = count;
     return true;
 }

@@ -23,7 +23,7 @@ Test(exchange, an_import_keeps_its_id_and_time_and_writes_only_what_is_missing) 
     struct snapshot_info info = {"00000000000000ab", 5, .kind = SNAPSHOT_GPU, .log = chunks[0]};
     struct pack_writer *packs;
     OK(pack_writer_new(writer, &packs));
-    OK(pack_writer_import(packs, chunks[0].root, &(struct packed){new, 100, CODEC_NONE}));
+    OK(pack_writer_put(packs, chunks[0].root, &(struct packed){new, 100, CODEC_NONE}));
     OK(pack_writer_finish(packs));
     OK(store_writer_import(writer, &info));
     store_writer_free(writer);

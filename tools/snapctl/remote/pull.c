@@ -115,7 +115,7 @@ static int read_load(const struct pull *pull, const struct load *load, struct pa
         if (!is_right)
             return fail_pack(pull, row, "is damaged; delete it there, and push the snapshot again");
         if (packs && !error)
-            TRY(pack_writer_import(packs, row->hash, &packed));
+            TRY(pack_writer_put(packs, row->hash, &packed));
     }
     if (error == ENOENT || error == ENODATA)
         return fail_pack(pull, load->rows, "did not arrive whole");
