@@ -30,7 +30,7 @@ static void serve(struct actor *actor, int fd) {
     for (struct request request; recv(fd, &request, sizeof request, 0) > 0;) {
         if (request.step == STEP_PING)
             continue;
-        actor->steps[strlen(actor->steps)] = " ?BXSPTLR"[request.step];
+        actor->steps[strlen(actor->steps)] = request.step == STEP_PRECOPY ? 'C' : " ?BXSPTLR"[request.step];
         struct reply reply = {actor->version, REPLY_DONE, .text = "as scripted"};
         if (request.step == actor->failing_step && actor->failures) {
             actor->failures--;
@@ -122,8 +122,8 @@ Test(operation, a_stop_that_never_ends_gives_the_processs_own_sentence) {
 Test(operation, a_failed_tear_down_resumes_them_all) {
     script(STEP_TEAR_DOWN, OUTCOME_REFUSED, 1);
     cr_expect_eq(run(OPERATION_SUSPEND, PATIENCE_MS), -OUTCOME_REFUSED);
-    cr_expect_str_eq(actors[0].steps, "BXSPTBLR");
-    cr_expect_str_eq(actors[1].steps, "BXSPTBLR"); /* it may have stayed suspended */
+    cr_expect_str_eq(actors[0].steps, "BCXSPTBLR");
+    cr_expect_str_eq(actors[1].steps, "BCXSPTBLR"); /* it may have stayed suspended */
 }
 
 Test(operation, a_failed_load_undoes_the_others) {
