@@ -76,18 +76,6 @@ static struct span entries_of(const struct protobuf *image) {
     return (struct span){image->data + HEADER_BYTES, image->size - HEADER_BYTES};
 }
 
-static bool next_entry(struct span *rest, struct span *ret_entry) {
-    uint32_t size;
-    if (rest->size < sizeof size)
-        return false;
-    memcpy(&size, rest->data, sizeof size);
-    if (size > rest->size - sizeof size)
-        return false;
-    *ret_entry = (struct span){rest->data + sizeof size, size};
-    *rest = (struct span){ret_entry->data + size, rest->size - sizeof size - size};
-    return true;
-}
-
 /* Of two values of one field the later counts, so `changes` need only follow the entry. */
 static void add_entry(struct protobuf *image, struct span entry, const struct protobuf *changes) {
     uint32_t size = (uint32_t)(entry.size + changes->size);
@@ -123,7 +111,7 @@ static int name_descriptor_table(int folder, pid_t pid, char **ret_name) {
     AUTO_PROTOBUF struct protobuf image = {0};
     TRY(load(folder, name, &image));
     struct span rest = entries_of(&image), entry = {0};
-    (void)next_entry(&rest, &entry);
+    (void)protobuf_next_entry(&rest, &entry);
     *ret_name = text_format("fdinfo-%u.img", (unsigned)protobuf_find(entry, IDS_FILES).number);
     return 0;
 }
@@ -141,7 +129,7 @@ static int rewire_process(int folder, const struct rewiring *rewirings, size_t c
     for (size_t i = 0; i < count; i++)
         json_put(slots, number_text(rewirings[i].fd).text, json_count(rewirings[i].slot));
     size_t found = 0;
-    for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);) {
+    for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);) {
         AUTO_PROTOBUF struct protobuf changes = {0};
         json_t *slot =
             json_object_get(slots, number_text(protobuf_find(entry, FDINFO_FD).number).text);
@@ -186,7 +174,7 @@ static int rewire_files(int folder, const json_t *replaced, unsigned slot_count)
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
     protobuf_append(&new, old.data, HEADER_BYTES);
-    for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);)
+    for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);)
         if (protobuf_find(entry, FILE_TYPE).number == TYPE_REGULAR)
             add_regular(&new, entry);
         else if (!json_object_get(replaced, number_text(protobuf_find(entry, FILE_ID).number).text))
@@ -211,7 +199,7 @@ int rewire_last_pid(int folder, pid_t *ret_pid) {
     AUTO_PROTOBUF struct protobuf image = {0};
     TRY(load(folder, "pstree.img", &image));
     uint64_t lowest = UINT64_MAX, highest = 1;
-    for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);)
+    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);)
         for (struct field field; protobuf_next(&entry, &field);)
             if (field.number > 1) {
                 lowest = MIN(lowest, field.number);
@@ -225,13 +213,13 @@ int rewire_list_connections(int folder, json_t *inodes) {
     AUTO_PROTOBUF struct protobuf image = {0};
     AUTO_JSON json_t *inside = json_object();
     TRY(load(folder, "files.img", &image));
-    for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);) {
+    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);) {
         struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
         if (!(protobuf_find(socket, UNIX_FLAGS).number & FLAG_OUTSIDE))
             json_put(inside, number_text(protobuf_find(socket, UNIX_INODE).number).text,
                      json_true());
     }
-    for (struct span rest = entries_of(&image), entry; next_entry(&rest, &entry);) {
+    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);) {
         struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
         uint64_t peer = protobuf_find(socket, UNIX_PEER).number;
         if (peer && protobuf_find(socket, UNIX_TYPE).number != SOCK_DGRAM &&
@@ -259,7 +247,7 @@ int rewire_stop_polling(int folder, uint64_t inode) {
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
     protobuf_append(&new, old.data, HEADER_BYTES);
-    for (struct span rest = entries_of(&old), entry; next_entry(&rest, &entry);) {
+    for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);) {
         AUTO_PROTOBUF struct protobuf epoll = {0};
         struct span fields = protobuf_find(entry, FILE_EPOLL).bytes;
         struct field field;

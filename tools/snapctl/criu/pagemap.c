@@ -5,12 +5,13 @@
 #include <string.h>
 
 #include "common/base/failure.h"
+#include "tools/snapctl/criu/protobuf.h"
 
 #define ADDRESS_END ((uint64_t)1 << 57)
 
 static const uint32_t magic[] = {0x54564319, 0x56084025};
 
-enum field {
+enum {
     HEAD_FILE_NUMBER = 1,
     ENTRY_ADDRESS = 1,
     ENTRY_PAGES_32 = 2,
@@ -24,10 +25,6 @@ enum {
     FLAG_PRESENT = 4,
 };
 
-struct reader {
-    uint8_t *next, *end;
-};
-
 struct message {
     uint64_t values[FIELD_END];
     uint8_t *places[FIELD_END]; /* NULL for a field that is absent */
@@ -37,37 +34,17 @@ static int unknown_format(void) {
     return fail(OUTCOME_FAILED, "CRIU's pagemap has a format that gpusnap does not know");
 }
 
-static int read_varint(struct reader *reader, uint64_t *ret_value) {
-    *ret_value = 0;
-    for (unsigned shift = 0; shift < 64 && reader->next < reader->end; shift += 7) {
-        uint8_t byte = *reader->next++;
-        *ret_value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return 0;
-    }
-    return unknown_format();
-}
-
 /* A field that is unknown might change what the pages file means, so it is refused. */
-static int read_message(struct reader *file, struct message *ret_message) {
-    uint32_t size;
-    if ((size_t)(file->end - file->next) < sizeof size)
+static int read_message(struct span *file, struct message *ret_message) {
+    struct span rest;
+    if (!protobuf_next_entry(file, &rest))
         return unknown_format();
-    memcpy(&size, file->next, sizeof size);
-    file->next += sizeof size;
-    if (size > file->end - file->next)
-        return unknown_format();
-    struct reader reader = {file->next, file->next + size};
-    file->next = reader.end;
-
     *ret_message = (struct message){0};
-    while (reader.next < reader.end) {
-        uint64_t key;
-        TRY(read_varint(&reader, &key));
-        if (key % 8 || key / 8 >= FIELD_END)
+    for (struct field field; rest.size;) {
+        if (!protobuf_next(&rest, &field) || !field.number_at || field.id >= FIELD_END)
             return unknown_format();
-        ret_message->places[key / 8] = reader.next;
-        TRY(read_varint(&reader, &ret_message->values[key / 8]));
+        ret_message->values[field.id] = field.number;
+        ret_message->places[field.id] = (uint8_t *)field.number_at;
     }
     return 0;
 }
@@ -104,11 +81,11 @@ static int add_run(struct page_map *map, const struct message *entry) {
 int page_map_parse(struct page_map *map) {
     if (map->size < sizeof magic || memcmp(map->bytes, magic, sizeof magic) != 0)
         return unknown_format();
-    struct reader file = {(uint8_t *)map->bytes + sizeof magic, (uint8_t *)map->bytes + map->size};
+    struct span file = {(char *)map->bytes + sizeof magic, map->size - sizeof magic};
     struct message message;
     TRY(read_message(&file, &message));
     map->file_number = message.values[HEAD_FILE_NUMBER];
-    while (file.next < file.end) {
+    while (file.size) {
         TRY(read_message(&file, &message));
         TRY(add_run(map, &message));
     }

@@ -63,15 +63,30 @@ static bool take_varint(struct span *rest, uint64_t *ret_value) {
 
 bool protobuf_next(struct span *rest, struct field *ret_field) {
     uint64_t key, value;
-    if (!take_varint(rest, &key) || !take_varint(rest, &value))
+    if (!take_varint(rest, &key))
         return false;
-    *ret_field = (struct field){.id = (unsigned)(key >> 3), .number = value};
-    if ((key & 7) == TYPE_NUMBER)
+    const char *number_at = (key & 7) == TYPE_NUMBER ? rest->data : NULL;
+    if (!take_varint(rest, &value))
+        return false;
+    *ret_field = (struct field){.id = key >> 3, .number = value, .number_at = number_at};
+    if (number_at)
         return true;
     if ((key & 7) != TYPE_BYTES || value > rest->size)
         return false;
     ret_field->bytes = (struct span){rest->data, value};
     *rest = (struct span){rest->data + value, rest->size - value};
+    return true;
+}
+
+bool protobuf_next_entry(struct span *rest, struct span *ret_entry) {
+    uint32_t size;
+    if (rest->size < sizeof size)
+        return false;
+    memcpy(&size, rest->data, sizeof size);
+    if (size > rest->size - sizeof size)
+        return false;
+    *ret_entry = (struct span){rest->data + sizeof size, size};
+    *rest = (struct span){ret_entry->data + size, rest->size - sizeof size - size};
     return true;
 }
 

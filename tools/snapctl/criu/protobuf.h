@@ -25,13 +25,16 @@ void protobuf_put_message(struct protobuf *protobuf, unsigned field,
 void protobuf_free(struct protobuf *protobuf);
 
 struct field {
-    unsigned id;
-    uint64_t number;
+    uint64_t id, number;
+    const char *number_at; /* its first byte in the message; NULL if the field is not a number */
     struct span bytes;
 };
 
 /* Takes a field off the front. False at the end, and at anything malformed. */
 bool protobuf_next(struct span *rest, struct field *ret_field);
+
+/* The same for an entry of an image file, which is a message after its 32-bit size. */
+bool protobuf_next_entry(struct span *rest, struct span *ret_entry);
 
 /* All zeros if the message lacks it. */
 struct field protobuf_find(struct span message, unsigned field);
