@@ -5,6 +5,9 @@
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
@@ -13,7 +16,7 @@ struct attempt {
     const struct spawn *spawn;
     posix_spawn_file_actions_t actions;
     pid_t pid;
-    int error;
+    int error; /* as posix_spawn() gives it */
     const char *step;
 };
 
@@ -43,24 +46,25 @@ static int plan_descriptors(const struct spawn *spawn, posix_spawn_file_actions_
         error = posix_spawn_file_actions_adddup2(actions, spare + i, SPAWN_FIRST_FD + i);
     if (!error)
         error = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    return error ? error
-                 : posix_spawn_file_actions_addclosefrom_np(actions, SPAWN_FIRST_FD + count);
+    if (!error && !spawn->inherits)
+        error = posix_spawn_file_actions_addclosefrom_np(actions, SPAWN_FIRST_FD + count);
+    return error;
 }
 
 /* Runs on a thread of its own, which takes the namespaces with it when it ends. */
 static void *start(void *argument) {
     struct attempt *attempt = argument;
+    const struct spawn *spawn = attempt->spawn;
     attempt->step = "pass descriptors to";
-    attempt->error = plan_descriptors(attempt->spawn, &attempt->actions);
+    attempt->error = plan_descriptors(spawn, &attempt->actions);
     if (attempt->error)
         return NULL;
     attempt->step = "get a PID namespace for";
-    attempt->error = choose_namespaces(attempt->spawn);
+    attempt->error = choose_namespaces(spawn);
     if (attempt->error)
         return NULL;
 
-    /* What we ignore stays ignored: a scheduler may send the trigger signal to all that it finds.
-     */
+    /* What we ignore stays ignored: a scheduler may send the trigger signal to every process. */
     sigset_t none, endings;
     sigemptyset(&none);
     sigemptyset(&endings);
@@ -69,11 +73,12 @@ static void *start(void *argument) {
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigdefault(&attributes, &endings);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK |
+                                              (spawn->inherits ? 0 : POSIX_SPAWN_SETSID));
     attempt->step = "run";
-    attempt->error = posix_spawn(&attempt->pid, attempt->spawn->path, &attempt->actions,
-                                 &attributes, (char **)attempt->spawn->words, (char **)environment);
+    attempt->error =
+        posix_spawn(&attempt->pid, spawn->path, &attempt->actions, &attributes,
+                    (char **)spawn->words, spawn->inherits ? environ : (char **)environment);
     posix_spawnattr_destroy(&attributes);
     return NULL;
 }
@@ -91,4 +96,23 @@ int spawn(const struct spawn *spawn, pid_t *ret_pid) {
         return fail_errno(attempt.error, "cannot %s %s", attempt.step, spawn->words[0]);
     *ret_pid = attempt.pid;
     return 0;
+}
+
+int spawn_and_wait(struct spawn how, char ret_output[FAILURE_TEXT_MAX], int *status) {
+    AUTO_CLOSE int output = how.output = memfd_create("output", MFD_CLOEXEC);
+    if (output < 0)
+        return fail_errno(errno, "cannot make a file in memory");
+    pid_t pid;
+    TRY(spawn(&how, &pid));
+    (void)TEMP_FAILURE_RETRY(waitpid(pid, status, 0));
+    ssize_t length = pread(output, ret_output, FAILURE_TEXT_MAX - 1, 0);
+    ret_output[MAX(length, 0)] = '\0';
+    return 0;
+}
+
+pid_t spawn_fork(void) {
+    pid_t parent = getpid(), child = fork();
+    if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
+        _exit(OUTCOME_FAILED);
+    return child < 0 ? -errno : child;
 }

@@ -1,9 +1,8 @@
-/* Starts a helper in a session of its own, so that no signal for snapctl reaches it, and with
- * nothing of snapctl's environment or descriptors. Safe beside other threads. */
+/* Starts other processes. */
 #pragma once
 
-#include <stdbool.h>
-#include <sys/types.h>
+#include "common/base/failure.h"
+#include "common/base/util.h"
 
 #define SPAWN_FIRST_FD 3
 
@@ -15,6 +14,17 @@ struct spawn {
     size_t fd_count;
     pid_t beside;    /* unless 0, it starts in this process's PID namespace */
     bool as_an_init; /* it starts in new PID and mount namespaces */
+    bool inherits;   /* it has snapctl's session, environment and descriptors after all */
 };
 
+/* Starts a program in a session of its own, so that no signal for snapctl reaches it, and with
+ * nothing of snapctl's environment or descriptors. Safe beside other threads. */
 int spawn(const struct spawn *spawn, pid_t *ret_pid);
+
+/* The same, to its end. Gives the start of its output, and its wait status, which is lost and
+ * left as it was if SIGCHLD is ignored. */
+int spawn_and_wait(struct spawn how, char ret_output[FAILURE_TEXT_MAX], int *status);
+
+/* Forks a child that is killed when this thread ends, which posix_spawn() cannot arrange. Returns
+ * as fork() does, or a negative errno. */
+pid_t spawn_fork(void);

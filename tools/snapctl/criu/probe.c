@@ -4,9 +4,7 @@
 #include <linux/capability.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/settings/settings.h"
@@ -88,18 +86,13 @@ int criu_check_restoring(bool has_other_users) {
 }
 
 static int read_version(const char *path, char ret_version[32]) {
-    AUTO_CLOSE int output = memfd_create("version", MFD_CLOEXEC);
-    if (output < 0)
-        return fail_errno(errno, "cannot make a file in memory");
-    pid_t pid;
+    char text[FAILURE_TEXT_MAX];
     const char *const words[] = {path, "--version", NULL};
-    if (spawn(&(struct spawn){.path = path, .words = words, .output = output}, &pid) < 0)
-        return fail(OUTCOME_REFUSED, "%s; " REMEDY, failure_text());
-    (void)waitpid(pid, NULL, 0);
-
-    char text[1024] = "";
-    const char *line =
-        pread(output, text, sizeof text - 1, 0) > 0 ? strstr(text, "Version:") : NULL;
+    int result = spawn_and_wait((struct spawn){.path = path, .words = words}, text, NULL);
+    if (result < 0)
+        return result == -OUTCOME_RETRY ? result
+                                        : fail(OUTCOME_REFUSED, "%s; " REMEDY, failure_text());
+    const char *line = strstr(text, "Version:");
     if (!line || sscanf(line, "Version: %31s", ret_version) != 1)
         return fail(OUTCOME_REFUSED, "%s does not give a version as CRIU does; " REMEDY, path);
     return 0;

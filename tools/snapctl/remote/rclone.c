@@ -4,13 +4,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/remote/staging.h"
 
 #define WORDS_MAX 40
@@ -106,11 +106,10 @@ static char **make_environment(void) {
 }
 
 /* In the child. Returns only if it fails. What it writes to a folder is as private as a store. */
-static void become(const char **line, char **environment, pid_t parent, int output, int log) {
+static void exec_rclone(const char **line, char **environment, int output, int log) {
     umask(0077);
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-        dup2(nothing, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
+    if (dup2(nothing, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
         dup2(log, STDERR_FILENO) >= 0)
         execvpe(line[0], (char **)line, environment);
 }
@@ -138,11 +137,10 @@ static int start(struct run *run, const char *const *words) {
     TRY(make_pipe(&heard, &result));
 
     (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, the exit status would be lost */
-    pid_t parent = getpid();
-    run->pid = fork();
-    int error = errno;
+    run->pid = spawn_fork();
+    int error = -run->pid;
     if (run->pid == 0) {
-        become(line, environment, parent, output, log);
+        exec_rclone(line, environment, output, log);
         error = errno;
         _exit(write(result, &error, sizeof error) < 0 ? 126 : 127);
     }

@@ -9,6 +9,7 @@
 
 #include "common/protocol/protocol.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/restore.h"
 #include "tools/snapctl/snapshot/metadata.h"
@@ -73,10 +74,8 @@ static int restore_newest(const struct instance *instance, struct copy *copy) {
 }
 
 /* SIGINT and SIGTERM stay blocked, so that those who wait are still served. */
-static _Noreturn void be_restorer(const struct instance *instance, pid_t parent, int line) {
+static _Noreturn void be_restorer(const struct instance *instance, int line) {
     struct copy copy = COPY_INIT;
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
-        _exit(OUTCOME_FAILED);
     struct news news = {.result = keep_only(line)};
     if (news.result == 0)
         news.result = restore_newest(instance, &copy);
@@ -94,13 +93,13 @@ int instance_restore(struct instance *instance) {
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(errno, "cannot start a restore");
     (void)fflush(stdout);
-    pid_t parent = getpid(), child = fork();
+    pid_t child = spawn_fork();
     if (child == 0)
-        be_restorer(instance, parent, ends[1]);
+        be_restorer(instance, ends[1]);
     close_pointed(&ends[1]);
     if (child < 0) {
         close_pointed(&ends[0]);
-        return fail_errno(errno, "cannot start a restore");
+        return fail_errno(-child, "cannot start a restore");
     }
     instance->restorer = child;
     instance->phase = INSTANCE_RESTORING;
