@@ -11,6 +11,7 @@ snapctl_needs = [protocol, object_log, gpu, jansson]
 snapctl_parts = declare_dependency(
   link_with: static_library('snapctl', criu_plugin_header,
     'base/as_user.c',
+    'base/listing.c',
     'base/output.c',
     'base/preload.c',
     'base/procfs.c',

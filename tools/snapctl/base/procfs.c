@@ -1,8 +1,6 @@
 #include "tools/snapctl/base/procfs.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +10,7 @@
 #include <unistd.h>
 
 #include "common/protocol/protocol.h"
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/base/output.h"
 
 #define COMMAND_MAX 4096
@@ -21,9 +20,18 @@ void fclose_pointed(FILE **file) {
         (void)fclose(*file);
 }
 
+struct process_path process_path(pid_t pid, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *name = text_vformat(format, arguments);
+    va_end(arguments);
+    struct process_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/%d/%s", pid, name);
+    return path;
+}
+
 FILE *process_open(pid_t pid, const char *name) {
-    AUTO_FREE char *path = text_format("/proc/%d/%s", pid, name);
-    return fopen(path, "re");
+    return fopen(process_path(pid, "%s", name).text, "re");
 }
 
 static void read_status_field(const char *key, char *value, struct process *process) {
@@ -64,20 +72,16 @@ static int compare_pids(const void *a, const void *b) {
 }
 
 int process_list_read(struct process_list *ret_list) {
-    struct dirent **entries;
-    int count = scandir("/proc", &entries, NULL, NULL);
-    if (count < 0)
-        return fail_errno(errno, "cannot list the processes in /proc");
+    AUTO_LISTING struct listing proc = listing_read(AT_FDCWD, "/proc");
+    if (proc.count < 0)
+        return fail_errno(-proc.count, "cannot list the processes in /proc");
 
-    struct process_list list = {.items = allocate((size_t)count, sizeof *list.items)};
-    for (int i = 0; i < count; i++) {
-        pid_t pid = (pid_t)strtol(entries[i]->d_name, NULL, 10);
+    struct process_list list = {.items = allocate((size_t)proc.count, sizeof *list.items)};
+    for (int i = 0; i < proc.count; i++) {
+        pid_t pid = (pid_t)strtol(proc.entries[i]->d_name, NULL, 10);
         if (pid > 0 && process_read(pid, &list.items[list.count]) == 0)
             list.count++;
-        free(entries[i]);
     }
-    free(entries);
-    qsort(list.items, list.count, sizeof *list.items, compare_pids);
     *ret_list = list;
     return 0;
 }
@@ -121,12 +125,15 @@ pid_t *process_children(pid_t pid) {
     return children;
 }
 
+bool is_same_file(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 bool process_shares(pid_t pid, const char *name) {
-    AUTO_FREE char *their_path = text_format("/proc/%d/%s", pid, name);
-    AUTO_FREE char *our_path = text_format("/proc/self/%s", name);
-    struct stat theirs, ours;
-    return stat(their_path, &theirs) == 0 && stat(our_path, &ours) == 0 &&
-           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+    AUTO_FREE char *ours = text_format("/proc/self/%s", name);
+    return is_same_file(process_path(pid, "%s", name).text, ours);
 }
 
 void descriptors_raise_limit(void) {
@@ -148,9 +155,8 @@ char *process_command(pid_t pid) {
 }
 
 uint64_t process_namespace(pid_t pid, const char *kind) {
-    AUTO_FREE char *path = text_format("/proc/%d/ns/%s", pid, kind);
     struct stat status;
-    return stat(path, &status) == 0 ? status.st_ino : 0;
+    return stat(process_path(pid, "ns/%s", kind).text, &status) == 0 ? status.st_ino : 0;
 }
 
 struct call {
@@ -215,13 +221,9 @@ int process_make_socket_pair(pid_t pid, int ret_ends[2]) {
 static bool listens_in_another_network(const struct call *call) {
     if (process_namespace(call->pid, "net") == process_namespace(getpid(), "net"))
         return false;
-    AUTO_FCLOSE FILE *sockets = process_open(call->pid, "net/unix");
     AUTO_FREE char *ending = text_format(" @%s\n", call->address.sun_path + 1);
-    AUTO_FREE char *line = NULL;
-    for (size_t capacity = 0; sockets && getline(&line, &capacity, sockets) > 0;)
-        if (strstr(line, ending))
-            return true;
-    return false;
+    AUTO_FREE char *line = process_find_line(call->pid, "net/unix", ending);
+    return line != NULL;
 }
 
 static int reach(struct call *call) {

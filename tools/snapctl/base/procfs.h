@@ -34,7 +34,14 @@ bool process_is_under(const struct process_list *list, const struct process *pro
 /* Whether it is another user's, and we are not root. */
 bool process_is_foreign(const struct process *process);
 
-/* One of its files in /proc, or NULL. */
+/* The path of one of its files in /proc. Used in place, like size_text(). */
+struct process_path {
+    char text[PATH_MAX + 1]; /* so that one which is cut short is too long to open */
+};
+__attribute__((format(printf, 2, 3))) struct process_path process_path(pid_t pid,
+                                                                       const char *format, ...);
+
+/* That file, or NULL. */
 FILE *process_open(pid_t pid, const char *name);
 
 /* The first line of that file with the text in it, which the caller frees; or NULL. */
@@ -45,6 +52,8 @@ pid_t *process_children(pid_t pid);
 
 /* The inode of such as its "pid" namespace; 0 without the right to trace the process. */
 uint64_t process_namespace(pid_t pid, const char *kind);
+
+bool is_same_file(const char *first, const char *second);
 
 /* Whether the link of that name in its folder in /proc leads to the same file as ours. */
 bool process_shares(pid_t pid, const char *name);

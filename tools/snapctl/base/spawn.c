@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
 
 struct attempt {
     const struct spawn *spawn;
@@ -28,9 +28,8 @@ static int choose_namespaces(const struct spawn *spawn) {
         return unshare(CLONE_NEWPID | CLONE_NEWNS) < 0 ? errno : 0;
     if (!spawn->beside)
         return 0;
-    AUTO_FREE char *path = text_format("/proc/%d/ns/pid", spawn->beside);
-    AUTO_CLOSE int namespace = open(path, O_RDONLY | O_CLOEXEC);
-    return namespace < 0 || setns(namespace, CLONE_NEWPID) < 0 ? errno : 0;
+    AUTO_CLOSE int fd = open(process_path(spawn->beside, "ns/pid").text, O_RDONLY | O_CLOEXEC);
+    return fd < 0 || setns(fd, CLONE_NEWPID) < 0 ? errno : 0;
 }
 
 /* By way of spare numbers, since one descriptor may be where another must go. Gives an errno. */

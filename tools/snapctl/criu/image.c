@@ -1,14 +1,13 @@
 #include "tools/snapctl/criu/image.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/pages.h"
 #include "tools/snapctl/snapshot/metadata.h"
@@ -28,17 +27,12 @@ static struct short_text pages_name(const struct page_map *map) {
 struct saving {
     int folder;
     struct store_writer *writer;
-    struct dirent **names;
-    int name_count;
     json_t *files, *memories;
     struct pages *pages; /* for each of the memories */
     size_t pages_count;
 };
 
 static void saving_free(struct saving *saving) {
-    for (int i = 0; i < saving->name_count; i++)
-        free(saving->names[i]);
-    free(saving->names);
     for (size_t i = 0; i < saving->pages_count; i++)
         pages_free(&saving->pages[i]);
     free(saving->pages);
@@ -108,20 +102,17 @@ static int save_maps(struct saving *saving) {
     return 0;
 }
 
-/* A pages file goes with its pagemap. */
-static int is_saved_by_name(const struct dirent *entry) {
-    return matches(entry->d_name, "*.img") && !matches(entry->d_name, "pages-*");
-}
-
 int criu_image_save(int folder, struct store_writer *writer, json_t **ret_section) {
     CLEANUP(saving_free)
     struct saving saving = {folder, writer, .files = json_array(), .memories = json_array()};
-    saving.name_count = scandirat(folder, ".", &saving.names, is_saved_by_name, versionsort);
-    if (saving.name_count < 0)
-        return fail_errno(errno, "cannot list CRIU's image");
-    saving.pages = allocate((size_t)saving.name_count, sizeof *saving.pages);
-    for (int i = 0; i < saving.name_count; i++) {
-        const char *name = saving.names[i]->d_name;
+    AUTO_LISTING struct listing image = listing_read(folder, ".");
+    if (image.count < 0)
+        return fail_errno(-image.count, "cannot list CRIU's image");
+    saving.pages = allocate((size_t)image.count, sizeof *saving.pages);
+    for (int i = 0; i < image.count; i++) {
+        const char *name = image.entries[i]->d_name;
+        if (!matches(name, "*.img") || matches(name, "pages-*")) /* saved with its pagemap */
+            continue;
         TRY(matches(name, MAP_PREFIX "*") ? save_memory(&saving, name) : save_file(&saving, name));
     }
     TRY(save_maps(&saving));

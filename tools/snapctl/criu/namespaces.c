@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ptrace.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/user.h>
 #include <sys/wait.h>
@@ -17,12 +16,6 @@
 #include "tools/snapctl/criu/probe.h"
 
 #define SYSCALL_INSTRUCTION_BYTES 2
-
-static bool is_same_file(const char *first, const char *second) {
-    struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
 
 static bool is_foreign(pid_t target, const char *kind) {
     return process_namespace(target, kind) != process_namespace(getpid(), kind);
@@ -51,9 +44,8 @@ static bool has_outer_session(pid_t pid) {
 }
 
 static bool has_its_own_proc(const struct process *root) {
-    AUTO_FREE char *real = text_format("/proc/%d/ns/pid", root->pid);
-    AUTO_FREE char *seen = text_format("/proc/%d/root/proc/%d/ns/pid", root->pid, root->inner_pid);
-    return is_same_file(real, seen);
+    return is_same_file(process_path(root->pid, "ns/pid").text,
+                        process_path(root->pid, "root/proc/%d/ns/pid", root->inner_pid).text);
 }
 
 int enter_check(const struct process *root) {

@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/criu/image.h"
 #include "tools/snapctl/criu/pages.h"
 
@@ -66,8 +67,7 @@ static int fail_to_fill(const struct target *target, uint64_t address, int error
 
 /* Where huge pages are always on, each page that CRIU writes brings neighbours of zeros with it. */
 static int overwrite_page(const struct target *target, uint64_t address, const void *bytes) {
-    AUTO_FREE char *path = text_format("/proc/%d/mem", target->host_pid);
-    AUTO_CLOSE int memory = open(path, O_WRONLY | O_CLOEXEC);
+    AUTO_CLOSE int memory = open(process_path(target->host_pid, "mem").text, O_WRONLY | O_CLOEXEC);
     int error = memory < 0 ? errno : pwrite_all(memory, bytes, PAGE_BYTES, address);
     return error ? fail_to_fill(target, address, error) : 0;
 }

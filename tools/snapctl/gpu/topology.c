@@ -1,11 +1,10 @@
 #include "tools/snapctl/gpu/topology.h"
 
 #include <ctype.h>
-#include <dirent.h>
-#include <fcntl.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/base/text.h"
 
 #define STACKING_MAX 8
@@ -49,19 +48,13 @@ struct attachment attachment_of_gpu(const char *sysfs, const char *bus) {
 
 static struct attachment attachment_of_block(const char *link, unsigned depth);
 
-static int is_visible(const struct dirent *entry) {
-    return entry->d_name[0] != '.';
-}
-
 /* Adds the drives that one of a volume's folders links to, and returns how many there now are. */
 static int add_parts(const char *volume, const char *list, unsigned depth, int count,
                      struct attachment *shared) {
     AUTO_FREE char *folder = text_format("%s/%s", volume, list);
-    AUTO_FREE struct dirent **entries = NULL;
-    int found = scandir(folder, &entries, is_visible, NULL);
-    for (int i = 0; i < found; i++) {
-        AUTO_FREE struct dirent *entry = entries[i];
-        AUTO_FREE char *link = text_format("%s/%s", folder, entry->d_name);
+    AUTO_LISTING struct listing parts = listing_read(AT_FDCWD, folder);
+    for (int i = 0; i < parts.count; i++) {
+        AUTO_FREE char *link = text_format("%s/%s", folder, parts.entries[i]->d_name);
         struct attachment part = attachment_of_block(link, depth + 1);
         if (count++ == 0)
             *shared = part;
@@ -82,7 +75,7 @@ static struct attachment attachment_of_block(const char *link, unsigned depth) {
     if (*partition)
         *strrchr(folder, '/') = '\0';
 
-    /* RAID and LVM list their drives in the first, and NVMe its routes in the second. */
+    /* RAID and LVM list their drives in the first, and NVMe its paths in the second. */
     struct attachment shared = unknown;
     int count = add_parts(folder, "slaves", depth, 0, &shared);
     count = add_parts(folder, "multipath", depth, count, &shared);

@@ -8,6 +8,7 @@
 
 #include "common/settings/settings.h"
 #include "common/store/open.h"
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/snapshot/describe.h"
 
 #define REMOTE_MARKER_PREFIX "gpusnap remote, format "
@@ -184,22 +185,18 @@ int remote_open(struct remote *remote, const char *store_path, const struct snap
 }
 
 /* What this push or an interrupted one left is kept, unless another has brought it since. */
-static int keep_or_drop(void *context, const char *name) {
-    struct remote *remote = context;
-    uint64_t id;
-    if (!file_name_parse(name, places[REMOTE_PACK].suffix, &id))
-        return 0;
-    if (remote_find(remote, REMOTE_PACK, id))
-        (void)unlinkat(remote->landing.fd, remote_name(REMOTE_PACK, id).text, 0);
-    else
-        remote->landing.lasts = true;
-    return 0;
-}
-
 static void close_landing(struct remote *remote) {
-    AUTO_CLOSE int packs =
-        openat(remote->landing.fd, places[REMOTE_PACK].folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    KEEPING_FAILURE((void)folder_each(packs, keep_or_drop, remote));
+    AUTO_LISTING struct listing packs =
+        listing_read(remote->landing.fd, places[REMOTE_PACK].folder);
+    for (int i = 0; i < packs.count; i++) {
+        uint64_t id;
+        if (!file_name_parse(packs.entries[i]->d_name, places[REMOTE_PACK].suffix, &id))
+            continue;
+        if (remote_find(remote, REMOTE_PACK, id))
+            (void)unlinkat(remote->landing.fd, remote_name(REMOTE_PACK, id).text, 0);
+        else
+            remote->landing.lasts = true;
+    }
     staging_close(&remote->landing);
 }
 

@@ -1,9 +1,8 @@
 #include "tools/snapctl/serve/metrics.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <sys/stat.h>
 
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/serve/prometheus.h"
@@ -99,15 +98,12 @@ int metrics_add_processes(json_t *prometheus, uint64_t patience_ms) {
 
 static uint64_t folder_bytes(const char *store, const char *name) {
     AUTO_FREE char *path = text_format("%s/%s", store, name);
-    DIR *folder = opendir(path);
-    if (!folder)
-        return 0;
+    AUTO_LISTING struct listing files = listing_read(AT_FDCWD, path);
     uint64_t bytes = 0;
     struct stat status;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+    for (int i = 0; i < files.count; i++)
+        if (fstatat(files.fd, files.entries[i]->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
             bytes += (uint64_t)status.st_size;
-    (void)closedir(folder);
     return bytes;
 }
 

@@ -1,10 +1,10 @@
 #include "tools/snapctl/snapshot/pins.h"
 
-#include <dirent.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/store/open.h"
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
 
@@ -36,16 +36,12 @@ static void add_holder(json_t *holders, pid_t pid) {
 }
 
 static void search_process(const struct usage *usage, pid_t pid, json_t *pins) {
-    AUTO_FREE char *path = text_format("/proc/%d/fd", pid);
-    DIR *folder = opendir(path);
-    if (!folder)
-        return;
-    for (const struct dirent *link; (link = readdir(folder));) {
-        const struct usage_entry *entry = entry_behind(usage, dirfd(folder), link->d_name);
+    AUTO_LISTING struct listing fds = listing_read(AT_FDCWD, process_path(pid, "fd").text);
+    for (int i = 0; i < fds.count; i++) {
+        const struct usage_entry *entry = entry_behind(usage, fds.fd, fds.entries[i]->d_name);
         if (entry)
             add_holder(json_object_get(pins, entry->info.id), pid);
     }
-    (void)closedir(folder);
 }
 
 json_t *pins_find(const struct usage *usage) {
