@@ -21,7 +21,7 @@ static int collect(const struct prune *prune, uint64_t timeout_ms, uint64_t *ret
         if (prune->usage.entries[i].is_dropped)
             gc_options.freed_bytes += prune->usage.entries[i].file_bytes;
     progress_show_wait("Pruning");
-    tmpdir_sweep(prune->path);
+    tmpdir_sweep_scratch(prune->path);
     staging_sweep(prune->path);
     int result = store_gc_with(prune->store, &gc_options);
     progress_clear();

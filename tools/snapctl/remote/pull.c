@@ -26,7 +26,7 @@ struct load {
 
 struct pull {
     struct remote *remote;
-    struct staging arrivals;
+    struct tmpdir arrivals;
     struct store_writer *writer;
     struct rows rows;
     struct load *loads;
@@ -246,7 +246,7 @@ static int replace_local(struct pull *pull, struct store *store, struct snapshot
 
 int receive_snapshot(struct remote *remote, struct store *store, const char *store_path,
                      struct phases *phases, struct snapshot_info *info) {
-    CLEANUP(pull_free) struct pull pull = {.remote = remote, .arrivals = STAGING_CLOSED};
+    CLEANUP(pull_free) struct pull pull = {.remote = remote, .arrivals = TMPDIR_INIT};
     TRY(staging_open_for_pull(&pull.arrivals, store_path, info->id, remote->rclone.timeout_ms));
     int local = check_local(store, info->id, info);
     if (local != -OUTCOME_MISSING && local != -OUTCOME_DAMAGED)

@@ -229,7 +229,7 @@ static int run_on_list(const struct remote *remote, const char *const command[3]
     return rclone_run(&remote->rclone, words, gauge, NULL);
 }
 
-int remote_fetch(struct remote *remote, const struct staging *into, const struct remote_file *files,
+int remote_fetch(struct remote *remote, const struct tmpdir *into, const struct remote_file *files,
                  size_t count, struct gauge gauge) {
     if (!count)
         return 0;

@@ -35,8 +35,8 @@ struct remote {
     struct remote_address address;
     struct rclone rclone;
     unsigned transfers;
-    struct staging staging;
-    struct staging landing;    /* in a folder: where what is sent waits for remote_commit() */
+    struct tmpdir staging;
+    struct tmpdir landing;     /* in a folder: where what is sent waits for remote_commit() */
     struct remote_file *files; /* as they were when it was last listed */
     size_t file_count;
     struct store *listed; /* lists and finds its snapshots, and has no packs */
@@ -44,7 +44,7 @@ struct remote {
     size_t moved_packs;
 };
 
-#define REMOTE_CLOSED ((struct remote){.staging = STAGING_CLOSED, .landing = STAGING_CLOSED})
+#define REMOTE_CLOSED ((struct remote){.staging = TMPDIR_INIT, .landing = TMPDIR_INIT})
 #define AUTO_REMOTE CLEANUP(remote_close)
 
 /* Only reads the address. `rclone` names that program, or is NULL. */
@@ -63,7 +63,7 @@ const struct remote_file *remote_find(const struct remote *remote, enum remote_k
                                       uint64_t id);
 
 /* One run of rclone, however many files there are. A file that has gone is passed over. */
-int remote_fetch(struct remote *remote, const struct staging *into, const struct remote_file *files,
+int remote_fetch(struct remote *remote, const struct tmpdir *into, const struct remote_file *files,
                  size_t count, struct gauge gauge);
 
 /* Sends staged files, which are all packs or none, and compares what arrived with them. */
