@@ -82,7 +82,7 @@ int process_list_read(struct process_list *ret_list) {
         if (pid > 0 && process_read(pid, &list.items[list.count]) == 0)
             list.count++;
     }
-    *ret_list = list;
+    *ret_list = list; /* in the listing's order, which is by pid */
     return 0;
 }
 
@@ -165,7 +165,6 @@ struct call {
     socklen_t address_length;
     uint64_t timeout_ms;
     int fd;
-    int error;
 };
 
 /* Returns 0 or an errno. Connecting waits while the listener's queue is full. */
@@ -179,7 +178,7 @@ static int dial(void *context) {
         connect(call->fd, (struct sockaddr *)&call->address, call->address_length) == 0)
         return 0;
     close_pointed(&call->fd);
-    return errno;
+    return -errno;
 }
 
 struct visit {
@@ -194,13 +193,13 @@ static void *visit_network(void *argument) {
     struct visit *visit = argument;
     AUTO_FCLOSE FILE *network = process_open(visit->pid, "ns/net");
     bool entered = network && setns(fileno(network), CLONE_NEWNET) == 0;
-    visit->error = entered ? visit->work(visit->context) : errno;
+    visit->error = entered ? visit->work(visit->context) : -errno;
     return NULL;
 }
 
-/* Both this and the work return 0 or an errno. */
+/* Both this and the work return 0 or a negative errno. */
 static int in_its_network(pid_t pid, int (*work)(void *context), void *context) {
-    struct visit visit = {pid, work, context, EAGAIN};
+    struct visit visit = {pid, work, context, -EAGAIN};
     pthread_t thread;
     if (thread_start(&thread, visit_network, &visit) == 0)
         pthread_join(thread, NULL);
@@ -208,13 +207,13 @@ static int in_its_network(pid_t pid, int (*work)(void *context), void *context) 
 }
 
 static int make_pair(void *ends) {
-    return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? errno : 0;
+    return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
 }
 
 int process_make_socket_pair(pid_t pid, int ret_ends[2]) {
     int error = process_shares(pid, "ns/net") ? make_pair(ret_ends)
                                               : in_its_network(pid, make_pair, ret_ends);
-    return error ? fail_errno(error, "cannot make a socket pair") : 0;
+    return error ? fail_errno(-error, "cannot make a socket pair") : 0;
 }
 
 /* Abstract sockets belong to a network namespace. Anyone may read the list of them. */
@@ -227,19 +226,19 @@ static bool listens_in_another_network(const struct call *call) {
 }
 
 static int reach(struct call *call) {
-    call->error = dial(call);
-    if (call->error == ECONNREFUSED && listens_in_another_network(call)) {
-        call->error = in_its_network(call->pid, dial, call);
-        if (call->error == EPERM || call->error == EACCES)
+    int error = dial(call);
+    if (error == -ECONNREFUSED && listens_in_another_network(call)) {
+        error = in_its_network(call->pid, dial, call);
+        if (error == -EPERM || error == -EACCES)
             return fail(OUTCOME_REFUSED,
                         "process %d is in another network namespace, which takes root to enter; "
                         "run snapctl as root, or inside its container",
                         call->pid);
     }
-    if (call->error == EAGAIN)
+    if (error == -EAGAIN)
         return fail(OUTCOME_RETRY, "process %d is not taking connections", call->pid);
-    if (call->error && call->error != ECONNREFUSED)
-        return fail_errno(call->error, "cannot connect to process %d", call->pid);
+    if (error && error != -ECONNREFUSED)
+        return fail_errno(-error, "cannot connect to process %d", call->pid);
     return 0;
 }
 

@@ -57,7 +57,7 @@ static const struct file_system {
 int find_existing(char *path, struct statfs *ret_status) {
     while (statfs(path, ret_status) < 0) {
         if (errno != ENOENT)
-            return errno;
+            return -errno;
         const char *parent = dirname(path);
         memmove(path, parent, strlen(parent) + 1);
     }
@@ -86,7 +86,7 @@ void check_store(struct doctor *doctor, const char *path) {
     }
     AUTO_FREE char *folder = must(strdup(path));
     struct statfs status;
-    int error = find_existing(folder, &status);
+    int error = -find_existing(folder, &status);
     if (!error && faccessat(AT_FDCWD, folder, W_OK | X_OK, AT_EACCESS) < 0)
         error = errno;
     if (error) {

@@ -57,5 +57,5 @@ struct ways {
 void check_io_path(struct doctor *doctor, int ordinal, struct ways ways, struct attachment gpu,
                    const struct attachment *drive); /* NULL for a store in RAM */
 
-/* Shortens a path to the part of it that exists. Returns an errno. */
+/* Shortens a path to the part of it that exists. Returns 0 or a negative errno. */
 int find_existing(char *path, struct statfs *ret_status);

@@ -88,7 +88,7 @@ void check_io_paths(struct doctor *doctor, const char *store_path, enum reading 
     struct statfs system;
     struct stat status;
     struct gpus gpus;
-    if (find_existing(folder, &system) || stat(folder, &status) < 0 || gpus_read(&gpus) < 0)
+    if (find_existing(folder, &system) < 0 || stat(folder, &status) < 0 || gpus_read(&gpus) < 0)
         return;
     struct attachment drive = attachment_of_drive(SYSFS, status.st_dev);
     struct ways ways = {reading, find_reach(reading)};

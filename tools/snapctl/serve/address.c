@@ -102,13 +102,13 @@ struct endpoint_text socket_text(int fd) {
     return endpoint_text(&address);
 }
 
-/* Returns a socket, or -1 with errno set. */
+/* Returns a socket, or a negative errno. */
 static int bind_to(const struct address *address) {
     int fd = socket(address->storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd >= 0 && (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
                     bind(fd, (const struct sockaddr *)&address->storage, address->size) < 0))
         close_pointed(&fd);
-    return fd;
+    return fd < 0 ? -errno : fd;
 }
 
 static bool is_elsewhere(int error) {
@@ -127,7 +127,7 @@ int addresses_listen(const struct addresses *addresses, int *ret_fd) {
             *ret_fd = fd;
             return 0;
         }
-        int error = errno;
+        int error = fd < 0 ? -fd : errno;
         close_pointed(&fd);
         if (!is_elsewhere(error))
             return fail(error == EADDRINUSE ? OUTCOME_REFUSED : OUTCOME_FAILED,
@@ -141,8 +141,8 @@ int addresses_check_free(const struct addresses *addresses) {
     bool any_here = false;
     for (size_t i = 0; i < addresses->count; i++) {
         AUTO_CLOSE int fd = bind_to(&addresses->items[i]);
-        any_here |= fd >= 0 || !is_elsewhere(errno);
-        if (fd < 0 && errno == EADDRINUSE)
+        any_here |= fd >= 0 || !is_elsewhere(-fd);
+        if (fd == -EADDRINUSE)
             return fail(OUTCOME_REFUSED,
                         "%s, where the copy is to listen, is in use, perhaps by the original, "
                         "another copy, --listen or --health",
