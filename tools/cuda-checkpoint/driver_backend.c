@@ -1,3 +1,4 @@
+/* Reaches a process through the driver's checkpoint calls. */
 #include "tools/cuda-checkpoint/backend.h"
 #include "tools/snapctl/gpu/devices.h"
 

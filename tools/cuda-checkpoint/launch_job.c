@@ -40,7 +40,7 @@ static int hand_over(char *program, char **command) {
     return fail_errno(errno, "cannot run '%s'", program);
 }
 
-int job_launch(char **command) {
+int launch_job(char **command) {
     AUTO_FREE char *next = find_next_program();
     if (driver_open() < 0 || driver_version() < FIRST_VERSION_WITH_JOBS)
         (void)setenv("CUDA_CHECKPOINT_JOB_FILE", "/dev/null", 1); /* for scripts that copy it */

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Becomes the command, and returns only if that fails. */
-int job_launch(char **command);
+int launch_job(char **command);

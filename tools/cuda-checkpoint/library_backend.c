@@ -1,3 +1,4 @@
+/* Reaches a process through the library's control socket. */
 #include "tools/cuda-checkpoint/backend.h"
 #include "tools/snapctl/client/operation.h"
 

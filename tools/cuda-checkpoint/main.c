@@ -88,7 +88,7 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     }
     if (options.task == TASK_LAUNCH_JOB) {
-        (void)job_launch(options.command);
+        (void)launch_job(options.command);
         (void)fprintf(stderr, "cuda-checkpoint: %s\n", failure_text());
         return EXIT_FAILURE;
     }

@@ -55,7 +55,7 @@ Test(prometheus, a_stats_gives_counters_and_a_cumulative_histogram) {
 }
 
 Test(prometheus, a_bucket_includes_its_bound) {
-    cr_expect_eq(wake_bucket(50 * NS_PER_MS), 0);
-    cr_expect_eq(wake_bucket(50 * NS_PER_MS + 1), 1);
-    cr_expect_eq(wake_bucket(UINT64_MAX), WAKE_BUCKETS - 1);
+    cr_expect_eq(prometheus_wake_bucket(50 * NS_PER_MS), 0);
+    cr_expect_eq(prometheus_wake_bucket(50 * NS_PER_MS + 1), 1);
+    cr_expect_eq(prometheus_wake_bucket(UINT64_MAX), WAKE_BUCKETS - 1);
 }

@@ -49,14 +49,15 @@ static void set_up(void) {
 
 TestSuite(io_path, .init = set_up, .fini = scratch_remove);
 
-static struct ways ways;
+static struct io_support io_support;
 
 static void expect_io_path(const char *drive_folder, enum verdict verdict, const char *words) {
     if (drive_folder)
         link_to("dev/block/259:1", drive_folder);
     CLEANUP(doctor_free) struct doctor doctor = {0};
     struct attachment drive = attachment_of_drive(scratch_path, makedev(259, 1));
-    check_io_path(&doctor, 0, ways, attachment_of_gpu(scratch_path, "00000000:3B:00.0"), &drive);
+    doctor_check_io_path(&doctor, 0, io_support,
+                         attachment_of_gpu(scratch_path, "00000000:3B:00.0"), &drive);
     cr_assert_eq(doctor.count, 1);
     cr_expect_eq(doctor.findings[0].verdict, verdict);
     cr_expect(strstr(doctor.findings[0].detail, words), "%s", doctor.findings[0].detail);
@@ -93,19 +94,19 @@ Test(io_path, a_file_system_without_a_drive) {
 }
 
 Test(io_path, cufile_is_named_as_a_path_only_when_chosen) {
-    ways.cufile = CUFILE_WITHOUT_MODULE;
+    io_support.cufile = CUFILE_WITHOUT_MODULE;
     expect_io_path(NULL, VERDICT_OK,
                    "by O_DIRECT, and warm ones through the page cache; cuFile has only");
-    ways.cufile = CUFILE_DIRECT;
+    io_support.cufile = CUFILE_DIRECT;
     expect_io_path(NULL, VERDICT_OK,
                    "by O_DIRECT, and warm ones through the page cache; cuFile can go direct");
-    ways.reading = READING_CUFILE;
+    io_support.reading = READING_CUFILE;
     expect_io_path(NULL, VERDICT_OK, "all packs through cuFile");
-    ways.reading = READING_CACHED;
+    io_support.reading = READING_CACHED;
     expect_io_path(NULL, VERDICT_OK, "all packs through the page cache");
 }
 
 Test(io_path, cufile_is_forced_and_absent) {
-    ways = (struct ways){READING_CUFILE, CUFILE_ABSENT};
+    io_support = (struct io_support){READING_CUFILE, CUFILE_ABSENT};
     expect_io_path(NULL, VERDICT_FAIL, "cuFile is absent");
 }

@@ -10,18 +10,18 @@ static char *printed(const struct map *map, const char *against) {
     char *text;
     size_t size;
     FILE *file = open_memstream(&text, &size);
-    map_print(map, against, file);
+    memory_map_print(map, against, file);
     fclose(file);
     return text;
 }
 
 Test(map, one_changed_byte_shows_in_a_whole_card) {
     static struct map map;
-    map_append(&map, BASE, 20 * GIB - 1, SHADE_UNCHANGED);
-    map_append(&map, BASE + 20 * GIB - 1, 1, SHADE_CHANGED);
-    map_append(&map, BASE + 100 * GIB, 60 * GIB, SHADE_ZERO);
+    memory_map_append(&map, BASE, 20 * GIB - 1, SHADE_UNCHANGED);
+    memory_map_append(&map, BASE + 20 * GIB - 1, 1, SHADE_CHANGED);
+    memory_map_append(&map, BASE + 100 * GIB, 60 * GIB, SHADE_ZERO);
 
-    AUTO_JSON json_t *document = map_json(&map, NULL);
+    AUTO_JSON json_t *document = memory_map_json(&map, NULL);
     cr_assert_eq(json_number(document, "cell_bytes"), 128 * MIB);
     cr_assert_eq(map.count, 640);
     for (size_t i = 0; i < map.count; i++) {
@@ -33,8 +33,8 @@ Test(map, one_changed_byte_shows_in_a_whole_card) {
 
 Test(map, rows_start_with_their_address_and_a_key_follows) {
     static struct map map;
-    map_append(&map, BASE, 59 * CHUNK_SIZE, SHADE_ZERO);
-    map_append(&map, BASE + GIB, 2 * CHUNK_SIZE + 1, SHADE_CHANGED);
+    memory_map_append(&map, BASE, 59 * CHUNK_SIZE, SHADE_ZERO);
+    memory_map_append(&map, BASE + GIB, 2 * CHUNK_SIZE + 1, SHADE_CHANGED);
     AUTO_FREE char *text = printed(&map, NULL);
     cr_expect_str_eq(
         text, "\nDevice memory, 64.0 KiB to a mark\n"

@@ -90,10 +90,10 @@ static void expect_map(const struct stored *before, const struct stored *after, 
     struct changes changes = {0};
     struct map map = {0};
     ASSERT_DONE(before ? compare_blocks(before, after, RECORD_ALLOCATION, &map, &changes)
-                       : draw_blocks(after, RECORD_ALLOCATION, &map));
+                       : compare_with_nothing(after, RECORD_ALLOCATION, &map));
     cr_expect(!before || changes.changed_bytes == changed);
     free(changes.items);
-    AUTO_JSON json_t *document = map_json(&map, NULL);
+    AUTO_JSON json_t *document = memory_map_json(&map, NULL);
     cr_expect_str_eq(json_string_value(json_object_get(document, "cells")), cells);
     cr_expect_eq(map.bytes[SHADE_ZERO], zero);
     cr_expect_eq(map.bytes[SHADE_UNCHANGED], unchanged);

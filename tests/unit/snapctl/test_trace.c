@@ -7,11 +7,11 @@
 #include "tools/snapctl/snapshot/log_trace.h"
 
 Test(symbols, what_has_no_name_stays_a_number) {
-    cr_expect_str_eq(symbol_text(SYMBOLS_EVENT_FLAGS, 0).text, "CU_EVENT_DEFAULT");
-    cr_expect_str_eq(symbol_text(SYMBOLS_PINNED_FLAGS, 0).text, "0");
-    cr_expect_str_eq(symbol_text(SYMBOLS_EVENT_FLAGS, 0x103).text,
+    cr_expect_str_eq(cuda_name(SYMBOLS_EVENT_FLAGS, 0).text, "CU_EVENT_DEFAULT");
+    cr_expect_str_eq(cuda_name(SYMBOLS_PINNED_FLAGS, 0).text, "0");
+    cr_expect_str_eq(cuda_name(SYMBOLS_EVENT_FLAGS, 0x103).text,
                      "CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | 0x100");
-    cr_expect_str_eq(symbol_text(SYMBOLS_LIMIT, 99).text, "99");
+    cr_expect_str_eq(cuda_name(SYMBOLS_LIMIT, 99).text, "99");
 }
 
 static void write_call(const struct record *record, const char *call, void *file) {
@@ -33,7 +33,7 @@ Test(trace, each_object_is_made_in_its_own_context) {
     AUTO_FREE char *text = NULL;
     size_t size;
     FILE *file = open_memstream(&text, &size);
-    trace_log(&(struct log){records, COUNT_OF(records)}, write_call, file);
+    log_trace(&(struct log){records, COUNT_OF(records)}, write_call, file);
     cr_assert_eq(fclose(file), 0);
     cr_expect_str_eq(text,
                      "cuDevicePrimaryCtxSetFlags(device 0, CU_CTX_SCHED_AUTO)\n"

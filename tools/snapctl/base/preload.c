@@ -17,7 +17,7 @@ static int find_own_folder(char ret_path[PATH_MAX]) {
     return 0;
 }
 
-int library_find(char ret_path[PATH_MAX]) {
+int preload_find_library(char ret_path[PATH_MAX]) {
     /* The last is its place in a build tree. */
     static const char *const places[] = {
         ("../" INSTALLED_LIBDIR), "../lib", "../lib64", "../lib/x86_64-linux-gnu", "../../shim",
@@ -32,7 +32,7 @@ int library_find(char ret_path[PATH_MAX]) {
     return fail(OUTCOME_FAILED, "cannot find " LIBRARY_NAME " in %s/../" INSTALLED_LIBDIR, folder);
 }
 
-int set_variable(const char *name, const char *value) {
+int preload_set_variable(const char *name, const char *value) {
     if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
         return fail_errno(errno, "cannot set %s", name);
     return 0;
@@ -42,17 +42,17 @@ int set_variable(const char *name, const char *value) {
 static int append_once(const char *name, const char *separators, const char *entry) {
     const char *old = setting_get(name);
     if (!old)
-        return set_variable(name, entry);
+        return preload_set_variable(name, entry);
     AUTO_FREE char *copy = must(strdup(old));
     for (char *rest = copy, *item; (item = strsep(&rest, separators));)
         if (strcmp(item, entry) == 0)
             return 0;
     AUTO_FREE char *value = text_format("%s:%s", old, entry);
-    return set_variable(name, value);
+    return preload_set_variable(name, value);
 }
 
 /* The loader has no quoting. It splits LD_PRELOAD at " :", and LD_LIBRARY_PATH at ":;". */
-int library_check_path(const char *path) {
+int preload_check_path(const char *path) {
     if (strpbrk(path, " :") && strpbrk(path, ":;"))
         return fail(OUTCOME_FAILED,
                     "cannot preload %s, because the loader would split that path; move gpusnap "
@@ -61,10 +61,10 @@ int library_check_path(const char *path) {
     return 0;
 }
 
-int library_preload(const char *path) {
+int preload_library(const char *path) {
     if (library_is_loaded(LIBRARY_NAME)) /* perhaps another copy, and two would wrap each other */
         return 0;
-    TRY(library_check_path(path));
+    TRY(preload_check_path(path));
     if (!strchr(path, ' '))
         return append_once("LD_PRELOAD", " :", path);
 
@@ -73,7 +73,7 @@ int library_preload(const char *path) {
     return append_once("LD_PRELOAD", " :", LIBRARY_NAME);
 }
 
-int offer_python_module(void) {
+int preload_python_module(void) {
     char folder[PATH_MAX];
     TRY(find_own_folder(folder));
     AUTO_FREE char *place = text_format("%s/../share/gpusnap/python", folder);
@@ -82,7 +82,7 @@ int offer_python_module(void) {
     return append_once("PYTHONPATH", ":", folder);
 }
 
-int launch_set_restore(const char *id, const char *store) {
+int preload_set_restore(const char *id, const char *store) {
     AUTO_FREE char *value = text_format("%s:%s", id, store);
-    return set_variable(RESTORE_VARIABLE, value);
+    return preload_set_variable(RESTORE_VARIABLE, value);
 }

@@ -6,20 +6,20 @@
 #define LIBRARY_NAME "libgpusnap.so"
 
 /* The library that was built or installed with this snapctl. */
-int library_find(char ret_path[PATH_MAX]);
+int preload_find_library(char ret_path[PATH_MAX]);
 
 /* Fails if no program could be made to load a library from there. */
-int library_check_path(const char *path);
+int preload_check_path(const char *path);
 
 /* Changes the environment so that programs started from here load the library, once, and after
  * whatever is preloaded already: a sanitizer's runtime must stay first. */
-int library_preload(const char *path);
+int preload_library(const char *path);
 
 /* Makes the first cuInit of programs started from here replay this snapshot. */
-int launch_set_restore(const char *id, const char *store);
+int preload_set_restore(const char *id, const char *store);
 
 /* `meson install` keeps the Python module outside any one Python's folders. pip does not. */
-int offer_python_module(void);
+int preload_python_module(void);
 
 /* With NULL, unsets it. */
-int set_variable(const char *name, const char *value);
+int preload_set_variable(const char *name, const char *value);

@@ -159,7 +159,7 @@ uint64_t process_namespace(pid_t pid, const char *kind) {
     return stat(process_path(pid, "ns/%s", kind).text, &status) == 0 ? status.st_ino : 0;
 }
 
-struct call {
+struct connection {
     pid_t pid;
     struct sockaddr_un address;
     socklen_t address_length;
@@ -168,20 +168,21 @@ struct call {
 };
 
 /* Returns 0 or an errno. Connecting waits while the listener's queue is full. */
-static int dial(void *context) {
-    struct call *call = context;
-    struct timeval patience = {(time_t)(call->timeout_ms / 1000),
-                               (suseconds_t)(call->timeout_ms % 1000 * 1000 + 1)};
-    call->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (call->fd >= 0 &&
-        setsockopt(call->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
-        connect(call->fd, (struct sockaddr *)&call->address, call->address_length) == 0)
+static int connect_once(void *context) {
+    struct connection *connection = context;
+    struct timeval timeout = {(time_t)(connection->timeout_ms / 1000),
+                              (suseconds_t)(connection->timeout_ms % 1000 * 1000 + 1)};
+    connection->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (connection->fd >= 0 &&
+        setsockopt(connection->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
+        connect(connection->fd, (struct sockaddr *)&connection->address,
+                connection->address_length) == 0)
         return 0;
-    close_pointed(&call->fd);
+    close_pointed(&connection->fd);
     return -errno;
 }
 
-struct visit {
+struct network_task {
     pid_t pid;
     int (*work)(void *context);
     void *context;
@@ -189,21 +190,21 @@ struct visit {
 };
 
 /* Runs on a thread of its own, which takes the namespace with it when it ends. */
-static void *visit_network(void *argument) {
-    struct visit *visit = argument;
-    AUTO_FCLOSE FILE *network = process_open(visit->pid, "ns/net");
+static void *run_in_network(void *argument) {
+    struct network_task *network_task = argument;
+    AUTO_FCLOSE FILE *network = process_open(network_task->pid, "ns/net");
     bool entered = network && setns(fileno(network), CLONE_NEWNET) == 0;
-    visit->error = entered ? visit->work(visit->context) : -errno;
+    network_task->error = entered ? network_task->work(network_task->context) : -errno;
     return NULL;
 }
 
 /* Both this and the work return 0 or a negative errno. */
 static int in_its_network(pid_t pid, int (*work)(void *context), void *context) {
-    struct visit visit = {pid, work, context, -EAGAIN};
+    struct network_task network_task = {pid, work, context, -EAGAIN};
     pthread_t thread;
-    if (thread_start(&thread, visit_network, &visit) == 0)
+    if (thread_start(&thread, run_in_network, &network_task) == 0)
         pthread_join(thread, NULL);
-    return visit.error;
+    return network_task.error;
 }
 
 static int make_pair(void *ends) {
@@ -217,28 +218,28 @@ int process_make_socket_pair(pid_t pid, int ret_ends[2]) {
 }
 
 /* Abstract sockets belong to a network namespace. Anyone may read the list of them. */
-static bool listens_in_another_network(const struct call *call) {
-    if (process_namespace(call->pid, "net") == process_namespace(getpid(), "net"))
+static bool listens_in_another_network(const struct connection *connection) {
+    if (process_namespace(connection->pid, "net") == process_namespace(getpid(), "net"))
         return false;
-    AUTO_FREE char *ending = text_format(" @%s\n", call->address.sun_path + 1);
-    AUTO_FREE char *line = process_find_line(call->pid, "net/unix", ending);
+    AUTO_FREE char *ending = text_format(" @%s\n", connection->address.sun_path + 1);
+    AUTO_FREE char *line = process_find_line(connection->pid, "net/unix", ending);
     return line != NULL;
 }
 
-static int reach(struct call *call) {
-    int error = dial(call);
-    if (error == -ECONNREFUSED && listens_in_another_network(call)) {
-        error = in_its_network(call->pid, dial, call);
+static int connect_anywhere(struct connection *connection) {
+    int error = connect_once(connection);
+    if (error == -ECONNREFUSED && listens_in_another_network(connection)) {
+        error = in_its_network(connection->pid, connect_once, connection);
         if (error == -EPERM || error == -EACCES)
             return fail(OUTCOME_REFUSED,
                         "process %d is in another network namespace, which takes root to enter; "
                         "run snapctl as root, or inside its container",
-                        call->pid);
+                        connection->pid);
     }
     if (error == -EAGAIN)
-        return fail(OUTCOME_RETRY, "process %d is not taking connections", call->pid);
+        return fail(OUTCOME_RETRY, "process %d is not taking connections", connection->pid);
     if (error && error != -ECONNREFUSED)
-        return fail_errno(-error, "cannot connect to process %d", call->pid);
+        return fail_errno(-error, "cannot connect to process %d", connection->pid);
     return 0;
 }
 
@@ -260,14 +261,15 @@ static int check_peer(const struct process *process, int fd) {
 }
 
 int process_connect(const struct process *process, uint64_t timeout_ms, int *ret_fd) {
-    struct call call = {.pid = process->pid, .timeout_ms = timeout_ms, .fd = -1};
+    struct connection connection = {.pid = process->pid, .timeout_ms = timeout_ms, .fd = -1};
     uint64_t pid_namespace = process_namespace(process->nested ? process->pid : getpid(), "pid");
-    call.address_length = control_address(pid_namespace, process->inner_pid, &call.address);
-    TRY(reach(&call));
+    connection.address_length =
+        control_address(pid_namespace, process->inner_pid, &connection.address);
+    TRY(connect_anywhere(&connection));
 
-    int result = call.fd < 0 ? 0 : check_peer(process, call.fd);
+    int result = connection.fd < 0 ? 0 : check_peer(process, connection.fd);
     if (result < 0)
-        close_pointed(&call.fd);
-    *ret_fd = call.fd;
+        close_pointed(&connection.fd);
+    *ret_fd = connection.fd;
     return result;
 }

@@ -1,3 +1,4 @@
+/* `snapctl cat`: writes out a block of a snapshot's memory. */
 #include <inttypes.h>
 #include <stdio.h>
 

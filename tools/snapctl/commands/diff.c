@@ -1,3 +1,4 @@
+/* `snapctl diff`: compares two snapshots. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
@@ -51,7 +52,7 @@ static json_t *difference_json(const struct difference *difference) {
     json_put(document, "changed_bytes", json_count(device_changes(difference)));
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
         json_put(document, block_kinds[i].key, changes_json(&difference->changes[i]));
-    json_put(document, "map", map_json(&difference->map, difference->before.info->id));
+    json_put(document, "map", memory_map_json(&difference->map, difference->before.info->id));
     json_put(document, "objects",
              json_pack("{soso}", "from", describe_objects_json(difference->counts_before), "to",
                        describe_objects_json(difference->counts_after)));
@@ -104,7 +105,7 @@ static void print_difference(const struct difference *difference) {
     print_line("%s -> %s: %s of %s of device memory changed", difference->before.info->id,
                difference->after.info->id, size_text(device_changes(difference)).text,
                size_text(difference->after.info->device_bytes).text);
-    map_print(&difference->map, difference->before.info->id, stdout);
+    memory_map_print(&difference->map, difference->before.info->id, stdout);
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
         print_changes(block_kinds[i].title, &difference->changes[i]);
     print_counts(difference->counts_before, difference->counts_after);

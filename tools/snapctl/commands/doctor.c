@@ -1,3 +1,4 @@
+/* `snapctl doctor`: checks this host, and whether a snapshot suits it. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
@@ -86,17 +87,17 @@ int command_doctor(const struct arguments *arguments) {
         TRY(open_named(store, name, &stored));
 
     CLEANUP(doctor_free) struct doctor doctor = {0};
-    check_library(&doctor);
-    check_store(&doctor, store);
-    check_huge_pages(&doctor);
+    doctor_check_library(&doctor);
+    doctor_check_store(&doctor, store);
+    doctor_check_huge_pages(&doctor);
     TRY(launch_choose_criu(arguments));
     bool is_dump = name && stored.info->kind == SNAPSHOT_PROCESS;
     check_criu(&doctor, is_dump);
     if (is_dump)
         gpus_prepare();
     cufile_prepare();
-    check_gpus(&doctor, name && !is_dump ? &stored : NULL);
-    check_io_paths(&doctor, store, reading);
+    doctor_check_gpus(&doctor, name && !is_dump ? &stored : NULL);
+    doctor_check_io_paths(&doctor, store, reading);
     if (is_dump)
         check_dump(&doctor, &stored, arguments_value(arguments, OPTION_DEVICE));
     else if (name)

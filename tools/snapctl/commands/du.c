@@ -1,3 +1,4 @@
+/* `snapctl du`: shows what takes space in the store. */
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/snapshot/describe.h"

@@ -1,3 +1,4 @@
+/* `snapctl dump`: saves a whole process tree. */
 #include <linux/magic.h>
 #include <sys/vfs.h>
 

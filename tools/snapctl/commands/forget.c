@@ -1,3 +1,4 @@
+/* `snapctl forget`: deletes snapshots. */
 #include <strings.h>
 
 #include "tools/snapctl/commands/prune_selection.h"

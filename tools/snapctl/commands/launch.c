@@ -7,27 +7,28 @@
 
 int launch_choose_criu(const struct arguments *arguments) {
     const char *criu = arguments_value(arguments, OPTION_CRIU);
-    return criu ? set_variable(option_specs[OPTION_CRIU].variable, criu) : 0;
+    return criu ? preload_set_variable(option_specs[OPTION_CRIU].variable, criu) : 0;
 }
 
 static int export_settings(const struct arguments *arguments) {
     for (enum option_id option = 0; option < OPTION_COUNT; option++)
         if (option_specs[option].variable && arguments->options[option])
-            TRY(set_variable(option_specs[option].variable, arguments_value(arguments, option)));
+            TRY(preload_set_variable(option_specs[option].variable,
+                                     arguments_value(arguments, option)));
     if (!arguments_value(arguments, OPTION_STORE))
         return 0;
 
     /* Absolute, so that children that start in other folders share the store. */
     char store[PATH_MAX];
     TRY(arguments_store(arguments, store));
-    return set_variable(option_specs[OPTION_STORE].variable, store);
+    return preload_set_variable(option_specs[OPTION_STORE].variable, store);
 }
 
 int launch(const struct arguments *arguments) {
     char library[PATH_MAX];
-    TRY(library_find(library));
-    TRY(library_preload(library));
-    TRY(offer_python_module());
+    TRY(preload_find_library(library));
+    TRY(preload_library(library));
+    TRY(preload_python_module());
     TRY(export_settings(arguments));
     execvp(arguments->program[0], arguments->program);
     int error = errno;

@@ -1,3 +1,4 @@
+/* `snapctl list`: lists the snapshots of a store or a remote. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"

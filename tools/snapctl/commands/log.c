@@ -1,3 +1,4 @@
+/* `snapctl log`: prints a snapshot's log as driver calls. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/snapshot/log_trace.h"
@@ -24,10 +25,10 @@ int command_log(const struct arguments *arguments) {
 
     if (output_is_json()) {
         json_t *calls = json_array();
-        trace_log(&stored.log, add_call, calls);
+        log_trace(&stored.log, add_call, calls);
         print_json(calls);
     } else {
-        trace_log(&stored.log, print_call, NULL);
+        log_trace(&stored.log, print_call, NULL);
     }
     AUTO_FREE char *reasons = text_one_line(stored.info->reasons);
     if (*reasons)

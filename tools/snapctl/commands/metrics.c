@@ -1,3 +1,4 @@
+/* `snapctl metrics`: prints or serves Prometheus metrics. */
 #include <signal.h>
 
 #include "tools/snapctl/base/output.h"
@@ -17,22 +18,22 @@ struct exporter {
 };
 
 /* What cannot be read must not hide the rest. */
-static void note_part(json_t *prometheus, const char *part, int result) {
+static void note_part(json_t *metrics, const char *part, int result) {
     if (result < 0)
         print_warning("%s", failure_text());
-    prometheus_add_with(prometheus, "scrape_success", "Whether this part could be read.", NULL,
-                        "part", part, json_count(result == 0));
+    prometheus_add_with(metrics, "scrape_success", "Whether this part could be read.", NULL, "part",
+                        part, json_count(result == 0));
 }
 
 static json_t *scrape(void *context) {
     const struct exporter *exporter = context;
-    json_t *prometheus = json_object();
-    note_part(prometheus, "processes", metrics_add_processes(prometheus, exporter->patience_ms));
-    note_part(prometheus, "store", metrics_add_store(prometheus, exporter->store));
-    return prometheus;
+    json_t *metrics = json_object();
+    note_part(metrics, "processes", metrics_add_processes(metrics, exporter->patience_ms));
+    note_part(metrics, "store", metrics_add_store(metrics, exporter->store));
+    return metrics;
 }
 
-static json_t *point_the_way(void *context, bool *ret_is_well) {
+static json_t *describe_paths(void *context, bool *ret_is_well) {
     (void)context;
     *ret_is_well = true;
     return json_pack("{ss}", "metrics", "/metrics");
@@ -49,7 +50,7 @@ static int answer_scrapes(struct exporter *exporter, const char *address) {
     struct watch signals = {-1, 0, on_signal, exporter};
     CLEANUP(http_server_close)
     struct http_server http_server = {
-        .metrics = scrape, .health = point_the_way, .context = exporter};
+        .metrics = scrape, .health = describe_paths, .context = exporter};
     TRY(addresses_parse(option_specs[OPTION_LISTEN].name, address, &addresses));
     TRY(loop_open(&signals));
     TRY(http_server_open(&http_server, &addresses));
@@ -73,10 +74,10 @@ int command_metrics(const struct arguments *arguments) {
     if (arguments->options[OPTION_LISTEN])
         return answer_scrapes(&exporter, arguments->options[OPTION_LISTEN]);
 
-    AUTO_JSON json_t *prometheus = scrape(&exporter);
-    AUTO_FREE char *text = prometheus_text(prometheus);
+    AUTO_JSON json_t *metrics = scrape(&exporter);
+    AUTO_FREE char *text = prometheus_text(metrics);
     if (output_is_json())
-        print_json(TAKE(prometheus));
+        print_json(TAKE(metrics));
     else
         (void)fputs(text, stdout);
     return 0;

@@ -1,9 +1,10 @@
+/* `snapctl prune`: frees the space that no snapshot needs. */
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/base/tmpdir.h"
 #include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/remote/staging.h"
 
-/* The collector locks that file, and opening a store for writing makes it. */
+/* Garbage collection locks that file, and opening a store for writing makes it. */
 static int make_marker(const char *path) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     return store_open(path, STORE_WRITE, &store);

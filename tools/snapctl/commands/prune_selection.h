@@ -5,7 +5,8 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
 
-/* Start from {0}, and free it whatever the result. The chosen are the ledger's dropped entries. */
+/* Start from {0}, and free it whatever the result. The chosen are the dropped entries of `usage`.
+ */
 struct prune {
     char path[PATH_MAX];
     struct store *store;

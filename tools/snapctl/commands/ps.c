@@ -1,3 +1,4 @@
+/* `snapctl ps`: lists the processes that run under the library. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"

@@ -1,3 +1,4 @@
+/* `snapctl pull`: fetches a snapshot from a remote. */
 #include "tools/snapctl/remote/pull.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/cli/arguments.h"
@@ -29,7 +30,7 @@ int command_pull(const struct arguments *arguments) {
         return fail(OUTCOME_MISSING, "nothing has been pushed to %s%s", remote.address.name,
                     strpbrk(name, ":/") ? "; REMOTE comes before the ID" : "");
     TRY(stored_resolve(remote.listed, name, &info));
-    int was_here = receive_snapshot(&remote, store, path, &phases, &info);
+    int was_here = pull_snapshot(&remote, store, path, &phases, &info);
     TRY(was_here);
 
     progress_clear();

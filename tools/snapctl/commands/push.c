@@ -1,3 +1,4 @@
+/* `snapctl push`: sends a snapshot to a remote. */
 #include "tools/snapctl/remote/push.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/cli/arguments.h"
@@ -41,7 +42,7 @@ int command_push(const struct arguments *arguments) {
         print_warning("snapshot %s holds only GPU state; the newest dump is %s", stored.info->id,
                       info.id);
     TRY(remote_open(&remote, path, stored.info));
-    TRY(send_snapshot(&remote, stored.snapshot, &phases, &info));
+    TRY(push_snapshot(&remote, stored.snapshot, &phases, &info));
 
     progress_clear();
     uint64_t total_ns = monotonic_ns() - start_ns;

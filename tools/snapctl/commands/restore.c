@@ -1,3 +1,4 @@
+/* `snapctl restore`: starts a copy or a program from a snapshot, or rolls a job back. */
 #include <stdio.h>
 #include <string.h>
 
@@ -58,7 +59,7 @@ static int start_program(const struct arguments *arguments) {
     TRY(stored_open(store, arguments->operands[0], &stored));
     TRY(stored_check_replayable(&stored));
     TRY(stored_check_trusted(store, 0));
-    TRY(launch_set_restore(stored.info->id, store));
+    TRY(preload_set_restore(stored.info->id, store));
     return launch(arguments);
 }
 

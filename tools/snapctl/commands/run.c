@@ -1,3 +1,4 @@
+/* `snapctl run`: starts a program under the library, or its dump in its place. */
 #include <errno.h>
 #include <sys/resource.h>
 #include <unistd.h>

@@ -1,3 +1,4 @@
+/* `snapctl serve`: runs a copy of a dump while clients want it. */
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
@@ -87,7 +88,7 @@ int command_serve(const struct arguments *arguments) {
     uint64_t idle_ms;
     TRY(read_options(arguments, &options));
     TRY(parse_idle(idle ? idle : DEFAULT_IDLE, &idle_ms));
-    TRY(read_copy_options(arguments, &service.instance.options));
+    TRY(start_copy_options(arguments, &service.instance.options));
     service.idle_ns = idle_ms * NS_PER_MS;
     service.timeout_ns = service.instance.options.timeout_ms * NS_PER_MS;
     progress_hide();

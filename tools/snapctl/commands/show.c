@@ -1,3 +1,4 @@
+/* `snapctl show`: describes a snapshot. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"
@@ -91,7 +92,7 @@ static void print_metadata(const json_t *metadata) {
 
 static int draw_alone(const struct stored *stored, struct map *map) {
     for (size_t i = 0; i < DEVICE_BLOCK_KINDS; i++)
-        TRY(draw_blocks(stored, block_kinds[i].type, map));
+        TRY(compare_with_nothing(stored, block_kinds[i].type, map));
     return 0;
 }
 
@@ -136,7 +137,7 @@ int command_show(const struct arguments *arguments) {
     if (!output_is_json()) {
         print_info(stored.info, counts);
         if (drawn)
-            map_print(&map, *against ? against : NULL, stdout);
+            memory_map_print(&map, *against ? against : NULL, stdout);
         for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
             print_blocks(&stored.log, &block_kinds[i]);
         if (metadata)
@@ -145,7 +146,7 @@ int command_show(const struct arguments *arguments) {
     }
     json_t *document = describe_snapshot_json(stored.info);
     json_put(document, "objects", describe_objects_json(counts));
-    json_put(document, "map", drawn ? map_json(&map, against) : json_null());
+    json_put(document, "map", drawn ? memory_map_json(&map, against) : json_null());
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
         json_put(document, block_kinds[i].key, blocks_json(&stored.log, block_kinds[i].type));
     if (metadata) {

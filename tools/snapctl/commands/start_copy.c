@@ -34,7 +34,7 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
         report_phases(file, copy->phases);
 }
 
-int read_copy_options(const struct arguments *arguments, struct loader_options *ret_options) {
+int start_copy_options(const struct arguments *arguments, struct loader_options *ret_options) {
     *ret_options = (struct loader_options){
         .device = arguments_value(arguments, OPTION_DEVICE),
         .values = arguments->values,
@@ -50,7 +50,7 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     uint64_t start_ns = monotonic_ns();
     struct loader_options options;
     AUTO_COPY struct copy copy = COPY_INIT;
-    TRY(read_copy_options(arguments, &options));
+    TRY(start_copy_options(arguments, &options));
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);
     TRY(restore_copy(store, id, options, foreground, &copy));

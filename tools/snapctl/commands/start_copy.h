@@ -5,7 +5,7 @@
 #include "tools/snapctl/process/gpu_restore.h"
 
 /* Also makes --criu take effect. */
-int read_copy_options(const struct arguments *arguments, struct loader_options *ret_options);
+int start_copy_options(const struct arguments *arguments, struct loader_options *ret_options);
 
 /* Restores a `process` snapshot, and reports. In the foreground it returns only a failure. */
 int start_copy(const struct arguments *arguments, const char *store, const char *id,

@@ -1,3 +1,4 @@
+/* `snapctl status`: describes the processes of a job. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/arguments.h"

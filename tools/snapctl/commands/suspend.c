@@ -1,3 +1,4 @@
+/* `snapctl suspend`: saves a job's GPU state, and frees its GPUs. */
 #include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"

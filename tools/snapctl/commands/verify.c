@@ -1,3 +1,4 @@
+/* `snapctl verify`: rehashes snapshots, and repairs or replays them. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -11,13 +12,13 @@
 #include "tools/snapctl/gpu/verify_by_replay.h"
 #include "tools/snapctl/snapshot/scrub.h"
 
-#define HEALING_ROUNDS_MAX 8 /* on a failing disk, a repair may not hold */
+#define REPAIR_ROUNDS_MAX 8 /* on a failing disk, a repair may not hold */
 
 struct verification {
     char store_path[PATH_MAX];
     struct store *store;
     bool replay;
-    int healed_count; /* chunks, for the snapshot at hand */
+    int repaired_count; /* chunks, for the snapshot at hand */
     json_t *documents;
     size_t count, failed_count;
     int worst; /* the first failure, or the first damage */
@@ -69,10 +70,10 @@ static json_t *damages_json(const struct scrub *scrub) {
 }
 
 static void print_verdict(const char *id, int result, const char *text, const struct scrub *scrub,
-                          bool replayed, int healed_count) {
-    if (healed_count)
+                          bool replayed, int repaired_count) {
+    if (repaired_count)
         print_line("%s  healed   %d damaged chunk%s, from good copies in the store", id,
-                   healed_count, healed_count == 1 ? "" : "s");
+                   repaired_count, repaired_count == 1 ? "" : "s");
     if (result == 0)
         print_line("%s  ok       %s rehashed%s", id, size_text(scrub->read_bytes).text,
                    replayed ? ", and replayed" : "");
@@ -104,11 +105,11 @@ static void report(struct verification *verification, const char *id, int result
     if (output_is_json())
         json_add(verification->documents,
                  json_pack("{sosbsbsisososo}", "id", json_text(id), "ok", result == 0, "replayed",
-                           replayed, "healed_chunks", verification->healed_count, "read_bytes",
+                           replayed, "healed_chunks", verification->repaired_count, "read_bytes",
                            json_count(scrub->read_bytes), "error", json_text(text), "damage",
                            damages_json(scrub)));
     else
-        print_verdict(id, result, text, scrub, replayed, verification->healed_count);
+        print_verdict(id, result, text, scrub, replayed, verification->repaired_count);
 }
 
 static int examine(const struct verification *verification, const struct stored *stored,
@@ -128,17 +129,17 @@ static int examine(const struct verification *verification, const struct stored 
     return result;
 }
 
-static bool heal(struct verification *verification, const char *id) {
+static bool repair(struct verification *verification, const char *id) {
     int result = store_repair(verification->store, id);
     if (result < 0)
         print_warning("%s", failure_text());
-    verification->healed_count += MAX(result, 0);
+    verification->repaired_count += MAX(result, 0);
     return result > 0;
 }
 
-/* Fails only if the snapshot is no longer there. Returns 1, and reports nothing, if it has healed a
- * part: that may have hidden others. */
-static int verify_once(struct verification *verification, const char *id, bool may_heal) {
+/* Fails only if the snapshot is no longer there. Returns 1, and reports nothing, if it has repaired
+ * a part: that may have hidden others. */
+static int verify_once(struct verification *verification, const char *id, bool may_repair) {
     AUTO_STORED struct stored stored = {0};
     CLEANUP(scrub_free) struct scrub scrub = {0};
     int result = stored_open_id(verification->store, id, &stored);
@@ -146,19 +147,19 @@ static int verify_once(struct verification *verification, const char *id, bool m
         return result;
     if (result == 0)
         result = examine(verification, &stored, &scrub);
-    bool has_healed = false;
-    if (result == -OUTCOME_DAMAGED && may_heal)
-        KEEPING_FAILURE(has_healed = heal(verification, id));
-    if (!has_healed)
+    bool has_repaired = false;
+    if (result == -OUTCOME_DAMAGED && may_repair)
+        KEEPING_FAILURE(has_repaired = repair(verification, id));
+    if (!has_repaired)
         report(verification, id, result, &scrub);
-    return has_healed;
+    return has_repaired;
 }
 
 static int verify_one(struct verification *verification, const char *id) {
     int result = verify_once(verification, id, true);
     for (int round = 1; result == 1; round++)
-        result = verify_once(verification, id, round < HEALING_ROUNDS_MAX);
-    verification->healed_count = 0;
+        result = verify_once(verification, id, round < REPAIR_ROUNDS_MAX);
+    verification->repaired_count = 0;
     return result;
 }
 

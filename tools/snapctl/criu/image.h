@@ -6,14 +6,14 @@
 
 #include "common/store/writer.h"
 
-/* Stores each .img file of the folder, on many threads, and gives the dossier's "image". */
+/* Stores each .img file of the folder, on many threads, and gives the metadata's "image". */
 int criu_image_save(int folder, struct store_writer *writer, json_t **ret_section);
 
 /* The bytes that a folder needs to hold it all. */
 uint64_t criu_image_bytes(const json_t *section);
 
 /* Writes it into an empty folder, verified. With `lazy`, the pages that `criu restore --lazy-pages`
- * does not read are left as holes, for a filler. */
+ * does not read are left as holes, for the page server. */
 int criu_image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy);
 
 /* Stands in for CRIU's lazy-pages daemon, but is not lazy: it writes all of each process's pages at
@@ -25,11 +25,11 @@ bool page_server_is_possible(void);
 
 /* Listens in CRIU's work folder, on a thread of its own. The arguments must outlive it. */
 int page_server_start(struct snapshot *snapshot, const json_t *section, int work_folder,
-                      struct page_server **ret_page_server);
+                      struct page_server **ret_server);
 
 /* Waits until every page of every process is in place. No process may run before this succeeds.
- * Call it from CRIU's post-restore hook. A filler that fails lets go, so CRIU does not hang. */
-int page_server_finish(struct page_server *page_server);
+ * Call it from CRIU's post-restore hook. A server that fails lets go, so CRIU does not hang. */
+int page_server_finish(struct page_server *server);
 
 /* Stops it, if it is still at work. CRIU's restore fails if this comes before its end. */
-void page_server_free(struct page_server **page_server);
+void page_server_free(struct page_server **server);

@@ -114,7 +114,7 @@ static bool seize(pid_t child) {
            ptrace(PTRACE_INTERRUPT, child, 0, 0) == 0 && await_stop(child, &signal);
 }
 
-static int let_go(pid_t child, bool done, const char *what, pid_t target) {
+static int detach(pid_t child, bool done, const char *what, pid_t target) {
     int error = errno;
     (void)ptrace(PTRACE_DETACH, child, 0, 0);
     return done ? 0 : fail_errno(error, "cannot give CRIU the %s of process %d", what, target);
@@ -125,7 +125,7 @@ int enter_namespaces(pid_t child, const struct process *target, int flags) {
     bool done = seize(child) && inject(child, SYS_pidfd_open, target->inner_pid, 0, &pidfd) &&
                 inject(child, SYS_setns, pidfd, flags, &result) &&
                 inject(child, SYS_close, pidfd, 0, &result);
-    return let_go(child, done, "namespaces", target->pid);
+    return detach(child, done, "namespaces", target->pid);
 }
 
 int enter_user(pid_t child, const struct process *target) {
@@ -135,5 +135,5 @@ int enter_user(pid_t child, const struct process *target) {
     long result;
     bool done = seize(child) && inject(child, SYS_setregid, target->gid, -1, &result) &&
                 inject(child, SYS_setreuid, target->uid, -1, &result);
-    return let_go(child, done, "user", target->pid);
+    return detach(child, done, "user", target->pid);
 }

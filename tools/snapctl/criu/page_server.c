@@ -27,7 +27,7 @@
 #define SOCKET_NAME "lazy-pages.socket"
 
 struct target {
-    struct page_server *page_server;
+    struct page_server *server;
     struct pages pages;
     pid_t pid;      /* as it knows itself */
     pid_t host_pid; /* as snapctl sees it */
@@ -41,7 +41,7 @@ struct page_server {
     struct target *targets;
     size_t count;
     int listener, connection;
-    int bell; /* an eventfd, which ends the thread */
+    int stop_event; /* an eventfd, which ends the thread */
     atomic_bool stopping;
     bool running;
     pthread_t thread;
@@ -74,7 +74,7 @@ static int overwrite_page(const struct target *target, uint64_t address, const v
 
 static int copy_pages(void *context, const struct page_run *part, const void *bytes) {
     const struct target *target = context;
-    if (target->page_server->stopping)
+    if (target->server->stopping)
         return fail(OUTCOME_FAILED, "the restore was cancelled");
     for (uint64_t done = 0, most = part->size; done < part->size;) {
         const char *source = (const char *)bytes + done;
@@ -97,19 +97,19 @@ static int copy_pages(void *context, const struct page_run *part, const void *by
     return 0;
 }
 
-/* Keeps the first failure. The filler then carries on, letting go of each process at once. */
-static void note(struct page_server *page_server, int result) {
-    if (result < 0 && page_server->result == 0) {
-        page_server->result = result;
-        (void)snprintf(page_server->text, sizeof page_server->text, "%s", failure_text());
+/* Keeps the first failure. The server then carries on, letting go of each process at once. */
+static void note(struct page_server *server, int result) {
+    if (result < 0 && server->result == 0) {
+        server->result = result;
+        (void)snprintf(server->text, sizeof server->text, "%s", failure_text());
     }
 }
 
 static void fill(struct target *target) {
-    struct page_server *page_server = target->page_server;
-    if (page_server->result == 0)
-        note(page_server, pages_copy_out(page_server->snapshot, &target->pages,
-                                         &(struct page_sink){PAGES_LAZY, copy_pages, target}));
+    struct page_server *server = target->server;
+    if (server->result == 0)
+        note(server, pages_copy_out(server->snapshot, &target->pages,
+                                    &(struct page_sink){PAGES_LAZY, copy_pages, target}));
     target->filled = true;
     close_pointed(&target->faults);
 }
@@ -142,19 +142,19 @@ static ssize_t receive(int connection, void *buffer, size_t size, pid_t *ret_sen
     return received;
 }
 
-/* Returns false if the filler is stopped first. */
-static bool await_input(const struct page_server *page_server, int fd) {
-    struct pollfd fds[] = {{fd, POLLIN, 0}, {page_server->bell, POLLIN, 0}};
+/* Returns false if the server is stopped first. */
+static bool await_input(const struct page_server *server, int fd) {
+    struct pollfd fds[] = {{fd, POLLIN, 0}, {server->stop_event, POLLIN, 0}};
     return poll(fds, COUNT_OF(fds), -1) > 0 && fds[0].revents;
 }
 
-static int take_faults(struct page_server *page_server, pid_t pid) {
+static int take_faults(struct page_server *server, pid_t pid) {
     pid_t sender = 0;
     AUTO_CLOSE int faults = -1;
-    if (await_input(page_server, page_server->connection))
-        (void)receive(page_server->connection, &(char){0}, 1, &sender, &faults);
-    for (struct target *target = page_server->targets;
-         target < page_server->targets + page_server->count; target++)
+    if (await_input(server, server->connection))
+        (void)receive(server->connection, &(char){0}, 1, &sender, &faults);
+    for (struct target *target = server->targets; target < server->targets + server->count;
+         target++)
         if (target->pid == pid && target->faults < 0 && faults >= 0) {
             target->host_pid = sender;
             target->faults = faults;
@@ -164,128 +164,128 @@ static int take_faults(struct page_server *page_server, pid_t pid) {
     return fail(OUTCOME_FAILED, "CRIU did not hand over the memory of process %d", pid);
 }
 
-static void take_process(struct page_server *page_server) {
+static void take_process(struct page_server *server) {
     pid_t pid = 0, sender;
     AUTO_CLOSE int stray = -1;
-    if (receive(page_server->connection, &pid, sizeof pid, &sender, &stray) != sizeof pid)
-        close_pointed(&page_server->connection); /* CRIU has failed, and will say why */
-    else if (pid > 0) /* a zombie's is negative, and nothing follows it */
-        note(page_server, take_faults(page_server, pid));
+    if (receive(server->connection, &pid, sizeof pid, &sender, &stray) != sizeof pid)
+        close_pointed(&server->connection); /* CRIU has failed, and will say why */
+    else if (pid > 0)                       /* a zombie's is negative, and nothing follows it */
+        note(server, take_faults(server, pid));
 }
 
-static void take_connection(struct page_server *page_server) {
-    page_server->connection = accept4(page_server->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (page_server->connection < 0)
-        note(page_server, fail_errno(errno, "cannot accept CRIU's connection"));
-    close_pointed(&page_server->listener);
+static void take_connection(struct page_server *server) {
+    server->connection = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (server->connection < 0)
+        note(server, fail_errno(errno, "cannot accept CRIU's connection"));
+    close_pointed(&server->listener);
 }
 
-/* Returns false once the bell has rung, and all that CRIU sent before is taken. */
-static bool serve_once(struct page_server *page_server, struct pollfd *fds) {
-    size_t count = page_server->count;
+/* Returns false once it is told to stop, and all that CRIU sent before is taken. */
+static bool serve_once(struct page_server *server, struct pollfd *fds) {
+    size_t count = server->count;
     for (size_t i = 0; i < count; i++)
-        fds[i] = (struct pollfd){page_server->targets[i].faults, POLLIN, 0};
-    fds[count] = (struct pollfd){MAX(page_server->listener, page_server->connection), POLLIN, 0};
-    fds[count + 1] = (struct pollfd){page_server->bell, POLLIN, 0};
+        fds[i] = (struct pollfd){server->targets[i].faults, POLLIN, 0};
+    fds[count] = (struct pollfd){MAX(server->listener, server->connection), POLLIN, 0};
+    fds[count + 1] = (struct pollfd){server->stop_event, POLLIN, 0};
     if (poll(fds, count + 2, -1) < 0 && errno != EINTR) {
-        note(page_server, fail_errno(errno, "cannot wait for CRIU"));
-        close_pointed(&page_server->connection);
+        note(server, fail_errno(errno, "cannot wait for CRIU"));
+        close_pointed(&server->connection);
         return false;
     }
 
     if (fds[count].revents) {
-        (page_server->listener >= 0 ? take_connection : take_process)(page_server);
+        (server->listener >= 0 ? take_connection : take_process)(server);
         return true;
     }
     for (size_t i = 0; i < count; i++)
         if (fds[i].revents) {
-            note(page_server, expect_fault(&page_server->targets[i]));
-            fill(&page_server->targets[i]);
+            note(server, expect_fault(&server->targets[i]));
+            fill(&server->targets[i]);
         }
     return !fds[count + 1].revents;
 }
 
-static int load_targets(struct page_server *page_server) {
+static int load_targets(struct page_server *server) {
     size_t i;
     const json_t *memory;
-    json_array_foreach(page_server->memories, i, memory) {
+    json_array_foreach(server->memories, i, memory) {
         pid_t pid = (pid_t)json_integer_value(json_object_get(memory, "pid"));
         if (!pid)
             continue;
-        struct target *target = &page_server->targets[page_server->count++];
-        *target = (struct target){.page_server = page_server, .pid = pid, .faults = -1};
-        TRY(pages_load(page_server->snapshot, memory, &target->pages));
+        struct target *target = &server->targets[server->count++];
+        *target = (struct target){.server = server, .pid = pid, .faults = -1};
+        TRY(pages_load(server->snapshot, memory, &target->pages));
     }
     return 0;
 }
 
 static void *run(void *context) {
-    struct page_server *page_server = context;
-    note(page_server, load_targets(page_server));
-    AUTO_FREE struct pollfd *fds = allocate(page_server->count + 2, sizeof *fds);
-    while (serve_once(page_server, fds))
+    struct page_server *server = context;
+    note(server, load_targets(server));
+    AUTO_FREE struct pollfd *fds = allocate(server->count + 2, sizeof *fds);
+    while (serve_once(server, fds))
         continue;
-    for (struct target *target = page_server->targets;
-         target < page_server->targets + page_server->count; target++)
+    for (struct target *target = server->targets; target < server->targets + server->count;
+         target++)
         if (target->faults >= 0)
             fill(target);
         else if (!target->filled)
-            note(page_server, fail(OUTCOME_FAILED, "CRIU never asked for the memory of process %d",
-                                   target->pid));
+            note(server, fail(OUTCOME_FAILED, "CRIU never asked for the memory of process %d",
+                              target->pid));
     return NULL;
 }
 
-static int listen_in(struct page_server *page_server, int folder) {
+static int listen_in(struct page_server *server, int folder) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     (void)snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" SOCKET_NAME,
                    folder);
-    page_server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (page_server->listener < 0 ||
-        setsockopt(page_server->listener, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
-        bind(page_server->listener, (struct sockaddr *)&address, sizeof address) < 0 ||
-        listen(page_server->listener, 1) < 0)
+    server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (server->listener < 0 ||
+        setsockopt(server->listener, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
+        bind(server->listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(server->listener, 1) < 0)
         return fail_errno(errno, "cannot listen for CRIU");
     return 0;
 }
 
 int page_server_start(struct snapshot *snapshot, const json_t *section, int work_folder,
-                      struct page_server **ret_page_server) {
+                      struct page_server **ret_server) {
     const json_t *memories = json_object_get(section, "memories");
-    CLEANUP(page_server_free) struct page_server *page_server = allocate(1, sizeof *page_server);
-    *page_server =
+    CLEANUP(page_server_free) struct page_server *server = allocate(1, sizeof *server);
+    *server =
         (struct page_server){.snapshot = snapshot,
                              .memories = memories,
                              .targets = allocate(json_array_size(memories), sizeof(struct target)),
                              .listener = -1,
                              .connection = -1};
-    page_server->bell = eventfd(0, EFD_CLOEXEC);
-    if (page_server->bell < 0)
+    server->stop_event = eventfd(0, EFD_CLOEXEC);
+    if (server->stop_event < 0)
         return fail_errno(errno, "cannot listen for CRIU");
-    TRY(listen_in(page_server, work_folder));
-    TRY(thread_start(&page_server->thread, run, page_server));
-    page_server->running = true;
-    *ret_page_server = TAKE(page_server);
+    TRY(listen_in(server, work_folder));
+    TRY(thread_start(&server->thread, run, server));
+    server->running = true;
+    *ret_server = TAKE(server);
     return 0;
 }
 
-static void join(struct page_server *page_server) {
-    if (!page_server->running)
+static void join(struct page_server *server) {
+    if (!server->running)
         return;
-    (void)eventfd_write(page_server->bell, 1);
-    pthread_join(page_server->thread, NULL);
-    page_server->running = false;
+    (void)eventfd_write(server->stop_event, 1);
+    pthread_join(server->thread, NULL);
+    server->running = false;
 }
 
-int page_server_finish(struct page_server *page_server) {
-    join(page_server);
-    if (page_server->result == 0)
+int page_server_finish(struct page_server *server) {
+    join(server);
+    if (server->result == 0)
         return 0;
-    close_pointed(&page_server->connection);
-    return fail(-page_server->result, "%s", page_server->text);
+    close_pointed(&server->connection);
+    return fail(-server->result, "%s", server->text);
 }
 
-void page_server_free(struct page_server **page_server) {
-    struct page_server *freed = TAKE(*page_server);
+void page_server_free(struct page_server **server) {
+    struct page_server *freed = TAKE(*server);
     if (!freed)
         return;
     freed->stopping = true;
@@ -294,7 +294,7 @@ void page_server_free(struct page_server **page_server) {
         pages_free(&freed->targets[i].pages);
     close_pointed(&freed->listener);
     close_pointed(&freed->connection);
-    close_pointed(&freed->bell);
+    close_pointed(&freed->stop_event);
     free(freed->targets);
     free(freed);
 }

@@ -1,5 +1,4 @@
-/* A pagemap of CRIU's image: which pages of a process, or of shared memory, its pages file holds.
- */
+/* A pagemap of CRIU's image: which pages of a process or of shared memory are in its file. */
 #pragma once
 
 #include "common/base/chunk.h"

@@ -88,19 +88,19 @@ int pages_load(struct snapshot *snapshot, const json_t *memory, struct pages *pa
     return snapshot_hashes(snapshot, &windows, pages->hashes);
 }
 
-struct pouring {
+struct copy_out {
     struct snapshot *snapshot;
     const struct pages *pages;
     const struct page_sink *sink;
     atomic_size_t next;
 };
 
-static bool is_chosen(const struct pouring *job, const struct page_run *run) {
+static bool is_chosen(const struct copy_out *job, const struct page_run *run) {
     enum page_choice choice = job->sink->choice;
     return choice == PAGES_ALL || (choice == PAGES_LAZY) == page_run_is_lazy(run);
 }
 
-static bool is_wanted(const struct pouring *job, size_t window) {
+static bool is_wanted(const struct copy_out *job, size_t window) {
     struct page_walk walk = page_walk(&job->pages->map, window, 1);
     for (struct page_run part; page_walk_next(&walk, &part);)
         if (is_chosen(job, &part))
@@ -109,7 +109,7 @@ static bool is_wanted(const struct pouring *job, size_t window) {
 }
 
 /* How many wanted windows lie side by side in memory, from `first` on. */
-static size_t batch_length(const struct pouring *job, size_t first, size_t most) {
+static size_t batch_length(const struct copy_out *job, size_t first, size_t most) {
     const struct window *windows = job->pages->map.windows + first;
     size_t count = 0;
     while (count < most && windows[count].address == windows->address + count * CHUNK_SIZE &&
@@ -118,7 +118,7 @@ static size_t batch_length(const struct pouring *job, size_t first, size_t most)
     return count;
 }
 
-static int copy_out_batch(const struct pouring *job, size_t first, size_t count, char *buffer) {
+static int copy_out_batch(const struct copy_out *job, size_t first, size_t count, char *buffer) {
     const struct hash *hashes = job->pages->hashes + first;
     TRY(snapshot_read_unchecked(job->snapshot, hashes, count, buffer, NULL));
     for (size_t i = 0; i < count; i++)
@@ -132,7 +132,7 @@ static int copy_out_batch(const struct pouring *job, size_t first, size_t count,
     return 0;
 }
 
-static int copy_out_shares(struct pouring *job) {
+static int copy_out_shares(struct copy_out *job) {
     AUTO_FREE char *buffer = must(aligned_alloc(PAGE_BYTES, BATCH * CHUNK_SIZE));
     size_t total = job->pages->map.window_count;
     for (size_t next; (next = atomic_fetch_add(&job->next, SHARE)) < total;)
@@ -146,7 +146,7 @@ static int copy_out_shares(struct pouring *job) {
 
 static int copy_out_some(void *context, unsigned worker) {
     (void)worker;
-    struct pouring *job = context;
+    struct copy_out *job = context;
     int result = copy_out_shares(job);
     if (result < 0)
         job->next = job->pages->map.window_count;
@@ -158,5 +158,5 @@ int pages_copy_out(struct snapshot *snapshot, const struct pages *pages,
     size_t threads = MIN(cpu_count(), THREADS_MAX);
     return run_parallel((unsigned)MIN(howmany(pages->map.window_count, SHARE), threads),
                         copy_out_some,
-                        &(struct pouring){.snapshot = snapshot, .pages = pages, .sink = sink});
+                        &(struct copy_out){.snapshot = snapshot, .pages = pages, .sink = sink});
 }

@@ -21,7 +21,7 @@ void pages_free(struct pages *pages);
 int pages_save(struct pages *pages, int fd, struct store_writer *writer, struct blob *ret_windows);
 
 /* Leaves to CRIU the pages that several processes have in common, since only a fork can share them
- * again. A filler would give each process its own copy. */
+ * again. The page server would give each process its own copy. */
 int pages_keep_shared(struct pages *all, size_t count);
 
 /* From an item of the image's "memories". */

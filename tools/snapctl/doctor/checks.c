@@ -30,9 +30,9 @@ void doctor_free(struct doctor *doctor) {
     free(doctor->findings);
 }
 
-void check_library(struct doctor *doctor) {
+void doctor_check_library(struct doctor *doctor) {
     char path[PATH_MAX];
-    bool usable = library_find(path) == 0 && library_check_path(path) == 0;
+    bool usable = preload_find_library(path) == 0 && preload_check_path(path) == 0;
     doctor_note(doctor, "library", usable ? VERDICT_OK : VERDICT_FAIL,
                 "install with `meson install`, and move bin and lib only together", "%s",
                 usable ? path : failure_text());
@@ -54,7 +54,7 @@ static const struct file_system {
     {0, "an unknown file system", ""},
 };
 
-int find_existing(char *path, struct statfs *ret_status) {
+int doctor_find_existing(char *path, struct statfs *ret_status) {
     while (statfs(path, ret_status) < 0) {
         if (errno != ENOENT)
             return -errno;
@@ -78,7 +78,7 @@ static int look_at_snapshots(struct doctor *doctor, const char *path) {
     return store_list(store, note_unreadable, doctor, &infos, &count);
 }
 
-void check_store(struct doctor *doctor, const char *path) {
+void doctor_check_store(struct doctor *doctor, const char *path) {
     static const char remedy[] = "choose another folder with GPUSNAP_STORE or --store";
     if (look_at_snapshots(doctor, path) < 0) {
         doctor_note(doctor, "store", VERDICT_FAIL, remedy, "%s", failure_text());
@@ -86,7 +86,7 @@ void check_store(struct doctor *doctor, const char *path) {
     }
     AUTO_FREE char *folder = must(strdup(path));
     struct statfs status;
-    int error = -find_existing(folder, &status);
+    int error = -doctor_find_existing(folder, &status);
     if (!error && faccessat(AT_FDCWD, folder, W_OK | X_OK, AT_EACCESS) < 0)
         error = errno;
     if (error) {
@@ -106,7 +106,7 @@ void check_store(struct doctor *doctor, const char *path) {
                 size_text(free_bytes).text, system->name, system->caveat);
 }
 
-void check_huge_pages(struct doctor *doctor) {
+void doctor_check_huge_pages(struct doctor *doctor) {
     char modes[128] = "";
     AUTO_CLOSE int fd = open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY | O_CLOEXEC);
     (void)pread_all(fd, modes, sizeof modes - 1, 0);

@@ -30,16 +30,17 @@ __attribute__((format(printf, 5, 6))) void doctor_note(struct doctor *doctor, co
                                                        const char *detail_format, ...);
 void doctor_free(struct doctor *doctor);
 
-void check_library(struct doctor *doctor);
-void check_store(struct doctor *doctor, const char *path);
-void check_huge_pages(struct doctor *doctor);
+void doctor_check_library(struct doctor *doctor);
+void doctor_check_store(struct doctor *doctor, const char *path);
+void doctor_check_huge_pages(struct doctor *doctor);
 
 /* The driver, its GPUs and the arena; and unless `stored` is NULL, whether they suit it. */
-void check_gpus(struct doctor *doctor, const struct stored *stored);
+void doctor_check_gpus(struct doctor *doctor, const struct stored *stored);
 
-/* How bytes would get from the store to each GPU. Call it after cufile_prepare() and check_gpus().
+/* How bytes would get from the store to each GPU. Call it after cufile_prepare() and
+ * doctor_check_gpus().
  */
-void check_io_paths(struct doctor *doctor, const char *store_path, enum reading reading);
+void doctor_check_io_paths(struct doctor *doctor, const char *store_path, enum reading reading);
 
 enum cufile_reach {
     CUFILE_ABSENT,
@@ -49,13 +50,14 @@ enum cufile_reach {
     CUFILE_DIRECT,
 };
 
-struct ways {
+struct io_support {
     enum reading reading;
     enum cufile_reach cufile;
 };
 
-void check_io_path(struct doctor *doctor, int ordinal, struct ways ways, struct attachment gpu,
-                   const struct attachment *drive); /* NULL for a store in RAM */
+void doctor_check_io_path(struct doctor *doctor, int ordinal, struct io_support io_support,
+                          struct attachment gpu,
+                          const struct attachment *drive); /* NULL for a store in RAM */
 
 /* Shortens a path to the part of it that exists. Returns 0 or a negative errno. */
-int find_existing(char *path, struct statfs *ret_status);
+int doctor_find_existing(char *path, struct statfs *ret_status);

@@ -1,3 +1,4 @@
+/* The checks of the driver, its GPUs and the arena. */
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -140,7 +141,7 @@ static void check_fit(struct doctor *doctor, unsigned version, const struct stor
                 cuda_version_text(version).text);
 }
 
-void check_gpus(struct doctor *doctor, const struct stored *stored) {
+void doctor_check_gpus(struct doctor *doctor, const struct stored *stored) {
     /* Before cuInit: if snapctl itself runs under the library, that takes the arena. */
     struct arena arena;
     bool reservable = find_arena(stored, &arena) == 0 && reserve_addresses(arena) == 0;

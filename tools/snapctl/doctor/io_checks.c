@@ -1,3 +1,4 @@
+/* The checks of the I/O path from the store to each GPU. */
 #include <linux/magic.h>
 #include <sys/stat.h>
 
@@ -49,23 +50,23 @@ static enum cufile_reach find_reach(enum reading reading) {
     return reach;
 }
 
-static const char *describe_paths(struct ways ways, bool in_ram) {
-    if (ways.reading == READING_CUFILE)
+static const char *describe_paths(struct io_support io_support, bool in_ram) {
+    if (io_support.reading == READING_CUFILE)
         return "all packs through cuFile, as GPUSNAP_IO says";
     if (in_ram)
         return "from RAM, through pinned buffers";
-    if (ways.reading == READING_CACHED)
+    if (io_support.reading == READING_CACHED)
         return "all packs through the page cache, as GPUSNAP_IO says";
-    if (ways.reading == READING_DIRECT)
+    if (io_support.reading == READING_DIRECT)
         return "all packs by O_DIRECT, as GPUSNAP_IO says";
     return "cold packs by O_DIRECT, and warm ones through the page cache";
 }
 
-void check_io_path(struct doctor *doctor, int ordinal, struct ways ways, struct attachment gpu,
-                   const struct attachment *drive) {
-    AUTO_FREE char *paths =
-        text_format("%d: %s; %s", ordinal, describe_paths(ways, !drive), reach_texts[ways.cufile]);
-    if (ways.reading == READING_CUFILE && ways.cufile <= CUFILE_BROKEN) {
+void doctor_check_io_path(struct doctor *doctor, int ordinal, struct io_support io_support,
+                          struct attachment gpu, const struct attachment *drive) {
+    AUTO_FREE char *paths = text_format("%d: %s; %s", ordinal, describe_paths(io_support, !drive),
+                                        reach_texts[io_support.cufile]);
+    if (io_support.reading == READING_CUFILE && io_support.cufile <= CUFILE_BROKEN) {
         doctor_note(doctor, "route", VERDICT_FAIL,
                     "unset GPUSNAP_IO; `snapctl restore` says what cuFile lacks", "%s", paths);
         return;
@@ -83,16 +84,18 @@ void check_io_path(struct doctor *doctor, int ordinal, struct ways ways, struct 
 }
 
 /* Other checks report a store or a GPU that cannot be looked at. */
-void check_io_paths(struct doctor *doctor, const char *store_path, enum reading reading) {
+void doctor_check_io_paths(struct doctor *doctor, const char *store_path, enum reading reading) {
     AUTO_FREE char *folder = must(strdup(store_path));
     struct statfs system;
     struct stat status;
     struct gpus gpus;
-    if (find_existing(folder, &system) < 0 || stat(folder, &status) < 0 || gpus_read(&gpus) < 0)
+    if (doctor_find_existing(folder, &system) < 0 || stat(folder, &status) < 0 ||
+        gpus_read(&gpus) < 0)
         return;
     struct attachment drive = attachment_of_drive(SYSFS, status.st_dev);
-    struct ways ways = {reading, find_reach(reading)};
+    struct io_support io_support = {reading, find_reach(reading)};
     for (size_t i = 0; i < gpus.count; i++)
-        check_io_path(doctor, (int)i, ways, attachment_of_gpu(SYSFS, gpus.items[i].bus),
-                      system.f_type == TMPFS_MAGIC ? NULL : &drive);
+        doctor_check_io_path(doctor, (int)i, io_support,
+                             attachment_of_gpu(SYSFS, gpus.items[i].bus),
+                             system.f_type == TMPFS_MAGIC ? NULL : &drive);
 }

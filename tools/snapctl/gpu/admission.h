@@ -1,11 +1,11 @@
-/* Restores that each took a part of the GPU memory that they need would all fail, so they take
- * turns, in the order in which they came. */
+/* Restores that each took a part of the GPU memory that they need would all fail, so they are
+ * admitted one at a time, in the order in which they came. */
 #pragma once
 
 #include <stdint.h>
 
 #define TURN_FILE "/run/gpusnap.turn"
 
-/* Waits for as long as others' turns keep ending. Closing the descriptor ends the turn, or the wait
- * if this fails. It is -1 for a user who cannot reach the file. */
-int admission_wait(const char *path, uint64_t timeout_ms, int *ret_turn);
+/* Waits for as long as other restores keep ending. Closing the descriptor admits the next, or ends
+ * the wait if this fails. It is -1 for a user who cannot reach the file. */
+int admission_wait(const char *path, uint64_t timeout_ms, int *ret_lock);

@@ -16,12 +16,12 @@ struct pairing {
     const struct gpus *here;
     bool taken[CONTROL_GPUS_MAX]; /* for each of `here` */
     struct gpus known;
-    struct seat {
+    struct source {
         bool used;
         uint64_t needed_bytes;
         const struct gpu *target;
-    } seats[CONTROL_GPUS_MAX]; /* for each of `known` */
-    size_t share_seats[SHARES_MAX];
+    } sources[CONTROL_GPUS_MAX]; /* for each of `known` */
+    size_t share_sources[SHARES_MAX];
 };
 
 struct identity {
@@ -114,10 +114,10 @@ static int read_share(struct pairing *pairing, size_t member, json_t *json,
     const struct gpu *gpu = gpu_named(&pairing->known, uuid);
     if (!gpu)
         return fail(OUTCOME_REFUSED, "it was dumped on %s, which snapctl could not see", uuid);
-    size_t seat = pairing->share_seats[placement->share_count] =
+    size_t source = pairing->share_sources[placement->share_count] =
         (size_t)(gpu - pairing->known.items);
-    pairing->seats[seat].used = true;
-    pairing->seats[seat].needed_bytes += (uint64_t)needed_bytes;
+    pairing->sources[source].used = true;
+    pairing->sources[source].needed_bytes += (uint64_t)needed_bytes;
     placement->shares[placement->share_count++] = (struct share){
         .member = member, .known_as = (uint64_t)device, .needed_bytes = (uint64_t)needed_bytes};
     return 0;
@@ -133,18 +133,18 @@ static int read_members(struct pairing *pairing, const json_t *members,
     return 0;
 }
 
-/* Gives a target to each seat that lacks one, among the used seats or among the others. */
+/* Gives a target to each source GPU that lacks one, among the used ones or among the others. */
 static void pair_by(struct pairing *pairing, bool used, const struct choice *choice,
                     bool (*suits)(const struct gpu *, const struct gpu *)) {
     for (size_t i = 0; i < pairing->known.count; i++) {
-        struct seat *seat = &pairing->seats[i];
-        for (size_t k = 0; k < choice->count && seat->used == used && !seat->target; k++) {
+        struct source *source = &pairing->sources[i];
+        for (size_t k = 0; k < choice->count && source->used == used && !source->target; k++) {
             const struct gpu *gpu = choice->gpus[k];
             bool *taken = &pairing->taken[gpu - pairing->here->items];
             if (!*taken && suits(&pairing->known.items[i], gpu) &&
-                seat->needed_bytes <= gpu->bytes) {
+                source->needed_bytes <= gpu->bytes) {
                 *taken = true;
-                seat->target = gpu;
+                source->target = gpu;
             }
         }
     }
@@ -155,17 +155,17 @@ static void pair(struct pairing *pairing, bool used, const struct choice *choice
     pair_by(pairing, used, choice, is_same_model);
 }
 
-static int refuse_seat(const struct gpu *old, const struct seat *seat,
-                       const struct choice *allowed) {
+static int refuse_source(const struct gpu *old, const struct source *source,
+                         const struct choice *allowed) {
     const struct gpu *alike = NULL;
     for (size_t i = 0; i < allowed->count && !alike; i++)
         alike = is_same_model(old, allowed->gpus[i]) ? allowed->gpus[i] : NULL;
     if (!alike)
         return fail(OUTCOME_REFUSED, "it was dumped on %s, and needs that model; this is %s",
                     identity(old).text, identity(allowed->gpus[0]).text);
-    if (seat->needed_bytes > alike->bytes)
+    if (source->needed_bytes > alike->bytes)
         return fail(OUTCOME_REFUSED, "it needs %s of GPU memory, and %s has %s",
-                    size_text(seat->needed_bytes).text, identity(alike).text,
+                    size_text(source->needed_bytes).text, identity(alike).text,
                     size_text(alike->bytes).text);
     return fail(OUTCOME_REFUSED, "it uses several GPUs, and none is left to stand in for %s",
                 identity(old).text);
@@ -183,11 +183,11 @@ static void note_caveat(const struct gpu *old, const struct gpu *new, struct pla
 static int write_moves(const struct pairing *pairing, struct gpu_moves *moves) {
     bool any_moves = false, a_used_one_moves = false;
     for (size_t i = 0; i < pairing->known.count; i++) {
-        const struct gpu *old = &pairing->known.items[i], *new = pairing->seats[i].target;
+        const struct gpu *old = &pairing->known.items[i], *new = pairing->sources[i].target;
         if (!new)
             continue;
         any_moves |= !is_same_gpu(old, new);
-        a_used_one_moves |= !is_same_gpu(old, new) && pairing->seats[i].used;
+        a_used_one_moves |= !is_same_gpu(old, new) && pairing->sources[i].used;
         moves->pairs[moves->count].from = old->uuid;
         moves->pairs[moves->count++].to = new->uuid;
     }
@@ -218,12 +218,12 @@ int gpus_choose(const struct gpus *here, const json_t *metadata, const char *dev
     pair(&pairing, false, &all);
 
     for (size_t i = 0; i < ret_placement->share_count; i++) {
-        const struct gpu *old = &pairing.known.items[pairing.share_seats[i]];
-        const struct seat *seat = &pairing.seats[pairing.share_seats[i]];
-        if (!seat->target)
-            return refuse_seat(old, seat, &allowed);
-        ret_placement->shares[i].device = seat->target->device;
-        note_caveat(old, seat->target, ret_placement);
+        const struct gpu *old = &pairing.known.items[pairing.share_sources[i]];
+        const struct source *source = &pairing.sources[pairing.share_sources[i]];
+        if (!source->target)
+            return refuse_source(old, source, &allowed);
+        ret_placement->shares[i].device = source->target->device;
+        note_caveat(old, source->target, ret_placement);
     }
     return write_moves(&pairing, &ret_placement->moves);
 }

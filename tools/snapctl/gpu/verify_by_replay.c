@@ -30,9 +30,9 @@ int verify_by_replay_main(void) {
 
 int verify_by_replay(const char *id, const char *store) {
     char library[PATH_MAX];
-    TRY(library_find(library));
-    TRY(library_preload(library));
-    TRY(launch_set_restore(id, store));
+    TRY(preload_find_library(library));
+    TRY(preload_library(library));
+    TRY(preload_set_restore(id, store));
     (void)unsetenv("GPUSNAP_LOG"); /* so that only what went wrong is said */
 
     (void)signal(SIGCHLD, SIG_DFL); /* if it was left ignored, the status would be lost */

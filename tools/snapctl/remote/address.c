@@ -104,7 +104,7 @@ static bool names_a_secret(const char *name, size_t length) {
 }
 
 /* Puts one star in place of so many bytes. */
-static void blot(char *start, size_t length) {
+static void mask(char *start, size_t length) {
     *start = '*';
     memmove(start + 1, start + length, strlen(start + length) + 1);
 }
@@ -115,7 +115,7 @@ static void hide(char *text, const char *secret, size_t length) {
         piece = MIN(strcspn(secret + at, "'\"\\"), length - at);
         for (char *found; piece >= SECRET_LENGTH_MIN &&
                           (found = memmem(text, strlen(text), secret + at, piece));)
-            blot(found, piece);
+            mask(found, piece);
     }
 }
 
@@ -125,10 +125,10 @@ static void hide_in_urls(char *text) {
         url += strlen("://");
         char *at = memrchr(url, '@', strcspn(url, "/ \""));
         if (at && at > url)
-            blot(url, (size_t)(at - url));
+            mask(url, (size_t)(at - url));
         char *query = url + strcspn(url, "? \"");
         if (*query == '?' && strcspn(query + 1, " \""))
-            blot(query + 1, strcspn(query + 1, " \""));
+            mask(query + 1, strcspn(query + 1, " \""));
     }
 }
 

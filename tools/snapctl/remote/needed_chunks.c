@@ -5,7 +5,8 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
-static int add_level(struct snapshot *snapshot, const struct blob *level, struct needs *needs) {
+static int add_level(struct snapshot *snapshot, const struct blob *level,
+                     struct needed_chunks *needs) {
     size_t count = chunk_count(level->size);
     AUTO_FREE struct hash *hashes = allocate(count, sizeof *hashes);
     TRY(snapshot_hashes(snapshot, level, hashes));
@@ -21,13 +22,14 @@ static int add_level(struct snapshot *snapshot, const struct blob *level, struct
     return 0;
 }
 
-static int add_blob(struct snapshot *snapshot, struct blob level, struct needs *needs) {
+static int add_blob(struct snapshot *snapshot, struct blob level, struct needed_chunks *needs) {
     for (; level.size > CHUNK_SIZE; level = blob_list(&level))
         TRY(add_level(snapshot, &level, needs));
     return level.size ? add_level(snapshot, &level, needs) : 0;
 }
 
-static int add_log(struct snapshot *snapshot, const struct blob *blob, struct needs *needs) {
+static int add_log(struct snapshot *snapshot, const struct blob *blob,
+                   struct needed_chunks *needs) {
     CLEANUP(log_free) struct log log = {0};
     TRY(log_read_blob(snapshot, blob, &log));
     for (size_t i = 0; i < log.count; i++)
@@ -37,7 +39,7 @@ static int add_log(struct snapshot *snapshot, const struct blob *blob, struct ne
 
 struct search {
     struct snapshot *snapshot;
-    struct needs *needs;
+    struct needed_chunks *needs;
 };
 
 static int add_found(void *context, const struct blob *blob) {
@@ -45,7 +47,7 @@ static int add_found(void *context, const struct blob *blob) {
     return add_blob(search->snapshot, *blob, search->needs);
 }
 
-int needs_find(struct snapshot *snapshot, struct needs *needs) {
+int needed_chunks_find(struct snapshot *snapshot, struct needed_chunks *needs) {
     const struct snapshot_info *info = snapshot_info(snapshot);
     TRY(add_log(snapshot, &info->log, needs));
     if (info->kind != SNAPSHOT_PROCESS)
@@ -62,6 +64,6 @@ int needs_find(struct snapshot *snapshot, struct needs *needs) {
     return add_blob(snapshot, info->metadata, needs);
 }
 
-void needs_free(struct needs *needs) {
+void needed_chunks_free(struct needed_chunks *needs) {
     index_free(&needs->index);
 }

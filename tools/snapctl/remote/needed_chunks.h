@@ -6,10 +6,10 @@
 /* Start from {0}, and free it whatever the result. Each distinct chunk but that of zeros is in
  * `index.locations` once, in the order of its first use. Its `pack` numbers the blob of that use.
  */
-struct needs {
+struct needed_chunks {
     struct index index;
     uint32_t blob_count;
 };
 
-int needs_find(struct snapshot *snapshot, struct needs *needs);
-void needs_free(struct needs *needs);
+int needed_chunks_find(struct snapshot *snapshot, struct needed_chunks *needs);
+void needed_chunks_free(struct needed_chunks *needs);

@@ -204,7 +204,7 @@ static bool packs_are_there(const struct pull *pull) {
 }
 
 /* A listing takes time, and so may show a snapshot without what was pushed just before it. */
-static int survey(struct pull *pull, struct store *store, uint64_t id) {
+static int find_missing(struct pull *pull, struct store *store, uint64_t id) {
     struct remote *remote = pull->remote;
     if (!remote_find(remote, REMOTE_MAP, id))
         TRY(remote_list(remote));
@@ -222,8 +222,8 @@ static int survey(struct pull *pull, struct store *store, uint64_t id) {
 }
 
 /* A process that is suspended in the damaged copy has its packs open, so those are what must be
- * mended. Only packs that a snapshot names can give their chunks. */
-static int mend_in_place(struct pull *pull, struct store *store, struct snapshot_info *info) {
+ * repaired. Only packs that a snapshot names can give their chunks. */
+static int repair_in_place(struct pull *pull, struct store *store, struct snapshot_info *info) {
     struct snapshot_info donor = *info;
     donor.for_dump = true; /* never listed, and swept up if we are killed */
     TRY(store_writer_publish(pull->writer, &donor));
@@ -239,13 +239,13 @@ static int mend_in_place(struct pull *pull, struct store *store, struct snapshot
 static int replace_local(struct pull *pull, struct store *store, struct snapshot_info *info) {
     int result = store_forget(store, info->id);
     if (result == -OUTCOME_REFUSED)
-        return mend_in_place(pull, store, info);
+        return repair_in_place(pull, store, info);
     TRY(result);
     return store_writer_import(pull->writer, info);
 }
 
-int receive_snapshot(struct remote *remote, struct store *store, const char *store_path,
-                     struct phases *phases, struct snapshot_info *info) {
+int pull_snapshot(struct remote *remote, struct store *store, const char *store_path,
+                  struct phases *phases, struct snapshot_info *info) {
     CLEANUP(pull_free) struct pull pull = {.remote = remote, .arrivals = TMPDIR_INIT};
     TRY(staging_open_for_pull(&pull.arrivals, store_path, info->id, remote->rclone.timeout_ms));
     int local = check_local(store, info->id, info);
@@ -255,7 +255,7 @@ int receive_snapshot(struct remote *remote, struct store *store, const char *sto
         print_warning("the store's own copy of %s is to be replaced: %s", info->id, failure_text());
     pull.arrivals.lasts = faccessat(pull.arrivals.fd, "packs", F_OK, 0) == 0;
 
-    TRY(survey(&pull, store, remote_id_of(info)));
+    TRY(find_missing(&pull, store, remote_id_of(info)));
     phases_end(phases, "survey");
     TRY(fetch_loads(&pull, store_path));
     phases_end(phases, "transfer");

@@ -21,7 +21,7 @@
 struct push {
     struct remote *remote;
     struct snapshot *snapshot;
-    struct needs needs;
+    struct needed_chunks needs;
     struct row *map;   /* for each need; zeros while the remote lacks it */
     struct row *added; /* what it lacks, pack by pack */
     size_t added_count;
@@ -31,11 +31,11 @@ struct push {
     uint64_t total_bytes;
     _Atomic uint64_t packed_bytes; /* both before any codec */
     atomic_size_t next;
-    size_t wave_end;
+    size_t batch_end;
 };
 
 static void push_free(struct push *push) {
-    needs_free(&push->needs);
+    needed_chunks_free(&push->needs);
     free(push->map);
     free(push->added);
     free(push->starts);
@@ -126,7 +126,7 @@ static int stage_some(void *context, unsigned worker) {
     AUTO_FREE char *bytes = allocate(REMOTE_PACK_CHUNKS, CHUNK_SIZE);
     AUTO_FREE void *chunk = allocate(1, CHUNK_SIZE); /* a codec wants it aligned */
     int result = 0;
-    for (size_t i; result == 0 && (i = push->next++) < push->wave_end;) {
+    for (size_t i; result == 0 && (i = push->next++) < push->batch_end;) {
         result = staging_check_interruption();
         if (result == 0)
             result = stage_pack(push, i, bytes, chunk);
@@ -134,12 +134,12 @@ static int stage_some(void *context, unsigned worker) {
             progress_show("Packing", push->packed_bytes, push->total_bytes);
     }
     if (result < 0)
-        push->next = push->wave_end;
+        push->next = push->batch_end;
     return result;
 }
 
 /* All the rest, unless that would take over half the room on a disk that a program may be using. */
-static size_t end_of_wave(const struct push *push, size_t first) {
+static size_t end_of_batch(const struct push *push, size_t first) {
     uint64_t chunks = folder_space(push->remote->staging.fd) / 2 / CHUNK_SIZE;
     size_t end = first + 1;
     while (end < push->pack_count && push->starts[end + 1] - push->starts[first] <= chunks)
@@ -149,18 +149,18 @@ static size_t end_of_wave(const struct push *push, size_t first) {
 
 static int send_packs(struct push *push, uint64_t *ret_bytes) {
     *ret_bytes = 0;
-    for (size_t first = 0; first < push->pack_count; first = push->wave_end) {
+    for (size_t first = 0; first < push->pack_count; first = push->batch_end) {
         push->next = first;
-        push->wave_end = end_of_wave(push, first);
-        size_t count = push->wave_end - first, threads = MIN(cpu_count(), THREADS_MAX);
+        push->batch_end = end_of_batch(push, first);
+        size_t count = push->batch_end - first, threads = MIN(cpu_count(), THREADS_MAX);
         TRY(run_parallel((unsigned)MIN(count, threads), stage_some, push));
 
         struct gauge gauge = {"Pushing", .start_bytes = *ret_bytes};
-        for (size_t i = first; i < push->wave_end; i++)
+        for (size_t i = first; i < push->batch_end; i++)
             *ret_bytes += push->packs[i].size;
         gauge.total_bytes = *ret_bytes + push->total_bytes - push->packed_bytes;
         TRY(remote_send(push->remote, push->packs + first, count, gauge));
-        for (size_t i = first; i < push->wave_end; i++)
+        for (size_t i = first; i < push->batch_end; i++)
             (void)unlinkat(push->remote->staging.fd,
                            remote_name(REMOTE_PACK, push->packs[i].id).text, 0);
     }
@@ -203,9 +203,9 @@ static int send_info(struct remote *remote, const struct snapshot_info *info) {
 
 /* Returns 1 if the snapshot's own map is there, with all that it names. Only tables say what need
  * not be sent: a map may have arrived without its table, and later pushes read no other's map. */
-static int survey(struct push *push, uint64_t id) {
+static int find_missing(struct push *push, uint64_t id) {
     const struct remote *remote = push->remote;
-    TRY(needs_find(push->snapshot, &push->needs));
+    TRY(needed_chunks_find(push->snapshot, &push->needs));
     push->map = allocate(push->needs.index.count, sizeof *push->map);
     for (size_t i = 0; i < remote->file_count; i++)
         if (remote->files[i].kind == REMOTE_TABLE)
@@ -217,12 +217,12 @@ static int survey(struct push *push, uint64_t id) {
     return read_existing(push, map);
 }
 
-int send_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,
+int push_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,
                   struct snapshot_info *ret_info) {
     CLEANUP(push_free) struct push push = {.remote = remote, .snapshot = snapshot};
     struct snapshot_info info = *snapshot_info(snapshot);
     info.for_suspend = false; /* no process will replace it there */
-    int is_mapped = survey(&push, remote_id_of(&info));
+    int is_mapped = find_missing(&push, remote_id_of(&info));
     TRY(is_mapped);
     phases_end(phases, "survey");
     TRY(send_packs(&push, &info.stored_bytes));

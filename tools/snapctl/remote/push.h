@@ -6,5 +6,5 @@
 #include "tools/snapctl/remote/remote.h"
 
 /* The remote must have been opened for this snapshot. Gives it as the remote lists it. */
-int send_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,
+int push_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,
                   struct snapshot_info *ret_info);

@@ -39,8 +39,8 @@ static const char *const dropped_settings[] = {
     "HASH_FILTER",
 };
 
-/* rclone ends with one status for most errors, so only its words tell which may pass. */
-static const char *const passing_troubles[] = {
+/* rclone ends with one status for most errors, so only its message tells which are transient. */
+static const char *const transient_errors[] = {
     "connection refused", "connection reset",   "broken pipe",       "no such host",
     "unreachable",        "no route to host",   "i/o timeout",       "timeout awaiting",
     "handshake timeout",  "deadline exceeded",  "dial tcp",          ": EOF",
@@ -60,8 +60,8 @@ struct run {
     pid_t pid;
     struct stream output, log;
     uint64_t work, progress_ns; /* a sum that moves when rclone does, and when it last did */
-    char *complaint;
-    int complaint_rank;
+    char *message;
+    int message_rank;
 };
 
 /* Given a moment, it deletes the files that it has half written. */
@@ -81,7 +81,7 @@ static void run_end(struct run *run) {
     close_pointed(&run->log.fd);
     free(run->output.text);
     free(run->log.text);
-    free(run->complaint);
+    free(run->message);
     progress_clear();
 }
 
@@ -131,10 +131,10 @@ static int start(struct run *run, const char *const *words) {
     while (*words)
         line[count++] = *words++;
     AUTO_FREE char **environment = make_environment();
-    AUTO_CLOSE int output = -1, log = -1, heard = -1, result = -1;
+    AUTO_CLOSE int output = -1, log = -1, exec_error_in = -1, exec_error_out = -1;
     TRY(make_pipe(&run->output.fd, &output));
     TRY(make_pipe(&run->log.fd, &log));
-    TRY(make_pipe(&heard, &result));
+    TRY(make_pipe(&exec_error_in, &exec_error_out));
 
     (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, the exit status would be lost */
     run->pid = spawn_fork();
@@ -142,10 +142,10 @@ static int start(struct run *run, const char *const *words) {
     if (run->pid == 0) {
         exec_rclone(line, environment, output, log);
         error = errno;
-        _exit(write(result, &error, sizeof error) < 0 ? 126 : 127);
+        _exit(write(exec_error_out, &error, sizeof error) < 0 ? 126 : 127);
     }
-    close_pointed(&result);
-    if (run->pid > 0 && read(heard, &error, sizeof error) <= 0)
+    close_pointed(&exec_error_out);
+    if (run->pid > 0 && read(exec_error_in, &error, sizeof error) <= 0)
         return 0;
     if (error == ENOENT)
         return fail(OUTCOME_FAILED,
@@ -155,13 +155,13 @@ static int start(struct run *run, const char *const *words) {
     return fail_errno(error, "cannot run rclone as '%s'", line[0]);
 }
 
-/* Keeps the first error, which is the cause of the others; failing that, the last remark. */
-static void note_complaint(struct run *run, int rank, const char *object, const char *text) {
-    if (!text || !*text || rank < run->complaint_rank || (rank && rank == run->complaint_rank))
+/* Keeps the first error, which is the cause of the others; failing that, the last other message. */
+static void note_message(struct run *run, int rank, const char *object, const char *text) {
+    if (!text || !*text || rank < run->message_rank || (rank && rank == run->message_rank))
         return;
-    free(run->complaint);
-    run->complaint = object && *object ? text_format("%s: %s", object, text) : must(strdup(text));
-    run->complaint_rank = rank;
+    free(run->message);
+    run->message = object && *object ? text_format("%s: %s", object, text) : must(strdup(text));
+    run->message_rank = rank;
 }
 
 static void take_log_line(struct run *run, const char *line) {
@@ -171,8 +171,8 @@ static void take_log_line(struct run *run, const char *line) {
         const char *level = json_string_value(json_object_get(entry, "level"));
         bool is_error = level && (strcmp(level, "error") == 0 || strcmp(level, "critical") == 0 ||
                                   strcmp(level, "fatal") == 0);
-        note_complaint(run, is_error, json_string_value(json_object_get(entry, "object")),
-                       entry ? json_string_value(json_object_get(entry, "msg")) : line);
+        note_message(run, is_error, json_string_value(json_object_get(entry, "object")),
+                     entry ? json_string_value(json_object_get(entry, "msg")) : line);
         return;
     }
     uint64_t bytes = json_number(stats, "bytes");
@@ -205,18 +205,18 @@ static int read_some(struct stream *stream) {
     return 0;
 }
 
-static char *complaint_of(const struct run *run) {
-    AUTO_FREE char *line = text_one_line(run->complaint ? run->complaint : "it gave no reason");
+static char *message_of(const struct run *run) {
+    AUTO_FREE char *line = text_one_line(run->message ? run->message : "it gave no reason");
     for (char *tab = line; (tab = strchr(tab, '\t'));)
         *tab = ' ';
     return remote_address_censor(run->rclone->address, line);
 }
 
 static int fail_to_wait(const struct run *run) {
-    AUTO_FREE char *complaint = run->complaint_rank ? complaint_of(run) : NULL;
+    AUTO_FREE char *message = run->message_rank ? message_of(run) : NULL;
     return fail(OUTCOME_RETRY, "timed out: nothing has moved to or from %s for %s%s%s",
                 run->rclone->address->name, duration_text(run->rclone->timeout_ms * NS_PER_MS).text,
-                complaint ? "; rclone said: " : "", complaint ? complaint : "");
+                message ? "; rclone said: " : "", message ? message : "");
 }
 
 /* Reads until rclone has ended and said all. A helper of its own, such as ssh, may keep the pipes.
@@ -244,7 +244,7 @@ static int follow(struct run *run, int *ret_status) {
     }
 }
 
-static int judge(const struct run *run, int status) {
+static int check_status(const struct run *run, int status) {
     const char *name = run->rclone->address->name;
     if (WIFSIGNALED(status))
         return fail(OUTCOME_FAILED, "rclone was ended by signal %d while it worked on %s",
@@ -255,11 +255,11 @@ static int judge(const struct run *run, int status) {
     enum outcome outcome = code == EXIT_NO_FOLDER   ? OUTCOME_MISSING
                            : code == EXIT_TEMPORARY ? OUTCOME_RETRY
                                                     : OUTCOME_FAILED;
-    for (size_t i = 0; run->complaint && i < COUNT_OF(passing_troubles); i++)
-        if (strstr(run->complaint, passing_troubles[i]))
+    for (size_t i = 0; run->message && i < COUNT_OF(transient_errors); i++)
+        if (strstr(run->message, transient_errors[i]))
             outcome = OUTCOME_RETRY;
-    AUTO_FREE char *complaint = complaint_of(run);
-    return fail(outcome, "rclone failed on %s: %s", name, complaint);
+    AUTO_FREE char *message = message_of(run);
+    return fail(outcome, "rclone failed on %s: %s", name, message);
 }
 
 int rclone_run(const struct rclone *rclone, const char *const *words, struct gauge gauge,
@@ -270,7 +270,7 @@ int rclone_run(const struct rclone *rclone, const char *const *words, struct gau
         progress_show_wait(gauge.label);
     TRY(start(&run, words));
     TRY(follow(&run, &status));
-    TRY(judge(&run, status));
+    TRY(check_status(&run, status));
     if (ret_output)
         *ret_output = run.output.text ? TAKE(run.output.text) : must(strdup(""));
     return 0;

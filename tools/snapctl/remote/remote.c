@@ -15,7 +15,7 @@
 #define REMOTE_VERSION 1
 #define LIST_NAME "files"
 
-/* None of the suffixes is a store's, so that a collector that is pointed here deletes nothing. */
+/* None of the suffixes is a store's, so that a prune that is pointed here deletes nothing. */
 static const struct {
     const char *folder, *suffix;
 } places[REMOTE_KIND_COUNT] = {
@@ -185,23 +185,23 @@ int remote_open(struct remote *remote, const char *store_path, const struct snap
 }
 
 /* What this push or an interrupted one left is kept, unless another has brought it since. */
-static void close_landing(struct remote *remote) {
+static void close_incoming(struct remote *remote) {
     AUTO_LISTING struct listing packs =
-        listing_read(remote->landing.fd, places[REMOTE_PACK].folder);
+        listing_read(remote->incoming.fd, places[REMOTE_PACK].folder);
     for (int i = 0; i < packs.count; i++) {
         uint64_t id;
         if (!file_name_parse(packs.entries[i]->d_name, places[REMOTE_PACK].suffix, &id))
             continue;
         if (remote_find(remote, REMOTE_PACK, id))
-            (void)unlinkat(remote->landing.fd, remote_name(REMOTE_PACK, id).text, 0);
+            (void)unlinkat(remote->incoming.fd, remote_name(REMOTE_PACK, id).text, 0);
         else
-            remote->landing.lasts = true;
+            remote->incoming.lasts = true;
     }
-    staging_close(&remote->landing);
+    staging_close(&remote->incoming);
 }
 
 void remote_close(struct remote *remote) {
-    close_landing(remote);
+    close_incoming(remote);
     store_close(remote->listed);
     free(remote->files);
     remote_address_free(&remote->address);
@@ -257,16 +257,16 @@ static int commit_kind(const struct remote *remote, int root, const struct remot
     AUTO_CLOSE int folder = folder_open_nofollow(root, place);
     int error = folder < 0 ? errno : 0;
     for (size_t i = 0; i < count && !error; i++)
-        error = sync_path(remote->landing.fd, remote_name(files[i].kind, files[i].id).text);
+        error = sync_path(remote->incoming.fd, remote_name(files[i].kind, files[i].id).text);
     for (size_t i = 0; i < count && !error; i++) {
         struct remote_name name = remote_name(files[i].kind, files[i].id);
-        error = renameat(remote->landing.fd, name.text, root, name.text) < 0 ? errno : 0;
+        error = renameat(remote->incoming.fd, name.text, root, name.text) < 0 ? errno : 0;
     }
     return error ? error : -file_sync(folder);
 }
 
 /* In a folder, rclone syncs nothing, and before 1.63 it writes over a file that another push has
- * just finished. Nor may a pack that arrived wrong get a name that an older table vouches for. */
+ * just finished. Nor may a pack that arrived wrong get a name that an older table refers to. */
 int remote_commit(const struct remote *remote, const struct remote_file *files, size_t count) {
     if (!remote->address.is_folder || !count)
         return 0;
@@ -302,7 +302,7 @@ static int send_packs(const struct remote *remote, const char *to, struct gauge 
 static bool was_sent_before(const struct remote *remote, const struct remote_file *pack) {
     struct stat status;
     if (remote->address.is_folder)
-        return fstatat(remote->landing.fd, remote_name(pack->kind, pack->id).text, &status, 0) ==
+        return fstatat(remote->incoming.fd, remote_name(pack->kind, pack->id).text, &status, 0) ==
                    0 &&
                (uint64_t)status.st_size == pack->size;
     const struct remote_file *there = remote_find(remote, pack->kind, pack->id);
@@ -311,9 +311,9 @@ static bool was_sent_before(const struct remote *remote, const struct remote_fil
 
 int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
                 struct gauge gauge) {
-    if (remote->address.is_folder && remote->landing.fd < 0)
-        TRY(staging_open_for_push(&remote->landing, remote->address.target));
-    const char *to = remote->address.is_folder ? remote->landing.path : remote->address.target;
+    if (remote->address.is_folder && remote->incoming.fd < 0)
+        TRY(staging_open_for_push(&remote->incoming, remote->address.target));
+    const char *to = remote->address.is_folder ? remote->incoming.path : remote->address.target;
     const char *overwrite[3] = {"copy", "--ignore-times"};
     bool are_packs = files->kind == REMOTE_PACK;
     for (size_t i = 0; i < count; i++) {

@@ -36,7 +36,7 @@ struct remote {
     struct rclone rclone;
     unsigned transfers;
     struct tmpdir staging;
-    struct tmpdir landing;     /* in a folder: where what is sent waits for remote_commit() */
+    struct tmpdir incoming;    /* in a folder: where what is sent waits for remote_commit() */
     struct remote_file *files; /* as they were when it was last listed */
     size_t file_count;
     struct store *listed; /* lists and finds its snapshots, and has no packs */
@@ -44,7 +44,7 @@ struct remote {
     size_t moved_packs;
 };
 
-#define REMOTE_CLOSED ((struct remote){.staging = TMPDIR_INIT, .landing = TMPDIR_INIT})
+#define REMOTE_CLOSED ((struct remote){.staging = TMPDIR_INIT, .incoming = TMPDIR_INIT})
 #define AUTO_REMOTE CLEANUP(remote_close)
 
 /* Only reads the address. `rclone` names that program, or is NULL. */

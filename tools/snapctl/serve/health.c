@@ -69,19 +69,19 @@ json_t *service_metrics(void *context) {
         {"serve_crashes_total", "Copies that ended by themselves.", service->crash_count},
         {"serve_idle_stops_total", "Copies that were ended for being idle.", service->sleep_count},
     };
-    json_t *prometheus = json_object();
+    json_t *metrics = json_object();
     AUTO_JSON json_t *labels = json_pack("{so}", "name", json_text(service->instance.name));
-    prometheus_add_with(prometheus, "serve_info", "The name that is served, and its last dump.",
+    prometheus_add_with(metrics, "serve_info", "The name that is served, and its last dump.",
                         labels, "id", service->instance.id, json_count(1));
     unsigned state = state_of(service);
     for (unsigned each = 0; each < STATE_COUNT; each++)
-        prometheus_add_with(prometheus, "serve_state", "1 for the state that it is in.", NULL,
-                            "state", states[each], json_count(each == state));
+        prometheus_add_with(metrics, "serve_state", "1 for the state that it is in.", NULL, "state",
+                            states[each], json_count(each == state));
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        prometheus_add(prometheus, numbers[i].name, numbers[i].help, NULL,
+        prometheus_add(metrics, numbers[i].name, numbers[i].help, NULL,
                        json_count(numbers[i].value));
-    prometheus_add_wakes(prometheus, "serve_wake_seconds",
+    prometheus_add_wakes(metrics, "serve_wake_seconds",
                          "From a client's arrival until a new copy takes it.", NULL, service->wakes,
                          service->wake_ns);
-    return prometheus;
+    return metrics;
 }

@@ -20,34 +20,34 @@ static bool read_size(const char *text, int base, uint64_t *ret_size) {
            strchr("; \t", *end);
 }
 
-static void end_message(struct http_framing *http_framing, struct framing *framing) {
-    if (framing == &http_framing->replies && framing->status >= 200) {
-        http_framing->open_count--;
-        http_framing->heads >>= 1;
+static void end_message(struct http_framing *http, struct framing *framing) {
+    if (framing == &http->replies && framing->status >= 200) {
+        http->open_count--;
+        http->heads >>= 1;
     }
     *framing = (struct framing){0};
 }
 
-/* Each of the next four returns whether the talk is still understood. */
+/* Each of the next four returns whether the connection is still understood. */
 
-static bool take_first_line(struct http_framing *http_framing, struct framing *framing) {
+static bool take_first_line(struct http_framing *http, struct framing *framing) {
     const char *line = framing->line;
     framing->part = PART_HEADERS;
-    if (framing == &http_framing->replies) {
+    if (framing == &http->replies) {
         framing->status = (unsigned)strtoul(strchrnul(line, ' '), NULL, 10);
-        return framing->status >= 100 && framing->status != 101 && http_framing->open_count;
+        return framing->status >= 100 && framing->status != 101 && http->open_count;
     }
-    if (!*line || text_starts_with(line, "CONNECT ") || http_framing->open_count == OPEN_MAX)
+    if (!*line || text_starts_with(line, "CONNECT ") || http->open_count == OPEN_MAX)
         return false;
-    http_framing->heads |= (uint64_t)text_starts_with(line, "HEAD ") << http_framing->open_count++;
+    http->heads |= (uint64_t)text_starts_with(line, "HEAD ") << http->open_count++;
     return true;
 }
 
-static void end_headers(struct http_framing *http_framing, struct framing *framing) {
-    bool is_reply = framing == &http_framing->replies;
+static void end_headers(struct http_framing *http, struct framing *framing) {
+    bool is_reply = framing == &http->replies;
     unsigned status = framing->status;
-    bool may_have_body = !is_reply || (status >= 200 && status != 204 && status != 304 &&
-                                       !(http_framing->heads & 1));
+    bool may_have_body =
+        !is_reply || (status >= 200 && status != 204 && status != 304 && !(http->heads & 1));
     if (may_have_body && framing->is_chunked)
         framing->part = PART_CHUNK_SIZE;
     else if (may_have_body && framing->body_size)
@@ -55,7 +55,7 @@ static void end_headers(struct http_framing *http_framing, struct framing *frami
     else if (may_have_body && is_reply && !framing->has_size)
         framing->part = PART_UNTIL_CLOSE;
     else
-        end_message(http_framing, framing);
+        end_message(http, framing);
 }
 
 static bool take_header(struct framing *framing, bool is_whole) {
@@ -70,7 +70,7 @@ static bool take_header(struct framing *framing, bool is_whole) {
     return framing->has_size || framing->is_chunked;
 }
 
-static bool take_line(struct http_framing *http_framing, struct framing *framing) {
+static bool take_line(struct http_framing *http, struct framing *framing) {
     size_t length = framing->line_length;
     bool is_whole = length < sizeof framing->line;
     if (is_whole && length && framing->line[length - 1] == '\r')
@@ -79,7 +79,7 @@ static bool take_line(struct http_framing *http_framing, struct framing *framing
     framing->line_length = 0;
 
     if (framing->part == PART_FIRST_LINE)
-        return take_first_line(http_framing, framing);
+        return take_first_line(http, framing);
     if (framing->part == PART_CHUNK_SIZE) {
         bool is_size = read_size(framing->line, 16, &framing->skip);
         framing->part = framing->skip ? PART_CHUNK_END : PART_TRAILERS;
@@ -92,41 +92,40 @@ static bool take_line(struct http_framing *http_framing, struct framing *framing
     if (length)
         return framing->part == PART_TRAILERS || take_header(framing, is_whole);
     if (framing->part == PART_HEADERS)
-        end_headers(http_framing, framing);
+        end_headers(http, framing);
     else
-        end_message(http_framing, framing);
+        end_message(http, framing);
     return true;
 }
 
 /* Another protocol may never send a line's end, so a reply's first bytes are judged as they come.
  */
-static bool take_byte(struct http_framing *http_framing, struct framing *framing, char byte) {
+static bool take_byte(struct http_framing *http, struct framing *framing, char byte) {
     size_t at = framing->line_length;
-    if (framing == &http_framing->replies && framing->part == PART_FIRST_LINE &&
-        at < strlen(REPLY_START) && byte != REPLY_START[at])
+    if (framing == &http->replies && framing->part == PART_FIRST_LINE && at < strlen(REPLY_START) &&
+        byte != REPLY_START[at])
         return false;
     if (byte == '\n')
-        return take_line(http_framing, framing);
+        return take_line(http, framing);
     if (at < sizeof framing->line)
         framing->line[framing->line_length++] = byte;
     return true;
 }
 
-void http_framing_hear(struct http_framing *http_framing, bool from_client, const char *bytes,
+void http_framing_hear(struct http_framing *http, bool from_client, const char *bytes,
                        size_t size) {
-    struct framing *framing = from_client ? &http_framing->requests : &http_framing->replies;
-    http_framing->client_spoke_last = from_client;
-    for (size_t at = 0;
-         at < size && !http_framing->is_opaque && framing->part != PART_UNTIL_CLOSE;) {
+    struct framing *framing = from_client ? &http->requests : &http->replies;
+    http->client_spoke_last = from_client;
+    for (size_t at = 0; at < size && !http->is_opaque && framing->part != PART_UNTIL_CLOSE;) {
         if (!framing->skip) {
-            http_framing->is_opaque = !take_byte(http_framing, framing, bytes[at++]);
+            http->is_opaque = !take_byte(http, framing, bytes[at++]);
             continue;
         }
         size_t skipped = MIN(framing->skip, size - at);
         at += skipped;
         framing->skip -= skipped;
         if (!framing->skip && framing->part == PART_HEADERS)
-            end_message(http_framing, framing);
+            end_message(http, framing);
     }
 }
 
@@ -134,13 +133,11 @@ static bool is_between_messages(const struct framing *framing) {
     return framing->part == PART_FIRST_LINE && !framing->line_length;
 }
 
-bool http_framing_is_at_rest(const struct http_framing *http_framing) {
-    return !http_framing->is_opaque && !http_framing->open_count &&
-           is_between_messages(&http_framing->requests) &&
-           is_between_messages(&http_framing->replies);
+bool http_framing_is_at_rest(const struct http_framing *http) {
+    return !http->is_opaque && !http->open_count && is_between_messages(&http->requests) &&
+           is_between_messages(&http->replies);
 }
 
-bool http_framing_awaits_reply(const struct http_framing *http_framing) {
-    return http_framing->is_opaque ? http_framing->client_spoke_last
-                                   : !http_framing_is_at_rest(http_framing);
+bool http_framing_awaits_reply(const struct http_framing *http) {
+    return http->is_opaque ? http->client_spoke_last : !http_framing_is_at_rest(http);
 }

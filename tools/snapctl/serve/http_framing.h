@@ -32,10 +32,9 @@ struct http_framing {
     bool is_opaque, client_spoke_last;
 };
 
-void http_framing_hear(struct http_framing *http_framing, bool from_client, const char *bytes,
-                       size_t size);
+void http_framing_hear(struct http_framing *http, bool from_client, const char *bytes, size_t size);
 
-bool http_framing_awaits_reply(const struct http_framing *http_framing);
+bool http_framing_awaits_reply(const struct http_framing *http);
 
 /* Whether nothing has been said, or only whole HTTP/1 exchanges, which leave no state behind. */
-bool http_framing_is_at_rest(const struct http_framing *http_framing);
+bool http_framing_is_at_rest(const struct http_framing *http);

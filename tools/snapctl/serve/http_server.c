@@ -11,13 +11,13 @@ static void probe_close(struct probe *probe) {
     probe->number = 0;
 }
 
-static char *make_answer(const struct http_server *http_server, const char *request) {
+static char *make_answer(const struct http_server *server, const char *request) {
     const char *path = strchrnul(request, ' ');
     bool is_scrape =
         text_starts_with(path, " /metrics") && strchr(" ?/", path[strlen(" /metrics")]);
     bool is_well = true;
-    AUTO_JSON json_t *document = is_scrape ? http_server->metrics(http_server->context)
-                                           : http_server->health(http_server->context, &is_well);
+    AUTO_JSON json_t *document =
+        is_scrape ? server->metrics(server->context) : server->health(server->context, &is_well);
     AUTO_FREE char *json = is_scrape ? NULL : must(json_dumps(document, JSON_ENSURE_ASCII));
     AUTO_FREE char *body = is_scrape ? prometheus_text(document) : text_format("%s\n", json);
     return text_format(
@@ -71,34 +71,34 @@ static void on_probe(void *owner, struct watch *watch) {
 }
 
 static void on_listener(void *owner, struct watch *listener) {
-    struct http_server *http_server = owner;
-    struct probe *oldest = http_server->probes;
-    for (struct probe *probe = oldest; probe < http_server->probes + PROBES_MAX; probe++)
+    struct http_server *server = owner;
+    struct probe *oldest = server->probes;
+    for (struct probe *probe = oldest; probe < server->probes + PROBES_MAX; probe++)
         if (probe->number < oldest->number)
             oldest = probe;
     probe_close(oldest);
     int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return;
-    *oldest = (struct probe){{fd, 0, on_probe, http_server}, .number = ++http_server->probe_count};
+    *oldest = (struct probe){{fd, 0, on_probe, server}, .number = ++server->probe_count};
     watch_for(&oldest->watch, EPOLLIN);
 }
 
-int http_server_open(struct http_server *http_server, const struct addresses *addresses) {
-    http_server->listener = (struct watch){-1, 0, on_listener, http_server};
-    TRY(addresses_listen(addresses, &http_server->listener.fd));
+int http_server_open(struct http_server *server, const struct addresses *addresses) {
+    server->listener = (struct watch){-1, 0, on_listener, server};
+    TRY(addresses_listen(addresses, &server->listener.fd));
     for (size_t i = 0; i < PROBES_MAX; i++)
-        http_server->probes[i].watch.fd = -1;
-    watch_for(&http_server->listener, EPOLLIN);
-    http_server->is_open = true;
+        server->probes[i].watch.fd = -1;
+    watch_for(&server->listener, EPOLLIN);
+    server->is_open = true;
     return 0;
 }
 
-void http_server_close(struct http_server *http_server) {
-    if (!http_server->is_open)
+void http_server_close(struct http_server *server) {
+    if (!server->is_open)
         return;
     for (size_t i = 0; i < PROBES_MAX; i++)
-        probe_close(&http_server->probes[i]);
-    watch_close(&http_server->listener);
-    http_server->is_open = false;
+        probe_close(&server->probes[i]);
+    watch_close(&server->listener);
+    server->is_open = false;
 }

@@ -19,7 +19,7 @@ struct probe {
 
 /* Set the first three, and zero the rest. Both functions return a new reference. */
 struct http_server {
-    json_t *(*metrics)(void *context);                   /* an exposition, for /metrics */
+    json_t *(*metrics)(void *context); /* as prometheus.h builds them, for /metrics */
     json_t *(*health)(void *context, bool *ret_is_well); /* for any other path */
     void *context;
 
@@ -29,5 +29,5 @@ struct http_server {
     uint64_t probe_count;
 };
 
-int http_server_open(struct http_server *http_server, const struct addresses *addresses);
-void http_server_close(struct http_server *http_server);
+int http_server_open(struct http_server *server, const struct addresses *addresses);
+void http_server_close(struct http_server *server);

@@ -15,10 +15,10 @@
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
 
-#define LINE_FD 3 /* in the child */
+#define CHANNEL_FD 3 /* in the child */
 
 /* From the child. A success brings the init's socket. */
-struct news {
+struct restore_result {
     int result;
     pid_t init, pid;
     char id[SNAPSHOT_ID_SIZE];
@@ -50,13 +50,14 @@ int instance_check(const struct instance *instance) {
 }
 
 /* A client that serve closes must not stay open here. The copy gets these standard streams. */
-static int keep_only(int line) {
+static int keep_only(int channel) {
     int nothing = -1;
-    if (dup2(line, LINE_FD) == LINE_FD) {
-        closefrom(LINE_FD + 1);
+    if (dup2(channel, CHANNEL_FD) == CHANNEL_FD) {
+        closefrom(CHANNEL_FD + 1);
         nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     }
-    if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0 || fcntl(LINE_FD, F_SETFD, FD_CLOEXEC) < 0 ||
+    if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0 ||
+        fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||
         (output_is_json() && dup2(STDERR_FILENO, STDOUT_FILENO) < 0))
         return fail_errno(errno, "cannot set up the descriptors of a restore");
     close_pointed(&nothing);
@@ -74,17 +75,17 @@ static int restore_newest(const struct instance *instance, struct copy *copy) {
 }
 
 /* SIGINT and SIGTERM stay blocked, so that those who wait are still served. */
-static _Noreturn void be_restorer(const struct instance *instance, int line) {
+static _Noreturn void run_restorer(const struct instance *instance, int channel) {
     struct copy copy = COPY_INIT;
-    struct news news = {.result = keep_only(line)};
-    if (news.result == 0)
-        news.result = restore_newest(instance, &copy);
-    news.init = copy.init.pid;
-    news.pid = copy.pid;
-    COPY_TEXT(news.id, copy.info.id);
-    COPY_TEXT(news.text, failure_text());
-    struct fd_list fd_list = {{copy.init.socket}, news.result == 0};
-    (void)control_send(LINE_FD, &news, sizeof news, &fd_list, 0);
+    struct restore_result restore_result = {.result = keep_only(channel)};
+    if (restore_result.result == 0)
+        restore_result.result = restore_newest(instance, &copy);
+    restore_result.init = copy.init.pid;
+    restore_result.pid = copy.pid;
+    COPY_TEXT(restore_result.id, copy.info.id);
+    COPY_TEXT(restore_result.text, failure_text());
+    struct fd_list fd_list = {{copy.init.socket}, restore_result.result == 0};
+    (void)control_send(CHANNEL_FD, &restore_result, sizeof restore_result, &fd_list, 0);
     _exit(0);
 }
 
@@ -95,7 +96,7 @@ int instance_restore(struct instance *instance) {
     (void)fflush(stdout);
     pid_t child = spawn_fork();
     if (child == 0)
-        be_restorer(instance, ends[1]);
+        run_restorer(instance, ends[1]);
     close_pointed(&ends[1]);
     if (child < 0) {
         close_pointed(&ends[0]);
@@ -103,32 +104,33 @@ int instance_restore(struct instance *instance) {
     }
     instance->restorer = child;
     instance->phase = INSTANCE_RESTORING;
-    instance->line.fd = ends[0];
-    watch_for(&instance->line, EPOLLIN);
+    instance->channel.fd = ends[0];
+    watch_for(&instance->channel, EPOLLIN);
     return 0;
 }
 
-static int hear_restorer(struct instance *instance) {
-    struct news news;
+static int read_restorer(struct instance *instance) {
+    struct restore_result restore_result;
     CLEANUP(fd_list_close) struct fd_list fd_list = {0};
-    if (control_receive(instance->line.fd, &news, sizeof news, &fd_list, 0) != sizeof news)
+    if (control_receive(instance->channel.fd, &restore_result, sizeof restore_result, &fd_list,
+                        0) != sizeof restore_result)
         return fail(OUTCOME_FAILED, "the process that was restoring it was killed, or crashed");
-    if (news.result < 0)
-        return fail(-news.result, "%s", news.text);
-    instance->init = news.init;
+    if (restore_result.result < 0)
+        return fail(-restore_result.result, "%s", restore_result.text);
+    instance->init = restore_result.init;
     if (!fd_list.count)
         return fail(OUTCOME_RETRY, "no descriptor is free to hold the copy by");
-    watch_close(&instance->line);
-    instance->line.fd = fd_list.fds[--fd_list.count];
-    watch_for(&instance->line, EPOLLIN);
+    watch_close(&instance->channel);
+    instance->channel.fd = fd_list.fds[--fd_list.count];
+    watch_for(&instance->channel, EPOLLIN);
     instance->phase = INSTANCE_RUNNING;
-    instance->pid = news.pid;
-    COPY_TEXT(instance->id, news.id);
+    instance->pid = restore_result.pid;
+    COPY_TEXT(instance->id, restore_result.id);
     return 0;
 }
 
-static int hear_init(const struct instance *instance) {
-    int status = init_root_status(&(struct init){.socket = instance->line.fd});
+static int read_init(const struct instance *instance) {
+    int status = init_root_status(&(struct init){.socket = instance->channel.fd});
     if (WIFEXITED(status))
         return fail(OUTCOME_FAILED, "process %d exited with status %d", instance->pid,
                     WEXITSTATUS(status));
@@ -136,9 +138,9 @@ static int hear_init(const struct instance *instance) {
                 WTERMSIG(status), strsignal(WTERMSIG(status)));
 }
 
-int instance_hear(struct instance *instance) {
+int instance_read(struct instance *instance) {
     int result =
-        instance->phase == INSTANCE_RESTORING ? hear_restorer(instance) : hear_init(instance);
+        instance->phase == INSTANCE_RESTORING ? read_restorer(instance) : read_init(instance);
     if (result < 0)
         instance_end(instance);
     instance_collect(instance);
@@ -151,7 +153,7 @@ void instance_end(struct instance *instance) {
         (void)kill(instance->init, SIGKILL);
     if (instance->restorer)
         (void)kill(instance->restorer, SIGKILL);
-    watch_close(&instance->line);
+    watch_close(&instance->channel);
     instance->pid = 0;
     instance->phase = INSTANCE_ENDING;
     instance_collect(instance);

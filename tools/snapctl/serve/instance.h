@@ -20,13 +20,13 @@ struct instance {
     const struct addresses *addresses; /* where the copy listens */
 
     enum instance_phase phase;
-    struct watch line; /* to the child, and then to the init */
+    struct watch channel; /* to the child, and then to the init */
     pid_t restorer, init, pid;
     bool follows_name;         /* each restore looks for its newest dump */
     char id[SNAPSHOT_ID_SIZE]; /* of the last dump that was found */
 };
 
-/* Finds the dump. Set the first four, and the line's handler. */
+/* Finds the dump. Set the first four, and the channel's handler. */
 int instance_open(struct instance *instance);
 
 /* Refuses at once what would make every restore fail. */
@@ -35,8 +35,8 @@ int instance_check(const struct instance *instance);
 /* The caller must have no other thread. */
 int instance_restore(struct instance *instance);
 
-/* For an event on the line. Returns 0 if the copy now runs, and otherwise why there is none. */
-int instance_hear(struct instance *instance);
+/* For an event on the channel. Returns 0 if the copy now runs, and otherwise why there is none. */
+int instance_read(struct instance *instance);
 
 /* Kills the copy, or its restore. It is down once instance_collect() has seen it go. */
 void instance_end(struct instance *instance);

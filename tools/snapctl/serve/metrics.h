@@ -1,4 +1,4 @@
-/* The metrics of processes, and of a store. Each function adds to an exposition. */
+/* The metrics of processes, and of a store. Each function adds to the object of prometheus.h. */
 #pragma once
 
 #include <jansson.h>
@@ -6,9 +6,9 @@
 #include "common/protocol/protocol.h"
 
 /* Of all that `snapctl ps` lists. One that is silent for this long, and a second, is unknown. */
-int metrics_add_processes(json_t *prometheus, uint64_t patience_ms);
+int metrics_add_processes(json_t *metrics, uint64_t patience_ms);
 
-/* One process's tally. */
-void metrics_add_stats(json_t *prometheus, json_t *labels, const struct stats *stats);
+/* One process's stats. */
+void metrics_add_stats(json_t *metrics, json_t *labels, const struct stats *stats);
 
-int metrics_add_store(json_t *prometheus, const char *path);
+int metrics_add_store(json_t *metrics, const char *path);

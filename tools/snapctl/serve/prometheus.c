@@ -4,12 +4,12 @@
 
 static const uint64_t bounds_ms[WAKE_BUCKETS - 1] = WAKE_BOUNDS_MS;
 
-static json_t *family_samples(json_t *prometheus, const char *name, const char *type,
+static json_t *family_samples(json_t *metrics, const char *name, const char *type,
                               const char *help) {
     AUTO_FREE char *key = text_format("gpusnap_%s", name);
-    if (!json_object_get(prometheus, key))
-        json_put(prometheus, key, json_pack("{sssss[]}", "type", type, "help", help, "samples"));
-    return json_object_get(json_object_get(prometheus, key), "samples");
+    if (!json_object_get(metrics, key))
+        json_put(metrics, key, json_pack("{sssss[]}", "type", type, "help", help, "samples"));
+    return json_object_get(json_object_get(metrics, key), "samples");
 }
 
 static void add_sample(json_t *samples, const char *name, const char *suffix, json_t *labels,
@@ -25,22 +25,22 @@ static json_t *labels_with(json_t *labels, const char *key, const char *text) {
     return more;
 }
 
-void prometheus_add(json_t *prometheus, const char *name, const char *help, json_t *labels,
+void prometheus_add(json_t *metrics, const char *name, const char *help, json_t *labels,
                     json_t *value) {
     const char *last_word = strrchr(name, '_');
     const char *type = last_word && strcmp(last_word, "_total") == 0 ? "counter" : "gauge";
-    add_sample(family_samples(prometheus, name, type, help), name, "", labels, value);
+    add_sample(family_samples(metrics, name, type, help), name, "", labels, value);
 }
 
-void prometheus_add_with(json_t *prometheus, const char *name, const char *help, json_t *labels,
+void prometheus_add_with(json_t *metrics, const char *name, const char *help, json_t *labels,
                          const char *key, const char *text, json_t *value) {
     AUTO_JSON json_t *more = labels_with(labels, key, text);
-    prometheus_add(prometheus, name, help, more, value);
+    prometheus_add(metrics, name, help, more, value);
 }
 
-void prometheus_add_wakes(json_t *prometheus, const char *name, const char *help, json_t *labels,
+void prometheus_add_wakes(json_t *metrics, const char *name, const char *help, json_t *labels,
                           const uint64_t buckets[WAKE_BUCKETS], uint64_t total_ns) {
-    json_t *samples = family_samples(prometheus, name, "histogram", help);
+    json_t *samples = family_samples(metrics, name, "histogram", help);
     uint64_t count = 0;
     for (size_t i = 0; i < WAKE_BUCKETS; i++) {
         char bound[16] = "+Inf";
@@ -54,7 +54,7 @@ void prometheus_add_wakes(json_t *prometheus, const char *name, const char *help
     add_sample(samples, name, "_count", labels, json_count(count));
 }
 
-size_t wake_bucket(uint64_t duration_ns) {
+size_t prometheus_wake_bucket(uint64_t duration_ns) {
     size_t bucket = 0;
     while (bucket < COUNT_OF(bounds_ms) && duration_ns > bounds_ms[bucket] * NS_PER_MS)
         bucket++;
@@ -90,13 +90,13 @@ static void write_sample(FILE *file, const json_t *sample) {
                   json_number_value(json_object_get(sample, "value")));
 }
 
-char *prometheus_text(json_t *prometheus) {
+char *prometheus_text(json_t *metrics) {
     char *text = NULL;
     size_t size;
     FILE *file = must(open_memstream(&text, &size));
     const char *name;
     json_t *family;
-    json_object_foreach(prometheus, name, family) {
+    json_object_foreach(metrics, name, family) {
         const json_t *samples = json_object_get(family, "samples");
         (void)fprintf(file, "# HELP %s %s\n# TYPE %s %s\n", name, string_at(family, "help"), name,
                       string_at(family, "type"));

@@ -9,7 +9,7 @@
 
 #define DIAL_PAUSE_MIN_NS NS_PER_MS
 #define DIAL_PAUSE_MAX_NS (32 * NS_PER_MS)
-#define DEAF_NS (20 * NS_PER_MS)
+#define ACCEPT_PAUSE_NS (20 * NS_PER_MS)
 
 struct client {
     TAILQ_ENTRY(client) link;
@@ -84,7 +84,7 @@ static void on_listener(void *owner, struct watch *listener) {
     int fd = has_room ? accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
     if (fd < 0) {
         if (!has_room || (errno != EAGAIN && errno != ECONNABORTED))
-            proxy->deaf_until_ns = monotonic_ns() + DEAF_NS;
+            proxy->deaf_until_ns = monotonic_ns() + ACCEPT_PAUSE_NS;
         return;
     }
     proxy->accepted_count++;

@@ -83,7 +83,7 @@ static bool has_more(const struct side *side) {
     return side->held || has_queued(side, SIOCINQ);
 }
 
-/* An opaque talk would end by a reset, which loses what the kernel has yet to send. */
+/* An opaque connection would end by a reset, which loses what the kernel has yet to send. */
 bool relay_is_busy(const struct relay *relay) {
     return !relay->program.has_ended &&
            (http_framing_awaits_reply(&relay->http_framing) || has_more(&relay->client) ||

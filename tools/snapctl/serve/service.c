@@ -46,17 +46,17 @@ static void note_wake(struct service *service) {
     if (!service->wanted_ns || service->proxy.joined_count == service->joined_before)
         return;
     uint64_t wake_ns = monotonic_ns() - service->wanted_ns;
-    service->wakes[wake_bucket(wake_ns)]++;
+    service->wakes[prometheus_wake_bucket(wake_ns)]++;
     service->wake_ns += wake_ns;
     service->wanted_ns = service->failed_ns = service->retry_pause_ns = 0;
     say("Restored snapshot %s as process %d in %s", service->instance.id, service->instance.pid,
         duration_text(wake_ns).text);
 }
 
-static void on_line(void *owner, struct watch *line) {
-    (void)line;
+static void on_channel(void *owner, struct watch *channel) {
+    (void)channel;
     struct service *service = owner;
-    int result = instance_hear(&service->instance);
+    int result = instance_read(&service->instance);
     if (result == 0) {
         service->restore_count++;
     } else if (service->wanted_ns) {
@@ -80,7 +80,7 @@ static void on_signal(void *owner, struct watch *signals) {
 }
 
 int service_prepare(struct service *service) {
-    service->instance.line = (struct watch){-1, 0, on_line, service};
+    service->instance.channel = (struct watch){-1, 0, on_channel, service};
     service->signals = (struct watch){-1, 0, on_signal, service};
     service->http_server = (struct http_server){
         .metrics = service_metrics, .health = service_health, .context = service};
@@ -128,7 +128,7 @@ static bool end_if_hung(struct service *service) {
 }
 
 /* A program may begin to listen only once it is restored. */
-static uint64_t give_up_if_deaf(struct service *service) {
+static uint64_t give_up_if_not_listening(struct service *service) {
     struct proxy *proxy = &service->proxy;
     if (!proxy->refused_since_ns || monotonic_ns() < proxy->refused_since_ns + service->timeout_ns)
         return NEVER; /* the proxy's dialling brings turns */
@@ -169,7 +169,7 @@ static uint64_t advance(struct service *service) {
     if (!runs)
         own_ns = wake_if_wanted(service);
     else if (is_queued)
-        own_ns = end_if_hung(service) ? 0 : give_up_if_deaf(service);
+        own_ns = end_if_hung(service) ? 0 : give_up_if_not_listening(service);
     else
         own_ns = end_if_idle(service);
     return MIN(proxy_ns, own_ns);

@@ -26,12 +26,12 @@ struct service {
     uint64_t wakes[WAKE_BUCKETS], wake_ns;
 };
 
-/* Opens the loop, and sets the handlers. The proxy and the responder are the caller's to open. */
+/* Opens the loop, and sets the handlers. The proxy and the HTTP server are the caller's to open. */
 int service_prepare(struct service *service);
 
 /* Returns after SIGTERM or SIGINT, once the copy is gone. */
 int service_run(struct service *service);
 
-/* For the responder. */
+/* For the HTTP server. */
 json_t *service_health(void *context, bool *ret_is_well);
 json_t *service_metrics(void *context);

@@ -70,7 +70,7 @@ static bool is_zero(const struct side *side, uint64_t offset) {
 
 static void draw(struct map *map, uint64_t address, uint64_t size, enum shade shade) {
     if (map)
-        map_append(map, address, size, shade);
+        memory_map_append(map, address, size, shade);
 }
 
 /* Compares the next block of each side. */
@@ -128,7 +128,7 @@ int compare_blocks(const struct stored *before, const struct stored *after, enum
     return 0;
 }
 
-int draw_blocks(const struct stored *stored, enum record_type type, struct map *map) {
+int compare_with_nothing(const struct stored *stored, enum record_type type, struct map *map) {
     CLEANUP(side_free) struct side side = side_new(stored, type);
     for (const struct block *block = side.blocks; block < side.blocks + side.count; block++) {
         TRY(load_hashes(&side, block->blob));

@@ -33,4 +33,4 @@ int compare_blocks(const struct stored *before, const struct stored *after, enum
                    struct map *map, struct changes *changes);
 
 /* Appends them with nothing to compare them with, so all that is not zero is shaded as changed. */
-int draw_blocks(const struct stored *stored, enum record_type type, struct map *map);
+int compare_with_nothing(const struct stored *stored, enum record_type type, struct map *map);

@@ -128,14 +128,14 @@ static const struct {
     [SYMBOLS_JIT_OPTION] = {jit_options, false},
 };
 
-static void append(struct symbol_text *result, const char *name) {
+static void append(struct cuda_name *result, const char *name) {
     size_t used = strlen(result->text);
     (void)snprintf(result->text + used, sizeof result->text - used, "%s%s", used ? " | " : "",
                    name);
 }
 
-struct symbol_text symbol_text(enum symbol_set set, uint64_t value) {
-    struct symbol_text result = {""};
+struct cuda_name cuda_name(enum cuda_name_set set, uint64_t value) {
+    struct cuda_name result = {""};
     uint64_t unnamed = value;
     for (const struct symbol *symbol = sets[set].symbols; symbol->name; symbol++)
         if (symbol->value == value || (sets[set].flags && symbol->value & value)) {

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-enum symbol_set {
+enum cuda_name_set {
     SYMBOLS_CONTEXT_FLAGS,
     SYMBOLS_STREAM_FLAGS,
     SYMBOLS_EVENT_FLAGS,
@@ -18,9 +18,9 @@ enum symbol_set {
 };
 
 /* Used in place, like size_text(). */
-struct symbol_text {
+struct cuda_name {
     char text[320];
 };
 
 /* The value's name, or for flags their names joined by " | ". What has no name stays a number. */
-struct symbol_text symbol_text(enum symbol_set set, uint64_t value);
+struct cuda_name cuda_name(enum cuda_name_set set, uint64_t value);

@@ -42,7 +42,7 @@ static void make_current(struct tracer *tracer, const struct record *context) {
 }
 
 static void trace_context(struct tracer *tracer, const struct record *record) {
-    struct symbol_text flags = symbol_text(SYMBOLS_CONTEXT_FLAGS, record->context.flags);
+    struct cuda_name flags = cuda_name(SYMBOLS_CONTEXT_FLAGS, record->context.flags);
     uint64_t device = record->context.device;
     if (record->context.primary) {
         call(tracer, "cuDevicePrimaryCtxSetFlags(device " DECIMAL ", %s)", device, flags.text);
@@ -56,10 +56,10 @@ static void trace_context(struct tracer *tracer, const struct record *record) {
     }
     if (record->context.cache_config)
         call(tracer, "cuCtxSetCacheConfig(%s)",
-             symbol_text(SYMBOLS_CACHE_CONFIG, record->context.cache_config).text);
+             cuda_name(SYMBOLS_CACHE_CONFIG, record->context.cache_config).text);
     if (record->context.shared_config)
         call(tracer, "cuCtxSetSharedMemConfig(%s)",
-             symbol_text(SYMBOLS_SHARED_CONFIG, record->context.shared_config).text);
+             cuda_name(SYMBOLS_SHARED_CONFIG, record->context.shared_config).text);
 }
 
 /* Turns "7=3 0=32" into arguments, each after a comma. */
@@ -72,7 +72,7 @@ static char *jit_options_text(const char *options) {
         char *value;
         uint64_t key = strtoull(option, &value, 10);
         if (*option)
-            (void)fprintf(file, ", %s%s", symbol_text(SYMBOLS_JIT_OPTION, key).text, value);
+            (void)fprintf(file, ", %s%s", cuda_name(SYMBOLS_JIT_OPTION, key).text, value);
     }
     return must(fclose(file) == 0 ? text : NULL);
 }
@@ -94,13 +94,13 @@ static void trace_attribute(struct tracer *tracer, const struct record *record) 
     AUTO_FREE char *setting = NULL;
     if (key == ATTRIBUTE_CACHE_CONFIG) {
         verb = "SetCacheConfig";
-        setting = text_format("%s", symbol_text(SYMBOLS_CACHE_CONFIG, value).text);
+        setting = text_format("%s", cuda_name(SYMBOLS_CACHE_CONFIG, value).text);
     } else if (key == ATTRIBUTE_SHARED_CONFIG) {
         verb = "SetSharedMemConfig";
-        setting = text_format("%s", symbol_text(SYMBOLS_SHARED_CONFIG, value).text);
+        setting = text_format("%s", cuda_name(SYMBOLS_SHARED_CONFIG, value).text);
     } else {
         setting =
-            text_format("%s, %d", symbol_text(SYMBOLS_FUNCTION_ATTRIBUTE, key).text, (int)value);
+            text_format("%s, %d", cuda_name(SYMBOLS_FUNCTION_ATTRIBUTE, key).text, (int)value);
     }
 
     if (of_kernel)
@@ -145,12 +145,12 @@ static void trace_code(struct tracer *tracer, const struct record *record) {
 
 static void trace_limit(struct tracer *tracer, const struct record *record) {
     call(tracer, "cuCtxSetLimit(%s, " DECIMAL ")",
-         symbol_text(SYMBOLS_LIMIT, record->setting.key).text, record->setting.value);
+         cuda_name(SYMBOLS_LIMIT, record->setting.key).text, record->setting.value);
 }
 
 static void trace_stream(struct tracer *tracer, const struct record *record) {
     call(tracer, "cuStreamCreateWithPriority(%s, %d) = stream " HEX,
-         symbol_text(SYMBOLS_STREAM_FLAGS, record->stream.flags).text, (int)record->stream.priority,
+         cuda_name(SYMBOLS_STREAM_FLAGS, record->stream.flags).text, (int)record->stream.priority,
          record->handle);
 }
 
@@ -161,12 +161,12 @@ static void trace_stream_attribute(struct tracer *tracer, const struct record *r
                                               words[1], words[2], words[3])
                                 : text_format(DECIMAL, words[0]);
     call(tracer, "cuStreamSetAttribute(stream " HEX ", %s, %s)", owner_of(tracer)->handle,
-         symbol_text(SYMBOLS_STREAM_ATTRIBUTE, record->stream_attribute.key).text, value);
+         cuda_name(SYMBOLS_STREAM_ATTRIBUTE, record->stream_attribute.key).text, value);
 }
 
 static void trace_event(struct tracer *tracer, const struct record *record) {
     call(tracer, "cuEventCreate(%s) = event " HEX,
-         symbol_text(SYMBOLS_EVENT_FLAGS, record->event.flags).text, record->handle);
+         cuda_name(SYMBOLS_EVENT_FLAGS, record->event.flags).text, record->handle);
     if (record->event.completed_ns)
         call(tracer, "cuEventRecord(event " HEX ", NULL)", record->handle);
 }
@@ -199,12 +199,12 @@ static void trace_memory(struct tracer *tracer, const struct record *record) {
         break;
     case RECORD_PINNED:
         call(tracer, "cuMemHostAlloc(" DECIMAL ", %s) = " HEX, size,
-             symbol_text(SYMBOLS_PINNED_FLAGS, record->memory.flags).text, address);
+             cuda_name(SYMBOLS_PINNED_FLAGS, record->memory.flags).text, address);
         trace_contents(tracer, "memcpy");
         break;
     default:
         call(tracer, "cuMemHostRegister(" HEX ", " DECIMAL ", %s)", address, size,
-             symbol_text(SYMBOLS_REGISTERED_FLAGS, record->memory.flags).text);
+             cuda_name(SYMBOLS_REGISTERED_FLAGS, record->memory.flags).text);
     }
 }
 
@@ -275,7 +275,7 @@ static void (*const tracers[RECORD_TYPE_END])(struct tracer *, const struct reco
 
 _Static_assert(RECORD_TYPE_END == RECORD_ARRAY + 1, "each type of record needs a tracer");
 
-void trace_log(const struct log *log,
+void log_trace(const struct log *log,
                void (*emit)(const struct record *record, const char *call, void *context),
                void *context) {
     struct tracer tracer = {.log = log, .emit = emit, .context = context};

@@ -22,7 +22,7 @@ static void merge_pairs(struct map *map) {
     map->doublings++;
 }
 
-void map_append(struct map *map, uint64_t address, uint64_t size, enum shade shade) {
+void memory_map_append(struct map *map, uint64_t address, uint64_t size, enum shade shade) {
     for (uint64_t done = 0, length; done < size; done += length) {
         uint64_t filled = total_bytes(map) % cell_bytes(map);
         if (filled == 0 && map->count == MAP_CELLS_MAX)
@@ -42,7 +42,7 @@ static void spell(const struct map *map, char ret_text[MAP_CELLS_MAX + 1]) {
     ret_text[map->count] = '\0';
 }
 
-void map_print(const struct map *map, const char *against, FILE *file) {
+void memory_map_print(const struct map *map, const char *against, FILE *file) {
     if (map->count == 0)
         return;
     char text[MAP_CELLS_MAX + 1];
@@ -62,7 +62,7 @@ void map_print(const struct map *map, const char *against, FILE *file) {
     fputc('\n', file);
 }
 
-json_t *map_json(const struct map *map, const char *against) {
+json_t *memory_map_json(const struct map *map, const char *against) {
     char text[MAP_CELLS_MAX + 1];
     spell(map, text);
     json_t *document = json_pack("{soss}", "against", json_text(against), "cells", text);

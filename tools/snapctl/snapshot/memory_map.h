@@ -28,8 +28,8 @@ struct map {
     } cells[MAP_CELLS_MAX];
 };
 
-void map_append(struct map *map, uint64_t address, uint64_t size, enum shade shade);
+void memory_map_append(struct map *map, uint64_t address, uint64_t size, enum shade shade);
 
 /* `against` is the id of the snapshot that it was compared with, or NULL. */
-void map_print(const struct map *map, const char *against, FILE *file);
-json_t *map_json(const struct map *map, const char *against);
+void memory_map_print(const struct map *map, const char *against, FILE *file);
+json_t *memory_map_json(const struct map *map, const char *against);

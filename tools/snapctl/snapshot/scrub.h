@@ -1,4 +1,4 @@
-/* Rehashes all that a snapshot's log and dossier refer to. */
+/* Rehashes all that a snapshot's log and metadata refer to. */
 #pragma once
 
 #include "tools/snapctl/snapshot/open.h"
@@ -11,7 +11,7 @@ struct damage {
     char *cause; /* of its first chunk */
 };
 
-/* One of the dossier's blobs, as a record with no type, named for its part; or a record of a
+/* One of the metadata's blobs, as a record with no type, named for its part; or a record of a
  * process other than the first. */
 struct other {
     struct record record;
