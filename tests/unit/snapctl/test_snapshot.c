@@ -166,7 +166,7 @@ Test(stored, latest_warns_of_an_unreadable_snapshot_and_an_id_does_not) {
 Test(stored, doctor_names_the_file_that_stops_the_collector) {
     struct snapshot_info info = save_unreadable();
     CLEANUP(doctor_free) struct doctor doctor = {0};
-    check_store(&doctor, scratch_path);
+    doctor_check_store(&doctor, scratch_path);
     cr_expect_eq(doctor.findings[0].verdict, VERDICT_WARN);
     cr_expect(strstr(doctor.findings[0].detail, info.id), "%s", doctor.findings[0].detail);
 }

@@ -167,18 +167,17 @@ struct connection {
     int fd;
 };
 
-/* Returns 0 or an errno. Connecting waits while the listener's queue is full. */
+/* Returns 0 or a negative errno. Connecting waits while the listener's queue is full. */
 static int connect_once(void *context) {
-    struct connection *connection = context;
-    struct timeval timeout = {(time_t)(connection->timeout_ms / 1000),
-                              (suseconds_t)(connection->timeout_ms % 1000 * 1000 + 1)};
-    connection->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (connection->fd >= 0 &&
-        setsockopt(connection->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
-        connect(connection->fd, (struct sockaddr *)&connection->address,
-                connection->address_length) == 0)
+    struct connection *target = context;
+    struct timeval timeout = {(time_t)(target->timeout_ms / 1000),
+                              (suseconds_t)(target->timeout_ms % 1000 * 1000 + 1)};
+    target->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (target->fd >= 0 &&
+        setsockopt(target->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
+        connect(target->fd, (struct sockaddr *)&target->address, target->address_length) == 0)
         return 0;
-    close_pointed(&connection->fd);
+    close_pointed(&target->fd);
     return -errno;
 }
 
@@ -191,20 +190,20 @@ struct network_task {
 
 /* Runs on a thread of its own, which takes the namespace with it when it ends. */
 static void *run_in_network(void *argument) {
-    struct network_task *network_task = argument;
-    AUTO_FCLOSE FILE *network = process_open(network_task->pid, "ns/net");
+    struct network_task *task = argument;
+    AUTO_FCLOSE FILE *network = process_open(task->pid, "ns/net");
     bool entered = network && setns(fileno(network), CLONE_NEWNET) == 0;
-    network_task->error = entered ? network_task->work(network_task->context) : -errno;
+    task->error = entered ? task->work(task->context) : -errno;
     return NULL;
 }
 
 /* Both this and the work return 0 or a negative errno. */
 static int in_its_network(pid_t pid, int (*work)(void *context), void *context) {
-    struct network_task network_task = {pid, work, context, -EAGAIN};
+    struct network_task task = {pid, work, context, -EAGAIN};
     pthread_t thread;
-    if (thread_start(&thread, run_in_network, &network_task) == 0)
+    if (thread_start(&thread, run_in_network, &task) == 0)
         pthread_join(thread, NULL);
-    return network_task.error;
+    return task.error;
 }
 
 static int make_pair(void *ends) {
@@ -218,28 +217,28 @@ int process_make_socket_pair(pid_t pid, int ret_ends[2]) {
 }
 
 /* Abstract sockets belong to a network namespace. Anyone may read the list of them. */
-static bool listens_in_another_network(const struct connection *connection) {
-    if (process_namespace(connection->pid, "net") == process_namespace(getpid(), "net"))
+static bool listens_in_another_network(const struct connection *target) {
+    if (process_namespace(target->pid, "net") == process_namespace(getpid(), "net"))
         return false;
-    AUTO_FREE char *ending = text_format(" @%s\n", connection->address.sun_path + 1);
-    AUTO_FREE char *line = process_find_line(connection->pid, "net/unix", ending);
+    AUTO_FREE char *ending = text_format(" @%s\n", target->address.sun_path + 1);
+    AUTO_FREE char *line = process_find_line(target->pid, "net/unix", ending);
     return line != NULL;
 }
 
-static int connect_anywhere(struct connection *connection) {
-    int error = connect_once(connection);
-    if (error == -ECONNREFUSED && listens_in_another_network(connection)) {
-        error = in_its_network(connection->pid, connect_once, connection);
+static int connect_anywhere(struct connection *target) {
+    int error = connect_once(target);
+    if (error == -ECONNREFUSED && listens_in_another_network(target)) {
+        error = in_its_network(target->pid, connect_once, target);
         if (error == -EPERM || error == -EACCES)
             return fail(OUTCOME_REFUSED,
                         "process %d is in another network namespace, which takes root to enter; "
                         "run snapctl as root, or inside its container",
-                        connection->pid);
+                        target->pid);
     }
     if (error == -EAGAIN)
-        return fail(OUTCOME_RETRY, "process %d is not taking connections", connection->pid);
+        return fail(OUTCOME_RETRY, "process %d is not taking connections", target->pid);
     if (error && error != -ECONNREFUSED)
-        return fail_errno(-error, "cannot connect to process %d", connection->pid);
+        return fail_errno(-error, "cannot connect to process %d", target->pid);
     return 0;
 }
 
@@ -261,15 +260,14 @@ static int check_peer(const struct process *process, int fd) {
 }
 
 int process_connect(const struct process *process, uint64_t timeout_ms, int *ret_fd) {
-    struct connection connection = {.pid = process->pid, .timeout_ms = timeout_ms, .fd = -1};
+    struct connection target = {.pid = process->pid, .timeout_ms = timeout_ms, .fd = -1};
     uint64_t pid_namespace = process_namespace(process->nested ? process->pid : getpid(), "pid");
-    connection.address_length =
-        control_address(pid_namespace, process->inner_pid, &connection.address);
-    TRY(connect_anywhere(&connection));
+    target.address_length = control_address(pid_namespace, process->inner_pid, &target.address);
+    TRY(connect_anywhere(&target));
 
-    int result = connection.fd < 0 ? 0 : check_peer(process, connection.fd);
+    int result = target.fd < 0 ? 0 : check_peer(process, target.fd);
     if (result < 0)
-        close_pointed(&connection.fd);
-    *ret_fd = connection.fd;
+        close_pointed(&target.fd);
+    *ret_fd = target.fd;
     return result;
 }

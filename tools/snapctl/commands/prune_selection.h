@@ -5,8 +5,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
 
-/* Start from {0}, and free it whatever the result. The chosen are the dropped entries of `usage`.
- */
+/* Start from {0}, and free it whatever the result. The chosen are `usage`'s dropped entries. */
 struct prune {
     char path[PATH_MAX];
     struct store *store;

@@ -37,9 +37,7 @@ void doctor_check_huge_pages(struct doctor *doctor);
 /* The driver, its GPUs and the arena; and unless `stored` is NULL, whether they suit it. */
 void doctor_check_gpus(struct doctor *doctor, const struct stored *stored);
 
-/* How bytes would get from the store to each GPU. Call it after cufile_prepare() and
- * doctor_check_gpus().
- */
+/* The I/O path to each GPU. Call it after cufile_prepare() and doctor_check_gpus(). */
 void doctor_check_io_paths(struct doctor *doctor, const char *store_path, enum reading reading);
 
 enum cufile_reach {
@@ -55,7 +53,7 @@ struct io_support {
     enum cufile_reach cufile;
 };
 
-void doctor_check_io_path(struct doctor *doctor, int ordinal, struct io_support io_support,
+void doctor_check_io_path(struct doctor *doctor, int ordinal, struct io_support io,
                           struct attachment gpu,
                           const struct attachment *drive); /* NULL for a store in RAM */
 

@@ -50,23 +50,23 @@ static enum cufile_reach find_reach(enum reading reading) {
     return reach;
 }
 
-static const char *describe_paths(struct io_support io_support, bool in_ram) {
-    if (io_support.reading == READING_CUFILE)
+static const char *describe_paths(struct io_support io, bool in_ram) {
+    if (io.reading == READING_CUFILE)
         return "all packs through cuFile, as GPUSNAP_IO says";
     if (in_ram)
         return "from RAM, through pinned buffers";
-    if (io_support.reading == READING_CACHED)
+    if (io.reading == READING_CACHED)
         return "all packs through the page cache, as GPUSNAP_IO says";
-    if (io_support.reading == READING_DIRECT)
+    if (io.reading == READING_DIRECT)
         return "all packs by O_DIRECT, as GPUSNAP_IO says";
     return "cold packs by O_DIRECT, and warm ones through the page cache";
 }
 
-void doctor_check_io_path(struct doctor *doctor, int ordinal, struct io_support io_support,
+void doctor_check_io_path(struct doctor *doctor, int ordinal, struct io_support io,
                           struct attachment gpu, const struct attachment *drive) {
-    AUTO_FREE char *paths = text_format("%d: %s; %s", ordinal, describe_paths(io_support, !drive),
-                                        reach_texts[io_support.cufile]);
-    if (io_support.reading == READING_CUFILE && io_support.cufile <= CUFILE_BROKEN) {
+    AUTO_FREE char *paths =
+        text_format("%d: %s; %s", ordinal, describe_paths(io, !drive), reach_texts[io.cufile]);
+    if (io.reading == READING_CUFILE && io.cufile <= CUFILE_BROKEN) {
         doctor_note(doctor, "route", VERDICT_FAIL,
                     "unset GPUSNAP_IO; `snapctl restore` says what cuFile lacks", "%s", paths);
         return;
@@ -93,9 +93,8 @@ void doctor_check_io_paths(struct doctor *doctor, const char *store_path, enum r
         gpus_read(&gpus) < 0)
         return;
     struct attachment drive = attachment_of_drive(SYSFS, status.st_dev);
-    struct io_support io_support = {reading, find_reach(reading)};
+    struct io_support io = {reading, find_reach(reading)};
     for (size_t i = 0; i < gpus.count; i++)
-        doctor_check_io_path(doctor, (int)i, io_support,
-                             attachment_of_gpu(SYSFS, gpus.items[i].bus),
+        doctor_check_io_path(doctor, (int)i, io, attachment_of_gpu(SYSFS, gpus.items[i].bus),
                              system.f_type == TMPFS_MAGIC ? NULL : &drive);
 }

@@ -58,10 +58,6 @@ struct placement {
     char caveat[FAILURE_TEXT_MAX]; /* what the program may know wrongly there, or empty */
 };
 
-/* Chooses among `here`, by `device` (--device, or NULL), or else by CUDA_VISIBLE_DEVICES. Refuses a
- * GPU of another model, and one that is too small. */
-int gpus_choose(const struct gpus *here, const json_t *metadata, const char *device,
-                struct placement *ret_placement);
-
-/* The same among this host's GPUs, for which it starts the driver. */
+/* Starts the driver, and chooses by `device` (--device, or NULL), or else by CUDA_VISIBLE_DEVICES.
+ * Refuses a GPU of another model, and one that is too small. */
 int gpus_place(const json_t *metadata, const char *device, struct placement *ret_placement);

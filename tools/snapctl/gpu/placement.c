@@ -206,8 +206,8 @@ static int write_moves(const struct pairing *pairing, struct gpu_moves *moves) {
     return 0;
 }
 
-int gpus_choose(const struct gpus *here, const json_t *metadata, const char *device,
-                struct placement *ret_placement) {
+static int choose(const struct gpus *here, const json_t *metadata, const char *device,
+                  struct placement *ret_placement) {
     struct pairing pairing = {.here = here};
     struct choice allowed = {0}, all = choice_of_all(here);
     TRY(gpus_from_json(json_object_get(json_object_get(metadata, "host"), "gpus"), &pairing.known));
@@ -234,5 +234,5 @@ int gpus_place(const json_t *metadata, const char *device, struct placement *ret
     if (result == -OUTCOME_FAILED)
         return fail(OUTCOME_REFUSED, "this host has no GPU that works: %s", failure_text());
     TRY(result);
-    return gpus_choose(&here, metadata, device, ret_placement);
+    return choose(&here, metadata, device, ret_placement);
 }

@@ -4,8 +4,7 @@
 #include "common/store/reader.h"
 
 /* Start from {0}, and free it whatever the result. Each distinct chunk but that of zeros is in
- * `index.locations` once, in the order of its first use. Its `pack` numbers the blob of that use.
- */
+ * `index.locations` once, in the order of its first use. Its `pack` numbers that use's blob. */
 struct needed_chunks {
     struct index index;
     uint32_t blob_count;

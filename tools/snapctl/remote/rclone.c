@@ -219,8 +219,7 @@ static int fail_to_wait(const struct run *run) {
                 message ? "; rclone said: " : "", message ? message : "");
 }
 
-/* Reads until rclone has ended and said all. A helper of its own, such as ssh, may keep the pipes.
- */
+/* Reads until rclone has ended and said all. A child of its own, like ssh, may keep the pipes. */
 static int follow(struct run *run, int *ret_status) {
     for (run->progress_ns = monotonic_ns();;) {
         TRY(staging_check_interruption());

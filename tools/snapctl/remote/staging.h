@@ -14,8 +14,7 @@ int staging_open_for_pull(struct tmpdir *staging, const char *store_path, const 
                           uint64_t timeout_ms);
 
 /* The one inside a remote folder, which it may have to make, in which pushed files arrive. It is
- * the first of this host's and user's that no other push has, so an interrupted one finds it again.
- */
+ * this host's and user's first that no other push has, so an interrupted push finds it again. */
 int staging_open_for_push(struct tmpdir *staging, const char *remote_path);
 
 /* Deletes those in the folder that this user's transfers have abandoned. */

@@ -98,8 +98,7 @@ static bool take_line(struct http_framing *http, struct framing *framing) {
     return true;
 }
 
-/* Another protocol may never send a line's end, so a reply's first bytes are judged as they come.
- */
+/* Another protocol may never end a line, so a reply's first bytes are judged as they come. */
 static bool take_byte(struct http_framing *http, struct framing *framing, char byte) {
     size_t at = framing->line_length;
     if (framing == &http->replies && framing->part == PART_FIRST_LINE && at < strlen(REPLY_START) &&

@@ -1,6 +1,5 @@
 /* Follows the bytes of a connection, to tell whether a reply is owed, and whether another copy
- * could carry on. It knows where HTTP/1 messages end. Whatever else it meets, or doubts, is opaque.
- */
+ * could carry on. It knows where HTTP/1 messages end. Anything else, or in doubt, is opaque. */
 #pragma once
 
 #include "common/base/util.h"

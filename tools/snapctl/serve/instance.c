@@ -77,15 +77,15 @@ static int restore_newest(const struct instance *instance, struct copy *copy) {
 /* SIGINT and SIGTERM stay blocked, so that those who wait are still served. */
 static _Noreturn void run_restorer(const struct instance *instance, int channel) {
     struct copy copy = COPY_INIT;
-    struct restore_result restore_result = {.result = keep_only(channel)};
-    if (restore_result.result == 0)
-        restore_result.result = restore_newest(instance, &copy);
-    restore_result.init = copy.init.pid;
-    restore_result.pid = copy.pid;
-    COPY_TEXT(restore_result.id, copy.info.id);
-    COPY_TEXT(restore_result.text, failure_text());
-    struct fd_list fd_list = {{copy.init.socket}, restore_result.result == 0};
-    (void)control_send(CHANNEL_FD, &restore_result, sizeof restore_result, &fd_list, 0);
+    struct restore_result reply = {.result = keep_only(channel)};
+    if (reply.result == 0)
+        reply.result = restore_newest(instance, &copy);
+    reply.init = copy.init.pid;
+    reply.pid = copy.pid;
+    COPY_TEXT(reply.id, copy.info.id);
+    COPY_TEXT(reply.text, failure_text());
+    struct fd_list fd_list = {{copy.init.socket}, reply.result == 0};
+    (void)control_send(CHANNEL_FD, &reply, sizeof reply, &fd_list, 0);
     _exit(0);
 }
 
@@ -110,22 +110,21 @@ int instance_restore(struct instance *instance) {
 }
 
 static int read_restorer(struct instance *instance) {
-    struct restore_result restore_result;
+    struct restore_result reply;
     CLEANUP(fd_list_close) struct fd_list fd_list = {0};
-    if (control_receive(instance->channel.fd, &restore_result, sizeof restore_result, &fd_list,
-                        0) != sizeof restore_result)
+    if (control_receive(instance->channel.fd, &reply, sizeof reply, &fd_list, 0) != sizeof reply)
         return fail(OUTCOME_FAILED, "the process that was restoring it was killed, or crashed");
-    if (restore_result.result < 0)
-        return fail(-restore_result.result, "%s", restore_result.text);
-    instance->init = restore_result.init;
+    if (reply.result < 0)
+        return fail(-reply.result, "%s", reply.text);
+    instance->init = reply.init;
     if (!fd_list.count)
         return fail(OUTCOME_RETRY, "no descriptor is free to hold the copy by");
     watch_close(&instance->channel);
     instance->channel.fd = fd_list.fds[--fd_list.count];
     watch_for(&instance->channel, EPOLLIN);
     instance->phase = INSTANCE_RUNNING;
-    instance->pid = restore_result.pid;
-    COPY_TEXT(instance->id, restore_result.id);
+    instance->pid = reply.pid;
+    COPY_TEXT(instance->id, reply.id);
     return 0;
 }
 

@@ -1,5 +1,4 @@
-/* Accepts clients, and keeps them in a queue until the program takes them. Knows nothing of copies.
- */
+/* Accepts clients, and queues them until the program takes them. Knows nothing of copies. */
 #pragma once
 
 #include <sys/queue.h>

@@ -8,8 +8,7 @@
 #define MAP_COLUMNS 60
 #define MAP_CELLS_MAX (16 * MAP_COLUMNS)
 
-/* A cell takes the last of these that any of its bytes has, so that no change is too small to see.
- */
+/* A cell takes the last of these that any of its bytes has, so that every change shows. */
 enum shade {
     SHADE_ZERO,
     SHADE_UNCHANGED,
