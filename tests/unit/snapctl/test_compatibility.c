@@ -1,23 +1,23 @@
 #include <criterion/criterion.h>
 
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/process/cpu.h"
+#include "tools/snapctl/process/host.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 
 Test(cpu, one_that_lacks_a_feature_is_refused_by_name) {
-    AUTO_JSON json_t *cpu = cpu_describe();
-    cr_assert_eq(cpu_check(cpu), 0);
+    AUTO_JSON json_t *cpu = host_describe_cpu();
+    cr_assert_eq(host_check_cpu(cpu), 0);
     (void)json_array_remove(json_object_get(cpu, "features"), 0);
-    cr_assert_eq(cpu_check(cpu), 0);
+    cr_assert_eq(host_check_cpu(cpu), 0);
     json_add(json_object_get(cpu, "features"), json_string("avx2048"));
-    cr_assert_eq(cpu_check(cpu), -OUTCOME_REFUSED);
+    cr_assert_eq(host_check_cpu(cpu), -OUTCOME_REFUSED);
     cr_expect(strstr(failure_text(), "lacks avx2048"));
 }
 
 Test(cpu, another_layout_of_registers_is_refused) {
-    AUTO_JSON json_t *cpu = cpu_describe();
+    AUTO_JSON json_t *cpu = host_describe_cpu();
     json_put(cpu, "xsave", json_string("0x7 in 1 bytes"));
-    cr_expect_eq(cpu_check(cpu), -OUTCOME_REFUSED);
+    cr_expect_eq(host_check_cpu(cpu), -OUTCOME_REFUSED);
 }
 
 Test(ready, urls_are_read_as_people_type_them) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/process/gpu_restore.h"
+#include "tools/snapctl/process/gpu.h"
 
 /* Also makes --criu take effect. */
 int start_copy_options(const struct arguments *arguments, struct loader_options *ret_options);

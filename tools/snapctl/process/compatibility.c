@@ -1,20 +1,31 @@
 #include "tools/snapctl/process/compatibility.h"
 
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/gpu/devices.h"
-#include "tools/snapctl/process/files_restore.h"
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/host.h"
+#include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/snapshot/metadata.h"
+
+int compatibility_check_resources(const struct loader_options *options, struct files *files,
+                                  struct loader **ret_loader) {
+    const json_t *metadata = options->metadata;
+    TRY(host_check(snapshot_info(options->snapshot), metadata));
+    TRY(ret_loader ? gpu_restore(options, ret_loader) : gpu_check(options, &(struct placement){0}));
+    TRY(descriptors_check(metadata));
+    TRY(listeners_check(metadata));
+    TRY(files_check(metadata, files));
+    if (criu_check_privilege() < 0) /* which criu_probe() reports, whatever the snapshot */
+        return 0;
+    return criu_check_restoring(json_is_true(json_object_get(metadata, "has_other_users")));
+}
 
 int compatibility_check(struct snapshot *snapshot, const char *device, bool warns) {
     AUTO_JSON json_t *metadata = NULL;
-    struct placement placement;
+    CLEANUP(files_free) struct files files = {0};
     TRY(metadata_load(snapshot, &metadata));
-    TRY(host_check(snapshot_info(snapshot), metadata));
-    TRY(gpus_place(metadata, device, &placement));
-    if (warns && *placement.caveat)
-        print_warning("%s", placement.caveat);
-    return files_check(json_object_get(metadata, "files"));
+    struct loader_options options = {snapshot, metadata, device, .quiet = !warns};
+    return compatibility_check_resources(&options, &files, NULL);
 }
 
 static int check_replay(const struct snapshot_info *info) {

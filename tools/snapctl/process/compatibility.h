@@ -2,9 +2,16 @@
  * left out, since that varies from moment to moment. */
 #pragma once
 
-#include "common/store/reader.h"
+#include "tools/snapctl/process/files.h"
+#include "tools/snapctl/process/gpu.h"
 
-/* Needs gpus_prepare(). `device` is --device, or NULL. Warns of a caveat if asked to. */
+/* Runs each resource's check, and fills `files` for files_restore(). Needs gpus_prepare(). The
+ * GPU's check is slow, so a restore passes `ret_loader`: that starts the loader, whose thread runs
+ * it. */
+int compatibility_check_resources(const struct loader_options *options, struct files *files,
+                                  struct loader **ret_loader);
+
+/* The same, for `list` and `doctor`. `device` is --device, or NULL. Warns of a caveat if asked. */
 int compatibility_check(struct snapshot *snapshot, const char *device, bool warns);
 
 /* The same for the driver and the GPU alone, which takes no pack, and for either kind. */

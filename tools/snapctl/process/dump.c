@@ -11,11 +11,10 @@
 #include "tools/snapctl/criu/image.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/criu/rpc.h"
-#include "tools/snapctl/gpu/devices.h"
-#include "tools/snapctl/process/connections_dump.h"
-#include "tools/snapctl/process/descriptors_dump.h"
-#include "tools/snapctl/process/files_dump.h"
-#include "tools/snapctl/process/gpu_dump.h"
+#include "tools/snapctl/process/connections.h"
+#include "tools/snapctl/process/descriptors.h"
+#include "tools/snapctl/process/files.h"
+#include "tools/snapctl/process/gpu.h"
 #include "tools/snapctl/process/host.h"
 #include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/process/nvml.h"
@@ -34,7 +33,7 @@ struct dump {
     struct tmpdir tmpdir;
     struct session session;
     struct store_writer *writer;
-    json_t *metadata, *digests, *host;
+    json_t *metadata;
     struct phases phases;
 };
 
@@ -46,8 +45,6 @@ static void dump_free(struct dump *dump) {
     tmpdir_close(&dump->tmpdir);
     tree_free(&dump->tree);
     json_decref(dump->metadata);
-    json_decref(dump->digests);
-    json_decref(dump->host);
 }
 
 static int check(struct dump *dump) {
@@ -63,7 +60,7 @@ static int check(struct dump *dump) {
     TRY(criu_probe(version));
     TRY(members_check(&dump->members, root.pid));
     COPY_TEXT(dump->dumped->store, request->store);
-    TRY(inventory_check_includes(root.pid, options->includes, options->include_count));
+    TRY(files_check_includes(root.pid, options->includes, options->include_count));
     TRY(tree_read(root.pid, &dump->tree));
     return preflight_check(&dump->tree, &dump->members.job, false);
 }
@@ -74,9 +71,9 @@ static int park_part(void *context, unsigned part) {
     if (part == 0)
         return members_park(&dump->members);
     if (part == 1)
-        return host_describe(&dump->host);
-    if (!dump->digests)
-        dump->digests = inventory_prepare(&dump->tree, dump->members.store);
+        return host_dump(dump->metadata);
+    if (!dump->options->leave_running)
+        files_prepare(&dump->tree, dump->members.store);
     return 0;
 }
 
@@ -86,18 +83,13 @@ static int on_frozen(void *context, json_t *externals) {
     tree_free(&dump->tree);
     TRY(tree_read(dump->dumped->root, &dump->tree));
     TRY(preflight_check(&dump->tree, &dump->members.job, true));
-    streams_list_externals(&dump->tree, &dump->members.job, externals);
-    json_t *files = NULL;
-    int result =
-        inventory_take(&(struct inventory){&dump->tree, &dump->members.job, dump->options->includes,
-                                           dump->options->include_count, dump->digests,
-                                           dump->writer, dump->options->leave_running},
-                       externals, &files);
-    json_put(dump->metadata, "files", files);
-    json_put(dump->metadata, "addresses", listeners_list(&dump->tree));
+    descriptors_list_externals(&dump->tree, &dump->members.job, externals);
+    TRY(files_dump(dump->options, &dump->tree, &dump->members.job, dump->writer, externals,
+                   dump->metadata));
+    listeners_dump(&dump->tree, dump->metadata);
     phases_end(&dump->phases, "files");
     progress_show_wait("Dumping");
-    return result;
+    return 0;
 }
 
 static int publish(struct dump *dump) {
@@ -121,14 +113,12 @@ static int publish(struct dump *dump) {
 static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
-    json_t *streams = NULL;
-    int result =
-        streams_rewire(&dump->tree, &dump->members.job, dump->writer, dump->tmpdir.fd, &streams);
-    json_put(dump->metadata, "streams", streams);
-    if (result < 0 || dump->options->leave_running)
-        return result;
+    TRY(descriptors_dump(&dump->tree, &dump->members.job, dump->writer, dump->tmpdir.fd,
+                         dump->metadata));
+    if (dump->options->leave_running)
+        return 0;
     TRY(publish(dump));
-    links_abort_on_close(&dump->tree, streams);
+    connections_abort_on_close(&dump->tree, dump->metadata);
     return 0;
 }
 
@@ -142,10 +132,7 @@ static int describe(struct dump *dump) {
                                        .compress = dump->members.job.members->reply.report.compress,
                                        .deadline_ns = deadline_ns},
         &dump->writer));
-    json_t *members = NULL;
-    int result = members_describe(&dump->members, dump->writer, info, &members);
-    json_put(dump->metadata, "members", members);
-    json_put(dump->metadata, "host", TAKE(dump->host));
+    TRY(gpu_dump(&dump->members, dump->writer, info, dump->metadata));
     json_put(dump->metadata, "pid", json_count((uint64_t)root->inner_pid));
     json_put(dump->metadata, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
     bool has_other_users = false;
@@ -155,7 +142,7 @@ static int describe(struct dump *dump) {
     AUTO_FREE char *command = process_command(root->pid);
     COPY_TEXT(info->command, command);
     info->pid = (uint32_t)root->pid;
-    return result;
+    return 0;
 }
 
 static uint64_t resident_bytes(const struct process_list *processes) {
@@ -221,7 +208,7 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     TRY(check(&dump));
     *ret_keep = keep_setting_of(dump.members.job.members->process.pid);
     if (options->leave_running) /* reading a cold disk must not lengthen its pause */
-        dump.digests = inventory_prepare(&dump.tree, dump.members.store);
+        files_prepare(&dump.tree, dump.members.store);
     TRY(members_resume(&dump.members));
     phases_end(&dump.phases, "check");
 

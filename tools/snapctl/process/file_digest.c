@@ -55,7 +55,7 @@ static int hash_shares(void *context, unsigned worker) {
     return 0;
 }
 
-void digests_take(struct digest_job *jobs, size_t count) {
+static void hash_files(struct digest_job *jobs, size_t count) {
     size_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += howmany(jobs[i].size, BLOCK_SIZE);
@@ -76,7 +76,43 @@ void digests_take(struct digest_job *jobs, size_t count) {
     first = hashes;
     for (size_t i = 0; i < count; first += howmany(jobs[i].size, BLOCK_SIZE), i++) {
         struct hash hash = hash_of(first, howmany(jobs[i].size, BLOCK_SIZE) * sizeof *first);
-        (void)snprintf(jobs[i].digest, sizeof jobs[i].digest, "%016" PRIx64 "%016" PRIx64,
-                       hash.high, hash.low);
+        if (jobs[i].path && !jobs[i].error)
+            (void)snprintf(jobs[i].digest, DIGEST_SIZE, "%016" PRIx64 "%016" PRIx64, hash.high,
+                           hash.low);
     }
+}
+
+static json_t *remembered;
+
+void digest_remember(const char *identity, uint64_t size, const char *digest) {
+    AUTO_FREE char *name = text_format("%s %" PRIu64, identity, size);
+    if (!remembered)
+        remembered = json_object();
+    json_put(remembered, name, json_string(digest));
+}
+
+static struct identity identity_at(const char *path) {
+    struct statx now = {0};
+    (void)statx(AT_FDCWD, path, 0, STATX_BASIC_STATS, &now);
+    return identity_of(&now);
+}
+
+void digests_take(struct digest_job *jobs, size_t count) {
+    AUTO_FREE struct identity *before = allocate(count, sizeof *before);
+    for (size_t i = 0; i < count; i++) {
+        if (!jobs[i].path || jobs[i].shared)
+            continue;
+        before[i] = identity_at(jobs[i].path);
+        AUTO_FREE char *name = text_format("%s %" PRIu64, before[i].text, jobs[i].size);
+        const char *digest = json_string_value(json_object_get(remembered, name));
+        if (digest) {
+            (void)snprintf(jobs[i].digest, DIGEST_SIZE, "%s", digest);
+            jobs[i] = (struct digest_job){0};
+        }
+    }
+    hash_files(jobs, count);
+    for (size_t i = 0; i < count; i++)
+        if (jobs[i].path && !jobs[i].error &&
+            strcmp(before[i].text, identity_at(jobs[i].path).text) == 0)
+            digest_remember(before[i].text, jobs[i].size, jobs[i].digest);
 }

@@ -12,12 +12,17 @@ struct identity {
 };
 struct identity identity_of(const struct statx *status);
 
+#define DIGEST_SIZE 33
+
 struct digest_job {
     const char *path;
     uint64_t size; /* of the part to hash, from the start */
-    char digest[33];
-    int error; /* an errno; ENODATA if the file is shorter */
+    bool shared;   /* written through a mapping, so its identity proves nothing */
+    char *digest;  /* gets DIGEST_SIZE bytes, unless there is an error */
+    int error;     /* an errno; ENODATA if the file is shorter */
 };
 
-/* Hashes them all, with large files shared among threads. */
+/* Hashes those with a path, on many threads. Digests are remembered by identity and length, so no
+ * file is read twice. For one thread at a time. */
 void digests_take(struct digest_job *jobs, size_t count);
+void digest_remember(const char *identity, uint64_t size, const char *digest);

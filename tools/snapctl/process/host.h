@@ -1,17 +1,17 @@
-/* What a `process` snapshot needs of a host, beside its files. */
+/* What a dump needs of a host's CPU and driver: the metadata's "host". */
 #pragma once
 
 #include <jansson.h>
 
 #include "common/store/reader.h"
 
-/* The dossier's "host": its CPU's features, and every GPU's identity. It starts the driver, which
- * is slow, so run it beside other work. Needs gpus_prepare(). */
-int host_describe(json_t **ret_section);
+/* Records the CPU, and every GPU's identity. It starts the driver, which is slow, so run it beside
+ * other work. Needs gpus_prepare(). */
+int host_dump(json_t *metadata);
+json_t *host_describe_cpu(void);
 
-/* Refuses another driver release, or a CPU that lacks a feature. It is quick, since it does not
- * initialise the driver: gpus_place() judges the GPU. */
+/* Refuses another driver release, and a CPU that lacks an instruction set or saves its registers in
+ * another layout. It is quick, since it does not initialise the driver. */
 int host_check(const struct snapshot_info *info, const json_t *metadata);
-
-/* The first of those alone. */
 int host_check_driver(const struct snapshot_info *info);
+int host_check_cpu(const json_t *description);

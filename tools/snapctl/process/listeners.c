@@ -14,6 +14,33 @@
 
 #define IN_USE "which is in use, perhaps by the original or another copy; end that"
 
+/* A TCP port, or else a Unix socket's path. */
+struct listener {
+    const char *host, *port;
+    int only_v6;
+    char *path;
+    mode_t mode;   /* of the path's folder */
+    json_t *owner; /* for as_user.h */
+};
+
+static json_t *listener_to_json(const struct listener *listener) {
+    if (!listener->path)
+        return json_pack("{ss ss sb}", "host", listener->host, "port", listener->port, "only_v6",
+                         listener->only_v6);
+    json_t *json = json_pack("{so si}", "path", path_json(listener->path), "mode", listener->mode);
+    (void)json_object_update(json, listener->owner);
+    return json;
+}
+
+static int listener_from_json(json_t *json, struct listener *listener) {
+    *listener =
+        (struct listener){.path = path_from_json(json_object_get(json, "path")), .owner = json};
+    if (listener->path)
+        return metadata_unpack(json, "a listener", "{si}", "mode", &listener->mode);
+    return metadata_unpack(json, "a listener", "{ss ss sb}", "host", &listener->host, "port",
+                           &listener->port, "only_v6", &listener->only_v6);
+}
+
 static json_t *describe_path(const struct file_ref *file_ref, const struct sockaddr_un *address) {
     pid_t pid = file_ref->process->pid;
     char folder[PATH_MAX] = "";
@@ -25,10 +52,10 @@ static json_t *describe_path(const struct file_ref *file_ref, const struct socka
     struct stat status;
     if (stat(inside, &status) < 0 || stat(dirname(inside), &status) < 0)
         return NULL;
-    json_t *entry = json_pack("{soso}", "path", path_json(path), "mode",
-                              json_count(status.st_mode & ACCESSPERMS));
-    owner_describe(file_ref->process, NULL, entry);
-    return entry;
+    AUTO_JSON json_t *owner = json_object();
+    owner_describe(file_ref->process, NULL, owner);
+    return listener_to_json(
+        &(struct listener){.path = path, .mode = status.st_mode & ACCESSPERMS, .owner = owner});
 }
 
 static json_t *describe(const struct file_ref *file_ref) {
@@ -50,35 +77,32 @@ static json_t *describe(const struct file_ref *file_ref) {
                     NI_NUMERICHOST | NI_NUMERICSERV))
         return NULL;
     (void)getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only_v6, &(socklen_t){sizeof only_v6});
-    return json_pack("{sssssb}", "host", host, "port", port, "only_v6", only_v6);
+    return listener_to_json(&(struct listener){.host = host, .port = port, .only_v6 = only_v6});
 }
 
-json_t *listeners_list(const struct tree *tree) {
+void listeners_dump(const struct tree *tree, json_t *metadata) {
     json_t *section = json_array();
     for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
         if (file_ref->fd >= 0 && S_ISSOCK(file_ref->status.stx_mode))
             json_add(section, describe(file_ref));
-    return section;
+    json_put(metadata, "addresses", section);
 }
 
-static int check_port(const json_t *entry) {
-    const char *host = json_string_value(json_object_get(entry, "host"));
-    const char *port = json_string_value(json_object_get(entry, "port"));
-    int only_v6 = json_is_true(json_object_get(entry, "only_v6"));
+static int check_port(const struct listener *listener) {
     struct addrinfo *found,
         hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    if (!host || !port || getaddrinfo(host, port, &hints, &found))
+    if (getaddrinfo(listener->host, listener->port, &hints, &found))
         return 0;
     AUTO_CLOSE int fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only_v6, sizeof only_v6);
+    (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &listener->only_v6, sizeof(int));
     bool in_use = bind(fd, found->ai_addr, found->ai_addrlen) < 0 && errno == EADDRINUSE;
     freeaddrinfo(found);
     return in_use ? fail(OUTCOME_REFUSED,
                          "the process listens on port %s of %s, " IN_USE
                          ", or restore in another network namespace. A connection that has just "
                          "closed can also hold a port, for a minute",
-                         port, host)
+                         listener->port, listener->host)
                   : 0;
 }
 
@@ -95,14 +119,15 @@ static bool is_free(const char *path) {
            connect(fd, (struct sockaddr *)&address, sizeof address) < 0 && errno == ECONNREFUSED;
 }
 
-static int prepare_path(const json_t *entry, char *path) {
-    if (!is_free(path))
+static int prepare_path(const struct listener *listener) {
+    if (!is_free(listener->path))
         return fail(OUTCOME_REFUSED,
-                    "the process listens on %s, " IN_USE ", or restore in another container", path);
-    AS_OWNER_OF(entry);
-    const char *folder = dirname(path);
+                    "the process listens on %s, " IN_USE ", or restore in another container",
+                    listener->path);
+    AS_OWNER_OF(listener->owner);
+    const char *folder = dirname(listener->path);
     make_parents(folder);
-    (void)mkdir(folder, (mode_t)json_number(entry, "mode"));
+    (void)mkdir(folder, listener->mode);
     return 0;
 }
 
@@ -115,12 +140,24 @@ static void raise_loopback(void) {
     }
 }
 
-int listeners_prepare(const json_t *section) {
-    raise_loopback();
+static int read_all(const json_t *metadata, bool prepares) {
+    const json_t *section = json_object_get(metadata, "addresses");
     for (size_t i = 0; i < json_array_size(section); i++) {
-        const json_t *entry = json_array_get(section, i);
-        AUTO_FREE char *path = path_from_json(json_object_get(entry, "path"));
-        TRY(path ? prepare_path(entry, path) : check_port(entry));
+        struct listener listener;
+        int result = listener_from_json(json_array_get(section, i), &listener);
+        if (result == 0 && prepares)
+            result = listener.path ? prepare_path(&listener) : check_port(&listener);
+        free(listener.path);
+        TRY(result);
     }
     return 0;
+}
+
+int listeners_check(const json_t *metadata) {
+    return read_all(metadata, false);
+}
+
+int listeners_restore(const json_t *metadata) {
+    raise_loopback();
+    return read_all(metadata, true);
 }

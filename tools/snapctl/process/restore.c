@@ -10,22 +10,23 @@
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/gpu/cufile.h"
-#include "tools/snapctl/gpu/devices.h"
-#include "tools/snapctl/process/descriptors_restore.h"
-#include "tools/snapctl/process/files_restore.h"
-#include "tools/snapctl/process/host.h"
+#include "tools/snapctl/process/compatibility.h"
+#include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
 struct restore {
     struct copy *copy;
     struct snapshot *snapshot;
-    json_t *metadata;
+    json_t *metadata, *image;
+    pid_t root; /* as it knew itself */
+    uint64_t pid_namespace;
+    struct files files;
     struct loader *loader;
     struct tmpdir tmpdir;
     struct session session;
     struct page_server *page_server;
-    struct slots slots;
+    struct streams streams;
     struct phases phases;
 };
 
@@ -34,9 +35,10 @@ static void restore_free(struct restore *restore) {
     session_close(&restore->session);
     loader_close(&restore->loader);
     tmpdir_close(&restore->tmpdir);
+    files_free(&restore->files);
     json_decref(restore->metadata);
     snapshot_close(restore->snapshot);
-    free(restore->slots.output);
+    free(restore->streams.output);
 }
 
 int restore_open_store(const char *path, struct store **store) {
@@ -54,32 +56,26 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
     CLEANUP(store_close_pointed) struct store *store = NULL;
     TRY(restore_open_store(path, &store));
     TRY(snapshot_open(store, id, &restore->snapshot));
-    restore->slots.snapshot = restore->snapshot;
+    restore->streams.snapshot = restore->snapshot;
     restore->copy->info = *snapshot_info(restore->snapshot);
-    return metadata_load(restore->snapshot, &restore->metadata);
-}
-
-static json_t *section(const struct restore *restore, const char *name) {
-    return json_object_get(restore->metadata, name);
+    TRY(metadata_load(restore->snapshot, &restore->metadata));
+    return metadata_unpack(restore->metadata, "the process", "{si sI so}", "pid", &restore->root,
+                           "pid_namespace", &restore->pid_namespace, "image", &restore->image);
 }
 
 /* This changes nothing outside the scratch folder, and hides behind the driver's start. */
 static int prepare(struct restore *restore, bool lazy) {
     char version[32];
     TRY(criu_probe(version));
-    TRY(criu_check_restoring(json_is_true(section(restore, "has_other_users"))));
-    TRY(files_check(section(restore, "files")));
-    TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(section(restore, "image"))));
-    return criu_image_unpack(restore->snapshot, section(restore, "image"), restore->tmpdir.fd,
-                             lazy);
+    TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(restore->image)));
+    return criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy);
 }
 
 static int on_complete(void *context) {
     struct restore *restore = context;
     if (restore->page_server)
         TRY(page_server_finish(restore->page_server));
-    return init_find_root(&restore->copy->init, (pid_t)json_number(restore->metadata, "pid"),
-                          &restore->copy->pid);
+    return init_find_root(&restore->copy->init, restore->root, &restore->copy->pid);
 }
 
 static int on_idle(void *context) {
@@ -100,29 +96,28 @@ static int run_criu(struct restore *restore, bool lazy) {
     struct session *session = &restore->session;
     struct init *init = &restore->copy->init;
     int folder = restore->tmpdir.fd;
-    TRY(listeners_prepare(section(restore, "addresses")));
+    TRY(listeners_restore(restore->metadata));
     TRY(session_open(session, folder));
-    TRY(files_place(restore->snapshot, section(restore, "files"), session));
-    TRY(slots_fill(&restore->slots, section(restore, "streams"), restore->loader, session, folder));
-    TRY(init_start(init, session, folder, (pid_t)json_number(restore->metadata, "pid")));
-    TRY(rewire_driver_socket(folder, json_number(restore->metadata, "pid_namespace"),
-                             process_namespace(init->pid, "pid")));
+    TRY(files_restore(restore->snapshot, &restore->files, session));
+    TRY(descriptors_restore(restore->metadata, &restore->streams, restore->loader, session,
+                            folder));
+    TRY(init_start(init, session, folder, restore->root));
+    TRY(rewire_driver_socket(folder, restore->pid_namespace, process_namespace(init->pid, "pid")));
     if (lazy)
-        TRY(page_server_start(restore->snapshot, section(restore, "image"), folder,
-                              &restore->page_server));
+        TRY(page_server_start(restore->snapshot, restore->image, folder, &restore->page_server));
     TRY(session_ask_restore(session, lazy));
     int result = session_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
     return result < 0 ? explain_criu(result) : 0;
 }
 
 static int start(struct restore *restore, struct loader_options options) {
+    struct copy *copy = restore->copy;
     bool lazy = page_server_is_possible();
     options.snapshot = restore->snapshot;
     options.metadata = restore->metadata;
     snapshot_set_reading(restore->snapshot, options.reading);
-    TRY(host_check(&restore->copy->info, restore->metadata));
     phases_end(&restore->phases, "open");
-    TRY(loader_start(&options, &restore->loader));
+    TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));
     TRY(prepare(restore, lazy));
     TRY(loader_admit(restore->loader));
     phases_end(&restore->phases, "prepare");
@@ -130,8 +125,7 @@ static int start(struct restore *restore, struct loader_options options) {
     phases_end(&restore->phases, "criu");
     TRY(loader_hand_over(restore->loader));
     phases_end(&restore->phases, "hand_over");
-    loader_report(restore->loader, restore->copy->phases);
-    restore->copy->io_path = loader_io_path(restore->loader, &restore->copy->cufile_bytes);
+    copy->io_path = loader_report(restore->loader, copy->phases, &copy->cufile_bytes);
     return 0;
 }
 
@@ -142,7 +136,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         .copy = copy,
         .tmpdir = TMPDIR_INIT,
         .session = SESSION_INIT,
-        .slots = {.foreground = foreground},
+        .streams = {.foreground = foreground},
         .phases = phases_start(copy->phases),
     };
     gpus_prepare();
@@ -153,9 +147,9 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         result = start(&restore, options);
     if (result < 0)
         init_close(&copy->init);
-    if (result < 0 && restore.slots.made_output)
-        (void)unlink(restore.slots.output);
-    copy->output = TAKE(restore.slots.output);
+    if (result < 0 && restore.streams.made_output)
+        (void)unlink(restore.streams.output);
+    copy->output = TAKE(restore.streams.output);
     KEEPING_FAILURE(restore_free(&restore));
     cufile_unprepare();
     if (result == -OUTCOME_REFUSED)

@@ -70,6 +70,17 @@ char *path_from_json(const json_t *json) {
     return hex_from_json(hex, path, length) && strlen(path) == length ? TAKE(path) : NULL;
 }
 
+int metadata_unpack(const json_t *json, const char *what, const char *format, ...) {
+    json_error_t error;
+    va_list arguments;
+    va_start(arguments, format);
+    int result = json_vunpack_ex((json_t *)json, &error, 0, format, arguments);
+    va_end(arguments);
+    return result < 0 ? fail(OUTCOME_DAMAGED, "the snapshot's record of %s is malformed: %s", what,
+                             error.text)
+                      : 0;
+}
+
 int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *ret_blob) {
     json_put(metadata, "version", json_integer(METADATA_VERSION));
     AUTO_FREE char *text = must(json_dumps(metadata, JSON_COMPACT));

@@ -17,6 +17,10 @@ int blobs_each(json_t *json, int (*visit)(void *context, const struct blob *blob
 json_t *path_json(const char *path);
 char *path_from_json(const json_t *json);
 
+/* json_unpack() of the record of `what`, such as "a file". If that fails, the snapshot is damaged.
+ * "I" fills any 64-bit integer, and "b" an int. */
+int metadata_unpack(const json_t *json, const char *what, const char *format, ...);
+
 /* Adds the version. */
 int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *ret_blob);
 

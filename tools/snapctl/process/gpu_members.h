@@ -1,10 +1,18 @@
-/* The GPU's side of a dump. A member is a process of the tree that uses the GPU. */
+/* Takes a tree's members, the processes that use the GPU, off the GPU for a dump, and back. */
 #pragma once
 
-#include <jansson.h>
-
-#include "common/store/writer.h"
+#include "tools/snapctl/base/tmpdir.h"
 #include "tools/snapctl/client/reservation.h"
+#include "tools/snapctl/snapshot/open.h"
+
+struct parking {
+    bool was_suspended;
+    /* Another user's process may not write to our store, so it gets one of its own inside it. */
+    struct tmpdir staging;
+    int folder;
+    int turn; /* a lock that keeps other dumps waiting */
+    struct stored stored;
+};
 
 /* Start from {.job = job_new(...)}, with the request's store, tag and engine filled in if given. */
 struct members {
@@ -26,12 +34,6 @@ int members_resume(struct members *members);
 /* Saves and frees their GPU state, and has them close the driver's descriptors and all of the
  * library's but two, which their reports name. Their other threads run on. */
 int members_park(struct members *members);
-
-/* Adds their GPU state to a writer, which must have been made after members_park(). Fills in all of
- * `info` but the dossier. Gives the dossier's
- * "members". Does not talk to them, so it works while CRIU has them frozen. */
-int members_describe(struct members *members, struct store_writer *writer,
-                     struct snapshot_info *info, json_t **ret_section);
 
 /* Gives them their GPUs back, and lets them run. */
 int members_wake(struct members *members);

@@ -1,4 +1,4 @@
-#include "tools/snapctl/process/gpu_restore.h"
+#include "tools/snapctl/process/gpu.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -6,14 +6,79 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/client/reservation.h"
 #include "tools/snapctl/gpu/admission.h"
 #include "tools/snapctl/gpu/cufile.h"
-#include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/gpu/memory_loader.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
 #define TICK_MS 100
+
+/* Its engine and its shares are stored too. gpus_place() reads the shares. */
+struct gpu_record {
+    pid_t pid; /* as it knew itself */
+    struct blob log;
+};
+
+static json_t *record_to_json(const struct gpu_record *record, const struct report *report) {
+    json_t *shares = json_array();
+    for (const struct gpu_need *need = report->gpu_needs;
+         need < report->gpu_needs + report->gpu_need_count; need++)
+        json_add(shares, json_pack("{ss so so}", "gpu", uuid_text(need->gpu).text, "device",
+                                   json_count(need->device), "needed_bytes",
+                                   json_count(need->needed_bytes)));
+    return json_pack("{si so so so}", "pid", record->pid, "engine", json_text(report->engine),
+                     "log", blob_json(&record->log), "shares", shares);
+}
+
+static int record_from_json(const json_t *metadata, size_t member, struct gpu_record *record) {
+    json_t *log;
+    TRY(metadata_unpack(json_array_get(json_object_get(metadata, "members"), member),
+                        "a GPU process", "{si so}", "pid", &record->pid, "log", &log));
+    return blob_from_json(log, &record->log);
+}
+
+static int copy_contents(struct store_writer *writer, const struct stored *stored) {
+    AUTO_FREE struct blob *blobs = allocate(stored->log.count + 1, sizeof *blobs);
+    size_t count = 0;
+    blobs[count++] = stored->info->log;
+    for (size_t i = 0; i < stored->log.count; i++)
+        if (stored->log.records[i].content.size)
+            blobs[count++] = stored->log.records[i].content;
+    return store_writer_copy(writer, stored->snapshot, blobs, count);
+}
+
+int gpu_dump(const struct members *members, struct store_writer *writer, struct snapshot_info *info,
+             json_t *metadata) {
+    const struct job *job = &members->job;
+    *info = job->members->reply.report.info;
+    info->kind = SNAPSHOT_PROCESS;
+    info->for_dump = false;
+    info->device_bytes = info->changed_bytes = info->needed_bytes = 0;
+
+    json_t *section = json_array();
+    json_put(metadata, "members", section);
+    for (size_t i = 0; i < job->count; i++) {
+        const struct parking *parking = &members->parkings[i];
+        const struct report *report = &job->members[i].reply.report;
+        TRY(copy_contents(writer, &parking->stored));
+        info->device_bytes += report->info.device_bytes;
+        info->changed_bytes += report->info.changed_bytes;
+        info->needed_bytes += report->info.needed_bytes;
+        store_writer_credit(writer, parking->staging.path ? 0 : report->info.stored_bytes);
+        struct gpu_record record = {job->members[i].process.inner_pid, parking->stored.info->log};
+        json_add(section, record_to_json(&record, report));
+    }
+    return 0;
+}
+
+int gpu_check(const struct loader_options *options, struct placement *ret_placement) {
+    TRY(gpus_place(options->metadata, options->device, ret_placement));
+    if (*ret_placement->caveat && !options->quiet)
+        print_warning("%s", ret_placement->caveat);
+    for (size_t i = 0; i < json_array_size(json_object_get(options->metadata, "members")); i++)
+        TRY(record_from_json(options->metadata, i, &(struct gpu_record){0}));
+    return 0;
+}
 
 /* How far the loader's thread has come. */
 enum stage {
@@ -78,16 +143,12 @@ static int admit(struct loader *loader) {
     const struct snapshot_info *info = snapshot_info(options->snapshot);
     if (options->reading == READING_CUFILE)
         TRY(cufile_load());
-    TRY(gpus_place(options->metadata, options->device, &loader->placement));
-    if (*loader->placement.caveat)
-        print_warning("%s", loader->placement.caveat);
+    TRY(gpu_check(options, &loader->placement));
     for (size_t i = 0; i < loader->placement.share_count; i++) {
         const struct share *share = &loader->placement.shares[i];
-        const json_t *member =
-            json_array_get(json_object_get(options->metadata, "members"), share->member);
-        struct blob log;
-        TRY(blob_from_json(json_object_get(member, "log"), &log));
-        TRY(gpu_memory_read(&loader->cargoes[i], options->snapshot, &log, share));
+        struct gpu_record record;
+        TRY(record_from_json(options->metadata, share->member, &record));
+        TRY(gpu_memory_read(&loader->cargoes[i], options->snapshot, &record.log, share));
     }
     int result = take_memory(loader);
     if (result == -OUTCOME_RETRY)
@@ -175,14 +236,15 @@ static int write_values(const struct loader_options *options, struct fd_list *fd
 }
 
 /* ADOPT waits in each lifeline from the start, so a copy learns what it is even if snapctl dies. */
-static int make_lifelines(struct loader *loader, const json_t *members) {
+static int make_lifelines(struct loader *loader, size_t count) {
     struct job *job = &loader->job;
-    for (size_t i = 0; i < json_array_size(members); i++) {
+    for (size_t i = 0; i < count; i++) {
+        struct gpu_record record;
         int ends[2];
+        TRY(record_from_json(loader->options.metadata, i, &record));
         TRY(process_make_socket_pair(getpid(), ends));
         loader->lifelines[i] = ends[1];
-        struct process process = {.pid = (pid_t)json_number(json_array_get(members, i), "pid")};
-        TRY(job_add_connected(job, &process, ends[0]));
+        TRY(job_add_connected(job, &(struct process){.pid = record.pid}, ends[0]));
         TRY(write_values(&loader->options, &job->members[i].outgoing));
     }
     COPY_TEXT(job->request.snapshot, snapshot_info(loader->options.snapshot)->id);
@@ -190,17 +252,17 @@ static int make_lifelines(struct loader *loader, const json_t *members) {
     return 0;
 }
 
-int loader_start(const struct loader_options *options, struct loader **ret_loader) {
-    const json_t *members = json_object_get(options->metadata, "members");
+int gpu_restore(const struct loader_options *options, struct loader **ret_loader) {
+    size_t count = json_array_size(json_object_get(options->metadata, "members"));
     struct loader *loader = *ret_loader = allocate(1, sizeof *loader);
     loader->options = *options;
     loader->io_path = (struct io_path){.snapshot = options->snapshot, .reading = options->reading};
     loader->job = job_new(options->timeout_ms);
-    loader->lifelines = allocate(json_array_size(members), sizeof *loader->lifelines);
+    loader->lifelines = allocate(count, sizeof *loader->lifelines);
     loader->turn = -1;
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->changed, NULL);
-    TRY(make_lifelines(loader, members));
+    TRY(make_lifelines(loader, count));
     TRY(admission_wait(TURN_FILE, options->timeout_ms, &loader->turn));
     reach(loader, STAGE_STARTED);
     TRY(thread_start(&loader->thread, run, loader));
@@ -212,7 +274,7 @@ int loader_admit(struct loader *loader) {
     return await_stage(loader, STAGE_ADMITTED);
 }
 
-int loader_take_lifeline(struct loader *loader, size_t member) {
+int loader_take_control_socket(struct loader *loader, size_t member) {
     if (member >= loader->job.count)
         return -1;
     int fd = loader->lifelines[member];
@@ -252,15 +314,12 @@ int loader_hand_over(struct loader *loader) {
                                       : result;
 }
 
-void loader_report(const struct loader *loader, json_t *phases) {
+const char *loader_report(const struct loader *loader, json_t *phases, uint64_t *ret_cufile_bytes) {
     const uint64_t *at = loader->reached_ns;
     uint64_t loaded_ns = at[STAGE_LOADED] ? at[STAGE_LOADED] : at[STAGE_ENDED];
     json_put(phases, "allocate", json_seconds(at[STAGE_ADMITTED] - at[STAGE_STARTED]));
     json_put(phases, "transfer", json_seconds(loaded_ns - at[STAGE_ADMITTED]));
     job_add_phases(&loader->job, phases);
-}
-
-const char *loader_io_path(const struct loader *loader, uint64_t *ret_cufile_bytes) {
     *ret_cufile_bytes = loader->io_path.cufile_bytes;
     return io_path_taken(&loader->io_path);
 }

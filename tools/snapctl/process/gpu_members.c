@@ -1,4 +1,4 @@
-#include "tools/snapctl/process/gpu_dump.h"
+#include "tools/snapctl/process/gpu_members.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,27 +9,10 @@
 
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/base/tmpdir.h"
 #include "tools/snapctl/client/operation.h"
-#include "tools/snapctl/gpu/devices.h"
-#include "tools/snapctl/snapshot/metadata.h"
-#include "tools/snapctl/snapshot/open.h"
 
 #define POLL_MS 20
 #define WAKE_PATIENCE_MS 600000 /* for one that loads its memory unaided, and so says nothing */
-
-struct parking {
-    bool was_suspended;
-    /* Another user's process may not write to our store, so it gets one of its own inside it. */
-    struct tmpdir staging;
-    int folder;
-    int turn; /* a lock that keeps other dumps waiting */
-    struct stored stored;
-};
-
-static bool is_staged(const struct parking *parking) {
-    return parking->staging.path;
-}
 
 static int choose_store(struct job *job) {
     const struct member *first = job->members;
@@ -169,51 +152,6 @@ int members_park(struct members *members) {
     return operation_take_steps(job, OPERATION_DUMP, take_dump_step, members);
 }
 
-static int copy_contents(struct store_writer *writer, const struct stored *stored) {
-    AUTO_FREE struct blob *blobs = allocate(stored->log.count + 1, sizeof *blobs);
-    size_t count = 0;
-    blobs[count++] = stored->info->log;
-    for (size_t i = 0; i < stored->log.count; i++)
-        if (stored->log.records[i].content.size)
-            blobs[count++] = stored->log.records[i].content;
-    return store_writer_copy(writer, stored->snapshot, blobs, count);
-}
-
-static json_t *shares_json(const struct report *report) {
-    json_t *shares = json_array();
-    for (const struct gpu_need *gpu_need = report->gpu_needs;
-         gpu_need < report->gpu_needs + report->gpu_need_count; gpu_need++)
-        json_add(shares, json_pack("{sssoso}", "gpu", uuid_text(gpu_need->gpu).text, "device",
-                                   json_count(gpu_need->device), "needed_bytes",
-                                   json_count(gpu_need->needed_bytes)));
-    return shares;
-}
-
-int members_describe(struct members *members, struct store_writer *writer,
-                     struct snapshot_info *info, json_t **ret_section) {
-    const struct job *job = &members->job;
-    *info = job->members->reply.report.info;
-    info->kind = SNAPSHOT_PROCESS;
-    info->for_dump = false;
-    info->device_bytes = info->changed_bytes = info->needed_bytes = 0;
-
-    *ret_section = json_array();
-    for (size_t i = 0; i < job->count; i++) {
-        const struct parking *parking = &members->parkings[i];
-        const struct report *report = &job->members[i].reply.report;
-        TRY(copy_contents(writer, &parking->stored));
-        info->device_bytes += report->info.device_bytes;
-        info->changed_bytes += report->info.changed_bytes;
-        info->needed_bytes += report->info.needed_bytes;
-        store_writer_credit(writer, is_staged(parking) ? 0 : report->info.stored_bytes);
-        json_add(*ret_section,
-                 json_pack("{sisososo}", "pid", job->members[i].process.inner_pid, "engine",
-                           json_text(report->engine), "log", blob_json(&parking->stored.info->log),
-                           "shares", shares_json(report)));
-    }
-    return 0;
-}
-
 int members_wake(struct members *members) {
     struct job *job = &members->job;
     reservation_drop(&members->reservation);
@@ -253,7 +191,7 @@ static void unpark(struct members *members) {
         /* One that stopped answering may yet wake, and look for its snapshot. */
         if (member->fd < 0 ? member->reply.outcome == OUTCOME_RETRY : !await_hang_up(member))
             free(TAKE(parking->staging.path));
-        else if (!is_staged(parking) && member->reached != STEP_STATUS &&
+        else if (!parking->staging.path && member->reached != STEP_STATUS &&
                  member->reply.report.info.for_dump && *member->reply.report.info.id)
             (void)store_forget(members->store, member->reply.report.info.id);
     }
