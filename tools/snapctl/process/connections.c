@@ -75,23 +75,23 @@ static char *endpoint_text(int fd, bool of_peer) {
 }
 
 /* NULL unless it is a TCP connection. */
-static char *route_text(const struct file_ref *file_ref, bool reversed) {
-    if (file_ref->fd < 0 || !S_ISSOCK(file_ref->status.stx_mode) ||
-        file_ref_socket_option(file_ref, SO_PROTOCOL) != IPPROTO_TCP)
+static char *route_text(const struct file_ref *ref, bool reversed) {
+    if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode) ||
+        file_ref_socket_option(ref, SO_PROTOCOL) != IPPROTO_TCP)
         return NULL;
-    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
     AUTO_FREE char *from = endpoint_text(fd, reversed), *to = endpoint_text(fd, !reversed);
     return from && to ? text_format("%s %s", from, to) : NULL;
 }
 
-static int await_delivery(const struct file_ref *file_ref, uint64_t deadline_ns) {
-    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
+static int await_delivery(const struct file_ref *ref, uint64_t deadline_ns) {
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
     for (int unsent = 0; ioctl(fd, SIOCOUTQ, &unsent) == 0 && unsent; sleep_ns(NS_PER_MS))
         if (monotonic_ns() > deadline_ns)
             return fail(OUTCOME_RETRY,
                         "process %d has sent %s on descriptor %d for which its peer has no room "
                         "yet; try again when that has been read",
-                        file_ref->process->pid, size_text((uint64_t)unsent).text, file_ref->fd);
+                        ref->process->pid, size_text((uint64_t)unsent).text, ref->fd);
     return 0;
 }
 
@@ -106,24 +106,24 @@ static uint64_t timeout_us(int fd, int option) {
     return (uint64_t)(time.tv_sec * US_PER_S + time.tv_usec);
 }
 
-static int describe(const struct file_ref *file_ref, const struct file_ref *peer,
+static int describe(const struct file_ref *ref, const struct file_ref *peer,
                     struct store_writer *writer, json_t *slots) {
-    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
     struct tcp_info info;
     int size = 0;
     if (ioctl(fd, SIOCINQ, &size) < 0 ||
         getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) < 0)
-        return fail_errno(errno, "cannot read a connection of process %d", file_ref->process->pid);
+        return fail_errno(errno, "cannot read a connection of process %d", ref->process->pid);
     AUTO_FREE char *unread = allocate((size_t)size + 1, 1);
     if (size && recv(fd, unread, (size_t)size, MSG_PEEK | MSG_DONTWAIT) != size)
-        return fail(OUTCOME_RETRY, "cannot read what waits on descriptor %d of process %d",
-                    file_ref->fd, file_ref->process->pid);
+        return fail(OUTCOME_RETRY, "cannot read what waits on descriptor %d of process %d", ref->fd,
+                    ref->process->pid);
     struct end end = {
-        .inode = file_ref->status.stx_ino,
+        .inode = ref->status.stx_ino,
         .peer_inode = peer->status.stx_ino,
         .receive_timeout_us = timeout_us(fd, SO_RCVTIMEO),
         .send_timeout_us = timeout_us(fd, SO_SNDTIMEO),
-        .nonblocking = (file_ref_info(file_ref, "flags:") & O_NONBLOCK) != 0,
+        .nonblocking = (file_ref_info(ref, "flags:") & O_NONBLOCK) != 0,
         .no_delay = is_on(fd, IPPROTO_TCP, TCP_NODELAY),
         .keep_alive = is_on(fd, SOL_SOCKET, SO_KEEPALIVE),
         .shut = info.tcpi_state == TCP_FIN_WAIT2 || info.tcpi_state == TCP_CLOSE,
@@ -136,7 +136,7 @@ static int describe(const struct file_ref *file_ref, const struct file_ref *peer
 int connections_dump(const struct tree *tree, struct store_writer *writer, json_t *slots) {
     AUTO_JSON json_t *routes = json_object();
     for (size_t i = 0; i < tree->count; i++) {
-        AUTO_FREE char *route = route_text(&tree->file_refs[i], false);
+        AUTO_FREE char *route = route_text(&tree->refs[i], false);
         if (route)
             json_put(routes, route, json_count(i));
     }
@@ -144,15 +144,15 @@ int connections_dump(const struct tree *tree, struct store_writer *writer, json_
     const char *route;
     const json_t *index;
     json_object_foreach(routes, route, index) {
-        const struct file_ref *file_ref = &tree->file_refs[json_integer_value(index)];
-        AUTO_FREE char *back = route_text(file_ref, true);
+        const struct file_ref *ref = &tree->refs[json_integer_value(index)];
+        AUTO_FREE char *back = route_text(ref, true);
         const json_t *found = back ? json_object_get(routes, back) : NULL;
         if (!found || found == index)
             continue;
-        const struct file_ref *peer = &tree->file_refs[json_integer_value(found)];
+        const struct file_ref *peer = &tree->refs[json_integer_value(found)];
         TRY(await_delivery(peer, deadline_ns));
-        TRY(await_delivery(file_ref, deadline_ns));
-        TRY(describe(file_ref, peer, writer, slots));
+        TRY(await_delivery(ref, deadline_ns));
+        TRY(describe(ref, peer, writer, slots));
     }
     return 0;
 }
@@ -161,11 +161,11 @@ void connections_abort_on_close(const struct tree *tree, const json_t *metadata)
     AUTO_FREE struct end *ends = NULL;
     size_t count;
     (void)read_ends(metadata, &ends, &count);
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++) {
-        for (size_t i = 0; S_ISSOCK(file_ref->status.stx_mode) && i < count; i++) {
-            if (ends[i].peer_inode != file_ref->status.stx_ino)
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
+        for (size_t i = 0; S_ISSOCK(ref->status.stx_mode) && i < count; i++) {
+            if (ends[i].peer_inode != ref->status.stx_ino)
                 continue;
-            AUTO_CLOSE int fd = file_ref_borrow(file_ref);
+            AUTO_CLOSE int fd = file_ref_borrow(ref);
             (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                              sizeof(struct linger));
         }

@@ -94,21 +94,21 @@ static void slot_free(struct slot *slot) {
     free(slot->path);
 }
 
-static bool is_same_opening(const struct file_ref *a, const struct file_ref *b) {
+static bool is_same_open_file(const struct file_ref *a, const struct file_ref *b) {
     return file_refs_are_of_one_file(a, b) &&
            syscall(SYS_kcmp, a->process->pid, b->process->pid, KCMP_FILE, a->fd, b->fd) == 0;
 }
 
-static bool is_terminal(const struct file_ref *file_ref) {
-    return S_ISCHR(file_ref->status.stx_mode) &&
-           (text_starts_with(file_ref->target, "/dev/pts/") ||
-            text_starts_with(file_ref->target, "/dev/tty") ||
-            strcmp(file_ref->target, "/dev/console") == 0) &&
-           !strstr(file_ref->target, "ptmx");
+static bool is_terminal(const struct file_ref *ref) {
+    return S_ISCHR(ref->status.stx_mode) &&
+           (text_starts_with(ref->target, "/dev/pts/") ||
+            text_starts_with(ref->target, "/dev/tty") ||
+            strcmp(ref->target, "/dev/console") == 0) &&
+           !strstr(ref->target, "ptmx");
 }
 
 static bool has_both_ends(const struct tree *tree, const struct file_ref *pipe) {
-    for (const struct file_ref *other = tree->file_refs; other < tree_end(tree); other++)
+    for (const struct file_ref *other = tree->refs; other < tree_end(tree); other++)
         if (file_refs_are_of_one_file(pipe, other) && other->writable != pipe->writable)
             return true;
     return false;
@@ -116,103 +116,100 @@ static bool has_both_ends(const struct tree *tree, const struct file_ref *pipe) 
 
 /* The root's descriptor, if that leads out. An input file or a named pipe is CRIU's to reopen. */
 static const struct file_ref *standard_stream(const struct tree *tree, int fd) {
-    const struct file_ref *file_ref = tree->file_refs;
-    while (file_ref < tree_end(tree) && file_ref->fd >= 0 && file_ref->fd < fd)
-        file_ref++;
-    if (file_ref == tree_end(tree) || file_ref->fd != fd)
+    const struct file_ref *ref = tree->refs;
+    while (ref < tree_end(tree) && ref->fd >= 0 && ref->fd < fd)
+        ref++;
+    if (ref == tree_end(tree) || ref->fd != fd)
         return NULL;
-    mode_t mode = file_ref->status.stx_mode;
+    mode_t mode = ref->status.stx_mode;
     if (S_ISFIFO(mode))
-        return file_ref->target[0] == '/' || has_both_ends(tree, file_ref) ? NULL : file_ref;
-    return S_ISREG(mode) && fd == STDIN_FILENO ? NULL : file_ref;
+        return ref->target[0] == '/' || has_both_ends(tree, ref) ? NULL : ref;
+    return S_ISREG(mode) && fd == STDIN_FILENO ? NULL : ref;
 }
 
-static bool is_stream(const struct tree *tree, const struct file_ref *file_ref, int stream) {
+static bool is_stream(const struct tree *tree, const struct file_ref *ref, int stream) {
     const struct file_ref *root = standard_stream(tree, stream);
     if (!root)
         return false;
     if (is_terminal(root))
-        return file_refs_are_of_one_file(file_ref, root) ||
-               strcmp(file_ref->target, "/dev/tty") == 0;
-    return S_ISFIFO(root->status.stx_mode) ? file_refs_are_of_one_file(file_ref, root)
-                                           : is_same_opening(file_ref, root);
+        return file_refs_are_of_one_file(ref, root) || strcmp(ref->target, "/dev/tty") == 0;
+    return S_ISFIFO(root->status.stx_mode) ? file_refs_are_of_one_file(ref, root)
+                                           : is_same_open_file(ref, root);
 }
 
 /* Several streams may be one file. A descriptor then goes by its own number, or else as output. */
-static int stream_of(const struct tree *tree, const struct file_ref *file_ref) {
-    if (file_ref->fd < 0)
+static int stream_of(const struct tree *tree, const struct file_ref *ref) {
+    if (ref->fd < 0)
         return NO_STREAM;
-    const int candidates[] = {MIN(file_ref->fd, STDERR_FILENO), STDOUT_FILENO, STDERR_FILENO,
+    const int candidates[] = {MIN(ref->fd, STDERR_FILENO), STDOUT_FILENO, STDERR_FILENO,
                               STDIN_FILENO};
-    for (size_t i = file_ref->fd > STDERR_FILENO; i < COUNT_OF(candidates); i++)
-        if (is_stream(tree, file_ref, candidates[i]))
+    for (size_t i = ref->fd > STDERR_FILENO; i < COUNT_OF(candidates); i++)
+        if (is_stream(tree, ref, candidates[i]))
             return candidates[i];
     return NO_STREAM;
 }
 
-static bool is_named_output(const struct file_ref *file_ref) {
-    return file_ref->fd >= 0 && file_ref->writable && !file_ref->deleted &&
-           file_ref_is_plain_file(file_ref);
+static bool is_named_output(const struct file_ref *ref) {
+    return ref->fd >= 0 && ref->writable && !ref->deleted && file_ref_is_plain_file(ref);
 }
 
-static bool is_log(const struct file_ref *file_ref) {
-    return is_named_output(file_ref) && file_ref_info(file_ref, "flags:") & O_APPEND;
+static bool is_log(const struct file_ref *ref) {
+    return is_named_output(ref) && file_ref_info(ref, "flags:") & O_APPEND;
 }
 
-bool descriptors_reopens(const struct file_ref *file_ref) {
-    return is_named_output(file_ref) && (!file_ref->readable || is_log(file_ref));
+bool descriptors_reopens(const struct file_ref *ref) {
+    return is_named_output(ref) && (!ref->readable || is_log(ref));
 }
 
 static const struct member *control_socket_owner(const struct job *job,
-                                                 const struct file_ref *file_ref) {
+                                                 const struct file_ref *ref) {
     for (const struct member *member = job->members; member < job_end(job); member++)
-        if (member->process.pid == file_ref->process->pid &&
-            member->reply.report.lifeline_fd == file_ref->fd)
+        if (member->process.pid == ref->process->pid && member->reply.report.lifeline_fd == ref->fd)
             return member;
     return NULL;
 }
 
 /* A child that was forked during the dump has it too. */
 static bool is_store_folder(const struct tree *tree, const struct job *job,
-                            const struct file_ref *file_ref) {
-    if (file_ref->fd < 0 || !S_ISDIR(file_ref->status.stx_mode))
+                            const struct file_ref *ref) {
+    if (ref->fd < 0 || !S_ISDIR(ref->status.stx_mode))
         return false;
-    for (const struct file_ref *other = tree->file_refs; other < tree_end(tree); other++)
+    for (const struct file_ref *other = tree->refs; other < tree_end(tree); other++)
         for (const struct member *member = job->members; member < job_end(job); member++)
             if (member->process.pid == other->process->pid &&
-                member->reply.report.store_fd == other->fd && is_same_opening(file_ref, other))
+                member->reply.report.store_fd == other->fd && is_same_open_file(ref, other))
                 return true;
     return false;
 }
 
-static bool is_foreign_null(const struct file_ref *file_ref) {
-    return file_ref->fd >= 0 && file_ref->foreign && strcmp(file_ref->target, "/dev/null") == 0;
+static bool is_foreign_null(const struct file_ref *ref) {
+    return ref->fd >= 0 && ref->foreign && strcmp(ref->target, "/dev/null") == 0;
 }
 
 bool descriptors_replaces(const struct tree *tree, const struct job *job,
-                          const struct file_ref *file_ref) {
-    return is_store_folder(tree, job, file_ref) || stream_of(tree, file_ref) != NO_STREAM ||
-           (is_log(file_ref) && !file_ref->readable);
+                          const struct file_ref *ref) {
+    return is_store_folder(tree, job, ref) || stream_of(tree, ref) != NO_STREAM ||
+           (is_log(ref) && !ref->readable);
 }
 
 /* CRIU would look for each of these by its name, and might not find it. */
 static bool is_external_file(const struct tree *tree, const struct job *job,
-                             const struct file_ref *file_ref) {
-    if (file_ref_is_plain_file(file_ref))
-        return file_ref->deleted || file_ref->foreign;
-    if (S_ISCHR(file_ref->status.stx_mode))
-        return file_ref_is_gpu_device(file_ref) || is_foreign_null(file_ref) ||
-               (file_ref->foreign && stream_of(tree, file_ref) != NO_STREAM);
-    return is_store_folder(tree, job, file_ref);
+                             const struct file_ref *ref) {
+    if (file_ref_is_plain_file(ref))
+        return ref->deleted || ref->foreign;
+    if (S_ISCHR(ref->status.stx_mode))
+        return file_ref_is_gpu_device(ref) || is_foreign_null(ref) ||
+               (ref->foreign && stream_of(tree, ref) != NO_STREAM);
+    return is_store_folder(tree, job, ref);
 }
 
 /* CRIU takes any Unix socket whose peer is in the tree as it would have anyway. */
 void descriptors_list_externals(const struct tree *tree, const struct job *job, json_t *externals) {
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++) {
-        if (S_ISSOCK(file_ref->status.stx_mode))
-            json_add(externals, json_sprintf("unix[%llu]", file_ref->status.stx_ino));
-        else if (is_external_file(tree, job, file_ref))
-            json_add(externals, json_string(file_ref_key(file_ref).text));
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
+        if (S_ISSOCK(ref->status.stx_mode))
+            json_add(externals, json_sprintf("unix[%llu]", ref->status.stx_ino));
+        else if (is_external_file(tree, job, ref))
+            json_add(externals, json_string(file_ref_key(ref).text));
     }
 }
 
@@ -226,42 +223,41 @@ static struct slot describe_stream(const struct tree *tree, int stream) {
 /* CRIU restores the others, but would refuse an output file that has since grown. `connected` has
  * the inodes of sockets with a peer outside the tree. */
 static struct slot describe(const struct tree *tree, const struct job *job, const json_t *connected,
-                            const struct file_ref *file_ref) {
-    const struct member *member = control_socket_owner(job, file_ref);
+                            const struct file_ref *ref) {
+    const struct member *member = control_socket_owner(job, ref);
     if (member)
         return (struct slot){SLOT_CONTROL, .member = (uint64_t)(member - job->members)};
-    if (is_store_folder(tree, job, file_ref))
+    if (is_store_folder(tree, job, ref))
         return (struct slot){.kind = SLOT_NULL};
-    if (file_ref_is_gpu_device(file_ref))
-        return (struct slot){SLOT_DEVICE, .flags = (int)file_ref_info(file_ref, "flags:"),
-                             .file = file_ref};
-    int stream = stream_of(tree, file_ref);
+    if (file_ref_is_gpu_device(ref))
+        return (struct slot){SLOT_DEVICE, .flags = (int)file_ref_info(ref, "flags:"), .file = ref};
+    int stream = stream_of(tree, ref);
     if (stream != NO_STREAM)
         return describe_stream(tree, stream);
-    if (is_foreign_null(file_ref))
+    if (is_foreign_null(ref))
         return (struct slot){.kind = SLOT_NULL};
-    if (descriptors_reopens(file_ref))
-        return (struct slot){is_log(file_ref) ? SLOT_LOG : SLOT_OUTPUT,
-                             .readable = file_ref->readable, .size = file_ref->status.stx_size,
-                             .offset = file_ref_info(file_ref, "pos:"), .file = file_ref};
-    if (S_ISSOCK(file_ref->status.stx_mode) &&
-        json_object_get(connected, number_text(file_ref->status.stx_ino).text))
-        return (struct slot){SLOT_CLOSED, .type = file_ref_socket_option(file_ref, SO_TYPE),
-                             .nonblocking = (file_ref_info(file_ref, "flags:") & O_NONBLOCK) != 0};
+    if (descriptors_reopens(ref))
+        return (struct slot){is_log(ref) ? SLOT_LOG : SLOT_OUTPUT, .readable = ref->readable,
+                             .size = ref->status.stx_size, .offset = file_ref_info(ref, "pos:"),
+                             .file = ref};
+    if (S_ISSOCK(ref->status.stx_mode) &&
+        json_object_get(connected, number_text(ref->status.stx_ino).text))
+        return (struct slot){SLOT_CLOSED, .type = file_ref_socket_option(ref, SO_TYPE),
+                             .nonblocking = (file_ref_info(ref, "flags:") & O_NONBLOCK) != 0};
     return (struct slot){.kind = SLOT_NONE};
 }
 
 /* Takes over `slot`, and adds it unless it is there. `firsts` has the first user of each. */
-static unsigned find_slot(json_t *slots, const struct file_ref **firsts,
-                          const struct file_ref *file_ref, json_t *slot) {
+static unsigned find_slot(json_t *slots, const struct file_ref **firsts, const struct file_ref *ref,
+                          json_t *slot) {
     AUTO_JSON json_t *owned = slot;
     size_t count = json_array_size(slots);
     for (size_t i = 0; i < count; i++)
         if (json_equal(json_array_get(slots, i), slot) &&
-            (json_object_get(slot, "fd") || file_ref->fd == HELD_AS_MAPPING ||
-             is_same_opening(firsts[i], file_ref)))
+            (json_object_get(slot, "fd") || ref->fd == HELD_AS_MAPPING ||
+             is_same_open_file(firsts[i], ref)))
             return (unsigned)i;
-    firsts[count] = file_ref;
+    firsts[count] = ref;
     json_add(slots, TAKE(owned));
     return (unsigned)count;
 }
@@ -274,21 +270,21 @@ int descriptors_dump(const struct tree *tree, const struct job *job, struct stor
     TRY(connections_dump(tree, writer, ends));
     TRY(rewire_list_connections(image_folder, connected));
     size_t count = 0;
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++) {
-        if (file_ref->fd == HELD_AS_MAPPING && file_ref_is_gpu_device(file_ref)) {
-            struct external_key key = file_ref_key(file_ref);
-            (void)find_slot(slots, firsts, file_ref,
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
+        if (ref->fd == HELD_AS_MAPPING && file_ref_is_gpu_device(ref)) {
+            struct external_key key = file_ref_key(ref);
+            (void)find_slot(slots, firsts, ref,
                             slot_to_json(&(struct slot){SLOT_ZEROS, .key = key.text}));
         }
-        if (file_ref->fd < 0)
+        if (ref->fd < 0)
             continue;
-        struct slot slot = describe(tree, job, connected, file_ref);
+        struct slot slot = describe(tree, job, connected, ref);
         json_t *json = slot.kind ? slot_to_json(&slot) : NULL;
-        if (!json && S_ISSOCK(file_ref->status.stx_mode))
-            json = json_incref(json_object_get(ends, number_text(file_ref->status.stx_ino).text));
+        if (!json && S_ISSOCK(ref->status.stx_mode))
+            json = json_incref(json_object_get(ends, number_text(ref->status.stx_ino).text));
         if (json)
-            rewirings[count++] = (struct rewiring){file_ref->process->inner_pid, file_ref->fd,
-                                                   find_slot(slots, firsts, file_ref, json)};
+            rewirings[count++] = (struct rewiring){ref->process->inner_pid, ref->fd,
+                                                   find_slot(slots, firsts, ref, json)};
     }
     json_put(metadata, "streams", json_incref(slots));
     return rewire_image(image_folder, rewirings, count, (unsigned)json_array_size(slots));
@@ -321,9 +317,9 @@ static int open_output(const struct slot *slot) {
     AUTO_CLOSE int old = owner_open(slot->owner, slot->path, O_RDONLY);
     int fd = -1;
     if (old >= 0 && file_is_being_written(old))
-        fd = aside_fork(slot->owner, slot->path, old, slot->size);
+        fd = set_aside_copy(slot->owner, slot->path, old, slot->size);
     else if (old >= 0 && (fd = open_file(slot, 0)) >= 0 &&
-             aside_cut(slot->owner, slot->path, old, fd, slot->size) < 0)
+             set_aside_tail(slot->owner, slot->path, old, fd, slot->size) < 0)
         close_pointed(&fd);
     if (fd >= 0 && lseek(fd, (off_t)slot->offset, SEEK_SET) < 0)
         close_pointed(&fd);

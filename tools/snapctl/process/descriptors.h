@@ -9,10 +9,10 @@
 
 /* Whether a copy gets a new descriptor for this one, and has no use for its file's contents. */
 bool descriptors_replaces(const struct tree *tree, const struct job *job,
-                          const struct file_ref *file_ref);
+                          const struct file_ref *ref);
 
 /* Whether it is an output, which a copy opens again by its path, and which may have grown. */
-bool descriptors_reopens(const struct file_ref *file_ref);
+bool descriptors_reopens(const struct file_ref *ref);
 
 /* Adds what CRIU must treat as external to the array. The tree is frozen. */
 void descriptors_list_externals(const struct tree *tree, const struct job *job, json_t *externals);

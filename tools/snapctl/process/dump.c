@@ -65,7 +65,7 @@ static int check(struct dump *dump) {
     return preflight_check(&dump->tree, &dump->members.job, false);
 }
 
-/* Reading files and starting the driver hide behind the transfer. */
+/* Reading files and starting the driver overlap with the transfer. */
 static int park_part(void *context, unsigned part) {
     struct dump *dump = context;
     if (part == 0)

@@ -10,7 +10,7 @@
 #define SHARE 64               /* blocks that one thread reads in a row */
 #define THREADS_MAX 16
 
-struct identity identity_of(const struct statx *status) {
+struct identity file_identity(const struct statx *status) {
     struct identity identity;
     (void)snprintf(identity.text, sizeof identity.text, "%x:%x:%llx:%llx:%llx.%x:%llx.%x",
                    status->stx_dev_major, status->stx_dev_minor, status->stx_ino, status->stx_size,
@@ -84,7 +84,7 @@ static void hash_files(struct digest_job *jobs, size_t count) {
 
 static json_t *remembered;
 
-void digest_remember(const char *identity, uint64_t size, const char *digest) {
+void file_digest_remember(const char *identity, uint64_t size, const char *digest) {
     AUTO_FREE char *name = text_format("%s %" PRIu64, identity, size);
     if (!remembered)
         remembered = json_object();
@@ -94,10 +94,10 @@ void digest_remember(const char *identity, uint64_t size, const char *digest) {
 static struct identity identity_at(const char *path) {
     struct statx now = {0};
     (void)statx(AT_FDCWD, path, 0, STATX_BASIC_STATS, &now);
-    return identity_of(&now);
+    return file_identity(&now);
 }
 
-void digests_take(struct digest_job *jobs, size_t count) {
+void file_digests_take(struct digest_job *jobs, size_t count) {
     AUTO_FREE struct identity *before = allocate(count, sizeof *before);
     for (size_t i = 0; i < count; i++) {
         if (!jobs[i].path || jobs[i].shared)
@@ -114,5 +114,5 @@ void digests_take(struct digest_job *jobs, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (jobs[i].path && !jobs[i].error &&
             strcmp(before[i].text, identity_at(jobs[i].path).text) == 0)
-            digest_remember(before[i].text, jobs[i].size, jobs[i].digest);
+            file_digest_remember(before[i].text, jobs[i].size, jobs[i].digest);
 }

@@ -10,7 +10,7 @@
 struct identity {
     char text[112];
 };
-struct identity identity_of(const struct statx *status);
+struct identity file_identity(const struct statx *status);
 
 #define DIGEST_SIZE 33
 
@@ -24,5 +24,5 @@ struct digest_job {
 
 /* Hashes those with a path, on many threads. Digests are remembered by identity and length, so no
  * file is read twice. For one thread at a time. */
-void digests_take(struct digest_job *jobs, size_t count);
-void digest_remember(const char *identity, uint64_t size, const char *digest);
+void file_digests_take(struct digest_job *jobs, size_t count);
+void file_digest_remember(const char *identity, uint64_t size, const char *digest);

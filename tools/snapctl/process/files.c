@@ -118,7 +118,7 @@ static bool is_under(const char *path, const char *folder) {
 }
 
 /* The folders that its environment names for caches and temporary files. */
-static json_t *read_own_folders(pid_t pid) {
+static json_t *read_cache_folders(pid_t pid) {
     json_t *folders = json_array();
     AUTO_FCLOSE FILE *file = process_open(pid, "environ");
     AUTO_FREE char *entry = NULL;
@@ -133,7 +133,7 @@ static json_t *read_own_folders(pid_t pid) {
     return folders;
 }
 
-static bool is_temporary(const char *path, const json_t *own_folders) {
+static bool is_temporary(const char *path, const json_t *cache_folders) {
     static const char *const folders[] = {"/tmp", "/var/tmp", "/dev/shm", "/var/cache", "/run"};
     static const char *const names[] = {"/.cache/", "/.triton/", "/.nv/", "/.cupy/"};
     bool found = false;
@@ -141,8 +141,8 @@ static bool is_temporary(const char *path, const json_t *own_folders) {
         found |= is_under(path, folders[i]);
     for (size_t i = 0; i < COUNT_OF(names); i++)
         found |= strstr(path, names[i]) != NULL;
-    for (size_t i = 0; i < json_array_size(own_folders); i++)
-        found |= is_under(path, json_string_value(json_array_get(own_folders, i)));
+    for (size_t i = 0; i < json_array_size(cache_folders); i++)
+        found |= is_under(path, json_string_value(json_array_get(cache_folders, i)));
     return found;
 }
 
@@ -186,30 +186,29 @@ static void find_other_name(struct file *file) {
         (void)closedir(folder);
 }
 
-static void add_file_ref(struct files *files, json_t *names, const struct file_ref *file_ref) {
-    struct external_key key = file_ref_key(file_ref);
-    AUTO_FREE char *name = text_format("%s%x:%x", key.text, file_ref->status.stx_dev_major,
-                                       file_ref->status.stx_dev_minor);
+static void add_file_ref(struct files *files, json_t *names, const struct file_ref *ref) {
+    struct external_key key = file_ref_key(ref);
+    AUTO_FREE char *name =
+        text_format("%s%x:%x", key.text, ref->status.stx_dev_major, ref->status.stx_dev_minor);
     struct file *file = find_file(files, names, name);
     if (!file) {
-        file =
-            add_file(files, file_ref->target, file_ref->link, &file_ref->status, file_ref->process);
+        file = add_file(files, ref->target, ref->link, &ref->status, ref->process);
         file->held = true;
         file->key = key;
-        file->deleted = file_ref->deleted;
-        file->grows = !file_ref->deleted;
+        file->deleted = ref->deleted;
+        file->grows = !ref->deleted;
         if (file->deleted && file->status.stx_nlink)
             find_other_name(file);
         name_file(files, names, name, file);
         if (!file->deleted)
             name_file(files, names, file->path, file);
     }
-    file->writable |= file_ref->writable;
-    file->shared |= file_ref->shared;
-    file->grows &= descriptors_reopens(file_ref);
+    file->writable |= ref->writable;
+    file->shared |= ref->shared;
+    file->grows &= descriptors_reopens(ref);
     /* CRIU would open it as root, wherever the user's links then lead. */
-    file->external |= file_ref->foreign || file_ref->process->uid != 0;
-    file->travels |= file_ref->deleted; /* CRIU is told that it is external, whatever its size */
+    file->external |= ref->foreign || ref->process->uid != 0;
+    file->travels |= ref->deleted; /* CRIU is told that it is external, whatever its size */
 }
 
 int files_check_includes(pid_t root, const char *const *includes, size_t count) {
@@ -274,14 +273,14 @@ static int store_content(struct store_writer *writer, struct file *file) {
 }
 
 /* Fills in what depends on all of the file's uses. */
-static void complete(struct file *file, const json_t *own_folders) {
+static void complete(struct file *file, const json_t *cache_folders) {
     const struct statx *status = &file->status;
     file->modified_ns = status->stx_mtime.tv_sec * NS_PER_S + status->stx_mtime.tv_nsec;
-    file->travels |= is_temporary(file->path, own_folders) && file->size <= FILE_SIZE_MAX;
+    file->travels |= is_temporary(file->path, cache_folders) && file->size <= FILE_SIZE_MAX;
     file->owner = json_object();
     owner_describe(file->process, status, file->owner);
     if (!file->shared)
-        file->identity = identity_of(status);
+        file->identity = file_identity(status);
     if (!(file->travels || file->external) || !S_ISREG(file->mode) || file->grows)
         file->key = (struct external_key){0};
     char target[PATH_MAX] = "";
@@ -296,7 +295,7 @@ static int add_digests(const struct files *files) {
         if (S_ISREG(file->mode) && !file->deleted && (file->size <= FILE_SIZE_MAX || file->travels))
             jobs[i] = (struct digest_job){file->source, file->size, file->shared, file->digest, 0};
     }
-    digests_take(jobs, files->count);
+    file_digests_take(jobs, files->count);
     for (size_t i = 0; i < files->count; i++)
         if (jobs[i].error)
             return fail_errno(jobs[i].error, "cannot read %s", files->items[i].path);
@@ -314,17 +313,17 @@ static void recall_digests(struct store *store) {
         return;
     for (const struct file *file = files.items; file < files.items + files.count; file++)
         if (*file->identity.text && *file->digest)
-            digest_remember(file->identity.text, file->size, file->digest);
+            file_digest_remember(file->identity.text, file->size, file->digest);
 }
 
 void files_prepare(const struct tree *tree, struct store *store) {
     CLEANUP(files_free) struct files files = {0};
     AUTO_JSON json_t *names = json_object();
     recall_digests(store);
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
-        if (file_ref->fd == HELD_AS_MAPPING && !file_ref->writable && !file_ref->deleted &&
-            file_ref_is_plain_file(file_ref))
-            add_file_ref(&files, names, file_ref);
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if (ref->fd == HELD_AS_MAPPING && !ref->writable && !ref->deleted &&
+            file_ref_is_plain_file(ref))
+            add_file_ref(&files, names, ref);
     (void)add_digests(&files);
 }
 
@@ -332,17 +331,17 @@ int files_dump(const struct dump_options *options, const struct tree *tree, cons
                struct store_writer *writer, json_t *externals, json_t *metadata) {
     CLEANUP(files_free) struct files files = {0};
     AUTO_JSON json_t *names = json_object();
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
-        if ((file_ref_is_plain_file(file_ref) ||
-             (S_ISDIR(file_ref->status.stx_mode) && !is_under(file_ref->target, "/proc"))) &&
-            !descriptors_replaces(tree, job, file_ref))
-            add_file_ref(&files, names, file_ref);
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if ((file_ref_is_plain_file(ref) ||
+             (S_ISDIR(ref->status.stx_mode) && !is_under(ref->target, "/proc"))) &&
+            !descriptors_replaces(tree, job, ref))
+            add_file_ref(&files, names, ref);
     for (size_t i = 0; i < options->include_count; i++)
         TRY(add_included(&files, names, tree->processes.items, options->includes[i]));
 
-    AUTO_JSON json_t *own_folders = read_own_folders(tree->processes.items->pid);
+    AUTO_JSON json_t *cache_folders = read_cache_folders(tree->processes.items->pid);
     for (struct file *file = files.items; file < files.items + files.count; file++) {
-        complete(file, own_folders);
+        complete(file, cache_folders);
         if (has_content(file))
             TRY(store_content(writer, file));
         if (*file->key.text) {
@@ -375,7 +374,7 @@ static enum finding look_at(const struct file *file) {
         return FOUND_NOTHING;
     if ((now.stx_mode & S_IFMT) != (file->mode & S_IFMT))
         return FOUND_OTHER;
-    if (!S_ISREG(file->mode) || strcmp(file->identity.text, identity_of(&now).text) == 0)
+    if (!S_ISREG(file->mode) || strcmp(file->identity.text, file_identity(&now).text) == 0)
         return FOUND_SAME;
     if (file->grows ? now.stx_size < file->size : now.stx_size != file->size)
         return FOUND_OTHER;
@@ -393,7 +392,7 @@ static void look_at_all(const struct files *files) {
         if ((file->found = look_at(file)) == FOUND_UNREAD)
             jobs[i] = (struct digest_job){file->path, file->size, .digest = digests[i]};
     }
-    digests_take(jobs, files->count);
+    file_digests_take(jobs, files->count);
     for (size_t i = 0; i < files->count; i++) {
         struct file *file = &files->items[i];
         if (file->found == FOUND_UNREAD)
@@ -486,7 +485,7 @@ static int put_back(struct snapshot *snapshot, const struct file *file, enum fin
     if (has_key && file->writable && *found != FOUND_NOTHING && is_in_use(file))
         *found = FOUND_OTHER; /* two processes must not take one file for their own */
     else if (has_key && file->writable && *found == FOUND_OTHER &&
-             aside_move(file->owner, file->path) == 0)
+             set_aside_file(file->owner, file->path) == 0)
         *found = FOUND_NOTHING;
     if (!has_key && *found == FOUND_OTHER)
         print_warning("%s has changed since the dump, and is left as it is", file->path);

@@ -20,8 +20,8 @@ bool file_is_being_written(int fd) {
     return false;
 }
 
-int aside_move(const json_t *entry, const char *path) {
-    AS_OWNER_OF(entry);
+int set_aside_file(const json_t *owner, const char *path) {
+    AS_OWNER_OF(owner);
     AUTO_FREE char *name = text_format(LATER, path);
     AUTO_CLOSE int fd = mkostemp(name, O_CLOEXEC);
     if (fd < 0)
@@ -34,8 +34,8 @@ int aside_move(const json_t *entry, const char *path) {
     return 0;
 }
 
-static int copy_part(const json_t *entry, char *name, int from, off_t start, off_t end) {
-    AS_OWNER_OF(entry);
+static int copy_part(const json_t *owner, char *name, int from, off_t start, off_t end) {
+    AS_OWNER_OF(owner);
     int fd = mkostemp(name, O_CLOEXEC);
     while (fd >= 0 && start < end) {
         if (sendfile(fd, from, &start, (size_t)(end - start)) <= 0) {
@@ -46,21 +46,21 @@ static int copy_part(const json_t *entry, char *name, int from, off_t start, off
     return fd;
 }
 
-int aside_cut(const json_t *entry, const char *path, int reading, int writing, uint64_t size) {
+int set_aside_tail(const json_t *owner, const char *path, int reading, int writing, uint64_t size) {
     off_t end = lseek(reading, 0, SEEK_END);
     if (end <= (off_t)size)
         return 0;
     AUTO_FREE char *name = text_format(LATER, path);
-    AUTO_CLOSE int fd = copy_part(entry, name, reading, (off_t)size, end);
+    AUTO_CLOSE int fd = copy_part(owner, name, reading, (off_t)size, end);
     if (fd < 0 || ftruncate(writing, (off_t)size) < 0)
         return -1;
     print_warning("%s is cut back to where it was at the dump; the rest is in %s", path, name);
     return 0;
 }
 
-int aside_fork(const json_t *entry, const char *path, int reading, uint64_t size) {
+int set_aside_copy(const json_t *owner, const char *path, int reading, uint64_t size) {
     AUTO_FREE char *name = text_format("%s.copy-XXXXXX", path);
-    int fd = copy_part(entry, name, reading, 0, (off_t)size);
+    int fd = copy_part(owner, name, reading, 0, (off_t)size);
     if (fd >= 0)
         print_warning("another process writes to %s, so the copy writes to %s", path, name);
     return fd;

@@ -83,8 +83,8 @@ int gpu_check(const struct loader_options *options, struct placement *ret_placem
 /* How far the loader's thread has come. */
 enum stage {
     STAGE_STARTED,
-    STAGE_ADMITTED, /* it has the regions, and there was room for the copy's contexts */
-    STAGE_ROOMY,    /* its own context does not stand in their way, or no longer does */
+    STAGE_ADMITTED, /* it has allocated the memory, and the copy's contexts fit too */
+    STAGE_FITS,     /* they also fit beside its own context, or it has released that */
     STAGE_LOADED,
     STAGE_ENDED,
 };
@@ -92,9 +92,9 @@ enum stage {
 struct loader {
     struct loader_options options;
     struct job job;
-    struct gpu_memory cargoes[SHARES_MAX]; /* for each of the placement's shares */
-    int *lifelines;
-    int turn;
+    struct gpu_memory memories[SHARES_MAX]; /* for each of the placement's shares */
+    int *sockets;                           /* the copy's end of each member's control socket */
+    int admission;
     struct placement placement;
     struct io_path io_path;
     struct progress progress;
@@ -131,9 +131,9 @@ static int await_stage(struct loader *loader, enum stage stage) {
 static int take_memory(struct loader *loader) {
     AUTO_RESERVATION struct reservation reservation = {0};
     for (size_t i = 0; i < loader->placement.share_count; i++) {
-        struct gpu_memory *gpu_memory = &loader->cargoes[i];
-        TRY(gpu_memory_allocate(gpu_memory));
-        TRY(reservation_add(&reservation, gpu_memory->device, gpu_memory->context_bytes));
+        struct gpu_memory *memory = &loader->memories[i];
+        TRY(gpu_memory_allocate(memory));
+        TRY(reservation_add(&reservation, memory->device, memory->context_bytes));
     }
     return 0;
 }
@@ -148,7 +148,7 @@ static int admit(struct loader *loader) {
         const struct share *share = &loader->placement.shares[i];
         struct gpu_record record;
         TRY(record_from_json(options->metadata, share->member, &record));
-        TRY(gpu_memory_read(&loader->cargoes[i], options->snapshot, &record.log, share));
+        TRY(gpu_memory_read(&loader->memories[i], options->snapshot, &record.log, share));
     }
     int result = take_memory(loader);
     if (result == -OUTCOME_RETRY)
@@ -165,27 +165,27 @@ static int enter_device(struct loader *loader, CUdevice device) {
 }
 
 /* Whether the contexts of all the members on this one's GPU can live beside ours. */
-static int check_roomy(struct loader *loader, const struct gpu_memory *gpu_memory, bool *roomy) {
+static int check_fits(struct loader *loader, const struct gpu_memory *memory, bool *fits) {
     size_t free_bytes, total;
     uint64_t needed = io_path_device_bytes(&loader->io_path);
-    TRY(enter_device(loader, gpu_memory->device));
+    TRY(enter_device(loader, memory->device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     for (size_t i = 0; i < loader->placement.share_count; i++)
         needed +=
-            loader->cargoes[i].device == gpu_memory->device ? loader->cargoes[i].context_bytes : 0;
-    *roomy &= needed <= free_bytes &&
-              !driver_supports(gpu_memory->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+            loader->memories[i].device == memory->device ? loader->memories[i].context_bytes : 0;
+    *fits &=
+        needed <= free_bytes && !driver_supports(memory->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
     return 0;
 }
 
 static int load_device(void *context, unsigned device) {
     struct loader *loader = context;
-    for (struct gpu_memory *gpu_memory = loader->cargoes;
-         gpu_memory < loader->cargoes + loader->placement.share_count; gpu_memory++) {
-        if (!gpu_memory->region_count || gpu_memory->device != (CUdevice)device)
+    for (struct gpu_memory *memory = loader->memories;
+         memory < loader->memories + loader->placement.share_count; memory++) {
+        if (!memory->region_count || memory->device != (CUdevice)device)
             continue;
-        TRY(enter_device(loader, gpu_memory->device));
-        TRY(gpu_memory_load(gpu_memory, &loader->io_path, &loader->progress));
+        TRY(enter_device(loader, memory->device));
+        TRY(gpu_memory_load(memory, &loader->io_path, &loader->progress));
     }
     return 0;
 }
@@ -193,17 +193,17 @@ static int load_device(void *context, unsigned device) {
 static int load(struct loader *loader) {
     TRY(admit(loader));
     reach(loader, STAGE_ADMITTED);
-    bool roomy = true;
+    bool fits = true;
     for (size_t i = 0; i < loader->placement.share_count; i++)
-        if (loader->cargoes[i].region_count)
-            TRY(check_roomy(loader, &loader->cargoes[i], &roomy));
-    if (roomy)
-        reach(loader, STAGE_ROOMY);
+        if (loader->memories[i].region_count)
+            TRY(check_fits(loader, &loader->memories[i], &fits));
+    if (fits)
+        reach(loader, STAGE_FITS);
     unsigned device_count = 0;
     for (unsigned device = 0; device < CONTROL_GPUS_MAX; device++)
         device_count = loader->contexts[device] ? device + 1 : device_count;
     TRY(run_parallel(device_count, load_device, loader));
-    if (roomy)
+    if (fits)
         reach(loader, STAGE_LOADED);
     return 0;
 }
@@ -235,15 +235,15 @@ static int write_values(const struct loader_options *options, struct fd_list *fd
     return error ? fail_errno(error, "cannot keep the values of --set") : 0;
 }
 
-/* ADOPT waits in each lifeline from the start, so a copy learns what it is even if snapctl dies. */
-static int make_lifelines(struct loader *loader, size_t count) {
+/* ADOPT waits in each socket from the start, so a copy learns what it is even if snapctl dies. */
+static int make_sockets(struct loader *loader, size_t count) {
     struct job *job = &loader->job;
     for (size_t i = 0; i < count; i++) {
         struct gpu_record record;
         int ends[2];
         TRY(record_from_json(loader->options.metadata, i, &record));
         TRY(process_make_socket_pair(getpid(), ends));
-        loader->lifelines[i] = ends[1];
+        loader->sockets[i] = ends[1];
         TRY(job_add_connected(job, &(struct process){.pid = record.pid}, ends[0]));
         TRY(write_values(&loader->options, &job->members[i].outgoing));
     }
@@ -258,12 +258,12 @@ int gpu_restore(const struct loader_options *options, struct loader **ret_loader
     loader->options = *options;
     loader->io_path = (struct io_path){.snapshot = options->snapshot, .reading = options->reading};
     loader->job = job_new(options->timeout_ms);
-    loader->lifelines = allocate(count, sizeof *loader->lifelines);
-    loader->turn = -1;
+    loader->sockets = allocate(count, sizeof *loader->sockets);
+    loader->admission = -1;
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->changed, NULL);
-    TRY(make_lifelines(loader, count));
-    TRY(admission_wait(TURN_FILE, options->timeout_ms, &loader->turn));
+    TRY(make_sockets(loader, count));
+    TRY(admission_wait(TURN_FILE, options->timeout_ms, &loader->admission));
     reach(loader, STAGE_STARTED);
     TRY(thread_start(&loader->thread, run, loader));
     loader->running = true;
@@ -277,14 +277,14 @@ int loader_admit(struct loader *loader) {
 int loader_take_control_socket(struct loader *loader, size_t member) {
     if (member >= loader->job.count)
         return -1;
-    int fd = loader->lifelines[member];
-    loader->lifelines[member] = -1;
+    int fd = loader->sockets[member];
+    loader->sockets[member] = -1;
     return fd;
 }
 
-static int send_memory(struct job *job, struct member *member, struct gpu_memory *gpu_memory) {
+static int send_memory(struct job *job, struct member *member, struct gpu_memory *memory) {
     for (;;) {
-        TRY(gpu_memory_export(gpu_memory, &member->outgoing));
+        TRY(gpu_memory_export(memory, &member->outgoing));
         if (!member->outgoing.count)
             return 0;
         TRY(job_step(job, member, STEP_MEMORY, job->timeout_ms));
@@ -295,13 +295,13 @@ static int send_memory(struct job *job, struct member *member, struct gpu_memory
 static int hand_over(struct loader *loader) {
     struct job *job = &loader->job;
     TRY(job_await(job, STEP_ADOPT));
-    TRY(await_stage(loader, STAGE_ROOMY));
+    TRY(await_stage(loader, STAGE_FITS));
     job->request.moves = loader->placement.moves;
     TRY(job_step(job, NULL, STEP_REPLAY, job->timeout_ms));
-    close_pointed(&loader->turn);
+    close_pointed(&loader->admission);
     for (size_t i = 0; i < loader->placement.share_count; i++)
         TRY(send_memory(job, &job->members[loader->placement.shares[i].member],
-                        &loader->cargoes[i]));
+                        &loader->memories[i]));
     TRY(await_stage(loader, STAGE_LOADED));
     TRY(job_step(job, NULL, STEP_LOAD, job->timeout_ms));
     return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
@@ -332,11 +332,11 @@ void loader_close(struct loader **loader) {
     if (closed->running)
         pthread_join(closed->thread, NULL);
     for (size_t i = 0; i < closed->placement.share_count; i++)
-        gpu_memory_free(&closed->cargoes[i]);
+        gpu_memory_free(&closed->memories[i]);
     for (size_t i = 0; i < closed->job.count; i++)
-        close_pointed(&closed->lifelines[i]);
+        close_pointed(&closed->sockets[i]);
     job_free(&closed->job);
-    close_pointed(&closed->turn);
-    free(closed->lifelines);
+    close_pointed(&closed->admission);
+    free(closed->sockets);
     free(closed);
 }

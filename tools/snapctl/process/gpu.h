@@ -27,8 +27,8 @@ int gpu_dump(const struct members *members, struct store_writer *writer, struct 
 /* Chooses among this host's GPUs, or refuses. It starts the driver, and needs gpus_prepare(). */
 int gpu_check(const struct loader_options *options, struct placement *ret_placement);
 
-/* Takes this host's turn to restore, which it keeps until the copy has its contexts, and starts
- * the loader, which begins with gpu_check(). Needs gpus_prepare() and cufile_prepare(). */
+/* Waits for admission, which it keeps until the copy has its contexts. Then it starts the loader,
+ * which begins with gpu_check(). Needs gpus_prepare() and cufile_prepare(). */
 int gpu_restore(const struct loader_options *options, struct loader **ret_loader);
 
 /* Waits until it has chosen a GPU and has the memory. */

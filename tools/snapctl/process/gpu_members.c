@@ -12,7 +12,7 @@
 #include "tools/snapctl/client/operation.h"
 
 #define POLL_MS 20
-#define WAKE_PATIENCE_MS 600000 /* for one that loads its memory unaided, and so says nothing */
+#define WAKE_TIMEOUT_MS 600000 /* for one that loads its memory unaided, and so says nothing */
 
 static int choose_store(struct job *job) {
     const struct member *first = job->members;
@@ -36,8 +36,8 @@ static int reconnect(struct job *job, struct member *member) {
 static int await_other_dumps(const struct job *job, const struct member *member,
                              struct parking *parking) {
     AUTO_FREE char *path = text_format("/proc/%d/map_files", member->process.pid);
-    parking->turn = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    while (flock(parking->turn, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+    parking->lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    while (flock(parking->lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
         if (!job_left_ms(job))
             return fail(OUTCOME_RETRY, "timed out: process %d is being dumped already",
                         member->process.pid);
@@ -51,7 +51,7 @@ int members_check(struct members *members, pid_t root) {
     TRY(job_add_tree(job, root));
     members->parkings = allocate(job->count, sizeof *members->parkings);
     for (size_t i = 0; i < job->count; i++)
-        members->parkings[i] = (struct parking){.staging = TMPDIR_INIT, .folder = -1, .turn = -1};
+        members->parkings[i] = (struct parking){.staging = TMPDIR_INIT, .folder = -1, .lock = -1};
     for (size_t i = 0; i < job->count; i++)
         TRY(await_other_dumps(job, &job->members[i], &members->parkings[i]));
     for (size_t i = 0; i < job->count; i++)
@@ -160,7 +160,7 @@ int members_wake(struct members *members) {
         member->incoming.count = 0;
     }
     TRY(job_step(job, NULL, STEP_ATTACH, job->timeout_ms));
-    /* Only the driver's restore fails for good, so wait for any other program to make room. */
+    /* Only the driver's restore fails for good, so wait for any other program to free memory. */
     uint64_t deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
     while (reservation_check(job) == -OUTCOME_RETRY && monotonic_ns() < deadline_ns)
         sleep_ns(POLL_MS * NS_PER_MS);
@@ -171,7 +171,7 @@ int members_wake(struct members *members) {
 /* One that is parked resumes by itself first. Returns whether it has done with its snapshot. */
 static bool await_hang_up(struct member *member) {
     struct reply reply;
-    while (poll(&(struct pollfd){member->fd, POLLIN, 0}, 1, WAKE_PATIENCE_MS) > 0)
+    while (poll(&(struct pollfd){member->fd, POLLIN, 0}, 1, WAKE_TIMEOUT_MS) > 0)
         if (recv(member->fd, &reply, sizeof reply, MSG_DONTWAIT) <= 0)
             return true;
     return false;
@@ -205,7 +205,7 @@ static void close_members(struct members *members) {
     if (members->parkings && run_on_suspended(members, OPERATION_SUSPEND) < 0)
         print_warning("a process that was suspended now runs: %s", failure_text());
     for (size_t i = 0; members->parkings && i < members->job.count; i++) {
-        close_pointed(&members->parkings[i].turn);
+        close_pointed(&members->parkings[i].lock);
         close_pointed(&members->parkings[i].folder);
         tmpdir_close(&members->parkings[i].staging);
     }

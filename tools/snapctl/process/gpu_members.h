@@ -5,12 +5,13 @@
 #include "tools/snapctl/client/reservation.h"
 #include "tools/snapctl/snapshot/open.h"
 
+/* What snapctl holds for a member while that is off the GPU. */
 struct parking {
     bool was_suspended;
     /* Another user's process may not write to our store, so it gets one of its own inside it. */
     struct tmpdir staging;
     int folder;
-    int turn; /* a lock that keeps other dumps waiting */
+    int lock; /* keeps other dumps waiting */
     struct stored stored;
 };
 

@@ -12,7 +12,7 @@
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/job_root.h"
 
-/* For the signal to reach the rest of the job, whose go-betweens must not be taken for its own. */
+/* For the signal to reach the rest of the job, whose helpers must not be taken for part of it. */
 #define SETTLE_MS 50
 
 struct helper {
@@ -116,18 +116,18 @@ static bool has_gpu_state(pid_t root) {
 }
 
 /* A job that ends one of its own processes is not being preempted. */
-static bool is_own_business(const struct helper *helper, pid_t root) {
+static bool is_from_own_job(const struct helper *helper, pid_t root) {
     bool ends = helper->signal == SIGTERM || helper->signal == SIGINT || helper->signal == SIGHUP ||
                 helper->signal == SIGQUIT;
     return ends && helper->sender && helper->sender != helper->pid &&
-           signalled_job_root(helper->sender) == root;
+           job_root_find(helper->sender) == root;
 }
 
 static void dump_once(const struct helper *helper, pid_t root) {
     uint64_t start_ns = monotonic_ns();
     bool exits = helper->kind == HELPER_DUMP_EXIT;
     AUTO_CLOSE int lock = -1;
-    if (!signalled_job_lock(root, exits, &lock))
+    if (!job_root_lock(root, exits, &lock))
         return;
     sleep_ns(SETTLE_MS * NS_PER_MS);
     if (!has_gpu_state(root)) {
@@ -171,8 +171,8 @@ static void answer_signal(const struct helper *helper) {
     AUTO_FREE char *path = text_format("/proc/%d", helper->pid);
     AUTO_CLOSE int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-    pid_t root = signalled_job_root(helper->pid);
-    if (root && !is_own_business(helper, root))
+    pid_t root = job_root_find(helper->pid);
+    if (root && !is_from_own_job(helper, root))
         dump_once(helper, root);
     if (helper->kind == HELPER_DUMP_EXIT && faccessat(process, "status", F_OK, 0) == 0)
         (void)sigqueue(helper->pid, helper->signal, (union sigval){HELPER_HANDED_BACK});

@@ -32,7 +32,7 @@ static bool is_of_a_job(pid_t pid) {
            !process_shares(pid, "exe");
 }
 
-pid_t signalled_job_root(pid_t pid) {
+pid_t job_root_find(pid_t pid) {
     pid_t root = 0;
     for (struct process process; is_of_a_job(pid) && process_read(pid, &process) == 0;) {
         root = pid;
@@ -42,7 +42,7 @@ pid_t signalled_job_root(pid_t pid) {
 }
 
 /* This folder lasts exactly as long as the root does, and only its user can open it. */
-bool signalled_job_lock(pid_t root, bool waits, int *ret_fd) {
+bool job_root_lock(pid_t root, bool waits, int *ret_fd) {
     AUTO_FREE char *path = text_format("/proc/%d/fd", root);
     *ret_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (flock(*ret_fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)

@@ -7,8 +7,8 @@
 #include <sys/types.h>
 
 /* 0 if the process has ended, or is no part of a job. */
-pid_t signalled_job_root(pid_t pid);
+pid_t job_root_find(pid_t pid);
 
 /* Locks the job until the descriptor is closed. Returns false if another snapctl had the lock; with
  * `waits`, only after that one has finished. */
-bool signalled_job_lock(pid_t root, bool waits, int *ret_fd);
+bool job_root_lock(pid_t root, bool waits, int *ret_fd);

@@ -41,8 +41,8 @@ static int listener_from_json(json_t *json, struct listener *listener) {
                            &listener->port, "only_v6", &listener->only_v6);
 }
 
-static json_t *describe_path(const struct file_ref *file_ref, const struct sockaddr_un *address) {
-    pid_t pid = file_ref->process->pid;
+static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address) {
+    pid_t pid = ref->process->pid;
     char folder[PATH_MAX] = "";
     AUTO_FREE char *link = text_format("/proc/%d/cwd", pid);
     bool relative = *address->sun_path != '/' && readlink(link, folder, sizeof folder - 1) > 0;
@@ -53,26 +53,25 @@ static json_t *describe_path(const struct file_ref *file_ref, const struct socka
     if (stat(inside, &status) < 0 || stat(dirname(inside), &status) < 0)
         return NULL;
     AUTO_JSON json_t *owner = json_object();
-    owner_describe(file_ref->process, NULL, owner);
+    owner_describe(ref->process, NULL, owner);
     return listener_to_json(
         &(struct listener){.path = path, .mode = status.st_mode & ACCESSPERMS, .owner = owner});
 }
 
-static json_t *describe(const struct file_ref *file_ref) {
-    AUTO_CLOSE int fd = file_ref_borrow(file_ref);
+static json_t *describe(const struct file_ref *ref) {
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
-    bool listens = file_ref_socket_option(file_ref, SO_ACCEPTCONN) > 0;
+    bool listens = file_ref_socket_option(ref, SO_ACCEPTCONN) > 0;
     if (getsockname(fd, (struct sockaddr *)&address, &size) < 0)
         return NULL;
     if (address.ss_family == AF_UNIX && *((struct sockaddr_un *)&address)->sun_path &&
-        (listens || file_ref_socket_option(file_ref, SO_TYPE) == SOCK_DGRAM))
-        return describe_path(file_ref, (struct sockaddr_un *)&address);
+        (listens || file_ref_socket_option(ref, SO_TYPE) == SOCK_DGRAM))
+        return describe_path(ref, (struct sockaddr_un *)&address);
 
     char host[NI_MAXHOST], port[NI_MAXSERV];
     int only_v6 = 0;
-    if (address.ss_family == AF_UNIX || !listens ||
-        file_ref_socket_option(file_ref, SO_REUSEPORT) > 0 ||
+    if (address.ss_family == AF_UNIX || !listens || file_ref_socket_option(ref, SO_REUSEPORT) > 0 ||
         getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV))
         return NULL;
@@ -82,9 +81,9 @@ static json_t *describe(const struct file_ref *file_ref) {
 
 void listeners_dump(const struct tree *tree, json_t *metadata) {
     json_t *section = json_array();
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
-        if (file_ref->fd >= 0 && S_ISSOCK(file_ref->status.stx_mode))
-            json_add(section, describe(file_ref));
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if (ref->fd >= 0 && S_ISSOCK(ref->status.stx_mode))
+            json_add(section, describe(ref));
     json_put(metadata, "addresses", section);
 }
 

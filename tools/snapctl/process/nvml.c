@@ -11,8 +11,8 @@
 
 #define POLL_US 1000
 
-static bool is_request(const struct file_ref *file_ref) {
-    return file_ref->fd >= 0 && strcmp(file_ref->target, "/memfd:" NVML_REQUEST_NAME) == 0;
+static bool is_request(const struct file_ref *ref) {
+    return ref->fd >= 0 && strcmp(ref->target, "/memfd:" NVML_REQUEST_NAME) == 0;
 }
 
 static struct nvml_request read_request(int fd) {
@@ -23,10 +23,10 @@ static struct nvml_request read_request(int fd) {
 }
 
 int nvml_check(const struct tree *tree, const struct process *process) {
-    const struct file_ref *file_ref = tree_find(tree, process, is_request);
-    if (!file_ref)
+    const struct file_ref *ref = tree_find(tree, process, is_request);
+    if (!ref)
         return NVML_UNUSED;
-    AUTO_CLOSE int fd = open(file_ref->link, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(ref->link, O_RDONLY | O_CLOEXEC);
     struct nvml_request request = read_request(fd);
     AUTO_FREE char *call = text_one_line(request.blocker);
     if (*call)
@@ -50,15 +50,15 @@ int nvml_close(const struct tree *tree, const struct job *job, struct nvml_locks
     locks->fds = allocate(tree->processes.count, sizeof *locks->fds);
     for (size_t i = 0; i < tree->processes.count; i++) {
         const struct process *process = &tree->processes.items[i];
-        const struct file_ref *file_ref = tree_find(tree, process, is_request);
-        if (!file_ref || job_has_member(job, process->pid))
+        const struct file_ref *ref = tree_find(tree, process, is_request);
+        if (!ref || job_has_member(job, process->pid))
             continue;
-        int fd = open(file_ref->link, O_RDONLY | O_CLOEXEC);
+        int fd = open(ref->link, O_RDONLY | O_CLOEXEC);
         if (fd < 0) /* it has ended */
             continue;
         locks->fds[locks->count++] = fd;
         uint64_t deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS + NS_PER_S;
-        while (!has_closed(fd) && access(file_ref->link, F_OK) == 0) {
+        while (!has_closed(fd) && access(ref->link, F_OK) == 0) {
             if (monotonic_ns() > deadline_ns)
                 return fail(OUTCOME_RETRY, "process %d: timed out: it does not close NVML",
                             process->pid);

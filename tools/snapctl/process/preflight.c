@@ -15,80 +15,78 @@
 #define FORKED_WITHOUT_EXEC 0x40
 
 /* A process that has since ended, or run another program, was seen half gone. */
-static bool is_still_held(const struct file_ref *file_ref) {
-    AUTO_FREE char *program = text_format("/proc/%d/exe", file_ref->process->pid);
-    return access(file_ref->link, F_OK) == 0 && access(program, F_OK) == 0;
+static bool is_still_held(const struct file_ref *ref) {
+    AUTO_FREE char *program = text_format("/proc/%d/exe", ref->process->pid);
+    return access(ref->link, F_OK) == 0 && access(program, F_OK) == 0;
 }
 
-static int refuse(const struct file_ref *file_ref, const char *remedy) {
-    if (!is_still_held(file_ref))
+static int refuse(const struct file_ref *ref, const char *remedy) {
+    if (!is_still_held(ref))
         return 0;
     AUTO_FREE char *how =
-        file_ref->fd < 0
-            ? must(strdup(file_ref->fd == HELD_AS_MAPPING ? "a mapping" : "its working directory"))
-            : text_format("descriptor %d", file_ref->fd);
+        ref->fd < 0
+            ? must(strdup(ref->fd == HELD_AS_MAPPING ? "a mapping" : "its working directory"))
+            : text_format("descriptor %d", ref->fd);
     return fail(OUTCOME_REFUSED, "CRIU cannot carry %s, which process %d holds as %s; %s",
-                file_ref->target, file_ref->process->pid, how, remedy);
+                ref->target, ref->process->pid, how, remedy);
 }
 
-static int check_anonymous(const struct file_ref *file_ref) {
-    static const char *const carried[] = {"[eventfd]", "[eventpoll]", "[signalfd]", "[timerfd]",
-                                          "inotify",   "[fanotify]",  "[pidfd]"};
-    const char *kind = file_ref->target + strlen(ANONYMOUS);
-    for (size_t i = 0; i < COUNT_OF(carried); i++)
-        if (strcmp(kind, carried[i]) == 0)
+static int check_anonymous(const struct file_ref *ref) {
+    static const char *const supported[] = {"[eventfd]", "[eventpoll]", "[signalfd]", "[timerfd]",
+                                            "inotify",   "[fanotify]",  "[pidfd]"};
+    const char *kind = ref->target + strlen(ANONYMOUS);
+    for (size_t i = 0; i < COUNT_OF(supported); i++)
+        if (strcmp(kind, supported[i]) == 0)
             return 0;
-    return refuse(file_ref, "have the program close it before the dump");
+    return refuse(ref, "have the program close it before the dump");
 }
 
-static int check_socket(const struct file_ref *file_ref) {
-    int domain = file_ref_socket_option(file_ref, SO_DOMAIN);
+static int check_socket(const struct file_ref *ref) {
+    int domain = file_ref_socket_option(ref, SO_DOMAIN);
     bool is_ip = domain == AF_INET || domain == AF_INET6;
-    int protocol = is_ip ? file_ref_socket_option(file_ref, SO_PROTOCOL) : 0;
+    int protocol = is_ip ? file_ref_socket_option(ref, SO_PROTOCOL) : 0;
     if (protocol == IPPROTO_MPTCP || protocol == IPPROTO_SCTP)
-        return refuse(file_ref, "use plain TCP in place of MPTCP or SCTP");
+        return refuse(ref, "use plain TCP in place of MPTCP or SCTP");
     if (is_ip || domain < 0 || domain == AF_UNIX || domain == AF_NETLINK || domain == AF_PACKET)
         return 0;
-    return refuse(file_ref, "it is not an IP, Unix, netlink or packet socket, so close it first");
+    return refuse(ref, "it is not an IP, Unix, netlink or packet socket, so close it first");
 }
 
-static bool is_carried_device(const struct file_ref *file_ref) {
-    unsigned major = file_ref->status.stx_rdev_major;
+static bool is_supported_device(const struct file_ref *ref) {
+    unsigned major = ref->status.stx_rdev_major;
     bool is_terminal = major == TTY_MAJOR || major == TTYAUX_MAJOR ||
                        major - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT;
-    if (file_ref->fd == HELD_AS_MAPPING)
-        return strcmp(file_ref->target, "/dev/zero") == 0;
-    return S_ISCHR(file_ref->status.stx_mode) &&
+    if (ref->fd == HELD_AS_MAPPING)
+        return strcmp(ref->target, "/dev/zero") == 0;
+    return S_ISCHR(ref->status.stx_mode) &&
            (major == MEM_MAJOR || is_terminal ||
-            (major == MISC_MAJOR && file_ref->status.stx_rdev_minor == TUN_MINOR));
+            (major == MISC_MAJOR && ref->status.stx_rdev_minor == TUN_MINOR));
 }
 
-static int check_file_ref(const struct file_ref *file_ref) {
-    mode_t mode = file_ref->status.stx_mode;
-    if (text_starts_with(file_ref->target, ANONYMOUS))
-        return check_anonymous(file_ref);
-    if (S_ISSOCK(mode) && file_ref->fd >= 0)
-        return check_socket(file_ref);
-    if (file_ref->deleted && text_starts_with(file_ref->target, "/SYSV"))
-        return refuse(file_ref, "use POSIX shared memory in place of System V's");
-    if (file_ref->deleted && S_ISDIR(mode))
-        return refuse(file_ref,
-                      "that folder has been deleted, so have the program leave or close it");
-    if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_carried_device(file_ref) &&
-        !file_ref_is_gpu_device(file_ref))
-        return refuse(file_ref,
+static int check_file_ref(const struct file_ref *ref) {
+    mode_t mode = ref->status.stx_mode;
+    if (text_starts_with(ref->target, ANONYMOUS))
+        return check_anonymous(ref);
+    if (S_ISSOCK(mode) && ref->fd >= 0)
+        return check_socket(ref);
+    if (ref->deleted && text_starts_with(ref->target, "/SYSV"))
+        return refuse(ref, "use POSIX shared memory in place of System V's");
+    if (ref->deleted && S_ISDIR(mode))
+        return refuse(ref, "that folder has been deleted, so have the program leave or close it");
+    if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_supported_device(ref) &&
+        !file_ref_is_gpu_device(ref))
+        return refuse(ref,
                       "have the program close and unmap that device before the dump; for NCCL, set "
                       "NCCL_GDRCOPY_ENABLE=0, NCCL_IB_DISABLE=1 and NCCL_NET_PLUGIN=none");
     return 0;
 }
 
-static bool is_library(const struct file_ref *file_ref) {
-    return strstr(file_ref->target, "/" LIBRARY_NAME);
+static bool is_library(const struct file_ref *ref) {
+    return strstr(ref->target, "/" LIBRARY_NAME);
 }
 
-static bool is_graphics(const struct file_ref *file_ref) {
-    return strstr(file_ref->target, "/libnvidia-glcore") ||
-           strstr(file_ref->target, "/libnvidia-eglcore");
+static bool is_graphics(const struct file_ref *ref) {
+    return strstr(ref->target, "/libnvidia-glcore") || strstr(ref->target, "/libnvidia-eglcore");
 }
 
 /* The ninth field of its stat; the second is a name, which may hold anything. */
@@ -106,7 +104,7 @@ static bool answers(const struct process *process) {
     return process_connect(process, 0, &fd) < 0 || fd >= 0;
 }
 
-/* CRIU cannot carry the GPU's devices. By the time it is parked, a member has had the driver close
+/* CRIU cannot dump the GPU's devices. By the time it is parked, a member has had the driver close
  * them, and any other process has closed NVML. A forked worker still has its parent's, which a
  * restore opens anew. */
 static int check_gpu_holder(const struct tree *tree, const struct job *job,
@@ -156,8 +154,8 @@ int preflight_check(const struct tree *tree, const struct job *job, bool parked)
         for (size_t i = 0; i < tree->processes.count; i++)
             TRY(check_process(&tree->processes.items[i]));
     }
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
-        TRY(check_file_ref(file_ref));
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        TRY(check_file_ref(ref));
     for (size_t i = 0; i < tree->processes.count; i++)
         TRY(check_gpu_holder(tree, job, &tree->processes.items[i], parked));
     return 0;

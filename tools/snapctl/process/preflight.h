@@ -1,4 +1,4 @@
-/* What CRIU cannot carry. */
+/* Looks in a tree for what CRIU cannot dump. */
 #pragma once
 
 #include "tools/snapctl/process/tree.h"

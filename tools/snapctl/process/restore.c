@@ -63,7 +63,7 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
                            "pid_namespace", &restore->pid_namespace, "image", &restore->image);
 }
 
-/* This changes nothing outside the scratch folder, and hides behind the driver's start. */
+/* This changes nothing outside the temporary folder, and overlaps with the driver's start. */
 static int prepare(struct restore *restore, bool lazy) {
     char version[32];
     TRY(criu_probe(version));

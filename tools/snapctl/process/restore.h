@@ -21,7 +21,7 @@ struct copy {
 /* Refuses a caller or a store that no restore would take. Close it whatever the result. */
 int restore_open_store(const char *path, struct store **store);
 
-/* The snapshot and dossier of `options` are for this to fill in. The caller must have no other
+/* The snapshot and metadata of `options` are for this to fill in. The caller must have no other
  * thread yet. After a failure, nothing is left running. */
 int restore_copy(const char *store, const char *id, struct loader_options options, bool foreground,
                  struct copy *copy);

@@ -22,36 +22,36 @@ pid_t tree_root(pid_t pid) {
     return pid;
 }
 
-static bool has_that_name(const struct file_ref *file_ref) {
-    AUTO_FREE char *path = text_format("/proc/%d/root%s", file_ref->process->pid, file_ref->target);
+static bool has_that_name(const struct file_ref *ref) {
+    AUTO_FREE char *path = text_format("/proc/%d/root%s", ref->process->pid, ref->target);
     struct stat status;
-    return stat(path, &status) == 0 && status.st_ino == file_ref->status.stx_ino;
+    return stat(path, &status) == 0 && status.st_ino == ref->status.stx_ino;
 }
 
-static void strip_deleted(struct file_ref *file_ref) {
-    size_t length = strlen(file_ref->target);
-    char *suffix = file_ref->target + length - MIN(length, strlen(DELETED));
-    file_ref->deleted = strcmp(suffix, DELETED) == 0 && !has_that_name(file_ref);
-    if (file_ref->deleted)
+static void strip_deleted(struct file_ref *ref) {
+    size_t length = strlen(ref->target);
+    char *suffix = ref->target + length - MIN(length, strlen(DELETED));
+    ref->deleted = strcmp(suffix, DELETED) == 0 && !has_that_name(ref);
+    if (ref->deleted)
         *suffix = '\0';
 }
 
 /* Takes over the link. A running process may let go of the thing at any moment. */
-static int add_file_ref(struct tree *tree, struct file_ref file_ref) {
-    AUTO_FREE char *link = file_ref.link;
+static int add_file_ref(struct tree *tree, struct file_ref ref) {
+    AUTO_FREE char *link = ref.link;
     char target[PATH_MAX + sizeof DELETED] = "";
     struct stat own;
     if (readlink(link, target, sizeof target - 1) < 0 || lstat(link, &own) < 0 ||
-        statx(AT_FDCWD, link, 0, STATX_BASIC_STATS | STATX_MNT_ID, &file_ref.status) < 0)
+        statx(AT_FDCWD, link, 0, STATX_BASIC_STATS | STATX_MNT_ID, &ref.status) < 0)
         return errno == ENOENT || errno == ESRCH ? 0 : fail_errno(errno, "cannot look at %s", link);
-    TRY(array_reserve(&tree->file_refs, &tree->capacity, tree->count + 1, sizeof file_ref));
-    file_ref.link = TAKE(link);
-    file_ref.target = must(strdup(target));
-    file_ref.readable = own.st_mode & S_IRUSR;
-    file_ref.writable = own.st_mode & S_IWUSR && file_ref.fd != HELD_AS_FOLDER;
-    file_ref.shared &= file_ref.writable;
-    strip_deleted(&file_ref);
-    tree->file_refs[tree->count++] = file_ref;
+    TRY(array_reserve(&tree->refs, &tree->capacity, tree->count + 1, sizeof ref));
+    ref.link = TAKE(link);
+    ref.target = must(strdup(target));
+    ref.readable = own.st_mode & S_IRUSR;
+    ref.writable = own.st_mode & S_IWUSR && ref.fd != HELD_AS_FOLDER;
+    ref.shared &= ref.writable;
+    strip_deleted(&ref);
+    tree->refs[tree->count++] = ref;
     return 0;
 }
 
@@ -100,8 +100,8 @@ static void mark_foreign(struct tree *tree) {
     for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
         json_put(mounts, number_text(strtoull(line, NULL, 10)).text, json_true());
     for (size_t i = 0; i < tree->count; i++)
-        tree->file_refs[i].foreign =
-            !json_object_get(mounts, number_text(tree->file_refs[i].status.stx_mnt_id).text);
+        tree->refs[i].foreign =
+            !json_object_get(mounts, number_text(tree->refs[i].status.stx_mnt_id).text);
 }
 
 static int read_processes(pid_t root, struct process_list *processes) {
@@ -132,10 +132,10 @@ int tree_read(pid_t root, struct tree *tree) {
 
 void tree_free(struct tree *tree) {
     for (size_t i = 0; i < tree->count; i++) {
-        free(tree->file_refs[i].link);
-        free(tree->file_refs[i].target);
+        free(tree->refs[i].link);
+        free(tree->refs[i].target);
     }
-    free(tree->file_refs);
+    free(tree->refs);
     process_list_free(&tree->processes);
     *tree = (struct tree){0};
 }
@@ -146,53 +146,53 @@ bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *
            a->status.stx_dev_minor == b->status.stx_dev_minor;
 }
 
-bool file_ref_is_plain_file(const struct file_ref *file_ref) {
+bool file_ref_is_plain_file(const struct file_ref *ref) {
     static const char *const memories[] = {"/memfd:", "/dev/zero", "/SYSV", "/[aio]",
                                            "/anon_hugepage"};
-    if (!S_ISREG(file_ref->status.stx_mode) || file_ref->target[0] != '/')
+    if (!S_ISREG(ref->status.stx_mode) || ref->target[0] != '/')
         return false;
-    for (size_t i = 0; file_ref->deleted && i < COUNT_OF(memories); i++)
-        if (text_starts_with(file_ref->target, memories[i]))
+    for (size_t i = 0; ref->deleted && i < COUNT_OF(memories); i++)
+        if (text_starts_with(ref->target, memories[i]))
             return false;
     struct statfs system = {0};
-    (void)statfs(file_ref->link, &system);
+    (void)statfs(ref->link, &system);
     return system.f_type != PROC_SUPER_MAGIC && system.f_type != SYSFS_MAGIC &&
            system.f_type != CGROUP_SUPER_MAGIC && system.f_type != CGROUP2_SUPER_MAGIC;
 }
 
-bool file_ref_is_gpu_device(const struct file_ref *file_ref) {
-    return S_ISCHR(file_ref->status.stx_mode) && strstr(file_ref->target, "nvidia");
+bool file_ref_is_gpu_device(const struct file_ref *ref) {
+    return S_ISCHR(ref->status.stx_mode) && strstr(ref->target, "nvidia");
 }
 
 const struct file_ref *tree_find(const struct tree *tree, const struct process *process,
                                  bool (*matches)(const struct file_ref *)) {
-    for (const struct file_ref *file_ref = tree->file_refs; file_ref < tree_end(tree); file_ref++)
-        if (file_ref->process == process && matches(file_ref))
-            return file_ref;
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if (ref->process == process && matches(ref))
+            return ref;
     return NULL;
 }
 
-uint64_t file_ref_info(const struct file_ref *file_ref, const char *key) {
-    AUTO_FREE char *name = text_format("fdinfo/%d", file_ref->fd);
-    AUTO_FREE char *line = process_find_line(file_ref->process->pid, name, key);
+uint64_t file_ref_info(const struct file_ref *ref, const char *key) {
+    AUTO_FREE char *name = text_format("fdinfo/%d", ref->fd);
+    AUTO_FREE char *line = process_find_line(ref->process->pid, name, key);
     return line ? strtoull(line + strlen(key), NULL, 0) : 0;
 }
 
-int file_ref_borrow(const struct file_ref *file_ref) {
-    AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, file_ref->process->pid, 0);
-    return (int)syscall(SYS_pidfd_getfd, process, file_ref->fd, 0);
+int file_ref_borrow(const struct file_ref *ref) {
+    AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, ref->process->pid, 0);
+    return (int)syscall(SYS_pidfd_getfd, process, ref->fd, 0);
 }
 
-int file_ref_socket_option(const struct file_ref *file_ref, int option) {
-    AUTO_CLOSE int socket = file_ref_borrow(file_ref);
+int file_ref_socket_option(const struct file_ref *ref, int option) {
+    AUTO_CLOSE int socket = file_ref_borrow(ref);
     int value;
     return getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof value}) < 0 ? -1
                                                                                           : value;
 }
 
-struct external_key file_ref_key(const struct file_ref *file_ref) {
+struct external_key file_ref_key(const struct file_ref *ref) {
     struct external_key key;
-    (void)snprintf(key.text, sizeof key.text, "file[%llx:%llx]", file_ref->status.stx_mnt_id,
-                   file_ref->status.stx_ino);
+    (void)snprintf(key.text, sizeof key.text, "file[%llx:%llx]", ref->status.stx_mnt_id,
+                   ref->status.stx_ino);
     return key;
 }

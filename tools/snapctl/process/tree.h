@@ -25,12 +25,12 @@ struct file_ref {
 /* Start from {0}. */
 struct tree {
     struct process_list processes; /* the root first */
-    struct file_ref *file_refs;    /* by process */
+    struct file_ref *refs;         /* by process */
     size_t count, capacity;
 };
 
 static inline const struct file_ref *tree_end(const struct tree *tree) {
-    return tree->file_refs + tree->count;
+    return tree->refs + tree->count;
 }
 
 /* The program that `pid` is, or that it stands for if it is a snapctl that waits for one. */
@@ -42,25 +42,25 @@ void tree_free(struct tree *tree);
 bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *b);
 
 /* Whether it is a file with contents of its own, unlike those of /proc, or shared memory. */
-bool file_ref_is_plain_file(const struct file_ref *file_ref);
+bool file_ref_is_plain_file(const struct file_ref *ref);
 
-bool file_ref_is_gpu_device(const struct file_ref *file_ref);
+bool file_ref_is_gpu_device(const struct file_ref *ref);
 
 /* The first of the process's that matches, or NULL. */
 const struct file_ref *tree_find(const struct tree *tree, const struct process *process,
                                  bool (*matches)(const struct file_ref *));
 
 /* The number after such as "flags:" in a descriptor's fdinfo. */
-uint64_t file_ref_info(const struct file_ref *file_ref, const char *key);
+uint64_t file_ref_info(const struct file_ref *ref, const char *key);
 
 /* A descriptor of our own for the same open file, or -1. */
-int file_ref_borrow(const struct file_ref *file_ref);
+int file_ref_borrow(const struct file_ref *ref);
 
 /* A socket's option, or -1. */
-int file_ref_socket_option(const struct file_ref *file_ref, int option);
+int file_ref_socket_option(const struct file_ref *ref, int option);
 
 /* CRIU's name for the file, to mark it as external. */
 struct external_key {
     char text[48];
 };
-struct external_key file_ref_key(const struct file_ref *file_ref);
+struct external_key file_ref_key(const struct file_ref *ref);

@@ -44,14 +44,14 @@ int ready_check_url(const char *url) {
 
 /* Reads the whole answer, so that the server is done with the request before it is dumped. */
 static int ask_at(const struct addrinfo *address, const struct url *url, uint64_t left_ms) {
-    struct timeval patience = {(time_t)(left_ms / 1000), (suseconds_t)(left_ms % 1000 * 1000 + 1)};
+    struct timeval timeout = {(time_t)(left_ms / 1000), (suseconds_t)(left_ms % 1000 * 1000 + 1)};
     AUTO_FREE char *request = text_format(
         "GET %s%.*s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n",
         *url->path == '/' ? "" : "/", (int)strcspn(url->path, "#"), url->path, url->authority);
     AUTO_CLOSE int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     char head[sizeof "HTTP/1.1 200"] = "", rest[4096];
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) < 0 ||
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0 ||
         connect(fd, address->ai_addr, address->ai_addrlen) < 0 ||
         send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 ||
         recv(fd, head, sizeof head - 1, MSG_WAITALL) < 0)

@@ -1,4 +1,4 @@
-/* Waits for a server to be ready. */
+/* Polls a server's URL until the server is ready to be dumped. */
 #pragma once
 
 #include <stdint.h>

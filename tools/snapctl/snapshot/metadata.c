@@ -38,7 +38,7 @@ int blob_from_json(const json_t *json, struct blob *ret_blob) {
     struct blob blob = {.size = (uint64_t)json_integer_value(size)};
     if (!json_is_integer(size) || json_integer_value(size) < 0 ||
         !hex_from_json(json_object_get(json, "blob"), &blob.root, sizeof blob.root))
-        return fail(OUTCOME_DAMAGED, "the snapshot's dossier has a malformed blob");
+        return fail(OUTCOME_DAMAGED, "the snapshot's metadata has a malformed blob");
     *ret_blob = blob;
     return 0;
 }
@@ -95,17 +95,17 @@ int metadata_load(struct snapshot *snapshot, json_t **ret_metadata) {
     if (info->kind != SNAPSHOT_PROCESS)
         return fail(OUTCOME_REFUSED, "snapshot %s holds only GPU state, and no process", info->id);
     if (info->metadata.size > METADATA_SIZE_MAX)
-        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is over the limit of %s",
+        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its metadata is over the limit of %s",
                     info->id, size_text(METADATA_SIZE_MAX).text);
     AUTO_FREE void *text = NULL;
     TRY(snapshot_load(snapshot, &info->metadata, &text));
     AUTO_JSON json_t *metadata = json_loadb(text, info->metadata.size, 0, NULL);
     json_int_t version = json_integer_value(json_object_get(metadata, "version"));
     if (version < 1)
-        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its dossier is malformed", info->id);
+        return fail(OUTCOME_DAMAGED, "snapshot %s is damaged: its metadata is malformed", info->id);
     if (version > METADATA_VERSION)
-        return fail(OUTCOME_REFUSED, "snapshot %s is from a newer gpusnap (dossier %lld)", info->id,
-                    version);
+        return fail(OUTCOME_REFUSED, "snapshot %s is from a newer gpusnap (metadata version %lld)",
+                    info->id, version);
     *ret_metadata = TAKE(metadata);
     return 0;
 }

@@ -1,12 +1,12 @@
-/* A `process` snapshot's dossier: a JSON object, stored as a blob, that describes all but its first
- * log. Each section belongs to one module: "members", "image", "files", "streams" and "host". */
+/* A `process` snapshot's metadata: a JSON object, stored as a blob, that describes all but its
+ * first log. Each section belongs to one module of process/, and "image" to criu/image.h. */
 #pragma once
 
 #include <jansson.h>
 
 #include "common/store/writer.h"
 
-/* Every blob in a dossier is written this way, so that `verify` finds it wherever it is. */
+/* Every blob in it is written this way, so that `verify` finds it wherever it is. */
 json_t *blob_json(const struct blob *blob);
 int blob_from_json(const json_t *json, struct blob *ret_blob);
 
