@@ -35,6 +35,7 @@ static int dispatch(const struct arguments *arguments) {
 
 int main(int argc, char **argv) {
     occupy_standard_descriptors();
+    output_start(false); /* before any helper, whose JSON must not lose values for want of memory */
     if (argc == 1 && strcmp(argv[0], VERIFY_BY_REPLAY_NAME) == 0)
         return verify_by_replay_main();
     if (argc > 1 && strcmp(argv[0], HELPER_NAME) == 0)

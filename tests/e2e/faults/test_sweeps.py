@@ -3,14 +3,15 @@ lost, and a program that was not itself killed runs on or can be resumed."""
 
 import json
 import signal
+import subprocess
 
 import pytest
 
-from e2e import sharing
+from e2e import sharing, tree
 from e2e.objects.test_graphs import BUILT, CAPTURED, UPDATED
 from e2e.program import wait_until
 from e2e.rig import DONE, FAILED, RETRY, USAGE
-from e2e.sabotage import HARMS, KINDS, SWEEP_MARKS, Saboteur
+from e2e.sabotage import HARMS, KINDS, NEVER, SABOTEUR, SWEEP_MARKS, Saboteur
 
 pytestmark = SWEEP_MARKS
 
@@ -141,6 +142,26 @@ def test_a_dump(rig):
         assert copy.ask("digest") == digest
         copy.finish()
         saboteur.stand_down()  # the restore may have put back the orders that stood at the dump
+
+
+def test_a_helper_ends_rather_than_dump_without_its_metadata(rig):
+    """It starts its metadata before it looks for the process, and here it is given none."""
+    saboteur = Saboteur(rig)
+
+    def run_helper(nth):
+        with saboteur.striking(("allocation", "once", nth)):
+            return subprocess.run(
+                ["snapctl (on an errand)", *"00000", ""],
+                executable=tree.SNAPCTL,
+                env=rig.environment_with([SABOTEUR], SABOTAGE=saboteur.path),
+                start_new_session=True,
+                capture_output=True,
+            )
+
+    assert run_helper(NEVER).returncode != RETRY and saboteur.count
+    for nth in range(1, saboteur.count + 1):
+        result = run_helper(nth)
+        assert (result.returncode, result.stderr) == (RETRY, b"snapctl: out of host memory\n"), nth
 
 
 @pytest.mark.criu

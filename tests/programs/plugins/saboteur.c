@@ -19,6 +19,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "common/protocol/helper_request.h"
 #include "tests/programs/plugins/interpose.h"
 
 enum kind {
@@ -47,7 +48,8 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *argument) {
     (void)size;
     (void)argument;
     const char *name = *object->dlpi_name ? object->dlpi_name : program_invocation_name;
-    if (!strstr(basename(name), "libgpusnap") && strcmp(basename(name), "snapctl") != 0)
+    if (!strstr(basename(name), "libgpusnap") && strcmp(basename(name), "snapctl") != 0 &&
+        strcmp(name, HELPER_NAME) != 0)
         return 0;
     for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
          part++) {
