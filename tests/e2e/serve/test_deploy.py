@@ -46,6 +46,9 @@ def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
             restore = rig.spawn_snapctl("restore", "latest", through=fewer)
             assert restore.wait() == REFUSED
             restore.await_message(f"needs CAP_{name.upper()}")
+            doctor = rig.spawn_snapctl("doctor", "latest", through=fewer)
+            assert doctor.wait() == REFUSED
+            doctor.await_message(f"needs CAP_{name.upper()}")
         rig.assert_unharmed(rig.copy_of(program, through=pod))
 
 

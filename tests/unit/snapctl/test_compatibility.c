@@ -1,7 +1,10 @@
 #include <criterion/criterion.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/process/descriptors.h"
+#include "tools/snapctl/process/files.h"
 #include "tools/snapctl/process/host.h"
+#include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 
 Test(cpu, one_that_lacks_a_feature_is_refused_by_name) {
@@ -18,6 +21,37 @@ Test(cpu, another_layout_of_registers_is_refused) {
     AUTO_JSON json_t *cpu = host_describe_cpu();
     json_put(cpu, "xsave", json_string("0x7 in 1 bytes"));
     cr_expect_eq(host_check_cpu(cpu), -OUTCOME_REFUSED);
+}
+
+static int check_records(const char *text) {
+    AUTO_FREE char *quoted = strdup(text);
+    for (char *at = quoted; (at = strchr(at, '\''));)
+        *at = '"';
+    AUTO_JSON json_t *metadata = json_loads(quoted, 0, NULL);
+    cr_assert(metadata, "%s", text);
+    CLEANUP(files_free) struct files files = {0};
+    TRY(files_check(metadata, &files));
+    TRY(descriptors_check(metadata));
+    return listeners_check(metadata);
+}
+
+Test(records, a_damaged_one_is_refused_with_its_fault) {
+    static const char *const cases[][2] = {
+        {"{'files': [{'path': '/a', 'mode': 0, 'modified_ns': 0}]}", "not found: size"},
+        {"{'files': [{'path': 1, 'size': 0, 'mode': 0, 'modified_ns': 0}]}", "misnames a file"},
+        {"{'files': [{'path': '/a', 'size': 0, 'mode': 32768, 'modified_ns': 0, 'travels': true}]}",
+         "malformed blob"},
+        {"{'streams': [{'kind': 'novel'}]}", "of kind 'novel'"},
+        {"{'streams': [{'kind': 'device', 'flags': 0}]}", "not found: path"},
+        {"{'streams': [{'kind': 'lifeline', 'member': 'one'}]}", "Expected integer"},
+        {"{'streams': [{'kind': 'link', 'peer': 1}]}", "a connection"},
+        {"{'addresses': [{'host': '::1', 'only_v6': false}]}", "not found: port"},
+    };
+    cr_expect_eq(check_records("{'streams': [{'kind': 'nothing'}]}"), 0);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        cr_expect_eq(check_records(cases[i][0]), -OUTCOME_DAMAGED, "%s", cases[i][0]);
+        cr_expect(strstr(failure_text(), cases[i][1]), "%s", failure_text());
+    }
 }
 
 Test(ready, urls_are_read_as_people_type_them) {
