@@ -1,6 +1,5 @@
 #include "tools/snapctl/process/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fts.h>
 #include <libgen.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "tools/snapctl/base/as_user.h"
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/file_digest.h"
@@ -173,17 +173,15 @@ static struct file *add_file(struct files *files, const char *path, const char *
 static void find_other_name(struct file *file) {
     AUTO_FREE char *old = must(strdup(file->path));
     const char *parent = dirname(old);
-    AUTO_FREE char *inside = text_format("/proc/%d/root%s", file->process->pid, parent);
-    DIR *folder = opendir(inside);
-    for (const struct dirent *entry; folder && file->deleted && (entry = readdir(folder));) {
-        if (entry->d_ino == file->status.stx_ino) {
+    AUTO_LISTING struct listing folder =
+        listing_read(AT_FDCWD, process_path(file->process->pid, "root%s", parent).text);
+    for (int i = 0; file->deleted && i < folder.count; i++) {
+        if (folder.entries[i]->d_ino == file->status.stx_ino) {
             free(file->path);
-            file->path = text_format("%s/%s", parent, entry->d_name);
+            file->path = text_format("%s/%s", parent, folder.entries[i]->d_name);
             file->deleted = false;
         }
     }
-    if (folder)
-        (void)closedir(folder);
 }
 
 static void add_file_ref(struct files *files, json_t *names, const struct file_ref *ref) {
@@ -213,8 +211,7 @@ static void add_file_ref(struct files *files, json_t *names, const struct file_r
 
 int files_check_includes(pid_t root, const char *const *includes, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        AUTO_FREE char *inside = text_format("/proc/%d/root%s", root, includes[i]);
-        if (access(inside, F_OK) < 0)
+        if (access(process_path(root, "root%s", includes[i]).text, F_OK) < 0)
             return fail(OUTCOME_USAGE, "--include: %s: %s", includes[i], strerror(errno));
     }
     return 0;
@@ -257,8 +254,7 @@ static int add_included(struct files *files, json_t *names, const struct process
 static int open_content(const struct file *file) {
     if (file->held)
         return open(file->source, O_RDONLY | O_CLOEXEC);
-    AUTO_FREE char *path = text_format("/proc/%d/root", file->process->pid);
-    AUTO_CLOSE int root = open(path, O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int root = open(process_path(file->process->pid, "root").text, O_PATH | O_CLOEXEC);
     struct open_how how = {.flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK, .resolve = RESOLVE_IN_ROOT};
     AS_OWNER_OF(file->owner);
     return (int)syscall(SYS_openat2, root, file->path, &how, sizeof how);

@@ -6,6 +6,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/gpu/admission.h"
 #include "tools/snapctl/gpu/cufile.h"
 #include "tools/snapctl/gpu/memory_loader.h"
@@ -292,23 +293,28 @@ static int send_memory(struct job *job, struct member *member, struct gpu_memory
 }
 
 /* The copy maps its memory while that is still being filled, and touches it only afterwards. */
-static int hand_over(struct loader *loader) {
+static int take_restore_step(void *context, enum step step, uint64_t timeout_ms) {
+    struct loader *loader = context;
     struct job *job = &loader->job;
-    TRY(job_await(job, STEP_ADOPT));
-    TRY(await_stage(loader, STAGE_FITS));
+    if (step == STEP_ADOPT) /* it was sent before CRIU began */
+        return job_await(job, step);
+    if (step == STEP_MEMORY) {
+        close_pointed(&loader->admission);
+        for (size_t i = 0; i < loader->placement.share_count; i++)
+            TRY(send_memory(job, &job->members[loader->placement.shares[i].member],
+                            &loader->memories[i]));
+        return 0;
+    }
+    if (step != STEP_RELEASE)
+        TRY(await_stage(loader, step == STEP_REPLAY ? STAGE_FITS : STAGE_LOADED));
     job->request.moves = loader->placement.moves;
-    TRY(job_step(job, NULL, STEP_REPLAY, job->timeout_ms));
-    close_pointed(&loader->admission);
-    for (size_t i = 0; i < loader->placement.share_count; i++)
-        TRY(send_memory(job, &job->members[loader->placement.shares[i].member],
-                        &loader->memories[i]));
-    TRY(await_stage(loader, STAGE_LOADED));
-    TRY(job_step(job, NULL, STEP_LOAD, job->timeout_ms));
-    return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
+    return job_step(job, NULL, step, timeout_ms);
 }
 
 int loader_hand_over(struct loader *loader) {
-    int result = hand_over(loader);
+    struct job *job = &loader->job;
+    job->deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
+    int result = operation_take_steps(job, OPERATION_RESTORE, take_restore_step, loader);
     /* That status would say that there is no such snapshot. */
     return result == -OUTCOME_MISSING ? fail(OUTCOME_FAILED, "the copy's %s", failure_text())
                                       : result;

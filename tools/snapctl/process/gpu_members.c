@@ -35,8 +35,8 @@ static int reconnect(struct job *job, struct member *member) {
 /* Its own queue would turn us away, and a preemption must not lose its dump to a periodic one. */
 static int await_other_dumps(const struct job *job, const struct member *member,
                              struct parking *parking) {
-    AUTO_FREE char *path = text_format("/proc/%d/map_files", member->process.pid);
-    parking->lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    parking->lock = open(process_path(member->process.pid, "map_files").text,
+                         O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     while (flock(parking->lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
         if (!job_left_ms(job))
             return fail(OUTCOME_RETRY, "timed out: process %d is being dumped already",
@@ -152,6 +152,14 @@ int members_park(struct members *members) {
     return operation_take_steps(job, OPERATION_DUMP, take_dump_step, members);
 }
 
+static int take_step_to_wake(void *context, enum step step, uint64_t timeout_ms) {
+    struct job *job = context;
+    /* Only the driver's restore fails for good, so wait for any other program to free memory. */
+    while (step == STEP_LOAD && reservation_check(job) == -OUTCOME_RETRY && job_left_ms(job))
+        sleep_ns(POLL_MS * NS_PER_MS);
+    return job_step(job, NULL, step, timeout_ms);
+}
+
 int members_wake(struct members *members) {
     struct job *job = &members->job;
     reservation_drop(&members->reservation);
@@ -159,13 +167,8 @@ int members_wake(struct members *members) {
         member->outgoing = member->incoming; /* its listener */
         member->incoming.count = 0;
     }
-    TRY(job_step(job, NULL, STEP_ATTACH, job->timeout_ms));
-    /* Only the driver's restore fails for good, so wait for any other program to free memory. */
-    uint64_t deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
-    while (reservation_check(job) == -OUTCOME_RETRY && monotonic_ns() < deadline_ns)
-        sleep_ns(POLL_MS * NS_PER_MS);
-    TRY(job_step(job, NULL, STEP_LOAD, job->timeout_ms));
-    return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
+    job->deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
+    return operation_take_steps(job, OPERATION_REATTACH, take_step_to_wake, job);
 }
 
 /* One that is parked resumes by itself first. Returns whether it has done with its snapshot. */
@@ -190,7 +193,7 @@ static void unpark(struct members *members) {
         stored_close(&parking->stored);
         /* One that stopped answering may yet wake, and look for its snapshot. */
         if (member->fd < 0 ? member->reply.outcome == OUTCOME_RETRY : !await_hang_up(member))
-            free(TAKE(parking->staging.path));
+            parking->staging.lasts = true;
         else if (!parking->staging.path && member->reached != STEP_STATUS &&
                  member->reply.report.info.for_dump && *member->reply.report.info.id)
             (void)store_forget(members->store, member->reply.report.info.id);

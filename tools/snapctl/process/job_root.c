@@ -43,8 +43,7 @@ pid_t job_root_find(pid_t pid) {
 
 /* This folder lasts exactly as long as the root does, and only its user can open it. */
 bool job_root_lock(pid_t root, bool waits, int *ret_fd) {
-    AUTO_FREE char *path = text_format("/proc/%d/fd", root);
-    *ret_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    *ret_fd = open(process_path(root, "fd").text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (flock(*ret_fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
         return true;
     if (waits)

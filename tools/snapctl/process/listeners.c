@@ -44,8 +44,8 @@ static int listener_from_json(json_t *json, struct listener *listener) {
 static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address) {
     pid_t pid = ref->process->pid;
     char folder[PATH_MAX] = "";
-    AUTO_FREE char *link = text_format("/proc/%d/cwd", pid);
-    bool relative = *address->sun_path != '/' && readlink(link, folder, sizeof folder - 1) > 0;
+    bool relative = *address->sun_path != '/' &&
+                    readlink(process_path(pid, "cwd").text, folder, sizeof folder - 1) > 0;
     AUTO_FREE char *path = text_format("%s%s%.*s", folder, relative ? "/" : "",
                                        (int)sizeof address->sun_path, address->sun_path);
     AUTO_FREE char *inside = text_format("/proc/%d/root%s", pid, path);

@@ -85,8 +85,7 @@ int init_check_locks(const struct init *init) {
         if (fd < 0)
             continue;
         char path[PATH_MAX] = "";
-        AUTO_FREE char *link = text_format("/proc/%d/fd/%d", process->pid, fd);
-        (void)!readlink(link, path, sizeof path - 1);
+        (void)!readlink(process_path(process->pid, "fd/%d", fd).text, path, sizeof path - 1);
         return fail(OUTCOME_REFUSED,
                     "the process had a lock on %s, which is now taken, perhaps by the original or "
                     "another copy; end that",

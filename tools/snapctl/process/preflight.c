@@ -16,8 +16,8 @@
 
 /* A process that has since ended, or run another program, was seen half gone. */
 static bool is_still_held(const struct file_ref *ref) {
-    AUTO_FREE char *program = text_format("/proc/%d/exe", ref->process->pid);
-    return access(ref->link, F_OK) == 0 && access(program, F_OK) == 0;
+    return access(ref->link, F_OK) == 0 &&
+           access(process_path(ref->process->pid, "exe").text, F_OK) == 0;
 }
 
 static int refuse(const struct file_ref *ref, const char *remedy) {

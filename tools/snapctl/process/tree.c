@@ -1,6 +1,5 @@
 #include "tools/snapctl/process/tree.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -8,6 +7,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/listing.h"
 #include "tools/snapctl/base/output.h"
 
 #define DELETED " (deleted)"
@@ -23,9 +23,9 @@ pid_t tree_root(pid_t pid) {
 }
 
 static bool has_that_name(const struct file_ref *ref) {
-    AUTO_FREE char *path = text_format("/proc/%d/root%s", ref->process->pid, ref->target);
     struct stat status;
-    return stat(path, &status) == 0 && status.st_ino == ref->status.stx_ino;
+    return stat(process_path(ref->process->pid, "root%s", ref->target).text, &status) == 0 &&
+           status.st_ino == ref->status.stx_ino;
 }
 
 static void strip_deleted(struct file_ref *ref) {
@@ -56,19 +56,13 @@ static int add_file_ref(struct tree *tree, struct file_ref ref) {
 }
 
 static int read_descriptors(struct tree *tree, const struct process *process) {
-    AUTO_FREE char *path = text_format("/proc/%d/fd", process->pid);
-    DIR *folder = opendir(path);
-    int result = 0;
-    for (const struct dirent *entry; folder && result == 0 && (entry = readdir(folder));)
-        if (entry->d_name[0] != '.')
-            result = add_file_ref(tree, (struct file_ref){
-                                            .process = process,
-                                            .fd = (int)strtol(entry->d_name, NULL, 10),
-                                            .link = text_format("%s/%s", path, entry->d_name),
-                                        });
-    if (folder)
-        (void)closedir(folder);
-    return result;
+    AUTO_LISTING struct listing fds = listing_read(AT_FDCWD, process_path(process->pid, "fd").text);
+    for (int i = 0; i < fds.count; i++) {
+        int fd = (int)strtol(fds.entries[i]->d_name, NULL, 10);
+        char *link = text_format("/proc/%d/fd/%d", process->pid, fd);
+        TRY(add_file_ref(tree, (struct file_ref){.process = process, .fd = fd, .link = link}));
+    }
+    return 0;
 }
 
 /* A line reads "START-END rw-s OFFSET DEVICE INODE PATH". Of a run with one file, one will do. */
