@@ -47,14 +47,14 @@ static bool is_running(uint32_t pid) {
 }
 
 int retention_judge(struct retention retention, const struct snapshot_info *infos,
-                    const bool *are_broken, size_t count, enum standing *ret_standings) {
+                    const bool *are_broken, size_t count, enum retention_verdict *ret_standings) {
     AUTO_FREE info_pointer *sorted = calloc(count + 1, sizeof(info_pointer));
     AUTO_FREE size_t *places = calloc(count + 1, sizeof *places); /* in each one's queue */
     if (!sorted || !places)
         return fail_memory();
     size_t listed = 0;
     for (size_t i = 0; i < count; i++) {
-        ret_standings[i] = STANDING_KEPT;
+        ret_standings[i] = RETENTION_KEPT;
         if (infos[i].kind && !infos[i].for_dump)
             sorted[listed++] = &infos[i];
     }
@@ -68,9 +68,9 @@ int retention_judge(struct retention retention, const struct snapshot_info *info
             newer = dumps = 0;
         places[number] = newer;
         if (sorted[i]->kind == SNAPSHOT_PROCESS && !dumps)
-            ret_standings[number] = STANDING_LAST_DUMP;
+            ret_standings[number] = RETENTION_LAST_DUMP;
         else if (retention.count && newer >= retention.count)
-            ret_standings[number] = STANDING_SURPLUS;
+            ret_standings[number] = RETENTION_SURPLUS;
         newer += counts;
         dumps += counts && sorted[i]->kind == SNAPSHOT_PROCESS;
     }
@@ -81,9 +81,9 @@ int retention_judge(struct retention retention, const struct snapshot_info *info
         size_t number = (size_t)(sorted[i] - infos);
         if (i && compare_owners(sorted[i - 1], sorted[i]) != 0)
             newer = 0;
-        if (ret_standings[number] == STANDING_SURPLUS && newer < retention.floor &&
+        if (ret_standings[number] == RETENTION_SURPLUS && newer < retention.floor &&
             (places[number] / retention.floor < retention.count || is_running(sorted[i]->pid)))
-            ret_standings[number] = STANDING_KEPT;
+            ret_standings[number] = RETENTION_KEPT;
         newer += !are_broken || !are_broken[number];
     }
     return 0;
@@ -98,11 +98,11 @@ int retention_apply(struct store *store, struct retention retention, info_pointe
         if (compare_series(&infos[i], fresh) == 0 && (!counts || counts(&infos[i])))
             infos[count++] = infos[i];
 
-    AUTO_FREE enum standing *standings = calloc(count + 1, sizeof *standings);
+    AUTO_FREE enum retention_verdict *standings = calloc(count + 1, sizeof *standings);
     TRY(standings ? retention_judge(retention, infos, NULL, count, standings) : fail_memory());
     int forgotten = 0;
     for (size_t i = 0; i < count; i++) {
-        if (standings[i] != STANDING_SURPLUS || strcmp(infos[i].id, fresh->id) == 0)
+        if (standings[i] != RETENTION_SURPLUS || strcmp(infos[i].id, fresh->id) == 0)
             continue;
         int result = store_forget(store, infos[i].id);
         if (result != -OUTCOME_REFUSED)

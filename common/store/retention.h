@@ -4,10 +4,10 @@
 
 #include "common/store/store.h"
 
-enum standing {
-    STANDING_KEPT,
-    STANDING_SURPLUS,
-    STANDING_LAST_DUMP, /* of its series: no policy drops it */
+enum retention_verdict {
+    RETENTION_KEPT,
+    RETENTION_SURPLUS,
+    RETENTION_LAST_DUMP, /* of its series: no policy drops it */
 };
 
 struct retention {
@@ -23,7 +23,7 @@ struct retention {
  * listed, having no kind or being `for_dump`, are kept. One that `are_broken` marks, unless that is
  * NULL, displaces no other. */
 int retention_judge(struct retention retention, const struct snapshot_info *infos,
-                    const bool *are_broken, size_t count, enum standing *ret_standings);
+                    const bool *are_broken, size_t count, enum retention_verdict *ret_standings);
 
 /* Forgets the surplus of the series that `fresh` has just joined, but for what is pinned. Unless it
  * is NULL, `counts` may rule snapshots out of the series. Returns how many were forgotten. */

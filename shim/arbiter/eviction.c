@@ -131,12 +131,12 @@ static void give_up(uint64_t now) {
     backoff.until_ns = now + backoff.length_ns;
 }
 
-static enum prospect look_for_memory(bool obeys_backoff) {
+static enum eviction_result look_for_memory(bool obeys_backoff) {
     static _Thread_local uint64_t seen_departures;
     MEMBER_TABLE_SCOPE(own);
     uint64_t now = realtime_ns();
     if (!own || (obeys_backoff && backoff.until_ns - now <= BACKOFF_MAX_NS))
-        return PROSPECT_NONE;
+        return EVICTION_NONE;
     struct candidates candidates = {0};
     FOR_EACH_ON_SAME_GPU(slot, own)
         consider(&candidates, slot, now);
@@ -144,11 +144,11 @@ static enum prospect look_for_memory(bool obeys_backoff) {
     uint64_t departures = member_table_get()->departures - own_departures;
     if (departures != seen_departures) {
         seen_departures = departures;
-        return PROSPECT_NOW;
+        return EVICTION_NOW;
     }
     if (!candidates.may_free) {
         give_up(now);
-        return PROSPECT_NONE;
+        return EVICTION_NONE;
     }
     /* A member that is only ever idle when it is not asked must leave in the end too. */
     bool insists = !is_within(own->queued_ns, now, AWAIT_IDLE_NS);
@@ -158,21 +158,21 @@ static enum prospect look_for_memory(bool obeys_backoff) {
                      now);
     else if (!candidates.is_freeing && candidates.due && insists)
         ask_to_leave(candidates.due, EVICT_EVEN_IF_BUSY, now);
-    return PROSPECT_LATER;
+    return EVICTION_LATER;
 }
 
-static enum prospect work(bool obeys_backoff) {
-    enum prospect prospect = look_for_memory(obeys_backoff);
+static enum eviction_result work(bool obeys_backoff) {
+    enum eviction_result prospect = look_for_memory(obeys_backoff);
     for (uint64_t end_ns = monotonic_ns() + WORK_NS;
-         prospect == PROSPECT_LATER && monotonic_ns() < end_ns;) {
+         prospect == EVICTION_LATER && monotonic_ns() < end_ns;) {
         sleep_ns(POLL_NS);
         prospect = look_for_memory(obeys_backoff);
     }
     return prospect;
 }
 
-enum prospect evict_for_memory(void) {
-    return eviction_has_turn() ? work(true) : PROSPECT_LATER;
+enum eviction_result evict_for_memory(void) {
+    return eviction_has_turn() ? work(true) : EVICTION_LATER;
 }
 
 static bool note_gpus(void) {
@@ -189,7 +189,7 @@ bool evict_for_call(void) {
         /* It may be sent to sleep while it waits. The repeated call then wakes it. */
         while (!gate_wakes_on_use() && !eviction_has_turn())
             continue;
-        is_worth_repeating = gate_wakes_on_use() || work(false) != PROSPECT_NONE;
+        is_worth_repeating = gate_wakes_on_use() || work(false) != EVICTION_NONE;
         keep_queued(is_worth_repeating ? LINGER_NS : 0);
     }
     return is_worth_repeating;

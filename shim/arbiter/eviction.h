@@ -12,14 +12,14 @@
 bool eviction_has_turn(void);
 void eviction_leave_queue(void);
 
-enum prospect {
-    PROSPECT_NONE, /* no member has any to give */
-    PROSPECT_LATER,
-    PROSPECT_NOW, /* one has left since this thread was last told so */
+enum eviction_result {
+    EVICTION_NONE, /* no member has any to give */
+    EVICTION_LATER,
+    EVICTION_NOW, /* one has left since this thread was last told so */
 };
 
 /* For one that is short of GPU memory: works on that for a few milliseconds. */
-enum prospect evict_for_memory(void);
+enum eviction_result evict_for_memory(void);
 
 /* The same for one of the program's calls, from outside the gate. Returns whether to repeat it. */
 __attribute__((cold)) bool evict_for_call(void);

@@ -24,7 +24,7 @@ static int check_caller(void) {
 
 static int choose_tag(const char **tag) {
     if (!*tag || !**tag)
-        *tag = options()->tag;
+        *tag = settings()->tag;
     return check_tag(*tag);
 }
 

@@ -34,7 +34,7 @@ static const char *const *_Atomic restored_values = (const char *const[]){NULL};
 static bool spawn_signalled(enum helper_kind kind, pid_t sender) {
     static const char complaint[] = "gpusnap: the signalled dump failed: cannot start snapctl\n";
     struct helper helper = {
-        .kind = kind, .signal = options()->signal, .sender = sender, .tag = options()->tag};
+        .kind = kind, .signal = settings()->signal, .sender = sender, .tag = settings()->tag};
     pid_t pid;
     if (spawn_snapctl(&helper, &pid) == 0)
         return true;
@@ -50,7 +50,7 @@ static bool spawn_deferred(void) {
 /* A signal that comes during a dump may be caught in the image. It is not meant for the copies, so
  * it waits until this process proves to be the original. */
 bool helper_start_signalled_dump(pid_t sender) {
-    if (options()->on_signal == ON_SIGNAL_DUMP)
+    if (settings()->on_signal == ON_SIGNAL_DUMP)
         return is_detached || spawn_signalled(HELPER_DUMP, 0);
     if (!is_detached)
         return spawn_signalled(HELPER_DUMP_EXIT, sender);
@@ -59,9 +59,9 @@ bool helper_start_signalled_dump(pid_t sender) {
 }
 
 bool helper_start_signalled_saving(void) {
-    bool suspends = options()->on_signal == ON_SIGNAL_SUSPEND;
+    bool suspends = settings()->on_signal == ON_SIGNAL_SUSPEND;
     struct helper helper = {.kind = suspends ? HELPER_SUSPEND : HELPER_SNAPSHOT,
-                            .signal = options()->signal,
+                            .signal = settings()->signal,
                             .tag = ""};
     pid_t pid;
     return !is_detached && spawn_snapctl(&helper, &pid) == 0;
@@ -71,7 +71,7 @@ void helper_note_detached(bool detached) {
     LOCK_SCOPE(&news.lock);
     is_detached = detached;
     if (!detached && !spawn_deferred())
-        (void)sigqueue(getpid(), options()->signal, (union sigval){HELPER_HANDED_BACK});
+        (void)sigqueue(getpid(), settings()->signal, (union sigval){HELPER_HANDED_BACK});
     pthread_cond_broadcast(&news.changed);
 }
 

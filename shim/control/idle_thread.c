@@ -215,7 +215,7 @@ static uint64_t tick_asleep(void) {
 }
 
 static uint64_t tick_awake(void) {
-    uint64_t idle_ns = options()->idle_ms * NS_PER_MS, now = monotonic_ns();
+    uint64_t idle_ns = settings()->idle_ms * NS_PER_MS, now = monotonic_ns();
     bool has_arrived = !idle_thread.was_present;
     if (has_arrived) {
         idle_thread.was_present = true;
@@ -223,7 +223,7 @@ static uint64_t tick_awake(void) {
         *idle_thread.complaint = 0;
         forget_failures();
     }
-    if (!idle_ns && !*options()->pool)
+    if (!idle_ns && !*settings()->pool)
         return FUTEX_NEVER;
 
     bool was_used = gate_was_used(NULL) || has_arrived;
@@ -249,7 +249,7 @@ static uint64_t tick_awake(void) {
     uint64_t next_ns =
         idle_thread.is_fixed ? MIN(sleep_at_ns, idle_thread.next_attempt_ns) : sleep_at_ns;
     if (was_used)
-        return *options()->pool ? TICK_NS : MIN(MAX(idle_ns / 16, TICK_NS), NS_PER_S);
+        return *settings()->pool ? TICK_NS : MIN(MAX(idle_ns / 16, TICK_NS), NS_PER_S);
     return next_ns == FUTEX_NEVER ? FUTEX_NEVER : next_ns - now;
 }
 
@@ -291,12 +291,12 @@ int idle_thread_start(void) {
 }
 
 void idle_thread_join_pool(void) {
-    if (*options()->pool && member_table_join(options()->pool) < 0)
-        say(LEVEL_ERROR, "it cannot join the pool '%s': %s", options()->pool, failure_text());
+    if (*settings()->pool && member_table_join(settings()->pool) < 0)
+        say(LEVEL_ERROR, "it cannot join the pool '%s': %s", settings()->pool, failure_text());
 }
 
 void idle_thread_note_context(struct object *context) {
-    if (!context || !*options()->pool)
+    if (!context || !*settings()->pool)
         return;
     PRESERVE_THREAD_STATE();
     workspaces_open_early(context);

@@ -191,8 +191,8 @@ static void answer(struct session *session) {
     control_bound_request(request);
     if (request->step == STEP_STATUS) {
         process_describe(&reply->status);
-        if (options()->signal)
-            signal_name(options()->signal, reply->status.signal);
+        if (settings()->signal)
+            signal_name(settings()->signal, reply->status.signal);
         return;
     }
     if (request->step == STEP_STATS) {
@@ -292,7 +292,7 @@ static void turn_away(int socket, int result) {
 
 static void *accept_clients(void *argument) {
     (void)argument;
-    gate_lighten(); /* here, where the program does not wait for it */
+    gate_use_membarrier(); /* here, where the program does not wait for it */
     for (;;) {
         int socket = listener_accept();
         int result = socket < 0 ? 0 : start_client(socket);

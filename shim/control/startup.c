@@ -57,7 +57,7 @@ static int restore_if_asked(void) {
 static CUresult start(void) {
     on_load();
     started = true;
-    options_report_mistakes();
+    settings_report_mistakes();
     int result = restore_if_asked();
     if (result < 0) {
         /* Running on without the memory that it expects could only give wrong results. */
@@ -69,7 +69,7 @@ static CUresult start(void) {
         say(LEVEL_ERROR, "snapctl cannot reach this process: %s", failure_text());
     if (trigger_start() < 0)
         say(LEVEL_ERROR, "signals will not be acted on: %s", failure_text());
-    if ((options()->idle_ms || *options()->pool) && idle_thread_start() < 0)
+    if ((settings()->idle_ms || *settings()->pool) && idle_thread_start() < 0)
         say(LEVEL_ERROR, "it will never sleep: %s", failure_text());
     else
         idle_thread_join_pool();

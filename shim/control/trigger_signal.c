@@ -16,7 +16,7 @@ static sem_t signalled;
 static atomic_bool started;
 
 static bool dumps(void) {
-    return options()->on_signal == ON_SIGNAL_DUMP || options()->on_signal == ON_SIGNAL_DUMP_EXIT;
+    return settings()->on_signal == ON_SIGNAL_DUMP || settings()->on_signal == ON_SIGNAL_DUMP_EXIT;
 }
 
 /* A launcher with no GPU state of its own has its job dumped too. One that adopts orphans is a
@@ -37,27 +37,27 @@ static void start_saving(void) {
         return;
     if (started)
         (void)sem_post(&signalled);
-    else if (options()->level >= LEVEL_WARN)
+    else if (settings()->level >= LEVEL_WARN)
         (void)!write(STDERR_FILENO, too_early, sizeof too_early - 1);
 }
 
 static bool take_signal(pid_t sender) {
     if (dumps())
-        return start_dump(sender) && options()->on_signal == ON_SIGNAL_DUMP_EXIT;
+        return start_dump(sender) && settings()->on_signal == ON_SIGNAL_DUMP_EXIT;
     start_saving();
     return false;
 }
 
 void trigger_install(void) {
-    if (!options()->signal)
+    if (!settings()->signal)
         return;
     (void)spawn_prepare(); /* trigger_start() reports a failure that matters */
-    signals_intercept(options()->signal, take_signal, options()->on_signal == ON_SIGNAL_DUMP_EXIT,
+    signals_intercept(settings()->signal, take_signal, settings()->on_signal == ON_SIGNAL_DUMP_EXIT,
                       started);
 }
 
 static void act(void) {
-    bool suspend = options()->on_signal == ON_SIGNAL_SUSPEND;
+    bool suspend = settings()->on_signal == ON_SIGNAL_SUSPEND;
     struct task task = {.request.operation = suspend ? OPERATION_SUSPEND : OPERATION_SNAPSHOT};
     uint64_t start_ns = monotonic_ns();
     int result = task_run(&task);
@@ -86,7 +86,7 @@ static void *await_signals(void *argument) {
 int trigger_start(void) {
     (void)sem_init(&signalled, 0, 0);
     started = true;
-    if (!options()->signal)
+    if (!settings()->signal)
         return 0;
     trigger_install();
     return dumps() ? helper_check() : thread_start_detached("gpusnap-signal", await_signals, NULL);

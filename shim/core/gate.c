@@ -112,7 +112,7 @@ CUresult gate_enter_again(void) {
     return status;
 }
 
-void gate_lighten(void) {
+void gate_use_membarrier(void) {
     bool registered = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
     LOCK_SCOPE(&gate.lock);
     gate.closer_fences = registered;

@@ -92,7 +92,7 @@ static inline void gate_count_launch(void) {
 }
 
 /* Moves the memory fences to the closer, if it can. This may take some milliseconds. */
-void gate_lighten(void);
+void gate_use_membarrier(void);
 
 /* Parks new calls. Those in progress go on until gate_is_empty(). */
 int gate_close(void);

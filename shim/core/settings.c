@@ -11,7 +11,7 @@
 
 #define SETTING_COUNT 13
 
-static struct options values = {
+static struct settings values = {
     .level = LEVEL_WARN,
     .signal = SIGUSR2,
     .on_signal = ON_SIGNAL_SNAPSHOT,
@@ -55,20 +55,20 @@ static void read_options(void) {
     check("GPUSNAP_STORE", default_store(values.store));
 }
 
-const struct options *options(void) {
+const struct settings *settings(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, read_options);
     return &values;
 }
 
-void options_report_mistakes(void) {
-    (void)options();
+void settings_report_mistakes(void) {
+    (void)settings();
     for (size_t i = 0; i < mistake_count; i++)
         say(LEVEL_ERROR, "%s", mistakes[i]);
 }
 
 void say(enum log_level level, const char *format, ...) {
-    if (level > options()->level)
+    if (level > settings()->level)
         return;
     int program_errno = errno;
     char line[2 * FAILURE_TEXT_MAX] = "gpusnap: ";

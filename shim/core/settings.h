@@ -4,7 +4,7 @@
 #include "common/settings/settings.h"
 #include "common/store/store.h"
 
-struct options {
+struct settings {
     enum log_level level;
     int signal; /* 0 for none */
     enum signal_action on_signal;
@@ -20,11 +20,11 @@ struct options {
 };
 
 /* A bad setting takes its default. */
-const struct options *options(void);
+const struct settings *settings(void);
 
 /* Names the bad settings. It waits for the first use of CUDA, since every child process of the
  * program reads the same environment. */
-void options_report_mistakes(void);
+void settings_report_mistakes(void);
 
 /* Writes one line to stderr, if the level is wanted. */
 __attribute__((format(printf, 2, 3))) void say(enum log_level level, const char *format, ...);

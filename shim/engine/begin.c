@@ -11,7 +11,7 @@
 #define ROOM_SLACK (64 * MIB)
 
 static int open_store(struct task *task, enum store_access access) {
-    COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : options()->store);
+    COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : settings()->store);
     if (task_is_dump(task) && task->fd_list.count) {
         task->folder = task->fd_list.fds[--task->fd_list.count];
         return store_open_folder(task->folder, task->store_path, access, &task->store);
@@ -45,7 +45,7 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
                     strcmp(process.last_suspend.store, task->store_path) == 0;
     task->report.takes_precopy = request->operation != OPERATION_SNAPSHOT;
     task->report.compress =
-        request->saving.has_compress ? request->saving.compress : (uint8_t)options()->compress;
+        request->saving.has_compress ? request->saving.compress : (uint8_t)settings()->compress;
     struct store_writer_options writing = {
         .durable = request->operation == OPERATION_SNAPSHOT,
         .precedes_durable = task_is_dump(task),
@@ -69,7 +69,7 @@ void report_suspension(struct report *report) {
     for (size_t i = 0; i < footprint->count; i++) {
         const struct gpu_share *share = &footprint->shares[i];
         uint64_t bytes = share_bytes(footprint, i) - MIN(share->region_bytes, ROOM_SLACK);
-        if (*options()->pool && process.engine == ENGINE_REPLAY) /* it makes room for the rest */
+        if (*settings()->pool && process.engine == ENGINE_REPLAY) /* it makes room for the rest */
             bytes = MIN(bytes, GRANULE);
         report->gpu_needs[i] =
             (struct gpu_need){share->gpu, (uint64_t)share->device, share_bytes(footprint, i),

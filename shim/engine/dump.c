@@ -82,7 +82,7 @@ int dump_copy_adopt(struct task *task) {
     close_pointed(&task->folder);
     backing_files_in_copy();
     stats_reset();
-    gate_lighten(); /* the kernel's registration may not have come along */
+    gate_use_membarrier(); /* the kernel's registration may not have come along */
     process.last_suspend = (struct stored_suspend){0};
     LOCK_SCOPE(&process.lock);
     COPY_TEXT(process.latest, task->request.snapshot);

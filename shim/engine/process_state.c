@@ -158,9 +158,9 @@ void process_describe(struct process_status *ret_status) {
     enum engine engine;
     if (engine_choose(&preflight.reasons, &(struct request){0}, &engine) == 0)
         COPY_TEXT(ret_status->engine, engine_name(engine));
-    COPY_TEXT(ret_status->store, options()->store);
-    COPY_TEXT(ret_status->pool, options()->pool);
-    ret_status->idle_ms = options()->idle_ms;
+    COPY_TEXT(ret_status->store, settings()->store);
+    COPY_TEXT(ret_status->pool, settings()->pool);
+    ret_status->idle_ms = settings()->idle_ms;
 
     LOCK_SCOPE(&process.lock);
     COPY_TEXT(ret_status->state, state_name());

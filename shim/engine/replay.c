@@ -98,15 +98,15 @@ static int check_room(CUdevice device, bool with_headroom) {
 }
 
 /* Has its pool work on making room, and returns whether the prospect has become that good. */
-static bool await_room(struct task *task, enum prospect wanted) {
+static bool await_room(struct task *task, enum eviction_result wanted) {
     uint64_t start_ns = monotonic_ns();
-    enum prospect prospect = PROSPECT_NONE;
+    enum eviction_result prospect = EVICTION_NONE;
     while (!task->progress.cancelled && !process_is_exiting() &&
-           monotonic_ns() < task->deadline_ns && (prospect = evict_for_memory()) != PROSPECT_NONE &&
+           monotonic_ns() < task->deadline_ns && (prospect = evict_for_memory()) != EVICTION_NONE &&
            prospect < wanted)
         continue;
     task->eviction_wait_ns += monotonic_ns() - start_ns;
-    if (prospect != PROSPECT_NONE)
+    if (prospect != EVICTION_NONE)
         task_end_phase(task, "room");
     return prospect >= wanted;
 }
@@ -115,14 +115,14 @@ static bool await_room(struct task *task, enum prospect wanted) {
  * next one no room for a context. Others may free memory without leaving, and looking is cheap. */
 static int make_room(struct task *task, CUdevice device) {
     int result = check_room(device, true);
-    while (result == -OUTCOME_RETRY && await_room(task, PROSPECT_LATER))
+    while (result == -OUTCOME_RETRY && await_room(task, EVICTION_LATER))
         result = check_room(device, true);
     return result == -OUTCOME_RETRY ? check_room(device, false) : result;
 }
 
 bool replay_await_departure(struct task *task) {
     eviction_publish(MEMBER_AWAY, 0, 0);
-    bool has_come = await_room(task, PROSPECT_NOW);
+    bool has_come = await_room(task, EVICTION_NOW);
     if (has_come)
         say(LEVEL_INFO, "the resume starts over, now that there is more room: %s", failure_text());
     else
@@ -157,7 +157,7 @@ static int load_regions(struct replay *replay) {
     size_t count = 0;
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
     TRY(chunks_list(replay->snapshot, (void *)regions, count, 0, &replay->chunks));
-    snapshot_set_reading(replay->snapshot, options()->reading);
+    snapshot_set_reading(replay->snapshot, settings()->reading);
     TRY(ram_tier_load(replay->snapshot, &replay->chunks, &replay->task->progress));
     task_end_phase(replay->task, "transfer");
     return 0;

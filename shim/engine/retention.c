@@ -35,7 +35,8 @@ static bool counts_untagged(const struct snapshot_info *info) {
 static int forget_surplus(const struct task *task) {
     const struct snapshot_info *fresh = &task->report.info;
     /* If another member of its job has failed, snapctl is about to forget the fresh one. */
-    struct retention retention = {options()->keep, .floor = task->request.saving.has_peers ? 2 : 1};
+    struct retention retention = {settings()->keep,
+                                  .floor = task->request.saving.has_peers ? 2 : 1};
     if (fresh->tag[0])
         return retention_apply(task->store, retention, fresh, NULL);
     if (fresh->for_suspend)
@@ -87,7 +88,7 @@ static void *gc_patiently(void *store) {
 
 /* Returns whether another thread has taken the store over. */
 static bool collect(const struct task *task) {
-    int forgotten = options()->keep && has_saved(task) ? forget_surplus(task) : 0;
+    int forgotten = settings()->keep && has_saved(task) ? forget_surplus(task) : 0;
     complain(forgotten, &(struct gc_options){0});
     if (forgotten <= 0) {
         (void)store_gc(task->store);

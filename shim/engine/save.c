@@ -138,7 +138,7 @@ static int describe(struct task *task, const struct preflight *preflight) {
 /* CRIU's image must not hold the tier. */
 static void fill_tier(struct task *task) {
     const struct request *request = &task->request;
-    uint64_t limit = request->saving.has_ram ? request->saving.ram_bytes : options()->ram_bytes;
+    uint64_t limit = request->saving.has_ram ? request->saving.ram_bytes : settings()->ram_bytes;
     ram_tier_keep(&task->saved, task_is_dump(task) || request->closes_driver ? 0 : limit,
                   &task->progress);
     if (ram_tier_bytes())

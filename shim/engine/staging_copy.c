@@ -5,13 +5,13 @@
 #include "shim/objects/memory/lease.h"
 
 bool staging_copy_is_allowed(const struct task *task) {
-    return options()->spare_bytes >= GRANULE && !task->request.saving.shares_gpu;
+    return settings()->spare_bytes >= GRANULE && !task->request.saving.shares_gpu;
 }
 
 int staging_copy_fill(struct staging_copy *staging_copy, struct workspace *workspace,
                       const struct chunk_list *chunks) {
     uint64_t address = 0, wanted = round_up(chunks->count * CHUNK_SIZE, GRANULE);
-    uint64_t room = lease_take(workspace->device, MIN(wanted, options()->spare_bytes), &address);
+    uint64_t room = lease_take(workspace->device, MIN(wanted, settings()->spare_bytes), &address);
     size_t count = MIN(chunks->count, room / CHUNK_SIZE);
     struct chunk_list *part = &staging_copy->parts[workspace->device];
     AUTO_FREE struct copy_job *jobs = calloc(count + 1, sizeof *jobs);

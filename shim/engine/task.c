@@ -103,7 +103,7 @@ void task_release(struct task *task) {
 static int publish(struct task *task) {
     struct snapshot_info *info = &task->report.info;
     TRY(save_rest(task));
-    COPY_TEXT(info->tag, task->request.tag[0] ? task->request.tag : options()->tag);
+    COPY_TEXT(info->tag, task->request.tag[0] ? task->request.tag : settings()->tag);
     TRY(store_writer_publish(task->writer, info));
     if (info->for_suspend) {
         COPY_TEXT(task->unneeded.id, info->id);
@@ -148,7 +148,7 @@ static int suspend(struct task *task) {
     bool recovered = false;
     int result = imports_tear_down();
     if (result == 0)
-        result = exports_recall(task->request.job);
+        result = exports_await_release(task->request.job);
     /* An importer may be running, so nothing may be loaded over what it has written. */
     if (result < 0)
         KEEPING_FAILURE(recovered = take_imports_back(task) == 0);

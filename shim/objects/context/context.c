@@ -71,7 +71,7 @@ static struct object *primary_of(CUdevice device) {
 
 CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     LOCK_SCOPE(&context_lifetime_lock);
-    bool is_new = *options()->pool && !primary_is_active(dev);
+    bool is_new = *settings()->pool && !primary_is_active(dev);
     CUresult status = driver.cuDevicePrimaryCtxRetain(pctx, noted(dev));
     if (status != CUDA_SUCCESS || dev >= DEVICES_MAX)
         return status;

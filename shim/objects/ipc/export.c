@@ -109,7 +109,7 @@ int exports_check(uint64_t job) {
     return ask_importers(job, &(bool){false});
 }
 
-int exports_recall(uint64_t job) {
+int exports_await_release(uint64_t job) {
     uint64_t deadline_ns = monotonic_ns() + CONTROL_SILENCE_MS * NS_PER_MS;
     for (bool in_use;; sleep_ns(NS_PER_MS)) {
         TRY(ask_importers(job, &in_use));

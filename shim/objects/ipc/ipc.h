@@ -86,7 +86,7 @@ int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info
 int exports_check(uint64_t job);
 
 /* Waits until they have all let go, since one that ran on would have the old memory. */
-int exports_recall(uint64_t job);
+int exports_await_release(uint64_t job);
 
 bool exports_include(const struct object *region);
 

@@ -45,7 +45,7 @@ bool arena_open(void) {
     LOCK_SCOPE(&lock);
     if (arena_size || unavailable)
         return !unavailable;
-    uint64_t start = options()->arena_start, size = options()->arena_size;
+    uint64_t start = settings()->arena_start, size = settings()->arena_size;
     unavailable = reserve(start, size) < 0;
     if (unavailable) {
         say(LEVEL_WARN,

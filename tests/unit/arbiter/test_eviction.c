@@ -90,7 +90,7 @@ static void end(const struct slot *slot) {
     lock_slot(slot - table->slots, F_UNLCK);
 }
 
-static enum prospect evict_after_ms(uint64_t duration_ms) {
+static enum eviction_result evict_after_ms(uint64_t duration_ms) {
     now += duration_ms * NS_PER_MS;
     return evict_for_memory();
 }
@@ -99,7 +99,7 @@ Test(eviction, asks_only_the_least_recently_used_idle_member) {
     struct slot *recent = add_idle(1), *oldest = add_idle(3), *older = add_idle(2);
     struct slot *busy = add(MEMBER_PRESENT);
     busy->used_ns = now - 4 * NS_PER_S;
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
     cr_assert_eq(oldest->evict_request, EVICT_IF_IDLE);
     cr_assert_eq(oldest->futex, 1);
     cr_assert_not(recent->evict_request || older->evict_request || busy->evict_request);
@@ -109,7 +109,7 @@ Test(eviction, leaves_members_of_other_gpus_alone) {
     struct slot *other = add_idle(2), *same = add_idle(1);
     other->gpus = 1;
     same->gpus = own->gpus = 2;
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
     cr_assert(same->evict_request && !other->evict_request);
 }
 
@@ -117,35 +117,35 @@ Test(eviction, asks_the_longest_overdue_busy_member_only_after_a_second) {
     struct slot *late = add(MEMBER_PRESENT), *latest = add(MEMBER_PRESENT);
     late->due_ns = now - 1;
     latest->due_ns = now - 2;
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
     cr_assert_not(latest->evict_request);
-    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(1000), EVICTION_LATER);
     cr_assert(latest->evict_request == EVICT_EVEN_IF_BUSY && !late->evict_request);
 }
 
 Test(eviction, never_asks_a_busy_member_before_it_has_had_its_turn) {
     struct slot *busy = add(MEMBER_PRESENT);
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
-    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
+    cr_assert_eq(evict_after_ms(1000), EVICTION_LATER);
     cr_assert_not(busy->evict_request);
 }
 
 Test(eviction, insists_with_an_overdue_member_that_keeps_declining) {
     struct slot *idle = add_idle(1);
     idle->due_ns = now;
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
     cr_assert_eq(atomic_exchange(&idle->evict_request, EVICT_NONE), EVICT_IF_IDLE);
-    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(1000), EVICTION_LATER);
     cr_assert_eq(idle->evict_request, EVICT_EVEN_IF_BUSY);
 }
 
 Test(eviction, passes_over_a_silent_member_and_in_the_end_gives_up) {
     struct slot *silent = add_idle(2), *next = add_idle(1);
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
-    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
+    cr_assert_eq(evict_after_ms(1000), EVICTION_LATER);
     cr_assert(silent->evict_request && next->evict_request);
-    cr_assert_eq(evict_after_ms(4000), PROSPECT_LATER);
-    cr_assert_eq(evict_after_ms(1000), PROSPECT_NONE);
+    cr_assert_eq(evict_after_ms(4000), EVICTION_LATER);
+    cr_assert_eq(evict_after_ms(1000), EVICTION_NONE);
 }
 
 Test(eviction, expects_nothing_of_members_that_cannot_leave) {
@@ -154,50 +154,50 @@ Test(eviction, expects_nothing_of_members_that_cannot_leave) {
     capturing->is_capturing = true;
     capturing->queued_ns = now + 1;
     capturing->expiry_ns = now + NS_PER_S;
-    cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+    cr_assert_eq(evict_for_memory(), EVICTION_NONE);
     cr_assert_not(fixed->evict_request || capturing->evict_request);
 }
 
 Test(eviction, waits_for_a_leaving_member_for_a_minute) {
     add(MEMBER_LEAVING);
     struct slot *idle = add_idle(1);
-    cr_assert_eq(evict_after_ms(59000), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(59000), EVICTION_LATER);
     cr_assert_not(idle->evict_request);
-    cr_assert_eq(evict_after_ms(1000), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(1000), EVICTION_LATER);
     cr_assert(idle->evict_request);
 }
 
 Test(eviction, waits_briefly_for_a_dead_members_memory_and_never_asks_it) {
     struct slot *dead = add_idle(2), *idle = add_idle(1);
     end(dead);
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
     cr_assert_not(idle->evict_request);
-    cr_assert_eq(evict_after_ms(200), PROSPECT_LATER);
+    cr_assert_eq(evict_after_ms(200), EVICTION_LATER);
     cr_assert(idle->evict_request && !dead->evict_request);
     idle->state = MEMBER_AWAY;
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
-    cr_assert_eq(evict_after_ms(2000), PROSPECT_NONE);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
+    cr_assert_eq(evict_after_ms(2000), EVICTION_NONE);
 }
 
 Test(eviction, reports_anothers_departure_once_and_its_own_never) {
     eviction_publish(MEMBER_PRESENT, 0, 0);
     eviction_publish(MEMBER_AWAY, 0, 0);
     cr_assert_eq(table->departures, 1);
-    cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+    cr_assert_eq(evict_for_memory(), EVICTION_NONE);
     table->departures++;
-    cr_assert_eq(evict_for_memory(), PROSPECT_NOW);
-    cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+    cr_assert_eq(evict_for_memory(), EVICTION_NOW);
+    cr_assert_eq(evict_for_memory(), EVICTION_NONE);
 }
 
 Test(eviction, backs_off_for_longer_each_time_that_it_has_asked_in_vain) {
     struct slot *other = add_idle(1);
     for (uint64_t pause_ms = 1000; pause_ms <= 4000; pause_ms *= 2) {
-        cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+        cr_assert_eq(evict_for_memory(), EVICTION_LATER);
         other->state = MEMBER_AWAY;
         other->evict_request = EVICT_NONE;
-        cr_assert_eq(evict_for_memory(), PROSPECT_NONE);
+        cr_assert_eq(evict_for_memory(), EVICTION_NONE);
         other->state = MEMBER_PRESENT;
-        cr_assert_eq(evict_after_ms(pause_ms - 1), PROSPECT_NONE);
+        cr_assert_eq(evict_after_ms(pause_ms - 1), EVICTION_NONE);
         now += 2 * NS_PER_MS;
     }
 }
@@ -214,10 +214,10 @@ Test(eviction, a_call_is_repeated_only_while_someone_may_leave) {
 
 Test(eviction, only_the_head_of_the_queue_asks) {
     struct slot *earlier = add_queued(now - 1), *idle = add_idle(1);
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
     cr_assert_not(idle->evict_request);
     earlier->expiry_ns = 0;
-    cr_assert_eq(evict_for_memory(), PROSPECT_LATER);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
     cr_assert(idle->evict_request);
 }
 

@@ -87,7 +87,7 @@ Test(gate, uses_and_polls_park_until_it_opens) {
 }
 
 Test(gate, only_the_first_call_after_a_close_is_slow) {
-    gate_lighten();
+    gate_use_membarrier();
     use();
     use();
     cr_assert_eq(slow_entries, 1);

@@ -337,11 +337,11 @@ static void expect_verdict(struct retention retention, const char *history, cons
             .for_suspend = word[2] == 's',
         };
     }
-    enum standing standings[16];
+    enum retention_verdict standings[16];
     char found[COUNT_OF(standings) + 1] = "";
     OK(retention_judge(retention, infos, NULL, count, standings));
     for (size_t i = 0; i < count; i++)
-        found[i] = standings[i] == STANDING_SURPLUS ? 'x' : '.';
+        found[i] = standings[i] == RETENTION_SURPLUS ? 'x' : '.';
     cr_assert_str_eq(found, verdict, "%s gave %s", history, found);
 }
 

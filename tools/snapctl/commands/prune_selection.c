@@ -26,7 +26,7 @@ static bool is_listed(const struct usage_entry *entry) {
     return !entry->is_unreadable && !entry->info.for_dump;
 }
 
-static void choose_by_size(struct prune *prune, const enum standing *standings) {
+static void choose_by_size(struct prune *prune, const enum retention_verdict *standings) {
     struct usage *usage = &prune->usage;
     size_t newest = 0, newest_safe = SIZE_MAX, end = 0;
     for (size_t i = 0; i < usage->count; i++) {
@@ -41,7 +41,7 @@ static void choose_by_size(struct prune *prune, const enum standing *standings) 
     for (; end < newest && usage->needed_bytes > prune->max_bytes; end++) {
         struct usage_entry *entry = &usage->entries[end];
         is_for_size[end] = is_listed(entry) && !entry->is_pinned && !entry->is_dropped &&
-                           standings[end] != STANDING_LAST_DUMP && end != newest_safe;
+                           standings[end] != RETENTION_LAST_DUMP && end != newest_safe;
         if (is_for_size[end])
             usage_set_dropped(usage, entry, true);
     }
@@ -57,7 +57,8 @@ static void choose_by_size(struct prune *prune, const enum standing *standings) 
 
 /* A dump may yet fail, and what a killed one has left goes after an hour. So no snapshot makes room
  * for their parts. */
-static void choose_by_size_without_parts(struct prune *prune, const enum standing *standings) {
+static void choose_by_size_without_parts(struct prune *prune,
+                                         const enum retention_verdict *standings) {
     struct usage *usage = &prune->usage;
     AUTO_FREE bool *is_aside = allocate(usage->count, sizeof *is_aside);
     for (size_t i = 0; i < usage->count; i++) {
@@ -75,7 +76,7 @@ static void choose_by_size_without_parts(struct prune *prune, const enum standin
 int prune_choose(struct prune *prune) {
     struct usage *usage = &prune->usage;
     AUTO_FREE struct snapshot_info *infos = allocate(usage->count, sizeof *infos);
-    AUTO_FREE enum standing *standings = allocate(usage->count, sizeof *standings);
+    AUTO_FREE enum retention_verdict *standings = allocate(usage->count, sizeof *standings);
     AUTO_FREE bool *are_broken = allocate(usage->count, sizeof *are_broken);
     for (size_t i = 0; i < usage->count; i++) {
         infos[i] = usage->entries[i].info;
@@ -84,7 +85,7 @@ int prune_choose(struct prune *prune) {
     TRY(retention_judge((struct retention){prune->keep_last, .floor = 1}, infos, are_broken,
                         usage->count, standings));
     for (size_t i = 0; i < usage->count; i++)
-        if (standings[i] == STANDING_SURPLUS && !usage->entries[i].is_pinned)
+        if (standings[i] == RETENTION_SURPLUS && !usage->entries[i].is_pinned)
             usage_set_dropped(usage, &usage->entries[i], true);
     choose_by_size_without_parts(prune, standings);
     return 0;

@@ -141,7 +141,7 @@ static int check_write(int error) {
 
 static int create_file(int folder, const char *name, int *ret_fd) {
     if (!name || strchr(name, '/'))
-        return fail(OUTCOME_DAMAGED, "the snapshot's dossier misnames a file of the image");
+        return fail(OUTCOME_DAMAGED, "the snapshot's metadata misnames a file of the image");
     *ret_fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     return check_write(*ret_fd < 0 ? errno : 0);
 }

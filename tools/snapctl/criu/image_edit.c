@@ -117,17 +117,17 @@ static int name_descriptor_table(int folder, pid_t pid, char **ret_name) {
 }
 
 /* Points one process's descriptors at their slots, and notes the ids of the files they had. */
-static int rewire_process(int folder, const struct rewiring *rewirings, size_t count,
+static int rewire_process(int folder, const struct descriptor_edit *edits, size_t count,
                           json_t *replaced) {
     AUTO_FREE char *name = NULL;
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
-    TRY(name_descriptor_table(folder, rewirings->inner_pid, &name));
+    TRY(name_descriptor_table(folder, edits->inner_pid, &name));
     TRY(load(folder, name, &old));
     protobuf_append(&new, old.data, HEADER_BYTES);
 
     AUTO_JSON json_t *slots = json_object();
     for (size_t i = 0; i < count; i++)
-        json_put(slots, number_text(rewirings[i].fd).text, json_count(rewirings[i].slot));
+        json_put(slots, number_text(edits[i].fd).text, json_count(edits[i].slot));
     size_t found = 0;
     for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);) {
         AUTO_PROTOBUF struct protobuf changes = {0};
@@ -184,18 +184,19 @@ static int rewire_files(int folder, const json_t *replaced, unsigned slot_count)
     return save(folder, "files.img", &new);
 }
 
-int rewire_image(int folder, const struct rewiring *rewirings, size_t count, unsigned slot_count) {
+int image_edit_descriptors(int folder, const struct descriptor_edit *edits, size_t count,
+                           unsigned slot_count) {
     AUTO_JSON json_t *replaced = json_object();
     for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && rewirings[end].inner_pid == rewirings[first].inner_pid)
+        while (end < count && edits[end].inner_pid == edits[first].inner_pid)
             end++;
-        TRY(rewire_process(folder, rewirings + first, end - first, replaced));
+        TRY(rewire_process(folder, edits + first, end - first, replaced));
     }
     return rewire_files(folder, replaced, slot_count);
 }
 
 /* Each field of an entry is the id of a process, a thread, a group or a session. */
-int rewire_last_pid(int folder, pid_t *ret_pid) {
+int image_edit_last_pid(int folder, pid_t *ret_pid) {
     AUTO_PROTOBUF struct protobuf image = {0};
     TRY(load(folder, "pstree.img", &image));
     uint64_t lowest = UINT64_MAX, highest = 1;
@@ -209,7 +210,7 @@ int rewire_last_pid(int folder, pid_t *ret_pid) {
     return 0;
 }
 
-int rewire_list_connections(int folder, json_t *inodes) {
+int image_edit_list_connections(int folder, json_t *inodes) {
     AUTO_PROTOBUF struct protobuf image = {0};
     AUTO_JSON json_t *inside = json_object();
     TRY(load(folder, "files.img", &image));
@@ -231,7 +232,7 @@ int rewire_list_connections(int folder, json_t *inodes) {
 }
 
 /* The inodes of namespaces all have ten digits, so nothing shifts. */
-int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace) {
+int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace) {
     AUTO_PROTOBUF struct protobuf image = {0};
     AUTO_FREE char *old = text_format("cuda-uvmfd-%s-", number_text(old_namespace).text);
     AUTO_FREE char *new = text_format("cuda-uvmfd-%s-", number_text(new_namespace).text);
@@ -243,7 +244,7 @@ int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namesp
     return save(folder, "files.img", &image);
 }
 
-int rewire_stop_polling(int folder, uint64_t inode) {
+int image_edit_stop_polling(int folder, uint64_t inode) {
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
     protobuf_append(&new, old.data, HEADER_BYTES);

@@ -7,31 +7,32 @@
 #include "common/base/util.h"
 
 /* A descriptor, and which of the restorer's takes its place. */
-struct rewiring {
+struct descriptor_edit {
     pid_t inner_pid;
     int fd;
     unsigned slot;
 };
 
 /* Every descriptor of one open file must be among them, or none. They are sorted by process. */
-int rewire_image(int folder, const struct rewiring *rewirings, size_t count, unsigned slot_count);
+int image_edit_descriptors(int folder, const struct descriptor_edit *edits, size_t count,
+                           unsigned slot_count);
 
-/* The key for session_inherit(). */
+/* The key for rpc_inherit(). */
 struct slot_key {
     char text[32];
 };
 struct slot_key slot_key(unsigned slot);
 
 /* Where a new PID namespace must start counting, for criu's own pid to be none of the image's. */
-int rewire_last_pid(int folder, pid_t *ret_pid);
+int image_edit_last_pid(int folder, pid_t *ret_pid);
 
 /* Adds to the object, as keys, the inodes of the Unix sockets that are connected to one outside the
  * image. Datagram sockets are left out, since CRIU connects those again. */
-int rewire_list_connections(int folder, json_t *inodes);
+int image_edit_list_connections(int folder, json_t *inodes);
 
 /* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
  * gives it the copy's namespace, so that no two copies want one name. */
-int rewire_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace);
+int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace);
 
 /* Takes a stream out of every epoll set, since what replaces it cannot be polled. */
-int rewire_stop_polling(int folder, uint64_t inode);
+int image_edit_stop_polling(int folder, uint64_t inode);

@@ -21,7 +21,7 @@ static bool is_foreign(pid_t target, const char *kind) {
     return process_namespace(target, kind) != process_namespace(getpid(), kind);
 }
 
-int enter_foreign_namespaces(pid_t target) {
+int namespaces_foreign(pid_t target) {
     static const struct {
         const char *name;
         int flag;
@@ -48,7 +48,7 @@ static bool has_its_own_proc(const struct process *root) {
                         process_path(root->pid, "root/proc/%d/ns/pid", root->inner_pid).text);
 }
 
-int enter_check(const struct process *root) {
+int namespaces_check(const struct process *root) {
     if (root->inner_pid == 1)
         return fail(OUTCOME_REFUSED,
                     "process %d is pid 1 of its container, which cannot be dumped; start it with "
@@ -120,7 +120,7 @@ static int detach(pid_t child, bool done, const char *what, pid_t target) {
     return done ? 0 : fail_errno(error, "cannot give CRIU the %s of process %d", what, target);
 }
 
-int enter_namespaces(pid_t child, const struct process *target, int flags) {
+int namespaces_enter(pid_t child, const struct process *target, int flags) {
     long pidfd, result;
     bool done = seize(child) && inject(child, SYS_pidfd_open, target->inner_pid, 0, &pidfd) &&
                 inject(child, SYS_setns, pidfd, flags, &result) &&
@@ -128,7 +128,7 @@ int enter_namespaces(pid_t child, const struct process *target, int flags) {
     return detach(child, done, "namespaces", target->pid);
 }
 
-int enter_user(pid_t child, const struct process *target) {
+int namespaces_enter_user(pid_t child, const struct process *target) {
     if ((target->uid == getuid() && target->gid == getgid()) ||
         criu_has_capability(CAP_SYS_RESOURCE))
         return 0;

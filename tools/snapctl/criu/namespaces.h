@@ -5,16 +5,16 @@
 #include "tools/snapctl/base/procfs.h"
 
 /* Refuses, with the remedy, a root that criu could not dump from there. */
-int enter_check(const struct process *root);
+int namespaces_check(const struct process *root);
 
 /* The CLONE_NEW flags of the target's namespaces that are not ours. */
-int enter_foreign_namespaces(pid_t target);
+int namespaces_foreign(pid_t target);
 
 /* Has our child, which is already in the right PID namespace, call setns() for the others. It
  * cannot be started in them: a container has no criu, and its files are not to be run as root. */
-int enter_namespaces(pid_t child, const struct process *target, int flags);
+int namespaces_enter(pid_t child, const struct process *target, int flags);
 
 /* Without CAP_SYS_RESOURCE, which containers lack, criu can read the target's limits only if it has
  * the same real user and group. This gives it those. It does not start up that way, so call it
  * later. */
-int enter_user(pid_t child, const struct process *target);
+int namespaces_enter_user(pid_t child, const struct process *target);

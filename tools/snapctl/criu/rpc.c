@@ -77,7 +77,7 @@ __asm__(".pushsection .rodata\n"
         ".popsection");
 __attribute__((visibility("hidden"))) extern const char criu_plugin[], criu_plugin_end[];
 
-static int keep_for_criu(struct session *session, int fd) {
+static int keep_for_criu(struct rpc_session *session, int fd) {
     TRY(array_reserve(&session->fds, &session->fd_capacity, session->fd_count + 1, sizeof fd));
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, SPAWN_FIRST_FD);
     if (copy < 0)
@@ -86,7 +86,7 @@ static int keep_for_criu(struct session *session, int fd) {
     return 0;
 }
 
-int session_open(struct session *session, int folder) {
+int rpc_open(struct rpc_session *session, int folder) {
     int ends[2];
     session->inherited = json_object();
     session->log = memfd_create("criu-log", MFD_CLOEXEC);
@@ -101,12 +101,12 @@ int session_open(struct session *session, int folder) {
     return keep_for_criu(session, folder);
 }
 
-int session_inherit(struct session *session, const char *key, int fd) {
+int rpc_inherit(struct rpc_session *session, const char *key, int fd) {
     json_put(session->inherited, key, json_count(SPAWN_FIRST_FD + session->fd_count));
     return keep_for_criu(session, fd);
 }
 
-void session_drop_descriptors(struct session *session) {
+void rpc_drop_descriptors(struct rpc_session *session) {
     while (session->fd_count)
         close_pointed(&session->fds[--session->fd_count]);
 }
@@ -118,7 +118,7 @@ static int start_criu(struct spawn how, pid_t *ret_pid) {
     return spawn(&how, ret_pid);
 }
 
-int session_start_inherited(const char *path, const int *fds, size_t fd_count) {
+int rpc_start_inherited(const char *path, const int *fds, size_t fd_count) {
     pid_t pid;
     return start_criu(
         (struct spawn){.path = path, .output = STDERR_FILENO, .fds = fds, .fd_count = fd_count},
@@ -126,14 +126,14 @@ int session_start_inherited(const char *path, const int *fds, size_t fd_count) {
 }
 
 /* If criu is gone, the next receive() says why. */
-static int send_request(struct session *session, const struct protobuf *request) {
+static int send_request(struct rpc_session *session, const struct protobuf *request) {
     if (send(session->socket, request->data, request->size, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
         errno != ECONNRESET)
         return fail_errno(errno, "cannot send CRIU its request");
     return 0;
 }
 
-static int receive(struct session *session, char buffer[REPLY_MAX], struct span *ret_reply) {
+static int receive(struct rpc_session *session, char buffer[REPLY_MAX], struct span *ret_reply) {
     ssize_t size;
     do
         size = recv(session->socket, buffer, REPLY_MAX, 0);
@@ -145,7 +145,7 @@ static int receive(struct session *session, char buffer[REPLY_MAX], struct span 
 }
 
 /* Once it answers, any wrapper script has become criu, and that has loaded its libraries. */
-static int await_start(struct session *session) {
+static int await_start(struct rpc_session *session) {
     AUTO_PROTOBUF struct protobuf request = {0};
     protobuf_put_number(&request, REQUEST_TYPE, TYPE_VERSION);
     protobuf_put_number(&request, REQUEST_KEEP_OPEN, true);
@@ -156,7 +156,7 @@ static int await_start(struct session *session) {
 }
 
 /* From memory, since the folder may be on a file system that runs no code. */
-static int offer_plugin(struct session *session) {
+static int offer_plugin(struct rpc_session *session) {
     AUTO_CLOSE int fd = memfd_create("criu-plugin", MFD_CLOEXEC);
     size_t size = (uintptr_t)criu_plugin_end - (uintptr_t)criu_plugin;
     int error = fd < 0 ? errno : pwrite_all(fd, criu_plugin, size, 0);
@@ -165,28 +165,28 @@ static int offer_plugin(struct session *session) {
     return keep_for_criu(session, fd);
 }
 
-int session_start_beside(struct session *session, const struct process *target) {
+int rpc_start_beside(struct rpc_session *session, const struct process *target) {
     AUTO_FREE char *path = NULL;
     TRY(criu_find(&path));
     TRY(offer_plugin(session));
     session->target = *target;
-    int foreign = enter_foreign_namespaces(target->pid);
+    int foreign = namespaces_foreign(target->pid);
     TRY(start_criu((struct spawn){.path = path,
                                   .output = session->log,
                                   .fds = session->fds,
                                   .fd_count = session->fd_count,
                                   .beside = foreign ? target->pid : 0},
                    &session->pid));
-    session_drop_descriptors(session);
+    rpc_drop_descriptors(session);
     if (!foreign)
         return 0;
     TRY(await_start(session));
-    return enter_namespaces(session->pid, target, foreign);
+    return namespaces_enter(session->pid, target, foreign);
 }
 
 /* Connections are closed in the copy and never touched in the original, so the network needs no
  * lock. A copy belongs to the control group of whoever restores it. */
-static int ask(struct session *session, unsigned type, struct protobuf *options) {
+static int ask(struct rpc_session *session, unsigned type, struct protobuf *options) {
     static const unsigned always[] = {
         OPT_NOTIFY,    OPT_LOG_TO_STDERR, OPT_SHELL_JOB,      OPT_FILE_LOCKS,
         OPT_TCP_CLOSE, OPT_EXTERNAL_UNIX, OPT_SKIP_IN_FLIGHT, OPT_SKIP_MODE_CHECK,
@@ -205,8 +205,8 @@ static int ask(struct session *session, unsigned type, struct protobuf *options)
     return send_request(session, &request);
 }
 
-int session_ask_dump(struct session *session, pid_t inner_pid, bool leave_running,
-                     uint64_t timeout_ms) {
+int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_running,
+                 uint64_t timeout_ms) {
     AUTO_PROTOBUF struct protobuf options = {0};
     protobuf_put_number(&options, OPT_PID, (uint64_t)inner_pid);
     protobuf_put_number(&options, OPT_LEAVE_RUNNING, leave_running);
@@ -214,7 +214,7 @@ int session_ask_dump(struct session *session, pid_t inner_pid, bool leave_runnin
     return ask(session, TYPE_DUMP, &options);
 }
 
-int session_ask_restore(struct session *session, bool lazy) {
+int rpc_ask_restore(struct rpc_session *session, bool lazy) {
     AUTO_PROTOBUF struct protobuf options = {0};
     protobuf_put_number(&options, OPT_SIBLING, true);
     protobuf_put_number(&options, OPT_LAZY, lazy);
@@ -229,11 +229,11 @@ int session_ask_restore(struct session *session, bool lazy) {
     return ask(session, TYPE_RESTORE, &options);
 }
 
-static int run_hook(const struct session *session, const struct hooks *hooks, struct span name,
+static int run_hook(const struct rpc_session *session, const struct hooks *hooks, struct span name,
                     json_t *externals) {
     AUTO_FREE char *hook = text_format("%.*s", (int)name.size, name.size ? name.data : "");
     if (strcmp(hook, "pre-dump") == 0)
-        return enter_user(session->pid, &session->target);
+        return namespaces_enter_user(session->pid, &session->target);
     if (strcmp(hook, "query-ext-files") == 0 && hooks->frozen)
         return hooks->frozen(hooks->context, externals);
     if (strcmp(hook, "post-dump") == 0 || strcmp(hook, "post-restore") == 0)
@@ -241,7 +241,7 @@ static int run_hook(const struct session *session, const struct hooks *hooks, st
     return 0;
 }
 
-static int answer_hook(struct session *session, const struct hooks *hooks, struct span notice) {
+static int answer_hook(struct rpc_session *session, const struct hooks *hooks, struct span notice) {
     AUTO_JSON json_t *externals = json_array();
     TRY(run_hook(session, hooks, protobuf_find(notice, NOTIFY_HOOK).bytes, externals));
 
@@ -255,7 +255,7 @@ static int answer_hook(struct session *session, const struct hooks *hooks, struc
     return send_request(session, &request);
 }
 
-int session_serve(struct session *session, const struct hooks *hooks) {
+int rpc_serve(struct rpc_session *session, const struct hooks *hooks) {
     for (;;) {
         char buffer[REPLY_MAX];
         struct span reply = {0};
@@ -270,8 +270,8 @@ int session_serve(struct session *session, const struct hooks *hooks) {
     }
 }
 
-void session_close(struct session *session) {
-    session_drop_descriptors(session);
+void rpc_close(struct rpc_session *session) {
+    rpc_drop_descriptors(session);
     close_pointed(&session->socket);
     while (session->pid && waitpid(session->pid, NULL, 0) < 0 && errno == EINTR)
         continue;
@@ -280,5 +280,5 @@ void session_close(struct session *session) {
     close_pointed(&session->log);
     free(session->fds);
     json_decref(session->inherited);
-    *session = (struct session)SESSION_INIT;
+    *session = (struct rpc_session)RPC_SESSION_INIT;
 }

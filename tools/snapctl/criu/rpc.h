@@ -8,10 +8,10 @@
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/spawn.h"
 
-#define SESSION_INIT                                                                               \
+#define RPC_SESSION_INIT                                                                           \
     { .socket = -1, .log = -1 }
 
-struct session {
+struct rpc_session {
     int socket;
     int log;               /* all that criu prints */
     pid_t pid;             /* if it is our child */
@@ -22,23 +22,23 @@ struct session {
 };
 
 /* `folder` is for the image, and for criu's work. */
-int session_open(struct session *session, int folder);
+int rpc_open(struct rpc_session *session, int folder);
 
 /* For a restore: criu puts this descriptor where the image has the key. Keeps a copy of it. */
-int session_inherit(struct session *session, const char *key, int fd);
+int rpc_inherit(struct rpc_session *session, const char *key, int fd);
 
 /* Starts criu in the namespaces of `target`, so that the image is bound to none. */
-int session_start_beside(struct session *session, const struct process *target);
+int rpc_start_beside(struct rpc_session *session, const struct process *target);
 
 /* For a go-between: the session's descriptors have been passed on to one, which starts criu with
- * session_start_inherited(). */
-void session_drop_descriptors(struct session *session);
-int session_start_inherited(const char *path, const int *fds, size_t fd_count);
+ * rpc_start_inherited(). */
+void rpc_drop_descriptors(struct rpc_session *session);
+int rpc_start_inherited(const char *path, const int *fds, size_t fd_count);
 
 /* Each sends the request, and returns while criu starts up. */
-int session_ask_dump(struct session *session, pid_t inner_pid, bool leave_running,
-                     uint64_t timeout_ms);
-int session_ask_restore(struct session *session, bool lazy);
+int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_running,
+                 uint64_t timeout_ms);
+int rpc_ask_restore(struct rpc_session *session, bool lazy);
 
 /* A failure in one makes criu back out. */
 struct hooks {
@@ -52,7 +52,7 @@ struct hooks {
 };
 
 /* Answers criu until it is done. Gives the hook's failure, or else quotes criu's log. */
-int session_serve(struct session *session, const struct hooks *hooks);
+int rpc_serve(struct rpc_session *session, const struct hooks *hooks);
 
 /* Hangs up, and waits until criu has backed out. Keeps failure_text(). */
-void session_close(struct session *session);
+void rpc_close(struct rpc_session *session);

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#define TURN_FILE "/run/gpusnap.turn"
+#define ADMISSION_FILE "/run/gpusnap.turn"
 
 /* Waits for as long as other restores keep ending. Closing the descriptor admits the next, or ends
  * the wait if this fails. It is -1 for a user who cannot reach the file. */

@@ -60,4 +60,4 @@ struct placement {
 
 /* Starts the driver, and chooses by `device` (--device, or NULL), or else by CUDA_VISIBLE_DEVICES.
  * Refuses a GPU of another model, and one that is too small. */
-int gpus_place(const json_t *metadata, const char *device, struct placement *ret_placement);
+int placement_choose(const json_t *metadata, const char *device, struct placement *ret_placement);

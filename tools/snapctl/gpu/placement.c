@@ -228,7 +228,7 @@ static int choose(const struct gpus *here, const json_t *metadata, const char *d
     return write_moves(&pairing, &ret_placement->moves);
 }
 
-int gpus_place(const json_t *metadata, const char *device, struct placement *ret_placement) {
+int placement_choose(const json_t *metadata, const char *device, struct placement *ret_placement) {
     struct gpus here;
     int result = gpus_read(&here);
     if (result == -OUTCOME_FAILED)

@@ -233,7 +233,7 @@ static int set_up(struct snapshot *snapshot, int fd, const struct end *end) {
 }
 
 int connections_restore(struct snapshot *snapshot, const json_t *metadata,
-                        struct session *session) {
+                        struct rpc_session *session) {
     AUTO_FREE struct end *ends = NULL;
     size_t count;
     TRY(read_ends(metadata, &ends, &count));
@@ -244,8 +244,8 @@ int connections_restore(struct snapshot *snapshot, const json_t *metadata,
         TRY(connect_pair(&near, &far));
         TRY(set_up(snapshot, near, end));
         TRY(set_up(snapshot, far, end->peer));
-        TRY(session_inherit(session, slot_key((unsigned)(end - ends)).text, near));
-        TRY(session_inherit(session, slot_key((unsigned)(end->peer - ends)).text, far));
+        TRY(rpc_inherit(session, slot_key((unsigned)(end - ends)).text, near));
+        TRY(rpc_inherit(session, slot_key((unsigned)(end->peer - ends)).text, far));
     }
     return 0;
 }

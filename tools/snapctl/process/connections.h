@@ -18,4 +18,5 @@ void connections_abort_on_close(const struct tree *tree, const json_t *metadata)
 int connections_check(const json_t *metadata);
 
 /* Connects the pairs, and gives them to the session. */
-int connections_restore(struct snapshot *snapshot, const json_t *metadata, struct session *session);
+int connections_restore(struct snapshot *snapshot, const json_t *metadata,
+                        struct rpc_session *session);

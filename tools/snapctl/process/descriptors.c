@@ -266,9 +266,9 @@ int descriptors_dump(const struct tree *tree, const struct job *job, struct stor
                      int image_folder, json_t *metadata) {
     AUTO_JSON json_t *connected = json_object(), *ends = json_object(), *slots = json_array();
     AUTO_FREE const struct file_ref **firsts = allocate(tree->count, sizeof *firsts);
-    AUTO_FREE struct rewiring *rewirings = allocate(tree->count, sizeof *rewirings);
+    AUTO_FREE struct descriptor_edit *edits = allocate(tree->count, sizeof *edits);
     TRY(connections_dump(tree, writer, ends));
-    TRY(rewire_list_connections(image_folder, connected));
+    TRY(image_edit_list_connections(image_folder, connected));
     size_t count = 0;
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
         if (ref->fd == HELD_AS_MAPPING && file_ref_is_gpu_device(ref)) {
@@ -283,11 +283,11 @@ int descriptors_dump(const struct tree *tree, const struct job *job, struct stor
         if (!json && S_ISSOCK(ref->status.stx_mode))
             json = json_incref(json_object_get(ends, number_text(ref->status.stx_ino).text));
         if (json)
-            rewirings[count++] = (struct rewiring){ref->process->inner_pid, ref->fd,
-                                                   find_slot(slots, firsts, ref, json)};
+            edits[count++] = (struct descriptor_edit){ref->process->inner_pid, ref->fd,
+                                                      find_slot(slots, firsts, ref, json)};
     }
     json_put(metadata, "streams", json_incref(slots));
-    return rewire_image(image_folder, rewirings, count, (unsigned)json_array_size(slots));
+    return image_edit_descriptors(image_folder, edits, count, (unsigned)json_array_size(slots));
 }
 
 int descriptors_check(const json_t *metadata) {
@@ -415,7 +415,7 @@ static bool can_be_polled(int fd) {
 }
 
 int descriptors_restore(const json_t *metadata, struct streams *streams, struct loader *loader,
-                        struct session *session, int image_folder) {
+                        struct rpc_session *session, int image_folder) {
     const json_t *slots = json_object_get(metadata, "streams");
     for (unsigned i = 0; i < json_array_size(slots); i++) {
         CLEANUP(slot_free) struct slot slot = {0};
@@ -427,9 +427,9 @@ int descriptors_restore(const json_t *metadata, struct streams *streams, struct 
             return fail_errno(errno, "cannot open %s for the copy",
                               slot.path ? slot.path : "a descriptor");
         if (slot.kind == SLOT_STANDARD && !can_be_polled(fd))
-            TRY(rewire_stop_polling(image_folder, slot.inode));
+            TRY(image_edit_stop_polling(image_folder, slot.inode));
         /* A mapping has no descriptor to rewire, so it goes by CRIU's own key. */
-        TRY(session_inherit(session, slot.key ? slot.key : slot_key(i).text, fd));
+        TRY(rpc_inherit(session, slot.key ? slot.key : slot_key(i).text, fd));
     }
     return connections_restore(streams->snapshot, metadata, session);
 }

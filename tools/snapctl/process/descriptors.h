@@ -34,4 +34,4 @@ struct streams {
 
 /* Opens each slot, and gives it to the session. */
 int descriptors_restore(const json_t *metadata, struct streams *streams, struct loader *loader,
-                        struct session *session, int image_folder);
+                        struct rpc_session *session, int image_folder);

@@ -31,14 +31,14 @@ struct dump {
     struct tree tree;
     struct nvml_locks nvml_locks;
     struct tmpdir tmpdir;
-    struct session session;
+    struct rpc_session session;
     struct store_writer *writer;
     json_t *metadata;
     struct phases phases;
 };
 
 static void dump_free(struct dump *dump) {
-    KEEPING_FAILURE(session_close(&dump->session); store_writer_free(dump->writer));
+    KEEPING_FAILURE(rpc_close(&dump->session); store_writer_free(dump->writer));
     progress_clear();
     nvml_release(&dump->nvml_locks);
     members_close(&dump->members);
@@ -160,13 +160,13 @@ static uint64_t resident_bytes(const struct process_list *processes) {
 static int run_criu(struct dump *dump) {
     const struct process root = dump->tree.processes.items[0];
     TRY(tmpdir_open(&dump->tmpdir, resident_bytes(&dump->tree.processes)));
-    TRY(session_open(&dump->session, dump->tmpdir.fd));
-    TRY(session_start_beside(&dump->session, &root));
-    TRY(session_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
-                         dump->options->timeout_ms));
+    TRY(rpc_open(&dump->session, dump->tmpdir.fd));
+    TRY(rpc_start_beside(&dump->session, &root));
+    TRY(rpc_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
+                     dump->options->timeout_ms));
     TRY(describe(dump));
     AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, root.pid, 0);
-    int result = session_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL});
+    int result = rpc_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL});
     /* A container ends with its program, and takes criu along before that can answer. */
     bool published = !dump->writer;
     if (result < 0 && published)
@@ -198,7 +198,7 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
         .dumped = dumped,
         .members.job = job_new(options->timeout_ms),
         .tmpdir = TMPDIR_INIT,
-        .session = SESSION_INIT,
+        .session = RPC_SESSION_INIT,
         .metadata = json_object(),
         .phases = phases_start(dumped->phases),
     };
@@ -206,7 +206,7 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     gpus_prepare();
     descriptors_raise_limit();
     TRY(check(&dump));
-    *ret_keep = keep_setting_of(dump.members.job.members->process.pid);
+    *ret_keep = dump_retention_setting(dump.members.job.members->process.pid);
     if (options->leave_running) /* reading a cold disk must not lengthen its pause */
         files_prepare(&dump.tree, dump.members.store);
     TRY(members_resume(&dump.members));
@@ -224,6 +224,6 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
 int dump_tree(const struct dump_options *options, struct dumped *dumped) {
     uint64_t keep = 0;
     TRY(take_dump(options, dumped, &keep));
-    keep_after_dump(dumped->store, &dumped->info, keep);
+    dump_retention_apply(dumped->store, &dumped->info, keep);
     return 0;
 }

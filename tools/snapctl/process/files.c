@@ -495,7 +495,7 @@ static int put_back(struct snapshot *snapshot, const struct file *file, enum fin
 }
 
 static int restore_file(struct snapshot *snapshot, const struct file *file,
-                        struct session *session) {
+                        struct rpc_session *session) {
     enum finding found = file->found;
     if (file->travels)
         TRY(put_back(snapshot, file, &found));
@@ -508,10 +508,11 @@ static int restore_file(struct snapshot *snapshot, const struct file *file,
                     strerror(errno));
     if (fd < 0)
         TRY(open_private(snapshot, file, &fd));
-    return session_inherit(session, file->key.text, fd);
+    return rpc_inherit(session, file->key.text, fd);
 }
 
-int files_restore(struct snapshot *snapshot, const struct files *files, struct session *session) {
+int files_restore(struct snapshot *snapshot, const struct files *files,
+                  struct rpc_session *session) {
     for (const struct file *file = files->items; file < files->items + files->count; file++)
         TRY(restore_file(snapshot, file, session));
     return 0;

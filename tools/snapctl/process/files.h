@@ -31,4 +31,5 @@ int files_check(const json_t *metadata, struct files *files);
 
 /* Makes the travelling files that are missing, and gives the session those that the copy holds.
  * A file that exists is never lost: it is set aside, or else the copy gets a private one. */
-int files_restore(struct snapshot *snapshot, const struct files *files, struct session *session);
+int files_restore(struct snapshot *snapshot, const struct files *files,
+                  struct rpc_session *session);

@@ -14,7 +14,7 @@
 
 #define TICK_MS 100
 
-/* Its engine and its shares are stored too. gpus_place() reads the shares. */
+/* Its engine and its shares are stored too. placement_choose() reads the shares. */
 struct gpu_record {
     pid_t pid; /* as it knew itself */
     struct blob log;
@@ -73,7 +73,7 @@ int gpu_dump(const struct members *members, struct store_writer *writer, struct 
 }
 
 int gpu_check(const struct loader_options *options, struct placement *ret_placement) {
-    TRY(gpus_place(options->metadata, options->device, ret_placement));
+    TRY(placement_choose(options->metadata, options->device, ret_placement));
     if (*ret_placement->caveat && !options->quiet)
         print_warning("%s", ret_placement->caveat);
     for (size_t i = 0; i < json_array_size(json_object_get(options->metadata, "members")); i++)
@@ -264,7 +264,7 @@ int gpu_restore(const struct loader_options *options, struct loader **ret_loader
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->changed, NULL);
     TRY(make_sockets(loader, count));
-    TRY(admission_wait(TURN_FILE, options->timeout_ms, &loader->admission));
+    TRY(admission_wait(ADMISSION_FILE, options->timeout_ms, &loader->admission));
     reach(loader, STAGE_STARTED);
     TRY(thread_start(&loader->thread, run, loader));
     loader->running = true;

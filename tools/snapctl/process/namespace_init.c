@@ -25,12 +25,12 @@ enum {
     WORD_COUNT
 };
 
-int init_start(struct init *init, struct session *session, int folder, pid_t root) {
+int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root) {
     AUTO_FREE char *criu = NULL;
     pid_t last_pid;
     int ends[2];
     TRY(criu_find(&criu));
-    TRY(rewire_last_pid(folder, &last_pid));
+    TRY(image_edit_last_pid(folder, &last_pid));
     TRY(process_make_socket_pair(getpid(), ends));
     init->socket = ends[0];
     AUTO_CLOSE int theirs = ends[1];
@@ -46,7 +46,7 @@ int init_start(struct init *init, struct session *session, int folder, pid_t roo
     TRY(spawn(
         &(struct spawn){"/proc/self/exe", words, session->log, fds, count + 1, .as_an_init = true},
         &init->pid));
-    session_drop_descriptors(session);
+    rpc_drop_descriptors(session);
     return 0;
 }
 
@@ -130,7 +130,7 @@ static int start_criu(char **argv, int fd_count) {
     AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
     for (int i = 0; i < fd_count; i++)
         fds[i] = SPAWN_FIRST_FD + i;
-    TRY(session_start_inherited(argv[WORD_CRIU], fds, (size_t)fd_count));
+    TRY(rpc_start_inherited(argv[WORD_CRIU], fds, (size_t)fd_count));
     for (int i = 0; i < fd_count; i++)
         close_pointed(&fds[i]);
     return chdir("/") < 0 ? fail_errno(errno, "cannot enter /") : 0;

@@ -12,7 +12,7 @@ struct init {
 };
 
 /* Starts one, and in it the session's CRIU. `root` is the copy's first process, by its old pid. */
-int init_start(struct init *init, struct session *session, int folder, pid_t root);
+int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root);
 
 /* That process's pid here, once CRIU has made it. */
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);

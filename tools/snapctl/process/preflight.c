@@ -150,7 +150,7 @@ static int check_process(const struct process *process) {
 
 int preflight_check(const struct tree *tree, const struct job *job, bool parked) {
     if (!parked) { /* afterwards, CRIU is the tracer */
-        TRY(enter_check(tree->processes.items));
+        TRY(namespaces_check(tree->processes.items));
         for (size_t i = 0; i < tree->processes.count; i++)
             TRY(check_process(&tree->processes.items[i]));
     }

@@ -24,7 +24,7 @@ struct restore {
     struct files files;
     struct loader *loader;
     struct tmpdir tmpdir;
-    struct session session;
+    struct rpc_session session;
     struct page_server *page_server;
     struct streams streams;
     struct phases phases;
@@ -32,7 +32,7 @@ struct restore {
 
 static void restore_free(struct restore *restore) {
     page_server_free(&restore->page_server);
-    session_close(&restore->session);
+    rpc_close(&restore->session);
     loader_close(&restore->loader);
     tmpdir_close(&restore->tmpdir);
     files_free(&restore->files);
@@ -93,20 +93,21 @@ static int explain_criu(int result) {
 }
 
 static int run_criu(struct restore *restore, bool lazy) {
-    struct session *session = &restore->session;
+    struct rpc_session *session = &restore->session;
     struct init *init = &restore->copy->init;
     int folder = restore->tmpdir.fd;
     TRY(listeners_restore(restore->metadata));
-    TRY(session_open(session, folder));
+    TRY(rpc_open(session, folder));
     TRY(files_restore(restore->snapshot, &restore->files, session));
     TRY(descriptors_restore(restore->metadata, &restore->streams, restore->loader, session,
                             folder));
     TRY(init_start(init, session, folder, restore->root));
-    TRY(rewire_driver_socket(folder, restore->pid_namespace, process_namespace(init->pid, "pid")));
+    TRY(image_edit_driver_socket(folder, restore->pid_namespace,
+                                 process_namespace(init->pid, "pid")));
     if (lazy)
         TRY(page_server_start(restore->snapshot, restore->image, folder, &restore->page_server));
-    TRY(session_ask_restore(session, lazy));
-    int result = session_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
+    TRY(rpc_ask_restore(session, lazy));
+    int result = rpc_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
     return result < 0 ? explain_criu(result) : 0;
 }
 
@@ -135,7 +136,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
     struct restore restore = {
         .copy = copy,
         .tmpdir = TMPDIR_INIT,
-        .session = SESSION_INIT,
+        .session = RPC_SESSION_INIT,
         .streams = {.foreground = foreground},
         .phases = phases_start(copy->phases),
     };

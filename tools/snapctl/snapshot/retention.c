@@ -24,7 +24,7 @@ static char *read_variable(pid_t pid) {
     return NULL;
 }
 
-uint64_t keep_setting_of(pid_t pid) {
+uint64_t dump_retention_setting(pid_t pid) {
     AUTO_FREE char *its_own = read_variable(pid);
     const char *text = its_own ? its_own : setting_get(VARIABLE);
     uint64_t count = 0;
@@ -48,7 +48,8 @@ static int drop_surplus(const char *store_path, const struct snapshot_info *fres
     return 0;
 }
 
-void keep_after_dump(const char *store_path, const struct snapshot_info *fresh, uint64_t count) {
+void dump_retention_apply(const char *store_path, const struct snapshot_info *fresh,
+                          uint64_t count) {
     if (count && drop_surplus(store_path, fresh, count) < 0)
         print_warning(VARIABLE " has freed no space: %s", failure_text());
 }

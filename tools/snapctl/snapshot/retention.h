@@ -7,7 +7,8 @@
 
 /* The setting that the process started with, or else snapctl's own; 0 for all. Another user's
  * process has no say in what our store keeps. */
-uint64_t keep_setting_of(pid_t pid);
+uint64_t dump_retention_setting(pid_t pid);
 
 /* Drops what the new dump has outdated. The dump has succeeded, so trouble is only a warning. */
-void keep_after_dump(const char *store_path, const struct snapshot_info *fresh, uint64_t count);
+void dump_retention_apply(const char *store_path, const struct snapshot_info *fresh,
+                          uint64_t count);
