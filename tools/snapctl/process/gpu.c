@@ -296,6 +296,7 @@ static int send_memory(struct job *job, struct member *member, struct gpu_memory
 static int take_restore_step(void *context, enum step step, uint64_t timeout_ms) {
     struct loader *loader = context;
     struct job *job = &loader->job;
+    (void)timeout_ms;       /* loading may take longer, so each step has the whole timeout */
     if (step == STEP_ADOPT) /* it was sent before CRIU began */
         return job_await(job, step);
     if (step == STEP_MEMORY) {
@@ -308,13 +309,11 @@ static int take_restore_step(void *context, enum step step, uint64_t timeout_ms)
     if (step != STEP_RELEASE)
         TRY(await_stage(loader, step == STEP_REPLAY ? STAGE_FITS : STAGE_LOADED));
     job->request.moves = loader->placement.moves;
-    return job_step(job, NULL, step, timeout_ms);
+    return job_step(job, NULL, step, job->timeout_ms);
 }
 
 int loader_hand_over(struct loader *loader) {
-    struct job *job = &loader->job;
-    job->deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
-    int result = operation_take_steps(job, OPERATION_RESTORE, take_restore_step, loader);
+    int result = operation_take_steps(&loader->job, OPERATION_RESTORE, take_restore_step, loader);
     /* That status would say that there is no such snapshot. */
     return result == -OUTCOME_MISSING ? fail(OUTCOME_FAILED, "the copy's %s", failure_text())
                                       : result;

@@ -154,10 +154,12 @@ int members_park(struct members *members) {
 
 static int take_step_to_wake(void *context, enum step step, uint64_t timeout_ms) {
     struct job *job = context;
+    (void)timeout_ms; /* the wait below may use it all, so each step has the whole timeout */
+    job->deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
     /* Only the driver's restore fails for good, so wait for any other program to free memory. */
     while (step == STEP_LOAD && reservation_check(job) == -OUTCOME_RETRY && job_left_ms(job))
         sleep_ns(POLL_MS * NS_PER_MS);
-    return job_step(job, NULL, step, timeout_ms);
+    return job_step(job, NULL, step, job->timeout_ms);
 }
 
 int members_wake(struct members *members) {
@@ -167,7 +169,6 @@ int members_wake(struct members *members) {
         member->outgoing = member->incoming; /* its listener */
         member->incoming.count = 0;
     }
-    job->deadline_ns = monotonic_ns() + job->timeout_ms * NS_PER_MS;
     return operation_take_steps(job, OPERATION_REATTACH, take_step_to_wake, job);
 }
 
