@@ -117,43 +117,6 @@ static void trace_contents(struct tracer *tracer, const char *function) {
              record->content.size);
 }
 
-static void trace_code(struct tracer *tracer, const struct record *record) {
-    uint64_t handle = record->handle, owner = owner_of(tracer)->handle;
-    switch (record->type) {
-    case RECORD_LIBRARY_MODULE:
-        call(tracer, "cuLibraryGetModule(library " HEX ") = module " HEX, source_handle(tracer),
-             handle);
-        break;
-    case RECORD_KERNEL:
-        call(tracer, "cuLibraryGetKernel(library " HEX ", \"%s\") = kernel " HEX, owner,
-             record->name, handle);
-        break;
-    case RECORD_FUNCTION:
-        call(tracer, "cuModuleGetFunction(module " HEX ", \"%s\") = function " HEX, owner,
-             record->name, handle);
-        break;
-    case RECORD_KERNEL_FUNCTION:
-        call(tracer, "cuKernelGetFunction(kernel " HEX ") = function " HEX, source_handle(tracer),
-             handle);
-        break;
-    default:
-        call(tracer, "cuModuleGetGlobal(module " HEX ", \"%s\") = " HEX, owner, record->name,
-             handle);
-        trace_contents(tracer, "cuMemcpyHtoD");
-    }
-}
-
-static void trace_limit(struct tracer *tracer, const struct record *record) {
-    call(tracer, "cuCtxSetLimit(%s, " DECIMAL ")",
-         cuda_name(SYMBOLS_LIMIT, record->setting.key).text, record->setting.value);
-}
-
-static void trace_stream(struct tracer *tracer, const struct record *record) {
-    call(tracer, "cuStreamCreateWithPriority(%s, %d) = stream " HEX,
-         cuda_name(SYMBOLS_STREAM_FLAGS, record->stream.flags).text, (int)record->stream.priority,
-         record->handle);
-}
-
 static void trace_stream_attribute(struct tracer *tracer, const struct record *record) {
     const uint64_t *words = record->stream_attribute.value;
     AUTO_FREE char *value = words[1] | words[2] | words[3]
@@ -162,13 +125,6 @@ static void trace_stream_attribute(struct tracer *tracer, const struct record *r
                                 : text_format(DECIMAL, words[0]);
     call(tracer, "cuStreamSetAttribute(stream " HEX ", %s, %s)", owner_of(tracer)->handle,
          cuda_name(SYMBOLS_STREAM_ATTRIBUTE, record->stream_attribute.key).text, value);
-}
-
-static void trace_event(struct tracer *tracer, const struct record *record) {
-    call(tracer, "cuEventCreate(%s) = event " HEX,
-         cuda_name(SYMBOLS_EVENT_FLAGS, record->event.flags).text, record->handle);
-    if (record->event.completed_ns)
-        call(tracer, "cuEventRecord(event " HEX ", NULL)", record->handle);
 }
 
 static void trace_memory(struct tracer *tracer, const struct record *record) {
@@ -222,15 +178,6 @@ static void trace_pool(struct tracer *tracer, const struct record *record) {
              record->handle);
 }
 
-static void trace_graph(struct tracer *tracer, const struct record *record) {
-    if (record->type == RECORD_GRAPH)
-        call(tracer, "cuGraphCreate() = graph " HEX, record->handle);
-    else
-        call(tracer,
-             "cuGraphInstantiate(<" DECIMAL " nodes>, " DECIMAL ") = instantiated graph " HEX,
-             record->graph.nodes, record->graph.flags, record->handle);
-}
-
 static void trace_driver_block(struct tracer *tracer, const struct record *record) {
     bool is_array = record->type == RECORD_ARRAY;
     call(tracer, "%s(" DECIMAL ") = " HEX, is_array ? "cuArray3DCreate" : "cuMemAllocManaged",
@@ -238,42 +185,82 @@ static void trace_driver_block(struct tracer *tracer, const struct record *recor
     trace_contents(tracer, is_array ? "cuMemcpy3D" : "cuMemcpyHtoD");
 }
 
-static void trace_peer(struct tracer *tracer, const struct record *record) {
-    (void)record;
-    call(tracer, "cuCtxEnablePeerAccess(context " HEX ")", source_handle(tracer));
+static void trace_record(struct tracer *tracer, const struct record *record) {
+    uint64_t handle = record->handle;
+    switch (record->type) {
+    case RECORD_CONTEXT:
+        trace_context(tracer, record);
+        break;
+    case RECORD_LIMIT:
+        call(tracer, "cuCtxSetLimit(%s, " DECIMAL ")",
+             cuda_name(SYMBOLS_LIMIT, record->setting.key).text, record->setting.value);
+        break;
+    case RECORD_PEER:
+        call(tracer, "cuCtxEnablePeerAccess(context " HEX ")", source_handle(tracer));
+        break;
+    case RECORD_MODULE:
+    case RECORD_LIBRARY:
+        trace_image(tracer, record);
+        break;
+    case RECORD_LIBRARY_MODULE:
+        call(tracer, "cuLibraryGetModule(library " HEX ") = module " HEX, source_handle(tracer),
+             handle);
+        break;
+    case RECORD_KERNEL:
+        call(tracer, "cuLibraryGetKernel(library " HEX ", \"%s\") = kernel " HEX,
+             owner_of(tracer)->handle, record->name, handle);
+        break;
+    case RECORD_FUNCTION:
+        call(tracer, "cuModuleGetFunction(module " HEX ", \"%s\") = function " HEX,
+             owner_of(tracer)->handle, record->name, handle);
+        break;
+    case RECORD_KERNEL_FUNCTION:
+        call(tracer, "cuKernelGetFunction(kernel " HEX ") = function " HEX, source_handle(tracer),
+             handle);
+        break;
+    case RECORD_GLOBAL:
+        call(tracer, "cuModuleGetGlobal(module " HEX ", \"%s\") = " HEX, owner_of(tracer)->handle,
+             record->name, handle);
+        trace_contents(tracer, "cuMemcpyHtoD");
+        break;
+    case RECORD_ATTRIBUTE:
+        trace_attribute(tracer, record);
+        break;
+    case RECORD_STREAM:
+        call(tracer, "cuStreamCreateWithPriority(%s, %d) = stream " HEX,
+             cuda_name(SYMBOLS_STREAM_FLAGS, record->stream.flags).text,
+             (int)record->stream.priority, handle);
+        break;
+    case RECORD_STREAM_ATTRIBUTE:
+        trace_stream_attribute(tracer, record);
+        break;
+    case RECORD_EVENT:
+        call(tracer, "cuEventCreate(%s) = event " HEX,
+             cuda_name(SYMBOLS_EVENT_FLAGS, record->event.flags).text, handle);
+        if (record->event.completed_ns)
+            call(tracer, "cuEventRecord(event " HEX ", NULL)", handle);
+        break;
+    case RECORD_POOL:
+        trace_pool(tracer, record);
+        break;
+    case RECORD_GRAPH:
+        call(tracer, "cuGraphCreate() = graph " HEX, handle);
+        break;
+    case RECORD_GRAPH_EXEC:
+        call(tracer,
+             "cuGraphInstantiate(<" DECIMAL " nodes>, " DECIMAL ") = instantiated graph " HEX,
+             record->graph.nodes, record->graph.flags, handle);
+        break;
+    case RECORD_MANAGED:
+    case RECORD_ARRAY:
+        trace_driver_block(tracer, record);
+        break;
+    default:
+        trace_memory(tracer, record);
+    }
 }
 
-static void (*const tracers[RECORD_TYPE_END])(struct tracer *, const struct record *) = {
-    [RECORD_ARENA] = trace_memory,
-    [RECORD_CONTEXT] = trace_context,
-    [RECORD_LIMIT] = trace_limit,
-    [RECORD_MODULE] = trace_image,
-    [RECORD_LIBRARY] = trace_image,
-    [RECORD_LIBRARY_MODULE] = trace_code,
-    [RECORD_KERNEL] = trace_code,
-    [RECORD_FUNCTION] = trace_code,
-    [RECORD_KERNEL_FUNCTION] = trace_code,
-    [RECORD_ATTRIBUTE] = trace_attribute,
-    [RECORD_GLOBAL] = trace_code,
-    [RECORD_STREAM] = trace_stream,
-    [RECORD_STREAM_ATTRIBUTE] = trace_stream_attribute,
-    [RECORD_EVENT] = trace_event,
-    [RECORD_REGION] = trace_memory,
-    [RECORD_ALLOCATION] = trace_memory,
-    [RECORD_PINNED] = trace_memory,
-    [RECORD_REGISTERED] = trace_memory,
-    [RECORD_RESERVATION] = trace_memory,
-    [RECORD_PHYSICAL] = trace_memory,
-    [RECORD_MAPPING] = trace_memory,
-    [RECORD_POOL] = trace_pool,
-    [RECORD_GRAPH] = trace_graph,
-    [RECORD_GRAPH_EXEC] = trace_graph,
-    [RECORD_PEER] = trace_peer,
-    [RECORD_MANAGED] = trace_driver_block,
-    [RECORD_ARRAY] = trace_driver_block,
-};
-
-_Static_assert(RECORD_TYPE_END == RECORD_ARRAY + 1, "each type of record needs a tracer");
+_Static_assert(RECORD_TYPE_END == RECORD_ARRAY + 1, "each type of record needs a case");
 
 void log_trace(const struct log *log,
                void (*emit)(const struct record *record, const char *call, void *context),
@@ -283,6 +270,6 @@ void log_trace(const struct log *log,
         const struct record *record = tracer.record = &log->records[i];
         if (record->owner && owner_of(&tracer)->type == RECORD_CONTEXT)
             make_current(&tracer, owner_of(&tracer));
-        tracers[record->type](&tracer, record);
+        trace_record(&tracer, record);
     }
 }
