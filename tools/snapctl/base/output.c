@@ -60,18 +60,12 @@ static void complain(const char *key, const char *prefix, const char *text) {
 }
 
 void print_line(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = text_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
     write_line(stdout, "", text);
 }
 
 void print_warning(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = text_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
     complain("warning", "snapctl: warning: ", text);
 }
 

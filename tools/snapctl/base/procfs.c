@@ -21,10 +21,7 @@ void fclose_pointed(FILE **file) {
 }
 
 struct process_path process_path(pid_t pid, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *name = text_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *name = TEXT_OF_ARGUMENTS(format);
     struct process_path path;
     (void)snprintf(path.text, sizeof path.text, "/proc/%d/%s", pid, name);
     return path;
@@ -116,8 +113,7 @@ char *process_find_line(pid_t pid, const char *name, const char *text) {
 }
 
 pid_t *process_children(pid_t pid) {
-    AUTO_FREE char *name = text_format("task/%d/children", pid);
-    AUTO_FREE char *line = process_find_line(pid, name, " ");
+    AUTO_FREE char *line = process_find_line(pid, short_text("task/%d/children", pid).text, " ");
     pid_t *children = allocate(line ? strlen(line) : 1, sizeof *children);
     char *rest = line;
     for (pid_t *next = children; rest && (*next = (pid_t)strtol(rest, &rest, 10));)

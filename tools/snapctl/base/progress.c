@@ -20,10 +20,7 @@ __attribute__((format(printf, 1, 2))) static void draw(const char *format, ...) 
         return;
     drawn_ns = monotonic_ns();
 
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *line = text_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *line = TEXT_OF_ARGUMENTS(format);
     /* A line that wrapped could not be drawn over. */
     (void)fprintf(stderr, "\r%.*s\033[K", (window.ws_col ? window.ws_col : 80) - 1, line);
 }

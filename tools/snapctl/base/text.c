@@ -10,7 +10,7 @@
 
 #define WORD_MAX 32
 
-__attribute__((format(printf, 1, 2))) static struct short_text short_text(const char *format, ...) {
+struct short_text short_text(const char *format, ...) {
     struct short_text result;
     va_list arguments;
     va_start(arguments, format);
@@ -63,11 +63,7 @@ char *text_vformat(const char *format, va_list arguments) {
 }
 
 char *text_format(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = text_vformat(format, arguments);
-    va_end(arguments);
-    return text;
+    return TEXT_OF_ARGUMENTS(format);
 }
 
 /* The length of the character at `text`, or 0 if it is invalid. The locale has no say. */

@@ -11,6 +11,7 @@ struct short_text {
     char text[32];
 };
 
+__attribute__((format(printf, 1, 2))) struct short_text short_text(const char *format, ...);
 struct short_text number_text(uint64_t number);
 struct short_text address_text(uint64_t address);
 struct short_text duration_text(uint64_t duration_ns);
@@ -18,10 +19,20 @@ struct short_text local_time_text(uint64_t time_ns);
 struct short_text utc_time_text(uint64_t time_ns);
 struct short_text cuda_version_text(unsigned version);
 
-/* The caller frees what the next five return. */
+/* The caller frees what the next six return. */
 
 __attribute__((format(printf, 1, 2))) char *text_format(const char *format, ...);
 __attribute__((format(printf, 1, 0))) char *text_vformat(const char *format, va_list arguments);
+
+/* The same, of the arguments that follow `format` in the calling function. */
+#define TEXT_OF_ARGUMENTS(format)                                                                  \
+    __extension__({                                                                                \
+        va_list arguments_;                                                                        \
+        va_start(arguments_, format);                                                              \
+        char *text_ = text_vformat(format, arguments_);                                            \
+        va_end(arguments_);                                                                        \
+        text_;                                                                                     \
+    })
 
 /* Spells each byte of a control character, or of invalid UTF-8, as \xNN. */
 char *text_printable(const char *text);

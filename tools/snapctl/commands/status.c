@@ -20,16 +20,14 @@ static void print_status(const struct member *member) {
     const struct process_status *status = &member->reply.status;
     AUTO_FREE char *command = process_command(member->process.pid);
     AUTO_FREE char *objects = describe_objects(status->objects);
+    AUTO_FREE char *idle = text_format("after %g s without use", (double)status->idle_ms / 1000);
     struct table table = {.layout = "<<"};
     table_row(&table, "Process", number_text((uint64_t)member->process.pid).text);
     table_row(&table, "Command", or_dash(command));
     table_row(&table, "State",
               status->wakes_on_use ? "suspended, until it is used" : status->state);
-    if (status->idle_ms) {
-        char idle[48];
-        (void)snprintf(idle, sizeof idle, "after %g s without use", (double)status->idle_ms / 1000);
+    if (status->idle_ms)
         table_row(&table, "Sleeps", idle);
-    }
     if (*status->pool)
         table_row(&table, "Pool", status->pool);
     table_row(&table, "Engine", engine_text(status));

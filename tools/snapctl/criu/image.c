@@ -19,9 +19,7 @@ static bool matches(const char *name, const char *pattern) {
 }
 
 static struct short_text pages_name(const struct page_map *map) {
-    struct short_text name;
-    (void)snprintf(name.text, sizeof name.text, "pages-%u.img", (unsigned)map->file_number);
-    return name;
+    return short_text("pages-%u.img", (unsigned)map->file_number);
 }
 
 struct saving {

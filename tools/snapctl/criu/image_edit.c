@@ -84,10 +84,8 @@ static void add_entry(struct protobuf *image, struct span entry, const struct pr
     protobuf_append(image, changes->data, changes->size);
 }
 
-struct slot_key slot_key(unsigned slot) {
-    struct slot_key key;
-    (void)snprintf(key.text, sizeof key.text, "proc/gpusnap/%u", slot);
-    return key;
+struct short_text slot_key(unsigned slot) {
+    return short_text("proc/gpusnap/%u", slot);
 }
 
 static void add_slot(struct protobuf *image, unsigned slot) {

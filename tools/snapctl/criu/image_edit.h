@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "common/base/util.h"
+#include "tools/snapctl/base/text.h"
 
 /* A descriptor, and which of the restorer's takes its place. */
 struct descriptor_edit {
@@ -18,10 +18,7 @@ int image_edit_descriptors(int folder, const struct descriptor_edit *edits, size
                            unsigned slot_count);
 
 /* The key for rpc_inherit(). */
-struct slot_key {
-    char text[32];
-};
-struct slot_key slot_key(unsigned slot);
+struct short_text slot_key(unsigned slot);
 
 /* Where a new PID namespace must start counting, for criu's own pid to be none of the image's. */
 int image_edit_last_pid(int folder, pid_t *ret_pid);

@@ -17,11 +17,8 @@ void doctor_note(struct doctor *doctor, const char *check, enum verdict verdict,
     if (array_reserve(&doctor->findings, &doctor->capacity, doctor->count + 1,
                       sizeof *doctor->findings))
         must(NULL);
-    va_list arguments;
-    va_start(arguments, detail_format);
-    doctor->findings[doctor->count++] = (struct finding){check, verdict, verdict ? remedy : NULL,
-                                                         text_vformat(detail_format, arguments)};
-    va_end(arguments);
+    doctor->findings[doctor->count++] =
+        (struct finding){check, verdict, verdict ? remedy : NULL, TEXT_OF_ARGUMENTS(detail_format)};
 }
 
 void doctor_free(struct doctor *doctor) {

@@ -59,10 +59,7 @@ static void await_adoption(void) {
 __attribute__((format(printf, 2, 3))) static void say(enum log_level level, const char *format,
                                                       ...) {
     enum log_level wanted = LEVEL_WARN;
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = text_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
     AUTO_FREE char *line = text_one_line(text);
     AUTO_FREE char *printable = text_printable(line);
     if (setting_get("GPUSNAP_LOG"))
@@ -168,8 +165,8 @@ static void save_tree(const struct helper *helper) {
 
 static void answer_signal(const struct helper *helper) {
     /* Once the process has gone, nothing can be found in this folder, whoever gets its pid. */
-    AUTO_FREE char *path = text_format("/proc/%d", helper->pid);
-    AUTO_CLOSE int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int process =
+        open(process_path(helper->pid, ".").text, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
     pid_t root = job_root_find(helper->pid);
     if (root && !is_from_own_job(helper, root))

@@ -167,8 +167,8 @@ const struct file_ref *tree_find(const struct tree *tree, const struct process *
 }
 
 uint64_t file_ref_info(const struct file_ref *ref, const char *key) {
-    AUTO_FREE char *name = text_format("fdinfo/%d", ref->fd);
-    AUTO_FREE char *line = process_find_line(ref->process->pid, name, key);
+    AUTO_FREE char *line =
+        process_find_line(ref->process->pid, short_text("fdinfo/%d", ref->fd).text, key);
     return line ? strtoull(line + strlen(key), NULL, 0) : 0;
 }
 

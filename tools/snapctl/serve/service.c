@@ -18,10 +18,7 @@
 __attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
     if (output_is_json())
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = text_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
     print_line("%s", text);
     (void)fflush(stdout);
 }

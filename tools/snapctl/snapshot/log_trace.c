@@ -20,10 +20,7 @@ struct tracer {
 
 __attribute__((format(printf, 2, 3))) static void call(struct tracer *tracer, const char *format,
                                                        ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = text_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
     tracer->emit(tracer->record, text, tracer->context);
 }
 
