@@ -8,6 +8,7 @@
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/gpu/devices.h"
 
 const char *const action_names[] = {
     [TASK_LOCK] = "lock",
@@ -79,19 +80,6 @@ static int parse_timeout(const char *text, unsigned *ret_ms) {
     return 0;
 }
 
-static bool parse_uuid(const char *text, CUuuid *ret_uuid) {
-    text += strspn(text, " ");
-    if (strncasecmp(text, "GPU", strlen("GPU")) == 0)
-        text += strlen("GPU");
-    for (size_t i = 0; i < sizeof ret_uuid->bytes; i++, text += 2) {
-        text += *text == '-';
-        if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
-            return false;
-        ret_uuid->bytes[i] = (char)strtoul((char[]){text[0], text[1], '\0'}, NULL, 16);
-    }
-    return !text[strspn(text, " ")];
-}
-
 static int parse_device_map(const char *text, struct options *options) {
     AUTO_FREE char *copy = must(strdup(text));
     for (char *rest = copy; rest && *rest;) {
@@ -99,7 +87,8 @@ static int parse_device_map(const char *text, struct options *options) {
             return fail(OUTCOME_USAGE, "the device map has more than %d GPUs", CONTROL_GPUS_MAX);
         CUcheckpointGpuPair *pair = &options->pairs[options->pair_count++];
         char *to = strsep(&rest, ","), *from = strsep(&to, "=");
-        if (!to || !parse_uuid(from, &pair->oldUuid) || !parse_uuid(to, &pair->newUuid))
+        if (!to || !uuid_parse(from, (struct gpu_uuid *)&pair->oldUuid) ||
+            !uuid_parse(to, (struct gpu_uuid *)&pair->newUuid))
             return fail(OUTCOME_USAGE,
                         "'%s' is not a device map; give OLD=NEW,... with the whole UUIDs that "
                         "`nvidia-smi -L` prints",

@@ -204,16 +204,25 @@ int parse_engine(const char *text, char ret_name[16]) {
     return fail(OUTCOME_USAGE, "'%s' is not an engine; try auto, replay, driver or memory", text);
 }
 
-int arguments_saving(const struct arguments *arguments, struct save_options *ret_options) {
+int arguments_request(const struct arguments *arguments, struct request *request) {
+    const char *tag = arguments_value(arguments, OPTION_TAG);
+    if (tag)
+        COPY_TEXT(request->tag, tag);
+    const char *engine = arguments_value(arguments, OPTION_ENGINE);
+    if (engine)
+        TRY(parse_engine(engine, request->engine));
+    if (arguments_value(arguments, OPTION_STORE))
+        TRY(arguments_store(arguments, request->store));
+
     const char *compress = arguments_value(arguments, OPTION_COMPRESS);
     const char *ram = arguments_value(arguments, OPTION_RAM);
     enum codec codec = CODEC_AUTO;
     if (compress)
         TRY(parse_codec(compress, &codec));
-    ret_options->has_compress = compress != NULL;
-    ret_options->compress = (uint8_t)codec;
-    ret_options->has_ram = ram != NULL;
-    return ram ? parse_limit(ram, &ret_options->ram_bytes) : 0;
+    request->saving.has_compress = compress != NULL;
+    request->saving.compress = (uint8_t)codec;
+    request->saving.has_ram = ram != NULL;
+    return ram ? parse_limit(ram, &request->saving.ram_bytes) : 0;
 }
 
 int arguments_job(const struct arguments *arguments, const char *pid_text, struct job *ret_job) {
@@ -222,16 +231,7 @@ int arguments_job(const struct arguments *arguments, const char *pid_text, struc
     TRY(parse_pid(pid_text, &pid));
     TRY(arguments_timeout(arguments, &timeout_ms));
     *ret_job = job_new(timeout_ms);
-
-    const char *tag = arguments_value(arguments, OPTION_TAG);
-    if (tag)
-        (void)snprintf(ret_job->request.tag, sizeof ret_job->request.tag, "%s", tag);
-    const char *engine = arguments_value(arguments, OPTION_ENGINE);
-    if (engine)
-        TRY(parse_engine(engine, ret_job->request.engine));
-    if (arguments_value(arguments, OPTION_STORE))
-        TRY(arguments_store(arguments, ret_job->request.store));
-    TRY(arguments_saving(arguments, &ret_job->request.saving));
+    TRY(arguments_request(arguments, &ret_job->request));
     return job_add_tree(ret_job, pid);
 }
 

@@ -35,8 +35,8 @@ int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
 /* The job of the process that `pid_text` names, with the timeout, store, tag and engine given. */
 int arguments_job(const struct arguments *arguments, const char *pid_text, struct job *ret_job);
 
-/* Reads --compress and --ram. */
-int arguments_saving(const struct arguments *arguments, struct save_options *ret_options);
+/* Fills in the tag, engine, store, --compress and --ram, where they are given. */
+int arguments_request(const struct arguments *arguments, struct request *request);
 
 /* Prepares the remote that `text` names, with the options given for it. */
 int arguments_remote(const struct arguments *arguments, const char *text, struct remote *remote);

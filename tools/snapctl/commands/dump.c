@@ -42,25 +42,16 @@ static void report(const struct dumped *dumped, bool leave_running, uint64_t tot
 }
 
 int command_dump(const struct arguments *arguments) {
-    char store[PATH_MAX], engine[16] = "";
     AUTO_FREE char(*paths)[PATH_MAX] = allocate(arguments->include_count, PATH_MAX);
     const char *includes[REPEATS_MAX];
     struct dump_options options = {
-        .tag = arguments_value(arguments, OPTION_TAG),
-        .engine = engine,
         .leave_running = arguments->options[OPTION_LEAVE_RUNNING] != NULL,
         .includes = includes,
         .include_count = arguments->include_count,
     };
     TRY(parse_pid(arguments->operands[0], &options.root));
     TRY(arguments_timeout(arguments, &options.timeout_ms));
-    TRY(arguments_saving(arguments, &options.saving));
-    if (arguments_value(arguments, OPTION_ENGINE))
-        TRY(parse_engine(arguments->options[OPTION_ENGINE], engine));
-    if (arguments_value(arguments, OPTION_STORE)) {
-        TRY(arguments_store(arguments, store));
-        options.store = store;
-    }
+    TRY(arguments_request(arguments, &options.request));
     for (size_t i = 0; i < arguments->include_count; i++) {
         TRY(parse_path(arguments->includes[i], paths[i]));
         includes[i] = paths[i];

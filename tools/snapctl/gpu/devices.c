@@ -1,6 +1,6 @@
 #include "tools/snapctl/gpu/devices.h"
 
-#include <stdio.h>
+#include <ctype.h>
 
 #include "tools/snapctl/base/output.h"
 
@@ -8,27 +8,26 @@
 
 static char *visible;
 
-static bool dash_precedes(size_t byte) {
-    return byte == 0 || byte == 4 || byte == 6 || byte == 8 || byte == 10;
-}
-
 struct uuid_text uuid_text(struct gpu_uuid uuid) {
     struct uuid_text result = {"GPU"};
     char *end = result.text + strlen(result.text);
     for (size_t i = 0; i < sizeof uuid.bytes; i++)
-        end += sprintf(end, "%s%02x", dash_precedes(i) ? "-" : "", uuid.bytes[i]);
+        end += sprintf(end, "%s%02x", i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "",
+                       uuid.bytes[i]);
     return result;
 }
 
-static bool uuid_parse(const char *text, struct gpu_uuid *ret_uuid) {
-    if (strlen(text) != sizeof(struct uuid_text) - 1)
-        return false;
-    const char *digits = text + strlen("GPU");
-    for (size_t i = 0; i < sizeof ret_uuid->bytes; i++, digits += 2) {
-        digits += dash_precedes(i);
-        ret_uuid->bytes[i] = (unsigned char)strtoul((char[]){digits[0], digits[1], 0}, NULL, 16);
+bool uuid_parse(const char *text, struct gpu_uuid *ret_uuid) {
+    text += strspn(text, " ");
+    if (strncasecmp(text, "GPU", strlen("GPU")) == 0)
+        text += strlen("GPU");
+    for (size_t i = 0; i < sizeof ret_uuid->bytes; i++, text += 2) {
+        text += *text == '-';
+        if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
+            return false;
+        ret_uuid->bytes[i] = (unsigned char)strtoul((char[]){text[0], text[1], '\0'}, NULL, 16);
     }
-    return strcmp(uuid_text(*ret_uuid).text, text) == 0;
+    return !text[strspn(text, " ")];
 }
 
 void gpus_prepare(void) {
@@ -104,7 +103,7 @@ static bool gpu_from_json(json_t *json, struct gpu *ret_gpu) {
     *ret_gpu = (struct gpu){.capability = (unsigned)capability, .bytes = (uint64_t)bytes};
     (void)snprintf(ret_gpu->name, sizeof ret_gpu->name, "%s", name);
     (void)snprintf(ret_gpu->bus, sizeof ret_gpu->bus, "%s", bus);
-    return uuid_parse(uuid, &ret_gpu->uuid);
+    return uuid_parse(uuid, &ret_gpu->uuid) && strcmp(uuid_text(ret_gpu->uuid).text, uuid) == 0;
 }
 
 int gpus_from_json(const json_t *json, struct gpus *ret_gpus) {

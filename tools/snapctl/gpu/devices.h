@@ -10,6 +10,7 @@ struct uuid_text {
     char text[41]; /* "GPU-" and 36 more, as nvidia-smi prints it */
 };
 struct uuid_text uuid_text(struct gpu_uuid uuid);
+bool uuid_parse(const char *text, struct gpu_uuid *ret_uuid); /* "GPU" and dashes are optional */
 
 /* Starts the driver so that it sees every GPU, whatever CUDA_VISIBLE_DEVICES says, and finds one.
  * Call gpus_prepare() first, before any thread starts: it changes the environment. */

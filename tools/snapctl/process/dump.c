@@ -50,10 +50,10 @@ static void dump_free(struct dump *dump) {
 static int check(struct dump *dump) {
     const struct dump_options *options = dump->options;
     struct request *request = &dump->members.job.request;
-    COPY_TEXT(request->store, options->store ? options->store : "");
-    COPY_TEXT(request->tag, options->tag ? options->tag : "");
-    COPY_TEXT(request->engine, options->engine ? options->engine : "");
-    request->saving = options->saving;
+    COPY_TEXT(request->store, options->request.store);
+    COPY_TEXT(request->tag, options->request.tag);
+    COPY_TEXT(request->engine, options->request.engine);
+    request->saving = options->request.saving;
     struct process root;
     char version[32];
     TRY(process_read(dump->dumped->root, &root));

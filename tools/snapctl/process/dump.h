@@ -8,10 +8,7 @@
 
 struct dump_options {
     pid_t root;
-    const char *store;  /* absolute; NULL for the process's own */
-    const char *tag;    /* NULL for the process's own */
-    const char *engine; /* NULL for auto */
-    struct save_options saving;
+    struct request request; /* only its store, tag, engine and `saving` count; each may be empty */
     bool leave_running;
     uint64_t timeout_ms;
     const char *const *includes; /* absolute */

@@ -68,17 +68,14 @@ __attribute__((format(printf, 2, 3))) static void say(enum log_level level, cons
         (void)dprintf(STDERR_FILENO, "gpusnap: %s\n", printable);
 }
 
-static int dump(const struct helper *helper, pid_t root, struct snapshot_info *ret_info) {
+static int dump(const struct helper *helper, pid_t root, struct dumped *dumped) {
     struct dump_options options = {
         .root = root,
-        .tag = *helper->tag ? helper->tag : NULL,
         .leave_running = helper->kind == HELPER_DUMP,
         .timeout_ms = HELPER_TIMEOUT_MS,
     };
-    struct dumped dumped = {0};
-    int result = dump_tree(&options, &dumped);
-    *ret_info = dumped.info;
-    return result;
+    COPY_TEXT(options.request.tag, helper->tag);
+    return dump_tree(&options, dumped);
 }
 
 static int resume(pid_t pid) {
@@ -99,12 +96,12 @@ static int tell(const struct helper *helper, int result, const char *text) {
 }
 
 static int answer_call(const struct helper *helper) {
-    struct snapshot_info info = {0};
+    struct dumped dumped = {0};
     int result =
-        helper->kind == HELPER_RESUME ? resume(helper->pid) : dump(helper, helper->pid, &info);
+        helper->kind == HELPER_RESUME ? resume(helper->pid) : dump(helper, helper->pid, &dumped);
     if (result == 0 && helper->kind == HELPER_DUMP_EXIT)
         return 0;
-    return tell(helper, result, result < 0 ? failure_text() : info.id);
+    return tell(helper, result, result < 0 ? failure_text() : dumped.info.id);
 }
 
 static bool has_gpu_state(pid_t root) {
@@ -132,15 +129,16 @@ static void dump_once(const struct helper *helper, pid_t root) {
         say(LEVEL_WARN, "signalled, but this job has no GPU state yet");
         return;
     }
-    struct snapshot_info info;
-    int result = dump(helper, root, &info);
+    struct dumped dumped = {0};
+    const struct snapshot_info *info = &dumped.info;
+    int result = dump(helper, root, &dumped);
     close_pointed(&lock); /* first, as whoever reads the line may signal again */
     if (result < 0)
         say(LEVEL_ERROR, "the signalled dump failed: %s", failure_text());
     else
-        say(LEVEL_WARN, "dump %s: %s on the device, %s changed, %s stored in %.2f s%s", info.id,
-            size_text(info.device_bytes).text, size_text(info.changed_bytes).text,
-            size_text(info.stored_bytes).text, (double)(monotonic_ns() - start_ns) / NS_PER_S,
+        say(LEVEL_WARN, "dump %s: %s on the device, %s changed, %s stored in %.2f s%s", info->id,
+            size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
+            size_text(info->stored_bytes).text, (double)(monotonic_ns() - start_ns) / NS_PER_S,
             exits ? "; ended" : "");
 }
 

@@ -72,26 +72,16 @@ static int add_pieces(struct pieces *pieces, const struct record *record, uint64
     return 0;
 }
 
-static int compare_chunks(const struct piece *a, const struct piece *b) {
-    return memcmp(&a->chunk, &b->chunk, sizeof a->chunk);
-}
-
-static int sort_order(const void *first, const void *second) {
-    const struct piece *a = *(struct piece *const *)first, *b = *(struct piece *const *)second;
-    int order = compare_chunks(a, b);
-    return order ? order : (a > b) - (a < b);
-}
-
-static void find_originals(struct pieces *pieces) {
-    AUTO_FREE struct piece **sorted = allocate(pieces->count, sizeof *sorted);
-    for (size_t i = 0; i < pieces->count; i++)
-        sorted[i] = &pieces->items[i];
-    qsort(sorted, pieces->count, sizeof *sorted, sort_order);
+static int find_originals(struct pieces *pieces) {
+    CLEANUP(index_free) struct index seen = {0};
+    TRY(index_reserve(&seen, pieces->count));
     for (size_t i = 0; i < pieces->count; i++) {
-        bool repeated = i > 0 && compare_chunks(sorted[i], sorted[i - 1]) == 0;
-        sorted[i]->original = repeated ? sorted[i - 1]->original : sorted[i];
-        pieces->total_bytes += repeated ? 0 : sorted[i]->chunk.size;
+        struct piece *piece = &pieces->items[i];
+        struct location here = {hash_of(&piece->chunk, sizeof piece->chunk), .offset = i};
+        piece->original = &pieces->items[index_add(&seen, &here)->offset];
+        pieces->total_bytes += piece->original == piece ? piece->chunk.size : 0;
     }
+    return 0;
 }
 
 static int read_pieces(void *context, unsigned worker) {
@@ -173,7 +163,7 @@ int scrub_run(const struct stored *stored, struct scrub *scrub) {
     for (size_t i = 0; i < scrub->other_count; i++)
         if (scrub->others[i].record.content.size)
             TRY(add_pieces(&pieces, &scrub->others[i].record, scrub->others[i].pid, scrub));
-    find_originals(&pieces);
+    TRY(find_originals(&pieces));
 
     size_t threads = MIN(cpu_count(), THREADS_MAX);
     TRY(run_parallel((unsigned)MIN(threads, pieces.count / BATCH + 1), read_pieces, &pieces));
