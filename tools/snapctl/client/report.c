@@ -25,11 +25,8 @@ json_t *report_combine(json_t *documents) {
     return combined;
 }
 
-static const char *feature_name(enum feature feature) {
-    static const char *const names[FEATURE_COUNT] = {"replay", "driver", "memory", "snapshot",
-                                                     "dump"};
-    return names[feature];
-}
+static const char *const feature_names[FEATURE_COUNT] = {"replay", "driver", "memory", "snapshot",
+                                                         "dump"};
 
 json_t *report_status_json(const struct member *member) {
     const struct process_status *status = &member->reply.status;
@@ -47,7 +44,7 @@ json_t *report_status_json(const struct member *member) {
     json_t *possible = json_array();
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++)
         if (status->possible >> feature & 1)
-            json_add(possible, json_string(feature_name(feature)));
+            json_add(possible, json_string(feature_names[feature]));
     json_put(document, "possible", possible);
     json_put(document, "device_bytes", json_count(status->device_bytes));
     json_put(document, "pinned_bytes", json_count(status->pinned_bytes));

@@ -100,7 +100,7 @@ static int save_maps(struct saving *saving) {
     return 0;
 }
 
-int criu_image_save(int folder, struct store_writer *writer, json_t **ret_section) {
+int criu_image_save(int folder, struct store_writer *writer, json_t *metadata) {
     CLEANUP(saving_free)
     struct saving saving = {folder, writer, .files = json_array(), .memories = json_array()};
     AUTO_LISTING struct listing image = listing_read(folder, ".");
@@ -114,7 +114,8 @@ int criu_image_save(int folder, struct store_writer *writer, json_t **ret_sectio
         TRY(matches(name, MAP_PREFIX "*") ? save_memory(&saving, name) : save_file(&saving, name));
     }
     TRY(save_maps(&saving));
-    *ret_section = must(json_pack("{sOsO}", "files", saving.files, "memories", saving.memories));
+    json_put(metadata, "image",
+             json_pack("{sOsO}", "files", saving.files, "memories", saving.memories));
     return 0;
 }
 

@@ -6,8 +6,8 @@
 
 #include "common/store/writer.h"
 
-/* Stores each .img file of the folder, on many threads, and gives the metadata's "image". */
-int criu_image_save(int folder, struct store_writer *writer, json_t **ret_section);
+/* Stores each .img file of the folder, on many threads, and adds the metadata's "image". */
+int criu_image_save(int folder, struct store_writer *writer, json_t *metadata);
 
 /* The bytes that a folder needs to hold it all. */
 uint64_t criu_image_bytes(const json_t *section);

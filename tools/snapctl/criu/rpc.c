@@ -112,17 +112,10 @@ void rpc_drop_descriptors(struct rpc_session *session) {
 }
 
 /* Plugins are sought in our folder alone: NVIDIA's would checkpoint the GPU a second time. */
-static int start_criu(struct spawn how, pid_t *ret_pid) {
+int rpc_start_criu(struct spawn how, pid_t *ret_pid) {
     how.words = (const char *const[]){
         how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
     return spawn(&how, ret_pid);
-}
-
-int rpc_start_inherited(const char *path, const int *fds, size_t fd_count) {
-    pid_t pid;
-    return start_criu(
-        (struct spawn){.path = path, .output = STDERR_FILENO, .fds = fds, .fd_count = fd_count},
-        &pid);
 }
 
 /* If criu is gone, the next receive() says why. */
@@ -134,10 +127,7 @@ static int send_request(struct rpc_session *session, const struct protobuf *requ
 }
 
 static int receive(struct rpc_session *session, char buffer[REPLY_MAX], struct span *ret_reply) {
-    ssize_t size;
-    do
-        size = recv(session->socket, buffer, REPLY_MAX, 0);
-    while (size < 0 && errno == EINTR);
+    ssize_t size = TEMP_FAILURE_RETRY(recv(session->socket, buffer, REPLY_MAX, 0));
     if (size <= 0)
         return criu_log_explain(session->log, "CRIU ended without an answer");
     *ret_reply = (struct span){buffer, (size_t)size};
@@ -171,12 +161,12 @@ int rpc_start_beside(struct rpc_session *session, const struct process *target) 
     TRY(offer_plugin(session));
     session->target = *target;
     int foreign = namespaces_foreign(target->pid);
-    TRY(start_criu((struct spawn){.path = path,
-                                  .output = session->log,
-                                  .fds = session->fds,
-                                  .fd_count = session->fd_count,
-                                  .beside = foreign ? target->pid : 0},
-                   &session->pid));
+    TRY(rpc_start_criu((struct spawn){.path = path,
+                                      .output = session->log,
+                                      .fds = session->fds,
+                                      .fd_count = session->fd_count,
+                                      .beside = foreign ? target->pid : 0},
+                       &session->pid));
     rpc_drop_descriptors(session);
     if (!foreign)
         return 0;

@@ -31,9 +31,9 @@ int rpc_inherit(struct rpc_session *session, const char *key, int fd);
 int rpc_start_beside(struct rpc_session *session, const struct process *target);
 
 /* For a go-between: the session's descriptors have been passed on to one, which starts criu with
- * rpc_start_inherited(). */
+ * rpc_start_criu(). That fills in the words. */
 void rpc_drop_descriptors(struct rpc_session *session);
-int rpc_start_inherited(const char *path, const int *fds, size_t fd_count);
+int rpc_start_criu(struct spawn how, pid_t *ret_pid);
 
 /* Each sends the request, and returns while criu starts up. */
 int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_running,

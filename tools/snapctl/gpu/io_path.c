@@ -12,10 +12,6 @@ int io_path_find_reading(const char *option, enum reading *ret_reading) {
     return 0;
 }
 
-uint64_t io_path_device_bytes(const struct io_path *io_path) {
-    return io_path->reading == READING_CUFILE ? GDS_DEVICE_BYTES : 0;
-}
-
 static int sort_chunks(struct snapshot *snapshot, const struct chunk_list *chunks,
                        struct chunk_list *suited, struct chunk_list *others) {
     TRY(chunk_list_reserve(suited, chunks->count));

@@ -13,9 +13,6 @@ struct io_path {
 /* By the value of --io, which may be NULL, or else by GPUSNAP_IO. */
 int io_path_find_reading(const char *option, enum reading *ret_reading);
 
-/* The device memory that loading may borrow. */
-uint64_t io_path_device_bytes(const struct io_path *io_path);
-
 /* Loads the chunks and verifies them. Call cufile_close() after the last. */
 int io_path_load(struct io_path *io_path, struct workspace *workspace,
                  const struct chunk_list *chunks, struct progress *progress);

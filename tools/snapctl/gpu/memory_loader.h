@@ -23,17 +23,16 @@ struct gpu_memory {
     struct chunk_list chunks;
 };
 
-int gpu_memory_read(struct gpu_memory *gpu_memory, struct snapshot *snapshot,
-                    const struct blob *log, const struct share *share);
+int gpu_memory_read(struct gpu_memory *memory, struct snapshot *snapshot, const struct blob *log,
+                    const struct share *share);
 
 /* Needs no context. */
-int gpu_memory_allocate(struct gpu_memory *gpu_memory);
+int gpu_memory_allocate(struct gpu_memory *memory);
 
 /* Loads and verifies it, in the current context. */
-int gpu_memory_load(struct gpu_memory *gpu_memory, struct io_path *io_path,
-                    struct progress *progress);
+int gpu_memory_load(struct gpu_memory *memory, struct io_path *io_path, struct progress *progress);
 
 /* Fills a list with descriptors of the next regions. It is empty after the last. */
-int gpu_memory_export(struct gpu_memory *gpu_memory, struct fd_list *fd_list);
+int gpu_memory_export(struct gpu_memory *memory, struct fd_list *fd_list);
 
-void gpu_memory_free(struct gpu_memory *gpu_memory);
+void gpu_memory_free(struct gpu_memory *memory);

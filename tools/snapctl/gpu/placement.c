@@ -206,14 +206,18 @@ static int write_moves(const struct pairing *pairing, struct gpu_moves *moves) {
     return 0;
 }
 
-static int choose(const struct gpus *here, const json_t *metadata, const char *device,
-                  struct placement *ret_placement) {
-    struct pairing pairing = {.here = here};
-    struct choice allowed = {0}, all = choice_of_all(here);
+int placement_choose(const json_t *metadata, const char *device, struct placement *ret_placement) {
+    struct gpus here;
+    int result = gpus_read(&here);
+    if (result == -OUTCOME_FAILED)
+        return fail(OUTCOME_REFUSED, "this host has no GPU that works: %s", failure_text());
+    TRY(result);
+    struct pairing pairing = {.here = &here};
+    struct choice allowed = {0}, all = choice_of_all(&here);
     TRY(gpus_from_json(json_object_get(json_object_get(metadata, "host"), "gpus"), &pairing.known));
     *ret_placement = (struct placement){0};
     TRY(read_members(&pairing, json_object_get(metadata, "members"), ret_placement));
-    TRY(read_allowed(here, device, &allowed));
+    TRY(read_allowed(&here, device, &allowed));
     pair(&pairing, true, &allowed);
     pair(&pairing, false, &all);
 
@@ -226,13 +230,4 @@ static int choose(const struct gpus *here, const json_t *metadata, const char *d
         note_caveat(old, source->target, ret_placement);
     }
     return write_moves(&pairing, &ret_placement->moves);
-}
-
-int placement_choose(const json_t *metadata, const char *device, struct placement *ret_placement) {
-    struct gpus here;
-    int result = gpus_read(&here);
-    if (result == -OUTCOME_FAILED)
-        return fail(OUTCOME_REFUSED, "this host has no GPU that works: %s", failure_text());
-    TRY(result);
-    return choose(&here, metadata, device, ret_placement);
 }

@@ -41,7 +41,7 @@ static void dump_free(struct dump *dump) {
     KEEPING_FAILURE(rpc_close(&dump->session); store_writer_free(dump->writer));
     progress_clear();
     nvml_release(&dump->nvml_locks);
-    members_close(&dump->members);
+    KEEPING_FAILURE(members_close(&dump->members));
     tmpdir_close(&dump->tmpdir);
     tree_free(&dump->tree);
     json_decref(dump->metadata);
@@ -95,9 +95,7 @@ static int on_frozen(void *context, json_t *externals) {
 static int publish(struct dump *dump) {
     struct snapshot_info *info = &dump->dumped->info;
     progress_show_wait("Storing the image");
-    json_t *image = NULL;
-    TRY(criu_image_save(dump->tmpdir.fd, dump->writer, &image));
-    json_put(dump->metadata, "image", image);
+    TRY(criu_image_save(dump->tmpdir.fd, dump->writer, dump->metadata));
     phases_end(&dump->phases, "image");
 
     TRY(metadata_save(dump->writer, dump->metadata, &info->metadata));

@@ -9,6 +9,7 @@
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/gpu/admission.h"
 #include "tools/snapctl/gpu/cufile.h"
+#include "tools/snapctl/gpu/gds.h"
 #include "tools/snapctl/gpu/memory_loader.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
@@ -168,7 +169,7 @@ static int enter_device(struct loader *loader, CUdevice device) {
 /* Whether the contexts of all the members on this one's GPU can live beside ours. */
 static int check_fits(struct loader *loader, const struct gpu_memory *memory, bool *fits) {
     size_t free_bytes, total;
-    uint64_t needed = io_path_device_bytes(&loader->io_path);
+    uint64_t needed = loader->options.reading == READING_CUFILE ? GDS_DEVICE_BYTES : 0;
     TRY(enter_device(loader, memory->device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     for (size_t i = 0; i < loader->placement.share_count; i++)

@@ -201,7 +201,7 @@ static void unpark(struct members *members) {
     }
 }
 
-static void close_members(struct members *members) {
+void members_close(struct members *members) {
     if (members->parked) {
         unpark(members);
         (void)store_gc(members->store);
@@ -216,8 +216,4 @@ static void close_members(struct members *members) {
     free(members->parkings);
     store_close(members->store);
     job_free(&members->job);
-}
-
-void members_close(struct members *members) {
-    KEEPING_FAILURE(close_members(members));
 }

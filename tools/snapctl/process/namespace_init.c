@@ -130,7 +130,8 @@ static int start_criu(char **argv, int fd_count) {
     AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
     for (int i = 0; i < fd_count; i++)
         fds[i] = SPAWN_FIRST_FD + i;
-    TRY(rpc_start_inherited(argv[WORD_CRIU], fds, (size_t)fd_count));
+    struct spawn how = {argv[WORD_CRIU], NULL, STDERR_FILENO, fds, .fd_count = (size_t)fd_count};
+    TRY(rpc_start_criu(how, &(pid_t){0}));
     for (int i = 0; i < fd_count; i++)
         close_pointed(&fds[i]);
     return chdir("/") < 0 ? fail_errno(errno, "cannot enter /") : 0;

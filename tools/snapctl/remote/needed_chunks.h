@@ -3,12 +3,12 @@
 
 #include "common/store/reader.h"
 
-/* Start from {0}, and free it whatever the result. Each distinct chunk but that of zeros is in
+/* Start from {0}, and free `index` whatever the result. Each distinct chunk but that of zeros is in
  * `index.locations` once, in the order of its first use. Its `pack` numbers that use's blob. */
 struct needed_chunks {
+    struct snapshot *snapshot;
     struct index index;
     uint32_t blob_count;
 };
 
 int needed_chunks_find(struct snapshot *snapshot, struct needed_chunks *needs);
-void needed_chunks_free(struct needed_chunks *needs);

@@ -35,7 +35,7 @@ struct push {
 };
 
 static void push_free(struct push *push) {
-    needed_chunks_free(&push->needs);
+    index_free(&push->needs.index);
     free(push->map);
     free(push->added);
     free(push->starts);

@@ -68,11 +68,6 @@ static bool is_zero(const struct side *side, uint64_t offset) {
     return hash_is_of_zeros(side->hashes[offset / CHUNK_SIZE]);
 }
 
-static void draw(struct map *map, uint64_t address, uint64_t size, enum shade shade) {
-    if (map)
-        memory_map_append(map, address, size, shade);
-}
-
 /* Compares the next block of each side. */
 static int measure(struct side *before, struct side *after, struct map *map,
                    struct change *ret_change) {
@@ -91,9 +86,9 @@ static int measure(struct side *before, struct side *after, struct map *map,
         TRY(differs);
         ret_change->changed_bytes += differs ? length : 0;
         enum shade if_same = is_zero(after, at_new) ? SHADE_ZERO : SHADE_UNCHANGED;
-        draw(map, newer->address + done, length, differs ? SHADE_CHANGED : if_same);
+        memory_map_append(map, newer->address + done, length, differs ? SHADE_CHANGED : if_same);
     }
-    draw(map, newer->address + common, newer->size - common, SHADE_CHANGED);
+    memory_map_append(map, newer->address + common, newer->size - common, SHADE_CHANGED);
     return 0;
 }
 
@@ -108,7 +103,7 @@ static int next_change(struct side *before, struct side *after, struct map *map,
     struct block block = order < 0 ? before->blocks[before->next++] : after->blocks[after->next++];
     *ret_change = order < 0 ? (struct change){CHANGE_REMOVED, block, block.size, 0}
                             : (struct change){CHANGE_ADDED, block, 0, block.size};
-    draw(map, block.address, ret_change->changed_bytes, SHADE_CHANGED);
+    memory_map_append(map, block.address, ret_change->changed_bytes, SHADE_CHANGED);
     return 0;
 }
 
@@ -135,8 +130,8 @@ int compare_with_nothing(const struct stored *stored, enum record_type type, str
         for (uint64_t done = 0, length; done < block->size; done += length) {
             uint64_t at = block->offset + done;
             length = MIN(block->size - done, CHUNK_SIZE - at % CHUNK_SIZE);
-            draw(map, block->address + done, length,
-                 is_zero(&side, at) ? SHADE_ZERO : SHADE_CHANGED);
+            memory_map_append(map, block->address + done, length,
+                              is_zero(&side, at) ? SHADE_ZERO : SHADE_CHANGED);
         }
     }
     return 0;

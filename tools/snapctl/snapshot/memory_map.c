@@ -23,7 +23,7 @@ static void merge_pairs(struct map *map) {
 }
 
 void memory_map_append(struct map *map, uint64_t address, uint64_t size, enum shade shade) {
-    for (uint64_t done = 0, length; done < size; done += length) {
+    for (uint64_t done = 0, length; map && done < size; done += length) {
         uint64_t filled = total_bytes(map) % cell_bytes(map);
         if (filled == 0 && map->count == MAP_CELLS_MAX)
             merge_pairs(map);

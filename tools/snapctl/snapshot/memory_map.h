@@ -27,6 +27,7 @@ struct map {
     } cells[MAP_CELLS_MAX];
 };
 
+/* Does nothing if the map is NULL. */
 void memory_map_append(struct map *map, uint64_t address, uint64_t size, enum shade shade);
 
 /* `against` is the id of the snapshot that it was compared with, or NULL. */
