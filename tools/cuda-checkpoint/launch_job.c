@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "common/base/util.h"
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/gpu/driver.h"

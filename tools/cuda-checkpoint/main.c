@@ -1,5 +1,4 @@
 /* A stand-in for NVIDIA's cuda-checkpoint. Scripts match that one's output, so this keeps to it. */
-#include <stdio.h>
 
 #include "tools/cuda-checkpoint/backend.h"
 #include "tools/cuda-checkpoint/launch_job.h"

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <getopt.h>
-#include <stdio.h>
 #include <strings.h>
 
 #include "common/settings/settings.h"

@@ -1,6 +1,4 @@
 #include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"

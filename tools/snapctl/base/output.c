@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <locale.h>
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 static bool as_json;

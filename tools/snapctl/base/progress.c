@@ -1,6 +1,5 @@
 #include "tools/snapctl/base/progress.h"
 
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 

@@ -1,7 +1,5 @@
 #include "tools/snapctl/base/table.h"
 
-#include <string.h>
-
 #include "tools/snapctl/base/output.h"
 
 #define GAP 2

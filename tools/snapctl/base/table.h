@@ -1,8 +1,6 @@
 /* Aligned columns. */
 #pragma once
 
-#include <stdio.h>
-
 #include "common/base/util.h"
 
 #define TABLE_COLUMNS_MAX 10

@@ -1,8 +1,6 @@
 #include "tools/snapctl/base/text.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 #include <time.h>
 #include <wchar.h>
 

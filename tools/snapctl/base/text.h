@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdarg.h>
-#include <string.h>
 
 #include "common/base/util.h"
 

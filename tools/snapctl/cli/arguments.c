@@ -1,7 +1,6 @@
 #include "tools/snapctl/cli/arguments.h"
 
 #include <getopt.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/settings/settings.h"

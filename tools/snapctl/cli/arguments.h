@@ -2,8 +2,6 @@
 #pragma once
 
 #include <limits.h>
-#include <stdint.h>
-#include <sys/types.h>
 
 #include "tools/snapctl/cli/commands.h"
 #include "tools/snapctl/client/job.h"

@@ -1,7 +1,5 @@
 #include "tools/snapctl/cli/commands.h"
 
-#include <string.h>
-
 #include "common/base/failure.h"
 #include "tools/snapctl/base/text.h"
 

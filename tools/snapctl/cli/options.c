@@ -1,5 +1,4 @@
 /* The table of options, and the reading of their values. */
-#include "common/base/failure.h"
 #include "common/settings/settings.h"
 #include "tools/snapctl/cli/arguments.h"
 #include "tools/snapctl/process/wait_until_ready.h"

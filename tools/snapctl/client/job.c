@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"

@@ -3,7 +3,6 @@
 
 #include <jansson.h>
 
-#include "common/base/util.h"
 #include "common/protocol/protocol.h"
 #include "tools/snapctl/base/procfs.h"
 

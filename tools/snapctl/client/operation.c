@@ -1,7 +1,5 @@
 #include "tools/snapctl/client/operation.h"
 
-#include <string.h>
-
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/reservation.h"
 

@@ -1,8 +1,5 @@
 #include "tools/snapctl/client/report.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/snapshot/describe.h"
 

@@ -1,6 +1,5 @@
 /* `snapctl cat`: writes out a block of a snapshot's memory. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"

@@ -4,7 +4,6 @@
 
 #include "common/settings/settings.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/commands/launch.h"
 #include "tools/snapctl/process/dump.h"

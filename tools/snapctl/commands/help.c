@@ -1,5 +1,4 @@
 /* `snapctl help`: prints the commands and their options. */
-#include <string.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"

@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "tools/snapctl/base/output.h"
-
 int launch_choose_criu(const struct arguments *arguments) {
     const char *criu = arguments_value(arguments, OPTION_CRIU);
     return criu ? preload_set_variable(option_specs[OPTION_CRIU].variable, criu) : 0;

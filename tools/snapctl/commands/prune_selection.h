@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/store/usage.h"
-#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/arguments.h"
 
 /* Start from {0}, and free it whatever the result. The chosen are `usage`'s dropped entries. */

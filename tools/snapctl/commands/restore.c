@@ -1,6 +1,4 @@
 /* `snapctl restore`: starts a copy or a program from a snapshot, or rolls a job back. */
-#include <stdio.h>
-#include <string.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"

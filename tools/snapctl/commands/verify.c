@@ -1,7 +1,6 @@
 /* `snapctl verify`: rehashes snapshots, and repairs or replays them. */
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/store/repair.h"

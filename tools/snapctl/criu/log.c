@@ -1,8 +1,6 @@
 #include "tools/snapctl/criu/log.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "common/settings/settings.h"

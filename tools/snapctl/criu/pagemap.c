@@ -2,8 +2,6 @@
  * head, and an entry for each run. All their fields are varints. */
 #include "tools/snapctl/criu/pagemap.h"
 
-#include <string.h>
-
 #include "common/base/failure.h"
 #include "tools/snapctl/criu/protobuf.h"
 

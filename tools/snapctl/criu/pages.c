@@ -1,7 +1,6 @@
 #include "tools/snapctl/criu/pages.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 #include "common/store/chunk_index.h"
 #include "tools/snapctl/base/output.h"

@@ -1,7 +1,5 @@
 #include "tools/snapctl/criu/protobuf.h"
 
-#include <string.h>
-
 #include "tools/snapctl/base/output.h"
 
 enum protobuf_type {

@@ -4,7 +4,6 @@
 
 #include <jansson.h>
 
-#include "common/base/util.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/spawn.h"
 

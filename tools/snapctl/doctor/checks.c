@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/magic.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"

@@ -1,6 +1,5 @@
 /* The checks of the driver, its GPUs and the arena. */
 #include <errno.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "common/base/loaded_libraries.h"

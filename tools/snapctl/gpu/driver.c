@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include "common/base/util.h"
-
 static void *libc_dlsym(void *library, const char *name) {
     void *(*lookup)(void *, const char *) = NULL;
     *(void **)&lookup = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "common/base/numa.h"
 #include "tools/snapctl/base/output.h"

@@ -1,6 +1,5 @@
 /* Pairs each GPU of the host that made a dump with one of this host's. */
 #include <ctype.h>
-#include <stdio.h>
 #include <strings.h>
 
 #include "tools/snapctl/base/output.h"

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/wait.h>
 
 #include "common/base/loaded_libraries.h"

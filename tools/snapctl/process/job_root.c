@@ -3,11 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/base/procfs.h"
 

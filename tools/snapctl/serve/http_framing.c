@@ -3,8 +3,6 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "tools/snapctl/base/text.h"
-
 #define REPLY_START "HTTP/1."
 #define OPEN_MAX 64 /* the bits of `heads` */
 

@@ -1,7 +1,5 @@
 #include "tools/snapctl/snapshot/compare.h"
 
-#include <string.h>
-
 #include "tools/snapctl/base/output.h"
 
 /* One snapshot's blocks. Those that share a blob or a chunk come one after another, so keeping the

@@ -1,7 +1,6 @@
 #include "tools/snapctl/snapshot/describe.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "tools/snapctl/base/output.h"
 

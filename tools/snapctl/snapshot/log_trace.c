@@ -1,7 +1,6 @@
 #include "tools/snapctl/snapshot/log_trace.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/snapshot/cuda_names.h"

@@ -1,7 +1,6 @@
 #include "tools/snapctl/snapshot/metadata.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"

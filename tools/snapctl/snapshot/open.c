@@ -1,6 +1,5 @@
 #include "tools/snapctl/snapshot/open.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"

@@ -1,7 +1,6 @@
 #include "tools/snapctl/snapshot/scrub.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
