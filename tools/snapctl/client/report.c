@@ -77,17 +77,17 @@ static json_t *operation_json(const struct member *member, enum operation operat
     return document;
 }
 
-void report_phases(FILE *file, json_t *phases) {
+void report_phases(json_t *phases) {
     const char *name, *separator = "  ";
     json_t *seconds;
     json_object_foreach(phases, name, seconds) {
         AUTO_FREE char *printable = text_printable(name);
-        (void)fprintf(file, "%s%s %s", separator, printable,
-                      duration_text((uint64_t)(json_number_value(seconds) * NS_PER_S)).text);
+        printf("%s%s %s", separator, printable,
+               duration_text((uint64_t)(json_number_value(seconds) * NS_PER_S)).text);
         separator = ", ";
     }
     if (json_object_size(phases))
-        (void)fputc('\n', file);
+        putchar('\n');
 }
 
 static void print_operation(const struct member *member, const struct request *request,
@@ -121,7 +121,7 @@ static void print_operation(const struct member *member, const struct request *r
                    size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
                    size_text(info->stored_bytes).text);
     AUTO_JSON json_t *phases = phases_json(member);
-    report_phases(stdout, phases);
+    report_phases(phases);
 }
 
 void report_operation(const struct job *job) {

@@ -16,4 +16,4 @@ json_t *report_status_json(const struct member *member);
 json_t *report_combine(json_t *documents);
 
 /* Prints an object of names and seconds on one line. */
-void report_phases(FILE *file, json_t *phases);
+void report_phases(json_t *phases);

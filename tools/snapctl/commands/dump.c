@@ -37,24 +37,21 @@ static void report(const struct dumped *dumped, bool leave_running, uint64_t tot
     print_line("  %s of device memory, %s changed, %s stored in %s",
                size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
                size_text(info->stored_bytes).text, dumped->store);
-    report_phases(stdout, dumped->phases);
+    report_phases(dumped->phases);
 }
 
 int command_dump(const struct arguments *arguments) {
     AUTO_FREE char(*paths)[PATH_MAX] = allocate(arguments->include_count, PATH_MAX);
-    const char *includes[REPEATS_MAX];
     struct dump_options options = {
         .leave_running = arguments->options[OPTION_LEAVE_RUNNING] != NULL,
-        .includes = includes,
+        .includes = paths,
         .include_count = arguments->include_count,
     };
     TRY(parse_pid(arguments->operands[0], &options.root));
     TRY(arguments_timeout(arguments, &options.timeout_ms));
     TRY(arguments_request(arguments, &options.request));
-    for (size_t i = 0; i < arguments->include_count; i++) {
+    for (size_t i = 0; i < arguments->include_count; i++)
         TRY(parse_path(arguments->includes[i], paths[i]));
-        includes[i] = paths[i];
-    }
     TRY(launch_choose_criu(arguments));
     if (arguments->options[OPTION_WHEN_READY])
         TRY(ready_await(arguments->options[OPTION_WHEN_READY], options.root, options.timeout_ms));

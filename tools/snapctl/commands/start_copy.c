@@ -31,7 +31,7 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
     if (copy->output)
         print_line("  its output goes to %s", copy->output);
     if (!foreground)
-        report_phases(file, copy->phases);
+        report_phases(copy->phases);
 }
 
 int start_copy_options(const struct arguments *arguments, struct loader_options *ret_options) {

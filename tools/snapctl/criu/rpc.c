@@ -262,10 +262,9 @@ int rpc_serve(struct rpc_session *session, const struct hooks *hooks) {
 void rpc_close(struct rpc_session *session) {
     rpc_drop_descriptors(session);
     close_pointed(&session->socket);
-    while (session->pid && waitpid(session->pid, NULL, 0) < 0 && errno == EINTR)
-        continue;
-    if (session->log >= 0)
-        criu_log_show(session->log);
+    if (session->pid)
+        (void)TEMP_FAILURE_RETRY(waitpid(session->pid, NULL, 0));
+    criu_log_show(session->log);
     close_pointed(&session->log);
     free(session->fds);
     json_decref(session->inherited);

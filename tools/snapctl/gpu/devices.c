@@ -95,12 +95,10 @@ json_t *gpus_json(const struct gpus *gpus) {
 
 static bool gpu_from_json(json_t *json, struct gpu *ret_gpu) {
     const char *uuid, *name, *bus;
-    int capability;
-    json_int_t bytes;
+    *ret_gpu = (struct gpu){0};
     if (json_unpack(json, "{sssssssisI}", "uuid", &uuid, "name", &name, "bus", &bus, "capability",
-                    &capability, "bytes", &bytes) < 0)
+                    &ret_gpu->capability, "bytes", &ret_gpu->bytes) < 0)
         return false;
-    *ret_gpu = (struct gpu){.capability = (unsigned)capability, .bytes = (uint64_t)bytes};
     (void)snprintf(ret_gpu->name, sizeof ret_gpu->name, "%s", name);
     (void)snprintf(ret_gpu->bus, sizeof ret_gpu->bus, "%s", bus);
     return uuid_parse(uuid, &ret_gpu->uuid) && strcmp(uuid_text(ret_gpu->uuid).text, uuid) == 0;

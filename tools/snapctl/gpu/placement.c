@@ -104,11 +104,11 @@ static int read_allowed(const struct gpus *here, const char *device, struct choi
 static int read_share(struct pairing *pairing, size_t member, json_t *json,
                       struct placement *placement) {
     const char *uuid;
-    json_int_t device, needed_bytes;
+    struct share share = {.member = member};
     if (placement->share_count == SHARES_MAX)
         return fail(OUTCOME_REFUSED, "its processes use GPUs over %d times in all", SHARES_MAX);
-    if (json_unpack(json, "{sssIsI}", "gpu", &uuid, "device", &device, "needed_bytes",
-                    &needed_bytes) < 0)
+    if (json_unpack(json, "{sssIsI}", "gpu", &uuid, "device", &share.known_as, "needed_bytes",
+                    &share.needed_bytes) < 0)
         return fail(OUTCOME_DAMAGED, "the snapshot's list of GPU processes is malformed");
     const struct gpu *gpu = gpu_named(&pairing->known, uuid);
     if (!gpu)
@@ -116,9 +116,8 @@ static int read_share(struct pairing *pairing, size_t member, json_t *json,
     size_t source = pairing->share_sources[placement->share_count] =
         (size_t)(gpu - pairing->known.items);
     pairing->sources[source].used = true;
-    pairing->sources[source].needed_bytes += (uint64_t)needed_bytes;
-    placement->shares[placement->share_count++] = (struct share){
-        .member = member, .known_as = (uint64_t)device, .needed_bytes = (uint64_t)needed_bytes};
+    pairing->sources[source].needed_bytes += share.needed_bytes;
+    placement->shares[placement->share_count++] = share;
     return 0;
 }
 

@@ -60,7 +60,7 @@ static int check(struct dump *dump) {
     TRY(criu_probe(version));
     TRY(members_check(&dump->members, root.pid));
     COPY_TEXT(dump->dumped->store, request->store);
-    TRY(files_check_includes(root.pid, options->includes, options->include_count));
+    TRY(files_check_includes(root.pid, options));
     TRY(tree_read(root.pid, &dump->tree));
     return preflight_check(&dump->tree, &dump->members.job, false);
 }

@@ -11,7 +11,7 @@ struct dump_options {
     struct request request; /* only its store, tag, engine and `saving` count; each may be empty */
     bool leave_running;
     uint64_t timeout_ms;
-    const char *const *includes; /* absolute */
+    char (*includes)[PATH_MAX]; /* absolute */
     size_t include_count;
 };
 

@@ -209,11 +209,10 @@ static void add_file_ref(struct files *files, json_t *names, const struct file_r
     file->travels |= ref->deleted; /* CRIU is told that it is external, whatever its size */
 }
 
-int files_check_includes(pid_t root, const char *const *includes, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (access(process_path(root, "root%s", includes[i]).text, F_OK) < 0)
-            return fail(OUTCOME_USAGE, "--include: %s: %s", includes[i], strerror(errno));
-    }
+int files_check_includes(pid_t root, const struct dump_options *options) {
+    for (size_t i = 0; i < options->include_count; i++)
+        if (access(process_path(root, "root%s", options->includes[i]).text, F_OK) < 0)
+            return fail(OUTCOME_USAGE, "--include: %s: %s", options->includes[i], strerror(errno));
     return 0;
 }
 

@@ -16,7 +16,7 @@ struct files {
 void files_free(struct files *files);
 
 /* Refuses an include that is not there. */
-int files_check_includes(pid_t root, const char *const *includes, size_t count);
+int files_check_includes(pid_t root, const struct dump_options *options);
 
 /* Hashes the mapped files while the tree still runs, unless the store's last dump did. */
 void files_prepare(const struct tree *tree, struct store *store);
