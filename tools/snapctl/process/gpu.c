@@ -297,7 +297,8 @@ static int send_memory(struct job *job, struct member *member, struct gpu_memory
 static int take_restore_step(void *context, enum step step, uint64_t timeout_ms) {
     struct loader *loader = context;
     struct job *job = &loader->job;
-    (void)timeout_ms;       /* loading may take longer, so each step has the whole timeout */
+    (void)timeout_ms; /* loading may take longer, so each step has the whole timeout */
+
     if (step == STEP_ADOPT) /* it was sent before CRIU began */
         return job_await(job, step);
     if (step == STEP_MEMORY) {
