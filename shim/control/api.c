@@ -51,6 +51,8 @@ static int run(enum operation operation, const char *tag, char *ret_id) {
     if (!call)
         return fail_memory();
     call->task.request.operation = operation;
+    if (operation == OPERATION_RESUME) /* with no job, its exporters take it for the program */
+        call->task.request.job = realtime_ns();
     COPY_TEXT(call->task.request.tag, tag);
     pthread_t thread;
     TRY(thread_start(&thread, run_task, call));

@@ -155,20 +155,13 @@ static void fall_asleep(enum evict_request evict_request) {
     task_tidy(&task);
 }
 
-/* Its turn for memory may be long in coming. */
-static int take_step_to_wake(void *task, enum step step, uint64_t timeout_ms) {
-    return task_take_step(task, step, step == STEP_LOAD ? UINT64_MAX : timeout_ms);
-}
-
 static int resume(const struct waker *waker) {
     struct task task = {
         .request.operation = OPERATION_RESUME,
         .cause = CAUSE_USE,
         .wanted_ns = waker->since_ns,
     };
-    uint64_t deadline_ns = monotonic_ns() + TASK_TIMEOUT_MS * NS_PER_MS;
-    int result = steps_run(&(struct stepper){take_step_to_wake, &task, &deadline_ns, false},
-                           OPERATION_RESUME);
+    int result = task_run(&task);
     if (result == 0 && !task.report.already) {
         idle_thread.wake_cost_ns = monotonic_ns() - task.begun_ns - task.eviction_wait_ns;
         say(LEVEL_INFO, "woken by %s, which waited %.2f s, %.2f of them for room", waker->name,

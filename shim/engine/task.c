@@ -268,18 +268,22 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     return result;
 }
 
-int task_take_step(void *context, enum step step, uint64_t timeout_ms) {
+static int take_own_step(void *context, enum step step, uint64_t timeout_ms) {
     struct task *task = context;
     /* Only another process can make sure of the memory without which that fails for good. */
     if (step == STEP_LOAD && process.driver_state == CU_PROCESS_STATE_CHECKPOINTED)
         return fail(OUTCOME_RETRY, "it is in the driver's checkpoint; resume it with snapctl");
+    if (step != STEP_STOP) /* a long save must leave time to undo a teardown that fails */
+        timeout_ms = TASK_TIMEOUT_MS;
+    if (step == STEP_LOAD && task->cause == CAUSE_USE) /* its turn for memory may be slow to come */
+        timeout_ms = UINT64_MAX;
     TRY(task_step(task, step, timeout_ms));
     return task->report.already ? STEPS_DONE : 0;
 }
 
 int task_run(struct task *task) {
     uint64_t deadline_ns = monotonic_ns() + TASK_TIMEOUT_MS * NS_PER_MS;
-    return steps_run(&(struct stepper){task_take_step, task, &deadline_ns, false},
+    return steps_run(&(struct stepper){take_own_step, task, &deadline_ns, false},
                      task->request.operation);
 }
 

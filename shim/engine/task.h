@@ -63,8 +63,7 @@ bool task_is_over(const struct task *task);
 
 int task_step(struct task *task, enum step step, uint64_t timeout_ms);
 
-/* For the process's own threads: one step, and all of them. */
-step_taker task_take_step;
+/* All of its steps, for the process's own threads. */
 int task_run(struct task *task);
 
 /* What STOP and RELEASE do. */
