@@ -31,7 +31,7 @@ static int report_gpus(struct report *report, uint64_t devices) {
     return 0;
 }
 
-static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
+static int prepare_to_save(struct task *task) {
     const struct request *request = &task->request;
     struct preflight preflight;
     TRY(preflight_run(&preflight));
@@ -40,7 +40,7 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
 
     TRY(open_store(task, STORE_WRITE));
     if (!request->saving.has_peers) /* the collector may be waiting for one of them */
-        store_give_way(task->store, request->operation != OPERATION_SNAPSHOT, deadline_ns);
+        store_give_way(task->store, request->operation != OPERATION_SNAPSHOT, task->deadline_ns);
     bool replaces = request->operation == OPERATION_SUSPEND &&
                     strcmp(process.last_suspend.store, task->store_path) == 0;
     task->report.takes_precopy = request->operation != OPERATION_SNAPSHOT;
@@ -53,7 +53,7 @@ static int prepare_to_save(struct task *task, uint64_t deadline_ns) {
         .reread = request->verify,
         .replaces = replaces ? process.last_suspend.id : NULL,
         .follows = process.latest,
-        .deadline_ns = deadline_ns,
+        .deadline_ns = task->deadline_ns,
     };
     int result = store_writer_new(task->store, &writing, &task->writer);
     task->is_put_off = task->may_be_put_off && result == -OUTCOME_RETRY;
@@ -107,11 +107,11 @@ static int check_idle_request(struct task *task) {
     return 0;
 }
 
-int task_begin(struct task *task, uint64_t deadline_ns) {
+int task_begin(struct task *task) {
     enum operation operation = task->request.operation;
     task->folder = -1;
     task->report.can_wake_on_use = true;
-    TRY(process_take_turn(operation, deadline_ns, &task->progress.cancelled));
+    TRY(process_take_turn(operation, task->deadline_ns, &task->progress.cancelled));
     task->begun = true;
     task->begun_ns = monotonic_ns();
     task->launches = gate_launches();
@@ -139,7 +139,7 @@ int task_begin(struct task *task, uint64_t deadline_ns) {
     } else if (task_is_dump(task) && process.locked) {
         return fail(OUTCOME_REFUSED, "cuda-checkpoint has locked the process; unlock it first");
     } else {
-        TRY(prepare_to_save(task, deadline_ns));
+        TRY(prepare_to_save(task));
         if (operation == OPERATION_SNAPSHOT)
             TRY(regions_find_held(task));
     }

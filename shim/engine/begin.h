@@ -4,7 +4,7 @@
 #include "shim/engine/task.h"
 
 /* Takes the task's turn, and does all that can be done while the program runs. */
-int task_begin(struct task *task, uint64_t deadline_ns);
+int task_begin(struct task *task);
 
 /* Tells the client which engine holds the suspended process, and what memory its resume needs. */
 void report_suspension(struct report *report);

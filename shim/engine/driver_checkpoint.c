@@ -1,8 +1,8 @@
 #include "shim/engine/driver_checkpoint.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
+#include "common/base/host_limits.h"
 #include "common/base/util.h"
 #include "shim/engine/process_state.h"
 
@@ -16,9 +16,8 @@ bool checkpoint_is_possible(void) {
 }
 
 static uint64_t resident_bytes(void) {
-    char text[128] = "", *rest;
-    AUTO_CLOSE int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-    (void)!read(fd, text, sizeof text - 1);
+    char text[128], *rest;
+    host_read("/proc/self", "statm", text, sizeof text);
     (void)strtoull(text, &rest, 10);
     return strtoull(rest, NULL, 10) * PAGE_BYTES;
 }

@@ -56,7 +56,7 @@ int dump_attach(struct task *task) {
 }
 
 static bool is_worth_waiting_out(int result) {
-    return (result == -OUTCOME_RETRY || result == -OUTCOME_FAILED) && !process_is_exiting();
+    return (result == -OUTCOME_RETRY || result == -OUTCOME_FAILED) && !process_summary().is_exiting;
 }
 
 /* Its only copy is in there, so it waits out a shortage or a disk's failure. snapctl, if it lives,
@@ -100,7 +100,7 @@ static int compare_regions(const void *a, const void *b) {
 int dump_copy_replay(struct task *task) {
     TRY(checkpoint_restore(&task->request.moves));
     task_end_phase(task, "driver");
-    TRY(replay_without_store(task, process.engine));
+    TRY(replay_without_store(task));
     drop_kept_globals();
     TRY(objects_by_address(RECORD_BIT(REGION), &task->regions, &task->region_count));
     qsort(task->regions, task->region_count, sizeof *task->regions, compare_regions);

@@ -29,7 +29,7 @@ static void *run_engine_thread(void *argument) {
     for (;;) {
         wait_for(&engine_thread.asked);
         engine_thread.result = engine_thread.work(engine_thread.context);
-        (void)snprintf(engine_thread.text, sizeof engine_thread.text, "%s", failure_text());
+        COPY_TEXT(engine_thread.text, failure_text());
         (void)sem_post(&engine_thread.answered);
     }
     return NULL;
@@ -47,10 +47,6 @@ int engine_thread_run(int (*work)(void *context), void *context) {
     (void)sem_post(&engine_thread.asked);
     wait_for(&engine_thread.answered);
     return engine_thread.result < 0 ? fail(-engine_thread.result, "%s", engine_thread.text) : 0;
-}
-
-void engine_thread_trim_heap(void) {
-    (void)malloc_trim(0);
 }
 
 /* The linker sends this library's own calls to free() here. malloc_trim() does not reach the top of

@@ -6,6 +6,3 @@
  * a context's worth of host memory in each cycle, and this way reuses the same pages. One caller at
  * a time. */
 int engine_thread_run(int (*work)(void *context), void *context);
-
-/* Gives free pages back to the system. */
-void engine_thread_trim_heap(void);

@@ -85,7 +85,7 @@ int engine_plan(struct task *task, const struct reasons *reasons) {
 }
 
 static int tear_down(void) {
-    int result = tear_down_state(process.engine);
+    int result = tear_down_state();
     if (process.engine == ENGINE_REPLAY)
         aliases_guard();
     process.is_half_rebuilt &= result < 0;
@@ -110,7 +110,7 @@ static int take_back(struct task *task, struct snapshot *snapshot) {
     /* A replay passes over each object that exists, though it may not have been finished. */
     if (process.is_half_rebuilt)
         TRY(tear_down());
-    int result = replay_state(task, snapshot, process.engine);
+    int result = replay_state(task, snapshot);
     process.is_half_rebuilt = result < 0;
     return result;
 }

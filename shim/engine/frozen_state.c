@@ -114,7 +114,7 @@ static int save_log(struct store_writer *writer, const struct log *log, struct b
 
 int frozen_state_write(struct frozen_state *frozen_state, struct task *task) {
     struct snapshot_info *info = &task->report.info;
-    TRY(staging_copy_write(&frozen_state->staging_copy, task));
+    TRY(staging_copy_write(task));
     task_end_phase(task, "transfer");
     TRY(regions_declare_held(task));
     TRY(regions_name(task->writer, &task->saved, &frozen_state->log));
@@ -135,7 +135,7 @@ void frozen_state_hand_back(const struct frozen_state *frozen_state, bool partia
 }
 
 void frozen_state_free(struct frozen_state *frozen_state) {
-    staging_copy_free(&frozen_state->staging_copy);
+    staging_copy_free();
     globals_free(&frozen_state->globals);
     for (size_t i = 0; i < frozen_state->log.count; i++)
         image_release(frozen_state->images[i]);

@@ -3,12 +3,10 @@
 
 #include "shim/engine/driver_memory.h"
 #include "shim/engine/globals.h"
-#include "shim/engine/staging_copy.h"
 #include "shim/engine/task.h"
 
 /* Start from {0}. */
 struct frozen_state {
-    struct staging_copy staging_copy;
     struct globals globals;
     struct log log;
     struct image **images; /* of each record, or NULL */

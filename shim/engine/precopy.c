@@ -12,7 +12,6 @@
 #define LEFT_CHUNKS_MAX (64 * MIB / CHUNK_SIZE) /* not worth a round */
 
 struct round {
-    struct staging_copy staging_copy;
     size_t most;       /* chunks to take */
     size_t worthwhile; /* if more than this many are lacking, the last round gained too little */
     size_t lacking;
@@ -24,16 +23,11 @@ static bool is_busy(const struct task *task) {
     return gate_launches() != task->launches;
 }
 
-static int staging_copy_part(struct workspace *workspace, struct chunk_list *chunks,
-                             void *staging_copy) {
-    return staging_copy_fill(staging_copy, workspace, chunks);
-}
-
 static int take_round(struct task *task, struct round *round) {
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0};
     TRY(workspaces_open());
     TRY(regions_list_chunks(&chunks));
-    TRY(workspaces_hash(&chunks));
+    TRY(workspaces_hash(&chunks, &(struct watch){0}));
     AUTO_FREE bool *lacks = calloc(chunks.count + 1, sizeof *lacks);
     if (!lacks)
         return fail_memory();
@@ -44,14 +38,13 @@ static int take_round(struct task *task, struct round *round) {
     if (chunks.count <= LEFT_CHUNKS_MAX || chunks.count > round->worthwhile || may_crowd_store)
         return 0;
     chunks.count = MIN(chunks.count, round->most);
-    return workspaces_each(&chunks, staging_copy_part, &round->staging_copy);
+    return workspaces_each(&chunks, staging_copy_fill, NULL);
 }
 
 /* Returns how many chunks it stored. */
-static int write_round(struct task *task, struct staging_copy *staging_copy) {
+static int write_round(struct task *task) {
     int count = 0;
-    for (struct chunk_list *part = staging_copy->parts; part < staging_copy->parts + DEVICES_MAX;
-         part++) {
+    for (struct chunk_list *part = staging_copy; part < staging_copy + DEVICES_MAX; part++) {
         if (!part->count)
             continue;
         AUTO_FREE bool *lacks = calloc(part->count, sizeof *lacks);
@@ -60,7 +53,7 @@ static int write_round(struct task *task, struct staging_copy *staging_copy) {
         chunk_list_select(part, lacks, part);
         count += (int)part->count;
     }
-    TRY(staging_copy_write(staging_copy, task));
+    TRY(staging_copy_write(task));
     return count;
 }
 
@@ -74,8 +67,8 @@ int precopy(struct task *task) {
         bool is_taken =
             task_stop(task, monotonic_ns() + STOP_NS) == 0 && take_round(task, &round) == 0;
         task_release(task);
-        written = is_taken ? write_round(task, &round.staging_copy) : 0;
-        KEEPING_FAILURE(staging_copy_free(&round.staging_copy));
+        written = is_taken ? write_round(task) : 0;
+        KEEPING_FAILURE(staging_copy_free());
         task_end_phase(task, "ahead");
         TRY(written);
         round.most = MIN(round.most, (size_t)written) * GROWTH;

@@ -8,7 +8,7 @@
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/vmm.h"
 
-struct pack_refs {
+struct survey {
     struct preflight *preflight;
     pthread_mutex_t lock; /* for the reasons, while images are read */
     struct image **images;
@@ -16,10 +16,10 @@ struct pack_refs {
     atomic_size_t next_image;
 };
 
-static void count_device(struct pack_refs *pack_refs, uint64_t device) {
-    pack_refs->preflight->devices |= 1ULL << device % DEVICES_MAX;
+static void count_device(struct survey *survey, uint64_t device) {
+    survey->preflight->devices |= 1ULL << device % DEVICES_MAX;
     if (device >= DEVICES_MAX)
-        reasons_add(&pack_refs->preflight->reasons, BLOCKS_ALL, "the use of over %d GPUs",
+        reasons_add(&survey->preflight->reasons, BLOCKS_ALL, "the use of over %d GPUs",
                     DEVICES_MAX);
 }
 
@@ -30,38 +30,38 @@ static enum blocked blocked_by_problem(enum record_type type) {
 }
 
 static void count_object(struct object *object, void *argument) {
-    struct pack_refs *pack_refs = argument;
-    struct preflight *preflight = pack_refs->preflight;
+    struct survey *survey = argument;
+    struct preflight *preflight = survey->preflight;
     const struct record *record = &object->record;
     preflight->objects[record->type] += !object->left_alone;
     if (record->type == RECORD_REGION)
-        count_device(pack_refs, record->memory.device);
+        count_device(survey, record->memory.device);
     if (object_is_saved_as(object, CONTENT_TYPES))
         preflight->device_bytes += __atomic_load_n(&record->memory.size, __ATOMIC_RELAXED);
     if (record->type == RECORD_PINNED || record->type == RECORD_REGISTERED)
         preflight->pinned_bytes += record->memory.size;
     if (record->type == RECORD_CONTEXT && context_is_held(object))
-        count_device(pack_refs, record->context.device);
+        count_device(survey, record->context.device);
     if (object->problem)
         reasons_add(&preflight->reasons, blocked_by_problem(record->type), "%s", object->problem);
 
     /* A library that nothing has been looked up in has never run, so it has no state. */
     if (!object->used || !object->image)
         return;
-    pack_refs->unparsed_count += !image_is_parsed(object->image);
-    if (array_reserve(&pack_refs->images, &pack_refs->image_capacity, pack_refs->image_count + 1,
-                      sizeof *pack_refs->images) == 0)
-        pack_refs->images[pack_refs->image_count++] = image_retain(object->image);
+    survey->unparsed_count += !image_is_parsed(object->image);
+    if (array_reserve(&survey->images, &survey->image_capacity, survey->image_count + 1,
+                      sizeof *survey->images) == 0)
+        survey->images[survey->image_count++] = image_retain(object->image);
     else
         reasons_add(&preflight->reasons, BLOCKS_ALL, "%s", failure_text());
 }
 
-static void judge_image(struct pack_refs *pack_refs, struct image *image) {
+static void judge_image(struct survey *survey, struct image *image) {
     const struct image_symbols *symbols = NULL;
-    int result = image_symbols(image, pack_refs->preflight->capability, &symbols);
+    int result = image_symbols(image, survey->preflight->capability, &symbols);
 
-    LOCK_SCOPE(&pack_refs->lock);
-    struct reasons *reasons = &pack_refs->preflight->reasons;
+    LOCK_SCOPE(&survey->lock);
+    struct reasons *reasons = &survey->preflight->reasons;
     if (result < 0) {
         reasons_add(reasons, BLOCKS_SAVING, "a module whose globals cannot be found (%s)",
                     failure_text());
@@ -74,7 +74,7 @@ static void judge_image(struct pack_refs *pack_refs, struct image *image) {
     if (symbols->uses_heap)
         reasons_add(reasons, BLOCKS_SAVING,
                     "device malloc or device-side launches (in the module of %.200s)", kernel);
-    pack_refs->preflight->uses_nccl |= symbols->is_nccl;
+    survey->preflight->uses_nccl |= symbols->is_nccl;
     if (symbols->is_nccl)
         reasons_add(reasons, BLOCKS_DRIVER,
                     "NCCL, whose kernels fail after the driver's checkpoint");
@@ -86,10 +86,10 @@ static void judge_image(struct pack_refs *pack_refs, struct image *image) {
 
 static int judge_images(void *argument, unsigned worker) {
     (void)worker;
-    struct pack_refs *pack_refs = argument;
-    for (size_t i; (i = pack_refs->next_image++) < pack_refs->image_count;) {
-        judge_image(pack_refs, pack_refs->images[i]);
-        image_release(pack_refs->images[i]);
+    struct survey *survey = argument;
+    for (size_t i; (i = survey->next_image++) < survey->image_count;) {
+        judge_image(survey, survey->images[i]);
+        image_release(survey->images[i]);
     }
     return 0;
 }
@@ -121,22 +121,22 @@ static int judge_devices(struct preflight *preflight) {
 
 int preflight_run(struct preflight *ret_preflight) {
     *ret_preflight = (struct preflight){0};
-    struct pack_refs pack_refs = {.preflight = ret_preflight, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct survey survey = {.preflight = ret_preflight, .lock = PTHREAD_MUTEX_INITIALIZER};
     blockers_describe(&ret_preflight->reasons);
     dma_devices_describe(ret_preflight);
     ipc_describe(&ret_preflight->reasons);
     if (!driver.cuCtxRecordEvent || !driver.cuFuncGetParamInfo || !driver.cuKernelGetParamInfo)
         reasons_add(&ret_preflight->reasons, BLOCKS_ALL, "a driver older than CUDA 12.5");
-    objects_visit(count_object, &pack_refs);
+    objects_visit(count_object, &survey);
 
     const size_t images_per_worker = 4;
-    unsigned workers = (unsigned)MIN(pack_refs.unparsed_count / images_per_worker + 1, 8);
+    unsigned workers = (unsigned)MIN(survey.unparsed_count / images_per_worker + 1, 8);
     int result = judge_devices(ret_preflight);
     if (result == 0)
-        result = run_parallel(workers, judge_images, &pack_refs);
-    for (size_t i = pack_refs.next_image; i < pack_refs.image_count; i++)
-        image_release(pack_refs.images[i]);
-    free(pack_refs.images);
+        result = run_parallel(workers, judge_images, &survey);
+    for (size_t i = survey.next_image; i < survey.image_count; i++)
+        image_release(survey.images[i]);
+    free(survey.images);
     multi_host_describe(ret_preflight);
     return result;
 }

@@ -116,16 +116,11 @@ void process_lose(void) {
     process.lost = true;
 }
 
-bool process_is_exiting(void) {
-    LOCK_SCOPE(&process.lock);
-    return exiting;
-}
-
 struct process_summary process_summary(void) {
     LOCK_SCOPE(&process.lock);
-    return (struct process_summary){busy || exiting, process.suspended,
-                                    process.suspended && process.closes_driver, process.lost,
-                                    process.arrivals};
+    return (struct process_summary){busy || exiting,   exiting,
+                                    process.suspended, process.suspended && process.closes_driver,
+                                    process.lost,      process.arrivals};
 }
 
 static const char *state_name(void) {

@@ -42,7 +42,7 @@ extern struct process {
 
     /* The rest belongs to the task that has the turn. */
     struct snapshot *suspended_in; /* NULL while it runs, and while it is detached */
-    enum engine engine;            /* of the last suspend */
+    enum engine engine;            /* of the last suspend; replay before the first */
     bool closes_driver; /* that suspend took the driver's checkpoint, whatever its engine */
     CUprocessState driver_state; /* it stays LOCKED only if the driver has failed */
     bool is_half_rebuilt;        /* a resume has failed, and so has undoing it */
@@ -74,11 +74,9 @@ bool process_is_tidy(void);
 /* From now on the program's CUDA calls fail. */
 void process_lose(void);
 
-/* The next three are safe at any time. */
-bool process_is_exiting(void);
-
+/* The next two are safe at any time. */
 struct process_summary {
-    bool is_busy, is_suspended, is_checkpointed, is_lost;
+    bool is_busy, is_exiting, is_suspended, is_checkpointed, is_lost;
     uint64_t arrivals;
 };
 struct process_summary process_summary(void);

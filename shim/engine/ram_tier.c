@@ -39,23 +39,29 @@ void ram_tier_keep(const struct chunk_list *chunks, uint64_t limit, struct progr
             tier_free(&tiers[device]);
 }
 
-int ram_tier_load(struct snapshot *snapshot, const struct chunk_list *chunks,
-                  struct progress *progress) {
-    return workspaces_load(snapshot, tiers, chunks, progress);
-}
-
-struct mending {
+struct loading {
     struct snapshot *snapshot;
     struct progress *progress;
 };
 
+static int load_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    const struct loading *loading = context;
+    return chunks_load(workspace, loading->snapshot, &tiers[workspace->device], chunks,
+                       loading->progress);
+}
+
+int ram_tier_load(struct snapshot *snapshot, const struct chunk_list *chunks,
+                  struct progress *progress) {
+    return workspaces_each(chunks, load_part, &(struct loading){snapshot, progress});
+}
+
 static int mend_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    const struct mending *mending = context;
+    const struct loading *loading = context;
     struct tier *tier = &tiers[workspace->device];
     if (!tier->count)
-        return chunks_verify(workspace, mending->snapshot, chunks);
+        return chunks_verify(workspace, loading->snapshot, chunks);
     size_t count = 0;
-    int result = chunks_mend(workspace, mending->snapshot, chunks, mending->progress, &count);
+    int result = chunks_mend(workspace, loading->snapshot, chunks, loading->progress, &count);
     if (count)
         tier_free(tier);
     if (count && result == 0)
@@ -66,5 +72,5 @@ static int mend_part(struct workspace *workspace, struct chunk_list *chunks, voi
 
 int ram_tier_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
                     struct progress *progress) {
-    return workspaces_each(chunks, mend_part, &(struct mending){snapshot, progress});
+    return workspaces_each(chunks, mend_part, &(struct loading){snapshot, progress});
 }

@@ -7,7 +7,7 @@
 /* Keeps as much of device memory as the limit and the host allow. A limit of 0 frees it all. */
 void ram_tier_keep(const struct chunk_list *chunks, uint64_t limit, struct progress *progress);
 
-/* As workspaces_load() and workspaces_verify(), but from the tier where it can. */
+/* Loads from the tier where it can, and then mends from the store what arrived damaged. */
 int ram_tier_load(struct snapshot *snapshot, const struct chunk_list *chunks,
                   struct progress *progress);
 int ram_tier_verify(struct snapshot *snapshot, const struct chunk_list *chunks,

@@ -113,17 +113,16 @@ static int fail_as_changed(uint64_t address) {
                 address);
 }
 
-struct saving {
-    struct task *task;
-    struct staging_copy *staging_copy;
-};
+static bool stages(const struct task *task) {
+    return task->request.operation == OPERATION_SNAPSHOT && staging_copy_is_allowed(task);
+}
 
 static int save_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    const struct saving *saving = context;
+    struct task *task = context;
     size_t staged = 0;
-    if (saving->staging_copy) {
-        TRY(staging_copy_fill(saving->staging_copy, workspace, chunks));
-        const struct chunk_list *copies = &saving->staging_copy->parts[workspace->device];
+    if (stages(task)) {
+        TRY(staging_copy_fill(workspace, chunks, NULL));
+        const struct chunk_list *copies = &staging_copy[workspace->device];
         for (; staged < copies->count; staged++)
             if (!hash_equal(copies->hashes[staged], chunks->hashes[staged]))
                 return fail_as_changed(chunks->addresses[staged]);
@@ -131,7 +130,7 @@ static int save_part(struct workspace *workspace, struct chunk_list *chunks, voi
     struct chunk_list rest = {chunks->addresses + staged, chunks->hashes + staged,
                               chunks->count - staged};
     CLEANUP(chunk_list_free) struct chunk_list changed = {0};
-    TRY(pipeline_save(workspace, &rest, saving->task->writer, &saving->task->progress));
+    TRY(pipeline_save(workspace, &rest, task->writer, &task->progress));
     TRY(chunks_compare(workspace, &rest, &changed));
     return changed.count ? fail_as_changed(changed.addresses[0]) : 0;
 }
@@ -185,12 +184,12 @@ static int list_missing(struct task *task, struct chunk_list *ret_missing) {
     return list_chosen(chunks, chosen, ret_missing);
 }
 
-int regions_save(struct task *task, struct staging_copy *staging_copy) {
+int regions_save(struct task *task) {
     CLEANUP(chunk_list_free) struct chunk_list missing = {0};
     TRY(list_missing(task, &missing));
     task_end_phase(task, "plan");
 
-    TRY(workspaces_each(&missing, save_part, &(struct saving){task, staging_copy}));
-    task_end_phase(task, staging_copy ? "stash" : "transfer");
+    TRY(workspaces_each(&missing, save_part, task));
+    task_end_phase(task, stages(task) ? "stash" : "transfer");
     return 0;
 }

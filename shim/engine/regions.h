@@ -7,9 +7,8 @@
  * chunks, without their hashes. */
 int regions_list_chunks(struct chunk_list *ret_chunks);
 
-/* Writes the chunks that the store lacks, but for those that fit a staging copy, if one is given.
- */
-int regions_save(struct task *task, struct staging_copy *staging_copy);
+/* Writes the chunks that the store lacks, but for those that fit a snapshot's staging copy. */
+int regions_save(struct task *task);
 
 /* Looking every chunk up in the store takes as long as hashing it. So a snapshot looks the previous
  * ones up before its stall, and declares those that have not changed after it. */

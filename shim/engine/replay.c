@@ -43,7 +43,7 @@ static int tear_down_contexts(void) {
 }
 
 /* Goes on after a failure, to free as much as it can. */
-int tear_down_state(enum engine engine) {
+int tear_down_state(void) {
     workspaces_close();
     int result = imports_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
@@ -51,9 +51,9 @@ int tear_down_state(enum engine engine) {
     FOR_EACH_OBJECT(object)
         if (object_is_saved_as(object, RECORD_BIT(REGION)) && !object->torn_down)
             result = region_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
-    if (engine == ENGINE_MEMORY)
+    if (process.engine == ENGINE_MEMORY)
         managed_evict();
-    return engine == ENGINE_REPLAY && tear_down_contexts() < 0 ? -OUTCOME_FAILED : result;
+    return process.engine == ENGINE_REPLAY && tear_down_contexts() < 0 ? -OUTCOME_FAILED : result;
 }
 
 static int replay_types(unsigned types, struct snapshot *snapshot) {
@@ -101,7 +101,7 @@ static int check_room(CUdevice device, bool with_headroom) {
 static bool await_room(struct task *task, enum eviction_result wanted) {
     uint64_t start_ns = monotonic_ns();
     enum eviction_result prospect = EVICTION_NONE;
-    while (!task->progress.cancelled && !process_is_exiting() &&
+    while (!task->progress.cancelled && !process_summary().is_exiting &&
            monotonic_ns() < task->deadline_ns && (prospect = evict_for_memory()) != EVICTION_NONE &&
            prospect < wanted)
         continue;
@@ -133,7 +133,6 @@ bool replay_await_departure(struct task *task) {
 struct replay {
     struct task *task;
     struct snapshot *snapshot;
-    enum engine engine;
     struct chunk_list chunks;
 };
 
@@ -164,7 +163,7 @@ static int load_regions(struct replay *replay) {
 }
 
 static int replay_objects(struct replay *replay) {
-    if (replay->engine != ENGINE_REPLAY)
+    if (process.engine != ENGINE_REPLAY)
         return 0;
     TRY(replay_types(PLAIN_OBJECTS, replay->snapshot));
     TRY(enter_first());
@@ -180,7 +179,7 @@ static int replay_graphs(void) {
 
 static int replay_globals(struct replay *replay) {
     CLEANUP(globals_free) struct globals globals = {0};
-    if (replay->engine == ENGINE_REPLAY) {
+    if (process.engine == ENGINE_REPLAY) {
         TRY(globals_list(&globals));
         TRY(globals_read(&globals));
         TRY(globals_load(replay->snapshot, &globals));
@@ -190,7 +189,7 @@ static int replay_globals(struct replay *replay) {
 }
 
 static int replay_foundations(struct replay *replay) {
-    if (replay->engine == ENGINE_REPLAY)
+    if (process.engine == ENGINE_REPLAY)
         TRY(aliases_check());
     TRY(replay_types(FOUNDATIONS, replay->snapshot));
     TRY(workspaces_open());
@@ -226,16 +225,16 @@ static int rebuild(struct replay *replay) {
     return replay_finish(replay->task);
 }
 
-int replay_without_store(struct task *task, enum engine engine) {
-    struct replay replay = {.task = task, .engine = engine};
+int replay_without_store(struct task *task) {
+    struct replay replay = {.task = task};
     TRY(replay_foundations(&replay));
     TRY(replay_objects(&replay));
     return replay_globals(&replay);
 }
 
-int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine) {
+int replay_state(struct task *task, struct snapshot *snapshot) {
     uint64_t region_bytes = torn_down_bytes(-1);
-    struct replay replay = {.task = task, .snapshot = snapshot, .engine = engine};
+    struct replay replay = {.task = task, .snapshot = snapshot};
     int result = rebuild(&replay);
     chunk_list_free(&replay.chunks);
     task_end_phase(task, "verify");

@@ -1,18 +1,19 @@
-/* Gives the GPU up, and takes it back by replaying the log. */
+/* Gives the GPU up, and takes it back by replaying the log, as far as the process's engine needs.
+ */
 #pragma once
 
 #include "shim/engine/task.h"
 
-int tear_down_state(enum engine engine);
+int tear_down_state(void);
 
 /* Makes all that is torn down again. If it fails, call tear_down_state(). */
-int replay_state(struct task *task, struct snapshot *snapshot, enum engine engine);
+int replay_state(struct task *task, struct snapshot *snapshot);
 
 /* After that has run short of memory and been torn down: whether a member of its pool has left. */
 bool replay_await_departure(struct task *task);
 
 /* As replay_state() but for the regions, and from what dump_detach() has kept. */
-int replay_without_store(struct task *task, enum engine engine);
+int replay_without_store(struct task *task);
 
 /* What follows that, once memory is loaded and mapped: what it shares with other processes, and
  * graphs. */

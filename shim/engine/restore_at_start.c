@@ -31,7 +31,7 @@ static int rebuild(struct snapshot *snapshot) {
     struct task task = {.phase_start_ns = monotonic_ns()};
     TRY(adopt_log(snapshot));
     aliases_guard();
-    TRY(replay_state(&task, snapshot, ENGINE_REPLAY));
+    TRY(replay_state(&task, snapshot));
     ipc_set_exports(EXPORTS_OPEN, 0);
     TRY(arena_adopt());
     TRY(allocations_adopt());
@@ -59,6 +59,6 @@ int restore_into_new_process(const char *setting) {
 
     int result = rebuild(snapshot);
     if (result < 0)
-        KEEPING_FAILURE((void)tear_down_state(ENGINE_REPLAY));
+        KEEPING_FAILURE((void)tear_down_state());
     return result;
 }

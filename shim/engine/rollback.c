@@ -179,30 +179,36 @@ static int read_chunks(void *argument, unsigned worker) {
     return 0;
 }
 
+static int load_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    struct task *task = context;
+    return chunks_load(workspace, task->snapshot, NULL, chunks, &task->progress);
+}
+
 static int overwrite(struct task *task, const struct chunk_list *chunks,
                      const struct globals *globals, const struct driver_memory *driver_memory) {
     TRY(driver_memory_load(task->snapshot, driver_memory));
-    TRY(workspaces_load(task->snapshot, NULL, chunks, &task->progress));
+    TRY(workspaces_each(chunks, load_part, task));
     TRY(globals_load(task->snapshot, globals));
     return workspaces_verify(task->snapshot, chunks);
 }
 
-int roll_back(struct task *task, bool *ret_spoiled) {
+int roll_back(struct task *task) {
     CLEANUP(log_free) struct log log = {0};
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
     CLEANUP(driver_memory_free) struct driver_memory driver_memory = {0};
     struct preflight preflight;
+    task->report.info = *snapshot_info(task->snapshot);
     TRY(preflight_run(&preflight));
     TRY(preflight_allows_snapshot(&preflight.reasons));
     if (ipc_has_imports() || exports_check(task->request.job) < 0)
         return fail(OUTCOME_REFUSED,
                     "cannot roll back a process while it shares GPU memory or events with another");
-    if (snapshot_info(task->snapshot)->partial)
+    if (task->report.info.partial)
         return fail(OUTCOME_REFUSED,
                     "snapshot %s lacks the memory that the driver kept, so it "
                     "serves only to resume",
-                    snapshot_info(task->snapshot)->id);
+                    task->report.info.id);
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
     TRY(check_vmm(&log));
@@ -221,7 +227,10 @@ int roll_back(struct task *task, bool *ret_spoiled) {
     int result = -OUTCOME_FAILED;
     for (int attempt = 0; attempt < ATTEMPTS && result < 0; attempt++)
         result = overwrite(task, &different, &globals, &driver_memory);
-    *ret_spoiled = result < 0;
     task_end_phase(task, "transfer");
-    return result;
+    if (result == 0)
+        return 0;
+    process_lose();
+    return fail(OUTCOME_FAILED, "%s; device memory is half rolled back, so the process is lost",
+                failure_text());
 }

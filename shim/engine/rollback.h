@@ -4,5 +4,5 @@
 
 #include "shim/engine/task.h"
 
-/* Sets *ret_spoiled if it fails after it has begun to change device memory. */
-int roll_back(struct task *task, bool *ret_spoiled);
+/* The process is lost if it fails after it has begun to change device memory. */
+int roll_back(struct task *task);

@@ -55,14 +55,6 @@ static void watch_free(struct watch *watch) {
     free((void *)watch->ranges);
 }
 
-static int hash_and_watch(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    struct watch *shared = context, own = {shared->ranges, shared->count, 0};
-    TRY(workspace_hash(workspace, chunks->addresses, chunks->count, &own, chunks->hashes));
-    if (own.sighting)
-        __atomic_store_n(&shared->sighting, own.sighting, __ATOMIC_RELAXED);
-    return 0;
-}
-
 /* Hashes device memory, and makes the checks that depend on what it holds. */
 static int inspect_memory(struct task *task, struct reasons *reasons) {
     struct globals *globals = &task->frozen_state->globals;
@@ -75,7 +67,7 @@ static int inspect_memory(struct task *task, struct reasons *reasons) {
     TRY(regions_list_chunks(&task->saved));
     task_end_phase(task, "inspect");
 
-    TRY(workspaces_each(&task->saved, hash_and_watch, &watch));
+    TRY(workspaces_hash(&task->saved, &watch));
     task_end_phase(task, "hash");
 
     TRY(pointer_scan_report(globals, &watch, reasons));
@@ -173,8 +165,7 @@ int save_state(struct task *task) {
         reasons_add(&preflight.reasons, BLOCKS_REPLAY,
                     "memory or events that it opened from another process");
     TRY(describe(task, &preflight));
-    TRY(regions_save(
-        task, is_snapshot && staging_copy_is_allowed(task) ? &frozen_state->staging_copy : NULL));
+    TRY(regions_save(task));
     TRY(driver_memory_save(task->writer, &driver_memory));
     TRY(freeze_objects(frozen_state, task, &driver_memory));
     task_end_phase(task, "capture");

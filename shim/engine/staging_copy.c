@@ -4,16 +4,18 @@
 #include "shim/core/settings.h"
 #include "shim/objects/memory/lease.h"
 
+struct chunk_list staging_copy[DEVICES_MAX];
+
 bool staging_copy_is_allowed(const struct task *task) {
     return settings()->spare_bytes >= GRANULE && !task->request.saving.shares_gpu;
 }
 
-int staging_copy_fill(struct staging_copy *staging_copy, struct workspace *workspace,
-                      const struct chunk_list *chunks) {
+int staging_copy_fill(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    (void)context;
     uint64_t address = 0, wanted = round_up(chunks->count * CHUNK_SIZE, GRANULE);
     uint64_t room = lease_take(workspace->device, MIN(wanted, settings()->spare_bytes), &address);
     size_t count = MIN(chunks->count, room / CHUNK_SIZE);
-    struct chunk_list *part = &staging_copy->parts[workspace->device];
+    struct chunk_list *part = &staging_copy[workspace->device];
     AUTO_FREE struct copy_job *jobs = calloc(count + 1, sizeof *jobs);
     TRY(jobs ? chunk_list_reserve(part, count) : fail_memory());
     for (; part->count < count; part->count++, address += CHUNK_SIZE) {
@@ -24,27 +26,21 @@ int staging_copy_fill(struct staging_copy *staging_copy, struct workspace *works
     return workspace_hash(workspace, part->addresses, count, NULL, part->hashes);
 }
 
-struct writing {
-    struct staging_copy *staging_copy;
-    struct task *task;
-};
-
 static int write_part(void *context, unsigned index) {
-    const struct writing *writing = context;
+    struct task *task = context;
     CUdevice device = workspaces.devices[index];
-    return pipeline_save(&workspaces.on[device], &writing->staging_copy->parts[device],
-                         writing->task->writer, &writing->task->progress);
+    return pipeline_save(&workspaces.on[device], &staging_copy[device], task->writer,
+                         &task->progress);
 }
 
-int staging_copy_write(struct staging_copy *staging_copy, struct task *task) {
-    int result =
-        run_parallel((unsigned)workspaces.count, write_part, &(struct writing){staging_copy, task});
-    KEEPING_FAILURE(staging_copy_free(staging_copy));
+int staging_copy_write(struct task *task) {
+    int result = run_parallel((unsigned)workspaces.count, write_part, task);
+    KEEPING_FAILURE(staging_copy_free());
     return result;
 }
 
-void staging_copy_free(struct staging_copy *staging_copy) {
+void staging_copy_free(void) {
     lease_end();
     for (size_t device = 0; device < DEVICES_MAX; device++)
-        chunk_list_free(&staging_copy->parts[device]);
+        chunk_list_free(&staging_copy[device]);
 }

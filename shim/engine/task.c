@@ -1,5 +1,6 @@
 #include "shim/engine/task.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -188,17 +189,6 @@ static int resume(struct task *task) {
     return result;
 }
 
-static int roll_back_or_lose(struct task *task) {
-    bool spoiled = false;
-    int result = roll_back(task, &spoiled);
-    task->report.info = *snapshot_info(task->snapshot);
-    if (!spoiled)
-        return result;
-    process_lose();
-    return fail(OUTCOME_FAILED, "%s; device memory is half rolled back, so the process is lost",
-                failure_text());
-}
-
 static int take_heavy(void *argument) {
     struct task *task = argument;
     switch (task->step) {
@@ -213,14 +203,14 @@ static int take_heavy(void *argument) {
     case STEP_MEMORY:
         return dump_copy_take_memory(task);
     default:
-        return process.suspended ? resume(task) : roll_back_or_lose(task);
+        return process.suspended ? resume(task) : roll_back(task);
     }
 }
 
 static int take(struct task *task) {
     switch (task->step) {
     case STEP_BEGIN:
-        return task_begin(task, task->deadline_ns);
+        return task_begin(task);
     case STEP_STOP:
         return stop(task);
     case STEP_PUBLISH:
@@ -358,5 +348,5 @@ void task_tidy(struct task *task) {
         forget(task);
     retention_tidy_up(task);
     if (!task->is_copy) /* it would hold up the first request */
-        engine_thread_trim_heap();
+        (void)malloc_trim(0);
 }

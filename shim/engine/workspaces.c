@@ -162,37 +162,23 @@ int workspaces_each(const struct chunk_list *chunks, gpu_work *work, void *conte
     return 0;
 }
 
-struct loading {
-    struct snapshot *snapshot;
-    const struct tier *tiers;
-    struct progress *progress;
-};
-
-static int load(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    struct loading *loading = context;
-    const struct tier *tier = loading->tiers ? &loading->tiers[workspace->device] : NULL;
-    return chunks_load(workspace, loading->snapshot, tier, chunks, loading->progress);
-}
-
-int workspaces_load(struct snapshot *snapshot, const struct tier tiers[DEVICES_MAX],
-                    const struct chunk_list *chunks, struct progress *progress) {
-    return workspaces_each(chunks, load, &(struct loading){snapshot, tiers, progress});
-}
-
 static int hash(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    (void)context;
-    return workspace_hash(workspace, chunks->addresses, chunks->count, NULL, chunks->hashes);
+    struct watch *shared = context, own = {shared->ranges, shared->count, 0};
+    TRY(workspace_hash(workspace, chunks->addresses, chunks->count, &own, chunks->hashes));
+    if (own.sighting)
+        __atomic_store_n(&shared->sighting, own.sighting, __ATOMIC_RELAXED);
+    return 0;
 }
 
-int workspaces_hash(const struct chunk_list *chunks) {
-    return workspaces_each(chunks, hash, NULL);
+int workspaces_hash(const struct chunk_list *chunks, struct watch *watch) {
+    return workspaces_each(chunks, hash, watch);
 }
 
 int workspaces_compare(const struct chunk_list *wanted, struct chunk_list *ret_different) {
     TRY(chunk_list_reserve(ret_different, wanted->count));
     /* Its hashes are overwritten only where they have been read. */
     struct chunk_list found = {wanted->addresses, ret_different->hashes, wanted->count};
-    TRY(workspaces_hash(&found));
+    TRY(workspaces_hash(&found, &(struct watch){0}));
     for (size_t i = 0; i < wanted->count; i++)
         if (!hash_equal(found.hashes[i], wanted->hashes[i]))
             chunk_list_add(ret_different, wanted->addresses[i], wanted->hashes[i]);
