@@ -7,27 +7,22 @@
 
 static _Thread_local char last_text[FAILURE_TEXT_MAX];
 
-__attribute__((format(printf, 1, 0))) static void keep(const char *format, va_list arguments) {
+void failure_set(const char *format, ...) {
     char text[FAILURE_TEXT_MAX]; /* the arguments may point into last_text */
+    va_list arguments;
+    va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
     memcpy(last_text, text, strlen(text) + 1);
 }
 
-void failure_set(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    keep(format, arguments);
-    va_end(arguments);
-}
-
 int failure_set_errno(int error, const char *format, ...) {
+    char text[FAILURE_TEXT_MAX], buffer[128];
     va_list arguments;
     va_start(arguments, format);
-    keep(format, arguments);
+    (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-
-    char buffer[128];
-    failure_set("%s: %s", last_text, strerror_r(error, buffer, sizeof buffer));
+    failure_set("%s: %s", text, strerror_r(error, buffer, sizeof buffer));
     return error == ENOSPC || error == EDQUOT || error == ENOMEM || error == EMFILE ||
            error == ENFILE || error == EFBIG || error == EAGAIN || error == ETIMEDOUT;
 }

@@ -63,12 +63,14 @@ const char *setting_get(const char *variable) {
 }
 
 /* `choices` end with one that has no name. */
-static bool read_choice(const char *text, const struct choice *choices, unsigned *ret_value) {
+static int parse_choice(const char *text, const struct choice *choices, const char *wanted,
+                        unsigned *ret_value) {
     while (choices->name && !span_is(span_trimmed(text), choices->name))
         choices++;
-    if (choices->name)
-        *ret_value = choices->value;
-    return choices->name;
+    if (!choices->name)
+        return fail(OUTCOME_USAGE, "'%s' is not %s", text, wanted);
+    *ret_value = choices->value;
+    return 0;
 }
 
 int parse_signal_action(const char *text, enum signal_action *ret_action) {
@@ -77,10 +79,8 @@ int parse_signal_action(const char *text, enum signal_action *ret_action) {
         {"dump", ON_SIGNAL_DUMP},           {"dump-exit", ON_SIGNAL_DUMP_EXIT},
         {"dump_exit", ON_SIGNAL_DUMP_EXIT}, {0},
     };
-    if (read_choice(text, actions, ret_action))
-        return 0;
-    return fail(OUTCOME_USAGE, "'%s' is not an action; try snapshot, suspend, dump or dump-exit",
-                text);
+    return parse_choice(text, actions, "an action; try snapshot, suspend, dump or dump-exit",
+                        ret_action);
 }
 
 int parse_log_level(const char *text, enum log_level *ret_level) {
@@ -88,9 +88,7 @@ int parse_log_level(const char *text, enum log_level *ret_level) {
         {"error", LEVEL_ERROR}, {"warn", LEVEL_WARN},   {"warning", LEVEL_WARN},
         {"info", LEVEL_INFO},   {"debug", LEVEL_DEBUG}, {0},
     };
-    if (read_choice(text, levels, ret_level))
-        return 0;
-    return fail(OUTCOME_USAGE, "'%s' is not a log level; try error, warn, info or debug", text);
+    return parse_choice(text, levels, "a log level; try error, warn, info or debug", ret_level);
 }
 
 int parse_codec(const char *text, enum codec *ret_codec) {
@@ -101,9 +99,7 @@ int parse_codec(const char *text, enum codec *ret_codec) {
         {"float", CODEC_FLOATS}, {"bf16", CODEC_FLOATS},
         {"fp16", CODEC_FLOATS},  {0},
     };
-    if (read_choice(text, codecs, ret_codec))
-        return 0;
-    return fail(OUTCOME_USAGE, "'%s' is not a codec; try auto, none, lz4, zstd or floats", text);
+    return parse_choice(text, codecs, "a codec; try auto, none, lz4, zstd or floats", ret_codec);
 }
 
 int parse_reading(const char *text, enum reading *ret_reading) {
@@ -111,10 +107,8 @@ int parse_reading(const char *text, enum reading *ret_reading) {
         {"auto", READING_AUTO},     {"cached", READING_CACHED}, {"direct", READING_DIRECT},
         {"cufile", READING_CUFILE}, {"gds", READING_CUFILE},    {0},
     };
-    if (read_choice(text, ways, ret_reading))
-        return 0;
-    return fail(OUTCOME_USAGE, "'%s' is not a way to read; try auto, cached, direct or cufile",
-                text);
+    return parse_choice(text, ways, "a way to read; try auto, cached, direct or cufile",
+                        ret_reading);
 }
 
 int parse_limit(const char *text, uint64_t *ret_bytes) {

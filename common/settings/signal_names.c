@@ -3,20 +3,12 @@
 #include <stdio.h>
 
 #include "common/base/failure.h"
-#include "common/base/util.h"
 #include "common/settings/scanner.h"
 #include "common/settings/settings.h"
 
-static const char *const signal_names[] = {
-    [SIGHUP] = "HUP",   [SIGINT] = "INT",       [SIGQUIT] = "QUIT", [SIGILL] = "ILL",
-    [SIGTRAP] = "TRAP", [SIGABRT] = "ABRT",     [SIGBUS] = "BUS",   [SIGFPE] = "FPE",
-    [SIGKILL] = "KILL", [SIGUSR1] = "USR1",     [SIGSEGV] = "SEGV", [SIGUSR2] = "USR2",
-    [SIGPIPE] = "PIPE", [SIGALRM] = "ALRM",     [SIGTERM] = "TERM", [SIGSTKFLT] = "STKFLT",
-    [SIGCHLD] = "CHLD", [SIGCONT] = "CONT",     [SIGSTOP] = "STOP", [SIGTSTP] = "TSTP",
-    [SIGTTIN] = "TTIN", [SIGTTOU] = "TTOU",     [SIGURG] = "URG",   [SIGXCPU] = "XCPU",
-    [SIGXFSZ] = "XFSZ", [SIGVTALRM] = "VTALRM", [SIGPROF] = "PROF", [SIGWINCH] = "WINCH",
-    [SIGIO] = "IO",     [SIGPWR] = "PWR",       [SIGSYS] = "SYS",
-};
+static const char *short_name(int signal) {
+    return signal == SIGIO ? "IO" : sigabbrev_np(signal); /* which calls that one POLL */
+}
 
 /* What follows RTMIN or RTMAX. */
 static int read_realtime_signal(struct span span, int base, const char *sign) {
@@ -42,8 +34,8 @@ static int read_signal(struct span span) {
         return read_realtime_signal(span, SIGRTMIN, "+");
     if (span_take_word(&span, "RTMAX"))
         return read_realtime_signal(span, SIGRTMAX, "-");
-    for (int signal = 1; signal < (int)COUNT_OF(signal_names); signal++)
-        if (span_is(span, signal_names[signal]))
+    for (int signal = 1; signal <= SIGSYS; signal++)
+        if (span_is(span, short_name(signal)))
             return signal;
     return -1;
 }
@@ -84,8 +76,8 @@ int parse_signal(const char *text, int *ret_signal) {
 }
 
 void signal_name(int signal, char ret_name[16]) {
-    if (signal > 0 && signal < (int)COUNT_OF(signal_names))
-        (void)snprintf(ret_name, 16, "SIG%s", signal_names[signal]);
+    if (signal > 0 && signal <= SIGSYS)
+        (void)snprintf(ret_name, 16, "SIG%s", short_name(signal));
     else if (signal == SIGRTMIN)
         (void)snprintf(ret_name, 16, "SIGRTMIN");
     else if (signal > SIGRTMIN && signal <= SIGRTMAX)

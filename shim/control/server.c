@@ -2,7 +2,6 @@
 #include "shim/control/server.h"
 
 #include <errno.h>
-#include <semaphore.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -32,7 +31,6 @@ struct session {
     struct request request;
     struct reply reply;
     struct fd_list enclosed; /* goes with the reply */
-    sem_t step_done;
     bool detached;
     char *values; /* a copy's, until it is released */
     size_t values_size;
@@ -52,20 +50,19 @@ static bool send_reply(struct session *session, struct reply *reply, enum reply_
 static void note_result(struct reply *reply, int result) {
     reply->outcome = (uint32_t)-result;
     if (result < 0)
-        (void)snprintf(reply->text, sizeof reply->text, "%s", failure_text());
+        COPY_TEXT(reply->text, failure_text());
 }
 
 static void *run_step(void *argument) {
     struct session *session = argument;
     note_result(&session->reply,
                 task_step(&session->task, session->request.step, session->request.timeout_ms));
-    (void)sem_post(&session->step_done);
     return NULL;
 }
 
-static bool step_is_done(struct session *session) {
+static bool joined_in_time(pthread_t thread) {
     struct timespec until = realtime_after_ms(HEARTBEAT_MS);
-    return sem_timedwait(&session->step_done, &until) == 0;
+    return pthread_timedjoin_np(thread, NULL, &until) == 0;
 }
 
 static void take_step(struct session *session) {
@@ -73,15 +70,13 @@ static void take_step(struct session *session) {
     pthread_t thread;
     if (thread_start(&thread, run_step, session) < 0) {
         run_step(session);
-        (void)sem_wait(&session->step_done);
         return;
     }
-    while (!step_is_done(session)) {
+    while (!joined_in_time(thread)) {
         struct reply heartbeat = {.progress = {progress->done_bytes, progress->total_bytes}};
         if (!send_reply(session, &heartbeat, REPLY_PROGRESS))
             progress->cancelled = true;
     }
-    pthread_join(thread, NULL);
 }
 
 static void move_to(struct session *session, int socket) {
@@ -245,7 +240,6 @@ static void *serve_client(void *argument) {
     struct timeval silence = {.tv_sec = CONTROL_SILENCE_MS / 1000};
     (void)setsockopt(session.socket, SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof silence);
     (void)setsockopt(session.socket, SOL_SOCKET, SO_SNDTIMEO, &silence, sizeof silence);
-    (void)sem_init(&session.step_done, 0, 0);
     while (serve_request(&session))
         continue;
     if (session.detached) {
