@@ -1,5 +1,6 @@
 /* Shares blocks and an event by IPC handles, which travel in files. A command's first word is the
  * slot that it acts on. */
+#include <dlfcn.h>
 #include <stdio.h>
 
 #include "harness/pointer.h"
@@ -144,6 +145,11 @@ static void move_to_second_gpu(void) {
     stream = new_stream();
 }
 
+static void resume_itself(void) {
+    int (*resume)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "gpusnap_resume");
+    report((uint64_t)resume(), "status");
+}
+
 int main(void) {
     open_gpu();
     CUmodule module = load_kernels();
@@ -156,6 +162,7 @@ int main(void) {
                           {"peek", peek}, {"describe", describe}, {"export_event", export_event},
                           {"open_event", open_event}, {"destroy_event", destroy_event},
                           {"produce", produce}, {"consume", consume},
-                          {"take_managed", take_managed}, {"second_gpu", move_to_second_gpu}),
+                          {"take_managed", take_managed}, {"second_gpu", move_to_second_gpu},
+                          {"resume", resume_itself}),
                  NULL);
 }

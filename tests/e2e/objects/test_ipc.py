@@ -288,6 +288,7 @@ def test_a_borrower_resumes_after_its_lender_or_with_it(rig):
     for order in [exporter, importer], [team.pid]:
         rig.suspend(team)
         assert "resume it first, or both together" in rig.error(REFUSED, "resume", importer)
+        assert team.ask_aside("tell", IMPORTER, "resume")["status"] == REFUSED
         for pid in order:
             rig.json("resume", pid)
         take_turns(team, 0)
