@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -146,7 +147,7 @@ static void *worker_run(void *argument) {
     struct worker *worker = argument;
     worker->result = worker->work(worker->context, worker->number);
     if (worker->result < 0)
-        (void)snprintf(worker->text, sizeof worker->text, "%s", failure_text());
+        COPY_TEXT(worker->text, failure_text());
     return NULL;
 }
 
@@ -174,6 +175,25 @@ int run_parallel(unsigned count, int (*work)(void *context, unsigned worker), vo
             result = fail(-workers[i].result, "%s", workers[i].text);
     free(workers);
     return result;
+}
+
+struct items {
+    item_work *work;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+};
+
+static int take_items(void *context, unsigned worker) {
+    (void)worker;
+    struct items *items = context;
+    for (size_t i; (i = items->next++) < items->count;)
+        TRY(items->work(items->context, i));
+    return 0;
+}
+
+int run_each(size_t count, unsigned threads, item_work *work, void *context) {
+    return run_parallel(threads, take_items, &(struct items){work, context, count, 0});
 }
 
 void *allocate_apart(size_t size) {

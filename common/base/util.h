@@ -112,3 +112,8 @@ unsigned cpu_count(void);
 /* Calls work(context, worker) once for each worker below `count`, each on its own thread, and
  * waits. Returns the first failure, whose text becomes the caller's. */
 int run_parallel(unsigned count, int (*work)(void *context, unsigned worker), void *context);
+
+/* The same for each index below `count`, shared among the threads. Each stops at its own failure.
+ */
+typedef int item_work(void *context, size_t index);
+int run_each(size_t count, unsigned threads, item_work *work, void *context);

@@ -1,7 +1,6 @@
 /* Lists a snapshot: packs first, then their folder, then the snapshot file, by rename. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -38,32 +37,24 @@ static int name_packs(const struct store_writer *writer, struct manifest *manife
 struct syncing {
     struct store_writer *writer;
     const struct manifest *manifest;
-    atomic_size_t next;
 };
 
-static int sync_pack(struct store_writer *writer, uint64_t id) {
+static int sync_pack(void *context, size_t number) {
+    const struct syncing *job = context;
     AUTO_PACK struct pack pack = PACK_CLOSED;
-    TRY(pack_open(&pack, writer->store, id));
+    TRY(pack_open(&pack, job->writer->store, job->manifest->packs[number].id));
     int error = file_sync(pack.fd);
     if (!error)
         return 0;
     /* Linux reports lost writes once, and keeps the pages: have the next writer read the disk. */
     (void)posix_fadvise(pack.fd, 0, 0, POSIX_FADV_DONTNEED);
     pack_mark_suspect(&pack);
-    return store_writer_fail(writer, error);
-}
-
-static int sync_some(void *context, unsigned worker) {
-    (void)worker;
-    struct syncing *job = context;
-    for (size_t i = job->next++; i < job->manifest->pack_count; i = job->next++)
-        TRY(sync_pack(job->writer, job->manifest->packs[i].id));
-    return 0;
+    return store_writer_fail(job->writer, error);
 }
 
 static int sync_packs(struct store_writer *writer, const struct manifest *manifest) {
-    TRY(run_parallel((unsigned)MIN(manifest->pack_count, SYNC_THREADS_MAX), sync_some,
-                     &(struct syncing){.writer = writer, .manifest = manifest}));
+    TRY(run_each(manifest->pack_count, (unsigned)MIN(manifest->pack_count, SYNC_THREADS_MAX),
+                 sync_pack, &(struct syncing){writer, manifest}));
     int error = file_sync(writer->store->packs);
     if (!error && !writer->path_is_synced)
         error = store_sync_path(writer->store);

@@ -38,28 +38,19 @@ static int save_pinned(struct store_writer *writer, struct record *block) {
 struct host_work {
     const struct frozen_state *frozen_state;
     struct store_writer *writer;
-    atomic_size_t next;
 };
 
-static int save_pinned_blocks(void *context, unsigned worker) {
-    (void)worker;
-    struct host_work *work = context;
-    const struct log *log = &work->frozen_state->log;
-    for (size_t i; (i = work->next++) < log->count;)
-        if (log->records[i].type == RECORD_PINNED)
-            TRY(save_pinned(work->writer, &log->records[i]));
-    return 0;
+static int save_if_pinned(void *context, size_t index) {
+    const struct host_work *work = context;
+    struct record *record = &work->frozen_state->log.records[index];
+    return record->type == RECORD_PINNED ? save_pinned(work->writer, record) : 0;
 }
 
-static int save_images(void *context, unsigned worker) {
-    (void)worker;
-    struct host_work *work = context;
-    const struct frozen_state *frozen_state = work->frozen_state;
-    for (size_t i; (i = work->next++) < frozen_state->log.count;)
-        if (frozen_state->images[i])
-            TRY(image_store(frozen_state->images[i], work->writer,
-                            &frozen_state->log.records[i].content));
-    return 0;
+static int save_image(void *context, size_t index) {
+    const struct host_work *work = context;
+    struct image *image = work->frozen_state->images[index];
+    struct blob *content = &work->frozen_state->log.records[index].content;
+    return image ? image_store(image, work->writer, content) : 0;
 }
 
 static int copy_record(struct frozen_state *frozen_state, struct object *object) {
@@ -97,8 +88,8 @@ int freeze_objects(struct frozen_state *frozen_state, struct task *task,
         copy->record = &log->records[((struct object *)copy->record)->number - 1];
     }
     size_t workers = MIN(howmany(pinned_bytes, PINNED_BYTES_PER_WORKER), HOST_WORKERS_MAX);
-    return run_parallel((unsigned)workers, save_pinned_blocks,
-                        &(struct host_work){frozen_state, task->writer, 0});
+    return run_each(log->count, (unsigned)workers, save_if_pinned,
+                    &(struct host_work){frozen_state, task->writer});
 }
 
 static int save_log(struct store_writer *writer, const struct log *log, struct blob *ret_blob) {
@@ -121,8 +112,8 @@ int frozen_state_write(struct frozen_state *frozen_state, struct task *task) {
     TRY(regions_count_changes(&frozen_state->log, &task->saved, &process.previous,
                               &info->changed_bytes));
     TRY(globals_save(task->writer, &frozen_state->globals));
-    TRY(run_parallel(MIN(cpu_count(), HOST_WORKERS_MAX), save_images,
-                     &(struct host_work){frozen_state, task->writer, 0}));
+    TRY(run_each(frozen_state->log.count, MIN(cpu_count(), HOST_WORKERS_MAX), save_image,
+                 &(struct host_work){frozen_state, task->writer}));
     TRY(save_log(task->writer, &frozen_state->log, &info->log));
     task_end_phase(task, "log");
     return 0;

@@ -13,7 +13,6 @@ struct survey {
     pthread_mutex_t lock; /* for the reasons, while images are read */
     struct image **images;
     size_t image_count, image_capacity, unparsed_count;
-    atomic_size_t next_image;
 };
 
 static void count_device(struct survey *survey, uint64_t device) {
@@ -56,16 +55,17 @@ static void count_object(struct object *object, void *argument) {
         reasons_add(&preflight->reasons, BLOCKS_ALL, "%s", failure_text());
 }
 
-static void judge_image(struct survey *survey, struct image *image) {
+static int judge_image(void *context, size_t index) {
+    struct survey *survey = context;
     const struct image_symbols *symbols = NULL;
-    int result = image_symbols(image, survey->preflight->capability, &symbols);
+    int result = image_symbols(survey->images[index], survey->preflight->capability, &symbols);
 
     LOCK_SCOPE(&survey->lock);
     struct reasons *reasons = &survey->preflight->reasons;
     if (result < 0) {
         reasons_add(reasons, BLOCKS_SAVING, "a module whose globals cannot be found (%s)",
                     failure_text());
-        return;
+        return 0;
     }
     const char *kernel = symbols->kernel_count ? symbols->kernels[0] : "no kernel";
     if (symbols->has_managed)
@@ -82,15 +82,6 @@ static void judge_image(struct survey *survey, struct image *image) {
         reasons_add(reasons, BLOCKS_REPLAY,
                     "the address of a device function, which would move (in the module of %.200s)",
                     kernel);
-}
-
-static int judge_images(void *argument, unsigned worker) {
-    (void)worker;
-    struct survey *survey = argument;
-    for (size_t i; (i = survey->next_image++) < survey->image_count;) {
-        judge_image(survey, survey->images[i]);
-        image_release(survey->images[i]);
-    }
     return 0;
 }
 
@@ -133,8 +124,8 @@ int preflight_run(struct preflight *ret_preflight) {
     unsigned workers = (unsigned)MIN(survey.unparsed_count / images_per_worker + 1, 8);
     int result = judge_devices(ret_preflight);
     if (result == 0)
-        result = run_parallel(workers, judge_images, &survey);
-    for (size_t i = survey.next_image; i < survey.image_count; i++)
+        result = run_each(survey.image_count, workers, judge_image, &survey);
+    for (size_t i = 0; i < survey.image_count; i++)
         image_release(survey.images[i]);
     free(survey.images);
     multi_host_describe(ret_preflight);

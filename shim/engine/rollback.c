@@ -165,18 +165,13 @@ static int list_chunks(struct snapshot *snapshot, const struct log *log,
 struct dry_run {
     struct snapshot *snapshot;
     const struct chunk_list *chunks;
-    atomic_size_t next;
 };
 
-static int read_chunks(void *argument, unsigned worker) {
-    (void)worker;
-    struct dry_run *run = argument;
+static int read_chunk(void *argument, size_t index) {
+    const struct dry_run *run = argument;
     unsigned char bytes[CHUNK_SIZE];
-    for (size_t i; (i = run->next++) < run->chunks->count;) {
-        struct blob chunk = {CHUNK_SIZE, run->chunks->hashes[i]};
-        TRY(snapshot_read(run->snapshot, &chunk, 0, bytes, sizeof bytes));
-    }
-    return 0;
+    struct blob chunk = {CHUNK_SIZE, run->chunks->hashes[index]};
+    return snapshot_read(run->snapshot, &chunk, 0, bytes, sizeof bytes);
 }
 
 static int load_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
@@ -220,7 +215,8 @@ int roll_back(struct task *task) {
     TRY(globals_read(&globals));
     TRY(list_chunks(task->snapshot, &log, &chunks));
     TRY(workspaces_compare(&chunks, &different));
-    TRY(run_parallel(cpu_count(), read_chunks, &(struct dry_run){task->snapshot, &different, 0}));
+    TRY(run_each(different.count, cpu_count(), read_chunk,
+                 &(struct dry_run){task->snapshot, &different}));
     task_end_phase(task, "verify");
 
     task->progress.must_finish = true;
