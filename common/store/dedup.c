@@ -303,24 +303,15 @@ void dedup_holds(struct dedup *dedup, const struct hash *hashes, size_t count, b
     }
 }
 
-struct rehashing {
-    struct dedup *dedup;
-    atomic_size_t next;
-};
-
 static bool awaits_rehash(struct dedup *dedup, const struct old_pack *old) {
     LOCK_SCOPE(&dedup->lock);
     return old->used_bytes && old->trust == TRUST_SUSPECT;
 }
 
-static int rehash_some(void *context, unsigned worker) {
-    (void)worker;
-    struct rehashing *job = context;
-    struct dedup *dedup = job->dedup;
-    for (size_t i = job->next++; i < dedup->pack_count; i = job->next++)
-        if (awaits_rehash(dedup, &dedup->packs[i]))
-            TRY(check_suspect(dedup, &dedup->packs[i]));
-    return 0;
+static int rehash(void *context, size_t number) {
+    struct dedup *dedup = context;
+    struct old_pack *old = &dedup->packs[number];
+    return awaits_rehash(dedup, old) ? check_suspect(dedup, old) : 0;
 }
 
 static int check_suspects(struct dedup *dedup) {
@@ -328,7 +319,7 @@ static int check_suspects(struct dedup *dedup) {
     for (size_t i = 0; i < dedup->pack_count; i++)
         suspect += awaits_rehash(dedup, &dedup->packs[i]);
     unsigned threads = MIN(cpu_count(), REHASH_THREADS_MAX);
-    return run_parallel(MIN(suspect, threads), rehash_some, &(struct rehashing){.dedup = dedup});
+    return run_each(dedup->pack_count, MIN(suspect, threads), rehash, dedup);
 }
 
 /* Promises the chunks that lie in rejected packs, and in sparse ones if the disk has the space. */
@@ -388,10 +379,6 @@ int dedup_claim(struct dedup *dedup, struct hash hash, size_t size) {
             return result;
         TRY(check_suspect(dedup, suspect));
     }
-}
-
-int dedup_use(struct dedup *dedup, struct hash hash) {
-    return dedup_claim(dedup, hash, 0);
 }
 
 bool dedup_covers(struct dedup *dedup, const struct hash *hashes, size_t count) {

@@ -25,10 +25,8 @@ int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uin
 void dedup_lacks(struct dedup *dedup, const struct hash *hashes, size_t count, bool *ret_lacking);
 void dedup_holds(struct dedup *dedup, const struct hash *hashes, size_t count, bool *ret_held);
 
-/* Returns 1 and relies on the chunk if it is stored or promised, and 0 if not. */
-int dedup_use(struct dedup *dedup, struct hash hash);
-
-/* The same, but 0 is the caller's promise to write it. */
+/* Returns 1 and relies on the chunk if it is stored or promised. Otherwise returns 0, and promises
+ * it unless `size` is 0. */
 int dedup_claim(struct dedup *dedup, struct hash hash, size_t size);
 
 /* Whether each of the chunks is relied on or promised. */

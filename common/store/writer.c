@@ -226,7 +226,7 @@ static int reuse_level(struct store_writer *writer, const struct blob *level) {
         return result == -OUTCOME_RETRY ? result : 0;
     result = 1;
     for (size_t i = 0; i < count && result == 1; i++)
-        result = dedup_use(writer->dedup, hashes[i]);
+        result = dedup_claim(writer->dedup, hashes[i], 0);
     return result;
 }
 

@@ -61,9 +61,10 @@ static int replay_types(unsigned types, struct snapshot *snapshot) {
         const struct kind *kind = kinds[object->record.type];
         if (!object_is_saved_as(object, types) || !object->torn_down)
             continue;
-        if (kind->replay) {
+        if (kind->replay || kind->replay_stored) {
             TRY(enter_context_of(object));
-            int result = kind->replay(object, snapshot);
+            int result =
+                kind->replay ? kind->replay(object) : kind->replay_stored(object, snapshot);
             if (result < 0)
                 return fail(-result, "cannot rebuild the %s: %s",
                             record_type_name(object->record.type), failure_text());

@@ -55,7 +55,8 @@ class Entry:
     declaration: str
     parameters: list[Parameter]
     classes: list[str]
-    noted: list[str] | None  # the parameters that its note takes, if it has one
+    note: str  # whose note it goes on to
+    noted: list[str] | None  # the parameters that this takes, if there is one
 
     @property
     def plain_name(self) -> str:
@@ -127,7 +128,8 @@ def read_entries(
         plain_name = PER_THREAD.sub("", name)
         classes = table.get(plain_name, ["uses NEWER_CALL"])
         parameters = read_parameters(declaration)
-        entries.append(Entry(name, declaration, parameters, classes, notes.get(plain_name)))
+        note = plain_name if plain_name in notes else re.sub(r"_v\d+$", "", plain_name)
+        entries.append(Entry(name, declaration, parameters, classes, note, notes.get(note)))
     return entries
 
 
@@ -291,7 +293,7 @@ def wrapper(entry: Entry) -> str:
     on_success = translate_to_program(entry, error_reports=False) + note_blockers(entry)
     if entry.noted is not None:
         arguments = ", ".join(f"given_{name}" for name in entry.noted)
-        on_success.append(f"KEEPING_ERRNO(note_{entry.plain_name}({arguments}));")
+        on_success.append(f"KEEPING_ERRNO(note_{entry.note}({arguments}));")
     if on_success:
         lines += ["if (status == CUDA_SUCCESS) {", *("    " + line for line in on_success), "}"]
     if gated:

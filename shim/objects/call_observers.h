@@ -1,5 +1,6 @@
 /* A forwarded call that succeeds goes on to note_NAME, if that is declared here. It gets those of
- * the program's arguments that it names, untranslated. */
+ * the program's arguments that it names, untranslated. NAME_v2 and later versions share the note
+ * of NAME, unless they have their own. */
 #pragma once
 
 #include "common/gpu/driver.h"
@@ -9,22 +10,17 @@ void note_cuGraphCreate(CUgraph *phGraph);
 void note_cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph);
 void note_cuGraphAddChildGraphNode(CUgraph hGraph, CUgraph childGraph);
 void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams);
-void note_cuGraphAddNode_v2(CUgraph hGraph, CUgraphNodeParams *nodeParams);
-void note_cuGraphAddNode_v3(CUgraph hGraph, CUgraphNodeParams *nodeParams);
 void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams);
-void note_cuGraphNodeSetParams_v2(CUgraphNodeParams *nodeParams);
 void note_cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count);
 void note_cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned int count);
 
 /* graphs/exec.c */
 void note_cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph);
-void note_cuGraphInstantiate_v2(CUgraphExec *phGraphExec, CUgraph hGraph);
 void note_cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
                                       unsigned long long flags);
 void note_cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
                                        CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams);
 void note_cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph);
-void note_cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph);
 void note_cuGraphExecNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
                                    CUgraphNodeParams *nodeParams);
 void note_cuGraphNodeSetEnabled(CUgraphExec hGraphExec, CUgraphNode hNode, unsigned int isEnabled);
@@ -78,7 +74,6 @@ void note_cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location
 void note_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location);
 void note_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps);
 void note_cuCtxSynchronize(void);
-void note_cuCtxSynchronize_v2(void);
 void note_cuStreamSynchronize(void);
 void note_cuEventSynchronize(void);
 void note_cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep);

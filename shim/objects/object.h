@@ -44,7 +44,9 @@ struct kind {
     /* Brings the record up to date. The GPU is idle, and the object's context is current. */
     int (*freeze)(struct object *object);
     /* Makes it again, with its context current. */
-    int (*replay)(struct object *object, struct snapshot *snapshot);
+    int (*replay)(struct object *object);
+    /* In its place, for a kind whose content is in the snapshot. A copy has none to give. */
+    int (*replay_stored)(struct object *object, struct snapshot *snapshot);
     /* Gives back what we hold for it, now that it has ended. Called with no lock held. */
     void (*forget)(struct object *object);
 };

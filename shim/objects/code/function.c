@@ -193,31 +193,27 @@ void kernels_warm_up(void) {
             (void)driver.cuKernelGetFunction(&function, object->real);
 }
 
-static int replay_function(struct object *function, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_function(struct object *function) {
     CUfunction real = NULL;
     TRY(DRIVER_CALL(cuModuleGetFunction, &real, function->owner->real, function->record.name));
     object_origin(function)->used = true;
     return object_set_real(function, real);
 }
 
-static int replay_kernel(struct object *kernel, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_kernel(struct object *kernel) {
     CUkernel real = NULL;
     TRY(DRIVER_CALL(cuLibraryGetKernel, &real, kernel->owner->real, kernel->record.name));
     kernel->owner->used = true;
     return object_set_real(kernel, real);
 }
 
-static int replay_kernel_function(struct object *function, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_kernel_function(struct object *function) {
     CUfunction real = NULL;
     TRY(DRIVER_CALL(cuKernelGetFunction, &real, function->source->real));
     return object_set_real(function, real);
 }
 
-static int replay_attribute(struct object *attribute, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_attribute(struct object *attribute) {
     void *real = attribute->owner->real;
     uint64_t key = attribute->record.setting.key;
     int value = (int)attribute->record.setting.value;

@@ -90,8 +90,7 @@ static int freeze_global(struct object *global) {
 }
 
 /* The engine puts the contents back, once every global has its new address. */
-static int replay_global(struct object *global, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_global(struct object *global) {
     const struct record *record = &global->record;
     CUdeviceptr real = 0;
     size_t size = 0;

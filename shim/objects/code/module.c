@@ -186,15 +186,14 @@ static int replay_load(struct object *object, struct snapshot *snapshot) {
     return object_set_real(object, real);
 }
 
-static int replay_library_module(struct object *module, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_library_module(struct object *module) {
     CUmodule real = NULL;
     TRY(DRIVER_CALL(cuLibraryGetModule, &real, module->source->real));
     return object_set_real(module, real);
 }
 
 const struct kind module_kind = {
-    .has_handle = true, .replay = replay_load, .forget = graphs_note_ended};
+    .has_handle = true, .replay_stored = replay_load, .forget = graphs_note_ended};
 const struct kind library_kind = {
-    .has_handle = true, .replay = replay_load, .forget = graphs_note_ended};
+    .has_handle = true, .replay_stored = replay_load, .forget = graphs_note_ended};
 const struct kind library_module_kind = {.has_handle = true, .replay = replay_library_module};

@@ -313,9 +313,8 @@ static int replay_created(struct object *context) {
 
 atomic_bool contexts_replayed;
 
-static int replay_context(struct object *context, struct snapshot *snapshot) {
+static int replay_context(struct object *context) {
     contexts_replayed = true;
-    (void)snapshot;
     const struct record *wanted = &context->record;
     if (wanted->context.device >= DEVICES_MAX)
         return fail(OUTCOME_DAMAGED, "the log has a context on no possible device");
@@ -334,8 +333,7 @@ static int replay_context(struct object *context, struct snapshot *snapshot) {
     return context_storage_replay(context);
 }
 
-static int replay_limit(struct object *limit, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_limit(struct object *limit) {
     return DRIVER_CALL(cuCtxSetLimit, limit->record.setting.key, limit->record.setting.value);
 }
 

@@ -134,8 +134,7 @@ int events_note_times(struct object *context) {
     return 0;
 }
 
-static int replay_event(struct object *event, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_event(struct object *event) {
     struct object *context = event->owner;
     if (event->record.event.completed_ns && !context->extra) {
         context->extra = calloc(1, sizeof(struct anchor));

@@ -39,8 +39,7 @@ void note_cuCtxDisablePeerAccess(CUcontext peerContext) {
     object_remove(search.found);
 }
 
-static int replay_peer(struct object *peer, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_peer(struct object *peer) {
     TRY(DRIVER_CALL(cuCtxEnablePeerAccess, peer->source->real, 0));
     return driver_check(allow(peer->owner, peer->source), "cuMemSetAccess");
 }

@@ -81,8 +81,7 @@ CUresult hook_cuStreamCopyAttributes(CUstream dstStream, CUstream srcStream) {
     return status;
 }
 
-static int replay_stream(struct object *stream, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_stream(struct object *stream) {
     CUstream real = NULL;
     TRY(DRIVER_CALL(cuStreamCreateWithPriority, &real, stream->record.stream.flags,
                     (int)stream->record.stream.priority));
@@ -90,8 +89,7 @@ static int replay_stream(struct object *stream, struct snapshot *snapshot) {
 }
 
 /* A fresh stream's own value is not always one that may be set. */
-static int replay_attribute(struct object *attribute, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_attribute(struct object *attribute) {
     const struct record *record = &attribute->record;
     CUstreamAttrID key = record->stream_attribute.key;
     CUstreamAttrValue value = {0};

@@ -56,10 +56,6 @@ void note_cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph) {
     instantiated(phGraphExec, hGraph, 0);
 }
 
-void note_cuGraphInstantiate_v2(CUgraphExec *phGraphExec, CUgraph hGraph) {
-    instantiated(phGraphExec, hGraph, 0);
-}
-
 void note_cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
                                       unsigned long long flags) {
     instantiated(phGraphExec, hGraph, flags);
@@ -109,10 +105,6 @@ void note_cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph) {
     state->user_objects = (struct user_objects){0};
     user_objects_add_all(&state->user_objects, graph_user_objects(hGraph));
     user_objects_clear(&replaced);
-}
-
-void note_cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph) {
-    note_cuGraphExecUpdate(hGraphExec, hGraph);
 }
 
 /* NULL if there is nothing to keep up to date. */
@@ -210,8 +202,7 @@ static int keep_rebuilt(struct node *node, void *context) {
     return 0;
 }
 
-static int replay_exec(struct object *exec, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_exec(struct object *exec) {
     struct exec_state *state = exec->extra;
     CUgraphExec real = NULL;
     if (!state)

@@ -136,14 +136,6 @@ void note_cuGraphAddNode(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
     }
 }
 
-void note_cuGraphAddNode_v2(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
-    note_cuGraphAddNode(hGraph, nodeParams);
-}
-
-void note_cuGraphAddNode_v3(CUgraph hGraph, CUgraphNodeParams *nodeParams) {
-    note_cuGraphAddNode(hGraph, nodeParams);
-}
-
 void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams) {
     references_add_params(NULL, nodeParams);
     if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
@@ -153,10 +145,6 @@ void note_cuGraphNodeSetParams(CUgraphNodeParams *nodeParams) {
                                                   : NULL;
     if (user_objects && user_objects->count)
         blocker_note(BLOCKER_UNLOGGED_CALL, "user objects, in a child graph that was replaced");
-}
-
-void note_cuGraphNodeSetParams_v2(CUgraphNodeParams *nodeParams) {
-    note_cuGraphNodeSetParams(nodeParams);
 }
 
 void note_cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count) {
@@ -277,8 +265,7 @@ static int replay_node(struct node *node, void *context) {
     return child ? object_set_real(object_find(child->handle), child->rebuilt) : 0;
 }
 
-static int replay_graph(struct object *graph, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_graph(struct object *graph) {
     struct graph_state *state = graph->extra;
     if (!state)
         return fail(OUTCOME_REFUSED, "only its own process has its nodes");

@@ -53,8 +53,8 @@ static int take_memory(struct object *context, const struct ipc_info *info, int 
     TRY(arena_open() ? 0 : fail(OUTCOME_FAILED, "the arena could not be reserved"));
     TRY(DRIVER_CALL(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)fd,
                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
-    CUresult status = region_create_on((CUdevice)context->record.context.device, info->region_size,
-                                       memory, &region);
+    CUresult status =
+        region_create((CUdevice)context->record.context.device, info->region_size, memory, &region);
     (void)driver.cuMemRelease(memory);
     TRY(driver_check(status, "mapping it"));
     *ret_allocation = allocation_import(context, region, info->offset, info->size);

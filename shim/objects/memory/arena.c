@@ -176,7 +176,7 @@ int region_export(const struct object *region, int *ret_fd) {
 static int copy_into(CUmemGenericAllocationHandle memory, const struct record *region) {
     struct object *copy = NULL;
     TRY(driver_check(
-        region_create_on((CUdevice)region->memory.device, region->memory.size, memory, &copy),
+        region_create((CUdevice)region->memory.device, region->memory.size, memory, &copy),
         "mapping device memory"));
     int result =
         DRIVER_CALL(cuMemcpyDtoD_v2, copy->record.handle, region->handle, region->memory.size);
@@ -214,12 +214,8 @@ static void forget_region(struct object *region) {
         give(&free_for_regions, record->handle, record->memory.size);
 }
 
-CUresult region_create(CUdevice device, uint64_t size, struct object **ret_region) {
-    return region_create_on(device, size, 0, ret_region);
-}
-
-CUresult region_create_on(CUdevice device, uint64_t size, CUmemGenericAllocationHandle memory,
-                          struct object **ret_region) {
+CUresult region_create(CUdevice device, uint64_t size, CUmemGenericAllocationHandle memory,
+                       struct object **ret_region) {
     struct object draft = {.record = {.type = RECORD_REGION,
                                       .handle = take(&free_for_regions, size),
                                       .memory = {.size = size, .device = device}}};
@@ -288,13 +284,11 @@ int arena_adopt(void) {
     return give_gaps(&free_for_pinned, RECORD_PINNED, arena_start + arena_size);
 }
 
-static int replay_arena(struct object *arena, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_arena(struct object *arena) {
     return reserve(arena->record.handle, arena->record.memory.size);
 }
 
-static int replay_region(struct object *region, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_region(struct object *region) {
     if (region->record.memory.device >= DEVICES_MAX)
         return fail(OUTCOME_DAMAGED, "the log has memory on no possible device");
     region->record.memory.flags = 0;

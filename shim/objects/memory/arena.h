@@ -22,12 +22,10 @@ int addresses_reserve(uint64_t start, uint64_t size);
 /* Reserves it on the first call. If that fails, says why once, and returns false ever after. */
 bool arena_open(void);
 
-/* `size` is a multiple of GRANULE. Destroy the region with object_remove(). */
-CUresult region_create(CUdevice device, uint64_t size, struct object **ret_region);
-
-/* The same on memory that exists, whose handle stays the caller's. */
-CUresult region_create_on(CUdevice device, uint64_t size, CUmemGenericAllocationHandle memory,
-                          struct object **ret_region);
+/* `size` is a multiple of GRANULE. Destroy the region with object_remove(). It gets new memory
+ * if `memory` is 0; otherwise that handle stays the caller's. */
+CUresult region_create(CUdevice device, uint64_t size, CUmemGenericAllocationHandle memory,
+                       struct object **ret_region);
 
 /* Frees its memory for a suspend, and keeps its addresses. */
 int region_tear_down(struct object *region);

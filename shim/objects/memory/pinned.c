@@ -210,13 +210,12 @@ static int replay_pinned(struct object *block, struct snapshot *snapshot) {
     return driver_check(register_pages(&block->record), "cuMemHostRegister");
 }
 
-static int replay_registered(struct object *block, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_registered(struct object *block) {
     if (!block_at(object_handle(block), RECORD_REGISTERED))
         return fail(OUTCOME_REFUSED, "the program had registered host memory of its own, which a "
                                      "new process does not have");
     return driver_check(register_pages(&block->record), "cuMemHostRegister");
 }
 
-const struct kind pinned_kind = {.replay = replay_pinned, .forget = forget_pinned};
+const struct kind pinned_kind = {.replay_stored = replay_pinned, .forget = forget_pinned};
 const struct kind registered_kind = {.replay = replay_registered, .forget = forget_registered};

@@ -55,7 +55,7 @@ static bool share(struct record *region, uint64_t start, uint64_t end) {
 }
 
 static CUresult place_alone(struct object *draft, CUdevice device, uint64_t region_size) {
-    CUresult status = region_create(device, region_size, &draft->source);
+    CUresult status = region_create(device, region_size, 0, &draft->source);
     draft->record.handle = status ? 0 : draft->source->record.handle;
     return status;
 }

@@ -280,10 +280,6 @@ void note_cuCtxSynchronize(void) {
         trim_all(false);
 }
 
-void note_cuCtxSynchronize_v2(void) {
-    note_cuCtxSynchronize();
-}
-
 void note_cuStreamSynchronize(void) {
     note_cuCtxSynchronize();
 }
@@ -394,8 +390,7 @@ static int apply_settings(const struct object *pool) {
     return record->pool.is_current ? DRIVER_CALL(cuDeviceSetMemPool, device, pool->real) : 0;
 }
 
-static int replay_pool(struct object *pool, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_pool(struct object *pool) {
     CUdevice device = (CUdevice)pool->record.pool.device;
     CUmemoryPool real = NULL;
     CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,

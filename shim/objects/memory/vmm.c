@@ -96,7 +96,7 @@ static struct object *log_physical(CUmemGenericAllocationHandle real, size_t siz
                                 (properties->allocFlags.gpuDirectRDMACapable ? PHYSICAL_RDMA : 0) |
                                 (properties->allocFlags.usage ? PHYSICAL_DECOMPRESS : 0);
     if (!is_ordinary(properties, size) || !arena_open() ||
-        region_create_on(properties->location.id, size, real, &draft.source) != CUDA_SUCCESS)
+        region_create(properties->location.id, size, real, &draft.source) != CUDA_SUCCESS)
         return NULL;
     draft.record.handle = draft.source->record.handle;
     struct object *physical = object_add(&draft);
@@ -284,14 +284,12 @@ int vmm_tear_down(void) {
     return 0;
 }
 
-static int replay_reservation(struct object *reservation, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_reservation(struct object *reservation) {
     TRY(addresses_reserve(reservation->record.handle, reservation->record.memory.size));
     return list(&reservations, reservation) ? 0 : fail_memory();
 }
 
-static int replay_physical(struct object *physical, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_physical(struct object *physical) {
     CUmemGenericAllocationHandle real;
     TRY(list(&physicals, physical) ? 0 : fail_memory());
     TRY(DRIVER_CALL(cuMemRetainAllocationHandle, &real, (void *)physical->record.handle));
@@ -299,8 +297,7 @@ static int replay_physical(struct object *physical, struct snapshot *snapshot) {
     return 0;
 }
 
-static int replay_mapping(struct object *mapping, struct snapshot *snapshot) {
-    (void)snapshot;
+static int replay_mapping(struct object *mapping) {
     const struct record *record = &mapping->record;
     CUmemAccessDesc grants[DEVICES_MAX];
     size_t count = 0;
