@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/base/util.h"

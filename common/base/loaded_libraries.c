@@ -1,7 +1,5 @@
 #include "common/base/loaded_libraries.h"
 
-#include <string.h>
-
 #include "common/base/util.h"
 
 const Elf64_Phdr *library_segment(const struct dl_phdr_info *library, unsigned type,

@@ -1,8 +1,6 @@
 #include "common/gpu/driver.h"
 
 #include <dlfcn.h>
-#include <stdatomic.h>
-#include <stdio.h>
 
 #include "common/base/loaded_libraries.h"
 #include "common/base/util.h"

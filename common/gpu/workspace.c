@@ -1,7 +1,6 @@
 #include "common/gpu/workspace.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "common/base/numa.h"

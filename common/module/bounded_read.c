@@ -1,7 +1,5 @@
 #include "common/module/bounded_read.h"
 
-#include <string.h>
-
 #include "common/base/util.h"
 
 int bounded_slice(const struct image_source *source, uint64_t offset, uint64_t size,

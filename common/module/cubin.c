@@ -1,7 +1,5 @@
 #include "common/module/cubin.h"
 
-#include <string.h>
-
 #include "common/base/util.h"
 #include "common/module/bounded_read.h"
 

@@ -1,6 +1,4 @@
 /* What a cubin's symbols and relocations say about its state on the device. */
-#include <string.h>
-
 #include "common/base/failure.h"
 #include "common/base/util.h"
 #include "common/module/cubin.h"

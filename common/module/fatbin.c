@@ -1,7 +1,6 @@
 #include "common/module/fatbin.h"
 
 #include <lz4.h>
-#include <string.h>
 #include <zstd.h>
 
 #include "common/base/util.h"

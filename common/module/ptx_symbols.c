@@ -1,6 +1,5 @@
 /* What PTX declares. The driver has compiled the text already, so this only skims it. */
 #include <search.h>
-#include <string.h>
 
 #include "common/base/util.h"
 #include "common/module/bounded_read.h"

@@ -1,7 +1,5 @@
 #include "common/module/symbols.h"
 
-#include <string.h>
-
 #include "common/base/failure.h"
 #include "common/base/util.h"
 #include "common/module/code.h"

@@ -2,8 +2,6 @@
  * name length. Then come the content's root, if it has any, and the name. */
 #include "common/object_log/records.h"
 
-#include <string.h>
-
 #include "common/base/failure.h"
 #include "common/base/util.h"
 

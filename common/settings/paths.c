@@ -1,8 +1,6 @@
 /* Typed paths, and where the store is by default. */
 #include <errno.h>
 #include <pwd.h>
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"

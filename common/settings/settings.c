@@ -1,8 +1,5 @@
 #include "common/settings/settings.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "common/base/failure.h"
 #include "common/base/util.h"
 #include "common/settings/scanner.h"

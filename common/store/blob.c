@@ -1,7 +1,5 @@
 #include "common/store/blob.h"
 
-#include <string.h>
-
 #include "common/base/failure.h"
 #include "common/base/util.h"
 

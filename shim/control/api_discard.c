@@ -7,7 +7,6 @@
 #include "shim/core/gate.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/context/context.h"
-#include "shim/objects/context/stream_capture.h"
 
 /* Memory from a pool, or that the program has mapped itself, belongs to no context. */
 static struct object *context_on(int device) {

@@ -1,6 +1,5 @@
 #include "shim/control/trigger_signal.h"
 
-#include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <unistd.h>

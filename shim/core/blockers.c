@@ -1,7 +1,6 @@
 #include "shim/core/blockers.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>

@@ -1,7 +1,5 @@
 #include "shim/core/call_scratch.h"
 
-#include <string.h>
-
 #include "common/base/util.h"
 
 struct scratch_block {

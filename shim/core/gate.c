@@ -6,7 +6,6 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "common/base/util.h"
 #include "shim/core/futex.h"
 #include "shim/core/thread_state.h"
 

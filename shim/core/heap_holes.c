@@ -1,7 +1,6 @@
 #include "shim/core/heap_holes.h"
 
 #include <malloc.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
 #include "common/base/util.h"

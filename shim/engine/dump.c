@@ -1,7 +1,5 @@
 #include "shim/engine/dump.h"
 
-#include <fcntl.h>
-
 #include "common/base/util.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"

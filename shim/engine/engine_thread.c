@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 #include <semaphore.h>
-#include <stdio.h>
 #include <sys/mman.h>
 
 #include "common/base/failure.h"

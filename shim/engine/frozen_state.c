@@ -1,9 +1,7 @@
 #include "shim/engine/frozen_state.h"
 
 #include "common/base/util.h"
-#include "shim/engine/globals.h"
 #include "shim/engine/regions.h"
-#include "shim/engine/task.h"
 #include "shim/objects/code/images.h"
 #include "shim/objects/memory/vmm.h"
 

@@ -1,10 +1,7 @@
 #include "shim/engine/restore_at_start.h"
 
-#include <stdio.h>
-
 #include "common/base/util.h"
 #include "hooks.h"
-#include "shim/core/settings.h"
 #include "shim/engine/replay.h"
 #include "shim/engine/task.h"
 #include "shim/objects/code/global_aliases.h"

@@ -1,7 +1,6 @@
 #include "shim/engine/save.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "common/base/util.h"

@@ -3,7 +3,6 @@
 #include "shim/core/gate.h"
 #include "shim/core/heap_holes.h"
 #include "shim/intercept/symbol_lookup.h"
-#include "shim/objects/context/context.h"
 #include "shim/objects/context/context_stack.h"
 #include "shim/objects/context/stream_capture.h"
 

@@ -1,7 +1,6 @@
 /* The driver's private tables, which NVIDIA's own libraries get from cuGetExportTable. They are
  * undocumented: what this file knows was observed on driver 580 with CUDA 13's libraries. */
 #include <stdatomic.h>
-#include <stdio.h>
 
 #include "common/base/loaded_libraries.h"
 #include "common/base/util.h"

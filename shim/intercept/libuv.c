@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <linux/io_uring.h>
 #include <stdarg.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "common/base/util.h"
 #include "hooks.h"

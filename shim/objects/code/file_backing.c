@@ -1,8 +1,6 @@
 #include "shim/objects/code/file_backing.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utlist.h>

@@ -1,7 +1,5 @@
 /* Peer access. It does not cover VMM mappings, so the arena's regions need a grant each. */
-#include "common/base/util.h"
 #include "hooks.h"
-#include "shim/core/blockers.h"
 #include "shim/objects/call_observers.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/memory/arena.h"

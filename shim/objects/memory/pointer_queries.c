@@ -1,6 +1,5 @@
 /* Questions about an address. The driver sees the arena as VMM memory, so its answers are changed
  * to those that it gives for memory from cuMemAlloc. */
-#include "common/base/util.h"
 #include "hooks.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/memory/allocation.h"
