@@ -3,7 +3,8 @@
  * ends. */
 #pragma once
 
-#define HELPER_NAME "snapctl (as a helper)"
+/* The library in a stored dump starts snapctl by this name, so it cannot change. */
+#define HELPER_NAME "snapctl (on an errand)"
 #define HELPER_TIMEOUT_MS 30000
 
 enum helper_kind {
