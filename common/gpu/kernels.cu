@@ -1,6 +1,7 @@
-// The kernels that kernels.h describes, and the float codec's, so that they load as one module.
+// The kernels that kernel_arguments.h describes, and the float codec's, so that they load as one
+// module.
 #include "common/codec/floats.cu"
-#include "kernels.h"
+#include "kernel_arguments.h"
 
 // XXH3's constants, from its specification.
 constexpr uint64_t PRIME32_1 = 0x9E3779B1, PRIME32_2 = 0x85EBCA77, PRIME32_3 = 0xC2B2AE3D;

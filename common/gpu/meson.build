@@ -6,7 +6,7 @@ driver_entries = custom_target(
 kernels_image = custom_target(
   output: 'kernels.fatbin',
   input: 'kernels.cu',
-  depend_files: ['kernels.h', '../codec/floats.cu', '../codec/floats.h', '../codec/floats_format.h'],
+  depend_files: ['kernel_arguments.h', '../codec/floats.cu', '../codec/floats.h', '../codec/floats_format.h'],
   command: [fatbin_command, '--threads=2', '-I@SOURCE_ROOT@', '@INPUT@', '-o', '@OUTPUT@'])
 
 kernels_image_header = custom_target(

@@ -7,7 +7,7 @@
 #include "common/base/huge_pages.h"
 #include "common/codec/floats.h"
 #include "common/gpu/driver.h"
-#include "common/gpu/kernels.h"
+#include "common/gpu/kernel_arguments.h"
 
 #define STAGING_SIZE ((size_t)34 << 20)
 

@@ -1,8 +1,8 @@
 /* How snapctl talks to the shim: fixed structs over a SOCK_SEQPACKET socket in the abstract
  * namespace. Each request gets any number of REPLY_PROGRESS, then one REPLY_DONE.
  *
- * An operation is a list of steps (steps.c), so that a job of several processes takes each step
- * together. PRECOPY may be left out, and MEMORY is repeated until all has been sent.
+ * An operation is a list of steps (step_runner.c), so that a job of several processes takes each
+ * step together. PRECOPY may be left out, and MEMORY is repeated until all has been sent.
  *
  * From DETACH on, the conversation runs over a socket pair, the lifeline. CRIU leaves that out of
  * the image and gives each copy a new one, which is how a process learns that it is a copy. If the
@@ -21,7 +21,7 @@
 
 #include "common/base/failure.h"
 #include "common/object_log/records.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 
 #define CONTROL_VERSION 3
 #define CONTROL_SILENCE_MS 10000

@@ -1,5 +1,5 @@
 settings = declare_dependency(
   link_with: static_library('settings',
-    'paths.c', 'scanner.c', 'settings.c', 'signal_names.c',
+    'paths.c', 'string_span.c', 'parse_values.c', 'signal_names.c',
     dependencies: base),
   dependencies: base)

@@ -5,8 +5,8 @@
 
 #include "common/base/failure.h"
 #include "common/base/util.h"
-#include "common/settings/scanner.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
+#include "common/settings/string_span.h"
 
 /* The home of the user named after a "~", or the caller's if there is no name. */
 static int find_home(struct span name, char ret_path[PATH_MAX]) {

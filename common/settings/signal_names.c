@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "common/base/failure.h"
-#include "common/settings/scanner.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
+#include "common/settings/string_span.h"
 
 static const char *short_name(int signal) {
     return signal == SIGIO ? "IO" : sigabbrev_np(signal); /* which calls that one POLL */

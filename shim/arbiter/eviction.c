@@ -1,9 +1,9 @@
 #include "shim/arbiter/eviction.h"
 
 #include "common/base/util.h"
-#include "shim/core/futex.h"
+#include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
-#include "shim/core/thread_state.h"
+#include "shim/core/idle_futex.h"
 #include "shim/objects/context/stream_capture.h"
 
 #define POLL_NS (2 * NS_PER_MS)
@@ -119,7 +119,7 @@ static void consider(struct candidates *candidates, struct slot *slot, uint64_t 
 static void ask_to_leave(struct slot *slot, enum evict_request request, uint64_t now) {
     slot->evict_request_ns = now;
     slot->evict_request = request;
-    futex_signal_at(&slot->futex);
+    idle_futex_signal_at(&slot->futex);
     backoff.has_asked = true;
 }
 

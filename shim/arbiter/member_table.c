@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "common/settings/settings.h"
-#include "shim/core/futex.h"
+#include "common/settings/parse_values.h"
+#include "shim/core/idle_futex.h"
 #include "shim/objects/context/context.h"
 
 #define PATH_START "/dev/shm/gpusnap-pool1-" /* the digit is the version of the table's layout */
@@ -92,7 +92,7 @@ int member_table_join(const char *name) {
     if (result < 0)
         close_table();
     else
-        futex_move(&pool.own->futex);
+        idle_futex_move(&pool.own->futex);
     return result;
 }
 
@@ -100,7 +100,7 @@ void member_table_leave(void) {
     LOCK_SCOPE(&pool.lock);
     if (!pool.own)
         return;
-    futex_move(NULL);
+    idle_futex_move(NULL);
     pool.table->departures++;
     pool.own->state = MEMBER_AWAY;
     close_table();

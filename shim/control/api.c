@@ -4,10 +4,10 @@
 #include "shim/control/helper_requests.h"
 #include "shim/control/helper_spawn.h"
 #include "shim/control/trigger_signal.h"
+#include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
-#include "shim/core/thread_state.h"
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 #include "shim/gpusnap.h"
 
 _Static_assert(SNAPSHOT_ID_SIZE <= GPUSNAP_ID_SIZE, "an id must fit the program's buffer");

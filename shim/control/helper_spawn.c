@@ -22,7 +22,7 @@
 
 #include "common/base/failure.h"
 #include "common/base/util.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 
 #define STACK_BYTES (64 * KIB)
 #define DIGITS_SIZE 21

@@ -2,11 +2,11 @@
 
 #include "common/base/util.h"
 #include "shim/arbiter/eviction.h"
-#include "shim/core/futex.h"
+#include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
+#include "shim/core/idle_futex.h"
 #include "shim/core/settings.h"
-#include "shim/core/thread_state.h"
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 #include "shim/engine/workspaces.h"
 
 #define TICK_NS (20 * NS_PER_MS) /* how closely uses are timed */
@@ -192,7 +192,7 @@ static uint64_t tick_asleep(void) {
     idle_thread.was_present = false;
     eviction_publish(MEMBER_AWAY, 0, 0);
     if (!gate_is_wanted(&waker))
-        return FUTEX_NEVER;
+        return IDLE_FUTEX_NEVER;
     if (time_until(idle_thread.next_attempt_ns))
         return time_until(idle_thread.next_attempt_ns);
     learn_patience(&waker);
@@ -217,7 +217,7 @@ static uint64_t tick_awake(void) {
         forget_failures();
     }
     if (!idle_ns && !*settings()->pool)
-        return FUTEX_NEVER;
+        return IDLE_FUTEX_NEVER;
 
     bool was_used = gate_was_used(NULL) || has_arrived;
     bool is_freed = idle_thread.is_fixed && now >= idle_thread.next_attempt_ns;
@@ -233,8 +233,8 @@ static uint64_t tick_awake(void) {
         eviction_decline();
         evict_request = EVICT_NONE;
     }
-    uint64_t sleep_at_ns =
-        idle_ns ? MAX(idle_thread.used_ns + idle_ns, idle_thread.next_attempt_ns) : FUTEX_NEVER;
+    uint64_t sleep_at_ns = idle_ns ? MAX(idle_thread.used_ns + idle_ns, idle_thread.next_attempt_ns)
+                                   : IDLE_FUTEX_NEVER;
     if (evict_request || now >= sleep_at_ns) {
         fall_asleep(evict_request);
         return 0;
@@ -243,7 +243,7 @@ static uint64_t tick_awake(void) {
         idle_thread.is_fixed ? MIN(sleep_at_ns, idle_thread.next_attempt_ns) : sleep_at_ns;
     if (was_used)
         return *settings()->pool ? TICK_NS : MIN(MAX(idle_ns / 16, TICK_NS), NS_PER_S);
-    return next_ns == FUTEX_NEVER ? FUTEX_NEVER : next_ns - now;
+    return next_ns == IDLE_FUTEX_NEVER ? IDLE_FUTEX_NEVER : next_ns - now;
 }
 
 /* Another's task signals the futex when it ends. */
@@ -257,17 +257,17 @@ static uint64_t tick(void) {
     if (summary.is_busy)
         eviction_decline();
     if (summary.is_lost || summary.is_busy)
-        return FUTEX_NEVER;
+        return IDLE_FUTEX_NEVER;
     return summary.is_suspended ? tick_asleep() : tick_awake();
 }
 
 static void *run(void *argument) {
     (void)argument;
     for (;;) {
-        struct futex_mark mark = futex_read();
+        struct idle_futex_mark mark = idle_futex_read();
         uint64_t pause_ns = tick();
         if (pause_ns)
-            futex_wait(mark, pause_ns);
+            idle_futex_wait(mark, pause_ns);
     }
     return NULL;
 }

@@ -12,8 +12,8 @@
 #include "shim/control/listener.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
+#include "shim/engine/operation_task.h"
 #include "shim/engine/stats.h"
-#include "shim/engine/task.h"
 #include "shim/objects/ipc/ipc.h"
 
 #define CLIENTS_MAX 64

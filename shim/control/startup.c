@@ -9,8 +9,8 @@
 #include "shim/control/trigger_signal.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
+#include "shim/engine/operation_task.h"
 #include "shim/engine/restore_at_start.h"
-#include "shim/engine/task.h"
 #include "shim/gpusnap.h"
 
 static atomic_bool started;

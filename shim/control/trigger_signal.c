@@ -9,7 +9,7 @@
 #include "shim/control/helper_spawn.h"
 #include "shim/control/sigaction.h"
 #include "shim/core/settings.h"
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 static sem_t signalled;
 static atomic_bool started;

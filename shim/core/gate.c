@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "shim/core/futex.h"
-#include "shim/core/thread_state.h"
+#include "shim/core/errno_cancel_guard.h"
+#include "shim/core/idle_futex.h"
 
 _Thread_local struct caller gate_caller;
 HOT_DATA _Alignas(64) _Atomic uint64_t gate_epoch = 1;
@@ -50,7 +50,7 @@ static void note_use(const char *name) {
     if (gate.closed && !gate.waker.since_ns)
         gate.waker = (struct waker){name, monotonic_ns()};
     if (gate.signals_next_use || gate.wakes_on_use)
-        futex_signal();
+        idle_futex_signal();
     gate.signals_next_use = false;
 }
 

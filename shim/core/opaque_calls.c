@@ -3,7 +3,7 @@
 #include "common/base/util.h"
 #include "shim/core/blockers.h"
 #include "shim/core/gate.h"
-#include "shim/core/opaque_stubs.h"
+#include "shim/core/trampolines.h"
 
 /* Passed by value, this stands for the arguments that did not fit in registers. */
 struct stack_arguments {

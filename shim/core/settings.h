@@ -1,7 +1,7 @@
 /* The process's settings, read once from its environment, and its messages. */
 #pragma once
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "common/store/store.h"
 
 struct settings {

@@ -1,7 +1,7 @@
 /* A task's first step. */
 #pragma once
 
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 /* Takes the task's turn, and does all that can be done while the program runs. */
 int task_begin(struct task *task);

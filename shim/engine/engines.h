@@ -2,7 +2,7 @@
  * contexts, `driver` has the driver checkpoint them, and `memory` leaves them. */
 #pragma once
 
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 const char *engine_name(enum engine engine);
 

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "common/base/util.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 
 #define SPANS "a job that spans hosts "
 #define FIRST_EPHEMERAL_PORT 32768

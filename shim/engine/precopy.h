@@ -3,7 +3,7 @@
  * start small, and end as soon as they stop gaining. */
 #pragma once
 
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 /* Needs the gate open. */
 int precopy(struct task *task);

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 int tear_down_state(void);
 

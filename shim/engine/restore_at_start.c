@@ -2,8 +2,8 @@
 
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/engine/operation_task.h"
 #include "shim/engine/replay.h"
-#include "shim/engine/task.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"

@@ -1,7 +1,7 @@
 /* GPUSNAP_KEEP: drops the snapshots that a new one has outdated, and frees their space. */
 #pragma once
 
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 /* Ends a task's use of its store: collects its garbage, closes it, and calls process_note_tidy().
  * If that means waiting for other writers, a thread of its own does it. */

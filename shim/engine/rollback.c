@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "common/base/util.h"
-#include "shim/engine/driver_memory.h"
 #include "shim/engine/globals.h"
+#include "shim/engine/managed_and_arrays.h"
 #include "shim/engine/preflight.h"
 #include "shim/engine/workspaces.h"
 #include "shim/objects/code/images.h"
@@ -180,8 +180,8 @@ static int load_part(struct workspace *workspace, struct chunk_list *chunks, voi
 }
 
 static int overwrite(struct task *task, const struct chunk_list *chunks,
-                     const struct globals *globals, const struct driver_memory *driver_memory) {
-    TRY(driver_memory_load(task->snapshot, driver_memory));
+                     const struct globals *globals, const struct managed_and_arrays *blocks) {
+    TRY(managed_and_arrays_load(task->snapshot, blocks));
     TRY(workspaces_each(chunks, load_part, task));
     TRY(globals_load(task->snapshot, globals));
     return workspaces_verify(task->snapshot, chunks);
@@ -191,7 +191,7 @@ int roll_back(struct task *task) {
     CLEANUP(log_free) struct log log = {0};
     CLEANUP(globals_free) struct globals globals = {0};
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0}, different = {0};
-    CLEANUP(driver_memory_free) struct driver_memory driver_memory = {0};
+    CLEANUP(managed_and_arrays_free) struct managed_and_arrays blocks = {0};
     struct preflight preflight;
     task->report.info = *snapshot_info(task->snapshot);
     TRY(preflight_run(&preflight));
@@ -207,8 +207,8 @@ int roll_back(struct task *task) {
     TRY(log_read(task->snapshot, &log));
     TRY(check_allocations(&log));
     TRY(check_vmm(&log));
-    TRY(driver_memory_list(&driver_memory));
-    TRY(driver_memory_match(task->snapshot, &log, &driver_memory));
+    TRY(managed_and_arrays_list(&blocks));
+    TRY(managed_and_arrays_match(task->snapshot, &log, &blocks));
     TRY(check_libraries(&log, preflight.capability));
     TRY(workspaces_open());
     TRY(find_globals(task->snapshot, &log, &globals));
@@ -222,7 +222,7 @@ int roll_back(struct task *task) {
     task->progress.must_finish = true;
     int result = -OUTCOME_FAILED;
     for (int attempt = 0; attempt < ATTEMPTS && result < 0; attempt++)
-        result = overwrite(task, &different, &globals, &driver_memory);
+        result = overwrite(task, &different, &globals, &blocks);
     task_end_phase(task, "transfer");
     if (result == 0)
         return 0;

@@ -2,7 +2,7 @@
  * byte is written, so everything is read and checked before that. */
 #pragma once
 
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 /* The process is lost if it fails after it has begun to change device memory. */
 int roll_back(struct task *task);

@@ -6,14 +6,14 @@
 #include "common/base/util.h"
 #include "shim/core/settings.h"
 #include "shim/engine/engines.h"
-#include "shim/engine/frozen_state.h"
 #include "shim/engine/globals.h"
-#include "shim/engine/graphs.h"
+#include "shim/engine/graph_dry_run.h"
+#include "shim/engine/pending_snapshot.h"
 #include "shim/engine/pointer_scan.h"
 #include "shim/engine/preflight.h"
 #include "shim/engine/ram_tier.h"
-#include "shim/engine/regions.h"
 #include "shim/engine/replay.h"
+#include "shim/engine/save_regions.h"
 #include "shim/engine/workspaces.h"
 #include "shim/objects/code/global.h"
 #include "shim/objects/code/images.h"
@@ -56,7 +56,7 @@ static void watch_free(struct watch *watch) {
 
 /* Hashes device memory, and makes the checks that depend on what it holds. */
 static int inspect_memory(struct task *task, struct reasons *reasons) {
-    struct globals *globals = &task->frozen_state->globals;
+    struct globals *globals = &task->pending->globals;
     CLEANUP(watch_free) struct watch watch = {0};
     TRY(workspaces_open());
     if (!task->report.info.partial)
@@ -139,17 +139,17 @@ static void fill_tier(struct task *task) {
 int save_state(struct task *task) {
     struct snapshot_info *info = &task->report.info;
     struct preflight preflight;
-    struct frozen_state *frozen_state = task->frozen_state = calloc(1, sizeof *frozen_state);
-    if (!frozen_state)
+    struct pending_snapshot *pending = task->pending = calloc(1, sizeof *pending);
+    if (!pending)
         return fail_memory();
     TRY(preflight_run(&preflight));
     TRY(engine_plan(task, &preflight.reasons));
     bool is_snapshot = task->request.operation == OPERATION_SNAPSHOT;
-    info->partial =
-        preflight.reasons.against[FEATURE_SNAPSHOT][0] || (!is_snapshot && driver_memory_exist());
-    CLEANUP(driver_memory_free) struct driver_memory driver_memory = {0};
+    info->partial = preflight.reasons.against[FEATURE_SNAPSHOT][0] ||
+                    (!is_snapshot && managed_or_arrays_exist());
+    CLEANUP(managed_and_arrays_free) struct managed_and_arrays blocks = {0};
     if (is_snapshot)
-        TRY(driver_memory_list(&driver_memory));
+        TRY(managed_and_arrays_list(&blocks));
     TRY(exports_check(task->request.job));
     TRY(imports_check(task->request.job));
     TRY(update_records(preflight.capability, info->partial));
@@ -165,27 +165,27 @@ int save_state(struct task *task) {
                     "memory or events that it opened from another process");
     TRY(describe(task, &preflight));
     TRY(regions_save(task));
-    TRY(driver_memory_save(task->writer, &driver_memory));
-    TRY(freeze_objects(frozen_state, task, &driver_memory));
+    TRY(managed_and_arrays_save(task->writer, &blocks));
+    TRY(freeze_objects(pending, task, &blocks));
     task_end_phase(task, "capture");
     if (is_snapshot)
         return 0;
 
-    TRY(frozen_state_write(frozen_state, task));
-    frozen_state_hand_back(frozen_state, info->partial);
+    TRY(pending_snapshot_write(pending, task));
+    pending_snapshot_hand_back(pending, info->partial);
     save_end(task);
     fill_tier(task);
     return 0;
 }
 
 int save_rest(struct task *task) {
-    int result = task->frozen_state ? frozen_state_write(task->frozen_state, task) : 0;
+    int result = task->pending ? pending_snapshot_write(task->pending, task) : 0;
     KEEPING_FAILURE(save_end(task));
     return result;
 }
 
 void save_end(struct task *task) {
-    if (task->frozen_state)
-        frozen_state_free(task->frozen_state);
-    free(TAKE(task->frozen_state));
+    if (task->pending)
+        pending_snapshot_free(task->pending);
+    free(TAKE(task->pending));
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/gpu/load.h"
-#include "shim/engine/task.h"
+#include "shim/engine/operation_task.h"
 
 extern struct workspaces {
     struct workspace on[DEVICES_MAX];

@@ -12,9 +12,9 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-#include "common/protocol/nvml_request.h"
+#include "common/protocol/nvml_close_request.h"
+#include "shim/core/errno_cancel_guard.h"
 #include "shim/core/opaque_calls.h"
-#include "shim/core/thread_state.h"
 #include "shim/intercept/patch_symbols.h"
 
 #define SONAME "libnvidia-ml.so.1"

@@ -1,6 +1,6 @@
 /* The two things that C cannot say: a jump that keeps the caller's return address, and many entry
  * points for one function. */
-#include "shim/core/opaque_stubs.h"
+#include "shim/core/trampolines.h"
 
         .text
         .globl  dlsym

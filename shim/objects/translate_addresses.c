@@ -7,7 +7,7 @@
 #include "shim/objects/code/function.h"
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/memory/allocation.h"
-#include "shim/objects/translate.h"
+#include "shim/objects/translate_arguments.h"
 
 /* A larger upload is bulk data: reading it is slow, and a word of it could match by chance. */
 #define SEARCHED_MAX 65536

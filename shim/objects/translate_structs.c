@@ -3,7 +3,7 @@
 #include "shim/core/blockers.h"
 #include "shim/objects/call_observers.h"
 #include "shim/objects/code/function.h"
-#include "shim/objects/translate.h"
+#include "shim/objects/translate_arguments.h"
 
 #define HANDLE(field) scratch_set(scratch, &(field), (uintptr_t)to_driver(field))
 #define ADDRESS(field) scratch_set(scratch, &(field), to_driver_address(field))

@@ -4,7 +4,7 @@
 
 #include "common/base/chunk.h"
 #include "common/codec/floats.h"
-#include "common/gpu/kernels.h"
+#include "common/gpu/kernel_arguments.h"
 #include "tests/driver/memory.h"
 #include "tests/programs/kernels.h"
 

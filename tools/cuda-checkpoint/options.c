@@ -4,9 +4,9 @@
 #include <getopt.h>
 #include <strings.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/gpu/devices.h"
 
 const char *const action_names[] = {

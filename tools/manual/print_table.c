@@ -1,6 +1,6 @@
 /* Prints snapctl's tables of commands and options as JSON, for make_manual.py. */
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/cli/commands.h"
+#include "tools/snapctl/cli/command_table.h"
 
 static json_t *texts_json(const char *const *texts, size_t most) {
     json_t *list = json_array();

@@ -3,7 +3,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/gpu/verify_by_replay.h"
 #include "tools/snapctl/process/helper.h"
 #include "tools/snapctl/process/namespace_init.h"

@@ -5,7 +5,7 @@
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/objects/graphs/graph.h"
-#include "shim/objects/translate.h"
+#include "shim/objects/translate_arguments.h"
 
 struct capture {
     const void *stream; /* its object if it has one */

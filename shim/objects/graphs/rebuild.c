@@ -2,7 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/objects/code/function.h"
-#include "shim/objects/translate.h"
+#include "shim/objects/translate_arguments.h"
 
 /* An action's parameters as the driver takes them, until the end of the block. */
 struct call {

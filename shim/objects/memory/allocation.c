@@ -9,8 +9,8 @@
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/ipc/ipc.h"
-#include "shim/objects/memory/placement.h"
 #include "shim/objects/memory/stream_pool.h"
+#include "shim/objects/memory/suballocator.h"
 
 #define FIRST_ID ((uint64_t)1 << 40) /* far from the driver's own buffer ids */
 #define UNSWEPT_BYTES_MAX (256 * MIB)
@@ -100,7 +100,7 @@ static void unlist(const struct object *allocation) {
 static void forget_allocation(struct object *allocation) {
     ipc_forget(allocation);
     unlist(allocation);
-    if (placement_vacate(allocation))
+    if (suballocator_vacate(allocation))
         object_remove(allocation->source);
 }
 
@@ -124,10 +124,10 @@ CUresult allocation_create(struct object *owner, CUdevice device, size_t size,
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (unswept.bytes > UNSWEPT_BYTES_MAX)
         sweep();
-    CUresult status = placement_find(&draft, device);
+    CUresult status = suballocator_find(&draft, device);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) {
         allocations_reclaim();
-        status = placement_find(&draft, device);
+        status = suballocator_find(&draft, device);
     }
     *ret_allocation = status ? NULL : log_allocation(&draft);
     return status || *ret_allocation ? status : CUDA_ERROR_OUT_OF_MEMORY;
@@ -294,7 +294,7 @@ int allocations_adopt(void) {
         if (!make_live(allocations[i]))
             return fail_memory();
     }
-    return placement_adopt(allocations, count);
+    return suballocator_adopt(allocations, count);
 }
 
 const struct kind allocation_kind = {.forget = forget_allocation};

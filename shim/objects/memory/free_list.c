@@ -5,7 +5,7 @@
 #include <utlist.h>
 
 #include "common/base/util.h"
-#include "shim/objects/memory/placement.h"
+#include "shim/objects/memory/suballocator.h"
 
 #define CANDIDATES_MAX 8 /* bounds the queries of one search */
 
@@ -76,7 +76,7 @@ CUresult free_list_add(struct free_list *list, struct object *block, const struc
     entry->block = block;
     entry->ref = ref ? *ref : (struct stream_ref){0};
 
-    uint64_t footprint = placement_footprint(block->record.memory.size);
+    uint64_t footprint = suballocator_footprint(block->record.memory.size);
     CUresult status = ref ? mark(entry) : CUDA_SUCCESS;
     entry->class = class_of(list, footprint);
     if (status == CUDA_SUCCESS && !entry->class && !(entry->class = new_class(list, footprint)))
@@ -114,7 +114,7 @@ static bool is_idle(const struct free_block *entry) {
 }
 
 struct object *free_list_take(struct free_list *list, uint64_t size, const struct stream_ref *ref) {
-    struct size_class *class = class_of(list, placement_footprint(size));
+    struct size_class *class = class_of(list, suballocator_footprint(size));
     if (!class)
         return NULL;
     struct free_block *newest = class->members->prev_in_class;

@@ -10,7 +10,7 @@
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/memory/allocation.h"
 #include "shim/objects/memory/free_list.h"
-#include "shim/objects/memory/placement.h"
+#include "shim/objects/memory/suballocator.h"
 
 /* A free block fits only a request of its own size, so the free list outgrows what the driver's
  * pool would hold. It is kept to a multiple of the most that was in use, and leaves a part of the
@@ -127,7 +127,7 @@ static void trim_for(struct pool_state *state, uint64_t size) {
 
 static void count_in(struct pool_state *state, uint64_t size) {
     state->used += size;
-    state->footprint += placement_footprint(size);
+    state->footprint += suballocator_footprint(size);
     state->used_high = MAX(state->used_high, state->used);
     state->peak = MAX(state->peak, state->used);
     state->reserved_high = MAX(state->reserved_high, reserved_by(state));
@@ -229,7 +229,7 @@ CUresult pool_take_back(struct object *block, const CUstream *stream) {
     }
     block->left_alone = true;
     state->used -= size;
-    state->footprint -= placement_footprint(size);
+    state->footprint -= suballocator_footprint(size);
     if (reserved_by(state) > state->pool->record.pool.threshold)
         over_threshold = true;
     end_if_unused(state);

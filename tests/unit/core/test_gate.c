@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <sched.h>
 
-#include "shim/core/futex.h"
 #include "shim/core/gate.h"
+#include "shim/core/idle_futex.h"
 
 TestSuite(gate, .timeout = 30);
 
@@ -153,9 +153,9 @@ Test(gate, a_use_signals_the_idle_thread_and_the_first_is_the_waker) {
     struct call first = {.name = "first"}, second = {.name = "second"};
     struct waker waker;
     fall_asleep();
-    uint32_t before = futex_read().value;
+    uint32_t before = idle_futex_read().value;
     cr_assert(parks(&first) && parks(&second));
-    cr_assert_neq(futex_read().value, before);
+    cr_assert_neq(idle_futex_read().value, before);
     cr_assert(gate_is_wanted(&waker));
     cr_assert_str_eq(waker.name, "first");
 
@@ -216,11 +216,11 @@ Test(gate, a_long_call_is_a_use_for_as_long_as_it_lasts) {
 Test(gate, the_first_use_after_a_quiet_time_sets_the_flag_and_signals) {
     atomic_bool flag = false;
     cr_assert_not(gate_was_used(&flag));
-    uint32_t before = futex_read().value;
+    uint32_t before = idle_futex_read().value;
     use();
     gate_note_use("another");
     cr_assert(flag);
-    cr_assert_eq(futex_read().value, before + 1);
+    cr_assert_eq(idle_futex_read().value, before + 1);
 }
 
 Test(gate, an_ended_thread_is_unlisted_and_its_launches_still_count) {

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
 #include "common/base/util.h"
-#include "common/protocol/steps.h"
+#include "common/protocol/step_runner.h"
 
 #define TAKEN_MAX 64
 

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/serve/metrics.h"
+#include "tools/snapctl/serve/process_store_metrics.h"
 #include "tools/snapctl/serve/prometheus.h"
 
 Test(prometheus, a_family_stays_together_and_labels_stay_text) {

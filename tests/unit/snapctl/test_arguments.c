@@ -1,6 +1,6 @@
 #include "tests/unit/snapctl/scratch.h"
 #include "tools/snapctl/base/text.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 
 static struct arguments arguments;
 

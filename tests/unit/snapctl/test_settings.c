@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tests/unit/snapctl/scratch.h"
 
 struct example {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/loaded_libraries.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
 
 static int find_own_folder(char ret_path[PATH_MAX]) {

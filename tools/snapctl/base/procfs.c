@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/protocol/protocol.h"
-#include "tools/snapctl/base/listing.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 
 #define COMMAND_MAX 4096

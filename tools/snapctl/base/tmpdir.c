@@ -11,7 +11,7 @@
 
 #include "common/base/host_limits.h"
 #include "common/store/files.h"
-#include "tools/snapctl/base/listing.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 
 #define SCRATCH_PREFIX "gpusnap-scratch-"

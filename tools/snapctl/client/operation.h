@@ -1,8 +1,8 @@
-/* The operations of common/protocol/steps.h, each on all of a job or on none of it. Afterwards
- * each member's reply has its report. */
+/* The operations of common/protocol/step_runner.h, each on all of a job or on none of it.
+ * Afterwards each member's reply has its report. */
 #pragma once
 
-#include "common/protocol/steps.h"
+#include "common/protocol/step_runner.h"
 #include "tools/snapctl/client/job.h"
 
 #define AUTO_JOB CLEANUP(job_free)

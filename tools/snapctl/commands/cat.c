@@ -1,9 +1,9 @@
 /* `snapctl cat`: writes out a block of a snapshot's memory. */
 #include <inttypes.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/open.h"
 
 #define PIECE_SIZE (2 * MIB)

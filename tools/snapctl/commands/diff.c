@@ -1,7 +1,7 @@
 /* `snapctl diff`: compares two snapshots. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/compare.h"
 #include "tools/snapctl/snapshot/describe.h"
 

@@ -1,8 +1,8 @@
 /* `snapctl doctor`: checks this host, and whether a snapshot suits it. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/commands/launch.h"
+#include "tools/snapctl/cli/parse_arguments.h"
+#include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/doctor/checks.h"
 #include "tools/snapctl/gpu/cufile.h"

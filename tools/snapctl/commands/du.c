@@ -2,7 +2,7 @@
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/snapshot/describe.h"
-#include "tools/snapctl/snapshot/pins.h"
+#include "tools/snapctl/snapshot/pin_holders.h"
 
 static const char *kind_of(const struct usage_entry *entry) {
     if (entry->is_unreadable)

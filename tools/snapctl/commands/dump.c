@@ -2,10 +2,10 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/report.h"
-#include "tools/snapctl/commands/launch.h"
+#include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 #include "tools/snapctl/snapshot/describe.h"

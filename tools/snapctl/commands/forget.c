@@ -3,7 +3,7 @@
 
 #include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/snapshot/open.h"
-#include "tools/snapctl/snapshot/pins.h"
+#include "tools/snapctl/snapshot/pin_holders.h"
 
 #define PREFIX_DIGITS_MIN 4
 #define NUMBER_DIGITS_MIN 8 /* of a prefix that might be a step's number, or a year */

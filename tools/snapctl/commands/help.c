@@ -2,7 +2,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 
 static void print_options(const struct command *command, FILE *file) {
     struct table table = {.layout = "<<", .indent = 2};

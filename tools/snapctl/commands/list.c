@@ -1,7 +1,7 @@
 /* `snapctl list`: lists the snapshots of a store or a remote. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/compatibility.h"

@@ -1,6 +1,6 @@
 /* `snapctl log`: prints a snapshot's log as driver calls. */
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/log_trace.h"
 #include "tools/snapctl/snapshot/open.h"
 

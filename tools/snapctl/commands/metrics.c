@@ -3,9 +3,9 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/serve/http_server.h"
-#include "tools/snapctl/serve/metrics.h"
+#include "tools/snapctl/serve/process_store_metrics.h"
 #include "tools/snapctl/serve/prometheus.h"
 
 /* Well within the ten seconds that Prometheus gives a scrape. */

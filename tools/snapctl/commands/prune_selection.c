@@ -1,6 +1,6 @@
 #include "tools/snapctl/commands/prune_selection.h"
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "common/store/retention.h"
 #include "tools/snapctl/snapshot/describe.h"
 

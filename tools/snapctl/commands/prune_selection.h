@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/store/usage.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 
 /* Start from {0}, and free it whatever the result. The chosen are `usage`'s dropped entries. */
 struct prune {

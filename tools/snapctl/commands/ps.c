@@ -1,7 +1,7 @@
 /* `snapctl ps`: lists the processes that run under the library. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 

@@ -1,7 +1,7 @@
 /* `snapctl pull`: fetches a snapshot from a remote. */
 #include "tools/snapctl/remote/pull.h"
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/open.h"
 
 /* It keeps its time, so the name that it was pulled by may mean a newer one here. */

@@ -1,7 +1,7 @@
 /* `snapctl push`: sends a snapshot to a remote. */
 #include "tools/snapctl/remote/push.h"
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
 

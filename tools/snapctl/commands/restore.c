@@ -3,7 +3,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
-#include "tools/snapctl/commands/launch.h"
+#include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"

@@ -1,5 +1,5 @@
 /* `snapctl resume`: gives a suspended job its GPU state back. */
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 

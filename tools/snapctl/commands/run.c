@@ -3,9 +3,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/commands/launch.h"
+#include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/foreground.h"

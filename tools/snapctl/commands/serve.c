@@ -1,5 +1,5 @@
 /* `snapctl serve`: runs a copy of a dump while clients want it. */
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/commands/start_copy.h"

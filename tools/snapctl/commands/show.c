@@ -1,7 +1,7 @@
 /* `snapctl show`: describes a snapshot. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/compare.h"
 #include "tools/snapctl/snapshot/describe.h"
 #include "tools/snapctl/snapshot/metadata.h"

@@ -1,5 +1,5 @@
 /* `snapctl snapshot`: saves a job's GPU state, and lets it run on. */
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 

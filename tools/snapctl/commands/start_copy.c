@@ -4,7 +4,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/report.h"
-#include "tools/snapctl/commands/launch.h"
+#include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/foreground.h"
 #include "tools/snapctl/process/restore.h"

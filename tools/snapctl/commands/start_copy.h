@@ -1,8 +1,8 @@
 /* What `restore ID`, `run --restore TAG` and `serve` share. */
 #pragma once
 
-#include "tools/snapctl/cli/arguments.h"
-#include "tools/snapctl/process/gpu.h"
+#include "tools/snapctl/cli/parse_arguments.h"
+#include "tools/snapctl/process/gpu_state.h"
 
 /* Also makes --criu take effect. */
 int start_copy_options(const struct arguments *arguments, struct loader_options *ret_options);

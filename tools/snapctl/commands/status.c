@@ -1,7 +1,7 @@
 /* `snapctl status`: describes the processes of a job. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/snapshot/describe.h"

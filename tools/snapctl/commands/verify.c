@@ -7,7 +7,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/arguments.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/gpu/verify_by_replay.h"
 #include "tools/snapctl/snapshot/scrub.h"
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/base/loaded_libraries.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/base/text.h"
 #include "tools/snapctl/doctor/checks.h"

@@ -1,9 +1,9 @@
 #include "tools/snapctl/gpu/io_path.h"
 
 #include "common/gpu/load.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/gpu/gds.h"
+#include "tools/snapctl/gpu/gds_load.h"
 
 int io_path_find_reading(const char *option, enum reading *ret_reading) {
     const char *text = option ? option : setting_get("GPUSNAP_IO");

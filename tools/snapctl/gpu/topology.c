@@ -4,7 +4,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "tools/snapctl/base/listing.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/text.h"
 
 #define STACKING_MAX 8

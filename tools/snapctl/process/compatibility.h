@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tools/snapctl/process/files.h"
-#include "tools/snapctl/process/gpu.h"
+#include "tools/snapctl/process/gpu_state.h"
 
 /* Runs each resource's check, and fills `files` for files_restore(). Needs gpus_prepare(). The
  * GPU's check is slow, so a restore passes `ret_loader`: that starts the loader, whose thread runs

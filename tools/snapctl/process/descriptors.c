@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/as_user.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/image_edit.h"

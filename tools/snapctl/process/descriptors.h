@@ -4,7 +4,7 @@
 #pragma once
 
 #include "tools/snapctl/criu/rpc.h"
-#include "tools/snapctl/process/gpu.h"
+#include "tools/snapctl/process/gpu_state.h"
 #include "tools/snapctl/process/tree.h"
 
 /* Whether a copy gets a new descriptor for this one, and has no use for its file's contents. */

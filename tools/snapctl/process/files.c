@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "tools/snapctl/base/as_user.h"
-#include "tools/snapctl/base/listing.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/file_digest.h"

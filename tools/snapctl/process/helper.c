@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/client/operation.h"

@@ -8,7 +8,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/criu/namespaces.h"
-#include "tools/snapctl/process/nvml.h"
+#include "tools/snapctl/process/nvml_close.h"
 
 #define ANONYMOUS "anon_inode:"
 #define TUN_MINOR 200

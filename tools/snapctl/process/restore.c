@@ -6,8 +6,8 @@
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/tmpdir.h"
-#include "tools/snapctl/criu/image.h"
 #include "tools/snapctl/criu/image_edit.h"
+#include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/gpu/cufile.h"
 #include "tools/snapctl/process/compatibility.h"
@@ -25,13 +25,13 @@ struct restore {
     struct loader *loader;
     struct tmpdir tmpdir;
     struct rpc_session session;
-    struct page_server *page_server;
+    struct lazy_pages *lazy_pages;
     struct streams streams;
     struct phases phases;
 };
 
 static void restore_free(struct restore *restore) {
-    page_server_free(&restore->page_server);
+    lazy_pages_free(&restore->lazy_pages);
     rpc_close(&restore->session);
     loader_close(&restore->loader);
     tmpdir_close(&restore->tmpdir);
@@ -73,8 +73,8 @@ static int prepare(struct restore *restore, bool lazy) {
 
 static int on_complete(void *context) {
     struct restore *restore = context;
-    if (restore->page_server)
-        TRY(page_server_finish(restore->page_server));
+    if (restore->lazy_pages)
+        TRY(lazy_pages_finish(restore->lazy_pages));
     return init_find_root(&restore->copy->init, restore->root, &restore->copy->pid);
 }
 
@@ -105,7 +105,7 @@ static int run_criu(struct restore *restore, bool lazy) {
     TRY(image_edit_driver_socket(folder, restore->pid_namespace,
                                  process_namespace(init->pid, "pid")));
     if (lazy)
-        TRY(page_server_start(restore->snapshot, restore->image, folder, &restore->page_server));
+        TRY(lazy_pages_start(restore->snapshot, restore->image, folder, &restore->lazy_pages));
     TRY(rpc_ask_restore(session, lazy));
     int result = rpc_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
     return result < 0 ? explain_criu(result) : 0;
@@ -113,7 +113,7 @@ static int run_criu(struct restore *restore, bool lazy) {
 
 static int start(struct restore *restore, struct loader_options options) {
     struct copy *copy = restore->copy;
-    bool lazy = page_server_is_possible();
+    bool lazy = lazy_pages_is_possible();
     options.snapshot = restore->snapshot;
     options.metadata = restore->metadata;
     snapshot_set_reading(restore->snapshot, options.reading);

@@ -1,7 +1,7 @@
 /* Starts a copy of a `process` snapshot. */
 #pragma once
 
-#include "tools/snapctl/process/gpu.h"
+#include "tools/snapctl/process/gpu_state.h"
 #include "tools/snapctl/process/namespace_init.h"
 
 #define AUTO_COPY CLEANUP(copy_close)

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
 
 #define SECRET_LENGTH_MIN 4 /* hiding less would only garble the text */

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "common/store/open.h"
-#include "tools/snapctl/base/listing.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/snapshot/describe.h"
 
 #define REMOTE_MARKER_PREFIX "gpusnap remote, format "

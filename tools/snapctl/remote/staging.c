@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/base/chunk.h"
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "common/store/files.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"

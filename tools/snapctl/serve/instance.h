@@ -2,7 +2,7 @@
  * driver. The child passes on the socket of the copy's init: if serve dies, so does the copy. */
 #pragma once
 
-#include "tools/snapctl/process/gpu.h"
+#include "tools/snapctl/process/gpu_state.h"
 #include "tools/snapctl/serve/address.h"
 #include "tools/snapctl/serve/event_loop.h"
 

@@ -1,7 +1,7 @@
 /* Finds how the memory of one snapshot differs from that of another. */
 #pragma once
 
-#include "tools/snapctl/snapshot/memory_map.h"
+#include "tools/snapctl/snapshot/memory_chart.h"
 #include "tools/snapctl/snapshot/open.h"
 
 enum change_kind {

@@ -1,5 +1,5 @@
 /* A `process` snapshot's metadata: a JSON object, stored as a blob, that describes all but its
- * first log. Each section belongs to one module of process/, and "image" to criu/image.h. */
+ * first log. Each section belongs to one module of process/, and "image" to criu/image_store.h. */
 #pragma once
 
 #include <jansson.h>

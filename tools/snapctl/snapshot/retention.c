@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "common/settings/settings.h"
+#include "common/settings/parse_values.h"
 #include "common/store/retention.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"

@@ -1,0 +1,195 @@
+#include "shim/engine/save_regions.h"
+
+#include <inttypes.h>
+
+#include "common/base/util.h"
+#include "shim/engine/process_state.h"
+#include "shim/objects/memory/vmm.h"
+
+static uint64_t end_of(const struct object *allocation) {
+    return allocation->record.handle + allocation->record.memory.size;
+}
+
+/* Freed bytes would otherwise be stored, and a stale address among them would block a suspend. */
+static int trim_regions(struct workspace *workspace, CUdevice device, size_t *ret_chunk_count) {
+    AUTO_FREE struct object **allocations = NULL;
+    CLEANUP(clearing_free) struct clearing gaps = {0};
+    size_t count = 0;
+    TRY(objects_by_address(CONTENT_TYPES, &allocations, &count));
+    for (size_t i = 0; i < count; i++) {
+        struct object *region = allocations[i]->source;
+        if (region->record.memory.device != (uint64_t)device)
+            continue;
+        bool is_first = i == 0 || allocations[i - 1]->source != region;
+        TRY(clearing_add(&gaps, is_first ? region->record.handle : end_of(allocations[i - 1]),
+                         allocations[i]->record.handle));
+        if (i + 1 < count && allocations[i + 1]->source == region)
+            continue;
+        uint64_t end = round_up(end_of(allocations[i]), CHUNK_SIZE);
+        TRY(clearing_add(&gaps, end_of(allocations[i]), end));
+        region->record.content.size = end - region->record.handle;
+        *ret_chunk_count += chunk_count(region->record.content.size);
+    }
+    TRY(workspaces_enter(device));
+    return workspace_copy(workspace, gaps.items, gaps.count);
+}
+
+int regions_list_chunks(struct chunk_list *ret_chunks) {
+    AUTO_FREE struct object **regions = NULL;
+    size_t region_count = 0, count = 0;
+    for (size_t i = 0; i < workspaces.count; i++)
+        TRY(trim_regions(&workspaces.on[workspaces.devices[i]], workspaces.devices[i], &count));
+    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
+    TRY(chunk_list_reserve(ret_chunks, count));
+    /* The pages of the hashes are left alone, so that they fault in while the GPU is hashing. */
+    for (size_t i = 0; i < region_count; i++) {
+        const struct record *region = &regions[i]->record;
+        for (uint64_t offset = 0; offset < region->content.size; offset += CHUNK_SIZE)
+            ret_chunks->addresses[ret_chunks->count++] = region->handle + offset;
+    }
+    return 0;
+}
+
+/* Both lists are in order of address, and so are the questions. */
+static bool holds(const struct chunk_list *list, size_t *cursor, uint64_t address) {
+    while (*cursor < list->count && list->addresses[*cursor] < address)
+        ++*cursor;
+    return *cursor < list->count && list->addresses[*cursor] == address;
+}
+
+static int compare_records(const void *a, const void *b) {
+    return records_compare_ranges(*(struct record *const *)a, *(struct record *const *)b);
+}
+
+/* In an array that the caller frees, and that ends with NULL. */
+static struct record **records_by_address(const struct log *log, unsigned types) {
+    struct record **records = calloc(log->count + 1, sizeof(struct record *));
+    size_t count = 0;
+    for (size_t i = 0; records && i < log->count; i++)
+        if (types >> log->records[i].type & 1)
+            records[count++] = &log->records[i];
+    if (records)
+        qsort(records, count, sizeof(struct record *), compare_records);
+    return records;
+}
+
+int regions_count_changes(const struct log *log, const struct chunk_list *chunks,
+                          const struct chunk_list *previous, uint64_t *ret_bytes) {
+    AUTO_FREE struct record **allocations = records_by_address(log, CONTENT_TYPES);
+    if (!allocations)
+        return fail_memory();
+    size_t now = 0, before = 0;
+    *ret_bytes = 0;
+    for (size_t i = 0; allocations[i]; i++) {
+        uint64_t start = allocations[i]->handle, end = start + allocations[i]->memory.size;
+        for (uint64_t chunk = start - start % CHUNK_SIZE; chunk < end; chunk += CHUNK_SIZE)
+            if (!holds(chunks, &now, chunk) || !holds(previous, &before, chunk) ||
+                !hash_equal(chunks->hashes[now], previous->hashes[before]))
+                *ret_bytes += MIN(end, chunk + CHUNK_SIZE) - MAX(start, chunk);
+    }
+    return 0;
+}
+
+int regions_name(struct store_writer *writer, const struct chunk_list *chunks,
+                 const struct log *log) {
+    AUTO_FREE struct record **regions = records_by_address(log, RECORD_BIT(REGION));
+    if (!regions)
+        return fail_memory();
+    const struct hash *hashes = chunks->hashes;
+    for (size_t i = 0; regions[i]; i++) {
+        size_t length = chunk_count(regions[i]->content.size);
+        TRY(store_writer_add_hashes(writer, hashes, length, &regions[i]->content));
+        hashes += length;
+    }
+    return 0;
+}
+
+/* The gate cannot stop a network card. Bytes that were stored under the wrong name would be found
+ * only when it is too late. */
+static int fail_as_changed(uint64_t address) {
+    return fail(OUTCOME_RETRY,
+                "device memory at 0x%" PRIx64 " changed while it was being saved: something "
+                "other than the program's CUDA calls is writing to it",
+                address);
+}
+
+static bool stages(const struct task *task) {
+    return task->request.operation == OPERATION_SNAPSHOT && staging_copy_is_allowed(task);
+}
+
+static int save_part(struct workspace *workspace, struct chunk_list *chunks, void *context) {
+    struct task *task = context;
+    size_t staged = 0;
+    if (stages(task)) {
+        TRY(staging_copy_fill(workspace, chunks, NULL));
+        const struct chunk_list *copies = &staging_copy[workspace->device];
+        for (; staged < copies->count; staged++)
+            if (!hash_equal(copies->hashes[staged], chunks->hashes[staged]))
+                return fail_as_changed(chunks->addresses[staged]);
+    }
+    struct chunk_list rest = {chunks->addresses + staged, chunks->hashes + staged,
+                              chunks->count - staged};
+    CLEANUP(chunk_list_free) struct chunk_list changed = {0};
+    TRY(pipeline_save(workspace, &rest, task->writer, &task->progress));
+    TRY(chunks_compare(workspace, &rest, &changed));
+    return changed.count ? fail_as_changed(changed.addresses[0]) : 0;
+}
+
+int regions_find_held(struct task *task) {
+    const struct chunk_list *previous = &process.previous;
+    if (!previous->count)
+        return 0;
+    task->held = calloc(previous->count, sizeof *task->held);
+    if (!task->held)
+        return fail_memory();
+    store_writer_holds(task->writer, previous->hashes, previous->count, task->held);
+    return 0;
+}
+
+/* If one were missing after all, the store would refuse to publish the snapshot. */
+int regions_declare_held(struct task *task) {
+    const struct chunk_list *chunks = &task->saved;
+    if (!task->held)
+        return 0;
+    AUTO_FREE bool *missing = calloc(chunks->count + 1, sizeof *missing);
+    return missing ? store_writer_need(task->writer, chunks->hashes, chunks->count, missing)
+                   : fail_memory();
+}
+
+static int list_chosen(const struct chunk_list *chunks, const bool *chosen,
+                       struct chunk_list *ret_list) {
+    size_t count = 0;
+    for (size_t i = 0; i < chunks->count; i++)
+        count += chosen[i];
+    TRY(chunk_list_reserve(ret_list, count));
+    chunk_list_select(chunks, chosen, ret_list);
+    return 0;
+}
+
+/* Declares all chunks but those that are held, and lists the ones that the store lacks. */
+static int list_missing(struct task *task, struct chunk_list *ret_missing) {
+    const struct chunk_list *chunks = &task->saved, *previous = &process.previous;
+    CLEANUP(chunk_list_free) struct chunk_list unheld = {0};
+    AUTO_FREE bool *chosen = calloc(chunks->count + 1, sizeof *chosen);
+    if (!chosen)
+        return fail_memory();
+    if (task->held) {
+        for (size_t i = 0, before = 0; i < chunks->count; i++)
+            chosen[i] = !holds(previous, &before, chunks->addresses[i]) || !task->held[before] ||
+                        !hash_equal(chunks->hashes[i], previous->hashes[before]);
+        TRY(list_chosen(chunks, chosen, &unheld));
+        chunks = &unheld;
+    }
+    TRY(store_writer_need(task->writer, chunks->hashes, chunks->count, chosen));
+    return list_chosen(chunks, chosen, ret_missing);
+}
+
+int regions_save(struct task *task) {
+    CLEANUP(chunk_list_free) struct chunk_list missing = {0};
+    TRY(list_missing(task, &missing));
+    task_end_phase(task, "plan");
+
+    TRY(workspaces_each(&missing, save_part, task));
+    task_end_phase(task, stages(task) ? "stash" : "transfer");
+    return 0;
+}
