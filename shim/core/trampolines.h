@@ -1,4 +1,4 @@
-/* Shared by opaque_calls.c and trampolines.S. */
+/* Shared by passthrough_wrappers.c and trampolines.S. */
 #pragma once
 
 #define OPAQUE_STUB_COUNT 4096

@@ -5,7 +5,7 @@
 #include "shim/core/settings.h"
 #include "shim/engine/engines.h"
 #include "shim/engine/preflight.h"
-#include "shim/engine/save_regions.h"
+#include "shim/engine/save_device_memory.h"
 #include "shim/objects/ipc/ipc.h"
 
 #define ROOM_SLACK (64 * MIB)

@@ -1,7 +1,7 @@
 #include "shim/engine/pending_snapshot.h"
 
 #include "common/base/util.h"
-#include "shim/engine/save_regions.h"
+#include "shim/engine/save_device_memory.h"
 #include "shim/objects/code/images.h"
 #include "shim/objects/memory/vmm.h"
 

@@ -2,7 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/core/gate.h"
-#include "shim/engine/save_regions.h"
+#include "shim/engine/save_device_memory.h"
 #include "shim/engine/workspaces.h"
 
 #define WATCH_NS (10 * NS_PER_MS)

@@ -13,7 +13,7 @@
 #include "shim/engine/preflight.h"
 #include "shim/engine/ram_tier.h"
 #include "shim/engine/replay.h"
-#include "shim/engine/save_regions.h"
+#include "shim/engine/save_device_memory.h"
 #include "shim/engine/workspaces.h"
 #include "shim/objects/code/global.h"
 #include "shim/objects/code/images.h"

@@ -7,7 +7,7 @@
 #include "hooks.h"
 #include "shim/core/blockers.h"
 #include "shim/core/gate.h"
-#include "shim/core/opaque_calls.h"
+#include "shim/core/passthrough_wrappers.h"
 #include "shim/intercept/symbol_lookup.h"
 #include "shim/objects/code/function.h"
 #include "shim/objects/context/context.h"

@@ -1,7 +1,7 @@
 /* What the lower layers need of the higher ones. */
 #include "shim/control/idle_thread.h"
 #include "shim/core/gate.h"
-#include "shim/core/heap_holes.h"
+#include "shim/core/heap_fragmentation.h"
 #include "shim/intercept/symbol_lookup.h"
 #include "shim/objects/context/context_stack.h"
 #include "shim/objects/context/stream_capture.h"

@@ -14,7 +14,7 @@
 
 #include "common/protocol/nvml_close_request.h"
 #include "shim/core/errno_cancel_guard.h"
-#include "shim/core/opaque_calls.h"
+#include "shim/core/passthrough_wrappers.h"
 #include "shim/intercept/patch_symbols.h"
 
 #define SONAME "libnvidia-ml.so.1"

@@ -6,7 +6,7 @@
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/blockers.h"
-#include "shim/core/opaque_calls.h"
+#include "shim/core/passthrough_wrappers.h"
 #include "shim/core/settings.h"
 #include "shim/intercept/nvml.h"
 #include "shim/intercept/patch_symbols.h"

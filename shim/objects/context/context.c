@@ -3,7 +3,7 @@
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/blockers.h"
-#include "shim/core/heap_holes.h"
+#include "shim/core/heap_fragmentation.h"
 #include "shim/core/settings.h"
 #include "shim/objects/context/context_stack.h"
 #include "shim/objects/context/context_storage.h"

@@ -3,7 +3,7 @@
  * suspend withholds the destructors, and a replay stores the values again. */
 #pragma once
 
-#include "shim/core/opaque_calls.h"
+#include "shim/core/passthrough_wrappers.h"
 #include "shim/objects/object.h"
 
 opaque_handler context_storage_put;    /* (context, key, value, destructor) */

@@ -6,9 +6,13 @@ import signal
 
 import pytest
 
+from e2e import tree
 from e2e.holding import HOLDER, PYTHON, start_holder, value
 
 SNAPSHOT_LINE = r"gpusnap: snapshot (\w+):"
+tells_handlers_apart = pytest.mark.skipif(
+    tree.thread_sanitized(), reason="ThreadSanitizer puts one handler of its own in place of all"
+)
 
 
 def test_the_signal_takes_a_snapshot_and_the_program_runs_on(rig):
@@ -43,7 +47,13 @@ def test_the_signal_can_suspend(rig):
 
 
 @pytest.mark.parametrize(
-    "order", ["install open", "open install", "open install compile", "compile open install"]
+    "order",
+    [
+        "install open",
+        "open install",
+        pytest.param("open install compile", marks=tells_handlers_apart),
+        "compile open install",
+    ],
 )
 def test_the_programs_handler_runs_beside_the_snapshot(rig, order):
     program = rig.start("own_handler")
@@ -84,6 +94,7 @@ def test_a_signal_that_the_program_raises_for_its_own_handler_is_no_request(rig)
     assert rig.listed() == [snapshot]
 
 
+@tells_handlers_apart
 def test_a_shell_with_a_trap_on_exit_lives_and_one_on_the_signal_runs(rig):
     for trap in "'kill $w' EXIT", "'echo trapped >&2' USR2":
         script = f"trap {trap}; {shlex.join(HOLDER)} <&0 & w=$!; wait; wait"

@@ -61,8 +61,9 @@ static void with_tagged_nodes(struct scene *scene,
         {.type = CU_GRAPH_NODE_TYPE_MEMCPY,
          .memcpy = {.copyCtx = scene->context,
                     .copyParams = *COPY(scene->b + turn * KIB, scene->a, KIB)}},
-        {.type = CU_GRAPH_NODE_TYPE_HOST, .host = {stir, scene->pinned + turn}},
-        {.type = CU_GRAPH_NODE_TYPE_EVENT_RECORD, .eventRecord = {scene->events[turn % 2]}},
+        {.type = CU_GRAPH_NODE_TYPE_HOST, .host = {.fn = stir, .userData = scene->pinned + turn}},
+        {.type = CU_GRAPH_NODE_TYPE_EVENT_RECORD,
+         .eventRecord = {.event = scene->events[turn % 2]}},
     };
     /* The driver wants the rest of the union to be zero, which an initialiser does not promise. */
     const size_t sizes[] = {sizeof tagged->kernel, sizeof tagged->memset, sizeof tagged->memcpy,

@@ -30,8 +30,7 @@ static void serve(struct actor *actor, int fd) {
     for (struct request request; recv(fd, &request, sizeof request, 0) > 0;) {
         if (request.step == STEP_PING)
             continue;
-        actor->steps[strlen(actor->steps)] =
-            request.step == STEP_PRECOPY ? 'C' : " ?BXSPTLR"[request.step];
+        actor->steps[strlen(actor->steps)] = " ?BXSPTLR?????????C"[request.step];
         struct reply reply = {actor->version, REPLY_DONE, .text = "as scripted"};
         if (request.step == actor->failing_step && actor->failures) {
             actor->failures--;

@@ -1,7 +1,7 @@
 #include "tools/snapctl/client/operation.h"
 
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/client/reservation.h"
+#include "tools/snapctl/client/gpu_reservation.h"
 
 static int step_all(struct job *job, enum step step) {
     return job_step(job, NULL, step, job_left_ms(job));

@@ -1,7 +1,7 @@
 #include "tools/snapctl/client/report.h"
 
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 json_t *report_combine(json_t *documents) {
     json_t *combined = json_copy(json_array_get(documents, 0));

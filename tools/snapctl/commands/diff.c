@@ -3,7 +3,7 @@
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/compare.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 static const char *const change_names[CHANGE_KIND_COUNT] = {"added", "removed", "resized",
                                                             "changed"};

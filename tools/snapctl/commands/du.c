@@ -1,7 +1,7 @@
 /* `snapctl du`: shows what takes space in the store. */
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/commands/prune_selection.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 #include "tools/snapctl/snapshot/pin_holders.h"
 
 static const char *kind_of(const struct usage_entry *entry) {

@@ -8,7 +8,7 @@
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/wait_until_ready.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 static void warn_if_fleeting(const char *store) {
     struct statfs system = {0};

@@ -6,7 +6,7 @@
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/compatibility.h"
 #include "tools/snapctl/remote/remote.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 static void warn_of_damage(const char *id, void *context) {
     (void)context;

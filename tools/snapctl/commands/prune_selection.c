@@ -2,7 +2,7 @@
 
 #include "common/settings/parse_values.h"
 #include "common/store/retention.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 int prune_open(struct prune *prune, const struct arguments *arguments) {
     prune->is_dry = arguments->options[OPTION_DRY_RUN] != NULL;

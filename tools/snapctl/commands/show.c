@@ -3,8 +3,8 @@
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/compare.h"
-#include "tools/snapctl/snapshot/describe.h"
 #include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 static void print_info(const struct snapshot_info *info, const uint64_t counts[RECORD_TYPE_END]) {
     AUTO_FREE char *objects = describe_objects(counts);

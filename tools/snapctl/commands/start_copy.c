@@ -8,7 +8,7 @@
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/foreground.h"
 #include "tools/snapctl/process/restore.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 /* In the foreground, standard output is the program's, unless JSON is asked for. */
 static void report(const struct copy *copy, bool foreground, uint64_t total_ns) {

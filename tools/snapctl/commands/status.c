@@ -4,7 +4,7 @@
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 static const char *engine_text(const struct process_status *status) {
     if (status->possible >> FEATURE_REPLAY & 1)

@@ -10,8 +10,8 @@
 
 #include "criu_plugin.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/enter_namespaces.h"
 #include "tools/snapctl/criu/log.h"
-#include "tools/snapctl/criu/namespaces.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/criu/protobuf.h"
 

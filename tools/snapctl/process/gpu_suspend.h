@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/snapctl/base/tmpdir.h"
-#include "tools/snapctl/client/reservation.h"
+#include "tools/snapctl/client/gpu_reservation.h"
 #include "tools/snapctl/snapshot/open.h"
 
 /* What snapctl holds for a member while that is off the GPU. */

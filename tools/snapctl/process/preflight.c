@@ -7,7 +7,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
-#include "tools/snapctl/criu/namespaces.h"
+#include "tools/snapctl/criu/enter_namespaces.h"
 #include "tools/snapctl/process/nvml_close.h"
 
 #define ANONYMOUS "anon_inode:"

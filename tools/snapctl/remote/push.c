@@ -11,7 +11,7 @@
 #include "common/store/import.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/remote/chunk_table.h"
-#include "tools/snapctl/remote/needed_chunks.h"
+#include "tools/snapctl/remote/referenced_chunks.h"
 
 /* A blob that adds this many chunks gets packs of its own, so that a host which has its neighbours,
  * such as a base model's weights, need not fetch them with it. */
@@ -21,7 +21,7 @@
 struct push {
     struct remote *remote;
     struct snapshot *snapshot;
-    struct needed_chunks needs;
+    struct referenced_chunks needs;
     struct row *map;   /* for each need; zeros while the remote lacks it */
     struct row *added; /* what it lacks, pack by pack */
     size_t added_count;
@@ -205,7 +205,7 @@ static int send_info(struct remote *remote, const struct snapshot_info *info) {
  * not be sent: a map may have arrived without its table, and later pushes read no other's map. */
 static int find_missing(struct push *push, uint64_t id) {
     const struct remote *remote = push->remote;
-    TRY(needed_chunks_find(push->snapshot, &push->needs));
+    TRY(referenced_chunks_find(push->snapshot, &push->needs));
     push->map = allocate(push->needs.index.count, sizeof *push->map);
     for (size_t i = 0; i < remote->file_count; i++)
         if (remote->files[i].kind == REMOTE_TABLE)

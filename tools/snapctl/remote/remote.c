@@ -9,7 +9,7 @@
 #include "common/settings/parse_values.h"
 #include "common/store/open.h"
 #include "tools/snapctl/base/folder_listing.h"
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 #define REMOTE_MARKER_PREFIX "gpusnap remote, format "
 #define REMOTE_VERSION 1

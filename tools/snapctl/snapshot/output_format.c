@@ -1,4 +1,4 @@
-#include "tools/snapctl/snapshot/describe.h"
+#include "tools/snapctl/snapshot/output_format.h"
 
 #include <inttypes.h>
 

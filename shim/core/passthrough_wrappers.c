@@ -1,4 +1,4 @@
-#include "shim/core/opaque_calls.h"
+#include "shim/core/passthrough_wrappers.h"
 
 #include "common/base/util.h"
 #include "shim/core/blockers.h"

@@ -1,4 +1,4 @@
-#include "shim/core/heap_holes.h"
+#include "shim/core/heap_fragmentation.h"
 
 #include <malloc.h>
 #include <unistd.h>

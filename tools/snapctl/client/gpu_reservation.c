@@ -1,4 +1,4 @@
-#include "tools/snapctl/client/reservation.h"
+#include "tools/snapctl/client/gpu_reservation.h"
 
 #include "tools/snapctl/gpu/devices.h"
 

@@ -1,4 +1,4 @@
-#include "tools/snapctl/criu/namespaces.h"
+#include "tools/snapctl/criu/enter_namespaces.h"
 
 #include <errno.h>
 #include <linux/capability.h>

@@ -1,11 +1,11 @@
-#include "tools/snapctl/remote/needed_chunks.h"
+#include "tools/snapctl/remote/referenced_chunks.h"
 
 #include "common/object_log/records.h"
 #include "common/store/blob.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
-static int add_level(struct needed_chunks *needs, const struct blob *level) {
+static int add_level(struct referenced_chunks *needs, const struct blob *level) {
     size_t count = chunk_count(level->size);
     AUTO_FREE struct hash *hashes = allocate(count, sizeof *hashes);
     TRY(snapshot_hashes(needs->snapshot, level, hashes));
@@ -28,7 +28,7 @@ static int add_blob(void *needs, const struct blob *blob) {
     return level.size ? add_level(needs, &level) : 0;
 }
 
-static int add_log(struct needed_chunks *needs, const struct blob *blob) {
+static int add_log(struct referenced_chunks *needs, const struct blob *blob) {
     CLEANUP(log_free) struct log log = {0};
     TRY(log_read_blob(needs->snapshot, blob, &log));
     for (size_t i = 0; i < log.count; i++)
@@ -36,7 +36,7 @@ static int add_log(struct needed_chunks *needs, const struct blob *blob) {
     return add_blob(needs, blob);
 }
 
-int needed_chunks_find(struct snapshot *snapshot, struct needed_chunks *needs) {
+int referenced_chunks_find(struct snapshot *snapshot, struct referenced_chunks *needs) {
     const struct snapshot_info *info = snapshot_info(snapshot);
     needs->snapshot = snapshot;
     TRY(add_log(needs, &info->log));

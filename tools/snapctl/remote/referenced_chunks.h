@@ -5,10 +5,10 @@
 
 /* Start from {0}, and free `index` whatever the result. Each distinct chunk but that of zeros is in
  * `index.locations` once, in the order of its first use. Its `pack` numbers that use's blob. */
-struct needed_chunks {
+struct referenced_chunks {
     struct snapshot *snapshot;
     struct index index;
     uint32_t blob_count;
 };
 
-int needed_chunks_find(struct snapshot *snapshot, struct needed_chunks *needs);
+int referenced_chunks_find(struct snapshot *snapshot, struct referenced_chunks *needs);

@@ -1,4 +1,4 @@
-#include "shim/engine/save_regions.h"
+#include "shim/engine/save_device_memory.h"
 
 #include <inttypes.h>
 

@@ -56,7 +56,7 @@ static int stop_and_own(void *address_pointer) {
 
 /* For a hook, which must look everything up again afterwards. Does it for the allocation at this
  * address, or with 0 for all of the program's VMM memory that may be exported. */
-static CUresult reexport_prepare(uint64_t address) {
+static CUresult copy_before_export(uint64_t address) {
     static const atomic_bool never;
     if (captures_open()) {
         say(LEVEL_ERROR, "memory that was restored cannot first be shared during a stream capture");
@@ -89,7 +89,7 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
             return CUDA_ERROR_INVALID_VALUE;
         if (!(physical->source->record.memory.flags & REGION_IMPORTED))
             break;
-        CUresult status = reexport_prepare(0);
+        CUresult status = copy_before_export(0);
         if (status != CUDA_SUCCESS)
             return status;
     }
@@ -115,7 +115,7 @@ CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
         struct object *allocation = allocation_at(view.start);
         if (region_is_exportable(allocation->source))
             return ipc_export(allocation, view.id, NULL, pHandle->reserved);
-        CUresult status = reexport_prepare(view.start);
+        CUresult status = copy_before_export(view.start);
         if (status != CUDA_SUCCESS)
             return status;
     }
