@@ -8,6 +8,7 @@ import socket
 import sys
 from importlib.util import find_spec
 
+import psutil
 import pytest
 
 from e2e import tree
@@ -59,7 +60,8 @@ def test_a_server_on_uvloop_is_suspended_dumped_and_restored(rig, server):
     assert ask_each_worker(port, count) == dict.fromkeys(names, 2)
     rig.dump(program)
     program.wait()
-    rig.restore("latest")
+    for worker in psutil.Process(rig.restore("latest")["pid"]).children():
+        rig.adopt(worker.pid)
     assert ask_each_worker(port, count) == dict.fromkeys(names, 3)
 
 
