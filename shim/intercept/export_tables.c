@@ -122,14 +122,16 @@ enum caller_kind {
 struct caller_code {
     uintptr_t start, size;
     enum caller_kind kind;
+    const char *name;
 };
 
 static struct caller_code search_for_caller(const void *address) {
     struct dl_phdr_info library;
     if (!library_at(address, &library))
-        return (struct caller_code){0};
+        return (struct caller_code){.name = "the program"};
     const Elf64_Phdr *code = library_segment(&library, PT_LOAD, (uintptr_t)address);
-    struct caller_code caller = {library.dlpi_addr + code->p_vaddr, code->p_memsz, CALLER_UNKNOWN};
+    struct caller_code caller = {library.dlpi_addr + code->p_vaddr, code->p_memsz, CALLER_UNKNOWN,
+                                 *library.dlpi_name ? basename(library.dlpi_name) : "the program"};
     if (library_is_named(&library, "libcupti."))
         caller.kind = CALLER_PROFILER;
     if (library_is_named(&library, "libnvcuvid.") || library_is_named(&library, "libnvoptix.") ||
@@ -155,11 +157,8 @@ static uint64_t unclassified(struct opaque_call *call) {
     if (contexts_replayed && caller.kind == CALLER_UNKNOWN)
         return lookup_refuse(call);
     if (!atomic_exchange(&has_unclassified, true)) {
-        struct dl_phdr_info library;
-        bool is_named = library_at(call->caller, &library) && *library.dlpi_name;
         char detail[96];
-        (void)snprintf(detail, sizeof detail, "%s, from %s", call->name,
-                       is_named ? basename(library.dlpi_name) : "the program");
+        (void)snprintf(detail, sizeof detail, "%s, from %s", call->name, caller.name);
         blocker_note(BLOCKER_PRIVATE_CALL, detail);
     }
     /* The profiler calls with its locks held, which the engine's own calls need. It leaves the

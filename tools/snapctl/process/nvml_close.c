@@ -9,8 +9,6 @@
 #include "common/protocol/nvml_close_request.h"
 #include "tools/snapctl/base/output.h"
 
-#define POLL_US 1000
-
 static bool is_request(const struct file_ref *ref) {
     return ref->fd >= 0 && strcmp(ref->target, "/memfd:" NVML_REQUEST_NAME) == 0;
 }
@@ -62,7 +60,7 @@ int nvml_close(const struct tree *tree, const struct job *job, struct nvml_locks
             if (monotonic_ns() > deadline_ns)
                 return fail(OUTCOME_RETRY, "process %d: timed out: it does not close NVML",
                             process->pid);
-            (void)usleep(POLL_US);
+            sleep_ns(NS_PER_MS);
         }
     }
     return 0;
