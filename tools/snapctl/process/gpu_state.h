@@ -16,7 +16,8 @@ struct loader_options {
     size_t value_count;
     uint64_t timeout_ms;
     enum reading reading;
-    bool quiet; /* no warning of a new PCI bus id */
+    bool quiet;           /* no warning of a new PCI bus id */
+    bool is_new_instance; /* of a server, which must not repeat the last one's random numbers */
 };
 
 /* Adds their state to a writer, which must have been made after members_park(). Fills in all of
