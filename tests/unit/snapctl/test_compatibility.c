@@ -5,6 +5,7 @@
 #include "tools/snapctl/process/files.h"
 #include "tools/snapctl/process/host.h"
 #include "tools/snapctl/process/listeners.h"
+#include "tools/snapctl/process/mounts.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 
 Test(cpu, one_that_lacks_a_feature_is_refused_by_name) {
@@ -30,9 +31,12 @@ static int check_records(const char *text) {
     AUTO_JSON json_t *metadata = json_loads(quoted, 0, NULL);
     cr_assert(metadata, "%s", text);
     CLEANUP(files_free) struct files files = {0};
-    TRY(files_check(metadata, &files));
-    TRY(descriptors_check(metadata));
-    return listeners_check(metadata);
+    struct causes causes = {0};
+    causes_add(&causes, files_check(metadata, false, &files, &causes));
+    causes_add(&causes, descriptors_check(metadata));
+    causes_add(&causes, mounts_check(metadata));
+    listeners_check(metadata, &causes);
+    return causes_result(&causes);
 }
 
 Test(records, a_damaged_one_is_refused_with_its_fault) {

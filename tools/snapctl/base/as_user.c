@@ -64,9 +64,7 @@ void owner_end(const struct own_groups *groups) {
 
 static int open_as_user(const json_t *entry, const char *path, int flags) {
     AS_OWNER_OF(entry);
-    if (flags & O_CREAT)
-        make_parents(path);
-    return open(path, flags, (mode_t)json_number(entry, "mode") & ACCESSPERMS);
+    return open(path, flags);
 }
 
 int owner_open(const json_t *entry, const char *path, int flags) {
@@ -74,7 +72,7 @@ int owner_open(const json_t *entry, const char *path, int flags) {
     int fd = open_as_user(entry, path, flags);
     if (fd >= 0 || errno != EACCES)
         return fd;
-    struct open_how how = {.flags = (unsigned)(flags & ~O_CREAT), .resolve = RESOLVE_NO_SYMLINKS};
+    struct open_how how = {.flags = (unsigned)flags, .resolve = RESOLVE_NO_SYMLINKS};
     struct stat status;
     fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
     if (fd >= 0 && (fstat(fd, &status) < 0 || status.st_ino != json_number(entry, "inode") ||
@@ -82,13 +80,4 @@ int owner_open(const json_t *entry, const char *path, int flags) {
         close_pointed(&fd);
     errno = EACCES;
     return fd;
-}
-
-void make_parents(const char *path) {
-    AUTO_FREE char *partial = must(strdup(path));
-    for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        (void)mkdir(partial, 0755);
-        *slash = '/';
-    }
 }

@@ -26,6 +26,3 @@ void owner_end(const struct own_groups *groups);
 /* open(), as the entry's user. Root may have opened a file for a program that could not, and then
  * only that very file will do. */
 int owner_open(const json_t *entry, const char *path, int flags);
-
-/* Makes the folders that lead to the path, as far as it can. */
-void make_parents(const char *path);

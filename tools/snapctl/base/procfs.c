@@ -10,6 +10,7 @@
 #include "common/protocol/protocol.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/own_thread.h"
 
 #define COMMAND_MAX 4096
 
@@ -130,6 +131,22 @@ bool process_shares(pid_t pid, const char *name) {
     return is_same_file(process_path(pid, "%s", name).text, ours);
 }
 
+/* The second field is a name, which may hold anything. */
+uint64_t process_stat_field(pid_t pid, int place) {
+    AUTO_FREE char *line = process_find_line(pid, "stat", ") ");
+    const char *field = line ? strrchr(line, ')') : NULL;
+    for (int number = 2; field && number < place; number++)
+        field = strchr(field + 1, ' ');
+    return field ? strtoull(field, NULL, 10) : 0;
+}
+
+uint64_t process_start_ns(pid_t pid) {
+    struct timespec up;
+    (void)clock_gettime(CLOCK_BOOTTIME, &up);
+    uint64_t boot_ns = realtime_ns() - (uint64_t)up.tv_sec * NS_PER_S - (uint64_t)up.tv_nsec;
+    return boot_ns + process_stat_field(pid, 22) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
+}
+
 void descriptors_raise_limit(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
@@ -182,21 +199,19 @@ struct network_task {
     int error;
 };
 
-/* Runs on a thread of its own, which takes the namespace with it when it ends. */
-static void *run_in_network(void *argument) {
+static int run_in_network(void *argument) {
     struct network_task *task = argument;
     AUTO_FCLOSE FILE *network = process_open(task->pid, "ns/net");
     bool entered = network && setns(fileno(network), CLONE_NEWNET) == 0;
     task->error = entered ? task->work(task->context) : -errno;
-    return NULL;
+    return 0;
 }
 
-/* Both this and the work return 0 or a negative errno. */
-static int in_its_network(pid_t pid, int (*work)(void *context), void *context) {
+int process_run_in_network(pid_t pid, int (*work)(void *context), void *context) {
+    if (process_shares(pid, "ns/net"))
+        return work(context);
     struct network_task task = {pid, work, context, -EAGAIN};
-    pthread_t thread;
-    if (thread_start(&thread, run_in_network, &task) == 0)
-        pthread_join(thread, NULL);
+    (void)run_on_own_thread(run_in_network, &task);
     return task.error;
 }
 
@@ -205,8 +220,7 @@ static int make_pair(void *ends) {
 }
 
 int process_make_socket_pair(pid_t pid, int ret_ends[2]) {
-    int error = process_shares(pid, "ns/net") ? make_pair(ret_ends)
-                                              : in_its_network(pid, make_pair, ret_ends);
+    int error = process_run_in_network(pid, make_pair, ret_ends);
     return error ? fail_errno(-error, "cannot make a socket pair") : 0;
 }
 
@@ -222,7 +236,7 @@ static bool listens_in_another_network(const struct connection *target) {
 static int connect_anywhere(struct connection *target) {
     int error = connect_once(target);
     if (error == -ECONNREFUSED && listens_in_another_network(target)) {
-        error = in_its_network(target->pid, connect_once, target);
+        error = process_run_in_network(target->pid, connect_once, target);
         if (error == -EPERM || error == -EACCES)
             return fail(OUTCOME_REFUSED,
                         "process %d is in another network namespace, which takes root to enter; "

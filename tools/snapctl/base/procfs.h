@@ -47,6 +47,12 @@ FILE *process_open(pid_t pid, const char *name);
 /* The first line of that file with the text in it, which the caller frees; or NULL. */
 char *process_find_line(pid_t pid, const char *name, const char *text);
 
+/* A number in its "stat", by its place as the manual counts, from 3 on. */
+uint64_t process_stat_field(pid_t pid, int place);
+
+/* When it started, as realtime_ns() would have given it. */
+uint64_t process_start_ns(pid_t pid);
+
 /* Those of its main thread, oldest first and then 0, in an array that the caller frees. */
 pid_t *process_children(pid_t pid);
 
@@ -63,6 +69,9 @@ void descriptors_raise_limit(void);
 
 /* Its command line, which the caller frees. */
 char *process_command(pid_t pid);
+
+/* Does the work in its network namespace. Both this and the work return 0 or a negative errno. */
+int process_run_in_network(pid_t pid, int (*work)(void *context), void *context);
 
 /* In its network namespace, where CRIU looks for a process's sockets. */
 int process_make_socket_pair(pid_t pid, int ret_ends[2]);

@@ -25,24 +25,27 @@ static const char *const environment[] = {"PATH=/usr/local/bin:/usr/bin:/bin", N
 
 static int choose_namespaces(const struct spawn *spawn) {
     if (spawn->as_an_init)
-        return unshare(CLONE_NEWPID | CLONE_NEWNS) < 0 ? errno : 0;
+        return unshare(CLONE_NEWPID) < 0 ? errno : 0;
     if (!spawn->beside)
         return 0;
     AUTO_CLOSE int fd = open(process_path(spawn->beside, "ns/pid").text, O_RDONLY | O_CLOEXEC);
     return fd < 0 || setns(fd, CLONE_NEWPID) < 0 ? errno : 0;
 }
 
-/* By way of spare numbers, since one descriptor may be where another must go. Gives an errno. */
+/* One that is where an earlier one must go takes a spare number first. Gives an errno. */
 static int plan_descriptors(const struct spawn *spawn, posix_spawn_file_actions_t *actions) {
     int count = (int)spawn->fd_count, spare = SPAWN_FIRST_FD + count, error = 0;
     for (int i = 0; i < count; i++)
         spare = MAX(spare, spawn->fds[i] + 1);
-    for (int i = 0; i < count && !error; i++)
-        error = posix_spawn_file_actions_adddup2(actions, spawn->fds[i], spare + i);
+    for (int i = 0, next = spare; i < count && !error; i++)
+        if (spawn->fds[i] < SPAWN_FIRST_FD + i)
+            error = posix_spawn_file_actions_adddup2(actions, spawn->fds[i], next++);
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && !error; fd++)
         error = posix_spawn_file_actions_adddup2(actions, spawn->output, fd);
     for (int i = 0; i < count && !error; i++)
-        error = posix_spawn_file_actions_adddup2(actions, spare + i, SPAWN_FIRST_FD + i);
+        error = posix_spawn_file_actions_adddup2(
+            actions, spawn->fds[i] < SPAWN_FIRST_FD + i ? spare++ : spawn->fds[i],
+            SPAWN_FIRST_FD + i);
     if (!error)
         error = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (!error && !spawn->inherits)

@@ -13,7 +13,7 @@ struct spawn {
     const int *fds; /* which it gets as SPAWN_FIRST_FD and on */
     size_t fd_count;
     pid_t beside;    /* unless 0, it starts in this process's PID namespace */
-    bool as_an_init; /* it starts in new PID and mount namespaces */
+    bool as_an_init; /* it starts in a new PID namespace */
     bool inherits;   /* it has snapctl's session, environment and descriptors after all */
 };
 

@@ -179,3 +179,10 @@ void suggestion_offer(struct suggestion *suggestion, const char *word) {
         suggestion->distance = distance;
     }
 }
+
+bool path_is_under(const char *path, const char *folder) {
+    size_t length = strlen(folder);
+    while (length && folder[length - 1] == '/')
+        length--;
+    return length && strncmp(path, folder, length) == 0 && (!path[length] || path[length] == '/');
+}

@@ -42,6 +42,9 @@ char *text_valid(const char *text);
 /* Joins lines with "; ". */
 char *text_one_line(const char *lines);
 
+/* Whether the path is that folder, or is inside it. */
+bool path_is_under(const char *path, const char *folder);
+
 /* The terminal columns that printable text takes. */
 size_t text_width(const char *text);
 

@@ -104,7 +104,7 @@ int command_doctor(const struct arguments *arguments) {
         check_snapshot(&doctor, &stored);
 
     const struct finding *fault = NULL;
-    for (size_t i = 0; i < doctor.count && !fault; i++)
+    for (size_t i = 0; i < doctor.count && (!fault || is_dump); i++) /* a dump's own comes last */
         if (doctor.findings[i].verdict == VERDICT_FAIL)
             fault = &doctor.findings[i];
     if (output_is_json())

@@ -2,7 +2,6 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
-#include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/compatibility.h"
 #include "tools/snapctl/remote/remote.h"
@@ -14,16 +13,9 @@ static void warn_of_damage(const char *id, void *context) {
 }
 
 static int judge_dump(struct store *store, const struct snapshot_info *info) {
-    static int criu_result = 1; /* until it has been asked */
-    static char criu_text[FAILURE_TEXT_MAX];
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
     TRY(snapshot_open(store, info->id, &snapshot));
-    TRY(compatibility_check(snapshot, NULL, false));
-    if (criu_result > 0) {
-        criu_result = criu_probe((char[32]){0});
-        COPY_TEXT(criu_text, failure_text());
-    }
-    return criu_result < 0 ? fail(OUTCOME_REFUSED, "%s", criu_text) : 0;
+    return compatibility_check(snapshot, NULL, false);
 }
 
 struct entry {

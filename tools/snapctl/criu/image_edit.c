@@ -8,7 +8,8 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/protobuf.h"
 
-/* The numbers of CRIU's core.proto, fdinfo.proto, regfile.proto and sk-unix.proto. */
+/* The numbers of CRIU's core.proto, fdinfo.proto, fsnotify.proto, regfile.proto,
+ * sk-inet.proto and sk-unix.proto. */
 enum {
     IDS_FILES = 2
 };
@@ -29,7 +30,19 @@ enum {
     REGULAR_POSITION = 3,
     REGULAR_OWNER = 5,
     REGULAR_NAME,
-    REGULAR_EXTERNAL = 9
+    REGULAR_SIZE = 8,
+    REGULAR_EXTERNAL = 9,
+    REGULAR_MODE = 10
+};
+enum {
+    FILE_INET = 4,
+    INET_SOURCE = 11
+};
+enum {
+    FILE_INOTIFY = 13,
+    INOTIFY_WATCH = 5,
+    WATCH_HANDLE = 7,
+    HANDLE_PATH = 4
 };
 enum {
     FILE_EPOLL = 9,
@@ -45,6 +58,7 @@ enum {
     UNIX_TYPE = 3,
     UNIX_FLAGS = 6,
     UNIX_PEER = 8,
+    UNIX_NAME = 11,
     FLAG_OUTSIDE = 1
 };
 
@@ -218,8 +232,9 @@ int image_edit_list_connections(int folder, json_t *inodes) {
     for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);) {
         struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
         uint64_t peer = protobuf_find(socket, UNIX_PEER).number;
-        if (peer && protobuf_find(socket, UNIX_TYPE).number != SOCK_DGRAM &&
-            !json_object_get(inside, number_text(peer).text))
+        bool awaits_replies = protobuf_find(socket, UNIX_TYPE).number == SOCK_DGRAM &&
+                              protobuf_find(socket, UNIX_NAME).bytes.size;
+        if (peer && !awaits_replies && !json_object_get(inside, number_text(peer).text))
             json_put(inodes, number_text(protobuf_find(socket, UNIX_INODE).number).text,
                      json_true());
     }
@@ -239,22 +254,96 @@ int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_na
     return save(folder, "files.img", &image);
 }
 
-int image_edit_stop_polling(int folder, uint64_t inode) {
+/* Gets each field of a file's description, and returns whether that stays. It may add others. */
+typedef bool field_edit(const void *context, struct span part, const struct field *field,
+                        struct protobuf *edited);
+
+static int edit_files(int folder, unsigned kind, field_edit *edit, const void *context) {
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
     protobuf_append(&new, old.data, HEADER_BYTES);
     for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);) {
-        AUTO_PROTOBUF struct protobuf epoll = {0};
-        struct span fields = protobuf_find(entry, FILE_EPOLL).bytes;
+        AUTO_PROTOBUF struct protobuf edited = {0};
+        struct span part = protobuf_find(entry, kind).bytes, fields = part;
         struct field field;
         for (const char *at = fields.data; protobuf_next(&fields, &field); at = fields.data)
-            if (field.id != EPOLL_TARGET ||
-                protobuf_find(field.bytes, TARGET_INODE).number != inode)
-                protobuf_append(&epoll, at, (size_t)(fields.data - at));
-        if (epoll.size)
-            add_with_part(&new, entry, FILE_EPOLL, &epoll);
+            if (edit(context, part, &field, &edited))
+                protobuf_append(&edited, at, (size_t)(fields.data - at));
+        if (edited.size)
+            add_with_part(&new, entry, kind, &edited);
         else
-            add_entry(&new, entry, &epoll);
+            add_entry(&new, entry, &edited);
     }
     return save(folder, "files.img", &new);
+}
+
+static bool edit_epoll(const void *inode, struct span part, const struct field *field,
+                       struct protobuf *edited) {
+    (void)part, (void)edited;
+    return field->id != EPOLL_TARGET ||
+           protobuf_find(field->bytes, TARGET_INODE).number != *(const uint64_t *)inode;
+}
+
+int image_edit_stop_polling(int folder, uint64_t inode) {
+    return edit_files(folder, FILE_EPOLL, edit_epoll, &inode);
+}
+
+static bool edit_regular(const void *ends, struct span part, const struct field *field,
+                         struct protobuf *edited) {
+    if (field->id != REGULAR_POSITION)
+        return field->id != REGULAR_SIZE && field->id != REGULAR_MODE;
+    struct span name = protobuf_find(part, REGULAR_NAME).bytes;
+    const json_t *end = name.size ? json_object_getn(ends, name.data, name.size) : NULL;
+    if (!end || field->number != protobuf_find(part, REGULAR_SIZE).number ||
+        (protobuf_find(part, REGULAR_FLAGS).number & O_ACCMODE) == O_RDONLY)
+        return true;
+    protobuf_put_number(edited, REGULAR_POSITION, (uint64_t)json_integer_value(end));
+    return false;
+}
+
+int image_edit_file_ends(int folder, const json_t *ends) {
+    return edit_files(folder, FILE_REGULAR, edit_regular, ends);
+}
+
+/* An address is one or four fields, each with four of its bytes. */
+static bool edit_inet(const void *context, struct span part, const struct field *field,
+                      struct protobuf *edited) {
+    const struct address_move *move = context;
+    if (field->id != INET_SOURCE)
+        return true;
+    size_t count = 0;
+    bool matches = true, is_first = false;
+    for (struct field word; protobuf_next(&part, &word);) {
+        if (word.id != INET_SOURCE)
+            continue;
+        is_first |= !count && word.number_at == field->number_at;
+        matches &= count < move->word_count && word.number == move->from[count];
+        count++;
+    }
+    matches &= count == move->word_count;
+    for (size_t i = 0; matches && is_first && i < count; i++)
+        protobuf_put_number(edited, INET_SOURCE, move->to[i]);
+    return !matches;
+}
+
+int image_edit_move_address(int folder, const struct address_move *move) {
+    return edit_files(folder, FILE_INET, edit_inet, move);
+}
+
+int image_edit_each_watch(int folder, int (*visit)(void *context, const char *path),
+                          void *context) {
+    AUTO_PROTOBUF struct protobuf image = {0};
+    TRY(load(folder, "files.img", &image));
+    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);) {
+        struct span fields = protobuf_find(entry, FILE_INOTIFY).bytes;
+        for (struct field field; protobuf_next(&fields, &field);) {
+            if (field.id != INOTIFY_WATCH)
+                continue;
+            struct span name =
+                protobuf_find(protobuf_find(field.bytes, WATCH_HANDLE).bytes, HANDLE_PATH).bytes;
+            AUTO_FREE char *path = name.size ? must(strndup(name.data, name.size)) : NULL;
+            TRY(visit(context, path));
+        }
+    }
+    return 0;
 }

@@ -24,7 +24,7 @@ struct short_text slot_key(unsigned slot);
 int image_edit_last_pid(int folder, pid_t *ret_pid);
 
 /* Adds to the object, as keys, the inodes of the Unix sockets that are connected to one outside the
- * image. Datagram sockets are left out, since CRIU connects those again. */
+ * image. A datagram socket with a name of its own is left out, since CRIU connects that again. */
 int image_edit_list_connections(int folder, json_t *inodes);
 
 /* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
@@ -33,3 +33,19 @@ int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_na
 
 /* Takes a stream out of every epoll set, since what replaces it cannot be polled. */
 int image_edit_stop_polling(int folder, uint64_t inode);
+
+/* Keeps CRIU from comparing sizes and modes, as snapctl has compared the files. `ends` has the new
+ * size of some, by key. A descriptor that wrote at the old end of one goes on at the new. */
+int image_edit_file_ends(int folder, const json_t *ends);
+
+/* An IPv4 or IPv6 address, as it lies in memory. */
+struct address_move {
+    uint32_t from[4], to[4];
+    size_t word_count;
+};
+
+/* Binds each socket that had the one address to the other. */
+int image_edit_move_address(int folder, const struct address_move *move);
+
+/* Visits the path of each inotify watch; NULL if CRIU found none. */
+int image_edit_each_watch(int folder, int (*visit)(void *context, const char *path), void *context);

@@ -1,6 +1,5 @@
 #include "tools/snapctl/criu/log.h"
 
-#include <errno.h>
 #include <sys/stat.h>
 
 #include "common/settings/parse_values.h"
@@ -31,14 +30,45 @@ static bool is_noise(const char *line) {
     return !*line || strstr(line, "RLIMIT_NOFILE for self") || strstr(line, "ing FAILED");
 }
 
+/* What cannot be foreseen, by a piece of CRIU's error. */
+static const struct meaning {
+    const char *piece;
+    enum outcome outcome;
+    const char *text;
+} meanings[] = {
+    {"No space left on device", OUTCOME_RETRY, "the space for CRIU's image ran out"},
+    {"Cannot allocate memory", OUTCOME_RETRY, "the host is short of memory"},
+    {"Too many open files", OUTCOME_RETRY, "descriptors ran out; raise `ulimit -n` for snapctl"},
+    {"kerndat_tcp_repair failed", OUTCOME_FAILED, "CRIU needs the loopback interface to be up"},
+    {"Address already in use", OUTCOME_REFUSED,
+     "an address that the process listens on is in use, perhaps by the original or another copy; "
+     "end that, or restore in another network namespace"},
+    {"Network is unreachable", OUTCOME_REFUSED,
+     "the process has a UDP socket to an address for which this host has no route"},
+    {"fsnotify: \tCan't dump that handle", OUTCOME_REFUSED, CRIU_WATCH_PROBLEM},
+    {"Can't find suitable path for handle", OUTCOME_REFUSED, CRIU_WATCH_PROBLEM},
+    {"netlink: The socket has data", OUTCOME_RETRY,
+     "the program has yet to read a netlink socket; try again when it has"},
+    {"on an in-flight socket", OUTCOME_RETRY,
+     "the program has yet to accept a Unix connection that has data; try again when it has"},
+    {"Control messages in queue", OUTCOME_RETRY,
+     "the program has yet to read credentials from a Unix socket; try again when it has"},
+    {"Timeout reached", OUTCOME_RETRY,
+     "a process would not stop, perhaps as it waits for a disk; try again, or raise --timeout"},
+    {"", OUTCOME_FAILED,
+     "CRIU met something that gpusnap did not foresee. The program, or the dump, is as it was. "
+     "Please report this, with the output under GPUSNAP_LOG=debug"},
+};
+
 /* An error reads "(time) pid: Error (file:line): text". The first ones give the cause. A log with
  * none is quoted as it is, since it is then from whatever failed to start criu. */
 int criu_log_explain(int log, const char *summary) {
     AUTO_FREE char *text = read_log(log);
-    bool short_of_room = strstr(text, strerror(ENOSPC)) || strstr(text, strerror(ENOMEM));
+    const struct meaning *meaning = meanings;
+    while (!strstr(text, meaning->piece))
+        meaning++;
     bool only_errors = strstr(text, "Error (") != NULL;
-    bool lacks_loopback = strstr(text, "kerndat_tcp_repair failed") != NULL;
-    failure_set("%s", summary);
+    failure_set("%s. %s", meaning->text, summary);
     unsigned quoted = 0;
     for (char *rest = text, *line; quoted < QUOTED_MAX && (line = strsep(&rest, "\n"));) {
         const char *error = strstr(line, "Error (");
@@ -47,9 +77,7 @@ int criu_log_explain(int log, const char *summary) {
         failure_set("%s%s %s", failure_text(), quoted++ ? ";" : ":",
                     error ? error + strlen("Error ") : line);
     }
-    if (lacks_loopback)
-        failure_set("%s; CRIU needs the loopback interface to be up", failure_text());
-    return short_of_room ? -(int)OUTCOME_RETRY : -(int)OUTCOME_FAILED;
+    return -(int)meaning->outcome;
 }
 
 void criu_log_show(int log) {

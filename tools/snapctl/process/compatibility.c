@@ -2,22 +2,39 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/process/descriptor_limit.h"
 #include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/host.h"
 #include "tools/snapctl/process/listeners.h"
+#include "tools/snapctl/process/mounts.h"
 #include "tools/snapctl/snapshot/metadata.h"
+
+/* `list` asks about many dumps. */
+static int check_criu(const json_t *metadata) {
+    static bool works;
+    if (!works)
+        TRY(criu_probe((char[32]){0}));
+    works = true;
+    return criu_check_restoring(json_is_true(json_object_get(metadata, "has_other_users")));
+}
 
 int compatibility_check_resources(const struct loader_options *options, struct files *files,
                                   struct loader **ret_loader) {
     const json_t *metadata = options->metadata;
-    TRY(host_check(snapshot_info(options->snapshot), metadata));
-    TRY(ret_loader ? gpu_restore(options, ret_loader) : gpu_check(options, &(struct placement){0}));
-    TRY(descriptors_check(metadata));
-    TRY(listeners_check(metadata));
-    TRY(files_check(metadata, files));
-    if (criu_check_privilege() < 0) /* which criu_probe() reports, whatever the snapshot */
-        return 0;
-    return criu_check_restoring(json_is_true(json_object_get(metadata, "has_other_users")));
+    struct causes causes = {0};
+    host_check(snapshot_info(options->snapshot), metadata, &causes);
+    bool loads = ret_loader && causes.result == 0;
+    int gpu = loads ? gpu_restore(options, ret_loader) : gpu_check(options, &(struct placement){0});
+    causes_add(&causes, gpu);
+    causes_add(&causes, check_criu(metadata));
+    causes_add(&causes, descriptors_check(metadata));
+    causes_add(&causes, descriptor_limit_check(metadata));
+    causes_add(&causes, mounts_check(metadata));
+    listeners_check(metadata, &causes);
+    causes_add(&causes, files_check(metadata, options->is_new_instance, files, &causes));
+    if (causes.result < 0 && loads && gpu == 0 && loader_admit(*ret_loader) == -OUTCOME_REFUSED)
+        causes_add(&causes, -OUTCOME_REFUSED);
+    return causes_result(&causes);
 }
 
 int compatibility_check(struct snapshot *snapshot, const char *device, bool warns) {

@@ -5,9 +5,9 @@
 #include "tools/snapctl/process/files.h"
 #include "tools/snapctl/process/gpu_state.h"
 
-/* Runs each resource's check, and fills `files` for files_restore(). Needs gpus_prepare(). The
- * GPU's check is slow, so a restore passes `ret_loader`: that starts the loader, whose thread runs
- * it. */
+/* Runs each resource's check, names every cause, and fills `files` for files_restore(). Needs
+ * gpus_prepare(). The GPU's check is slow, so a restore passes `ret_loader`: that starts the
+ * loader, whose thread runs it. */
 int compatibility_check_resources(const struct loader_options *options, struct files *files,
                                   struct loader **ret_loader);
 

@@ -3,12 +3,13 @@
 #include <errno.h>
 #include <linux/kcmp.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
-#include "tools/snapctl/base/as_user.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/permissions.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/process/connections.h"
 #include "tools/snapctl/process/files_set_aside.h"
@@ -28,7 +29,8 @@ struct slot {
         SLOT_CONTROL,
         SLOT_DEVICE,
         SLOT_NULL,
-        SLOT_ZEROS
+        SLOT_ZEROS,
+        SLOT_SEMAPHORE
     } kind;
     int fd, discarded, readable, flags, type, nonblocking;
     uint64_t inode, offset, size, member;
@@ -51,6 +53,7 @@ static const struct {
     [SLOT_DEVICE] = {"device", {"flags", "path"}},
     [SLOT_NULL] = {"nothing", {NULL}},
     [SLOT_ZEROS] = {"zeros", {"key"}},
+    [SLOT_SEMAPHORE] = {"semaphore", {"size", "nonblocking"}},
 };
 
 static json_t *slot_to_json(const struct slot *slot) {
@@ -65,7 +68,9 @@ static json_t *slot_to_json(const struct slot *slot) {
     if (slot->file) {
         json_put(json, "path", path_json(slot->file->target));
         json_put(json, "mode", json_count(slot->file->status.stx_mode & ACCESSPERMS));
+        json_put(json, "inode", json_count(slot->file->status.stx_ino));
         owner_describe(slot->file->process, &slot->file->status, json);
+        permissions_describe(slot->file->process, slot->file->target, &slot->file->status, json);
     }
     return json;
 }
@@ -100,11 +105,24 @@ static bool is_same_open_file(const struct file_ref *a, const struct file_ref *b
 }
 
 static bool is_terminal(const struct file_ref *ref) {
-    return S_ISCHR(ref->status.stx_mode) &&
-           (text_starts_with(ref->target, "/dev/pts/") ||
-            text_starts_with(ref->target, "/dev/tty") ||
-            strcmp(ref->target, "/dev/console") == 0) &&
-           !strstr(ref->target, "ptmx");
+    return file_ref_is_terminal(ref) && !strstr(ref->target, "ptmx");
+}
+
+/* A terminal whose other end is not in the tree. */
+static bool is_outer_terminal(const struct tree *tree, const struct file_ref *ref) {
+    if (ref->fd < 0 || !is_terminal(ref))
+        return false;
+    for (const struct file_ref *other = tree->refs; other < tree_end(tree); other++)
+        if (file_ref_is_terminal(other) && !is_terminal(other) &&
+            (!text_starts_with(ref->target, "/dev/pts/") ||
+             file_ref_info(other, "tty-index:") == ref->status.stx_rdev_minor))
+            return false;
+    return true;
+}
+
+/* What is under /sys differs between hosts, and a control group's files end with the group. */
+static bool is_of_host(const struct file_ref *ref) {
+    return file_ref_is_gpu_device(ref) || (ref->fd >= 0 && path_is_under(ref->target, "/sys"));
 }
 
 static bool has_both_ends(const struct tree *tree, const struct file_ref *pipe) {
@@ -189,7 +207,7 @@ static bool is_foreign_null(const struct file_ref *ref) {
 bool descriptors_replaces(const struct tree *tree, const struct job *job,
                           const struct file_ref *ref) {
     return is_store_folder(tree, job, ref) || stream_of(tree, ref) != NO_STREAM ||
-           (is_log(ref) && !ref->readable);
+           (is_log(ref) && !ref->readable) || is_of_host(ref);
 }
 
 /* CRIU would look for each of these by its name, and might not find it. */
@@ -200,7 +218,7 @@ static bool is_external_file(const struct tree *tree, const struct job *job,
     if (S_ISCHR(ref->status.stx_mode))
         return file_ref_is_gpu_device(ref) || is_foreign_null(ref) ||
                (ref->foreign && stream_of(tree, ref) != NO_STREAM);
-    return is_store_folder(tree, job, ref);
+    return is_store_folder(tree, job, ref) || is_of_host(ref);
 }
 
 /* CRIU takes any Unix socket whose peer is in the tree as it would have anyway. */
@@ -220,6 +238,24 @@ static struct slot describe_stream(const struct tree *tree, int stream) {
                          .file = is_named_output(root) ? root : NULL};
 }
 
+static uint64_t event_count(const struct file_ref *ref) {
+    AUTO_FREE char *line = process_find_line(
+        ref->process->pid, short_text("fdinfo/%d", ref->fd).text, "eventfd-count:");
+    return line ? strtoull(strchr(line, ':') + 1, NULL, 16) : 0;
+}
+
+/* A service such as syslog, which a copy's host may have too. */
+static void describe_service(const struct file_ref *ref, json_t *json) {
+    struct sockaddr_un peer = {0};
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
+    if (file_ref_socket_option(ref, SO_TYPE) != SOCK_DGRAM ||
+        getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer - 1}) < 0 ||
+        *peer.sun_path != '/')
+        return;
+    json_put(json, "path", path_json(peer.sun_path));
+    owner_describe(ref->process, NULL, json);
+}
+
 /* CRIU restores the others, but would refuse an output file that has since grown. `connected` has
  * the inodes of sockets with a peer outside the tree. */
 static struct slot describe(const struct tree *tree, const struct job *job, const json_t *connected,
@@ -229,13 +265,17 @@ static struct slot describe(const struct tree *tree, const struct job *job, cons
         return (struct slot){SLOT_CONTROL, .member = (uint64_t)(member - job->members)};
     if (is_store_folder(tree, job, ref))
         return (struct slot){.kind = SLOT_NULL};
-    if (file_ref_is_gpu_device(ref))
+    if (is_of_host(ref))
         return (struct slot){SLOT_DEVICE, .flags = (int)file_ref_info(ref, "flags:"), .file = ref};
     int stream = stream_of(tree, ref);
     if (stream != NO_STREAM)
         return describe_stream(tree, stream);
-    if (is_foreign_null(ref))
+    if (is_foreign_null(ref) || is_outer_terminal(tree, ref))
         return (struct slot){.kind = SLOT_NULL};
+    bool nonblocking = file_ref_info(ref, "flags:") & O_NONBLOCK;
+    if (strcmp(ref->target, "anon_inode:[eventfd]") == 0 && /* CRIU would make a plain counter */
+        file_ref_info(ref, "eventfd-semaphore:"))
+        return (struct slot){SLOT_SEMAPHORE, .nonblocking = nonblocking, .size = event_count(ref)};
     if (descriptors_reopens(ref))
         return (struct slot){is_log(ref) ? SLOT_LOG : SLOT_OUTPUT, .readable = ref->readable,
                              .size = ref->status.stx_size, .offset = file_ref_info(ref, "pos:"),
@@ -243,7 +283,7 @@ static struct slot describe(const struct tree *tree, const struct job *job, cons
     if (S_ISSOCK(ref->status.stx_mode) &&
         json_object_get(connected, number_text(ref->status.stx_ino).text))
         return (struct slot){SLOT_CLOSED, .type = file_ref_socket_option(ref, SO_TYPE),
-                             .nonblocking = (file_ref_info(ref, "flags:") & O_NONBLOCK) != 0};
+                             .nonblocking = nonblocking};
     return (struct slot){.kind = SLOT_NONE};
 }
 
@@ -280,6 +320,8 @@ int descriptors_dump(const struct tree *tree, const struct job *job, struct stor
             continue;
         struct slot slot = describe(tree, job, connected, ref);
         json_t *json = slot.kind ? slot_to_json(&slot) : NULL;
+        if (slot.kind == SLOT_CLOSED)
+            describe_service(ref, json);
         if (!json && S_ISSOCK(ref->status.stx_mode))
             json = json_incref(json_object_get(ends, number_text(ref->status.stx_ino).text));
         if (json)
@@ -305,29 +347,29 @@ static int open_null(void) {
     return open("/dev/null", O_RDWR | O_CLOEXEC);
 }
 
-static int open_file(const struct slot *slot, int flags) {
-    int fd = owner_open(slot->owner, slot->path, flags | (slot->readable ? O_RDWR : O_WRONLY));
+static int open_log(const struct slot *slot) {
+    int fd = open_or_make(slot->owner, slot->path, O_APPEND | (slot->readable ? O_RDWR : O_WRONLY));
     if (fd >= 0 && slot->readable)
         (void)lseek(fd, (off_t)slot->offset, SEEK_SET);
     return fd;
 }
 
-/* The copy goes on from where the file then ended, and must garble no one's later bytes. */
-static int open_output(const struct slot *slot) {
-    AUTO_CLOSE int old = owner_open(slot->owner, slot->path, O_RDONLY);
+/* The copy goes on from where the file then ended, and must garble no one's later bytes. A new
+ * instance of a server goes on after those. */
+static int open_output(const struct slot *slot, bool is_new_instance) {
     int fd = -1;
-    if (old >= 0 && file_is_being_written(old))
-        fd = set_aside_copy(slot->owner, slot->path, old, slot->size);
-    else if (old >= 0 && (fd = open_file(slot, 0)) >= 0 &&
-             set_aside_tail(slot->owner, slot->path, old, fd, slot->size) < 0)
-        close_pointed(&fd);
-    if (fd >= 0 && lseek(fd, (off_t)slot->offset, SEEK_SET) < 0)
+    if (path_is_being_written(slot->owner, slot->path))
+        fd = set_aside_copy(slot->owner, slot->path, slot->size);
+    else if (is_new_instance || set_aside_tail(slot->owner, slot->path, slot->size, NULL) == 0)
+        fd = owner_open(slot->owner, slot->path, O_WRONLY);
+    bool appends = is_new_instance && slot->offset == slot->size;
+    if (fd >= 0 && lseek(fd, appends ? 0 : (off_t)slot->offset, appends ? SEEK_END : SEEK_SET) < 0)
         close_pointed(&fd);
     return fd;
 }
 
 /* NVML in a forked worker goes through the GPU devices that it inherited, and new ones will do.
- * Another host may lack some. */
+ * Another host may lack some, as it may a file under /sys. */
 static int open_device(const struct slot *slot) {
     int fd = owner_open(slot->owner, slot->path, slot->flags & (O_ACCMODE | O_PATH));
     return fd >= 0 ? fd : open_null();
@@ -335,10 +377,26 @@ static int open_device(const struct slot *slot) {
 
 static int open_closed_connection(const struct slot *slot) {
     int ends[2], type = slot->type | SOCK_CLOEXEC | (slot->nonblocking ? SOCK_NONBLOCK : 0);
+    if (slot->path) {
+        struct sockaddr_un service = {.sun_family = AF_UNIX};
+        COPY_TEXT(service.sun_path, slot->path);
+        AS_OWNER_OF(slot->owner);
+        int fd = socket(AF_UNIX, type, 0);
+        if (connect(fd, (struct sockaddr *)&service, sizeof service) == 0)
+            return fd;
+        close_pointed(&fd);
+    }
     if (socketpair(AF_UNIX, type, 0, ends) < 0)
         return -1;
     close_pointed(&ends[1]);
     return ends[0];
+}
+
+static int open_semaphore(const struct slot *slot) {
+    int fd = eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC | (slot->nonblocking ? EFD_NONBLOCK : 0));
+    if (eventfd_write(fd, slot->size) < 0)
+        close_pointed(&fd);
+    return fd;
 }
 
 static int open_new_log(struct streams *streams) {
@@ -352,7 +410,7 @@ static int open_new_log(struct streams *streams) {
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
         AUTO_FREE char *path = text_format("%s/gpusnap%c%s-XXXXXX.log", folders[i], i ? '-' : '/',
                                            snapshot_info(streams->snapshot)->id);
-        make_parents(path);
+        make_parents(NULL, path);
         int fd = mkostemps(path, (int)strlen(".log"), O_APPEND | O_CLOEXEC);
         if (fd >= 0) {
             free(streams->output);
@@ -378,7 +436,7 @@ static int open_standard(struct streams *streams, const struct slot *slot) {
         return fcntl(slot->fd, F_DUPFD_CLOEXEC, 0);
     if (slot->fd == STDIN_FILENO || slot->discarded)
         return open_null();
-    int fd = slot->path ? open_file(slot, O_APPEND | O_CREAT) : -1;
+    int fd = slot->path ? open_log(slot) : -1;
     if (fd >= 0 && !streams->output)
         streams->output = must(strdup(slot->path));
     if (fd >= 0)
@@ -395,13 +453,15 @@ static int open_slot(struct streams *streams, const struct slot *slot, struct lo
     case SLOT_STANDARD:
         return open_standard(streams, slot);
     case SLOT_LOG:
-        return open_file(slot, O_APPEND | O_CREAT);
+        return open_log(slot);
     case SLOT_OUTPUT:
-        return open_output(slot);
+        return open_output(slot, streams->is_new_instance);
     case SLOT_CLOSED:
         return open_closed_connection(slot);
     case SLOT_DEVICE:
         return open_device(slot);
+    case SLOT_SEMAPHORE:
+        return open_semaphore(slot);
     case SLOT_ZEROS:
         return open("/dev/zero", O_RDWR | O_CLOEXEC);
     default:
@@ -426,7 +486,7 @@ int descriptors_restore(const json_t *metadata, struct streams *streams, struct 
         if (fd < 0)
             return fail_errno(errno, "cannot open %s for the copy",
                               slot.path ? slot.path : "a descriptor");
-        if (slot.kind == SLOT_STANDARD && !can_be_polled(fd))
+        if ((slot.kind == SLOT_STANDARD || slot.kind == SLOT_DEVICE) && !can_be_polled(fd))
             TRY(image_edit_stop_polling(image_folder, slot.inode));
         /* A mapping has no descriptor to rewire, so it goes by CRIU's own key. */
         TRY(rpc_inherit(session, slot.key ? slot.key : slot_key(i).text, fd));

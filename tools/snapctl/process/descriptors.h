@@ -27,7 +27,7 @@ int descriptors_check(const json_t *metadata);
 /* Where a copy's standard streams lead. */
 struct streams {
     struct snapshot *snapshot;
-    bool foreground;
+    bool foreground, is_new_instance;
     char *output; /* set to the file that the copy's output goes to, if it does; free it */
     bool made_output;
 };

@@ -8,15 +8,18 @@
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/base/tmpdir.h"
+#include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/criu/rpc.h"
 #include "tools/snapctl/process/connections.h"
+#include "tools/snapctl/process/descriptor_limit.h"
 #include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/files.h"
 #include "tools/snapctl/process/gpu_state.h"
 #include "tools/snapctl/process/host.h"
 #include "tools/snapctl/process/listeners.h"
+#include "tools/snapctl/process/mounts.h"
 #include "tools/snapctl/process/nvml_close.h"
 #include "tools/snapctl/process/preflight.h"
 #include "tools/snapctl/snapshot/metadata.h"
@@ -84,6 +87,8 @@ static int on_frozen(void *context, json_t *externals) {
     TRY(tree_read(dump->dumped->root, &dump->tree));
     TRY(preflight_check(&dump->tree, &dump->members.job, true));
     descriptors_list_externals(&dump->tree, &dump->members.job, externals);
+    locks_dump(&dump->tree, dump->metadata);
+    mounts_dump(dump->dumped->root, dump->metadata);
     TRY(files_dump(dump->options, &dump->tree, &dump->members.job, dump->writer, externals,
                    dump->metadata));
     listeners_dump(&dump->tree, dump->metadata);
@@ -106,6 +111,11 @@ static int publish(struct dump *dump) {
     return 0;
 }
 
+static int on_watch(void *context, const char *path) {
+    const struct dump *dump = context;
+    return files_dump_watched(dump->tree.processes.items, path, dump->metadata);
+}
+
 /* CRIU ends the tree only after this has returned. One that is to run on need not wait for the
  * disk. */
 static int on_complete(void *context) {
@@ -113,6 +123,8 @@ static int on_complete(void *context) {
     phases_end(&dump->phases, "criu");
     TRY(descriptors_dump(&dump->tree, &dump->members.job, dump->writer, dump->tmpdir.fd,
                          dump->metadata));
+    TRY(descriptor_limit_dump(&dump->tree, dump->metadata));
+    TRY(image_edit_each_watch(dump->tmpdir.fd, on_watch, dump));
     if (dump->options->leave_running)
         return 0;
     TRY(publish(dump));

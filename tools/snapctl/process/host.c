@@ -170,7 +170,7 @@ int host_check_driver(const struct snapshot_info *info) {
                 or_unknown(release), cuda_version_text((unsigned)version).text);
 }
 
-int host_check(const struct snapshot_info *info, const json_t *metadata) {
-    TRY(host_check_driver(info));
-    return host_check_cpu(json_object_get(json_object_get(metadata, "host"), "cpu"));
+void host_check(const struct snapshot_info *info, const json_t *metadata, struct causes *causes) {
+    causes_add(causes, host_check_driver(info));
+    causes_add(causes, host_check_cpu(json_object_get(json_object_get(metadata, "host"), "cpu")));
 }

@@ -4,14 +4,15 @@
 #include <jansson.h>
 
 #include "common/store/reader.h"
+#include "tools/snapctl/base/causes.h"
 
 /* Records the CPU, and every GPU's identity. It starts the driver, which is slow, so run it beside
  * other work. Needs gpus_prepare(). */
 int host_dump(json_t *metadata);
 json_t *host_describe_cpu(void);
 
-/* Refuses another driver release, and a CPU that lacks an instruction set or saves its registers in
+/* Names another driver release, and a CPU that lacks an instruction set or saves its registers in
  * another layout. It is quick, since it does not initialise the driver. */
-int host_check(const struct snapshot_info *info, const json_t *metadata);
+void host_check(const struct snapshot_info *info, const json_t *metadata, struct causes *causes);
 int host_check_driver(const struct snapshot_info *info);
 int host_check_cpu(const json_t *description);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/signalfd.h>
@@ -15,8 +16,9 @@
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/process/locks.h"
 
-/* The places in argv. It gets CRIU's descriptors, and then its socket. */
+/* The places in argv. It gets CRIU's descriptors, and then its socket and its surroundings. */
 enum {
     WORD_CRIU = 1,
     WORD_ROOT,
@@ -25,7 +27,8 @@ enum {
     WORD_COUNT
 };
 
-int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root) {
+int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root,
+               const struct init_surroundings *surroundings) {
     AUTO_FREE char *criu = NULL;
     pid_t last_pid;
     int ends[2];
@@ -36,16 +39,18 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
     AUTO_CLOSE int theirs = ends[1];
 
     size_t count = session->fd_count;
-    AUTO_FREE int *fds = allocate(count + 1, sizeof *fds);
+    AUTO_FREE int *fds = allocate(count + 3, sizeof *fds);
     memcpy(fds, session->fds, count * sizeof *fds);
     fds[count] = theirs;
+    fds[count + 1] = surroundings->mount_namespace;
+    fds[count + 2] = surroundings->claim;
     struct short_text numbers[] = {number_text((uint64_t)root), number_text((uint64_t)last_pid),
                                    number_text(count)};
     const char *const words[] = {INIT_NAME,       criu, numbers[0].text, numbers[1].text,
                                  numbers[2].text, NULL};
-    TRY(spawn(
-        &(struct spawn){"/proc/self/exe", words, session->log, fds, count + 1, .as_an_init = true},
-        &init->pid));
+    TRY(spawn(&(struct spawn){"/proc/self/exe", words, session->log, fds,
+                              count + 2 + (surroundings->claim >= 0), .as_an_init = true},
+              &init->pid));
     rpc_drop_descriptors(session);
     return 0;
 }
@@ -86,10 +91,7 @@ int init_check_locks(const struct init *init) {
             continue;
         char path[PATH_MAX] = "";
         (void)!readlink(process_path(process->pid, "fd/%d", fd).text, path, sizeof path - 1);
-        return fail(OUTCOME_REFUSED,
-                    "the process had a lock on %s, which is now taken, perhaps by the original or "
-                    "another copy; end that",
-                    path);
+        return lock_refuse(path);
     }
     return 0;
 }
@@ -113,9 +115,9 @@ void init_close(struct init *init) {
     close_pointed(&init->socket);
 }
 
-/* The copy goes on seeing what the host mounts, and the host does not see this /proc. */
-static int set_up_namespace(const char *last_pid) {
-    if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+/* The host does not see this /proc. */
+static int set_up_namespace(int mount_namespace, const char *last_pid) {
+    if (setns(mount_namespace, CLONE_NEWNS) < 0 ||
         mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return fail_errno(errno, "cannot mount /proc for the copy");
     if (strcmp(last_pid, "1") == 0)
@@ -126,7 +128,7 @@ static int set_up_namespace(const char *last_pid) {
 }
 
 static int start_criu(char **argv, int fd_count) {
-    TRY(set_up_namespace(argv[WORD_LAST_PID]));
+    TRY(set_up_namespace(SPAWN_FIRST_FD + fd_count + 1, argv[WORD_LAST_PID]));
     AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
     for (int i = 0; i < fd_count; i++)
         fds[i] = SPAWN_FIRST_FD + i;
@@ -134,7 +136,7 @@ static int start_criu(char **argv, int fd_count) {
     TRY(rpc_start_criu(how, &(pid_t){0}));
     for (int i = 0; i < fd_count; i++)
         close_pointed(&fds[i]);
-    return chdir("/") < 0 ? fail_errno(errno, "cannot enter /") : 0;
+    return 0;
 }
 
 /* Returns whether any child is left. */

@@ -11,8 +11,15 @@ struct init {
     int socket; /* if it closes before init_let_go(), the copy dies */
 };
 
+/* Descriptors that it takes along. */
+struct init_surroundings {
+    int mount_namespace; /* which it enters */
+    int claim;           /* which it keeps open, unless it is -1 */
+};
+
 /* Starts one, and in it the session's CRIU. `root` is the copy's first process, by its old pid. */
-int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root);
+int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root,
+               const struct init_surroundings *surroundings);
 
 /* That process's pid here, once CRIU has made it. */
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);

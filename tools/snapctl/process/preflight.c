@@ -5,14 +5,17 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/causes.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
 #include "tools/snapctl/process/nvml_close.h"
 
 #define ANONYMOUS "anon_inode:"
-#define TUN_MINOR 200
+#define MQUEUE_MAGIC 0x19800202
+#define STAT_FLAGS 9
 #define FORKED_WITHOUT_EXEC 0x40
+#define CLOSE_IT "have the program close it before the dump"
 
 /* A process that has since ended, or run another program, was seen half gone. */
 static bool is_still_held(const struct file_ref *ref) {
@@ -31,44 +34,83 @@ static int refuse(const struct file_ref *ref, const char *remedy) {
                 ref->target, ref->process->pid, how, remedy);
 }
 
-static int check_anonymous(const struct file_ref *ref) {
-    static const char *const supported[] = {"[eventfd]", "[eventpoll]", "[signalfd]", "[timerfd]",
-                                            "inotify",   "[fanotify]",  "[pidfd]"};
+static bool has_process(const struct tree *tree, pid_t pid, bool is_inner) {
+    for (size_t i = 0; i < tree->processes.count; i++)
+        if ((is_inner ? tree->processes.items[i].inner_pid : tree->processes.items[i].pid) == pid)
+            return true;
+    return false;
+}
+
+static int check_anonymous(const struct tree *tree, const struct file_ref *ref) {
+    static const char *const supported[] = {"[eventfd]", "[eventpoll]", "[signalfd]",
+                                            "[timerfd]", "inotify",     "[pidfd]"};
     const char *kind = ref->target + strlen(ANONYMOUS);
+    pid_t pid = strcmp(kind, "[pidfd]") == 0 ? (pid_t)file_ref_info(ref, "Pid:") : 0;
+    if (pid > 0 && !has_process(tree, pid, false))
+        return refuse(ref, "it names a process outside the tree, so " CLOSE_IT);
     for (size_t i = 0; i < COUNT_OF(supported); i++)
         if (strcmp(kind, supported[i]) == 0)
             return 0;
-    return refuse(ref, "have the program close it before the dump");
+    return refuse(ref, CLOSE_IT);
 }
 
-static int check_socket(const struct file_ref *ref) {
+static int check_socket(const struct file_ref *ref, bool parked) {
     int domain = file_ref_socket_option(ref, SO_DOMAIN);
     bool is_ip = domain == AF_INET || domain == AF_INET6;
     int protocol = is_ip ? file_ref_socket_option(ref, SO_PROTOCOL) : 0;
     if (protocol == IPPROTO_MPTCP || protocol == IPPROTO_SCTP)
         return refuse(ref, "use plain TCP in place of MPTCP or SCTP");
-    if (is_ip || domain < 0 || domain == AF_UNIX || domain == AF_NETLINK || domain == AF_PACKET)
+    if (parked && domain == AF_UNIX && file_ref_info(ref, "scm_fds:"))
+        return fail(OUTCOME_RETRY,
+                    "process %d has yet to receive a file that was sent to its descriptor %d; try "
+                    "again when it has",
+                    ref->process->pid, ref->fd);
+    if (*ref->target != '/' && (is_ip || domain < 0 || domain == AF_UNIX || domain == AF_NETLINK))
         return 0;
-    return refuse(ref, "it is not an IP, Unix, netlink or packet socket, so close it first");
+    return refuse(ref, "it is not an IP, Unix or netlink socket, so " CLOSE_IT);
+}
+
+/* CRIU opens files before it makes threads, and a copy sees no process but its own. */
+static int check_proc_file(const struct tree *tree, const struct file_ref *ref, pid_t pid) {
+    const char *task = strstr(ref->target, "/task/");
+    bool is_alive = access(process_path(ref->process->pid, "root/proc/%d", pid).text, F_OK) == 0;
+    if (ref->fd < 0)
+        return refuse(ref, "have the program leave that folder before the dump");
+    if (task && strtol(task + strlen("/task/"), NULL, 10) != pid)
+        return refuse(ref, "it is about a thread, so " CLOSE_IT);
+    if (is_alive && pid != 1 && !has_process(tree, pid, true))
+        return refuse(ref, "it is about a process outside the tree, so " CLOSE_IT);
+    return 0;
+}
+
+static int check_signal_owner(const struct tree *tree, const struct file_ref *ref) {
+    struct f_owner_ex owner = {0};
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
+    if (fcntl(fd, F_GETOWN_EX, &owner) < 0 || !owner.pid || has_process(tree, owner.pid, false))
+        return 0;
+    return refuse(ref,
+                  "F_SETOWN has it signal a thread or a process outside the tree, so " CLOSE_IT);
 }
 
 static bool is_supported_device(const struct file_ref *ref) {
-    unsigned major = ref->status.stx_rdev_major;
-    bool is_terminal = major == TTY_MAJOR || major == TTYAUX_MAJOR ||
-                       major - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT;
     if (ref->fd == HELD_AS_MAPPING)
         return strcmp(ref->target, "/dev/zero") == 0;
-    return S_ISCHR(ref->status.stx_mode) &&
-           (major == MEM_MAJOR || is_terminal ||
-            (major == MISC_MAJOR && ref->status.stx_rdev_minor == TUN_MINOR));
+    return file_ref_is_terminal(ref) ||
+           (S_ISCHR(ref->status.stx_mode) && ref->status.stx_rdev_major == MEM_MAJOR);
 }
 
-static int check_file_ref(const struct file_ref *ref) {
+static int check_file_ref(const struct tree *tree, const struct file_ref *ref, bool parked) {
     mode_t mode = ref->status.stx_mode;
+    if (ref->fd > STDERR_FILENO && !file_ref_is_terminal(ref))
+        TRY(check_signal_owner(tree, ref));
     if (text_starts_with(ref->target, ANONYMOUS))
-        return check_anonymous(ref);
+        return check_anonymous(tree, ref);
     if (S_ISSOCK(mode) && ref->fd >= 0)
-        return check_socket(ref);
+        return check_socket(ref, parked);
+    if (file_ref_proc_pid(ref))
+        return check_proc_file(tree, ref, file_ref_proc_pid(ref));
+    if (ref->fd >= 0 && file_ref_magic(ref) == MQUEUE_MAGIC)
+        return refuse(ref, "it is a POSIX message queue, so " CLOSE_IT);
     if (ref->deleted && text_starts_with(ref->target, "/SYSV"))
         return refuse(ref, "use POSIX shared memory in place of System V's");
     if (ref->deleted && S_ISDIR(mode))
@@ -87,15 +129,6 @@ static bool is_library(const struct file_ref *ref) {
 
 static bool is_graphics(const struct file_ref *ref) {
     return strstr(ref->target, "/libnvidia-glcore") || strstr(ref->target, "/libnvidia-eglcore");
-}
-
-/* The ninth field of its stat; the second is a name, which may hold anything. */
-static bool is_forked_without_exec(pid_t pid) {
-    AUTO_FREE char *line = process_find_line(pid, "stat", ") ");
-    const char *field = line ? strrchr(line, ')') : NULL;
-    for (int number = 2; field && number < 9; number++)
-        field = strchr(field + 1, ' ');
-    return field && strtoul(field, NULL, 10) & FORKED_WITHOUT_EXEC;
 }
 
 /* One that has started CUDA since the members were found. */
@@ -122,7 +155,7 @@ static int check_gpu_holder(const struct tree *tree, const struct job *job,
         return MIN(nvml, 0);
     if (!is_member && parked && (nvml == NVML_OPEN || answers(process)))
         return fail(OUTCOME_RETRY, "process %d began to use the GPU during the dump", process->pid);
-    if (is_forked_without_exec(process->pid))
+    if (process_stat_field(process->pid, STAT_FLAGS) & FORKED_WITHOUT_EXEC)
         return 0;
     if (is_member && nvml_check(tree, process) != NVML_UNUSED)
         return fail(OUTCOME_RETRY, "process %d opened NVML during the dump", process->pid);
@@ -148,15 +181,33 @@ static int check_process(const struct process *process) {
     return 0;
 }
 
+/* CRIU either refuses such a tree, or dumps it and then cannot restore it. */
+static int check_namespaces(const struct process *root, const struct process *process) {
+    static const char *const kinds[] = {"mnt", "net",  "pid",    "ipc",
+                                        "uts", "user", "cgroup", "time"};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        uint64_t own = process_namespace(process->pid, kinds[i]); /* which a zombie lacks */
+        if (own && own != process_namespace(root->pid, kinds[i]))
+            return fail(OUTCOME_REFUSED,
+                        "process %d is in another %s namespace than process %d, which CRIU cannot "
+                        "restore; dump a tree that lies within one, or end that process",
+                        process->pid, kinds[i], root->pid);
+    }
+    return 0;
+}
+
 int preflight_check(const struct tree *tree, const struct job *job, bool parked) {
-    if (!parked) { /* afterwards, CRIU is the tracer */
-        TRY(namespaces_check(tree->processes.items));
-        for (size_t i = 0; i < tree->processes.count; i++)
-            TRY(check_process(&tree->processes.items[i]));
+    const struct process *root = tree->processes.items, *end = root + tree->processes.count;
+    struct causes causes = {0};
+    if (!parked)
+        causes_add(&causes, namespaces_check(root));
+    for (const struct process *process = root; process < end; process++) {
+        if (!parked) /* afterwards, CRIU is the tracer */
+            causes_add(&causes, check_process(process));
+        causes_add(&causes, check_namespaces(root, process));
+        causes_add(&causes, check_gpu_holder(tree, job, process, parked));
     }
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
-        TRY(check_file_ref(ref));
-    for (size_t i = 0; i < tree->processes.count; i++)
-        TRY(check_gpu_holder(tree, job, &tree->processes.items[i], parked));
-    return 0;
+        causes_add(&causes, check_file_ref(tree, ref, parked));
+    return causes_result(&causes);
 }

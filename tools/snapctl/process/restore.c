@@ -1,8 +1,8 @@
 #include "tools/snapctl/process/restore.h"
 
-#include <errno.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/own_thread.h"
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/tmpdir.h"
@@ -13,6 +13,8 @@
 #include "tools/snapctl/process/compatibility.h"
 #include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/listeners.h"
+#include "tools/snapctl/process/mounts.h"
+#include "tools/snapctl/process/shared_memory.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
 struct restore {
@@ -22,6 +24,7 @@ struct restore {
     pid_t root; /* as it knew itself */
     uint64_t pid_namespace;
     struct files files;
+    struct init_surroundings surroundings;
     struct loader *loader;
     struct tmpdir tmpdir;
     struct rpc_session session;
@@ -36,6 +39,8 @@ static void restore_free(struct restore *restore) {
     loader_close(&restore->loader);
     tmpdir_close(&restore->tmpdir);
     files_free(&restore->files);
+    close_pointed(&restore->surroundings.mount_namespace);
+    close_pointed(&restore->surroundings.claim);
     json_decref(restore->metadata);
     snapshot_close(restore->snapshot);
     free(restore->streams.output);
@@ -65,14 +70,29 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
 
 /* This changes nothing outside the temporary folder, and overlaps with the driver's start. */
 static int prepare(struct restore *restore, bool lazy) {
-    char version[32];
-    TRY(criu_probe(version));
     TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(restore->image)));
     return criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy);
 }
 
+static int restore_mounts_and_files(void *context) {
+    struct restore *restore = context;
+    TRY(mounts_unshare(&restore->surroundings.mount_namespace));
+    TRY(shared_memory_restore(restore->copy->info.id, &restore->files,
+                              &restore->surroundings.claim));
+    TRY(listeners_restore(restore->metadata, restore->tmpdir.fd));
+    TRY(files_put_back(restore->snapshot, &restore->files, restore->streams.is_new_instance));
+    TRY(mounts_restore(restore->metadata));
+    return files_restore(restore->snapshot, &restore->files, &restore->session, restore->tmpdir.fd);
+}
+
+static int finish_mounts(void *context) {
+    const struct restore *restore = context;
+    return mounts_finish(restore->metadata, restore->surroundings.mount_namespace);
+}
+
 static int on_complete(void *context) {
     struct restore *restore = context;
+    TRY(run_on_own_thread(finish_mounts, restore));
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
     return init_find_root(&restore->copy->init, restore->root, &restore->copy->pid);
@@ -83,32 +103,21 @@ static int on_idle(void *context) {
     return init_check_locks(&restore->copy->init);
 }
 
-static int explain_criu(int result) {
-    if (result != -OUTCOME_FAILED || !strstr(failure_text(), strerror(EADDRINUSE)))
-        return result;
-    return fail(OUTCOME_REFUSED,
-                "an address that the process listens on is in use, perhaps by the original or "
-                "another copy; end that, or restore in another network namespace (%s)",
-                failure_text());
-}
-
 static int run_criu(struct restore *restore, bool lazy) {
     struct rpc_session *session = &restore->session;
     struct init *init = &restore->copy->init;
     int folder = restore->tmpdir.fd;
-    TRY(listeners_restore(restore->metadata));
     TRY(rpc_open(session, folder));
-    TRY(files_restore(restore->snapshot, &restore->files, session));
+    TRY(run_on_own_thread(restore_mounts_and_files, restore));
     TRY(descriptors_restore(restore->metadata, &restore->streams, restore->loader, session,
                             folder));
-    TRY(init_start(init, session, folder, restore->root));
+    TRY(init_start(init, session, folder, restore->root, &restore->surroundings));
     TRY(image_edit_driver_socket(folder, restore->pid_namespace,
                                  process_namespace(init->pid, "pid")));
     if (lazy)
         TRY(lazy_pages_start(restore->snapshot, restore->image, folder, &restore->lazy_pages));
     TRY(rpc_ask_restore(session, lazy));
-    int result = rpc_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
-    return result < 0 ? explain_criu(result) : 0;
+    return rpc_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
 }
 
 static int start(struct restore *restore, struct loader_options options) {
@@ -137,7 +146,8 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         .copy = copy,
         .tmpdir = TMPDIR_INIT,
         .session = RPC_SESSION_INIT,
-        .streams = {.foreground = foreground},
+        .surroundings = {-1, -1},
+        .streams = {.foreground = foreground, .is_new_instance = options.is_new_instance},
         .phases = phases_start(copy->phases),
     };
     gpus_prepare();

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <linux/magic.h>
+#include <linux/major.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -115,10 +116,10 @@ int tree_read(pid_t root, struct tree *tree) {
         const struct process *process = &tree->processes.items[i];
         TRY(read_descriptors(tree, process));
         TRY(read_mappings(tree, process));
-        TRY(add_file_ref(tree,
-                         (struct file_ref){.process = process,
-                                           .fd = HELD_AS_FOLDER,
-                                           .link = text_format("/proc/%d/cwd", process->pid)}));
+        for (const char *const *name = (const char *const[]){"cwd", "root", NULL}; *name; name++)
+            TRY(add_file_ref(
+                tree, (struct file_ref){process, HELD_AS_FOLDER,
+                                        .link = text_format("/proc/%d/%s", process->pid, *name)}));
     }
     mark_foreign(tree);
     return 0;
@@ -140,6 +141,12 @@ bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *
            a->status.stx_dev_minor == b->status.stx_dev_minor;
 }
 
+long file_ref_magic(const struct file_ref *ref) {
+    struct statfs system = {0};
+    (void)statfs(ref->link, &system);
+    return system.f_type;
+}
+
 bool file_ref_is_plain_file(const struct file_ref *ref) {
     static const char *const memories[] = {"/memfd:", "/dev/zero", "/SYSV", "/[aio]",
                                            "/anon_hugepage"};
@@ -148,10 +155,22 @@ bool file_ref_is_plain_file(const struct file_ref *ref) {
     for (size_t i = 0; ref->deleted && i < COUNT_OF(memories); i++)
         if (text_starts_with(ref->target, memories[i]))
             return false;
-    struct statfs system = {0};
-    (void)statfs(ref->link, &system);
-    return system.f_type != PROC_SUPER_MAGIC && system.f_type != SYSFS_MAGIC &&
-           system.f_type != CGROUP_SUPER_MAGIC && system.f_type != CGROUP2_SUPER_MAGIC;
+    long magic = file_ref_magic(ref);
+    return magic != PROC_SUPER_MAGIC && magic != SYSFS_MAGIC && magic != CGROUP_SUPER_MAGIC &&
+           magic != CGROUP2_SUPER_MAGIC;
+}
+
+bool file_ref_is_terminal(const struct file_ref *ref) {
+    unsigned major = ref->status.stx_rdev_major;
+    return S_ISCHR(ref->status.stx_mode) &&
+           (major == TTY_MAJOR || major == TTYAUX_MAJOR ||
+            major - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT);
+}
+
+pid_t file_ref_proc_pid(const struct file_ref *ref) {
+    return text_starts_with(ref->target, "/proc/")
+               ? (pid_t)strtol(ref->target + strlen("/proc/"), NULL, 10)
+               : 0;
 }
 
 bool file_ref_is_gpu_device(const struct file_ref *ref) {

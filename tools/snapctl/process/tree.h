@@ -7,7 +7,7 @@
 #include "tools/snapctl/client/job.h"
 
 #define HELD_AS_MAPPING (-1)
-#define HELD_AS_FOLDER (-2) /* the working directory */
+#define HELD_AS_FOLDER (-2) /* the working directory, or the root */
 
 /* A descriptor, a mapping of a file, or the working directory. */
 struct file_ref {
@@ -45,6 +45,15 @@ bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *
 bool file_ref_is_plain_file(const struct file_ref *ref);
 
 bool file_ref_is_gpu_device(const struct file_ref *ref);
+
+/* Either end of one. */
+bool file_ref_is_terminal(const struct file_ref *ref);
+
+/* The PID of a path such as /proc/PID/stat, or 0. */
+pid_t file_ref_proc_pid(const struct file_ref *ref);
+
+/* Its file system's, as statfs() gives it. */
+long file_ref_magic(const struct file_ref *ref);
 
 /* The first of the process's that matches, or NULL. */
 const struct file_ref *tree_find(const struct tree *tree, const struct process *process,

@@ -1,0 +1,225 @@
+#include <errno.h>
+#include <libgen.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/permissions.h"
+#include "tools/snapctl/criu/image_edit.h"
+#include "tools/snapctl/process/databases.h"
+#include "tools/snapctl/process/files.h"
+#include "tools/snapctl/process/files_set_aside.h"
+#include "tools/snapctl/process/shared_memory.h"
+
+#define MEMFD_NAME_MAX 249
+
+static enum found look_at(const struct file *file) {
+    struct statx now;
+    int flags = S_ISLNK(file->mode) ? AT_SYMLINK_NOFOLLOW : 0;
+    if (file->deleted || statx(AT_FDCWD, file->path, flags, STATX_BASIC_STATS, &now) < 0)
+        return FOUND_NOTHING;
+    if ((now.stx_mode & S_IFMT) != (file->mode & S_IFMT))
+        return FOUND_OTHER;
+    if (!S_ISREG(file->mode) || file->watched ||
+        strcmp(file->identity.text, file_identity(&now).text) == 0)
+        return FOUND_SAME;
+    if (file->grows ? now.stx_size < file->size : now.stx_size != file->size)
+        return FOUND_OTHER;
+    if (*file->digest)
+        return FOUND_UNREAD;
+    bool as_old = now.stx_mtime.tv_sec == (int64_t)(file->modified_ns / NS_PER_S);
+    return as_old || file->grows ? FOUND_SAME : FOUND_OTHER;
+}
+
+static void look_at_all(const struct files *files) {
+    AUTO_FREE struct digest_job *jobs = allocate(files->count, sizeof *jobs);
+    AUTO_FREE char(*digests)[DIGEST_SIZE] = allocate(files->count, sizeof *digests);
+    for (size_t i = 0; i < files->count; i++) {
+        struct file *file = &files->items[i];
+        if ((file->found = look_at(file)) == FOUND_UNREAD)
+            jobs[i] = (struct digest_job){file->path, file->size, .digest = digests[i]};
+    }
+    file_digests_take(jobs, files->count);
+    for (size_t i = 0; i < files->count; i++) {
+        struct file *file = &files->items[i];
+        if (file->found == FOUND_UNREAD)
+            file->found = strcmp(file->digest, digests[i]) == 0 ? FOUND_SAME : FOUND_OTHER;
+    }
+}
+
+/* Whether it is part of the processes' own state, and means nothing without the rest. */
+static bool is_shared_memory(const struct file *file, const struct locks *locks) {
+    if (!file->shared || path_is_under(file->path, SHARED_MEMORY_FOLDER))
+        return file->shared;
+    for (size_t i = 0; i < locks->count; i++) /* as LMDB locks its own */
+        if (strcmp(locks->items[i].path, file->path) == 0)
+            return false;
+    return file->temporary;
+}
+
+/* A store such as RocksDB locks one file, and then takes the whole folder for its own. */
+static bool is_locked_against_others(const struct file *file, const struct locks *locks) {
+    size_t length = (size_t)(strrchr(file->path, '/') + 1 - file->path);
+    for (const struct lock *lock = locks->items; lock < locks->items + locks->count; lock++)
+        if (lock->exclusive && strncmp(lock->path, file->path, length) == 0 &&
+            !strchr(lock->path + length, '/'))
+            return true;
+    return false;
+}
+
+/* What earlier instances of a server have written stays, as if another process had written it. */
+static int keep_later_writes(struct file *file, const struct locks *locks) {
+    struct stat now;
+    if (!file->writable || file->found == FOUND_NOTHING || is_shared_memory(file, locks) ||
+        stat(file->path, &now) < 0 || !S_ISREG(now.st_mode))
+        return 0;
+    bool has_shrunk = file->shared && (uint64_t)now.st_size < file->size;
+    bool has_changed = file->found == FOUND_OTHER || (uint64_t)now.st_size != file->size;
+    if (has_shrunk || (has_changed && is_locked_against_others(file, locks)))
+        return fail(OUTCOME_REFUSED,
+                    "%s has been written since the dump, and the process had it to itself, so a "
+                    "new instance would damage it; start the program cold, and dump it before it "
+                    "opens that",
+                    file->path);
+    file->found = FOUND_SAME;
+    return 0;
+}
+
+static bool blocks_restore(const struct file *file) {
+    if (file->found == FOUND_SAME || !file->held)
+        return false;
+    return !file->travels || (file->found == FOUND_OTHER && !*file->key.text && !file->grows);
+}
+
+static int check_file(struct file *file, const struct locks *locks, bool is_new_instance) {
+    if (file->journal)
+        return database_check(file, locks, is_new_instance);
+    if (is_new_instance)
+        TRY(keep_later_writes(file, locks));
+    if (!blocks_restore(file))
+        return 0;
+    return fail(OUTCOME_REFUSED, "the process had %s %s, which %s", file->path,
+                file->watched ? "under an inotify watch" : "open",
+                file->found == FOUND_NOTHING ? "is missing" : "has changed");
+}
+
+int files_check(const json_t *metadata, bool is_new_instance, struct files *files,
+                struct causes *causes) {
+    TRY(files_read(metadata, files));
+    locks_check(&files->locks, causes);
+    look_at_all(files);
+    databases_find_journals(files);
+    bool lacks_files = false;
+    for (struct file *file = files->items; file < files_end(files); file++) {
+        if (file->of_database && !file->journal)
+            continue;
+        int result = check_file(file, &files->locks, is_new_instance);
+        if (result < 0 && !file->journal && blocks_restore(file) && !lacks_files) {
+            result = fail(-result, "%s; put back what it had, or dump it again with --include",
+                          failure_text());
+            lacks_files = true;
+        }
+        causes_add(causes, result);
+    }
+    return 0;
+}
+
+/* It appears whole or not at all. */
+static int make_file(struct snapshot *snapshot, const struct file *file) {
+    AUTO_PARENT struct parent parent = parent_open(file->owner, file->path);
+    AUTO_FREE char *draft = text_format("/proc/self/fd/%d/.gpusnap-XXXXXX", parent.fd);
+    AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(errno, "cannot put back %s", file->path);
+    int result = file_fill(snapshot, file, fd);
+    permissions_apply(file->owner, fd);
+    if (result == 0 && renameat2(AT_FDCWD, draft, parent.fd, parent.name, RENAME_NOREPLACE) < 0 &&
+        linkat(AT_FDCWD, draft, parent.fd, parent.name, 0) < 0) /* NFS has no such rename */
+        result = fail_errno(errno, "cannot put back %s", file->path);
+    (void)unlink(draft);
+    return result;
+}
+
+static int make(struct snapshot *snapshot, const struct file *file) {
+    if (S_ISREG(file->mode))
+        return make_file(snapshot, file);
+    return make_node(file->owner, file->path, file->mode, file->link) < 0
+               ? fail_errno(errno, "cannot put back %s", file->path)
+               : 0;
+}
+
+/* Clears the way for a file that the copy must have as it was. */
+static int clear(const struct file *file, bool is_new_instance) {
+    if (!is_new_instance || !file->shared || !path_is_under(file->path, SHARED_MEMORY_FOLDER))
+        return set_aside_file(file->owner, file->path);
+    AS_OWNER_OF(file->owner);
+    return unlink(file->path); /* which only the last instance had any use for */
+}
+
+/* Sets `found` to what the copy can use at the path. */
+static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_instance) {
+    bool is_written = file->writable && !file->of_database;
+    if (is_written && file->found != FOUND_NOTHING && S_ISREG(file->mode) &&
+        path_is_being_written(file->owner, file->path))
+        file->found = FOUND_OTHER; /* two processes must not take one file for their own */
+    else if (is_written && file->found == FOUND_OTHER && clear(file, is_new_instance) == 0)
+        file->found = FOUND_NOTHING;
+    if (!file->held && file->found == FOUND_OTHER)
+        print_warning("%s has changed since the dump, and is left as it is", file->path);
+    if (file->found != FOUND_NOTHING)
+        return 0;
+    int result = make(snapshot, file);
+    if (result == 0)
+        file->found = FOUND_SAME;
+    bool can_stand_in = *file->key.text && !file->writable && result != -OUTCOME_DAMAGED;
+    return can_stand_in ? 0 : result;
+}
+
+int files_put_back(struct snapshot *snapshot, struct files *files, bool is_new_instance) {
+    for (struct file *file = files->items; file < files_end(files); file++) {
+        if (file->found != FOUND_NOTHING && path_is_under(file->path, SHARED_MEMORY_FOLDER) &&
+            look_at(file) == FOUND_NOTHING)
+            file->found = FOUND_NOTHING; /* as the copy has a folder of its own there */
+        if (file->journal)
+            TRY(database_restore(snapshot, files, file));
+    }
+    for (struct file *file = files->items; file < files_end(files); file++)
+        if (file->travels && !file->deleted)
+            TRY(put_back(snapshot, file, is_new_instance));
+    return 0;
+}
+
+/* What the copy writes to it must outlast the copy, unless the original's would not have. */
+static int open_stand_in(struct snapshot *snapshot, const struct file *file, int *ret_fd) {
+    size_t length = strlen(file->path);
+    *ret_fd = file->writable && !file->deleted
+                  ? set_aside_open_copy(file->owner, file->path)
+                  : memfd_create(file->path + length - MIN(length, MEMFD_NAME_MAX), MFD_CLOEXEC);
+    return *ret_fd < 0 ? fail_errno(errno, "cannot make a stand-in for %s", file->path)
+                       : file_fill(snapshot, file, *ret_fd);
+}
+
+static int open_for_copy(struct snapshot *snapshot, const struct file *file, int *ret_fd) {
+    int flags = (file->writable ? O_RDWR : O_RDONLY) | O_NONBLOCK;
+    *ret_fd = file->found == FOUND_SAME ? owner_open(file->owner, file->path, flags) : -1;
+    if (*ret_fd < 0 && (!file->travels || file->of_database))
+        return fail(OUTCOME_REFUSED, "the process's user cannot open %s: %s", file->path,
+                    strerror(errno));
+    return *ret_fd < 0 ? open_stand_in(snapshot, file, ret_fd) : 0;
+}
+
+int files_restore(struct snapshot *snapshot, const struct files *files, struct rpc_session *session,
+                  int image_folder) {
+    AUTO_JSON json_t *ends = json_object();
+    for (const struct file *file = files->items; file < files_end(files); file++) {
+        if (!*file->key.text)
+            continue;
+        AUTO_CLOSE int fd = -1;
+        struct stat now;
+        TRY(open_for_copy(snapshot, file, &fd));
+        if (fstat(fd, &now) == 0 && (uint64_t)now.st_size != file->size)
+            json_put(ends, file->key.text, json_count((uint64_t)now.st_size));
+        TRY(rpc_inherit(session, file->key.text, fd));
+    }
+    return image_edit_file_ends(image_folder, ends);
+}

@@ -1,0 +1,66 @@
+#include "tools/snapctl/process/interfaces.h"
+
+#include <errno.h>
+
+#include "tools/snapctl/base/procfs.h"
+
+static int read_here(void *interfaces) {
+    return getifaddrs(interfaces) < 0 ? -errno : 0;
+}
+
+struct ifaddrs *interfaces_read(pid_t pid) {
+    struct ifaddrs *interfaces = NULL;
+    (void)process_run_in_network(pid, read_here, &interfaces);
+    return interfaces;
+}
+
+void interfaces_free(struct ifaddrs **interfaces) {
+    if (*interfaces)
+        freeifaddrs(*interfaces);
+}
+
+struct in6_addr ip_address_of(const struct sockaddr *address) {
+    if (address && address->sa_family == AF_INET)
+        return (struct in6_addr){
+            .s6_addr32 = {0, 0, htonl(0xffff), ((struct sockaddr_in *)address)->sin_addr.s_addr}};
+    return address && address->sa_family == AF_INET6 ? ((struct sockaddr_in6 *)address)->sin6_addr
+                                                     : in6addr_any;
+}
+
+static enum {
+    KIND_NONE,
+    KIND_V4,
+    KIND_V6,
+    KIND_LINK_LOCAL
+} kind_of(const struct in6_addr *address) {
+    if (IN6_IS_ADDR_V4MAPPED(address))
+        return address->s6_addr[12] == IN_LOOPBACKNET ? KIND_NONE : KIND_V4;
+    if (IN6_IS_ADDR_UNSPECIFIED(address) || IN6_IS_ADDR_LOOPBACK(address))
+        return KIND_NONE;
+    return IN6_IS_ADDR_LINKLOCAL(address) ? KIND_LINK_LOCAL : KIND_V6;
+}
+
+const char *interface_with(const struct ifaddrs *interfaces, const struct in6_addr *address) {
+    for (const struct ifaddrs *each = interfaces; each && kind_of(address); each = each->ifa_next) {
+        struct in6_addr own = ip_address_of(each->ifa_addr);
+        if (IN6_ARE_ADDR_EQUAL(&own, address))
+            return each->ifa_name;
+    }
+    return NULL;
+}
+
+bool interfaces_find_like(const struct ifaddrs *interfaces, const char *name,
+                          struct in6_addr *address) {
+    struct in6_addr old = *address;
+    size_t count = 0;
+    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
+        struct in6_addr own = ip_address_of(each->ifa_addr);
+        if (kind_of(&own) != kind_of(&old))
+            continue;
+        *address = own;
+        if (strcmp(each->ifa_name, name) == 0)
+            return true;
+        count++;
+    }
+    return count == 1 && kind_of(&old) != KIND_LINK_LOCAL; /* which is bound to its interface */
+}

@@ -1,0 +1,24 @@
+/* Which network interface has which address. IPv4 addresses are in their IPv6 form. */
+#pragma once
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+
+#include "common/base/util.h"
+
+#define AUTO_INTERFACES CLEANUP(interfaces_free)
+
+/* Those of the process's network namespace; NULL if they cannot be read. */
+struct ifaddrs *interfaces_read(pid_t pid);
+void interfaces_free(struct ifaddrs **interfaces);
+
+/* All zeros for any other family. */
+struct in6_addr ip_address_of(const struct sockaddr *address);
+
+/* NULL if none has it, and for a loopback address, which every host has. */
+const char *interface_with(const struct ifaddrs *interfaces, const struct in6_addr *address);
+
+/* Finds this host's counterpart of an address that the named interface had: the first of its kind
+ * on the interface of that name, or else the only one. */
+bool interfaces_find_like(const struct ifaddrs *interfaces, const char *name,
+                          struct in6_addr *address);

@@ -1,0 +1,169 @@
+#include "tools/snapctl/process/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/major.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/folder_listing.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/snapshot/metadata.h"
+
+#ifndef MOUNT_ATTR_RDONLY /* glibc before 2.36 */
+#include <linux/mount.h>
+#endif
+
+#define NULL_MINOR 3
+
+struct mount_record {
+    char *path;
+    uint64_t attributes; /* MOUNT_ATTR_ */
+    int masks;           /* it is there only to hide what is beneath */
+};
+
+static void record_free(struct mount_record *record) {
+    free(record->path);
+}
+
+static int record_from_json(const json_t *json, struct mount_record *record) {
+    json_t *path;
+    TRY(metadata_unpack(json, "a mount", "{so sI sb}", "path", &path, "attributes",
+                        &record->attributes, "masks", &record->masks));
+    record->path = path_from_json(path);
+    return record->path ? 0 : fail(OUTCOME_DAMAGED, "the snapshot's metadata misnames a mount");
+}
+
+/* It asks no file server, which might never answer. */
+static int look_at(const char *path, struct statx *ret_status) {
+    return statx(AT_FDCWD, path, AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC | AT_SYMLINK_NOFOLLOW,
+                 STATX_TYPE | STATX_MODE | STATX_MNT_ID, ret_status);
+}
+
+static uint64_t read_attributes(char *options) {
+    static const struct {
+        const char *name;
+        uint64_t bit;
+    } known[] = {{"ro", MOUNT_ATTR_RDONLY},
+                 {"nosuid", MOUNT_ATTR_NOSUID},
+                 {"nodev", MOUNT_ATTR_NODEV},
+                 {"noexec", MOUNT_ATTR_NOEXEC}};
+    uint64_t attributes = 0;
+    for (const char *option; (option = strsep(&options, ","));)
+        for (size_t i = 0; i < COUNT_OF(known); i++)
+            attributes |= strcmp(option, known[i].name) == 0 ? known[i].bit : 0;
+    return attributes;
+}
+
+/* The kernel spells a space as \040, and likewise a tab, a newline and a backslash. */
+static void unescape(char *path) {
+    for (char *at = path; (at = strchr(at, '\\')) && strlen(at) > 3; at++) {
+        *at = (char)strtol((char[]){at[1], at[2], at[3], 0}, NULL, 8);
+        memmove(at + 1, at + 4, strlen(at + 4) + 1);
+    }
+}
+
+/* Container runtimes and systemd hide a file under /dev/null or one with no mode, and a folder
+ * under an empty tmpfs. */
+static bool is_mask(const struct mount_record *record, const char *inside,
+                    const struct statx *status, bool is_tmpfs) {
+    if (S_ISCHR(status->stx_mode))
+        return status->stx_rdev_major == MEM_MAJOR && status->stx_rdev_minor == NULL_MINOR &&
+               strcmp(record->path, "/dev/null") != 0;
+    if (!is_tmpfs || !S_ISDIR(status->stx_mode))
+        return is_tmpfs && !(status->stx_mode & ACCESSPERMS);
+    AUTO_LISTING struct listing listing = listing_read(AT_FDCWD, inside);
+    return listing.count == 0 &&
+           (record->attributes & MOUNT_ATTR_RDONLY || path_is_under(record->path, "/proc") ||
+            path_is_under(record->path, "/sys"));
+}
+
+/* A line reads "ID PARENT DEVICE ROOT PATH OPTIONS ... - TYPE ...". NULL if another covers it. */
+static json_t *describe(pid_t root, char *line) {
+    bool is_tmpfs = strstr(line, " - tmpfs ");
+    char *fields[6];
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        if (!(fields[i] = strsep(&line, " ")))
+            return NULL;
+    struct mount_record record = {fields[4], .attributes = read_attributes(fields[5])};
+    unescape(record.path);
+    struct process_path inside = process_path(root, "root%s", record.path);
+    struct statx status;
+    if (look_at(inside.text, &status) < 0 || status.stx_mnt_id != strtoull(fields[0], NULL, 10))
+        return NULL;
+    return json_pack("{so sI sb}", "path", path_json(record.path), "attributes", record.attributes,
+                     "masks", is_mask(&record, inside.text, &status, is_tmpfs));
+}
+
+void mounts_dump(pid_t root, json_t *metadata) {
+    json_t *section = json_array();
+    AUTO_FCLOSE FILE *file = process_open(root, "mountinfo");
+    AUTO_FREE char *line = NULL;
+    for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
+        json_add(section, describe(root, line));
+    json_put(metadata, "mounts", section);
+}
+
+typedef int mount_action(const struct mount_record *record, const struct statx *status);
+
+/* Acts on each whose path is here. */
+static int for_each(const json_t *metadata, bool is_last, mount_action *action) {
+    const json_t *section = json_object_get(metadata, "mounts");
+    for (size_t i = 0; i < json_array_size(section); i++) {
+        CLEANUP(record_free) struct mount_record record = {0};
+        struct statx status;
+        TRY(record_from_json(json_array_get(section, i), &record));
+        if (!action || (!is_last && (record.masks || path_is_under(record.path, "/proc"))) ||
+            look_at(record.path, &status) < 0 || S_ISLNK(status.stx_mode))
+            continue;
+        record.attributes &= is_last ? UINT64_MAX : ~(uint64_t)MOUNT_ATTR_NOEXEC;
+        if (action(&record, &status) < 0 && errno != ENOENT)
+            return fail_errno(errno, "cannot restrict %s as it was for the original", record.path);
+    }
+    return 0;
+}
+
+int mounts_check(const json_t *metadata) {
+    return for_each(metadata, false, NULL);
+}
+
+/* Each needs a mount of its own first, or it would share the restrictions of the one around it. */
+static int separate(const struct mount_record *record, const struct statx *status) {
+    if (record->masks && S_ISDIR(status->stx_mode))
+        return mount("mask", record->path, "tmpfs", MS_RDONLY, "mode=755");
+    if (!record->masks && status->stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return 0;
+    return mount(record->masks ? "/dev/null" : record->path, record->path, NULL, MS_BIND | MS_REC,
+                 NULL);
+}
+
+static int restrict_one(const struct mount_record *record, const struct statx *status) {
+    (void)status;
+    struct mount_attr change = {.attr_set = record->attributes};
+    return change.attr_set ? (int)syscall(SYS_mount_setattr, AT_FDCWD, record->path,
+                                          AT_NO_AUTOMOUNT, &change, sizeof change)
+                           : 0;
+}
+
+int mounts_unshare(int *ret_namespace) {
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        (*ret_namespace = open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        return fail_errno(errno, "cannot get a mount namespace for the copy");
+    return 0;
+}
+
+int mounts_restore(const json_t *metadata) {
+    TRY(for_each(metadata, false, separate));
+    return for_each(metadata, false, restrict_one);
+}
+
+int mounts_finish(const json_t *metadata, int namespace) {
+    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
+        return fail_errno(errno, "cannot enter the copy's mount namespace");
+    TRY(for_each(metadata, true, separate));
+    return for_each(metadata, true, restrict_one);
+}

@@ -1,0 +1,22 @@
+/* What a tree's mounts forbid: the metadata's "mounts". A copy has a mount namespace of its own,
+ * which starts as snapctl's and is then restricted as the original's was. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+void mounts_dump(pid_t root, json_t *metadata);
+
+/* Fails if a record is damaged. */
+int mounts_check(const json_t *metadata);
+
+/* Moves the calling thread into a new mount namespace, which goes on seeing what the host mounts.
+ * Gives a descriptor of that. */
+int mounts_unshare(int *ret_namespace);
+
+/* Restricts the calling thread's mounts, before anything is opened in them. */
+int mounts_restore(const json_t *metadata);
+
+/* Once CRIU is done, adds what would have been in its way: masks, noexec, and all under /proc. The
+ * calling thread stays in the namespace. */
+int mounts_finish(const json_t *metadata, int namespace);
