@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from e2e import tree
+from e2e.dump.verdict import assert_refused_by_all, why_not
 from e2e.holding import start_holder, value
 from e2e.rig import REFUSED
 
@@ -17,32 +17,10 @@ simulated = pytest.mark.simulated
 MAP = "it = mmap.mmap(os.open({!r}, os.O_RDONLY), 0, prot=mmap.PROT_READ)"
 
 
-@pytest.fixture
-def lasting():
-    """A folder that is no cache, nor for temporary files."""
-    with tempfile.TemporaryDirectory(dir="/opt") as name:
-        yield Path(name)
-
-
 def hold_mapped(rig, path, **options):
     path.parent.mkdir(exist_ok=True, parents=True)
     path.write_text("as it was")
     return start_holder(rig, "start()", MAP.format(str(path)), **options)
-
-
-def why_not(rig, *words, **variables):
-    (dump,) = rig.json("list", *words, **variables)
-    assert dump["restorable"] == (dump["why_not"] is None)
-    return dump["why_not"]
-
-
-def assert_refused_by_all(rig, *causes, **variables):
-    for text in (
-        rig.error(REFUSED, "restore", "latest", **variables),
-        rig.error(REFUSED, "doctor", "latest", **variables),
-        why_not(rig, **variables),
-    ):
-        assert all(cause in text for cause in causes), text
 
 
 @pytest.mark.parametrize("name", ["cache/launcher.so", "cache/odd \n\udcff (deleted)"])
@@ -215,12 +193,57 @@ def test_shared_memory_comes_along(rig):
         path.unlink(missing_ok=True)
 
 
-def test_a_file_that_will_change_under_a_checkpoint_is_warned_of(rig, lasting):
-    program = start_holder(rig, "start()", f"state = open('{lasting}/state', 'w+')")
-    result = rig.run_snapctl("dump", program.pid, "--leave-running")
-    assert f"{lasting}/state is open for writing" in result.stderr.decode()
-    assert b"--include takes it along" in result.stderr
-    value(program, "state.write('then'), state.flush()")
-    rig.dump(program, "--leave-running", "--include", lasting / "state")
-    value(program, "state.write(', and later'), state.flush()")
-    assert value(rig.copy_of(program), "os.pread(state.fileno(), 99, 0).decode()") == "then"
+def test_every_cause_is_named_by_all(rig, lasting):
+    program = hold_mapped(rig, lasting / "first")
+    (lasting / "second").touch()
+    value(program, f"second, it = open('{lasting}/second'), (it, listen())")
+    value(program, "import fcntl; pid = open('pid', 'a'); fcntl.flock(pid, fcntl.LOCK_EX)")
+    port = value(program, "it[1].getsockname()[1]")
+    rig.dump(program, "--leave-running")
+    (lasting / "first").unlink()
+    (lasting / "second").write_text("other")
+    causes = "first open, which is missing", "second open, which has changed", f"port {port}"
+    assert_refused_by_all(rig, *causes, f"lock on {rig.folder}/pid")
+
+
+@pytest.mark.parametrize(
+    "name", [".cache/huggingface/hub/models--a--b/blobs/1", "downloads/model.safetensors"]
+)
+def test_a_model_is_neither_stored_nor_put_back_in_part(rig, name):
+    path = rig.folder / name
+    rig.dump(hold_mapped(rig, path))
+    assert {"path": str(path), "size": 9, "travels": False} in rig.json("show", "latest")["files"]
+    shutil.rmtree(path.parent)
+    assert_refused_by_all(rig, str(path), "missing")
+    assert not path.parent.exists()
+
+
+@pytest.mark.parametrize("fate", ["replaced", "removed"])
+def test_the_library_travels(rig, lasting, fate):
+    library = Path(shutil.copy(tree.SHIM, lasting))
+    program = start_holder(rig, preload=[library])
+    rig.dump(program)
+    library.unlink()
+    if fate == "replaced":
+        library.write_bytes(tree.SHIM.read_bytes() + b"a later release")
+    for generation in 1, 2:
+        copy = rig.copy_of(program)
+        rig.cycle(copy)
+        assert value(copy, "count()") == generation
+        rig.dump(copy)
+
+
+def test_many_files_restore_under_the_limit_that_they_had(rig):
+    limit = ["prlimit", "--nofile=1024"]
+    many = "it = [open(f'{number}', 'w+') for number in range(700)]"
+    program = start_holder(rig, "start()", many, through=limit)
+    low = ["prlimit", "--nofile=800", "setpriv", "--bounding-set=-sys_resource"]
+    refused = rig.spawn_snapctl("dump", program.pid, through=low)
+    assert refused.wait() == REFUSED
+    assert "ulimit -n" in refused.errors.whole()
+    assert rig.spawn_snapctl("dump", program.pid, through=limit).wait() == 0
+    for command in "doctor", "restore":
+        refused = rig.spawn_snapctl(command, "latest", through=low)
+        assert refused.wait() == REFUSED
+        assert "ulimit -n" in refused.errors.whole()
+    assert value(rig.copy_of(program, through=limit), "sum(file.write('x') for file in it)") == 700

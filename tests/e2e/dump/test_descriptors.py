@@ -158,12 +158,12 @@ def test_what_was_written_since_the_dump_is_set_aside(rig):
     value(beside, write(b"b"))
     beside.finish()
     assert contents(rig, "table*") == ["1222", "1b"]
-    assert contents(rig, "state*") == ["1222"]
+    assert contents(rig, "state*") == ["1222", "1b"]
 
     program.finish()
     value(rig.copy_of(program), write(b"c"))
     assert contents(rig, "table*") == ["1c", "1b", "222"]
-    assert contents(rig, "state*") == ["1c", "1222"]
+    assert contents(rig, "state*") == ["1c", "1b", "1222"]
     assert contents(rig, "journal*") == ["1222bc"]
 
 

@@ -188,7 +188,7 @@ HOLDINGS = {
         "use plain TCP",
         "it.close(); it = socket.socket()",
     ),
-    "vsock": ("it = socket.socket(socket.AF_VSOCK)", "close it first", "it.close()"),
+    "vsock": ("it = socket.socket(socket.AF_VSOCK)", "close it before", "it.close()"),
     "system v": (
         "key = libc.shmget(0, 4096, 0o600); libc.shmat.restype = ctypes.c_void_p; "
         "it = ctypes.c_void_p(libc.shmat(key, None, 0)); libc.shmctl(key, 0, None)",

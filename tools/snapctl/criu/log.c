@@ -40,6 +40,11 @@ static const struct meaning {
     {"Cannot allocate memory", OUTCOME_RETRY, "the host is short of memory"},
     {"Too many open files", OUTCOME_RETRY, "descriptors ran out; raise `ulimit -n` for snapctl"},
     {"kerndat_tcp_repair failed", OUTCOME_FAILED, "CRIU needs the loopback interface to be up"},
+    {"Fail to make dir /tmp", OUTCOME_REFUSED,
+     "CRIU needs a /tmp that it can write, in the program's own view; give the program one, as "
+     "with `docker run --tmpfs /tmp` or PrivateTmp=yes"},
+    {"Can't get rlimit", OUTCOME_REFUSED,
+     "the tree has processes of several users, for which CRIU needs CAP_SYS_RESOURCE; grant that"},
     {"Address already in use", OUTCOME_REFUSED,
      "an address that the process listens on is in use, perhaps by the original or another copy; "
      "end that, or restore in another network namespace"},

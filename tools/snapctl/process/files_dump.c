@@ -38,12 +38,12 @@ static json_t *read_cache_folders(pid_t pid) {
 
 static bool is_temporary(const char *path, const json_t *cache_folders) {
     static const char *const folders[] = {"/tmp", "/var/tmp", "/dev/shm", "/var/cache", "/run"};
-    static const char *const names[] = {"/.cache/", "/.triton/", "/.nv/", "/.cupy/"};
+    static const char *const names[] = {"*/.cache", "*/.triton", "*/.nv", "*/.cupy"};
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         found |= path_is_under(path, folders[i]);
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        found |= strstr(path, names[i]) != NULL;
+        found |= fnmatch(names[i], path, FNM_LEADING_DIR) == 0;
     for (size_t i = 0; i < json_array_size(cache_folders); i++)
         found |= path_is_under(path, json_string_value(json_array_get(cache_folders, i)));
     return found;

@@ -1,5 +1,4 @@
 #include <errno.h>
-#include <libgen.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -47,41 +46,42 @@ static void look_at_all(const struct files *files) {
     }
 }
 
-/* Whether it is part of the processes' own state, and means nothing without the rest. */
+/* Whether it is part of the processes' own state, and means nothing without the rest. LMDB's is
+ * not, and is locked. */
 static bool is_shared_memory(const struct file *file, const struct locks *locks) {
-    if (!file->shared || path_is_under(file->path, SHARED_MEMORY_FOLDER))
-        return file->shared;
-    for (size_t i = 0; i < locks->count; i++) /* as LMDB locks its own */
-        if (strcmp(locks->items[i].path, file->path) == 0)
-            return false;
-    return file->temporary;
+    return file->shared && (path_is_under(file->path, SHARED_MEMORY_FOLDER) ||
+                            (file->temporary && !locks_find(locks, file->path)));
 }
 
-/* A store such as RocksDB locks one file, and then takes the whole folder for its own. */
-static bool is_locked_against_others(const struct file *file, const struct locks *locks) {
-    size_t length = (size_t)(strrchr(file->path, '/') + 1 - file->path);
-    for (const struct lock *lock = locks->items; lock < locks->items + locks->count; lock++)
-        if (lock->exclusive && strncmp(lock->path, file->path, length) == 0 &&
-            !strchr(lock->path + length, '/'))
-            return true;
-    return false;
+static bool is_locked_exclusively(const struct locks *locks, const char *path) {
+    const struct lock *lock = locks_find(locks, path);
+    return lock && lock->exclusive;
+}
+
+/* LevelDB, RocksDB and their kin lock this file, and keep a database in all the others. */
+static bool is_in_database_folder(const struct file *file, const struct locks *locks) {
+    AUTO_FREE char *path =
+        text_format("%.*s/LOCK", (int)(strrchr(file->path, '/') - file->path), file->path);
+    return is_locked_exclusively(locks, path) && access(path, F_OK) == 0;
 }
 
 /* What earlier instances of a server have written stays, as if another process had written it. */
-static int keep_later_writes(struct file *file, const struct locks *locks) {
+static int check_written(struct file *file, const struct locks *locks, bool is_new_instance) {
     struct stat now;
-    if (!file->writable || file->found == FOUND_NOTHING || is_shared_memory(file, locks) ||
-        stat(file->path, &now) < 0 || !S_ISREG(now.st_mode))
+    bool is_there = stat(file->path, &now) == 0 && S_ISREG(now.st_mode);
+    if (is_there && file->found == FOUND_SAME && (uint64_t)now.st_size == file->size)
         return 0;
-    bool has_shrunk = file->shared && (uint64_t)now.st_size < file->size;
-    bool has_changed = file->found == FOUND_OTHER || (uint64_t)now.st_size != file->size;
-    if (has_shrunk || (has_changed && is_locked_against_others(file, locks)))
-        return fail(OUTCOME_REFUSED,
-                    "%s has been written since the dump, and the process had it to itself, so a "
-                    "new instance would damage it; start the program cold, and dump it before it "
-                    "opens that",
-                    file->path);
-    file->found = FOUND_SAME;
+    bool keeps = is_new_instance && is_there && !is_shared_memory(file, locks);
+    if (is_in_database_folder(file, locks) ||
+        (keeps && (is_locked_exclusively(locks, file->path) ||
+                   (file->shared && (uint64_t)now.st_size < file->size))))
+        return fail(
+            OUTCOME_REFUSED,
+            "%s has been written since the dump, and the process had it to itself, so a "
+            "copy would damage it; start the program cold, and dump it before it opens that",
+            file->path);
+    if (keeps)
+        file->found = FOUND_SAME;
     return 0;
 }
 
@@ -94,8 +94,8 @@ static bool blocks_restore(const struct file *file) {
 static int check_file(struct file *file, const struct locks *locks, bool is_new_instance) {
     if (file->journal)
         return database_check(file, locks, is_new_instance);
-    if (is_new_instance)
-        TRY(keep_later_writes(file, locks));
+    if (file->writable && S_ISREG(file->mode) && !file->deleted)
+        TRY(check_written(file, locks, is_new_instance));
     if (!blocks_restore(file))
         return 0;
     return fail(OUTCOME_REFUSED, "the process had %s %s, which %s", file->path,

@@ -60,6 +60,14 @@ void locks_free(struct locks *locks) {
     *locks = (struct locks){0};
 }
 
+const struct lock *locks_find(const struct locks *locks, const char *path) {
+    const struct lock *found = NULL;
+    for (const struct lock *lock = locks->items; lock < locks->items + locks->count; lock++)
+        if (strcmp(lock->path, path) == 0 && (!found || lock->exclusive))
+            found = lock;
+    return found;
+}
+
 static bool is_taken(const struct lock *lock) {
     AUTO_CLOSE int fd = owner_open(lock->owner, lock->path, O_RDONLY | O_NONBLOCK);
     if (lock->whole)

@@ -24,6 +24,9 @@ void locks_dump(const struct tree *tree, json_t *metadata);
 int locks_read(const json_t *metadata, struct locks *locks);
 void locks_free(struct locks *locks);
 
+/* The strongest of those on the file, or NULL. */
+const struct lock *locks_find(const struct locks *locks, const char *path);
+
 /* Names each that another process has taken. */
 void locks_check(const struct locks *locks, struct causes *causes);
 

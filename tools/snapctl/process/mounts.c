@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,6 +20,7 @@
 #endif
 
 #define NULL_MINOR 3
+#define CRIUS_FOLDER "/tmp" /* which it must be able to write, to learn what the kernel can do */
 
 struct mount_record {
     char *path;
@@ -28,6 +30,11 @@ struct mount_record {
 
 static void record_free(struct mount_record *record) {
     free(record->path);
+}
+
+static json_t *record_to_json(const struct mount_record *record) {
+    return json_pack("{so sI sb}", "path", path_json(record->path), "attributes",
+                     record->attributes, "masks", record->masks);
 }
 
 static int record_from_json(const json_t *json, struct mount_record *record) {
@@ -95,8 +102,8 @@ static json_t *describe(pid_t root, char *line) {
     struct statx status;
     if (look_at(inside.text, &status) < 0 || status.stx_mnt_id != strtoull(fields[0], NULL, 10))
         return NULL;
-    return json_pack("{so sI sb}", "path", path_json(record.path), "attributes", record.attributes,
-                     "masks", is_mask(&record, inside.text, &status, is_tmpfs));
+    record.masks = is_mask(&record, inside.text, &status, is_tmpfs);
+    return record_to_json(&record);
 }
 
 void mounts_dump(pid_t root, json_t *metadata) {
@@ -105,6 +112,11 @@ void mounts_dump(pid_t root, json_t *metadata) {
     AUTO_FREE char *line = NULL;
     for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
         json_add(section, describe(root, line));
+    struct statvfs system;
+    if (statvfs(process_path(root, "root" CRIUS_FOLDER).text, &system) == 0 &&
+        system.f_flag & ST_RDONLY)
+        json_add(section, record_to_json(&(struct mount_record){(char[]){CRIUS_FOLDER},
+                                                                MOUNT_ATTR_RDONLY, false}));
     json_put(metadata, "mounts", section);
 }
 
@@ -120,7 +132,9 @@ static int for_each(const json_t *metadata, bool is_last, mount_action *action) 
         if (!action || (!is_last && (record.masks || path_is_under(record.path, "/proc"))) ||
             look_at(record.path, &status) < 0 || S_ISLNK(status.stx_mode))
             continue;
-        record.attributes &= is_last ? UINT64_MAX : ~(uint64_t)MOUNT_ATTR_NOEXEC;
+        if (!is_last)
+            record.attributes &=
+                strcmp(record.path, CRIUS_FOLDER) ? ~(uint64_t)MOUNT_ATTR_NOEXEC : 0;
         if (action(&record, &status) < 0 && errno != ENOENT)
             return fail_errno(errno, "cannot restrict %s as it was for the original", record.path);
     }

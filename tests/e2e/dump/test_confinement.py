@@ -1,0 +1,46 @@
+"""A copy is kept from what its original was kept from."""
+
+import pytest
+
+from e2e.holding import start_holder, value
+
+pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
+
+# As systemd's ProtectSystem=strict and a container runtime would have it.
+SANDBOX = """
+mount --bind /tmp /tmp && cd "$PWD" && mount --bind "$0/open" "$0/open"
+mount --bind -o ro "$0/odd name" "$0/odd name"
+mount --bind "$0/plain" "$0/plain" && mount -o remount,bind,noexec "$0/plain"
+mount -t tmpfs -o ro mask "$0/secret"
+mount --bind /dev/null /proc/version
+mount -t tmpfs -o ro mask /proc/fs
+mount --bind -o ro /proc/sys /proc/sys
+mount -o remount,bind,ro /
+exec "$@"
+"""
+
+
+def test_read_only_mounts_and_masks_stay(rig, lasting):
+    for name in "open", "odd name", "plain", "secret":
+        (lasting / name).mkdir()
+        (lasting / name / "file").touch(0o755)
+    program = start_holder(
+        rig,
+        "start()",
+        f"os.chdir('{lasting}/odd name'); held = open('file')",
+        through=["unshare", "--mount", "sh", "-ec", SANDBOX, lasting],
+    )
+    view = (
+        "[os.access(path, os.W_OK) for path in ['.', f'/proc/self/fd/{held.fileno()}', '..', "
+        "'../open', '../plain', '/proc/sys/kernel/hostname']], "
+        "os.access('../plain/file', os.X_OK), open('/proc/version').read(), "
+        "os.listdir('../secret'), os.listdir('/proc/fs')"
+    )
+    confined = [[False, False, False, True, True, False], False, "", [], []]
+    assert value(program, view) == confined
+    copy = program
+    for _ in "first", "second":
+        rig.dump(copy)
+        copy = rig.copy_of(program)
+        assert value(copy, view) == confined
+    (lasting / "odd name/file").write_text("the host's own view is as it was")
