@@ -26,6 +26,8 @@ xxhash = dependency('libxxhash', static: true, required: false)
 lz4 = dependency('liblz4', static: true, required: false)
 zstd = dependency('libzstd', static: true, required: false)
 jansson = dependency('jansson', static: true, required: false)
+utf8proc = dependency('libutf8proc', static: true, required: false)
+libmd = dependency('libmd', static: true, required: false)
 missing = []
 foreach package, found : {
   'pkg-config': find_program('pkg-config', 'pkgconf', required: false).found(),
@@ -33,6 +35,8 @@ foreach package, found : {
   'liblz4-dev': lz4.found(),
   'libzstd-dev': zstd.found(),
   'libjansson-dev': jansson.found(),
+  'libutf8proc-dev': utf8proc.found(),
+  'libmd-dev': libmd.found(),
   'uthash-dev': cc.check_header('uthash.h'),
 }
   missing += found ? [] : package

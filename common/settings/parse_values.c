@@ -3,7 +3,7 @@
 #include "common/base/failure.h"
 #include "common/base/util.h"
 #include "common/settings/string_span.h"
-#include "common/store/store.h"
+#include "common/store/tag.h"
 
 #define ARENA_STEP (2 * MIB)
 #define ADDRESS_SPACE_END ((uint64_t)1 << 47)
@@ -196,12 +196,20 @@ int parse_arena(const char *text, uint64_t *ret_address, uint64_t *ret_size) {
     return 0;
 }
 
-int check_tag(const char *text) {
-    if (span_is(span_trimmed(text), "latest"))
-        return fail(OUTCOME_USAGE, "'%s' cannot be a tag: that word names the newest snapshot",
-                    text);
-    if (strlen(text) >= SNAPSHOT_TAG_SIZE)
+int parse_tag(const char *text, char ret_tag[SNAPSHOT_TAG_SIZE]) {
+    char tag[SNAPSHOT_TAG_SIZE];
+    if (!tag_normalize(text, tag))
         return fail(OUTCOME_USAGE, "the tag '%.32s...' is over %d bytes long", text,
                     SNAPSHOT_TAG_SIZE - 1);
+    if (!*tag)
+        return fail(OUTCOME_USAGE, "the tag is empty");
+    if (span_is(span_trimmed(tag), "latest"))
+        return fail(OUTCOME_USAGE, "'%s' cannot be a tag: that word names the newest snapshot",
+                    text);
+    memcpy(ret_tag, tag, strlen(tag) + 1);
     return 0;
+}
+
+int check_tag(const char *text) {
+    return parse_tag(text, (char[SNAPSHOT_TAG_SIZE]){0});
 }

@@ -65,7 +65,9 @@ int parse_limit(const char *text, uint64_t *ret_bytes);
  * bytes from ADDRESS, and pinned memory as many again after it. */
 int parse_arena(const char *text, uint64_t *ret_address, uint64_t *ret_size);
 
-/* Refuses what could not be told from "latest", or is too long for a snapshot. */
+/* Gives a tag's normal form. Refuses one that is empty, is too long for a snapshot, or could not be
+ * told from "latest". */
+int parse_tag(const char *text, char ret_tag[SNAPSHOT_TAG_SIZE]);
 int check_tag(const char *text);
 
 /* Makes a path absolute, and expands a leading "~". It need not exist. */

@@ -5,6 +5,10 @@
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
 
+#define DECIMAL_DIGITS "0123456789"
+#define SHORT_PREFIX_DIGITS 4
+#define PREFIX_DIGITS 8
+
 int snapshot_compare_age(const void *left, const void *right) {
     const struct snapshot_info *a = left;
     const struct snapshot_info *b = right;
@@ -48,6 +52,14 @@ int store_list(struct store *store, void (*on_damage)(const char *id, void *cont
     *ret_infos = listing.infos;
     *ret_count = listing.count;
     return 0;
+}
+
+/* Or a tag that the store lacks would stand for some other snapshot. So a short prefix must not
+ * read as a word, a number or a model's size: beef, 2024, 405b. */
+static bool can_be_prefix(const char *name) {
+    const char *rest = name + strspn(name, DECIMAL_DIGITS);
+    bool reads_as_tag = !strpbrk(name, DECIMAL_DIGITS) || !*rest || strcasecmp(rest, "b") == 0;
+    return strlen(name) >= (reads_as_tag ? PREFIX_DIGITS : SHORT_PREFIX_DIGITS);
 }
 
 struct search {
@@ -97,6 +109,10 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
                     store->path, name);
     if (search.prefix_count == 0)
         return fail(OUTCOME_MISSING, "there is no snapshot '%s' in %s", name, store->path);
+    if (!can_be_prefix(name))
+        return fail(OUTCOME_MISSING,
+                    "no snapshot in %s has the tag '%s'; for an id, give at least %d digits",
+                    store->path, name, PREFIX_DIGITS);
     if (search.prefix_count > 1)
         return fail(OUTCOME_USAGE, "'%s' is ambiguous: the ids of %zu snapshots start with it",
                     name, search.prefix_count);

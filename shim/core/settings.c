@@ -32,12 +32,6 @@ static void check(const char *variable, int result) {
 #define READ(variable, parse, ...)                                                                 \
     check(variable, setting_get(variable) ? parse(setting_get(variable), __VA_ARGS__) : 0)
 
-static int copy_tag(const char *text, char ret_tag[SNAPSHOT_TAG_SIZE]) {
-    TRY(check_tag(text));
-    (void)snprintf(ret_tag, SNAPSHOT_TAG_SIZE, "%s", text);
-    return 0;
-}
-
 static void read_options(void) {
     READ("GPUSNAP_LOG", parse_log_level, &values.level);
     READ("GPUSNAP_SIGNAL", parse_signal, &values.signal);
@@ -50,7 +44,8 @@ static void read_options(void) {
     READ("GPUSNAP_IDLE", parse_idle, &values.idle_ms);
     READ("GPUSNAP_POOL", parse_pool, values.pool);
     READ("GPUSNAP_KEEP", parse_keep, &values.keep);
-    READ("GPUSNAP_TAG", copy_tag, values.tag);
+    const char *tag = getenv("GPUSNAP_TAG"); /* a blank one is a mistake, and not unset */
+    check("GPUSNAP_TAG", tag ? parse_tag(tag, values.tag) : 0);
     check("GPUSNAP_STORE", default_store(values.store));
 }
 

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from e2e.holding import start_holder, value
 from e2e.program import PATIENCE_S, Lines
 from e2e.rig import DONE, MISSING, RETRY, USAGE
 from e2e.tree import CHUNK, MIB, PROGRAMS, SHIM, SNAPCTL
@@ -75,6 +76,41 @@ def test_an_empty_store_lists_nothing_and_is_not_created(rig):
     ]:
         rig.error(MISSING, *words.split())
     assert not rig.store.exists()
+
+
+def test_a_named_store_must_exist_to_be_read(rig):
+    for words in ["list", "du", "verify", "metrics", "show latest", "prune --dry-run"]:
+        assert "no store at" in rig.error(MISSING, *words.split(), "--store=typo")
+    assert rig.text("run", "--store=typo", "--restore=warm", "echo", "cold") == "cold\n"
+    assert not (rig.folder / "typo").exists()
+
+
+def test_a_tag_is_the_same_however_it_is_spaced_or_composed(rig):
+    composed, decomposed = "caf\u00e9 1", "cafe\u0301 1"
+    program = rig.start("buffers", GPUSNAP_TAG=f"{decomposed}\r\n")
+    saved = [rig.snapshot(program, *words) for words in [[f"--tag=\u00a0{decomposed} "], []]]
+    assert [snapshot["tag"] for snapshot in saved] == [composed] * 2
+    for name in composed, decomposed, f" {decomposed}\t":
+        assert rig.json("show", name)["id"] == saved[1]["id"]
+    assert rig.json("diff", " latest", decomposed)["changed_bytes"] == 0
+    assert rig.json("forget", decomposed)["forgotten"] == [saved[1]["id"]]
+
+
+@pytest.mark.parametrize("blank", ["", " \u3000"])
+def test_an_empty_tag_is_an_error(rig, blank):
+    program = rig.start("buffers", GPUSNAP_TAG=blank)
+    program.await_message("GPUSNAP_TAG: the tag is empty")
+    for words in [
+        ["snapshot", program.pid, "--tag", blank],
+        ["run", "--tag", blank, "true"],
+        ["run", "--restore", blank, "true"],
+        ["show", blank],
+    ]:
+        assert "is empty" in rig.error(USAGE, *words)
+    assert rig.listed() == []
+
+    holder = start_holder(rig, "start()", "snapshot = ctypes.CDLL(None).gpusnap_snapshot")
+    assert value(holder, f"snapshot({blank.encode()}, None), snapshot(None, None)") == [USAGE, DONE]
 
 
 def test_a_process_without_gpu_state_is_missing_and_left_alone(rig):

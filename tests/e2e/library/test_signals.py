@@ -169,7 +169,7 @@ def test_each_bad_setting_is_named_once_and_ends_nothing(rig):
 
 @pytest.mark.driver_agnostic
 def test_empty_settings_are_unset_and_a_quiet_run_says_nothing(rig):
-    program = rig.start("buffers", GPUSNAP_SIGNAL="", GPUSNAP_LOG="", GPUSNAP_TAG="")
+    program = rig.start("buffers", GPUSNAP_SIGNAL="", GPUSNAP_LOG="")
     rig.cycle(program)
     rig.assert_unharmed(program)
     assert program.errors.whole() == ""

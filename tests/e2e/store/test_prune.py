@@ -123,10 +123,9 @@ def test_a_short_tag_that_is_gone_does_not_stand_for_an_id(rig):
     other = rig.snapshot(program)["id"]
     rig.snapshot(program, f"--tag={other[:3]}")
     rig.output("forget", other[:3])
-    digits = 8 if other[:3].isdecimal() else 4
-    assert f"{digits} digits" in rig.error(MISSING, "forget", other[:3])
+    assert "8 digits" in rig.error(MISSING, "forget", other[:3])
     assert rig.listed() == [other]
-    assert rig.json("forget", other[:digits])["forgotten"] == [other]
+    assert rig.json("forget", other[:8])["forgotten"] == [other]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give files away")

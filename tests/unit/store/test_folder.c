@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <fcntl.h>
 
+#include "common/store/import.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(folder);
@@ -143,19 +144,49 @@ Test(folder, finds_by_id_then_tag_then_prefix) {
     FAILS(store_find(store, "", &last), OUTCOME_USAGE, "empty");
 }
 
-Test(folder, lists_oldest_first_and_refuses_an_ambiguous_prefix) {
-    struct snapshot_info saved[17]; /* so two start with the same digit */
+Test(folder, lists_oldest_first) {
+    struct snapshot_info saved[17];
     for (size_t i = 0; i < COUNT_OF(saved); i++)
         saved[i] = save_tagged("");
     AUTO_FREE struct snapshot_info *infos = NULL;
     size_t count;
     OK(store_list(store, NULL, NULL, &infos, &count));
     cr_assert_eq(count, COUNT_OF(saved));
-
-    int ambiguous = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         cr_assert_str_eq(infos[i].id, saved[i].id);
-        ambiguous += store_find(store, (char[]){saved[i].id[0], 0}, &infos[i]) == -OUTCOME_USAGE;
+}
+
+static struct snapshot_info save_with_id(const char *id) {
+    struct snapshot_info info = {.created_ns = 1, .kind = SNAPSHOT_GPU};
+    struct store_writer *writer;
+    COPY_TEXT(info.id, id);
+    OK(store_writer_new(store, &(struct store_writer_options){0}, &writer));
+    OK(store_writer_import(writer, &info));
+    store_writer_free(writer);
+    return info;
+}
+
+Test(folder, takes_no_likely_tag_for_a_prefix) {
+    static const char *const cases[][3] = {
+        /* an id, what does not find it, and what does */
+        {"70b1000000000000", "70b", "70b1"},
+        {"405b100000000000", "405B", "405b1"},
+        {"beefface00000000", "beeffac", "beefface"},
+        {"2024123400000000", "2024123", "20241234"},
+    };
+    struct snapshot_info info;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        info = save_with_id(cases[i][0]);
+        expect_found(cases[i][2], &info);
+        FAILS(store_find(store, cases[i][1], &info), OUTCOME_MISSING, "8 digits");
     }
-    cr_assert_geq(ambiguous, 2);
+    save_with_id("70b1100000000000");
+    FAILS(store_find(store, "70b1", &info), OUTCOME_USAGE, "ambiguous");
+    FAILS(store_find(store, "7", &info), OUTCOME_MISSING, "tag '7'");
+}
+
+Test(folder, finds_a_tag_that_was_stored_in_another_form) {
+    struct snapshot_info composed = save_tagged(" cafe\u0301\n"), raw = save_tagged("\xff x\xff ");
+    expect_found("caf\u00e9", &composed);
+    expect_found("\xff x\xff", &raw);
 }

@@ -1,9 +1,11 @@
 #include "tools/snapctl/cli/parse_arguments.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
+#include "common/store/tag.h"
 #include "tools/snapctl/base/output.h"
 
 #define DEFAULT_TIMEOUT "30"
@@ -37,6 +39,13 @@ static int refuse_option(const struct command *command, const char *word, int co
     return fail(OUTCOME_USAGE, "'%s' is not an option", word);
 }
 
+/* `meaning` is what help calls the word. One that is too long for a tag stays as it is. */
+static const char *normalized(const char *meaning, const char *word, char name[SNAPSHOT_TAG_SIZE]) {
+    bool is_name = strcmp(meaning, "TAG") == 0 || strcmp(meaning, "ID") == 0 ||
+                   strcmp(meaning, "second ID") == 0;
+    return is_name && tag_normalize(word, name) ? name : word;
+}
+
 static int take_word(struct parser *parser, const char *word) {
     const struct command *command = parser->arguments->command;
     if (!parser->named) {
@@ -51,7 +60,9 @@ static int take_word(struct parser *parser, const char *word) {
         (parser->operand_count == OPERANDS_MAX || !command->operands[parser->operand_count]))
         return fail(OUTCOME_USAGE, "%s did not expect '%s'%s", command->name, word,
                     command->program ? "; put -- before a program to start" : "");
-    parser->arguments->operands[parser->operand_count++] = word;
+    size_t place = parser->operand_count++;
+    parser->arguments->operands[place] = normalized(command->operands[command->repeats ? 0 : place],
+                                                    word, parser->arguments->operand_names[place]);
     return 0;
 }
 
@@ -75,7 +86,9 @@ static int take_option(struct parser *parser, const char *word, int code) {
     if (optarg && !strchr(word, '=') && text_starts_with(optarg, "--"))
         return fail(OUTCOME_USAGE, "%s needs a value; if that is %s, join them with =", word,
                     optarg);
-    arguments->options[option] = optarg ? optarg : "";
+    arguments->options[option] =
+        optarg ? normalized(option_specs[option].value, optarg, arguments->option_names[option])
+               : "";
     if (option == OPTION_INCLUDE)
         return repeat(option, arguments->includes, &arguments->include_count);
     return option == OPTION_SET ? repeat(option, arguments->values, &arguments->value_count) : 0;
@@ -119,6 +132,8 @@ static int check_options(const struct arguments *arguments) {
                         option == OPTION_KEEP && command_takes(arguments->command, OPTION_KEEP_LAST)
                             ? "; did you mean --keep-last?"
                             : "");
+        if (value && !*value && (option == OPTION_TAG || option == OPTION_RESTORE))
+            return fail(OUTCOME_USAGE, "--%s: the tag is empty", spec->name);
         if (spec->variable) /* as with its variable, blank means unset */
             value = arguments_value(arguments, option);
         int result = value && spec->check ? spec->check(value) : 0;
@@ -157,9 +172,19 @@ const char *arguments_value(const struct arguments *arguments, enum option_id op
     return value && value[strspn(value, " \t\r\n")] ? value : NULL;
 }
 
+/* An exporter may start before the store's first snapshot, and reports it missing until then. */
+static bool only_reads(const struct arguments *arguments) {
+    if (arguments->command->run == command_metrics && arguments->options[OPTION_LISTEN])
+        return false;
+    return arguments->command->only_reads || arguments->options[OPTION_DRY_RUN];
+}
+
 int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]) {
     const char *store = arguments_value(arguments, OPTION_STORE);
     TRY(store ? parse_path(store, ret_path) : default_store(ret_path));
+    /* Or a typing mistake, or a disk that is not mounted, would pass for an empty store. */
+    if (store && only_reads(arguments) && access(ret_path, F_OK) < 0 && errno == ENOENT)
+        return fail(OUTCOME_MISSING, "there is no store at %s", ret_path);
     AUTO_FREE char *marker = text_format("%s/" REMOTE_MARKER_NAME, ret_path);
     if (access(marker, F_OK) == 0)
         return fail(OUTCOME_REFUSED,

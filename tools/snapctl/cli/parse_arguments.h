@@ -9,7 +9,7 @@
 
 #define REPEATS_MAX 256
 
-/* The strings are those of argv. */
+/* The strings are those of argv, but that each ID and TAG is in a tag's normal form. */
 struct arguments {
     const struct command *command;     /* NULL only with --help or --version */
     const char *options[OPTION_COUNT]; /* NULL if not given; "" for one that takes no value */
@@ -17,6 +17,8 @@ struct arguments {
     char **program;                    /* a command line to start, or NULL */
     const char *includes[REPEATS_MAX], *values[REPEATS_MAX]; /* each --include, and each --set */
     size_t include_count, value_count;
+    char operand_names[REPEATS_MAX][SNAPSHOT_TAG_SIZE];
+    char option_names[OPTION_COUNT][SNAPSHOT_TAG_SIZE];
 };
 
 /* Fills in what it can even when it fails, so that the error can honour --json. */
@@ -25,7 +27,7 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments);
 /* The option's value, or NULL if it is absent or blank. */
 const char *arguments_value(const struct arguments *arguments, enum option_id option);
 
-/* --store, or else the default store. */
+/* --store, or else the default store. For a command that only reads, --store must exist. */
 int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]);
 
 int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
