@@ -6,6 +6,7 @@ import re
 import signal
 from contextlib import closing
 
+from e2e.holding import start_holder
 from e2e.program import PATIENCE_S
 from e2e.rig import DONE, FAILED, REFUSED, USAGE
 
@@ -48,6 +49,25 @@ def test_it_covers_processes_and_the_store_despite_a_stopped_process(rig):
     sizes = [path.stat().st_size for path in rig.store.glob("*/*")]
     assert found[f"store_bytes{{{store}}}"] == sum(sizes)
     rig.assert_unharmed(program)
+
+
+def test_it_names_a_program_by_its_file_and_not_by_its_arguments_or_title(rig):
+    titled = ["bash", "-c", 'exec -a "hush-title" "$0" "$@"']
+    program = rig.start("buffers", through=titled, MY_KEY="hush-variable")
+    holder = start_holder(rig, "start()", "'hush-argument'")
+    rig.snapshot(holder)
+    text = rig.text("metrics")
+    assert samples(text)[f'process_info{{pid="{program.pid}",command="buffers"}}'] == 1
+    assert f'process_info{{pid="{holder.pid}",command="python' in text
+    assert "hush" not in text + rig.text("metrics", "--json")
+
+
+def test_it_waits_for_a_store_that_is_not_there_yet(rig):
+    exporter = rig.spawn_snapctl("metrics", "--listen=0", "--store=later")
+    address = re.search(r"http://(\S+)/metrics", exporter.read_line())[1]
+    assert samples(fetch(address, "/metrics")[1])['scrape_success{part="store"}'] == 0
+    rig.snapshot(rig.start("buffers"), "--store=later")
+    assert samples(fetch(address, "/metrics")[1])['scrape_success{part="store"}'] == 1
 
 
 def test_it_answers_scrapes_despite_a_bad_store(rig):

@@ -1,5 +1,7 @@
 /* `snapctl metrics`: prints or serves Prometheus metrics. */
+#include <errno.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
@@ -14,7 +16,7 @@
 struct exporter {
     char store[PATH_MAX];
     uint64_t patience_ms;
-    bool is_stopped;
+    bool store_must_exist, is_stopped;
 };
 
 /* What cannot be read must not hide the rest. */
@@ -25,11 +27,17 @@ static void note_part(json_t *metrics, const char *part, int result) {
                         part, json_count(result == 0));
 }
 
+static int add_store(json_t *metrics, const struct exporter *exporter) {
+    if (exporter->store_must_exist && access(exporter->store, F_OK) < 0)
+        return fail_errno(errno, "cannot read the store %s", exporter->store);
+    return metrics_add_store(metrics, exporter->store);
+}
+
 static json_t *scrape(void *context) {
     const struct exporter *exporter = context;
     json_t *metrics = json_object();
     note_part(metrics, "processes", metrics_add_processes(metrics, exporter->patience_ms));
-    note_part(metrics, "store", metrics_add_store(metrics, exporter->store));
+    note_part(metrics, "store", add_store(metrics, exporter));
     return metrics;
 }
 
@@ -66,7 +74,8 @@ static int answer_scrapes(struct exporter *exporter, const char *address) {
 }
 
 int command_metrics(const struct arguments *arguments) {
-    struct exporter exporter = {.patience_ms = DEFAULT_PATIENCE_MS};
+    struct exporter exporter = {.patience_ms = DEFAULT_PATIENCE_MS,
+                                .store_must_exist = arguments_value(arguments, OPTION_STORE)};
     TRY(arguments_store(arguments, exporter.store));
     if (arguments->options[OPTION_TIMEOUT])
         TRY(arguments_timeout(arguments, &exporter.patience_ms));

@@ -1,6 +1,7 @@
 #include "tools/snapctl/serve/process_store_metrics.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
@@ -22,12 +23,20 @@ static void add_state(json_t *metrics, json_t *labels, const char *state) {
     prometheus_add_with(metrics, "process_state", help, labels, "state", state, json_count(1));
 }
 
+/* From its file, since a program that sets its title may put its arguments in any other name. */
+static char *program_name(pid_t pid) {
+    char path[PATH_MAX] = "";
+    (void)!readlink(process_path(pid, "exe").text, path, sizeof path - 1);
+    const char *name = basename(path), *deleted = strstr(name, " (deleted)");
+    return must(strndup(name, deleted ? (size_t)(deleted - name) : strlen(name)));
+}
+
 static void add_status(json_t *metrics, const struct member *member) {
     const struct process_status *status = &member->reply.status;
     AUTO_JSON json_t *labels = process_labels(member);
-    AUTO_FREE char *command = process_command(member->process.pid);
+    AUTO_FREE char *program = program_name(member->process.pid);
     prometheus_add_with(metrics, "process_info", "A process that uses the GPU under gpusnap.",
-                        labels, "command", command, json_count(1));
+                        labels, "command", program, json_count(1));
     add_state(metrics, labels, status->state);
     if (member->reply.outcome != OUTCOME_DONE)
         return;
