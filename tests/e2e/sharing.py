@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 
 from . import tree
 from .tree import MIB
@@ -59,6 +60,26 @@ def wrapping(rig, before):
 def imitating(rig, before=""):
     """The same for a stand-in, where the transport is not the point: rclone is slow to start."""
     return _script(rig, f"{before}\n{_IMITATION}")
+
+
+def rclone(rig, *words):
+    command = [RCLONE, *map(str, words)]
+    return subprocess.check_output(command, env=rig.environment, cwd=rig.folder, text=True).strip()
+
+
+def flip_bit(path, place=0.5):
+    """The file's size and time stay."""
+    before, content = path.stat(), bytearray(path.read_bytes())
+    content[int(len(content) * place)] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def all_of(folder):
+    """Every name and every byte in it."""
+    paths = list(folder.rglob("*"))
+    assert paths
+    return b"".join(bytes(path) + (path.read_bytes() if path.is_file() else b"") for path in paths)
 
 
 def save_blocks(rig, *sizes, tag="weights", **variables):

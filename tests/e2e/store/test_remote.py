@@ -55,13 +55,14 @@ def test_a_snapshot_comes_back_the_same_and_repeating_moves_nothing(rig, remote)
 
     shutil.rmtree(rig.store)
     (remote / "snapshots/..info").write_text("no name of ours")
-    pulled = rig.json("pull", remote, saved["id"][:6].upper())
+    pulled = rig.json("pull", remote, saved["id"][:8].upper())
     for key in "id", "tag", "created", "device_bytes":
         assert pulled[key] == pushed[key] == saved[key]
     assert_holds(rig, "warm", expected)
     newer, files = rig.snapshot(program, "--tag=warm")["id"], rig.store_files()
     assert f"'warm' is the newer snapshot {newer}" in rig.error(DONE, "pull", remote, "warm")
     assert "'cold'" in rig.error(MISSING, "pull", remote, "cold")
+    assert "8 digits" in rig.error(MISSING, "pull", remote, saved["id"][:3])
     assert rig.store_files() == files
     assert not leftovers(rig)
 
@@ -258,7 +259,8 @@ def test_rot_is_stopped_wherever_it_starts_and_can_be_mended(rig, remote):
 
     local.flip()
     rig.error(DAMAGED, "verify")
-    rig.json("pull", remote)
+    command = rig.json("list")[0]["command"]
+    assert rig.json("pull", remote)["command"] == command
     assert_holds(rig, snapshot, expected)
 
 

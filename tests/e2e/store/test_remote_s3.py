@@ -1,5 +1,6 @@
 """Pushing to a real S3 server, and pulling from it."""
 
+import os
 import shutil
 
 import pytest
@@ -8,7 +9,7 @@ from e2e import sharing
 from e2e.program import wait_until
 from e2e.rig import FAILED, RETRY
 from e2e.seaweed import BUCKET, KEY, SECRET, Seaweed
-from e2e.sharing import LARGE, SLOWLY, SMALL, arrived_sizes
+from e2e.sharing import LARGE, SLOWLY, SMALL, arrived_sizes, flip_bit, rclone, save_blocks
 from e2e.weights import assert_holds, assert_intact, contents, start_with
 
 pytestmark = [pytest.mark.rclone, pytest.mark.s3, pytest.mark.driver_agnostic]
@@ -52,6 +53,24 @@ def test_a_dump_is_pushed_wiped_pulled_and_restored(rig, server):
     assert "403" in rig.error(FAILED, "pull", url, AWS_SECRET_ACCESS_KEY="wrong-secret")
     rig.json("pull", url, "warm")
     assert_intact(rig, rig.copy_of(program))
+
+
+def test_a_second_push_reads_back_only_what_has_another_checksum(rig, server):
+    remote, size = f"mine:{BUCKET}/twice", 2 * SMALL
+    snapshot, expected = save_blocks(rig, size, size)
+    rig.json("push", snapshot, remote)
+    assert rig.json("push", snapshot, remote)["moved_bytes"] < size / 100
+
+    rclone(rig, "copy", f"{remote}/packs", "packs")
+    pack = max((rig.folder / "packs").iterdir(), key=os.path.getsize)
+    flip_bit(pack)
+    rclone(rig, "copy", "--ignore-times", pack, f"{remote}/packs")
+    mended = rig.json("push", snapshot, remote)
+    assert size < mended["received_bytes"] < 1.1 * size
+    assert size < mended["sent_bytes"] < 1.1 * size
+    shutil.rmtree(rig.store)
+    rig.json("pull", remote)
+    assert_holds(rig, snapshot, expected)
 
 
 def kill_midway(rig, server, sizes, *words):

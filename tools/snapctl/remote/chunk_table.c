@@ -8,9 +8,21 @@ void rows_free(struct rows *rows) {
     free(rows->items);
 }
 
+static int compare_places(const void *left, const void *right) {
+    const struct row *a = left, *b = right;
+    if (a->pack != b->pack)
+        return a->pack < b->pack ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+void rows_sort(struct rows *rows) {
+    if (rows->count)
+        qsort(rows->items, rows->count, sizeof *rows->items, compare_places);
+}
+
 bool row_is_there(const struct remote *remote, const struct row *row) {
     const struct remote_file *file = remote_find(remote, REMOTE_PACK, row->pack);
-    return file && file->size == row->pack_size;
+    return file && file->size == row->pack_size && !file->is_damaged;
 }
 
 uint64_t rows_id(const struct row *rows, size_t count) {

@@ -13,10 +13,13 @@ struct rows {
 
 void rows_free(struct rows *rows);
 
-/* Whether the remote has the row's pack, at its full size. */
+/* Pack by pack, and by their offsets. */
+void rows_sort(struct rows *rows);
+
+/* Whether the remote has the row's pack, at its full size and not known to be damaged. */
 bool row_is_there(const struct remote *remote, const struct row *row);
 
-/* A name for a pack or a table that depends only on what is in it. */
+/* A name for a table that depends only on what is in it. */
 uint64_t rows_id(const struct row *rows, size_t count);
 
 /* Writes a table or a map to the staging folder. */

@@ -2,7 +2,6 @@
  * rehashed and written as any writer's are, so the store's rules hold with no exception. */
 #include "tools/snapctl/remote/pull.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -11,18 +10,11 @@
 #include "common/store/import.h"
 #include "common/store/repair.h"
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/remote/chunk_table.h"
+#include "tools/snapctl/remote/pack_check.h"
 #include "tools/snapctl/snapshot/scrub.h"
 
 #define THREADS_MAX 16
 #define SLACK_BYTES MIB /* for tables, and the snapshot's file */
-
-/* The missing chunks that one pack has. */
-struct load {
-    const struct row *rows;
-    size_t count;
-    bool has_arrived;
-};
 
 struct pull {
     struct remote *remote;
@@ -74,52 +66,15 @@ static int keep_missing(struct pull *pull) {
     return 0;
 }
 
-static int compare_places(const void *left, const void *right) {
-    const struct row *a = left, *b = right;
-    if (a->pack != b->pack)
-        return a->pack < b->pack ? -1 : 1;
-    return (a->offset > b->offset) - (a->offset < b->offset);
-}
-
-static int fail_pack(const struct pull *pull, const struct row *row, const char *what) {
-    return fail(OUTCOME_DAMAGED, "%s in %s %s", remote_name(REMOTE_PACK, row->pack).text,
-                pull->remote->address.name, what);
-}
-
 static int plan_loads(struct pull *pull) {
-    struct row *rows = pull->rows.items;
-    qsort(rows, pull->rows.count, sizeof *rows, compare_places);
-    pull->loads = allocate(pull->rows.count, sizeof *pull->loads);
-    for (size_t i = 0; i < pull->rows.count; i++) {
-        if (!row_is_there(pull->remote, &rows[i]))
-            return fail_pack(pull, &rows[i], "is missing or cut short; push the snapshot again");
-        if (i == 0 || rows[i].pack != rows[i - 1].pack)
-            pull->loads[pull->load_count++].rows = &rows[i];
-        pull->loads[pull->load_count - 1].count++;
-    }
+    rows_sort(&pull->rows);
+    for (const struct row *row = pull->rows.items; row < pull->rows.items + pull->rows.count; row++)
+        if (!row_is_there(pull->remote, row))
+            return fail(OUTCOME_DAMAGED,
+                        "%s in %s is missing or cut short; push the snapshot again",
+                        remote_name(REMOTE_PACK, row->pack).text, pull->remote->address.name);
+    pull->loads = loads_of(pull->rows.items, pull->rows.count, &pull->load_count);
     return 0;
-}
-
-/* Rehashes the load's chunks, and writes them unless `packs` is NULL. */
-static int read_load(const struct pull *pull, const struct load *load, struct pack_writer *packs) {
-    struct remote_name name = remote_name(REMOTE_PACK, load->rows->pack);
-    AUTO_CLOSE int fd = openat(pull->arrivals.fd, name.text, O_RDONLY | O_CLOEXEC);
-    int error = fd < 0 ? errno : 0;
-    AUTO_FREE void *bytes = allocate(1, CHUNK_SIZE);
-    for (const struct row *row = load->rows; !error && row < load->rows + load->count; row++) {
-        struct packed packed = {bytes, row_stored_size(row), row->codec};
-        error = pread_all(fd, bytes, packed.size, row->offset);
-        int is_right =
-            error ? 1 : packed_is_chunk(&packed, &(struct blob){row->raw_size, row->hash});
-        TRY(is_right);
-        if (!is_right)
-            return fail_pack(pull, row, "is damaged; delete it there, and push the snapshot again");
-        if (packs && !error)
-            TRY(pack_writer_put(packs, row->hash, &packed));
-    }
-    if (error == ENOENT || error == ENODATA)
-        return fail_pack(pull, load->rows, "did not arrive whole");
-    return error ? fail_errno(error, "cannot read %s in %s", name.text, pull->arrivals.path) : 0;
 }
 
 static void discard(const struct pull *pull, const struct load *load) {
@@ -140,7 +95,8 @@ static int inspect_some(void *context, unsigned worker) {
     struct pull *pull = context;
     for (size_t i; (i = pull->next++) < pull->load_count;) {
         TRY(staging_check_interruption());
-        pull->loads[i].has_arrived = read_load(pull, &pull->loads[i], NULL) == 0;
+        pull->loads[i].has_arrived =
+            load_read(pull->remote, pull->arrivals.fd, &pull->loads[i], NULL) == 0;
         if (!pull->loads[i].has_arrived)
             discard(pull, &pull->loads[i]);
     }
@@ -173,7 +129,7 @@ static int fetch_loads(struct pull *pull, const char *store_path) {
 static int store_loads(struct pull *pull, struct pack_writer *packs, unsigned worker) {
     for (size_t i; (i = pull->next++) < pull->load_count;) {
         TRY(staging_check_interruption());
-        int result = read_load(pull, &pull->loads[i], packs);
+        int result = load_read(pull->remote, pull->arrivals.fd, &pull->loads[i], packs);
         if (result == -OUTCOME_DAMAGED || (result == 0 && pull->is_cramped))
             discard(pull, &pull->loads[i]);
         TRY(result);
@@ -237,6 +193,11 @@ static int repair_in_place(struct pull *pull, struct store *store, struct snapsh
 }
 
 static int replace_local(struct pull *pull, struct store *store, struct snapshot_info *info) {
+    struct snapshot_info own;
+    if (store_find(store, info->id, &own) == 0) { /* the remote's description is redacted */
+        COPY_TEXT(info->command, own.command);
+        COPY_TEXT(info->reasons, own.reasons);
+    }
     int result = store_forget(store, info->id);
     if (result == -OUTCOME_REFUSED)
         return repair_in_place(pull, store, info);

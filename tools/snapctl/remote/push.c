@@ -10,7 +10,8 @@
 #include "common/store/files.h"
 #include "common/store/import.h"
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/remote/chunk_table.h"
+#include "tools/snapctl/remote/pack_check.h"
+#include "tools/snapctl/remote/redact.h"
 #include "tools/snapctl/remote/referenced_chunks.h"
 
 /* A blob that adds this many chunks gets packs of its own, so that a host which has its neighbours,
@@ -42,29 +43,59 @@ static void push_free(struct push *push) {
     free(push->packs);
 }
 
-static void note_row(struct push *push, const struct row *row) {
+/* Its place in the map, or NULL if the snapshot has no need of that chunk. */
+static struct row *place_of(const struct push *push, const struct row *row) {
     const struct location *need = index_find(&push->needs.index, row->hash);
-    struct row *known = need ? &push->map[need - push->needs.index.locations] : NULL;
-    if (known && !known->raw_size && row->raw_size == need->size)
-        *known = *row;
+    return need && row->raw_size == need->size ? &push->map[need - push->needs.index.locations]
+                                               : NULL;
 }
 
-/* Returns 1 if the file is whole, and all its packs are there. One that is not costs only bytes. */
-static int read_existing(struct push *push, const struct remote_file *file) {
-    AUTO_ROWS struct rows rows = {0};
-    int result = rows_load(push->remote, file->kind, file->id, &rows);
+/* Adds nothing for a file that is not whole, which costs only bytes. */
+static int read_existing(const struct push *push, const struct remote_file *file,
+                         struct rows *rows) {
+    int result = rows_load(push->remote, file->kind, file->id, rows);
     if (result == -OUTCOME_DAMAGED)
         print_warning("%s, so what it names may be sent again", failure_text());
-    if (result < 0)
-        return result == -OUTCOME_DAMAGED || result == -OUTCOME_REFUSED ? 0 : result;
-    size_t there = 0;
-    for (size_t i = 0; i < rows.count; i++) {
-        if (row_is_there(push->remote, &rows.items[i])) {
-            note_row(push, &rows.items[i]);
-            there++;
-        }
+    return result == -OUTCOME_DAMAGED || result == -OUTCOME_REFUSED ? 0 : result;
+}
+
+/* The rows, from all the tables, of the chunks that the snapshot needs. */
+static int read_tables(const struct push *push, struct rows *rows) {
+    const struct remote *remote = push->remote;
+    for (const struct remote_file *file = remote->files; file < remote->files + remote->file_count;
+         file++) {
+        size_t kept = rows->count;
+        if (file->kind == REMOTE_TABLE)
+            TRY(read_existing(push, file, rows));
+        for (size_t i = kept; i < rows->count; i++)
+            if (place_of(push, &rows->items[i]))
+                rows->items[kept++] = rows->items[i];
+        rows->count = kept;
     }
-    return there == rows.count;
+    rows_sort(rows);
+    return 0;
+}
+
+/* Fills in the map with the chunks that the remote has whole. */
+static int find_existing(struct push *push) {
+    AUTO_ROWS struct rows rows = {0};
+    TRY(read_tables(push, &rows));
+    TRY(packs_check(push->remote, rows.items, rows.count));
+    for (size_t i = 0; i < rows.count; i++)
+        if (row_is_there(push->remote, &rows.items[i]))
+            *place_of(push, &rows.items[i]) = rows.items[i];
+
+    const struct row *named = NULL;
+    for (size_t i = 0; i < rows.count; i++) {
+        if (place_of(push, &rows.items[i])->raw_size ||
+            (named && named->pack == rows.items[i].pack))
+            continue;
+        named = &rows.items[i];
+        print_warning("%s in %s is damaged or missing, so its chunks are sent again; other "
+                      "snapshots that use it may need another push",
+                      remote_name(REMOTE_PACK, named->pack).text, push->remote->address.name);
+    }
+    return 0;
 }
 
 static void plan_chunk(struct push *push, const struct location *need, bool starts_pack) {
@@ -112,12 +143,12 @@ static int stage_pack(struct push *push, size_t number, char *bytes, void *chunk
         size += packed.size;
         push->packed_bytes += row->raw_size;
     }
-    uint64_t id = rows_id(rows, count);
+    uint64_t id = pack_id_of(bytes, size);
     for (struct row *row = rows; row < rows + count; row++) {
         row->pack = id;
         row->pack_size = size;
     }
-    push->packs[number] = (struct remote_file){REMOTE_PACK, id, size};
+    push->packs[number] = (struct remote_file){REMOTE_PACK, id, .size = size};
     return staging_write(&push->remote->staging, remote_name(REMOTE_PACK, id).text, bytes, size);
 }
 
@@ -159,6 +190,9 @@ static int send_packs(struct push *push, uint64_t *ret_bytes) {
         for (size_t i = first; i < push->batch_end; i++)
             *ret_bytes += push->packs[i].size;
         gauge.total_bytes = *ret_bytes + push->total_bytes - push->packed_bytes;
+        /* An interrupted push may have left some of them. */
+        TRY(packs_check(push->remote, push->added + push->starts[first],
+                        push->starts[push->batch_end] - push->starts[first]));
         TRY(remote_send(push->remote, push->packs + first, count, gauge));
         for (size_t i = first; i < push->batch_end; i++)
             (void)unlinkat(push->remote->staging.fd,
@@ -170,7 +204,7 @@ static int send_packs(struct push *push, uint64_t *ret_bytes) {
 static int send_rows(struct push *push, uint64_t id, uint64_t *stored_bytes) {
     struct remote *remote = push->remote;
     for (size_t i = 0; i < push->added_count; i++)
-        note_row(push, &push->added[i]);
+        *place_of(push, &push->added[i]) = push->added[i];
     struct remote_file files[3] = {{.kind = REMOTE_MAP, .id = id}};
     size_t count = 0;
     TRY(rows_stage(remote, push->map, push->needs.index.count, &files[count++]));
@@ -201,26 +235,27 @@ static int send_info(struct remote *remote, const struct snapshot_info *info) {
     return remote_commit(remote, &file, 1);
 }
 
-/* Returns 1 if the snapshot's own map is there, with all that it names. Only tables say what need
- * not be sent: a map may have arrived without its table, and later pushes read no other's map. */
+/* Returns 1 if the snapshot's own map is there, and is right. Only tables say what need not be
+ * sent: a map may have arrived without its table, and later pushes read no other's map. */
 static int find_missing(struct push *push, uint64_t id) {
     const struct remote *remote = push->remote;
     TRY(referenced_chunks_find(push->snapshot, &push->needs));
     push->map = allocate(push->needs.index.count, sizeof *push->map);
-    for (size_t i = 0; i < remote->file_count; i++)
-        if (remote->files[i].kind == REMOTE_TABLE)
-            TRY(read_existing(push, &remote->files[i]));
+    TRY(find_existing(push));
     plan_packs(push);
     const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
     if (!map || push->added_count || !remote_find(remote, REMOTE_MARKER, 0))
         return 0;
-    return read_existing(push, map);
+    AUTO_ROWS struct rows rows = {0};
+    TRY(read_existing(push, map, &rows));
+    return rows.items && rows.count == push->needs.index.count &&
+           memcmp(rows.items, push->map, rows.count * sizeof *rows.items) == 0;
 }
 
 int push_snapshot(struct remote *remote, struct snapshot *snapshot, struct phases *phases,
                   struct snapshot_info *ret_info) {
     CLEANUP(push_free) struct push push = {.remote = remote, .snapshot = snapshot};
-    struct snapshot_info info = *snapshot_info(snapshot);
+    struct snapshot_info info = redact_description(snapshot);
     info.for_suspend = false; /* no process will replace it there */
     int is_mapped = find_missing(&push, remote_id_of(&info));
     TRY(is_mapped);
@@ -230,7 +265,7 @@ int push_snapshot(struct remote *remote, struct snapshot *snapshot, struct phase
 
     if (!is_mapped)
         TRY(send_rows(&push, remote_id_of(&info), &info.stored_bytes));
-    if (store_find(remote->listed, info.id, ret_info) < 0) {
+    if (store_find(remote->listed, info.id, ret_info) < 0 || !is_redacted(ret_info)) {
         TRY(send_info(remote, &info));
         *ret_info = info;
     }

@@ -48,6 +48,14 @@ static const char *const transient_errors[] = {
     "quota exceeded",     "ServiceUnavailable", "SlowDown",          "InternalError",
 };
 
+/* What its `crypt` says of a file that has rotted, or that has another password. */
+static const char *const decryption_errors[] = {
+    "failed to authenticate decrypted block",
+    "truncated block header",
+    "too short to be encrypted",
+    "bad magic string",
+};
+
 struct stream {
     int fd;
     char *text; /* ends with a NUL */
@@ -257,6 +265,9 @@ static int check_status(const struct run *run, int status) {
     for (size_t i = 0; run->message && i < COUNT_OF(transient_errors); i++)
         if (strstr(run->message, transient_errors[i]))
             outcome = OUTCOME_RETRY;
+    for (size_t i = 0; run->message && i < COUNT_OF(decryption_errors); i++)
+        if (strstr(run->message, decryption_errors[i]))
+            outcome = OUTCOME_DAMAGED;
     AUTO_FREE char *message = message_of(run);
     return fail(outcome, "rclone failed on %s: %s", name, message);
 }

@@ -19,6 +19,7 @@ struct gauge {
 };
 
 /* `words` ends with NULL. Sets *ret_output, unless that is NULL, for the caller to free. A folder
- * that is not there is OUTCOME_MISSING, and a server that does not answer OUTCOME_RETRY. */
+ * that is not there is OUTCOME_MISSING, a server that does not answer OUTCOME_RETRY, and a file
+ * that cannot be decrypted OUTCOME_DAMAGED. */
 int rclone_run(const struct rclone *rclone, const char *const *words, struct gauge gauge,
                char **ret_output);

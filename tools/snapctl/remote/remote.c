@@ -69,9 +69,8 @@ static int compare_files(const void *left, const void *right) {
     return a->kind != b->kind ? (int)a->kind - (int)b->kind : (a->id > b->id) - (a->id < b->id);
 }
 
-const struct remote_file *remote_find(const struct remote *remote, enum remote_kind kind,
-                                      uint64_t id) {
-    return bsearch(&(struct remote_file){kind, id, 0}, remote->files, remote->file_count,
+struct remote_file *remote_find(const struct remote *remote, enum remote_kind kind, uint64_t id) {
+    return bsearch(&(struct remote_file){.kind = kind, .id = id}, remote->files, remote->file_count,
                    sizeof *remote->files, compare_files);
 }
 
@@ -147,7 +146,7 @@ static int check_marker(const struct remote *remote) {
 
 int remote_stage_marker(const struct remote *remote, struct remote_file *ret_file) {
     AUTO_FREE char *text = text_format(REMOTE_MARKER_PREFIX "%d\n", REMOTE_VERSION);
-    *ret_file = (struct remote_file){REMOTE_MARKER, 0, strlen(text)};
+    *ret_file = (struct remote_file){REMOTE_MARKER, .size = strlen(text)};
     return staging_write(&remote->staging, REMOTE_MARKER_NAME, text, strlen(text));
 }
 
@@ -218,7 +217,7 @@ static int write_list(const struct remote *remote, const struct remote_file *fil
 
 /* Has rclone work on the files that write_list() named. `command` may end early, with NULL. */
 static int run_on_list(const struct remote *remote, const char *const command[3], const char *from,
-                       const char *to, struct gauge gauge) {
+                       const char *to, struct gauge gauge, char **ret_output) {
     AUTO_FREE char *list = text_format("--files-from-raw=%s/" LIST_NAME, remote->staging.path);
     AUTO_FREE char *transfers = text_format("--transfers=%u", remote->transfers);
     const char *words[9] = {0}, *rest[] = {list, transfers, "--", from, to};
@@ -226,7 +225,20 @@ static int run_on_list(const struct remote *remote, const char *const command[3]
     for (; count < 3 && command[count]; count++)
         words[count] = command[count];
     memcpy(words + count, rest, sizeof rest);
-    return rclone_run(&remote->rclone, words, gauge, NULL);
+    return rclone_run(&remote->rclone, words, gauge, ret_output);
+}
+
+/* rclone delivers nothing of such a file, which would then pass for one that was deleted. */
+static int stand_in_for_undecrypted(const struct tmpdir *into, const struct remote_file *files,
+                                    size_t count) {
+    static const char text[] = "undecrypted";
+    print_warning("%s", failure_text());
+    for (size_t i = 0; i < count; i++) {
+        struct remote_name name = remote_name(files[i].kind, files[i].id);
+        if (faccessat(into->fd, name.text, F_OK, 0) < 0)
+            TRY(staging_write(into, name.text, text, strlen(text)));
+    }
+    return 0;
 }
 
 int remote_fetch(struct remote *remote, const struct tmpdir *into, const struct remote_file *files,
@@ -236,10 +248,26 @@ int remote_fetch(struct remote *remote, const struct tmpdir *into, const struct 
     TRY(write_list(remote, files, count));
     /* Our own hashes cover what is fetched, at a fraction of MD5's cost. */
     const char *copy[3] = {"copy", "--ignore-checksum"};
-    TRY(run_on_list(remote, copy, remote->address.target, into->path, gauge));
+    int result = run_on_list(remote, copy, remote->address.target, into->path, gauge, NULL);
+    TRY(result == -OUTCOME_DAMAGED ? stand_in_for_undecrypted(into, files, count) : result);
     for (size_t i = 0; i < count; i++) {
         remote->received_bytes += files[i].size;
         remote->moved_packs += files[i].kind == REMOTE_PACK;
+    }
+    return 0;
+}
+
+int remote_compare_checksums(struct remote *remote, const struct remote_file *packs, size_t count) {
+    const char *list[3] = {"lsf", "--recursive", "--format=hp"};
+    AUTO_FREE char *text = NULL;
+    TRY(write_list(remote, packs, count));
+    TRY(run_on_list(remote, list, remote->address.target, NULL, (struct gauge){.label = "Checking"},
+                    &text));
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        const char *checksum = strsep(&line, ";");
+        struct remote_file named, *pack;
+        if (line && parse_name(line, &named) && (pack = remote_find(remote, named.kind, named.id)))
+            pack->matches_id = text_starts_with(checksum, file_name(pack->id, "").text);
     }
     return 0;
 }
@@ -285,15 +313,37 @@ int remote_commit(const struct remote *remote, const struct remote_file *files, 
                  : 0;
 }
 
-/* A pack that is there already is passed over only if the backend's checksum agrees. */
-static int send_packs(const struct remote *remote, const char *to, struct gauge gauge) {
+static int overwrite(const struct remote *remote, const struct remote_file *files, size_t count,
+                     const char *to, struct gauge gauge) {
+    const char *copy[3] = {"copy", "--ignore-times"};
+    TRY(write_list(remote, files, count));
+    return run_on_list(remote, copy, remote->staging.path, to, gauge, NULL);
+}
+
+/* Where the storage has no checksum, rclone would pass over them for their size. */
+static int replace_damaged(const struct remote *remote, const struct remote_file *packs,
+                           size_t count, const char *to, struct gauge gauge) {
+    AUTO_FREE struct remote_file *damaged = allocate(count, sizeof *damaged);
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct remote_file *there = remote_find(remote, REMOTE_PACK, packs[i].id);
+        if (there && there->is_damaged)
+            damaged[found++] = packs[i];
+    }
+    return found ? overwrite(remote, damaged, found, to, gauge) : 0;
+}
+
+static int send_packs(const struct remote *remote, const struct remote_file *packs, size_t count,
+                      const char *to, struct gauge gauge) {
     const char *from = remote->staging.path;
     /* In a folder, the copy's own check would only read all of it one more time. */
     const char *copy[3] = {"copy", "--checksum",
                            remote->address.is_folder ? "--ignore-checksum" : NULL};
     const char *check[3] = {"check", "--one-way"};
-    TRY(run_on_list(remote, copy, from, to, gauge));
-    int result = run_on_list(remote, check, from, to, (struct gauge){.label = "Checking"});
+    TRY(replace_damaged(remote, packs, count, to, gauge));
+    TRY(write_list(remote, packs, count));
+    TRY(run_on_list(remote, copy, from, to, gauge, NULL));
+    int result = run_on_list(remote, check, from, to, (struct gauge){.label = "Checking"}, NULL);
     if (result == -OUTCOME_FAILED && strstr(failure_text(), " differ"))
         return fail(OUTCOME_DAMAGED, "what arrived is not what was sent: %s", failure_text());
     return result;
@@ -306,7 +356,7 @@ static bool was_sent_before(const struct remote *remote, const struct remote_fil
                    0 &&
                (uint64_t)status.st_size == pack->size;
     const struct remote_file *there = remote_find(remote, pack->kind, pack->id);
-    return there && there->size == pack->size;
+    return there && there->size == pack->size && !there->is_damaged;
 }
 
 int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
@@ -314,7 +364,6 @@ int remote_send(struct remote *remote, const struct remote_file *files, size_t c
     if (remote->address.is_folder && remote->incoming.fd < 0)
         TRY(staging_open_for_push(&remote->incoming, remote->address.target));
     const char *to = remote->address.is_folder ? remote->incoming.path : remote->address.target;
-    const char *overwrite[3] = {"copy", "--ignore-times"};
     bool are_packs = files->kind == REMOTE_PACK;
     for (size_t i = 0; i < count; i++) {
         if (are_packs && was_sent_before(remote, &files[i]))
@@ -322,9 +371,7 @@ int remote_send(struct remote *remote, const struct remote_file *files, size_t c
         remote->sent_bytes += files[i].size;
         remote->moved_packs += are_packs;
     }
-    TRY(write_list(remote, files, count));
-    return are_packs ? send_packs(remote, to, gauge)
-                     : run_on_list(remote, overwrite, remote->staging.path, to, gauge);
+    return (are_packs ? send_packs : overwrite)(remote, files, count, to, gauge);
 }
 
 json_t *remote_report(const struct remote *remote, const struct snapshot_info *info,

@@ -20,6 +20,7 @@ enum remote_kind {
 struct remote_file {
     enum remote_kind kind;
     uint64_t id, size;
+    bool matches_id, is_damaged; /* what a push has found out about a pack */
 };
 
 /* Its path, there and in a staging folder. */
@@ -59,12 +60,16 @@ void remote_close(struct remote *remote);
 int remote_list(struct remote *remote);
 
 /* NULL if it was not there. */
-const struct remote_file *remote_find(const struct remote *remote, enum remote_kind kind,
-                                      uint64_t id);
+struct remote_file *remote_find(const struct remote *remote, enum remote_kind kind, uint64_t id);
 
-/* One run of rclone, however many files there are. A file that has gone is passed over. */
+/* One run of rclone, however many files there are. A file that has gone is passed over, and
+ * one that cannot be decrypted arrives damaged. */
 int remote_fetch(struct remote *remote, const struct tmpdir *into, const struct remote_file *files,
                  size_t count, struct gauge gauge);
+
+/* Sets `matches_id` for those of the packs whose MD5, if the storage has one, starts with the id.
+ */
+int remote_compare_checksums(struct remote *remote, const struct remote_file *packs, size_t count);
 
 /* Sends staged files, which are all packs or none, and compares what arrived with them. */
 int remote_send(struct remote *remote, const struct remote_file *files, size_t count,
