@@ -8,6 +8,7 @@
 
 #include "common/base/failure.h"
 #include "common/base/host_limits.h"
+#include "common/store/tag.h"
 
 #define MANIFEST_MAGIC "GSNPSNAP"
 #define MANIFEST_VERSION 1
@@ -192,6 +193,7 @@ static int decode(const char *bytes, size_t size, const char *id, struct manifes
         TRY(take_field(manifest, field, next));
         next += field.size;
     }
+    (void)tag_normalize(manifest->info.tag, manifest->info.tag); /* it may be as it was typed */
     unsigned kind = manifest->info.kind;
     if (!manifest->packs || strcasecmp(manifest->info.id, id) != 0 || kind == 0)
         return malformed();

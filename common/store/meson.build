@@ -3,6 +3,7 @@ store = declare_dependency(
     'blob.c', 'bulk_read.c', 'chunk_index.c', 'compress.c', 'dedup.c', 'disk_index.c',
     'disk_index_lookup.c', 'files.c', 'gc.c', 'import.c', 'list.c', 'manifest.c', 'open.c',
     'pack.c', 'pack_refs.c', 'pack_writer.c', 'publish.c', 'reader.c', 'repair.c', 'retention.c',
-    'usage.c', 'writer.c', 'writer_copy.c',
-    dependencies: [codec, xxhash.partial_dependency(compile_args: true, includes: true)]),
+    'tag.c', 'usage.c', 'writer.c', 'writer_copy.c',
+    dependencies: [codec, utf8proc,
+                   xxhash.partial_dependency(compile_args: true, includes: true)]),
   dependencies: codec)

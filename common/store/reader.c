@@ -87,6 +87,10 @@ const struct snapshot_info *snapshot_info(const struct snapshot *snapshot) {
     return &snapshot->manifest.info;
 }
 
+struct hash snapshot_boot(const struct snapshot *snapshot) {
+    return snapshot->manifest.boot;
+}
+
 bool snapshot_is_suspect(const struct snapshot *snapshot) {
     for (size_t i = 0; i < snapshot->pack_count; i++)
         if (snapshot->packs[i].touched)

@@ -13,6 +13,9 @@ int snapshot_open(struct store *store, const char *id, struct snapshot **ret_sna
 
 const struct snapshot_info *snapshot_info(const struct snapshot *snapshot);
 
+/* The boot in which it was written. */
+struct hash snapshot_boot(const struct snapshot *snapshot);
+
 /* Whether one of its packs has been rewritten, copied or marked corrupt since it was last known
  * whole. */
 bool snapshot_is_suspect(const struct snapshot *snapshot);

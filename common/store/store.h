@@ -67,7 +67,8 @@ int snapshot_compare_age(const void *left, const void *right);
 int store_list(struct store *store, void (*on_damage)(const char *id, void *context), void *context,
                struct snapshot_info **ret_infos, size_t *ret_count);
 
-/* Finds a snapshot by id, unique prefix, tag or "latest". */
+/* Finds a snapshot by id, by tag in its normal form, by "latest", or by a unique prefix of its id
+ * that is too long to be taken for a tag. */
 int store_find(struct store *store, const char *name, struct snapshot_info *ret_info);
 
 /* Unlists a snapshot. Refuses one that is pinned; one that is already gone is a success. */

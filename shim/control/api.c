@@ -22,10 +22,9 @@ static int check_caller(void) {
     return 0;
 }
 
-static int choose_tag(const char **tag) {
-    if (!*tag || !**tag)
-        *tag = settings()->tag;
-    return check_tag(*tag);
+static int choose_tag(const char *given, char ret_tag[SNAPSHOT_TAG_SIZE]) {
+    memcpy(ret_tag, settings()->tag, SNAPSHOT_TAG_SIZE);
+    return given ? parse_tag(given, ret_tag) : 0;
 }
 
 struct call {
@@ -44,8 +43,9 @@ static void *run_task(void *argument) {
     return NULL;
 }
 
-static int run(enum operation operation, const char *tag, char *ret_id) {
-    TRY(choose_tag(&tag));
+static int run(enum operation operation, const char *given_tag, char *ret_id) {
+    char tag[SNAPSHOT_TAG_SIZE];
+    TRY(choose_tag(given_tag, tag));
     TRY(check_caller());
     AUTO_FREE struct call *call = calloc(1, sizeof *call);
     if (!call)
@@ -73,10 +73,11 @@ static int resume(void) {
     return run(OPERATION_RESUME, NULL, NULL);
 }
 
-static int dump(const char *tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
+static int dump(const char *given_tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
     if (flags & ~GPUSNAP_DUMP_EXIT)
         return fail(OUTCOME_USAGE, "%#x is not a set of flags for gpusnap_dump", flags);
-    TRY(choose_tag(&tag));
+    char tag[SNAPSHOT_TAG_SIZE];
+    TRY(choose_tag(given_tag, tag));
     TRY(check_caller());
     struct gpusnap_dumped dumped = {0};
     TRY(helper_run(flags ? HELPER_DUMP_EXIT : HELPER_DUMP, tag, dumped.id));

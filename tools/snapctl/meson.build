@@ -7,7 +7,7 @@ criu_plugin_header = custom_target(
   command: [name_embedded, '#define CRIU_PLUGIN "@INPUT@"', '@INPUT@'])
 
 # All but main() is a library, which the unit tests link too.
-snapctl_needs = [protocol, object_log, gpu, jansson]
+snapctl_needs = [protocol, object_log, gpu, jansson, libmd]
 snapctl_parts = declare_dependency(
   link_with: static_library('snapctl', criu_plugin_header,
     'base/as_user.c',
@@ -110,9 +110,11 @@ snapctl_parts = declare_dependency(
     'remote/address.c',
     'remote/chunk_table.c',
     'remote/chunk_table_format.c',
+    'remote/pack_check.c',
     'remote/pull.c',
     'remote/push.c',
     'remote/rclone.c',
+    'remote/redact.c',
     'remote/referenced_chunks.c',
     'remote/remote.c',
     'remote/staging.c',

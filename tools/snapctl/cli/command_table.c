@@ -104,6 +104,7 @@ const struct command commands[] = {
     {
         .name = "restore",
         .run = command_restore,
+        .only_reads = true,
         .operands = {"ID"},
         .required = 1,
         .program = PROGRAM_AFTER_DASHES,
@@ -126,6 +127,7 @@ const struct command commands[] = {
     {
         .name = "serve",
         .run = command_serve,
+        .only_reads = true,
         .operands = {"ID"},
         .required = 1,
         .options = OPTION_BIT(LISTEN) | OPTION_BIT(TO) | OPTION_BIT(HEALTH) | OPTION_BIT(QUEUE) |
@@ -143,6 +145,7 @@ const struct command commands[] = {
     {
         .name = "metrics",
         .run = command_metrics,
+        .only_reads = true,
         .options = OPTION_BIT(LISTEN) | OPTION_BIT(TIMEOUT),
         .summary = "Print metrics for Prometheus",
         .description =
@@ -154,6 +157,7 @@ const struct command commands[] = {
     {
         .name = "push",
         .run = command_push,
+        .only_reads = true,
         .operands = {"ID", "REMOTE"},
         .required = 2,
         .options = OPTION_BIT(TRANSFERS) | OPTION_BIT(RCLONE) | OPTION_BIT(TIMEOUT),
@@ -182,6 +186,7 @@ const struct command commands[] = {
     {
         .name = "list",
         .run = command_list,
+        .only_reads = true,
         .options =
             OPTION_BIT(DRIVER) | OPTION_BIT(REMOTE) | OPTION_BIT(RCLONE) | OPTION_BIT(TIMEOUT),
         .summary = "List the snapshots, oldest first",
@@ -195,6 +200,7 @@ const struct command commands[] = {
     {
         .name = "show",
         .run = command_show,
+        .only_reads = true,
         .operands = {"ID"},
         .required = 1,
         .forms = {"ID"},
@@ -207,6 +213,7 @@ const struct command commands[] = {
     {
         .name = "log",
         .run = command_log,
+        .only_reads = true,
         .operands = {"ID"},
         .required = 1,
         .forms = {"ID"},
@@ -217,6 +224,7 @@ const struct command commands[] = {
     {
         .name = "diff",
         .run = command_diff,
+        .only_reads = true,
         .operands = {"ID", "second ID"},
         .required = 2,
         .forms = {"ID ID"},
@@ -229,6 +237,7 @@ const struct command commands[] = {
     {
         .name = "cat",
         .run = command_cat,
+        .only_reads = true,
         .operands = {"ID", "ADDRESS", "SIZE"},
         .required = 2,
         .forms = {"ID ADDRESS [SIZE]"},
@@ -241,6 +250,7 @@ const struct command commands[] = {
     {
         .name = "verify",
         .run = command_verify,
+        .only_reads = true,
         .operands = {"ID"},
         .options = OPTION_BIT(REPLAY),
         .forms = {"[ID]"},
@@ -254,6 +264,7 @@ const struct command commands[] = {
     {
         .name = "du",
         .run = command_du,
+        .only_reads = true,
         .summary = "Show what takes the store's space, and what can be reclaimed",
         .description = "NEEDS is all that a snapshot keeps on disk, and ALONE is what forgetting\n"
                        "only that one would free. A pack stays while any chunk in it is needed.",

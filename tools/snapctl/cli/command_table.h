@@ -85,6 +85,7 @@ struct command {
     const char *operands[OPERANDS_MAX];
     size_t required; /* how many of the operands */
     bool repeats;    /* its one operand may be given many times */
+    bool only_reads; /* the store, so one that --store names must exist */
     enum program_place program;
     uint64_t options; /* beside those that every command takes */
     const char *forms[FORMS_MAX];

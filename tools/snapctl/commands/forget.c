@@ -5,9 +5,6 @@
 #include "tools/snapctl/snapshot/open.h"
 #include "tools/snapctl/snapshot/pin_holders.h"
 
-#define PREFIX_DIGITS_MIN 4
-#define NUMBER_DIGITS_MIN 8 /* of a prefix that might be a step's number, or a year */
-
 /* The store finds an unreadable snapshot by its id, but has only the failure to give. */
 static int find_entry(struct prune *prune, const char *name, struct usage_entry **ret_entry) {
     struct snapshot_info info;
@@ -41,13 +38,6 @@ static int choose_named(struct prune *prune, const char *name) {
     struct usage_entry *entry;
     TRY(find_entry(prune, name, &entry));
     TRY(check_unambiguous(&prune->usage, name, entry->info.id));
-    /* Or a tag such as 7, once its snapshots are gone, would stand for another's id. */
-    size_t digits = name[strspn(name, "0123456789")] ? PREFIX_DIGITS_MIN : NUMBER_DIGITS_MIN;
-    if (strlen(name) < digits && strcmp(name, entry->info.tag) != 0)
-        return fail(
-            OUTCOME_MISSING,
-            "no snapshot has the tag '%s'; to forget %s, give at least %zu digits of its id", name,
-            entry->info.id, digits);
     if (entry->is_pinned) {
         AUTO_JSON json_t *pins = pins_find(&prune->usage);
         AUTO_FREE char *holders = pins_text(pins, entry->info.id);

@@ -1,7 +1,5 @@
 /* `snapctl verify`: rehashes snapshots, and repairs or replays them. */
-#include <errno.h>
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "common/store/repair.h"
 #include "tools/snapctl/base/output.h"
@@ -182,10 +180,6 @@ int command_verify(const struct arguments *arguments) {
     struct verification verification = {.replay = arguments->options[OPTION_REPLAY] != NULL,
                                         .documents = json_array()};
     TRY(arguments_store(arguments, verification.store_path));
-    /* Or a check of a disk that is not mounted would pass. */
-    if (arguments_value(arguments, OPTION_STORE) && access(verification.store_path, F_OK) < 0 &&
-        errno == ENOENT)
-        return fail(OUTCOME_MISSING, "there is no store at %s", verification.store_path);
     TRY(store_open(verification.store_path, STORE_READ, &verification.store));
     if (arguments->operands[0]) {
         struct snapshot_info info;
