@@ -145,3 +145,18 @@ def test_a_remote_is_pulled_and_restored(rig):
     shutil.rmtree(rig.store)
     assert rig.json("pull", rig.folder / "remote", "warm")["id"] == snapshot
     assert_restores(rig, places, digests)
+
+
+@pytest.mark.rclone
+def test_a_push_redacts_and_mends_what_the_release_pushed(rig):
+    sharing.isolate(rig)
+    rig.environment |= sharing.imitating(rig)
+    remote = rig.folder / "remote"
+    program = start_holder(rig, "start()", "count()", "'hush-argument'", **OLD_LIBRARY)
+    snapshot = old_snapctl(rig, "snapshot", program.pid, "--tag= cafe\u0301 ")["id"]
+    old_snapctl(rig, "push", snapshot, remote)
+    assert b"hush" in sharing.all_of(remote)
+    sharing.flip_bit(max(remote.glob("packs/*"), key=os.path.getsize))
+    rig.output("push", "caf\u00e9", remote)
+    assert b"hush" not in sharing.all_of(remote)
+    assert old_snapctl(rig, "pull", remote, "caf\u00e9", "--store=other")["id"] == snapshot
