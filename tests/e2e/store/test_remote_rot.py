@@ -90,4 +90,4 @@ def test_an_encrypted_remote_shows_nothing_and_is_mended_too(rig, remote):
     # So a wrong password overwrites nothing, even where the names are not encrypted.
     [marker] = (path for path in remote.iterdir() if path.is_file())
     flip_bit(marker, 0)
-    assert "password" in rig.error(DAMAGED, "push", snapshot, "vault:")
+    assert "gpusnap-remote" in rig.error(DAMAGED, "push", snapshot, "vault:")
