@@ -10,6 +10,7 @@
 
 #include "common/base/util.h"
 #include "common/protocol/helper_request.h"
+#include "shim/control/waits.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -105,6 +106,9 @@ static void apply_state(void) {
     if (ours.sa_handler != SIG_IGN || state.even_if_ignored) {
         bool is_plain = has_handler(&ours) && !has_crash_flags(&ours);
         int flags = is_plain ? ours.sa_flags : SA_RESTART | SA_ONSTACK;
+        if (!has_handler(
+                &ours)) /* so that wait_after_signal() sees the signals that come meanwhile */
+            sigfillset(&ours.sa_mask);
         ours.sa_flags = (flags | SA_SIGINFO) & ~(int)SA_RESETHAND;
         ours.sa_sigaction = on_signal;
     }
@@ -177,12 +181,15 @@ static void on_signal(int signal, siginfo_t *info, void *context) {
     int program_errno = errno;
     bool owned = getpid() == owner;
     if (owned && offer(info)) {
+        wait_after_signal(context);
         errno = program_errno;
         return;
     }
     struct sigaction action = owned ? begin_delivery(info) : state.wanted;
     if (action.sa_handler == SIG_DFL && ends_process)
         take_default_action(signal);
+    if (!has_handler(&action))
+        wait_after_signal(context);
     errno = program_errno;
     run_handler(&action, signal, info, context);
 }

@@ -35,7 +35,14 @@ OPERATIONS = {"CUDA_MEMCPY3D_BATCH_OP", "CUDA_FABRIC_COPY_BATCH_OP"}
 # These are filled in by calls that fail, too.
 ERROR_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
 # What the library stands in for, beside the driver's entry points.
-FROM_LIBC = ["dlsym", "sigaction", "signal", "sigset", "syscall", "sysv_signal", "__sysv_signal"]
+FROM_LIBC = [
+    *("dlsym", "pthread_cancel", "sigaction", "signal", "sigset", "syscall"),
+    *("sysv_signal", "__sysv_signal"),
+    *("clock_nanosleep", "nanosleep", "sleep", "thrd_sleep", "usleep"),
+    *("epoll_pwait", "epoll_wait", "poll", "__poll_chk", "ppoll", "__ppoll_chk"),
+    *("pause", "sigsuspend", "sigtimedwait", "sigwaitinfo"),
+    *("pselect", "select", "sem_clockwait", "sem_timedwait"),
+]
 ENDS_SOMETHING = re.compile("Free(?!Node)|Destroy|Release|Unload|Unmap|Unregister|Close|EndCapture")
 FOR_HOST = re.compile("AllocHost|HostAlloc|HostRegister|Managed")
 PER_THREAD = re.compile(r"_pt(sz|ds)$")

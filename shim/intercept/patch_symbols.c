@@ -7,28 +7,13 @@
 
 #include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
+#include "shim/core/dynamic_section.h"
 
 struct patching {
     patch_chooser *choose;
     struct dl_phdr_info library;
     bool failed;
 };
-
-static uint64_t dynamic_value(const struct dl_phdr_info *object, int64_t tag) {
-    for (int i = 0; i < object->dlpi_phnum; i++)
-        if (object->dlpi_phdr[i].p_type == PT_DYNAMIC)
-            for (const Elf64_Dyn *each = (void *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
-                 each->d_tag != DT_NULL; each++)
-                if (each->d_tag == tag)
-                    return each->d_un.d_val;
-    return 0;
-}
-
-/* The loader makes these absolute, unless the section is read-only. */
-static void *dynamic_table(const struct dl_phdr_info *object, int64_t tag) {
-    uint64_t value = dynamic_value(object, tag);
-    return (void *)(value && value < object->dlpi_addr ? value + object->dlpi_addr : value);
-}
 
 static size_t count_symbols(const struct dl_phdr_info *object) {
     const uint32_t *hash = dynamic_table(object, DT_HASH);

@@ -8,6 +8,7 @@
 
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/fork_detectors.h"
 #include "tools/snapctl/criu/pages.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
@@ -43,7 +44,7 @@ static int fail_to_read(const char *name, int error) {
 
 static int open_file(int folder, const char *name, int *ret_fd, uint64_t *ret_size) {
     struct stat status;
-    *ret_fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+    *ret_fd = openat(folder, name, O_RDWR | O_CLOEXEC);
     if (*ret_fd < 0 || fstat(*ret_fd, &status) < 0)
         return fail_to_read(name, errno);
     *ret_size = (uint64_t)status.st_size;
@@ -61,17 +62,25 @@ static int save_file(struct saving *saving, const char *name) {
     return 0;
 }
 
-static int read_map(int folder, const char *name, struct page_map *map) {
+static int read_file(int folder, const char *name, void **ret_bytes, size_t *ret_size) {
     AUTO_CLOSE int fd = -1;
-    TRY(open_file(folder, name, &fd, &map->size));
-    map->bytes = allocate(map->size, 1);
-    int error = pread_all(fd, map->bytes, map->size, 0);
-    return error ? fail_to_read(name, error) : page_map_parse(map);
+    TRY(open_file(folder, name, &fd, ret_size));
+    *ret_bytes = allocate(*ret_size, 1);
+    int error = pread_all(fd, *ret_bytes, *ret_size, 0);
+    return error ? fail_to_read(name, error) : 0;
+}
+
+static int clear_fork_detectors(int folder, uint64_t pid, const struct page_map *map, int fd) {
+    AUTO_FREE void *mappings = NULL;
+    size_t size;
+    TRY(read_file(folder, short_text("mm-%u.img", (unsigned)pid).text, &mappings, &size));
+    return fork_detectors_clear((struct span){mappings, size}, map, fd);
 }
 
 static int save_memory(struct saving *saving, const char *name) {
     struct pages *pages = &saving->pages[saving->pages_count++];
-    TRY(read_map(saving->folder, name, &pages->map));
+    TRY(read_file(saving->folder, name, &pages->map.bytes, &pages->map.size));
+    TRY(page_map_parse(&pages->map));
     AUTO_CLOSE int fd = -1;
     uint64_t size;
     TRY(open_file(saving->folder, pages_name(&pages->map).text, &fd, &size));
@@ -79,9 +88,11 @@ static int save_memory(struct saving *saving, const char *name) {
         return fail(OUTCOME_FAILED, "%s of CRIU's image does not match %s",
                     pages_name(&pages->map).text, name);
 
+    uint64_t pid = strtoull(name + strlen(MAP_PREFIX), NULL, 10); /* 0 for "shmem-" */
+    if (pid)
+        TRY(clear_fork_detectors(saving->folder, pid, &pages->map, fd));
     struct blob windows;
     TRY(pages_save(pages, fd, saving->writer, &windows));
-    uint64_t pid = strtoull(name + strlen(MAP_PREFIX), NULL, 10); /* 0 for "shmem-" */
     json_add(saving->memories,
              json_pack("{sosososo}", "name", path_json(name), "pid", json_count(pid), "bytes",
                        json_count(size), "windows", blob_json(&windows)));
