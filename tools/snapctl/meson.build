@@ -1,4 +1,5 @@
-criu_plugin = shared_module('criu-plugin', 'criu/plugin/plugin.c',
+criu_plugin = shared_module('criu-plugin', 'criu/plugin/plugin.c', 'criu/plugin/restart_waits.c',
+  include_directories: '../..',
   override_options: ['b_sanitize=none', 'debug=false'])
 criu_plugin_header = custom_target(
   output: 'criu_plugin.h',
@@ -57,6 +58,7 @@ snapctl_parts = declare_dependency(
     'commands/suspend.c',
     'commands/verify.c',
     'criu/enter_namespaces.c',
+    'criu/fork_detectors.c',
     'criu/image_edit.c',
     'criu/image_store.c',
     'criu/lazy_pages.c',
@@ -103,6 +105,7 @@ snapctl_parts = declare_dependency(
     'process/namespace_init.c',
     'process/nvml_close.c',
     'process/preflight.c',
+    'process/reseed.c',
     'process/restore.c',
     'process/shared_memory.c',
     'process/tree.c',

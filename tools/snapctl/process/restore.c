@@ -14,6 +14,7 @@
 #include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/process/mounts.h"
+#include "tools/snapctl/process/reseed.h"
 #include "tools/snapctl/process/shared_memory.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
@@ -23,6 +24,7 @@ struct restore {
     json_t *metadata, *image;
     pid_t root; /* as it knew itself */
     uint64_t pid_namespace;
+    bool is_new_instance;
     struct files files;
     struct init_surroundings surroundings;
     struct loader *loader;
@@ -80,7 +82,7 @@ static int restore_mounts_and_files(void *context) {
     TRY(shared_memory_restore(restore->copy->info.id, &restore->files,
                               &restore->surroundings.claim));
     TRY(listeners_restore(restore->metadata, restore->tmpdir.fd));
-    TRY(files_put_back(restore->snapshot, &restore->files, restore->streams.is_new_instance));
+    TRY(files_put_back(restore->snapshot, &restore->files, restore->is_new_instance));
     TRY(mounts_restore(restore->metadata));
     return files_restore(restore->snapshot, &restore->files, &restore->session, restore->tmpdir.fd);
 }
@@ -95,7 +97,8 @@ static int on_complete(void *context) {
     TRY(run_on_own_thread(finish_mounts, restore));
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
-    return init_find_root(&restore->copy->init, restore->root, &restore->copy->pid);
+    TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
+    return reseed_copy(restore->copy->pid, restore->is_new_instance);
 }
 
 static int on_idle(void *context) {
@@ -144,6 +147,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
     copy->phases = json_object();
     struct restore restore = {
         .copy = copy,
+        .is_new_instance = options.is_new_instance,
         .tmpdir = TMPDIR_INIT,
         .session = RPC_SESSION_INIT,
         .surroundings = {-1, -1},
