@@ -34,7 +34,13 @@ int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout
 #define DECLARE(name) static void *_Atomic next_##name;
 FOR_EACH_CALL(DECLARE)
 
-#define FIND(name) (next_##name ? next_##name : (next_##name = dlsym(RTLD_NEXT, #name)))
+UNSANITIZED static void *find(void *_Atomic *next, const char *name) {
+    if (!*next)
+        *next = dlsym(RTLD_NEXT, name);
+    return *next;
+}
+
+#define FIND(name) find(&next_##name, #name)
 #define NEXT(name) ((__typeof__(name) *)FIND(name))
 
 /* dlsym is not safe in a signal handler. */
@@ -142,50 +148,65 @@ UNSANITIZED static const struct timespec *left(struct wait *wait, const struct t
     return &wait->left;
 }
 
-EXPORT int poll(struct pollfd *fds, nfds_t count, int timeout){
-    RETURN_WHEN_OVER(timeout > 0, NEXT(poll)(fds, count, left_ms(&wait, timeout)))}
+EXPORT int poll(struct pollfd *fds, nfds_t count, int timeout) {
+    RETURN_WHEN_OVER(timeout > 0, NEXT(poll)(fds, count, left_ms(&wait, timeout)));
+}
 
-EXPORT int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t size){
-    RETURN_WHEN_OVER(timeout > 0, NEXT(__poll_chk)(fds, count, left_ms(&wait, timeout), size))}
+EXPORT int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t size) {
+    RETURN_WHEN_OVER(timeout > 0, NEXT(__poll_chk)(fds, count, left_ms(&wait, timeout), size));
+}
 
 EXPORT int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
-                 const sigset_t *mask){
-    RETURN_WHEN_OVER(timeout, NEXT(ppoll)(fds, count, left(&wait, timeout), mask))}
+                 const sigset_t *mask) {
+    RETURN_WHEN_OVER(timeout, NEXT(ppoll)(fds, count, left(&wait, timeout), mask));
+}
 
 EXPORT int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
-                       const sigset_t *mask, size_t size){
-    RETURN_WHEN_OVER(timeout, NEXT(__ppoll_chk)(fds, count, left(&wait, timeout), mask, size))}
+                       const sigset_t *mask, size_t size) {
+    RETURN_WHEN_OVER(timeout, NEXT(__ppoll_chk)(fds, count, left(&wait, timeout), mask, size));
+}
 
 /* It leaves the time that is left in `timeout`. */
 EXPORT
-    int select(int count, fd_set *reads, fd_set *writes, fd_set *errors, struct timeval *timeout){
-        RETURN_WHEN_OVER(false, NEXT(select)(count, reads, writes, errors, timeout))}
+int select(int count, fd_set *reads, fd_set *writes, fd_set *errors, struct timeval *timeout) {
+    RETURN_WHEN_OVER(false, NEXT(select)(count, reads, writes, errors, timeout));
+}
 
 EXPORT int pselect(int count, fd_set *reads, fd_set *writes, fd_set *errors,
-                   const struct timespec *timeout, const sigset_t *mask){
+                   const struct timespec *timeout, const sigset_t *mask) {
     RETURN_WHEN_OVER(timeout,
-                     NEXT(pselect)(count, reads, writes, errors, left(&wait, timeout), mask))}
+                     NEXT(pselect)(count, reads, writes, errors, left(&wait, timeout), mask));
+}
 
-EXPORT int epoll_wait(int fd, struct epoll_event *events, int most, int timeout){
-    RETURN_WHEN_OVER(timeout > 0, NEXT(epoll_wait)(fd, events, most, left_ms(&wait, timeout)))}
+EXPORT int epoll_wait(int fd, struct epoll_event *events, int most, int timeout) {
+    RETURN_WHEN_OVER(timeout > 0, NEXT(epoll_wait)(fd, events, most, left_ms(&wait, timeout)));
+}
 
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int most, int timeout,
-                       const sigset_t *mask){
+                       const sigset_t *mask) {
     RETURN_WHEN_OVER(timeout > 0,
-                     NEXT(epoll_pwait)(fd, events, most, left_ms(&wait, timeout), mask))}
+                     NEXT(epoll_pwait)(fd, events, most, left_ms(&wait, timeout), mask));
+}
 
-EXPORT int pause(void){RETURN_WHEN_OVER(false, NEXT(pause)())}
+EXPORT int pause(void) {
+    RETURN_WHEN_OVER(false, NEXT(pause)());
+}
 
-EXPORT int sigsuspend(const sigset_t *mask){RETURN_WHEN_OVER(false, NEXT(sigsuspend)(mask))}
+EXPORT int sigsuspend(const sigset_t *mask) {
+    RETURN_WHEN_OVER(false, NEXT(sigsuspend)(mask));
+}
 
-EXPORT int sigtimedwait(const sigset_t *set, siginfo_t *info, const struct timespec *timeout){
-    RETURN_WHEN_OVER(timeout, NEXT(sigtimedwait)(set, info, left(&wait, timeout)))}
+EXPORT int sigtimedwait(const sigset_t *set, siginfo_t *info, const struct timespec *timeout) {
+    RETURN_WHEN_OVER(timeout, NEXT(sigtimedwait)(set, info, left(&wait, timeout)));
+}
 
-EXPORT int sem_timedwait(sem_t *semaphore, const struct timespec *deadline){
-    RETURN_WHEN_OVER(false, NEXT(sem_timedwait)(semaphore, deadline))}
+EXPORT int sem_timedwait(sem_t *semaphore, const struct timespec *deadline) {
+    RETURN_WHEN_OVER(false, NEXT(sem_timedwait)(semaphore, deadline));
+}
 
-EXPORT int sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *deadline){
-    RETURN_WHEN_OVER(false, NEXT(sem_clockwait)(semaphore, clock, deadline))}
+EXPORT int sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *deadline) {
+    RETURN_WHEN_OVER(false, NEXT(sem_clockwait)(semaphore, clock, deadline));
+}
 
 EXPORT int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time,
                            struct timespec *ret_left) {

@@ -94,18 +94,24 @@ def test_a_process_that_never_waits_is_reseeded_unharmed(rig, work):
     spinner = f"""
 import time
 shared = mmap.mmap(-1, 17)
-if not os.fork():
+if not (pid := os.fork()):
     ssl.RAND_bytes(1)
     while True:
         {work}
         if shared[0]:
             shared[:] = bytes(1) + ssl.RAND_bytes(16)
-def draw():
-    time.sleep(0.2)
+def ask_spinner():
     shared[0] = 1
     while shared[0]:
         time.sleep(0.01)
     return [shared[:].hex()]
+def draw():
+    # It runs on after a short hold, so on a busy machine it can outrun the reseeding.
+    for _ in range(3):
+        ask_spinner()
+        while open(f"/proc/{{pid}}/timers").read() or len(os.listdir(f"/proc/{{pid}}/task")) > 1:
+            time.sleep(0.01)
+    return ask_spinner()
 """
     # Shared memory without a name is each copy's own.
     program = start_holder(rig, TREE, spinner, "start()")

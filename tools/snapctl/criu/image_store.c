@@ -64,9 +64,11 @@ static int save_file(struct saving *saving, const char *name) {
 
 static int read_file(int folder, const char *name, void **ret_bytes, size_t *ret_size) {
     AUTO_CLOSE int fd = -1;
-    TRY(open_file(folder, name, &fd, ret_size));
-    *ret_bytes = allocate(*ret_size, 1);
-    int error = pread_all(fd, *ret_bytes, *ret_size, 0);
+    uint64_t size = 0;
+    TRY(open_file(folder, name, &fd, &size));
+    *ret_size = size;
+    *ret_bytes = allocate(size, 1);
+    int error = pread_all(fd, *ret_bytes, size, 0);
     return error ? fail_to_read(name, error) : 0;
 }
 
