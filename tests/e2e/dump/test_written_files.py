@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from e2e import tree
 from e2e.dump.verdict import assert_refused_by_all
 from e2e.holding import HOLDER, PYTHON, start_holder, value
 
@@ -168,6 +169,7 @@ def permissions(folder):
     }
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("user", [0, 65534])
 def test_modes_and_owners_come_back(rig, lasting, user):
     lasting.chmod(0o755)
@@ -178,7 +180,7 @@ def test_modes_and_owners_come_back(rig, lasting, user):
         ("private/shared", 0o3775, user, 8),
         ("sealed", 0o555, 9, 9),
         ("sealed/token", 0o644, 0, 9),
-        ("private/shared/state", 0o2666, 9, 8),
+        ("private/shared/state", 0o666, 9, 8),
         ("private/shared/log", 0o660, user, 8),
     ]
     for name, mode, uid, gid in layout:
@@ -186,13 +188,16 @@ def test_modes_and_owners_come_back(rig, lasting, user):
         path.mkdir() if mode & stat.S_IXUSR else path.touch()
         os.chown(path, uid, gid)
         path.chmod(mode)
-    program = start_holder(
-        rig,
-        "start()",
-        f"os.chdir('{top}'); it = [open('sealed/token'), open('private/shared/state', 'r+')]",
-        "it += [open('private/shared/log', 'a')]",
-        f"child = os.fork(); child or (os.setuid({user}), __import__('time').sleep(99))",
-        "it = None",
+    for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
+        shutil.copy(path, lasting)
+    shutil.copytree(tree.IMAGES, lasting / "images")
+    holding = 'exec 7<sealed/token 8<>private/shared/state 9>>private/shared/log; exec "$@"'
+    as_user = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    opening = ["env", "-C", top, "sh", "-c", holding, "sh"]
+    program = rig.start(
+        lasting / "buffers",
+        through=[*as_user, *opening, "env", "-C", lasting, f"LD_LIBRARY_PATH={lasting}"],
+        preload=[lasting / tree.SHIM.name],
     )
     before = permissions(top)
     rig.dump(program)

@@ -49,20 +49,23 @@ static struct permissions own(const json_t *entry) {
 }
 
 /* Only root may give a file away. It does so only with what this thread has made, which another
- * process of the user's could have swapped meanwhile. */
+ * process of the user's could have swapped meanwhile. That could have written to it too, so it
+ * must not then run as anyone else. */
 static void apply(struct permissions wanted, int fd) {
-    if (fd < 0)
-        return;
     struct stat made;
-    uid_t maker = (uid_t)setfsuid(geteuid());
-    if (fstat(fd, &made) == 0 && made.st_uid == maker) {
-        if (fchownat(fd, "", (uid_t)wanted.user, (gid_t)wanted.group, AT_EMPTY_PATH) < 0)
-            wanted.mode &= ~(S_ISUID | S_ISGID);
-        (void)setfsuid(fstat(fd, &made) == 0 ? made.st_uid : maker); /* as NFS may squash root */
-        if (!S_ISLNK(made.st_mode))
-            (void)chmod(short_text("/proc/self/fd/%d", fd).text, (mode_t)wanted.mode);
+    if (fd < 0 || fstat(fd, &made) < 0 || made.st_uid != (uid_t)setfsuid((uid_t)-1))
+        return;
+    if (S_ISREG(made.st_mode) && made.st_uid != 0 &&
+        (wanted.user != made.st_uid || wanted.group != made.st_gid))
+        wanted.mode &= ~(S_ISUID | S_ISGID);
+    (void)setfsuid(geteuid());
+    if (fchownat(fd, "", (uid_t)wanted.user, (gid_t)wanted.group, AT_EMPTY_PATH) < 0) {
+        wanted.mode &= ~(S_ISUID | S_ISGID);
+        (void)setfsuid(made.st_uid); /* as NFS may squash root */
     }
-    (void)setfsuid(maker);
+    if (!S_ISLNK(made.st_mode))
+        (void)chmod(short_text("/proc/self/fd/%d", fd).text, (mode_t)wanted.mode);
+    (void)setfsuid(made.st_uid);
 }
 
 void permissions_apply(const json_t *entry, int fd) {
