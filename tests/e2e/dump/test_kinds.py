@@ -178,10 +178,13 @@ def test_a_watched_file_must_be_there_and_may_change(rig, lasting):
     assert value(copy, "len(os.read(it, 16))") == 16
 
 
-def in_network(*addresses, more="true"):
-    adding = "".join(f"ip address add {address} dev lo && " for address in addresses)
-    script = f'ip link set lo up && {adding}{more} && exec "$@"'
-    return ["unshare", "--net", "sh", "-c", script, "sh"]
+def in_network(address=None, has_route=True):
+    steps = ["ip link set lo up"]
+    if address:
+        steps += [f"ip address add {address} dev lo"]
+    if address and has_route:
+        steps += [f"ip route add 198.51.100.0/24 dev lo src {address}"]
+    return ["unshare", "--net", "sh", "-ec", "; ".join([*steps, 'exec "$@"']), "sh"]
 
 
 def test_sockets_on_the_old_hosts_address_move_to_the_new_ones(rig):
@@ -190,16 +193,24 @@ def test_sockets_on_the_old_hosts_address_move_to_the_new_ones(rig):
         "shared = socket.create_server(('192.0.2.1', 81), reuse_port=True)",
         "udp = socket.socket(type=socket.SOCK_DGRAM); udp.bind(('192.0.2.1', 82))",
         "local = socket.create_server(('127.0.0.1', 83))",
-        "every = [tcp, shared, udp, local]",
+        "out = socket.socket(type=socket.SOCK_DGRAM); out.connect(('198.51.100.1', 84))",
+        "every = [tcp, shared, udp, out, local]",
     ]
     program = start_holder(rig, "start()", *sockets, through=in_network("192.0.2.1"))
     rig.dump(program)
-    for command in "doctor", "restore":
-        refused = rig.spawn_snapctl(command, "latest", through=in_network())
-        assert refused.wait() == REFUSED
-        assert "192.0.2.1, the address of lo" in refused.errors.whole()
+    for through, cause in [
+        (in_network(), "192.0.2.1, the address of lo"),
+        (
+            in_network("192.0.2.2", has_route=False),
+            "198.51.100.1, for which this host has no route",
+        ),
+    ]:
+        for command in "doctor", "restore":
+            refused = rig.spawn_snapctl(command, "latest", through=through)
+            assert refused.wait() == REFUSED
+            assert cause in refused.errors.whole()
     copy = rig.copy_of(program, through=in_network("192.0.2.2"))
-    assert value(copy, "[it.getsockname()[0] for it in every]") == ["192.0.2.2"] * 3 + ["127.0.0.1"]
+    assert value(copy, "[it.getsockname()[0] for it in every]") == ["192.0.2.2"] * 4 + ["127.0.0.1"]
     assert value(copy, "socket.create_connection(('192.0.2.2', 80)) and bool(tcp.accept())")
 
 

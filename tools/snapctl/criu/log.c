@@ -48,8 +48,6 @@ static const struct meaning {
     {"Address already in use", OUTCOME_REFUSED,
      "an address that the process listens on is in use, perhaps by the original or another copy; "
      "end that, or restore in another network namespace"},
-    {"Network is unreachable", OUTCOME_REFUSED,
-     "the process has a UDP socket to an address for which this host has no route"},
     {"fsnotify: \tCan't dump that handle", OUTCOME_REFUSED, CRIU_WATCH_PROBLEM},
     {"Can't find suitable path for handle", OUTCOME_REFUSED, CRIU_WATCH_PROBLEM},
     {"netlink: The socket has data", OUTCOME_RETRY,

@@ -21,6 +21,7 @@ struct listener {
     const char *host, *port;
     const char *interface; /* which had that address, if it is the host's own */
     const char *device;    /* of SO_BINDTODEVICE */
+    const char *peer;      /* of a UDP socket that is connected */
     int type, only_v6, shares_port;
     char *path;
     json_t *owner; /* for permissions.h */
@@ -35,10 +36,11 @@ static int listener_from_json(json_t *json, struct listener *listener) {
         .path = path_from_json(json_object_get(json, "path")), .owner = json, .type = SOCK_STREAM};
     if (listener->path)
         return metadata_unpack(json, "a listener", "{s?i}", "type", &listener->type);
-    return metadata_unpack(json, "a listener", "{ss ss sb s?i s?b s?s s?s}", "host",
+    return metadata_unpack(json, "a listener", "{ss ss sb s?i s?b s?s s?s s?s}", "host",
                            &listener->host, "port", &listener->port, "only_v6", &listener->only_v6,
                            "type", &listener->type, "shares_port", &listener->shares_port,
-                           "interface", &listener->interface, "device", &listener->device);
+                           "interface", &listener->interface, "device", &listener->device, "peer",
+                           &listener->peer);
 }
 
 static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address,
@@ -79,14 +81,19 @@ static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interf
                     NI_NUMERICHOST | NI_NUMERICSERV))
         return NULL;
     host[strcspn(host, "%")] = '\0';
+    char peer_host[NI_MAXHOST] = "";
+    if (getpeername(fd, (struct sockaddr *)&peer, &size) == 0)
+        (void)getnameinfo((struct sockaddr *)&peer, size, peer_host, sizeof peer_host, NULL, 0,
+                          NI_NUMERICHOST);
     (void)getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only_v6, &(socklen_t){sizeof only_v6});
     (void)getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, &(socklen_t){sizeof device});
     bool shares_port = file_ref_socket_option(ref, SO_REUSEPORT) > 0 ||
                        (type != SOCK_STREAM && file_ref_socket_option(ref, SO_REUSEADDR) > 0);
     struct in6_addr own = ip_address_of(address);
-    return json_pack("{ss ss sb si sb ss* ss*}", "host", host, "port", port, "only_v6", only_v6,
+    return json_pack("{ss ss sb si sb ss* ss* ss*}", "host", host, "port", port, "only_v6", only_v6,
                      "type", type, "shares_port", shares_port, "interface",
-                     interface_with(interfaces, &own), "device", *device ? device : NULL);
+                     interface_with(interfaces, &own), "device", *device ? device : NULL, "peer",
+                     *peer_host ? peer_host : NULL);
 }
 
 void listeners_dump(const struct tree *tree, json_t *metadata) {
@@ -130,6 +137,17 @@ static int find_binding(const struct listener *listener, const struct ifaddrs *i
     return 0;
 }
 
+/* Connecting a datagram socket sends nothing. */
+static bool has_route(const char *host) {
+    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST};
+    if (getaddrinfo(host, "1", &hints, &found))
+        return true;
+    AUTO_CLOSE int fd = socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_cut_off = connect(fd, found->ai_addr, found->ai_addrlen) < 0 && errno == ENETUNREACH;
+    freeaddrinfo(found);
+    return !is_cut_off;
+}
+
 static int check_port(const struct listener *listener, const struct ifaddrs *interfaces) {
     struct binding binding;
     TRY(find_binding(listener, interfaces, &binding));
@@ -137,6 +155,10 @@ static int check_port(const struct listener *listener, const struct ifaddrs *int
         return fail(OUTCOME_REFUSED,
                     "the process has a socket on the interface %s, which this host lacks",
                     listener->device);
+    if (listener->interface && listener->peer && !has_route(listener->peer))
+        return fail(OUTCOME_REFUSED,
+                    "the process has a UDP socket to %s, for which this host has no route",
+                    listener->peer);
     AUTO_CLOSE int fd = socket(binding.address.ss_family, listener->type | SOCK_CLOEXEC, 0);
     int reuses = listener->type == SOCK_STREAM || listener->shares_port;
     (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuses, sizeof reuses);
