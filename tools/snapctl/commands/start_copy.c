@@ -51,7 +51,6 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     struct loader_options options;
     AUTO_COPY struct copy copy = COPY_INIT;
     TRY(start_copy_options(arguments, &options));
-    options.is_new_instance = arguments_value(arguments, OPTION_RESTORE) != NULL;
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);
     TRY(restore_copy(store, id, options, foreground, &copy));

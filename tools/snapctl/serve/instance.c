@@ -71,9 +71,7 @@ static int restore_newest(const struct instance *instance, struct copy *copy) {
         TRY(metadata_find_named(instance->store, instance->name, &info));
     /* Or the clients would be passed to a stranger. */
     TRY(addresses_check_free(instance->addresses));
-    struct loader_options options = instance->options;
-    options.is_new_instance = true;
-    return restore_copy(instance->store, info.id, options, true, copy);
+    return restore_copy(instance->store, info.id, instance->options, true, copy);
 }
 
 /* SIGINT and SIGTERM stay blocked, so that those who wait are still served. */
