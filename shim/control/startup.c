@@ -1,7 +1,9 @@
 /* When the shim comes to life: at load only the signal, and the rest at the first cuInit. */
 #include <errno.h>
+#include <sys/mman.h>
 
 #include "common/base/util.h"
+#include "common/protocol/start_record_file.h"
 #include "hooks.h"
 #include "shim/arbiter/member_table.h"
 #include "shim/control/idle_thread.h"
@@ -32,7 +34,15 @@ static void after_fork_in_child(void) {
     store_drop_inherited();
 }
 
+/* A program may close every descriptor. A dump then finds the record through this mapping. */
+static void hold_start_record(void) {
+    int seals = fcntl(START_RECORD_FD, F_GET_SEALS);
+    if (seals > 0 && (seals & START_RECORD_SEALS) == START_RECORD_SEALS)
+        (void)mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE, START_RECORD_FD, 0);
+}
+
 static void prepare(void) {
+    hold_start_record();
     trigger_install();
     (void)pthread_atfork(NULL, NULL, after_fork_in_child);
 }

@@ -88,6 +88,8 @@ int trigger_start(void) {
     if (!settings()->signal)
         return 0;
     trigger_install();
+    if (dumps() && geteuid() != 0)
+        return fail(OUTCOME_REFUSED, "only root's programs can dump themselves");
     return dumps() ? helper_check() : thread_start_detached("gpusnap-signal", await_signals, NULL);
 }
 

@@ -32,10 +32,10 @@ def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
         for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
             shutil.copy(path, public)
         shutil.copytree(tree.IMAGES, public / "images")
-        program = rig.start(
+        settings = f"LD_LIBRARY_PATH={public}", f"LD_PRELOAD={public / tree.SHIM.name}"
+        program = rig.start_plain(
             public / "buffers",
-            through=[*pod, *nobody, "env", "-C", public, f"LD_LIBRARY_PATH={public}"],
-            preload=[public / tree.SHIM.name],
+            through=[*pod, tree.RUNNER, "run", "env", "-C", public, *settings, *nobody],
         )
         program.command = (str(tree.PROGRAMS / "buffers"),)
         program.ask("step")
@@ -52,21 +52,23 @@ def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
         rig.assert_unharmed(rig.copy_of(program, through=pod))
 
 
-def test_warm_up_dumps_only_if_there_is_nothing_to_restore(rig):
+def test_warm_up_dumps_only_if_there_is_no_dump_of_its_command(rig):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     answer = "peer.recv(999); peer.send(b'HTTP/1.1 200 OK'); peer.close(); listener.accept()"
     server = [*HOLDER, "start()", f"listener = listen({port}); peer = listener.accept()[0]", answer]
 
-    def warm_up(*command):
+    def warm_up(*command, **variables):
         path = f"{tree.RUNNER.parent}:{os.environ['PATH']}"
         words = "warm", f"127.0.0.1:{port}", *command
-        return rig.spawn(DEPLOY / "warm-up", *words, preload=(), PATH=path).wait()
+        return rig.spawn(DEPLOY / "warm-up", *words, preload=(), PATH=path, **variables).wait()
 
     assert warm_up("false") == MISSING
     assert warm_up(*server) == DONE
-    assert warm_up("false") == DONE
+    assert warm_up(*server) == DONE
     assert [dump["tag"] for dump in rig.json("list")] == ["warm"]
+    assert warm_up(*server, MODEL="another") == DONE
+    assert [dump["tag"] for dump in rig.json("list")] == ["warm", "warm"]
 
 
 ALLOW_ALL = """

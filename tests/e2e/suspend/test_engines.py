@@ -55,7 +55,10 @@ def test_a_stale_address_found_while_saving_changes_the_engine(rig):
 def test_status_says_what_is_possible_and_what_to_do(rig, thing, possible, remedy):
     program = rig.start("unsupported")
     program.ask(thing)
-    assert rig.json("status", program.pid)["possible"] == possible
+    status = rig.json("status", program.pid)
+    assert status["possible"] == [
+        name for name in possible if name != "dump" or not status["why_no_dump"]
+    ]
     text = rig.text("status", program.pid)
     assert f"{possible[0]}: a suspend frees" in text
     assert ("In the way" in text) == bool(remedy)

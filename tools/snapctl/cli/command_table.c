@@ -14,14 +14,15 @@ const struct command commands[] = {
         .run = command_run,
         .program = PROGRAM_AT_ONCE,
         .options = LAUNCH_OPTIONS | OPTION_BIT(RESTORE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) |
-                   OPTION_BIT(TIMEOUT),
+                   OPTION_BIT(IGNORE) | OPTION_BIT(DRY_RUN) | OPTION_BIT(TIMEOUT),
         .forms = {"COMMAND...", "--restore TAG COMMAND..."},
         .summary = "Start a program with gpusnap loaded",
-        .description =
-            "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
-            "the same. Options end where COMMAND begins.\n\n"
-            "With --restore, runs a copy of TAG's newest dump in the foreground. If this\n"
-            "host cannot, it says why, and starts COMMAND with that tag.",
+        .description = "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
+                       "the same. Options end where COMMAND begins.\n\n"
+                       "With --restore, runs a copy of TAG's newest dump in the foreground, if\n"
+                       "that is of the same command, variables and inputs. Otherwise it says why,\n"
+                       "and starts COMMAND with that tag. A job that dumps on a signal holds\n"
+                       "progress, and is never started cold while it has a dump.",
         .examples = {{"run python serve.py &", "start a server that can be suspended"},
                      {"run --tag llama --on-signal suspend ./serve", "let SIGUSR2 free the GPU"},
                      {"run --restore warm python serve.py", "a container's entrypoint"}},

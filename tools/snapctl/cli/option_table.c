@@ -21,6 +21,11 @@ CHECK_BY_PARSING(limit, uint64_t)
 CHECK_BY_PARSING(keep, uint64_t)
 CHECK_BY_PARSING(reading, enum reading)
 
+static int check_anything(const char *value) {
+    (void)value;
+    return 0;
+}
+
 static int check_arena(const char *value) {
     uint64_t address, size;
     return parse_arena(value, &address, &size);
@@ -64,7 +69,7 @@ static int check_assignment(const char *value) {
 
 const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_LEAVE_RUNNING] = {"leave-running", .help = "let the program run on afterwards"},
-    [OPTION_WHEN_READY] = {"when-ready", "URL", "first wait until this answers",
+    [OPTION_WHEN_READY] = {"when-ready", "URL", "first wait until it serves this URL or port",
                            .check = ready_check_url},
     [OPTION_INCLUDE] = {"include", "PATH", "a file or folder to take along; may be repeated",
                         .check = check_path},
@@ -82,7 +87,9 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_POOL] = {"pool", "NAME", "take turns on the GPU with this pool's members",
                      "GPUSNAP_POOL", check_pool},
     [OPTION_FOREGROUND] = {"foreground", .help = "wait for the program, and exit as it does"},
-    [OPTION_RESTORE] = {"restore", "TAG", .help = "restore this instead, if this host can"},
+    [OPTION_RESTORE] = {"restore", "TAG", .help = "restore its dump of COMMAND, if there is one"},
+    [OPTION_IGNORE] = {"ignore", "NAMES", "variables or files that may differ from the dump's",
+                       "GPUSNAP_IGNORE", check_anything},
     [OPTION_SET] = {"set", "KEY=VALUE", "a value for the program's dump(); may be repeated",
                     .check = check_assignment},
     [OPTION_DEVICE] = {"device", "GPU", .help = "the GPU to restore onto: an index or a UUID"},

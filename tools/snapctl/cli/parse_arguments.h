@@ -16,9 +16,10 @@ struct arguments {
     const char *operands[REPEATS_MAX]; /* NULL if not given */
     char **program;                    /* a command line to start, or NULL */
     const char *includes[REPEATS_MAX], *values[REPEATS_MAX]; /* each --include, and each --set */
-    size_t include_count, value_count;
     char operand_names[REPEATS_MAX][SNAPSHOT_TAG_SIZE];
     char option_names[OPTION_COUNT][SNAPSHOT_TAG_SIZE];
+    const char *ignored[REPEATS_MAX]; /* each --ignore */
+    size_t include_count, value_count, ignored_count;
 };
 
 /* Fills in what it can even when it fails, so that the error can honour --json. */

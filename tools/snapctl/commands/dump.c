@@ -6,6 +6,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
+#include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 #include "tools/snapctl/snapshot/output_format.h"
@@ -53,8 +54,10 @@ int command_dump(const struct arguments *arguments) {
     for (size_t i = 0; i < arguments->include_count; i++)
         TRY(parse_path(arguments->includes[i], paths[i]));
     TRY(launch_choose_criu(arguments));
-    if (arguments->options[OPTION_WHEN_READY])
+    if (arguments->options[OPTION_WHEN_READY]) {
+        TRY(criu_check_privilege()); /* without which the tree's sockets cannot be seen */
         TRY(ready_await(arguments->options[OPTION_WHEN_READY], options.root, options.timeout_ms));
+    }
 
     uint64_t start_ns = monotonic_ns();
     AUTO_JSON json_t *phases = json_object();

@@ -3,9 +3,69 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "common/settings/parse_values.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/enter_namespaces.h"
+#include "tools/snapctl/process/dump_ability.h"
+#include "tools/snapctl/process/start_record.h"
+
 int launch_choose_criu(const struct arguments *arguments) {
     const char *criu = arguments_value(arguments, OPTION_CRIU);
     return criu ? preload_set_variable(option_specs[OPTION_CRIU].variable, criu) : 0;
+}
+
+const char *launch_setting(const struct arguments *arguments, enum option_id option) {
+    return arguments->options[option] ? arguments_value(arguments, option)
+                                      : setting_get(option_specs[option].variable);
+}
+
+bool launch_is_job(const struct arguments *arguments) {
+    return action_is_dump(launch_setting(arguments, OPTION_ON_SIGNAL));
+}
+
+json_t *launch_describe(const struct arguments *arguments) {
+    AUTO_FREE char *ignored = must(strdup(setting_get(option_specs[OPTION_IGNORE].variable) ?: ""));
+    for (size_t i = 0; i < arguments->ignored_count; i++) {
+        AUTO_FREE char *earlier = ignored;
+        ignored = text_format("%s,%s", earlier, arguments->ignored[i]);
+    }
+    return start_record_new(arguments->program, ignored);
+}
+
+void launch_warn_of_no_dump(void) {
+    print_warning("this job will not be able to dump when it is signalled: %s", failure_text());
+}
+
+static int check_job(const struct arguments *arguments, char ret_store[PATH_MAX]) {
+    const char *name = launch_setting(arguments, OPTION_SIGNAL);
+    int signal;
+    struct process self;
+    TRY(arguments_store(arguments, ret_store));
+    if (name && parse_signal(name, &signal) == 0 && !signal)
+        return fail(OUTCOME_REFUSED, "its signal is set to none");
+    TRY(launch_choose_criu(arguments));
+    TRY(dump_ability_check(ret_store));
+    TRY(process_read(getpid(), &self));
+    return namespaces_check(&self);
+}
+
+/* Where a job's dumps will go, or what is in their way. */
+static json_t *describe_job(const struct arguments *arguments) {
+    char store[PATH_MAX] = "";
+    bool can_dump = check_job(arguments, store) == 0;
+    if (!can_dump)
+        launch_warn_of_no_dump();
+    return json_pack("{so so so}", "obstacle", json_text(can_dump ? NULL : failure_text()), "store",
+                     json_text(store), "tag", json_text(launch_setting(arguments, OPTION_TAG)));
+}
+
+/* The program can run without it. */
+static void leave_record(const struct arguments *arguments) {
+    AUTO_JSON json_t *record = launch_describe(arguments);
+    if (launch_is_job(arguments))
+        json_put(record, "job", describe_job(arguments));
+    if (start_record_leave(record, arguments->program, arguments->options[OPTION_RESTORE]) < 0)
+        print_warning("%s", failure_text());
 }
 
 static int export_settings(const struct arguments *arguments) {
@@ -25,6 +85,7 @@ static int export_settings(const struct arguments *arguments) {
 int launch(const struct arguments *arguments) {
     char library[PATH_MAX];
     TRY(preload_find_library(library));
+    leave_record(arguments);
     TRY(preload_library(library));
     TRY(preload_python_module());
     TRY(export_settings(arguments));

@@ -3,7 +3,7 @@
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
-#include "tools/snapctl/client/report.h"
+#include "tools/snapctl/commands/status.h"
 
 /* One process that is stopped must not hold up the list of the others for long. */
 #define PATIENCE_MS 1000
@@ -32,7 +32,7 @@ int command_ps(const struct arguments *arguments) {
         if (member->reply.outcome == OUTCOME_MISSING)
             continue; /* it ended meanwhile */
         if (output_is_json())
-            json_add(documents, report_status_json(member));
+            json_add(documents, status_json(member));
         else
             add_row(&table, member);
     }

@@ -75,7 +75,8 @@ static int start_process(const struct arguments *arguments) {
     if (info.kind == SNAPSHOT_PROCESS) {
         TRY(refuse_options(arguments, (LAUNCH_OPTIONS & ~LOADER_OPTIONS) | OPTION_BIT(FORCE),
                            "a dump, which keeps the settings that its process had"));
-        return start_copy(arguments, store, info.id, arguments->options[OPTION_FOREGROUND] != NULL);
+        return start_copy(arguments, store, info.id, arguments->options[OPTION_FOREGROUND] != NULL,
+                          (struct copy)COPY_INIT);
     }
     AUTO_FREE char *hint =
         hides_dump ? text_format(". The newest dump is %s", dump.id) : must(strdup(""));

@@ -7,7 +7,6 @@
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/foreground.h"
-#include "tools/snapctl/process/restore.h"
 #include "tools/snapctl/snapshot/output_format.h"
 
 /* In the foreground, standard output is the program's, unless JSON is asked for. */
@@ -46,10 +45,10 @@ int start_copy_options(const struct arguments *arguments, struct loader_options 
 }
 
 static int run_copy(const struct arguments *arguments, const char *store, const char *id,
-                    bool foreground) {
+                    bool foreground, struct copy blank) {
     uint64_t start_ns = monotonic_ns();
     struct loader_options options;
-    AUTO_COPY struct copy copy = COPY_INIT;
+    AUTO_COPY struct copy copy = blank;
     TRY(start_copy_options(arguments, &options));
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);
@@ -67,8 +66,8 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
 }
 
 int start_copy(const struct arguments *arguments, const char *store, const char *id,
-               bool foreground) {
-    int code = run_copy(arguments, store, id, foreground);
+               bool foreground, struct copy copy) {
+    int code = run_copy(arguments, store, id, foreground, copy);
     if (code >= 0 && foreground)
         exit(code);
     return code;

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "tools/snapctl/cli/parse_arguments.h"
-#include "tools/snapctl/process/gpu_state.h"
+#include "tools/snapctl/process/restore.h"
 
 /* Also makes --criu take effect. */
 int start_copy_options(const struct arguments *arguments, struct loader_options *ret_options);
 
-/* Restores a `process` snapshot, and reports. In the foreground it returns only a failure. */
+/* Restores a `process` snapshot, and reports. In the foreground it returns only a failure.
+ * `copy` is COPY_INIT, with its `accept` if it has one. */
 int start_copy(const struct arguments *arguments, const char *store, const char *id,
-               bool foreground);
+               bool foreground, struct copy copy);

@@ -1,9 +1,15 @@
 /* `snapctl status`: describes the processes of a job. */
+#include "tools/snapctl/commands/status.h"
+
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/report.h"
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/process/dump_ability.h"
+#include "tools/snapctl/process/job_root.h"
+#include "tools/snapctl/process/start_record.h"
 #include "tools/snapctl/snapshot/output_format.h"
 
 static const char *engine_text(const struct process_status *status) {
@@ -16,7 +22,41 @@ static const char *engine_text(const struct process_status *status) {
     return "none: it cannot be suspended";
 }
 
-static void print_status(const struct member *member) {
+/* Starting criu once will do for all processes. */
+static const char *own_obstacle(void) {
+    static char text[FAILURE_TEXT_MAX];
+    static bool has_probed;
+    if (!has_probed && criu_probe((char[32]){0}) < 0)
+        COPY_TEXT(text, failure_text());
+    has_probed = true;
+    return *text ? text : NULL;
+}
+
+/* The library knows only of its GPU state. A job dumps itself, with its own privilege and CRIU, and
+ * any other program is dumped with ours. Returns what is in the way of that, or NULL. */
+static char *rule_out_dump(struct member *member) {
+    const struct process *process = &member->process;
+    AUTO_JSON json_t *record = start_record_of(job_root_find(process->pid));
+    const json_t *job = json_object_get(record, "job");
+    const char *obstacle =
+        job ? json_string_value(json_object_get(job, "obstacle")) : own_obstacle();
+    if (process->uid != 0 && (job || process_dumps_on_signal(process->pid)))
+        obstacle = "it is to dump on a signal, and only root's programs can dump themselves";
+    if (!obstacle)
+        return NULL;
+    member->reply.status.possible &= ~(1U << FEATURE_DUMP);
+    return must(strdup(obstacle));
+}
+
+json_t *status_json(struct member *member) {
+    AUTO_FREE char *obstacle = rule_out_dump(member);
+    json_t *document = report_status_json(member);
+    json_put(document, "why_no_dump", json_text(obstacle));
+    return document;
+}
+
+static void print_status(struct member *member) {
+    AUTO_FREE char *dump_obstacle = rule_out_dump(member);
     const struct process_status *status = &member->reply.status;
     AUTO_FREE char *command = process_command(member->process.pid);
     AUTO_FREE char *objects = describe_objects(status->objects);
@@ -36,6 +76,8 @@ static void print_status(const struct member *member) {
     table_row(&table, "Dump",
               status->possible >> FEATURE_DUMP & 1 ? "possible, if CRIU can carry the rest"
                                                    : "not possible");
+    if (dump_obstacle)
+        table_row(&table, "", dump_obstacle);
     table_add_lines(&table, "In the way", status->reasons);
     table_row(&table, "Device memory", size_text(status->device_bytes).text);
     table_row(&table, "Pinned memory", size_text(status->pinned_bytes).text);
@@ -57,7 +99,7 @@ int command_status(const struct arguments *arguments) {
     if (output_is_json()) {
         json_t *documents = json_array();
         for (struct member *member = job.members; member < job_end(&job); member++)
-            json_add(documents, report_status_json(member));
+            json_add(documents, status_json(member));
         print_json(report_combine(documents));
         return 0;
     }

@@ -22,6 +22,7 @@
 #include "tools/snapctl/process/mounts.h"
 #include "tools/snapctl/process/nvml_close.h"
 #include "tools/snapctl/process/preflight.h"
+#include "tools/snapctl/process/start_record.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/retention.h"
 
@@ -143,6 +144,7 @@ static int describe(struct dump *dump) {
                                        .deadline_ns = deadline_ns},
         &dump->writer));
     TRY(gpu_dump(&dump->members, dump->writer, info, dump->metadata));
+    TRY(start_record_dump(&dump->tree, dump->options->by_signal, dump->writer, dump->metadata));
     json_put(dump->metadata, "pid", json_count((uint64_t)root->inner_pid));
     json_put(dump->metadata, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
     bool has_other_users = false;

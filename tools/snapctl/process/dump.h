@@ -10,6 +10,7 @@ struct dump_options {
     pid_t root;
     struct request request; /* only its store, tag, engine and `saving` count; each may be empty */
     bool leave_running;
+    bool by_signal; /* so the tree holds progress */
     uint64_t timeout_ms;
     char (*includes)[PATH_MAX]; /* absolute */
     size_t include_count;

@@ -71,6 +71,7 @@ static int dump(const struct helper *helper, pid_t root, struct dumped *dumped) 
     struct dump_options options = {
         .root = root,
         .leave_running = helper->kind == HELPER_DUMP,
+        .by_signal = helper->signal != 0,
         .timeout_ms = HELPER_TIMEOUT_MS,
     };
     COPY_TEXT(options.request.tag, helper->tag);

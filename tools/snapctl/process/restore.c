@@ -129,6 +129,8 @@ static int start(struct restore *restore, struct loader_options options) {
     options.snapshot = restore->snapshot;
     options.metadata = restore->metadata;
     snapshot_set_reading(restore->snapshot, options.reading);
+    if (copy->accept)
+        TRY(copy->accept(&options, copy->context));
     phases_end(&restore->phases, "open");
     TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));
     TRY(prepare(restore, lazy));

@@ -9,6 +9,10 @@
     { .init.socket = -1 }
 
 struct copy {
+    /* Unless NULL, it sees the dump first, and may refuse it or change the options. */
+    int (*accept)(struct loader_options *options, void *context);
+    void *context;
+
     struct init init;
     pid_t pid;
     struct snapshot_info info;

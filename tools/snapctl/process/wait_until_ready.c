@@ -1,7 +1,9 @@
 #include "tools/snapctl/process/wait_until_ready.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
+#include <sched.h>
 #include <strings.h>
 #include <sys/socket.h>
 #include <sys/time.h>
@@ -9,20 +11,34 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/process/socket_owner.h"
+#include "tools/snapctl/process/tree.h"
 
-#define SCHEME "http://"
 #define PAUSE_MS 50
+#define ACCEPT_POLL_MS 5
+#define ACCEPT_PATIENCE_MS 1000
 
 struct url {
     char authority[NI_MAXHOST], host[NI_MAXHOST], port[8];
     const char *path;
+    bool is_http;
 };
 
+static const char *skip_scheme(const char *text, const char *scheme) {
+    return strncasecmp(text, scheme, strlen(scheme)) ? NULL : text + strlen(scheme);
+}
+
 static int parse(const char *text, struct url *url) {
-    const char *start = text + (strncasecmp(text, SCHEME, strlen(SCHEME)) ? 0 : strlen(SCHEME));
+    const char *tcp = skip_scheme(text, "tcp://");
+    const char *start = tcp ?: skip_scheme(text, "http://") ?: text;
+    const char *digits = start + (*start == ':');
+    bool is_port = *digits && !digits[strspn(digits, "0123456789")] && (tcp || start == text);
     size_t length = strcspn(start, "/?#");
-    *url = (struct url){.port = "80", .path = start + length};
-    (void)snprintf(url->authority, sizeof url->authority, "%.*s", (int)length, start);
+    *url = (struct url){.port = "80", .path = start + length, .is_http = !tcp && !is_port};
+    if (is_port)
+        (void)snprintf(url->authority, sizeof url->authority, "localhost:%s", digits);
+    else
+        (void)snprintf(url->authority, sizeof url->authority, "%.*s", (int)length, start);
 
     const char *host = url->authority + (*url->authority == '[');
     size_t host_length = strcspn(host, host == url->authority ? ":" : "]");
@@ -33,8 +49,11 @@ static int parse(const char *text, struct url *url) {
     if (port)
         (void)snprintf(url->port, sizeof url->port, "%hu", (unsigned short)number);
     if (!host_length || number < 1 || number > UINT16_MAX || (end && *end) ||
-        strpbrk(start, " \t\r\n"))
-        return fail(OUTCOME_USAGE, "'%s' is not a URL such as http://localhost:8000/health", text);
+        strpbrk(start, " \t\r\n") || (tcp && (!port || strlen(url->path) > 1)))
+        return fail(OUTCOME_USAGE,
+                    "'%s' is not a port, or a URL such as http://localhost:8000/health or "
+                    "tcp://localhost:8000",
+                    text);
     return 0;
 }
 
@@ -42,20 +61,72 @@ int ready_check_url(const char *url) {
     return parse(url, &(struct url){0});
 }
 
+/* A socket stays in the network namespace that it was made in. */
+static int open_socket_beside(pid_t pid, int family, int *ret_fd) {
+    AUTO_CLOSE int ours = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int theirs = open(process_path(pid, "ns/net").text, O_RDONLY | O_CLOEXEC);
+    bool moves = !process_shares(pid, "ns/net");
+    if (moves && setns(theirs, CLONE_NEWNET) < 0)
+        return fail_errno(errno, "cannot enter its network namespace");
+    *ret_fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int error = *ret_fd < 0 ? errno : 0;
+    if (moves && setns(ours, CLONE_NEWNET) < 0)
+        error = errno;
+    return error ? fail_errno(error, "cannot make a socket") : 0;
+}
+
+/* Only the host's own addresses can be bound. */
+static int bind_to_host(int fd, const struct addrinfo *address) {
+    struct sockaddr_in6 local = {0}; /* an IPv4 address has its port in the same place */
+    memcpy(&local, address->ai_addr, MIN(sizeof local, address->ai_addrlen));
+    local.sin6_port = 0;
+    if (bind(fd, (struct sockaddr *)&local, address->ai_addrlen) < 0)
+        return fail(OUTCOME_RETRY, "that is not an address of the process's host");
+    return 0;
+}
+
+/* Where a port is shared, the kernel picks a listener for each connection. A server that defers its
+ * accept gets the request's first byte. */
+static int await_own_accept(pid_t pid, int fd, const char **request) {
+    struct socket_owners peer = {0};
+    for (unsigned waited_ms = 0; !peer.own && !peer.others && waited_ms < ACCEPT_PATIENCE_MS;
+         waited_ms += ACCEPT_POLL_MS) {
+        if (waited_ms == 2 * PAUSE_MS)
+            *request += send(fd, *request, 1, MSG_NOSIGNAL) == 1;
+        sleep_ns(ACCEPT_POLL_MS * NS_PER_MS);
+        peer = socket_find_peer(pid, fd);
+    }
+    return peer.own ? 0
+                    : fail(OUTCOME_RETRY, "it shares the port, and did not take the connection");
+}
+
+static int fail_to_talk(void) {
+    return fail(OUTCOME_RETRY, "%s", errno == EAGAIN ? "it gave no answer" : strerror(errno));
+}
+
 /* Reads the whole answer, so that the server is done with the request before it is dumped. */
-static int ask_at(const struct addrinfo *address, const struct url *url, uint64_t left_ms) {
+static int ask_at(const struct addrinfo *address, const struct url *url, pid_t pid,
+                  bool shares_port, uint64_t left_ms) {
+    AUTO_CLOSE int fd = -1;
+    TRY(open_socket_beside(pid, address->ai_family, &fd));
+    TRY(bind_to_host(fd, address));
+    if (!url->is_http)
+        return 0;
     struct timeval timeout = {(time_t)(left_ms / 1000), (suseconds_t)(left_ms % 1000 * 1000 + 1)};
     AUTO_FREE char *request = text_format(
         "GET %s%.*s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n",
         *url->path == '/' ? "" : "/", (int)strcspn(url->path, "#"), url->path, url->authority);
-    AUTO_CLOSE int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const char *unsent = request;
     char head[sizeof "HTTP/1.1 200"] = "", rest[4096];
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) < 0 ||
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) < 0 ||
         setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0 ||
-        connect(fd, address->ai_addr, address->ai_addrlen) < 0 ||
-        send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 ||
+        connect(fd, address->ai_addr, address->ai_addrlen) < 0)
+        return fail_to_talk();
+    if (shares_port)
+        TRY(await_own_accept(pid, fd, &unsent));
+    if (send(fd, unsent, strlen(unsent), MSG_NOSIGNAL) < 0 ||
         recv(fd, head, sizeof head - 1, MSG_WAITALL) < 0)
-        return fail(OUTCOME_RETRY, "%s", errno == EAGAIN ? "it gave no answer" : strerror(errno));
+        return fail_to_talk();
     uint64_t deadline_ns = monotonic_ns() + left_ms * NS_PER_MS;
     while (recv(fd, rest, sizeof rest, 0) > 0 && monotonic_ns() < deadline_ns)
         continue;
@@ -65,15 +136,20 @@ static int ask_at(const struct addrinfo *address, const struct url *url, uint64_
     return *status == '2' ? 0 : fail(OUTCOME_RETRY, "its status is %s", status);
 }
 
-static int ask(const struct url *url, uint64_t left_ms) {
+static int ask(const struct url *url, pid_t pid, uint64_t left_ms) {
     struct addrinfo *found;
     int error =
         getaddrinfo(url->host, url->port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error)
         return fail(OUTCOME_RETRY, "%s", gai_strerror(error));
-    int result = -OUTCOME_RETRY;
-    for (const struct addrinfo *address = found; address && result < 0; address = address->ai_next)
-        result = ask_at(address, url, left_ms);
+    int result = fail(OUTCOME_RETRY, "no process of the tree listens there");
+    for (const struct addrinfo *at = found; at && result < 0; at = at->ai_next) {
+        struct socket_owners listeners = socket_find_listeners(pid, at->ai_addr);
+        if (listeners.own)
+            result = ask_at(at, url, pid, listeners.others, left_ms);
+        else if (listeners.others)
+            failure_set("another program listens there, and no process of the tree does");
+    }
     freeaddrinfo(found);
     return result;
 }
@@ -87,7 +163,7 @@ int ready_await(const char *url, pid_t pid, uint64_t timeout_ms) {
         TRY(process_read(pid, &process));
         if (process.state == 'Z')
             return fail(OUTCOME_MISSING, "process %d ended before it was ready", pid);
-        if (ask(&parts, MAX(timeout_ms - spent_ms, PAUSE_MS)) == 0)
+        if (ask(&parts, tree_root(pid), MAX(timeout_ms - spent_ms, PAUSE_MS)) == 0)
             return 0;
         spent_ms = (monotonic_ns() - start_ns) / NS_PER_MS;
         if (spent_ms >= timeout_ms)

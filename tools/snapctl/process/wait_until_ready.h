@@ -1,11 +1,12 @@
-/* Polls a server's URL until the server is ready to be dumped. */
+/* Polls a server until it is ready to be dumped. */
 #pragma once
 
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Refuses all but http://HOST[:PORT][/PATH]. The scheme may be left out. */
+/* Refuses all but [http://]HOST[:PORT][/PATH], tcp://[HOST]:PORT and a port alone. */
 int ready_check_url(const char *url);
 
-/* Asks until the URL answers with a status of 2xx. Gives up if the process ends. */
+/* Waits until the process or one below it listens there, in its own network namespace, and for HTTP
+ * until it answers with a status of 2xx. Gives up if the process ends. */
 int ready_await(const char *url, pid_t pid, uint64_t timeout_ms);
