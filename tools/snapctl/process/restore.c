@@ -24,7 +24,6 @@ struct restore {
     json_t *metadata, *image;
     pid_t root; /* as it knew itself */
     uint64_t pid_namespace;
-    bool is_new_instance;
     struct files files;
     struct init_surroundings surroundings;
     struct loader *loader;
@@ -82,7 +81,7 @@ static int restore_mounts_and_files(void *context) {
     TRY(shared_memory_restore(restore->copy->info.id, &restore->files,
                               &restore->surroundings.claim));
     TRY(listeners_restore(restore->metadata, restore->tmpdir.fd));
-    TRY(files_put_back(restore->snapshot, &restore->files, restore->is_new_instance));
+    TRY(files_put_back(restore->snapshot, &restore->files, restore->streams.is_new_instance));
     TRY(mounts_restore(restore->metadata));
     return files_restore(restore->snapshot, &restore->files, &restore->session, restore->tmpdir.fd);
 }
@@ -98,7 +97,7 @@ static int on_complete(void *context) {
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
     TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
-    return reseed_copy(restore->copy->pid, restore->is_new_instance);
+    return reseed_copy(restore->copy->pid, restore->streams.is_new_instance);
 }
 
 static int on_idle(void *context) {
@@ -131,6 +130,7 @@ static int start(struct restore *restore, struct loader_options options) {
     snapshot_set_reading(restore->snapshot, options.reading);
     if (copy->accept)
         TRY(copy->accept(&options, copy->context));
+    restore->streams.is_new_instance = options.is_new_instance;
     phases_end(&restore->phases, "open");
     TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));
     TRY(prepare(restore, lazy));
@@ -149,11 +149,10 @@ int restore_copy(const char *store, const char *id, struct loader_options option
     copy->phases = json_object();
     struct restore restore = {
         .copy = copy,
-        .is_new_instance = options.is_new_instance,
         .tmpdir = TMPDIR_INIT,
         .session = RPC_SESSION_INIT,
         .surroundings = {-1, -1},
-        .streams = {.foreground = foreground, .is_new_instance = options.is_new_instance},
+        .streams = {.foreground = foreground},
         .phases = phases_start(copy->phases),
     };
     gpus_prepare();
