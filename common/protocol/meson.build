@@ -1,5 +1,5 @@
 protocol = declare_dependency(
   link_with: static_library('protocol',
-    'protocol.c', 'step_runner.c',
+    'lent_packs.c', 'protocol.c', 'step_runner.c',
     dependencies: base),
   dependencies: settings)

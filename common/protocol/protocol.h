@@ -28,7 +28,8 @@
 #define CONTROL_PHASES_MAX 24
 #define CONTROL_FDS_MAX 64 /* with one message */
 #define CONTROL_GPUS_MAX 64
-#define CONTROL_TYPES_MAX 53
+#define CONTROL_TYPES_MAX 52
+#define CONTROL_THREAD_NAME "gpusnap-control" /* a process that has it listens, or soon will */
 
 enum step {
     STEP_STATUS = 1, /* outside any operation; answered even while another client has one */
@@ -41,7 +42,7 @@ enum step {
     STEP_RELEASE,
     STEP_PING,       /* breaks the silence while other processes work; gets no reply */
     STEP_DETACH,     /* brings the lifeline; the reply comes over that, and brings the listener */
-    STEP_ATTACH,     /* brings the listener back */
+    STEP_ATTACH,     /* brings the packs (lent_packs.h) if it can, and last the listener */
     STEP_ADOPT,      /* brings a file of the `restore --set` values, each as KEY=VALUE and a NUL */
     STEP_REPLAY,     /* makes the contexts again */
     STEP_MEMORY,     /* brings the next regions' loaded memory, by device and then address */
@@ -113,7 +114,8 @@ struct save_options {
     uint8_t compress;
     uint8_t shares_gpu; /* members do, so none may borrow memory that another could ask for */
     uint8_t wakes_on_use;
-    uint8_t has_peers; /* other processes take these steps too */
+    uint8_t has_peers;  /* other processes take these steps too */
+    uint8_t only_looks; /* a lock that is to end after STOP, and so is no failure */
     uint64_t ram_bytes;
 };
 
@@ -154,6 +156,7 @@ struct process_status {
     uint64_t device_bytes, pinned_bytes;
     uint64_t launches, replays;
     uint64_t objects[CONTROL_TYPES_MAX];
+    uint64_t uses; /* has grown since the last answer if the GPU was used, other than by polls */
     uint64_t wakes_on_use; /* it is suspended, until its next use of the GPU */
     uint64_t idle_ms;
     char pool[POOL_NAME_SIZE];

@@ -65,7 +65,10 @@ bool file_name_parse(const char *text, const char *suffix, uint64_t *ret_id) {
 
 int file_open(int folder, const char *name, int flags) {
     /* O_NONBLOCK keeps a FIFO in a file's place from hanging the program. */
-    int fd = openat(folder, name, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
+    return file_adopt(openat(folder, name, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600));
+}
+
+int file_adopt(int fd) {
     if (fd >= 0 && fd <= STDERR_FILENO) {
         /* The program closed a standard stream; what it prints must not land in a pack. */
         AUTO_CLOSE int low = fd;

@@ -24,6 +24,9 @@ bool file_name_parse(const char *text, const char *suffix, uint64_t *ret_id);
 /* Returns a descriptor, or a negative errno. */
 int file_open(int folder, const char *name, int flags);
 
+/* Takes over a descriptor that was not opened here. Returns as file_open() does. */
+int file_adopt(int fd);
+
 /* Creates a file under a new random id. Returns its descriptor, or a negative errno. */
 int file_create(int folder, const char *suffix, uint64_t *ret_id);
 

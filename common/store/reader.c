@@ -91,6 +91,14 @@ struct hash snapshot_boot(const struct snapshot *snapshot) {
     return snapshot->manifest.boot;
 }
 
+void snapshot_unpin(struct snapshot *snapshot) {
+    file_close_locked(&snapshot->pin);
+}
+
+int *snapshot_pack_fd(struct snapshot *snapshot, size_t number) {
+    return number < snapshot->pack_count ? &snapshot->packs[number].fd : NULL;
+}
+
 bool snapshot_is_suspect(const struct snapshot *snapshot) {
     for (size_t i = 0; i < snapshot->pack_count; i++)
         if (snapshot->packs[i].touched)

@@ -16,6 +16,10 @@ const struct snapshot_info *snapshot_info(const struct snapshot *snapshot);
 /* The boot in which it was written. */
 struct hash snapshot_boot(const struct snapshot *snapshot);
 
+/* For a dump, which takes its descriptors away. The second gives NULL past the last pack. */
+void snapshot_unpin(struct snapshot *snapshot);
+int *snapshot_pack_fd(struct snapshot *snapshot, size_t number);
+
 /* Whether one of its packs has been rewritten, copied or marked corrupt since it was last known
  * whole. */
 bool snapshot_is_suspect(const struct snapshot *snapshot);

@@ -125,10 +125,21 @@ static int detach(struct session *session) {
     return 0;
 }
 
+static bool is_listening(int socket) {
+    int listens = 0;
+    (void)getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
+    return listens;
+}
+
+/* A process that is short of descriptors gets only some of those that ATTACH brings. */
 static void listen_again(struct session *session) {
     struct fd_list *fd_list = &session->task.fd_list;
-    bool brought = session->request.step == STEP_ATTACH && fd_list->count;
-    listener_take_back(brought ? fd_list->fds[--fd_list->count] : -1);
+    int listener = -1;
+    while (session->request.step == STEP_ATTACH && fd_list->count) {
+        int fd = fd_list->fds[--fd_list->count];
+        *(is_listening(fd) ? &listener : &session->task.packs) = fd;
+    }
+    listener_take_back(listener);
     process_turn_others_away(false);
     idle_thread_join_pool();
     session->detached = false;
@@ -151,7 +162,9 @@ static int prepare_step(struct session *session) {
     struct request *request = &session->request;
     struct task *task = &session->task;
     if (request->step == STEP_BEGIN && !task->begun)
-        *task = (struct task){.request = *request, .fd_list = task->fd_list};
+        *task = (struct task){.request = *request,
+                              .fd_list = task->fd_list,
+                              .is_counted = request->saving.only_looks};
     if (!task_expects(task, request->step))
         return 0;
     switch (request->step) {
@@ -186,6 +199,7 @@ static void answer(struct session *session) {
     control_bound_request(request);
     if (request->step == STEP_STATUS) {
         process_describe(&reply->status);
+        reply->status.uses = gate_count_uses();
         if (settings()->signal)
             signal_name(settings()->signal, reply->status.signal);
         return;
@@ -300,7 +314,7 @@ static void *accept_clients(void *argument) {
 
 int server_start(void) {
     TRY(listener_open());
-    return thread_start_detached("gpusnap-control", accept_clients, NULL);
+    return thread_start_detached(CONTROL_THREAD_NAME, accept_clients, NULL);
 }
 
 void server_stop_in_child(void) {

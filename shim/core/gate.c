@@ -22,7 +22,7 @@ static struct {
     struct waker waker;
     CUresult failure;
     struct caller *callers;
-    uint64_t launches_of_ended_threads;
+    uint64_t launches_of_ended_threads, uses;
 } gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .opened = PTHREAD_COND_INITIALIZER};
 
 static pthread_key_t thread_end;
@@ -45,6 +45,7 @@ static void create_key(void) {
 
 static void note_use(const char *name) {
     gate.was_used = true;
+    gate.uses++;
     if (gate.use_flag)
         *gate.use_flag = true;
     if (gate.closed && !gate.waker.since_ns)
@@ -164,17 +165,32 @@ bool gate_is_wanted(struct waker *ret_waker) {
     return gate.wakes_on_use && gate.waker.since_ns && !gate.failure;
 }
 
+static bool is_in_use(void) {
+    for (const struct caller *caller = gate.callers; caller; caller = caller->next)
+        if (caller->depth > 0 && !caller->only_polls)
+            return true;
+    return false;
+}
+
 bool gate_was_used(atomic_bool *flag) {
     LOCK_SCOPE(&gate.lock);
     bool was_used = gate.was_used;
     if (was_used)
         gate_epoch++;
-    for (const struct caller *caller = gate.callers; caller; caller = caller->next)
-        was_used |= caller->depth > 0 && !caller->only_polls;
+    was_used |= is_in_use();
     gate.was_used = false;
     gate.signals_next_use = !was_used;
     gate.use_flag = flag;
     return was_used;
+}
+
+uint64_t gate_count_uses(void) {
+    LOCK_SCOPE(&gate.lock);
+    gate_epoch++;
+    if (!is_in_use() && !gate.waker.since_ns)
+        return gate.uses;
+    gate.uses += 2; /* one is for the next time, since this use goes on past now */
+    return gate.uses - 1;
 }
 
 void gate_fail(CUresult status) {

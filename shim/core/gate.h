@@ -118,6 +118,9 @@ bool gate_is_wanted(struct waker *ret_waker);
  * the futex. It also sets the flag, unless that is NULL or this is called again first. */
 bool gate_was_used(atomic_bool *flag);
 
+/* A count that has grown since the last time if a use has begun, gone on or waited meanwhile. */
+uint64_t gate_count_uses(void);
+
 /* From now on every call, parked ones too, returns this status. */
 void gate_fail(CUresult status);
 

@@ -1,6 +1,7 @@
 #include "shim/engine/dump_restore_steps.h"
 
 #include "common/base/util.h"
+#include "common/protocol/lent_packs.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/engine/driver_checkpoint.h"
@@ -36,11 +37,18 @@ static void drop_kept_globals(void) {
 int dump_detach(struct task *task) {
     TRY(keep_what_replay_reads(process.suspended_in));
     backing_files_before_dump();
-    snapshot_close(TAKE(process.suspended_in));
+    task->detached = TAKE(process.suspended_in);
+    packs_let_go(task->detached);
     store_close(TAKE(task->store));
     task->report.store_fd = task->folder;
     task_end_phase(task, "detach");
     return 0;
+}
+
+static int open_by_name(struct task *task) {
+    store_close(TAKE(task->store));
+    TRY(store_open_folder(task->folder, task->store_path, STORE_READ, &task->store));
+    return snapshot_open(task->store, task->report.info.id, &process.suspended_in);
 }
 
 int dump_attach(struct task *task) {
@@ -48,9 +56,12 @@ int dump_attach(struct task *task) {
     ipc_set_exports(EXPORTS_LATER, task->request.job);
     if (process.suspended_in)
         return 0;
-    store_close(TAKE(task->store));
-    TRY(store_open_folder(task->folder, task->store_path, STORE_READ, &task->store));
-    return snapshot_open(task->store, task->report.info.id, &process.suspended_in);
+    int result = open_by_name(task);
+    if (result == 0 || task->packs < 0)
+        return result;
+    TRY(packs_borrow(task->detached, task->packs));
+    process.suspended_in = TAKE(task->detached);
+    return 0;
 }
 
 static bool is_worth_waiting_out(int result) {

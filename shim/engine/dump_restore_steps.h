@@ -1,6 +1,7 @@
 /* A dumped process lets go of the store while CRIU takes its image. The original then opens its
- * snapshot again. A copy never reads the store, which need not be its user's: it has kept what the
- * replay needs, and snapctl brings it its device memory. */
+ * snapshot again, or borrows snapctl's descriptors if that is gone. A copy never reads the store,
+ * which need not be its user's: it has kept what the replay needs, and snapctl brings it its device
+ * memory. */
 #pragma once
 
 #include "shim/engine/operation_task.h"

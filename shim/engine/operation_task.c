@@ -210,6 +210,7 @@ static int take_heavy(void *argument) {
 static int take(struct task *task) {
     switch (task->step) {
     case STEP_BEGIN:
+        task->packs = -1;
         return task_begin(task);
     case STEP_STOP:
         return stop(task);
@@ -311,6 +312,8 @@ static void end_dump(struct task *task) {
         engine_thread_run(wake_unaided, task) < 0)
         say(LEVEL_ERROR, "the dump failed, and then so did resuming: %s", failure_text());
     close_pointed(&task->folder);
+    close_pointed(&task->packs);
+    snapshot_close(TAKE(task->detached));
 }
 
 void task_end(struct task *task) {

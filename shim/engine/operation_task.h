@@ -47,7 +47,9 @@ struct task {
     struct footprint footprint;
 
     /* Of a dump. */
-    int folder; /* the store's */
+    int folder;                /* the store's */
+    struct snapshot *detached; /* its own, without descriptors */
+    int packs;                 /* see lent_packs.h; -1 unless ATTACH has brought them */
     bool is_copy;
     struct object **regions;
     size_t region_count, regions_taken;

@@ -1,8 +1,11 @@
-"""Gives tests/programs/plugins/saboteur.c its orders."""
+"""Gives saboteur.c and criu_saboteur.c, in tests/programs/plugins, their orders."""
 
 import itertools
 import os
 import random
+import shlex
+import shutil
+import signal
 import struct
 import threading
 from contextlib import contextmanager
@@ -14,6 +17,13 @@ from . import tree
 SABOTEUR = tree.PROGRAMS / "libsaboteur.so"
 KINDS = ["allocation", "file call", "driver call"]
 HARMS = ["once", "from then on", "death"]
+CRIU_KINDS = ["criu's file call", "criu's ptrace call"]
+CRIU_HARMS = {
+    f"{number.name} to {whom}": number | both << 32
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    for both, whom in enumerate(["criu", "both"])
+}
+HARM_CODES = {harm: code for code, harm in enumerate(HARMS)} | CRIU_HARMS
 POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 1)  # 0 for all
 NEVER = 1 << 62
 RELIEF_S = 3
@@ -29,6 +39,12 @@ SWEEP_MARKS = [
 ]
 
 
+def criu_command(rig):
+    """For a script that stands in for CRIU, and then becomes it."""
+    path = shutil.which(rig.environment.get("GPUSNAP_CRIU", "criu")) or "/usr/sbin/criu"
+    return f'exec {shlex.quote(os.path.abspath(path))} "$@"'
+
+
 class Saboteur:
     def __init__(self, rig):
         self.rig, self.path = rig, rig.folder / "orders"
@@ -39,6 +55,14 @@ class Saboteur:
         return self.rig.start(
             *words, preload=[SABOTEUR, tree.SHIM], SABOTAGE=self.path, **variables
         )
+
+    def make_criu(self):
+        """One that takes orders."""
+        path, library = self.rig.folder / "criu", tree.PROGRAMS / "libcriu_saboteur.so"
+        settings = shlex.join([f"LD_PRELOAD={library}", f"SABOTAGE={self.path}"])
+        path.write_text(f"#!/bin/sh\nexport {settings}\n{criu_command(self.rig)}\n")
+        path.chmod(0o755)
+        return path
 
     @contextmanager
     def out_of_reach(self):
@@ -61,7 +85,7 @@ class Saboteur:
     @contextmanager
     def striking(self, point):
         kind, harm, nth = point
-        orders = struct.pack("4Q", KINDS.index(kind) + 1, HARMS.index(harm), nth, 0)
+        orders = struct.pack("4Q", (KINDS + CRIU_KINDS).index(kind) + 1, HARM_CODES[harm], nth, 0)
         with self.path.open("r+b", buffering=0) as file:
             os.pwrite(file.fileno(), orders, 0)
             # A dump waits for as long as its process cannot open the only copy of its memory.

@@ -98,8 +98,7 @@ static void fuzz_http(const uint8_t *bytes, size_t size) {
         text += MIN(length + 1, (size_t)(end - text));
     }
     REQUIRE(http_framing_is_at_rest(&whole) == http_framing_is_at_rest(&bytewise));
-    REQUIRE(http_framing_awaits_reply(&whole) == http_framing_awaits_reply(&bytewise));
-    REQUIRE(!http_framing_is_at_rest(&whole) || !http_framing_awaits_reply(&whole));
+    REQUIRE(whole.is_opaque == bytewise.is_opaque);
     (void)is_accepted(http_framing_is_at_rest(&whole) ? 0
                                                       : fail(OUTCOME_FAILED, "it is in mid-talk"));
 }

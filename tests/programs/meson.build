@@ -51,7 +51,7 @@ foreach name : ['namesake_back', 'namesake_front', 'next_wrapper']
 endforeach
 
 # They stand in for libc's functions, as a sanitizer does.
-foreach name : ['disk_watcher', 'saboteur']
+foreach name : ['criu_saboteur', 'disk_watcher', 'saboteur']
   shared_library(name, 'plugins' / name + '.c', dependencies: [dl, threads],
                  include_directories: '../..', override_options: ['b_sanitize=none'])
 endforeach

@@ -7,14 +7,17 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from e2e import tree
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
-from e2e.rig import FAILED, MISSING, REFUSED, RETRY
+from e2e.rig import DONE, FAILED, MISSING, REFUSED, RETRY
+from e2e.sabotage import criu_command
 
 pytestmark = pytest.mark.criu
 agnostic = pytest.mark.driver_agnostic
@@ -27,6 +30,20 @@ def fake_criu(rig, script):
     path.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo Version: 4.2 && exit\n{script}\n')
     path.chmod(0o755)
     return path
+
+
+@contextmanager
+def held_criu(rig, then=None):
+    """One that waits until the end of the block. Then it runs the script, or is the real one."""
+    started, go = rig.folder / "started", rig.folder / "go"
+    wait = f"touch {started}; until [ -e {go} ]; do sleep 0.01; done"
+    try:
+        yield SimpleNamespace(
+            path=fake_criu(rig, f"{wait}; {then or criu_command(rig)}"),
+            await_start=lambda: wait_until(started.exists, "CRIU is started"),
+        )
+    finally:
+        go.touch()
 
 
 def assert_untouched(rig, program):
@@ -102,6 +119,45 @@ def test_a_killed_snapctl_leaves_the_program_serving(rig):
     assert rig.listed() == []
     rig.dump(program, "--leave-running")
     rig.assert_unharmed(program)
+
+
+@agnostic
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_stopped_snapctl_outlasts_its_criu(rig, number):
+    """A service manager kills what is left of a unit once its main process has gone."""
+    program = rig.start("buffers")
+    criu = fake_criu(rig, f"kill -{number} $PPID; cat <&3; sleep 0.1; touch {rig.folder}/ended")
+    result = rig.run_snapctl("dump", program.pid, "--criu", criu)
+    assert result.returncode == -number
+    assert f"stopped by {number.name}" in result.stderr.decode()
+    assert (rig.folder / "ended").exists()
+    assert not list((rig.store / "packs").iterdir())
+    rig.assert_unharmed(program)
+
+
+@agnostic
+@pytest.mark.parametrize(
+    ("loss", "then", "words"),
+    [
+        ("store", "", ["--leave-running"]),
+        ("store/packs/*", "", []),
+        ("store", "exit 1;", []),
+        ("store", "kill $PPID;", []),
+    ],
+)
+def test_a_dump_that_loses_its_store_leaves_the_job_running(rig, loss, then, words):
+    program = start_holder(rig, "start()", "child = start_child()")
+    both = "count(), ask(child, 'count()')"
+    assert value(program, both) == [1, 1]
+    criu = fake_criu(rig, f"rm -r {rig.folder}/{loss}; {then} {criu_command(rig)}")
+    result = rig.run_snapctl("dump", program.pid, "--criu", criu, *words)
+    if result.returncode == DONE:  # what it lost, it has stored again
+        assert value(rig.copy_of(program), both) == [2, 2]
+    if result.returncode != DONE or words:
+        assert value(program, both) == [2, 2]
+        assert [each["state"] for each in rig.json("status", program.pid)["processes"]] == [
+            "running"
+        ] * 2
 
 
 @agnostic
@@ -301,5 +357,4 @@ def test_a_process_that_is_short_of_descriptors_after_its_dump_waits_for_more(ri
     program.await_message("waits until it can open its snapshot")
     resource.prlimit(program.pid, resource.RLIMIT_NOFILE, usual)
     assert dump.wait() == FAILED
-    wait_until(lambda: not rig.run_snapctl("status", program.pid).returncode, "it listens")
     rig.assert_unharmed(program)

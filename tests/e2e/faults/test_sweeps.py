@@ -9,9 +9,17 @@ import pytest
 
 from e2e import sharing, tree
 from e2e.objects.test_graphs import BUILT, CAPTURED, UPDATED
-from e2e.program import wait_until
 from e2e.rig import DONE, FAILED, RETRY, USAGE
-from e2e.sabotage import HARMS, KINDS, NEVER, SABOTEUR, SWEEP_MARKS, Saboteur
+from e2e.sabotage import (
+    CRIU_HARMS,
+    CRIU_KINDS,
+    HARMS,
+    KINDS,
+    NEVER,
+    SABOTEUR,
+    SWEEP_MARKS,
+    Saboteur,
+)
 
 pytestmark = SWEEP_MARKS
 
@@ -132,9 +140,6 @@ def test_a_dump(rig):
             digest = program.ask("digest")
         result = saboteur.run_snapctl(point, "dump", program.pid, "--leave-running", "--json")
         assert_ended_cleanly(result, point)
-        wait_until(  # snapctl had its socket
-            lambda it=program: it.process.poll() is not None or is_alive(rig, it), "it listens"
-        )
         assert_goes_on(rig, program, digest, point)
         if result.returncode == DONE:
             snapshot = json.loads(result.stdout)["id"]
@@ -142,6 +147,29 @@ def test_a_dump(rig):
         assert copy.ask("digest") == digest
         copy.finish()
         saboteur.stand_down()  # the restore may have put back the orders that stood at the dump
+
+
+@pytest.mark.criu
+@pytest.mark.parametrize(("kind", "kills"), [(CRIU_KINDS[0], True), (CRIU_KINDS[1], False)])
+def test_a_dump_whose_criu_is_signalled(rig, kind, kills):
+    """At many of its ptrace calls CRIU has a thread's registers, which SIGKILL would lose."""
+    saboteur, program = Saboteur(rig), rig.start("buffers")
+    criu, harms = saboteur.make_criu(), [harm for harm in CRIU_HARMS if ("KILL" in harm) == kills]
+    rig.dump(program, "--leave-running")  # CRIU's first run on a host makes more calls
+    for point in saboteur.points([kind], harms, times=2 if kills else 1):
+        program.ask("step")
+        digest = program.ask("digest")
+        with saboteur.striking(point):
+            result = rig.run_snapctl("dump", program.pid, "--leave-running", "--criu", criu)
+        if "both" in point[1] and saboteur.count >= point[2]:
+            assert result.returncode == -signal.Signals[point[1].split()[0]], result.stderr
+        else:
+            assert result.returncode in (DONE, FAILED), result.stderr
+        assert program.ask("digest") == digest
+    rig.dump(program, "--leave-running")
+    rig.output("verify")
+    for each in rig.copy_of(program), program:
+        rig.assert_unharmed(each)
 
 
 def test_a_helper_ends_rather_than_dump_without_its_metadata(rig):

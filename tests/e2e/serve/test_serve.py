@@ -8,6 +8,7 @@ import select
 import shutil
 import signal
 import socket
+import struct
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +19,10 @@ from types import SimpleNamespace
 import pytest
 
 from e2e import tree
+from e2e.dump.test_dump_failures import held_criu
 from e2e.holding import PYTHON
 from e2e.program import PATIENCE_S, wait_until
-from e2e.rig import DONE, MISSING, REFUSED, USAGE, Rig
+from e2e.rig import DONE, FAILED, MISSING, REFUSED, USAGE, Rig
 from e2e.serve.test_metrics import fetch, samples
 from e2e.tree import MIB
 
@@ -30,19 +32,25 @@ criu = pytest.mark.criu
 BACKEND = [sys.executable, "-BS", tree.SOURCE / "tests/programs/backend.py"]
 IDLE_S = 0.1
 IDLE = f"--idle={IDLE_S}"
+WORK_IDLE_S = 0.3  # longer than a busy thread goes without the CPU
+WORK_IDLE = f"--idle={WORK_IDLE_S}"
+
+
+def dump_backend(rig, **options):
+    """On a loopback address of its own, where no other test takes its port between copies."""
+    host = socket.inet_ntoa((127 << 24 | 1 << 23 | os.getpid()).to_bytes(4, "big"))
+    backend = rig.spawn(*BACKEND, host, **PYTHON, **options)
+    port = backend.read_reply()
+    rig.dump(backend, "--tag=warm")
+    return SimpleNamespace(
+        folder=rig.folder, store=rig.store, address=(host, port), to=f"{host}:{port}"
+    )
 
 
 @pytest.fixture(scope="module")
 def dumped(tmp_path_factory):
-    """On a loopback address of its own, where no other test takes its port between copies."""
     with closing(Rig(tmp_path_factory.mktemp("backend"))) as rig:
-        host = socket.inet_ntoa((127 << 24 | 1 << 23 | os.getpid()).to_bytes(4, "big"))
-        backend = rig.spawn(*BACKEND, host, **PYTHON)
-        port = backend.read_reply()
-        rig.dump(backend, "--tag=warm")
-    return SimpleNamespace(
-        folder=rig.folder, store=rig.store, address=(host, port), to=f"{host}:{port}"
-    )
+        return dump_backend(rig)
 
 
 class Service:
@@ -98,6 +106,7 @@ class Service:
         """The next test needs the copy's port."""
         if self.program.process.poll() is None:
             self.program.signal(signal.SIGTERM)
+            self.program.signal(signal.SIGINT)
             assert self.program.wait() == DONE
 
 
@@ -121,6 +130,11 @@ def read_to_end(connection):
 def assert_reset(connection):
     with pytest.raises(ConnectionResetError):
         read_to_end(connection)
+
+
+def reset(connection):
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
 
 
 def has_ended(pid):
@@ -175,13 +189,11 @@ def test_bytes_pass_unchanged_under_pressure_and_after_a_half_close(serve):
 
 
 @criu
-def test_only_a_connection_without_state_outlives_an_idle_copy(serve):
+def test_connections_between_requests_outlive_an_idle_copy(serve):
     service = serve(IDLE)
     held = service.hold("hold", "first")
-    unused, kept, other = service.connect(), service.connect(), service.connect()
+    unused, kept = service.connect(), service.connect()
     assert service.ask("/a", kept) == "/a 1"
-    other.sendall(b"echo\n!")
-    assert other.recv(1) == b"!"
     pid = service.health()["pid"]
     time.sleep(3 * IDLE_S)
     stream = service.hold("stream", "second")
@@ -193,11 +205,113 @@ def test_only_a_connection_without_state_outlives_an_idle_copy(serve):
 
     service.await_health(state="down", restores=1, parked=4, connections=0)
     assert has_ended(pid)
-    assert_reset(other)
     held.close()
     service.await_health(state="down", restores=1, parked=3)
     assert service.ask("/b", kept) == "/b 1"
     assert service.ask("/c", unused).startswith("/c ")
+
+
+@criu
+def test_a_connection_that_cannot_be_read_holds_the_copy_whoever_spoke_last(serve):
+    service = serve(IDLE)
+    connection = service.connect()
+    connection.sendall(b"echo\n!")
+    assert connection.recv(1) == b"!"
+    time.sleep(6 * IDLE_S)
+    connection.sendall(b"?")
+    assert connection.recv(1) == b"?"
+    connection.close()
+    service.await_health(state="down", restores=1)
+
+
+@criu
+def test_a_connection_that_cannot_be_read_is_reset_after_a_long_silence(serve):
+    service = serve(IDLE, "--timeout=25ms")
+
+    def is_reset():
+        with pytest.raises(ConnectionResetError):
+            connection = service.connect()
+            connection.sendall(b"echo\n!")
+            read_to_end(connection)
+        return service.metrics()["serve_idle_stops_total"]
+
+    wait_until(is_reset, "a copy is given up")
+
+
+def assert_finishes(service, way):
+    """Nothing but its work on the GPU keeps the copy up."""
+    service.ask(f"/{way}/{way}")
+    time.sleep(3 * WORK_IDLE_S)
+    assert service.health()["state"] == "running"
+    service.release(way)
+    service.await_health(state="down", restores=1)
+    assert (service.folder / f"{way}.done").exists()
+
+
+@criu
+@pytest.mark.parametrize("way", ["calls", "queues", "waits", "delegates"])
+def test_a_copy_that_uses_the_gpu_is_not_idle(serve, way):
+    assert_finishes(serve(WORK_IDLE), way)
+
+
+@criu
+def test_a_copy_that_only_polls_is_idle(serve):
+    service = serve(IDLE)
+    service.ask("/polls/for_ever")
+    service.await_health(state="down", restores=1)
+
+
+@criu
+def test_a_copy_that_is_being_dumped_is_not_idle(rig, serve):
+    service = serve(IDLE)
+    held = service.hold("hold", "until_dumped")
+    with held_criu(rig, "exit 1") as stand_in:
+        dump = rig.spawn_snapctl(
+            "dump", service.health()["pid"], "--criu", stand_in.path, "--store", rig.store
+        )
+        stand_in.await_start()
+        reset(held)
+        time.sleep(6 * IDLE_S)
+        assert service.health()["state"] == "running"
+    assert dump.wait() == FAILED
+    service.await_health(state="down", restores=1)
+
+
+@criu
+def test_a_signal_lets_work_on_the_gpu_finish(serve):
+    service = serve()
+    service.ask("/calls/last")
+    service.program.signal(signal.SIGTERM)
+    time.sleep(6 * IDLE_S)
+    service.release("last")
+    assert service.program.wait() == DONE
+    assert (service.folder / "last.done").exists()
+
+
+@criu
+def test_empty_probes_neither_keep_a_copy_nor_wake_one(serve):
+    service = serve(IDLE)
+
+    def probe():
+        with socket.create_connection(service.address, PATIENCE_S) as connection:
+            connection.shutdown(socket.SHUT_WR)
+            with suppress(ConnectionResetError):  # the copy was ended just then
+                read_to_end(connection)
+        return service.metrics()["serve_idle_stops_total"]
+
+    service.ask("/a")
+    wait_until(probe, "the copy is ended")
+    service.await_health(state="down")
+    restores, accepted = service.health()["restores"], service.metrics()["serve_accepted_total"]
+    service.program.signal(signal.SIGSTOP)  # so that each has left before serve looks
+    for _ in range(3):
+        service.connect().close()
+    service.program.signal(signal.SIGCONT)
+    wait_until(lambda: service.metrics()["serve_accepted_total"] == accepted + 3, "they are in")
+    service.await_health(state="down", queued=0, restores=restores)
+
+    service.connect()  # this one may be waiting for a greeting
+    service.await_health(restores=restores + 1)
 
 
 @criu
@@ -351,6 +465,7 @@ def test_bad_input_is_named(rig):
         (USAGE, "needs --to", ["gpu", "--listen=0"]),
         (USAGE, "needs --to", ["gpu", *usual, "--to=0"]),
         (USAGE, "--health: 'localhost' is not an address", ["gpu", *usual, "--health=localhost"]),
+        (USAGE, "--listen: '8080:8000' is not an address", ["gpu", "--listen=8080:8000", "--to=1"]),
         (USAGE, "--queue: '0' is not a number", ["gpu", *usual, "--queue=0"]),
         (USAGE, "no process to start", ["gpu", *usual]),
         (MISSING, "there is no snapshot 'absent'", ["absent", *usual]),

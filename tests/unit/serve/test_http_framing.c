@@ -12,7 +12,7 @@
 enum verdict {
     AT_REST,
     OWED,
-    NEITHER,
+    OPAQUE,
 };
 
 /* A turn starts with > if it is the client's. The verdict must not depend on how it is cut up. */
@@ -25,7 +25,7 @@ static void check(enum verdict verdict, const char *const *turns, int line) {
                 http_framing_hear(&http_framing, **turn == '>', *turn + at,
                                   MIN(pieces[i], size - at));
         cr_expect_eq(http_framing_is_at_rest(&http_framing), verdict == AT_REST, "line %d", line);
-        cr_expect_eq(http_framing_awaits_reply(&http_framing), verdict == OWED, "line %d", line);
+        cr_expect_eq(http_framing.is_opaque, verdict == OPAQUE, "line %d", line);
     }
 }
 
@@ -59,22 +59,22 @@ Test(http_framing, a_reply_is_owed_until_its_last_byte) {
 
 Test(http_framing, another_protocol_never_rests) {
     CHECK(OWED, ">\x16\x03\x01");
-    CHECK(NEITHER, ">\x16\x03\x01", "<\x16\x03\x03");
-    CHECK(OWED, ">\x16\x03\x01", "<\x16\x03\x03", ">\x17");
-    CHECK(NEITHER, "<220 a greeting\r\n");
-    CHECK(NEITHER, ">PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "<\x04");
-    CHECK(NEITHER, GET, "<HTTP/1.1 101 Switching Protocols\r\n\r\n");
-    CHECK(NEITHER, ">CONNECT localhost:1 HTTP/1.1\r\n\r\n", WHOLE);
+    CHECK(OPAQUE, ">\x16\x03\x01", "<\x16\x03\x03");
+    CHECK(OPAQUE, ">\x16\x03\x01", "<\x16\x03\x03", ">\x17");
+    CHECK(OPAQUE, "<220 a greeting\r\n");
+    CHECK(OPAQUE, ">PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "<\x04");
+    CHECK(OPAQUE, GET, "<HTTP/1.1 101 Switching Protocols\r\n\r\n");
+    CHECK(OPAQUE, ">CONNECT localhost:1 HTTP/1.1\r\n\r\n", WHOLE);
 }
 
 Test(http_framing, doubtful_framing_never_rests) {
-    CHECK(NEITHER, WHOLE);
-    CHECK(NEITHER, GET, WHOLE "!");
-    CHECK(NEITHER, GET, OK "Content-Length: -2\r\n\r\nhi");
-    CHECK(NEITHER, GET, OK "Content-Length: 99999999999999999999\r\n\r\n");
-    CHECK(NEITHER, GET, OK "Content-Length: 00000000000000000000000000000000000000002\r\n\r\n");
-    CHECK(NEITHER, GET, OK "Content-Length: 2\r\nContent-Length: 2\r\n\r\nhi");
-    CHECK(NEITHER, GET, OK "Transfer-Encoding: gzip\r\n\r\n0\r\n\r\n");
-    CHECK(NEITHER, GET, CHUNKED "1\r\nhi\r\n0\r\n\r\n");
-    CHECK(NEITHER, GET, CHUNKED "\r\n\r\n");
+    CHECK(OPAQUE, WHOLE);
+    CHECK(OPAQUE, GET, WHOLE "!");
+    CHECK(OPAQUE, GET, OK "Content-Length: -2\r\n\r\nhi");
+    CHECK(OPAQUE, GET, OK "Content-Length: 99999999999999999999\r\n\r\n");
+    CHECK(OPAQUE, GET, OK "Content-Length: 00000000000000000000000000000000000000002\r\n\r\n");
+    CHECK(OPAQUE, GET, OK "Content-Length: 2\r\nContent-Length: 2\r\n\r\nhi");
+    CHECK(OPAQUE, GET, OK "Transfer-Encoding: gzip\r\n\r\n0\r\n\r\n");
+    CHECK(OPAQUE, GET, CHUNKED "1\r\nhi\r\n0\r\n\r\n");
+    CHECK(OPAQUE, GET, CHUNKED "\r\n\r\n");
 }

@@ -5,10 +5,12 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
+#include "tools/snapctl/client/reach.h"
 
 #define GRACE_MS 1000 /* for an answer that was sent on time to arrive */
 #define PING_NS NS_PER_S
 #define TICK_MS 100
+#define RESTORE_POLL_NS (20 * NS_PER_MS)
 #define STALL_TIMEOUTS 20
 #define STALL_MIN_MS 10000
 
@@ -79,28 +81,42 @@ int job_add_connected(struct job *job, const struct process *process, int fd) {
 
 int job_add(struct job *job, const struct process *process) {
     int fd;
-    TRY(process_connect(process, job_left_ms(job), &fd));
-    return fd < 0 ? 0 : job_add_connected(job, process, fd);
+    TRY(reach_process(process, job_left_ms(job), &fd));
+    if (fd < 0)
+        return 0;
+    TRY(job_add_connected(job, process, fd));
+    job_end(job)[-1].has_own_pid = true;
+    return 0;
 }
 
-static int explain_no_members(pid_t pid) {
-    struct process process;
-    TRY(process_read(pid, &process));
-    if (process.state == 'Z')
-        return fail(OUTCOME_MISSING, "process %d has ended", pid);
+static int explain_no_members(const struct process *root) {
+    if (root->state == 'Z')
+        return fail(OUTCOME_MISSING, "process %d has ended", root->pid);
     return fail(OUTCOME_MISSING,
                 "neither process %d nor a descendant answers: it was not started under gpusnap "
                 "(use `snapctl run`), or has not used the GPU yet%s",
-                pid, process_is_foreign(&process) ? "; it also belongs to another user" : "");
+                root->pid, process_is_foreign(root) ? "; it also belongs to another user" : "");
 }
 
+/* A restore may end just after the list was read, so only a second look in vain counts. */
 int job_add_tree(struct job *job, pid_t pid) {
-    CLEANUP(process_list_free) struct process_list list = {0};
-    TRY(process_list_read(&list));
-    for (size_t i = 0; i < list.count; i++)
-        if (process_is_under(&list, &list.items[i], pid))
-            TRY(job_add(job, &list.items[i]));
-    return job->count ? 0 : explain_no_members(pid);
+    for (unsigned looks = 0;;) {
+        struct process root;
+        CLEANUP(process_list_free) struct process_list list = {0};
+        TRY(process_list_read(&list));
+        TRY(process_read(pid, &root));
+        if (reach_sees_restore(&list, &root)) {
+            if (!job_left_ms(job))
+                return fail(OUTCOME_RETRY, "timed out: process %d is still being restored", pid);
+            sleep_ns(RESTORE_POLL_NS);
+            continue;
+        }
+        for (size_t i = 0; i < list.count; i++)
+            if (process_is_under(&list, &list.items[i], pid))
+                TRY(job_add(job, &list.items[i]));
+        if (job->count || ++looks == 2)
+            return job->count ? 0 : explain_no_members(&root);
+    }
 }
 
 static void disconnect(struct member *member, enum outcome outcome, const char *why) {
@@ -126,7 +142,29 @@ static void send_step(struct job *job, struct member *member, enum step step) {
     fd_list_close(fd_list);
 }
 
-static void receive(struct member *member, enum step step) {
+/* Whether it begins a conversation, and brings no descriptor. */
+static bool can_be_sent_again(const struct job *job, enum step step) {
+    return step == STEP_STATUS || step == STEP_STATS || step == STEP_NOTIFY ||
+           (step == STEP_BEGIN && job->request.operation != OPERATION_DUMP);
+}
+
+/* A process hangs up on its other clients when it is dumped, and on those whom a failed dump has
+ * kept waiting. */
+static void meet_hang_up(struct job *job, struct member *member, enum step step) {
+    bool lives = member->has_own_pid && reach_has_control_thread(member->process.pid);
+    close_pointed(&member->fd);
+    if (lives && can_be_sent_again(job, step) && job_left_ms(job) &&
+        reach_process(&member->process, job_left_ms(job), &member->fd) == 0)
+        lives = member->fd >= 0;
+    if (member->fd >= 0)
+        send_step(job, member, step);
+    else if (lives)
+        disconnect(member, OUTCOME_RETRY, "it hung up before it answered");
+    else
+        disconnect(member, OUTCOME_MISSING, "it ended before it answered");
+}
+
+static void receive(struct job *job, struct member *member, enum step step) {
     struct reply reply;
     ssize_t size =
         control_receive(member->fd, &reply, sizeof reply, &member->incoming, MSG_DONTWAIT);
@@ -135,7 +173,7 @@ static void receive(struct member *member, enum step step) {
         return;
     member->heard_ns = monotonic_ns();
     if (size <= 0) {
-        disconnect(member, OUTCOME_MISSING, "it ended, or hung up, before it answered");
+        meet_hang_up(job, member, step);
     } else if (size != sizeof reply || reply.version != CONTROL_VERSION) {
         disconnect(member, OUTCOME_REFUSED,
                    "it runs another version of gpusnap; use the snapctl that came with that one");
@@ -203,7 +241,7 @@ static bool hear_members(struct job *job, enum step step, struct pollfd *polls) 
     for (struct member *member = job->members; member < job_end(job); member++) {
         /* Even if the poll saw nothing: snapctl itself may have been stopped since. */
         if (member->working)
-            receive(member, step);
+            receive(job, member, step);
         if (member->working && is_overdue(job, member, step))
             give_up_on(member);
         if (member->working && is_stalled(job, member))
@@ -261,6 +299,16 @@ int job_step(struct job *job, struct member *only, enum step step, uint64_t time
     return job_await(job, step);
 }
 
+int job_ask_status(struct job *job) {
+    int result = job_step(job, NULL, STEP_STATUS, job_left_ms(job));
+    size_t left = 0;
+    for (const struct member *member = job->members; member < job_end(job); member++)
+        if (member->reply.outcome != OUTCOME_MISSING)
+            job->members[left++] = *member;
+    job->count = left;
+    return left ? worst_failure(job) : result;
+}
+
 /* The backlog of one that is stopped fills up with those who have asked before. */
 static void add_or_warn(struct job *job, const struct process *process) {
     int result = job_add(job, process);
@@ -277,7 +325,7 @@ int job_ask_everyone(struct job *job) {
         if (!process_is_foreign(&list.items[i]))
             add_or_warn(job, &list.items[i]);
 
-    (void)job_step(job, NULL, STEP_STATUS, job->timeout_ms);
+    (void)job_ask_status(job);
     for (struct member *member = job->members; member < job_end(job); member++) {
         struct reply *reply = &member->reply;
         if (reply->outcome == OUTCOME_DONE)

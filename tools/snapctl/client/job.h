@@ -9,6 +9,7 @@
 struct member {
     struct process process;
     int fd;               /* -1 once it takes no more steps */
+    bool has_own_pid;     /* false for a copy, whose `process` is the original's */
     bool working;         /* its answer is awaited */
     uint64_t heard_ns;    /* when it last spoke, or was given a step */
     uint64_t advanced_ns; /* when done_bytes last changed, or it was given a step */
@@ -36,13 +37,14 @@ static inline struct member *job_end(const struct job *job) {
 struct job job_new(uint64_t timeout_ms);
 void job_free(struct job *job);
 
-/* Adds the process if it has a control socket. */
+/* Adds the process if it has a control socket. Waits for one that a dump has taken away. */
 int job_add(struct job *job, const struct process *process);
 
 /* Adds a process that is reached by this socket, which it takes over. */
 int job_add_connected(struct job *job, const struct process *process, int fd);
 
-/* Adds the process and its descendants. Fails, saying why, if none has a control socket. */
+/* Adds the process and its descendants, once a restore of them is done. Fails, saying why, if none
+ * has a control socket. */
 int job_add_tree(struct job *job, pid_t pid);
 
 bool job_has_member(const struct job *job, pid_t pid);
@@ -57,6 +59,9 @@ int job_step(struct job *job, struct member *only, enum step step, uint64_t time
 /* The two halves of that. */
 void job_post(struct job *job, struct member *only, enum step step, uint64_t timeout_ms);
 int job_await(struct job *job, enum step step);
+
+/* Asks each member for its status. Drops those that have ended meanwhile, and fails if all have. */
+int job_ask_status(struct job *job);
 
 /* Adds every process that the caller may control, and asks each for its status. The state of one
  * that gives none is "unknown". */

@@ -29,8 +29,6 @@ int command_ps(const struct arguments *arguments) {
     if (!output_is_json())
         table_row(&table, "PID", "STATE", "ENGINE", "DEVICE", "PINNED", "SNAPSHOT", "COMMAND");
     for (struct member *member = job.members; member < job_end(&job); member++) {
-        if (member->reply.outcome == OUTCOME_MISSING)
-            continue; /* it ended meanwhile */
         if (output_is_json())
             json_add(documents, status_json(member));
         else

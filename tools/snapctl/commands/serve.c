@@ -89,6 +89,7 @@ int command_serve(const struct arguments *arguments) {
     TRY(read_options(arguments, &options));
     TRY(parse_idle(idle ? idle : DEFAULT_IDLE, &idle_ms));
     TRY(start_copy_options(arguments, &service.instance.options));
+    service.instance.options.is_new_instance = true;
     service.idle_ns = idle_ms * NS_PER_MS;
     service.timeout_ns = service.instance.options.timeout_ms * NS_PER_MS;
     progress_hide();

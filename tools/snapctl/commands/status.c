@@ -94,7 +94,7 @@ static void print_status(struct member *member) {
 int command_status(const struct arguments *arguments) {
     AUTO_JOB struct job job = {0};
     TRY(arguments_job(arguments, arguments->operands[0], &job));
-    TRY(job_step(&job, NULL, STEP_STATUS, job_left_ms(&job)));
+    TRY(job_ask_status(&job));
 
     if (output_is_json()) {
         json_t *documents = json_array();

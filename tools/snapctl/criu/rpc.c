@@ -4,12 +4,14 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "criu_plugin.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/stop_signals.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
 #include "tools/snapctl/criu/log.h"
 #include "tools/snapctl/criu/probe.h"
@@ -127,8 +129,10 @@ static int send_request(struct rpc_session *session, const struct protobuf *requ
 
 static int receive(struct rpc_session *session, char buffer[REPLY_MAX], struct span *ret_reply) {
     ssize_t size = TEMP_FAILURE_RETRY(recv(session->socket, buffer, REPLY_MAX, 0));
-    if (size <= 0)
+    if (size <= 0) {
+        TRY(stop_signals_check());
         return criu_log_explain(session->log, "CRIU ended without an answer");
+    }
     *ret_reply = (struct span){buffer, (size_t)size};
     return 0;
 }
@@ -159,6 +163,8 @@ int rpc_start_beside(struct rpc_session *session, const struct process *target) 
     TRY(criu_find(&path));
     TRY(offer_plugin(session));
     session->target = *target;
+    /* Once we have gone, a service manager may kill criu outright. */
+    stop_signals_defer(session->socket);
     int foreign = namespaces_foreign(target->pid);
     TRY(rpc_start_criu((struct spawn){.path = path,
                                       .output = session->log,
@@ -218,13 +224,15 @@ int rpc_ask_restore(struct rpc_session *session, bool lazy) {
     return ask(session, TYPE_RESTORE, &options);
 }
 
-static int run_hook(const struct rpc_session *session, const struct hooks *hooks, struct span name,
+static int run_hook(struct rpc_session *session, const struct hooks *hooks, struct span name,
                     json_t *externals) {
     AUTO_FREE char *hook = text_format("%.*s", (int)name.size, name.size ? name.data : "");
     if (strcmp(hook, "pre-dump") == 0)
         return namespaces_enter_user(session->pid, &session->target);
-    if (strcmp(hook, "query-ext-files") == 0 && hooks->frozen)
+    if (strcmp(hook, "query-ext-files") == 0 && hooks->frozen) {
+        session->is_past_freeze = true;
         return hooks->frozen(hooks->context, externals);
+    }
     if (strcmp(hook, "post-dump") == 0 || strcmp(hook, "post-restore") == 0)
         return hooks->complete(hooks->context);
     return 0;
@@ -261,9 +269,15 @@ int rpc_serve(struct rpc_session *session, const struct hooks *hooks) {
 
 void rpc_close(struct rpc_session *session) {
     rpc_drop_descriptors(session);
-    close_pointed(&session->socket);
+    (void)shutdown(session->socket, SHUT_RDWR);
+    /* It would see the hang-up only when the image is complete. Now its next write fails. */
+    if (session->pid && session->is_past_freeze)
+        (void)prlimit(session->pid, RLIMIT_FSIZE, &(struct rlimit){0}, NULL);
     if (session->pid)
         (void)TEMP_FAILURE_RETRY(waitpid(session->pid, NULL, 0));
+    if (session->target.pid)
+        stop_signals_allow();
+    close_pointed(&session->socket);
     criu_log_show(session->log);
     close_pointed(&session->log);
     free(session->fds);

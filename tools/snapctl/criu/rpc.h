@@ -15,6 +15,7 @@ struct rpc_session {
     int log;               /* all that criu prints */
     pid_t pid;             /* if it is our child */
     struct process target; /* of a dump */
+    bool is_past_freeze;   /* the dump's next hook is its last */
     int *fds;              /* criu's own, until it has started */
     size_t fd_count, fd_capacity;
     json_t *inherited; /* for each key, the number of a descriptor of criu's */
@@ -26,7 +27,8 @@ int rpc_open(struct rpc_session *session, int folder);
 /* For a restore: criu puts this descriptor where the image has the key. Keeps a copy of it. */
 int rpc_inherit(struct rpc_session *session, const char *key, int fd);
 
-/* Starts criu in the namespaces of `target`, so that the image is bound to none. */
+/* Starts criu in the namespaces of `target`, so that the image is bound to none. Until rpc_close(),
+ * a signal to stop only hangs up on it. */
 int rpc_start_beside(struct rpc_session *session, const struct process *target);
 
 /* For a go-between: the session's descriptors have been passed on to one, which starts criu with

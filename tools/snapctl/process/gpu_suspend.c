@@ -7,9 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/protocol/lent_packs.h"
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/reach.h"
 
 #define POLL_MS 20
 #define WAKE_TIMEOUT_MS 600000 /* for one that loads its memory unaided, and so says nothing */
@@ -28,7 +30,7 @@ static int choose_store(struct job *job) {
 /* The process hangs up on a client that is silent for long, or that is there during a dump. */
 static int reconnect(struct job *job, struct member *member) {
     close_pointed(&member->fd);
-    TRY(process_connect(&member->process, job_left_ms(job), &member->fd));
+    TRY(reach_process(&member->process, job_left_ms(job), &member->fd));
     return member->fd < 0 ? fail(OUTCOME_MISSING, "process %d has ended", member->process.pid) : 0;
 }
 
@@ -162,13 +164,23 @@ static int take_step_to_wake(void *context, enum step step, uint64_t timeout_ms)
     return job_step(job, NULL, step, job->timeout_ms);
 }
 
+/* Readies what ATTACH brings. Returns false if we do not have its listener. */
+static bool prepare_attach(struct member *member, const struct parking *parking) {
+    if (!member->incoming.count || !parking->stored.snapshot)
+        return false;
+    struct fd_list *outgoing = &member->outgoing;
+    int packs = packs_lend(parking->stored.snapshot);
+    if (packs >= 0)
+        outgoing->fds[outgoing->count++] = packs;
+    outgoing->fds[outgoing->count++] = member->incoming.fds[--member->incoming.count];
+    return true;
+}
+
 int members_wake(struct members *members) {
     struct job *job = &members->job;
     reservation_drop(&members->reservation);
-    for (struct member *member = job->members; member < job_end(job); member++) {
-        member->outgoing = member->incoming; /* its listener */
-        member->incoming.count = 0;
-    }
+    for (size_t i = 0; i < job->count; i++)
+        (void)prepare_attach(&job->members[i], &members->parkings[i]);
     return operation_take_steps(job, OPERATION_REATTACH, take_step_to_wake, job);
 }
 
@@ -184,7 +196,11 @@ static bool await_hang_up(struct member *member) {
 static void unpark(struct members *members) {
     struct job *job = &members->job;
     reservation_drop(&members->reservation);
-    for (struct member *member = job->members; member < job_end(job); member++) {
+    for (size_t i = 0; i < job->count; i++) {
+        struct member *member = &job->members[i];
+        if (prepare_attach(member, &members->parkings[i]))
+            job_post(job, member, STEP_ATTACH, job->timeout_ms);
+        fd_list_close(&member->outgoing);
         fd_list_close(&member->incoming);
         (void)shutdown(member->fd, SHUT_WR);
     }

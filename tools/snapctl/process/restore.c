@@ -6,6 +6,7 @@
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/tmpdir.h"
+#include "tools/snapctl/client/reach.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/criu/probe.h"
@@ -146,6 +147,7 @@ static int start(struct restore *restore, struct loader_options options) {
 
 int restore_copy(const char *store, const char *id, struct loader_options options, bool foreground,
                  struct copy *copy) {
+    AUTO_CLOSE __attribute__((unused)) int announcement = reach_announce_restore();
     copy->phases = json_object();
     struct restore restore = {
         .copy = copy,

@@ -1,5 +1,6 @@
 #include "tools/snapctl/serve/address.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -13,6 +14,13 @@
 
 static bool is_port(const char *text) {
     return *text && !text[strspn(text, DIGITS)] && strtoul(text, NULL, 10) <= UINT16_MAX;
+}
+
+/* The resolver would take 21082, 127.1 and 0x7f000001 for addresses, and 010 for 8. */
+static bool is_stray_number(const char *host) {
+    struct in_addr address;
+    return (inet_aton(host, &address) || (*host && !host[strspn(host, DIGITS ".")])) &&
+           inet_pton(AF_INET, host, &address) != 1;
 }
 
 /* Cuts the text up. The host is NULL if there is none. */
@@ -41,7 +49,7 @@ static bool split(char *text, const char **ret_host, const char **ret_port) {
         host = rest;
     }
     *ret_host = *host ? host : NULL;
-    return is_port(*ret_port) && !strpbrk(host, BLANKS "/");
+    return is_port(*ret_port) && !strpbrk(host, BLANKS "/") && !is_stray_number(host);
 }
 
 static void take_family(const struct addrinfo *found, int family, struct addresses *addresses) {

@@ -112,7 +112,6 @@ static bool take_byte(struct http_framing *http, struct framing *framing, char b
 void http_framing_hear(struct http_framing *http, bool from_client, const char *bytes,
                        size_t size) {
     struct framing *framing = from_client ? &http->requests : &http->replies;
-    http->client_spoke_last = from_client;
     for (size_t at = 0; at < size && !http->is_opaque && framing->part != PART_UNTIL_CLOSE;) {
         if (!framing->skip) {
             http->is_opaque = !take_byte(http, framing, bytes[at++]);
@@ -133,8 +132,4 @@ static bool is_between_messages(const struct framing *framing) {
 bool http_framing_is_at_rest(const struct http_framing *http) {
     return !http->is_opaque && !http->open_count && is_between_messages(&http->requests) &&
            is_between_messages(&http->replies);
-}
-
-bool http_framing_awaits_reply(const struct http_framing *http) {
-    return http->is_opaque ? http->client_spoke_last : !http_framing_is_at_rest(http);
 }

@@ -28,12 +28,11 @@ struct http_framing {
     struct framing requests, replies;
     unsigned open_count; /* requests that have begun, and whose replies have not ended */
     uint64_t heads;      /* a bit for each of them, oldest lowest: whether it is a HEAD */
-    bool is_opaque, client_spoke_last;
+    bool is_opaque;
 };
 
 void http_framing_hear(struct http_framing *http, bool from_client, const char *bytes, size_t size);
 
-bool http_framing_awaits_reply(const struct http_framing *http);
-
-/* Whether nothing has been said, or only whole HTTP/1 exchanges, which leave no state behind. */
+/* Whether nothing has been said, or only whole HTTP/1 exchanges, which leave no state behind.
+ * Otherwise a reply may be owed. */
 bool http_framing_is_at_rest(const struct http_framing *http);

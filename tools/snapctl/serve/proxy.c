@@ -10,11 +10,13 @@
 #define DIAL_PAUSE_MIN_NS NS_PER_MS
 #define DIAL_PAUSE_MAX_NS (32 * NS_PER_MS)
 #define ACCEPT_PAUSE_NS (20 * NS_PER_MS)
+#define FIRST_WORD_NS (100 * NS_PER_MS) /* a client that is silent for longer awaits a greeting */
 
 struct client {
     TAILQ_ENTRY(client) link;
     struct proxy *proxy;
     enum place place;
+    uint64_t accepted_ns;
     struct relay relay;
 };
 
@@ -45,12 +47,25 @@ static void drop(struct client *client) {
     dismiss(client, true);
 }
 
+enum first_word {
+    WORD_NOT_YET,
+    WORD_SAID,
+    WORD_NEVER,
+};
+
+static enum first_word peek(const struct client *client) {
+    ssize_t size = recv(client->relay.client.watch.fd, &(char){0}, 1, MSG_PEEK);
+    if (size > 0)
+        return WORD_SAID;
+    return size < 0 && errno == EAGAIN ? WORD_NOT_YET : WORD_NEVER;
+}
+
 static void hear_parked(struct client *client, struct watch *watch) {
-    ssize_t size = recv(watch->fd, &(char){0}, 1, MSG_PEEK);
-    if (size > 0) {
+    enum first_word word = peek(client);
+    if (word == WORD_SAID) {
         watch_for(watch, 0);
         move(client, PLACE_WAITING);
-    } else if (size == 0 || errno != EAGAIN) {
+    } else if (word == WORD_NEVER) {
         dismiss(client, false);
     }
 }
@@ -97,6 +112,7 @@ static void on_listener(void *owner, struct watch *listener) {
     turn_on(fd, SOL_SOCKET, SO_KEEPALIVE); /* nothing else would find a parked one gone */
     struct client *client = allocate(1, sizeof *client);
     client->proxy = proxy;
+    client->accepted_ns = monotonic_ns();
     client->relay.client.watch = (struct watch){fd, 0, on_client, client};
     client->relay.program.watch = (struct watch){-1, 0, on_client, client};
     enter(client, PLACE_WAITING);
@@ -130,9 +146,10 @@ static void check_dial(void *owner, struct watch *dial) {
         struct client *client = TAILQ_FIRST(&proxy->clients[PLACE_WAITING]);
         watch_for(dial, 0);
         move(client, PLACE_PASSING);
-        relay_start(&client->relay, dial->fd, &proxy->traffic);
+        relay_start(&client->relay, dial->fd);
         dial->fd = -1;
         proxy->joined_count++;
+        proxy->joined_ns = monotonic_ns();
         proxy->redial_ns = proxy->dial_pause_ns = proxy->refused_since_ns = 0;
     }
 }
@@ -194,6 +211,18 @@ uint64_t proxy_advance(struct proxy *proxy, bool program_runs) {
     return MIN(is_deaf ? proxy->deaf_until_ns : NEVER, proxy->redial_ns ? proxy->redial_ns : NEVER);
 }
 
+bool proxy_wants_program(struct proxy *proxy) {
+    for (struct client *next, *client = TAILQ_FIRST(&proxy->clients[PLACE_WAITING]); client;
+         client = next) {
+        next = TAILQ_NEXT(client, link);
+        enum first_word word = peek(client);
+        if (word != WORD_NEVER)
+            return word == WORD_SAID || monotonic_ns() > client->accepted_ns + FIRST_WORD_NS;
+        dismiss(client, false);
+    }
+    return false;
+}
+
 bool proxy_is_busy(const struct proxy *proxy, uint64_t since_ns) {
     for (const struct client *client = TAILQ_FIRST(&proxy->clients[PLACE_PASSING]); client;
          client = TAILQ_NEXT(client, link))
@@ -219,8 +248,7 @@ static void part_from_program(struct client *client) {
     } else if (relay_is_busy(relay)) {
         drop(client);
     } else {
-        dismiss(client,
-                !relay->program.has_ended && !http_framing_is_at_rest(&relay->http_framing));
+        dismiss(client, false);
     }
 }
 

@@ -33,6 +33,7 @@ struct proxy {
     int refusal;               /* an errno */
 
     struct traffic traffic;
+    uint64_t joined_ns; /* when the program last took a connection */
     uint64_t accepted_count, joined_count, rejected_count, dropped_count;
 };
 
@@ -44,6 +45,10 @@ void proxy_listen(struct proxy *proxy, int fd);
 
 /* Call it before each turn of the loop. Returns when it next needs one. */
 uint64_t proxy_advance(struct proxy *proxy, bool program_runs);
+
+/* While no program runs: closes the clients that have left without a word. Returns whether the next
+ * is known to be no probe. */
+bool proxy_wants_program(struct proxy *proxy);
 
 /* Whether a client that was active after this moment is owed something. */
 bool proxy_is_busy(const struct proxy *proxy, uint64_t since_ns);

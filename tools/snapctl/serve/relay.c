@@ -7,6 +7,10 @@
 
 #include "tools/snapctl/base/output.h"
 
+/* A client that says nothing may be a probe, which the program greets or rebukes. One that stays
+ * for longer than this is a listener. */
+#define PROBE_NS NS_PER_S
+
 static char buffer[64 * KIB];
 
 static void watch_side(struct side *side, const struct side *other) {
@@ -19,9 +23,9 @@ static void watch_sides(struct relay *relay) {
     watch_side(&relay->program, &relay->client);
 }
 
-void relay_start(struct relay *relay, int fd, struct traffic *traffic) {
+void relay_start(struct relay *relay, int fd) {
     relay->program.watch.fd = fd;
-    relay->moved_ns = traffic->moved_ns = monotonic_ns();
+    relay->started_ns = relay->moved_ns = monotonic_ns();
     watch_sides(relay);
 }
 
@@ -55,7 +59,10 @@ static bool pass(struct relay *relay, struct side *from, struct side *to, struct
         http_framing_hear(&relay->http_framing, from_client, buffer, (size_t)size);
         *(from_client ? &traffic->received_bytes : &traffic->sent_bytes) += (size_t)size;
     }
-    relay->moved_ns = traffic->moved_ns = monotonic_ns();
+    relay->moved_ns = monotonic_ns();
+    relay->has_client_spoken |= from_client;
+    if (relay->has_client_spoken || relay->moved_ns - relay->started_ns > PROBE_NS)
+        traffic->moved_ns = relay->moved_ns;
     if (deliver(from, to, from->held ? from->held : buffer, (size_t)size))
         return true;
     /* A program that will not read the rest of a request may have said why. */
@@ -74,21 +81,14 @@ enum relay_course relay_move(struct relay *relay, const struct watch *ready,
     return side->has_ended && other->has_ended ? RELAY_ENDED : RELAY_GOES_ON;
 }
 
-static bool has_queued(const struct side *side, unsigned long queue) {
-    int size = 0;
-    return ioctl(side->watch.fd, queue, &size) == 0 && size;
-}
-
 static bool has_more(const struct side *side) {
-    return side->held || has_queued(side, SIOCINQ);
+    int size = 0;
+    return side->held || (ioctl(side->watch.fd, SIOCINQ, &size) == 0 && size);
 }
 
-/* An opaque connection would end by a reset, which loses what the kernel has yet to send. */
 bool relay_is_busy(const struct relay *relay) {
-    return !relay->program.has_ended &&
-           (http_framing_awaits_reply(&relay->http_framing) || has_more(&relay->client) ||
-            has_more(&relay->program) ||
-            (relay->http_framing.is_opaque && has_queued(&relay->client, SIOCOUTQ)));
+    return !relay->program.has_ended && (!http_framing_is_at_rest(&relay->http_framing) ||
+                                         has_more(&relay->client) || has_more(&relay->program));
 }
 
 bool relay_is_at_rest(const struct relay *relay) {

@@ -15,14 +15,15 @@ struct side {
 struct relay {
     struct side client, program;
     struct http_framing http_framing;
-    uint64_t moved_ns;
+    uint64_t started_ns, moved_ns;
+    bool has_client_spoken;
     bool has_lost_bytes; /* so its end must not look like a proper one */
 };
 
 /* Of all relays together. */
 struct traffic {
     uint64_t received_bytes, sent_bytes; /* from clients, and to them */
-    uint64_t moved_ns;
+    uint64_t moved_ns;                   /* but for what is said to a probe */
 };
 
 enum relay_course {
@@ -32,13 +33,13 @@ enum relay_course {
 };
 
 /* Takes over a connection to the program. */
-void relay_start(struct relay *relay, int fd, struct traffic *traffic);
+void relay_start(struct relay *relay, int fd);
 
 /* For an event on one of its watches. */
 enum relay_course relay_move(struct relay *relay, const struct watch *ready,
                              struct traffic *traffic);
 
-/* Whether a reply is owed, or bytes are on their way. */
+/* Whether a reply may be owed, or bytes are on their way. */
 bool relay_is_busy(const struct relay *relay);
 
 /* Whether another connection to the program could take the place of this one. A request may

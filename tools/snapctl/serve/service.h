@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/protocol/protocol.h"
+#include "tools/snapctl/serve/gpu_use.h"
 #include "tools/snapctl/serve/http_server.h"
 #include "tools/snapctl/serve/instance.h"
 #include "tools/snapctl/serve/proxy.h"
@@ -11,6 +12,7 @@ struct service {
     uint64_t timeout_ns;
     struct proxy proxy;
     struct instance instance;
+    struct gpu_use gpu_use;
     struct http_server http_server;
     struct watch signals;
 
