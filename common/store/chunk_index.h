@@ -7,7 +7,8 @@ struct location {
     struct hash hash;
     uint32_t pack; /* a number that the index's owner gives meaning to */
     uint32_t offset, size;
-    bool used; /* by the snapshot being written */
+    bool used : 1;    /* by the snapshot being written */
+    bool checked : 1; /* its writer has reread it, or takes it on trust */
     uint8_t codec;
     uint16_t coded_size; /* unless the codec is none */
 };

@@ -1,70 +1,28 @@
-/* A pack is trusted or rejected as a whole, so whatever a snapshot names is whole, and later
- * writers can trust it. The lock is never held across I/O. */
-#include "common/store/dedup.h"
-
-#include <stdatomic.h>
-
+/* A pack in which any damage is found is rejected as a whole, so later writers can trust what a
+ * snapshot names as far as its writer did. */
 #include "common/base/failure.h"
-#include "common/store/disk_index_lookup.h"
+#include "common/store/dedup_internal.h"
 
 /* Values of location.pack for chunks that are in no older pack. */
 #define PROMISED UINT32_MAX
 #define DELIVERED (UINT32_MAX - 1)
 
-/* A snapshot that takes little from each of too many packs merges the least used. */
-#define MINOR_USE (32 * MIB)
-#define MINOR_PACKS_MAX 64
-#define MINOR_PACKS_KEPT 32
-
-#define REHASH_THREADS_MAX 16
-
 /* In a crowded store. */
 #define LOOKED_UP_PACKS_MAX 16384
 #define SOUGHT_CHUNKS_MAX 1024 /* of a longer list, only the sampled hashes are looked up */
 
-enum trust {
-    TRUST_SUSPECT, /* must be rehashed first */
-    TRUST_WHOLE,
-    TRUST_NONE,
-};
-
-struct old_pack {
-    struct pack_record record;
-    _Atomic enum trust trust;
-    pthread_mutex_t rehashing; /* held by the one thread that rehashes it */
-    uint64_t used_bytes;
-};
-
-struct dedup {
-    const struct store *store;
-    struct pack_refs pack_refs;
-    struct disk_index disk_index;
-    struct disk_index_lookup lookup;
-    struct old_pack *packs; /* they never move, as one thread may add some while others use them */
-    atomic_size_t pack_count;
-    size_t pack_capacity;
-    bool is_crowded; /* tables are loaded as they are needed, and not all at the start */
-    bool rereads, drops_sparse;
-    pthread_mutex_t lock; /* guards the rest, and each pack's used_bytes */
-    struct index index;
-    bool keeps_whole; /* dedup_holds() has answered for the chunks in whole packs */
-    size_t guess;     /* the location after the last one found */
-    uint64_t promised_bytes;
-    size_t undelivered;
-};
+static int newest_first(const void *left, const void *right) {
+    const struct pack_ref *a = left, *b = right;
+    return (a->created_ns < b->created_ns) - (a->created_ns > b->created_ns);
+}
 
 static int compare_newness(const void *left, const void *right) {
-    uint64_t a = (*(const struct pack_record *const *)left)->ref.created_ns;
-    uint64_t b = (*(const struct pack_record *const *)right)->ref.created_ns;
-    return (a < b) - (a > b);
+    return newest_first(&(*(const struct pack_record *const *)left)->ref,
+                        &(*(const struct pack_record *const *)right)->ref);
 }
 
-/* NULL for a chunk that is unknown, or that this writer writes. */
-static struct old_pack *pack_of(const struct dedup *dedup, const struct location *location) {
-    return location && location->pack < dedup->pack_count ? &dedup->packs[location->pack] : NULL;
-}
-
-/* Of two copies of a chunk the newer stays, unless the older is relied on already. */
+/* Of two copies of a chunk the newer stays, unless the older is relied on already. A reader
+ * would take the newer all the same, so a writer that rereads must then check that pack. */
 static int index_pack(struct dedup *dedup, const struct pack *pack, uint32_t number) {
     LOCK_SCOPE(&dedup->lock);
     struct index *index = &dedup->index;
@@ -73,9 +31,12 @@ static int index_pack(struct dedup *dedup, const struct pack *pack, uint32_t num
     for (size_t i = 0; index->count - before < pack->count && i < pack->count; i++) {
         struct location *location = index_find(index, pack->entries[i].hash);
         const struct old_pack *other = pack_of(dedup, location);
-        if (other && !location->used && !(dedup->keeps_whole && other->trust == TRUST_WHOLE) &&
-            other->record.ref.created_ns < dedup->packs[number].record.ref.created_ns)
+        if (!other || other->record.ref.created_ns >= dedup->packs[number].record.ref.created_ns)
+            continue;
+        if (!location->used && !(dedup->keeps_whole && other->trust == TRUST_WHOLE))
             *location = pack_location(&pack->entries[i], number);
+        else if (dedup->options.reread)
+            dedup->packs[number].trust = TRUST_SUSPECT;
     }
     return 0;
 }
@@ -90,7 +51,7 @@ static int load_pack(void *context, const struct pack_record *record) {
     int result = pack_load(&pack, dedup->store, &record->ref);
     if (result < 0)
         return result == -OUTCOME_RETRY ? result : 0;
-    bool is_suspect = dedup->rereads || pack.touched || !record->trusted;
+    bool is_suspect = pack.touched || !record->trusted;
     dedup->packs[number] = (struct old_pack){*record, is_suspect ? TRUST_SUSPECT : TRUST_WHOLE,
                                              .rehashing = PTHREAD_MUTEX_INITIALIZER};
     dedup->pack_count++;
@@ -116,8 +77,7 @@ static int load_all_packs(struct dedup *dedup) {
 
 static int load_packs(struct dedup *dedup, const struct store_writer_options *options) {
     TRY(disk_index_start(&dedup->disk_index, dedup->store, options->replaces, &dedup->pack_refs));
-    /* Rewriting a pack that gc could not then delete would only add to the store. */
-    dedup->drops_sparse = options->replaces && !dedup->pack_refs.incomplete;
+    dedup->drops_sparse = options->replaces;
     dedup->is_crowded = disk_index_is_open(&dedup->disk_index);
     dedup->pack_capacity = dedup->is_crowded ? LOOKED_UP_PACKS_MAX : dedup->pack_refs.count;
     dedup->packs = malloc((dedup->pack_capacity + 1) * sizeof *dedup->packs);
@@ -137,10 +97,10 @@ int dedup_new(const struct store *store, const struct store_writer_options *opti
     if (!dedup)
         return fail_memory();
     *dedup = (struct dedup){.store = store,
+                            .options = *options,
                             .disk_index = DISK_INDEX_CLOSED,
                             .lookup = {&dedup->disk_index, &dedup->pack_refs, load_pack, dedup,
                                        .lock = PTHREAD_MUTEX_INITIALIZER},
-                            .rereads = options->reread,
                             .lock = PTHREAD_MUTEX_INITIALIZER};
     int result = load_packs(dedup, options);
     if (result < 0)
@@ -177,8 +137,6 @@ static bool is_known(struct dedup *dedup, struct hash hash) {
     return old ? old->trust == TRUST_WHOLE : location || hash_is_of_zeros(hash);
 }
 
-/* In a crowded store, loads the table of the pack that has the chunk, if the disk index knows
- * it. */
 static int seek(struct dedup *dedup, struct hash hash) {
     return dedup->is_crowded && !is_known(dedup, hash)
                ? disk_index_lookup_chunk(&dedup->lookup, hash)
@@ -194,7 +152,7 @@ static int expect(struct dedup *dedup, size_t count) {
     return index_reserve(&dedup->index, count + count / 16);
 }
 
-static int seek_many(struct dedup *dedup, const struct hash *hashes, size_t count) {
+int dedup_seek(struct dedup *dedup, const struct hash *hashes, size_t count) {
     if (!dedup->is_crowded)
         return 0;
     bool seeks_each = count <= SOUGHT_CHUNKS_MAX;
@@ -206,42 +164,23 @@ static int seek_many(struct dedup *dedup, const struct hash *hashes, size_t coun
     return 0;
 }
 
-static int check_suspect(const struct dedup *dedup, struct old_pack *old) {
-    LOCK_SCOPE(&old->rehashing);
-    if (old->trust != TRUST_SUSPECT)
-        return 0;
-    AUTO_PACK struct pack pack = PACK_CLOSED;
-    int result = pack_load(&pack, dedup->store, &old->record.ref);
-    if (result == 0)
-        result = pack_scan(&pack, NULL, NULL);
-    if (result == -OUTCOME_RETRY)
-        return result;
-    if (result == 0)
-        pack_clear_suspect(&pack);
-    old->trust = result == 0 ? TRUST_WHOLE : TRUST_NONE;
-    return 0;
-}
-
-static uint64_t weight_of(const struct location *location) {
-    return location_stored_size(location) + sizeof(struct pack_entry);
-}
-
 static void rely_on(struct dedup *dedup, struct location *location) {
     struct old_pack *old = pack_of(dedup, location);
     if (old && !location->used)
-        old->used_bytes += weight_of(location);
+        old->used_bytes += pack_bytes_of(location);
+    if (old && !old->is_wanted)
+        old->is_wanted = true;
     location->used = true;
 }
 
-/* `location` is the chunk's place in an older pack, or NULL. */
-static int promise(struct dedup *dedup, struct location *location, struct hash hash, size_t size) {
+int dedup_promise(struct dedup *dedup, struct location *location, struct hash hash, size_t size) {
     struct location promised = {
         .hash = hash, .pack = PROMISED, .size = (uint32_t)size, .used = true};
     if (!location) {
         TRY(index_reserve(&dedup->index, 1));
         location = index_add(&dedup->index, &promised);
     } else if (location->used) {
-        dedup->packs[location->pack].used_bytes -= weight_of(location);
+        dedup->packs[location->pack].used_bytes -= pack_bytes_of(location);
     }
     *location = promised;
     dedup->promised_bytes += size;
@@ -249,14 +188,9 @@ static int promise(struct dedup *dedup, struct location *location, struct hash h
     return 0;
 }
 
-/* Less than half of it is needed, and it can be deleted once the replaced snapshot is gone. */
-static bool is_sparse(const struct dedup *dedup, const struct old_pack *old) {
-    return dedup->drops_sparse && !old->record.shared && old->used_bytes < old->record.ref.size / 2;
-}
-
 /* Chunks are mostly asked for in the order in which they were written, which saves the search. */
-static struct location *find_nth(struct dedup *dedup, const struct hash *hashes, size_t count,
-                                 size_t n) {
+struct location *dedup_find_nth(struct dedup *dedup, const struct hash *hashes, size_t count,
+                                size_t n) {
     const struct index *index = &dedup->index;
     if (dedup->guess < index->count && hash_equal(index->locations[dedup->guess].hash, hashes[n]))
         return &index->locations[dedup->guess++];
@@ -276,50 +210,34 @@ static int read_existing(struct dedup *dedup, const struct hash *hashes, size_t 
                          bool *ret_missing) {
     LOCK_SCOPE(&dedup->lock);
     for (size_t i = 0; i < count; i++) {
-        struct location *location = find_nth(dedup, hashes, count, i);
+        struct location *location = dedup_find_nth(dedup, hashes, count, i);
         ret_missing[i] = !location && !hash_is_of_zeros(hashes[i]);
         if (location)
             rely_on(dedup, location);
         else if (ret_missing[i])
-            TRY(promise(dedup, NULL, hashes[i], CHUNK_SIZE));
+            TRY(dedup_promise(dedup, NULL, hashes[i], CHUNK_SIZE));
     }
     return 0;
 }
 
 void dedup_lacks(struct dedup *dedup, const struct hash *hashes, size_t count, bool *ret_lacking) {
-    (void)seek_many(dedup, hashes, count); /* at worst, more seems to be lacking */
+    (void)dedup_seek(dedup, hashes, count); /* at worst, more seems to be lacking */
     LOCK_SCOPE(&dedup->lock);
-    for (size_t i = 0; i < count; i++)
-        ret_lacking[i] = !hash_is_of_zeros(hashes[i]) && !find_nth(dedup, hashes, count, i);
+    for (size_t i = 0; i < count; i++) {
+        const struct location *location = dedup_find_nth(dedup, hashes, count, i);
+        const struct old_pack *old = pack_of(dedup, location);
+        ret_lacking[i] = location ? old && old->trust == TRUST_NONE : !hash_is_of_zeros(hashes[i]);
+    }
 }
 
 void dedup_holds(struct dedup *dedup, const struct hash *hashes, size_t count, bool *ret_held) {
     LOCK_SCOPE(&dedup->lock);
     dedup->keeps_whole = true;
     for (size_t i = 0; i < count; i++) {
-        const struct old_pack *old = pack_of(dedup, find_nth(dedup, hashes, count, i));
+        const struct old_pack *old = pack_of(dedup, dedup_find_nth(dedup, hashes, count, i));
         ret_held[i] =
             old ? old->trust == TRUST_WHOLE && !dedup->drops_sparse : hash_is_of_zeros(hashes[i]);
     }
-}
-
-static bool awaits_rehash(struct dedup *dedup, const struct old_pack *old) {
-    LOCK_SCOPE(&dedup->lock);
-    return old->used_bytes && old->trust == TRUST_SUSPECT;
-}
-
-static int rehash(void *context, size_t number) {
-    struct dedup *dedup = context;
-    struct old_pack *old = &dedup->packs[number];
-    return awaits_rehash(dedup, old) ? check_suspect(dedup, old) : 0;
-}
-
-static int check_suspects(struct dedup *dedup) {
-    unsigned suspect = 0;
-    for (size_t i = 0; i < dedup->pack_count; i++)
-        suspect += awaits_rehash(dedup, &dedup->packs[i]);
-    unsigned threads = MIN(cpu_count(), REHASH_THREADS_MAX);
-    return run_each(dedup->pack_count, MIN(suspect, threads), rehash, dedup);
 }
 
 /* Promises the chunks that lie in rejected packs, and in sparse ones if the disk has the space. */
@@ -328,16 +246,16 @@ static int leave_bad_packs(struct dedup *dedup, const struct hash *hashes, size_
     LOCK_SCOPE(&dedup->lock);
     uint64_t moving = 0;
     for (const struct old_pack *old = dedup->packs; old < dedup->packs + dedup->pack_count; old++)
-        if (old->trust == TRUST_NONE || is_sparse(dedup, old))
+        if (old->trust == TRUST_NONE || goes_with_replaced(dedup, old))
             moving += old->used_bytes;
     if (dedup->promised_bytes + moving > space)
         dedup->drops_sparse = false;
 
     for (size_t i = 0; moving && i < count; i++) {
-        struct location *location = find_nth(dedup, hashes, count, i);
+        struct location *location = dedup_find_nth(dedup, hashes, count, i);
         const struct old_pack *old = pack_of(dedup, location);
-        if (old && (old->trust == TRUST_NONE || is_sparse(dedup, old))) {
-            TRY(promise(dedup, location, hashes[i], CHUNK_SIZE));
+        if (old && (old->trust == TRUST_NONE || goes_with_replaced(dedup, old))) {
+            TRY(dedup_promise(dedup, location, hashes[i], CHUNK_SIZE));
             ret_missing[i] = true;
         }
     }
@@ -346,24 +264,24 @@ static int leave_bad_packs(struct dedup *dedup, const struct hash *hashes, size_
 
 int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uint64_t space,
                bool *ret_missing) {
-    TRY(seek_many(dedup, hashes, count));
+    TRY(dedup_seek(dedup, hashes, count));
     TRY(read_existing(dedup, hashes, count, ret_missing));
-    TRY(check_suspects(dedup));
+    TRY(dedup_check_known(dedup, hashes, count));
     return leave_bad_packs(dedup, hashes, count, space, ret_missing);
 }
 
-/* Sets *ret_suspect instead of answering, if the answer depends on that pack. */
+/* Sets *ret_unchecked instead of answering, if the answer depends on reading that. */
 static int try_use(struct dedup *dedup, struct hash hash, size_t size_to_promise,
-                   struct old_pack **ret_suspect) {
+                   struct location *ret_unchecked) {
     LOCK_SCOPE(&dedup->lock);
     struct location *location = index_find(&dedup->index, hash);
-    struct old_pack *old = pack_of(dedup, location);
-    enum trust trust = old ? old->trust : TRUST_WHOLE;
-    *ret_suspect = trust == TRUST_SUSPECT ? old : NULL;
-    if (*ret_suspect)
+    const struct old_pack *old = pack_of(dedup, location);
+    if (old && dedup_must_check(dedup, location)) {
+        *ret_unchecked = *location;
         return 0;
-    if (!location || trust == TRUST_NONE)
-        return size_to_promise ? promise(dedup, location, hash, size_to_promise) : 0;
+    }
+    if (!location || (old && old->trust == TRUST_NONE))
+        return size_to_promise ? dedup_promise(dedup, location, hash, size_to_promise) : 0;
     rely_on(dedup, location);
     return 1;
 }
@@ -372,19 +290,19 @@ int dedup_claim(struct dedup *dedup, struct hash hash, size_t size) {
     if (hash_is_of_zeros(hash))
         return 1;
     TRY(seek(dedup, hash));
-    struct old_pack *suspect;
-    for (;;) { /* another thread may meanwhile find a newer copy, in another suspect pack */
-        int result = try_use(dedup, hash, size, &suspect);
-        if (!suspect)
+    for (;;) { /* another thread may meanwhile find a newer copy, in another pack */
+        struct location unchecked = {0};
+        int result = try_use(dedup, hash, size, &unchecked);
+        if (!unchecked.size)
             return result;
-        TRY(check_suspect(dedup, suspect));
+        TRY(dedup_check_one(dedup, &unchecked));
     }
 }
 
 bool dedup_covers(struct dedup *dedup, const struct hash *hashes, size_t count) {
     LOCK_SCOPE(&dedup->lock);
     for (size_t i = 0; i < count; i++) {
-        const struct location *location = find_nth(dedup, hashes, count, i);
+        const struct location *location = dedup_find_nth(dedup, hashes, count, i);
         if (location ? !location->used : !hash_is_of_zeros(hashes[i]))
             return false;
     }
@@ -427,52 +345,12 @@ uint64_t dedup_promised_bytes(struct dedup *dedup) {
     return dedup->promised_bytes;
 }
 
-static int move_out(struct dedup *dedup, const struct old_pack *old, chunk_visitor *write,
-                    void *context) {
-    AUTO_PACK struct pack pack = PACK_CLOSED;
-    TRY(pack_load(&pack, dedup->store, &old->record.ref));
-    size_t moving = 0;
-    for (size_t i = 0; i < pack.count; i++) {
-        struct location *location = index_find(&dedup->index, pack.entries[i].hash);
-        if (pack_of(dedup, location) == old && location->used) {
-            TRY(promise(dedup, location, location->hash, location->size));
-            pack.entries[moving++] = pack.entries[i];
-        }
-    }
-    pack.count = moving;
-    return pack_scan(&pack, write, context);
-}
-
-static int compare_use(const void *left, const void *right) {
-    uint64_t a = (*(struct old_pack *const *)left)->used_bytes;
-    uint64_t b = (*(struct old_pack *const *)right)->used_bytes;
-    return (a > b) - (a < b);
-}
-
-int dedup_tidy(struct dedup *dedup, chunk_visitor *write, void *context) {
-    AUTO_FREE struct old_pack **minor = calloc(dedup->pack_count + 1, sizeof(struct old_pack *));
-    if (!minor)
-        return fail_memory();
-    size_t count = 0;
-    for (struct old_pack *old = dedup->packs; old < dedup->packs + dedup->pack_count; old++) {
-        if (old->used_bytes && is_sparse(dedup, old))
-            TRY(move_out(dedup, old, write, context));
-        if (old->used_bytes && old->used_bytes < MINOR_USE)
-            minor[count++] = old;
-    }
-    if (count <= MINOR_PACKS_MAX)
-        return 0;
-    qsort(minor, count, sizeof(struct old_pack *), compare_use);
-    for (size_t i = 0; i < count - MINOR_PACKS_KEPT; i++)
-        TRY(move_out(dedup, minor[i], write, context));
-    return 0;
-}
-
 int dedup_list(const struct dedup *dedup, struct pack_ref **refs, size_t *count, size_t *capacity) {
     if (dedup->undelivered)
         return fail(OUTCOME_FAILED, "%zu chunks of the snapshot were never written",
                     dedup->undelivered);
-    TRY(array_reserve(refs, capacity, *count + dedup->pack_count, sizeof **refs));
+    size_t first = *count;
+    TRY(array_reserve(refs, capacity, first + dedup->pack_count + 1, sizeof **refs));
     for (const struct old_pack *old = dedup->packs; old < dedup->packs + dedup->pack_count; old++) {
         if (old->used_bytes && old->trust != TRUST_WHOLE)
             return fail(OUTCOME_DAMAGED, "the snapshot would rely on the damaged pack %s",
@@ -480,5 +358,6 @@ int dedup_list(const struct dedup *dedup, struct pack_ref **refs, size_t *count,
         if (old->used_bytes)
             (*refs)[(*count)++] = old->record.ref;
     }
+    qsort(*refs + first, *count - first, sizeof **refs, newest_first);
     return 0;
 }

@@ -21,6 +21,13 @@ struct disk_index *dedup_disk_index(struct dedup *dedup);
 int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uint64_t space,
                bool *ret_missing);
 
+/* As store_writer_reread(). */
+int dedup_reread(struct dedup *dedup, const struct hash *hashes, size_t count);
+
+/* Spares these chunks the rereading, where they lie in that snapshot's packs. */
+int dedup_trust(struct dedup *dedup, const struct manifest *manifest, const struct hash *hashes,
+                size_t count);
+
 /* As store_writer_lacks() and store_writer_holds(). */
 void dedup_lacks(struct dedup *dedup, const struct hash *hashes, size_t count, bool *ret_lacking);
 void dedup_holds(struct dedup *dedup, const struct hash *hashes, size_t count, bool *ret_held);
@@ -41,9 +48,9 @@ void dedup_deliver(struct dedup *dedup, const struct pack_entry *entries, size_t
 /* All that has been promised, whether delivered or not. */
 uint64_t dedup_promised_bytes(struct dedup *dedup);
 
-/* Gives up packs that are mostly dead, or too many and small. Each chunk that the snapshot needs
- * from them is promised anew, and handed to `write`. */
-int dedup_tidy(struct dedup *dedup, chunk_visitor *write, void *context);
+/* Gives up packs that are damaged, mostly dead, or too many and small. The writer stores again each
+ * chunk that the snapshot needs from them. */
+int dedup_tidy(struct store_writer *writer);
 
-/* Appends the older packs that are relied on. Fails if a promise was not kept. */
+/* Appends the older packs that are relied on, newest first. Fails if a promise was not kept. */
 int dedup_list(const struct dedup *dedup, struct pack_ref **refs, size_t *count, size_t *capacity);

@@ -11,7 +11,6 @@
 #include "common/store/disk_index.h"
 #include "common/store/manifest.h"
 
-#define STRAY_AGE_NS (3600 * NS_PER_S)
 #define LOCK_POLL_NS (2 * NS_PER_MS)
 #define GIVE_WAY_NS (5 * NS_PER_S)
 #define GIVE_WAY_BRIEFLY_NS NS_PER_S
@@ -30,12 +29,6 @@ static int check_one_owner(const struct store *store) {
     return 0;
 }
 
-/* Waits out another store_forget(), which unlike a pin excludes a shared lock too. */
-static bool forgotten_meanwhile(const struct store *store, const char *id, int fd) {
-    return file_lock(fd, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS) == 0 &&
-           !manifest_is_listed(store, id);
-}
-
 /* No reader can pin such a file, so it needs no lock. */
 static bool is_beyond_opening(const struct store *store, const char *id) {
     AUTO_FILE int fd = -1;
@@ -50,37 +43,32 @@ int store_forget(struct store *store, const char *id) {
         return fail(OUTCOME_USAGE, "'%s' is not a snapshot's id", id);
     TRY(check_one_owner(store));
     AUTO_LOCKED_FILE int fd = -1;
-    int result = manifest_open(store, id, O_RDWR, &fd); /* NFS locks only a writable file */
+    int result = manifest_lock(store, id, LOCK_EX, &fd);
     if (result < 0 && !is_beyond_opening(store, id))
         return result == -OUTCOME_MISSING ? 0 : result;
-
-    int error = result < 0 ? 0 : file_lock(fd, LOCK_EX, 0);
-    if (error == -EWOULDBLOCK && forgotten_meanwhile(store, id, fd))
-        return 0;
-    if (error == -EWOULDBLOCK) /* the other may only have been looking for a pin */
-        error = file_lock(fd, LOCK_EX, 0);
-    if (error == -EWOULDBLOCK)
-        return fail(OUTCOME_REFUSED,
-                    "snapshot %s is pinned by a suspended process, or is being read", id);
-    if (!error && unlinkat(store->snapshots, file_name(number, SNAPSHOT_SUFFIX).text, 0) < 0)
-        error = -errno;
-    return error && error != -ENOENT ? fail_errno(-error, "cannot forget snapshot %s", id) : 0;
+    if (unlinkat(store->snapshots, file_name(number, SNAPSHOT_SUFFIX).text, 0) < 0 &&
+        errno != ENOENT)
+        return fail_errno(errno, "cannot forget snapshot %s", id);
+    return 0;
 }
 
-bool snapshot_is_stray(const struct snapshot_info *info) {
-    return info->for_dump && info->created_ns + STRAY_AGE_NS <= realtime_ns();
-}
+struct strays {
+    struct store *store;
+    int count;
+};
 
-static int forget_if_stray(void *store, const char *id, int result,
+static int forget_if_stray(void *context, const char *id, int result,
                            const struct manifest *manifest) {
-    if (result < 0 || !snapshot_is_stray(&manifest->info))
-        return 0;
-    result = store_forget(store, id);
-    return result == -OUTCOME_REFUSED ? 0 : result;
+    struct strays *strays = context;
+    if (result == 0 && manifest_is_stray(strays->store, manifest))
+        strays->count += store_forget(strays->store, id) == 0;
+    return 0;
 }
 
 int store_forget_strays(struct store *store) {
-    return manifest_each(store, forget_if_stray, store);
+    struct strays strays = {.store = store};
+    TRY(manifest_each(store, forget_if_stray, &strays));
+    return strays.count;
 }
 
 struct sweep {
@@ -116,6 +104,9 @@ static int retire_pack(void *context, const char *name) {
     struct sweep *sweep = context;
     uint64_t id;
     if (!file_name_parse(name, PACK_SUFFIX, &id) || pack_refs_find(sweep->pack_refs, id))
+        return 0;
+    uint64_t unreadable_ns = sweep->pack_refs->unreadable_ns;
+    if (unreadable_ns && pack_begun_ns(sweep->store, id) <= unreadable_ns)
         return 0;
     /* Or a power cut could bring a forgotten snapshot back without its packs. A full disk may
      * refuse the sync, and needs its gc all the same. */
@@ -168,8 +159,7 @@ static int retire_garbage(const struct store *store, struct gc_options *gc) {
 
     AUTO_PACK_REFS struct pack_refs pack_refs = {0};
     TRY(disk_index_read_pack_refs(&pack_refs, store));
-    gc->met_unreadable = pack_refs.incomplete;
-    if (pack_refs.incomplete || store->snapshots < 0)
+    if (store->snapshots < 0)
         return 0;
     TRY(delete_all(store, store->snapshots, PART_SUFFIX, gc));
     return folder_each(store->packs, retire_pack,
@@ -178,6 +168,7 @@ static int retire_garbage(const struct store *store, struct gc_options *gc) {
 
 int store_gc_with(struct store *store, struct gc_options *gc) {
     TRY(check_one_owner(store));
+    TRY(store_forget_strays(store));
     TRY(retire_garbage(store, gc));
     return delete_all(store, store->packs, DEAD_SUFFIX, gc);
 }

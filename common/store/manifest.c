@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
@@ -13,6 +14,9 @@
 #define MANIFEST_MAGIC "GSNPSNAP"
 #define MANIFEST_VERSION 1
 #define MANIFEST_SIZE_MAX (64 * MIB)
+
+#define LOCK_WAIT_NS (5 * NS_PER_S) /* an exclusive lock is held for one unlink or rename */
+#define STRAY_AGE_NS (3600 * NS_PER_S)
 
 #define FIELD_ESSENTIAL 1 /* a reader that does not know the tag must refuse the snapshot */
 #define TAG_PACKS 1
@@ -28,7 +32,8 @@ struct field_header {
 };
 
 _Static_assert(sizeof(struct file_header) == 16 && sizeof(struct field_header) == 8 &&
-                   sizeof(enum snapshot_kind) == 4 && sizeof(struct blob) == 24,
+                   sizeof(enum snapshot_kind) == 4 && sizeof(struct blob) == 24 &&
+                   sizeof(struct lineage) == 272,
                "these are stored as they lie in memory");
 
 enum field_type {
@@ -69,6 +74,8 @@ static const struct field {
     FIELD(22, FIELD_FIXED, info.capability),
     FIELD(23, FIELD_FIXED, info.needed_bytes),
     FIELD(24, FIELD_TEXT, info.driver_release),
+    FIELD(25, FIELD_FIXED, lineage),
+    FIELD(26, FIELD_FLAG, transient),
 };
 
 void manifest_free(struct manifest *manifest) {
@@ -159,8 +166,10 @@ static int take_field(struct manifest *manifest, struct field_header header, con
         return take_packs(manifest, value, header.size);
     const struct field *field = fields;
     while (field->tag != header.tag)
-        if (++field == fields + COUNT_OF(fields))
+        if (++field == fields + COUNT_OF(fields)) {
+            manifest->has_unknown_fields = true;
             return header.flags & FIELD_ESSENTIAL ? too_new("field", header.tag) : 0;
+        }
 
     char *member = (char *)manifest + field->offset;
     if (field->type == FIELD_TEXT)
@@ -241,6 +250,58 @@ int manifest_open(const struct store *store, const char *id, int flags, int *ret
 bool manifest_is_listed(const struct store *store, const char *id) {
     AUTO_FILE int fd = -1;
     return manifest_open(store, id, O_RDONLY, &fd) != -OUTCOME_MISSING;
+}
+
+static int stat_listed(const struct store *store, const char *id, struct stat *ret_status) {
+    struct file_name name = file_name(strtoull(id, NULL, 16), SNAPSHOT_SUFFIX);
+    return fstatat(store->snapshots, name.text, ret_status, 0);
+}
+
+/* Waits out an exclusive lock, which unlike a pin excludes a shared one too. Returns 0 or a
+ * negative errno. */
+static int take_lock(int fd, int operation) {
+    if (file_lock(fd, operation, 0) == 0)
+        return 0;
+    TRY(file_lock(fd, LOCK_SH, monotonic_ns() + LOCK_WAIT_NS));
+    return file_lock(fd, operation, 0);
+}
+
+int manifest_lock(const struct store *store, const char *id, int operation, int *ret_fd) {
+    for (;; file_close_locked(ret_fd)) { /* until it has been neither forgotten nor repacked */
+        /* NFS locks only a writable file. */
+        TRY(manifest_open(store, id, operation == LOCK_EX ? O_RDWR : O_RDONLY, ret_fd));
+        int error = take_lock(*ret_fd, operation);
+        struct stat locked, listed;
+        if (fstat(*ret_fd, &locked) < 0 || stat_listed(store, id, &listed) < 0) {
+            if (errno == ENOENT || errno == ESTALE)
+                continue;
+            error = -errno;
+        } else if (locked.st_ino != listed.st_ino) {
+            continue;
+        }
+        if (error == -EWOULDBLOCK && operation == LOCK_EX)
+            return fail(OUTCOME_REFUSED,
+                        "snapshot %s is pinned by a suspended process, or is being read", id);
+        return error ? fail_errno(-error, "cannot lock snapshot %s", id) : 0;
+    }
+}
+
+/* A time in whole seconds may have been rounded down, by the file system or by a copy. */
+uint64_t manifest_written_ns(const struct store *store, const char *id) {
+    struct stat status;
+    if (stat_listed(store, id, &status) < 0)
+        return UINT64_MAX;
+    uint64_t fraction_ns = status.st_mtim.tv_nsec ? (uint64_t)status.st_mtim.tv_nsec : 2 * NS_PER_S;
+    return (uint64_t)status.st_mtim.tv_sec * NS_PER_S + fraction_ns;
+}
+
+/* Another host's locks cannot be seen, so there age must tell. */
+bool manifest_is_stray(const struct store *store, const struct manifest *manifest) {
+    if (!manifest->info.for_dump && !manifest->transient)
+        return false;
+    if (lineage_is_known(&manifest->lineage) && hash_equal(manifest->boot, current_boot()))
+        return !lineage_is_locked(&manifest->lineage, store, manifest->info.for_dump);
+    return manifest->info.created_ns + STRAY_AGE_NS <= realtime_ns();
 }
 
 struct walk {

@@ -1,6 +1,7 @@
 /* The contents of a snapshot file: tagged fields and a checksum. docs/store.md gives the bytes. */
 #pragma once
 
+#include "common/store/lineage.h"
 #include "common/store/pack.h"
 
 /* Start from {0}. */
@@ -8,14 +9,14 @@ struct manifest {
     struct snapshot_info info;
     bool durable;     /* its packs were on disk before it was listed */
     struct hash boot; /* the boot in which its packs were known to be whole */
+    struct lineage lineage;
+    bool transient; /* it is of no use once its process has ended */
+    bool has_unknown_fields;
     struct pack_ref *packs;
     size_t pack_count;
 };
 
 #define AUTO_MANIFEST CLEANUP(manifest_free)
-
-/* How long to wait for store_forget(), which holds its lock for one unlink. */
-#define FORGET_WAIT_NS (5 * NS_PER_S)
 
 void manifest_free(struct manifest *manifest);
 
@@ -37,6 +38,16 @@ int manifest_open(const struct store *store, const char *id, int flags, int *ret
 
 /* Whether the file is still listed. */
 bool manifest_is_listed(const struct store *store, const char *id);
+
+/* Opens the file that is listed, and locks it: LOCK_SH pins it, and LOCK_EX, which is for taking it
+ * away, is OUTCOME_REFUSED if it is pinned. */
+int manifest_lock(const struct store *store, const char *id, int operation, int *ret_fd);
+
+/* For a snapshot that cannot be read: it names no pack with a later pack_begun_ns() than this. */
+uint64_t manifest_written_ns(const struct store *store, const char *id);
+
+/* Whether it is a part of a dump that is over, or transient and its process has ended. */
+bool manifest_is_stray(const struct store *store, const struct manifest *manifest);
 
 int manifest_read(int fd, const char *id, struct manifest *manifest);
 

@@ -10,6 +10,7 @@
 
 #define PACK_MAGIC "GSNPPACK"
 #define PACK_VERSION 1
+#define BACKDATING_MAX_S 4 /* of a pack's mtime */
 #define SCAN_WINDOW (256 * KIB)
 
 struct pack_footer {
@@ -226,9 +227,32 @@ void pack_mark_suspect(const struct pack *pack) {
     (void)futimens(pack->fd, NULL);
 }
 
-void pack_clear_suspect(const struct pack *pack) {
-    if (pack->touched)
-        set_mtime(pack->fd, pack->sealed_mtime_s);
+int pack_is_whole(const struct store *store, const struct pack_ref *ref, bool rehashes) {
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    int result = pack_load(&pack, store, ref);
+    if (result == 0 && (rehashes || pack.touched))
+        result = pack_scan(&pack, NULL, NULL);
+    if (result == 0 && pack.touched)
+        set_mtime(pack.fd, pack.sealed_mtime_s);
+    return result == -OUTCOME_RETRY ? result : result == 0;
+}
+
+/* The birth time is the more exact, but that of a copied pack says nothing. */
+uint64_t pack_begun_ns(const struct store *store, uint64_t id) {
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    struct pack_footer footer = {0};
+    struct statx status;
+    if (pack_open(&pack, store, id) < 0 ||
+        statx(pack.fd, "", AT_EMPTY_PATH, STATX_SIZE | STATX_BTIME, &status) < 0 ||
+        (status.stx_size >= sizeof footer &&
+         pread_all(pack.fd, &footer, sizeof footer, status.stx_size - sizeof footer)))
+        return 0;
+    if (memcmp(footer.magic, PACK_MAGIC, sizeof footer.magic) != 0)
+        return UINT64_MAX;
+    uint64_t born_s = (uint64_t)status.stx_btime.tv_sec;
+    if (status.stx_mask & STATX_BTIME && born_s < footer.mtime_s + BACKDATING_MAX_S)
+        return born_s * NS_PER_S + status.stx_btime.tv_nsec;
+    return footer.mtime_s * NS_PER_S;
 }
 
 int pack_mark_corrupt(const struct pack *pack, uint64_t offset) {

@@ -64,9 +64,17 @@ static inline struct location pack_location(const struct pack_entry *entry, uint
                              number,
                              entry->offset,
                              entry->raw_size,
-                             false,
-                             (uint8_t)entry->codec,
-                             (uint16_t)entry->stored_size};
+                             .codec = (uint8_t)entry->codec,
+                             .coded_size = (uint16_t)entry->stored_size};
+}
+
+/* What the chunk takes of its pack. */
+static inline uint64_t pack_bytes_of(const struct location *location) {
+    return location_stored_size(location) + sizeof(struct pack_entry);
+}
+
+static inline bool pack_is_mostly_dead(const struct pack_ref *ref, uint64_t live_bytes) {
+    return live_bytes < ref->size / 2;
 }
 
 /* Adds the loaded table to the index, under the given number. */
@@ -92,8 +100,13 @@ int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context);
 /* Touches the pack, which makes writers rehash it before they rely on it. Best effort. */
 void pack_mark_suspect(const struct pack *pack);
 
-/* Undoes that, for a loaded pack that has been rehashed in full. Best effort. */
-void pack_clear_suspect(const struct pack *pack);
+/* Returns 1, 0 or a shortage. Checks the table, and rehashes the chunks if asked to or if the pack
+ * is suspect. One that passes is then no longer suspect. */
+int pack_is_whole(const struct store *store, const struct pack_ref *ref, bool rehashes);
+
+/* A time of the file system's at which the pack was not yet complete, and as late as can be told.
+ * It is UINT64_MAX for one that has no footer, and 0 if that cannot be read. */
+uint64_t pack_begun_ns(const struct store *store, uint64_t id);
 
 /* Marks it suspect, and returns OUTCOME_DAMAGED. */
 int pack_mark_corrupt(const struct pack *pack, uint64_t offset);

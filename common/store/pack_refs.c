@@ -6,6 +6,7 @@
 #include "common/store/manifest.h"
 
 struct scan {
+    const struct store *store;
     struct pack_refs *refs;
     const char *replaced;
     struct hash boot;
@@ -24,7 +25,8 @@ static int count_snapshot(void *context, const char *id, int result,
     const struct scan *scan = context;
     struct pack_refs *refs = scan->refs;
     if (result < 0) {
-        refs->incomplete = true;
+        uint64_t written_ns = manifest_written_ns(scan->store, id);
+        refs->unreadable_ns = MAX(refs->unreadable_ns, written_ns);
         return 0;
     }
     refs->snapshot_count++;
@@ -52,7 +54,8 @@ static int count_snapshot(void *context, const char *id, int result,
 }
 
 int pack_refs_read(struct pack_refs *refs, const struct store *store, const char *replaced) {
-    return manifest_each(store, count_snapshot, &(struct scan){refs, replaced, current_boot()});
+    return manifest_each(store, count_snapshot,
+                         &(struct scan){store, refs, replaced, current_boot()});
 }
 
 const struct pack_record *pack_refs_find(const struct pack_refs *refs, uint64_t pack_id) {

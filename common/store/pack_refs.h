@@ -19,7 +19,7 @@ struct pack_refs {
     size_t snapshot_count;
     uint64_t newest_ns;
     bool any_durable;
-    bool incomplete; /* a snapshot is unreadable */
+    uint64_t unreadable_ns; /* the latest manifest_written_ns() of an unreadable snapshot, or 0 */
 };
 
 #define AUTO_PACK_REFS CLEANUP(pack_refs_free)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
@@ -10,16 +11,6 @@
 #include "common/store/writer_internal.h"
 
 #define SYNC_THREADS_MAX 16
-
-static int write_moved(void *packs, struct hash hash, const struct packed *chunk) {
-    return pack_writer_put(packs, hash, chunk);
-}
-
-static int tidy(struct store_writer *writer) {
-    CLEANUP(pack_writer_release) struct pack_writer *packs = NULL;
-    TRY(pack_writer_acquire(writer, &packs));
-    return dedup_tidy(writer->dedup, write_moved, packs);
-}
 
 /* Its own come first, so that a reader prefers the same copy of a chunk as the next writer. */
 static int name_packs(const struct store_writer *writer, struct manifest *manifest) {
@@ -29,7 +20,6 @@ static int name_packs(const struct store_writer *writer, struct manifest *manife
         if (writer->packs[i].size == 0)
             return fail(OUTCOME_FAILED, "a pack of the snapshot was never completed");
         manifest->packs[manifest->pack_count++] = writer->packs[i];
-        manifest->info.stored_bytes += writer->packs[i].size;
     }
     return dedup_list(writer->dedup, &manifest->packs, &manifest->pack_count, &capacity);
 }
@@ -61,14 +51,19 @@ static int sync_packs(struct store_writer *writer, const struct manifest *manife
     return error ? store_writer_fail(writer, error) : 0;
 }
 
-/* Returns 0 or a negative errno, as does the next. */
-static int fill_file(struct manifest *manifest, uint64_t id, int *fd) {
-    memcpy(manifest->info.id, file_name(id, "").text, SNAPSHOT_ID_SIZE);
-    manifest->info.stored_bytes += manifest_size(manifest);
+/* Returns 0 or a negative errno, as does list_snapshot(). */
+static int fill_file(const struct manifest *manifest, int *fd) {
     TRY(manifest_write(manifest, *fd));
     if (manifest->durable)
         TRY(file_sync(*fd));
     return file_close(fd);
+}
+
+static uint64_t added_bytes(const struct store_writer *writer) {
+    uint64_t bytes = writer->credited_bytes;
+    for (size_t i = 0; i < writer->pack_count; i++)
+        bytes += writer->packs[i].size;
+    return bytes;
 }
 
 static int list_snapshot(struct store_writer *writer, struct manifest *manifest) {
@@ -80,13 +75,16 @@ static int list_snapshot(struct store_writer *writer, struct manifest *manifest)
     if (writer->imports)
         (void)file_name_parse(manifest->info.id, "", &id);
     struct file_name final = file_name(id, SNAPSHOT_SUFFIX);
-    int error = fill_file(manifest, id, &fd);
+    memcpy(manifest->info.id, file_name(id, "").text, SNAPSHOT_ID_SIZE);
+    if (!writer->rewrites)
+        manifest->info.stored_bytes = added_bytes(writer) + manifest_size(manifest);
+    int error = fill_file(manifest, &fd);
     if (!error && renameat(folder, part.text, folder, final.text) < 0)
         error = -errno;
     writer->listed = !error;
     if (!error && manifest->durable)
         error = file_sync(folder);
-    if (error)
+    if (error && !(writer->listed && writer->rewrites))
         (void)unlinkat(folder, writer->listed ? final.text : part.text, 0);
     return error;
 }
@@ -100,11 +98,13 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
         return fail(OUTCOME_FAILED, "the snapshot has already been published");
     if (info->kind != SNAPSHOT_GPU && info->kind != SNAPSHOT_PROCESS)
         return fail(OUTCOME_FAILED, "a snapshot cannot be of kind %u", info->kind);
-    TRY(tidy(writer));
+    /* Chunks that have lasted get packs of their own, which then last too. */
+    TRY(pack_writer_finish_idle(writer));
+    TRY(dedup_tidy(writer));
     TRY(pack_writer_finish_idle(writer));
 
-    AUTO_MANIFEST struct manifest manifest = {*info, writer->durable, .boot = current_boot()};
-    manifest.info.stored_bytes = writer->credited_bytes;
+    AUTO_MANIFEST struct manifest manifest = {*info, writer->durable, current_boot(),
+                                              writer->lineage, .transient = writer->transient};
     TRY(name_packs(writer, &manifest));
     if (writer->durable)
         TRY(sync_packs(writer, &manifest));
@@ -113,6 +113,9 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     uint64_t now_ns = realtime_ns();
     if (!writer->imports)
         manifest.info.created_ns = MAX(now_ns, writer->newest_ns + 1);
+    AUTO_LOCKED_FILE int replaced = -1;
+    if (writer->rewrites)
+        TRY(manifest_lock(writer->store, info->id, LOCK_EX, &replaced));
     struct disk_index *disk_index = dedup_disk_index(writer->dedup);
     bool was_current = disk_index_is_current(disk_index);
     int error = list_snapshot(writer, &manifest);

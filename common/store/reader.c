@@ -1,6 +1,5 @@
 #include "common/store/reader.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
@@ -39,17 +38,6 @@ static int read_chunk(void *context, struct hash hash, void *buffer, size_t size
     return pack_read_chunk(&snapshot->packs[location->pack], location, buffer);
 }
 
-/* A file that is listed while pinned cannot be forgotten, so its packs cannot be deleted. */
-static int pin(struct snapshot *snapshot, const struct store *store, const char *id) {
-    TRY(manifest_open(store, id, O_RDONLY, &snapshot->pin));
-    int error = file_lock(snapshot->pin, LOCK_SH, monotonic_ns() + FORGET_WAIT_NS);
-    if (error)
-        return fail_errno(-error, "cannot pin snapshot %s", id);
-    if (!manifest_is_listed(store, id))
-        return fail(OUTCOME_MISSING, "snapshot %s has just been forgotten", id);
-    return 0;
-}
-
 static int open_packs(struct snapshot *snapshot, const struct store *store) {
     const struct manifest *manifest = &snapshot->manifest;
     snapshot->store_path = strdup(store->path);
@@ -76,7 +64,8 @@ int snapshot_open(struct store *store, const char *id, struct snapshot **ret_sna
     if (!snapshot)
         return fail_memory();
     *snapshot = (struct snapshot){.pin = -1, .source = {read_chunk, snapshot}};
-    TRY(pin(snapshot, store, id));
+    /* A file that is listed while pinned cannot be forgotten, so its packs cannot be deleted. */
+    TRY(manifest_lock(store, id, LOCK_SH, &snapshot->pin));
     TRY(manifest_read(snapshot->pin, id, &snapshot->manifest));
     TRY(open_packs(snapshot, store));
     *ret_snapshot = TAKE(snapshot);
@@ -97,6 +86,14 @@ void snapshot_unpin(struct snapshot *snapshot) {
 
 int *snapshot_pack_fd(struct snapshot *snapshot, size_t number) {
     return number < snapshot->pack_count ? &snapshot->packs[number].fd : NULL;
+}
+
+const struct manifest *snapshot_manifest(const struct snapshot *snapshot) {
+    return &snapshot->manifest;
+}
+
+const struct location *snapshot_locate(const struct snapshot *snapshot, struct hash hash) {
+    return index_find(&snapshot->index, hash);
 }
 
 bool snapshot_is_suspect(const struct snapshot *snapshot) {

@@ -20,6 +20,11 @@ struct hash snapshot_boot(const struct snapshot *snapshot);
 void snapshot_unpin(struct snapshot *snapshot);
 int *snapshot_pack_fd(struct snapshot *snapshot, size_t number);
 
+const struct manifest *snapshot_manifest(const struct snapshot *snapshot);
+
+/* NULL if it has no such chunk. The location's `pack` is a place among the manifest's. */
+const struct location *snapshot_locate(const struct snapshot *snapshot, struct hash hash);
+
 /* Whether one of its packs has been rewritten, copied or marked corrupt since it was last known
  * whole. */
 bool snapshot_is_suspect(const struct snapshot *snapshot);

@@ -1,110 +1,193 @@
 #include "common/store/retention.h"
 
-#include <errno.h>
-#include <signal.h>
-
 #include "common/base/failure.h"
 #include "common/base/util.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-typedef const struct snapshot_info *info_pointer;
+typedef struct usage_entry *entry_pointer;
 
-static int compare_processes(info_pointer a, info_pointer b) {
+static int compare_pids(const struct snapshot_info *a, const struct snapshot_info *b) {
     return a->pid != b->pid ? ORDER(a->pid, b->pid) : strcmp(a->command, b->command);
 }
 
-static int compare_series(info_pointer a, info_pointer b) {
-    return a->tag[0] || b->tag[0] ? strcmp(a->tag, b->tag) : compare_processes(a, b);
+/* A suspend's snapshot may not be on disk, so it must not displace one that is. It is of little use
+ * once its process has ended, so all the runs of a command share a queue for them. */
+static int compare_queues(entry_pointer a, entry_pointer b) {
+    if (a->info.for_suspend != b->info.for_suspend)
+        return ORDER(a->info.for_suspend, b->info.for_suspend);
+    if (a->info.tag[0] || b->info.tag[0])
+        return strcmp(a->info.tag, b->info.tag);
+    if (a->info.for_suspend)
+        return strcmp(a->info.command, b->info.command);
+    if (lineage_is_known(&a->lineage) || lineage_is_known(&b->lineage))
+        return ORDER(a->lineage.first_process, b->lineage.first_process);
+    return compare_pids(&a->info, &b->info);
 }
 
-/* A suspend's snapshot may not be on disk, so it must not displace one that is. */
-static int compare_queues(info_pointer a, info_pointer b) {
-    int order = compare_series(a, b);
-    return order ? order : ORDER(a->for_suspend, b->for_suspend);
-}
-
-static int compare_owners(info_pointer a, info_pointer b) {
+static int newest_first_in_queues(const void *left, const void *right) {
+    entry_pointer a = *(const entry_pointer *)left, b = *(const entry_pointer *)right;
     int order = compare_queues(a, b);
-    return order ? order : compare_processes(a, b);
+    return order ? order : ORDER(b, a);
 }
 
-struct grouping {
-    int (*compare)(info_pointer a, info_pointer b);
+static bool is_dump(entry_pointer entry) {
+    return entry->info.kind == SNAPSHOT_PROCESS;
+}
+
+enum kinship {
+    KIN_SAME,      /* the newer snapshot is from the same process */
+    KIN_SUCCESSOR, /* from a copy that went on from it, or from a later run */
+    KIN_CLONE,     /* from a copy that went its own way */
+    KIN_PEER,      /* from a process that ran beside it, such as another rank */
 };
 
-static int newest_first_in_groups(const void *left, const void *right, void *grouping) {
-    info_pointer a = *(const info_pointer *)left, b = *(const info_pointer *)right;
-    int order = ((struct grouping *)grouping)->compare(a, b);
-    if (!order)
-        order = ORDER(b->created_ns, a->created_ns);
-    return order ? order : strcmp(b->id, a->id);
+static enum kinship kinship_of(entry_pointer newer, entry_pointer older) {
+    const struct lineage *ours = &newer->lineage, *theirs = &older->lineage;
+    if (!lineage_is_known(ours) || !lineage_is_known(theirs))
+        return compare_pids(&newer->info, &older->info) == 0 ? KIN_SAME : KIN_SUCCESSOR;
+    for (size_t i = 0; i < LINEAGE_DEPTH; i++) {
+        const struct generation *ancestor = &ours->generations[i];
+        if (ancestor->process == theirs->generations->process &&
+            (!is_dump(older) || theirs->generations->dumps <= ancestor->dumps))
+            return i ? KIN_SUCCESSOR : KIN_SAME;
+    }
+    if (older->info.for_suspend || ours->started_ns > older->info.created_ns)
+        return KIN_SUCCESSOR;
+    return ours->first_process == theirs->first_process ? KIN_CLONE : KIN_PEER;
 }
 
-/* A pid that is another process's by now only makes us keep more. */
-static bool is_running(uint32_t pid) {
-    return (pid_t)pid > 0 && (kill((pid_t)pid, 0) == 0 || errno == EPERM);
+/* A lineage that is full has lost its start, and so may go on from any of the family. */
+static bool may_descend(entry_pointer entry) {
+    return entry->lineage.generations[LINEAGE_DEPTH - 1].process != 0;
 }
 
-int retention_judge(struct retention retention, const struct snapshot_info *infos,
-                    const bool *are_broken, size_t count, enum retention_verdict *ret_standings) {
-    AUTO_FREE info_pointer *sorted = calloc(count + 1, sizeof(info_pointer));
-    AUTO_FREE size_t *places = calloc(count + 1, sizeof *places); /* in each one's queue */
-    if (!sorted || !places)
+struct judge {
+    struct usage *usage;
+    struct retention retention;
+    entry_pointer fresh;
+    entry_pointer *sorted;
+    size_t count;
+};
+
+static void judge_free(struct judge *judge) {
+    free(judge->sorted);
+}
+
+static int judge_start(struct judge *judge) {
+    struct usage *usage = judge->usage;
+    const char *fresh = judge->retention.fresh;
+    entry_pointer end = usage->entries + usage->count;
+    judge->sorted = calloc(usage->count + 1, sizeof(entry_pointer));
+    if (!judge->sorted)
         return fail_memory();
-    size_t listed = 0;
-    for (size_t i = 0; i < count; i++) {
-        ret_standings[i] = RETENTION_KEPT;
-        if (infos[i].kind && !infos[i].for_dump)
-            sorted[listed++] = &infos[i];
-    }
+    for (entry_pointer entry = usage->entries; fresh && entry < end; entry++)
+        if (strcmp(entry->info.id, fresh) == 0)
+            judge->fresh = entry;
+    for (entry_pointer entry = usage->entries; entry < end; entry++)
+        if (usage_is_listed(entry) && !entry->is_dropped &&
+            (!fresh || (judge->fresh && compare_queues(entry, judge->fresh) == 0)))
+            judge->sorted[judge->count++] = entry;
+    qsort(judge->sorted, judge->count, sizeof(entry_pointer), newest_first_in_queues);
+    return 0;
+}
 
-    qsort_r(sorted, listed, sizeof(info_pointer), newest_first_in_groups,
-            &(struct grouping){compare_queues});
-    for (size_t i = 0, newer = 0, dumps = 0; i < listed; i++) {
-        size_t number = (size_t)(sorted[i] - infos);
-        bool counts = !are_broken || !are_broken[number];
-        if (i && compare_queues(sorted[i - 1], sorted[i]) != 0)
-            newer = dumps = 0;
-        places[number] = newer;
-        if (sorted[i]->kind == SNAPSHOT_PROCESS && !dumps)
-            ret_standings[number] = RETENTION_LAST_DUMP;
-        else if (retention.count && newer >= retention.count)
-            ret_standings[number] = RETENTION_SURPLUS;
-        newer += counts;
-        dumps += counts && sorted[i]->kind == SNAPSHOT_PROCESS;
-    }
+/* That one sees to its own snapshots, and may be in the midst of a round. */
+static bool is_anothers(const struct judge *judge, entry_pointer entry) {
+    return judge->fresh && entry->is_running && kinship_of(judge->fresh, entry) != KIN_SAME;
+}
 
-    qsort_r(sorted, listed, sizeof(info_pointer), newest_first_in_groups,
-            &(struct grouping){compare_owners});
-    for (size_t i = 0, newer = 0; i < listed; i++) {
-        size_t number = (size_t)(sorted[i] - infos);
-        if (i && compare_owners(sorted[i - 1], sorted[i]) != 0)
-            newer = 0;
-        if (ret_standings[number] == RETENTION_SURPLUS && newer < retention.floor &&
-            (places[number] / retention.floor < retention.count || is_running(sorted[i]->pid)))
-            ret_standings[number] = RETENTION_KEPT;
-        newer += !are_broken || !are_broken[number];
+/* Rot shows only in reading, so the one that takes another's place is read. What has just been
+ * written or reread is spared that, and so is what a new snapshot shares with the old. */
+static int can_replace(const struct judge *judge, entry_pointer newer, entry_pointer older) {
+    bool is_fresh = newer == judge->fresh;
+    if (is_anothers(judge, older) || (is_fresh && (is_dump(newer) || newer->info.for_suspend)))
+        return usage_seems_whole(judge->usage, newer);
+    return usage_is_whole(judge->usage, newer, is_fresh ? older : NULL);
+}
+
+/* Whether one of the `count` newer snapshots of its queue, newest first, can take its place. */
+static int is_replaced(const struct judge *judge, entry_pointer entry, const entry_pointer *newer,
+                       size_t count) {
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++) {
+        enum kinship kinship = kinship_of(newer[i], entry);
+        if ((kinship == KIN_SAME || (kinship == KIN_SUCCESSOR && !entry->is_running)) &&
+            (is_dump(newer[i]) || !is_dump(entry)))
+            result = can_replace(judge, newer[i], entry);
+    }
+    return result;
+}
+
+static int is_outnumbered(const struct judge *judge, entry_pointer entry,
+                          const entry_pointer *newer, size_t count) {
+    uint64_t wanted = judge->retention.count, whole = 0, own = 0;
+    bool keeps_two = judge->retention.keeps_two || is_anothers(judge, entry);
+    for (size_t i = 0; i < count && count >= wanted; i++) {
+        enum kinship kinship = kinship_of(newer[i], entry);
+        if (kinship == KIN_CLONE && !may_descend(newer[i]))
+            continue;
+        int counts = usage_seems_whole(judge->usage, newer[i]);
+        TRY(counts);
+        whole += (uint64_t)counts;
+        own += counts && kinship == KIN_SAME;
+        if (whole >= wanted &&
+            (!keeps_two || own >= 2 || (!entry->is_running && whole / 2 >= wanted)))
+            return 1;
     }
     return 0;
 }
 
-int retention_apply(struct store *store, struct retention retention, info_pointer fresh,
-                    bool (*counts)(info_pointer info)) {
-    AUTO_FREE struct snapshot_info *infos = NULL;
-    size_t listed, count = 0;
-    TRY(store_list(store, NULL, NULL, &infos, &listed));
-    for (size_t i = 0; i < listed; i++)
-        if (compare_series(&infos[i], fresh) == 0 && (!counts || counts(&infos[i])))
-            infos[count++] = infos[i];
+typedef int entry_judge(const struct judge *judge, entry_pointer entry, const entry_pointer *newer,
+                        size_t count);
 
-    AUTO_FREE enum retention_verdict *standings = calloc(count + 1, sizeof *standings);
-    TRY(standings ? retention_judge(retention, infos, NULL, count, standings) : fail_memory());
+static int judge_each(struct usage *usage, struct retention retention, entry_judge *decide) {
+    CLEANUP(judge_free) struct judge judge = {usage, .retention = retention};
+    TRY(judge_start(&judge));
+    for (size_t i = 0, first = 0; i < judge.count; i++) {
+        if (compare_queues(judge.sorted[first], judge.sorted[i]) != 0)
+            first = i;
+        TRY(decide(&judge, judge.sorted[i], judge.sorted + first, i - first));
+    }
+    return 0;
+}
+
+static int drop_if_surplus(const struct judge *judge, entry_pointer entry,
+                           const entry_pointer *newer, size_t count) {
+    if (entry->is_pinned || entry == judge->fresh)
+        return 0;
+    int result = is_outnumbered(judge, entry, newer, count);
+    if (result == 1)
+        result = is_replaced(judge, entry, newer, count);
+    if (result == 1)
+        usage_set_dropped(judge->usage, entry, true);
+    return result;
+}
+
+int retention_choose(struct usage *usage, struct retention retention) {
+    return retention.count ? judge_each(usage, retention, drop_if_surplus) : 0;
+}
+
+static int mark_if_last_dump(const struct judge *judge, entry_pointer entry,
+                             const entry_pointer *newer, size_t count) {
+    int result = is_dump(entry) ? is_replaced(judge, entry, newer, count) : 1;
+    entry->is_last_dump = result == 0;
+    return result;
+}
+
+int retention_find_last_dumps(struct usage *usage) {
+    return judge_each(usage, (struct retention){0}, mark_if_last_dump);
+}
+
+int retention_apply(struct store *store, struct retention retention) {
+    AUTO_USAGE struct usage usage = {0};
+    TRY(usage_read(&usage, store));
+    TRY(retention_choose(&usage, retention));
     int forgotten = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (standings[i] != RETENTION_SURPLUS || strcmp(infos[i].id, fresh->id) == 0)
+    for (size_t i = 0; i < usage.count; i++) {
+        if (!usage.entries[i].is_dropped)
             continue;
-        int result = store_forget(store, infos[i].id);
+        int result = store_forget(store, usage.entries[i].info.id);
         if (result != -OUTCOME_REFUSED)
             TRY(result);
         forgotten += result == 0;

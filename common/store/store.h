@@ -74,22 +74,21 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
 /* Unlists a snapshot. Refuses one that is pinned; one that is already gone is a success. */
 int store_forget(struct store *store, const char *id);
 
-/* Whether a killed dump left it: it is `for_dump`, and over an hour old. */
-bool snapshot_is_stray(const struct snapshot_info *info);
-
-/* Forgets those, unless they are pinned. */
+/* Forgets what interrupted dumps and ended sleepers have left, unless it is pinned. Returns how
+ * many snapshots that was. */
 int store_forget_strays(struct store *store);
 
-/* Deletes the packs that no snapshot refers to, and what killed writers left. Never waits: while a
- * writer is at work, or a snapshot is unreadable, it keeps every pack and returns 0. A crowded
- * store that has forgotten nothing since gets a gc at most once a minute. */
+/* Forgets those, and deletes what killed writers left and the packs that no snapshot refers to. An
+ * unreadable snapshot may refer to any that is older. Never waits: while a writer is at work, it
+ * keeps every pack and returns 0. A crowded store that has forgotten nothing since gets a gc at
+ * most once a minute. */
 int store_gc(struct store *store);
 
 struct gc_options {
     uint64_t deadline_ns;   /* for the wait on writers, on the monotonic clock */
     bool (*gives_up)(void); /* asked during that wait; or NULL */
     uint64_t freed_bytes;   /* the rest is what came of it */
-    bool met_writer, met_unreadable;
+    bool met_writer;
 };
 
 /* The same, but waits for its turn, and meanwhile asks new writers to give way. */

@@ -2,17 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
-
-struct scan {
-    struct usage *usage;
-    const struct store *store;
-};
 
 /* 0 for one that has just been deleted. */
 static uint64_t size_of(int folder, const char *name) {
@@ -29,74 +25,96 @@ static bool is_locked(int folder, const char *name) {
 }
 
 static int note_pack(void *context, const char *name) {
-    const struct scan *scan = context;
-    struct usage *usage = scan->usage;
+    struct usage *usage = context;
     uint64_t id;
     if (file_name_parse(name, DEAD_SUFFIX, &id))
-        usage->total_bytes += size_of(scan->store->packs, name);
+        usage->total_bytes += size_of(usage->store->packs, name);
     if (!file_name_parse(name, PACK_SUFFIX, &id))
         return 0;
     TRY(index_reserve(&usage->by_id, 1));
     TRY(array_reserve(&usage->packs, &usage->pack_capacity, usage->pack_count + 1,
                       sizeof *usage->packs));
-    uint64_t bytes = size_of(scan->store->packs, name);
+    uint64_t bytes = size_of(usage->store->packs, name);
     index_add(&usage->by_id,
               &(struct location){.hash = pack_key(id), .pack = (uint32_t)usage->pack_count});
-    usage->packs[usage->pack_count++] = (struct usage_pack){.bytes = bytes};
+    usage->packs[usage->pack_count++] = (struct usage_pack){.ref.id = id, .bytes = bytes};
     usage->total_bytes += bytes;
     return 0;
 }
 
 static int note_part(void *context, const char *name) {
-    const struct scan *scan = context;
+    struct usage *usage = context;
     uint64_t id;
     if (file_name_parse(name, PART_SUFFIX, &id))
-        scan->usage->total_bytes += size_of(scan->store->snapshots, name);
+        usage->total_bytes += size_of(usage->store->snapshots, name);
     return 0;
 }
 
-static int note_uses(struct usage *usage, struct usage_entry *entry,
-                     const struct manifest *manifest) {
-    TRY(array_reserve(&usage->uses, &usage->use_capacity,
-                      usage->use_count + manifest->pack_count + 1, sizeof *usage->uses));
+static int note_use(struct usage *usage, struct usage_entry *entry, uint32_t number) {
+    TRY(array_reserve(&usage->uses, &usage->use_capacity, usage->use_count + 1,
+                      sizeof *usage->uses));
+    usage->uses[usage->use_count++] = number;
+    entry->use_count++;
+    struct usage_pack *pack = &usage->packs[number];
+    pack->namers++;
+    if (entry->is_pinned && !pack->is_pinned) {
+        pack->is_pinned = true;
+        usage->pinned_bytes += pack->bytes;
+    }
+    return 0;
+}
+
+/* Without a lineage, a pid that is another process's by now only makes us keep more. */
+static bool is_running(const struct store *store, const struct manifest *manifest) {
+    pid_t pid = (pid_t)manifest->info.pid;
+    if (lineage_is_known(&manifest->lineage))
+        return lineage_is_locked(&manifest->lineage, store, false);
+    return pid > 0 && (kill(pid, 0) == 0 || errno == EPERM);
+}
+
+static int note_readable(struct usage *usage, struct usage_entry *entry,
+                         const struct manifest *manifest) {
+    entry->info = manifest->info;
+    entry->lineage = manifest->lineage;
+    entry->is_running = is_running(usage->store, manifest);
+    entry->is_stray = manifest_is_stray(usage->store, manifest);
     for (size_t i = 0; i < manifest->pack_count; i++) {
         const struct location *found = index_find(&usage->by_id, pack_key(manifest->packs[i].id));
         entry->lacks_data |= !found || usage->packs[found->pack].bytes != manifest->packs[i].size;
         if (!found)
             continue;
-        usage->uses[usage->use_count++] = found->pack;
-        entry->use_count++;
-        struct usage_pack *pack = &usage->packs[found->pack];
-        if (entry->is_pinned && !pack->is_pinned) {
-            pack->is_pinned = true;
-            usage->pinned_bytes += pack->bytes;
-        }
+        usage->packs[found->pack].ref = manifest->packs[i];
+        TRY(note_use(usage, entry, found->pack));
     }
+    return 0;
+}
+
+static int note_unreadable(struct usage *usage, struct usage_entry *entry, const char *id) {
+    uint64_t written_ns = manifest_written_ns(usage->store, id);
+    for (uint32_t i = 0; i < usage->pack_count; i++)
+        if (pack_begun_ns(usage->store, usage->packs[i].ref.id) <= written_ns)
+            TRY(note_use(usage, entry, i));
     return 0;
 }
 
 static int note_snapshot(void *context, const char *id, int result,
                          const struct manifest *manifest) {
-    const struct scan *scan = context;
-    struct usage *usage = scan->usage;
+    struct usage *usage = context;
     TRY(array_reserve(&usage->entries, &usage->capacity, usage->count + 1, sizeof *usage->entries));
     struct file_name name = file_name(strtoull(id, NULL, 16), SNAPSHOT_SUFFIX);
     struct stat status = {0};
-    (void)fstatat(scan->store->snapshots, name.text, &status, AT_SYMLINK_NOFOLLOW);
+    (void)fstatat(usage->store->snapshots, name.text, &status, AT_SYMLINK_NOFOLLOW);
 
     struct usage_entry *entry = &usage->entries[usage->count++];
     *entry = (struct usage_entry){.is_unreadable = result < 0,
                                   .is_newer = result == -OUTCOME_REFUSED,
-                                  .is_pinned = is_locked(scan->store->snapshots, name.text),
+                                  .is_pinned = is_locked(usage->store->snapshots, name.text),
                                   .is_dropped = true,
                                   .file_bytes = (uint64_t)status.st_size,
                                   .device = status.st_dev,
                                   .inode = status.st_ino,
                                   .first_use = usage->use_count};
-    if (result == 0) {
-        entry->info = manifest->info;
-        TRY(note_uses(usage, entry, manifest));
-    }
+    TRY(result < 0 ? note_unreadable(usage, entry, id) : note_readable(usage, entry, manifest));
     COPY_TEXT(entry->info.id, id);
     usage->total_bytes += entry->file_bytes;
     usage->pinned_bytes += entry->is_pinned ? entry->file_bytes : 0;
@@ -105,12 +123,12 @@ static int note_snapshot(void *context, const char *id, int result,
 }
 
 int usage_read(struct usage *usage, const struct store *store) {
-    struct scan scan = {usage, store};
+    usage->store = store;
     usage->is_being_written = store->root >= 0 && is_locked(store->root, MARKER_NAME);
     usage->lacks_marker = store->packs >= 0 && faccessat(store->root, MARKER_NAME, F_OK, 0) < 0;
-    TRY(folder_each(store->packs, note_pack, &scan));
-    TRY(folder_each(store->snapshots, note_part, &scan));
-    TRY(manifest_each(store, note_snapshot, &scan));
+    TRY(folder_each(store->packs, note_pack, usage));
+    TRY(folder_each(store->snapshots, note_part, usage));
+    TRY(manifest_each(store, note_snapshot, usage));
     if (usage->count)
         qsort(usage->entries, usage->count, sizeof *usage->entries, snapshot_compare_age);
     return 0;
@@ -123,16 +141,11 @@ void usage_free(struct usage *usage) {
     index_free(&usage->by_id);
 }
 
-static struct usage_pack *pack_of(const struct usage *usage, const struct usage_entry *entry,
-                                  size_t number) {
-    return &usage->packs[usage->uses[entry->first_use + number]];
-}
-
 static uint64_t sum(const struct usage *usage, const struct usage_entry *entry, size_t users_max) {
     uint64_t bytes = entry->file_bytes;
     for (size_t i = 0; i < entry->use_count; i++)
-        if (pack_of(usage, entry, i)->users <= users_max)
-            bytes += pack_of(usage, entry, i)->bytes;
+        if (usage_pack_of(usage, entry, i)->users <= users_max)
+            bytes += usage_pack_of(usage, entry, i)->bytes;
     return bytes;
 }
 
@@ -150,19 +163,16 @@ void usage_set_dropped(struct usage *usage, struct usage_entry *entry, bool is_d
     entry->is_dropped = is_dropped;
     uint64_t bytes = entry->file_bytes;
     for (size_t i = 0; i < entry->use_count; i++) {
-        struct usage_pack *pack = pack_of(usage, entry, i);
+        struct usage_pack *pack = usage_pack_of(usage, entry, i);
         if (is_dropped ? --pack->users == 0 : pack->users++ == 0)
             bytes += pack->bytes;
     }
-    if (is_dropped) {
+    if (is_dropped)
         usage->needed_bytes -= bytes;
-        usage->unreadable_count -= entry->is_unreadable;
-    } else {
+    else
         usage->needed_bytes += bytes;
-        usage->unreadable_count += entry->is_unreadable;
-    }
 }
 
 uint64_t usage_reclaimable(const struct usage *usage) {
-    return usage->unreadable_count ? 0 : usage->total_bytes - usage->needed_bytes;
+    return usage->total_bytes - usage->needed_bytes;
 }

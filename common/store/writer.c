@@ -50,6 +50,8 @@ int store_writer_new(struct store *store, const struct store_writer_options *opt
     *writer = (struct store_writer){.store = store,
                                     .store_lock = -1,
                                     .durable = options->durable,
+                                    .lineage = options->lineage,
+                                    .transient = options->transient,
                                     .policy = {store, options->compress,
                                                options->durable || options->precedes_durable,
                                                .lock = PTHREAD_MUTEX_INITIALIZER},

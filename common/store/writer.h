@@ -1,16 +1,24 @@
 /* Writes one snapshot. Nothing is listed until store_writer_publish(). */
 #pragma once
 
+#include "common/store/lineage.h"
 #include "common/store/reader.h"
 
 struct store_writer_options {
     bool durable;          /* publishing waits until all that the snapshot refers to is on disk */
     bool precedes_durable; /* a durable snapshot is about to rely on it */
     enum codec compress;
-    bool reread;          /* rehash each stored chunk before relying on it */
+    bool reread; /* rehash each stored chunk before relying on it */
+    /* Hears of that work, from many threads, and may end it with a failure. Or NULL. */
+    int (*on_reread)(void *context, uint64_t bytes);
+    void *context;
+    struct lineage lineage;
+    bool transient;       /* it is of no use once its process has ended */
     const char *replaces; /* a snapshot that the caller will forget afterwards, or NULL */
     const char *follows;  /* one that is likely to have much of this one, or NULL */
-    uint64_t deadline_ns; /* for the wait on gc, on the monotonic clock */
+    bool outdates;        /* retention will drop those before it, so it leaves mostly dead packs */
+    const struct index *leaves; /* or else exactly these packs, by pack_key(); or NULL */
+    uint64_t deadline_ns;       /* for the wait on gc, on the monotonic clock */
 };
 
 struct store_writer;
@@ -30,8 +38,8 @@ void store_writer_free(struct store_writer *writer);
 int store_writer_need(struct store_writer *writer, const struct hash *hashes, size_t count,
                       bool *ret_missing);
 
-/* Only asks: sets ret_lacking[i] for each chunk that is not zeros, and neither stored nor declared.
- */
+/* Only asks: sets ret_lacking[i] for each chunk that is not zeros, and neither stored whole nor
+ * declared. */
 void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, size_t count,
                         bool *ret_lacking);
 
@@ -39,6 +47,19 @@ void store_writer_lacks(struct store_writer *writer, const struct hash *hashes, 
  * that they can be declared once their bytes are gone. */
 void store_writer_holds(struct store_writer *writer, const struct hash *hashes, size_t count,
                         bool *ret_held);
+
+/* Whether the store had no snapshot, and so has nothing to reread. */
+bool store_writer_is_first(const struct store_writer *writer);
+
+/* For a writer that rereads: does so now, on many threads, for those of the chunks that are stored.
+ * It declares none. What has rotted is lacking from then on. */
+int store_writer_reread(struct store_writer *writer, const struct hash *hashes, size_t count);
+int store_writer_reread_blobs(struct store_writer *writer, const struct blob *blobs, size_t count);
+
+/* Spares it the rereading of blobs that the caller has lately read from that snapshot. Returns 1,
+ * or 0 if this store has no such snapshot. */
+int store_writer_trust(struct store_writer *writer, const char *id, const struct blob *blobs,
+                       size_t count);
 
 /* The bytes that its disk can still take. */
 uint64_t store_writer_space(const struct store_writer *writer);
@@ -85,7 +106,8 @@ int store_writer_add_hashes(struct store_writer *writer, const struct hash *hash
 int store_writer_reuse(struct store_writer *writer, const struct blob *blob);
 
 /* The same, but copies what the store lacks from a snapshot, which may be another store's, and
- * rehashes it on the way. Uses many threads for large blobs. */
+ * rehashes it on the way. Uses many threads for large blobs. It does not reread that snapshot's own
+ * packs, and a writer that has no lineage takes its. */
 int store_writer_copy(struct store_writer *writer, struct snapshot *from, const struct blob *blobs,
                       size_t count);
 

@@ -69,6 +69,12 @@ int store_writer_copy(struct store_writer *writer, struct snapshot *from, const 
     CLEANUP(copy_free) struct copy copy = {.writer = writer, .from = from};
     for (size_t i = 0; i < count; i++)
         TRY(take_blob(&copy, blobs[i]));
+    const struct manifest *source = snapshot_manifest(from);
+    if (!lineage_is_known(&writer->lineage)) {
+        writer->lineage = source->lineage;
+        writer->transient = source->transient;
+    }
+    TRY(dedup_trust(writer->dedup, source, copy.hashes, copy.count));
     TRY(keep_missing(&copy));
     return pack_writer_spread(writer, copy.count, copy_missing, &copy);
 }

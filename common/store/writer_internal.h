@@ -9,7 +9,10 @@ struct store_writer {
     int store_lock;
     bool durable;
     bool path_is_synced;
-    bool imports; /* the snapshot has its id and its time already */
+    bool imports;  /* the snapshot has its id and its time already */
+    bool rewrites; /* and a file too, which is to be replaced */
+    struct lineage lineage;
+    bool transient;
     uint64_t credited_bytes;
     uint64_t newest_ns; /* of the snapshots that were there */
     struct dedup *dedup;

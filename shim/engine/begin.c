@@ -4,7 +4,9 @@
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/engine/engines.h"
+#include "shim/engine/identity.h"
 #include "shim/engine/preflight.h"
+#include "shim/engine/reread.h"
 #include "shim/engine/save_device_memory.h"
 #include "shim/objects/ipc/ipc.h"
 
@@ -46,18 +48,24 @@ static int prepare_to_save(struct task *task) {
     task->report.takes_precopy = request->operation != OPERATION_SNAPSHOT;
     task->report.compress =
         request->saving.has_compress ? request->saving.compress : (uint8_t)settings()->compress;
+    process.has_slept |= request->saving.wakes_on_use;
     struct store_writer_options writing = {
         .durable = request->operation == OPERATION_SNAPSHOT,
         .precedes_durable = task_is_dump(task),
         .compress = task->report.compress,
-        .reread = request->verify,
+        .reread = request->operation != OPERATION_SNAPSHOT,
+        .on_reread = reread_count,
+        .context = task,
+        .lineage = identity_for(task),
+        .transient = request->saving.wakes_on_use,
+        .outdates = request->operation == OPERATION_SNAPSHOT && settings()->keep,
         .replaces = replaces ? process.last_suspend.id : NULL,
         .follows = process.latest,
         .deadline_ns = task->deadline_ns,
     };
     int result = store_writer_new(task->store, &writing, &task->writer);
     task->is_put_off = task->may_be_put_off && result == -OUTCOME_RETRY;
-    return result;
+    return result < 0 ? result : MIN(reread_spare_checked(task), 0);
 }
 
 /* Only the driver's restore fails for good, and it comes before the regions. The slack lets a

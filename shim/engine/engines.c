@@ -4,6 +4,7 @@
 #include "shim/engine/driver_checkpoint.h"
 #include "shim/engine/preflight.h"
 #include "shim/engine/replay.h"
+#include "shim/engine/reread.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/ipc/ipc.h"
 
@@ -121,5 +122,7 @@ int engine_take_back(struct task *task, struct snapshot *snapshot) {
     int result = take_back(task, snapshot);
     if (result < 0)
         KEEPING_FAILURE((void)engine_give_up());
+    else
+        reread_note_resumed(snapshot);
     return result;
 }

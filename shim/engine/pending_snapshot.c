@@ -1,6 +1,7 @@
 #include "shim/engine/pending_snapshot.h"
 
 #include "common/base/util.h"
+#include "shim/engine/reread.h"
 #include "shim/engine/save_device_memory.h"
 #include "shim/objects/code/images.h"
 #include "shim/objects/memory/vmm.h"
@@ -112,6 +113,7 @@ int pending_snapshot_write(struct pending_snapshot *pending, struct task *task) 
     TRY(run_each(pending->log.count, MIN(cpu_count(), HOST_WORKERS_MAX), save_image,
                  &(struct host_work){pending, task->writer}));
     TRY(save_log(task->writer, &pending->log, &info->log));
+    TRY(reread_note_saved(pending, task));
     task_end_phase(task, "log");
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/core/gate.h"
+#include "shim/engine/reread.h"
 #include "shim/engine/save_device_memory.h"
 #include "shim/engine/workspaces.h"
 
@@ -23,11 +24,16 @@ static bool is_busy(const struct task *task) {
     return gate_launches() != task->launches;
 }
 
+int precopy_stop_and_hash(struct task *task, struct chunk_list *ret_chunks) {
+    TRY(task_stop(task, monotonic_ns() + STOP_NS));
+    TRY(workspaces_open());
+    TRY(regions_list_chunks(ret_chunks));
+    return workspaces_hash(ret_chunks, &(struct watch){0});
+}
+
 static int take_round(struct task *task, struct round *round) {
     CLEANUP(chunk_list_free) struct chunk_list chunks = {0};
-    TRY(workspaces_open());
-    TRY(regions_list_chunks(&chunks));
-    TRY(workspaces_hash(&chunks, &(struct watch){0}));
+    TRY(precopy_stop_and_hash(task, &chunks));
     AUTO_FREE bool *lacks = calloc(chunks.count + 1, sizeof *lacks);
     if (!lacks)
         return fail_memory();
@@ -58,14 +64,14 @@ static int write_round(struct task *task) {
 }
 
 int precopy(struct task *task) {
+    TRY(reread_ahead(task));
     if (process.locked || !staging_copy_is_allowed(task) || !is_busy(task))
         return 0;
     struct round round = {.most = FIRST_ROUND_CHUNKS, .worthwhile = SIZE_MAX};
     int written;
     do {
         /* Whatever is wrong, the real attempt will meet it too, and explain it. */
-        bool is_taken =
-            task_stop(task, monotonic_ns() + STOP_NS) == 0 && take_round(task, &round) == 0;
+        bool is_taken = take_round(task, &round) == 0;
         task_release(task);
         written = is_taken ? write_round(task) : 0;
         KEEPING_FAILURE(staging_copy_free());

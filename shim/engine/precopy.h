@@ -5,5 +5,8 @@
 
 #include "shim/engine/operation_task.h"
 
-/* Needs the gate open. */
+/* Needs the gate open. It starts with reread_ahead(). */
 int precopy(struct task *task);
+
+/* Stops the program, if that is soon done, and hashes its memory. The caller releases it. */
+int precopy_stop_and_hash(struct task *task, struct chunk_list *ret_chunks);

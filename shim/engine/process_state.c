@@ -6,9 +6,11 @@
 #include "shim/engine/engines.h"
 #include "shim/engine/preflight.h"
 #include "shim/engine/ram_tier.h"
+#include "shim/engine/retention.h"
 
 #define TURN_POLL_MS 2
 #define EXIT_WAKE_MS 20000
+#define EXIT_TIDY_MS 2000
 #define CONTEXT_BYTES_USUAL GIB /* an H100's takes half of this */
 
 struct process process = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -66,6 +68,12 @@ static void on_exit_of_program(void) {
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
     if (process.suspended || process.locked)
         gate_fail(CUDA_ERROR_DEINITIALIZED);
+    if (!process.last_suspend.id[0] || !process.has_slept)
+        return;
+    deadline_ns = monotonic_ns() + EXIT_TIDY_MS * NS_PER_MS;
+    while (untidy_tasks && monotonic_ns() < deadline_ns) /* its wake may still hold the pin */
+        sleep_ns(TURN_POLL_MS * NS_PER_MS);
+    retention_at_exit();
 }
 
 void process_guard_exit(void) {

@@ -47,6 +47,7 @@ extern struct process {
     CUprocessState driver_state; /* it stays LOCKED only if the driver has failed */
     bool is_half_rebuilt;        /* a resume has failed, and so has undoing it */
     bool can_wake;               /* that suspend was made so that a use can end it */
+    bool has_slept;              /* some suspend was, and so its snapshot is transient */
     struct footprint footprint;
     struct chunk_list previous;
     struct stored_suspend last_suspend;

@@ -13,6 +13,14 @@ uint64_t ram_tier_bytes(void) {
     return bytes;
 }
 
+/* CRIU's image must not hold the tier. */
+uint64_t ram_tier_limit(const struct task *task) {
+    const struct request *request = &task->request;
+    if (task_is_dump(task) || request->closes_driver)
+        return 0;
+    return request->saving.has_ram ? request->saving.ram_bytes : settings()->ram_bytes;
+}
+
 struct keeping {
     struct tier_space room;
     struct progress *progress;

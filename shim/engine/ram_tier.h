@@ -2,6 +2,7 @@
  * nothing that goes wrong with it fails an operation. */
 #pragma once
 
+#include "shim/engine/operation_task.h"
 #include "shim/engine/workspaces.h"
 
 /* Keeps as much of device memory as the limit and the host allow. A limit of 0 frees it all. */
@@ -15,3 +16,6 @@ int ram_tier_verify(struct snapshot *snapshot, const struct chunk_list *chunks,
 
 /* Safe at any time. */
 uint64_t ram_tier_bytes(void);
+
+/* The most that this suspend or dump may keep. */
+uint64_t ram_tier_limit(const struct task *task);

@@ -6,3 +6,6 @@
 /* Ends a task's use of its store: collects its garbage, closes it, and calls process_note_tidy().
  * If that means waiting for other writers, a thread of its own does it. */
 void retention_tidy_up(struct task *task);
+
+/* Frees the snapshot of the process's last sleep. No task may follow. */
+void retention_at_exit(void);

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/core/settings.h"
 #include "shim/engine/engines.h"
 #include "shim/engine/globals.h"
 #include "shim/engine/graph_dry_run.h"
@@ -73,7 +72,7 @@ static int inspect_memory(struct task *task, struct reasons *reasons) {
     return engine_plan(task, reasons);
 }
 
-/* Read once: it names the process's series, and some programs show their progress in it. */
+/* Read once: it names the series of its suspends, and some programs show their progress in it. */
 static const char *own_command(void) {
     static char text[sizeof((struct snapshot_info *)NULL)->command];
     if (*text)
@@ -126,12 +125,8 @@ static int describe(struct task *task, const struct preflight *preflight) {
     return 0;
 }
 
-/* CRIU's image must not hold the tier. */
 static void fill_tier(struct task *task) {
-    const struct request *request = &task->request;
-    uint64_t limit = request->saving.has_ram ? request->saving.ram_bytes : settings()->ram_bytes;
-    ram_tier_keep(&task->saved, task_is_dump(task) || request->closes_driver ? 0 : limit,
-                  &task->progress);
+    ram_tier_keep(&task->saved, ram_tier_limit(task), &task->progress);
     if (ram_tier_bytes())
         task_end_phase(task, "ram");
 }

@@ -178,7 +178,7 @@ Test(damage, any_bit_or_length_of_a_snapshot_file) {
     FAILS(store_find(store, "some tag", &found), OUTCOME_MISSING, "unreadable");
 }
 
-Test(damage, an_unreadable_snapshot_stops_only_gc) {
+Test(damage, an_unreadable_snapshot_keeps_its_packs_until_it_is_forgotten) {
     flip_bit(snapshot_path(&first).text, 20);
     expect_pack_shunned();
     AUTO_FREE struct snapshot_info *infos = NULL;
@@ -192,4 +192,68 @@ Test(damage, an_unreadable_snapshot_stops_only_gc) {
     OK(store_forget(store, first.id));
     OK(store_gc(store));
     cr_assert_neq(access(pack.text, F_OK), 0);
+}
+
+Test(damage, collection_goes_on_beside_an_unreadable_snapshot) {
+    flip_bit(snapshot_path(&first).text, 20);
+    OK(utimensat(AT_FDCWD, pack.text, NULL, 0));
+    sleep_ns(20 * NS_PER_MS); /* a tick of the file system's clock */
+    struct memory other = memory_of(100, CHUNKS);
+    OK(store_forget(store, save(&other).id));
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().bytes, first.stored_bytes);
+    flip_bit(snapshot_path(&first).text, 20);
+    expect_saved(&first, &memory);
+}
+
+static int count_reread(void *total, uint64_t bytes) {
+    *(_Atomic uint64_t *)total += bytes;
+    return 0;
+}
+
+Test(damage, only_what_is_needed_and_unchecked_is_reread) {
+    _Atomic uint64_t total = 0;
+    struct store_writer_options options = {
+        .reread = true, .on_reread = count_reread, .context = &total};
+    struct memory half = memory_of(1, CHUNKS / 2);
+    struct snapshot_info second = save_with(&half, options);
+    cr_assert_eq(total, CHUNKS / 2 * CHUNK_SIZE);
+
+    struct store_writer *writer = begin(options);
+    cr_assert_eq(store_writer_trust(writer, second.id, &second.log, 1), 1);
+    total = 0;
+    OK(store_writer_reread_blobs(writer, &first.log, 1));
+    cr_assert_eq(total / CHUNK_SIZE, CHUNKS / 2);
+    total = 0;
+    OK(add_memory(writer, &memory, &(struct blob){0}));
+    cr_assert_eq(total, 0);
+    store_writer_free(writer);
+}
+
+Test(damage, trust_in_one_copy_of_a_chunk_does_not_cover_another) {
+    OK(rename(pack.text, "aside"));
+    (void)save(&memory);
+    flip_bit(largest_pack().text, 0);
+    OK(rename("aside", pack.text));
+    struct store_writer *writer = begin((struct store_writer_options){.reread = true});
+    struct blob blob;
+    cr_assert_eq(store_writer_trust(writer, first.id, &first.log, 1), 1);
+    OK(add_memory(writer, &memory, &blob));
+    struct snapshot_info next = finish(writer, blob);
+    expect_saved(&next, &memory);
+}
+
+Test(damage, rot_that_is_found_late_moves_the_sound_chunks_too) {
+    flip_bit(pack.text, CHUNK_SIZE);
+    AUTO_FREE void *sound = bytes_of(memory.seeds[0], CHUNK_SIZE);
+    AUTO_FREE void *rotten = bytes_of(memory.seeds[1], CHUNK_SIZE);
+    struct store_writer *writer = begin((struct store_writer_options){.reread = true});
+    struct blob blob, other;
+    OK(store_writer_add_bytes(writer, sound, CHUNK_SIZE, &blob));
+    OK(store_writer_add_bytes(writer, rotten, CHUNK_SIZE, &other));
+    struct snapshot_info next = finish(writer, blob);
+    OK(unlink(pack.text));
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&next);
+    expect_blob(snapshot, &blob, sound, CHUNK_SIZE);
+    expect_blob(snapshot, &other, rotten, CHUNK_SIZE);
 }

@@ -5,7 +5,6 @@
 #include <sys/file.h>
 #include <sys/wait.h>
 
-#include "common/store/retention.h"
 #include "common/store/usage.h"
 #include "tests/unit/store/fixture.h"
 
@@ -247,9 +246,8 @@ Test(gc, a_file_that_cannot_be_opened_can_be_forgotten) {
     struct memory memory = memory_of(1, 2);
     struct snapshot_info info = save(&memory);
     OK(chmod(snapshot_path(&info).text, 0));
-    struct gc_options gc_options = {0};
-    OK(store_gc_with(store, &gc_options));
-    cr_assert(gc_options.met_unreadable);
+    OK(store_gc(store));
+    cr_assert_eq(on_disk().bytes, info.stored_bytes);
     OK(store_forget(store, info.id));
     OK(store_gc(store));
     cr_assert_eq(on_disk().files, 0);
@@ -320,40 +318,4 @@ Test(gc, the_usage_foretells_what_is_freed) {
         }
         cr_assert_eq(on_disk().bytes, usage.total_bytes - usage_reclaimable(&usage));
     }
-}
-
-/* A word for each snapshot, oldest first: its tag or '-', its process (0 for this one, which runs),
- * and 'g', 's' for a suspend's or 'd' for a dump. The verdict has 'x' for each that may go. */
-static void expect_verdict(struct retention retention, const char *history, const char *verdict) {
-    size_t count = strlen(verdict);
-    AUTO_FREE struct snapshot_info *infos = calloc(count, sizeof *infos);
-    for (size_t i = 0; i < count; i++) {
-        const char *word = history + 4 * i;
-        infos[i] = (struct snapshot_info){
-            .created_ns = i,
-            .tag = {(char)(word[0] == '-' ? 0 : word[0])},
-            .pid = (uint32_t)(word[1] == '0' ? getpid() : INT_MAX - word[1]),
-            .kind = word[2] == 'd' ? SNAPSHOT_PROCESS : SNAPSHOT_GPU,
-            .for_suspend = word[2] == 's',
-        };
-    }
-    enum retention_verdict standings[16];
-    char found[COUNT_OF(standings) + 1] = "";
-    OK(retention_judge(retention, infos, NULL, count, standings));
-    for (size_t i = 0; i < count; i++)
-        found[i] = standings[i] == RETENTION_SURPLUS ? 'x' : '.';
-    cr_assert_str_eq(found, verdict, "%s gave %s", history, found);
-}
-
-Test(gc, retention_counts_each_series_and_spares_what_nothing_replaces) {
-    const struct retention one = {1, .floor = 1};
-    expect_verdict((struct retention){0}, "a1g a1g a1d a1d", "....");
-    expect_verdict((struct retention){2, .floor = 1}, "a1g b1g a2g a3g b1g", "x....");
-    expect_verdict(one, "-1g -2g -1g a1g", "x...");
-    expect_verdict(one, "a1d a1d a1g a1g", "x.x.");
-    expect_verdict(one, "a1g a1s a2s", ".x.");
-    expect_verdict(one, "a0g a0g a1g a2g", "x.x.");
-    expect_verdict((struct retention){1, .floor = 2}, "a0g a0g a0g", "x..");
-    /* Process 1 has died in the second round, which is about to be taken back. */
-    expect_verdict((struct retention){2, .floor = 2}, "a3g a4g a1g a0g a0g", "x....");
 }

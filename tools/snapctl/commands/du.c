@@ -64,7 +64,6 @@ int command_du(const struct arguments *arguments) {
         print_json(usage_json(prune.path, &prune.usage, pins));
     else
         print_usage(prune.path, &prune.usage, pins);
-    if (prune_check_readable(&prune.usage) < 0)
-        print_warning("%s", failure_text());
+    prune_warn_of_unreadable(&prune.usage);
     return 0;
 }

@@ -81,7 +81,6 @@ int command_forget(const struct arguments *arguments) {
     report(&prune);
     if (met_pin && !has_policy)
         return fail(OUTCOME_RETRY, "%s", failure_text());
-    if (prune_check_readable(&prune.usage) < 0)
-        print_warning("%s", failure_text());
+    prune_warn_of_unreadable(&prune.usage);
     return prune_check_size(&prune);
 }

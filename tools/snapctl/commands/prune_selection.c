@@ -2,6 +2,7 @@
 
 #include "common/settings/parse_values.h"
 #include "common/store/retention.h"
+#include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/snapshot/output_format.h"
 
 int prune_open(struct prune *prune, const struct arguments *arguments) {
@@ -22,26 +23,32 @@ void prune_free(struct prune *prune) {
     store_close(prune->store);
 }
 
-static bool is_listed(const struct usage_entry *entry) {
-    return !entry->is_unreadable && !entry->info.for_dump;
+/* The newest that is whole and on disk, which a suspend's may not be; or else 0. */
+static int find_newest_safe(struct usage *usage, size_t *ret_number) {
+    int is_safe = 0;
+    for (*ret_number = usage->count; *ret_number && !is_safe;) {
+        const struct usage_entry *entry = &usage->entries[--*ret_number];
+        if (usage_is_listed(entry) && !entry->is_dropped && !entry->info.for_suspend)
+            is_safe = usage_is_whole(usage, entry, NULL);
+    }
+    return MIN(is_safe, 0);
 }
 
-static void choose_by_size(struct prune *prune, const enum retention_verdict *standings) {
+static int choose_by_size(struct prune *prune) {
     struct usage *usage = &prune->usage;
-    size_t newest = 0, newest_safe = SIZE_MAX, end = 0;
-    for (size_t i = 0; i < usage->count; i++) {
-        if (!is_listed(&usage->entries[i]))
-            continue;
-        newest = i;
-        /* A suspend's may not be on disk. */
-        if (!usage->entries[i].info.for_suspend && !usage->entries[i].lacks_data)
-            newest_safe = i;
-    }
+    if (usage->needed_bytes <= prune->max_bytes)
+        return 0;
+    size_t newest = 0, newest_safe, end = 0;
+    for (size_t i = 0; i < usage->count; i++)
+        if (usage_is_listed(&usage->entries[i]) && !usage->entries[i].is_dropped)
+            newest = i;
+    TRY(find_newest_safe(usage, &newest_safe));
+    TRY(retention_find_last_dumps(usage));
     AUTO_FREE bool *is_for_size = allocate(usage->count, sizeof *is_for_size);
     for (; end < newest && usage->needed_bytes > prune->max_bytes; end++) {
         struct usage_entry *entry = &usage->entries[end];
-        is_for_size[end] = is_listed(entry) && !entry->is_pinned && !entry->is_dropped &&
-                           standings[end] != RETENTION_LAST_DUMP && end != newest_safe;
+        is_for_size[end] = usage_is_listed(entry) && !entry->is_pinned && !entry->is_dropped &&
+                           !entry->is_last_dump && (end < newest_safe || entry->info.for_suspend);
         if (is_for_size[end])
             usage_set_dropped(usage, entry, true);
     }
@@ -53,42 +60,34 @@ static void choose_by_size(struct prune *prune, const enum retention_verdict *st
             usage_bytes_alone(usage, entry) == entry->file_bytes &&
             (cannot_fit || usage->needed_bytes + entry->file_bytes <= prune->max_bytes))
             usage_set_dropped(usage, entry, false);
+    return 0;
 }
 
-/* A dump may yet fail, and what a killed one has left goes after an hour. So no snapshot makes room
- * for their parts. */
-static void choose_by_size_without_parts(struct prune *prune,
-                                         const enum retention_verdict *standings) {
+/* A dump may yet fail, and an unreadable snapshot may be given up. So no snapshot makes room for
+ * what only those need. */
+static int choose_by_size_among_listed(struct prune *prune) {
     struct usage *usage = &prune->usage;
     AUTO_FREE bool *is_aside = allocate(usage->count, sizeof *is_aside);
     for (size_t i = 0; i < usage->count; i++) {
         struct usage_entry *entry = &usage->entries[i];
-        is_aside[i] = entry->info.for_dump && !entry->is_dropped;
+        is_aside[i] = !usage_is_listed(entry) && !entry->is_dropped;
         if (is_aside[i])
             usage_set_dropped(usage, entry, true);
     }
-    choose_by_size(prune, standings);
+    int result = choose_by_size(prune);
     for (size_t i = 0; i < usage->count; i++)
         if (is_aside[i])
             usage_set_dropped(usage, &usage->entries[i], false);
+    return result;
 }
 
 int prune_choose(struct prune *prune) {
-    struct usage *usage = &prune->usage;
-    AUTO_FREE struct snapshot_info *infos = allocate(usage->count, sizeof *infos);
-    AUTO_FREE enum retention_verdict *standings = allocate(usage->count, sizeof *standings);
-    AUTO_FREE bool *are_broken = allocate(usage->count, sizeof *are_broken);
-    for (size_t i = 0; i < usage->count; i++) {
-        infos[i] = usage->entries[i].info;
-        are_broken[i] = usage->entries[i].lacks_data;
-    }
-    TRY(retention_judge((struct retention){prune->keep_last, .floor = 1}, infos, are_broken,
-                        usage->count, standings));
-    for (size_t i = 0; i < usage->count; i++)
-        if (standings[i] == RETENTION_SURPLUS && !usage->entries[i].is_pinned)
-            usage_set_dropped(usage, &usage->entries[i], true);
-    choose_by_size_without_parts(prune, standings);
-    return 0;
+    progress_show_wait("Checking what stays");
+    int result = retention_choose(&prune->usage, (struct retention){.count = prune->keep_last});
+    if (result == 0)
+        result = choose_by_size_among_listed(prune);
+    progress_clear();
+    return result;
 }
 
 int prune_forget(struct prune *prune) {
@@ -132,23 +131,21 @@ int prune_check_size(const struct prune *prune) {
         return 0;
     return fail(OUTCOME_RETRY,
                 "the snapshots that must stay take %s, which is over %s: they are the newest, the "
-                "last dumps, the pinned and the parts of recent dumps; `snapctl du` lists them",
+                "last dumps, the pinned, the unreadable and the parts of dumps under way; `snapctl "
+                "du` lists them",
                 size_text(prune->usage.needed_bytes).text, size_text(prune->max_bytes).text);
 }
 
-int prune_check_readable(const struct usage *usage) {
-    for (const struct usage_entry *entry = usage->entries; usage->unreadable_count; entry++) {
-        if (!entry->is_unreadable || entry->is_dropped)
-            continue;
-        if (entry->is_newer)
-            return fail(OUTCOME_REFUSED,
-                        "no pack can be freed, since snapshot %s is from a newer gpusnap and may "
-                        "need any of them; use that version",
-                        entry->info.id);
-        return fail(OUTCOME_DAMAGED,
-                    "no pack can be freed, since the unreadable snapshot %s may need any of "
-                    "them; `snapctl list` says why, and `snapctl forget %s` gives it up",
-                    entry->info.id, entry->info.id);
+void prune_warn_of_unreadable(const struct usage *usage) {
+    for (size_t i = 0; i < usage->count; i++) {
+        const struct usage_entry *entry = &usage->entries[i];
+        const char *id = entry->info.id;
+        if (entry->is_unreadable && !entry->is_dropped && !entry->is_newer)
+            print_warning("the unreadable snapshot %s keeps the packs that are older, %s of them "
+                          "alone; `snapctl list` says why, and `snapctl forget %s` gives it up",
+                          id, size_text(usage_bytes_alone(usage, entry)).text, id);
+        else if (entry->is_unreadable && !entry->is_dropped)
+            print_warning("snapshot %s is from a newer gpusnap, and keeps the packs that are older",
+                          id);
     }
-    return 0;
 }

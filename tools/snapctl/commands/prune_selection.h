@@ -32,5 +32,5 @@ json_t *prune_report(const struct prune *prune);
 /* Fails if what is left exceeds --max-size. */
 int prune_check_size(const struct prune *prune);
 
-/* Fails, with the way out, if an unreadable snapshot keeps space from being freed. */
-int prune_check_readable(const struct usage *usage);
+/* Names each unreadable snapshot that stays, and the way to free what it keeps. */
+void prune_warn_of_unreadable(const struct usage *usage);

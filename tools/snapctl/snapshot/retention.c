@@ -4,8 +4,10 @@
 
 #include "common/settings/parse_values.h"
 #include "common/store/retention.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/base/tmpdir.h"
 
 #define VARIABLE "GPUSNAP_KEEP"
 
@@ -36,20 +38,34 @@ uint64_t dump_retention_setting(pid_t pid) {
 static int drop_surplus(const char *store_path, const struct snapshot_info *fresh, uint64_t count) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     TRY(store_open(store_path, STORE_READ, &store));
-    int forgotten = retention_apply(store, (struct retention){count, .floor = 1}, fresh, NULL);
-    if (forgotten <= 0)
-        return forgotten;
+    int forgotten =
+        count ? retention_apply(store, (struct retention){count, .fresh = fresh->id}) : 0;
+    TRY(forgotten);
+    if (!forgotten) /* the dump may have ended a sleeper */
+        return store_forget_strays(store) > 0 ? store_gc(store) : 0;
     struct gc_options gc_options = {.deadline_ns = monotonic_ns() + PATIENCE_NS};
     TRY(store_gc_with(store, &gc_options));
     if (gc_options.met_writer)
         return fail(OUTCOME_RETRY, "the store is being written");
-    if (gc_options.met_unreadable)
-        return fail(OUTCOME_DAMAGED, "a snapshot is unreadable; `snapctl du` names it");
     return 0;
 }
 
 void dump_retention_apply(const char *store_path, const struct snapshot_info *fresh,
                           uint64_t count) {
-    if (count && drop_surplus(store_path, fresh, count) < 0)
+    if (drop_surplus(store_path, fresh, count) < 0 && count)
         print_warning(VARIABLE " has freed no space: %s", failure_text());
+}
+
+void scratch_stores_gc(const char *store_path) {
+    AUTO_LISTING struct listing all = listing_read(AT_FDCWD, store_path);
+    for (int i = 0; i < all.count; i++) {
+        const char *name = all.entries[i]->d_name;
+        if (!text_starts_with(name, SCRATCH_PREFIX))
+            continue;
+        AUTO_CLOSE int scratch = folder_open_nofollow(all.fd, name);
+        AUTO_CLOSE int folder = folder_open_nofollow(scratch, "store");
+        CLEANUP(store_close_pointed) struct store *store = NULL;
+        if (folder >= 0 && store_open_folder(folder, name, STORE_READ, &store) == 0)
+            (void)store_gc(store);
+    }
 }

@@ -1,4 +1,4 @@
-/* GPUSNAP_KEEP, for the dumps that snapctl writes on a process's behalf. */
+/* GPUSNAP_KEEP, for the dumps that snapctl writes on a process's behalf, and what they leave. */
 #pragma once
 
 #include <sys/types.h>
@@ -12,3 +12,6 @@ uint64_t dump_retention_setting(pid_t pid);
 /* Drops what the new dump has outdated. The dump has succeeded, so trouble is only a warning. */
 void dump_retention_apply(const char *store_path, const struct snapshot_info *fresh,
                           uint64_t count);
+
+/* Frees what interrupted dumps of other users' processes have left in their own stores. */
+void scratch_stores_gc(const char *store_path);

@@ -1,0 +1,66 @@
+/* Whether a snapshot's packs are whole. Each pack is looked at once. */
+#include "common/base/failure.h"
+#include "common/store/usage.h"
+
+#define THREADS_MAX 16
+
+struct checking {
+    const struct usage *usage;
+    const struct usage_entry *entry, *beside;
+    enum pack_health wanted;
+};
+
+static bool names(const struct usage *usage, const struct usage_entry *entry,
+                  const struct usage_pack *pack) {
+    for (size_t i = 0; i < entry->use_count; i++)
+        if (usage_pack_of(usage, entry, i) == pack)
+            return true;
+    return false;
+}
+
+static enum pack_health wanted_of(const struct checking *job, const struct usage_pack *pack) {
+    bool is_spared = job->beside && (pack->namers == 1 || names(job->usage, job->beside, pack));
+    return is_spared ? PACK_SEEMS_WHOLE : job->wanted;
+}
+
+static bool is_unsettled(const struct checking *job, const struct usage_pack *pack) {
+    return pack->health < wanted_of(job, pack);
+}
+
+static int check_pack(void *context, size_t number) {
+    const struct checking *job = context;
+    struct usage_pack *pack = usage_pack_of(job->usage, job->entry, number);
+    if (!is_unsettled(job, pack))
+        return 0;
+    enum pack_health wanted = wanted_of(job, pack);
+    int is_whole = pack_is_whole(job->usage->store, &pack->ref, wanted == PACK_WHOLE);
+    TRY(is_whole);
+    pack->health = is_whole ? wanted : PACK_DAMAGED;
+    return 0;
+}
+
+static int check(struct checking job) {
+    const struct usage_entry *entry = job.entry;
+    size_t unsettled = 0;
+    if (entry->lacks_data)
+        return 0;
+    for (size_t i = 0; i < entry->use_count; i++)
+        unsettled += is_unsettled(&job, usage_pack_of(job.usage, entry, i));
+    if (unsettled) {
+        size_t threads = job.wanted == PACK_WHOLE ? MIN(cpu_count(), THREADS_MAX) : 1;
+        TRY(run_each(entry->use_count, (unsigned)MIN(unsettled, threads), check_pack, &job));
+    }
+    for (size_t i = 0; i < entry->use_count; i++)
+        if (usage_pack_of(job.usage, entry, i)->health == PACK_DAMAGED)
+            return 0;
+    return 1;
+}
+
+int usage_seems_whole(struct usage *usage, const struct usage_entry *entry) {
+    return check((struct checking){usage, entry, NULL, PACK_SEEMS_WHOLE});
+}
+
+int usage_is_whole(struct usage *usage, const struct usage_entry *entry,
+                   const struct usage_entry *beside) {
+    return check((struct checking){usage, entry, beside, PACK_WHOLE});
+}
