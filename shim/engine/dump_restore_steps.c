@@ -5,6 +5,7 @@
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/engine/driver_checkpoint.h"
+#include "shim/engine/identity.h"
 #include "shim/engine/replay.h"
 #include "shim/engine/stats.h"
 #include "shim/engine/workspaces.h"
@@ -40,6 +41,7 @@ int dump_detach(struct task *task) {
     task->detached = TAKE(process.suspended_in);
     packs_let_go(task->detached);
     store_close(TAKE(task->store));
+    identity_unlock();
     task->report.store_fd = task->folder;
     task_end_phase(task, "detach");
     return 0;
@@ -48,6 +50,7 @@ int dump_detach(struct task *task) {
 static int open_by_name(struct task *task) {
     store_close(TAKE(task->store));
     TRY(store_open_folder(task->folder, task->store_path, STORE_READ, &task->store));
+    (void)identity_lock(task->store);
     return snapshot_open(task->store, task->report.info.id, &process.suspended_in);
 }
 
@@ -91,6 +94,7 @@ int dump_copy_adopt(struct task *task) {
     close_pointed(&task->folder);
     backing_files_in_copy();
     stats_reset();
+    identity_become_copy();
     gate_use_membarrier(); /* the kernel's registration may not have come along */
     process.last_suspend = (struct stored_suspend){0};
     LOCK_SCOPE(&process.lock);

@@ -152,6 +152,7 @@ snapctl_parts = declare_dependency(
     'snapshot/open.c',
     'snapshot/output_format.c',
     'snapshot/pin_holders.c',
+    'snapshot/reread_files.c',
     'snapshot/retention.c',
     'snapshot/scrub.c',
     c_args: '-DINSTALLED_LIBDIR="@0@"'.format(get_option('libdir')),

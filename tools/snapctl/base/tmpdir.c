@@ -14,7 +14,6 @@
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 
-#define SCRATCH_PREFIX "gpusnap-scratch-"
 #define SCRATCH_AGE_S 3600
 #define LOCK_NAME "lock" /* NFS locks only a writable file */
 

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define SCRATCH_PREFIX "gpusnap-scratch-"
+
 #define TMPDIR_INIT                                                                                \
     { .fd = -1, .lock = -1 }
 

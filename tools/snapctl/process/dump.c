@@ -24,6 +24,7 @@
 #include "tools/snapctl/process/preflight.h"
 #include "tools/snapctl/process/start_record.h"
 #include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/reread_files.h"
 #include "tools/snapctl/snapshot/retention.h"
 
 #define ENDING_MS 5000
@@ -37,6 +38,8 @@ struct dump {
     struct tmpdir tmpdir;
     struct rpc_session session;
     struct store_writer *writer;
+    struct reread_files reread;
+    bool outdates; /* retention will drop earlier dumps */
     json_t *metadata;
     struct phases phases;
 };
@@ -48,6 +51,7 @@ static void dump_free(struct dump *dump) {
     KEEPING_FAILURE(members_close(&dump->members));
     tmpdir_close(&dump->tmpdir);
     tree_free(&dump->tree);
+    free(dump->reread.blobs);
     json_decref(dump->metadata);
 }
 
@@ -58,6 +62,7 @@ static int check(struct dump *dump) {
     COPY_TEXT(request->tag, options->request.tag);
     COPY_TEXT(request->engine, options->request.engine);
     request->saving = options->request.saving;
+    request->verify = true; /* a dump takes nothing on trust */
     struct process root;
     char version[32];
     TRY(process_read(dump->dumped->root, &root));
@@ -101,6 +106,7 @@ static int on_frozen(void *context, json_t *externals) {
 static int publish(struct dump *dump) {
     struct snapshot_info *info = &dump->dumped->info;
     progress_show_wait("Storing the image");
+    TRY(gpu_dump_contents(&dump->members, dump->writer));
     TRY(criu_image_save(dump->tmpdir.fd, dump->writer, dump->metadata));
     phases_end(&dump->phases, "image");
 
@@ -140,10 +146,13 @@ static int describe(struct dump *dump) {
     TRY(store_writer_new(
         dump->members.store,
         &(struct store_writer_options){.durable = true,
+                                       .reread = true,
+                                       .outdates = dump->outdates,
                                        .compress = dump->members.job.members->reply.report.compress,
                                        .deadline_ns = deadline_ns},
         &dump->writer));
-    TRY(gpu_dump(&dump->members, dump->writer, info, dump->metadata));
+    TRY(store_writer_trust(dump->writer, dump->reread.id, dump->reread.blobs, dump->reread.count));
+    gpu_dump(&dump->members, info, dump->metadata);
     TRY(start_record_dump(&dump->tree, dump->options->by_signal, dump->writer, dump->metadata));
     json_put(dump->metadata, "pid", json_count((uint64_t)root->inner_pid));
     json_put(dump->metadata, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
@@ -219,8 +228,11 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     descriptors_raise_limit();
     TRY(check(&dump));
     *ret_keep = dump_retention_setting(dump.members.job.members->process.pid);
-    if (options->leave_running) /* reading a cold disk must not lengthen its pause */
+    dump.outdates = *ret_keep;
+    if (options->leave_running) { /* reading a cold disk must not lengthen its pause */
         files_prepare(&dump.tree, dump.members.store);
+        reread_files(dump.members.store, dumped->root, &dump.reread);
+    }
     TRY(members_resume(&dump.members));
     phases_end(&dump.phases, "check");
 

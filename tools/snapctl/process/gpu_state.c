@@ -49,8 +49,16 @@ static int copy_contents(struct store_writer *writer, const struct stored *store
     return store_writer_copy(writer, stored->snapshot, blobs, count);
 }
 
-int gpu_dump(const struct members *members, struct store_writer *writer, struct snapshot_info *info,
-             json_t *metadata) {
+int gpu_dump_contents(const struct members *members, struct store_writer *writer) {
+    for (size_t i = 0; i < members->job.count; i++) {
+        const struct parking *parking = &members->parkings[i];
+        TRY(copy_contents(writer, &parking->stored));
+        store_writer_credit(writer, parking->staging.path ? 0 : parking->stored.info->stored_bytes);
+    }
+    return 0;
+}
+
+void gpu_dump(const struct members *members, struct snapshot_info *info, json_t *metadata) {
     const struct job *job = &members->job;
     *info = job->members->reply.report.info;
     info->kind = SNAPSHOT_PROCESS;
@@ -62,15 +70,12 @@ int gpu_dump(const struct members *members, struct store_writer *writer, struct 
     for (size_t i = 0; i < job->count; i++) {
         const struct parking *parking = &members->parkings[i];
         const struct report *report = &job->members[i].reply.report;
-        TRY(copy_contents(writer, &parking->stored));
         info->device_bytes += report->info.device_bytes;
         info->changed_bytes += report->info.changed_bytes;
         info->needed_bytes += report->info.needed_bytes;
-        store_writer_credit(writer, parking->staging.path ? 0 : report->info.stored_bytes);
         struct gpu_record record = {job->members[i].process.inner_pid, parking->stored.info->log};
         json_add(section, record_to_json(&record, report));
     }
-    return 0;
 }
 
 int gpu_check(const struct loader_options *options, struct placement *ret_placement) {

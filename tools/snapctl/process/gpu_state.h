@@ -20,10 +20,10 @@ struct loader_options {
     bool is_new_instance; /* of a server, which must not repeat the last one's random numbers */
 };
 
-/* Adds their state to a writer, which must have been made after members_park(). Fills in all of
- * `info` but the metadata. Does not talk to them, so it works while CRIU has them frozen. */
-int gpu_dump(const struct members *members, struct store_writer *writer, struct snapshot_info *info,
-             json_t *metadata);
+/* The first fills in all of `info` but the metadata. The second adds their state to a writer, which
+ * must have been made after members_park(). Neither talks to them. */
+void gpu_dump(const struct members *members, struct snapshot_info *info, json_t *metadata);
+int gpu_dump_contents(const struct members *members, struct store_writer *writer);
 
 /* Chooses among this host's GPUs, or refuses. It starts the driver, and needs gpus_prepare(). */
 int gpu_check(const struct loader_options *options, struct placement *ret_placement);

@@ -12,6 +12,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/reach.h"
+#include "tools/snapctl/snapshot/retention.h"
 
 #define POLL_MS 20
 #define WAKE_TIMEOUT_MS 600000 /* for one that loads its memory unaided, and so says nothing */
@@ -61,7 +62,8 @@ int members_check(struct members *members, pid_t root) {
     TRY(job_step(job, NULL, STEP_STATUS, job_left_ms(job)));
     TRY(choose_store(job));
     TRY(store_open(job->request.store, STORE_WRITE, &members->store));
-    (void)store_forget_strays(members->store);
+    scratch_stores_gc(job->request.store);
+    (void)store_gc(members->store); /* this dump may need what interrupted ones have left */
     return 0;
 }
 
