@@ -55,7 +55,6 @@ static bool is_worth_leaving(const struct dedup *dedup, const struct old_pack *o
            (options->outdates && pack_is_mostly_dead(&old->record.ref, old->used_bytes));
 }
 
-/* The one that it changes places with has been passed over, and is no more used. */
 static void leave(struct tidying *job, size_t number) {
     struct old_pack *old = job->packs[number];
     job->moving_bytes += old->used_bytes;
@@ -80,9 +79,11 @@ static void choose(struct tidying *job, const struct dedup *dedup) {
     sort_staying(job);
     for (size_t i = 0; i < job->count; i++) {
         const struct old_pack *old = job->packs[i];
-        if (old->trust == TRUST_NONE ||
-            (is_worth_leaving(dedup, old) && job->moving_bytes + old->used_bytes <= space))
+        bool fits = job->moving_bytes + old->used_bytes <= space;
+        if (old->trust == TRUST_NONE || (fits && is_worth_leaving(dedup, old)))
             leave(job, i);
+        else
+            job->writer->stays_sparse |= is_worth_leaving(dedup, old);
     }
     sort_staying(job);
     size_t minor_end = job->leaving;

@@ -16,6 +16,7 @@
 #define MANIFEST_SIZE_MAX (64 * MIB)
 
 #define LOCK_WAIT_NS (5 * NS_PER_S) /* an exclusive lock is held for one unlink or rename */
+#define LOCK_ATTEMPTS 8
 #define STRAY_AGE_NS (3600 * NS_PER_S)
 
 #define FIELD_ESSENTIAL 1 /* a reader that does not know the tag must refuse the snapshot */
@@ -76,6 +77,7 @@ static const struct field {
     FIELD(24, FIELD_TEXT, info.driver_release),
     FIELD(25, FIELD_FIXED, lineage),
     FIELD(26, FIELD_FLAG, transient),
+    FIELD(27, FIELD_FIXED, keep),
 };
 
 void manifest_free(struct manifest *manifest) {
@@ -267,7 +269,8 @@ static int take_lock(int fd, int operation) {
 }
 
 int manifest_lock(const struct store *store, const char *id, int operation, int *ret_fd) {
-    for (;; file_close_locked(ret_fd)) { /* until it has been neither forgotten nor repacked */
+    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+        file_close_locked(ret_fd); /* it has been forgotten or repacked meanwhile */
         /* NFS locks only a writable file. */
         TRY(manifest_open(store, id, operation == LOCK_EX ? O_RDWR : O_RDONLY, ret_fd));
         int error = take_lock(*ret_fd, operation);
@@ -284,6 +287,7 @@ int manifest_lock(const struct store *store, const char *id, int operation, int 
                         "snapshot %s is pinned by a suspended process, or is being read", id);
         return error ? fail_errno(-error, "cannot lock snapshot %s", id) : 0;
     }
+    return fail(OUTCOME_RETRY, "cannot lock snapshot %s, whose file keeps changing", id);
 }
 
 /* A time in whole seconds may have been rounded down, by the file system or by a copy. */

@@ -11,6 +11,7 @@ struct manifest {
     struct hash boot; /* the boot in which its packs were known to be whole */
     struct lineage lineage;
     bool transient; /* it is of no use once its process has ended */
+    uint64_t keep;  /* its process's GPUSNAP_KEEP, or 0 */
     bool has_unknown_fields;
     struct pack_ref *packs;
     size_t pack_count;
@@ -40,7 +41,7 @@ int manifest_open(const struct store *store, const char *id, int flags, int *ret
 bool manifest_is_listed(const struct store *store, const char *id);
 
 /* Opens the file that is listed, and locks it: LOCK_SH pins it, and LOCK_EX, which is for taking it
- * away, is OUTCOME_REFUSED if it is pinned. */
+ * away, is OUTCOME_REFUSED if it is pinned. *ret_fd starts as -1, and the caller closes it. */
 int manifest_lock(const struct store *store, const char *id, int operation, int *ret_fd);
 
 /* For a snapshot that cannot be read: it names no pack with a later pack_begun_ns() than this. */

@@ -103,8 +103,9 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     TRY(dedup_tidy(writer));
     TRY(pack_writer_finish_idle(writer));
 
-    AUTO_MANIFEST struct manifest manifest = {*info, writer->durable, current_boot(),
-                                              writer->lineage, .transient = writer->transient};
+    AUTO_MANIFEST struct manifest manifest = {
+        *info,           writer->durable,   current_boot(),
+        writer->lineage, writer->transient, .keep = writer->keep};
     TRY(name_packs(writer, &manifest));
     if (writer->durable)
         TRY(sync_packs(writer, &manifest));

@@ -119,6 +119,8 @@ static int rewrite(const struct survey *survey, const char *id) {
         result = store_writer_publish(writer, &info);
     for (size_t i = 0; writer->listed && i < writer->pack_count; i++)
         survey->repack->written_bytes += writer->packs[i].size;
+    if (result == 0 && writer->stays_sparse)
+        result = fail(OUTCOME_RETRY, "the disk lacks the space to move all of its chunks");
     store_writer_free(writer);
     return result;
 }

@@ -7,7 +7,7 @@
 struct repack {
     /* Adds each chunk that the snapshot is made of, with its size. */
     int (*list_chunks)(struct snapshot *snapshot, struct index *chunks);
-    /* Hears of each attempt. One that fails, with failure_text() set, leaves the snapshot be. */
+    /* Hears of each attempt. One that fails, with failure_text() set, does the snapshot no harm. */
     void (*report)(void *context, const char *id, int result);
     void *context;
     uint64_t deadline_ns; /* for the wait on gc, on the monotonic clock */

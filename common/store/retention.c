@@ -154,7 +154,8 @@ static int judge_each(struct usage *usage, struct retention retention, entry_jud
 
 static int drop_if_surplus(const struct judge *judge, entry_pointer entry,
                            const entry_pointer *newer, size_t count) {
-    if (entry->is_pinned || entry == judge->fresh)
+    /* The members of a job look for pins at the same time, and each look is like a pin. */
+    if (judge->fresh ? entry == judge->fresh : entry->is_pinned)
         return 0;
     int result = is_outnumbered(judge, entry, newer, count);
     if (result == 1)
@@ -180,7 +181,7 @@ int retention_find_last_dumps(struct usage *usage) {
 }
 
 int retention_apply(struct store *store, struct retention retention) {
-    AUTO_USAGE struct usage usage = {0};
+    AUTO_USAGE struct usage usage = {.gives_up = retention.gives_up};
     TRY(usage_read(&usage, store));
     TRY(retention_choose(&usage, retention));
     int forgotten = 0;

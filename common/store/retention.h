@@ -9,14 +9,15 @@ struct retention {
     /* A process keeps its last two, since the failure of another of its job may yet take its newest
      * back. One that has ended does so while they are among the newest twice `count`. */
     bool keeps_two;
-    const char *fresh; /* if one has just been written, its id: only its series is judged */
+    const char *fresh;      /* if one has just been written, its id: only its series is judged */
+    bool (*gives_up)(void); /* as in struct usage, for retention_apply() */
 };
 
-/* Marks the surplus as dropped, but for what is pinned. */
+/* Marks the surplus as dropped, but without `fresh`, not what is pinned. */
 int retention_choose(struct usage *usage, struct retention retention);
 
 /* Sets is_last_dump for each dump whose place no other can take. */
 int retention_find_last_dumps(struct usage *usage);
 
-/* Forgets the surplus. Returns how many that was. */
+/* Forgets the surplus that is not pinned. Returns how many that was. */
 int retention_apply(struct store *store, struct retention retention);

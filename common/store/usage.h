@@ -45,6 +45,7 @@ struct usage {
     bool is_being_written;
     bool lacks_marker; /* so gc can delete nothing */
 
+    bool (*gives_up)(void); /* asked before each pack is checked; or NULL */
     const struct store *store;
     struct usage_pack *packs;
     size_t pack_count, pack_capacity;

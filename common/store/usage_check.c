@@ -32,6 +32,8 @@ static int check_pack(void *context, size_t number) {
     struct usage_pack *pack = usage_pack_of(job->usage, job->entry, number);
     if (!is_unsettled(job, pack))
         return 0;
+    if (job->usage->gives_up && job->usage->gives_up())
+        return fail(OUTCOME_RETRY, "checking the snapshots was cut short");
     enum pack_health wanted = wanted_of(job, pack);
     int is_whole = pack_is_whole(job->usage->store, &pack->ref, wanted == PACK_WHOLE);
     TRY(is_whole);

@@ -52,6 +52,7 @@ int store_writer_new(struct store *store, const struct store_writer_options *opt
                                     .durable = options->durable,
                                     .lineage = options->lineage,
                                     .transient = options->transient,
+                                    .keep = options->keep,
                                     .policy = {store, options->compress,
                                                options->durable || options->precedes_durable,
                                                .lock = PTHREAD_MUTEX_INITIALIZER},

@@ -14,6 +14,7 @@ struct store_writer_options {
     void *context;
     struct lineage lineage;
     bool transient;       /* it is of no use once its process has ended */
+    uint64_t keep;        /* only to be recorded */
     const char *replaces; /* a snapshot that the caller will forget afterwards, or NULL */
     const char *follows;  /* one that is likely to have much of this one, or NULL */
     bool outdates;        /* retention will drop those before it, so it leaves mostly dead packs */

@@ -13,6 +13,8 @@ struct store_writer {
     bool rewrites; /* and a file too, which is to be replaced */
     struct lineage lineage;
     bool transient;
+    uint64_t keep;
+    bool stays_sparse; /* for lack of space, it has not left all the packs that it would */
     uint64_t credited_bytes;
     uint64_t newest_ns; /* of the snapshots that were there */
     struct dedup *dedup;

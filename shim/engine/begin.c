@@ -58,6 +58,7 @@ static int prepare_to_save(struct task *task) {
         .context = task,
         .lineage = identity_for(task),
         .transient = request->saving.wakes_on_use,
+        .keep = settings()->keep,
         .outdates = request->operation == OPERATION_SNAPSHOT && settings()->keep,
         .replaces = replaces ? process.last_suspend.id : NULL,
         .follows = process.latest,

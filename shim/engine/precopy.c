@@ -65,7 +65,8 @@ static int write_round(struct task *task) {
 
 int precopy(struct task *task) {
     TRY(reread_ahead(task));
-    if (process.locked || !staging_copy_is_allowed(task) || !is_busy(task))
+    if (task->cause != CAUSE_REQUEST || process.locked || !staging_copy_is_allowed(task) ||
+        !is_busy(task))
         return 0;
     struct round round = {.most = FIRST_ROUND_CHUNKS, .worthwhile = SIZE_MAX};
     int written;

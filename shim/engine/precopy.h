@@ -5,7 +5,8 @@
 
 #include "shim/engine/operation_task.h"
 
-/* Needs the gate open. It starts with reread_ahead(). */
+/* Needs the gate open. It starts with reread_ahead(), which is all for a process that goes to
+ * sleep by itself. */
 int precopy(struct task *task);
 
 /* Stops the program, if that is soon done, and hashes its memory. The caller releases it. */

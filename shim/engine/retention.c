@@ -9,12 +9,18 @@
 
 static atomic_uint gc_requests; /* that the one waiting thread has yet to meet */
 
+/* A dump waits until the process has let go of the store. */
+static bool is_being_dumped(void) {
+    LOCK_SCOPE(&process.lock);
+    return process.operation == OPERATION_DUMP;
+}
+
 /* Returns how many it has forgotten. */
 static int forget_surplus(const struct task *task) {
     /* If another member of its job has failed, snapctl is about to forget the fresh one. */
-    return retention_apply(
-        task->store,
-        (struct retention){settings()->keep, task->request.saving.has_peers, task->report.info.id});
+    return retention_apply(task->store,
+                           (struct retention){settings()->keep, task->request.saving.has_peers,
+                                              task->report.info.id, is_being_dumped});
 }
 
 static bool has_saved(const struct task *task) {
@@ -25,14 +31,8 @@ static bool has_saved(const struct task *task) {
     return task->request.operation == OPERATION_SNAPSHOT && task->reached == STEP_PUBLISH;
 }
 
-/* A dump waits until the process has let go of the store. */
-static bool is_being_dumped(void) {
-    LOCK_SCOPE(&process.lock);
-    return process.operation == OPERATION_DUMP;
-}
-
 static void complain(int result) {
-    if (result < 0)
+    if (result < 0 && !is_being_dumped())
         say(LEVEL_WARN, "GPUSNAP_KEEP has freed no space: %s", failure_text());
 }
 

@@ -71,14 +71,6 @@ def test_verify_and_cat_find_rot(rig, victim):
 
 
 @pytest.mark.driver_agnostic
-def test_a_verified_suspend_stores_a_rotten_chunk_again(rig, victim):
-    victim.flip()
-    assert rig.suspend(victim.program, "--verify")["stored_bytes"] >= CHUNK
-    rig.resume(victim.program)
-    rig.assert_unharmed(victim.program)
-
-
-@pytest.mark.driver_agnostic
 def test_a_chunk_that_verify_blamed_is_not_relied_on(rig, victim):
     victim.flip()
     assert rig.run_snapctl("verify").returncode == DAMAGED

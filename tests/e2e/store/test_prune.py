@@ -12,7 +12,7 @@ import pytest
 from e2e import tree
 from e2e.faults.test_faults import small_disk  # noqa: F401
 from e2e.program import PATIENCE_S, wait_until
-from e2e.rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, RETRY, USAGE
+from e2e.rig import DONE, FAILED, MISSING, REFUSED, RETRY, USAGE
 from e2e.tree import CHUNK, MIB
 
 pytestmark = pytest.mark.driver_agnostic
@@ -143,16 +143,25 @@ def test_root_deletes_nothing_through_a_link_in_a_users_store(rig, tmp_path):
     assert refusal.returncode == FAILED
 
 
-def test_an_unreadable_snapshot_holds_up_pruning_until_it_is_forgotten(rig):
-    program = rig.start("buffers")
-    broken, whole = (step_and_save(rig, program) for _ in range(2))
-    os.truncate(rig.store / "snapshots" / f"{broken}.snapshot", 40)
-    before = size(rig)
-    assert f"snapctl forget {broken}" in rig.error(DAMAGED, "prune", "--max-size=0")
-    assert (size(rig), rig.json("du")["reclaimable_bytes"]) == (before, 0)
+def test_an_unreadable_snapshot_keeps_only_the_packs_that_are_older(rig):
+    broken = step_and_save(rig, rig.start("buffers"))
+    file = rig.store / "snapshots" / f"{broken}.snapshot"
+    content = file.read_bytes()
+    os.truncate(file, 40)
+    program = rig.start("buffers", GPUSNAP_KEEP=1)
+    program.ask("step")
+    whole = [step_and_save(rig, program) for _ in range(4)][-1]
+    wait_until(lambda: size(rig) < 14 * MIB, "the later snapshots' packs are collected")
+    pruned = rig.run_snapctl("prune")
+    assert pruned.returncode == DONE and f"snapctl forget {broken}" in pruned.stderr.decode()
+    assert rig.json("du")["reclaimable_bytes"] == 0
+
+    file.write_bytes(content)
+    rig.output("verify")
+    os.truncate(file, 40)
     rig.output("forget", broken[:8])
     rig.output("prune")
-    assert size(rig) < before - 5 * MIB
+    assert size(rig) < 7 * MIB
     rig.output("verify", whole)
 
 

@@ -7,6 +7,7 @@ import pytest
 from e2e.dump.test_dump_failures import fake_criu
 from e2e.program import wait_until
 from e2e.rig import DAMAGED, MISSING, RETRY
+from e2e.rot import flip_bit
 from e2e.store.test_prune import size, step_and_save
 
 pytestmark = pytest.mark.driver_agnostic
@@ -22,8 +23,8 @@ def save_two(rig, *words):
     return older, newer, max(set(rig.store.glob("packs/*")) - packs, key=os.path.getsize)
 
 
-@pytest.mark.parametrize("harm", [os.unlink, lambda pack: os.truncate(pack, 100)])
-def test_a_snapshot_that_lacks_data_displaces_none(rig, harm):
+@pytest.mark.parametrize("harm", [os.unlink, lambda pack: os.truncate(pack, 100), flip_bit])
+def test_a_snapshot_that_is_not_whole_displaces_none(rig, harm):
     older, newer, pack = save_two(rig)
     harm(pack)
     assert not rig.json("prune", "--keep-last=1")["forgotten"]
@@ -74,7 +75,7 @@ def test_prune_removes_the_folders_of_killed_commands(rig):
 
 
 @pytest.mark.criu
-def test_no_snapshot_makes_room_for_a_dump_that_is_under_way_or_killed(rig):
+def test_no_snapshot_makes_room_for_a_dump_that_is_under_way_and_a_killed_one_leaves_nothing(rig):
     *kept, _ = save_two(rig)
     limit = f"--max-size={size(rig)}"
     program = rig.start("buffers")
@@ -83,11 +84,11 @@ def test_no_snapshot_makes_room_for_a_dump_that_is_under_way_or_killed(rig):
     dump = rig.spawn_snapctl("dump", program.pid, "--criu", stuck)
     wait_until(started.exists, "the program is parked")
     assert [row["kind"] for row in rig.json("du")["snapshots"] if row["pinned"]] == ["part"]
-    assert "parts of recent dumps" in rig.error(RETRY, "forget", limit)
+    assert "dumps under way" in rig.error(RETRY, "forget", limit)
     assert rig.listed() == kept
 
     dump.kill()
     program.ask("step")
-    wait_until(lambda: not rig.json("du")["pinned_bytes"], "the process has let go of its part")
-    assert "parts of recent dumps" in rig.error(RETRY, "prune", limit)
+    wait_until(lambda: len(rig.json("du")["snapshots"]) == 2, "the process has freed its part")
+    rig.output("prune", limit)
     assert rig.listed() == kept

@@ -46,13 +46,13 @@ static uint64_t deadline_of(const struct pruning *pruning) {
     return monotonic_ns() + pruning->timeout_ms * NS_PER_MS;
 }
 
-static int collect(struct pruning *pruning) {
-    struct gc_options gc_options = {.deadline_ns = deadline_of(pruning)};
+static int collect(struct pruning *pruning, bool waits) {
+    struct gc_options gc_options = {.deadline_ns = waits ? deadline_of(pruning) : 0};
     progress_show_wait("Pruning");
     int result = store_gc_with(pruning->prune.store, &gc_options);
     progress_clear();
     pruning->freed_bytes += gc_options.freed_bytes;
-    if (gc_options.met_writer)
+    if (gc_options.met_writer && waits)
         return fail(OUTCOME_RETRY,
                     "timed out waiting for the writers of %s, so no pack was freed; try again, or "
                     "with a longer --timeout",
@@ -74,7 +74,8 @@ static void note_repacked(void *repacked, const char *id, int result) {
         print_warning("snapshot %s was not repacked: %s", id, failure_text());
 }
 
-/* Root leaves that to a store's owner, since it makes files. */
+/* Returns 1 if that has left packs to collect. Root leaves it to a store's owner, since it makes
+ * files. */
 static int repack(struct pruning *pruning) {
     struct prune *prune = &pruning->prune;
     if (!store_is_owned_by(prune->store, geteuid()))
@@ -88,13 +89,12 @@ static int repack(struct pruning *pruning) {
     int result = store_repack(store, &repack);
     progress_clear();
     pruning->written_bytes += repack.written_bytes;
-    if (result < 0 || json_array_size(pruning->repacked) == before)
-        return result;
-    return collect(pruning);
+    TRY(result);
+    return repack.written_bytes || json_array_size(pruning->repacked) > before;
 }
 
 /* The first collection makes room for the repacking. */
-static int free_space(struct pruning *pruning) {
+static int free_space(struct pruning *pruning, bool waits) {
     struct prune *prune = &pruning->prune;
     for (size_t i = 0; i < prune->usage.count; i++)
         if (prune->usage.entries[i].is_dropped)
@@ -102,8 +102,9 @@ static int free_space(struct pruning *pruning) {
     scratch_stores_gc(prune->path);
     tmpdir_sweep_scratch(prune->path);
     staging_sweep(prune->path);
-    TRY(collect(pruning));
-    TRY(repack(pruning));
+    TRY(collect(pruning, waits));
+    int result = repack(pruning);
+    TRY(result == 1 ? collect(pruning, waits) : result);
     usage_free(&prune->usage);
     prune->usage = (struct usage){0};
     return usage_read(&prune->usage, prune->store);
@@ -119,13 +120,13 @@ int command_prune(const struct arguments *arguments) {
         TRY(make_marker(prune->path));
     /* No snapshot is to make room for dead bytes. */
     if (prune->usage.needed_bytes > prune->max_bytes && !prune->is_dry)
-        TRY(free_space(&pruning));
+        TRY(free_space(&pruning, false));
     choose_strays(&prune->usage);
     TRY(prune_choose(prune));
     TRY(prune_forget(prune));
     AUTO_JSON json_t *document = prune_report(prune);
 
-    int result = prune->is_dry ? 0 : free_space(&pruning);
+    int result = prune->is_dry ? 0 : free_space(&pruning, true);
     uint64_t freed_bytes = pruning.freed_bytes - MIN(pruning.written_bytes, pruning.freed_bytes);
     if (prune->is_dry)
         freed_bytes = usage_reclaimable(&prune->usage);

@@ -3,11 +3,11 @@
 
 #include <sys/types.h>
 
-#include "common/store/store.h"
+#include "common/store/reader.h"
 
 /* The setting that the process started with, or else snapctl's own; 0 for all. Another user's
  * process has no say in what our store keeps. */
-uint64_t dump_retention_setting(pid_t pid);
+uint64_t dump_retention_setting(pid_t pid, const struct snapshot *part);
 
 /* Drops what the new dump has outdated. The dump has succeeded, so trouble is only a warning. */
 void dump_retention_apply(const char *store_path, const struct snapshot_info *fresh,
