@@ -78,7 +78,7 @@ struct attempt {
     uint64_t stop_ms;
 };
 
-/* It waits for no other operation, and has no busy program to precopy. */
+/* It waits for no other operation. */
 static int take_step_to_sleep(void *context, enum step step, uint64_t timeout_ms) {
     const struct attempt *attempt = context;
     if (step == STEP_TEAR_DOWN) /* from here on a use wakes it instead */
@@ -87,7 +87,7 @@ static int take_step_to_sleep(void *context, enum step step, uint64_t timeout_ms
         return STEPS_DONE;
     if (step != STEP_BEGIN)
         timeout_ms = step == STEP_STOP ? attempt->stop_ms : TASK_TIMEOUT_MS;
-    return step == STEP_PRECOPY ? 0 : task_step(attempt->task, step, timeout_ms);
+    return task_step(attempt->task, step, timeout_ms);
 }
 
 /* Its deadline has passed, so it tries to stop the program only once. */

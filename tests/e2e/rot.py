@@ -17,8 +17,12 @@ class Rot:
 
     def flip(self) -> None:
         """Damages the byte, or puts it back, and leaves the file's times alone."""
-        before = self.pack.stat()
-        with self.pack.open("r+b") as pack:
-            byte = os.pread(pack.fileno(), 1, self.offset)[0]
-            os.pwrite(pack.fileno(), bytes([byte ^ 0x10]), self.offset)
-        os.utime(self.pack, ns=(before.st_atime_ns, before.st_mtime_ns))
+        flip_bit(self.pack, self.offset)
+
+
+def flip_bit(path: Path, offset: int = 100) -> None:
+    before = path.stat()
+    with path.open("r+b") as file:
+        byte = os.pread(file.fileno(), 1, offset)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 0x10]), offset)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

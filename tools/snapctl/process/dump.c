@@ -227,8 +227,6 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     gpus_prepare();
     descriptors_raise_limit();
     TRY(check(&dump));
-    *ret_keep = dump_retention_setting(dump.members.job.members->process.pid);
-    dump.outdates = *ret_keep;
     if (options->leave_running) { /* reading a cold disk must not lengthen its pause */
         files_prepare(&dump.tree, dump.members.store);
         reread_files(dump.members.store, dumped->root, &dump.reread);
@@ -237,6 +235,9 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     phases_end(&dump.phases, "check");
 
     TRY(run_parallel(3, park_part, &dump));
+    *ret_keep = dump_retention_setting(dump.members.job.members->process.pid,
+                                       dump.members.parkings->stored.snapshot);
+    dump.outdates = *ret_keep;
     TRY(nvml_close(&dump.tree, &dump.members.job, &dump.nvml_locks));
     phases_end(&dump.phases, "park");
     if (dumped->phases)
