@@ -117,6 +117,13 @@ def test_a_sleepers_snapshot_lasts_as_long_as_the_sleeper(rig):
     assert (rig.listed(), size(rig)) == ([], 0)
 
 
+@pytest.mark.criu
+def test_a_dump_frees_the_snapshot_of_the_sleeper_that_it_ends(rig):
+    program = rig.start("buffers")
+    rig.suspend(program, "--wake-on-use")
+    assert [rig.dump(program)["id"]] == rig.listed()
+
+
 def test_the_suspends_of_ended_runs_count_together(rig):
     for _ in range(3):
         program = rig.start("buffers")
