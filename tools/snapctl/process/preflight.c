@@ -99,6 +99,13 @@ static bool is_supported_device(const struct file_ref *ref) {
            (S_ISCHR(ref->status.stx_mode) && ref->status.stx_rdev_major == MEM_MAJOR);
 }
 
+/* The library's lock on its last store, which it closes before it is parked. */
+static bool may_be_stores_lock(const struct file_ref *ref) {
+    AUTO_FREE char *line =
+        process_find_line(ref->process->pid, short_text("fdinfo/%d", ref->fd).text, "OFDLCK");
+    return line;
+}
+
 static int check_file_ref(const struct tree *tree, const struct file_ref *ref, bool parked) {
     mode_t mode = ref->status.stx_mode;
     if (ref->fd > STDERR_FILENO && !file_ref_is_terminal(ref))
@@ -113,7 +120,7 @@ static int check_file_ref(const struct tree *tree, const struct file_ref *ref, b
         return refuse(ref, "it is a POSIX message queue, so " CLOSE_IT);
     if (ref->deleted && text_starts_with(ref->target, "/SYSV"))
         return refuse(ref, "use POSIX shared memory in place of System V's");
-    if (ref->deleted && S_ISDIR(mode))
+    if (ref->deleted && S_ISDIR(mode) && (parked || !may_be_stores_lock(ref)))
         return refuse(ref, "that folder has been deleted, so have the program leave or close it");
     if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_supported_device(ref) &&
         !file_ref_is_gpu_device(ref))
