@@ -3,6 +3,7 @@
 #include <glob.h>
 
 #include "common/store/blob.h"
+#include "common/store/manifest.h"
 #include "common/store/repack.h"
 #include "common/store/retention.h"
 #include "tests/unit/store/fixture.h"
@@ -174,21 +175,32 @@ static size_t count_whole(const struct snapshot_info *infos, size_t count,
     return whole;
 }
 
-static void harm_a_file(uint64_t *state) {
-    glob_t files = {0};
+/* One of the last few snapshots' own files, or one of its packs. */
+static struct path choose_file(const struct snapshot_info *infos, size_t count, uint64_t *state) {
+    const struct snapshot_info *info = &infos[count - 1 - next_random(state) % MIN(count, 3)];
+    struct path path = snapshot_path(info);
+    AUTO_CLOSE int fd = open(path.text, O_RDONLY | O_CLOEXEC);
+    AUTO_MANIFEST struct manifest manifest = {0};
+    if (next_random(state) % 8 && manifest_read(fd, info->id, &manifest) == 0)
+        (void)snprintf(
+            path.text, sizeof path.text, STORE "/packs/%s",
+            file_name(manifest.packs[next_random(state) % manifest.pack_count].id, PACK_SUFFIX)
+                .text);
+    return path;
+}
+
+static void harm(struct path file, uint64_t *state) {
     struct stat status;
-    OK(glob(next_random(state) % 8 ? STORE "/*/*.pack" : STORE "/*/*", 0, NULL, &files));
-    const char *path = files.gl_pathv[next_random(state) % files.gl_pathc];
-    OK(stat(path, &status));
-    off_t place = (off_t)(next_random(state) % (uint64_t)MAX(status.st_size, 1));
+    if (stat(file.text, &status) < 0 || !status.st_size)
+        return;
+    off_t place = (off_t)(next_random(state) % (uint64_t)status.st_size);
     uint64_t way = next_random(state) % 6;
-    if (way == 0 || !status.st_size)
-        OK(unlink(path));
+    if (way == 0)
+        OK(unlink(file.text));
     else if (way == 1)
-        OK(truncate(path, place));
+        OK(truncate(file.text, place));
     else
-        flip_bit(path, way == 2 ? -20 : place);
-    globfree(&files);
+        flip_bit(file.text, way == 2 ? -1 : place);
 }
 
 static int list_chunks(struct snapshot *snapshot, struct index *chunks) {
@@ -239,7 +251,7 @@ static void damage_and_retain(uint64_t seed) {
         store_writer_free(writer);
         cr_assert(!dumps || count_whole(fresh, 1, SNAPSHOT_PROCESS), "seed %lu", seed);
         if (prunes)
-            harm_a_file(&state);
+            harm(choose_file(infos, made, &state), &state);
 
         bool had_dump = count_whole(infos, made, SNAPSHOT_PROCESS);
         bool had_any = count_whole(infos, made, SNAPSHOT_GPU);
@@ -250,7 +262,7 @@ static void damage_and_retain(uint64_t seed) {
         cr_assert(!had_dump || count_whole(infos, made, SNAPSHOT_PROCESS), "seed %lu", seed);
         cr_assert(!had_any || count_whole(infos, made, SNAPSHOT_GPU), "seed %lu", seed);
         if (next_random(&state) % 2)
-            harm_a_file(&state);
+            harm(choose_file(infos, made, &state), &state);
     }
     cr_assert_lt(listed_count(), HISTORY - 4, "seed %lu", seed);
 }
