@@ -129,6 +129,10 @@ struct disk_index *dedup_disk_index(struct dedup *dedup) {
     return &dedup->disk_index;
 }
 
+int dedup_follow(struct dedup *dedup, const char *id) {
+    return dedup->is_crowded ? disk_index_lookup_snapshot(&dedup->lookup, id) : 0;
+}
+
 /* For a chunk in a pack that is not trusted, the disk index may know a newer copy. */
 static bool is_known(struct dedup *dedup, struct hash hash) {
     LOCK_SCOPE(&dedup->lock);

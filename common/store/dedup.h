@@ -17,6 +17,9 @@ void dedup_free(struct dedup *dedup);
 const struct pack_refs *dedup_pack_refs(const struct dedup *dedup);
 struct disk_index *dedup_disk_index(struct dedup *dedup);
 
+/* As `follows` in the options, for one more snapshot. */
+int dedup_follow(struct dedup *dedup, const char *id);
+
 /* As store_writer_need(), given the bytes that the disk has space for. */
 int dedup_need(struct dedup *dedup, const struct hash *hashes, size_t count, uint64_t space,
                bool *ret_missing);

@@ -13,11 +13,14 @@ struct survey {
     uint64_t *live_bytes; /* for each of its packs */
     struct index counted; /* chunks, each with its pack */
     struct index leaving; /* packs */
+    const char **movers;  /* the ids of the snapshots that have moved chunks so far */
+    size_t mover_count;
 };
 
 static void survey_free(struct survey *survey) {
     usage_free(&survey->usage);
     free(survey->live_bytes);
+    free(survey->movers);
     index_free(&survey->counted);
     index_free(&survey->leaving);
 }
@@ -72,7 +75,8 @@ static int find_mostly_dead(struct survey *survey) {
     const struct usage *usage = &survey->usage;
     const struct usage_entry *end = usage->entries + usage->count;
     survey->live_bytes = calloc(usage->pack_count + 1, sizeof *survey->live_bytes);
-    if (!survey->live_bytes)
+    survey->movers = calloc(usage->count + 1, sizeof *survey->movers);
+    if (!survey->live_bytes || !survey->movers)
         return fail_memory();
     for (const struct usage_entry *entry = usage->entries; entry < end; entry++)
         if (!usage_is_listed(entry) || entry->is_pinned)
@@ -99,12 +103,14 @@ static int copy_chunks(const struct survey *survey, struct store_writer *writer,
         return fail_memory();
     for (size_t i = 0; i < chunks.count; i++)
         blobs[i] = (struct blob){chunks.locations[i].size, chunks.locations[i].hash};
+    for (size_t i = 0; i < survey->mover_count; i++) /* or each would move the same chunks again */
+        TRY(dedup_follow(writer->dedup, survey->movers[i]));
     *ret_info = *snapshot_info(snapshot);
     return store_writer_copy(writer, snapshot, blobs, chunks.count);
 }
 
 /* It rereads, as it may come to rely on another pack's copy of a chunk. */
-static int rewrite(const struct survey *survey, const char *id) {
+static int rewrite(struct survey *survey, const char *id) {
     struct store_writer_options options = {.durable = true,
                                            .reread = true,
                                            .follows = id,
@@ -117,6 +123,8 @@ static int rewrite(const struct survey *survey, const char *id) {
     int result = copy_chunks(survey, writer, id, &info);
     if (result == 0)
         result = store_writer_publish(writer, &info);
+    if (writer->listed && writer->pack_count)
+        survey->movers[survey->mover_count++] = id;
     for (size_t i = 0; writer->listed && i < writer->pack_count; i++)
         survey->repack->written_bytes += writer->packs[i].size;
     if (result == 0 && writer->stays_sparse)

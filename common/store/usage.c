@@ -100,6 +100,11 @@ static int note_unreadable(struct usage *usage, struct usage_entry *entry, const
 static int note_snapshot(void *context, const char *id, int result,
                          const struct manifest *manifest) {
     struct usage *usage = context;
+    /* A listing may show one that is being repacked twice, and it must not displace itself. */
+    TRY(index_reserve(&usage->snapshots_seen, 1));
+    index_add(&usage->snapshots_seen, &(struct location){.hash = hash_of(id, strlen(id))});
+    if (usage->snapshots_seen.count == usage->count)
+        return 0;
     TRY(array_reserve(&usage->entries, &usage->capacity, usage->count + 1, sizeof *usage->entries));
     struct file_name name = file_name(strtoull(id, NULL, 16), SNAPSHOT_SUFFIX);
     struct stat status = {0};
@@ -139,6 +144,7 @@ void usage_free(struct usage *usage) {
     free(usage->packs);
     free(usage->uses);
     index_free(&usage->by_id);
+    index_free(&usage->snapshots_seen);
 }
 
 static uint64_t sum(const struct usage *usage, const struct usage_entry *entry, size_t users_max) {

@@ -49,7 +49,7 @@ struct usage {
     const struct store *store;
     struct usage_pack *packs;
     size_t pack_count, pack_capacity;
-    struct index by_id;
+    struct index by_id, snapshots_seen;
     uint32_t *uses; /* places in `packs` */
     size_t use_count, use_capacity;
 };

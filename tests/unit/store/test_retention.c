@@ -299,7 +299,7 @@ Test(retention, periodic_dumps_fit_in_the_space_of_two_more_than_are_kept) {
     }
 }
 
-Test(retention, repacking_sheds_dead_bytes_and_changes_nothing_else) {
+static void expect_repacking(void) {
     struct memory memories[12] = {memory_of(1, 16)};
     struct snapshot_info infos[COUNT_OF(memories)] = {save(memories)}, found;
     uint64_t state = 0;
@@ -330,4 +330,13 @@ Test(retention, repacking_sheds_dead_bytes_and_changes_nothing_else) {
         cr_assert(found.created_ns == infos[i].created_ns &&
                   found.stored_bytes == infos[i].stored_bytes);
     }
+}
+
+Test(retention, repacking_sheds_dead_bytes_and_changes_nothing_else) {
+    expect_repacking();
+}
+
+Test(retention, repacked_snapshots_still_share_their_chunks_in_a_crowded_store) {
+    crowd();
+    expect_repacking();
 }
