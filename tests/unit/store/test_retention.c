@@ -222,7 +222,7 @@ static void count_repacked(void *count, const char *id, int result) {
 static int repack(void) {
     int count = 0;
     OK(store_repack(store, &(struct repack){list_chunks, count_repacked, .context = &count}));
-    OK(store_gc(store));
+    OK(store_gc_with(store, &(struct gc_options){0}));
     return count;
 }
 
@@ -322,7 +322,7 @@ static void expect_repacking(void) {
     snapshot_close(pin);
 
     cr_assert_eq(repack(), 2);
-    cr_assert_lt(on_disk().bytes, 34 * CHUNK_SIZE);
+    cr_assert_lt(on_disk().bytes, 27 * CHUNK_SIZE);
     cr_assert_eq(repack(), 0);
     for (size_t i = 10; i < COUNT_OF(memories); i++) {
         expect_saved(&infos[i], &memories[i]);
