@@ -292,7 +292,8 @@ const struct command commands[] = {
         .description =
             "With --keep-last or --max-size, first forgets old snapshots, but never one\n"
             "that is pinned, nor the newest dump of a tag or process. It waits for\n"
-            "running writers, needs no free space, and is safe to interrupt.",
+            "running writers, needs no free space, and is safe to interrupt. It also\n"
+            "repacks mostly dead packs.",
         .examples = {{"prune", "after `snapctl forget`"},
                      {"prune --keep-last 3", "keep three of each tag or process"},
                      {"prune --max-size 200G --dry-run", "see what would have to go"}},

@@ -63,7 +63,7 @@ int doctor_find_existing(char *path, struct statfs *ret_status) {
 static void note_unreadable(const char *id, void *doctor) {
     doctor_note(
         doctor, "store", VERDICT_WARN, "repair that file, or give it up with `snapctl forget`",
-        "no space is freed while snapshots/%s.snapshot is unreadable: %s", id, failure_text());
+        "no older pack is freed while snapshots/%s.snapshot is unreadable: %s", id, failure_text());
 }
 
 static int look_at_snapshots(struct doctor *doctor, const char *path) {
