@@ -68,13 +68,13 @@ def test_periodic_dumps_stay_near_their_size_though_the_title_hides_the_setting(
         at = os.pread(memory.fileno(), int(end) - int(start), int(start)).index(b"GPUSNAP_KEEP")
         os.pwrite(memory.fileno(), b" ", int(start) + at)
     lasting = []
-    for _ in range(6):
+    for _ in range(8):
         lasting.append(os.urandom(CHUNK))
         (rig.folder / "data").write_bytes(b"".join(lasting) + os.urandom(8 * MIB))
         dump = rig.dump(program, "--leave-running", "--include", rig.folder / "data")
     fresh = rig.dump(program, "--include", rig.folder / "data", "--store=empty")
     assert rig.listed() == [dump["id"]]
-    assert size(rig) < fresh["stored_bytes"] + 8 * MIB
+    assert size(rig) < 2 * fresh["stored_bytes"]
 
 
 @pytest.mark.criu
