@@ -31,7 +31,7 @@ void permissions_describe(const struct process *process, const char *path, const
         bool is_there = statx(AT_FDCWD, inside.text, 0, STATX_BASIC_STATS, &folder) == 0;
         json_add(steps, is_there ? permissions_json(&folder) : json_null());
     }
-    json_add(steps, file ? permissions_json(file) : json_null());
+    json_add(steps, permissions_json(file));
     json_put(entry, "permissions", steps);
 }
 
@@ -126,11 +126,6 @@ struct parent parent_open(const json_t *entry, const char *path) {
                       at_depth(entry, depth + 1, USUAL_FOLDER_MODE));
     }
     return enter(entry, path, name, depth);
-}
-
-void make_parents(const json_t *entry, const char *path) {
-    struct parent parent = parent_open(entry, path);
-    parent_close(&parent);
 }
 
 int make_node(const json_t *entry, const char *path, mode_t type, const char *link) {

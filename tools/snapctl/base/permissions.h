@@ -5,7 +5,7 @@
 #include "tools/snapctl/base/as_user.h"
 
 /* Adds "permissions" to an entry: those of each folder on the way to the path, as the process sees
- * them, and then those of `file`, if that is not NULL. */
+ * them, and then those of the file. */
 void permissions_describe(const struct process *process, const char *path, const struct statx *file,
                           json_t *entry);
 
@@ -24,9 +24,6 @@ struct parent {
 /* Makes the folders that are missing. If it cannot, whatever is then tried fails. */
 struct parent parent_open(const json_t *entry, const char *path);
 void parent_close(struct parent *parent);
-
-/* Only that. */
-void make_parents(const json_t *entry, const char *path);
 
 /* Makes a folder or a FIFO, or with `link` a symbolic link. Returns -1 and sets errno if it cannot,
  * and there is nothing of that name. */

@@ -410,7 +410,7 @@ static int open_new_log(struct streams *streams) {
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
         AUTO_FREE char *path = text_format("%s/gpusnap%c%s-XXXXXX.log", folders[i], i ? '-' : '/',
                                            snapshot_info(streams->snapshot)->id);
-        make_parents(NULL, path);
+        AUTO_PARENT __attribute__((unused)) struct parent made = parent_open(NULL, path);
         int fd = mkostemps(path, (int)strlen(".log"), O_APPEND | O_CLOEXEC);
         if (fd >= 0) {
             free(streams->output);

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <libgen.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <sys/ioctl.h>
@@ -24,7 +25,7 @@ struct listener {
     const char *peer;      /* of a UDP socket that is connected */
     int type, only_v6, shares_port;
     char *path;
-    json_t *owner; /* for permissions.h */
+    json_t *owner; /* for permissions.h, about the path's folder */
 };
 
 static void listener_free(struct listener *listener) {
@@ -57,8 +58,10 @@ static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_u
         return NULL;
     json_t *json = must(json_pack("{so si}", "path", path_json(path), "type", type));
     owner_describe(ref->process, NULL, json);
-    if (*name)
-        permissions_describe(ref->process, path, NULL, json);
+    struct statx status;
+    if (*name && statx(AT_FDCWD, process_path(pid, "root%s", dirname(path)).text, 0,
+                       STATX_BASIC_STATS, &status) == 0)
+        permissions_describe(ref->process, path, &status, json);
     return json;
 }
 
@@ -248,7 +251,7 @@ int listeners_restore(const json_t *metadata, int image_folder) {
         if (!listener.path)
             TRY(restore_port(&listener, interfaces, image_folder));
         else if (*listener.path == '/')
-            make_parents(listener.owner, listener.path);
+            (void)make_node(listener.owner, dirname(listener.path), S_IFDIR, NULL);
     }
     return 0;
 }
