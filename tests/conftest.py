@@ -4,6 +4,7 @@ GPUSNAP_BUILD names the build tree, and GPUSNAP_TEST_DRIVER is `simulated` or `r
 """
 
 import fcntl
+import signal
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +21,9 @@ NEEDS = {"gpu": "real", "simulated": "simulated"}
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "simulated: needs the simulated driver's settings")
+    for number in signal.SIGINT, signal.SIGHUP:  # which `&` and nohup would have children ignore
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     if tree.DRIVER not in NEEDS.values():
         raise pytest.UsageError(f"GPUSNAP_TEST_DRIVER is {tree.DRIVER!r}, not simulated or real")
     if not tree.SHIM.exists():

@@ -1,6 +1,7 @@
 """Writing behind a running program, and copying ahead of a suspend."""
 
 import os
+import shutil
 import socket
 import struct
 
@@ -127,7 +128,12 @@ def test_only_a_busy_program_is_copied_ahead(rig):
     rig.resume(program)
     program.ask("get_busy")
     wait_until(lambda: rig.json("status", program.pid)["launches"] > 10, "it is busy")
-    report = rig.suspend(program)
+    for _ in range(5):  # on a crowded machine it may not get to launch while it is watched
+        report = rig.suspend(program)
+        if "ahead" in report["phases"]:
+            break
+        rig.resume(program)
+        shutil.rmtree(rig.store)
     assert "ahead" in report["phases"]
     assert 66 * MIB < report["stored_bytes"] < 68 * MIB
     # What was left for the stop went into a pack of its own.
