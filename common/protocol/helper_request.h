@@ -7,6 +7,9 @@
 #define HELPER_NAME "snapctl (on an errand)"
 #define HELPER_TIMEOUT_MS 30000
 
+/* The name of the snapctl that is pid 1 in a copy. Dumped libraries know this one too. */
+#define INIT_NAME "snapctl (init of a copy)"
+
 enum helper_kind {
     HELPER_DUMP,
     HELPER_DUMP_EXIT,

@@ -1,12 +1,12 @@
 /* The calls of gpusnap.h. */
 #include "common/base/util.h"
+#include "common/settings/parse_values.h"
 #include "shim/control/api_discard.h"
 #include "shim/control/helper_requests.h"
 #include "shim/control/helper_spawn.h"
 #include "shim/control/trigger_signal.h"
 #include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
-#include "shim/core/settings.h"
 #include "shim/engine/operation_task.h"
 #include "shim/gpusnap.h"
 
@@ -22,8 +22,9 @@ static int check_caller(void) {
     return 0;
 }
 
+/* An empty one stands for the process's own. */
 static int choose_tag(const char *given, char ret_tag[SNAPSHOT_TAG_SIZE]) {
-    memcpy(ret_tag, settings()->tag, SNAPSHOT_TAG_SIZE);
+    *ret_tag = '\0';
     return given ? parse_tag(given, ret_tag) : 0;
 }
 

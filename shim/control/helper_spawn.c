@@ -122,8 +122,20 @@ UNSANITIZED static void keep_only_stderr(void) {
     (void)syscall(SYS_close, STDOUT_FILENO);
 }
 
+UNSANITIZED static bool is_in_copy(void) {
+    char name[sizeof INIT_NAME] = "";
+    long fd = syscall(SYS_openat, AT_FDCWD, "/proc/1/cmdline", O_RDONLY | O_CLOEXEC);
+    bool matches = syscall(SYS_read, fd, name, sizeof name) == sizeof name;
+    for (size_t i = 0; i < sizeof name; i++)
+        matches &= name[i] == INIT_NAME[i];
+    return matches;
+}
+
+/* A copy may outlive the installation that its original knew, but its pid 1 is a snapctl. */
 UNSANITIZED static int become_snapctl(void *argument) {
     struct launch *launch = argument;
+    if (syscall(SYS_access, snapctl, X_OK) < 0 && is_in_copy())
+        (void)syscall(SYS_execve, "/proc/1/exe", launch->words, environment);
     (void)syscall(SYS_execve, snapctl, launch->words, environment);
     launch->error = errno;
     return 0;

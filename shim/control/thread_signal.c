@@ -29,6 +29,13 @@ __attribute__((visibility("hidden"))) void return_from_signal(void);
 
 static struct kernel_action glibc_action;
 
+/* It unwinds the thread, whose cleanup must not run with every signal blocked. */
+static void pass_to_glibc(int signal, siginfo_t *info, ucontext_t *context) {
+    (void)syscall(SYS_rt_sigprocmask, SIG_SETMASK, &context->uc_sigmask, NULL,
+                  sizeof glibc_action.mask);
+    glibc_action.handler(signal, info, context);
+}
+
 static void on_signal(int signal, siginfo_t *info, void *context) {
     int program_errno = errno;
     uint64_t value = (uintptr_t)info->si_ptr;
@@ -37,7 +44,7 @@ static void on_signal(int signal, siginfo_t *info, void *context) {
     else if (info->si_code == SI_QUEUE || info->si_code == SI_TIMER)
         reseed_on_signal(value, info->si_code == SI_TIMER, context);
     else if (glibc_action.flags & SA_SIGINFO)
-        glibc_action.handler(signal, info, context);
+        pass_to_glibc(signal, info, context);
     errno = program_errno;
 }
 

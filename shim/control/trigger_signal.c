@@ -82,6 +82,15 @@ static void *await_signals(void *argument) {
     return NULL;
 }
 
+/* `snapctl run` has judged the host. This adds the driver, and a job that spans hosts. */
+static void warn_of_no_dump(void) {
+    static struct process_status status; /* too large for some threads' stacks */
+    process_describe(&status);
+    if (!(status.possible >> FEATURE_DUMP & 1))
+        say(LEVEL_WARN, "this job will not be able to dump when it is signalled, because of: %s",
+            status.reasons);
+}
+
 int trigger_start(void) {
     (void)sem_init(&signalled, 0, 0);
     started = true;
@@ -90,6 +99,8 @@ int trigger_start(void) {
     trigger_install();
     if (dumps() && geteuid() != 0)
         return fail(OUTCOME_REFUSED, "only root's programs can dump themselves");
+    if (dumps())
+        warn_of_no_dump();
     return dumps() ? helper_check() : thread_start_detached("gpusnap-signal", await_signals, NULL);
 }
 

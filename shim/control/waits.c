@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
+#include <sys/syscall.h>
 #include <threads.h>
 #include <time.h>
 #include <unistd.h>
@@ -91,10 +92,22 @@ void wait_after_signal(const ucontext_t *context) {
         state = INTERRUPTED_BY_US;
 }
 
+/* The state alone cannot tell: a handler may block in another call, or jump out of the wait. */
+static bool will_be_made_again(greg_t call) {
+    static const greg_t calls[] = {SYS_clock_nanosleep, SYS_poll,     SYS_ppoll,
+                                   SYS_select,          SYS_pselect6, SYS_epoll_wait,
+                                   SYS_epoll_pwait,     SYS_pause,    SYS_rt_sigsuspend,
+                                   SYS_rt_sigtimedwait, SYS_futex};
+    bool is_listed = false;
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        is_listed |= call == calls[i];
+    return is_listed && state != NOT_WAITING;
+}
+
 void wait_after_freeze(ucontext_t *context, uint64_t arrived) {
     greg_t *registers = context->uc_mcontext.gregs;
     bool is_ended = is_ended_by_signal(context, arrived);
-    if (is_about_to_restart(registers) && (is_ended || state != NOT_WAITING)) {
+    if (is_about_to_restart(registers) && (is_ended || will_be_made_again(registers[REG_RAX]))) {
         registers[REG_RIP] += SYSCALL_BYTES;
         registers[REG_RAX] = -EINTR;
     }

@@ -113,6 +113,13 @@ def test_an_empty_tag_is_an_error(rig, blank):
     assert value(holder, f"snapshot({blank.encode()}, None), snapshot(None, None)") == [USAGE, DONE]
 
 
+def test_status_of_a_program_that_has_yet_to_start_cuda_says_to_try_again(rig):
+    holder = start_holder(rig, "pass")
+    assert "no GPU state yet" in rig.error(RETRY, "status", holder.pid)
+    value(holder, "start()")
+    assert rig.state(holder) == "running"
+
+
 def test_a_process_without_gpu_state_is_missing_and_left_alone(rig):
     program = rig.start_plain("lookups")
     for command in ["status", "snapshot", "suspend", "resume"]:

@@ -1,9 +1,11 @@
 """`run --restore` serves nothing stale, and throws no progress away."""
 
+import contextlib
 import os
 import re
 import shutil
 import signal
+import sqlite3
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 
 from e2e import tree
 from e2e.holding import HOLDER, value
+from e2e.program import wait_until
 from e2e.rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, RETRY
 from e2e.tree import MIB
 
@@ -83,7 +86,9 @@ def test_a_server_is_stale_once_an_input_differs(rig):
     words = [PYTHON, "app/server.py", "--model", "model", "--lora=a=adapter.bin", "large.bin"]
     words += ['{"draft": "draft.bin"}', "--key=sesame"]
     rig.environment |= {"CONFIG": "settings.json", "VOICES": "voices", "TOKEN": "sesame"}
-    rig.dump(start(rig, *words))
+    program = start(rig, *words)
+    value(program, "weights = mmap.mmap(os.open('adapter.bin', os.O_RDWR), 0)")
+    rig.dump(program)
     for name in inputs:
         assert_counts(rig, name, *words)
     write(rig, {"app/unused.py": "edited", "model/.lock": "", "model/__pycache__/a.pyc": ""})
@@ -173,15 +178,32 @@ def test_outputs_and_what_differs_between_instances_do_not_count(rig):
         with open(rig.folder / name, "a") as file:
             file.write("later")
     instance = dict.fromkeys(["HOSTNAME", "SLURM_JOB_ID", "DB_SERVICE_HOST", "TERM"], "another")
+    instance |= dict.fromkeys(["HOST", "TMP", "TEMP", "SPANK_X"], "/another")
     instance |= {"DB_PORT": "tcp://10.0.0.1:5432", "BUILD_ID": "2", "GPUSNAP_KEEP": "3"}
     instance |= {"CUDA_VISIBLE_DEVICES": "0"}
     assert differences(rig, *words, **instance) == ""
     assert "DB_PORT" in differences(rig, *words, DB_PORT=5432)
+    assert "HOST" in differences(rig, *words, HOST="127.0.0.1")
+    assert "TEMP" in differences(rig, *words, TEMP=0.7)
     write(rig, {"made/old.png": "new"})
     assert (
         differences(rig, "--ignore", "A", "--ignore=./made", *words, A=1, B=1, GPUSNAP_IGNORE="B,C")
         == ""
     )
+
+
+def test_a_database_that_is_opened_for_each_request_and_a_pod_s_token_do_not_count(rig):
+    token = "secrets/kubernetes.io/serviceaccount/token"
+    write(rig, {"server.py": HOLD, token: "one"})
+    with contextlib.closing(sqlite3.connect(rig.folder / "users")) as database:
+        database.execute("create table a(a)")
+    words = PYTHON, "server.py", "users", token
+    program = start(rig, *words)
+    value(program, "import sqlite3; d = sqlite3.connect('users'); d.execute('create table b(a)')")
+    value(program, "d.close()")
+    rig.dump(program)
+    write(rig, {token: "two"})
+    assert differences(rig, *words) == ""
 
 
 def test_the_record_is_of_the_start_and_outlasts_a_new_title_and_a_restore(rig):
@@ -269,10 +291,83 @@ def test_a_job_waits_for_a_full_gpu(rig):
     preempt(job)
     other = rig.start(*words)
     assert_kept(rig, RETRY, "(GPU memory|another restore)", "--timeout=0.1", *words)
-    copy = rig.spawn_snapctl("run", "--restore=it", *words)
+    copy = rig.spawn_snapctl("run", "--restore=it", "--on-signal=dump", *words)
     copy.await_message("waiting.*GPU memory")
+    copy.signal()  # a request for a checkpoint
+    for _ in range(5):
+        rig.error(RETRY, "status", copy.pid, "--timeout=10ms")
     other.kill()
     assert value(copy, "count()") == 2
+
+
+def test_a_job_that_waited_for_its_last_run_goes_on_from_that_one(rig):
+    device = {"SIMCUDA_DEVICE_FILE": str(rig.folder / "device"), "SIMCUDA_MEMORY": str(160 * MIB)}
+    rig.environment |= device
+    words = *JOB, *HOLDER, "start(64 << 20)"
+    job = start(rig, *words)
+    rig.dump(job, "--leave-running")
+    value(job, "count()")
+    waiting = rig.spawn_snapctl("run", "--restore=it", *words)
+    waiting.await_message("waiting.*GPU memory")
+    preempt(job)
+    assert value(waiting, "count()") == 2
+
+
+def test_a_dump_that_comes_while_a_restore_waits_its_turn_is_the_one_to_go_on_from(rig):
+    job = start(rig, *JOB, *HOLDER)
+    rig.dump(job, "--leave-running")
+    value(job, "count()")
+    # It asks CRIU for its version after it has chosen a dump.
+    criu = shutil.which(rig.environment.get("GPUSNAP_CRIU", "criu"))
+    gate = f"touch {rig.folder}/asked; until [ -e {rig.folder}/go ]; do sleep 0.01; done"
+    write(rig, {"slow-criu": f'#!/bin/sh\n{gate}\nexec {criu} "$@"\n'})
+    (rig.folder / "slow-criu").chmod(0o755)
+    waiting = rig.spawn_snapctl("run", "--restore=it", "--criu=./slow-criu", *JOB, *HOLDER)
+    wait_until((rig.folder / "asked").exists, "it has chosen a dump")
+    preempt(job)
+    (rig.folder / "go").touch()
+    assert value(waiting, "count()") == 2
+
+
+def test_a_copy_dumps_to_where_its_command_will_look(rig):
+    """Its original had another store, no tag, and a CRIU and a snapctl that are gone."""
+    old = rig.folder / "old"
+    for folder, file in ("bin", tree.SNAPCTL), ("lib", tree.SHIM):
+        (old / folder).mkdir(parents=True)
+        shutil.copy(file, old / folder)
+    (old / "criu").symlink_to(shutil.which(rig.environment.get("GPUSNAP_CRIU", "criu")))
+    settings = {"GPUSNAP_STORE": old / "store", "GPUSNAP_CRIU": old / "criu"}
+    launcher = ["sh", "-c", '"$@"; exit', "sh"]
+    job = rig.start(
+        *HOLDER,
+        through=launcher,
+        preload=[old / "lib" / tree.SHIM.name],
+        GPUSNAP_ON_SIGNAL="dump-exit",
+        **settings,
+    )
+    rig.dump(job, "--tag=it", "--store", rig.store)
+    shutil.rmtree(old)
+
+    ways = [
+        preempt,
+        lambda copy: copy.send("ctypes.CDLL(None).gpusnap_dump(None, 1, None)"),
+        rig.dump,
+    ]
+    for number, dump in enumerate(ways, 1):
+        copy = restore(rig, *HOLDER)
+        if number == 3:
+            copy.receive()  # that call returns
+        assert value(copy, "count()") == number
+        dump(copy)
+        copy.wait()
+    assert value(restore(rig, *HOLDER), "count()") == 4
+    assert not old.joinpath("store").exists()
+
+
+def test_the_tasks_of_an_array_do_not_take_each_other_s_dumps(rig):
+    preempt(start(rig, *JOB, *HOLDER, SLURM_ARRAY_TASK_ID=1, SLURM_JOB_ID=7))
+    assert_kept(rig, REFUSED, "ARRAY_TASK_ID", *HOLDER, SLURM_ARRAY_TASK_ID=2, SLURM_JOB_ID=7)
+    assert differences(rig, *HOLDER, SLURM_ARRAY_TASK_ID=1, SLURM_JOB_ID=8) == ""
 
 
 def test_a_job_goes_back_from_damage_and_is_kept_when_it_cannot_be_restored(rig):
@@ -304,26 +399,40 @@ def test_a_job_goes_back_from_damage_and_is_kept_when_it_cannot_be_restored(rig)
     assert_kept(rig, FAILED, "cannot read the store", "--store=/dev/null/x", *JOB, *HOLDER)
 
 
-def test_a_job_as_pid_1_can_dump(rig):
-    container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    job = rig.spawn_snapctl("run", *JOB, *HOLDER, through=container)
-    job.read_reply()
-    os.kill(rig.json("status", job.pid)["pid"], signal.SIGUSR2)
-    job.wait()
-    assert len(rig.listed()) == 1
+@pytest.mark.parametrize("init", [[], ["setsid", "sh", "-c", '"$@"; exit', "sh"]])
+def test_a_job_that_ends_its_container_keeps_no_more_dumps_than_it_was_told(rig, init):
+    container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *init]
+    for number, options in enumerate([("--tag=it",), ("--restore=it",), ("--restore=it",)], 1):
+        job = rig.spawn_snapctl("run", *options, "--keep=1", *JOB, *HOLDER, through=container)
+        job.read_reply() if number == 1 else job.await_message("Restored snapshot")
+        assert value(job, "count()") == number
+        os.kill(rig.json("status", job.pid)["pid"], signal.SIGUSR2)
+        job.wait()
+        assert len(rig.listed()) == 1
+        assert init or "gpusnap: dump" in job.errors.whole()
 
 
 @pytest.mark.parametrize(
-    ("flag", "cause"),
-    [("--criu=/none", "/none"), ("--store=/dev/null/x", "store"), ("--signal=none", "none")],
+    ("through", "cause"),
+    [
+        (["env", "GPUSNAP_CRIU=/none"], "/none"),
+        (["env", "GPUSNAP_STORE=/dev/null/x"], "store"),
+        (["env", "GPUSNAP_SIGNAL=none"], "none"),
+        (["env", "WORLD_SIZE=4", "LOCAL_WORLD_SIZE=2"], "spans hosts"),
+        (["unshare", "--map-root-user"], "user namespace"),
+        (
+            ["unshare", "--mount", "sh", "-c", 'mount -o bind,ro /tmp /tmp && exec "$@"', "sh"],
+            "needs a /tmp",
+        ),
+    ],
 )
-def test_a_job_that_cannot_dump_is_told_at_its_start(rig, flag, cause):
-    job = rig.spawn_snapctl("run", *JOB, flag, *HOLDER)
+def test_a_job_that_cannot_dump_is_told_at_its_start(rig, through, cause):
+    job = rig.spawn_snapctl("run", *JOB, *HOLDER, through=through)
     job.await_message(f"will not be able to dump.*{cause}")
     job.read_reply()
     status = rig.json("status", job.pid)
     assert "dump" not in status["possible"]
-    assert cause in status["why_no_dump"]
+    assert cause in (status["why_no_dump"] or status["reasons"][0])
     assert re.search("Dump +not possible", rig.text("status", job.pid))
 
 

@@ -134,6 +134,44 @@ def test_they_go_on_after_the_signal_that_asks_for_a_snapshot_and_after_a_stop(r
     assert returned(rig.copy_of(program), OF_LIBC) == []
 
 
+def test_a_call_that_a_handler_makes_during_a_wait_goes_on_too(rig):
+    program = start_waiting(rig, "in_thread", ["libc.pause()"])
+    value(program, "handler = ctypes.CFUNCTYPE(None)(receive)")
+    value(program, "libc.signal(signal.SIGUSR1, handler), raw(234, os.getpid(), waiters[0], 10)")
+    wait_until(lambda: value(program, "calls_now()[0][0]") == "45", "it is in recvfrom")
+    rig.dump(program, "--leave-running")
+    for each in program, rig.copy_of(program):
+        assert returned(each, ["libc.pause()"]) == []
+        assert value(each, "calls_now()[0][0]") == "45"
+
+
+def test_a_cancelled_thread_cleans_up_with_its_own_signal_mask(rig):
+    """A handler gives the waiting thread a value, in whose destructor it later sleeps."""
+    cancel = """
+key, thread, known = ctypes.c_uint(), ctypes.c_ulong(), []
+libc.pthread_key_create(ctypes.byref(key), libc.sleep)
+@ctypes.CFUNCTYPE(None)
+def handler():
+    libc.pthread_setspecific(key, long(3600))
+    known.append(threading.get_native_id())
+def await_call(number):
+    while not known or open(f"/proc/{known[0]}/syscall").read().split()[:3:2] != number:
+        time.sleep(0.01)
+def mask_in_cleanup():
+    known.clear()
+    libc.pthread_create(ctypes.byref(thread), None, libc.sem_wait, semaphore)
+    libc.pthread_kill(thread, signal.SIGUSR1)
+    await_call(["202", "0x189"])
+    libc.pthread_cancel(thread)
+    await_call(["230", "0x0"])
+    return int(open(f"/proc/{known[0]}/status").read().split("SigBlk:")[1].split()[0], 16)
+libc.signal(signal.SIGUSR1, handler)
+"""
+    program = start_holder(rig, SETUP, cancel)
+    for _ in range(2):  # glibc installs its handler in the first
+        assert not value(program, "mask_in_cleanup()") >> (signal.SIGTERM - 1) & 1
+
+
 def test_a_timeout_does_not_start_again(rig):
     """Or it would never come in a job that is dumped often."""
     calls = [f"libc.poll(None, 0, {HOUR_MS})", f"libc.epoll_wait(epoll(), room(), 1, {HOUR_MS})"]

@@ -132,6 +132,15 @@ bool process_shares(pid_t pid, const char *name) {
 }
 
 /* The second field is a name, which may hold anything. */
+char *process_variable(pid_t pid, const char *name) {
+    AUTO_FCLOSE FILE *file = process_open(pid, "environ");
+    AUTO_FREE char *entry = NULL;
+    for (size_t capacity = 0; file && getdelim(&entry, &capacity, '\0', file) > 0;)
+        if (text_starts_with(entry, name) && entry[strlen(name)] == '=')
+            return must(strdup(entry + strlen(name) + 1));
+    return NULL;
+}
+
 uint64_t process_stat_field(pid_t pid, int place) {
     AUTO_FREE char *line = process_find_line(pid, "stat", ") ");
     const char *field = line ? strrchr(line, ')') : NULL;

@@ -47,6 +47,9 @@ FILE *process_open(pid_t pid, const char *name);
 /* The first line of that file with the text in it, which the caller frees; or NULL. */
 char *process_find_line(pid_t pid, const char *name, const char *text);
 
+/* A variable's value when it started, which the caller frees; or NULL. */
+char *process_variable(pid_t pid, const char *name);
+
 /* A number in its "stat", by its place as the manual counts, from 3 on. */
 uint64_t process_stat_field(pid_t pid, int place);
 

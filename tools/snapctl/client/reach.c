@@ -6,6 +6,7 @@
 #include "common/protocol/protocol.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
 
 #define PAUSE_NS (5 * NS_PER_MS)
 #define RESTORE_NAME "gpusnap-restore"
@@ -63,6 +64,24 @@ bool reach_sees_restore(const struct process_list *list, const struct process *r
     for (const struct process *each = list->items; each < list->items + list->count; each++)
         if ((process_is_under(list, each, root->pid) || process_is_under(list, root, each->pid)) &&
             is_restoring(each->pid))
+            return true;
+    return false;
+}
+
+/* In that order, since `run` goes from the first to the second, and the loader takes a moment. */
+static bool is_of_gpusnap(pid_t pid) {
+    if (process_shares(pid, "exe"))
+        return pid != getpid();
+    AUTO_FREE char *preloads = process_variable(pid, "LD_PRELOAD");
+    AUTO_FREE char *mapping = process_find_line(pid, "maps", "/" LIBRARY_NAME);
+    return mapping || (preloads && strstr(preloads, LIBRARY_NAME));
+}
+
+bool reach_sees_gpusnap(pid_t root) {
+    CLEANUP(process_list_free) struct process_list list = {0};
+    KEEPING_FAILURE((void)process_list_read(&list));
+    for (const struct process *each = list.items; each < list.items + list.count; each++)
+        if (process_is_under(&list, each, root) && is_of_gpusnap(each->pid))
             return true;
     return false;
 }

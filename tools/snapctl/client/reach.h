@@ -15,3 +15,7 @@ int reach_announce_restore(void);
 
 /* Whether another snapctl is restoring a copy in the tree of `root`, or is making that tree. */
 bool reach_sees_restore(const struct process_list *list, const struct process *root);
+
+/* Whether the tree has a live process that runs under the library or is another snapctl, and so may
+ * yet get a control socket. */
+bool reach_sees_gpusnap(pid_t root);

@@ -8,6 +8,8 @@
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/dump.h"
+#include "tools/snapctl/process/namespace_init.h"
+#include "tools/snapctl/process/tree.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 #include "tools/snapctl/snapshot/output_format.h"
 
@@ -58,6 +60,12 @@ int command_dump(const struct arguments *arguments) {
         TRY(criu_check_privilege()); /* without which the tree's sockets cannot be seen */
         TRY(ready_await(arguments->options[OPTION_WHEN_READY], options.root, options.timeout_ms));
     }
+
+    struct init_settings settings = init_settings_of(tree_root(options.root));
+    if (!*options.request.store)
+        COPY_TEXT(options.request.store, settings.store);
+    if (!*options.request.tag)
+        COPY_TEXT(options.request.tag, settings.tag);
 
     uint64_t start_ns = monotonic_ns();
     AUTO_JSON json_t *phases = json_object();

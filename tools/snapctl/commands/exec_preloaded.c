@@ -1,6 +1,7 @@
 #include "tools/snapctl/commands/exec_preloaded.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
@@ -17,6 +18,12 @@ int launch_choose_criu(const struct arguments *arguments) {
 const char *launch_setting(const struct arguments *arguments, enum option_id option) {
     return arguments->options[option] ? arguments_value(arguments, option)
                                       : setting_get(option_specs[option].variable);
+}
+
+int launch_signal(const struct arguments *arguments) {
+    const char *name = launch_setting(arguments, OPTION_SIGNAL);
+    int signal;
+    return name && parse_signal(name, &signal) == 0 ? signal : SIGUSR2;
 }
 
 bool launch_is_job(const struct arguments *arguments) {
@@ -36,27 +43,24 @@ void launch_warn_of_no_dump(void) {
     print_warning("this job will not be able to dump when it is signalled: %s", failure_text());
 }
 
-static int check_job(const struct arguments *arguments, char ret_store[PATH_MAX]) {
-    const char *name = launch_setting(arguments, OPTION_SIGNAL);
-    int signal;
+static int check_job(const struct arguments *arguments) {
+    char store[PATH_MAX];
     struct process self;
-    TRY(arguments_store(arguments, ret_store));
-    if (name && parse_signal(name, &signal) == 0 && !signal)
+    TRY(arguments_store(arguments, store));
+    if (!launch_signal(arguments))
         return fail(OUTCOME_REFUSED, "its signal is set to none");
     TRY(launch_choose_criu(arguments));
-    TRY(dump_ability_check(ret_store));
+    TRY(dump_ability_check(store));
     TRY(process_read(getpid(), &self));
     return namespaces_check(&self);
 }
 
-/* Where a job's dumps will go, or what is in their way. */
+/* What is in the way of a job's dumps. */
 static json_t *describe_job(const struct arguments *arguments) {
-    char store[PATH_MAX] = "";
-    bool can_dump = check_job(arguments, store) == 0;
+    bool can_dump = check_job(arguments) == 0;
     if (!can_dump)
         launch_warn_of_no_dump();
-    return json_pack("{so so so}", "obstacle", json_text(can_dump ? NULL : failure_text()), "store",
-                     json_text(store), "tag", json_text(launch_setting(arguments, OPTION_TAG)));
+    return json_pack("{so}", "obstacle", json_text(can_dump ? NULL : failure_text()));
 }
 
 /* The program can run without it. */

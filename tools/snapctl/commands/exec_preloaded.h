@@ -12,6 +12,9 @@ int launch_choose_criu(const struct arguments *arguments);
 /* The option's value, or else its variable's; NULL if neither is set. */
 const char *launch_setting(const struct arguments *arguments, enum option_id option);
 
+/* The program's trigger signal, or 0 for none. */
+int launch_signal(const struct arguments *arguments);
+
 /* Whether the program is to dump on a signal. */
 bool launch_is_job(const struct arguments *arguments);
 

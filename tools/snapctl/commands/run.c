@@ -1,5 +1,6 @@
 /* `snapctl run`: starts a program under the library, or its dump in its place. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -12,77 +13,95 @@
 #include "tools/snapctl/process/compatibility.h"
 #include "tools/snapctl/process/dump_ability.h"
 #include "tools/snapctl/process/foreground.h"
+#include "tools/snapctl/process/helper.h"
 #include "tools/snapctl/process/start_record.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
 #define RETRY_PAUSE_MS 500
+
+struct dumps {
+    struct snapshot_info *items; /* oldest first */
+    size_t count;
+    char unreadable[FAILURE_TEXT_MAX]; /* about a snapshot that cannot be read, or empty */
+};
 
 struct run {
     const struct arguments *arguments;
     const char *name;
     json_t *present; /* the start record of its command */
     char store[PATH_MAX];
-    struct snapshot_info *dumps; /* that the name stands for, oldest first */
-    size_t count;
-    char unreadable[FAILURE_TEXT_MAX]; /* about a snapshot that cannot be read, or empty */
+    char tag[SNAPSHOT_TAG_SIZE]; /* the program's own setting, or empty */
+    struct dumps dumps;          /* that the name stands for */
+    size_t skipped;              /* how many of the newest have proved damaged */
     bool holds_progress, is_stale, has_warned;
 };
 
-static void run_free(struct run *run) {
-    json_decref(run->present);
-    free(run->dumps);
+static void dumps_free(struct dumps *dumps) {
+    free(dumps->items);
 }
 
-static bool is_same_tag(const char *first, const char *second) {
-    return first && second && strcmp(first, second) == 0;
+static void run_free(struct run *run) {
+    json_decref(run->present);
+    dumps_free(&run->dumps);
 }
 
 /* A job whose --tag is another has its progress there. */
 static bool is_named(const struct run *run, const char *tag) {
-    return strcmp(run->name, "latest") == 0 || is_same_tag(tag, run->name) ||
-           (launch_is_job(run->arguments) &&
-            is_same_tag(tag, launch_setting(run->arguments, OPTION_TAG)));
+    return strcmp(run->name, "latest") == 0 || strcmp(tag, run->name) == 0 ||
+           (launch_is_job(run->arguments) && *tag && strcmp(tag, run->tag) == 0);
 }
 
 static void note_unreadable(const char *id, void *context) {
-    struct run *run = context;
-    (void)snprintf(run->unreadable, sizeof run->unreadable,
-                   "snapshot %s may be a dump of '%s', and cannot be read: %s", id, run->name,
-                   failure_text());
+    struct dumps *dumps = context;
+    (void)snprintf(dumps->unreadable, sizeof dumps->unreadable,
+                   "snapshot %s may be a dump of it, and cannot be read: %s", id, failure_text());
 }
 
 /* Only a whole id counts, so that a tag such as 70b is not taken for the start of one. */
-static int find_dumps(struct run *run) {
+static int list_dumps(const struct run *run, struct dumps *dumps) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     size_t listed;
-    TRY(arguments_store(run->arguments, run->store));
     TRY(store_open(run->store, STORE_READ, &store));
-    TRY(store_list(store, note_unreadable, run, &run->dumps, &listed));
-    for (const struct snapshot_info *info = run->dumps; info < run->dumps + listed; info++)
+    TRY(store_list(store, note_unreadable, dumps, &dumps->items, &listed));
+    for (const struct snapshot_info *info = dumps->items; info < dumps->items + listed; info++)
         if (info->kind == SNAPSHOT_PROCESS &&
             (is_named(run, info->tag) || strcasecmp(info->id, run->name) == 0))
-            run->dumps[run->count++] = *info;
-    if (*run->unreadable && !run->count)
-        return fail(OUTCOME_DAMAGED, "%s", run->unreadable);
-    if (*run->unreadable)
-        print_warning("%s", run->unreadable);
-    return run->count
+            dumps->items[dumps->count++] = *info;
+    return 0;
+}
+
+static int find_dumps(struct run *run) {
+    struct dumps *dumps = &run->dumps;
+    TRY(arguments_store(run->arguments, run->store));
+    TRY(list_dumps(run, dumps));
+    if (*dumps->unreadable && !dumps->count)
+        return fail(OUTCOME_DAMAGED, "'%s': %s", run->name, dumps->unreadable);
+    if (*dumps->unreadable)
+        print_warning("'%s': %s", run->name, dumps->unreadable);
+    return dumps->count
                ? 0
                : fail(OUTCOME_MISSING, "there is no dump of '%s' in %s", run->name, run->store);
 }
 
-/* A copy keeps the settings that its original had, whatever this command line says. */
+/* What kept a job from the GPU may have been its last run, which has since dumped and ended. */
+static int check_for_newer_dump(void *context) {
+    struct run *run = context;
+    CLEANUP(dumps_free) struct dumps now = {0};
+    if (!run->holds_progress || list_dumps(run, &now) < 0 || !now.count ||
+        strcmp(now.items[now.count - 1].id, run->dumps.items[run->dumps.count - 1].id) == 0)
+        return 0;
+    struct dumps earlier = run->dumps;
+    run->dumps = now;
+    run->skipped = 0;
+    now = earlier;
+    return fail(OUTCOME_RETRY, "a newer dump has come");
+}
+
+/* A copy keeps the signal settings that its original had, whatever this command line says. */
 static int check_next_dump(const struct run *run, const json_t *metadata, const json_t *record) {
-    const json_t *job = json_object_get(record, "job");
-    const char *store = json_string_value(json_object_get(job, "store"));
-    const char *tag = json_string_value(json_object_get(job, "tag"));
     if (record && !dump_holds_progress(metadata))
         return fail(OUTCOME_REFUSED, "it was first started without that setting");
-    if (store && (!is_same_file(store, run->store) || !is_named(run, tag)))
-        print_warning("this job's dumps will go to %s with the tag '%s', as it was first told, and "
-                      "this command will not find them there",
-                      store, tag ?: "");
-    return dump_ability_check(store ?: run->store);
+    return dump_ability_check(run->store);
 }
 
 static int accept_dump(struct loader_options *options, void *context) {
@@ -90,6 +109,10 @@ static int accept_dump(struct loader_options *options, void *context) {
     AUTO_JSON json_t *record = NULL;
     run->holds_progress |= dump_holds_progress(options->metadata);
     options->is_new_instance = !run->holds_progress;
+    /* So that this command finds what the copy dumps, wherever its original would have put that. */
+    options->dump_store = run->store;
+    options->dump_tag =
+        *run->tag && is_named(run, run->tag) ? run->tag : snapshot_info(options->snapshot)->tag;
     TRY(start_record_load(options->snapshot, options->metadata, &record));
     run->is_stale = record && start_record_compare(record, run->present) < 0;
     if (run->is_stale)
@@ -111,10 +134,10 @@ static int open_dump(const struct run *run, const char *id, struct snapshot **re
 
 /* A restore may have failed before it could tell. The newest dump that can be read decides. */
 static bool dumps_hold_progress(const struct run *run) {
-    for (size_t i = run->count; i--;) {
+    for (size_t i = run->dumps.count; i--;) {
         CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
         AUTO_JSON json_t *metadata = NULL;
-        if (open_dump(run, run->dumps[i].id, &snapshot, &metadata) == 0)
+        if (open_dump(run, run->dumps.items[i].id, &snapshot, &metadata) == 0)
             return dump_holds_progress(metadata);
     }
     return false;
@@ -138,10 +161,17 @@ static int pretend_to_restore(struct run *run, const char *id) {
     return 0;
 }
 
+static const char *chosen_id(const struct run *run) {
+    return run->dumps.items[run->dumps.count - 1 - run->skipped].id;
+}
+
 /* Returns only a failure, unless this is a dry run. */
-static int restore(struct run *run, const char *id) {
+static int restore(struct run *run) {
+    char id[SNAPSHOT_ID_SIZE];
+    COPY_TEXT(id, chosen_id(run));
     struct copy copy = COPY_INIT;
     copy.accept = accept_dump;
+    copy.confirm = check_for_newer_dump;
     copy.context = run;
     int result = run->arguments->options[OPTION_DRY_RUN]
                      ? pretend_to_restore(run, id)
@@ -155,20 +185,21 @@ static int restore(struct run *run, const char *id) {
 static int restore_newest(struct run *run, uint64_t timeout_ms) {
     uint64_t start_ns = monotonic_ns();
     bool has_waited = false;
-    for (size_t i = run->count - 1;;) {
-        int result = restore(run, run->dumps[i].id);
+    for (;;) {
+        int result = restore(run);
         if (!run->holds_progress)
             return result;
-        if (result == -OUTCOME_DAMAGED && i > 0) {
-            print_warning("going back to the older dump %s: %s", run->dumps[--i].id,
-                          failure_text());
-        } else if (result == -OUTCOME_RETRY &&
+        if (result == -OUTCOME_DAMAGED && run->skipped + 1 < run->dumps.count) {
+            run->skipped++;
+            print_warning("going back to the older dump %s: %s", chosen_id(run), failure_text());
+        } else if ((result == -OUTCOME_RETRY || result == -OUTCOME_MISSING) &&
                    (monotonic_ns() - start_ns) / NS_PER_MS < timeout_ms) {
             if (!has_waited)
                 print_warning("waiting for up to %s: %s",
                               duration_text(timeout_ms * NS_PER_MS).text, failure_text());
             has_waited = true;
             sleep_ns(RETRY_PAUSE_MS * NS_PER_MS);
+            (void)check_for_newer_dump(run);
         } else {
             return result;
         }
@@ -193,6 +224,7 @@ static int try_to_restore(const struct arguments *arguments, const char *name) {
                       .holds_progress = launch_is_job(arguments)};
     uint64_t timeout_ms;
     TRY(arguments_timeout(arguments, &timeout_ms));
+    (void)parse_tag(launch_setting(arguments, OPTION_TAG) ?: "", run.tag);
     int result = find_dumps(&run);
     if (result == -OUTCOME_MISSING)
         return result;
@@ -205,6 +237,15 @@ static int try_to_restore(const struct arguments *arguments, const char *name) {
     return refuse_cold_start(&run, result == -OUTCOME_MISSING ? -OUTCOME_RETRY : result);
 }
 
+/* A scheduler's request for a checkpoint must not end a restore, as a request to stop may. */
+static int ignorable_trigger(const struct arguments *arguments) {
+    enum signal_action action;
+    const char *name = launch_setting(arguments, OPTION_ON_SIGNAL);
+    bool exits = name && parse_signal_action(name, &action) == 0 && action == ON_SIGNAL_DUMP_EXIT;
+    int trigger = launch_signal(arguments);
+    return exits || trigger == SIGTERM || trigger == SIGINT ? 0 : trigger;
+}
+
 /* Pid 1 cannot be dumped, so snapctl keeps that place, and the program is its child. */
 static int launch_below(const struct arguments *arguments) {
     (void)setsid();
@@ -213,7 +254,7 @@ static int launch_below(const struct arguments *arguments) {
     if (pid < 0)
         return fail_errno(errno, "cannot start '%s'", arguments->program[0]);
     if (pid > 0)
-        exit(foreground_wait(pid, NULL));
+        helper_outlast_and_exit(foreground_wait(pid, NULL));
     foreground_hold_signals(false);
     return launch(arguments);
 }
@@ -231,7 +272,10 @@ int command_run(const struct arguments *arguments) {
 
     struct rlimit descriptors;
     (void)getrlimit(RLIMIT_NOFILE, &descriptors);
+    int trigger = ignorable_trigger(arguments);
+    sighandler_t inherited = signal(trigger, SIG_IGN);
     int result = try_to_restore(arguments, name);
+    (void)signal(trigger, inherited);
     if (result != -OUTCOME_MISSING)
         return result;
     if (is_dry)

@@ -7,6 +7,7 @@
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/foreground.h"
+#include "tools/snapctl/process/helper.h"
 #include "tools/snapctl/snapshot/output_format.h"
 
 /* In the foreground, standard output is the program's, unless JSON is asked for. */
@@ -69,6 +70,6 @@ int start_copy(const struct arguments *arguments, const char *store, const char 
                bool foreground, struct copy copy) {
     int code = run_copy(arguments, store, id, foreground, copy);
     if (code >= 0 && foreground)
-        exit(code);
+        helper_outlast_and_exit(code);
     return code;
 }

@@ -5,6 +5,7 @@
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/reach.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/dump_ability.h"
@@ -91,10 +92,20 @@ static void print_status(struct member *member) {
     table_print(&table, stdout);
 }
 
+static int ask(const struct arguments *arguments, struct job *job) {
+    pid_t pid;
+    TRY(parse_pid(arguments->operands[0], &pid));
+    int result = arguments_job(arguments, arguments->operands[0], job);
+    if (result == 0)
+        result = job_ask_status(job);
+    if (result == -OUTCOME_MISSING && reach_sees_gpusnap(pid))
+        return fail(OUTCOME_RETRY, "process %d is running, but has no GPU state yet", pid);
+    return result;
+}
+
 int command_status(const struct arguments *arguments) {
     AUTO_JOB struct job job = {0};
-    TRY(arguments_job(arguments, arguments->operands[0], &job));
-    TRY(job_ask_status(&job));
+    TRY(ask(arguments, &job));
 
     if (output_is_json()) {
         json_t *documents = json_array();

@@ -39,7 +39,7 @@ struct dump {
     struct rpc_session session;
     struct store_writer *writer;
     struct reread_files reread;
-    bool outdates; /* retention will drop earlier dumps */
+    uint64_t keep; /* unless 0, retention will drop earlier dumps */
     json_t *metadata;
     struct phases phases;
 };
@@ -135,6 +135,8 @@ static int on_complete(void *context) {
     if (dump->options->leave_running)
         return 0;
     TRY(publish(dump));
+    if (dump->keep) /* a container or a batch job ends with its program, and takes us along */
+        dump_retention_apply(dump->dumped->store, &dump->dumped->info, dump->keep);
     connections_abort_on_close(&dump->tree, dump->metadata);
     return 0;
 }
@@ -147,7 +149,7 @@ static int describe(struct dump *dump) {
         dump->members.store,
         &(struct store_writer_options){.durable = true,
                                        .reread = true,
-                                       .outdates = dump->outdates,
+                                       .outdates = dump->keep,
                                        .compress = dump->members.job.members->reply.report.compress,
                                        .deadline_ns = deadline_ns},
         &dump->writer));
@@ -237,7 +239,7 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     TRY(run_parallel(3, park_part, &dump));
     *ret_keep = dump_retention_setting(dump.members.job.members->process.pid,
                                        dump.members.parkings->stored.snapshot);
-    dump.outdates = *ret_keep;
+    dump.keep = *ret_keep;
     TRY(nvml_close(&dump.tree, &dump.members.job, &dump.nvml_locks));
     phases_end(&dump.phases, "park");
     if (dumped->phases)

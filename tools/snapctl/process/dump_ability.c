@@ -1,6 +1,7 @@
 #include "tools/snapctl/process/dump_ability.h"
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "common/settings/parse_values.h"
 #include "common/store/store.h"
@@ -8,7 +9,7 @@
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/criu/probe.h"
 
-#define SETTING "GPUSNAP_ON_SIGNAL="
+#define FIRST_USER_NAMESPACE 0xEFFFFFFDU /* the inode that the kernel always gives it */
 
 bool action_is_dump(const char *action) {
     enum signal_action parsed;
@@ -17,12 +18,8 @@ bool action_is_dump(const char *action) {
 }
 
 bool process_dumps_on_signal(pid_t pid) {
-    AUTO_FCLOSE FILE *file = process_open(pid, "environ");
-    AUTO_FREE char *entry = NULL;
-    for (size_t capacity = 0; file && getdelim(&entry, &capacity, '\0', file) > 0;)
-        if (text_starts_with(entry, SETTING))
-            return action_is_dump(entry + strlen(SETTING));
-    return false;
+    AUTO_FREE char *action = process_variable(pid, "GPUSNAP_ON_SIGNAL");
+    return action_is_dump(action);
 }
 
 int dump_ability_check(const char *store) {
@@ -33,5 +30,12 @@ int dump_ability_check(const char *store) {
         return fail(OUTCOME_REFUSED,
                     "CRIU cannot dump from under a seccomp filter; in a container, "
                     "use `--security-opt seccomp=unconfined`");
+    if (process_namespace(getpid(), "user") != FIRST_USER_NAMESPACE)
+        return fail(OUTCOME_REFUSED,
+                    "CRIU cannot work in a user namespace; use a container that is not rootless");
+    if (access("/tmp", W_OK) < 0)
+        return fail(OUTCOME_REFUSED,
+                    "CRIU needs a /tmp that it can write; give the program one, as "
+                    "with `docker run --tmpfs /tmp` or PrivateTmp=yes");
     return store_open(store, STORE_WRITE, &opened);
 }

@@ -18,6 +18,7 @@ struct loader_options {
     enum reading reading;
     bool quiet;           /* no warning of a new PCI bus id */
     bool is_new_instance; /* of a server, which must not repeat the last one's random numbers */
+    const char *dump_store, *dump_tag; /* for the copy's own dumps; NULL leaves the original's */
 };
 
 /* The first fills in all of `info` but the metadata. The second adds their state to a writer, which

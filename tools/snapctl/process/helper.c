@@ -10,6 +10,7 @@
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/job_root.h"
+#include "tools/snapctl/process/namespace_init.h"
 
 /* For the signal to reach the rest of the job, whose helpers must not be taken for part of it. */
 #define SETTLE_MS 50
@@ -74,7 +75,13 @@ static int dump(const struct helper *helper, pid_t root, struct dumped *dumped) 
         .by_signal = helper->signal != 0,
         .timeout_ms = HELPER_TIMEOUT_MS,
     };
-    COPY_TEXT(options.request.tag, helper->tag);
+    /* With a signal, the tag is only the process's setting. */
+    struct init_settings settings = init_settings_of(root);
+    bool keeps_tag = !*settings.tag || (*helper->tag && !helper->signal);
+    COPY_TEXT(options.request.tag, keeps_tag ? helper->tag : settings.tag);
+    COPY_TEXT(options.request.store, settings.store);
+    if (*settings.criu)
+        (void)setenv("GPUSNAP_CRIU", settings.criu, 1);
     return dump_tree(&options, dumped);
 }
 
@@ -190,4 +197,22 @@ int helper_main(int argc, char **argv) {
     else
         answer_signal(&helper);
     return 0;
+}
+
+static bool is_any_helper_running(void) {
+    CLEANUP(process_list_free) struct process_list all = {0};
+    (void)process_list_read(&all);
+    for (size_t i = 0; i < all.count; i++) {
+        AUTO_FREE char *line = process_find_line(all.items[i].pid, "cmdline", HELPER_NAME);
+        if (line)
+            return true;
+    }
+    return false;
+}
+
+void helper_outlast_and_exit(int code) {
+    uint64_t deadline_ns = monotonic_ns() + HELPER_TIMEOUT_MS * NS_PER_MS;
+    while (getpid() == 1 && is_any_helper_running() && monotonic_ns() < deadline_ns)
+        sleep_ns(SETTLE_MS * NS_PER_MS);
+    exit(code);
 }

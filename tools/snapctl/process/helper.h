@@ -6,3 +6,6 @@
 
 /* Returns an exit code. */
 int helper_main(int argc, char **argv);
+
+/* Pid 1 takes every process along, so it first waits for a helper that has ended its job. */
+_Noreturn void helper_outlast_and_exit(int code);

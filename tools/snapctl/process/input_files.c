@@ -7,6 +7,7 @@
 
 #include "common/store/open.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/process/databases.h"
 #include "tools/snapctl/process/file_digest.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
@@ -307,15 +308,22 @@ static bool has_output_name(const struct observation *item) {
     return json_number(item->entry, "kind") == INPUT_DATA && input_label_is_output(stem);
 }
 
+/* These are often opened for writing only to be read, as by numpy.memmap(). */
+static bool are_unwritten_weights(const struct observation *item) {
+    return has_suffix(item->key, ".bin .npy .safetensors .gguf .onnx .ckpt .pt .pth .h5 ") &&
+           !has_output_name(item) && item->status.stx_size && is_same_file_now(item);
+}
+
 /* Nothing tells who has changed a file that is closed again. For a server the safe guess is someone
- * else, unless it has only grown, or has an output's name. */
+ * else, unless it has only grown, has an output's name, or is a database. */
 static bool is_written(const struct observation *item, const json_t *held, bool is_job) {
     AUTO_JSON json_t *additions = read_additions(item);
     if (additions)
         return json_object_size(additions);
     if (json_object_get(held, inode_text(&item->status).text))
-        return true;
-    return !is_same_file_now(item) && (is_job || starts_the_same(item) || has_output_name(item));
+        return is_job || !are_unwritten_weights(item);
+    return !is_same_file_now(item) && (is_job || starts_the_same(item) || has_output_name(item) ||
+                                       database_journal_mode(item->path) != JOURNAL_NONE);
 }
 
 void inputs_drop_outputs(json_t *inputs, const struct tree *tree, bool is_job) {

@@ -55,13 +55,20 @@ char *program_find(const char *name) {
     return NULL;
 }
 
-/* The absolute path, if the word names something that exists and is not the kernel's; or NULL. */
+/* The kernel's, and those that each container gets anew. */
+static bool is_of_instance(const char *path) {
+    return !text_starts_with(path, "/dev/shm/") &&
+           is_any_of(path, "/proc/*|/sys/*|/dev/*|/etc/hostname|/etc/hosts|/etc/resolv.conf|"
+                           "/etc/machine-id|*/secrets/kubernetes.io/*");
+}
+
+/* The absolute path, if the word names something that exists and may be an input; or NULL. */
 static char *locate(const struct search *search, const char *word) {
     AUTO_FREE char *joined =
         strchr("/~", *word) ? must(strdup(word)) : text_format("%s/%s", search->folder, word);
     char path[PATH_MAX];
     if (parse_path(joined, path) < 0 || !type_of(path) || is_same_file(path, "/proc/self/exe") ||
-        (is_any_of(path, "/proc/*|/sys/*|/dev/*") && !text_starts_with(path, "/dev/shm/")))
+        is_of_instance(path))
         return NULL;
     return must(strdup(path));
 }

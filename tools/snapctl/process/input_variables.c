@@ -10,13 +10,15 @@
 static const char *const instance_variables[] = {
     "GPUSNAP_*",
     /* The host and its GPUs */
-    "HOSTNAME HOST HOST_IP TMPDIR *_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK",
+    "HOSTNAME HOST_IP HOST_NAME TMPDIR TMP",
+    "*_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK",
     /* Kubernetes, and containers in the clouds */
     "KUBERNETES_* K8S_* POD_* MY_POD_* NODE_NAME NODE_IP MY_NODE_* container_uuid",
-    "*_SERVICE_HOST *_SERVICE_PORT *_SERVICE_PORT_* *_PORT_[0-9]*_TCP* *_PORT_[0-9]*_UDP*",
+    "*_SERVICE_HOST *_SERVICE_PORT *_SERVICE_PORT_*",
+    "*_PORT_[0-9]*_TCP* *_PORT_[0-9]*_UDP* *_PORT_[0-9]*_SCTP*",
     "ECS_* AWS_CONTAINER_* AWS_WEB_IDENTITY_TOKEN_FILE AZURE_FEDERATED_TOKEN_FILE",
     /* Schedulers and launchers */
-    "SLURM_* SLURMD_* SRUN_* SBATCH_* SALLOC_* PBS_* LSB_* PMI_* PMIX_*",
+    "SLURM_* _SLURM_* SLURMD_* SPANK_* SRUN_* SBATCH_* SALLOC_* PBS_* LSB_* PMI_* PMIX_*",
     "MASTER_ADDR MASTER_PORT TORCHELASTIC_*",
     /* systemd */
     "INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET LISTEN_PID* LISTEN_FDS LISTEN_FDNAMES MAINPID",
@@ -28,7 +30,7 @@ static const char *const instance_variables[] = {
     /* A terminal */
     "TERM TERM_* TERMCAP TERMINFO COLORTERM COLORFGBG COLUMNS LINES LS_COLORS GPG_TTY TMUX TMUX_*",
     "STY WINDOW WINDOWID DISPLAY WAYLAND_DISPLAY XAUTHORITY LC_TERMINAL* VTE_VERSION WT_SESSION",
-    "VSCODE_* ITERM_* KITTY_* KONSOLE_* GNOME_TERMINAL_*",
+    "VSCODE_* ITERM_* KITTY_* KONSOLE_* GNOME_TERMINAL_* ALACRITTY_* WEZTERM_* ZELLIJ*",
 };
 
 static bool matches(const char *name, const char *patterns) {
@@ -43,6 +45,8 @@ bool variable_is_ignored(const char *name, const json_t *ignored) {
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(instance_variables); i++)
         found |= matches(name, instance_variables[i]);
+    /* This tells apart jobs with one command line, and stays the same when one is requeued. */
+    found &= !matches(name, "SLURM_ARRAY_TASK_ID PBS_ARRAY_INDEX PBS_ARRAYID LSB_JOBINDEX");
     for (size_t i = 0; i < json_array_size(ignored); i++)
         found |= matches(name, json_string_value(json_array_get(ignored, i)) ?: "");
     return found;
@@ -67,7 +71,12 @@ static bool is_of_gpusnap(const char *entry) {
 }
 
 char *variable_own_value(const char *name, const char *value) {
-    if (matches(name, "*_PORT") && matches(value, "tcp://[0-9[]* udp://[0-9[]*"))
+    if (matches(name, "*_PORT") && matches(value, "tcp://[0-9[]* udp://[0-9[]* sctp://[0-9[]*"))
+        return NULL;
+    /* Some shells put the host's name there, and some servers take it for where to listen. */
+    if (strcmp(name, "HOST") == 0 && !matches(value, "0.0.0.0 127.* localhost :: ::1"))
+        return NULL;
+    if (strcmp(name, "TEMP") == 0 && *value == '/') /* and not a temperature */
         return NULL;
     if (!matches(name, "PATH PYTHONPATH LD_PRELOAD LD_LIBRARY_PATH"))
         return must(strdup(value));

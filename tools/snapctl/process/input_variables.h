@@ -12,5 +12,5 @@ bool variable_is_ignored(const char *name, const json_t *ignored);
 bool variable_is_place(const char *name);
 
 /* The value without the entries that lead to gpusnap, which the caller frees; NULL if it has no
- * others, or is a service's address that Kubernetes has set. */
+ * others, or shows that the variable is the instance's, as a service's address does. */
 char *variable_own_value(const char *name, const char *value);

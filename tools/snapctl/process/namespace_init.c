@@ -24,6 +24,8 @@ enum {
     WORD_ROOT,
     WORD_LAST_PID,
     WORD_FD_COUNT,
+    WORD_STORE,
+    WORD_TAG,
     WORD_COUNT
 };
 
@@ -46,8 +48,14 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
     fds[count + 2] = surroundings->claim;
     struct short_text numbers[] = {number_text((uint64_t)root), number_text((uint64_t)last_pid),
                                    number_text(count)};
-    const char *const words[] = {INIT_NAME,       criu, numbers[0].text, numbers[1].text,
-                                 numbers[2].text, NULL};
+    const char *const words[] = {INIT_NAME,
+                                 criu,
+                                 numbers[0].text,
+                                 numbers[1].text,
+                                 numbers[2].text,
+                                 surroundings->store ?: "",
+                                 surroundings->tag ?: "",
+                                 NULL};
     TRY(spawn(&(struct spawn){"/proc/self/exe", words, session->log, fds,
                               count + 2 + (surroundings->claim >= 0), .as_an_init = true},
               &init->pid));
@@ -66,6 +74,28 @@ int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
     }
     return fail(OUTCOME_FAILED, "cannot find the copy in /proc, which must be that of snapctl's "
                                 "own PID namespace");
+}
+
+/* Anyone can give a process that name, so it must be our own user's. */
+struct init_settings init_settings_of(pid_t pid) {
+    struct init_settings settings = {0};
+    struct process process = {.parent = pid};
+    while (process.inner_pid != 1)
+        if (process_read(process.parent, &process) < 0)
+            return settings;
+    AUTO_FCLOSE FILE *file = process.uid == geteuid() ? process_open(process.pid, "cmdline") : NULL;
+    AUTO_FREE char *word = NULL;
+    for (size_t place = 0, capacity = 0; file && getdelim(&word, &capacity, '\0', file) > 0 &&
+                                         (place || strcmp(word, INIT_NAME) == 0);
+         place++) {
+        if (place == WORD_CRIU)
+            COPY_TEXT(settings.criu, word);
+        else if (place == WORD_STORE)
+            COPY_TEXT(settings.store, word);
+        else if (place == WORD_TAG)
+            COPY_TEXT(settings.tag, word);
+    }
+    return settings;
 }
 
 /* The line gives the call that the process sleeps in, and its arguments. Returns -1 or a

@@ -2,19 +2,25 @@
  * in there: it starts CRIU, collects orphans, and ends after the last process. */
 #pragma once
 
+#include "common/protocol/helper_request.h"
+#include "common/store/store.h"
 #include "tools/snapctl/criu/rpc.h"
-
-#define INIT_NAME "snapctl (init of a copy)"
 
 struct init {
     pid_t pid;  /* 0 if there is none, or it has been let go */
     int socket; /* if it closes before init_let_go(), the copy dies */
 };
 
-/* Descriptors that it takes along. */
+/* What it takes along. */
 struct init_surroundings {
-    int mount_namespace; /* which it enters */
-    int claim;           /* which it keeps open, unless it is -1 */
+    int mount_namespace;     /* which it enters */
+    int claim;               /* which it keeps open, unless it is -1 */
+    const char *store, *tag; /* for the copy's own dumps; NULL leaves the original's */
+};
+
+/* What a copy's dumps are to use in place of the settings that its original had. */
+struct init_settings {
+    char criu[PATH_MAX], store[PATH_MAX], tag[SNAPSHOT_TAG_SIZE];
 };
 
 /* Starts one, and in it the session's CRIU. `root` is the copy's first process, by its old pid. */
@@ -23,6 +29,9 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
 
 /* That process's pid here, once CRIU has made it. */
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);
+
+/* Those of the copy that the process is part of. Each may be empty, as all are outside a copy. */
+struct init_settings init_settings_of(pid_t pid);
 
 /* Refuses if CRIU is waiting to take a file lock back, which it would do for ever. */
 int init_check_locks(const struct init *init);

@@ -132,10 +132,14 @@ static int start(struct restore *restore, struct loader_options options) {
     if (copy->accept)
         TRY(copy->accept(&options, copy->context));
     restore->streams.is_new_instance = options.is_new_instance;
+    restore->surroundings.store = options.dump_store;
+    restore->surroundings.tag = options.dump_tag;
     phases_end(&restore->phases, "open");
     TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));
     TRY(prepare(restore, lazy));
     TRY(loader_admit(restore->loader));
+    if (copy->confirm)
+        TRY(copy->confirm(copy->context));
     phases_end(&restore->phases, "prepare");
     TRY(run_criu(restore, lazy));
     phases_end(&restore->phases, "criu");
@@ -153,7 +157,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         .copy = copy,
         .tmpdir = TMPDIR_INIT,
         .session = RPC_SESSION_INIT,
-        .surroundings = {-1, -1},
+        .surroundings = {.mount_namespace = -1, .claim = -1},
         .streams = {.foreground = foreground},
         .phases = phases_start(copy->phases),
     };

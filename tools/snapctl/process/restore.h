@@ -11,6 +11,8 @@
 struct copy {
     /* Unless NULL, it sees the dump first, and may refuse it or change the options. */
     int (*accept)(struct loader_options *options, void *context);
+    /* Unless NULL, it may still refuse once the GPU has made room, before anything has changed. */
+    int (*confirm)(void *context);
     void *context;
 
     struct init init;

@@ -15,22 +15,13 @@
 /* Short, since the program may be waiting to hear that its dump is done. */
 #define PATIENCE_NS (5 * NS_PER_S)
 
-static char *read_variable(pid_t pid) {
-    AUTO_FCLOSE FILE *file = process_open(pid, "environ");
-    AUTO_FREE char *entry = NULL;
-    for (size_t capacity = 0; file && getdelim(&entry, &capacity, '\0', file) > 0;)
-        if (text_starts_with(entry, VARIABLE "="))
-            return must(strdup(entry + strlen(VARIABLE "=")));
-    return NULL;
-}
-
 /* Its part has the setting, unless its library is older. setproctitle wipes it from /proc. */
 uint64_t dump_retention_setting(pid_t pid, const struct snapshot *part) {
     struct process process;
     bool has_say = process_read(pid, &process) == 0 && process.uid == geteuid();
     if (has_say && snapshot_manifest(part)->keep)
         return snapshot_manifest(part)->keep;
-    AUTO_FREE char *its_own = has_say ? read_variable(pid) : NULL;
+    AUTO_FREE char *its_own = has_say ? process_variable(pid, VARIABLE) : NULL;
     const char *text = its_own ? its_own : setting_get(VARIABLE);
     uint64_t count = 0;
     if (text && parse_keep(text, &count) < 0 && !its_own) /* the library has named its own */
