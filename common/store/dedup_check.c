@@ -2,8 +2,6 @@
 #include "common/base/failure.h"
 #include "common/store/dedup_internal.h"
 
-#define SHARE 256 /* neighbours go to one thread, which keeps reads from a disk in order */
-
 static int report(const struct dedup *dedup, uint64_t bytes) {
     const struct store_writer_options *options = &dedup->options;
     return options->on_reread ? options->on_reread(options->context, bytes) : 0;
@@ -27,100 +25,116 @@ bool dedup_must_check(const struct dedup *dedup, const struct location *location
                                       !location->checked && !old->is_rehashed);
 }
 
-static void mark_checked(struct dedup *dedup, const struct location *locations, size_t count) {
-    LOCK_SCOPE(&dedup->lock);
-    for (size_t i = 0; i < count; i++) {
-        struct location *found = index_find(&dedup->index, locations[i].hash);
-        found->checked |= found->pack == locations[i].pack;
-    }
+/* Damage is no failure, but ends the trust in the pack. */
+static int note_damage(struct old_pack *old, int result) {
+    if (result == -OUTCOME_RETRY)
+        return result;
+    if (result < 0)
+        old->trust = TRUST_NONE;
+    return 0;
 }
 
-static int reread(struct dedup *dedup, const struct location *locations, size_t count) {
-    AUTO_FREE void *buffer = malloc(CHUNK_SIZE);
-    AUTO_PACK struct pack pack = PACK_CLOSED;
-    if (!buffer)
-        return fail_memory();
-    for (const struct location *location = locations; location < locations + count; location++) {
-        struct old_pack *old = pack_of(dedup, location);
-        if (old->trust == TRUST_NONE)
-            continue;
-        int result = 0;
-        if (pack.fd < 0 || pack.id != old->record.ref.id) {
-            pack_close(&pack);
-            result = pack_open(&pack, dedup->store, old->record.ref.id);
-        }
-        if (result == 0)
-            result = pack_read_chunk(&pack, location, buffer);
-        if (result == -OUTCOME_RETRY)
-            return result;
-        if (result < 0)
-            old->trust = TRUST_NONE;
-        TRY(report(dedup, location->size));
-    }
-    mark_checked(dedup, locations, count);
-    return 0;
+static void mark_checked(struct dedup *dedup, const struct old_pack *old, struct hash hash) {
+    LOCK_SCOPE(&dedup->lock);
+    struct location *found = index_find(&dedup->index, hash);
+    found->checked |= pack_of(dedup, found) == old;
 }
 
 int dedup_check_one(struct dedup *dedup, const struct location *location) {
     struct old_pack *old = pack_of(dedup, location);
     TRY(check_suspect(dedup, old));
-    return old->is_rehashed ? 0 : reread(dedup, location, 1);
+    if (old->is_rehashed)
+        return 0;
+    AUTO_FREE void *buffer = malloc(CHUNK_SIZE);
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    int result = buffer ? pack_open(&pack, dedup->store, old->record.ref.id) : fail_memory();
+    TRY(note_damage(old, result < 0 ? result : pack_read_chunk(&pack, location, buffer)));
+    mark_checked(dedup, old, location->hash);
+    return report(dedup, location->size);
 }
 
 struct checking {
     struct dedup *dedup;
     struct index unread;
+    bool *has_unread; /* for each pack */
+    size_t pack_count;
 };
 
 static void checking_free(struct checking *job) {
     index_free(&job->unread);
+    free(job->has_unread);
 }
 
 static int list_unread(struct checking *job, const struct hash *hashes, size_t count) {
     struct dedup *dedup = job->dedup;
     LOCK_SCOPE(&dedup->lock);
-    for (size_t i = 0; i < count; i++) {
+    job->pack_count = dedup->pack_count;
+    job->has_unread = calloc(job->pack_count + 1, sizeof *job->has_unread);
+    if (!job->has_unread)
+        return fail_memory();
+    for (size_t i = 0; dedup->options.reread && i < count; i++) {
         const struct location *location = dedup_find_nth(dedup, hashes, count, i);
         if (!dedup_must_check(dedup, location))
             continue;
-        struct old_pack *old = pack_of(dedup, location);
-        old->is_wanted = true;
-        if (old->trust == TRUST_SUSPECT)
-            continue;
+        job->has_unread[location->pack] = true;
         TRY(index_reserve(&job->unread, 1));
         index_add(&job->unread, location);
     }
     return 0;
 }
 
-static bool awaits_rehash(const struct old_pack *old) {
-    return old->is_wanted && old->trust == TRUST_SUSPECT;
+struct rereading {
+    struct dedup *dedup;
+    const struct old_pack *old;
+    int reported; /* a failure of that says nothing of the pack */
+};
+
+static int note_reread(void *context, struct hash hash, const struct packed *chunk) {
+    struct rereading *job = context;
+    mark_checked(job->dedup, job->old, hash);
+    return job->reported = report(job->dedup, chunk->codec ? CHUNK_SIZE : chunk->size);
 }
 
-static int rehash_if_wanted(void *context, size_t number) {
-    struct dedup *dedup = context;
-    return awaits_rehash(&dedup->packs[number]) ? check_suspect(dedup, &dedup->packs[number]) : 0;
+static int scan_unread(const struct checking *job, size_t number, struct rereading *rereading) {
+    AUTO_PACK struct pack pack = PACK_CLOSED;
+    TRY(pack_load(&pack, job->dedup->store, &rereading->old->record.ref));
+    AUTO_FREE bool *wanted = calloc(pack.count + 1, sizeof *wanted);
+    if (!wanted)
+        return fail_memory();
+    for (size_t i = 0; i < pack.count; i++) {
+        const struct location *location = index_find(&job->unread, pack.entries[i].hash);
+        wanted[i] = location && location->pack == number;
+    }
+    return pack_scan(&pack, wanted, note_reread, rereading);
 }
 
-static int reread_share(void *context, size_t number) {
+static bool awaits_check(const struct checking *job, size_t number) {
+    const struct old_pack *old = &job->dedup->packs[number];
+    return job->has_unread[number] || (old->is_wanted && old->trust == TRUST_SUSPECT);
+}
+
+static int check_pack(void *context, size_t number) {
     const struct checking *job = context;
-    size_t first = number * SHARE;
-    return reread(job->dedup, job->unread.locations + first, MIN(SHARE, job->unread.count - first));
-}
-
-static unsigned threads_for(size_t count) {
-    return count > 1 ? (unsigned)MIN(count, MIN(cpu_count(), DEDUP_THREADS_MAX)) : 1;
+    struct old_pack *old = &job->dedup->packs[number];
+    if (!awaits_check(job, number))
+        return 0;
+    TRY(check_suspect(job->dedup, old));
+    if (old->is_rehashed || old->trust == TRUST_NONE)
+        return 0;
+    struct rereading rereading = {job->dedup, .old = old};
+    int result = scan_unread(job, number, &rereading);
+    return rereading.reported < 0 ? result : note_damage(old, result);
 }
 
 int dedup_check_known(struct dedup *dedup, const struct hash *hashes, size_t count) {
     CLEANUP(checking_free) struct checking job = {.dedup = dedup};
-    if (dedup->options.reread)
-        TRY(list_unread(&job, hashes, count));
-    size_t suspect = 0, shares = howmany(job.unread.count, SHARE);
-    for (size_t i = 0; i < dedup->pack_count; i++)
-        suspect += awaits_rehash(&dedup->packs[i]);
-    TRY(run_each(dedup->pack_count, threads_for(suspect), rehash_if_wanted, dedup));
-    return run_each(shares, threads_for(shares), reread_share, &job);
+    TRY(list_unread(&job, hashes, count));
+    size_t threads = 0;
+    for (size_t i = 0; i < job.pack_count; i++)
+        threads += awaits_check(&job, i);
+    if (threads > 1)
+        threads = MIN(threads, MIN(cpu_count(), DEDUP_THREADS_MAX));
+    return threads ? run_each(job.pack_count, (unsigned)threads, check_pack, &job) : 0;
 }
 
 int dedup_reread(struct dedup *dedup, const struct hash *hashes, size_t count) {

@@ -17,18 +17,15 @@ struct tidying {
     uint64_t moving_bytes;
 };
 
-/* Leaves only those in the pack's table. */
-static int promise_used(struct dedup *dedup, const struct old_pack *old, struct pack *pack) {
+static int promise_used(struct dedup *dedup, const struct old_pack *old, const struct pack *pack,
+                        bool *ret_moving) {
     LOCK_SCOPE(&dedup->lock);
-    size_t moving = 0;
     for (size_t i = 0; i < pack->count; i++) {
         struct location *location = index_find(&dedup->index, pack->entries[i].hash);
-        if (pack_of(dedup, location) == old && location->used) {
+        ret_moving[i] = pack_of(dedup, location) == old && location->used;
+        if (ret_moving[i])
             TRY(dedup_promise(dedup, location, location->hash, location->size));
-            pack->entries[moving++] = pack->entries[i];
-        }
     }
-    pack->count = moving;
     return 0;
 }
 
@@ -43,8 +40,9 @@ static int move_out(void *context, size_t number) {
     CLEANUP(pack_writer_release) struct pack_writer *packs = NULL;
     TRY(pack_writer_acquire(job->writer, &packs));
     TRY(pack_load(&pack, dedup->store, &job->packs[number]->record.ref));
-    TRY(promise_used(dedup, job->packs[number], &pack));
-    return pack_scan(&pack, write_moved, packs);
+    AUTO_FREE bool *moving = calloc(pack.count + 1, sizeof *moving);
+    TRY(moving ? promise_used(dedup, job->packs[number], &pack, moving) : fail_memory());
+    return pack_scan(&pack, moving, write_moved, packs);
 }
 
 static bool is_worth_leaving(const struct dedup *dedup, const struct old_pack *old) {

@@ -89,8 +89,9 @@ static int delete_file(void *context, const char *name) {
     (void)fstatat(sweep->folder, name, &status, AT_SYMLINK_NOFOLLOW);
     if (unlinkat(sweep->folder, name, 0) == 0)
         sweep->gc->freed_bytes += (uint64_t)status.st_size;
-    else if (errno != ENOENT)
-        return fail_errno(errno, "cannot delete %s from the store %s", name, sweep->store->path);
+    else if (errno != ENOENT) /* the others must go all the same */
+        sweep->gc->failure =
+            fail_errno(errno, "cannot delete %s from the store %s", name, sweep->store->path);
     return 0;
 }
 
@@ -170,7 +171,8 @@ int store_gc_with(struct store *store, struct gc_options *gc) {
     TRY(check_one_owner(store));
     TRY(store_forget_strays(store));
     TRY(retire_garbage(store, gc));
-    return delete_all(store, store->packs, DEAD_SUFFIX, gc);
+    TRY(delete_all(store, store->packs, DEAD_SUFFIX, gc));
+    return gc->failure;
 }
 
 int store_gc(struct store *store) {

@@ -4,8 +4,8 @@
 #include "common/store/manifest.h"
 #include "common/store/writer_internal.h"
 
-int snapshot_info_write(const struct snapshot_info *info, int fd) {
-    int error = manifest_write(&(struct manifest){.info = *info}, fd);
+int snapshot_info_write(const struct snapshot_info *info, const struct lineage *lineage, int fd) {
+    int error = manifest_write(&(struct manifest){.info = *info, .lineage = *lineage}, fd);
     return error ? fail_errno(-error, "cannot write the description of snapshot %s", info->id) : 0;
 }
 

@@ -4,7 +4,7 @@
 #include "common/store/writer.h"
 
 /* Writes a snapshot file that names no packs. A store that is open for reading can list it. */
-int snapshot_info_write(const struct snapshot_info *info, int fd);
+int snapshot_info_write(const struct snapshot_info *info, const struct lineage *lineage, int fd);
 
 /* As store_writer_need(), for blobs of one chunk of any size. The caller checks the space. */
 int store_writer_need_chunks(struct store_writer *writer, const struct blob *chunks, size_t count,

@@ -16,6 +16,7 @@ struct lineage {
     uint64_t first_process, started_ns; /* of the one that was started, and not restored */
     /* The process, the one that it is a copy of as that was at the dump, and so on. */
     struct generation generations[LINEAGE_DEPTH];
+    uint64_t tree; /* of a dump: names the process at its root, which may outlast its members */
 };
 
 static inline bool lineage_is_known(const struct lineage *lineage) {

@@ -34,7 +34,7 @@ struct field_header {
 
 _Static_assert(sizeof(struct file_header) == 16 && sizeof(struct field_header) == 8 &&
                    sizeof(enum snapshot_kind) == 4 && sizeof(struct blob) == 24 &&
-                   sizeof(struct lineage) == 272,
+                   sizeof(struct lineage) == 280,
                "these are stored as they lie in memory");
 
 enum field_type {

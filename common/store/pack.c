@@ -101,7 +101,7 @@ static bool has_sound_sizes(const struct pack_entry *entry) {
            entry->stored_size <= CODED_SIZE_MAX && entry->offset % CODED_ALIGNMENT == 0;
 }
 
-static int check_entries(const struct pack *pack, uint64_t data_size) {
+static int check_entries(const struct pack *pack) {
     uint64_t end = 0;
     for (const struct pack_entry *entry = pack->entries; entry < pack->entries + pack->count;
          entry++) {
@@ -109,7 +109,7 @@ static int check_entries(const struct pack *pack, uint64_t data_size) {
             return fail_pack(pack, OUTCOME_REFUSED, "uses a codec from a newer gpusnap");
         bool overlaps = entry->offset < end;
         end = (uint64_t)entry->offset + entry->stored_size;
-        if (overlaps || end > data_size || !has_sound_sizes(entry))
+        if (overlaps || end > pack->table_offset || !has_sound_sizes(entry))
             return fail_pack(pack, OUTCOME_DAMAGED, "has a malformed table");
     }
     return 0;
@@ -128,8 +128,8 @@ int pack_load(struct pack *pack, const struct store *store, const struct pack_re
     pack->entries = malloc(tail_size(pack->count));
     if (!pack->entries)
         return fail_memory();
-    uint64_t data_size = ref->size - tail_size(pack->count);
-    TRY(pack_read(pack, data_size, pack->entries, tail_size(pack->count)));
+    pack->table_offset = ref->size - tail_size(pack->count);
+    TRY(pack_read(pack, pack->table_offset, pack->entries, tail_size(pack->count)));
 
     const struct pack_footer *footer = (const void *)(pack->entries + pack->count);
     if (!hash_equal(footer->checksum, ref->checksum) ||
@@ -139,7 +139,7 @@ int pack_load(struct pack *pack, const struct store *store, const struct pack_re
         return fail_pack(pack, OUTCOME_REFUSED, "is from a newer gpusnap");
     pack->sealed_mtime_s = footer->mtime_s;
     pack->touched = (uint64_t)status.st_mtim.tv_sec != footer->mtime_s || status.st_mtim.tv_nsec;
-    return check_entries(pack, data_size);
+    return check_entries(pack);
 }
 
 void pack_close(struct pack *pack) {
@@ -201,21 +201,36 @@ static uint64_t entry_end(const struct pack_entry *entry) {
     return (uint64_t)entry->offset + entry->stored_size;
 }
 
-int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context) {
+/* A reader may have found a suspect pack's bytes wrong though they are as they were written. */
+static int read_digests(const struct pack *pack, uint64_t *ret_digests) {
+    size_t size = pack->count * sizeof *ret_digests;
+    if (pack->touched || pack->table_offset < size)
+        return 0;
+    return pack_read(pack, pack->table_offset - size, ret_digests, size);
+}
+
+int pack_scan(const struct pack *pack, const bool *wanted, chunk_visitor *visit, void *context) {
     AUTO_FREE char *window = malloc(SCAN_WINDOW);
-    if (!window)
+    AUTO_FREE uint64_t *digests = calloc(pack->count + 1, sizeof *digests);
+    if (!window || !digests)
         return fail_memory();
-    const struct pack_entry *end = pack->entries + pack->count;
-    for (const struct pack_entry *entry = pack->entries; entry < end;) {
-        uint64_t start = entry->offset - entry->offset % CODED_ALIGNMENT;
-        const struct pack_entry *last = entry;
-        while (last + 1 < end && entry_end(last + 1) - start <= SCAN_WINDOW)
-            last++;
-        TRY(pack_read(pack, start, window, entry_end(last) - start));
-        for (; entry <= last; entry++) {
+    TRY(read_digests(pack, digests));
+    const struct pack_entry *entries = pack->entries;
+    for (size_t first = 0, end; first < pack->count; first = end) {
+        end = first + 1;
+        if (wanted && !wanted[first])
+            continue;
+        uint64_t start = entries[first].offset - entries[first].offset % CODED_ALIGNMENT;
+        while (end < pack->count && (!wanted || wanted[end]) &&
+               entry_end(&entries[end]) - start <= SCAN_WINDOW)
+            end++;
+        TRY(pack_read(pack, start, window, entry_end(&entries[end - 1]) - start));
+        for (size_t i = first; i < end; i++) {
+            const struct pack_entry *entry = &entries[i];
             struct packed chunk = {window + (entry->offset - start), entry->stored_size,
                                    entry->codec};
-            TRY(rehash(pack, entry->offset, &chunk, entry->hash, NULL));
+            if (!digests[i] || digests[i] != pack_digest_of(entry->hash, &chunk))
+                TRY(rehash(pack, entry->offset, &chunk, entry->hash, NULL));
             if (visit)
                 TRY(visit(context, entry->hash, &chunk));
         }
@@ -231,7 +246,7 @@ int pack_is_whole(const struct store *store, const struct pack_ref *ref, bool re
     AUTO_PACK struct pack pack = PACK_CLOSED;
     int result = pack_load(&pack, store, ref);
     if (result == 0 && (rehashes || pack.touched))
-        result = pack_scan(&pack, NULL, NULL);
+        result = pack_scan(&pack, NULL, NULL, NULL);
     if (result == 0 && pack.touched)
         set_mtime(pack.fd, pack.sealed_mtime_s);
     return result == -OUTCOME_RETRY ? result : result == 0;

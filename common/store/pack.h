@@ -16,6 +16,13 @@ struct pack_entry {
     uint32_t codec;
 };
 
+/* A pack that has coded chunks keeps one of these for each row, just before its table, so that rot
+ * can be ruled out without decoding. Nothing guards them, and older packs have other bytes there:
+ * a chunk that does not match its own is decoded after all. */
+static inline uint64_t pack_digest_of(struct hash hash, const struct packed *chunk) {
+    return chunk->codec ? hash_of(chunk->bytes, chunk->size).low ^ hash.low : 0;
+}
+
 /* How a snapshot file names a pack, as it is stored. */
 struct pack_ref {
     uint64_t id, created_ns;
@@ -44,7 +51,7 @@ struct pack {
     const char *store_path;     /* borrowed, for messages */
     struct pack_entry *entries; /* the rest is set by pack_load() */
     size_t count;
-    uint64_t sealed_mtime_s;
+    uint64_t table_offset, sealed_mtime_s;
     bool touched;       /* its mtime is no longer that one */
     signed char warmth; /* see pack_is_cold(); 0 until that is asked */
 };
@@ -93,9 +100,10 @@ int pack_read_chunk(const struct pack *pack, const struct location *location, vo
 int pack_read_packed(const struct pack *pack, const struct location *location,
                      struct packed *chunk);
 
-/* Reads and rehashes the chunks in pack->entries, and hands them to `visit` unless it is NULL. */
+/* Reads and checks a loaded pack's chunks: those of the `wanted` rows, or with NULL all. Hands them
+ * to `visit` unless that is NULL. */
 typedef int chunk_visitor(void *context, struct hash hash, const struct packed *chunk);
-int pack_scan(const struct pack *pack, chunk_visitor *visit, void *context);
+int pack_scan(const struct pack *pack, const bool *wanted, chunk_visitor *visit, void *context);
 
 /* Touches the pack, which makes writers rehash it before they rely on it. Best effort. */
 void pack_mark_suspect(const struct pack *pack);

@@ -22,7 +22,9 @@ struct pack_writer {
     uint64_t id;
     size_t number; /* its place in writer->packs */
     struct pack_entry *entries;
-    size_t count, capacity;
+    uint64_t *digests; /* one for each entry */
+    size_t count, capacity, digest_capacity;
+    bool has_coded;
     uint64_t written;
     char *stage; /* holds the `staged` bytes that follow those written */
     size_t staged;
@@ -41,6 +43,7 @@ int pack_writer_new(struct store_writer *writer, struct pack_writer **ret_packs)
 static void pack_writer_free(struct pack_writer *packs) {
     (void)file_close(&packs->fd);
     free(packs->entries);
+    free(packs->digests);
     free(packs->stage);
     compressor_free(packs->compressor);
     free(packs);
@@ -100,6 +103,9 @@ static int complete_pack(struct pack_writer *packs) {
     if (packs->count == 0)
         return 0;
     TRY(flush(packs));
+    struct iovec digests = {packs->digests, packs->count * sizeof *packs->digests};
+    if (packs->has_coded)
+        TRY(append(packs, &digests, 1));
     struct pack_ref ref;
     TRY(check(packs,
               pack_seal(packs->fd, packs->id, packs->written, packs->entries, packs->count, &ref)));
@@ -107,6 +113,7 @@ static int complete_pack(struct pack_writer *packs) {
     dedup_deliver(packs->writer->dedup, packs->entries, packs->count);
     packs->count = 0;
     packs->written = 0;
+    packs->has_coded = false;
 
     LOCK_SCOPE(&packs->writer->lock);
     packs->writer->packs[packs->number] = ref;
@@ -116,8 +123,11 @@ static int complete_pack(struct pack_writer *packs) {
 /* Moves on to a new pack if this one could not take the chunks. */
 static int reserve_in_pack(struct pack_writer *packs, size_t size, size_t count) {
     TRY(check(packs, 0));
-    if (!pack_fits(packs->written + packs->staged + size, packs->count + count))
+    size_t rows = packs->count + count;
+    if (!pack_fits(packs->written + packs->staged + size + rows * sizeof *packs->digests, rows))
         TRY(complete_pack(packs));
+    TRY(array_reserve(&packs->digests, &packs->digest_capacity, packs->count + count,
+                      sizeof *packs->digests));
     return array_reserve(&packs->entries, &packs->capacity, packs->count + count,
                          sizeof *packs->entries);
 }
@@ -131,6 +141,8 @@ static size_t padding_at(uint64_t end, const struct packed *chunk) {
 
 static void add_entry(struct pack_writer *packs, struct hash hash, uint64_t offset,
                       const struct packed *chunk) {
+    packs->has_coded |= chunk->codec != CODEC_NONE;
+    packs->digests[packs->count] = pack_digest_of(hash, chunk);
     packs->entries[packs->count++] = (struct pack_entry){
         hash, (uint32_t)offset, chunk->size, chunk->codec ? CHUNK_SIZE : chunk->size, chunk->codec};
 }

@@ -74,8 +74,30 @@ static void judge_free(struct judge *judge) {
     free(judge->sorted);
 }
 
+/* A dump has the lineage of its oldest member, and a tree's members may come and go. So its earlier
+ * dumps count as those of the member that was the oldest in its newest. */
+static int unite_trees(struct usage *usage) {
+    CLEANUP(index_free) struct index trees = {0};
+    for (size_t i = usage->count; i-- > 0;) {
+        entry_pointer entry = &usage->entries[i];
+        if (!entry->lineage.tree)
+            continue;
+        struct location tree = {hash_of(&entry->lineage.tree, sizeof entry->lineage.tree),
+                                .pack = (uint32_t)i};
+        TRY(index_reserve(&trees, 1));
+        entry_pointer newest = &usage->entries[index_add(&trees, &tree)->pack];
+        if (entry->lineage.generations->process == newest->lineage.generations->process)
+            continue;
+        entry->lineage = newest->lineage;
+        entry->lineage.generations->dumps = 0;
+        entry->is_running = newest->is_running;
+    }
+    return 0;
+}
+
 static int judge_start(struct judge *judge) {
     struct usage *usage = judge->usage;
+    TRY(unite_trees(usage));
     const char *fresh = judge->retention.fresh;
     entry_pointer end = usage->entries + usage->count;
     judge->sorted = calloc(usage->count + 1, sizeof(entry_pointer));
@@ -98,12 +120,12 @@ static bool is_anothers(const struct judge *judge, entry_pointer entry) {
 }
 
 /* Rot shows only in reading, so the one that takes another's place is read. What has just been
- * written or reread is spared that, and so is what a new snapshot shares with the old. */
+ * written or reread is spared that. */
 static int can_replace(const struct judge *judge, entry_pointer newer, entry_pointer older) {
     bool is_fresh = newer == judge->fresh;
     if (is_anothers(judge, older) || (is_fresh && (is_dump(newer) || newer->info.for_suspend)))
         return usage_seems_whole(judge->usage, newer);
-    return usage_is_whole(judge->usage, newer, is_fresh ? older : NULL);
+    return usage_is_whole(judge->usage, newer, is_fresh);
 }
 
 /* Whether one of the `count` newer snapshots of its queue, newest first, can take its place. */

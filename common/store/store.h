@@ -89,6 +89,7 @@ struct gc_options {
     bool (*gives_up)(void); /* asked during that wait; or NULL */
     uint64_t freed_bytes;   /* the rest is what came of it */
     bool met_writer;
+    int failure; /* to delete a file */
 };
 
 /* The same, but waits for its turn, and meanwhile asks new writers to give way. */

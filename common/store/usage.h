@@ -70,11 +70,9 @@ static inline struct usage_pack *usage_pack_of(const struct usage *usage,
 }
 
 /* These two return 1, 0 or a shortage. The first reads the packs' tables, and the chunks only of
- * suspect ones. The second rehashes all; given `beside`, only those that an older snapshot has
- * written, and that this one does not name too. */
+ * suspect ones. The second reads all, except the packs that a fresh snapshot has just written. */
 int usage_seems_whole(struct usage *usage, const struct usage_entry *entry);
-int usage_is_whole(struct usage *usage, const struct usage_entry *entry,
-                   const struct usage_entry *beside);
+int usage_is_whole(struct usage *usage, const struct usage_entry *entry, bool is_fresh);
 
 /* All that the snapshot needs, and what no other does. */
 uint64_t usage_bytes(const struct usage *usage, const struct usage_entry *entry);

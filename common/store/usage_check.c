@@ -6,21 +6,13 @@
 
 struct checking {
     const struct usage *usage;
-    const struct usage_entry *entry, *beside;
+    const struct usage_entry *entry;
+    bool is_fresh;
     enum pack_health wanted;
 };
 
-static bool names(const struct usage *usage, const struct usage_entry *entry,
-                  const struct usage_pack *pack) {
-    for (size_t i = 0; i < entry->use_count; i++)
-        if (usage_pack_of(usage, entry, i) == pack)
-            return true;
-    return false;
-}
-
 static enum pack_health wanted_of(const struct checking *job, const struct usage_pack *pack) {
-    bool is_spared = job->beside && (pack->namers == 1 || names(job->usage, job->beside, pack));
-    return is_spared ? PACK_SEEMS_WHOLE : job->wanted;
+    return job->is_fresh && pack->namers == 1 ? PACK_SEEMS_WHOLE : job->wanted;
 }
 
 static bool is_unsettled(const struct checking *job, const struct usage_pack *pack) {
@@ -59,10 +51,9 @@ static int check(struct checking job) {
 }
 
 int usage_seems_whole(struct usage *usage, const struct usage_entry *entry) {
-    return check((struct checking){usage, entry, NULL, PACK_SEEMS_WHOLE});
+    return check((struct checking){usage, entry, false, PACK_SEEMS_WHOLE});
 }
 
-int usage_is_whole(struct usage *usage, const struct usage_entry *entry,
-                   const struct usage_entry *beside) {
-    return check((struct checking){usage, entry, beside, PACK_WHOLE});
+int usage_is_whole(struct usage *usage, const struct usage_entry *entry, bool is_fresh) {
+    return check((struct checking){usage, entry, is_fresh, PACK_WHOLE});
 }

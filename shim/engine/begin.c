@@ -1,6 +1,7 @@
 #include "shim/engine/begin.h"
 
 #include "common/base/util.h"
+#include "common/store/open.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/engine/engines.h"
@@ -11,6 +12,7 @@
 #include "shim/objects/ipc/ipc.h"
 
 #define ROOM_SLACK (64 * MIB)
+#define STORE_SLACK GIB /* for all but device memory */
 
 static int open_store(struct task *task, enum store_access access) {
     COPY_TEXT(task->store_path, task->request.store[0] ? task->request.store : settings()->store);
@@ -41,6 +43,9 @@ static int prepare_to_save(struct task *task) {
     TRY(report_gpus(&task->report, preflight.devices));
 
     TRY(open_store(task, STORE_WRITE));
+    /* It may need what killed processes have left, which otherwise goes only afterwards. */
+    if (store_space(task->store) < preflight.device_bytes + STORE_SLACK)
+        (void)store_gc(task->store);
     if (!request->saving.has_peers) /* the collector may be waiting for one of them */
         store_give_way(task->store, request->operation != OPERATION_SNAPSHOT, task->deadline_ns);
     bool replaces = request->operation == OPERATION_SUSPEND &&

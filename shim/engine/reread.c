@@ -10,7 +10,7 @@
 /* What the contents in a log are to a resume. */
 enum part {
     PART_REGIONS, /* it checks them, wherever it takes them from */
-    PART_IMAGES,  /* those that lie in files: it reads them from the store */
+    PART_IMAGES,  /* those that lie in files: a replay reads them from the store */
     PART_UNREAD,
     PART_COUNT,
 };
@@ -24,7 +24,7 @@ static struct blob_list {
 static struct {
     char id[SNAPSHOT_ID_SIZE];
     uint64_t time_ns; /* 0 if another log has been stored since */
-    bool is_from_tier;
+    bool is_from_tier, has_replayed;
 } resumed;
 static uint64_t regions_read_ns; /* when the store's copy of them was last written or read */
 static bool trusts_regions, trusts_images;
@@ -56,7 +56,7 @@ int reread_spare_checked(struct task *task) {
     bool keeps_tier = ram_tier_bytes() && ram_tier_limit(task) >= ram_tier_bytes();
     if (is_recent(regions_read_ns) && (!resumed.is_from_tier || keeps_tier))
         TRY(trust(task, PART_REGIONS, &trusts_regions));
-    return trust(task, PART_IMAGES, &trusts_images);
+    return resumed.has_replayed ? trust(task, PART_IMAGES, &trusts_images) : 0;
 }
 
 static int reread_regions(struct task *task) {
@@ -111,6 +111,7 @@ void reread_note_resumed(const struct snapshot *snapshot) {
     COPY_TEXT(resumed.id, snapshot_info(snapshot)->id);
     resumed.time_ns = realtime_ns();
     resumed.is_from_tier = ram_tier_bytes();
+    resumed.has_replayed = process.engine == ENGINE_REPLAY;
     if (!resumed.is_from_tier)
         regions_read_ns = resumed.time_ns;
 }

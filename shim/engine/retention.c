@@ -17,6 +17,9 @@ static bool is_being_dumped(void) {
 
 /* Returns how many it has forgotten. */
 static int forget_surplus(const struct task *task) {
+    /* Its reading may outlast the next snapshots. One turn then does the work of those too. */
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    LOCK_SCOPE(&turn);
     /* If another member of its job has failed, snapctl is about to forget the fresh one. */
     return retention_apply(task->store,
                            (struct retention){settings()->keep, task->request.saving.has_peers,

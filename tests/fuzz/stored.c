@@ -44,7 +44,7 @@ static void read_rows(const struct pack *pack) {
         if (i < 4 && pack_read_chunk(pack, location, decoded) == 0)
             REQUIRE(hash_equal(hash_of(decoded, location->size), location->hash));
     }
-    (void)is_accepted(pack_scan(pack, NULL, NULL));
+    (void)is_accepted(pack_scan(pack, NULL, NULL, NULL));
 }
 
 static void fuzz_pack(const uint8_t *bytes, size_t size) {

@@ -52,6 +52,15 @@ def test_a_full_disk_says_so_and_traps_nothing(rig, small_disk):
     rig.assert_unharmed(program)
 
 
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_what_a_killed_sleeper_has_left_makes_room_at_once(rig, small_disk, operation):
+    sleeper, program = rig.start("buffers"), rig.start("buffers")
+    rig.suspend(sleeper, "--wake-on-use")
+    sleeper.kill()
+    program.ask("step")
+    assert [rig.json(operation, program.pid)["id"]] == rig.listed()
+
+
 @pytest.mark.driver_agnostic
 def test_a_read_only_store_takes_nothing_and_still_restores(rig, small_disk):
     program = rig.start("buffers")

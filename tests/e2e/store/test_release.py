@@ -16,6 +16,7 @@ from e2e import sharing, tree
 from e2e.holding import start_holder, value
 from e2e.program import PATIENCE_S
 from e2e.suspend.test_restore_gpu_state import inherited_digests
+from e2e.weights import start_with
 
 pytestmark = [pytest.mark.release, pytest.mark.simulated, pytest.mark.timeout(600)]
 
@@ -160,3 +161,9 @@ def test_a_push_redacts_and_mends_what_the_release_pushed(rig):
     rig.output("push", "caf\u00e9", remote)
     assert b"hush" not in sharing.all_of(remote)
     assert old_snapctl(rig, "pull", remote, "caf\u00e9", "--store=other")["id"] == snapshot
+
+
+def test_the_release_reads_packs_that_have_digests(rig):
+    program = start_with(rig, "bf16", "noise", size=tree.MIB)
+    assert rig.snapshot(program, "--compress=floats")["stored_bytes"] < 2 * tree.MIB
+    old_snapctl(rig, "verify")

@@ -1,4 +1,4 @@
-"""A push mends what has rotted on a remote."""
+"""A push mends what has rotted on a remote, and a pull what has in the store."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import pytest
 
 from e2e import sharing
 from e2e.rig import DAMAGED, DONE, MISSING
+from e2e.rot import Rot
 from e2e.sharing import all_of, flip_bit, imitating, rclone, save_blocks
 from e2e.tree import MIB
 from e2e.weights import assert_holds
@@ -91,3 +92,14 @@ def test_an_encrypted_remote_shows_nothing_and_is_mended_too(rig, remote):
     [marker] = (path for path in remote.iterdir() if path.is_file())
     flip_bit(marker, 0)
     assert "gpusnap-remote" in rig.error(DAMAGED, "push", snapshot, "vault:")
+
+
+def test_a_pull_does_not_build_on_rot_in_the_store(rig, remote):
+    rig.environment |= imitating(rig)
+    pushed, expected = save_blocks(rig, MIB)
+    rig.output("push", pushed, remote)
+    save_blocks(rig, MIB)
+    rig.output("forget", pushed)
+    Rot(rig.store_files(), *expected.values()).flip()
+    rig.output("pull", remote, pushed)
+    assert_holds(rig, pushed, expected)

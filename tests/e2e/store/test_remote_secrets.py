@@ -64,3 +64,14 @@ def test_programs_with_one_pid_stay_apart_after_a_pull(rig, remote):
     assert sorted(rig.json("prune", "--keep-last=1", "--store=other")["forgotten"]) == sorted(
         ids[::2]
     )
+
+
+@pytest.mark.criu
+def test_clones_are_told_apart_after_a_pull(rig, remote):
+    job = rig.start("buffers", GPUSNAP_TAG="job")
+    dumps = [rig.dump(job)["id"]]
+    dumps += [rig.dump(rig.copy_of(job, dump=dumps[0]))["id"] for _ in range(2)]
+    for dump in dumps:
+        rig.output("push", dump, remote)
+        rig.output("pull", remote, dump, "--store=other")
+    assert rig.json("prune", "--keep-last=1", "--store=other")["forgotten"] == dumps[:1]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from e2e import tree
+from e2e.holding import start_holder, value
 from e2e.rot import Rot, flip_bit
 from e2e.store.test_damage import victim  # noqa: F401
 from e2e.store.test_trust import NOBODY
@@ -66,6 +67,25 @@ def test_only_what_a_resume_has_checked_is_not_reread_unless_asked(rig, victim):
     rot_every_pack(rig)
     rig.cycle(program)
     rig.assert_unharmed(program)
+
+
+def test_a_module_image_is_trusted_only_if_the_resume_has_replayed_it(rig):
+    image = tree.IMAGES / "kernels.cubin"
+    holder = start_holder(
+        rig,
+        "start()",
+        f"libc = ctypes.CDLL(None); fd = os.open({str(image)!r}, os.O_RDONLY)",
+        "libc.mmap.restype = ctypes.c_void_p",
+        f"at = libc.mmap(None, {image.stat().st_size}, mmap.PROT_READ, mmap.MAP_PRIVATE, fd, None)",
+        "call('cuModuleLoadData', ctypes.byref(ctypes.c_void_p()), ctypes.c_void_p(at))",
+    )
+    rig.suspend(holder, "--engine=memory")
+    rig.resume(holder)
+    content = image.read_bytes()
+    offset, pack = max((path.read_bytes().find(content), path) for path in rig.store_files())
+    flip_bit(pack, offset + 100)
+    rig.cycle(holder)
+    assert value(holder, "count()") == 1
 
 
 def test_a_sleeper_wakes_though_its_twins_snapshot_has_rotted(rig, victim):  # noqa: F811

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from e2e.dump.test_dump_failures import fake_criu
+from e2e.holding import start_holder, value
 from e2e.program import wait_until
 from e2e.rot import flip_bit
 from e2e.store.test_prune import await_tidy, size, step_and_save
@@ -43,6 +44,20 @@ def test_keep_follows_a_job_through_restores_and_tells_its_clones_apart(rig, tag
     dumps[1] = rig.dump(rig.copy_of(clone, dump=dumps[1]))["id"]
     rig.output("prune", "--keep-last=1")
     assert rig.listed() == dumps
+
+
+@pytest.mark.criu
+@pytest.mark.parametrize(("keep", "tag"), [(2, {}), (1, {"GPUSNAP_TAG": "job"})])
+def test_keep_follows_a_job_whose_workers_come_and_go(rig, keep, tag):
+    job = start_holder(rig, "pool = [start_child(), start_child()]", GPUSNAP_KEEP=keep, **tag)
+    dumps = []
+    for _ in range(3):
+        value(job, "pool.pop(0).communicate(); pool.append(start_child())")
+        dumps.append(rig.dump(job, "--leave-running")["id"])
+    assert rig.listed() == dumps[-keep:]
+    dumps.append(rig.dump(job)["id"])
+    dumps.append(rig.dump(rig.copy_of(job))["id"])
+    assert rig.listed() == dumps[-keep:]
 
 
 @pytest.mark.criu  # for the privilege

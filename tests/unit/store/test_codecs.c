@@ -1,7 +1,7 @@
 /* Coded chunks in packs, and the ways of reading them. */
 #include <fcntl.h>
 
-#include "common/store/open.h"
+#include "common/store/manifest.h"
 #include "tests/unit/store/fixture.h"
 
 STORE_SUITE(codecs);
@@ -96,4 +96,38 @@ Test(codecs, a_cold_pack_is_read_past_the_page_cache) {
         cr_assert(snapshot_is_cold(cold));
         expect_bulk(cold, bytes, count);
     }
+}
+
+/* Bytes that do not decode to their name show whether a check has decoded them. */
+static struct pack_ref save_misnamed(void) {
+    struct store_writer *writer = begin((struct store_writer_options){0});
+    struct pack_writer *packs;
+    AUTO_FREE void *bytes = bytes_of(1, PAGE_BYTES);
+    OK(pack_writer_new(writer, &packs));
+    OK(pack_writer_put(packs, hash_of("name", 4), &(struct packed){bytes, PAGE_BYTES, CODEC_LZ4}));
+    OK(pack_writer_finish(packs));
+    struct snapshot_info info = finish(writer, (struct blob){0});
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&info);
+    return snapshot_manifest(snapshot)->packs[0];
+}
+
+Test(codecs, only_a_suspect_pack_is_decoded_to_be_checked) {
+    struct pack_ref ref = save_misnamed();
+    cr_assert_eq(pack_is_whole(store, &ref, true), 1);
+    OK(utimensat(AT_FDCWD, largest_pack().text, NULL, 0));
+    cr_assert_eq(pack_is_whole(store, &ref, true), 0);
+}
+
+Test(codecs, rereading_finds_rot_in_a_coded_chunk_and_ignores_it_in_a_digest) {
+    const size_t count = 8, rows = count + 1, footer_size = 48;
+    AUTO_FREE char *bytes = mixed_bytes(count);
+    struct store_writer_options options = {.compress = CODEC_LZ4, .reread = true};
+    (void)save_bytes(options, bytes, count);
+    struct path pack = largest_pack();
+    flip_bit(pack.text, -(off_t)(rows * (sizeof(struct pack_entry) + 8) + footer_size));
+    cr_assert_lt(save_bytes(options, bytes, count).stored_bytes, PAGE_BYTES);
+    flip_bit(pack.text, 100);
+    struct snapshot_info info = save_bytes(options, bytes, count);
+    AUTO_SNAPSHOT struct snapshot *snapshot = open_snapshot(&info);
+    expect_blob(snapshot, &info.log, bytes, count * CHUNK_SIZE);
 }

@@ -27,6 +27,14 @@ Test(gc, deletes_only_what_no_snapshot_needs) {
     expect_saved(&first, &kept);
 }
 
+Test(gc, goes_on_past_a_file_that_cannot_be_deleted) {
+    struct memory memory = memory_of(1, 2);
+    OK(store_forget(store, save(&memory).id));
+    OK(mkdir(STORE "/snapshots/0123456789abcdef.part", 0700));
+    FAILS(store_gc(store), OUTCOME_FAILED, "0123456789abcdef.part");
+    cr_assert_eq(on_disk().files, 1);
+}
+
 Test(gc, a_pin_refuses_forgetting) {
     struct memory memory = memory_of(1, 2);
     struct snapshot_info info = save(&memory);

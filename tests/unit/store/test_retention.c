@@ -157,6 +157,22 @@ static bool is_whole(const struct snapshot_info *info) {
            snapshot_load(snapshot, &info->log, &bytes) == 0;
 }
 
+Test(retention, a_snapshot_that_has_built_on_rot_displaces_none_and_the_next_is_whole) {
+    struct lineage lineage = started();
+    struct memory all = memory_of(1, 8), most = memory_of(2, 7);
+    struct snapshot_info first = save_as(&lineage, 'g', "", &all);
+    struct snapshot_info whole = save_as(&lineage, 'g', "", &most);
+    keep(1, &whole);
+    cr_assert(!is_there(&first));
+    flip_bit(largest_pack().text, 0);
+    struct snapshot_info rotten = save_as(&lineage, 'g', "", &all);
+    keep(1, &rotten);
+    cr_assert(is_whole(&whole));
+    struct snapshot_info next = save_as(&lineage, 'g', "", &all);
+    keep(1, &next);
+    cr_assert(is_whole(&next) && listed_count() == 1);
+}
+
 /* Reading marks a rotten pack, and retention must not have that help. */
 static size_t count_whole(const struct snapshot_info *infos, size_t count,
                           enum snapshot_kind kind) {

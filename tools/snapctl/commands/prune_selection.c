@@ -29,7 +29,7 @@ static int find_newest_safe(struct usage *usage, size_t *ret_number) {
     for (*ret_number = usage->count; *ret_number && !is_safe;) {
         const struct usage_entry *entry = &usage->entries[--*ret_number];
         if (usage_is_listed(entry) && !entry->is_dropped && !entry->info.for_suspend)
-            is_safe = usage_is_whole(usage, entry, NULL);
+            is_safe = usage_is_whole(usage, entry, false);
     }
     return MIN(is_safe, 0);
 }

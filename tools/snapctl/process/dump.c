@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/store/manifest.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/progress.h"
@@ -141,18 +142,32 @@ static int on_complete(void *context) {
     return 0;
 }
 
+/* Unlike the order of their pids, which is the oldest does not change with a restore. */
+static struct lineage oldest_lineage(const struct members *members) {
+    struct lineage oldest = {0};
+    for (size_t i = 0; i < members->job.count; i++) {
+        const struct lineage *its =
+            &snapshot_manifest(members->parkings[i].stored.snapshot)->lineage;
+        if (lineage_is_known(its) &&
+            (!lineage_is_known(&oldest) || its->started_ns < oldest.started_ns))
+            oldest = *its;
+    }
+    return oldest;
+}
+
 static int describe(struct dump *dump) {
     const struct process *root = dump->tree.processes.items;
     struct snapshot_info *info = &dump->dumped->info;
     uint64_t deadline_ns = monotonic_ns() + dump->options->timeout_ms * NS_PER_MS;
-    TRY(store_writer_new(
-        dump->members.store,
-        &(struct store_writer_options){.durable = true,
-                                       .reread = true,
-                                       .outdates = dump->keep,
-                                       .compress = dump->members.job.members->reply.report.compress,
-                                       .deadline_ns = deadline_ns},
-        &dump->writer));
+    TRY(store_writer_new(dump->members.store,
+                         &(struct store_writer_options){
+                             .durable = true,
+                             .reread = true,
+                             .outdates = dump->keep,
+                             .lineage = dump_lineage(root->pid, oldest_lineage(&dump->members)),
+                             .compress = dump->members.job.members->reply.report.compress,
+                             .deadline_ns = deadline_ns},
+                         &dump->writer));
     TRY(store_writer_trust(dump->writer, dump->reread.id, dump->reread.blobs, dump->reread.count));
     gpu_dump(&dump->members, info, dump->metadata);
     TRY(start_record_dump(&dump->tree, dump->options->by_signal, dump->writer, dump->metadata));

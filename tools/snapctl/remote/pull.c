@@ -8,6 +8,7 @@
 
 #include "common/store/files.h"
 #include "common/store/import.h"
+#include "common/store/manifest.h"
 #include "common/store/repair.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/remote/pack_check.h"
@@ -159,18 +160,35 @@ static bool packs_are_there(const struct pull *pull) {
     return true;
 }
 
+static int check_interruption(void *context, uint64_t bytes) {
+    (void)context;
+    (void)bytes;
+    return staging_check_interruption();
+}
+
+static int start_writer(struct pull *pull, struct store *store, const char *id) {
+    CLEANUP(snapshot_close_pointed) struct snapshot *listed = NULL;
+    TRY(snapshot_open(pull->remote->listed, id, &listed));
+    struct store_writer_options options = {
+        .durable = true,
+        .reread = true,
+        .on_reread = check_interruption,
+        .lineage = snapshot_manifest(listed)->lineage,
+        .deadline_ns = monotonic_ns() + pull->remote->rclone.timeout_ms * NS_PER_MS};
+    return store_writer_new(store, &options, &pull->writer);
+}
+
 /* A listing takes time, and so may show a snapshot without what was pushed just before it. */
-static int find_missing(struct pull *pull, struct store *store, uint64_t id) {
+static int find_missing(struct pull *pull, struct store *store, const struct snapshot_info *info) {
     struct remote *remote = pull->remote;
+    uint64_t id = remote_id_of(info);
     if (!remote_find(remote, REMOTE_MAP, id))
         TRY(remote_list(remote));
     const struct remote_file *map = remote_find(remote, REMOTE_MAP, id);
     TRY(remote_fetch(remote, &remote->staging, map, map != NULL,
                      (struct gauge){.label = "Listing"}));
     TRY(rows_load(remote, REMOTE_MAP, id, &pull->rows));
-    struct store_writer_options options = {
-        .durable = true, .deadline_ns = monotonic_ns() + remote->rclone.timeout_ms * NS_PER_MS};
-    TRY(store_writer_new(store, &options, &pull->writer));
+    TRY(start_writer(pull, store, info->id));
     TRY(keep_missing(pull));
     if (!packs_are_there(pull))
         TRY(remote_list(remote));
@@ -216,7 +234,7 @@ int pull_snapshot(struct remote *remote, struct store *store, const char *store_
         print_warning("the store's own copy of %s is to be replaced: %s", info->id, failure_text());
     pull.arrivals.lasts = faccessat(pull.arrivals.fd, "packs", F_OK, 0) == 0;
 
-    TRY(find_missing(&pull, store, remote_id_of(info)));
+    TRY(find_missing(&pull, store, info));
     phases_end(phases, "survey");
     TRY(fetch_loads(&pull, store_path));
     phases_end(phases, "transfer");

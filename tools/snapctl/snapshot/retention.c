@@ -11,9 +11,22 @@
 #include "tools/snapctl/base/tmpdir.h"
 
 #define VARIABLE "GPUSNAP_KEEP"
+#define STAT_START_TIME 22
 
 /* Short, since the program may be waiting to hear that its dump is done. */
 #define PATIENCE_NS (5 * NS_PER_S)
+
+/* A pid comes round again, and so does a namespace's inode. */
+struct lineage dump_lineage(pid_t root, struct lineage lineage) {
+    struct process process = {0};
+    (void)process_read(root, &process);
+    const uint64_t names[] = {current_boot().low, process_namespace(root, "pid"),
+                              (uint64_t)process.inner_pid,
+                              process_stat_field(root, STAT_START_TIME)};
+    if (lineage_is_known(&lineage))
+        lineage.tree = hash_of(names, sizeof names).low | 1;
+    return lineage;
+}
 
 /* Its part has the setting, unless its library is older. setproctitle wipes it from /proc. */
 uint64_t dump_retention_setting(pid_t pid, const struct snapshot *part) {

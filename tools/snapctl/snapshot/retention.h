@@ -3,7 +3,11 @@
 
 #include <sys/types.h>
 
+#include "common/store/lineage.h"
 #include "common/store/reader.h"
+
+/* For the dump of the tree under `root`, given that of its oldest member. */
+struct lineage dump_lineage(pid_t root, struct lineage lineage);
 
 /* The setting that the process started with, or else snapctl's own; 0 for all. Another user's
  * process has no say in what our store keeps. */
