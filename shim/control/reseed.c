@@ -15,6 +15,7 @@
 #include "common/base/loaded_libraries.h"
 #include "common/protocol/thread_signal.h"
 #include "shim/control/reseed_python.h"
+#include "shim/control/sqlite.h"
 #include "shim/control/waits.h"
 #include "shim/core/dynamic_section.h"
 #include "shim/core/errno_cancel_guard.h"
@@ -56,7 +57,8 @@ struct libraries {
 };
 
 static bool has_generator(const struct dl_phdr_info *library) {
-    return dynamic_function(library, "RAND_add") || dynamic_function(library, "Py_IsInitialized");
+    return dynamic_function(library, "RAND_add") || dynamic_function(library, "Py_IsInitialized") ||
+           sqlite_needs_old_identities(library);
 }
 
 static int stop_at_generator(struct dl_phdr_info *library, size_t size, void *argument) {
@@ -101,6 +103,7 @@ static void *reseed(void *argument) {
     bool has_python = false;
     for (size_t i = 0; i < found.count; i++) {
         if (pin(&found.items[i])) {
+            sqlite_give_old_identities(&found.items[i]);
             reseed_openssl(&found.items[i]);
             has_python = has_python || python_find(&found.items[i]);
         }

@@ -6,7 +6,9 @@
 #include <errno.h>
 
 #include "common/base/util.h"
+#include "common/protocol/identity_swap.h"
 #include "shim/control/reseed.h"
+#include "shim/control/sqlite.h"
 #include "shim/control/waits.h"
 
 #define SA_RESTORER 0x04000000
@@ -43,6 +45,8 @@ static void on_signal(int signal, siginfo_t *info, void *context) {
         wait_after_freeze(context, value);
     else if (info->si_code == SI_QUEUE || info->si_code == SI_TIMER)
         reseed_on_signal(value, info->si_code == SI_TIMER, context);
+    else if (info->si_code == IDENTITY_SWAP_CODE)
+        sqlite_on_signal(info);
     else if (glibc_action.flags & SA_SIGINFO)
         pass_to_glibc(signal, info, context);
     errno = program_errno;

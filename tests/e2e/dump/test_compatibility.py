@@ -1,5 +1,6 @@
 """What a copy needs of its host: files, a driver and a GPU."""
 
+import fcntl
 import os
 import shutil
 from pathlib import Path
@@ -207,7 +208,12 @@ def test_every_cause_is_named_by_all(rig, lasting):
 
 
 @pytest.mark.parametrize(
-    "name", [".cache/huggingface/hub/models--a--b/blobs/1", "downloads/model.safetensors"]
+    "name",
+    [
+        ".cache/huggingface/hub/models--a--b/blobs/1",
+        "downloads/model.safetensors",
+        "downloads/pytorch_model.bin",
+    ],
 )
 def test_a_model_is_neither_stored_nor_put_back_in_part(rig, name):
     path = rig.folder / name
@@ -216,6 +222,30 @@ def test_a_model_is_neither_stored_nor_put_back_in_part(rig, name):
     shutil.rmtree(path.parent)
     assert_refused_by_all(rig, str(path), "missing")
     assert not path.parent.exists()
+
+
+def test_a_compilers_cache_travels_from_the_folder_of_models(rig):
+    path = rig.folder / "huggingface/triton/launcher.so"
+    rig.dump(hold_mapped(rig, path))
+    shutil.rmtree(path.parent)
+    rig.restore("latest")
+    assert path.exists()
+
+
+def test_the_image_of_a_killed_dump_is_deleted_by_the_next(rig):
+    script = 'mount -B "$0" /var/tmp && exec "$@"'
+    through = ["unshare", "--mount", "sh", "-c", script, rig.folder]
+    left, in_use = (rig.folder / f"gpusnap-scratch-{name}" for name in ("killed", "active"))
+    program = start_holder(rig)
+    in_use.mkdir()
+    with open(in_use / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for words in ["dump", program.pid], ["prune"]:
+            left.mkdir()
+            (left / "lock").touch()
+            (left / "pages-1.img").touch()
+            assert rig.spawn_snapctl(*words, through=through).wait() == 0
+            assert [*rig.folder.glob("gpusnap-scratch-*")] == [in_use]
 
 
 @pytest.mark.parametrize("fate", ["replaced", "removed"])

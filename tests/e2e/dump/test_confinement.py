@@ -14,6 +14,7 @@ mount --bind "$0/plain" "$0/plain" && mount -o remount,bind,noexec "$0/plain"
 mount -t tmpfs -o ro mask "$0/secret"
 mount --bind /dev/null /proc/version
 mount -t tmpfs -o ro mask /proc/fs
+mount --bind "$0/open/file" /proc/loadavg
 mount --bind -o ro /proc/sys /proc/sys
 mount -o remount,bind,ro /
 exec "$@"
@@ -33,7 +34,8 @@ def test_read_only_mounts_and_masks_stay(rig, lasting):
     view = (
         "[os.access(path, os.W_OK) for path in ['.', f'/proc/self/fd/{held.fileno()}', '..', "
         "'../open', '../plain', '/proc/sys/kernel/hostname']], "
-        "os.access('../plain/file', os.X_OK), open('/proc/version').read(), "
+        "os.access('../plain/file', os.X_OK), "
+        "open('/proc/version').read() + open('/proc/loadavg').read(), "
         "os.listdir('../secret'), os.listdir('/proc/fs')"
     )
     confined = [[False, False, False, True, True, False], False, "", [], []]
@@ -44,3 +46,19 @@ def test_read_only_mounts_and_masks_stay(rig, lasting):
         copy = rig.copy_of(program)
         assert value(copy, view) == confined
     (lasting / "odd name/file").write_text("the host's own view is as it was")
+
+
+def test_a_process_under_chroot_keeps_its_read_only_mounts(rig, lasting):
+    for name in "jail/proc", "jail/tmp", "jail/open", "jail/tmp/closed":
+        (lasting / name).mkdir(parents=True)
+    script = """
+    cd "$0/jail" && mount -B /proc proc && mount -B open open && mount -B tmp tmp
+    mount -Br tmp/closed tmp/closed && mount -R "$0" "$0" && mount -o remount,bind,ro "$0"
+    cd "$OLDPWD" && exec "$@"
+    """
+    through = ["unshare", "--mount", "sh", "-ec", script, lasting]
+    program = start_holder(rig, "start()", f"os.chroot('{lasting}/jail')", through=through)
+    view = "[os.access(path, os.W_OK) for path in ['/', '/open', '/tmp/closed']]"
+    assert value(program, view) == [False, True, False]
+    rig.dump(program)
+    assert value(rig.copy_of(program), view) == [False, True, False]

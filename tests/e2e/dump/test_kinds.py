@@ -48,6 +48,10 @@ CARRIED = {
         "os.open('gone', os.O_TMPFILE | os.O_RDWR); os.write(it, b'ab')",
         "os.pread(it, 9, 0) == b'ab'",
     ),
+    "deleted": (
+        "os.open('secret', os.O_CREAT | os.O_RDWR, 0o600); os.unlink('secret')",
+        "os.stat(it).st_mode & 0o777 == 0o600",
+    ),
     "link": (
         "os.symlink('x', 'gone/link') or os.open('gone/link', os.O_PATH | os.O_NOFOLLOW)",
         "os.readlink('', dir_fd=it) == 'x'",
@@ -194,7 +198,7 @@ def test_sockets_on_the_old_hosts_address_move_to_the_new_ones(rig):
         "udp = socket.socket(type=socket.SOCK_DGRAM); udp.bind(('192.0.2.1', 82))",
         "local = socket.create_server(('127.0.0.1', 83))",
         "out = socket.socket(type=socket.SOCK_DGRAM); out.connect(('198.51.100.1', 84))",
-        "every = [tcp, shared, udp, out, local]",
+        "every, twice = [tcp, shared, udp, out, local], tcp.dup()",
     ]
     program = start_holder(rig, "start()", *sockets, through=in_network("192.0.2.1"))
     rig.dump(program)
@@ -212,6 +216,8 @@ def test_sockets_on_the_old_hosts_address_move_to_the_new_ones(rig):
     copy = rig.copy_of(program, through=in_network("192.0.2.2"))
     assert value(copy, "[it.getsockname()[0] for it in every]") == ["192.0.2.2"] * 4 + ["127.0.0.1"]
     assert value(copy, "socket.create_connection(('192.0.2.2', 80)) and bool(tcp.accept())")
+    copy.finish()
+    assert copy.errors.whole().count("port 80 moves to 192.0.2.2") == 1
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from e2e import tree
-from e2e.dump.verdict import assert_refused_by_all
+from e2e.dump.verdict import assert_refused_by_all, why_not
 from e2e.holding import HOLDER, PYTHON, start_holder, value
+from e2e.rig import REFUSED
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -30,10 +31,11 @@ def crash(rig, program):
     program.wait()
 
 
-def start_with_database(rig, path, mode):
+def start_with_database(rig, path, mode, *first):
     return start_holder(
         rig,
         "start()",
+        *first,
         f"import sqlite3; database = sqlite3.connect('{path}', isolation_level=None)",
         "sql = lambda text: [row[0] for row in database.execute(text)]",
         f"sql('pragma journal_mode={mode}'), sql('create table events(name, filling)')",
@@ -87,27 +89,74 @@ def test_a_transaction_goes_on_and_later_rows_are_set_aside(rig, lasting, mode):
     assert rows(later) == ["before", "open", "later"]
 
 
-def test_a_database_travels_with_its_log(rig):
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_new_instances_go_on_with_a_query_until_the_database_is_written(rig, lasting, mode):
+    program = start_with_database(rig, lasting / "events.db", mode)
+    value(program, "add('last'); query = database.execute('select name from events')")
+    rig.dump(program)
+    copies = [new_instance(rig, program) for _ in range(2)]
+    for copy in copies:
+        assert value(copy, "query.fetchall()") == [["before"], ["last"]]
+    value(copies[0], "add('written')")
+    for copy in copies:
+        crash(rig, copy)
+    cold = rig.spawn_snapctl("run", "--restore", "latest", *program.command, **PYTHON)
+    cold.await_message("in a transaction, and it has been written since")
+
+
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_a_database_travels_and_later_connections_share_it(rig, mode):
     path = rig.folder / "data/events.db"
     path.parent.mkdir()
-    program = start_with_database(rig, path, "wal")
-    rig.dump(program)
-    shutil.rmtree(path.parent)
+    program = copy = start_with_database(rig, path, mode)
+    names = ["before"]
     for name in "first", "second":
+        rig.dump(copy)
+        path.parent.rename(rig.folder / name)  # which keeps its inode from being used again
         copy = rig.copy_of(program)
-        value(copy, f"add({name!r})")
-        crash(rig, copy)
-    assert rows(path) == ["before", "first", "second"]
+        value(copy, f"later = sqlite3.connect('{path}', isolation_level=None, timeout=0)")
+        value(copy, "sql('begin immediate')")
+        value(copy, "import unittest; refusal = unittest.TestCase().assertRaisesRegex")
+        value(copy, "refusal(sqlite3.Error, 'locked', later.execute, 'begin immediate')")
+        value(copy, f"sql('commit'), later.close(), add({name!r})")
+        names.append(name)
+        assert rows(path) == names
 
 
-@pytest.mark.parametrize(("mode", "cause"), [("delete", "another file"), ("wal", "missing")])
-def test_a_database_that_a_copy_could_not_write_is_refused(rig, lasting, mode, cause):
+def test_databases_may_come_back_with_each_others_inodes(rig, lasting):
+    paths = [lasting / name for name in "abc"]
+    opening = f"every = [sqlite3.connect(f'{lasting}/{{name}}') for name in 'abc']"
+    each = "each = lambda text: [it.executescript(text) for it in every] and None"
+    program = start_holder(rig, "start()", "import sqlite3", opening, each)
+    value(program, "each('create table events(name)')")
+    rig.dump(program)
+    for old, new in zip("cbax", "xcba", strict=True):
+        (lasting / old).rename(lasting / new)
+    value(rig.copy_of(program), "each('insert into events values(1)')")
+    assert [rows(path) for path in paths] == [[1]] * 3
+
+
+def test_a_database_that_is_missing_or_is_another_is_refused(rig, lasting):
     path = lasting / "events.db"
-    rig.dump(start_with_database(rig, path, mode))
+    rig.dump(start_with_database(rig, path, "delete"))
     path.rename(lasting / "moved")
-    if mode == "delete":
-        shutil.copy(lasting / "moved", path)
-    assert_refused_by_all(rig, str(path), cause)
+    assert_refused_by_all(rig, str(path), "missing")
+    path.write_bytes((lasting / "moved").read_bytes().replace(b"before", b"unlike"))
+    assert_refused_by_all(rig, str(path), "something else")
+
+
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_an_sqlite_that_is_built_in_needs_the_very_same_file(rig, lasting, mode):
+    maps = Path("/proc/self/maps").read_text().split()
+    library = next((word for word in maps if "/libsqlite3" in word), None)
+    if not library:
+        pytest.skip("needs a Python that loads libsqlite3")
+    renamed = shutil.copy(library, lasting / "engine.so")
+    path = lasting / "events.db"
+    rig.dump(start_with_database(rig, path, mode, f"engine = ctypes.CDLL('{renamed}')"))
+    assert why_not(rig) is None
+    shutil.copy(path.rename(lasting / "moved"), path)
+    assert_refused_by_all(rig, str(path), "another file in its place")
 
 
 def test_a_database_of_many_files_is_not_put_back_in_part(rig, lasting):
@@ -140,6 +189,57 @@ def test_a_new_instance_does_not_take_a_file_that_it_had_to_itself(rig, lasting)
     (lasting / "table").write_text("row")
     cold = rig.spawn_snapctl("run", "--restore", "latest", *program.command, **PYTHON)
     cold.await_message("table has been written")
+
+
+def test_a_new_instance_gets_its_pid_file_as_it_was(rig, lasting):
+    path = lasting / "server.pid"
+    locking = "import fcntl; fcntl.flock(it, fcntl.LOCK_EX); it.write(b'12')"
+    program = start_holder(rig, "start()", f"it = open('{path}', 'w+b', 0)", locking)
+    rig.dump(program)
+    path.write_text("345")
+    new_instance(rig, program)
+    assert path.read_text() == "12"
+
+
+@pytest.mark.parametrize("mode", ["a", "w", "w+"])
+def test_a_file_that_cannot_be_written_here_is_named_by_all(rig, lasting, mode):
+    path = lasting / "out/file"
+    path.parent.mkdir()
+    rig.dump(start_holder(rig, "start()", f"it = open('{path}', {mode!r})"))
+    read_only = ["unshare", "-m", "sh", "-c", 'mount -Br "$0" "$0" && exec "$@"', lasting]
+    for command in "doctor", "restore":
+        refused = rig.spawn_snapctl(command, "latest", through=read_only)
+        assert refused.wait() == REFUSED
+        assert f"{path}, and here that is read-only" in refused.errors.whole()
+    shutil.rmtree(path.parent)
+    path.parent.touch()
+    assert_refused_by_all(rig, f"{path.parent} is not a folder")
+
+
+def test_a_nameless_draft_can_still_be_given_its_name(rig, lasting):
+    draft = f"it = os.open('{lasting}', os.O_TMPFILE | os.O_WRONLY, 0o640); os.write(it, b'half')"
+    program = start_holder(rig, "start()", draft)
+    rig.dump(program)
+    naming = f"os.link(f'/proc/self/fd/{{it}}', '{lasting}/saved', src_dir_fd=it)"
+    value(rig.copy_of(program), f"os.write(it, b' and half'), {naming}")
+    assert (lasting / "saved").read_text() == "half and half"
+    assert stat.S_IMODE((lasting / "saved").stat().st_mode) == 0o640
+
+
+def test_what_a_job_goes_on_to_move_or_delete_does_not_strand_its_dump(rig, lasting):
+    task = lasting / "inbox/task"
+    task.parent.mkdir()
+    task.write_text("work")
+    old = f"os.mkdir('{lasting}/old'); folder = os.open('{lasting}/old', 0)"
+    program = start_holder(rig, "start()", f"it = open('{task}')", old)
+    rig.dump(program, "--leave-running")
+    (lasting / "old").rmdir()
+    task.write_text("more")
+    assert_refused_by_all(rig, f"{task} open, which has changed")
+    shutil.rmtree(task.parent)
+    assert_refused_by_all(rig, f"{task} open, which is missing")
+    task.parent.mkdir()
+    assert value(rig.copy_of(program), "it.read(), os.listdir(folder)") == ["work", []]
 
 
 @pytest.mark.parametrize("mode", ["wb", "w+b"])
@@ -239,6 +339,26 @@ def test_clones_never_see_each_others_shared_memory(rig, held):
         assert value(clone, "block('ring')[:].decode()") == f"own{number}"
         assert not held or value(clone, "it[:].decode()") == f"own{number}"
         value(clone, "os.unlink('/dev/shm/ring')")
+
+
+def test_each_clone_can_write_its_database_in_shared_memory(rig):
+    through, _ = with_own_shared_memory(rig)
+    opening = "import sqlite3; database = sqlite3.connect('/dev/shm/db', isolation_level=None)"
+    table = "database.execute('create table events(name)')"
+    program = start_holder(rig, "start()", opening, table, through=through)
+    rig.dump(program)
+    for clone in [rig.copy_of(program, through=through) for _ in range(2)]:
+        assert value(clone, "database.execute('insert into events values(0)').lastrowid") == 1
+
+
+def test_a_clone_finds_its_own_mapped_file_by_name_in_any_folder(rig):
+    early = "it = block('ring'); it[:] = b'dump'"
+    program = start_holder(rig, "start()", BLOCK.replace("/dev/shm/", ""), early)
+    rig.dump(program)
+    clones = [rig.copy_of(program) for _ in range(2)]
+    for number, clone in enumerate(clones):
+        value(clone, f"it[:] = b'own{number}'")
+    assert [value(clone, "block('ring')[:].decode()") for clone in clones] == ["own0", "own1"]
 
 
 def test_a_new_instance_gets_its_shared_memory_as_it_was_and_leaves_no_old_one(rig):

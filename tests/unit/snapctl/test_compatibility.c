@@ -33,7 +33,7 @@ static int check_records(const char *text) {
     CLEANUP(files_free) struct files files = {0};
     struct causes causes = {0};
     causes_add(&causes, files_check(metadata, false, &files, &causes));
-    causes_add(&causes, descriptors_check(metadata));
+    causes_add(&causes, descriptors_check(metadata, &causes));
     causes_add(&causes, mounts_check(metadata));
     listeners_check(metadata, &causes);
     return causes_result(&causes);

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <linux/openat2.h>
 #include <sys/fsuid.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -126,6 +128,24 @@ struct parent parent_open(const json_t *entry, const char *path) {
                       at_depth(entry, depth + 1, USUAL_FOLDER_MODE));
     }
     return enter(entry, path, name, depth);
+}
+
+int path_check_writable(const char *path) {
+    AUTO_FREE char *copy = must(strdup(path));
+    char *nearest = copy;
+    struct stat status = {0};
+    struct statvfs system = {0};
+    bool is_there = true;
+    for (; stat(nearest, &status) < 0 && strlen(nearest) > 1; is_there = false)
+        nearest = dirname(nearest);
+    (void)statvfs(nearest, &system);
+    const char *problem = system.f_flag & ST_RDONLY             ? "is read-only"
+                          : S_ISDIR(status.st_mode) != is_there ? NULL
+                          : is_there                            ? "is a folder"
+                                                                : "is not a folder";
+    return problem ? fail(OUTCOME_REFUSED, "a copy needs to write %s, and here %s %s", path,
+                          is_there ? "that" : nearest, problem)
+                   : 0;
 }
 
 int make_node(const json_t *entry, const char *path, mode_t type, const char *link) {

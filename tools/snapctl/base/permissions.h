@@ -25,6 +25,9 @@ struct parent {
 struct parent parent_open(const json_t *entry, const char *path);
 void parent_close(struct parent *parent);
 
+/* Refuses if not even root could write a file at the path, or make one there. */
+int path_check_writable(const char *path);
+
 /* Makes a folder or a FIFO, or with `link` a symbolic link. Returns -1 and sets errno if it cannot,
  * and there is nothing of that name. */
 int make_node(const json_t *entry, const char *path, mode_t type, const char *link);

@@ -14,8 +14,9 @@
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 
-#define SCRATCH_AGE_S 3600
-#define LOCK_NAME "lock" /* NFS locks only a writable file */
+#define IMAGES_FOLDER "/var/tmp"
+#define SCRATCH_AGE_S 3600 /* a process whose dump was killed resumes from its own store */
+#define LOCK_NAME "lock"   /* NFS locks only a writable file */
 
 /* Running out would have the kernel kill the largest process, which is the one being dumped. The
  * store may be in memory too, hence twice. */
@@ -60,16 +61,21 @@ static void remove_locked(int parent, const char *name, int folder, int *lock) {
     (void)unlinkat(parent, name, AT_REMOVEDIR);
 }
 
+static bool is_older(const struct stat *status, unsigned age_s) {
+    return !age_s || status->st_mtime + age_s < time(NULL);
+}
+
 /* People may give a folder such a name too. Ours has a lock in it, or else nothing, but for the
  * scratch folders of older releases, which locked the folder itself. */
 static void remove_if_abandoned(int parent, const char *name, unsigned age_s) {
     struct stat status;
     AUTO_CLOSE int folder = folder_open_nofollow(parent, name), lock = -1;
     if (folder < 0 || fstat(folder, &status) < 0 || status.st_uid != geteuid() ||
-        (age_s && status.st_mtime + age_s >= time(NULL)))
+        !is_older(&status, age_s))
         return;
     int error = lock_folder(folder, 0, &lock);
-    if (error == -ENOENT && text_starts_with(name, SCRATCH_PREFIX))
+    if (error == -ENOENT && text_starts_with(name, SCRATCH_PREFIX) &&
+        is_older(&status, SCRATCH_AGE_S))
         error = flock(folder, LOCK_EX | LOCK_NB) < 0 ? -errno : 0;
     if (!error)
         remove_locked(parent, name, folder, &lock);
@@ -86,6 +92,10 @@ void tmpdir_sweep(const char *parent, const char *pattern, unsigned age_s) {
 
 void tmpdir_sweep_scratch(const char *parent) {
     tmpdir_sweep(parent, SCRATCH_PREFIX "*", SCRATCH_AGE_S);
+}
+
+void tmpdir_sweep_images(void) {
+    tmpdir_sweep(IMAGES_FOLDER, SCRATCH_PREFIX "??????", 0);
 }
 
 int tmpdir_claim(struct tmpdir *tmpdir) {
@@ -118,9 +128,10 @@ int tmpdir_open_in(struct tmpdir *tmpdir, const char *parent) {
 }
 
 int tmpdir_open(struct tmpdir *tmpdir, uint64_t bytes) {
+    tmpdir_sweep_images();
     if (fits_in_memory(bytes) && (tmpdir->fd = open_in_memory()) >= 0)
         return 0;
-    return tmpdir_open_in(tmpdir, "/var/tmp");
+    return tmpdir_make(tmpdir, IMAGES_FOLDER, SCRATCH_PREFIX);
 }
 
 void tmpdir_close(struct tmpdir *tmpdir) {

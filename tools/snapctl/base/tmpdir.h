@@ -20,6 +20,9 @@ struct tmpdir {
  * mounted nowhere, and so ends with its last descriptor. Otherwise it is in /var/tmp. */
 int tmpdir_open(struct tmpdir *tmpdir, uint64_t bytes);
 
+/* Deletes those that killed commands have left in /var/tmp, as tmpdir_open() does first. */
+void tmpdir_sweep_images(void);
+
 /* A scratch folder inside `parent`, which it first sweeps of those that are over an hour old. */
 int tmpdir_open_in(struct tmpdir *tmpdir, const char *parent);
 void tmpdir_sweep_scratch(const char *parent);

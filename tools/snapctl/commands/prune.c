@@ -101,6 +101,7 @@ static int free_space(struct pruning *pruning, bool waits) {
             pruning->freed_bytes += prune->usage.entries[i].file_bytes;
     scratch_stores_gc(prune->path);
     tmpdir_sweep_scratch(prune->path);
+    tmpdir_sweep_images();
     staging_sweep(prune->path);
     TRY(collect(pruning, waits));
     int result = repack(pruning);

@@ -27,7 +27,7 @@ int compatibility_check_resources(const struct loader_options *options, struct f
     int gpu = loads ? gpu_restore(options, ret_loader) : gpu_check(options, &(struct placement){0});
     causes_add(&causes, gpu);
     causes_add(&causes, check_criu(metadata));
-    causes_add(&causes, descriptors_check(metadata));
+    causes_add(&causes, descriptors_check(metadata, &causes));
     causes_add(&causes, descriptor_limit_check(metadata));
     causes_add(&causes, mounts_check(metadata));
     listeners_check(metadata, &causes);

@@ -1,28 +1,35 @@
 #include "tools/snapctl/process/databases.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <unistd.h>
 
+#include "common/protocol/identity_swap.h"
+#include "common/protocol/thread_signal.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
 #include "tools/snapctl/process/files_set_aside.h"
+#include "tools/snapctl/process/reseed.h"
 
 /* From SQLite's file formats. */
 #define MAGIC "SQLite format 3"
 #define WRITE_VERSION_AT 18
 #define WAL_VERSION 2
+#define COMMITS_AT 24
 #define WAL_INDEX "-shm"
-#define WAL_INDEX_IN_USE_AT                                                                        \
-    128 /* a connection always locks this byte, and earlier ones to work                           \
-         */
+/* A connection always locks this byte, and earlier ones to work. */
+#define WAL_INDEX_IN_USE_AT 128
 
 static const char *const suffixes[] = {"-wal", "-journal", WAL_INDEX};
 
-enum journal_mode database_journal_mode(const char *path) {
-    char header[WRITE_VERSION_AT + 1];
+enum journal_mode database_read_header(const char *path, uint64_t *ret_commits) {
+    unsigned char header[COMMITS_AT + sizeof(uint32_t)];
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (pread_all(fd, header, sizeof header, 0) || memcmp(header, MAGIC, sizeof MAGIC) != 0)
         return JOURNAL_NONE;
+    uint32_t commits;
+    memcpy(&commits, header + COMMITS_AT, sizeof commits);
+    *ret_commits = be32toh(commits);
     return header[WRITE_VERSION_AT] == WAL_VERSION ? JOURNAL_WAL : JOURNAL_ROLLBACK;
 }
 
@@ -38,6 +45,19 @@ bool database_is_in_transaction(const struct file *database, const struct locks 
                 : is_named(lock->path, database, WAL_INDEX) && lock->start < WAL_INDEX_IN_USE_AT)
             return true;
     return false;
+}
+
+static bool is_sqlite(const struct file_ref *ref) {
+    return ref->fd == HELD_AS_MAPPING && strstr(ref->target, "/libsqlite3");
+}
+
+bool database_can_move(const struct tree *tree, const struct file *database) {
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if (ref->status.stx_ino == database->inode && strcmp(ref->target, database->path) == 0 &&
+            !(tree_find(tree, ref->process, is_sqlite) &&
+              thread_signal_is_caught(ref->process->pid)))
+            return false;
+    return true;
 }
 
 static struct file *find_journal(const struct files *files, const struct file *database,
@@ -64,23 +84,46 @@ static int refuse(const struct file *database, const char *why) {
                 why);
 }
 
-int database_check(const struct file *database, const struct locks *locks, bool is_new_instance) {
+/* Without WAL, a connection keeps the pages that it has read unless the count of commits has
+ * changed, and an immutable one keeps them even then. */
+static bool is_another(const struct file *database, bool was_replaced) {
+    uint64_t commits = 0;
+    if (database_read_header(database->path, &commits) != (enum journal_mode)database->journal)
+        return true;
+    AUTO_FREE char *journal = text_format("%s-journal", database->path);
+    return was_replaced && database->found == FOUND_OTHER &&
+           database->journal == JOURNAL_ROLLBACK &&
+           (!database->writable || (commits == database->commits && access(journal, F_OK) < 0));
+}
+
+/* A transaction can go on only from the files as they were. */
+static bool must_rewind(const struct files *files, const struct file *database) {
+    bool has_changed = database->found == FOUND_OTHER;
+    for (size_t i = 0; database->found != FOUND_NOTHING && i < COUNT_OF(suffixes); i++) {
+        const struct file *journal = find_journal(files, database, suffixes[i]);
+        has_changed |= journal && journal->found == FOUND_OTHER;
+    }
+    return has_changed && database_is_in_transaction(database, &files->locks);
+}
+
+int database_check(const struct files *files, const struct file *database, bool is_new_instance) {
     struct stat now;
     bool is_there = stat(database->path, &now) == 0;
-    bool was_replaced = !is_there || now.st_ino != database->inode;
+    bool has_moved = !is_there || now.st_ino != database->inode ||
+                     (database->journal == JOURNAL_WAL && now.st_dev != database->device);
     if (!is_there && !database->travels)
         return refuse(database, "which is missing; put it back");
-    if (is_there && database_journal_mode(database->path) != (enum journal_mode)database->journal)
+    if (is_there && is_another(database, now.st_ino != database->inode))
         return refuse(database, "which has become something else; put it back");
-    if (was_replaced && database->journal == JOURNAL_ROLLBACK &&
-        (database->writable || database->found == FOUND_OTHER))
-        return refuse(database, "and SQLite will not go on with another file in its place; keep it "
-                                "on a lasting volume, or use journal_mode=WAL");
-    if (!database_is_in_transaction(database, locks))
+    if (has_moved && database->fixed && (database->writable || database->found == FOUND_OTHER))
+        return refuse(database, "and an SQLite that is built into a program will not go on with "
+                                "another file in its place; keep it on a lasting volume, or have "
+                                "the program close it before the dump");
+    if (!must_rewind(files, database))
         return 0;
     if (is_new_instance)
-        return refuse(database, "in a transaction, which only one copy can finish; dump it again "
-                                "between two");
+        return refuse(database,
+                      "in a transaction, and it has been written since; dump it again between two");
     if (path_is_being_written(database->owner, database->path))
         return refuse(database, "in a transaction, and now another process has it open; end that");
     return 0;
@@ -123,7 +166,8 @@ static int renew_journal(const struct file *database, struct file *journal, bool
 
 int database_restore(struct snapshot *snapshot, const struct files *files, struct file *database) {
     bool is_busy = database_is_in_transaction(database, &files->locks);
-    bool has_changed = database->found == FOUND_OTHER;
+    if (must_rewind(files, database))
+        TRY(rewind_database(snapshot, files, database));
     for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
         struct file *journal = find_journal(files, database, suffixes[i]);
         if (!journal)
@@ -133,15 +177,33 @@ int database_restore(struct snapshot *snapshot, const struct files *files, struc
                 set_aside_file(journal->owner, journal->path) < 0)
                 return fail_errno(errno, "cannot set aside %s", journal->path);
             journal->found = FOUND_NOTHING;
-        } else if (is_busy) {
-            has_changed |= journal->found == FOUND_OTHER;
-        } else {
+        } else if (!is_busy) {
             TRY(renew_journal(database, journal, strcmp(suffixes[i], WAL_INDEX) == 0));
         }
     }
-    if (is_busy && has_changed)
-        TRY(rewind_database(snapshot, files, database));
     if (database->found == FOUND_OTHER)
         database->found = FOUND_SAME;
+    return 0;
+}
+
+int databases_announce_moves(const struct files *files, pid_t init, pid_t root) {
+    AUTO_FREE struct identity_swap *swaps = allocate(files->count, sizeof *swaps);
+    unsigned serial = (unsigned)realtime_ns();
+    size_t count = 0;
+    for (const struct file *file = files->items; file < files_end(files); file++) {
+        struct stat now;
+        if (!file->journal || stat(process_path(init, "root%s", file->path).text, &now) < 0)
+            continue;
+        uint64_t device = file->device, inode = file->inode;
+        for (size_t i = 0; i < count; i++) /* one may now have the numbers that another had */
+            identity_swap_apply(&swaps[i], &device, &inode);
+        if (device == now.st_dev && inode == now.st_ino)
+            continue;
+        union identity_swap_signal signal = {
+            {.si_signo = THREAD_SIGNAL, .si_errno = (int)serial++, .si_code = IDENTITY_SWAP_CODE}};
+        signal.swap = swaps[count++] =
+            (struct identity_swap){{inode, now.st_ino}, {(uint32_t)device, (uint32_t)now.st_dev}};
+        TRY(copy_signal_threads(root, &signal.info));
+    }
     return 0;
 }

@@ -5,15 +5,22 @@
 
 #include "tools/snapctl/process/file_record.h"
 
-enum journal_mode database_journal_mode(const char *path);
+/* Unless it returns JOURNAL_NONE, it also gives the count of commits. */
+enum journal_mode database_read_header(const char *path, uint64_t *ret_commits);
 
 bool database_is_in_transaction(const struct file *database, const struct locks *locks);
+
+/* Whether each process that holds it can be told that it has another device or inode number. */
+bool database_can_move(const struct tree *tree, const struct file *database);
 
 /* Sets `of_database`. */
 void databases_find_journals(const struct files *files);
 
 /* Refuses if the copy could not safely use what is at its path. */
-int database_check(const struct file *database, const struct locks *locks, bool is_new_instance);
+int database_check(const struct files *files, const struct file *database, bool is_new_instance);
 
 /* Prepares its files. Those that are then FOUND_NOTHING are to be put back from the snapshot. */
 int database_restore(struct snapshot *snapshot, const struct files *files, struct file *database);
+
+/* Tells the copy of those whose numbers have changed. Call it just before reseed_copy(). */
+int databases_announce_moves(const struct files *files, pid_t init, pid_t root);

@@ -332,11 +332,13 @@ int descriptors_dump(const struct tree *tree, const struct job *job, struct stor
     return image_edit_descriptors(image_folder, edits, count, (unsigned)json_array_size(slots));
 }
 
-int descriptors_check(const json_t *metadata) {
+int descriptors_check(const json_t *metadata, struct causes *causes) {
     const json_t *slots = json_object_get(metadata, "streams");
     for (size_t i = 0; i < json_array_size(slots); i++) {
         CLEANUP(slot_free) struct slot slot = {0};
         TRY(slot_from_json(json_array_get(slots, i), &slot));
+        if (slot.kind == SLOT_LOG)
+            causes_add(causes, path_check_writable(slot.path));
     }
     return connections_check(metadata);
 }

@@ -3,6 +3,7 @@
  * new ones, each in a numbered slot. The metadata's "streams" describes the slots. */
 #pragma once
 
+#include "tools/snapctl/base/causes.h"
 #include "tools/snapctl/criu/rpc.h"
 #include "tools/snapctl/process/gpu_state.h"
 #include "tools/snapctl/process/tree.h"
@@ -21,8 +22,8 @@ void descriptors_list_externals(const struct tree *tree, const struct job *job, 
 int descriptors_dump(const struct tree *tree, const struct job *job, struct store_writer *writer,
                      int image_folder, json_t *metadata);
 
-/* Fails if a record is damaged. */
-int descriptors_check(const json_t *metadata);
+/* Names each log that cannot be written here. Fails if a record is damaged. */
+int descriptors_check(const json_t *metadata, struct causes *causes);
 
 /* Where a copy's standard streams lead. */
 struct streams {

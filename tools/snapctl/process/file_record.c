@@ -7,9 +7,15 @@ bool file_has_content(const struct file *file) {
     return file->travels && S_ISREG(file->mode);
 }
 
-static json_t *flag_json(bool flag) {
-    return flag ? json_true() : NULL;
-}
+#define FLAG(name)                                                                                 \
+    { #name, offsetof(struct file, name) }
+
+/* Each is stored only if it is set. */
+static const struct {
+    const char *key;
+    size_t offset;
+} flags[] = {FLAG(held),  FLAG(travels), FLAG(deleted),   FLAG(writable), FLAG(shared),
+             FLAG(grows), FLAG(watched), FLAG(temporary), FLAG(spare),    FLAG(fixed)};
 
 static const char *unless_empty(const char *text) {
     return *text ? text : NULL;
@@ -17,16 +23,16 @@ static const char *unless_empty(const char *text) {
 
 json_t *file_to_json(const struct file *file) {
     json_t *json = must(json_pack(
-        "{so sI si sI sI so* so* so* so* so* so* so* so* so* ss* ss* ss* so* so*}", "path",
-        path_json(file->path), "size", file->size, "mode", file->mode, "modified_ns",
-        file->modified_ns, "inode", file->inode, "held", flag_json(file->held), "travels",
-        flag_json(file->travels), "deleted", flag_json(file->deleted), "writable",
-        flag_json(file->writable), "shared", flag_json(file->shared), "grows",
-        flag_json(file->grows), "watched", flag_json(file->watched), "temporary",
-        flag_json(file->temporary), "journal", file->journal ? json_integer(file->journal) : NULL,
-        "identity", unless_empty(file->identity.text), "key", unless_empty(file->key.text),
-        "digest", unless_empty(file->digest), "link", file->link ? path_json(file->link) : NULL,
-        "content", file_has_content(file) ? blob_json(&file->content) : NULL));
+        "{so sI si sI sI sI so* so* ss* ss* ss* so* so*}", "path", path_json(file->path), "size",
+        file->size, "mode", file->mode, "modified_ns", file->modified_ns, "device", file->device,
+        "inode", file->inode, "journal", file->journal ? json_integer(file->journal) : NULL,
+        "commits", file->journal ? json_count(file->commits) : NULL, "identity",
+        unless_empty(file->identity.text), "key", unless_empty(file->key.text), "digest",
+        unless_empty(file->digest), "link", file->link ? path_json(file->link) : NULL, "content",
+        file_has_content(file) ? blob_json(&file->content) : NULL));
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (*(const int *)((const char *)file + flags[i].offset))
+            json_put(json, flags[i].key, json_true());
     (void)json_object_update(json, file->owner);
     return json;
 }
@@ -34,13 +40,14 @@ json_t *file_to_json(const struct file *file) {
 static int file_from_json(json_t *json, struct file *file) {
     json_t *path, *link = NULL, *content = NULL;
     const char *identity = "", *key = "", *digest = "";
-    TRY(metadata_unpack(
-        json, "a file", "{so sI si sI s?I s?b s?b s?b s?b s?b s?b s?b s?b s?i s?s s?s s?s s?o s?o}",
-        "path", &path, "size", &file->size, "mode", &file->mode, "modified_ns", &file->modified_ns,
-        "inode", &file->inode, "held", &file->held, "travels", &file->travels, "deleted",
-        &file->deleted, "writable", &file->writable, "shared", &file->shared, "grows", &file->grows,
-        "watched", &file->watched, "temporary", &file->temporary, "journal", &file->journal,
-        "identity", &identity, "key", &key, "digest", &digest, "link", &link, "content", &content));
+    TRY(metadata_unpack(json, "a file", "{so sI si sI s?I s?I s?i s?I s?s s?s s?s s?o s?o}", "path",
+                        &path, "size", &file->size, "mode", &file->mode, "modified_ns",
+                        &file->modified_ns, "device", &file->device, "inode", &file->inode,
+                        "journal", &file->journal, "commits", &file->commits, "identity", &identity,
+                        "key", &key, "digest", &digest, "link", &link, "content", &content));
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        TRY(metadata_unpack(json, "a file", "{s?b}", flags[i].key,
+                            (int *)((char *)file + flags[i].offset)));
     file->owner = json_incref(json);
     file->link = path_from_json(link);
     COPY_TEXT(file->identity.text, identity);

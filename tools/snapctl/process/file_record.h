@@ -22,14 +22,17 @@ enum journal_mode {
 /* One file, with all that the tree does with it. */
 struct file {
     char *path, *link; /* the latter is a symbolic link's target */
-    uint64_t size, modified_ns, inode;
+    uint64_t size, modified_ns, device, inode;
     mode_t mode;
     json_t *owner; /* for as_user.h and permissions.h */
     int held, travels, deleted, writable, shared;
     int grows;                /* it is only written, and is opened again by its path */
     int watched;              /* by inotify, for which it need only be there */
     int temporary;            /* it is in a cache, or a folder for temporary files */
+    int spare;                /* it travels only in case the original renames or deletes it */
     int journal;              /* an enum journal_mode */
+    uint64_t commits;         /* as a database's header counts them */
+    int fixed;                /* a database whose SQLite cannot be told that it has moved */
     struct identity identity; /* empty if it is shared */
     struct external_key key;  /* empty if CRIU opens it by itself */
     char digest[DIGEST_SIZE]; /* empty if it was not hashed */
@@ -39,6 +42,7 @@ struct file {
     char *source; /* in /proc */
     struct statx status;
     const struct process *process;
+    bool is_open, is_mapped;
     bool external; /* CRIU is not to open it by its path */
     /* and a restore these. */
     enum found found;

@@ -6,6 +6,7 @@
 #include <libgen.h>
 #include <linux/openat2.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/folder_listing.h"
@@ -19,6 +20,7 @@
 
 /* A larger one is a data set. It stays where it is, and goes by its size and time. */
 #define FILE_SIZE_MAX (8 * GIB)
+#define SPARE_BYTES_MAX (64 * MIB)
 
 /* The folders that its environment names for caches and temporary files. */
 static json_t *read_cache_folders(pid_t pid) {
@@ -50,16 +52,20 @@ static bool is_temporary(const char *path, const json_t *cache_folders) {
 }
 
 /* Weights are in the snapshot already, from the GPU, and are of no use without the files beside
- * them. */
+ * them. People put compilers' caches on the same volume. */
 static bool is_of_model(const char *path) {
-    static const char *const patterns[] = {"*/models--*",    "*/datasets--*", "*/huggingface/*",
-                                           "*/modelscope/*", "*/torch/hub/*", "*.safetensors",
-                                           "*.gguf",         "*.onnx",        "*.ckpt",
-                                           "*.pt",           "*.pth"};
+    static const char *const patterns[] = {
+        "*/models--*",   "*/datasets--*", "*/huggingface/*", "*/modelscope/*",
+        "*/torch/hub/*", "*.safetensors", "*.gguf",          "*.onnx",
+        "*.ckpt",        "*.pt",          "*.pth",           "*/pytorch_model*.bin"};
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         found |= fnmatch(patterns[i], path, 0) == 0;
-    return found;
+    return found && fnmatch("*.so", path, 0) != 0;
+}
+
+static bool has_changed_since_start(const struct file *file) {
+    return file->modified_ns >= process_start_ns(file->process->pid);
 }
 
 static bool is_worth_taking(const struct file *file, const struct locks *locks) {
@@ -68,7 +74,7 @@ static bool is_worth_taking(const struct file *file, const struct locks *locks) 
     if (strstr(file->path, "/" LIBRARY_NAME))
         return true;
     if (file->size > FILE_SIZE_MAX)
-        return file->writable && file->modified_ns >= process_start_ns(file->process->pid);
+        return file->writable && has_changed_since_start(file);
     if (file->journal) /* an old database must not stand in for a volume that is not mounted */
         return file->temporary || database_is_in_transaction(file, locks);
     return file->writable || (file->temporary && !is_of_model(file->path));
@@ -129,6 +135,8 @@ static void add_file_ref(struct files *files, json_t *names, const struct file_r
         if (!file->deleted)
             name_file(files, names, file->path, file);
     }
+    file->is_open |= ref->fd >= 0;
+    file->is_mapped |= ref->fd == HELD_AS_MAPPING;
     file->writable |= ref->writable;
     file->shared |= ref->shared;
     file->grows &= descriptors_reopens(ref);
@@ -195,8 +203,16 @@ static int store_content(struct store_writer *writer, struct file *file) {
     return result < 0 ? fail(-result, "cannot store %s: %s", file->path, failure_text()) : 0;
 }
 
+/* A job moves an input that it has finished, and deletes the folder of an old checkpoint. */
+static bool may_be_moved(const struct file *file) {
+    if (!file->is_open || file->is_mapped || file->journal || is_of_model(file->path))
+        return false;
+    return S_ISDIR(file->mode) ? has_changed_since_start(file) : S_ISREG(file->mode);
+}
+
 /* Fills in what depends on all of the file's uses. */
-static void complete(struct file *file, const json_t *cache_folders, const struct locks *locks) {
+static void complete(struct file *file, const json_t *cache_folders, const struct locks *locks,
+                     uint64_t *spare_bytes) {
     const struct statx *status = &file->status;
     file->owner = json_object();
     owner_describe(file->process, status, file->owner);
@@ -205,17 +221,22 @@ static void complete(struct file *file, const json_t *cache_folders, const struc
     if (link >= 0 && readlinkat(link, "", target, sizeof target - 1) > 0)
         file->link = must(strdup(target));
     if (S_ISREG(file->mode) && file->held && !file->deleted && !file->grows)
-        file->journal = database_journal_mode(file->source);
+        file->journal = database_read_header(file->source, &file->commits);
     file->modified_ns = status->stx_mtime.tv_sec * NS_PER_S + status->stx_mtime.tv_nsec;
+    file->device = makedev(status->stx_dev_major, status->stx_dev_minor);
     file->inode = status->stx_ino;
     file->temporary = is_temporary(file->path, cache_folders);
     file->travels |= is_worth_taking(file, locks);
-    if (file->travels)
-        permissions_describe(file->process, file->path, status, file->owner);
     if (!file->shared)
         file->identity = file_identity(status);
     if (!(file->travels || file->external) || !S_ISREG(file->mode) || file->grows)
         file->key = (struct external_key){0};
+    if (!file->travels && may_be_moved(file) && file->size < *spare_bytes) {
+        *spare_bytes -= file->size;
+        file->travels = file->spare = true;
+    }
+    if (file->travels)
+        permissions_describe(file->process, file->path, status, file->owner);
 }
 
 static int add_digests(const struct files *files) {
@@ -278,8 +299,10 @@ int files_dump(const struct dump_options *options, const struct tree *tree, cons
 
     TRY(locks_read(metadata, &files.locks));
     AUTO_JSON json_t *cache_folders = read_cache_folders(tree->processes.items->pid);
+    uint64_t spare_bytes = options->leave_running ? SPARE_BYTES_MAX : 0;
     for (struct file *file = files.items; file < files_end(&files); file++) {
-        complete(file, cache_folders, &files.locks);
+        complete(file, cache_folders, &files.locks, &spare_bytes);
+        file->fixed = file->journal && !database_can_move(tree, file);
         if (file_has_content(file))
             TRY(store_content(writer, file));
         if (*file->key.text) {

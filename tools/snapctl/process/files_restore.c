@@ -1,5 +1,8 @@
 #include <errno.h>
+#include <fnmatch.h>
+#include <libgen.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
@@ -58,6 +61,12 @@ static bool is_locked_exclusively(const struct locks *locks, const char *path) {
     return lock && lock->exclusive;
 }
 
+/* It says no more than who has the lock. */
+static bool is_pid_file(const char *path, const struct locks *locks) {
+    return is_locked_exclusively(locks, path) &&
+           (fnmatch("*[./]pid", path, 0) == 0 || fnmatch("*[./]lock", path, 0) == 0);
+}
+
 /* LevelDB, RocksDB and their kin lock this file, and keep a database in all the others. */
 static bool is_in_database_folder(const struct file *file, const struct locks *locks) {
     AUTO_FREE char *path =
@@ -71,7 +80,8 @@ static int check_written(struct file *file, const struct locks *locks, bool is_n
     bool is_there = stat(file->path, &now) == 0 && S_ISREG(now.st_mode);
     if (is_there && file->found == FOUND_SAME && (uint64_t)now.st_size == file->size)
         return 0;
-    bool keeps = is_new_instance && is_there && !is_shared_memory(file, locks);
+    bool keeps = is_new_instance && is_there && !is_shared_memory(file, locks) &&
+                 !is_pid_file(file->path, locks);
     if (is_in_database_folder(file, locks) ||
         (keeps && (is_locked_exclusively(locks, file->path) ||
                    (file->shared && (uint64_t)now.st_size < file->size))))
@@ -91,11 +101,31 @@ static bool blocks_restore(const struct file *file) {
     return !file->travels || (file->found == FOUND_OTHER && !*file->key.text && !file->grows);
 }
 
-static int check_file(struct file *file, const struct locks *locks, bool is_new_instance) {
+static bool is_written(const struct file *file) {
+    return file->writable && S_ISREG(file->mode) && !file->deleted;
+}
+
+/* Memory will do for one that the copy only reads. */
+static bool can_do_without_path(const struct file *file) {
+    return *file->key.text && !file->writable;
+}
+
+/* If its folder is gone too, this is another host, or a volume is not mounted. */
+static bool was_moved_away(const struct file *file) {
+    AUTO_FREE char *folder = must(strdup(file->path));
+    return file->found == FOUND_NOTHING && access(dirname(folder), F_OK) == 0;
+}
+
+static int check_file(const struct files *files, struct file *file, bool is_new_instance) {
+    if (file->spare && !was_moved_away(file))
+        file->travels = false;
+    if (is_written(file) || (file->travels && !file->deleted && file->found == FOUND_NOTHING &&
+                             !can_do_without_path(file)))
+        TRY(path_check_writable(file->path));
     if (file->journal)
-        return database_check(file, locks, is_new_instance);
-    if (file->writable && S_ISREG(file->mode) && !file->deleted)
-        TRY(check_written(file, locks, is_new_instance));
+        return database_check(files, file, is_new_instance);
+    if (is_written(file))
+        TRY(check_written(file, &files->locks, is_new_instance));
     if (!blocks_restore(file))
         return 0;
     return fail(OUTCOME_REFUSED, "the process had %s %s, which %s", file->path,
@@ -113,7 +143,7 @@ int files_check(const json_t *metadata, bool is_new_instance, struct files *file
     for (struct file *file = files->items; file < files_end(files); file++) {
         if (file->of_database && !file->journal)
             continue;
-        int result = check_file(file, &files->locks, is_new_instance);
+        int result = check_file(files, file, is_new_instance);
         if (result < 0 && !file->journal && blocks_restore(file) && !lacks_files) {
             result = fail(-result, "%s; put back what it had, or dump it again with --include",
                           failure_text());
@@ -158,11 +188,10 @@ static int clear(const struct file *file, bool is_new_instance) {
 
 /* Sets `found` to what the copy can use at the path. */
 static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_instance) {
-    bool is_written = file->writable && !file->of_database;
-    if (is_written && file->found != FOUND_NOTHING && S_ISREG(file->mode) &&
-        path_is_being_written(file->owner, file->path))
+    bool is_own = is_written(file) && !file->of_database;
+    if (is_own && path_is_being_written(file->owner, file->path))
         file->found = FOUND_OTHER; /* two processes must not take one file for their own */
-    else if (is_written && file->found == FOUND_OTHER && clear(file, is_new_instance) == 0)
+    else if (is_own && file->found == FOUND_OTHER && clear(file, is_new_instance) == 0)
         file->found = FOUND_NOTHING;
     if (!file->held && file->found == FOUND_OTHER)
         print_warning("%s has changed since the dump, and is left as it is", file->path);
@@ -171,8 +200,7 @@ static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_in
     int result = make(snapshot, file);
     if (result == 0)
         file->found = FOUND_SAME;
-    bool can_stand_in = *file->key.text && !file->writable && result != -OUTCOME_DAMAGED;
-    return can_stand_in ? 0 : result;
+    return can_do_without_path(file) && result != -OUTCOME_DAMAGED ? 0 : result;
 }
 
 int files_put_back(struct snapshot *snapshot, struct files *files, bool is_new_instance) {
@@ -189,14 +217,46 @@ int files_put_back(struct snapshot *snapshot, struct files *files, bool is_new_i
     return 0;
 }
 
+/* The kernel calls a file from O_TMPFILE "#INODE". The program may yet give that a name, which it
+ * can only on the same file system. */
+static int open_nameless(const struct file *file) {
+    size_t length = strlen(file->path);
+    AUTO_FREE char *folder = must(strdup(file->path));
+    int fd = -1;
+    if (file->writable && strrchr(file->path, '/')[1] == '#') {
+        AS_OWNER_OF(file->owner);
+        fd = open(dirname(folder), O_TMPFILE | O_RDWR | O_CLOEXEC, file->mode & ACCESSPERMS);
+        permissions_apply(file->owner, fd);
+    }
+    if (fd < 0) {
+        fd = memfd_create(file->path + length - MIN(length, MEMFD_NAME_MAX), MFD_CLOEXEC);
+        permissions_apply(file->owner, fd);
+    }
+    return fd;
+}
+
+/* A worker that the copy starts maps shared memory by its name, and must get the copy's own. */
+static void mount_in_place(const struct file *file, int *fd) {
+    AUTO_CLOSE int place = owner_open(file->owner, file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (mount(short_text("/proc/self/fd/%d", *fd).text, short_text("/proc/self/fd/%d", place).text,
+              NULL, MS_BIND, NULL) < 0)
+        return;
+    int named = owner_open(file->owner, file->path, O_RDWR);
+    if (named >= 0) {
+        close_pointed(fd);
+        *fd = named;
+    }
+}
+
 /* What the copy writes to it must outlast the copy, unless the original's would not have. */
 static int open_stand_in(struct snapshot *snapshot, const struct file *file, int *ret_fd) {
-    size_t length = strlen(file->path);
-    *ret_fd = file->writable && !file->deleted
-                  ? set_aside_open_copy(file->owner, file->path)
-                  : memfd_create(file->path + length - MIN(length, MEMFD_NAME_MAX), MFD_CLOEXEC);
-    return *ret_fd < 0 ? fail_errno(errno, "cannot make a stand-in for %s", file->path)
-                       : file_fill(snapshot, file, *ret_fd);
+    *ret_fd = is_written(file) ? set_aside_open_copy(file->owner, file->path) : open_nameless(file);
+    if (*ret_fd < 0)
+        return fail_errno(errno, "cannot make a stand-in for %s", file->path);
+    TRY(file_fill(snapshot, file, *ret_fd));
+    if (is_written(file) && file->shared)
+        mount_in_place(file, ret_fd);
+    return 0;
 }
 
 static int open_for_copy(struct snapshot *snapshot, const struct file *file, int *ret_fd) {

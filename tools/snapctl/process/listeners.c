@@ -102,9 +102,14 @@ static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interf
 void listeners_dump(const struct tree *tree, json_t *metadata) {
     AUTO_INTERFACES struct ifaddrs *interfaces = interfaces_read(tree->processes.items->pid);
     json_t *section = json_array();
-    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
-        if (ref->fd >= 0 && S_ISSOCK(ref->status.stx_mode))
-            json_add(section, describe(ref, interfaces));
+    AUTO_JSON json_t *seen = json_object(); /* forked workers have them all too */
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
+        struct short_text inode = number_text(ref->status.stx_ino);
+        if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode) || json_object_get(seen, inode.text))
+            continue;
+        json_put(seen, inode.text, json_true());
+        json_add(section, describe(ref, interfaces));
+    }
     json_put(metadata, "addresses", section);
 }
 
@@ -199,6 +204,8 @@ static bool is_name_free(const char *name, int type) {
 }
 
 static int check_path(const struct listener *listener) {
+    if (*listener->path == '/')
+        TRY(path_check_writable(listener->path));
     if (*listener->path == '@' ? is_name_free(listener->path, listener->type)
                                : is_path_free(listener->path))
         return 0;

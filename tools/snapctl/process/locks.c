@@ -14,11 +14,14 @@ static json_t *describe(const struct file_ref *ref, const char *line) {
     if (sscanf(line, "lock: %*s %15s ADVISORY %15s %*s %*s %23s %23s", kind, access, first, last) !=
         4)
         return NULL;
+    bool is_whole = strcmp(kind, "FLOCK") == 0;
+    if (S_ISDIR(ref->status.stx_mode) && !is_whole)
+        return NULL; /* as is the library's on its store; none of these can be in another's way */
     uint64_t start = strtoull(first, NULL, 10);
-    json_t *json = must(json_pack(
-        "{so sb sb sI sI}", "path", path_json(ref->target), "whole", strcmp(kind, "FLOCK") == 0,
-        "exclusive", strcmp(access, "WRITE") == 0, "start", start, "length",
-        strcmp(last, "EOF") == 0 ? 0 : strtoull(last, NULL, 10) + 1 - start));
+    json_t *json =
+        must(json_pack("{so sb sb sI sI}", "path", path_json(ref->target), "whole", is_whole,
+                       "exclusive", strcmp(access, "WRITE") == 0, "start", start, "length",
+                       strcmp(last, "EOF") == 0 ? 0 : strtoull(last, NULL, 10) + 1 - start));
     owner_describe(ref->process, &ref->status, json);
     return json;
 }

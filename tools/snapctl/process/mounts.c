@@ -32,9 +32,11 @@ static void record_free(struct mount_record *record) {
     free(record->path);
 }
 
-static json_t *record_to_json(const struct mount_record *record) {
-    return json_pack("{so sI sb}", "path", path_json(record->path), "attributes",
-                     record->attributes, "masks", record->masks);
+/* A process under chroot() sees its paths from there. `jail` is empty for any other. */
+static json_t *record_to_json(const struct mount_record *record, const char *jail) {
+    AUTO_FREE char *path = text_format("%s%s", jail, record->path);
+    return json_pack("{so sI sb}", "path", path_json(path), "attributes", record->attributes,
+                     "masks", record->masks);
 }
 
 static int record_from_json(const json_t *json, struct mount_record *record) {
@@ -48,21 +50,24 @@ static int record_from_json(const json_t *json, struct mount_record *record) {
 /* It asks no file server, which might never answer. */
 static int look_at(const char *path, struct statx *ret_status) {
     return statx(AT_FDCWD, path, AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC | AT_SYMLINK_NOFOLLOW,
-                 STATX_TYPE | STATX_MODE | STATX_MNT_ID, ret_status);
+                 STATX_TYPE | STATX_MODE | STATX_SIZE | STATX_MNT_ID, ret_status);
 }
 
+static const struct {
+    const char *option;
+    unsigned long flag;
+    uint64_t attribute;
+} restrictions[] = {{"ro", ST_RDONLY, MOUNT_ATTR_RDONLY},
+                    {"nosuid", ST_NOSUID, MOUNT_ATTR_NOSUID},
+                    {"nodev", ST_NODEV, MOUNT_ATTR_NODEV},
+                    {"noexec", ST_NOEXEC, MOUNT_ATTR_NOEXEC}};
+
 static uint64_t read_attributes(char *options) {
-    static const struct {
-        const char *name;
-        uint64_t bit;
-    } known[] = {{"ro", MOUNT_ATTR_RDONLY},
-                 {"nosuid", MOUNT_ATTR_NOSUID},
-                 {"nodev", MOUNT_ATTR_NODEV},
-                 {"noexec", MOUNT_ATTR_NOEXEC}};
     uint64_t attributes = 0;
     for (const char *option; (option = strsep(&options, ","));)
-        for (size_t i = 0; i < COUNT_OF(known); i++)
-            attributes |= strcmp(option, known[i].name) == 0 ? known[i].bit : 0;
+        for (size_t i = 0; i < COUNT_OF(restrictions); i++)
+            if (strcmp(option, restrictions[i].option) == 0)
+                attributes |= restrictions[i].attribute;
     return attributes;
 }
 
@@ -75,14 +80,20 @@ static void unescape(char *path) {
 }
 
 /* Container runtimes and systemd hide a file under /dev/null or one with no mode, and a folder
- * under an empty tmpfs. */
+ * under an empty tmpfs. In /proc, anything empty from another file system will do. lxcfs's files
+ * only seem so. */
 static bool is_mask(const struct mount_record *record, const char *inside,
-                    const struct statx *status, bool is_tmpfs) {
+                    const struct statx *status, bool is_bound, const char *rest) {
+    bool is_tmpfs = strstr(rest, "- tmpfs ");
+    bool covers_proc = is_bound && path_is_under(record->path, "/proc") &&
+                       !strstr(rest, "- proc ") && !strstr(rest, "- fuse");
     if (S_ISCHR(status->stx_mode))
         return status->stx_rdev_major == MEM_MAJOR && status->stx_rdev_minor == NULL_MINOR &&
                strcmp(record->path, "/dev/null") != 0;
-    if (!is_tmpfs || !S_ISDIR(status->stx_mode))
-        return is_tmpfs && !(status->stx_mode & ACCESSPERMS);
+    if (!is_tmpfs && !covers_proc)
+        return false;
+    if (!S_ISDIR(status->stx_mode))
+        return !(status->stx_mode & ACCESSPERMS) || (covers_proc && !status->stx_size);
     AUTO_LISTING struct listing listing = listing_read(AT_FDCWD, inside);
     return listing.count == 0 &&
            (record->attributes & MOUNT_ATTR_RDONLY || path_is_under(record->path, "/proc") ||
@@ -90,11 +101,10 @@ static bool is_mask(const struct mount_record *record, const char *inside,
 }
 
 /* A line reads "ID PARENT DEVICE ROOT PATH OPTIONS ... - TYPE ...". NULL if another covers it. */
-static json_t *describe(pid_t root, char *line) {
-    bool is_tmpfs = strstr(line, " - tmpfs ");
+static json_t *describe(pid_t root, const char *jail, char *line) {
     char *fields[6];
     for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (!(fields[i] = strsep(&line, " ")))
+        if (!(fields[i] = strsep(&line, " ")) || !line)
             return NULL;
     struct mount_record record = {fields[4], .attributes = read_attributes(fields[5])};
     unescape(record.path);
@@ -102,21 +112,36 @@ static json_t *describe(pid_t root, char *line) {
     struct statx status;
     if (look_at(inside.text, &status) < 0 || status.stx_mnt_id != strtoull(fields[0], NULL, 10))
         return NULL;
-    record.masks = is_mask(&record, inside.text, &status, is_tmpfs);
-    return record_to_json(&record);
+    record.masks = is_mask(&record, inside.text, &status, strcmp(fields[3], "/") != 0, line);
+    return record_to_json(&record, jail);
+}
+
+/* For a folder that may lie within a mount. */
+static json_t *describe_folder(pid_t root, const char *jail, char *path) {
+    struct statvfs system;
+    if (statvfs(process_path(root, "root%s", path).text, &system) < 0)
+        return NULL;
+    struct mount_record record = {path, 0, false};
+    for (size_t i = 0; i < COUNT_OF(restrictions); i++)
+        record.attributes |= system.f_flag & restrictions[i].flag ? restrictions[i].attribute : 0;
+    return record.attributes ? record_to_json(&record, jail) : NULL;
 }
 
 void mounts_dump(pid_t root, json_t *metadata) {
     json_t *section = json_array();
+    char jail[PATH_MAX] = "";
+    if (readlink(process_path(root, "root").text, jail, sizeof jail - 1) > 1)
+        json_add(section, describe_folder(root, jail, (char[]){""}));
+    else
+        *jail = '\0';
     AUTO_FCLOSE FILE *file = process_open(root, "mountinfo");
     AUTO_FREE char *line = NULL;
     for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;)
-        json_add(section, describe(root, line));
+        json_add(section, describe(root, jail, line));
     struct statvfs system;
     if (statvfs(process_path(root, "root" CRIUS_FOLDER).text, &system) == 0 &&
         system.f_flag & ST_RDONLY)
-        json_add(section, record_to_json(&(struct mount_record){(char[]){CRIUS_FOLDER},
-                                                                MOUNT_ATTR_RDONLY, false}));
+        json_add(section, describe_folder(root, jail, (char[]){CRIUS_FOLDER}));
     json_put(metadata, "mounts", section);
 }
 

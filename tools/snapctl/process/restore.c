@@ -12,6 +12,7 @@
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/gpu/cufile.h"
 #include "tools/snapctl/process/compatibility.h"
+#include "tools/snapctl/process/databases.h"
 #include "tools/snapctl/process/descriptors.h"
 #include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/process/mounts.h"
@@ -98,6 +99,7 @@ static int on_complete(void *context) {
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
     TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
+    TRY(databases_announce_moves(&restore->files, restore->copy->init.pid, restore->copy->pid));
     return reseed_copy(restore->copy->pid, restore->streams.is_new_instance);
 }
 
