@@ -322,8 +322,9 @@ static bool is_written(const struct observation *item, const json_t *held, bool 
         return json_object_size(additions);
     if (json_object_get(held, inode_text(&item->status).text))
         return is_job || !are_unwritten_weights(item);
-    return !is_same_file_now(item) && (is_job || starts_the_same(item) || has_output_name(item) ||
-                                       database_journal_mode(item->path) != JOURNAL_NONE);
+    return !is_same_file_now(item) &&
+           (is_job || starts_the_same(item) || has_output_name(item) ||
+            database_read_header(item->path, &(uint64_t){0}) != JOURNAL_NONE);
 }
 
 void inputs_drop_outputs(json_t *inputs, const struct tree *tree, bool is_job) {
