@@ -79,6 +79,14 @@ int snapshot_read_unchecked(struct snapshot *snapshot, const struct hash *hashes
     for (size_t done = 0; done < count;) {
         char *target = (char *)buffer + done * CHUNK_SIZE;
         struct chunk_run run = {.count = 1};
+        if (!hash_is_of_zeros(hashes[done]) && snapshot_is_supplied(snapshot, hashes[done])) {
+            struct packed chunk = {.bytes = target};
+            TRY(snapshot_read_supplied(snapshot, hashes[done], CHUNK_SIZE, ret_chunks, &chunk));
+            if (ret_chunks)
+                ret_chunks[done] = chunk;
+            done++;
+            continue;
+        }
         if (hash_is_of_zeros(hashes[done])) {
             memset(target, 0, CHUNK_SIZE);
         } else {

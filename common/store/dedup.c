@@ -349,10 +349,14 @@ uint64_t dedup_promised_bytes(struct dedup *dedup) {
     return dedup->promised_bytes;
 }
 
-int dedup_list(const struct dedup *dedup, struct pack_ref **refs, size_t *count, size_t *capacity) {
+int dedup_check_delivered(const struct dedup *dedup) {
     if (dedup->undelivered)
         return fail(OUTCOME_FAILED, "%zu chunks of the snapshot were never written",
                     dedup->undelivered);
+    return 0;
+}
+
+int dedup_list(const struct dedup *dedup, struct pack_ref **refs, size_t *count, size_t *capacity) {
     size_t first = *count;
     TRY(array_reserve(refs, capacity, first + dedup->pack_count + 1, sizeof **refs));
     for (const struct old_pack *old = dedup->packs; old < dedup->packs + dedup->pack_count; old++) {

@@ -57,3 +57,6 @@ int dedup_tidy(struct store_writer *writer);
 
 /* Appends the older packs that are relied on, newest first. Fails if a promise was not kept. */
 int dedup_list(const struct dedup *dedup, struct pack_ref **refs, size_t *count, size_t *capacity);
+
+/* Fails if a chunk that it called missing was never written. */
+int dedup_check_delivered(const struct dedup *dedup);

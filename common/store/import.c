@@ -44,6 +44,13 @@ int packed_is_chunk(const struct packed *packed, const struct blob *chunk) {
     return hash_equal(hash_of(raw, CHUNK_SIZE), chunk->root);
 }
 
+int store_writer_preview(const struct store_writer *writer, const struct snapshot_info *info,
+                         struct chunk_supplier supplier, struct snapshot **ret_snapshot) {
+    AUTO_MANIFEST struct manifest manifest = {.info = *info};
+    TRY(dedup_list(writer->dedup, &manifest.packs, &manifest.pack_count, &(size_t){0}));
+    return snapshot_open_arriving(writer->store, &manifest, supplier, ret_snapshot);
+}
+
 int store_writer_import(struct store_writer *writer, struct snapshot_info *info) {
     uint64_t number;
     if (!file_name_parse(info->id, "", &number))

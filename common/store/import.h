@@ -10,6 +10,10 @@ int snapshot_info_write(const struct snapshot_info *info, const struct lineage *
 int store_writer_need_chunks(struct store_writer *writer, const struct blob *chunks, size_t count,
                              bool *ret_missing);
 
+/* After that, opens the snapshot to be, with the packs that the writer relies on. */
+int store_writer_preview(const struct store_writer *writer, const struct snapshot_info *info,
+                         struct chunk_supplier supplier, struct snapshot **ret_snapshot);
+
 /* Whether these stored bytes are that chunk: 1, 0 or a failure. */
 int packed_is_chunk(const struct packed *packed, const struct blob *chunk);
 

@@ -21,6 +21,7 @@ static int name_packs(const struct store_writer *writer, struct manifest *manife
             return fail(OUTCOME_FAILED, "a pack of the snapshot was never completed");
         manifest->packs[manifest->pack_count++] = writer->packs[i];
     }
+    TRY(dedup_check_delivered(writer->dedup));
     return dedup_list(writer->dedup, &manifest->packs, &manifest->pack_count, &capacity);
 }
 

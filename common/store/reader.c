@@ -17,6 +17,7 @@ struct snapshot {
     size_t pack_count;
     struct index index;
     struct chunk_source source;
+    struct chunk_supplier supplier;
     enum reading reading;
 };
 
@@ -31,8 +32,36 @@ static int locate(const struct snapshot *snapshot, struct hash hash, size_t size
     return 0;
 }
 
+bool snapshot_is_supplied(const struct snapshot *snapshot, struct hash hash) {
+    return snapshot->supplier.read && !index_find(&snapshot->index, hash);
+}
+
+static int fail_supplied(const struct snapshot *snapshot) {
+    return fail(OUTCOME_DAMAGED, "a chunk of snapshot %s arrived damaged; push it again",
+                snapshot->manifest.info.id);
+}
+
+int snapshot_read_supplied(const struct snapshot *snapshot, struct hash hash, size_t size,
+                           bool leaves_floats, struct packed *chunk) {
+    TRY(snapshot->supplier.read(snapshot->supplier.context, hash, size, chunk));
+    if (chunk->codec && (size != CHUNK_SIZE || !chunk->size || chunk->size > CODED_SIZE_MAX))
+        return fail_supplied(snapshot);
+    if (!chunk->codec || (chunk->codec == CODEC_FLOATS && leaves_floats))
+        return 0;
+    AUTO_FREE void *copy = malloc(chunk->size);
+    if (!copy)
+        return fail_memory();
+    struct packed coded = {memcpy(copy, chunk->bytes, chunk->size), chunk->size, chunk->codec};
+    *chunk = (struct packed){chunk->bytes, CHUNK_SIZE, CODEC_NONE};
+    return codec_decode(&coded, chunk->bytes);
+}
+
 static int read_chunk(void *context, struct hash hash, void *buffer, size_t size) {
     const struct snapshot *snapshot = context;
+    if (snapshot_is_supplied(snapshot, hash)) {
+        TRY(snapshot_read_supplied(snapshot, hash, size, false, &(struct packed){.bytes = buffer}));
+        return hash_equal(hash_of(buffer, size), hash) ? 0 : fail_supplied(snapshot);
+    }
     const struct location *location;
     TRY(locate(snapshot, hash, size, &location));
     return pack_read_chunk(&snapshot->packs[location->pack], location, buffer);
@@ -68,6 +97,20 @@ int snapshot_open(struct store *store, const char *id, struct snapshot **ret_sna
     TRY(manifest_lock(store, id, LOCK_SH, &snapshot->pin));
     TRY(manifest_read(snapshot->pin, id, &snapshot->manifest));
     TRY(open_packs(snapshot, store));
+    *ret_snapshot = TAKE(snapshot);
+    return 0;
+}
+
+int snapshot_open_arriving(const struct store *store, struct manifest *manifest,
+                           struct chunk_supplier supplier, struct snapshot **ret_snapshot) {
+    CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = malloc(sizeof *snapshot);
+    if (!snapshot)
+        return fail_memory();
+    *snapshot =
+        (struct snapshot){.pin = -1, .manifest = *manifest, .source = {read_chunk, snapshot}};
+    *manifest = (struct manifest){0};
+    TRY(open_packs(snapshot, store));
+    snapshot->supplier = supplier;
     *ret_snapshot = TAKE(snapshot);
     return 0;
 }
@@ -188,6 +231,8 @@ int snapshot_find_run(struct snapshot *snapshot, const struct hash *hashes, size
 
 int snapshot_mark_corrupt(struct snapshot *snapshot, struct hash hash) {
     const struct location *location = index_find(&snapshot->index, hash);
+    if (snapshot_is_supplied(snapshot, hash))
+        return fail_supplied(snapshot);
     if (!location)
         return fail(OUTCOME_DAMAGED, "snapshot %s: a chunk that is in no pack came out wrong",
                     snapshot->manifest.info.id);
@@ -199,6 +244,8 @@ void snapshot_close(struct snapshot *snapshot) {
         return;
     for (size_t i = 0; i < snapshot->pack_count; i++)
         pack_close(&snapshot->packs[i]);
+    if (snapshot->supplier.close)
+        snapshot->supplier.close(snapshot->supplier.context);
     file_close_locked(&snapshot->pin);
     index_free(&snapshot->index);
     manifest_free(&snapshot->manifest);

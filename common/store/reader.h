@@ -5,11 +5,32 @@
 #include "common/store/chunk_index.h"
 #include "common/store/store.h"
 
+struct manifest;
 struct snapshot;
 
 /* Pins the snapshot and opens all its packs, so it stays readable after the store is closed, or
  * even deleted. A pack that is missing or cut short is OUTCOME_DAMAGED. */
 int snapshot_open(struct store *store, const char *id, struct snapshot **ret_snapshot);
+
+/* Where the chunks of a snapshot that is still arriving come from. */
+struct chunk_supplier {
+    /* Puts one in `chunk->bytes` as it is stored, in no more than `size` bytes, and describes it.
+     */
+    int (*read)(void *context, struct hash hash, size_t size, struct packed *chunk);
+    void (*close)(void *context);
+    void *context;
+};
+
+/* Opens one that is not listed, and takes over its manifest. The supplier has whatever its packs
+ * lack. snapshot_find_run() and snapshot_read_packed() do not find those chunks. */
+int snapshot_open_arriving(const struct store *store, struct manifest *manifest,
+                           struct chunk_supplier supplier, struct snapshot **ret_snapshot);
+
+bool snapshot_is_supplied(const struct snapshot *snapshot, struct hash hash);
+
+/* Reads such a chunk into `chunk->bytes`, and decodes it, but does not rehash it. */
+int snapshot_read_supplied(const struct snapshot *snapshot, struct hash hash, size_t size,
+                           bool leaves_floats, struct packed *chunk);
 
 const struct snapshot_info *snapshot_info(const struct snapshot *snapshot);
 

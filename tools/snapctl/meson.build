@@ -131,6 +131,7 @@ snapctl_parts = declare_dependency(
     'remote/referenced_chunks.c',
     'remote/remote.c',
     'remote/staging.c',
+    'remote/stream.c',
     'serve/address.c',
     'serve/event_loop.c',
     'serve/gpu_use.c',

@@ -9,7 +9,7 @@
 #define FULL_BAR "########################"
 #define BAR_WIDTH ((int)sizeof FULL_BAR - 1)
 
-static uint64_t drawn_ns; /* 0 while the line is clear */
+static _Atomic uint64_t drawn_ns; /* 0 while the line is clear */
 static bool hidden;
 
 __attribute__((format(printf, 1, 2))) static void draw(const char *format, ...) {

@@ -14,7 +14,7 @@ const struct command commands[] = {
         .run = command_run,
         .program = PROGRAM_AT_ONCE,
         .options = LAUNCH_OPTIONS | OPTION_BIT(RESTORE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) |
-                   OPTION_BIT(IGNORE) | OPTION_BIT(DRY_RUN) | OPTION_BIT(TIMEOUT),
+                   OPTION_BIT(IGNORE) | OPTION_BIT(DRY_RUN) | OPTION_BIT(TIMEOUT) | FROM_OPTIONS,
         .forms = {"COMMAND...", "--restore TAG COMMAND..."},
         .summary = "Start a program with gpusnap loaded",
         .description = "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
@@ -110,7 +110,8 @@ const struct command commands[] = {
         .required = 1,
         .program = PROGRAM_AFTER_DASHES,
         .options = OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) |
-                   OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS,
+                   OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS |
+                   FROM_OPTIONS,
         .forms = {"ID", "ID --into PID --force", "ID -- COMMAND..."},
         .summary = "Start a copy of a dump, or put a snapshot into a program",
         .description =
@@ -133,7 +134,7 @@ const struct command commands[] = {
         .required = 1,
         .options = OPTION_BIT(LISTEN) | OPTION_BIT(TO) | OPTION_BIT(HEALTH) | OPTION_BIT(QUEUE) |
                    OPTION_BIT(IDLE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(CRIU) |
-                   OPTION_BIT(IO) | OPTION_BIT(TIMEOUT),
+                   OPTION_BIT(IO) | OPTION_BIT(TIMEOUT) | FROM_OPTIONS,
         .forms = {"ID --listen ADDR --to ADDR"},
         .summary = "Hold a port, and run a dump only while it has traffic",
         .description =

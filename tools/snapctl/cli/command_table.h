@@ -18,6 +18,7 @@ enum option_id {
     OPTION_HEALTH,
     OPTION_QUEUE,
     OPTION_REMOTE,
+    OPTION_FROM,
     OPTION_TRANSFERS,
     OPTION_RCLONE,
     OPTION_WAKE_ON_USE,
@@ -57,6 +58,8 @@ enum option_id {
 };
 
 #define OPTION_BIT(name) (1ULL << OPTION_##name)
+
+#define FROM_OPTIONS (OPTION_BIT(FROM) | OPTION_BIT(TRANSFERS) | OPTION_BIT(RCLONE))
 
 /* The settings that only a program about to start can take. */
 #define LAUNCH_OPTIONS                                                                             \

@@ -78,6 +78,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_HEALTH] = {"health", "ADDR", .help = "where to answer probes and /metrics"},
     [OPTION_QUEUE] = {"queue", "COUNT", .help = "how many connections may wait (default 1024)"},
     [OPTION_REMOTE] = {"remote", "REMOTE", .help = "list what has been pushed there"},
+    [OPTION_FROM] = {"from", "REMOTE", .help = "restore a dump from there while it is pulled"},
     [OPTION_TRANSFERS] = {"transfers", "COUNT", .help = "how many files move at once (default 8)"},
     [OPTION_RCLONE] = {"rclone", "PROGRAM", "the rclone program (default rclone)",
                        .variable = "GPUSNAP_RCLONE"},

@@ -176,7 +176,8 @@ const char *arguments_value(const struct arguments *arguments, enum option_id op
 
 /* An exporter may start before the store's first snapshot, and reports it missing until then. */
 static bool only_reads(const struct arguments *arguments) {
-    if (arguments->command->run == command_metrics && arguments->options[OPTION_LISTEN])
+    if (arguments->options[OPTION_FROM] ||
+        (arguments->command->run == command_metrics && arguments->options[OPTION_LISTEN]))
         return false;
     return arguments->command->only_reads || arguments->options[OPTION_DRY_RUN];
 }

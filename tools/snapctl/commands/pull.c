@@ -30,8 +30,10 @@ int command_pull(const struct arguments *arguments) {
         return fail(OUTCOME_MISSING, "nothing has been pushed to %s%s", remote.address.name,
                     strpbrk(name, ":/") ? "; REMOTE comes before the ID" : "");
     TRY(stored_resolve(remote.listed, name, &info));
-    int was_here = pull_snapshot(&remote, store, path, &phases, &info);
-    TRY(was_here);
+    CLEANUP(pull_free_pointed) struct pull *pull = NULL;
+    int was_here = pull_begin(&remote, store, path, &phases, &info, &pull);
+    TRY(was_here ?: pull_run(pull));
+    pull_free(TAKE(pull));
 
     progress_clear();
     warn_if_overshadowed(store, name, &info);

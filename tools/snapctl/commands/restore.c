@@ -8,7 +8,7 @@
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
 
-#define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE))
+#define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | FROM_OPTIONS)
 #define LOADER_OPTIONS (OPTION_BIT(CRIU) | OPTION_BIT(IO))
 
 static int refuse_options(const struct arguments *arguments, uint64_t options, const char *form) {
@@ -61,10 +61,29 @@ static int start_program(const struct arguments *arguments) {
     return launch(arguments);
 }
 
+static int start_dump(const struct arguments *arguments, const char *store, const char *id,
+                      struct dump_source *source) {
+    TRY(refuse_options(arguments, (LAUNCH_OPTIONS & ~LOADER_OPTIONS) | OPTION_BIT(FORCE),
+                       "a dump, which keeps the settings that its process had"));
+    struct copy copy = COPY_INIT;
+    copy.source = source;
+    return start_copy(arguments, store, id, arguments->options[OPTION_FOREGROUND] != NULL, copy);
+}
+
+static int start_from_remote(const struct arguments *arguments, const char *store) {
+    AUTO_STREAM struct stream stream = STREAM_CLOSED;
+    struct snapshot_info info;
+    TRY(start_copy_stream(arguments, store, &stream));
+    TRY(stream_find(&stream, arguments->operands[0], &info));
+    return start_dump(arguments, store, info.id, &stream.source);
+}
+
 static int start_process(const struct arguments *arguments) {
     char store[PATH_MAX];
     struct snapshot_info info;
     TRY(arguments_store(arguments, store));
+    if (arguments->options[OPTION_FROM])
+        return start_from_remote(arguments, store);
     TRY(stored_find(store, arguments->operands[0], &info));
     struct snapshot_info dump;
     bool hides_dump = info.kind != SNAPSHOT_PROCESS &&
@@ -72,12 +91,8 @@ static int start_process(const struct arguments *arguments) {
     /* A copy that has slept has left such a snapshot under its dump's tag. */
     if (hides_dump && info.for_suspend && strcmp(info.tag, arguments->operands[0]) == 0)
         info = dump;
-    if (info.kind == SNAPSHOT_PROCESS) {
-        TRY(refuse_options(arguments, (LAUNCH_OPTIONS & ~LOADER_OPTIONS) | OPTION_BIT(FORCE),
-                           "a dump, which keeps the settings that its process had"));
-        return start_copy(arguments, store, info.id, arguments->options[OPTION_FOREGROUND] != NULL,
-                          (struct copy)COPY_INIT);
-    }
+    if (info.kind == SNAPSHOT_PROCESS)
+        return start_dump(arguments, store, info.id, NULL);
     AUTO_FREE char *hint =
         hides_dump ? text_format(". The newest dump is %s", dump.id) : must(strdup(""));
     return fail(OUTCOME_USAGE,

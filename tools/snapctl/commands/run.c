@@ -30,9 +30,12 @@ struct run {
     const char *name;
     json_t *present; /* the start record of its command */
     char store[PATH_MAX];
-    char tag[SNAPSHOT_TAG_SIZE]; /* the program's own setting, or empty */
-    struct dumps dumps;          /* that the name stands for */
-    size_t skipped;              /* how many of the newest have proved damaged */
+    char tag[SNAPSHOT_TAG_SIZE];  /* the program's own setting, or empty */
+    struct dumps dumps;           /* that the name stands for */
+    struct stream stream;         /* of --from */
+    struct snapshot_info *pushed; /* what is there */
+    size_t pushed_count;
+    size_t skipped; /* how many of the newest have proved damaged */
     bool holds_progress, is_stale, has_warned;
 };
 
@@ -43,6 +46,8 @@ static void dumps_free(struct dumps *dumps) {
 static void run_free(struct run *run) {
     json_decref(run->present);
     dumps_free(&run->dumps);
+    free(run->pushed);
+    stream_close(&run->stream);
 }
 
 /* A job whose --tag is another has its progress there. */
@@ -57,22 +62,76 @@ static void note_unreadable(const char *id, void *context) {
                    "snapshot %s may be a dump of it, and cannot be read: %s", id, failure_text());
 }
 
+static bool has_id(const struct snapshot_info *infos, size_t count, const char *id) {
+    bool found = false;
+    for (size_t i = 0; i < count; i++)
+        found |= strcmp(infos[i].id, id) == 0;
+    return found;
+}
+
+static int oldest_first(const void *left, const void *right) {
+    const struct snapshot_info *a = left, *b = right;
+    return (a->created_ns > b->created_ns) - (a->created_ns < b->created_ns);
+}
+
 /* Only a whole id counts, so that a tag such as 70b is not taken for the start of one. */
 static int list_dumps(const struct run *run, struct dumps *dumps) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     size_t listed;
     TRY(store_open(run->store, STORE_READ, &store));
     TRY(store_list(store, note_unreadable, dumps, &dumps->items, &listed));
-    for (const struct snapshot_info *info = dumps->items; info < dumps->items + listed; info++)
+    dumps->items =
+        must(reallocarray(dumps->items, listed + run->pushed_count + 1, sizeof *dumps->items));
+    for (size_t i = 0; i < listed + run->pushed_count; i++) {
+        const struct snapshot_info *info = i < listed ? &dumps->items[i] : &run->pushed[i - listed];
         if (info->kind == SNAPSHOT_PROCESS &&
-            (is_named(run, info->tag) || strcasecmp(info->id, run->name) == 0))
+            (is_named(run, info->tag) || strcasecmp(info->id, run->name) == 0) &&
+            (i < listed || !has_id(dumps->items, dumps->count, info->id)))
             dumps->items[dumps->count++] = *info;
+    }
+    qsort(dumps->items, dumps->count, sizeof *dumps->items, oldest_first);
     return 0;
+}
+
+static int open_dump(const struct run *run, const char *id, struct snapshot **ret_snapshot,
+                     json_t **ret_metadata) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    TRY(store_open(run->store, STORE_READ, &store));
+    TRY(snapshot_open(store, id, ret_snapshot));
+    return metadata_load(*ret_snapshot, ret_metadata);
+}
+
+/* A restore may have failed before it could tell. The newest dump that can be read decides. */
+static bool dumps_hold_progress(const struct run *run) {
+    for (size_t i = run->dumps.count; i--;) {
+        CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
+        AUTO_JSON json_t *metadata = NULL;
+        if (open_dump(run, run->dumps.items[i].id, &snapshot, &metadata) == 0)
+            return dump_holds_progress(metadata);
+    }
+    return false;
+}
+
+/* A job's newest dump may be there, whereas a server loses only time. */
+static int list_remote(struct run *run) {
+    int result = stream_list(&run->stream, &run->pushed, &run->pushed_count);
+    if (result == 0)
+        return 0;
+    KEEPING_FAILURE(if (list_dumps(run, &run->dumps) == 0) run->holds_progress |=
+                    dumps_hold_progress(run));
+    dumps_free(&run->dumps);
+    run->dumps = (struct dumps){0};
+    if (!run->holds_progress) {
+        print_warning("going on without the remote: %s", failure_text());
+        return 0;
+    }
+    return result == -OUTCOME_MISSING ? -OUTCOME_RETRY : result;
 }
 
 static int find_dumps(struct run *run) {
     struct dumps *dumps = &run->dumps;
-    TRY(arguments_store(run->arguments, run->store));
+    if (run->arguments->options[OPTION_FROM])
+        TRY(list_remote(run));
     TRY(list_dumps(run, dumps));
     if (*dumps->unreadable && !dumps->count)
         return fail(OUTCOME_DAMAGED, "'%s': %s", run->name, dumps->unreadable);
@@ -124,25 +183,6 @@ static int accept_dump(struct loader_options *options, void *context) {
     return 0;
 }
 
-static int open_dump(const struct run *run, const char *id, struct snapshot **ret_snapshot,
-                     json_t **ret_metadata) {
-    CLEANUP(store_close_pointed) struct store *store = NULL;
-    TRY(store_open(run->store, STORE_READ, &store));
-    TRY(snapshot_open(store, id, ret_snapshot));
-    return metadata_load(*ret_snapshot, ret_metadata);
-}
-
-/* A restore may have failed before it could tell. The newest dump that can be read decides. */
-static bool dumps_hold_progress(const struct run *run) {
-    for (size_t i = run->dumps.count; i--;) {
-        CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
-        AUTO_JSON json_t *metadata = NULL;
-        if (open_dump(run, run->dumps.items[i].id, &snapshot, &metadata) == 0)
-            return dump_holds_progress(metadata);
-    }
-    return false;
-}
-
 static int pretend_to_restore(struct run *run, const char *id) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
@@ -170,6 +210,8 @@ static int restore(struct run *run) {
     char id[SNAPSHOT_ID_SIZE];
     COPY_TEXT(id, chosen_id(run));
     struct copy copy = COPY_INIT;
+    if (has_id(run->pushed, run->pushed_count, id))
+        copy.source = &run->stream.source;
     copy.accept = accept_dump;
     copy.confirm = check_for_newer_dump;
     copy.context = run;
@@ -220,12 +262,16 @@ static int refuse_cold_start(const struct run *run, int result) {
 /* Gives OUTCOME_MISSING if the command is to start cold. */
 static int try_to_restore(const struct arguments *arguments, const char *name) {
     CLEANUP(run_free)
-    struct run run = {arguments, name, launch_describe(arguments),
+    struct run run = {arguments, name, launch_describe(arguments), .stream = STREAM_CLOSED,
                       .holds_progress = launch_is_job(arguments)};
     uint64_t timeout_ms;
     TRY(arguments_timeout(arguments, &timeout_ms));
     (void)parse_tag(launch_setting(arguments, OPTION_TAG) ?: "", run.tag);
-    int result = find_dumps(&run);
+    int result = arguments_store(arguments, run.store);
+    if (result == 0 && arguments->options[OPTION_FROM])
+        TRY(start_copy_stream(arguments, run.store, &run.stream));
+    if (result == 0)
+        result = find_dumps(&run);
     if (result == -OUTCOME_MISSING)
         return result;
     if (result == 0)
@@ -264,6 +310,8 @@ int command_run(const struct arguments *arguments) {
     bool is_dry = arguments->options[OPTION_DRY_RUN];
     if (!name && is_dry)
         return fail(OUTCOME_USAGE, "--dry-run goes only with --restore");
+    if (arguments->options[OPTION_FROM] && (!name || is_dry))
+        return fail(OUTCOME_USAGE, "--from goes only with --restore, and not with --dry-run");
     if (!name && arguments->options[OPTION_RESTORE])
         return fail(OUTCOME_USAGE, "--restore: the tag is empty");
     if (!name)

@@ -5,6 +5,7 @@
 #include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/serve/service.h"
 #include "tools/snapctl/serve/systemd.h"
+#include "tools/snapctl/snapshot/open.h"
 
 #define DEFAULT_IDLE "60"
 #define DEFAULT_QUEUE "1024"
@@ -79,6 +80,22 @@ static int serve(struct service *service, const struct options *options) {
     return result;
 }
 
+/* An outage of the remote must not keep a dump that has been pulled from being served. */
+static int find_pushed(const struct arguments *arguments, struct stream *stream,
+                       struct instance *instance) {
+    TRY(start_copy_stream(arguments, instance->store, stream));
+    int result = stream_find(stream, instance->name, &instance->pushed);
+    AUTO_FREE char *cause = must(strdup(failure_text()));
+    stream_hang_up(stream);
+    if (result == 0)
+        instance->source = &stream->source;
+    else if (stored_find(instance->store, instance->name, &(struct snapshot_info){0}) == 0)
+        print_warning("going on without the remote: %s", cause);
+    else
+        return fail(-result, "%s", cause);
+    return 0;
+}
+
 int command_serve(const struct arguments *arguments) {
     struct options options = {0};
     struct service service = {.instance = {.store = options.store,
@@ -94,6 +111,9 @@ int command_serve(const struct arguments *arguments) {
     service.timeout_ns = service.instance.options.timeout_ms * NS_PER_MS;
     progress_hide();
 
+    AUTO_STREAM struct stream stream = STREAM_CLOSED;
+    if (arguments->options[OPTION_FROM])
+        TRY(find_pushed(arguments, &stream, &service.instance));
     TRY(instance_open(&service.instance));
     TRY(service_prepare(&service));
     TRY(proxy_open(&service.proxy, &options.to, options.queue_max, OWN_FDS));

@@ -45,6 +45,17 @@ int start_copy_options(const struct arguments *arguments, struct loader_options 
     return launch_choose_criu(arguments);
 }
 
+int start_copy_stream(const struct arguments *arguments, const char *store, struct stream *stream) {
+    enum reading reading;
+    TRY(io_path_find_reading(arguments_value(arguments, OPTION_IO), &reading));
+    if (reading == READING_CUFILE)
+        return fail(
+            OUTCOME_USAGE,
+            "cuFile reads only a store, so it does not go with --from; `snapctl pull` first");
+    stream->store_path = store;
+    return arguments_remote(arguments, arguments->options[OPTION_FROM], &stream->remote);
+}
+
 static int run_copy(const struct arguments *arguments, const char *store, const char *id,
                     bool foreground, struct copy blank) {
     uint64_t start_ns = monotonic_ns();
@@ -58,9 +69,9 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     if (!foreground)
         init_let_go(&copy.init);
     report(&copy, foreground, monotonic_ns() - start_ns);
+    (void)fflush(stdout);
     if (!foreground)
         return 0;
-    (void)fflush(stdout);
     int code = foreground_wait(copy.pid, &copy.init);
     init_let_go(&copy.init); /* what it leaves behind lives on, as after any program */
     return code;

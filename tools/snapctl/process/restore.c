@@ -62,8 +62,11 @@ int restore_open_store(const char *path, struct store **store) {
 
 static int open_snapshot(struct restore *restore, const char *path, const char *id) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
+    if (restore->copy->source)
+        TRY(restore->copy->source->open(restore->copy->source, id, &restore->snapshot));
     TRY(restore_open_store(path, &store));
-    TRY(snapshot_open(store, id, &restore->snapshot));
+    if (!restore->snapshot)
+        TRY(snapshot_open(store, id, &restore->snapshot));
     restore->streams.snapshot = restore->snapshot;
     restore->copy->info = *snapshot_info(restore->snapshot);
     TRY(metadata_load(restore->snapshot, &restore->metadata));
@@ -171,6 +174,8 @@ int restore_copy(const char *store, const char *id, struct loader_options option
         result = start(&restore, options);
     if (result < 0)
         init_close(&copy->init);
+    if (result < 0 && copy->source)
+        copy->source->cancel(copy->source);
     if (result < 0 && restore.streams.made_output)
         (void)unlink(restore.streams.output);
     copy->output = TAKE(restore.streams.output);
@@ -183,6 +188,8 @@ int restore_copy(const char *store, const char *id, struct loader_options option
 
 void copy_close(struct copy *copy) {
     init_close(&copy->init);
+    if (copy->source)
+        KEEPING_FAILURE(copy->source->finish(copy->source));
     free(copy->output);
     json_decref(copy->phases);
 }

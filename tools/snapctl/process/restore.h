@@ -8,7 +8,16 @@
 #define COPY_INIT                                                                                  \
     { .init.socket = -1 }
 
+/* Where a dump that the store may lack comes from. */
+struct dump_source {
+    /* Leaves *ret_snapshot NULL if the store has it by then. */
+    int (*open)(struct dump_source *source, const char *id, struct snapshot **ret_snapshot);
+    void (*cancel)(struct dump_source *source); /* reads of the snapshot then wait no more */
+    void (*finish)(struct dump_source *source); /* once that is closed */
+};
+
 struct copy {
+    struct dump_source *source; /* or NULL */
     /* Unless NULL, it sees the dump first, and may refuse it or change the options. */
     int (*accept)(struct loader_options *options, void *context);
     /* Unless NULL, it may still refuse once the GPU has made room, before anything has changed. */
@@ -32,5 +41,5 @@ int restore_open_store(const char *path, struct store **store);
 int restore_copy(const char *store, const char *id, struct loader_options options, bool foreground,
                  struct copy *copy);
 
-/* Kills the copy, unless its init has been let go. */
+/* Kills the copy, unless its init has been let go. Waits for its source to finish. */
 void copy_close(struct copy *copy);

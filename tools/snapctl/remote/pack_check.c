@@ -11,11 +11,11 @@
 
 #define THREADS_MAX 16
 
-uint64_t pack_id_of(const void *bytes, size_t size) {
+uint64_t pack_id_of(size_t number, const void *bytes, size_t size) {
     char digest[MD5_DIGEST_STRING_LENGTH];
     MD5Data(bytes, size, digest);
-    digest[ID_DIGITS] = '\0';
-    return strtoull(digest, NULL, 16);
+    digest[PACK_MD5_DIGITS] = '\0';
+    return MIN(number, UINT16_MAX) << 4 * PACK_MD5_DIGITS | strtoull(digest, NULL, 16);
 }
 
 struct load *loads_of(const struct row *rows, size_t row_count, size_t *ret_count) {
@@ -28,6 +28,13 @@ struct load *loads_of(const struct row *rows, size_t row_count, size_t *ret_coun
     }
     *ret_count = count;
     return loads;
+}
+
+int load_outcome(const struct remote *remote, struct remote_name name, int error) {
+    if (error == ENOENT || error == ENODATA)
+        return fail(OUTCOME_DAMAGED, "%s in %s %s", name.text, remote->address.name,
+                    error == ENOENT ? "did not arrive" : "is damaged; push the snapshot again");
+    return error ? fail_errno(error, "cannot read %s of %s", name.text, remote->address.name) : 0;
 }
 
 int load_read(const struct remote *remote, int folder, const struct load *load,
@@ -47,10 +54,7 @@ int load_read(const struct remote *remote, int folder, const struct load *load,
         if (packs && !error)
             TRY(pack_writer_put(packs, row->hash, &packed));
     }
-    if (error == ENOENT || error == ENODATA)
-        return fail(OUTCOME_DAMAGED, "%s in %s %s", name.text, remote->address.name,
-                    error == ENOENT ? "did not arrive" : "is damaged; push the snapshot again");
-    return error ? fail_errno(error, "cannot read %s of %s", name.text, remote->address.name) : 0;
+    return load_outcome(remote, name, error);
 }
 
 /* The packs that are still in doubt. */

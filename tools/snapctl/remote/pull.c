@@ -1,9 +1,12 @@
-/* Packs arrive in a folder that outlasts a failure. The chunks that the store lacks are then
- * rehashed and written as any writer's are, so the store's rules hold with no exception. */
+/* Packs arrive in a folder that outlasts a failure. As each does, the chunks that the store
+ * lacks are rehashed and written as any writer's are, so the store's rules hold with no exception.
+ */
 #include "tools/snapctl/remote/pull.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/store/files.h"
@@ -16,24 +19,47 @@
 
 #define THREADS_MAX 16
 #define SLACK_BYTES MIB /* for tables, and the snapshot's file */
+#define POLL_NS (2 * NS_PER_MS)
 
 struct pull {
     struct remote *remote;
+    struct store *store;
+    struct snapshot_info *info;
+    struct phases *phases;
+    bool replaces; /* the store has it, damaged */
     struct tmpdir arrivals;
     struct store_writer *writer;
     struct rows rows;
+    struct index index; /* for pull_read(): a location's `pack` numbers the chunk's row */
     struct load *loads;
     size_t load_count;
     uint64_t missing_bytes;
-    bool is_cramped; /* the disk cannot hold all the packs beside what is made of them */
+    bool is_cramped;
     atomic_size_t next;
+
+    struct remote_file *files; /* to fetch */
+    size_t file_count;
+    uint64_t fetched_bytes;
+    atomic_bool has_fetched; /* and so the next two are set */
+    int fetch_result;
+    char fetch_text[FAILURE_TEXT_MAX];
 };
 
-static void pull_free(struct pull *pull) {
+void pull_free(struct pull *pull) {
+    if (!pull)
+        return;
     store_writer_free(pull->writer);
     rows_free(&pull->rows);
+    index_free(&pull->index);
     free(pull->loads);
+    free(pull->files);
     staging_close(&pull->arrivals);
+    free(pull);
+}
+
+static void end_phase(const struct pull *pull, const char *name) {
+    if (pull->phases)
+        phases_end(pull->phases, name);
 }
 
 /* Trusts its packs as far as a writer would. */
@@ -82,12 +108,10 @@ static void discard(const struct pull *pull, const struct load *load) {
     (void)unlinkat(pull->arrivals.fd, remote_name(REMOTE_PACK, load->rows->pack).text, 0);
 }
 
-static int run_on_loads(struct pull *pull, int (*work)(void *context, unsigned worker)) {
-    size_t threads = MIN(cpu_count(), THREADS_MAX);
-    pull->next = 0;
-    /* A small job should not leave many small packs. */
-    return run_parallel((unsigned)MIN(howmany(pull->rows.count, REMOTE_PACK_CHUNKS), threads), work,
-                        pull);
+/* A small job should not leave many small packs. */
+static unsigned thread_count(const struct pull *pull) {
+    return (unsigned)MIN(howmany(pull->rows.count, REMOTE_PACK_CHUNKS),
+                         MIN(cpu_count(), THREADS_MAX));
 }
 
 /* What an earlier try left was never synced, and may be cut short. */
@@ -104,48 +128,71 @@ static int inspect_some(void *context, unsigned worker) {
     return 0;
 }
 
-static int fetch_loads(struct pull *pull, const char *store_path) {
-    TRY(run_on_loads(pull, inspect_some));
-    AUTO_FREE struct remote_file *files = allocate(pull->load_count, sizeof *files);
-    size_t count = 0;
-    uint64_t bytes = 0;
+static int plan_fetch(struct pull *pull, const char *store_path) {
+    TRY(run_parallel(thread_count(pull), inspect_some, pull));
+    pull->files = allocate(pull->load_count, sizeof *pull->files);
     for (const struct load *load = pull->loads; load < pull->loads + pull->load_count; load++) {
         if (!load->has_arrived) {
-            files[count++] = *remote_find(pull->remote, REMOTE_PACK, load->rows->pack);
-            bytes += load->rows->pack_size;
+            pull->files[pull->file_count++] =
+                *remote_find(pull->remote, REMOTE_PACK, load->rows->pack);
+            pull->fetched_bytes += load->rows->pack_size;
         }
     }
     uint64_t room = folder_space(pull->arrivals.fd);
     uint64_t in_hand = MIN(cpu_count(), THREADS_MAX) * REMOTE_PACK_CHUNKS * CHUNK_SIZE;
-    uint64_t needed = bytes + MIN(pull->missing_bytes, in_hand) + SLACK_BYTES;
+    uint64_t needed = pull->fetched_bytes + MIN(pull->missing_bytes, in_hand) + SLACK_BYTES;
     if (needed > room)
         return fail(OUTCOME_RETRY, "the pull needs %s in the store %s, whose disk has %s free",
                     size_text(needed).text, store_path, size_text(room).text);
-    pull->is_cramped = bytes + pull->missing_bytes > room / 2;
-    pull->arrivals.lasts = true;
-    return remote_fetch(pull->remote, &pull->arrivals, files, count,
-                        (struct gauge){"Pulling", .total_bytes = bytes});
+    pull->is_cramped = pull->fetched_bytes + pull->missing_bytes > room / 2;
+    return 0;
 }
 
-static int store_loads(struct pull *pull, struct pack_writer *packs, unsigned worker) {
+static int fetch(struct pull *pull) {
+    pull->fetch_result =
+        remote_fetch(pull->remote, &pull->arrivals, pull->files, pull->file_count,
+                     (struct gauge){"Pulling", .total_bytes = pull->fetched_bytes});
+    COPY_TEXT(pull->fetch_text, failure_text());
+    end_phase(pull, "transfer");
+    pull->has_fetched = true;
+    return pull->fetch_result;
+}
+
+/* rclone writes a file from its start to its end. One that never came is for its reader to name. */
+static int await_pack(const struct pull *pull, const struct row *row, bool awaits_all) {
+    for (struct stat status;; sleep_ns(POLL_NS)) {
+        bool has_fetched = pull->has_fetched;
+        if ((has_fetched || !awaits_all) &&
+            fstatat(pull->arrivals.fd, remote_name(REMOTE_PACK, row->pack).text, &status, 0) == 0 &&
+            status.st_size == row->pack_size)
+            return 0;
+        if (has_fetched)
+            return pull->fetch_result < 0 ? fail(-pull->fetch_result, "%s", pull->fetch_text) : 0;
+    }
+}
+
+static int store_loads(struct pull *pull, struct pack_writer *packs, bool shows_progress) {
     for (size_t i; (i = pull->next++) < pull->load_count;) {
         TRY(staging_check_interruption());
+        TRY(await_pack(pull, pull->loads[i].rows, pull->is_cramped));
         int result = load_read(pull->remote, pull->arrivals.fd, &pull->loads[i], packs);
-        if (result == -OUTCOME_DAMAGED || (result == 0 && pull->is_cramped))
+        if (result == 0 && pull->is_cramped)
             discard(pull, &pull->loads[i]);
         TRY(result);
-        if (worker == 0)
+        if (shows_progress && pull->has_fetched)
             progress_show("Verifying", pull->missing_bytes * i / pull->load_count,
                           pull->missing_bytes);
     }
     return 0;
 }
 
-static int store_some(void *context, unsigned worker) {
+static int fetch_or_store(void *context, unsigned worker) {
     struct pull *pull = context;
+    if (worker == 0)
+        return fetch(pull);
     struct pack_writer *packs;
     TRY(pack_writer_new(pull->writer, &packs));
-    int result = store_loads(pull, packs, worker);
+    int result = store_loads(pull, packs, worker == 1);
     if (result == 0)
         return pack_writer_finish(packs);
     pull->next = pull->load_count;
@@ -223,28 +270,60 @@ static int replace_local(struct pull *pull, struct store *store, struct snapshot
     return store_writer_import(pull->writer, info);
 }
 
-int pull_snapshot(struct remote *remote, struct store *store, const char *store_path,
-                  struct phases *phases, struct snapshot_info *info) {
-    CLEANUP(pull_free) struct pull pull = {.remote = remote, .arrivals = TMPDIR_INIT};
-    TRY(staging_open_for_pull(&pull.arrivals, store_path, info->id, remote->rclone.timeout_ms));
+int pull_begin(struct remote *remote, struct store *store, const char *store_path,
+               struct phases *phases, struct snapshot_info *info, struct pull **ret_pull) {
+    struct pull *pull = *ret_pull = allocate(1, sizeof *pull);
+    *pull = (struct pull){remote, store, info, phases, .arrivals = TMPDIR_INIT};
+    TRY(staging_open_for_pull(&pull->arrivals, store_path, info->id, remote->rclone.timeout_ms));
     int local = check_local(store, info->id, info);
     if (local != -OUTCOME_MISSING && local != -OUTCOME_DAMAGED)
         return local < 0 ? local : 1;
-    if (local == -OUTCOME_DAMAGED)
+    pull->replaces = local == -OUTCOME_DAMAGED;
+    if (pull->replaces)
         print_warning("the store's own copy of %s is to be replaced: %s", info->id, failure_text());
-    pull.arrivals.lasts = faccessat(pull.arrivals.fd, "packs", F_OK, 0) == 0;
+    pull->arrivals.lasts = faccessat(pull->arrivals.fd, "packs", F_OK, 0) == 0;
 
-    TRY(find_missing(&pull, store, info));
-    phases_end(phases, "survey");
-    TRY(fetch_loads(&pull, store_path));
-    phases_end(phases, "transfer");
-    TRY(run_on_loads(&pull, store_some));
-    phases_end(phases, "verify");
+    TRY(find_missing(pull, store, info));
+    end_phase(pull, "survey");
+    return plan_fetch(pull, store_path);
+}
+
+int pull_run(struct pull *pull) {
+    pull->arrivals.lasts = true;
+    pull->next = 0;
+    TRY(run_parallel(1 + thread_count(pull), fetch_or_store, pull));
+    end_phase(pull, "verify");
 
     progress_show_wait("Syncing");
-    TRY(local == -OUTCOME_DAMAGED ? replace_local(&pull, store, info)
-                                  : store_writer_import(pull.writer, info));
-    pull.arrivals.lasts = false;
-    phases_end(phases, "publish");
+    TRY(pull->replaces ? replace_local(pull, pull->store, pull->info)
+                       : store_writer_import(pull->writer, pull->info));
+    pull->arrivals.lasts = false;
+    end_phase(pull, "publish");
     return 0;
+}
+
+bool pull_is_cramped(const struct pull *pull) {
+    return pull->is_cramped;
+}
+
+int pull_preview(struct pull *pull, struct chunk_supplier supplier,
+                 struct snapshot **ret_snapshot) {
+    TRY(index_reserve(&pull->index, pull->rows.count));
+    for (uint32_t i = 0; i < pull->rows.count; i++)
+        index_add(&pull->index, &(struct location){pull->rows.items[i].hash, .pack = i});
+    return store_writer_preview(pull->writer, pull->info, supplier, ret_snapshot);
+}
+
+int pull_read(struct pull *pull, struct hash hash, size_t size, struct packed *chunk) {
+    const struct location *location = index_find(&pull->index, hash);
+    const struct row *row = location ? &pull->rows.items[location->pack] : NULL;
+    if (!row || row->raw_size != size || row_stored_size(row) > size)
+        return fail(OUTCOME_DAMAGED, "the map of snapshot %s in %s lacks a chunk; push it again",
+                    pull->info->id, pull->remote->address.name);
+    TRY(await_pack(pull, row, false));
+    struct remote_name name = remote_name(REMOTE_PACK, row->pack);
+    AUTO_CLOSE int fd = openat(pull->arrivals.fd, name.text, O_RDONLY | O_CLOEXEC);
+    *chunk = (struct packed){chunk->bytes, row_stored_size(row), row->codec};
+    return load_outcome(pull->remote, name,
+                        fd < 0 ? errno : pread_all(fd, chunk->bytes, chunk->size, row->offset));
 }

@@ -24,7 +24,7 @@ struct push {
     struct remote *remote;
     struct snapshot *snapshot;
     struct referenced_chunks needs;
-    struct row *map;   /* for each need; zeros while the remote lacks it */
+    struct row *map;   /* for each need; with no size while the remote lacks it */
     struct row *added; /* what it lacks, pack by pack */
     size_t added_count;
     size_t *starts; /* of each new pack in that, and then the end */
@@ -85,6 +85,8 @@ static int find_existing(struct push *push) {
     for (size_t i = 0; i < rows.count; i++)
         if (row_is_there(push->remote, &rows.items[i]))
             *place_of(push, &rows.items[i]) = rows.items[i];
+        else if (!place_of(push, &rows.items[i])->raw_size)
+            place_of(push, &rows.items[i])->pack = rows.items[i].pack;
 
     const struct row *named = NULL;
     for (size_t i = 0; i < rows.count; i++) {
@@ -144,7 +146,9 @@ static int stage_pack(struct push *push, size_t number, char *bytes, void *chunk
         size += packed.size;
         push->packed_bytes += row->raw_size;
     }
-    uint64_t id = pack_id_of(bytes, size);
+    uint64_t id = pack_id_of(number, bytes, size), lost = place_of(push, rows)->pack;
+    if (!((id ^ lost) << (64 - 4 * PACK_MD5_DIGITS))) /* which mends it for every snapshot */
+        id = lost;
     for (struct row *row = rows; row < rows + count; row++) {
         row->pack = id;
         row->pack_size = size;

@@ -115,6 +115,9 @@ static char **make_environment(void) {
 
 /* In the child. Returns only if it fails. What it writes to a folder is as private as a store. */
 static void exec_rclone(const char **line, char **environment, int output, int log) {
+    sigset_t none;
+    sigemptyset(&none);
+    (void)sigprocmask(SIG_SETMASK, &none, NULL);
     umask(0077);
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (dup2(nothing, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
@@ -231,8 +234,10 @@ static int fail_to_wait(const struct run *run) {
 static int follow(struct run *run, int *ret_status) {
     for (run->progress_ns = monotonic_ns();;) {
         TRY(staging_check_interruption());
+        if (run->rclone->is_cancelled)
+            return fail(OUTCOME_FAILED, "the transfer was cancelled");
         bool is_silent = run->output.fd < 0 && run->log.fd < 0;
-        if (run->pid && waitpid(run->pid, ret_status, WNOHANG) == run->pid)
+        if (run->pid && waitpid(run->pid, ret_status, WNOHANG) != 0) /* or another thread has */
             run->pid = 0;
         struct pollfd fds[] = {{run->output.fd, POLLIN, 0}, {run->log.fd, POLLIN, 0}};
         int ready = poll(fds, COUNT_OF(fds), !run->pid ? 0 : is_silent ? 1 : POLL_MS);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdint.h>
 
 #include "tools/snapctl/remote/address.h"
@@ -10,6 +11,7 @@ struct rclone {
     char program[PATH_MAX];
     const struct remote_address *address;
     uint64_t timeout_ms;
+    atomic_bool is_cancelled; /* by another thread */
 };
 
 /* Where one run lies in a progress bar. */

@@ -21,35 +21,48 @@ static int add_level(struct referenced_chunks *needs, const struct blob *level) 
     return 0;
 }
 
+/* The lists of its chunks come first, as a reader needs them. */
 static int add_blob(void *needs, const struct blob *blob) {
-    struct blob level = *blob;
-    for (; level.size > CHUNK_SIZE; level = blob_list(&level))
-        TRY(add_level(needs, &level));
-    return level.size ? add_level(needs, &level) : 0;
+    if (blob->size > CHUNK_SIZE) {
+        struct blob list = blob_list(blob);
+        TRY(add_blob(needs, &list));
+    }
+    return blob->size ? add_level(needs, blob) : 0;
 }
 
-static int add_log(struct referenced_chunks *needs, const struct blob *blob) {
+static int add_contents(struct referenced_chunks *needs, const struct blob *blob, bool of_regions) {
     CLEANUP(log_free) struct log log = {0};
     TRY(log_read_blob(needs->snapshot, blob, &log));
-    for (size_t i = 0; i < log.count; i++)
-        TRY(add_blob(needs, &log.records[i].content));
-    return add_blob(needs, blob);
+    for (const struct record *record = log.records; record < log.records + log.count; record++) {
+        struct blob list = blob_list(&record->content);
+        if (of_regions || record->type != RECORD_REGION)
+            TRY(add_blob(needs, &record->content));
+        else if (record->content.size > CHUNK_SIZE)
+            TRY(add_blob(needs, &list));
+    }
+    return 0;
+}
+
+static int add_logs(struct referenced_chunks *needs, const json_t *members, bool of_regions) {
+    TRY(add_contents(needs, &snapshot_info(needs->snapshot)->log, of_regions));
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        struct blob log;
+        TRY(blob_from_json(json_object_get(json_array_get(members, i), "log"), &log));
+        TRY(add_contents(needs, &log, of_regions));
+    }
+    return 0;
 }
 
 int referenced_chunks_find(struct snapshot *snapshot, struct referenced_chunks *needs) {
     const struct snapshot_info *info = snapshot_info(snapshot);
-    needs->snapshot = snapshot;
-    TRY(add_log(needs, &info->log));
-    if (info->kind != SNAPSHOT_PROCESS)
-        return 0;
     AUTO_JSON json_t *metadata = NULL;
-    TRY(metadata_load(snapshot, &metadata));
-    const json_t *members = json_object_get(metadata, "members");
-    for (size_t i = 0; i < json_array_size(members); i++) {
-        struct blob log;
-        TRY(blob_from_json(json_object_get(json_array_get(members, i), "log"), &log));
-        TRY(add_log(needs, &log));
+    needs->snapshot = snapshot;
+    if (info->kind == SNAPSHOT_PROCESS) {
+        TRY(metadata_load(snapshot, &metadata));
+        TRY(add_blob(needs, &info->metadata));
     }
+    TRY(add_blob(needs, &info->log));
+    TRY(add_logs(needs, json_object_get(metadata, "members"), false));
     TRY(blobs_each(metadata, add_blob, needs));
-    return add_blob(needs, &info->metadata);
+    return add_logs(needs, json_object_get(metadata, "members"), true);
 }

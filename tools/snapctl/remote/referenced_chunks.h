@@ -4,7 +4,8 @@
 #include "common/store/reader.h"
 
 /* Start from {0}, and free `index` whatever the result. Each distinct chunk but that of zeros is in
- * `index.locations` once, in the order of its first use. Its `pack` numbers that use's blob. */
+ * `index.locations` once, in the order in which a restore needs them: device memory last. Its
+ * `pack` numbers the first blob that has it. */
 struct referenced_chunks {
     struct snapshot *snapshot;
     struct index index;

@@ -199,12 +199,18 @@ static void close_incoming(struct remote *remote) {
     staging_close(&remote->incoming);
 }
 
-void remote_close(struct remote *remote) {
+void remote_hang_up(struct remote *remote) {
     close_incoming(remote);
-    store_close(remote->listed);
-    free(remote->files);
-    remote_address_free(&remote->address);
+    store_close(TAKE(remote->listed));
+    free(TAKE(remote->files));
+    remote->file_count = 0;
+    remote->rclone.is_cancelled = false;
     staging_close(&remote->staging);
+}
+
+void remote_close(struct remote *remote) {
+    remote_hang_up(remote);
+    remote_address_free(&remote->address);
 }
 
 static int write_list(const struct remote *remote, const struct remote_file *files, size_t count) {
@@ -247,7 +253,7 @@ int remote_fetch(struct remote *remote, const struct tmpdir *into, const struct 
         return 0;
     TRY(write_list(remote, files, count));
     /* Our own hashes cover what is fetched, at a fraction of MD5's cost. */
-    const char *copy[3] = {"copy", "--ignore-checksum"};
+    const char *copy[3] = {"copy", "--ignore-checksum", "--multi-thread-streams=0"};
     int result = run_on_list(remote, copy, remote->address.target, into->path, gauge, NULL);
     TRY(result == -OUTCOME_DAMAGED ? stand_in_for_undecrypted(into, files, count) : result);
     for (size_t i = 0; i < count; i++) {
@@ -267,7 +273,8 @@ int remote_compare_checksums(struct remote *remote, const struct remote_file *pa
         const char *checksum = strsep(&line, ";");
         struct remote_file named, *pack;
         if (line && parse_name(line, &named) && (pack = remote_find(remote, named.kind, named.id)))
-            pack->matches_id = text_starts_with(checksum, file_name(pack->id, "").text);
+            pack->matches_id = text_starts_with(checksum, file_name(pack->id, "").text + ID_DIGITS -
+                                                              PACK_MD5_DIGITS);
     }
     return 0;
 }

@@ -8,6 +8,8 @@
 #include "tools/snapctl/remote/rclone.h"
 #include "tools/snapctl/remote/staging.h"
 
+#define PACK_MD5_DIGITS 12 /* with which a pack's id ends */
+
 enum remote_kind {
     REMOTE_MARKER,
     REMOTE_PACK,
@@ -54,6 +56,9 @@ int remote_prepare(struct remote *remote, const char *text, const char *rclone);
 /* Lists it, and refuses a newer format. For a push, also fetches the tables and that snapshot's
  * map. Either pointer may be NULL. */
 int remote_open(struct remote *remote, const char *store_path, const struct snapshot_info *pushed);
+
+/* Undoes that, and leaves it prepared. */
+void remote_hang_up(struct remote *remote);
 void remote_close(struct remote *remote);
 
 /* Lists its files again. What remote_find() has given is then void. */
@@ -67,7 +72,7 @@ struct remote_file *remote_find(const struct remote *remote, enum remote_kind ki
 int remote_fetch(struct remote *remote, const struct tmpdir *into, const struct remote_file *files,
                  size_t count, struct gauge gauge);
 
-/* Sets `matches_id` for those of the packs whose MD5, if the storage has one, starts with the id.
+/* Sets `matches_id` for those of the packs whose MD5, if the storage has one, fits the id.
  */
 int remote_compare_checksums(struct remote *remote, const struct remote_file *packs, size_t count);
 

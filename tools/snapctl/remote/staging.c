@@ -111,7 +111,7 @@ void staging_close(struct tmpdir *staging) {
         return;
     handle_endings(SIG_DFL);
     if (caught)
-        (void)raise(caught);
+        (void)kill(getpid(), atomic_exchange(&caught, 0));
 }
 
 int staging_create(const struct tmpdir *staging, const char *name, int *ret_fd) {

@@ -25,11 +25,26 @@ struct restore_result {
     char text[FAILURE_TEXT_MAX];
 };
 
+/* Returns 1 if the dump is to come from the source, as the store has none that is as new. */
+static int find_newest(const struct instance *instance, struct snapshot_info *ret_info) {
+    int result = instance->follows_name
+                     ? metadata_find_named(instance->store, instance->name, ret_info)
+                     : stored_find(instance->store, instance->id, ret_info);
+    if (!instance->source || (result == 0 && ret_info->created_ns >= instance->pushed.created_ns))
+        return result;
+    *ret_info = instance->pushed;
+    return 1;
+}
+
 int instance_open(struct instance *instance) {
-    struct snapshot_info info;
-    instance->follows_name =
-        *instance->name && metadata_find_named(instance->store, instance->name, &info) == 0;
-    if (!instance->follows_name)
+    struct snapshot_info info = instance->pushed;
+    if (instance->source)
+        instance->follows_name =
+            strcmp(instance->name, "latest") == 0 || strcmp(instance->name, info.tag) == 0;
+    else
+        instance->follows_name =
+            *instance->name && metadata_find_named(instance->store, instance->name, &info) == 0;
+    if (!instance->follows_name && !instance->source)
         TRY(stored_find(instance->store, instance->name, &info));
     if (info.kind != SNAPSHOT_PROCESS)
         return fail(OUTCOME_USAGE,
@@ -66,9 +81,9 @@ static int keep_only(int channel) {
 
 static int restore_newest(const struct instance *instance, struct copy *copy) {
     struct snapshot_info info;
-    COPY_TEXT(info.id, instance->id);
-    if (instance->follows_name)
-        TRY(metadata_find_named(instance->store, instance->name, &info));
+    int is_remote = find_newest(instance, &info);
+    TRY(is_remote);
+    copy->source = is_remote ? instance->source : NULL;
     /* Or the clients would be passed to a stranger. */
     TRY(addresses_check_free(instance->addresses));
     return restore_copy(instance->store, info.id, instance->options, true, copy);
@@ -86,6 +101,8 @@ static _Noreturn void run_restorer(const struct instance *instance, int channel)
     COPY_TEXT(reply.text, failure_text());
     struct fd_list fd_list = {{copy.init.socket}, reply.result == 0};
     (void)control_send(CHANNEL_FD, &reply, sizeof reply, &fd_list, 0);
+    if (copy.source)
+        copy.source->finish(copy.source);
     _exit(0);
 }
 

@@ -2,7 +2,7 @@
  * driver. The child passes on the socket of the copy's init: if serve dies, so does the copy. */
 #pragma once
 
-#include "tools/snapctl/process/gpu_state.h"
+#include "tools/snapctl/process/restore.h"
 #include "tools/snapctl/serve/address.h"
 #include "tools/snapctl/serve/event_loop.h"
 
@@ -18,6 +18,8 @@ struct instance {
     const char *name; /* a tag, "latest" or an id */
     struct loader_options options;
     const struct addresses *addresses; /* where the copy listens */
+    struct dump_source *source;        /* or NULL */
+    struct snapshot_info pushed;       /* the dump that the name means there */
 
     enum instance_phase phase;
     struct watch channel; /* to the child, and then to the init */
@@ -26,7 +28,7 @@ struct instance {
     char id[SNAPSHOT_ID_SIZE]; /* of the last dump that was found */
 };
 
-/* Finds the dump. Set the first four, and the channel's handler. */
+/* Finds the dump. Set the first six, and the channel's handler. */
 int instance_open(struct instance *instance);
 
 /* Refuses at once what would make every restore fail. */

@@ -1,0 +1,110 @@
+#include "tools/snapctl/remote/stream.h"
+
+#include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/open.h"
+
+static int connect_once(struct stream *stream) {
+    if (stream->store)
+        return 0;
+    int result = store_open(stream->store_path, STORE_WRITE, &stream->store);
+    if (result == 0)
+        result = remote_open(&stream->remote, stream->store_path, NULL);
+    if (result < 0)
+        KEEPING_FAILURE(stream_hang_up(stream));
+    return result;
+}
+
+void stream_hang_up(struct stream *stream) {
+    pull_free(TAKE(stream->pull));
+    store_close(TAKE(stream->store));
+    remote_hang_up(&stream->remote);
+}
+
+int stream_list(struct stream *stream, struct snapshot_info **ret_infos, size_t *ret_count) {
+    TRY(connect_once(stream));
+    return store_list(stream->remote.listed, NULL, NULL, ret_infos, ret_count);
+}
+
+int stream_find(struct stream *stream, const char *name, struct snapshot_info *ret_info) {
+    TRY(connect_once(stream));
+    struct store *listed = stream->remote.listed;
+    if (!stream->remote.file_count)
+        return fail(OUTCOME_MISSING, "nothing has been pushed to %s", stream->remote.address.name);
+    if (metadata_find_newest(listed, strcmp(name, "latest") ? name : NULL, ret_info) < 0)
+        TRY(stored_resolve(listed, name, ret_info));
+    if (ret_info->kind != SNAPSHOT_PROCESS)
+        return fail(
+            OUTCOME_USAGE,
+            "snapshot %s holds GPU state, and no process to start; `snapctl pull` fetches it",
+            ret_info->id);
+    return 0;
+}
+
+static void *run(void *context) {
+    struct stream *stream = context;
+    int result = pull_run(stream->pull);
+    AUTO_FREE char *cause = must(strdup(failure_text()));
+    while (sem_wait(&stream->unread) < 0)
+        continue;
+    if (result < 0 && !stream->is_cancelled)
+        print_warning("snapshot %s is not kept in the store: %s", stream->info.id, cause);
+    stream_hang_up(stream);
+    return NULL;
+}
+
+static int read_arrived(void *context, struct hash hash, size_t size, struct packed *chunk) {
+    const struct stream *stream = context;
+    return pull_read(stream->pull, hash, size, chunk);
+}
+
+static void on_close(void *context) {
+    struct stream *stream = context;
+    (void)sem_post(&stream->unread);
+}
+
+static int start(struct stream *stream, struct snapshot **ret_snapshot) {
+    (void)sem_init(&stream->unread, 0, 0);
+    stream->is_cancelled = false;
+    TRY(pull_preview(stream->pull, (struct chunk_supplier){read_arrived, on_close, stream},
+                     ret_snapshot));
+    TRY(thread_start(&stream->thread, run, stream));
+    stream->is_running = true;
+    return 0;
+}
+
+static int open_dump(struct dump_source *source, const char *id, struct snapshot **ret_snapshot) {
+    struct stream *stream = (struct stream *)source;
+    TRY(criu_check_privilege()); /* before anything is fetched */
+    TRY(connect_once(stream));
+    int result = store_find(stream->remote.listed, id, &stream->info);
+    if (result == 0)
+        result = pull_begin(&stream->remote, stream->store, stream->store_path, NULL, &stream->info,
+                            &stream->pull);
+    if (result == 0 && !pull_is_cramped(stream->pull))
+        return start(stream, ret_snapshot);
+    if (result == 0)
+        result = pull_run(stream->pull);
+    KEEPING_FAILURE(stream_hang_up(stream));
+    return MIN(result, 0);
+}
+
+static void cancel(struct dump_source *source) {
+    struct stream *stream = (struct stream *)source;
+    stream->is_cancelled = true;
+    stream->remote.rclone.is_cancelled = true;
+}
+
+static void finish(struct dump_source *source) {
+    struct stream *stream = (struct stream *)source;
+    if (stream->is_running)
+        pthread_join(stream->thread, NULL);
+    stream->is_running = false;
+    stream_hang_up(stream);
+}
+
+const struct dump_source stream_source = {open_dump, cancel, finish};
+
+void stream_close(struct stream *stream) {
+    KEEPING_FAILURE(finish(&stream->source); remote_close(&stream->remote));
+}
