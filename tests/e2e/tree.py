@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -67,3 +68,11 @@ def base_environment() -> dict[str, str]:
     environment["UBSAN_OPTIONS"] = "print_stacktrace=1"
     environment["TSAN_OPTIONS"] = "atexit_sleep_ms=0:die_after_fork=0"
     return environment
+
+
+def share_workload(folder: Path) -> None:
+    """Copies `buffers` and all that it needs to where another user can run it."""
+    folder.chmod(0o755)
+    for path in SHIM, PROGRAMS / "buffers", SIMULATOR / "libcuda.so.1":
+        shutil.copy(path, folder)
+    shutil.copytree(IMAGES, folder / "images")

@@ -439,10 +439,7 @@ def test_a_job_that_cannot_dump_is_told_at_its_start(rig, through, cause):
 def test_a_job_that_gives_up_root_is_told_too(rig):
     with tempfile.TemporaryDirectory() as name:
         public = Path(name)
-        public.chmod(0o755)
-        for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
-            shutil.copy(path, public)
-        shutil.copytree(tree.IMAGES, public / "images")
+        tree.share_workload(public)
         job = rig.start(
             public / "buffers",
             through=[*NOBODY, "env", "-C", public, f"LD_LIBRARY_PATH={public}"],

@@ -288,9 +288,7 @@ def test_modes_and_owners_come_back(rig, lasting, user):
         path.mkdir() if mode & stat.S_IXUSR else path.touch()
         os.chown(path, uid, gid)
         path.chmod(mode)
-    for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
-        shutil.copy(path, lasting)
-    shutil.copytree(tree.IMAGES, lasting / "images")
+    tree.share_workload(lasting)
     holding = 'exec 7<sealed/token 8<>private/shared/state 9>>private/shared/log; exec "$@"'
     as_user = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
     opening = ["env", "-C", top, "sh", "-c", holding, "sh"]

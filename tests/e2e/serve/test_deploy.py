@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 import sys
 import tempfile
@@ -28,10 +27,7 @@ def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
     pod, nobody = as_in_the_pod(), ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     with tempfile.TemporaryDirectory() as name:
         public = Path(name)
-        public.chmod(0o755)
-        for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
-            shutil.copy(path, public)
-        shutil.copytree(tree.IMAGES, public / "images")
+        tree.share_workload(public)
         settings = f"LD_LIBRARY_PATH={public}", f"LD_PRELOAD={public / tree.SHIM.name}"
         program = rig.start_plain(
             public / "buffers",

@@ -1,7 +1,6 @@
 """Rot in what an earlier operation has stored never costs a healthy process its life."""
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -33,10 +32,7 @@ def stranger(rig):
     """Another user's program."""
     with tempfile.TemporaryDirectory() as name:
         public = Path(name)
-        public.chmod(0o755)
-        for path in tree.SHIM, tree.PROGRAMS / "buffers", tree.SIMULATOR / "libcuda.so.1":
-            shutil.copy(path, public)
-        shutil.copytree(tree.IMAGES, public / "images")
+        tree.share_workload(public)
         through = [*NOBODY, "env", "-C", public, f"LD_LIBRARY_PATH={public}"]
         program = rig.start(public / "buffers", through=through, preload=[public / tree.SHIM.name])
         program.command = (str(tree.PROGRAMS / "buffers"),)
