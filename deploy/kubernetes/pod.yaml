@@ -64,7 +64,7 @@ spec:
       ports:
         - {name: http, containerPort: 8080}
         - {name: health, containerPort: 9000}
-      # A probe of the server's own port would keep it awake.
+      # An HTTP probe of the server's own port would keep it awake.
       readinessProbe:
         httpGet: {port: health}
   volumes:

@@ -117,7 +117,8 @@ const struct command commands[] = {
         .description =
             "Starts a copy of a dumped process, which takes root. Each copy has a PID\n"
             "namespace of its own, and the pid that is printed reaches it from here. It\n"
-            "keeps the settings that its original had, such as the tag.\n\n"
+            "keeps the settings that its original had, such as the tag. With --from, the\n"
+            "dump comes from a remote, and is restored while it is pulled.\n\n"
             "With --into, rolls back the device memory of a process that still has the\n"
             "same allocations. Its host memory is not rolled back, hence --force.\n\n"
             "With a COMMAND, acts as `snapctl run`, and the program's first cuInit replays\n"
@@ -137,10 +138,10 @@ const struct command commands[] = {
                    OPTION_BIT(IO) | OPTION_BIT(TIMEOUT) | FROM_OPTIONS,
         .forms = {"ID --listen ADDR --to ADDR"},
         .summary = "Hold a port, and run a dump only while it has traffic",
-        .description =
-            "Restores a copy of the dump at the first connection, and passes bytes to\n"
-            "the address where that listens. Ends the copy after --idle without traffic\n"
-            "(default 60 s). An address without a host means loopback.",
+        .description = "Restores a copy of the dump at the first connection, and passes bytes to\n"
+                       "the address where that listens. Ends the copy once it owes no reply, and\n"
+                       "has neither moved a byte nor used the GPU for --idle (default 60 s). An\n"
+                       "address without a host means loopback.",
         .examples = {{"serve warm --listen 8080 --to 8000", "scale a server to zero"},
                      {"serve warm --to 8000 --health 9000", "with a socket from systemd"}},
     },
@@ -292,9 +293,9 @@ const struct command commands[] = {
         .summary = "Free the space that no snapshot needs",
         .description =
             "With --keep-last or --max-size, first forgets old snapshots, but never one\n"
-            "that is pinned, nor the newest dump of a tag or process. It waits for\n"
-            "running writers, needs no free space, and is safe to interrupt. It also\n"
-            "repacks mostly dead packs.",
+            "that is pinned, nor the last whole dump of a tag, a process or a clone. It\n"
+            "waits for running writers, works on a full disk, and is safe to interrupt.\n"
+            "Where there is space, it also repacks mostly dead packs.",
         .examples = {{"prune", "after `snapctl forget`"},
                      {"prune --keep-last 3", "keep three of each tag or process"},
                      {"prune --max-size 200G --dry-run", "see what would have to go"}},

@@ -91,7 +91,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_RESTORE] = {"restore", "TAG", .help = "restore its dump of COMMAND, if there is one"},
     [OPTION_IGNORE] = {"ignore", "NAMES", "variables or files that may differ from the dump's",
                        "GPUSNAP_IGNORE", check_anything},
-    [OPTION_SET] = {"set", "KEY=VALUE", "a value for the program's dump(); may be repeated",
+    [OPTION_SET] = {"set", "KEY=VALUE", "a value for the copy to read; may be repeated",
                     .check = check_assignment},
     [OPTION_DEVICE] = {"device", "GPU", .help = "the GPU to restore onto: an index or a UUID"},
     [OPTION_DRIVER] = {"driver", "VERSION", "judge by this driver, not this host's",
