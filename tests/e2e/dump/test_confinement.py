@@ -1,8 +1,11 @@
 """A copy is kept from what its original was kept from."""
 
+import sys
+
 import pytest
 
 from e2e.holding import start_holder, value
+from e2e.rig import REFUSED
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -62,3 +65,21 @@ def test_a_process_under_chroot_keeps_its_read_only_mounts(rig, lasting):
     assert value(program, view) == [False, True, False]
     rig.dump(program)
     assert value(rig.copy_of(program), view) == [False, True, False]
+
+
+# Runs a command under a seccomp filter by which mount_setattr, number 442, fails with ENOSYS.
+OLD_KERNEL = """
+import ctypes, os, struct, sys
+steps = (0x20, 0, 0, 0), (0x15, 0, 1, 442), (6, 0, 0, 0x50026), (6, 0, 0, 0x7FFF0000)
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+assert ctypes.CDLL(None).prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_a_kernel_that_could_not_confine_a_copy_takes_no_dump(rig):
+    program = start_holder(rig)
+    dump = rig.spawn_snapctl("dump", program.pid, through=[sys.executable, "-c", OLD_KERNEL])
+    assert dump.wait() == REFUSED
+    assert "Linux 5.12" in dump.errors.whole()
+    assert value(program, "count()") == 1

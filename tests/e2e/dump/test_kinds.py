@@ -147,6 +147,24 @@ def test_what_is_refused(rig):
     rig.dump(program)
 
 
+@pytest.mark.parametrize(
+    ("family", "joining"),
+    [
+        ("AF_INET", "0, socket.IP_ADD_MEMBERSHIP, bytes([239, 1, 2, 3, 127, 0, 0, 1])"),
+        ("AF_INET6", "41, socket.IPV6_JOIN_GROUP, bytes([255, 2] + [9] * 14 + [1, 0, 0, 0])"),
+    ],
+)
+def test_a_member_of_a_multicast_group_is_refused(rig, family, joining):
+    if family == "AF_INET6" and not socket.has_dualstack_ipv6():
+        pytest.skip("needs IPv6")
+    both = f"it, other = (socket.socket(socket.{family}, socket.SOCK_DGRAM) for _ in 'ab')"
+    program = start_holder(rig, *PRELUDE, both, f"it.setsockopt({joining})", through=in_network())
+    text = rig.error(REFUSED, "dump", program.pid)
+    assert text.count("multicast group") == 1
+    value(program, "it.close()")
+    rig.dump(program)
+
+
 def test_a_refusal_names_every_cause(rig):
     program = start_holder(rig, *PRELUDE, "os.pidfd_open(os.getppid()), os.chdir('/proc/self')")
     value(program, "child = start_child('ctypes.CDLL(None).unshare(0x40000000)')")

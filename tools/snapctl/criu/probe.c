@@ -105,5 +105,7 @@ int criu_probe(char ret_version[32]) {
     long major = strtol(ret_version, &rest, 10), minor = *rest ? strtol(rest + 1, NULL, 10) : 0;
     if (major < OLDEST_MAJOR || (major == OLDEST_MAJOR && minor < OLDEST_MINOR))
         return fail(OUTCOME_REFUSED, "%s is CRIU %s, which is too old; " REMEDY, path, ret_version);
+    if (syscall(SYS_mount_setattr, -1, NULL, 0, NULL, 0) < 0 && errno == ENOSYS)
+        return fail(OUTCOME_REFUSED, "dumps need Linux 5.12 or later, to confine a copy");
     return criu_check_privilege();
 }

@@ -1,5 +1,6 @@
 #include "tools/snapctl/process/interfaces.h"
 
+#include <endian.h>
 #include <errno.h>
 
 #include "tools/snapctl/base/procfs.h"
@@ -63,4 +64,31 @@ bool interfaces_find_like(const struct ifaddrs *interfaces, const char *name,
         count++;
     }
     return count == 1 && kind_of(&old) != KIND_LINK_LOCAL; /* which is bound to its interface */
+}
+
+/* The kernel gives a filter only to a member. */
+static bool is_member(int fd, unsigned interface, const void *group, socklen_t size) {
+    return getsourcefilter(fd, interface, group, size, &(uint32_t){0}, &(uint32_t){0}, NULL) == 0;
+}
+
+/* In igmp, an interface's line starts with its index, and each of its groups' with a tab. In igmp6,
+ * a line reads "INDEX NAME GROUP". */
+bool socket_is_in_a_group(pid_t pid, int fd) {
+    AUTO_FCLOSE FILE *v4 = process_open(pid, "net/igmp"), *v6 = process_open(pid, "net/igmp6");
+    char line[256], high[17], low[17];
+    bool found = false;
+    for (unsigned interface = 0; v4 && fgets(line, sizeof line, v4);) {
+        struct sockaddr_in group = {AF_INET, .sin_addr.s_addr = (uint32_t)strtoul(line, NULL, 16)};
+        if (*line == '\t')
+            found |= is_member(fd, interface, &group, sizeof group);
+        else
+            interface = (unsigned)strtoul(line, NULL, 10);
+    }
+    while (v6 && fgets(line, sizeof line, v6) && sscanf(line, "%*s %*s %16s%16s", high, low) == 2) {
+        struct sockaddr_in6 group = {.sin6_family = AF_INET6};
+        uint64_t halves[] = {htobe64(strtoull(high, NULL, 16)), htobe64(strtoull(low, NULL, 16))};
+        memcpy(&group.sin6_addr, halves, sizeof halves);
+        found |= is_member(fd, (unsigned)strtoul(line, NULL, 10), &group, sizeof group);
+    }
+    return found;
 }

@@ -22,3 +22,6 @@ const char *interface_with(const struct ifaddrs *interfaces, const struct in6_ad
  * on the interface of that name, or else the only one. */
 bool interfaces_find_like(const struct ifaddrs *interfaces, const char *name,
                           struct in6_addr *address);
+
+/* Whether the socket has joined one of the multicast groups of the process's network. */
+bool socket_is_in_a_group(pid_t pid, int fd);

@@ -9,6 +9,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
+#include "tools/snapctl/process/interfaces.h"
 #include "tools/snapctl/process/nvml_close.h"
 
 #define ANONYMOUS "anon_inode:"
@@ -60,6 +61,9 @@ static int check_socket(const struct file_ref *ref, bool parked) {
     int protocol = is_ip ? file_ref_socket_option(ref, SO_PROTOCOL) : 0;
     if (protocol == IPPROTO_MPTCP || protocol == IPPROTO_SCTP)
         return refuse(ref, "use plain TCP in place of MPTCP or SCTP");
+    AUTO_CLOSE int fd = protocol == IPPROTO_UDP ? file_ref_borrow(ref) : -1;
+    if (fd >= 0 && socket_is_in_a_group(ref->process->pid, fd))
+        return refuse(ref, "it has joined a multicast group, so " CLOSE_IT);
     if (parked && domain == AF_UNIX && file_ref_info(ref, "scm_fds:"))
         return fail(OUTCOME_RETRY,
                     "process %d has yet to receive a file that was sent to its descriptor %d; try "
