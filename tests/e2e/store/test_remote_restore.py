@@ -1,7 +1,10 @@
 """--from: a dump is restored while it is pulled."""
 
+import fcntl
 import shutil
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +16,8 @@ from e2e.tree import MIB
 from e2e.weights import assert_intact, start_with
 
 pytestmark = [pytest.mark.rclone, pytest.mark.criu, pytest.mark.driver_agnostic]
+
+TURN = Path("/run/gpusnap.turn")
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +50,7 @@ if [ -n "$list" ] && grep -q {pack.name} "$list"; then
     (cd "$from" && grep -v {pack.name} "$list" | xargs -r cp --parents -t "$to")
     echo packs/{pack.name} > "$list"
     touch {rig.folder}/waiting
-    until [ -e {rig.folder}/go ]; do echo; sleep 0.05; done
+    until [ -e {rig.folder}/go ]; do echo | tee -a "$to/packs/partial"; sleep 0.05; done
 fi""",
     )
 
@@ -94,6 +99,54 @@ def test_the_processes_are_rebuilt_before_the_last_of_the_gpus_memory_has_come(r
     await_stored(rig, pushed)
 
 
+def start_held(rig, remote, pack, *words):
+    held = rig.spawn_snapctl(
+        "restore", "latest", "--from", remote, *words, **holding_back(rig, pack)
+    )
+    wait_until((rig.folder / "waiting").exists, "all but one pack have arrived")
+    return held
+
+
+def test_another_pull_waits_for_as_long_as_the_download_of_a_tree_moves(rig, remote):
+    fill = "call('cuMemcpyHtoD_v2', address, bytes(4) + os.urandom(n - 4), ctypes.c_size_t(n))"
+    lines = f"n = {2 * MIB}; start(n)", fill
+    rig.dump(start_holder(rig, *lines, f"child = start_child(*{lines})"))
+    pushed = move_to_remote(rig, remote)
+    copy = start_held(rig, remote, last_pack(remote), "--foreground")
+    other = rig.spawn_snapctl(
+        "pull", remote, "--timeout=2", "--json", GPUSNAP_RCLONE=rig.folder / "wrapper"
+    )
+    time.sleep(3)
+    (rig.folder / "go").touch()
+    assert value(copy, "count(), ask(child, 'count()')") == [1, 1]
+    assert sharing.report_of(other)["id"] == pushed
+    await_stored(rig, pushed)
+
+
+def test_other_restores_are_told_that_its_turn_waits_for_a_download(rig, remote):
+    program = start_holder(rig, "start()", f"ballast = os.urandom({20 * MIB})")
+    rig.dump(program)
+    move_to_remote(rig, remote)
+    start_held(rig, remote, last_pack(remote))
+    stamps = set()
+    wait_until(lambda: stamps.add(TURN.read_bytes()) or len(stamps) > 4, "its turn is renewed")
+
+
+def test_a_signal_ends_one_that_waits_for_its_turn(rig, remote):
+    rig.dump(start_with(rig, "noise"))
+    pushed = move_to_remote(rig, remote)
+    with TURN.open("ab") as turn:
+        fcntl.lockf(turn, fcntl.LOCK_EX, 1)
+        waiting = rig.spawn_snapctl(
+            "restore", "latest", "--from", remote, "--timeout=1000", **sharing.imitating(rig)
+        )
+        wait_until(lambda: list(rig.store.glob("snapshots/*")), "the download has ended")
+        waiting.signal(signal.SIGTERM)
+        assert waiting.wait() == -signal.SIGTERM
+    rig.json("pull", remote)
+    await_stored(rig, pushed)
+
+
 def test_only_what_the_store_lacks_is_fetched(rig, remote):
     program = start_with(rig, "bf16", "noise")
     base = rig.snapshot(program)["id"]
@@ -137,8 +190,7 @@ def test_one_that_is_stopped_goes_on_from_what_has_arrived(rig, remote, number):
     rig.dump(program)
     pushed = move_to_remote(rig, remote)
     last = last_pack(remote)
-    stopped = rig.spawn_snapctl("restore", "latest", "--from", remote, **holding_back(rig, last))
-    wait_until((rig.folder / "waiting").exists, "all but one pack have arrived")
+    stopped = start_held(rig, remote, last)
     stopped.signal(number)
     assert stopped.wait() == -number
     for pack in (remote / "packs").iterdir():
@@ -185,31 +237,82 @@ def test_a_job_goes_on_from_its_newest_dump_in_either_place(rig, remote):
             move_to_remote(rig, remote)
         job = run_job(rig, remote)
         job.await_message("Restored")
+        wait_until(lambda: not list(rig.store.glob("gpusnap-[pt]*")), "it has let go of the remote")
     cut_off = run_job(rig, remote, **sharing.imitating(rig, "echo lost >&2; exit 1"))
     assert cut_off.wait() == FAILED
     assert "not started cold" in cut_off.errors.whole()
 
 
-def test_serve_wakes_from_the_remote_and_then_from_the_store(rig, remote):
+def test_a_job_whose_dump_on_the_remote_is_unreadable_is_not_started_cold(rig, remote):
+    job = run_job(rig, remote, **sharing.imitating(rig))
+    job.read_reply()
+    rig.dump(job)
+    move_to_remote(rig, remote)
+    sharing.flip_bit(next(remote.glob("snapshots/*")))
+    again = run_job(rig, remote, **sharing.imitating(rig))
+    assert again.read_line() is None
+    assert again.wait() == DAMAGED
+
+
+def dump_server(rig):
+    """Gives its port."""
     program = start_holder(rig, "start()", "it = listen()")
     port = value(program, "it.getsockname()[1]")
     program.send("print(flush=True), serve(it)")
     program.read_line()
     rig.dump(program, "--tag=warm")
+    return port
+
+
+def start_serving(rig, remote, port, *words, **variables):
+    words = "warm", "--from", remote, "--listen=0", "--to", port, *words
+    serving = rig.spawn_snapctl("serve", *words, **variables)
+    return serving, int(serving.read_line().split(", from")[0].rsplit(":", 1)[1])
+
+
+def test_serve_wakes_from_the_remote_and_then_from_the_store(rig, remote):
+    port = dump_server(rig)
     pushed = move_to_remote(rig, remote)
-
-    def start_serving(**variables):
-        words = "warm", "--from", remote, "--listen=0", "--to", port
-        serving = rig.spawn_snapctl("serve", *words, **variables)
-        return serving, int(serving.read_line().split(", from")[0].rsplit(":", 1)[1])
-
-    serving, front = start_serving()
+    serving, front = start_serving(rig, remote, port)
     assert rig.listed() == []
     assert ask_port(front) == 1
     await_stored(rig, pushed)
     serving.signal(signal.SIGINT)
     serving.signal(signal.SIGTERM)
     serving.wait()
-    serving, front = start_serving(**sharing.imitating(rig, "echo lost >&2; exit 1"))
+    serving, front = start_serving(
+        rig, remote, port, **sharing.imitating(rig, "echo lost >&2; exit 1")
+    )
     serving.await_message("going on without the remote")
     assert ask_port(front) == 1
+
+
+def test_serve_fills_the_store_even_if_it_goes_idle_first(rig, remote):
+    port = dump_server(rig)
+    pushed = move_to_remote(rig, remote)
+    lingering = sharing.imitating(
+        rig,
+        f"""case "$*" in *gpusnap-pull-*)
+    trap 'until [ -e {rig.folder}/go ]; do echo; sleep 0.05; done' EXIT
+esac""",
+    )
+    serving, front = start_serving(rig, remote, port, "--idle=0.1", **lingering)
+    assert ask_port(front) == 1
+    time.sleep(1)
+    (rig.folder / "go").touch()
+    while "Ending process" not in serving.read_line():
+        pass
+    await_stored(rig, pushed)
+
+
+def test_serve_takes_the_stores_dump_if_the_remote_is_lost_before_the_first_wake(rig, remote):
+    port = dump_server(rig)
+    older = rig.store.rename(rig.folder / "older")
+    dump_server(rig)
+    move_to_remote(rig, remote)
+    older.rename(rig.store)
+    failing = sharing.imitating(rig, f"[ -e {rig.folder}/lost ] && echo lost >&2 && exit 1")
+    serving, front = start_serving(rig, remote, port, **failing)
+    (rig.folder / "lost").touch()
+    assert ask_port(front) == 1
+    serving.await_message("going on without the remote")

@@ -69,11 +69,6 @@ static bool has_id(const struct snapshot_info *infos, size_t count, const char *
     return found;
 }
 
-static int oldest_first(const void *left, const void *right) {
-    const struct snapshot_info *a = left, *b = right;
-    return (a->created_ns > b->created_ns) - (a->created_ns < b->created_ns);
-}
-
 /* Only a whole id counts, so that a tag such as 70b is not taken for the start of one. */
 static int list_dumps(const struct run *run, struct dumps *dumps) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
@@ -89,7 +84,7 @@ static int list_dumps(const struct run *run, struct dumps *dumps) {
             (i < listed || !has_id(dumps->items, dumps->count, info->id)))
             dumps->items[dumps->count++] = *info;
     }
-    qsort(dumps->items, dumps->count, sizeof *dumps->items, oldest_first);
+    qsort(dumps->items, dumps->count, sizeof *dumps->items, snapshot_compare_age);
     return 0;
 }
 
@@ -114,7 +109,8 @@ static bool dumps_hold_progress(const struct run *run) {
 
 /* A job's newest dump may be there, whereas a server loses only time. */
 static int list_remote(struct run *run) {
-    int result = stream_list(&run->stream, &run->pushed, &run->pushed_count);
+    int result =
+        stream_list(&run->stream, note_unreadable, &run->dumps, &run->pushed, &run->pushed_count);
     if (result == 0)
         return 0;
     KEEPING_FAILURE(if (list_dumps(run, &run->dumps) == 0) run->holds_progress |=
@@ -212,6 +208,8 @@ static int restore(struct run *run) {
     struct copy copy = COPY_INIT;
     if (has_id(run->pushed, run->pushed_count, id))
         copy.source = &run->stream.source;
+    else
+        stream_hang_up(&run->stream); /* or signals would be put off */
     copy.accept = accept_dump;
     copy.confirm = check_for_newer_dump;
     copy.context = run;

@@ -1,6 +1,6 @@
 /* The admitted restore holds a lock on the file's first byte, and the file holds the time at which
- * that was last taken. A waiter holds a lock on the byte whose offset is the time at which it came.
- * Both end with their process. */
+ * that was last taken or renewed. A waiter holds a lock on the byte whose offset is the time at
+ * which it came. Both end with their process. */
 #include "tools/snapctl/gpu/restore_queue.h"
 
 #include <errno.h>
@@ -27,6 +27,17 @@ static uint64_t count_locks(int file, off_t start, off_t end) {
         return 0;
     off_t after = found.l_len ? found.l_start + found.l_len : end;
     return count_locks(file, start, found.l_start) + 1 + count_locks(file, after, end);
+}
+
+static void write_stamp(int file) {
+    uint64_t stamp = realtime_ns();
+    (void)pwrite_all(file, &stamp, sizeof stamp, 0);
+}
+
+void restore_queue_renew(const char *path) {
+    AUTO_CLOSE int file = open(path, O_RDWR | O_CLOEXEC);
+    if (count_locks(file, ADMITTED_BYTE, ADMITTED_BYTE + 1)) /* or no grace period would end */
+        write_stamp(file);
 }
 
 int restore_queue_wait(const char *path, uint64_t timeout_ms, int *ret_lock) {
@@ -56,8 +67,7 @@ int restore_queue_wait(const char *path, uint64_t timeout_ms, int *ret_lock) {
         progress_show_wait("Waiting for other restores");
     }
     progress_clear();
-    stamp = realtime_ns();
-    (void)pwrite_all(file, &stamp, sizeof stamp, 0);
+    write_stamp(file);
     (void)lock_byte(file, place, F_UNLCK);
     return 0;
 }

@@ -9,3 +9,6 @@
 /* Waits for as long as other restores keep ending. Closing the descriptor admits the next, or ends
  * the wait if this fails. It is -1 for a user who cannot reach the file. */
 int restore_queue_wait(const char *path, uint64_t timeout_ms, int *ret_lock);
+
+/* Starts the waiters' timeouts anew, for a restore that is slow but has a timeout of its own. */
+void restore_queue_renew(const char *path);

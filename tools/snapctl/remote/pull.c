@@ -159,22 +159,24 @@ static int fetch(struct pull *pull) {
 }
 
 /* rclone writes a file from its start to its end. One that never came is for its reader to name. */
-static int await_pack(const struct pull *pull, const struct row *row, bool awaits_all) {
+static int await_pack(const struct pull *pull, const struct row *row, void (*on_wait)(void)) {
     for (struct stat status;; sleep_ns(POLL_NS)) {
         bool has_fetched = pull->has_fetched;
-        if ((has_fetched || !awaits_all) &&
+        if ((has_fetched || !pull->is_cramped) &&
             fstatat(pull->arrivals.fd, remote_name(REMOTE_PACK, row->pack).text, &status, 0) == 0 &&
             status.st_size == row->pack_size)
             return 0;
         if (has_fetched)
             return pull->fetch_result < 0 ? fail(-pull->fetch_result, "%s", pull->fetch_text) : 0;
+        if (on_wait)
+            on_wait();
     }
 }
 
 static int store_loads(struct pull *pull, struct pack_writer *packs, bool shows_progress) {
     for (size_t i; (i = pull->next++) < pull->load_count;) {
         TRY(staging_check_interruption());
-        TRY(await_pack(pull, pull->loads[i].rows, pull->is_cramped));
+        TRY(await_pack(pull, pull->loads[i].rows, NULL));
         int result = load_read(pull->remote, pull->arrivals.fd, &pull->loads[i], packs);
         if (result == 0 && pull->is_cramped)
             discard(pull, &pull->loads[i]);
@@ -314,13 +316,14 @@ int pull_preview(struct pull *pull, struct chunk_supplier supplier,
     return store_writer_preview(pull->writer, pull->info, supplier, ret_snapshot);
 }
 
-int pull_read(struct pull *pull, struct hash hash, size_t size, struct packed *chunk) {
+int pull_read(struct pull *pull, struct hash hash, size_t size, struct packed *chunk,
+              void (*on_wait)(void)) {
     const struct location *location = index_find(&pull->index, hash);
     const struct row *row = location ? &pull->rows.items[location->pack] : NULL;
     if (!row || row->raw_size != size || row_stored_size(row) > size)
         return fail(OUTCOME_DAMAGED, "the map of snapshot %s in %s lacks a chunk; push it again",
                     pull->info->id, pull->remote->address.name);
-    TRY(await_pack(pull, row, false));
+    TRY(await_pack(pull, row, on_wait));
     struct remote_name name = remote_name(REMOTE_PACK, row->pack);
     AUTO_CLOSE int fd = openat(pull->arrivals.fd, name.text, O_RDONLY | O_CLOEXEC);
     *chunk = (struct packed){chunk->bytes, row_stored_size(row), row->codec};

@@ -19,9 +19,11 @@ int pull_run(struct pull *pull);
 bool pull_is_cramped(const struct pull *pull);
 
 /* Unless it is cramped, and before it runs: opens the snapshot to be. The supplier is to call
- * pull_read(), which waits for the chunk's pack while another thread runs the pull. */
+ * pull_read(), which waits for the chunk's pack while another thread runs the pull, and calls
+ * `on_wait` meanwhile. */
 int pull_preview(struct pull *pull, struct chunk_supplier supplier, struct snapshot **ret_snapshot);
-int pull_read(struct pull *pull, struct hash hash, size_t size, struct packed *chunk);
+int pull_read(struct pull *pull, struct hash hash, size_t size, struct packed *chunk,
+              void (*on_wait)(void));
 
 void pull_free(struct pull *pull);
 

@@ -10,6 +10,7 @@
 #include "common/base/chunk.h"
 #include "common/settings/parse_values.h"
 #include "common/store/files.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 
@@ -71,14 +72,31 @@ int staging_open(struct tmpdir *staging, const char *store_path) {
     return count_open(tmpdir_make(staging, parent, TRANSFER_PREFIX));
 }
 
+/* A sum that changes while another's pull moves. */
+static uint64_t arrived_bytes(const char *path) {
+    AUTO_FREE char *folder = text_format("%s/packs", path);
+    AUTO_LISTING struct listing packs = listing_read(AT_FDCWD, folder);
+    uint64_t bytes = 0;
+    struct stat status;
+    for (int i = 0; i < packs.count; i++)
+        if (fstatat(packs.fd, packs.entries[i]->d_name, &status, 0) == 0)
+            bytes += (uint64_t)status.st_size;
+    return bytes;
+}
+
 int staging_open_for_pull(struct tmpdir *staging, const char *store_path, const char *id,
                           uint64_t timeout_ms) {
     staging->path = text_format("%s/" PULL_PREFIX "%s", store_path, id);
+    uint64_t seen_bytes = arrived_bytes(staging->path);
     for (uint64_t start_ns = monotonic_ns();; sleep_ns(20 * NS_PER_MS)) {
         int error = count_open(tmpdir_claim(staging));
-        bool is_late = (monotonic_ns() - start_ns) / NS_PER_MS >= timeout_ms;
-        if (error == -EWOULDBLOCK && is_late)
-            return fail(OUTCOME_RETRY, "timed out waiting for another pull of snapshot %s", id);
+        if (error == -EWOULDBLOCK && (monotonic_ns() - start_ns) / NS_PER_MS >= timeout_ms) {
+            uint64_t bytes = arrived_bytes(staging->path);
+            if (bytes == seen_bytes)
+                return fail(OUTCOME_RETRY, "timed out waiting for another pull of snapshot %s", id);
+            seen_bytes = bytes;
+            start_ns = monotonic_ns();
+        }
         if (error != -EWOULDBLOCK && (error != -ENOENT || access(store_path, F_OK) < 0))
             return error ? fail_errno(-error, "cannot use the folder %s", staging->path) : 0;
         TRY(staging_check_interruption());
@@ -103,15 +121,18 @@ int staging_open_for_push(struct tmpdir *staging, const char *remote_path) {
     return error ? fail_errno(-error, "cannot write to %s", remote_path) : 0;
 }
 
+void staging_release_signals(void) {
+    handle_endings(SIG_DFL);
+    if (caught)
+        (void)kill(getpid(), atomic_exchange(&caught, 0));
+}
+
 void staging_close(struct tmpdir *staging) {
     bool was_open = staging->fd >= 0;
     tmpdir_close(staging);
     progress_clear();
-    if (!was_open || --open_count)
-        return;
-    handle_endings(SIG_DFL);
-    if (caught)
-        (void)kill(getpid(), atomic_exchange(&caught, 0));
+    if (was_open && !--open_count)
+        staging_release_signals();
 }
 
 int staging_create(const struct tmpdir *staging, const char *name, int *ret_fd) {

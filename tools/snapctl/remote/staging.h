@@ -9,7 +9,8 @@
  * is closed, a signal that would end snapctl is put off: see staging_check_interruption(). */
 int staging_open(struct tmpdir *staging, const char *store_path);
 
-/* The lasting one in which a snapshot's packs arrive. Waits for another pull that has it. */
+/* The lasting one in which a snapshot's packs arrive. Waits for another pull that has it, for as
+ * long as that one moves. */
 int staging_open_for_pull(struct tmpdir *staging, const char *store_path, const char *id,
                           uint64_t timeout_ms);
 
@@ -20,7 +21,8 @@ int staging_open_for_push(struct tmpdir *staging, const char *remote_path);
 /* Deletes those in the folder that this user's transfers have abandoned. */
 void staging_sweep(const char *path);
 
-/* Closing the last one lets such a signal take effect. */
+/* Lets such a signal take effect, as does closing the last one. */
+void staging_release_signals(void);
 void staging_close(struct tmpdir *staging);
 
 /* Fails once such a signal has come. */

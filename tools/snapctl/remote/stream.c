@@ -1,8 +1,11 @@
 #include "tools/snapctl/remote/stream.h"
 
 #include "tools/snapctl/criu/probe.h"
+#include "tools/snapctl/gpu/restore_queue.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
+
+#define SIGNAL_GRACE_MS 1000
 
 static int connect_once(struct stream *stream) {
     if (stream->store)
@@ -21,9 +24,10 @@ void stream_hang_up(struct stream *stream) {
     remote_hang_up(&stream->remote);
 }
 
-int stream_list(struct stream *stream, struct snapshot_info **ret_infos, size_t *ret_count) {
+int stream_list(struct stream *stream, void (*on_damage)(const char *id, void *context),
+                void *context, struct snapshot_info **ret_infos, size_t *ret_count) {
     TRY(connect_once(stream));
-    return store_list(stream->remote.listed, NULL, NULL, ret_infos, ret_count);
+    return store_list(stream->remote.listed, on_damage, context, ret_infos, ret_count);
 }
 
 int stream_find(struct stream *stream, const char *name, struct snapshot_info *ret_info) {
@@ -41,21 +45,38 @@ int stream_find(struct stream *stream, const char *name, struct snapshot_info *r
     return 0;
 }
 
+/* A restore that a signal has cut off from its packs soon fails, and then we can tidy up. But it
+ * may be waiting for something else, such as its turn. */
+static void await_unread(struct stream *stream) {
+    for (;;) {
+        bool is_interrupted = staging_check_interruption() < 0;
+        struct timespec until = realtime_after_ms(SIGNAL_GRACE_MS);
+        if (sem_timedwait(&stream->unread, &until) == 0)
+            return;
+        if (is_interrupted)
+            staging_release_signals();
+    }
+}
+
 static void *run(void *context) {
     struct stream *stream = context;
     int result = pull_run(stream->pull);
     AUTO_FREE char *cause = must(strdup(failure_text()));
-    while (sem_wait(&stream->unread) < 0)
-        continue;
+    await_unread(stream);
     if (result < 0 && !stream->is_cancelled)
         print_warning("snapshot %s is not kept in the store: %s", stream->info.id, cause);
     stream_hang_up(stream);
     return NULL;
 }
 
+/* Other restores wait for ours, and rclone's own timeout tells whether that is stuck. */
+static void renew_turn(void) {
+    restore_queue_renew(ADMISSION_FILE);
+}
+
 static int read_arrived(void *context, struct hash hash, size_t size, struct packed *chunk) {
     const struct stream *stream = context;
-    return pull_read(stream->pull, hash, size, chunk);
+    return pull_read(stream->pull, hash, size, chunk, renew_turn);
 }
 
 static void on_close(void *context) {

@@ -26,8 +26,9 @@ struct stream {
 
 extern const struct dump_source stream_source;
 
-/* The remote's snapshots, oldest first, in an array that the caller frees. */
-int stream_list(struct stream *stream, struct snapshot_info **ret_infos, size_t *ret_count);
+/* store_list() for the remote. */
+int stream_list(struct stream *stream, void (*on_damage)(const char *id, void *context),
+                void *context, struct snapshot_info **ret_infos, size_t *ret_count);
 
 /* The dump that the name means there. */
 int stream_find(struct stream *stream, const char *name, struct snapshot_info *ret_info);

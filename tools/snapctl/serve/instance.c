@@ -25,15 +25,9 @@ struct restore_result {
     char text[FAILURE_TEXT_MAX];
 };
 
-/* Returns 1 if the dump is to come from the source, as the store has none that is as new. */
 static int find_newest(const struct instance *instance, struct snapshot_info *ret_info) {
-    int result = instance->follows_name
-                     ? metadata_find_named(instance->store, instance->name, ret_info)
-                     : stored_find(instance->store, instance->id, ret_info);
-    if (!instance->source || (result == 0 && ret_info->created_ns >= instance->pushed.created_ns))
-        return result;
-    *ret_info = instance->pushed;
-    return 1;
+    return instance->follows_name ? metadata_find_named(instance->store, instance->name, ret_info)
+                                  : stored_find(instance->store, instance->id, ret_info);
 }
 
 int instance_open(struct instance *instance) {
@@ -81,11 +75,23 @@ static int keep_only(int channel) {
 
 static int restore_newest(const struct instance *instance, struct copy *copy) {
     struct snapshot_info info;
-    int is_remote = find_newest(instance, &info);
-    TRY(is_remote);
-    copy->source = is_remote ? instance->source : NULL;
     /* Or the clients would be passed to a stranger. */
     TRY(addresses_check_free(instance->addresses));
+    int found = find_newest(instance, &info);
+    if (instance->source && (found < 0 || info.created_ns < instance->pushed.created_ns)) {
+        copy->source = instance->source;
+        int result =
+            restore_copy(instance->store, instance->pushed.id, instance->options, true, copy);
+        if (result == 0)
+            return 0;
+        /* Now, since serve kills us once it hears of a failure. */
+        KEEPING_FAILURE(copy->source->finish(copy->source));
+        if (found < 0 || *copy->info.id) /* which is set once the remote has answered */
+            return result;
+        print_warning("going on without the remote: %s", failure_text());
+        copy->source = NULL;
+    }
+    TRY(found);
     return restore_copy(instance->store, info.id, instance->options, true, copy);
 }
 

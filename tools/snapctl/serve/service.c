@@ -158,7 +158,7 @@ static uint64_t give_up_if_not_listening(struct service *service) {
 static uint64_t end_if_idle(struct service *service) {
     struct proxy *proxy = &service->proxy;
     uint64_t now_ns = monotonic_ns(), next_ns;
-    if (!service->idle_ns)
+    if (!service->idle_ns || service->instance.restorer) /* which may be filling the store */
         return NEVER;
     if (now_ns < proxy->traffic.moved_ns + BUSY_RECHECK_NS ||
         proxy_is_busy(proxy, now_ns - reply_patience_ns(service, now_ns)))
