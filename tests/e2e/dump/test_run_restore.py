@@ -177,7 +177,9 @@ def test_outputs_and_what_differs_between_instances_do_not_count(rig):
     for name in {*outputs, "made/2", "empty/1", "new.txt"} - {"made/old.png"}:
         with open(rig.folder / name, "a") as file:
             file.write("later")
-    instance = dict.fromkeys(["HOSTNAME", "SLURM_JOB_ID", "DB_SERVICE_HOST", "TERM"], "another")
+    instance = dict.fromkeys(
+        ["HOSTNAME", "SLURM_JOB_ID", "DB_SERVICE_HOST", "TERM", "RCLONE_CONFIG"], "another"
+    )
     instance |= dict.fromkeys(["HOST", "TMP", "TEMP", "SPANK_X"], "/another")
     instance |= {"DB_PORT": "tcp://10.0.0.1:5432", "BUILD_ID": "2", "GPUSNAP_KEEP": "3"}
     instance |= {"CUDA_VISIBLE_DEVICES": "0"}

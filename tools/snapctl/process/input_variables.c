@@ -8,7 +8,7 @@
 
 /* Each is a list of patterns. The start record has the working directory in place of PWD. */
 static const char *const instance_variables[] = {
-    "GPUSNAP_*",
+    "GPUSNAP_* RCLONE_*", /* which say how a dump is fetched */
     /* The host and its GPUs */
     "HOSTNAME HOST_IP HOST_NAME TMPDIR TMP",
     "*_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK",
