@@ -12,7 +12,7 @@ import pytest
 from e2e import tree
 from e2e.dump.verdict import assert_refused_by_all, why_not
 from e2e.holding import HOLDER, PYTHON, start_holder, value
-from e2e.rig import REFUSED
+from e2e.rig import MISSING, REFUSED
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -100,6 +100,7 @@ def test_new_instances_go_on_with_a_query_until_the_database_is_written(rig, las
     value(copies[0], "add('written')")
     for copy in copies:
         crash(rig, copy)
+    rig.error(MISSING, "run", "--restore=latest", "--dry-run", *program.command)
     cold = rig.spawn_snapctl("run", "--restore", "latest", *program.command, **PYTHON)
     cold.await_message("in a transaction, and it has been written since")
 

@@ -8,7 +8,6 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/commands/start_copy.h"
-#include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/compatibility.h"
 #include "tools/snapctl/process/dump_ability.h"
@@ -184,12 +183,14 @@ static int pretend_to_restore(struct run *run, const char *id) {
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
     AUTO_JSON json_t *metadata = NULL;
     TRY(launch_choose_criu(run->arguments));
-    TRY(criu_probe((char[32]){0}));
     TRY(restore_open_store(run->store, &store));
     TRY(open_dump(run, id, &snapshot, &metadata));
-    TRY(accept_dump(&(struct loader_options){.snapshot = snapshot, .metadata = metadata}, run));
+    CLEANUP(files_free) struct files files = {0};
+    struct loader_options options = {snapshot, metadata,
+                                     .device = arguments_value(run->arguments, OPTION_DEVICE)};
+    TRY(accept_dump(&options, run));
     gpus_prepare();
-    TRY(compatibility_check(snapshot, arguments_value(run->arguments, OPTION_DEVICE), true));
+    TRY(compatibility_check_resources(&options, &files, NULL));
     if (output_is_json())
         print_json(json_pack("{ss}", "id", id));
     else
@@ -249,7 +250,8 @@ static int restore_newest(struct run *run, uint64_t timeout_ms) {
 static int refuse_cold_start(const struct run *run, int result) {
     const char *remedy = result == -OUTCOME_RETRY ? " --timeout waits longer." : "";
     if (run->is_stale)
-        remedy = " To go on as it was, pass --ignore for what differs, or use `snapctl restore`.";
+        remedy =
+            " To go on as it was, use `snapctl restore`, or --ignore for a variable or a file.";
     return fail(
         -result,
         "%.700s. This job holds progress, so it is not started cold, and its dumps are "
