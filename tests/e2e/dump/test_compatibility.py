@@ -228,7 +228,7 @@ def test_a_compilers_cache_travels_from_the_folder_of_models(rig):
     path = rig.folder / "huggingface/triton/launcher.so"
     rig.dump(hold_mapped(rig, path))
     shutil.rmtree(path.parent)
-    rig.restore("latest")
+    rig.json("restore", "latest")  # the copy has no input, and ends by itself
     assert path.exists()
 
 

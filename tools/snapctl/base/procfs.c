@@ -156,6 +156,13 @@ uint64_t process_start_ns(pid_t pid) {
     return boot_ns + process_stat_field(pid, 22) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
+bool process_is_snapctl(pid_t pid) {
+    char path[PATH_MAX] = "";
+    (void)!readlink(process_path(pid, "exe").text, path, sizeof path - 1);
+    return process_shares(pid, "exe") || strcmp(basename(path), "snapctl") == 0 ||
+           strcmp(basename(path), "snapctl (deleted)") == 0;
+}
+
 void descriptors_raise_limit(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)

@@ -67,6 +67,9 @@ bool is_same_file(const char *first, const char *second);
 /* Whether the link of that name in its folder in /proc leads to the same file as ours. */
 bool process_shares(pid_t pid, const char *name);
 
+/* Whether it runs this program, or another build of it, as from before an upgrade. */
+bool process_is_snapctl(pid_t pid);
+
 /* For a command that may hold very many. */
 void descriptors_raise_limit(void);
 

@@ -70,7 +70,7 @@ bool reach_sees_restore(const struct process_list *list, const struct process *r
 
 /* In that order, since `run` goes from the first to the second, and the loader takes a moment. */
 static bool is_of_gpusnap(pid_t pid) {
-    if (process_shares(pid, "exe"))
+    if (process_is_snapctl(pid))
         return pid != getpid();
     AUTO_FREE char *preloads = process_variable(pid, "LD_PRELOAD");
     AUTO_FREE char *mapping = process_find_line(pid, "maps", "/" LIBRARY_NAME);

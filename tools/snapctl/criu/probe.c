@@ -99,6 +99,7 @@ static int read_version(const char *path, char ret_version[32]) {
 int criu_probe(char ret_version[32]) {
     *ret_version = '\0';
     AUTO_FREE char *path = NULL;
+    TRY(criu_check_privilege());
     TRY(criu_find(&path));
     TRY(read_version(path, ret_version));
     char *rest;
@@ -107,5 +108,5 @@ int criu_probe(char ret_version[32]) {
         return fail(OUTCOME_REFUSED, "%s is CRIU %s, which is too old; " REMEDY, path, ret_version);
     if (syscall(SYS_mount_setattr, -1, NULL, 0, NULL, 0) < 0 && errno == ENOSYS)
         return fail(OUTCOME_REFUSED, "dumps need Linux 5.12 or later, to confine a copy");
-    return criu_check_privilege();
+    return 0;
 }

@@ -27,7 +27,7 @@ static bool is_interactive_shell(pid_t pid) {
 
 static bool is_of_a_job(pid_t pid) {
     return pid != getppid() && has_library(pid) && !is_interactive_shell(pid) &&
-           !process_shares(pid, "exe");
+           !process_is_snapctl(pid);
 }
 
 pid_t job_root_find(pid_t pid) {

@@ -14,7 +14,7 @@
 #define DELETED " (deleted)"
 
 pid_t tree_root(pid_t pid) {
-    while (process_shares(pid, "exe")) {
+    while (process_is_snapctl(pid)) {
         AUTO_FREE pid_t *children = process_children(pid);
         if (!*children)
             break;
