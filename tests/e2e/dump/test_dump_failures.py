@@ -358,3 +358,13 @@ def test_a_process_that_is_short_of_descriptors_after_its_dump_waits_for_more(ri
     resource.prlimit(program.pid, resource.RLIMIT_NOFILE, usual)
     assert dump.wait() == FAILED
     rig.assert_unharmed(program)
+
+
+def test_a_criu_that_is_killed_and_leaves_a_stopped_child_holds_nothing_up(rig):
+    program = rig.start("buffers")
+    rig.dump(program, "--leave-running")
+    stopping = "sh -c 'kill -STOP $$' & until grep -q stopped /proc/$!/status; do :; done"
+    criu = fake_criu(rig, f"{stopping}; kill -KILL $$")
+    assert "without an answer" in rig.error(FAILED, "dump", program.pid, "--criu", criu)
+    assert "without an answer" in rig.error(FAILED, "restore", "latest", "--criu", criu)
+    rig.assert_unharmed(program)

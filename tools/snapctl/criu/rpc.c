@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -127,8 +128,13 @@ static int send_request(struct rpc_session *session, const struct protobuf *requ
     return 0;
 }
 
+/* criu probes the kernel with children that stop themselves. If it is killed just then, they keep
+ * its end of the socket open. */
 static int receive(struct rpc_session *session, char buffer[REPLY_MAX], struct span *ret_reply) {
-    ssize_t size = TEMP_FAILURE_RETRY(recv(session->socket, buffer, REPLY_MAX, 0));
+    AUTO_CLOSE int ending = session->pid ? (int)syscall(SYS_pidfd_open, session->pid, 0) : -1;
+    struct pollfd fds[] = {{session->socket, POLLIN, 0}, {ending, POLLIN, 0}};
+    (void)TEMP_FAILURE_RETRY(poll(fds, COUNT_OF(fds), -1));
+    ssize_t size = recv(session->socket, buffer, REPLY_MAX, MSG_DONTWAIT);
     if (size <= 0) {
         TRY(stop_signals_check());
         return criu_log_explain(session->log, "CRIU ended without an answer");
@@ -273,8 +279,12 @@ void rpc_close(struct rpc_session *session) {
     /* It would see the hang-up only when the image is complete. Now its next write fails. */
     if (session->pid && session->is_past_freeze)
         (void)prlimit(session->pid, RLIMIT_FSIZE, &(struct rlimit){0}, NULL);
-    if (session->pid)
-        (void)TEMP_FAILURE_RETRY(waitpid(session->pid, NULL, 0));
+    if (session->pid) {
+        (void)TEMP_FAILURE_RETRY(
+            waitid(P_PID, (id_t)session->pid, &(siginfo_t){0}, WEXITED | WNOWAIT));
+        (void)kill(-session->pid, SIGCONT); /* for such children, which then end */
+        (void)waitpid(session->pid, NULL, 0);
+    }
     if (session->target.pid)
         stop_signals_allow();
     close_pointed(&session->socket);

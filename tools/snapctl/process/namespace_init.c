@@ -157,25 +157,30 @@ static int set_up_namespace(int mount_namespace, const char *last_pid) {
     return error ? fail_errno(error, "cannot keep the copy's pids free") : 0;
 }
 
-static int start_criu(char **argv, int fd_count) {
+static int start_criu(char **argv, int fd_count, pid_t *ret_pid) {
     TRY(set_up_namespace(SPAWN_FIRST_FD + fd_count + 1, argv[WORD_LAST_PID]));
     AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
     for (int i = 0; i < fd_count; i++)
         fds[i] = SPAWN_FIRST_FD + i;
     struct spawn how = {argv[WORD_CRIU], NULL, STDERR_FILENO, fds, .fd_count = (size_t)fd_count};
-    TRY(rpc_start_criu(how, &(pid_t){0}));
+    TRY(rpc_start_criu(how, ret_pid));
     for (int i = 0; i < fd_count; i++)
         close_pointed(&fds[i]);
     return 0;
 }
 
-/* Returns whether any child is left. */
-static bool collect(pid_t root, int socket) {
+/* Returns whether to go on. A CRIU that is killed may leave children that never end. */
+static bool collect(pid_t root, pid_t *criu, int socket) {
     int status;
     pid_t pid;
-    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0)
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
         if (pid == root)
             (void)send(socket, &status, sizeof status, MSG_NOSIGNAL);
+        if (pid == *criu && WIFSIGNALED(status))
+            return false;
+        if (pid == *criu)
+            *criu = 0;
+    }
     return pid == 0;
 }
 
@@ -188,13 +193,14 @@ int init_main(int argc, char **argv) {
     sigemptyset(&endings);
     sigaddset(&endings, SIGCHLD);
     (void)sigprocmask(SIG_BLOCK, &endings, NULL);
-    if (start_criu(argv, fd_count) < 0) {
+    pid_t criu = 0;
+    if (start_criu(argv, fd_count, &criu) < 0) {
         print_error(failure_text());
         return OUTCOME_FAILED;
     }
 
     struct pollfd fds[] = {{signalfd(-1, &endings, SFD_NONBLOCK), POLLIN, 0}, {socket, POLLIN, 0}};
-    while (collect(root, fds[1].fd)) {
+    while (collect(root, &criu, fds[1].fd)) {
         (void)poll(fds, COUNT_OF(fds), -1);
         (void)!read(fds[0].fd, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo));
         if (fds[1].revents && recv(socket, &(char){0}, 1, 0) != 1)
