@@ -37,7 +37,8 @@ def test_those_who_wait_for_a_dump_that_fails_get_their_answers(rig):
 def test_a_process_that_criu_holds_after_snapctl_is_killed_is_waited_for(rig):
     program = rig.start("buffers")
     # Stopped, it cannot listen again, just as when it is frozen.
-    criu = fake_criu(rig, f"kill -STOP {program.pid}; kill -KILL $PPID")
+    stopped = f"while grep -q '^State:.[RS]' /proc/{program.pid}/task/*/status; do :; done"
+    criu = fake_criu(rig, f"kill -STOP {program.pid}; {stopped}; kill -KILL $PPID")
     rig.run_snapctl("dump", program.pid, "--criu", criu)
     for command in "status", "suspend", "snapshot", "resume", "dump":
         assert "being dumped" in rig.error(RETRY, command, program.pid, "--timeout=50ms")
