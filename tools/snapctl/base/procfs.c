@@ -131,7 +131,6 @@ bool process_shares(pid_t pid, const char *name) {
     return is_same_file(process_path(pid, "%s", name).text, ours);
 }
 
-/* The second field is a name, which may hold anything. */
 char *process_variable(pid_t pid, const char *name) {
     AUTO_FCLOSE FILE *file = process_open(pid, "environ");
     AUTO_FREE char *entry = NULL;
@@ -141,6 +140,7 @@ char *process_variable(pid_t pid, const char *name) {
     return NULL;
 }
 
+/* The second field is a name, which may hold anything. */
 uint64_t process_stat_field(pid_t pid, int place) {
     AUTO_FREE char *line = process_find_line(pid, "stat", ") ");
     const char *field = line ? strrchr(line, ')') : NULL;
@@ -153,14 +153,21 @@ uint64_t process_start_ns(pid_t pid) {
     struct timespec up;
     (void)clock_gettime(CLOCK_BOOTTIME, &up);
     uint64_t boot_ns = realtime_ns() - (uint64_t)up.tv_sec * NS_PER_S - (uint64_t)up.tv_nsec;
-    return boot_ns + process_stat_field(pid, 22) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
+    return boot_ns +
+           process_stat_field(pid, STAT_START_TIME) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
+}
+
+char *process_program_name(pid_t pid) {
+    char path[PATH_MAX] = "";
+    (void)!readlink(process_path(pid, "exe").text, path, sizeof path - 1);
+    const char *name = basename(path), *last = strrchr(name, ' ');
+    bool is_deleted = last && strcmp(last, " (deleted)") == 0;
+    return must(strndup(name, is_deleted ? (size_t)(last - name) : strlen(name)));
 }
 
 bool process_is_snapctl(pid_t pid) {
-    char path[PATH_MAX] = "";
-    (void)!readlink(process_path(pid, "exe").text, path, sizeof path - 1);
-    return process_shares(pid, "exe") || strcmp(basename(path), "snapctl") == 0 ||
-           strcmp(basename(path), "snapctl (deleted)") == 0;
+    AUTO_FREE char *name = process_program_name(pid);
+    return process_shares(pid, "exe") || strcmp(name, "snapctl") == 0;
 }
 
 void descriptors_raise_limit(void) {

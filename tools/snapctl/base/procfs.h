@@ -50,6 +50,9 @@ char *process_find_line(pid_t pid, const char *name, const char *text);
 /* A variable's value when it started, which the caller frees; or NULL. */
 char *process_variable(pid_t pid, const char *name);
 
+#define STAT_FLAGS 9
+#define STAT_START_TIME 22
+
 /* A number in its "stat", by its place as the manual counts, from 3 on. */
 uint64_t process_stat_field(pid_t pid, int place);
 
@@ -66,6 +69,9 @@ bool is_same_file(const char *first, const char *second);
 
 /* Whether the link of that name in its folder in /proc leads to the same file as ours. */
 bool process_shares(pid_t pid, const char *name);
+
+/* The name of its executable file, which a process's title does not change. The caller frees it. */
+char *process_program_name(pid_t pid);
 
 /* Whether it runs this program, or another build of it, as from before an upgrade. */
 bool process_is_snapctl(pid_t pid);

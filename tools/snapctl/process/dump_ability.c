@@ -24,7 +24,6 @@ bool process_dumps_on_signal(pid_t pid) {
 
 int dump_ability_check(const char *store) {
     CLEANUP(store_close_pointed) struct store *opened = NULL;
-    TRY(criu_check_privilege());
     TRY(criu_probe((char[32]){0}));
     if (prctl(PR_GET_SECCOMP) > 0)
         return fail(OUTCOME_REFUSED,

@@ -14,7 +14,6 @@
 
 #define ANONYMOUS "anon_inode:"
 #define MQUEUE_MAGIC 0x19800202
-#define STAT_FLAGS 9
 #define FORKED_WITHOUT_EXEC 0x40
 #define CLOSE_IT "have the program close it before the dump"
 

@@ -1,9 +1,7 @@
 #include "tools/snapctl/process/wait_until_ready.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <netdb.h>
-#include <sched.h>
 #include <strings.h>
 #include <sys/socket.h>
 #include <sys/time.h>
@@ -61,18 +59,25 @@ int ready_check_url(const char *url) {
     return parse(url, &(struct url){0});
 }
 
+struct new_socket {
+    int family, fd, error;
+};
+
+static int make_socket(void *context) {
+    struct new_socket *made = context;
+    made->fd = socket(made->family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    made->error = made->fd < 0 ? errno : 0;
+    return 0;
+}
+
 /* A socket stays in the network namespace that it was made in. */
 static int open_socket_beside(pid_t pid, int family, int *ret_fd) {
-    AUTO_CLOSE int ours = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    AUTO_CLOSE int theirs = open(process_path(pid, "ns/net").text, O_RDONLY | O_CLOEXEC);
-    bool moves = !process_shares(pid, "ns/net");
-    if (moves && setns(theirs, CLONE_NEWNET) < 0)
-        return fail_errno(errno, "cannot enter its network namespace");
-    *ret_fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    int error = *ret_fd < 0 ? errno : 0;
-    if (moves && setns(ours, CLONE_NEWNET) < 0)
-        error = errno;
-    return error ? fail_errno(error, "cannot make a socket") : 0;
+    struct new_socket made = {.family = family};
+    int error = process_run_in_network(pid, make_socket, &made);
+    if (error)
+        return fail_errno(-error, "cannot enter its network namespace");
+    *ret_fd = made.fd;
+    return made.error ? fail_errno(made.error, "cannot make a socket") : 0;
 }
 
 /* Only the host's own addresses can be bound. */

@@ -23,18 +23,11 @@ static void add_state(json_t *metrics, json_t *labels, const char *state) {
     prometheus_add_with(metrics, "process_state", help, labels, "state", state, json_count(1));
 }
 
-/* From its file, since a program that sets its title may put its arguments in any other name. */
-static char *program_name(pid_t pid) {
-    char path[PATH_MAX] = "";
-    (void)!readlink(process_path(pid, "exe").text, path, sizeof path - 1);
-    const char *name = basename(path), *deleted = strstr(name, " (deleted)");
-    return must(strndup(name, deleted ? (size_t)(deleted - name) : strlen(name)));
-}
-
 static void add_status(json_t *metrics, const struct member *member) {
     const struct process_status *status = &member->reply.status;
     AUTO_JSON json_t *labels = process_labels(member);
-    AUTO_FREE char *program = program_name(member->process.pid);
+    /* Not its title, which may hold its arguments. */
+    AUTO_FREE char *program = process_program_name(member->process.pid);
     prometheus_add_with(metrics, "process_info", "A process that uses the GPU under gpusnap.",
                         labels, "command", program, json_count(1));
     add_state(metrics, labels, status->state);

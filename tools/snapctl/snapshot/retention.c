@@ -11,7 +11,6 @@
 #include "tools/snapctl/base/tmpdir.h"
 
 #define VARIABLE "GPUSNAP_KEEP"
-#define STAT_START_TIME 22
 
 /* Short, since the program may be waiting to hear that its dump is done. */
 #define PATIENCE_NS (5 * NS_PER_S)
