@@ -33,7 +33,7 @@ static void *wait_and_note(void *number) {
 
 static void await_ticket_after(uint64_t time_ns) {
     for (struct flock later = {.l_type = F_UNLCK}; later.l_type == F_UNLCK; sleep_ns(NS_PER_MS)) {
-        cr_assert_lt(monotonic_ns() - time_ns, PATIENCE_MS * NS_PER_MS);
+        cr_assert_lt(realtime_ns() - time_ns, PATIENCE_MS * NS_PER_MS);
         later = (struct flock){.l_type = F_WRLCK, .l_start = (off_t)time_ns};
         cr_assert_eq(fcntl(file, F_OFD_GETLK, &later), 0);
     }
@@ -42,7 +42,7 @@ static void await_ticket_after(uint64_t time_ns) {
 static void assert_served_in_order(int first, size_t count) {
     pthread_t waiters[WAITERS];
     for (uintptr_t i = 0; i < count; i++) {
-        uint64_t before_ns = monotonic_ns();
+        uint64_t before_ns = realtime_ns(); /* which a waiter in another time namespace shares */
         cr_assert_eq(thread_start(&waiters[i], wait_and_note, (void *)i), 0);
         await_ticket_after(before_ns);
     }

@@ -1,6 +1,7 @@
 /* The admitted restore holds a lock on the file's first byte, and the file holds the time at which
  * that was last taken or renewed. A waiter holds a lock on the byte whose offset is the time at
- * which it came. Both end with their process. */
+ * which it came. Both end with their process. Those times are the wall clock's, which time
+ * namespaces share. */
 #include "tools/snapctl/gpu/restore_queue.h"
 
 #include <errno.h>
@@ -43,7 +44,7 @@ void restore_queue_renew(const char *path) {
 int restore_queue_wait(const char *path, uint64_t timeout_ms, int *ret_lock) {
     const int file = *ret_lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     uint64_t seen = 0, stamp = 0, since_ns = monotonic_ns(), free_since_ns = since_ns;
-    const off_t place = (off_t)since_ns;
+    const off_t place = (off_t)realtime_ns();
     (void)lock_byte(file, place, F_RDLCK);
     for (;; sleep_ns(POLL_NS)) {
         bool is_held = count_locks(file, ADMITTED_BYTE, ADMITTED_BYTE + 1) > 0;
