@@ -192,7 +192,8 @@ def test_a_signal_that_comes_during_the_dump_still_ends_a_wait(rig):
     waiters = value(program, "waiters")
 
     def are_frozen():
-        return all("tracing stop" in Path(f"/proc/{pid}/status").read_text() for pid in waiters)
+        threads = [each for pid in waiters for each in Path(f"/proc/{pid}/task").glob("*/status")]
+        return all("tracing stop" in status.read_text() for status in threads)
 
     dump = rig.spawn_snapctl("dump", program.pid, "--leave-running")
     wait_until(lambda: are_frozen() or dump.process.poll() is not None, "they are frozen")
