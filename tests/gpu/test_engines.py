@@ -100,8 +100,14 @@ def test_vllm_sleeps_when_idle_and_behind_serve_and_answers_a_signal(gpusnap, st
         wait_for(lambda n=count: server.output().count("gpusnap: snapshot") == n, "a snapshot")
         assert stream_through_openai(server, f"127.0.0.1:{server.port}") == expected
 
-    gpusnap.dump(server)
-    words = "serve", "latest", "--listen=0", f"--to={server.port}", "--idle=1s"
+    gpusnap.dump(server, "--tag", "ready")
+    snapctl, run, *rest = server.process.args
+    with closing(Job([snapctl, run, "--restore=ready", *rest], tmp_path / "run.log", {})) as again:
+        assert again.await_output(r"(?i)restored|starting cold.*")[0].lower() == "restored"
+        assert stream_through_openai(server, f"127.0.0.1:{server.port}") == expected
+
+    port = engines.free_port()  # one of the kernel's choosing could be among vLLM's own
+    words = "serve", "ready", f"--listen={port}", f"--to={server.port}", "--idle=1s"
     command = [gpusnap.program, *words, "--store", gpusnap.store]
     with closing(Job(command, tmp_path / "serve.log", {})) as serve:
         front = serve.await_output(r"^Serving .* on (\S+),")[1]
