@@ -1,17 +1,24 @@
 """vLLM at its defaults: dumps and restores, beside its cold starts and the peer with CRIU."""
 
+import os
 import shutil
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
 
-from benchmarks import engines
+from benchmarks import engines, vllm_resume
 from benchmarks.bench import Bench, say, say_json
 from benchmarks.corpus.catalogue import CACHES
 from benchmarks.engines import Engine
+from benchmarks.gpusnap import Gpusnap
 from benchmarks.peer import PeerWithCriu
 from benchmarks.processes import Command, Json
 
 RESTORES = {"fresh": 3, "streaming": 1, "used": 1, "asleep": 1}
+FEW_CPUS = 4, 2
+READ_BYTES = 1 << 20
 
 
 def start(bench: Bench, name: str, through: Command, can_sleep: bool) -> Engine:
@@ -42,6 +49,9 @@ def peer(bench: Bench, result: Json) -> None:
     with closing(start(bench, "plain", through, can_sleep=True)) as server:
         time_start(server, result)
         expected = server.answers()
+        result["sleep"] = vllm_resume.cycles(vllm_resume.SleepMode(server), 0, server, expected)
+        vllm_resume.request_times(server, 1)
+        result["request_s"] = vllm_resume.request_times(server, 2)
         server.ask("/sleep?level=1", {})
         tool = PeerWithCriu(bench.tmpfs / "peer-images")
         try:
@@ -52,26 +62,78 @@ def peer(bench: Bench, result: Json) -> None:
     say_json("peer", result)
 
 
-def dump_and_restore(bench: Bench, result: Json, states: list[str]) -> None:
+def dump_and_restore(
+    bench: Bench, gpusnap: Gpusnap, result: Json, states: list[str]
+) -> tuple[Engine, list[Json]]:
+    """Gives the server, which has ended, and its answers."""
     sleeps = "asleep" in states
+    through = gpusnap.program, "run", "--store", gpusnap.store
+    with closing(start(bench, states[0], through, sleeps)) as server:
+        if sleeps:  # as the peer's did, so it finds what that one compiled
+            time_start(server, result)
+        dumps = engines.dump_in_each_state(gpusnap, server, states)
+    for state in states:
+        restores = [
+            engines.try_copy(gpusnap.restored(state), server, dumps["expected"], sleeps)
+            for _ in range(RESTORES[state])
+        ]
+        result[state] = {"dump": dumps[state], "restores": restores}
+        say_json(state, result[state])
+    return server, dumps["expected"]
+
+
+@contextmanager
+def on_cpus(count: int) -> Iterator[None]:
+    """For this thread, and so for the threads and processes that it starts."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def read_time(store: Path, threads: int) -> float:
+    def read(path: Path) -> None:
+        buffer = bytearray(READ_BYTES)
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                continue
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(read, filter(Path.is_file, store.rglob("*"))))
+    return time.perf_counter() - start
+
+
+def redump(bench: Bench, pid: int, server: Engine, expected: list[Json]) -> Json:
+    """A dump that ends the server and meets an empty store, and its restores."""
     with bench.empty_store() as gpusnap:
-        through = gpusnap.program, "run", "--store", gpusnap.store
-        with closing(start(bench, states[0], through, sleeps)) as server:
-            if sleeps:  # as the peer's did, so it finds what that one compiled
-                time_start(server, result)
-            dumps = engines.dump_in_each_state(gpusnap, server, states)
-        for state in states:
-            restores = [
-                engines.try_copy(gpusnap.restored(state), server, dumps["expected"], sleeps)
-                for _ in range(RESTORES[state])
-            ]
-            result[state] = {"dump": dumps[state], "restores": restores}
-            say_json(state, result[state])
+
+        def restore() -> Json:
+            return engines.try_copy(gpusnap.restored("latest"), server, expected)
+
+        result: Json = {"dump": gpusnap.snapctl("dump", pid, "--store", gpusnap.store)}
+        result["restores"] = [restore() for _ in range(RESTORES["fresh"])]
+        for count in FEW_CPUS:
+            with on_cpus(count):
+                result[f"{count} CPUs"] = restore() | {"read_s": read_time(gpusnap.store, count)}
+    say_json("first dump", result)
+    return result
 
 
 def awake(bench: Bench, result: Json) -> None:
-    dump_and_restore(bench, result, engines.AWAKE)
+    """Copies of the fresh server stand in for more starts, which take a minute each."""
+    with bench.empty_store() as gpusnap:
+        server, expected = dump_and_restore(bench, gpusnap, result, engines.AWAKE)
+        with gpusnap.restored("fresh") as copy:
+            server.answers()
+            result["first"] = redump(bench, copy["pid"], server, expected)
+        with gpusnap.restored("fresh") as copy:
+            server.answers()
+            result |= vllm_resume.measure(bench, copy["pid"], server, expected)
 
 
 def asleep(bench: Bench, result: Json) -> None:
-    dump_and_restore(bench, result, ["asleep"])
+    with bench.empty_store() as gpusnap:
+        dump_and_restore(bench, gpusnap, result, ["asleep"])

@@ -1,0 +1,82 @@
+"""Suspends, resumes and snapshots of vLLM, and its own sleep mode measured by the same code."""
+
+import random
+import time
+from dataclasses import dataclass
+
+from benchmarks.bench import Bench, say_json
+from benchmarks.cycles import Suspender
+from benchmarks.engines import PROMPTS, Engine
+from benchmarks.gpusnap import Gpusnap
+from benchmarks.processes import Json
+from benchmarks.suspend_resume import WithOptions
+
+CYCLES = 5
+SNAPSHOTS = 3
+REQUESTS = 200
+LONGEST_PROMPT = 1024  # twice the largest batch for which vLLM has a graph
+MOST_PROMPTS = 64
+
+
+@dataclass(frozen=True)
+class SleepMode:
+    server: Engine
+
+    def _timed(self, path: str) -> Json:
+        start = time.perf_counter()
+        self.server.ask(path, {})
+        return {"wall_s": time.perf_counter() - start}
+
+    def suspend(self, pid: int) -> Json:
+        return self._timed("/sleep?level=1")
+
+    def resume(self, pid: int) -> Json:
+        return self._timed("/wake_up")
+
+
+def cycles(tool: Suspender, pid: int, server: Engine, expected: list[Json]) -> list[Json]:
+    samples = []
+    for _ in range(CYCLES):
+        cycle: Json = {"suspend": tool.suspend(pid)}
+        start = time.perf_counter()
+        cycle["resume"] = tool.resume(pid)
+        server.logprobs(PROMPTS[0], 1)
+        cycle["first_reply_s"] = time.perf_counter() - start
+        samples.append(cycle | {"identical": server.answers() == expected})
+    say_json("cycles", samples)
+    return samples
+
+
+def request_times(server: Engine, seed: int) -> list[float]:
+    """The sizes are the same for every seed, and the words are not, so no prefix is cached."""
+    sizes, words = random.Random(0), random.Random(seed)
+    times = []
+    for number in range(REQUESTS):
+        count = round(MOST_PROMPTS ** sizes.random()) if number % 4 == 3 else 1
+        length = max(1, round(LONGEST_PROMPT ** sizes.random()) // count)
+        prompts = [words.choices(range(10, 30000), k=length) for _ in range(count)]
+        start = time.perf_counter()
+        server.ask("/v1/completions", server.completion("", 2) | {"prompt": prompts})
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def measure(bench: Bench, pid: int, server: Engine, expected: list[Json]) -> Json:
+    """The first suspend meets an empty store. The requests come last, as they fill the KV cache."""
+    result: Json = {}
+    with bench.empty_store() as gpusnap:
+        for engine in "replay", "memory":
+            tool = WithOptions(gpusnap, ("--store", gpusnap.store, "--engine", engine))
+            result[engine] = cycles(tool, pid, server, expected)
+        result["snapshots"] = [snapshot(gpusnap, pid, server) for _ in range(SNAPSHOTS)]
+        say_json("snapshots", result["snapshots"])
+        request_times(server, 1)
+        gpusnap.suspend(pid, "--store", gpusnap.store)
+        gpusnap.resume(pid)
+        result["request_s"] = request_times(server, 2)
+    return result
+
+
+def snapshot(gpusnap: Gpusnap, pid: int, server: Engine) -> Json:
+    server.answers()
+    return gpusnap.snapctl("snapshot", pid, "--store", gpusnap.store)
