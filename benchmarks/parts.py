@@ -29,7 +29,7 @@ from benchmarks.processes import Json
 EXTRAS = {"weights", "reloader", "peak", "heartbeat"}
 
 # These are judged against the hardware's limits, so choosing one chooses `limits` too.
-NEED_LIMITS = {"snapshot", "ram"}
+NEED_LIMITS = {"snapshot", "ram", "vllm"}
 
 
 @dataclass(frozen=True)

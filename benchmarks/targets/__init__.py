@@ -3,10 +3,20 @@
 from contextlib import suppress
 
 from benchmarks.processes import Json
-from benchmarks.targets import costs, dumps, pools, programs, proxies, scale, snapshots, suspends
+from benchmarks.targets import (
+    costs,
+    dumps,
+    pools,
+    programs,
+    proxies,
+    scale,
+    snapshots,
+    suspends,
+    vllm,
+)
 from benchmarks.targets.rows import Row
 
-SUBJECTS = suspends, snapshots, costs, dumps, proxies, pools, scale, programs
+SUBJECTS = suspends, snapshots, costs, dumps, proxies, pools, scale, programs, vllm
 ROWS = [row for subject in SUBJECTS for row in subject.ROWS]
 VERDICTS = {True: "met", False: "MISSED", None: "NOT SHOWN"}
 FAILING = VERDICTS[False], VERDICTS[None]

@@ -1,13 +1,11 @@
-"""Programs other than the server: the corpus, JAX and vLLM."""
+"""Programs other than the server: the corpus and JAX."""
 
 from collections import Counter
 from collections.abc import Callable
 from statistics import median
 
-from benchmarks.engines import AWAKE
 from benchmarks.processes import Json
-from benchmarks.targets.rows import Finding, Row, identical, if_sound
-from benchmarks.times import reply_times
+from benchmarks.targets.rows import Finding, Row
 
 CORPUS_MIN = 30
 
@@ -69,20 +67,6 @@ def median_resume(cycles: list[Json]) -> float:
     return median(float(cycle["resume"]["wall_s"]) for cycle in cycles)
 
 
-def vllm_copies(part: Json, states: list[str]) -> Finding:
-    figure = ", ".join(f"{state} {median(reply_times(part[state])):.2f} s" for state in states)
-    return if_sound(all(identical(part[state]["restores"]) for state in states), figure)
-
-
-def vllm_peer(parts: Json) -> Finding:
-    part = parts["vllm-peer"]
-    return if_sound(identical(part["restores"]), f"{reply_times(part)[0]:.1f} s")
-
-
-def vllm_start(part: str) -> Callable[[Json], Finding]:
-    return lambda parts: (f"{parts[part]['start_s']:.0f} s", True)
-
-
 ROWS = [
     Row("The corpus through suspend and resume", "identical or refused", corpus),
     Row("The same, by replay", ">= 80%", corpus_by_replay),
@@ -90,9 +74,4 @@ ROWS = [
     Row("First suspend of JAX, preallocated", "<= 1.5x without", jax_suspend),
     Row("Its resume", "<= 1.5x without", jax_resume),
     Row("What it stores", "<= 1.1x without", jax_stored),
-    Row("Copies of vLLM, to a token", "identical", lambda p: vllm_copies(p["vllm"], AWAKE)),
-    Row("One that was asleep", "identical", lambda p: vllm_copies(p["vllm-asleep"], ["asleep"])),
-    Row("The peer's, which was asleep", None, vllm_peer),
-    Row("A start of vLLM, to a token", None, vllm_start("vllm-peer")),
-    Row("The same, with its caches filled", None, vllm_start("vllm-asleep")),
 ]
