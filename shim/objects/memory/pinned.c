@@ -1,5 +1,5 @@
-/* Host memory that the GPU can reach. The driver's own would vanish with the context, so we hand
- * out our own pages and register them, as the program may do with its own. */
+#include "shim/objects/memory/pinned.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/mman.h>
@@ -9,15 +9,29 @@
 #include "hooks.h"
 #include "shim/core/blockers.h"
 #include "shim/objects/context/context.h"
+#include "shim/objects/context/stream_capture.h"
 #include "shim/objects/memory/arena.h"
 
 #define SLAB_SIZE (64 * MIB)
+#define SMALL_BLOCK_MAX (64 * KIB)
+#define RUN_BYTES_MAX (2 * MIB) /* one live block keeps all of its run */
 #define ALLOCATION_FLAGS                                                                           \
     (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct handle_map slabs;
 static struct handle_map blocks; /* pinned and registered, by address */
+
+/* Small neighbours that a replay has registered as one, since each registration takes 50 us to make
+ * and as long to end. It is in their `extra`, and changes under the lock. */
+struct run {
+    uint64_t start;
+    size_t registered_count; /* of blocks that the program has not freed */
+    size_t member_count, ended_count;
+    struct range {
+        uint64_t start, size;
+    } ended[]; /* their pages stay pinned, so they cannot be handed out yet */
+};
 
 /* Shared, like the driver's pages, so that a fork copies nothing. Such mappings never merge, and a
  * process may have only so many, so blocks lie in large slabs that stay mapped. */
@@ -51,12 +65,13 @@ static int map_pages(const struct object *block) {
     return 0;
 }
 
-static CUresult register_pages(const struct record *record) {
+/* With those of the blocks after it, up to `size` bytes. */
+static CUresult register_pages(const struct record *record, uint64_t size) {
     unsigned flags = record->memory.flags;
     if (record->type == RECORD_PINNED)
         flags = CU_MEMHOSTREGISTER_DEVICEMAP |
                 (flags & CU_MEMHOSTALLOC_PORTABLE ? CU_MEMHOSTREGISTER_PORTABLE : 0);
-    return driver.cuMemHostRegister_v2((void *)record->handle, record->memory.size, flags);
+    return driver.cuMemHostRegister_v2((void *)record->handle, size, flags);
 }
 
 static bool list_block(struct object *block) {
@@ -72,14 +87,30 @@ static void forget_registered(struct object *block) {
     handle_map_remove(&blocks, object_handle(block), block);
 }
 
-static void release_pages(const struct record *record) {
-    (void)madvise((void *)record->handle, round_up(record->memory.size, PAGE_BYTES), MADV_REMOVE);
-    arena_give_pinned(record->handle, record->memory.size);
+static void release_pages(uint64_t start, uint64_t size) {
+    (void)madvise((void *)start, round_up(size, PAGE_BYTES), MADV_REMOVE);
+    arena_give_pinned(start, size);
+}
+
+static void leave_run(struct object *block, bool has_ended) {
+    LOCK_SCOPE(&lock);
+    struct run *run = atomic_exchange(&block->extra, NULL);
+    if (run && has_ended)
+        run->ended[run->ended_count++] =
+            (struct range){block->record.handle, block->record.memory.size};
+    if (!run || --run->member_count)
+        return;
+    for (size_t i = 0; i < run->ended_count; i++)
+        release_pages(run->ended[i].start, run->ended[i].size);
+    free(run);
 }
 
 static void forget_pinned(struct object *block) {
     forget_registered(block);
-    release_pages(&block->record);
+    if (block->extra)
+        leave_run(block, true);
+    else
+        release_pages(block->record.handle, block->record.memory.size);
 }
 
 /* Logs pages that have just been registered. */
@@ -118,11 +149,11 @@ CUresult hook_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {
             blocker_add(BLOCKER_OUTSIDE_ARENA, (uintptr_t)*pp, "cuMemHostAlloc");
         return status;
     }
-    CUresult status = register_pages(&draft.record);
+    CUresult status = register_pages(&draft.record, bytesize);
     if (status == CUDA_SUCCESS)
         log_block(&draft);
     else
-        release_pages(&draft.record);
+        release_pages(draft.record.handle, bytesize);
     *pp = status ? NULL : object_handle(&draft);
     return status == CUDA_ERROR_OPERATING_SYSTEM ? CUDA_ERROR_OUT_OF_MEMORY : status;
 }
@@ -136,7 +167,51 @@ static struct object *block_at(const void *address, enum record_type type) {
     return block && block->record.type == type ? block : NULL;
 }
 
-/* Unregistering waits for queued work, as the driver's own free does. */
+static uint64_t end_of(const struct object *block) {
+    return block->record.handle + round_up(block->record.memory.size, PAGE_BYTES);
+}
+
+static struct object *small_block_around(uint64_t address) {
+    struct object *block = NULL;
+    for (uint64_t back = address % PAGE_BYTES; !block && back < SMALL_BLOCK_MAX; back += PAGE_BYTES)
+        block = block_at((void *)(address - back), RECORD_PINNED);
+    bool is_small = block && block->record.memory.size <= SMALL_BLOCK_MAX;
+    return is_small && address < end_of(block) ? block : NULL;
+}
+
+bool pinned_find_small(uint64_t address, struct record *ret_block) {
+    LOCK_SCOPE(&lock);
+    const struct object *block = small_block_around(address);
+    if (block)
+        *ret_block = block->record;
+    return block != NULL;
+}
+
+static size_t count_registered(struct run *run, int change) {
+    LOCK_SCOPE(&lock);
+    return run->registered_count += (size_t)change;
+}
+
+/* Unregistering waits for queued work, as the driver's own free does. A block that leaves its run
+ * registered must do that itself. */
+static CUresult unregister_pages(struct object *block) {
+    struct run *run = block->extra;
+    if (!run)
+        return driver.cuMemHostUnregister(object_handle(block));
+    CUresult status = captures_check_unsafe_call();
+    if (status != CUDA_SUCCESS)
+        return status;
+    status = context_wait(block->owner, 0);
+    if (status != CUDA_SUCCESS && status != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        return status;
+    if (count_registered(run, -1))
+        return CUDA_SUCCESS;
+    status = driver.cuMemHostUnregister((void *)run->start);
+    if (status != CUDA_SUCCESS)
+        count_registered(run, 1);
+    return status;
+}
+
 CUresult hook_cuMemFreeHost(void *p) {
     struct object *block = block_at(p, RECORD_PINNED);
     if (!block)
@@ -144,7 +219,7 @@ CUresult hook_cuMemFreeHost(void *p) {
     CUresult status = driver.cuCtxPushCurrent_v2(block->owner->real);
     if (status != CUDA_SUCCESS)
         return status;
-    status = driver.cuMemHostUnregister(p);
+    status = unregister_pages(block);
     CUcontext popped;
     (void)driver.cuCtxPopCurrent_v2(&popped);
     return object_destroyed(block, status);
@@ -191,12 +266,47 @@ CUresult hook_cuMemHostGetFlags(unsigned int *pFlags, void *p) {
     if (status != CUDA_SUCCESS || !arena_holds_pinned((uintptr_t)p) ||
         driver.cuPointerGetAttribute(&start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, (uintptr_t)p))
         return status;
-    const struct object *block = block_at((void *)start, RECORD_PINNED);
+    struct record small;
+    const struct record *block = pinned_find_small((uintptr_t)p, &small)
+                                     ? &small
+                                     : (struct record *)block_at((void *)start, RECORD_PINNED);
     if (block)
         *pFlags =
             CU_MEMHOSTALLOC_DEVICEMAP | /* the driver's PORTABLE is that of an earlier block */
-            (block->record.memory.flags & CU_MEMHOSTALLOC_WRITECOMBINED);
+            (block->memory.flags & CU_MEMHOSTALLOC_WRITECOMBINED);
     return status;
+}
+
+/* The small block at the address, if it may share a registration with this one. */
+static struct object *neighbour_at(uint64_t address, const struct object *block) {
+    struct object *other = small_block_around(address);
+    bool is_alike = other && other->torn_down && other->owner == block->owner &&
+                    other->record.memory.flags == block->record.memory.flags;
+    return is_alike && address / RUN_BYTES_MAX == block->record.handle / RUN_BYTES_MAX ? other
+                                                                                       : NULL;
+}
+
+static int register_run(struct object *block) {
+    struct object *first = block, *last = block;
+    size_t count = 1;
+    for (struct object *other; (other = neighbour_at(first->record.handle - 1, block)); count++)
+        first = other;
+    for (struct object *other; (other = neighbour_at(end_of(last), block)); count++)
+        last = other;
+    AUTO_FREE struct run *run = malloc(sizeof *run + count * sizeof *run->ended);
+    if (!run)
+        return fail_memory();
+    *run = (struct run){
+        .start = first->record.handle, .registered_count = count, .member_count = count};
+    uint64_t size = last->record.handle + last->record.memory.size - run->start;
+    TRY(driver_check(register_pages(&first->record, size), "cuMemHostRegister"));
+    for (struct object *member = first; count--; member = small_block_around(end_of(member))) {
+        leave_run(member, false);
+        member->extra = run;
+        member->torn_down = false;
+    }
+    run = NULL;
+    return 0;
 }
 
 /* A process that was suspended still has the pages. A new one gets them from the snapshot. */
@@ -207,14 +317,18 @@ static int replay_pinned(struct object *block, struct snapshot *snapshot) {
                           block->record.memory.size));
         TRY(list_block(block) ? 0 : fail_memory());
     }
-    return driver_check(register_pages(&block->record), "cuMemHostRegister");
+    if (block->record.memory.size <= SMALL_BLOCK_MAX)
+        return register_run(block);
+    return driver_check(register_pages(&block->record, block->record.memory.size),
+                        "cuMemHostRegister");
 }
 
 static int replay_registered(struct object *block) {
     if (!block_at(object_handle(block), RECORD_REGISTERED))
         return fail(OUTCOME_REFUSED, "the program had registered host memory of its own, which a "
                                      "new process does not have");
-    return driver_check(register_pages(&block->record), "cuMemHostRegister");
+    return driver_check(register_pages(&block->record, block->record.memory.size),
+                        "cuMemHostRegister");
 }
 
 const struct kind pinned_kind = {.replay_stored = replay_pinned, .forget = forget_pinned};

@@ -3,6 +3,7 @@
 #include "hooks.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/pinned.h"
 #include "shim/objects/memory/vmm.h"
 
 /* Stands for a part of the arena that is not allocated, which the driver may have mapped. */
@@ -64,12 +65,17 @@ static void correct_for_arena(const struct allocation_view *allocation,
 }
 
 static void correct(const struct subject *subject, CUpointer_attribute attribute, void *answer) {
+    bool is_start = attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
+    struct record pinned;
     if (subject->in_arena) {
         correct_for_arena(&subject->allocation, attribute, answer);
+    } else if ((is_start || attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) &&
+               arena_holds_pinned(subject->given) && pinned_find_small(subject->given, &pinned)) {
+        *(uint64_t *)answer = is_start ? pinned.handle : pinned.memory.size;
     } else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT ||
                attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
         *(CUcontext *)answer = to_program(*(CUcontext *)answer);
-    } else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
+    } else if (is_start) {
         if (subject->asked != NO_MEMORY && subject->asked != subject->given)
             *(CUdeviceptr *)answer += subject->given - subject->asked;
     } else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||

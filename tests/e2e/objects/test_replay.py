@@ -170,6 +170,37 @@ def test_pinned_blocks_of_any_size_and_number_keep_their_bytes(rig, small_count)
     rig.assert_unharmed(program)
 
 
+def test_small_pinned_blocks_keep_their_bounds_and_flags_as_their_neighbours_go(rig):
+    program = rig.start("pinned_blocks")
+    program.ask("allocate", 600)
+    for stride in 7, 2, 1, 5:
+        rig.cycle(program)
+        program.ask("inspect")
+        program.ask("replace", stride)
+        program.ask("inspect")
+    rig.assert_like_plain(program)
+
+
+def test_the_pages_of_freed_pinned_blocks_are_used_again(rig):
+    program = rig.start("pinned_blocks")
+    program.ask("allocate", 100)
+    highest = []
+    for stride in [2, 1] * 4:
+        rig.cycle(program)
+        program.ask("replace", stride)
+        highest.append(program.ask_aside("highest")["address"])
+    assert max(highest) - highest[0] <= 100 * 4096
+
+
+@pytest.mark.simulated
+def test_a_resume_registers_small_pinned_blocks_together(rig):
+    program = rig.start("pinned_blocks", SIMCUDA_FAIL="cuMemHostRegister:1020+")
+    program.ask("allocate", 1000)
+    rig.cycle(program)
+    program.ask("inspect")
+    rig.assert_like_plain(program)
+
+
 @pytest.mark.simulated
 def test_the_private_calls_of_cublas_and_cufft_work_across_replays(rig):
     program = rig.start("library_tables")
