@@ -95,10 +95,23 @@ int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
     return 0;
 }
 
+/* The long runs of zeros are left out: chunks_load() has set those itself, from no stored byte. */
+static int compare_loaded(struct workspace *workspace, const struct chunk_list *chunks,
+                          struct chunk_list *ret_different) {
+    CLEANUP(chunk_list_free) struct chunk_list checked = {0};
+    TRY(chunk_list_reserve(&checked, chunks->count));
+    for (size_t i = 0, end; i < chunks->count; i = end) {
+        size_t zeros = zeros_from(chunks, i);
+        for (end = i + MAX(zeros, 1); zeros < LONG_RUN_CHUNKS && i < end; i++)
+            chunk_list_add(&checked, chunks->addresses[i], chunks->hashes[i]);
+    }
+    return chunks_compare(workspace, &checked, ret_different);
+}
+
 int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
                   const struct chunk_list *chunks) {
     CLEANUP(chunk_list_free) struct chunk_list wrong = {0};
-    TRY(chunks_compare(workspace, chunks, &wrong));
+    TRY(compare_loaded(workspace, chunks, &wrong));
     if (wrong.count == 0)
         return 0;
     failure_set("it arrived changed");
@@ -112,7 +125,7 @@ int chunks_mend(struct workspace *workspace, struct snapshot *snapshot,
                 const struct chunk_list *chunks, struct progress *progress,
                 size_t *ret_wrong_count) {
     CLEANUP(chunk_list_free) struct chunk_list wrong = {0};
-    TRY(chunks_compare(workspace, chunks, &wrong));
+    TRY(compare_loaded(workspace, chunks, &wrong));
     *ret_wrong_count = wrong.count;
     TRY(pipeline_load(workspace, &wrong, snapshot, progress));
     return chunks_verify(workspace, snapshot, &wrong);

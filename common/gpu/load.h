@@ -26,8 +26,8 @@ int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const st
 int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
                    struct chunk_list *ret_different);
 
-/* Fails as damaged unless device memory holds exactly these chunks. Marks as corrupt the snapshot
- * that they came from, unless that is NULL. */
+/* After chunks_load(), fails as damaged unless device memory holds exactly these chunks. Marks as
+ * corrupt the snapshot that they came from, unless that is NULL. */
 int chunks_verify(struct workspace *workspace, struct snapshot *snapshot,
                   const struct chunk_list *chunks);
 

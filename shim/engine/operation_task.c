@@ -20,6 +20,7 @@
 #include "shim/engine/save.h"
 #include "shim/engine/stats.h"
 #include "shim/objects/context/polls_while_asleep.h"
+#include "shim/objects/graphs/deferred.h"
 #include "shim/objects/ipc/ipc.h"
 
 #define TIMEOUT_MS_MAX (1ULL << 40)
@@ -316,6 +317,12 @@ static void end_dump(struct task *task) {
     snapshot_close(TAKE(task->detached));
 }
 
+static int build_deferred(void *argument) {
+    (void)argument;
+    deferred_finish();
+    return 0;
+}
+
 void task_end(struct task *task) {
     if (!task->begun)
         return;
@@ -336,6 +343,8 @@ void task_end(struct task *task) {
         task->unneeded.id[0] && store_forget(task->store, task->unneeded.id) == 0)
         task->unneeded.id[0] = 0;
     settle(task);
+    if (deferral)
+        (void)engine_thread_run(build_deferred, NULL);
     process_end_turn();
     idle_futex_signal();
 }

@@ -10,6 +10,7 @@
 #include "shim/engine/workspaces.h"
 #include "shim/objects/code/function.h"
 #include "shim/objects/code/global_aliases.h"
+#include "shim/objects/graphs/deferred.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/arena.h"
 #include "shim/objects/memory/stream_pool.h"
@@ -44,6 +45,7 @@ static int tear_down_contexts(void) {
 
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(void) {
+    deferred_cancel();
     workspaces_close();
     int result = imports_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
@@ -152,11 +154,14 @@ static int map_regions(struct replay *replay) {
     return 0;
 }
 
-static int load_regions(struct replay *replay) {
+static int list_chunks(struct replay *replay) {
     AUTO_FREE struct object **regions = NULL;
     size_t count = 0;
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
-    TRY(chunks_list(replay->snapshot, (void *)regions, count, 0, &replay->chunks));
+    return chunks_list(replay->snapshot, (void *)regions, count, 0, &replay->chunks);
+}
+
+static int load_regions(struct replay *replay) {
     snapshot_set_reading(replay->snapshot, settings()->reading);
     TRY(ram_tier_load(replay->snapshot, &replay->chunks, &replay->task->progress));
     task_end_phase(replay->task, "transfer");
@@ -174,8 +179,11 @@ static int replay_objects(struct replay *replay) {
 }
 
 static int replay_graphs(void) {
+    if (process.engine != ENGINE_REPLAY)
+        return 0;
     TRY(enter_first());
-    return replay_types(GRAPH_TYPES, NULL);
+    TRY(replay_types(RECORD_BIT(GRAPH), NULL));
+    return deferred_start() ? 0 : replay_types(RECORD_BIT(GRAPH_EXEC), NULL);
 }
 
 static int replay_globals(struct replay *replay) {
@@ -198,13 +206,9 @@ static int replay_foundations(struct replay *replay) {
     return 0;
 }
 
-/* Building graphs hides behind the transfer. Loading code would not: it waits for the GPU to fall
- * idle, and holds up every launch meanwhile. */
-static int replay_part(void *argument, unsigned part) {
-    struct replay *replay = argument;
-    if (part == 1)
-        return load_regions(replay);
-    return ipc_has_imports() ? 0 : replay_graphs();
+/* Listing the chunks takes no driver, so it hides behind the making of the contexts. */
+static int prepare_part(void *argument, unsigned part) {
+    return part == 0 ? replay_foundations(argument) : list_chunks(argument);
 }
 
 int replay_finish(struct task *task) {
@@ -216,11 +220,12 @@ int replay_finish(struct task *task) {
 
 static int rebuild(struct replay *replay) {
     TRY(imports_tear_down()); /* what a failed teardown has left may no longer be the exporter's */
-    TRY(replay_foundations(replay));
+    TRY(run_parallel(2, prepare_part, replay));
     TRY(map_regions(replay));
     TRY(replay_objects(replay));
     task_end_phase(replay->task, "objects");
-    TRY(run_parallel(2, replay_part, replay));
+    /* Loading code beside this would wait for the GPU to fall idle, and hold up every launch. */
+    TRY(load_regions(replay));
     TRY(replay_globals(replay));
     TRY(ram_tier_verify(replay->snapshot, &replay->chunks, &replay->task->progress));
     return replay_finish(replay->task);

@@ -2,7 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/core/settings.h"
-#include "shim/objects/memory/snapshot_lease.h"
+#include "shim/objects/memory/lease.h"
 
 struct chunk_list staging_copy[DEVICES_MAX];
 

@@ -12,6 +12,7 @@
 #include "shim/objects/code/function.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/context_storage.h"
+#include "shim/objects/graphs/deferred.h"
 
 #define TABLE_SIZE_MAX 8192
 #define STORAGE_TABLE 0xc693336e
@@ -156,6 +157,7 @@ static uint64_t unclassified(struct opaque_call *call) {
     struct caller_code caller = find_caller(call->caller);
     if (contexts_replayed && caller.kind == CALLER_UNKNOWN)
         return lookup_refuse(call);
+    deferred_finish();
     if (!atomic_exchange(&has_unclassified, true)) {
         char detail[96];
         (void)snprintf(detail, sizeof detail, "%s, from %s", call->name, caller.name);

@@ -44,6 +44,13 @@ FROM_LIBC = [
     *("pselect", "select", "sem_clockwait", "sem_timedwait"),
 ]
 ENDS_SOMETHING = re.compile("Free(?!Node)|Destroy|Release|Unload|Unmap|Unregister|Close|EndCapture")
+# These change nothing that a deferred graph refers to, or else their hooks see to that.
+SPARES_GRAPHS = re.compile(
+    "cu(Launch|GraphLaunch|Memcpy|Memset|Event|Occupancy|TensorMap|Thread|PointerGet"
+    "|Stream(Create|Get|Is|Query|Synchronize|Wait|Write)|Ctx(Get|Pop|Push|SetCurrent|Synchronize)"
+    "|(Device|DevicePrimaryCtx|Func|Kernel|Library|Module|MemHost)Get|MemGetAddressRange"
+    "|(Func|Kernel)SetAttribute|FuncSetCacheConfig|(Library|Module)Load|MemAlloc|MemHostAlloc)"
+)
 FOR_HOST = re.compile("AllocHost|HostAlloc|HostRegister|Managed")
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 
@@ -253,6 +260,10 @@ def call_hook(entry: Entry) -> list[str]:
 def call_driver(entry: Entry) -> list[str]:
     lines = translate_to_driver(entry)
     call = f"driver.{entry.name}({entry.arguments})"
+    for p in entry.parameters:
+        if (p.base, p.stars) == ("CUgraphExec", 0):
+            lines.insert(0, f"CUresult unbuilt = deferred_build({p.name});")
+            call = f"unbuilt ? unbuilt : {call}"
     reach = byte_count(entry)
     for p in entry.parameters:
         if reach and p.base == "CUdeviceptr" and p.stars == 0:
@@ -295,6 +306,9 @@ def wrapper(entry: Entry) -> str:
     kept = [p.name for p in entry.parameters] if entry.may_be_repeated else entry.noted or []
     lines = [f"__auto_type given_{name} = {name};" for name in kept]
     lines += ["again:;", enter(entry)] if entry.may_be_repeated else [enter(entry)]
+    if gated and not entry.is_("hot"):
+        is_sparing = "true" if SPARES_GRAPHS.match(entry.name) else "false"
+        lines.append(f"deferred_finish_unless({is_sparing});")
     lines += call_hook(entry) if tracked else call_driver(entry)
     lines += translate_to_program(entry, error_reports=True)
     on_success = translate_to_program(entry, error_reports=False) + note_blockers(entry)

@@ -10,7 +10,7 @@
 #include "shim/core/settings.h"
 #include "shim/intercept/nvml.h"
 #include "shim/intercept/patch_symbols.h"
-#include "shim/objects/memory/snapshot_lease.h"
+#include "shim/objects/memory/lease.h"
 #include "shim/objects/object.h"
 
 typedef void *dlsym_function(void *handle, const char *name);

@@ -10,10 +10,11 @@
 #include "shim/intercept/symbol_lookup.h"
 #include "shim/objects/call_observers.h"
 #include "shim/objects/context/polls_while_asleep.h"
+#include "shim/objects/graphs/deferred.h"
 #include "shim/objects/graphs/exec.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/lease.h"
 #include "shim/objects/memory/peer_copy.h"
-#include "shim/objects/memory/snapshot_lease.h"
 #include "shim/objects/memory/vmm.h"
 #include "shim/objects/translate_arguments.h"
 

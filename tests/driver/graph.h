@@ -41,6 +41,7 @@ struct graph {
 struct graph_exec {
     struct object object;
     struct graph *graph; /* a clone that has no handles */
+    CUdevice device;
     uint64_t flags;
     struct mark last_launch;
 };

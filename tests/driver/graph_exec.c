@@ -1,9 +1,11 @@
 /* Instantiating graphs and launching them. A launch runs its nodes one at a time in the stream. */
+#include "tests/driver/capacity.h"
 #include "tests/driver/capture.h"
 #include "tests/driver/event.h"
 #include "tests/driver/pool.h"
 
 #define FLAG(name) CUDA_GRAPH_INSTANTIATE_FLAG_##name
+#define NODE_BYTES (8 * KIB)
 
 /* Returns the nodes in an order that respects the edges, and ends with NULL; short, if there is a
  * cycle. Of those that are ready the newest goes first, so that a lost edge shows. */
@@ -39,8 +41,10 @@ static bool needs_host(const struct graph_node *node) {
     return node->operation.params.type > NODE_TYPE(MEMSET) && !node->operation.child;
 }
 
-static void exec_finish(void *exec) {
-    object_destroy(((struct graph_exec *)exec)->graph);
+static void exec_finish(void *object) {
+    struct graph_exec *exec = object;
+    capacity_return(exec->device, exec->graph->node_count * NODE_BYTES);
+    object_destroy(exec->graph);
 }
 
 static CUresult instantiate(CUgraphExec *ret_handle, CUgraph handle, uint64_t flags,
@@ -58,9 +62,12 @@ static CUresult instantiate(CUgraphExec *ret_handle, CUgraph handle, uint64_t fl
     REQUIRE(!has_cycle(graph) && !graph_contains(graph, embeds_cycle), INVALID_VALUE);
     *ret_result = CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED;
     REQUIRE(!is_for_device || (graph->nodes && !graph_contains(graph, needs_host)), INVALID_VALUE);
+    *ret_result = CUDA_GRAPH_INSTANTIATE_ERROR;
+    CHECK(capacity_take(context->device, graph->node_count * NODE_BYTES));
     *ret_result = CUDA_GRAPH_INSTANTIATE_SUCCESS;
 
     struct graph_exec *exec = object_new(KIND_GRAPH_EXEC, sizeof *exec, context, exec_finish);
+    exec->device = context->device;
     exec->graph = graph_clone(graph, NULL);
     graph->exec = object_reference(&exec->object);
     exec->flags = flags & ~(uint64_t)FLAG(UPLOAD);

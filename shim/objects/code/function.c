@@ -5,6 +5,7 @@
 #include "shim/core/blockers.h"
 #include "shim/objects/code/module.h"
 #include "shim/objects/context/context.h"
+#include "shim/objects/graphs/deferred.h"
 
 /* Logs a function of a module, or a kernel of a library, and returns the program's handle. */
 static void *named(struct object *owner, void *real, const char *name) {
@@ -132,12 +133,17 @@ static CUresult attribute_set(CUresult status, void *handle, uint64_t key, int v
     return status;
 }
 
+/* Libraries set the same value again before each launch, and that is no change. */
 CUresult hook_cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
+    int old;
+    if (deferral && (driver.cuFuncGetAttribute(&old, attrib, to_driver(hfunc)) || old != value))
+        deferred_finish_if_using(object_find(hfunc));
     CUresult status = driver.cuFuncSetAttribute(to_driver(hfunc), attrib, value);
     return attribute_set(status, hfunc, attrib, value, 0);
 }
 
 CUresult hook_cuFuncSetCacheConfig(CUfunction hfunc, CUfunc_cache config) {
+    deferred_finish_if_using(object_find(hfunc));
     CUresult status = driver.cuFuncSetCacheConfig(to_driver(hfunc), config);
     return attribute_set(status, hfunc, ATTRIBUTE_CACHE_CONFIG, config, 0);
 }
@@ -149,6 +155,10 @@ CUresult hook_cuFuncSetSharedMemConfig(CUfunction hfunc, CUsharedconfig config) 
 
 CUresult hook_cuKernelSetAttribute(CUfunction_attribute attrib, int val, CUkernel kernel,
                                    CUdevice dev) {
+    int old;
+    if (deferral &&
+        (driver.cuKernelGetAttribute(&old, attrib, to_driver(kernel), dev) || old != val))
+        deferred_finish_if_using(object_find(kernel));
     CUresult status = driver.cuKernelSetAttribute(attrib, val, to_driver(kernel), dev);
     return attribute_set(status, kernel, attrib, val, dev);
 }

@@ -10,7 +10,7 @@
 #include "shim/objects/context/event.h"
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/graphs/graph.h"
-#include "shim/objects/memory/snapshot_lease.h"
+#include "shim/objects/memory/lease.h"
 #include "shim/objects/memory/stream_pool.h"
 
 #define POLL_NS 20000

@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/objects/context/context.h"
+#include "shim/objects/graphs/deferred.h"
 #include "shim/objects/graphs/graph.h"
 #include "shim/objects/ipc/ipc.h"
 
@@ -29,11 +30,13 @@ CUresult hook_cuEventCreate(CUevent *phEvent, unsigned int Flags) {
 
 CUresult hook_cuEventDestroy(CUevent hEvent) {
     struct object *event = object_find_typed(hEvent, RECORD_EVENT);
+    deferred_finish_if_using(event);
     return OBJECT_DESTROY(event, driver.cuEventDestroy(to_driver(hEvent)));
 }
 
 CUresult hook_cuEventDestroy_v2(CUevent hEvent) {
     struct object *event = object_find_typed(hEvent, RECORD_EVENT);
+    deferred_finish_if_using(event);
     return OBJECT_DESTROY(event, driver.cuEventDestroy_v2(to_driver(hEvent)));
 }
 

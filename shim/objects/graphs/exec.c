@@ -14,6 +14,7 @@ struct exec_state {
     CUgraph rebuilt; /* that a replay instantiated, while the program may name its nodes */
     uint64_t since;  /* by clone_map_now() */
     bool is_checked; /* it has been rebuilt and instantiated, and has not changed since */
+    atomic_bool is_deferred;
     struct user_objects user_objects;
     char problem[160];
 };
@@ -68,6 +69,8 @@ void note_cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
 
 CUresult hook_cuGraphExecDestroy(CUgraphExec hGraphExec) {
     struct object *exec = exec_of(hGraphExec);
+    if (exec && exec_is_deferred(exec))
+        return object_destroyed(exec, CUDA_SUCCESS);
     CUgraph rebuilt = exec ? ((struct exec_state *)exec->extra)->rebuilt : NULL;
     CUresult status = OBJECT_DESTROY(exec, driver.cuGraphExecDestroy(to_driver(hGraphExec)));
     if (rebuilt && status == CUDA_SUCCESS)
@@ -217,7 +220,26 @@ static int replay_exec(struct object *exec) {
         rebuild_destroy(state->first);
     state->rebuilt = state->first->rebuilt;
     (void)description_visit(state->first, keep_rebuilt, NULL);
+    if (result == 0)
+        state->is_deferred = false;
     return result;
+}
+
+int exec_visit(struct object *exec, int (*visit)(struct node *node, void *context), void *context) {
+    struct exec_state *state = exec->extra;
+    if (!state)
+        return fail(OUTCOME_REFUSED, "only its own process has its nodes");
+    TRY(description_visit(state->first, visit, context));
+    return description_visit(state->update, visit, context);
+}
+
+void exec_defer(struct object *exec) {
+    ((struct exec_state *)exec->extra)->is_deferred = exec->torn_down;
+}
+
+bool exec_is_deferred(const struct object *exec) {
+    const struct exec_state *state = exec->extra;
+    return state && state->is_deferred;
 }
 
 static void forget_exec(struct object *exec) {

@@ -7,6 +7,15 @@
 /* The node by which the driver knows this one in that instantiated graph. */
 CUgraphNode to_driver_exec_node(CUgraphExec handle, CUgraphNode node);
 
+/* Whether the program runs although it is torn down. Its replay ends that. */
+bool exec_is_deferred(const struct object *exec);
+void exec_defer(struct object *exec);
+
+/* description_visit() on the graph that it was made from, and on its last update. */
+int exec_visit(struct object *exec, int (*visit)(struct node *node, void *context), void *context);
+
+extern const struct kind exec_kind;
+
 /* The rest is for the engine. */
 
 /* Shows that it can be made again. Fails with a phrase. */

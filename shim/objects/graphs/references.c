@@ -23,8 +23,13 @@ static void add(struct references *references, uint64_t serial) {
         blocker_note(BLOCKER_NO_MEMORY, "a graph's node");
 }
 
+/* A function or a kernel counts as its module or library. */
+static struct object *whole_of(struct object *used) {
+    return object_origin(used) ? object_origin(used) : used;
+}
+
 void references_add(struct references *references, struct object *used) {
-    struct object *object = object_origin(used) ? object_origin(used) : used;
+    struct object *object = whole_of(used);
     if (!object)
         return;
     LOCK_SCOPE(&lock);
@@ -44,6 +49,20 @@ void references_add_all(struct references *references, const struct references *
 bool references_include(const struct references *references, const struct object *object) {
     LOCK_SCOPE(&lock);
     return object->in_graphs & IN_ANY_GRAPH || has(references, object->serial);
+}
+
+void references_add_deferred(const struct action *action) {
+    const CUgraphNodeParams *params = &action->params;
+    const void *kernel = params->kernel.func ? (void *)params->kernel.func : params->kernel.kern;
+    bool is_kernel = params->type == CU_GRAPH_NODE_TYPE_KERNEL;
+    struct object *used =
+        action->serial ? object_find(is_kernel ? kernel : params->eventRecord.event) : NULL;
+    if (used)
+        whole_of(used)->in_graphs |= IN_DEFERRED_GRAPH;
+}
+
+bool references_are_deferred(struct object *used) {
+    return whole_of(used)->in_graphs & IN_DEFERRED_GRAPH;
 }
 
 void references_clear(struct references *references) {

@@ -2,12 +2,13 @@
  * node whose module has gone, so a graph that has lost one must never be read again. */
 #pragma once
 
-#include "shim/objects/object.h"
+#include "shim/objects/graphs/description.h"
 
 /* For an object's `in_graphs`. */
 enum {
     IN_SOME_GRAPHS = 1,
     IN_ANY_GRAPH = 2,
+    IN_DEFERRED_GRAPH = 4, /* at this replay, or at an earlier one */
 };
 
 /* The serials of those objects. Start from {0}. */
@@ -26,5 +27,9 @@ void references_add_params(CUgraph graph, const CUgraphNodeParams *params);
 
 /* Whether the graph with these may name a module, a library or an event. */
 bool references_include(const struct references *references, const struct object *object);
+
+/* Marks what a deferred graph's node names, and asks whether any may name the object. */
+void references_add_deferred(const struct action *action);
+bool references_are_deferred(struct object *used);
 
 void references_clear(struct references *references);

@@ -1,35 +1,20 @@
 """Writing behind a running program, and copying ahead of a suspend."""
 
-import os
 import shutil
-import socket
-import struct
 
 import pytest
 
+from e2e.by_hand import BEGIN, PUBLISH, RELEASE, SAVE, SNAPSHOT, STOP, Operation
 from e2e.program import wait_until
 from e2e.tree import MIB
 from e2e.weights import assert_holds, assert_intact, contents, start_with
 
-BEGIN, STOP, SAVE, PUBLISH, RELEASE = 2, 3, 4, 5, 8
 
-
-class HeldSnapshot:
-    """Takes a snapshot's steps by hand, and pauses once the program runs again, before writing."""
+class HeldSnapshot(Operation):
+    """Pauses once the program runs again, before writing."""
 
     def __init__(self, program):
-        namespace = os.stat(f"/proc/{program.pid}/ns/pid").st_ino
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.socket.connect(f"\0gpusnap/{namespace}/{program.pid}")
-        for step in BEGIN, STOP, SAVE, RELEASE:
-            self.take(step)
-
-    def take(self, step):
-        self.socket.send(struct.pack("IIQQI", 3, step, 30000, 0, 1).ljust(6488, b"\0"))
-        kind = 0
-        while kind != 2:
-            _, kind, outcome, text = struct.unpack_from("III1024s", self.socket.recv(8192))
-        assert outcome == 0, text.rstrip(b"\0")
+        super().__init__(program, SNAPSHOT, BEGIN, STOP, SAVE, RELEASE)
 
     def finish(self):
         with self.socket:

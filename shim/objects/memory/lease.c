@@ -1,4 +1,4 @@
-#include "shim/objects/memory/snapshot_lease.h"
+#include "shim/objects/memory/lease.h"
 
 #include "common/base/util.h"
 #include "hooks.h"

@@ -1,6 +1,6 @@
-/* What the engine holds while it writes behind a running program: spare device memory, and the use
- * of its contexts. The program comes first. It is told that the memory is free, and a call that
- * needs it, or that ends a context, waits for the lease to end. */
+/* What the engine holds while it writes a snapshot or builds graphs behind a running program: spare
+ * device memory, and the use of its contexts. The program comes first. It is told that the memory
+ * is free, and a call that needs it, or that ends a context, waits for the lease to end. */
 #pragma once
 
 #include "common/gpu/driver.h"

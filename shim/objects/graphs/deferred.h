@@ -1,0 +1,36 @@
+/* A replay leaves the instantiated graphs until the program runs again, since a first request uses
+ * few of thousands. Whoever needs them builds them: a call that takes one, a call that could change
+ * what they refer to, and at the latest the resume itself, before it gives up its turn. A lease
+ * keeps their GPU memory from other processes meanwhile. */
+#pragma once
+
+#include "shim/objects/object.h"
+
+enum deferral {
+    DEFERRAL_NONE,
+    DEFERRAL_LEASED,
+    DEFERRAL_UNLEASED, /* the GPU is so full that they are taking the leased memory */
+};
+
+extern _Atomic enum deferral deferral;
+
+/* Defers all that are torn down, unless memory is too short for that. The gate is closed. */
+bool deferred_start(void);
+
+/* Builds all that are left. One that fails is tried again by each call that takes it. */
+void deferred_finish(void);
+
+/* For a teardown. */
+void deferred_cancel(void);
+
+/* Before a call that changes a kernel or ends an event. Accepts NULL. */
+void deferred_finish_if_using(struct object *object);
+
+/* Before any other call. One that spares them changes nothing that they refer to. */
+static inline void deferred_finish_unless(bool is_sparing) {
+    if (__builtin_expect(deferral > (is_sparing ? DEFERRAL_LEASED : DEFERRAL_NONE), 0))
+        deferred_finish();
+}
+
+/* Before a call that takes this one. Anything but success is that call's result. */
+CUresult deferred_build(CUgraphExec handle);
