@@ -196,6 +196,8 @@ int dedup_promise(struct dedup *dedup, struct location *location, struct hash ha
 struct location *dedup_find_nth(struct dedup *dedup, const struct hash *hashes, size_t count,
                                 size_t n) {
     const struct index *index = &dedup->index;
+    if (hash_is_of_zeros(hashes[n])) /* most of a server's memory, and in no pack */
+        return NULL;
     if (dedup->guess < index->count && hash_equal(index->locations[dedup->guess].hash, hashes[n]))
         return &index->locations[dedup->guess++];
     const size_t soon = n + INDEX_LOOKAHEAD, later = soon + INDEX_LOOKAHEAD;

@@ -14,15 +14,23 @@ static void hash_list_free(struct hash_list *list) {
     free(list->items);
 }
 
-/* A level that the store cannot list is passed over: it is stored again, or checked when it is
- * used. */
+/* What the store cannot list is passed over: it is stored again, or checked when it is used. So are
+ * zeros, a piece at a time, which keeps the list short. */
 static int add_level(struct hash_list *list, struct dedup *dedup, const struct blob *level) {
-    size_t count = chunk_count(level->size);
-    TRY(array_reserve(&list->items, &list->capacity, list->count + count + 1, sizeof *list->items));
-    int result = blob_hashes(&(struct chunk_source){dedup_read, dedup}, level, 0, count,
-                             list->items + list->count);
-    list->count += result == 0 ? count : 0;
-    return result == -OUTCOME_RETRY ? result : 0;
+    const size_t total = chunk_count(level->size), most = CHUNK_SIZE / sizeof *list->items;
+    for (size_t first = 0; first < total; first += most) {
+        size_t count = MIN(most, total - first);
+        TRY(array_reserve(&list->items, &list->capacity, list->count + count, sizeof *list->items));
+        struct hash *piece = list->items + list->count;
+        int result =
+            blob_hashes(&(struct chunk_source){dedup_read, dedup}, level, first, count, piece);
+        if (result < 0)
+            return result == -OUTCOME_RETRY ? result : 0;
+        for (size_t i = 0; i < count; i++)
+            if (!hash_is_of_zeros(piece[i]))
+                list->items[list->count++] = piece[i];
+    }
+    return 0;
 }
 
 static int list_chunks(struct hash_list *list, struct dedup *dedup, const struct blob *blobs,
