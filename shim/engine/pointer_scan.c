@@ -84,6 +84,12 @@ int pointer_scan_report(const struct globals *globals, const struct watch *watch
         reasons_add(reasons, BLOCKS_REPLAY, STALE "device memory at 0x%" PRIx64,
                     name_of(globals, word), watch->sighting);
     }
+    return 0;
+}
+
+void pointer_scan_host(const struct globals *globals, const struct watch *watch,
+                       struct reasons *reasons) {
+    uint64_t word = 0;
     /* One that its declaration says is an address can be relocated with certainty. */
     for (size_t i = 0; i < globals->count; i++) {
         const struct record *record = globals->copies[i].record;
@@ -105,5 +111,4 @@ int pointer_scan_report(const struct globals *globals, const struct watch *watch
             reasons_add(reasons, BLOCKS_REPLAY, STALE "pinned memory at 0x%" PRIx64,
                         name_of(globals, word), object->record.handle);
     }
-    return 0;
 }

@@ -53,6 +53,20 @@ static void watch_free(struct watch *watch) {
     free((void *)watch->ranges);
 }
 
+struct inspection {
+    struct task *task;
+    struct watch *watch;
+    struct reasons *reasons;
+};
+
+static int inspect_part(void *argument, unsigned part) {
+    const struct inspection *work = argument;
+    if (part == 0)
+        return workspaces_hash(&work->task->saved, work->watch);
+    pointer_scan_host(&work->task->pending->globals, work->watch, work->reasons);
+    return 0;
+}
+
 /* Hashes device memory, and makes the checks that depend on what it holds. */
 static int inspect_memory(struct task *task, struct reasons *reasons) {
     struct globals *globals = &task->pending->globals;
@@ -65,7 +79,7 @@ static int inspect_memory(struct task *task, struct reasons *reasons) {
     TRY(regions_list_chunks(&task->saved));
     task_end_phase(task, "inspect");
 
-    TRY(workspaces_hash(&task->saved, &watch));
+    TRY(run_parallel(2, inspect_part, &(struct inspection){task, &watch, reasons}));
     task_end_phase(task, "hash");
 
     TRY(pointer_scan_report(globals, &watch, reasons));
