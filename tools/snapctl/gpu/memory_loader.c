@@ -26,15 +26,21 @@ int gpu_memory_read(struct gpu_memory *memory, struct snapshot *snapshot, const 
 }
 
 int gpu_memory_allocate(struct gpu_memory *memory) {
-    CUdevice device = memory->device;
-    if (!memory->region_count)
-        return 0;
     memory->handles = allocate(memory->region_count, sizeof *memory->handles);
+    for (size_t i = 0; i < memory->region_count; i++) {
+        uint64_t size = memory->regions[i]->memory.size;
+        TRY(driver_check(driver_create_memory(memory->device, size, &memory->handles[i]),
+                         "cuMemCreate"));
+        memory->handle_count++;
+    }
+    return 0;
+}
+
+static int map_window(struct gpu_memory *memory) {
+    CUdevice device = memory->device;
     TRY(DRIVER_CALL(cuMemAddressReserve, &memory->window, memory->region_bytes, 0, 0, 0));
     for (size_t i = 0; i < memory->region_count; i++) {
         uint64_t size = memory->regions[i]->memory.size;
-        TRY(driver_check(driver_create_memory(device, size, &memory->handles[i]), "cuMemCreate"));
-        memory->handle_count++;
         TRY(DRIVER_CALL(cuMemMap, memory->window + memory->mapped_bytes, size, 0,
                         memory->handles[i], 0));
         memory->mapped_bytes += size;
@@ -46,6 +52,7 @@ int gpu_memory_allocate(struct gpu_memory *memory) {
 
 int gpu_memory_load(struct gpu_memory *memory, struct io_path *io_path, struct progress *progress) {
     CLEANUP(workspace_close) struct workspace workspace = {0};
+    TRY(map_window(memory));
     TRY(chunks_list(io_path->snapshot, memory->regions, memory->region_count, memory->window,
                     &memory->chunks));
     TRY(workspace_open(&workspace));

@@ -29,7 +29,7 @@ int gpu_memory_read(struct gpu_memory *memory, struct snapshot *snapshot, const 
 /* Needs no context. */
 int gpu_memory_allocate(struct gpu_memory *memory);
 
-/* Loads and verifies it, in the current context. */
+/* Maps, loads and verifies it, in the current context. */
 int gpu_memory_load(struct gpu_memory *memory, struct io_path *io_path, struct progress *progress);
 
 /* Fills a list with descriptors of the next regions. It is empty after the last. */
