@@ -27,12 +27,13 @@
         if (slot != (own) && (!slot->gpus || !(own)->gpus || slot->gpus & (own)->gpus))
 
 /* A sleeping member that does not fit even when all the others have left must not clear the card at
- * every try. These two are under the member table's lock. */
+ * every try. These three are under the member table's lock. */
 static struct {
     bool has_asked;
     uint64_t length_ns, until_ns;
 } backoff;
 static uint64_t own_departures;
+static uint64_t last_asked_turn; /* the place in the queue from which it last asked a member */
 
 /* The wall clock may step either way, so a time in the future is as far off as one in the past. */
 static bool is_within(uint64_t time_ns, uint64_t now, uint64_t span_ns) {
@@ -79,6 +80,7 @@ void eviction_leave_queue(void) {
 
 struct candidates {
     struct slot *idle, *due; /* the least recently used of those, and the longest overdue */
+    struct slot *context;    /* of those that hold only that, the first to have left */
     bool is_freeing;         /* memory is coming free, with no more asking */
     bool may_free;
 };
@@ -102,9 +104,13 @@ static void consider(struct candidates *candidates, struct slot *slot, uint64_t 
         bool is_moving = is_within(slot->used_ns, now, MOVE_NS);
         candidates->is_freeing |= is_moving && state == MEMBER_LEAVING;
         candidates->may_free |= is_moving;
-    } else if (state == MEMBER_PRESENT && is_asked) {
+    } else if ((state == MEMBER_PRESENT || state == MEMBER_CONTEXT_ONLY) && is_asked) {
         candidates->is_freeing |= is_within(slot->evict_request_ns, now, ANSWER_NS);
         candidates->may_free |= is_within(slot->evict_request_ns, now, SILENCE_NS);
+    } else if (state == MEMBER_CONTEXT_ONLY) {
+        candidates->may_free = true;
+        if (!candidates->context || slot->used_ns < candidates->context->used_ns)
+            candidates->context = slot;
     } else if (state == MEMBER_PRESENT) {
         bool is_stepped = slot->used_ns > now + ANSWER_NS;
         candidates->may_free = true;
@@ -121,6 +127,24 @@ static void ask_to_leave(struct slot *slot, enum evict_request request, uint64_t
     slot->evict_request = request;
     idle_futex_signal_at(&slot->futex);
     backoff.has_asked = true;
+}
+
+/* One member's memory is likely to be what another needs, and a context is not. If that was too
+ * little, contexts go first, so that they live only in room that no member could use. */
+static void ask_one(const struct candidates *candidates, uint64_t turn, uint64_t now) {
+    /* A member that is only ever idle when it is not asked must leave in the end too. */
+    bool insists = !is_within(turn, now, AWAIT_IDLE_NS);
+    struct slot *idle = candidates->idle;
+    if (candidates->context && (!idle || turn == last_asked_turn))
+        ask_to_leave(candidates->context, EVICT_IF_IDLE, now);
+    else if (idle)
+        ask_to_leave(idle, insists && idle->due_ns <= now ? EVICT_EVEN_IF_BUSY : EVICT_IF_IDLE,
+                     now);
+    else if (candidates->due && insists)
+        ask_to_leave(candidates->due, EVICT_EVEN_IF_BUSY, now);
+    else
+        return;
+    last_asked_turn = turn;
 }
 
 static void give_up(uint64_t now) {
@@ -150,14 +174,8 @@ static enum eviction_result look_for_memory(bool obeys_backoff) {
         give_up(now);
         return EVICTION_NONE;
     }
-    /* A member that is only ever idle when it is not asked must leave in the end too. */
-    bool insists = !is_within(own->queued_ns, now, AWAIT_IDLE_NS);
-    if (!candidates.is_freeing && candidates.idle)
-        ask_to_leave(candidates.idle,
-                     insists && candidates.idle->due_ns <= now ? EVICT_EVEN_IF_BUSY : EVICT_IF_IDLE,
-                     now);
-    else if (!candidates.is_freeing && candidates.due && insists)
-        ask_to_leave(candidates.due, EVICT_EVEN_IF_BUSY, now);
+    if (!candidates.is_freeing)
+        ask_one(&candidates, own->queued_ns, now);
     return EVICTION_LATER;
 }
 
@@ -197,14 +215,14 @@ bool evict_for_call(void) {
 
 void eviction_publish(enum member_state state, uint64_t until_idle_ns, uint64_t until_due_ns) {
     MEMBER_TABLE_SCOPE(own);
-    if (!own)
+    if (!own || (state == MEMBER_CONTEXT_ONLY && own->state == state))
         return;
     uint64_t now = realtime_ns();
     own->used_ns = now;
     own->idle_ns = now + until_idle_ns;
     own->due_ns = now + until_due_ns;
     own->found_dead_ns = 0;
-    if (state == MEMBER_AWAY && own->state != MEMBER_AWAY) {
+    if ((state == MEMBER_AWAY || state == MEMBER_CONTEXT_ONLY) && own->state != MEMBER_AWAY) {
         member_table_get()->departures++;
         own_departures++;
     }
@@ -226,6 +244,8 @@ void eviction_decline(void) {
     MEMBER_TABLE_SCOPE(own);
     if (!own || !own->evict_request)
         return;
+    if (own->state == MEMBER_CONTEXT_ONLY) /* its resume may be waiting behind the one that asks */
+        own->state = MEMBER_AWAY;
     uint64_t later_ns = realtime_ns() + DECLINE_NS;
     own->idle_ns = MAX(own->idle_ns, later_ns);
     own->due_ns = MAX(own->due_ns, later_ns);

@@ -28,6 +28,7 @@ __attribute__((cold)) bool evict_for_call(void);
  * present. */
 void eviction_publish(enum member_state state, uint64_t until_idle_ns, uint64_t until_due_ns);
 
-/* What the head of the queue asks of it. Publishing any state but PRESENT answers that. */
+/* What the head of the queue asks of it. Publishing another state, but for PRESENT, answers that.
+ */
 enum evict_request eviction_request(void);
 void eviction_decline(void);

@@ -17,7 +17,8 @@ enum member_state {
     MEMBER_ARRIVING, /* it has its memory, and is loading it */
     MEMBER_PRESENT,
     MEMBER_LEAVING,
-    MEMBER_FIXED, /* it cannot be suspended */
+    MEMBER_FIXED,        /* it cannot be suspended */
+    MEMBER_CONTEXT_ONLY, /* it has left, but for its context */
 };
 
 enum evict_request {

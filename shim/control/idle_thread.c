@@ -21,7 +21,8 @@
 #define STORE_ATTEMPTS 50
 #define FAILURE_PAUSE_NS (15 * NS_PER_S)
 #define FIXED_AFTER_ATTEMPTS 8
-#define IDLE_STOP_MS 50 /* an idle program has no work to wait for */
+#define KEPT_CONTEXT_NS (60 * NS_PER_S) /* unless GPUSNAP_IDLE says */
+#define IDLE_STOP_MS 50                 /* an idle program has no work to wait for */
 
 static struct {
     uint64_t used_ns, arrived_ns;
@@ -52,6 +53,10 @@ static void publish_presence(void) {
     eviction_publish(idle_thread.is_fixed ? MEMBER_FIXED : MEMBER_PRESENT,
                      MAX(time_until(idle_thread.used_ns + idle_thread.patience_ns), pause_ns),
                      MAX(time_until(idle_thread.arrived_ns + turn_ns()), pause_ns));
+}
+
+static void publish_absence(void) {
+    eviction_publish(process_summary().keeps_context ? MEMBER_CONTEXT_ONLY : MEMBER_AWAY, 0, 0);
 }
 
 static void forget_failures(void) {
@@ -134,7 +139,7 @@ static void fall_asleep(enum evict_request evict_request) {
         idle_thread.store_attempts = 0;
     bool sleeps = task.step == STEP_TEAR_DOWN && process.suspended;
     if (sleeps) {
-        eviction_publish(MEMBER_AWAY, 0, 0);
+        publish_absence();
         idle_thread.was_present = false;
         idle_thread.sleep_cost_ns = monotonic_ns() - start_ns;
         idle_thread.evicted_ns = evict_request ? monotonic_ns() : 0;
@@ -184,17 +189,42 @@ static void learn_patience(const struct waker *waker) {
     idle_thread.evicted_ns = 0;
 }
 
+static void end_kept_context(void) {
+    struct task task = {.request.operation = OPERATION_SUSPEND, .cause = CAUSE_KEPT_CONTEXT};
+    if (task_step(&task, STEP_BEGIN, 0) < 0 && task.begun)
+        complain("it cannot end its context");
+    else if (process_summary().is_suspended && task.begun)
+        say(LEVEL_INFO, "it has ended its context too");
+    task_end(&task);
+    task_tidy(&task);
+}
+
+/* How long it has left. */
+static uint64_t kept_context_ns(void) {
+    uint64_t idle_ns = settings()->idle_ms * NS_PER_MS;
+    if (!process_summary().keeps_context)
+        return IDLE_FUTEX_NEVER;
+    return eviction_request()
+               ? 0
+               : time_until(idle_thread.used_ns + (idle_ns ? idle_ns : KEPT_CONTEXT_NS));
+}
+
 /* Each of these acts, and returns how long nothing needs doing unless its futex is signalled. */
 static uint64_t tick_asleep(void) {
     struct waker waker;
     if (idle_thread.was_present)
         forget_failures();
     idle_thread.was_present = false;
-    eviction_publish(MEMBER_AWAY, 0, 0);
+    publish_absence();
+    uint64_t kept_ns = kept_context_ns();
+    if (!kept_ns) {
+        end_kept_context();
+        return 0;
+    }
     if (!gate_is_wanted(&waker))
-        return IDLE_FUTEX_NEVER;
+        return kept_ns;
     if (time_until(idle_thread.next_attempt_ns))
-        return time_until(idle_thread.next_attempt_ns);
+        return MIN(kept_ns, time_until(idle_thread.next_attempt_ns));
     learn_patience(&waker);
     if (!eviction_has_turn())
         return 0;

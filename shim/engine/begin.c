@@ -2,8 +2,10 @@
 
 #include "common/base/util.h"
 #include "common/store/open.h"
+#include "shim/arbiter/eviction.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
+#include "shim/engine/engine_thread.h"
 #include "shim/engine/engines.h"
 #include "shim/engine/identity.h"
 #include "shim/engine/preflight.h"
@@ -94,6 +96,10 @@ void report_suspension(struct report *report) {
 
 static int begin_while_suspended(struct task *task) {
     enum operation operation = task->request.operation;
+    if (operation == OPERATION_SUSPEND && process.keeps_context) {
+        eviction_publish(MEMBER_LEAVING, 0, 0);
+        TRY(engine_thread_run(engine_end_kept_context, NULL));
+    }
     task->report.info = *snapshot_info(process.suspended_in);
     report_suspension(&task->report);
     task->report.already = operation == OPERATION_SUSPEND;
@@ -116,6 +122,8 @@ static int check_idle_request(struct task *task) {
     struct waker waker;
     if (task->cause == CAUSE_USE)
         task->report.already = !process.suspended || !gate_is_wanted(&waker);
+    else if (task->cause == CAUSE_KEPT_CONTEXT)
+        task->report.already = !process.keeps_context;
     else if (process.suspended || process.locked)
         return fail(OUTCOME_REFUSED, "the process is %s", process.locked ? "locked" : "suspended");
     return 0;

@@ -102,6 +102,15 @@ int engine_give_up(void) {
     return process.closes_driver ? checkpoint_take(&process.footprint.checkpoint_bytes) : 0;
 }
 
+int engine_end_kept_context(void *unused) {
+    (void)unused;
+    process.engine = ENGINE_REPLAY;
+    int result = engine_give_up();
+    LOCK_SCOPE(&process.lock);
+    process.keeps_context = false;
+    return result;
+}
+
 static int take_back(struct task *task, struct snapshot *snapshot) {
     if (process.driver_state != CU_PROCESS_STATE_RUNNING) {
         int result = checkpoint_restore(NULL);

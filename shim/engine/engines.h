@@ -19,5 +19,8 @@ int engine_plan(struct task *task, const struct reasons *reasons);
 /* Frees the GPU as the process's engine does. It goes on after a failure, to free all it can. */
 int engine_give_up(void);
 
-/* Undoes that. After a failure the process holds nothing, and may be lost. */
+/* Frees the rest, where the process keeps its context. For engine_thread_run(). */
+int engine_end_kept_context(void *unused);
+
+/* Undoes both. After a failure the process holds nothing, and may be lost. */
 int engine_take_back(struct task *task, struct snapshot *snapshot);

@@ -90,7 +90,7 @@ void task_release(struct task *task) {
         if (task_is_dump(task)) /* now, so that snapctl finds it unpinned */
             snapshot_close(TAKE(task->snapshot));
         LOCK_SCOPE(&process.lock);
-        process.suspended = false;
+        process.suspended = process.keeps_context = false;
         process.locked = task->request.locks;
         process.replays += process.engine == ENGINE_REPLAY;
         process.arrivals++;
@@ -125,11 +125,12 @@ static int publish(struct task *task) {
     return 0;
 }
 
-static void become_suspended(struct task *task) {
+static void become_suspended(struct task *task, bool keeps_context) {
     process.suspended_in = TAKE(task->snapshot);
     report_suspension(&task->report);
     LOCK_SCOPE(&process.lock);
     process.suspended = true;
+    process.keeps_context = keeps_context;
     if (task_is_dump(task))
         return;
     COPY_TEXT(process.latest, task->report.info.id);
@@ -147,6 +148,9 @@ static int take_imports_back(struct task *task) {
 static int suspend(struct task *task) {
     process.footprint = task->footprint;
     task->progress.must_finish = true;
+    bool keeps_context = task->cause == CAUSE_EVICTION && process.engine == ENGINE_REPLAY;
+    if (keeps_context)
+        process.engine = ENGINE_MEMORY;
     bool recovered = false;
     int result = imports_tear_down();
     if (result == 0)
@@ -160,7 +164,7 @@ static int suspend(struct task *task) {
     result = given_up < 0 ? given_up : result;
     if (recovered)
         return result;
-    become_suspended(task);
+    become_suspended(task, keeps_context);
     if (result < 0 && !process.lost)
         failure_set("%s; the process is suspended", failure_text());
     task->stopped = false;

@@ -12,6 +12,7 @@ enum cause {
     CAUSE_IDLENESS,
     CAUSE_EVICTION,
     CAUSE_USE,
+    CAUSE_KEPT_CONTEXT, /* a suspend that only ends that */
 };
 
 /* Start from {0}, with the request filled in. */

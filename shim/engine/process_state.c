@@ -128,7 +128,8 @@ struct process_summary process_summary(void) {
     LOCK_SCOPE(&process.lock);
     return (struct process_summary){busy || exiting,   exiting,
                                     process.suspended, process.suspended && process.closes_driver,
-                                    process.lost,      process.arrivals};
+                                    process.lost,      process.keeps_context,
+                                    process.arrivals};
 }
 
 static const char *state_name(void) {

@@ -37,6 +37,7 @@ extern struct process {
     pthread_mutex_t lock;     /* for changing the first group, which process_describe() reads */
     enum operation operation; /* under way, or 0 */
     bool suspended, locked, lost;
+    bool keeps_context; /* it was evicted by `memory`, and `replay` may yet end its context */
     char latest[SNAPSHOT_ID_SIZE];
     uint64_t replays, arrivals; /* resumes: by replay, and all */
 
@@ -77,7 +78,7 @@ void process_lose(void);
 
 /* The next two are safe at any time. */
 struct process_summary {
-    bool is_busy, is_exiting, is_suspended, is_checkpointed, is_lost;
+    bool is_busy, is_exiting, is_suspended, is_checkpointed, is_lost, keeps_context;
     uint64_t arrivals;
 };
 struct process_summary process_summary(void);

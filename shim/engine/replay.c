@@ -46,7 +46,8 @@ static int tear_down_contexts(void) {
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(void) {
     deferred_cancel();
-    workspaces_close();
+    if (process.engine != ENGINE_MEMORY)
+        workspaces_close();
     int result = imports_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
     TRY(vmm_tear_down());

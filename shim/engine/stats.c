@@ -27,7 +27,8 @@ static void add_wake(uint64_t wait_ns) {
 }
 
 void stats_add(const struct task *task) {
-    if (task->report.already || task->is_copy || was_called_off(task))
+    if (task->report.already || task->is_copy || task->cause == CAUSE_KEPT_CONTEXT ||
+        was_called_off(task))
         return;
     enum operation operation = task->request.operation;
     uint64_t now = monotonic_ns();

@@ -89,6 +89,46 @@ def test_room_is_made_for_a_context_too(rig, pool):
     assert_all_like_plain(rig, *members)
 
 
+def replays(rig, members):
+    return [rig.json("status", each.pid)["replays"] for each in members]
+
+
+def test_members_that_swap_keep_their_contexts_while_there_is_room(rig, pool):
+    make_room_for(rig, pool, 1)
+    members = [start_member(rig) for _ in range(2)]
+    for each in members * 2:
+        each.ask("step")
+        assert awake(rig, members) == [each]
+    assert replays(rig, members) == [0, 0]
+    assert_all_like_plain(rig, *members)
+
+
+def test_contexts_go_before_a_second_member_does(rig, pool):
+    make_room_for(rig, pool, 2)
+    members = []
+    for _ in range(5):
+        members.append(start_member(rig))
+        let_fall_idle()
+        assert awake(rig, members) == members[-2:]
+    members[0].await_message("ended its context")
+    members[0].ask("step")
+    assert replays(rig, members)[0] == 1
+    assert_all_like_plain(rig, *members)
+
+
+@pytest.mark.parametrize("how", ["idleness", "a suspend"])
+def test_a_kept_context_ends_by(rig, pool, how):
+    make_room_for(rig, pool, 1)
+    outsider = rig.start_plain("filler")
+    empty = outsider.ask("measure")["free"]
+    evicted = start_member(rig, GPUSNAP_IDLE=2 if how == "idleness" else "off")
+    start_member(rig).kill()
+    if how == "a suspend":
+        rig.suspend(evicted, "--wake-on-use")
+    wait_until(lambda: outsider.ask("measure")["free"] == empty, "the GPU is empty")
+    assert_all_like_plain(rig, evicted)
+
+
 @contextlib.contextmanager
 def being_collected(rig):
     with open(rig.store / "gpusnap-store") as marker:

@@ -105,6 +105,28 @@ Test(eviction, asks_only_the_least_recently_used_idle_member) {
     cr_assert_not(recent->evict_request || older->evict_request || busy->evict_request);
 }
 
+Test(eviction, asks_for_one_members_memory_and_then_for_the_oldest_context) {
+    struct slot *first = add_idle(2), *second = add_idle(1);
+    struct slot *newer = add(MEMBER_CONTEXT_ONLY), *older = add(MEMBER_CONTEXT_ONLY);
+    older->used_ns = now - NS_PER_S;
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
+    cr_assert(first->evict_request && !older->evict_request);
+    first->state = MEMBER_CONTEXT_ONLY;
+    first->used_ns = now;
+    first->evict_request = EVICT_NONE;
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
+    cr_assert(older->evict_request && !newer->evict_request && !second->evict_request);
+}
+
+Test(eviction, a_context_that_cannot_be_given_up_is_not_waited_for) {
+    eviction_publish(MEMBER_CONTEXT_ONLY, 0, 0);
+    own->evict_request = EVICT_IF_IDLE;
+    eviction_publish(MEMBER_CONTEXT_ONLY, 0, 0);
+    cr_assert_eq(eviction_request(), EVICT_IF_IDLE);
+    eviction_decline();
+    cr_assert_eq(own->state, MEMBER_AWAY);
+}
+
 Test(eviction, leaves_members_of_other_gpus_alone) {
     struct slot *other = add_idle(2), *same = add_idle(1);
     other->gpus = 1;
