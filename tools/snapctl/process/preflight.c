@@ -123,6 +123,8 @@ static int check_file_ref(const struct tree *tree, const struct file_ref *ref, b
         return refuse(ref, "it is a POSIX message queue, so " CLOSE_IT);
     if (ref->deleted && text_starts_with(ref->target, "/SYSV"))
         return refuse(ref, "use POSIX shared memory in place of System V's");
+    if (ref->shared && file_ref_seals(ref) & F_SEAL_WRITE) /* CRIU could not seal it again */
+        return refuse(ref, "it is sealed against writes, so map it with MAP_PRIVATE");
     if (ref->deleted && S_ISDIR(mode) && (parked || !may_be_stores_lock(ref)))
         return refuse(ref, "that folder has been deleted, so have the program leave or close it");
     if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_supported_device(ref) &&

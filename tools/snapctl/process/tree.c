@@ -147,6 +147,13 @@ long file_ref_magic(const struct file_ref *ref) {
     return system.f_type;
 }
 
+int file_ref_seals(const struct file_ref *ref) {
+    bool is_memfd = ref->deleted && text_starts_with(ref->target, "/memfd:");
+    AUTO_CLOSE int fd = is_memfd ? open(ref->link, O_RDONLY | O_CLOEXEC) : -1;
+    int seals = fd < 0 ? 0 : fcntl(fd, F_GET_SEALS);
+    return MAX(seals, 0);
+}
+
 bool file_ref_is_plain_file(const struct file_ref *ref) {
     static const char *const memories[] = {"/memfd:", "/dev/zero", "/SYSV", "/[aio]",
                                            "/anon_hugepage"};

@@ -55,6 +55,9 @@ pid_t file_ref_proc_pid(const struct file_ref *ref);
 /* Its file system's, as statfs() gives it. */
 long file_ref_magic(const struct file_ref *ref);
 
+/* Those of a memfd, or 0. */
+int file_ref_seals(const struct file_ref *ref);
+
 /* The first of the process's that matches, or NULL. */
 const struct file_ref *tree_find(const struct tree *tree, const struct process *process,
                                  bool (*matches)(const struct file_ref *));
