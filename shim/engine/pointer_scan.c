@@ -5,6 +5,9 @@
 #include "common/base/util.h"
 #include "shim/objects/code/global_aliases.h"
 
+#define PIECE_BYTES (8 * MIB)
+#define WORKERS_MAX 16
+
 static int compare_ranges(const void *a, const void *b) {
     const struct watched_range *first = a, *second = b;
     return (first->start > second->end) - (second->start > first->end);
@@ -60,22 +63,6 @@ static const char *name_of(const struct globals *globals, uint64_t address) {
 
 #define STALE "the address of the global %.200s, which would move, is kept in "
 
-/* The program's own pages may be gone, or changing, so the kernel does the reading. */
-static int search_host(const struct watch *watch, const struct record *block, uint64_t *ret_word) {
-    unsigned char piece[CHUNK_SIZE];
-    uint64_t end = block->handle + block->memory.size;
-    for (uint64_t at = round_up(block->handle, sizeof at); at < end && !*ret_word;
-         at += sizeof piece) {
-        size_t size = MIN(sizeof piece, end - at);
-        if (!read_if_mapped(piece, at, size))
-            return fail(OUTCOME_REFUSED, "registered host memory at 0x%" PRIx64 " cannot be read",
-                        block->handle);
-        if (watch->count)
-            *ret_word = search(watch, piece, size);
-    }
-    return 0;
-}
-
 int pointer_scan_report(const struct globals *globals, const struct watch *watch,
                         struct reasons *reasons) {
     uint64_t word = 0;
@@ -87,28 +74,75 @@ int pointer_scan_report(const struct globals *globals, const struct watch *watch
     return 0;
 }
 
+struct host_scan {
+    const struct globals *globals;
+    const struct watch *watch;
+    struct piece {
+        uint64_t block, start, end;
+    } * pieces;
+    size_t count, capacity;
+    uint64_t bytes;
+};
+
+static void host_scan_free(struct host_scan *scan) {
+    free(scan->pieces);
+}
+
+static int list_pieces(struct host_scan *scan) {
+    FOR_EACH_OBJECT(object) {
+        const struct record *block = &object->record;
+        if (block->type != RECORD_REGISTERED &&
+            (block->type != RECORD_PINNED || !scan->watch->count))
+            continue;
+        uint64_t end = block->handle + block->memory.size;
+        scan->bytes += block->memory.size;
+        for (uint64_t at = round_up(block->handle, sizeof at); at < end; at += PIECE_BYTES) {
+            TRY(array_reserve(&scan->pieces, &scan->capacity, scan->count + 1,
+                              sizeof *scan->pieces));
+            scan->pieces[scan->count++] =
+                (struct piece){block->handle, at, MIN(end, at + PIECE_BYTES)};
+        }
+    }
+    return 0;
+}
+
+/* The program's own pages may be gone, or changing, so the kernel does the reading. */
+static int search_piece(void *context, size_t index) {
+    const struct host_scan *scan = context;
+    const struct piece *piece = &scan->pieces[index];
+    unsigned char bytes[CHUNK_SIZE];
+    for (uint64_t at = piece->start; at < piece->end; at += sizeof bytes) {
+        size_t size = MIN(sizeof bytes, piece->end - at);
+        if (!read_if_mapped(bytes, at, size))
+            return fail(OUTCOME_REFUSED, "registered host memory at 0x%" PRIx64 " cannot be read",
+                        piece->block);
+        uint64_t word = scan->watch->count ? search(scan->watch, bytes, size) : 0;
+        if (word)
+            return fail(OUTCOME_REFUSED, STALE "pinned memory at 0x%" PRIx64,
+                        name_of(scan->globals, word), piece->block);
+    }
+    return 0;
+}
+
 void pointer_scan_host(const struct globals *globals, const struct watch *watch,
                        struct reasons *reasons) {
-    uint64_t word = 0;
     /* One that its declaration says is an address can be relocated with certainty. */
     for (size_t i = 0; i < globals->count; i++) {
         const struct record *record = globals->copies[i].record;
-        word = record->global.holds_address
-                   ? 0
-                   : search(watch, globals->copies[i].bytes, record->global.size);
+        uint64_t word = record->global.holds_address
+                            ? 0
+                            : search(watch, globals->copies[i].bytes, record->global.size);
         if (word)
             reasons_add(reasons, BLOCKS_REPLAY, STALE "the global %.200s", name_of(globals, word),
                         record->name);
     }
-    FOR_EACH_OBJECT(object) {
-        enum record_type type = object->record.type;
-        if (type != RECORD_REGISTERED && (type != RECORD_PINNED || watch->count == 0))
-            continue;
-        word = 0;
-        if (search_host(watch, &object->record, &word) < 0)
-            reasons_add(reasons, BLOCKS_REPLAY, "%s", failure_text());
-        else if (word)
-            reasons_add(reasons, BLOCKS_REPLAY, STALE "pinned memory at 0x%" PRIx64,
-                        name_of(globals, word), object->record.handle);
-    }
+    CLEANUP(host_scan_free) struct host_scan scan = {.globals = globals, .watch = watch};
+    int result = list_pieces(&scan);
+    if (result == 0)
+        result =
+            run_each(scan.count,
+                     (unsigned)MIN(howmany(scan.bytes, PIECE_BYTES), MIN(cpu_count(), WORKERS_MAX)),
+                     search_piece, &scan);
+    if (result < 0)
+        reasons_add(reasons, BLOCKS_REPLAY, "%s", failure_text());
 }

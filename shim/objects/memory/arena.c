@@ -71,8 +71,16 @@ static void give(struct free_ranges *ranges, uint64_t start, uint64_t size) {
     free_ranges_give(ranges, start, size);
 }
 
+/* A large block starts at a chunk, so that CRIU's copy of its pages adds nothing to the store. */
 uint64_t arena_take_pinned(uint64_t size) {
-    return take(&free_for_pinned, round_up(size, PAGE_BYTES));
+    uint64_t length = round_up(size, PAGE_BYTES), slack = size > MIB ? CHUNK_SIZE : 0;
+    uint64_t taken = take(&free_for_pinned, length + slack);
+    if (!taken || !slack)
+        return taken;
+    uint64_t start = round_up(taken, CHUNK_SIZE);
+    give(&free_for_pinned, taken, start - taken);
+    give(&free_for_pinned, start + length, taken + slack - start);
+    return start;
 }
 
 void arena_give_pinned(uint64_t address, uint64_t size) {
