@@ -10,6 +10,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/fork_detectors.h"
 #include "tools/snapctl/criu/pages.h"
+#include "tools/snapctl/criu/shared_pages.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
 #define MAP_PREFIX "pagemap-"
@@ -112,7 +113,8 @@ static int save_maps(struct saving *saving) {
     return 0;
 }
 
-int criu_image_save(int folder, struct store_writer *writer, json_t *metadata) {
+int criu_image_save(int folder, const json_t *mappings, struct store_writer *writer,
+                    json_t *metadata) {
     CLEANUP(saving_free)
     struct saving saving = {folder, writer, .files = json_array(), .memories = json_array()};
     AUTO_LISTING struct listing image = listing_read(folder, ".");
@@ -126,6 +128,8 @@ int criu_image_save(int folder, struct store_writer *writer, json_t *metadata) {
         TRY(matches(name, MAP_PREFIX "*") ? save_memory(&saving, name) : save_file(&saving, name));
     }
     TRY(save_maps(&saving));
+    for (size_t i = 0; i < saving.pages_count; i++)
+        shared_pages_link(json_array_get(saving.memories, i), mappings);
     json_put(metadata, "image",
              json_pack("{sOsO}", "files", saving.files, "memories", saving.memories));
     return 0;
@@ -157,9 +161,9 @@ static int create_file(int folder, const char *name, int *ret_fd) {
     return check_write(*ret_fd < 0 ? errno : 0);
 }
 
-static int unpack_file(struct snapshot *snapshot, const json_t *item, const char *key, int folder) {
+static int unpack_file(struct snapshot *snapshot, const json_t *item, int folder) {
     struct blob blob;
-    TRY(blob_from_json(json_object_get(item, key), &blob));
+    TRY(blob_from_json(json_object_get(item, "content"), &blob));
     AUTO_FREE char *name = path_from_json(json_object_get(item, "name"));
     AUTO_CLOSE int fd = -1;
     TRY(create_file(folder, name, &fd));
@@ -172,10 +176,16 @@ static int write_pages(void *fd, const struct page_run *part, const void *bytes)
 
 static int unpack_memory(struct snapshot *snapshot, const json_t *memory, int folder, bool lazy) {
     AUTO_PAGES struct pages pages = {0};
-    AUTO_CLOSE int fd = -1;
-    TRY(unpack_file(snapshot, memory, "map", folder));
+    AUTO_CLOSE int map = -1, fd = -1;
+    AUTO_FREE char *name = path_from_json(json_object_get(memory, "name"));
+    bool is_empty = lazy && shared_pages_are_linked(memory);
     TRY(pages_load(snapshot, memory, &pages));
+    TRY(create_file(folder, name, &map));
+    TRY(check_write(
+        pwrite_all(map, pages.map.bytes, is_empty ? pages.map.head_size : pages.map.size, 0)));
     TRY(create_file(folder, pages_name(&pages.map).text, &fd));
+    if (is_empty)
+        return 0;
     TRY(check_write(ftruncate(fd, (off_t)pages.map.file_size) < 0 ? errno : 0));
     return pages_copy_out(snapshot, &pages,
                           &(struct page_sink){lazy ? PAGES_EAGER : PAGES_ALL, write_pages, &fd});
@@ -201,7 +211,7 @@ static int unpack_memories(void *context, unsigned worker) {
 int criu_image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy) {
     const json_t *files = json_object_get(section, "files");
     for (size_t i = 0; i < json_array_size(files); i++)
-        TRY(unpack_file(snapshot, json_array_get(files, i), "content", folder));
+        TRY(unpack_file(snapshot, json_array_get(files, i), folder));
     struct unpacking job = {snapshot, json_object_get(section, "memories"), folder, lazy, 0};
     return run_parallel((unsigned)MIN(json_array_size(job.memories), cpu_count()), unpack_memories,
                         &job);

@@ -6,14 +6,16 @@
 
 #include "common/store/writer.h"
 
-/* Stores each .img file of the folder, on many threads, and adds the metadata's "image". */
-int criu_image_save(int folder, struct store_writer *writer, json_t *metadata);
+/* Stores each .img file of the folder, on many threads, and adds the metadata's "image". The
+ * mappings are from shared_pages_note(). */
+int criu_image_save(int folder, const json_t *mappings, struct store_writer *writer,
+                    json_t *metadata);
 
 /* The bytes that a folder needs to hold it all. */
 uint64_t criu_image_bytes(const json_t *section);
 
 /* Writes it into an empty folder, verified. With `lazy`, the pages that `criu restore --lazy-pages`
- * does not read are left as holes, for the page server. */
+ * does not read are left as holes, and linked shared memory is left empty, for the page server. */
 int criu_image_unpack(struct snapshot *snapshot, const json_t *section, int folder, bool lazy);
 
 /* Stands in for CRIU's lazy-pages daemon, but is not lazy: it writes all of each process's pages at

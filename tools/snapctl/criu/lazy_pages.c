@@ -23,6 +23,7 @@
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/criu/pages.h"
+#include "tools/snapctl/criu/shared_pages.h"
 
 #define SOCKET_NAME "lazy-pages.socket"
 
@@ -278,6 +279,10 @@ static void join(struct lazy_pages *server) {
 
 int lazy_pages_finish(struct lazy_pages *server) {
     join(server);
+    for (const struct target *target = server->targets;
+         target < server->targets + server->count && server->result == 0; target++)
+        note(server,
+             shared_pages_fill(server->snapshot, server->memories, target->pid, target->host_pid));
     if (server->result == 0)
         return 0;
     close_pointed(&server->connection);

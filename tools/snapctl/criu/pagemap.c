@@ -83,6 +83,7 @@ int page_map_parse(struct page_map *map) {
     struct message message;
     TRY(read_message(&file, &message));
     map->file_number = message.values[HEAD_FILE_NUMBER];
+    map->head_size = map->size - file.size;
     while (file.size) {
         TRY(read_message(&file, &message));
         TRY(add_run(map, &message));

@@ -19,7 +19,7 @@ struct window {
 /* Start from {0}, give it `bytes`, which it then owns, and free it whatever the result. */
 struct page_map {
     void *bytes;
-    size_t size;
+    size_t size, head_size;          /* the head alone is a map with no pages */
     uint64_t file_number, file_size; /* of the pages file */
     struct page_run *runs;           /* by address, as are the windows */
     size_t run_count, run_capacity;

@@ -1,5 +1,6 @@
 #include "tools/snapctl/process/dump.h"
 
+#include <linux/magic.h>
 #include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 #include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/criu/rpc.h"
+#include "tools/snapctl/criu/shared_pages.h"
 #include "tools/snapctl/process/connections.h"
 #include "tools/snapctl/process/descriptor_limit.h"
 #include "tools/snapctl/process/descriptors.h"
@@ -41,7 +43,7 @@ struct dump {
     struct store_writer *writer;
     struct reread_files reread;
     uint64_t keep; /* unless 0, retention will drop earlier dumps */
-    json_t *metadata;
+    json_t *metadata, *shared_mappings;
     struct phases phases;
 };
 
@@ -54,6 +56,7 @@ static void dump_free(struct dump *dump) {
     tree_free(&dump->tree);
     free(dump->reread.blobs);
     json_decref(dump->metadata);
+    json_decref(dump->shared_mappings);
 }
 
 static int check(struct dump *dump) {
@@ -87,6 +90,15 @@ static int park_part(void *context, unsigned part) {
     return 0;
 }
 
+/* One that is sealed against writes is left to CRIU, which fills it before it seals it. */
+static void note_shared_mappings(const struct tree *tree, json_t *mappings) {
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if (ref->shared && ref->deleted && !file_ref_is_plain_file(ref) &&
+            file_ref_magic(ref) == TMPFS_MAGIC && !(file_ref_seals(ref) & F_SEAL_FUTURE_WRITE))
+            shared_pages_note(mappings, ref->status.stx_ino, ref->process->inner_pid,
+                              strtoull(strrchr(ref->link, '/') + 1, NULL, 16));
+}
+
 static int on_frozen(void *context, json_t *externals) {
     struct dump *dump = context;
     phases_end(&dump->phases, "freeze");
@@ -99,6 +111,7 @@ static int on_frozen(void *context, json_t *externals) {
     TRY(files_dump(dump->options, &dump->tree, &dump->members.job, dump->writer, externals,
                    dump->metadata));
     listeners_dump(&dump->tree, dump->metadata);
+    note_shared_mappings(&dump->tree, dump->shared_mappings);
     phases_end(&dump->phases, "files");
     progress_show_wait("Dumping");
     return 0;
@@ -108,7 +121,7 @@ static int publish(struct dump *dump) {
     struct snapshot_info *info = &dump->dumped->info;
     progress_show_wait("Storing the image");
     TRY(gpu_dump_contents(&dump->members, dump->writer));
-    TRY(criu_image_save(dump->tmpdir.fd, dump->writer, dump->metadata));
+    TRY(criu_image_save(dump->tmpdir.fd, dump->shared_mappings, dump->writer, dump->metadata));
     phases_end(&dump->phases, "image");
 
     TRY(metadata_save(dump->writer, dump->metadata, &info->metadata));
@@ -238,6 +251,7 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
         .tmpdir = TMPDIR_INIT,
         .session = RPC_SESSION_INIT,
         .metadata = json_object(),
+        .shared_mappings = json_object(),
         .phases = phases_start(dumped->phases),
     };
     dumped->root = tree_root(options->root);
