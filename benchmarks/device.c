@@ -58,6 +58,10 @@ struct blocks blocks_create(uint64_t count, uint64_t size) {
     return blocks;
 }
 
+void blocks_fill_with_weights(struct blocks blocks) {
+    run_over_blocks("fill_weights", (void *[]){&blocks});
+}
+
 uint64_t blocks_digest(struct blocks blocks) {
     uint64_t digest;
     CHECK(cuMemsetD8(digest_word, 0, sizeof digest));

@@ -12,6 +12,7 @@ void device_launch(const char *name, unsigned grid, unsigned threads, void **par
 
 /* Allocations whose bytes neither repeat nor compress. `size` is a multiple of 8. */
 struct blocks blocks_create(uint64_t count, uint64_t size);
+void blocks_fill_with_weights(struct blocks blocks);
 uint64_t blocks_digest(struct blocks blocks);
 
 /* Ends the process unless the text is a number above zero. */

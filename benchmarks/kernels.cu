@@ -21,6 +21,19 @@ extern "C" __global__ void fill_blocks(blocks all) {
     for_each_word(all, [](uint64_t &word, uint64_t number) { word = scramble(number); });
 }
 
+// bf16 values that are nearly normal, with a deviation of 0.02: each is a sum of four uniform ones.
+extern "C" __global__ void fill_weights(blocks all) {
+    for_each_word(all, [](uint64_t &word, uint64_t number) {
+        uint64_t four = 0;
+        for (uint64_t place = 4 * number; place < 4 * number + 4; place++) {
+            uint64_t bits = scramble(place);
+            float sum = (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
+            four = four << 16 | __float_as_uint((sum - 131070) * (0.02f / 37837)) >> 16;
+        }
+        word = four;
+    });
+}
+
 // Each word is mixed with its place, so that one which has moved shows too.
 extern "C" __global__ void digest_blocks(blocks all, unsigned long long *digest) {
     uint64_t sum = 0;

@@ -29,7 +29,7 @@ from benchmarks.processes import Json
 EXTRAS = {"weights", "reloader", "peak", "heartbeat"}
 
 # These are judged against the hardware's limits, so choosing one chooses `limits` too.
-NEED_LIMITS = {"snapshot", "ram", "vllm"}
+NEED_LIMITS = {"snapshot", "ram", "large-model", "vllm"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ STAGES = {
         "disk": Part(disk_restore.restore, ("second", "plain")),  # ends second
         "peer-criu": Part(dump_restore.peer, ("plain",)),  # ends plain
     },
-    "scaling": {"scale": Part(scale.measure)},
+    "scaling": {"scale": Part(scale.measure), "large-model": Part(scale.weights)},
     "compiling": {"compile": Part(compiled_restore.restore)},
     "training": {"train": Part(training_restore.restore)},
     "carrying": {"corpus": Part(corpus.corpus)},
@@ -75,6 +75,7 @@ STAGES = {
         "vllm-peer": Part(vllm_restore.peer),
         "vllm": Part(vllm_restore.awake),
         "vllm-asleep": Part(vllm_restore.asleep),
+        "vllm-pool": Part(vllm_restore.pool),
     },
 }
 

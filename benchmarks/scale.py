@@ -92,13 +92,32 @@ def say_run(name: str, run: Json, with_phases: bool) -> None:
         say_json("phases", [run["suspend"]["phases"], run["resume"]["phases"]])
 
 
+def scaled(bench: Bench, load: Load) -> Load:
+    divisor = SMALL_SHAPE_DIVISOR if bench.shape == "small" else 1
+    return replace(load, allocations=max(1, load.allocations // divisor))
+
+
+def weights(bench: Bench, result: Json) -> None:
+    """Two cycles of the largest load, filled with bf16 weights."""
+    load = scaled(bench, LOADS["many_bytes"])
+    check_room(bench.tmpfs, load)
+    command = [bench.build / "benchmarks/scale", load.allocations, load.each_bytes, "weights"]
+    with (
+        bench.empty_store() as gpusnap,
+        closing(
+            bench.adopt(Program(command, bench.log("weights"), gpusnap.environment()))
+        ) as program,
+    ):
+        before, result["cycles"] = digest(program), []
+        for _ in range(2):
+            cycle = {"suspend": gpusnap.suspend(program.pid), "resume": gpusnap.resume(program.pid)}
+            result["cycles"].append(cycle | {"identical": digest(program) == before})
+            say_run("weights", result["cycles"][-1], with_phases=True)
+
+
 def measure(bench: Bench, result: Json) -> None:
     """The loads take turns, so that a drift in the machine's speed meets them all."""
-    divisor = SMALL_SHAPE_DIVISOR if bench.shape == "small" else 1
-    loads = {
-        name: replace(load, allocations=max(1, load.allocations // divisor))
-        for name, load in LOADS.items()
-    }
+    loads = {name: scaled(bench, load) for name, load in LOADS.items()}
     check_room(bench.tmpfs, max(loads.values(), key=lambda load: load.total_bytes))
     for name, load in loads.items():
         result[name] = {"allocations": load.allocations, "bytes": load.total_bytes, "runs": []}

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from benchmarks import engines, vllm_resume
@@ -50,6 +50,7 @@ def peer(bench: Bench, result: Json) -> None:
         time_start(server, result)
         expected = server.answers()
         result["sleep"] = vllm_resume.cycles(vllm_resume.SleepMode(server), 0, server, expected)
+        result["tokens_per_s"] = vllm_resume.tokens_per_second(server)
         vllm_resume.request_times(server, 1)
         result["request_s"] = vllm_resume.request_times(server, 2)
         server.ask("/sleep?level=1", {})
@@ -71,6 +72,10 @@ def dump_and_restore(
     with closing(start(bench, states[0], through, sleeps)) as server:
         if sleeps:  # as the peer's did, so it finds what that one compiled
             time_start(server, result)
+            result["tokens_per_s"] = vllm_resume.tokens_per_second(server)
+            gpusnap.suspend(server.pid)
+            gpusnap.resume(server.pid)
+            result["resumed_tokens_per_s"] = vllm_resume.tokens_per_second(server)
         dumps = engines.dump_in_each_state(gpusnap, server, states)
     for state in states:
         restores = [
@@ -137,3 +142,18 @@ def awake(bench: Bench, result: Json) -> None:
 def asleep(bench: Bench, result: Json) -> None:
     with bench.empty_store() as gpusnap:
         dump_and_restore(bench, gpusnap, result, ["asleep"])
+
+
+def pool(bench: Bench, result: Json) -> None:
+    """vLLM sizes its cache by what is free, so the first server sleeps while the second starts."""
+    with bench.empty_store() as gpusnap, ExitStack() as servers:
+        settings = "--store", gpusnap.store, "--pool", bench.tmpfs.name
+        through = "env", "GPUSNAP_LOG=info", gpusnap.program, "run", *settings
+        members: list[tuple[Engine, list[Json]]] = []
+        for name in "first", "second":
+            for earlier, _ in members:
+                gpusnap.suspend(earlier.pid, "--wake-on-use")
+            server = servers.enter_context(closing(start(bench, name, through, can_sleep=False)))
+            server.await_health()
+            members.append((server, server.answers()))
+        result["swaps"] = vllm_resume.swaps(members)

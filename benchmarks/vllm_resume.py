@@ -1,5 +1,6 @@
 """Suspends, resumes and snapshots of vLLM, and its own sleep mode measured by the same code."""
 
+import itertools
 import random
 import time
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ SNAPSHOTS = 3
 REQUESTS = 200
 LONGEST_PROMPT = 1024  # twice the largest batch for which vLLM has a graph
 MOST_PROMPTS = 64
+BATCHES = 5
+BATCH_TOKENS = 128
+SWAPS = 6
+SWAP_PAUSE_S = 1.1  # a member that is wanted again sooner is taken to be only pausing
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,32 @@ def request_times(server: Engine, seed: int) -> list[float]:
         server.ask("/v1/completions", server.completion("", 2) | {"prompt": prompts})
         times.append(time.perf_counter() - start)
     return times
+
+
+def tokens_per_second(server: Engine) -> list[float]:
+    """Of batches whose prompts are too short for the prefix cache. The first only warms up."""
+    prompts = [[10 + number, 500 + number] for number in range(MOST_PROMPTS)]
+    rates = []
+    for _ in range(1 + BATCHES):
+        start = time.perf_counter()
+        server.ask("/v1/completions", server.completion("", BATCH_TOKENS) | {"prompt": prompts})
+        rates.append(MOST_PROMPTS * BATCH_TOKENS / (time.perf_counter() - start))
+    return rates[1:]
+
+
+def swaps(members: list[tuple[Engine, list[Json]]]) -> list[Json]:
+    """Each member comes with its answers. The last is awake, and leaves no room for another."""
+    samples = []
+    for server, expected in itertools.islice(itertools.cycle(members), SWAPS):
+        time.sleep(SWAP_PAUSE_S)
+        wakes, start = server.output().count("woken by"), time.perf_counter()
+        server.logprobs(PROMPTS[0], 1)
+        seconds = time.perf_counter() - start
+        samples.append({"first_reply_s": seconds, "identical": server.answers() == expected})
+        if server.output().count("woken by") == wakes:
+            raise RuntimeError("both servers were awake at once")
+    say_json("swaps", samples)
+    return samples
 
 
 def measure(bench: Bench, pid: int, server: Engine, expected: list[Json]) -> Json:

@@ -62,6 +62,16 @@ def host_memory(parts: Json, what: str) -> Finding:
     return figure, max(steady, peak) <= HOST_SHARE_MAX * added
 
 
+def weights_rate(parts: Json, number: int) -> Finding:
+    """The link would move the coded bytes, which are those that the first suspend stored."""
+    cycles = parts["large-model"]["cycles"]
+    least_s = cycles[0]["suspend"]["stored_bytes"] / parts["limits"]["to_device"]
+    resume = cycles[number]["resume"]
+    share = least_s / resume["phases"]["transfer"]
+    figure = f"{share:.0%}; {least_s / resume['wall_s']:.0%} over all {resume['wall_s']:.2f} s"
+    return if_sound(identical(cycles), figure, share >= 0.85)
+
+
 TIME, MEMORY = f"<= {SLOWER_MAX}x", f"<= {HOST_SHARE_MAX:.1%} of the state"
 ROWS = [
     Row(
@@ -86,4 +96,6 @@ ROWS = [
         "Resume per allocation", TIME, partial(time_for_each, what="allocations", command="resume")
     ),
     Row("Host memory that it adds", MEMORY, partial(host_memory, what="allocations")),
+    Row("Transfer of 60 GB of weights", ">= 85% of the link", partial(weights_rate, number=1)),
+    Row("The same, the first time", ">= 85% of the link", partial(weights_rate, number=0)),
 ]

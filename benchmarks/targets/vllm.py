@@ -1,11 +1,11 @@
 """vLLM, beside its own sleep mode and the peer. W is the time of its own wake, to a token."""
 
 from collections.abc import Callable
-from statistics import median
+from statistics import median, stdev
 
 from benchmarks.engines import AWAKE
 from benchmarks.processes import Json
-from benchmarks.targets.rows import Finding, Row, compare, identical, if_sound
+from benchmarks.targets.rows import Finding, Row, at_most, compare, identical, if_sound
 from benchmarks.times import reply_times
 
 FIRST, LATER, ALL = slice(1), slice(1, None), slice(None)
@@ -71,6 +71,24 @@ def stall(parts: Json) -> Finding:
     return f"{ours / read:.2f}x ({ours * 1000:.0f} ms)", ours <= 1.5 * read
 
 
+def swap(parts: Json) -> Finding:
+    """The first two swaps are left out, since they meet a server that has yet to be evicted."""
+    swaps, sleeps = parts["vllm-pool"]["swaps"], parts["vllm-peer"]["sleep"][LATER]
+    ours = median(each["first_reply_s"] for each in swaps[2:])
+    own = median(each["suspend"]["wall_s"] + each["first_reply_s"] for each in sleeps)
+    return compare(ours, own, "its sleep and wake", 3, identical(swaps))
+
+
+def throughput(what: str, series: str) -> Row:
+    def judge(parts: Json) -> Finding:
+        ours, plain = parts["vllm-asleep"][series], parts["vllm-peer"]["tokens_per_s"]
+        loss = 1 - median(ours) / median(plain)
+        noise = max(stdev(each) / median(each) for each in (ours, plain))
+        return f"{loss:+.2%} (noise {noise:.2%})", at_most(0.01, loss, noise)
+
+    return Row(what, "<= 1%", judge)
+
+
 ROWS = [
     Row("Copies of vLLM, to a token", "identical", lambda p: copies(p["vllm"], AWAKE)),
     Row("One that was asleep", "identical", lambda p: copies(p["vllm-asleep"], ["asleep"])),
@@ -88,4 +106,7 @@ ROWS = [
     in_wakes("The same, with its context kept", 0.4, lambda part: part["memory"], ALL),
     Row("The first 200 requests after it", "<= 50 ms more", slowest_request),
     Row("A snapshot's stall of vLLM", "<= 1.5x a read", stall),
+    Row("Swapping two of them in a pool", ">= 3x its sleep and wake", swap),
+    throughput("vLLM's loss of throughput", "tokens_per_s"),
+    throughput("The same, after a resume", "resumed_tokens_per_s"),
 ]
