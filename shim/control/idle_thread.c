@@ -124,6 +124,22 @@ static void note_failure_to_sleep(const struct task *task, int result, bool insi
     }
 }
 
+static void *tidy_and_free(void *task) {
+    task_tidy(task);
+    free(task);
+    return NULL;
+}
+
+/* Collecting the store can take seconds, and a use or its pool may want it at once. */
+static void tidy_behind(struct task *task) {
+    struct task *copy = malloc(sizeof *copy);
+    if (copy &&
+        thread_start_detached("gpusnap-tidy", tidy_and_free, memcpy(copy, task, sizeof *copy)) == 0)
+        return;
+    free(copy);
+    task_tidy(task);
+}
+
 static void fall_asleep(enum evict_request evict_request) {
     struct task task = {
         .request = {.operation = OPERATION_SUSPEND, .saving.wakes_on_use = true},
@@ -151,12 +167,14 @@ static void fall_asleep(enum evict_request evict_request) {
         note_failure_to_sleep(&task, result, evict_request == EVICT_EVEN_IF_BUSY);
     }
     task_end(&task);
-    if (!sleeps) {
-        bool is_still_idle = !evict_request && task.is_put_off && !task.progress.cancelled;
-        if (!is_still_idle)
-            idle_thread.used_ns = monotonic_ns();
-        publish_presence();
+    if (sleeps) {
+        tidy_behind(&task);
+        return;
     }
+    bool is_still_idle = !evict_request && task.is_put_off && !task.progress.cancelled;
+    if (!is_still_idle)
+        idle_thread.used_ns = monotonic_ns();
+    publish_presence();
     task_tidy(&task);
 }
 

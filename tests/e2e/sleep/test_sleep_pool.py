@@ -6,8 +6,10 @@ import json
 import os
 import random
 import signal
+import socket
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +17,7 @@ import pytest
 
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
-from e2e.tree import MIB
+from e2e.tree import MIB, PROGRAMS, SHIM
 
 pytestmark = pytest.mark.simulated
 
@@ -127,6 +129,36 @@ def test_a_kept_context_ends_by(rig, pool, how):
         rig.suspend(evicted, "--wake-on-use")
     wait_until(lambda: outsider.ask("measure")["free"] == empty, "the GPU is empty")
     assert_all_like_plain(rig, evicted)
+
+
+@contextlib.contextmanager
+def deleting_nothing_while_asleep(rig, program, watcher):
+    def hold_up(listener):
+        with contextlib.ExitStack() as held, contextlib.suppress(OSError):
+            while True:
+                caller = held.enter_context(listener.accept()[0])
+                if rig.state(program) != "suspended":
+                    caller.close()
+
+    with socket.socket(socket.AF_UNIX) as listener, ThreadPoolExecutor() as threads:
+        listener.bind(f"\0{watcher}")
+        listener.listen()
+        threads.submit(hold_up, listener)
+        try:
+            yield
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_member_that_is_slow_to_delete_its_last_suspend_still_gives_up_its_context(rig, pool):
+    share_gpu(rig, pool, MEMBER + 8 * MIB)
+    watcher = uuid.uuid4().hex
+    slow = start_member(rig, preload=[PROGRAMS / "libdisk_watcher.so", SHIM], DISK_WATCHER=watcher)
+    rig.suspend(slow)
+    rig.resume(slow)
+    with deleting_nothing_while_asleep(rig, slow, watcher):
+        newcomer = start_member(rig)
+    assert_all_like_plain(rig, newcomer, slow)
 
 
 @contextlib.contextmanager
