@@ -70,7 +70,7 @@ snapctl_parts = declare_dependency(
     'criu/probe.c',
     'criu/protobuf.c',
     'criu/rpc.c',
-  'criu/shared_pages.c',
+    'criu/shared_pages.c',
     'doctor/checks.c',
     'doctor/gpu_checks.c',
     'doctor/io_checks.c',

@@ -50,6 +50,30 @@ def test_they_come_back_whole_and_shared_in_a_copy_and_in_its_copy(rig):
         assert value(program, "have_child_add()") == 7 * turn
 
 
+ZEROED_IN_CHILD = """
+fd = os.memfd_create("m")
+os.write(fd, b"x" * (4 << 20))
+private, shared = mmap.mmap(fd, 4 << 20, mmap.MAP_PRIVATE), mmap.mmap(fd, 4 << 20)
+os.closerange(fd, fd + 3)
+asked, told = os.pipe(), os.pipe()
+if not os.fork():
+    private[:4096] = bytes(4096)
+    while os.read(asked[0], 1):
+        os.write(told[1], private[:1])
+    os._exit(0)
+def ask_child():
+    os.write(asked[1], b"x")
+    return os.read(told[0], 1)[0]
+"""
+
+
+def test_a_private_page_of_zeros_stays_so_over_a_memfd_that_is_also_shared(rig):
+    program = start_holder(rig, ZEROED_IN_CHILD, "start()")
+    assert value(program, "ask_child()") == 0
+    rig.dump(program)
+    assert value(rig.copy_of(program), "[ask_child(), shared[0]]") == [0, ord("x")]
+
+
 def test_a_memfd_that_is_sealed_against_writes_must_be_mapped_privately(rig):
     seal = "fd = os.memfd_create('m', os.MFD_ALLOW_SEALING); os.write(fd, b'ab'); import fcntl; "
     program = start_holder(rig, seal + "fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE)")

@@ -90,11 +90,20 @@ static int park_part(void *context, unsigned part) {
     return 0;
 }
 
+/* CRIU drops a forked child's private page if it finds the same in the file, which must be full. */
+static bool is_also_mapped_privately(const struct tree *tree, const struct file_ref *ref) {
+    for (const struct file_ref *other = tree->refs; other < tree_end(tree); other++)
+        if (other->fd == HELD_AS_MAPPING && !other->shared && file_refs_are_of_one_file(ref, other))
+            return true;
+    return false;
+}
+
 /* One that is sealed against writes is left to CRIU, which fills it before it seals it. */
 static void note_shared_mappings(const struct tree *tree, json_t *mappings) {
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
         if (ref->shared && ref->deleted && !file_ref_is_plain_file(ref) &&
-            file_ref_magic(ref) == TMPFS_MAGIC && !(file_ref_seals(ref) & F_SEAL_FUTURE_WRITE))
+            file_ref_magic(ref) == TMPFS_MAGIC && !(file_ref_seals(ref) & F_SEAL_FUTURE_WRITE) &&
+            !is_also_mapped_privately(tree, ref))
             shared_pages_note(mappings, ref->status.stx_ino, ref->process->inner_pid,
                               strtoull(strrchr(ref->link, '/') + 1, NULL, 16));
 }

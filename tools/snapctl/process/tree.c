@@ -66,7 +66,8 @@ static int read_descriptors(struct tree *tree, const struct process *process) {
     return 0;
 }
 
-/* A line reads "START-END rw-s OFFSET DEVICE INODE PATH". Of a run with one file, one will do. */
+/* A line reads "START-END rw-s OFFSET DEVICE INODE PATH". Of a private run with one file, one will
+ * do. */
 static int read_mappings(struct tree *tree, const struct process *process) {
     AUTO_FCLOSE FILE *maps = process_open(process->pid, "maps");
     AUTO_FREE char *line = NULL, *previous = NULL;
@@ -79,7 +80,7 @@ static int read_mappings(struct tree *tree, const struct process *process) {
             (!shared && previous && strcmp(previous, rest) == 0))
             continue;
         free(previous);
-        previous = must(strdup(rest));
+        previous = shared ? NULL : must(strdup(rest));
         char *link =
             text_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process->pid, start, end);
         TRY(add_file_ref(tree,
