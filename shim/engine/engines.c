@@ -130,7 +130,8 @@ int engine_take_back(struct task *task, struct snapshot *snapshot) {
     TRY(exports_check(task->request.job)); /* one that runs would be left with the old memory */
     int result = take_back(task, snapshot);
     if (result < 0)
-        KEEPING_FAILURE((void)engine_give_up());
+        KEEPING_FAILURE(
+            (void)(process.keeps_context ? engine_end_kept_context(NULL) : engine_give_up()));
     else
         reread_note_resumed(snapshot);
     return result;

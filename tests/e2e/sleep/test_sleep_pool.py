@@ -17,6 +17,7 @@ import pytest
 
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
+from e2e.rig import RETRY
 from e2e.tree import MIB, PROGRAMS, SHIM
 
 pytestmark = pytest.mark.simulated
@@ -118,16 +119,21 @@ def test_contexts_go_before_a_second_member_does(rig, pool):
     assert_all_like_plain(rig, *members)
 
 
-@pytest.mark.parametrize("how", ["idleness", "a suspend"])
+@pytest.mark.parametrize("how", ["idleness", "a suspend", "a failed resume"])
 def test_a_kept_context_ends_by(rig, pool, how):
-    make_room_for(rig, pool, 1)
-    outsider = rig.start_plain("filler")
-    empty = outsider.ask("measure")["free"]
-    evicted = start_member(rig, GPUSNAP_IDLE=2 if how == "idleness" else "off")
+    share_gpu(rig, pool, MEMBER + 80 * MIB)
+    watcher = rig.start_plain("filler")
+    empty = watcher.ask("measure")["free"]
+    evicted = start_member(rig, GPUSNAP_IDLE=5 if how == "idleness" else "off")
     start_member(rig).kill()
+    assert "ended its context" not in evicted.errors.so_far()
     if how == "a suspend":
         rig.suspend(evicted, "--wake-on-use")
-    wait_until(lambda: outsider.ask("measure")["free"] == empty, "the GPU is empty")
+    if how == "a failed resume":
+        outsider = start_member(rig, GPUSNAP_POOL="")
+        rig.error(RETRY, "resume", evicted.pid)
+        outsider.kill()
+    wait_until(lambda: watcher.ask("measure")["free"] == empty, "the GPU is empty")
     assert_all_like_plain(rig, evicted)
 
 
