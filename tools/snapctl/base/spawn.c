@@ -7,9 +7,11 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
 
 struct attempt {
@@ -117,4 +119,19 @@ pid_t spawn_fork(void) {
     if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
         _exit(OUTCOME_FAILED);
     return child < 0 ? -errno : child;
+}
+
+bool is_executable(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+char *program_find(const char *name) {
+    AUTO_FREE char *folders = must(strdup(getenv("PATH") ?: "/bin:/usr/bin"));
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+        AUTO_FREE char *file = text_format("%s/%s", *folder ? folder : ".", name);
+        if (is_executable(file))
+            return TAKE(file);
+    }
+    return NULL;
 }

@@ -17,6 +17,11 @@ struct spawn {
     bool inherits;   /* it has snapctl's session, environment and descriptors after all */
 };
 
+bool is_executable(const char *path);
+
+/* The file that execvp() would run for a name with no slash, which the caller frees; or NULL. */
+char *program_find(const char *name);
+
 /* Starts a program in a session of its own, so that no signal for snapctl reaches it, and with
  * nothing of snapctl's environment or descriptors. Safe beside other threads. */
 int spawn(const struct spawn *spawn, pid_t *ret_pid);

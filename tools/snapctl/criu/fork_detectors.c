@@ -12,7 +12,6 @@ enum {
     MAPPING_ADVICE = 9,
 };
 
-#define HEADER_BYTES 8
 #define FLAG_BYTES 8
 #define DETECTORS_MAX 8 /* the kernel joins the pages of neighbours into one mapping */
 
@@ -40,9 +39,10 @@ static int clear_mapping(const struct page_map *map, int fd, uint64_t start, uin
 
 int fork_detectors_clear(struct span mappings, const struct page_map *map, int pages_fd) {
     struct span entry = {0};
-    if (mappings.size > HEADER_BYTES)
+    if (mappings.size > IMAGE_HEADER_BYTES)
         (void)protobuf_next_entry(
-            &(struct span){mappings.data + HEADER_BYTES, mappings.size - HEADER_BYTES}, &entry);
+            &(struct span){mappings.data + IMAGE_HEADER_BYTES, mappings.size - IMAGE_HEADER_BYTES},
+            &entry);
     for (struct field field; protobuf_next(&entry, &field);) {
         if (field.id != MM_MAPPING ||
             !(protobuf_find(field.bytes, MAPPING_ADVICE).number >> MADV_WIPEONFORK & 1))

@@ -63,7 +63,6 @@ enum {
 };
 
 #define FIRST_SLOT_ID 0x40000000U /* CRIU counts its own from 1 */
-#define HEADER_BYTES 8            /* two magic numbers; then each entry follows its size */
 #define PIDS_FOR_CRIU 16          /* a wrapper script may take a few */
 
 static int load(int folder, const char *name, struct protobuf *image) {
@@ -71,7 +70,7 @@ static int load(int folder, const char *name, struct protobuf *image) {
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail_errno(errno, "cannot open CRIU's %s", name);
-    image->size = image->capacity = MAX((size_t)status.st_size, HEADER_BYTES);
+    image->size = image->capacity = MAX((size_t)status.st_size, IMAGE_HEADER_BYTES);
     image->data = allocate(image->size, 1);
     int error = pread_all(fd, image->data, image->size, 0);
     return error ? fail_errno(error, "cannot read CRIU's %s", name) : 0;
@@ -84,7 +83,7 @@ static int save(int folder, const char *name, const struct protobuf *image) {
 }
 
 static struct span entries_of(const struct protobuf *image) {
-    return (struct span){image->data + HEADER_BYTES, image->size - HEADER_BYTES};
+    return (struct span){image->data + IMAGE_HEADER_BYTES, image->size - IMAGE_HEADER_BYTES};
 }
 
 /* Of two values of one field the later counts, so `changes` need only follow the entry. */
@@ -132,7 +131,7 @@ static int rewire_process(int folder, const struct descriptor_edit *edits, size_
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(name_descriptor_table(folder, edits->inner_pid, &name));
     TRY(load(folder, name, &old));
-    protobuf_append(&new, old.data, HEADER_BYTES);
+    protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
 
     AUTO_JSON json_t *slots = json_object();
     for (size_t i = 0; i < count; i++)
@@ -182,7 +181,7 @@ static void add_regular(struct protobuf *image, struct span entry) {
 static int rewire_files(int folder, const json_t *replaced, unsigned slot_count) {
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
-    protobuf_append(&new, old.data, HEADER_BYTES);
+    protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
     for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);)
         if (protobuf_find(entry, FILE_TYPE).number == TYPE_REGULAR)
             add_regular(&new, entry);
@@ -261,7 +260,7 @@ typedef bool field_edit(const void *context, struct span part, const struct fiel
 static int edit_files(int folder, unsigned kind, field_edit *edit, const void *context) {
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(load(folder, "files.img", &old));
-    protobuf_append(&new, old.data, HEADER_BYTES);
+    protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
     for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);) {
         AUTO_PROTOBUF struct protobuf edited = {0};
         struct span part = protobuf_find(entry, kind).bytes, fields = part;

@@ -4,6 +4,7 @@
 #include "common/base/util.h"
 
 #define AUTO_PROTOBUF CLEANUP(protobuf_free)
+#define IMAGE_HEADER_BYTES 8 /* two magic numbers; then each entry follows its size */
 
 /* A message being built. Start from {0}. */
 struct protobuf {

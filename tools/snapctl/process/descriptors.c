@@ -239,8 +239,7 @@ static struct slot describe_stream(const struct tree *tree, int stream) {
 }
 
 static uint64_t event_count(const struct file_ref *ref) {
-    AUTO_FREE char *line = process_find_line(
-        ref->process->pid, short_text("fdinfo/%d", ref->fd).text, "eventfd-count:");
+    AUTO_FREE char *line = file_ref_info_line(ref, "eventfd-count:");
     return line ? strtoull(strchr(line, ':') + 1, NULL, 16) : 0;
 }
 

@@ -6,6 +6,7 @@
 
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/process/input_files.h"
 #include "tools/snapctl/process/input_python.h"
 #include "tools/snapctl/process/input_variables.h"
@@ -39,20 +40,6 @@ static bool is_any_of(const char *word, const char *patterns) {
 static mode_t type_of(const char *path) {
     struct stat status;
     return path && stat(path, &status) == 0 ? status.st_mode & S_IFMT : 0;
-}
-
-static bool is_executable(const char *path) {
-    return type_of(path) == S_IFREG && access(path, X_OK) == 0;
-}
-
-char *program_find(const char *name) {
-    AUTO_FREE char *folders = must(strdup(getenv("PATH") ?: "/bin:/usr/bin"));
-    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-        AUTO_FREE char *file = text_format("%s/%s", *folder ? folder : ".", name);
-        if (is_executable(file))
-            return TAKE(file);
-    }
-    return NULL;
 }
 
 /* The kernel's, and those that each container gets anew. */

@@ -6,6 +6,3 @@
 /* Returns them as input_files.h has them. `variables` has the values of those that count, and the
  * object `programs` gets the path of each word that was found through PATH. */
 json_t *inputs_search(char *const *words, json_t *variables, json_t *programs);
-
-/* The file that execvp() would run for a name with no slash, which the caller frees; or NULL. */
-char *program_find(const char *name);

@@ -104,8 +104,7 @@ static bool is_supported_device(const struct file_ref *ref) {
 
 /* The library's lock on its last store, which it closes before it is parked. */
 static bool may_be_stores_lock(const struct file_ref *ref) {
-    AUTO_FREE char *line =
-        process_find_line(ref->process->pid, short_text("fdinfo/%d", ref->fd).text, "OFDLCK");
+    AUTO_FREE char *line = file_ref_info_line(ref, "OFDLCK");
     return line;
 }
 

@@ -9,6 +9,7 @@
 #include "common/protocol/start_record_file.h"
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/process/dump_ability.h"
 #include "tools/snapctl/process/input_files.h"
 #include "tools/snapctl/process/input_python.h"

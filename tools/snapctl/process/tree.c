@@ -193,9 +193,12 @@ const struct file_ref *tree_find(const struct tree *tree, const struct process *
     return NULL;
 }
 
+char *file_ref_info_line(const struct file_ref *ref, const char *text) {
+    return process_find_line(ref->process->pid, short_text("fdinfo/%d", ref->fd).text, text);
+}
+
 uint64_t file_ref_info(const struct file_ref *ref, const char *key) {
-    AUTO_FREE char *line =
-        process_find_line(ref->process->pid, short_text("fdinfo/%d", ref->fd).text, key);
+    AUTO_FREE char *line = file_ref_info_line(ref, key);
     return line ? strtoull(line + strlen(key), NULL, 0) : 0;
 }
 

@@ -62,7 +62,10 @@ int file_ref_seals(const struct file_ref *ref);
 const struct file_ref *tree_find(const struct tree *tree, const struct process *process,
                                  bool (*matches)(const struct file_ref *));
 
-/* The number after such as "flags:" in a descriptor's fdinfo. */
+/* The line with this text in a descriptor's fdinfo, which the caller frees; or NULL. */
+char *file_ref_info_line(const struct file_ref *ref, const char *text);
+
+/* The number after such as "flags:" there. */
 uint64_t file_ref_info(const struct file_ref *ref, const char *key);
 
 /* A descriptor of our own for the same open file, or -1. */

@@ -1,31 +1,19 @@
 #include "tools/snapctl/remote/redact.h"
 
 #include <sha2.h>
-#include <sys/stat.h>
 
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/spawn.h"
 
 #define MARK_START "[hidden "
 #define MARK_END "]"
 #define MARK_DIGITS 16
 
-static bool is_executable(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_mode & S_IXUSR;
-}
-
 /* The first word of a title that a program has set may hold anything. */
 static bool names_a_program(const char *word) {
-    if (strchr(word, '/'))
-        return is_executable(word);
-    AUTO_FREE char *folders = must(strdup(setting_get("PATH") ? setting_get("PATH") : "/usr/bin"));
-    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-        AUTO_FREE char *path = text_format("%s/%s", folder, word);
-        if (is_executable(path))
-            return true;
-    }
-    return false;
+    AUTO_FREE char *found = strchr(word, '/') ? NULL : program_find(word);
+    return found || (strchr(word, '/') && is_executable(word));
 }
 
 /* The boot is the same for all of a process's snapshots, and never reaches the remote. So no one
