@@ -27,7 +27,8 @@ extern "C" __global__ void fill_weights(blocks all) {
         uint64_t four = 0;
         for (uint64_t place = 4 * number; place < 4 * number + 4; place++) {
             uint64_t bits = scramble(place);
-            float sum = (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
+            float sum =
+                (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
             four = four << 16 | __float_as_uint((sum - 131070) * (0.02f / 37837)) >> 16;
         }
         word = four;

@@ -123,7 +123,7 @@ pid_t spawn_fork(void) {
 
 bool is_executable(const char *path) {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
 char *program_find(const char *name) {

@@ -17,6 +17,7 @@ struct spawn {
     bool inherits;   /* it has snapctl's session, environment and descriptors after all */
 };
 
+/* Accepts NULL. */
 bool is_executable(const char *path);
 
 /* The file that execvp() would run for a name with no slash, which the caller frees; or NULL. */
