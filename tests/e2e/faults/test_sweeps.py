@@ -2,6 +2,7 @@
 lost, and a program that was not itself killed runs on or can be resumed."""
 
 import json
+import shutil
 import signal
 import subprocess
 
@@ -44,9 +45,10 @@ def is_alive(rig, program):
 
 def start_afresh(saboteur, old, number):
     """In a store of its own, since a small store keeps the counts of calls alike."""
+    rig = saboteur.rig
     if old:
         old.kill()
-    rig = saboteur.rig
+        shutil.rmtree(rig.store, ignore_errors=True)  # a full sweep's would take tens of gigabytes
     rig.store = rig.folder / f"store{number}"
     rig.environment["GPUSNAP_STORE"] = str(rig.store)
     return saboteur.start("buffers")
