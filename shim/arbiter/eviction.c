@@ -35,6 +35,10 @@ static struct {
 static uint64_t own_departures;
 static uint64_t last_asked_turn; /* the place in the queue from which it last asked a member */
 
+/* A call was waiting for memory when the process fell asleep. The wake takes its turn and leaves
+ * the queue, so the call would start again at the back, and might never get to the head. */
+static atomic_bool keeps_place;
+
 /* The wall clock may step either way, so a time in the future is as far off as one in the past. */
 static bool is_within(uint64_t time_ns, uint64_t now, uint64_t span_ns) {
     return (now > time_ns ? now - time_ns : time_ns - now) < span_ns;
@@ -49,7 +53,7 @@ static bool heads_queue(void) {
     if (!own)
         return true;
     uint64_t now = realtime_ns();
-    if (!is_queued(own, now))
+    if (!is_queued(own, now) && !keeps_place)
         own->queued_ns = now;
     own->expiry_ns = now + QUEUED_NS;
     own->is_capturing = captures_open();
@@ -207,7 +211,8 @@ bool evict_for_call(void) {
         /* It may be sent to sleep while it waits. The repeated call then wakes it. */
         while (!gate_wakes_on_use() && !eviction_has_turn())
             continue;
-        is_worth_repeating = gate_wakes_on_use() || work(false) != EVICTION_NONE;
+        bool sleeps = keeps_place = gate_wakes_on_use();
+        is_worth_repeating = sleeps || work(false) != EVICTION_NONE;
         keep_queued(is_worth_repeating ? LINGER_NS : 0);
     }
     return is_worth_repeating;
@@ -226,6 +231,8 @@ void eviction_publish(enum member_state state, uint64_t until_idle_ns, uint64_t 
         member_table_get()->departures++;
         own_departures++;
     }
+    if (state == MEMBER_LEAVING)
+        keeps_place = false;
     if (state == MEMBER_PRESENT)
         backoff = (__typeof__(backoff)){0};
     if (state == MEMBER_ARRIVING || state == MEMBER_PRESENT)

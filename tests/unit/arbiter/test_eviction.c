@@ -127,6 +127,20 @@ Test(eviction, a_context_that_cannot_be_given_up_is_not_waited_for) {
     cr_assert_eq(own->state, MEMBER_AWAY);
 }
 
+Test(eviction, a_call_keeps_its_place_through_a_sleep_and_the_wake) {
+    cr_assert(eviction_has_turn());
+    gate_set_wake_on_use(true);
+    cr_assert(evict_for_call());
+    eviction_leave_queue();
+    gate_set_wake_on_use(false);
+    add_queued(now += NS_PER_MS);
+    now += NS_PER_MS;
+    cr_assert(eviction_has_turn());
+    eviction_publish(MEMBER_LEAVING, 0, 0);
+    eviction_leave_queue();
+    cr_assert_not(eviction_has_turn());
+}
+
 Test(eviction, leaves_members_of_other_gpus_alone) {
     struct slot *other = add_idle(2), *same = add_idle(1);
     other->gpus = 1;
