@@ -211,7 +211,8 @@ bool evict_for_call(void) {
         /* It may be sent to sleep while it waits. The repeated call then wakes it. */
         while (!gate_wakes_on_use() && !eviction_has_turn())
             continue;
-        bool sleeps = keeps_place = gate_wakes_on_use();
+        bool sleeps = gate_wakes_on_use();
+        keeps_place = sleeps;
         is_worth_repeating = sleeps || work(false) != EVICTION_NONE;
         keep_queued(is_worth_repeating ? LINGER_NS : 0);
     }
