@@ -11,6 +11,7 @@
 #include "shim/engine/preflight.h"
 #include "shim/engine/reread.h"
 #include "shim/engine/save_device_memory.h"
+#include "shim/objects/graphs/deferred.h"
 #include "shim/objects/ipc/ipc.h"
 
 #define ROOM_SLACK (64 * MIB)
@@ -156,14 +157,17 @@ int task_begin(struct task *task) {
     } else if (operation == OPERATION_LOCK) {
         task->report.already = process.locked;
     } else if (operation == OPERATION_ROLL_BACK) {
+        deferred_finish();
         TRY(open_store(task, STORE_READ));
         TRY(snapshot_open(task->store, task->request.snapshot, &task->snapshot));
     } else if (task_is_dump(task) && process.locked) {
         return fail(OUTCOME_REFUSED, "cuda-checkpoint has locked the process; unlock it first");
     } else {
         TRY(prepare_to_save(task));
-        if (operation == OPERATION_SNAPSHOT)
+        if (operation == OPERATION_SNAPSHOT) {
+            deferred_build_all(); /* the staging copy needs the lease */
             TRY(regions_find_held(task));
+        }
     }
     task_end_phase(task, "prepare");
     return 0;

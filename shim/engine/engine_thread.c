@@ -6,6 +6,7 @@
 
 #include "common/base/failure.h"
 #include "common/base/util.h"
+#include "shim/objects/graphs/deferred.h"
 
 #define LARGE_BLOCK (256 * KIB)
 
@@ -30,6 +31,8 @@ static void *run_engine_thread(void *argument) {
         engine_thread.result = engine_thread.work(engine_thread.context);
         COPY_TEXT(engine_thread.text, failure_text());
         (void)sem_post(&engine_thread.answered);
+        while (deferred_build_behind())
+            continue;
     }
     return NULL;
 }

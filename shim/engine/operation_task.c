@@ -151,6 +151,8 @@ static int suspend(struct task *task) {
     bool keeps_context = task->cause == CAUSE_EVICTION && process.engine == ENGINE_REPLAY;
     if (keeps_context)
         process.engine = ENGINE_MEMORY;
+    if (process.engine != ENGINE_REPLAY) /* they need the memory that is about to go */
+        deferred_build_all();
     bool recovered = false;
     int result = imports_tear_down();
     if (result == 0)
@@ -321,9 +323,9 @@ static void end_dump(struct task *task) {
     snapshot_close(TAKE(task->detached));
 }
 
-static int build_deferred(void *argument) {
+static int go_on_building(void *argument) {
     (void)argument;
-    deferred_finish();
+    deferred_pause(false);
     return 0;
 }
 
@@ -347,8 +349,8 @@ void task_end(struct task *task) {
         task->unneeded.id[0] && store_forget(task->store, task->unneeded.id) == 0)
         task->unneeded.id[0] = 0;
     settle(task);
-    if (deferral)
-        (void)engine_thread_run(build_deferred, NULL);
+    if (deferral > DEFERRAL_BUILT)
+        (void)engine_thread_run(go_on_building, NULL);
     process_end_turn();
     idle_futex_signal();
 }

@@ -5,6 +5,7 @@
 #include "shim/engine/reread.h"
 #include "shim/engine/save_device_memory.h"
 #include "shim/engine/workspaces.h"
+#include "shim/objects/graphs/deferred.h"
 
 #define WATCH_NS (10 * NS_PER_MS)
 #define STOP_NS (100 * NS_PER_MS)
@@ -68,6 +69,7 @@ int precopy(struct task *task) {
     if (task->cause != CAUSE_REQUEST || process.locked || !staging_copy_is_allowed(task) ||
         !is_busy(task))
         return 0;
+    deferred_build_all(); /* the staging copy needs the lease */
     struct round round = {.most = FIRST_ROUND_CHUNKS, .worthwhile = SIZE_MAX};
     int written;
     do {

@@ -7,6 +7,7 @@
 #include "shim/engine/preflight.h"
 #include "shim/engine/ram_tier.h"
 #include "shim/engine/retention.h"
+#include "shim/objects/graphs/deferred.h"
 
 #define TURN_POLL_MS 2
 #define EXIT_WAKE_MS 20000
@@ -66,6 +67,7 @@ static void on_exit_of_program(void) {
     uint64_t deadline_ns = monotonic_ns() + EXIT_WAKE_MS * NS_PER_MS;
     while (!bar_new_tasks(monotonic_ns() < deadline_ns))
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
+    deferred_build_all();
     if (process.suspended || process.locked)
         gate_fail(CUDA_ERROR_DEINITIALIZED);
     if (!process.last_suspend.id[0] || !process.has_slept)
@@ -92,6 +94,7 @@ int process_take_turn(enum operation operation, uint64_t deadline_ns,
         sleep_ns(TURN_POLL_MS * NS_PER_MS);
     }
     process_guard_exit();
+    deferred_pause(true);
     return 0;
 }
 

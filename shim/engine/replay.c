@@ -45,7 +45,8 @@ static int tear_down_contexts(void) {
 
 /* Goes on after a failure, to free as much as it can. */
 int tear_down_state(void) {
-    deferred_cancel();
+    if (process.engine == ENGINE_REPLAY)
+        deferred_cancel();
     if (process.engine != ENGINE_MEMORY)
         workspaces_close();
     int result = imports_tear_down();

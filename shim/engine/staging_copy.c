@@ -5,6 +5,7 @@
 #include "shim/objects/memory/lease.h"
 
 struct chunk_list staging_copy[DEVICES_MAX];
+static atomic_bool has_lease; /* or else any that there is keeps the deferred graphs' memory */
 
 bool staging_copy_is_allowed(const struct task *task) {
     return settings()->spare_bytes >= GRANULE && !task->request.saving.shares_gpu;
@@ -13,6 +14,7 @@ bool staging_copy_is_allowed(const struct task *task) {
 int staging_copy_fill(struct workspace *workspace, struct chunk_list *chunks, void *context) {
     (void)context;
     uint64_t address = 0, wanted = round_up(chunks->count * CHUNK_SIZE, GRANULE);
+    has_lease = true;
     uint64_t room = lease_take(workspace->device, MIN(wanted, settings()->spare_bytes), &address);
     size_t count = MIN(chunks->count, room / CHUNK_SIZE);
     struct chunk_list *part = &staging_copy[workspace->device];
@@ -40,7 +42,8 @@ int staging_copy_write(struct task *task) {
 }
 
 void staging_copy_free(void) {
-    lease_end();
+    if (atomic_exchange(&has_lease, false))
+        lease_end();
     for (size_t device = 0; device < DEVICES_MAX; device++)
         chunk_list_free(&staging_copy[device]);
 }

@@ -8,6 +8,7 @@
 #define SHARED_BYTES (60 * 1024)
 
 static CUgraphExec execs[GRAPHS];
+static CUmodule module;
 static CUfunction mix, use_shared;
 static CUdeviceptr buffer;
 static CUevent older_event;
@@ -53,6 +54,10 @@ static void lower_limit(void) {
     CHECK(cuFuncSetAttribute(use_shared, SHARED_LIMIT, 1024));
 }
 
+static void unload(void) {
+    CHECK(cuModuleUnload(module));
+}
+
 static void take_all_memory(void) {
     for (CUdeviceptr taken; cuMemAlloc(&taken, 2 * MIB) == CUDA_SUCCESS;)
         continue;
@@ -60,7 +65,7 @@ static void take_all_memory(void) {
 
 int main(void) {
     open_gpu();
-    CUmodule module = load_kernels();
+    module = load_kernels();
     mix = function_of(module, "mix");
     use_shared = function_of(module, "use_shared");
     CHECK(cuFuncSetAttribute(use_shared, SHARED_LIMIT, SHARED_BYTES));
@@ -72,6 +77,6 @@ int main(void) {
     for (uint32_t i = 0; i < GRAPHS; i++)
         execs[i] = capture(i * NODES);
     return serve(COMMANDS({"step", step}, {"request", request}, {"lower_limit", lower_limit},
-                          {"take_all_memory", take_all_memory}),
+                          {"unload", unload}, {"take_all_memory", take_all_memory}),
                  NULL);
 }

@@ -17,6 +17,7 @@ HOT_DATA _Atomic enum deferral deferral;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held for one build at a time */
 static struct object **queue;
 static size_t queue_count, queue_next;
+static atomic_bool is_paused;
 static atomic_uint waiting_calls; /* each for one graph, and so they go first */
 
 static int survey_node(struct node *node, void *bytes) {
@@ -55,17 +56,17 @@ static bool list_and_lease(void) {
     return queue_count > 0;
 }
 
-static void end_deferral(void) {
+static void end_deferral(enum deferral next) {
     lease_end();
     free(TAKE(queue));
     queue_count = queue_next = 0;
-    deferral = DEFERRAL_NONE;
+    deferral = next;
 }
 
 bool deferred_start(void) {
     LOCK_SCOPE(&lock);
     if (!list_and_lease()) {
-        end_deferral();
+        end_deferral(DEFERRAL_NONE);
         return false;
     }
     for (size_t i = 0; i < queue_count; i++)
@@ -76,8 +77,7 @@ bool deferred_start(void) {
 
 void deferred_cancel(void) {
     LOCK_SCOPE(&lock);
-    if (deferral)
-        end_deferral();
+    end_deferral(DEFERRAL_NONE);
 }
 
 /* The thread may be the program's, with a context and a capture of its own. */
@@ -96,23 +96,39 @@ static int build(struct object *exec) {
     return result;
 }
 
-static bool build_next(void) {
+static bool build_next(bool heeds_pause) {
     while (waiting_calls)
         sleep_ns(YIELD_NS);
     LOCK_SCOPE(&lock);
-    if (queue_next < queue_count) {
-        if (build(queue[queue_next++]) < 0)
-            say(LEVEL_INFO, "a graph is left until it is used: %s", failure_text());
-    } else if (deferral) {
-        end_deferral();
-    }
-    return deferral;
+    if (!queue || (heeds_pause && is_paused))
+        return false;
+    if (queue_next == queue_count)
+        end_deferral(DEFERRAL_BUILT);
+    else if (build(queue[queue_next++]) < 0)
+        say(LEVEL_INFO, "a graph is left until it is used: %s", failure_text());
+    return true;
+}
+
+void deferred_build_all(void) {
+    PRESERVE_THREAD_STATE();
+    while (build_next(false))
+        continue;
+}
+
+bool deferred_build_behind(void) {
+    return build_next(true);
+}
+
+void deferred_pause(bool pauses) {
+    is_paused = pauses;
+    LOCK_SCOPE(&lock); /* for the build that is under way */
 }
 
 void deferred_finish(void) {
-    PRESERVE_THREAD_STATE();
-    while (deferral && build_next())
-        continue;
+    if (deferral) {
+        deferred_build_all();
+        deferral = DEFERRAL_NONE;
+    }
 }
 
 void deferred_finish_if_using(struct object *object) {

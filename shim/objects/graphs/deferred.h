@@ -1,13 +1,14 @@
 /* A replay leaves the instantiated graphs until the program runs again, since a first request uses
  * few of thousands. Whoever needs them builds them: a call that takes one, a call that could change
- * what they refer to, and at the latest the resume itself, before it gives up its turn. A lease
- * keeps their GPU memory from other processes meanwhile. */
+ * what they refer to, and the engine's thread between operations. A lease keeps their GPU memory
+ * from other processes meanwhile. */
 #pragma once
 
 #include "shim/objects/object.h"
 
 enum deferral {
-    DEFERRAL_NONE,
+    DEFERRAL_NONE,  /* the program may have changed what they refer to since the last replay */
+    DEFERRAL_BUILT, /* it has not, and none is left */
     DEFERRAL_LEASED,
     DEFERRAL_UNLEASED, /* the GPU is so full that they are taking the leased memory */
 };
@@ -18,9 +19,16 @@ extern _Atomic enum deferral deferral;
 bool deferred_start(void);
 
 /* Builds all that are left. One that fails is tried again by each call that takes it. */
+void deferred_build_all(void);
+
+/* Builds one unless that is paused, and returns whether to go on. */
+bool deferred_build_behind(void);
+void deferred_pause(bool pauses);
+
+/* Before a call that could change what they refer to. */
 void deferred_finish(void);
 
-/* For a teardown. */
+/* For a teardown of their contexts. */
 void deferred_cancel(void);
 
 /* Before a call that changes a kernel or ends an event. Accepts NULL. */

@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.by_hand import BEGIN, LOAD, RELEASE, RESUME, Operation
-from e2e.objects.test_graphs import each_family
+from e2e.objects.test_graphs import assert_replay_refused, each_family
 from e2e.tree import MIB
 
 GRAPHS = 40
@@ -59,6 +59,35 @@ def test_a_change_to_a_kernel_comes_after_the_graphs_that_use_it(rig):
         program.ask("lower_limit")
         program.ask("step")
     rig.assert_like_plain(program)
+
+
+@pytest.mark.simulated
+def test_a_suspend_does_not_try_them_again_after_mere_requests(rig):
+    program = rig.start("many_graphs", SIMCUDA_FAIL=f"cuGraphCreate:{AT_RESUME}")
+    rig.cycle(program)
+    program.ask("request", 3)
+    program.ask("step")
+    assert rig.suspend(program)["engine"] == "replay"
+    assert "failing" not in program.errors.so_far()
+
+
+@pytest.mark.parametrize("change", ["lower_limit", "unload"])
+def test_it_does_after_a_change_to_what_they_use(rig, change):
+    program = rig.start("many_graphs")
+    rig.cycle(program)
+    program.ask(change)
+    assert_replay_refused(rig, program, "graph")
+
+
+def test_each_operation_may_come_while_they_are_being_built(rig):
+    program = rig.start("many_graphs")
+    rig.suspend(program)
+    for engine in "replay", "replay", "memory", "replay", "driver", "replay":
+        rig.resume(program)
+        rig.suspend(program, "--engine", engine)
+    rig.resume(program)
+    rig.json("snapshot", program.pid)
+    rig.assert_unharmed(program)
 
 
 @pytest.mark.simulated
