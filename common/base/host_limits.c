@@ -140,6 +140,12 @@ unsigned cpu_count(void) {
     return (unsigned)MIN((uint64_t)MAX(count, 1), quota);
 }
 
+unsigned worker_count(uint64_t shares) {
+    const unsigned most = 16; /* more only contend for memory */
+    unsigned cpus = shares > 1 ? cpu_count() : 1;
+    return (unsigned)MIN(shares, MIN(cpus, most));
+}
+
 static uint64_t read_available(const char *folder, int version) {
     uint64_t limit = read_number(folder, version == 1 ? "memory.limit_in_bytes" : "memory.max");
     uint64_t high = version == 1 ? NO_LIMIT : read_number(folder, "memory.high");

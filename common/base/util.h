@@ -109,6 +109,9 @@ int thread_start_detached(const char *name, void *(*run)(void *), void *argument
 /* The CPUs that the calling thread may run on, within its cgroups' quota; at least 1. */
 unsigned cpu_count(void);
 
+/* How many threads to give work that divides into so many shares. */
+unsigned worker_count(uint64_t shares);
+
 /* Calls work(context, worker) once for each worker below `count`, each on its own thread, and
  * waits. Returns the first failure, whose text becomes the caller's. */
 int run_parallel(unsigned count, int (*work)(void *context, unsigned worker), void *context);

@@ -7,7 +7,6 @@
 #define PROBE_BYTES (16 * MIB)
 #define PROBE_MARGIN                                                                               \
     2 /* a disk reads faster than it writes, and a close call must favour no codec */
-#define THREADS_MAX 16
 #define SAMPLE_PERIOD 32 /* chunks */
 
 struct compressor {
@@ -49,7 +48,7 @@ static double measure(const struct store *store) {
         return 0;
     uint64_t duration_ns = time_write(store, bytes);
     (void)munmap(bytes, PROBE_BYTES);
-    unsigned threads = MIN(cpu_count(), THREADS_MAX); /* which share the disk */
+    unsigned threads = worker_count(UINT_MAX); /* which share the disk */
     return (double)duration_ns * threads / PROBE_BYTES / PROBE_MARGIN;
 }
 

@@ -132,9 +132,7 @@ int dedup_check_known(struct dedup *dedup, const struct hash *hashes, size_t cou
     size_t threads = 0;
     for (size_t i = 0; i < job.pack_count; i++)
         threads += awaits_check(&job, i);
-    if (threads > 1)
-        threads = MIN(threads, MIN(cpu_count(), DEDUP_THREADS_MAX));
-    return threads ? run_each(job.pack_count, (unsigned)threads, check_pack, &job) : 0;
+    return run_each(job.pack_count, worker_count(threads), check_pack, &job);
 }
 
 int dedup_reread(struct dedup *dedup, const struct hash *hashes, size_t count) {

@@ -7,8 +7,6 @@
 #include "common/store/dedup.h"
 #include "common/store/disk_index_lookup.h"
 
-#define DEDUP_THREADS_MAX 16
-
 enum trust {
     TRUST_SUSPECT, /* must be rehashed first */
     TRUST_WHOLE,   /* as far as is known */

@@ -102,6 +102,6 @@ int dedup_tidy(struct store_writer *writer) {
         if (old->used_bytes)
             packs[job.count++] = old;
     choose(&job, dedup);
-    uint64_t threads = MIN(howmany(job.moving_bytes, BYTES_PER_THREAD), DEDUP_THREADS_MAX);
-    return run_each(job.leaving, (unsigned)MIN(threads, cpu_count()), move_out, &job);
+    return run_each(job.leaving, worker_count(howmany(job.moving_bytes, BYTES_PER_THREAD)),
+                    move_out, &job);
 }

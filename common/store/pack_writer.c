@@ -12,7 +12,6 @@
 
 #define SPREAD_SHARE 64
 #define SPREAD_CHUNKS_MIN 256 /* for each thread: a small job should not leave many small packs */
-#define SPREAD_THREADS_MAX 16
 
 struct pack_writer {
     struct store_writer *writer;
@@ -280,8 +279,7 @@ static int add_some(void *context, unsigned worker) {
 }
 
 int pack_writer_spread(struct store_writer *writer, size_t count, chunk_adder *add, void *context) {
-    size_t threads = MIN(cpu_count(), SPREAD_THREADS_MAX);
-    return run_parallel((unsigned)MIN(howmany(count, SPREAD_CHUNKS_MIN), threads), add_some,
+    return run_parallel(worker_count(howmany(count, SPREAD_CHUNKS_MIN)), add_some,
                         &(struct spread){writer, count, add, .context = context});
 }
 

@@ -2,8 +2,6 @@
 #include "common/base/failure.h"
 #include "common/store/usage.h"
 
-#define THREADS_MAX 16
-
 struct checking {
     const struct usage *usage;
     const struct usage_entry *entry;
@@ -41,8 +39,8 @@ static int check(struct checking job) {
     for (size_t i = 0; i < entry->use_count; i++)
         unsettled += is_unsettled(&job, usage_pack_of(job.usage, entry, i));
     if (unsettled) {
-        size_t threads = job.wanted == PACK_WHOLE ? MIN(cpu_count(), THREADS_MAX) : 1;
-        TRY(run_each(entry->use_count, (unsigned)MIN(unsettled, threads), check_pack, &job));
+        unsigned threads = job.wanted == PACK_WHOLE ? worker_count(unsettled) : 1;
+        TRY(run_each(entry->use_count, threads, check_pack, &job));
     }
     for (size_t i = 0; i < entry->use_count; i++)
         if (usage_pack_of(job.usage, entry, i)->health == PACK_DAMAGED)

@@ -6,7 +6,7 @@
 #include "shim/objects/code/images.h"
 #include "shim/objects/memory/vmm.h"
 
-#define HOST_WORKERS_MAX 8
+#define IMAGE_WORKERS_MAX 8 /* each leaves a pack */
 #define PINNED_BYTES_PER_WORKER (4 * MIB)
 
 bool freeze_logs(const struct object *object, bool partial) {
@@ -85,8 +85,8 @@ int freeze_objects(struct pending_snapshot *pending, struct task *task,
         struct global_copy *copy = &pending->globals.copies[i];
         copy->record = &log->records[((struct object *)copy->record)->number - 1];
     }
-    size_t workers = MIN(howmany(pinned_bytes, PINNED_BYTES_PER_WORKER), HOST_WORKERS_MAX);
-    return run_each(log->count, (unsigned)workers, save_if_pinned,
+    unsigned workers = worker_count(howmany(pinned_bytes, PINNED_BYTES_PER_WORKER));
+    return run_each(log->count, workers, save_if_pinned,
                     &(struct host_work){pending, task->writer});
 }
 
@@ -110,7 +110,7 @@ int pending_snapshot_write(struct pending_snapshot *pending, struct task *task) 
     TRY(regions_count_changes(&pending->log, &task->saved, &process.previous,
                               &info->changed_bytes));
     TRY(globals_save(task->writer, &pending->globals));
-    TRY(run_each(pending->log.count, MIN(cpu_count(), HOST_WORKERS_MAX), save_image,
+    TRY(run_each(pending->log.count, worker_count(IMAGE_WORKERS_MAX), save_image,
                  &(struct host_work){pending, task->writer}));
     TRY(save_log(task->writer, &pending->log, &info->log));
     TRY(reread_note_saved(pending, task));

@@ -6,7 +6,6 @@
 #include "shim/objects/code/global_aliases.h"
 
 #define PIECE_BYTES (8 * MIB)
-#define WORKERS_MAX 16
 
 static int compare_ranges(const void *a, const void *b) {
     const struct watched_range *first = a, *second = b;
@@ -139,10 +138,8 @@ void pointer_scan_host(const struct globals *globals, const struct watch *watch,
     CLEANUP(host_scan_free) struct host_scan scan = {.globals = globals, .watch = watch};
     int result = list_pieces(&scan);
     if (result == 0)
-        result =
-            run_each(scan.count,
-                     (unsigned)MIN(howmany(scan.bytes, PIECE_BYTES), MIN(cpu_count(), WORKERS_MAX)),
-                     search_piece, &scan);
+        result = run_each(scan.count, worker_count(howmany(scan.bytes, PIECE_BYTES)), search_piece,
+                          &scan);
     if (result < 0)
         reasons_add(reasons, BLOCKS_REPLAY, "%s", failure_text());
 }

@@ -215,7 +215,7 @@ int roll_back(struct task *task) {
     TRY(globals_read(&globals));
     TRY(list_chunks(task->snapshot, &log, &chunks));
     TRY(workspaces_compare(&chunks, &different));
-    TRY(run_each(different.count, cpu_count(), read_chunk,
+    TRY(run_each(different.count, worker_count(different.count), read_chunk,
                  &(struct dry_run){task->snapshot, &different}));
     task_end_phase(task, "verify");
 

@@ -20,10 +20,10 @@ static int work(char **arguments) {
 }
 
 static pid_t workers[8];
-static int worker_count;
+static int started_count;
 
 static void list_workers(void) {
-    for (int i = 0; i < worker_count; i++)
+    for (int i = 0; i < started_count; i++)
         report(workers[i], "%d", i);
 }
 
@@ -34,7 +34,7 @@ int main(int argc, char **argv) {
         EXPECT(worker >= 0);
         if (worker == 0)
             return work(arguments);
-        workers[worker_count++] = worker;
+        workers[started_count++] = worker;
     }
     closefrom(STDERR_FILENO + 1);
     int status = serve(COMMANDS({"workers", list_workers}), NULL);

@@ -86,11 +86,11 @@ static int build(struct object *exec) {
         return 0;
     TRY(DRIVER_CALL(cuCtxPushCurrent_v2, exec->owner->real));
     RELAXED_SCOPE();
-    int result = exec_kind.replay(exec);
+    int result = kinds[RECORD_GRAPH_EXEC]->replay(exec);
     if (result == -OUTCOME_RETRY && deferral == DEFERRAL_LEASED) {
         deferral = DEFERRAL_UNLEASED;
         lease_end();
-        result = exec_kind.replay(exec);
+        result = kinds[RECORD_GRAPH_EXEC]->replay(exec);
     }
     (void)driver.cuCtxPopCurrent_v2(&(CUcontext){0});
     return result;

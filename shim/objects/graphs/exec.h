@@ -14,8 +14,6 @@ void exec_defer(struct object *exec);
 /* description_visit() on the graph that it was made from, and on its last update. */
 int exec_visit(struct object *exec, int (*visit)(struct node *node, void *context), void *context);
 
-extern const struct kind exec_kind;
-
 /* The rest is for the engine. */
 
 /* Shows that it can be made again. Fails with a phrase. */

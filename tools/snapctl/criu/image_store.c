@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <stdatomic.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -196,15 +195,12 @@ struct unpacking {
     const json_t *memories;
     int folder;
     bool lazy;
-    atomic_size_t next;
 };
 
-static int unpack_memories(void *context, unsigned worker) {
-    (void)worker;
-    struct unpacking *job = context;
-    for (size_t i; (i = job->next++) < json_array_size(job->memories);)
-        TRY(unpack_memory(job->snapshot, json_array_get(job->memories, i), job->folder, job->lazy));
-    return 0;
+static int unpack_nth_memory(void *context, size_t index) {
+    const struct unpacking *job = context;
+    return unpack_memory(job->snapshot, json_array_get(job->memories, index), job->folder,
+                         job->lazy);
 }
 
 /* Writers of one file take turns, so a tree of many processes goes faster a file to a thread. */
@@ -212,7 +208,7 @@ int criu_image_unpack(struct snapshot *snapshot, const json_t *section, int fold
     const json_t *files = json_object_get(section, "files");
     for (size_t i = 0; i < json_array_size(files); i++)
         TRY(unpack_file(snapshot, json_array_get(files, i), folder));
-    struct unpacking job = {snapshot, json_object_get(section, "memories"), folder, lazy, 0};
-    return run_parallel((unsigned)MIN(json_array_size(job.memories), cpu_count()), unpack_memories,
-                        &job);
+    struct unpacking job = {snapshot, json_object_get(section, "memories"), folder, lazy};
+    size_t count = json_array_size(job.memories);
+    return run_each(count, worker_count(count), unpack_nth_memory, &job);
 }

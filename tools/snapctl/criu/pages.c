@@ -8,7 +8,6 @@
 
 #define BATCH ((size_t)4) /* windows, which stay in a core's cache from the read to the write */
 #define SHARE 32          /* a thread takes a page table's worth at once, and so its lock */
-#define THREADS_MAX 16
 
 void pages_free(struct pages *pages) {
     page_map_free(&pages->map);
@@ -154,8 +153,6 @@ static int copy_out_some(void *context, unsigned worker) {
 
 int pages_copy_out(struct snapshot *snapshot, const struct pages *pages,
                    const struct page_sink *sink) {
-    size_t threads = MIN(cpu_count(), THREADS_MAX);
-    return run_parallel((unsigned)MIN(howmany(pages->map.window_count, SHARE), threads),
-                        copy_out_some,
+    return run_parallel(worker_count(howmany(pages->map.window_count, SHARE)), copy_out_some,
                         &(struct copy_out){.snapshot = snapshot, .pages = pages, .sink = sink});
 }

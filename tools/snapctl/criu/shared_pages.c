@@ -91,6 +91,6 @@ int shared_pages_fill(struct snapshot *snapshot, const json_t *memories, pid_t p
         return 0;
     AUTO_LISTING struct listing mappings =
         listing_read(AT_FDCWD, process_path(host_pid, "map_files").text);
-    return run_each(json_array_size(own), cpu_count(), fill_one,
+    return run_each(json_array_size(own), worker_count(json_array_size(own)), fill_one,
                     &(struct filling){snapshot, own, host_pid, &mappings});
 }

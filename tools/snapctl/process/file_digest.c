@@ -2,13 +2,11 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdatomic.h>
 
 #include "tools/snapctl/base/output.h"
 
 #define BLOCK_SIZE (256 * KIB) /* a digest is the hash of the hashes of these */
 #define SHARE 64               /* blocks that one thread reads in a row */
-#define THREADS_MAX 16
 
 struct identity file_identity(const struct statx *status) {
     struct identity identity;
@@ -26,12 +24,6 @@ struct share {
     int error;
 };
 
-struct shares {
-    struct share *items;
-    size_t count;
-    atomic_size_t next;
-};
-
 static int hash_share(const struct share *share, char *buffer) {
     AUTO_CLOSE int fd = open(share->job->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
@@ -46,12 +38,10 @@ static int hash_share(const struct share *share, char *buffer) {
     return 0;
 }
 
-static int hash_shares(void *context, unsigned worker) {
-    (void)worker;
-    struct shares *shares = context;
-    AUTO_FREE char *buffer = allocate(BLOCK_SIZE, 1);
-    for (size_t i; (i = shares->next++) < shares->count;)
-        shares->items[i].error = hash_share(&shares->items[i], buffer);
+static int hash_nth_share(void *shares, size_t index) {
+    struct share *share = (struct share *)shares + index;
+    AUTO_FREE char *buffer = must(malloc(BLOCK_SIZE));
+    share->error = hash_share(share, buffer);
     return 0;
 }
 
@@ -61,16 +51,15 @@ static void hash_files(struct digest_job *jobs, size_t count) {
         total += howmany(jobs[i].size, BLOCK_SIZE);
     AUTO_FREE struct hash *hashes = allocate(total + 1, sizeof *hashes);
     AUTO_FREE struct share *items = allocate(count + total / SHARE + 1, sizeof *items);
-    struct shares shares = {.items = items};
+    size_t share_count = 0;
     struct hash *first = hashes;
     for (size_t i = 0; i < count; first += howmany(jobs[i].size, BLOCK_SIZE), i++)
         for (uint64_t at = 0; at < jobs[i].size; at += SHARE * BLOCK_SIZE)
-            items[shares.count++] = (struct share){&jobs[i], at, first + at / BLOCK_SIZE, 0};
-    (void)run_parallel((unsigned)MIN(shares.count, MIN(cpu_count(), THREADS_MAX)), hash_shares,
-                       &shares);
-    (void)hash_shares(&shares, 0); /* all of them, if no thread could be started */
+            items[share_count++] = (struct share){&jobs[i], at, first + at / BLOCK_SIZE, 0};
+    if (run_each(share_count, worker_count(share_count), hash_nth_share, items) < 0)
+        must(NULL);
 
-    for (size_t i = 0; i < shares.count; i++)
+    for (size_t i = 0; i < share_count; i++)
         if (items[i].error)
             jobs[items[i].job - jobs].error = items[i].error;
     first = hashes;

@@ -9,8 +9,6 @@
 #include "common/store/import.h"
 #include "tools/snapctl/base/progress.h"
 
-#define THREADS_MAX 16
-
 uint64_t pack_id_of(size_t number, const void *bytes, size_t size) {
     char digest[MD5_DIGEST_STRING_LENGTH];
     MD5Data(bytes, size, digest);
@@ -87,11 +85,10 @@ static int reread_some(void *context, unsigned worker) {
 }
 
 static int reread(struct check *check, int folder, size_t first, size_t end) {
-    size_t threads = MIN(cpu_count(), THREADS_MAX);
     check->folder = folder;
     check->next = first;
     check->end = end;
-    return run_parallel((unsigned)MIN(end - first, threads), reread_some, check);
+    return run_parallel(worker_count(end - first), reread_some, check);
 }
 
 static int reread_in_place(struct check *check) {

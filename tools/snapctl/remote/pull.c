@@ -17,7 +17,6 @@
 #include "tools/snapctl/remote/pack_check.h"
 #include "tools/snapctl/snapshot/scrub.h"
 
-#define THREADS_MAX 16
 #define SLACK_BYTES MIB /* for tables, and the snapshot's file */
 #define POLL_NS (2 * NS_PER_MS)
 
@@ -110,8 +109,7 @@ static void discard(const struct pull *pull, const struct load *load) {
 
 /* A small job should not leave many small packs. */
 static unsigned thread_count(const struct pull *pull) {
-    return (unsigned)MIN(howmany(pull->rows.count, REMOTE_PACK_CHUNKS),
-                         MIN(cpu_count(), THREADS_MAX));
+    return worker_count(howmany(pull->rows.count, REMOTE_PACK_CHUNKS));
 }
 
 /* What an earlier try left was never synced, and may be cut short. */
@@ -139,7 +137,7 @@ static int plan_fetch(struct pull *pull, const char *store_path) {
         }
     }
     uint64_t room = folder_space(pull->arrivals.fd);
-    uint64_t in_hand = MIN(cpu_count(), THREADS_MAX) * REMOTE_PACK_CHUNKS * CHUNK_SIZE;
+    uint64_t in_hand = (uint64_t)thread_count(pull) * REMOTE_PACK_CHUNKS * CHUNK_SIZE;
     uint64_t needed = pull->fetched_bytes + MIN(pull->missing_bytes, in_hand) + SLACK_BYTES;
     if (needed > room)
         return fail(OUTCOME_RETRY, "the pull needs %s in the store %s, whose disk has %s free",

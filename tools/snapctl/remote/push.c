@@ -18,7 +18,6 @@
 /* A blob that adds this many chunks gets packs of its own, so that a host which has its neighbours,
  * such as a base model's weights, need not fetch them with it. */
 #define OWN_PACK_CHUNKS 16
-#define THREADS_MAX 16
 
 struct push {
     struct remote *remote;
@@ -188,8 +187,7 @@ static int send_packs(struct push *push, uint64_t *ret_bytes) {
     for (size_t first = 0; first < push->pack_count; first = push->batch_end) {
         push->next = first;
         push->batch_end = end_of_batch(push, first);
-        size_t count = push->batch_end - first, threads = MIN(cpu_count(), THREADS_MAX);
-        TRY(run_parallel((unsigned)MIN(count, threads), stage_some, push));
+        TRY(run_parallel(worker_count(push->batch_end - first), stage_some, push));
 
         struct gauge gauge = {"Pushing", .start_bytes = *ret_bytes};
         for (size_t i = first; i < push->batch_end; i++)
@@ -198,7 +196,7 @@ static int send_packs(struct push *push, uint64_t *ret_bytes) {
         /* An interrupted push may have left some of them. */
         TRY(packs_check(push->remote, push->added + push->starts[first],
                         push->starts[push->batch_end] - push->starts[first]));
-        TRY(remote_send(push->remote, push->packs + first, count, gauge));
+        TRY(remote_send(push->remote, push->packs + first, push->batch_end - first, gauge));
         for (size_t i = first; i < push->batch_end; i++)
             (void)unlinkat(push->remote->staging.fd,
                            remote_name(REMOTE_PACK, push->packs[i].id).text, 0);

@@ -7,7 +7,6 @@
 #include "tools/snapctl/snapshot/metadata.h"
 
 #define BATCH 64 /* neighbours go to one thread, which keeps reads from a disk in order */
-#define THREADS_MAX 16
 
 /* One chunk of one record's content. */
 struct piece {
@@ -164,8 +163,7 @@ int scrub_run(const struct stored *stored, struct scrub *scrub) {
             TRY(add_pieces(&pieces, &scrub->others[i].record, scrub->others[i].pid, scrub));
     TRY(find_originals(&pieces));
 
-    size_t threads = MIN(cpu_count(), THREADS_MAX);
-    TRY(run_parallel((unsigned)MIN(threads, pieces.count / BATCH + 1), read_pieces, &pieces));
+    TRY(run_parallel(worker_count(pieces.count / BATCH + 1), read_pieces, &pieces));
     progress_clear();
     scrub->read_bytes = pieces.total_bytes;
 
