@@ -4,6 +4,10 @@
 
 #include "common/base/util.h"
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
 #define HEAD_SIZE 64 /* holds the size of the mapping, or 0 */
 
 void *huge_map(size_t size) {
@@ -17,6 +21,16 @@ void *huge_map(size_t size) {
     (void)munmap(area + slack + size, HUGE_PAGE - slack);
     (void)madvise(area + slack, size, MADV_HUGEPAGE);
     return area + slack;
+}
+
+bool huge_collapse(int fd, uint64_t offset, size_t size) {
+    void *pages = huge_map(size);
+    bool is_done =
+        pages && mmap(pages, size, PROT_READ, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) == pages &&
+        madvise(pages, size, MADV_DONTFORK) == 0 && madvise(pages, size, MADV_COLLAPSE) == 0;
+    if (pages)
+        (void)munmap(pages, size);
+    return is_done;
 }
 
 void *huge_calloc(size_t count, size_t item_size) {

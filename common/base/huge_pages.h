@@ -2,12 +2,18 @@
  * long as filling them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define HUGE_PAGE ((size_t)2 << 20)
 
 /* `size` is a multiple of HUGE_PAGE. NULL, with errno set, if there is no memory. */
 void *huge_map(size_t size);
+
+/* Moves whole huge pages of a file in tmpfs, each with a byte written, onto huge pages, however
+ * that is mounted. Returns false if the kernel has none, or is older than 6.1. */
+bool huge_collapse(int fd, uint64_t offset, size_t size);
 
 /* As calloc() and free(). A small array comes from the heap. */
 void *huge_calloc(size_t count, size_t item_size);

@@ -87,7 +87,7 @@ int file_adopt(int fd) {
 int file_create(int folder, const char *suffix, uint64_t *ret_id) {
     if (getrandom(ret_id, sizeof *ret_id, 0) < 0)
         return -errno;
-    return file_open(folder, file_name(*ret_id, suffix).text, O_WRONLY | O_CREAT | O_EXCL);
+    return file_open(folder, file_name(*ret_id, suffix).text, O_RDWR | O_CREAT | O_EXCL);
 }
 
 int file_close(int *fd) {

@@ -5,10 +5,14 @@
 #include <unistd.h>
 
 #include "common/base/failure.h"
+#include "common/base/huge_pages.h"
 #include "common/store/writer_internal.h"
 
 #define STAGE_SIZE MIB
 #define BATCH_CHUNKS 32
+
+#define EXTENT_SIZE (16 * MIB)
+#define EXTENT_NS_MAX (EXTENT_SIZE * 2) /* past this the kernel is compacting memory for it */
 
 #define SPREAD_SHARE 64
 #define SPREAD_CHUNKS_MIN 256 /* for each thread: a small job should not leave many small packs */
@@ -25,7 +29,9 @@ struct pack_writer {
     size_t count, capacity, digest_capacity;
     bool has_coded;
     uint64_t written;
-    char *stage; /* holds the `staged` bytes that follow those written */
+    uint64_t
+        extent_end; /* of the huge pages ahead of that: 0 for none yet, UINT64_MAX for no more */
+    char *stage;    /* holds the `staged` bytes that follow those written */
     size_t staged;
     struct compressor *compressor;
 };
@@ -75,6 +81,19 @@ static int start_pack(struct pack_writer *packs) {
     return -ENOMEM;
 }
 
+/* In RAM, huge pages are written and freed several times faster, and the first read of small ones
+ * takes twice as long as a later one. The kernel can only be asked for them ahead of the writes. */
+static bool add_extent(const struct pack_writer *packs, uint64_t start) {
+    if (!file_is_in_memory(packs->fd) || store_space(packs->writer->store) < GIB)
+        return false;
+    uint64_t start_ns = monotonic_ns();
+    for (uint64_t at = start; at < start + EXTENT_SIZE; at += HUGE_PAGE)
+        if (file_write(packs->fd, "", 1, at + HUGE_PAGE - 1) < 0)
+            return false;
+    return huge_collapse(packs->fd, start, EXTENT_SIZE) &&
+           monotonic_ns() - start_ns < EXTENT_NS_MAX;
+}
+
 static int append(struct pack_writer *packs, const struct iovec *pieces, size_t count) {
     if (packs->fd < 0)
         TRY(check(packs, start_pack(packs)));
@@ -85,6 +104,10 @@ static int append(struct pack_writer *packs, const struct iovec *pieces, size_t 
      * it. */
     if (headroom && store_space(packs->writer->store) < headroom + size)
         return check(packs, -ENOSPC);
+    if (packs->written + size > MAX(packs->extent_end, HUGE_PAGE)) {
+        uint64_t start = round_up(packs->written, HUGE_PAGE);
+        packs->extent_end = add_extent(packs, start) ? start + EXTENT_SIZE : UINT64_MAX;
+    }
     TRY(check(packs, file_write_pieces(packs->fd, pieces, count, packs->written)));
     packs->written += size;
     return 0;
@@ -105,13 +128,15 @@ static int complete_pack(struct pack_writer *packs) {
     struct iovec digests = {packs->digests, packs->count * sizeof *packs->digests};
     if (packs->has_coded)
         TRY(append(packs, &digests, 1));
+    if (packs->extent_end && ftruncate(packs->fd, (off_t)packs->written) < 0)
+        return check(packs, -errno);
     struct pack_ref ref;
     TRY(check(packs,
               pack_seal(packs->fd, packs->id, packs->written, packs->entries, packs->count, &ref)));
     TRY(check(packs, file_close(&packs->fd)));
     dedup_deliver(packs->writer->dedup, packs->entries, packs->count);
     packs->count = 0;
-    packs->written = 0;
+    packs->written = packs->extent_end = 0;
     packs->has_coded = false;
 
     LOCK_SCOPE(&packs->writer->lock);
