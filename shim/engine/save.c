@@ -58,18 +58,23 @@ struct inspection {
     struct task *task;
     struct watch *watch;
     struct reasons *reasons;
+    const struct managed_and_arrays *blocks;
 };
 
 static int inspect_part(void *argument, unsigned part) {
     const struct inspection *work = argument;
+    struct task *task = work->task;
     if (part == 0)
-        return workspaces_hash(&work->task->saved, work->watch);
-    pointer_scan_host(&work->task->pending->globals, work->watch, work->reasons);
+        return workspaces_hash(&task->saved, work->watch);
+    TRY(freeze_objects(task->pending, task, work->blocks));
+    pointer_scan_host(&task->pending->globals, work->watch, work->reasons);
     return 0;
 }
 
-/* Hashes device memory, and makes the checks that depend on what it holds. */
-static int inspect_memory(struct task *task, struct reasons *reasons) {
+/* Hashes device memory while the host's side is copied, and makes the checks that depend on what
+ * they hold. */
+static int inspect_memory(struct task *task, const struct managed_and_arrays *blocks,
+                          struct reasons *reasons) {
     struct globals *globals = &task->pending->globals;
     CLEANUP(watch_free) struct watch watch = {0};
     TRY(workspaces_open());
@@ -80,7 +85,7 @@ static int inspect_memory(struct task *task, struct reasons *reasons) {
     TRY(regions_list_chunks(&task->saved));
     task_end_phase(task, "inspect");
 
-    TRY(run_parallel(2, inspect_part, &(struct inspection){task, &watch, reasons}));
+    TRY(run_parallel(2, inspect_part, &(struct inspection){task, &watch, reasons, blocks}));
     task_end_phase(task, "hash");
 
     TRY(pointer_scan_report(globals, &watch, reasons));
@@ -170,15 +175,13 @@ int save_state(struct task *task) {
         task_end_phase(task, "graphs");
     }
 
-    TRY(inspect_memory(task, &preflight.reasons));
+    TRY(managed_and_arrays_save(task->writer, &blocks));
+    TRY(inspect_memory(task, &blocks, &preflight.reasons));
     if (ipc_has_imports())
         reasons_add(&preflight.reasons, BLOCKS_REPLAY,
                     "memory or events that it opened from another process");
     TRY(describe(task, &preflight));
     TRY(regions_save(task));
-    TRY(managed_and_arrays_save(task->writer, &blocks));
-    TRY(freeze_objects(pending, task, &blocks));
-    task_end_phase(task, "capture");
     if (is_snapshot)
         return 0;
 
