@@ -24,7 +24,7 @@ static int own(struct object *region, bool *ret_spoiled) {
 
 static int own_physicals(bool *ret_spoiled) {
     int result = vmm_tear_down();
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_PHYSICAL)
         if (result == 0 && object_is_saved_as(object, RECORD_BIT(PHYSICAL)) &&
             object->record.memory.flags & PHYSICAL_EXPORTABLE)
             result = own(object->source, ret_spoiled);

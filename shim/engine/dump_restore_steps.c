@@ -30,9 +30,8 @@ static int keep_what_replay_reads(struct snapshot *snapshot) {
 }
 
 static void drop_kept_globals(void) {
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_GLOBAL)
-            free(atomic_exchange(&object->extra, NULL));
+    FOR_EACH_OF(object, RECORD_GLOBAL)
+        free(atomic_exchange(&object->extra, NULL));
 }
 
 int dump_detach(struct task *task) {

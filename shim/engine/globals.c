@@ -10,13 +10,12 @@ int globals_list(struct globals *ret_globals) {
         .copies = calloc(objects_count(RECORD_GLOBAL) + 1, sizeof *ret_globals->copies)};
     if (!ret_globals->copies)
         return fail_memory();
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_GLOBAL)
-            ret_globals->copies[ret_globals->count++] =
-                (struct global_copy){.record = &object->record,
-                                     .context = object_context(object),
-                                     .address = (uintptr_t)object->real,
-                                     .kept = object->extra};
+    FOR_EACH_OF(object, RECORD_GLOBAL)
+        ret_globals->copies[ret_globals->count++] =
+            (struct global_copy){.record = &object->record,
+                                 .context = object_context(object),
+                                 .address = (uintptr_t)object->real,
+                                 .kept = object->extra};
     return 0;
 }
 

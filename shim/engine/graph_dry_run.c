@@ -6,7 +6,7 @@
 #include "shim/objects/graphs/graph.h"
 
 static struct object *first_context(void) {
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_CONTEXT)
         if (context_is_active(object))
             return object;
     return NULL;
@@ -36,14 +36,14 @@ int graphs_try_rebuild(struct reasons *reasons) {
 
 /* An instantiated graph that outlived its graph here would not know the nodes of the new one. */
 int graphs_tear_down(void) {
-    FOR_EACH_OBJECT(object) {
-        if (object->record.type == RECORD_GRAPH_EXEC && !object->torn_down) {
+    FOR_EACH_OF(object, RECORD_GRAPH_EXEC) {
+        if (!object->torn_down) {
             TRY(enter_context_of(object));
             TRY(exec_tear_down(object));
         }
     }
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_GRAPH && !object->torn_down)
+    FOR_EACH_OF(object, RECORD_GRAPH)
+        if (!object->torn_down)
             TRY(graph_tear_down(object));
     return 0;
 }

@@ -88,11 +88,8 @@ static void host_scan_free(struct host_scan *scan) {
 }
 
 static int list_pieces(struct host_scan *scan) {
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_WITH(object, RECORD_BIT(REGISTERED) | (scan->watch->count ? RECORD_BIT(PINNED) : 0)) {
         const struct record *block = &object->record;
-        if (block->type != RECORD_REGISTERED &&
-            (block->type != RECORD_PINNED || !scan->watch->count))
-            continue;
         uint64_t end = block->handle + block->memory.size;
         scan->bytes += block->memory.size;
         for (uint64_t at = round_up(block->handle, sizeof at); at < end; at += PIECE_BYTES) {

@@ -37,7 +37,7 @@ static int close_gate(uint64_t deadline_ns) {
 }
 
 static int drain(uint64_t deadline_ns) {
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_OF(object, RECORD_CONTEXT) {
         if (!context_is_active(object))
             continue;
         CUresult status = context_wait(object, deadline_ns);

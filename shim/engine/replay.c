@@ -34,10 +34,10 @@ int enter_context_of(struct object *object) {
 static int tear_down_contexts(void) {
     TRY(graphs_tear_down()); /* the driver cannot destroy one whose context is gone */
     int result = 0;
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_POOL && !object->torn_down)
+    FOR_EACH_OF(object, RECORD_POOL)
+        if (!object->torn_down)
             result = pool_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_CONTEXT)
         if (context_is_active(object))
             result = context_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
     return result;
@@ -52,7 +52,7 @@ int tear_down_state(void) {
     int result = imports_tear_down();
     /* A region that went would take the memory from under a mapping that stays. */
     TRY(vmm_tear_down());
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_REGION)
         if (object_is_saved_as(object, RECORD_BIT(REGION)) && !object->torn_down)
             result = region_tear_down(object) < 0 ? -OUTCOME_FAILED : result;
     if (process.engine == ENGINE_MEMORY)
@@ -60,21 +60,31 @@ int tear_down_state(void) {
     return process.engine == ENGINE_REPLAY && tear_down_contexts() < 0 ? -OUTCOME_FAILED : result;
 }
 
-static int replay_types(unsigned types, struct snapshot *snapshot) {
-    FOR_EACH_WITH(object, types) {
-        const struct kind *kind = kinds[object->record.type];
-        if (!object_is_saved_as(object, types) || !object->torn_down)
-            continue;
-        if (kind->replay || kind->replay_stored) {
-            TRY(enter_context_of(object));
-            int result =
-                kind->replay ? kind->replay(object) : kind->replay_stored(object, snapshot);
-            if (result < 0)
-                return fail(-result, "cannot rebuild the %s: %s",
-                            record_type_name(object->record.type), failure_text());
-        }
-        object->torn_down = false;
+static int replay_object(struct object *object, struct snapshot *snapshot) {
+    const struct kind *kind = kinds[object->record.type];
+    if (kind->replay || kind->replay_stored) {
+        TRY(enter_context_of(object));
+        int result = kind->replay ? kind->replay(object) : kind->replay_stored(object, snapshot);
+        if (result < 0)
+            return fail(-result, "cannot rebuild the %s: %s", record_type_name(object->record.type),
+                        failure_text());
     }
+    object->torn_down = false;
+    return 0;
+}
+
+/* For types of which none depends on a later one, or on a later object of its own. */
+static int replay_types(unsigned types, struct snapshot *snapshot) {
+    FOR_EACH_WITH(object, types)
+        if (object_is_saved_as(object, types) && object->torn_down)
+            TRY(replay_object(object, snapshot));
+    return 0;
+}
+
+static int replay_in_order(unsigned types, struct snapshot *snapshot) {
+    FOR_EACH_OBJECT(object)
+        if (object_is_saved_as(object, types) && object->torn_down)
+            TRY(replay_object(object, snapshot));
     return 0;
 }
 
@@ -84,7 +94,7 @@ int replay_mappings(void) {
 
 static uint64_t torn_down_bytes(CUdevice device) {
     uint64_t bytes = 0;
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_REGION)
         if (object_is_saved_as(object, RECORD_BIT(REGION)) && object->torn_down &&
             (device < 0 || object->record.memory.device == (uint64_t)device))
             bytes += object->record.memory.size;
@@ -173,7 +183,8 @@ static int load_regions(struct replay *replay) {
 static int replay_objects(struct replay *replay) {
     if (process.engine != ENGINE_REPLAY)
         return 0;
-    TRY(replay_types(PLAIN_OBJECTS, replay->snapshot));
+    TRY(replay_in_order(PLAIN_OBJECTS, replay->snapshot));
+    TRY(replay_types(RECORD_BIT(ALLOCATION), replay->snapshot));
     TRY(enter_first());
     if (workspaces.count)
         kernels_warm_up();
@@ -202,7 +213,7 @@ static int replay_globals(struct replay *replay) {
 static int replay_foundations(struct replay *replay) {
     if (process.engine == ENGINE_REPLAY)
         TRY(aliases_check());
-    TRY(replay_types(FOUNDATIONS, replay->snapshot));
+    TRY(replay_in_order(FOUNDATIONS, replay->snapshot));
     TRY(workspaces_open());
     task_end_phase(replay->task, "context");
     return 0;

@@ -33,9 +33,8 @@ static int rebuild(struct snapshot *snapshot) {
     TRY(arena_adopt());
     TRY(allocations_adopt());
 
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_CONTEXT)
-            return driver_check(hook_cuCtxSetCurrent(object_handle(object)), "cuCtxSetCurrent");
+    FOR_EACH_OF(object, RECORD_CONTEXT)
+        return driver_check(hook_cuCtxSetCurrent(object_handle(object)), "cuCtxSetCurrent");
     return 0;
 }
 

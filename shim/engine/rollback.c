@@ -72,9 +72,8 @@ static struct object *find_module(struct snapshot *snapshot, const struct log *l
     const struct record *origin = record->source ? &log->records[record->source - 1] : record;
     struct object *found = NULL;
     size_t matches = 0;
-    FOR_EACH_OBJECT(object) {
-        if (object->record.type != origin->type || !object->image ||
-            !image_is(object->image, snapshot, &origin->content))
+    FOR_EACH_OF(object, origin->type) {
+        if (!object->image || !image_is(object->image, snapshot, &origin->content))
             continue;
         found = object;
         matches = object->record.handle == origin->handle ? 1 : matches + 1;

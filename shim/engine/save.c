@@ -24,7 +24,7 @@
 /* A library's kernels run in whichever context is current, unseen, so look in each. */
 static int discover_in_context(struct object *context, unsigned capability) {
     TRY(enter_context_of(context));
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_WITH(object, RECORD_BIT(MODULE) | RECORD_BIT(LIBRARY)) {
         if (!object->used || !object->image || (object->owner && object->owner != context))
             continue;
         const struct image_symbols *symbols = NULL;
@@ -38,13 +38,17 @@ static int discover_in_context(struct object *context, unsigned capability) {
 }
 
 static int update_records(unsigned capability, bool partial) {
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_CONTEXT)
         if (!partial && context_is_active(object))
             TRY(discover_in_context(object, capability));
-    FOR_EACH_OBJECT(object) {
-        if (kinds[object->record.type]->freeze && freeze_logs(object, partial)) {
-            TRY(enter_context_of(object));
-            TRY(kinds[object->record.type]->freeze(object));
+    for (enum record_type type = 0; type < RECORD_TYPE_END; type++) {
+        if (!kinds[type]->freeze)
+            continue;
+        FOR_EACH_OF(object, type) {
+            if (freeze_logs(object, partial)) {
+                TRY(enter_context_of(object));
+                TRY(kinds[type]->freeze(object));
+            }
         }
     }
     return 0;
@@ -110,7 +114,7 @@ static int measure_memory(CUdevice device, struct gpu_share *ret_share) {
     size_t free_bytes = 0, total = 0;
     ret_share->device = device;
     TRY(DRIVER_CALL(cuDeviceGetUuid_v2, (CUuuid *)&ret_share->gpu, device));
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_REGION)
         if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
             object->record.memory.device == (uint64_t)device)
             ret_share->region_bytes += object->record.memory.size;

@@ -8,7 +8,7 @@ struct workspaces workspaces;
 static unsigned long long context_ids[DEVICES_MAX];
 
 int workspaces_enter(CUdevice device) {
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_CONTEXT)
         if (context_is_active(object) && object->record.context.device == (uint64_t)device)
             return enter_context_of(object);
     return fail(OUTCOME_REFUSED, "the program has memory on GPU %d, and no context to read it in",
@@ -60,7 +60,7 @@ static int open_workspace(struct object *context, CUdevice device) {
 int workspaces_open(void) {
     bool is_used[DEVICES_MAX] = {0};
     workspaces.count = 0;
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_OF(object, RECORD_CONTEXT) {
         if (!context_is_active(object) || is_used[object->record.context.device])
             continue;
         CUdevice device = (CUdevice)object->record.context.device;
@@ -71,7 +71,7 @@ int workspaces_open(void) {
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         if (!is_used[device])
             close_workspace(device);
-    FOR_EACH_OBJECT(object)
+    FOR_EACH_OF(object, RECORD_REGION)
         if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
             !is_used[object->record.memory.device])
             return workspaces_enter((CUdevice)object->record.memory.device);

@@ -6,12 +6,11 @@
 #include "shim/core/blockers.h"
 #include "shim/objects/code/images.h"
 
-struct object *all_objects;
+struct object *all_objects, *objects_by_type[RECORD_TYPE_END];
 HOT_DATA struct handle_map objects_by_handle, objects_by_real;
 HOT_DATA atomic_bool objects_translated;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct object *first_allocation;
 
 struct object *object_find_typed(const void *handle, enum record_type type) {
     struct object *object = object_find(handle);
@@ -49,13 +48,12 @@ static void choose_handle(struct object *object) {
 }
 
 static void link_in(struct object *object) {
-    bool is_allocation = object->record.type == RECORD_ALLOCATION;
-    if (first_allocation && !is_allocation)
+    struct object *first_allocation = objects_by_type[RECORD_ALLOCATION];
+    if (first_allocation && object->record.type != RECORD_ALLOCATION)
         DL_PREPEND_ELEM2(all_objects, first_allocation, object, in_log.prev, in_log.next);
     else
         DL_APPEND2(all_objects, object, in_log.prev, in_log.next);
-    if (is_allocation && !first_allocation)
-        first_allocation = object;
+    DL_APPEND2(objects_by_type[object->record.type], object, in_type.prev, in_type.next);
     if (object->owner)
         DL_APPEND2(object->owner->children, object, in_owner.prev, in_owner.next);
     if (object->source)
@@ -67,8 +65,7 @@ static void link_in(struct object *object) {
 }
 
 static void link_out(struct object *object) {
-    if (object == first_allocation)
-        first_allocation = object->in_log.next;
+    DL_DELETE2(objects_by_type[object->record.type], object, in_type.prev, in_type.next);
     DL_DELETE2(all_objects, object, in_log.prev, in_log.next);
     if (object->owner)
         DL_DELETE2(object->owner->children, object, in_owner.prev, in_owner.next);
@@ -303,7 +300,7 @@ void objects_visit(void (*visit)(struct object *object, void *context), void *co
 
 size_t objects_count(enum record_type type) {
     size_t count = 0;
-    FOR_EACH_WITH(object, 1U << type)
+    FOR_EACH_OF(object, type)
         count += object_is_saved_as(object, 1U << type);
     return count;
 }

@@ -30,7 +30,7 @@ struct object {
     /* It ends when either of these does. */
     struct object *owner, *source;
     struct object *children, *dependents;
-    struct object_links in_log, in_owner, in_source;
+    struct object_links in_log, in_type, in_owner, in_source;
 
     _Atomic uint64_t first_id;   /* of a context or stream, as first told to the program */
     const char *_Atomic problem; /* why it cannot be made again */
@@ -53,20 +53,27 @@ struct kind {
 
 extern const struct kind *const kinds[RECORD_TYPE_END];
 
-extern struct object *all_objects;
+extern struct object *all_objects, *objects_by_type[RECORD_TYPE_END];
 extern struct handle_map objects_by_handle, objects_by_real;
 
 /* Whether any handle or address has ever differed from the driver's. */
 extern atomic_bool objects_translated;
 
-/* Allocations can be very many, and nothing depends on them. So they come last, and a walk leaves
- * them out unless they are among its set of types. */
-#define FOR_EACH_WITH(object, types)                                                               \
-    for (struct object *object = all_objects;                                                      \
-         object && (object->record.type != RECORD_ALLOCATION || (types)&RECORD_BIT(ALLOCATION));   \
+/* Each goes from the oldest to the newest. A server has ten thousand objects, which take
+ * milliseconds to walk, so each type has a list of its own. Allocations can be far more, and
+ * nothing depends on them. So they come last, and only FOR_EACH_IN_LOG goes on to them. */
+#define FOR_EACH_IN_LOG(object)                                                                    \
+    for (struct object *object = all_objects; object; object = object->in_log.next)
+#define FOR_EACH_OBJECT(object)                                                                    \
+    for (struct object *object = all_objects; object && object->record.type != RECORD_ALLOCATION;  \
          object = object->in_log.next)
-#define FOR_EACH_OBJECT(object) FOR_EACH_WITH(object, 0)
-#define FOR_EACH_IN_LOG(object) FOR_EACH_WITH(object, RECORD_BIT(ALLOCATION))
+#define FOR_EACH_OF(object, type)                                                                  \
+    for (struct object *object = objects_by_type[type]; object; object = object->in_type.next)
+
+/* One type after another. A `break` ends only the present one. */
+#define FOR_EACH_WITH(object, types)                                                               \
+    for (unsigned left_ = (types) & ((1ULL << RECORD_TYPE_END) - 1); left_; left_ &= left_ - 1)    \
+        FOR_EACH_OF(object, __builtin_ctz(left_))
 #define FOR_EACH_CHILD(child, parent)                                                              \
     for (struct object *child = (parent)->children; child; child = child->in_owner.next)
 

@@ -198,8 +198,8 @@ const struct parameter_sizes *function_learn_parameters(struct object *function)
 
 void kernels_warm_up(void) {
     CUfunction function;
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_KERNEL && object->used)
+    FOR_EACH_OF(object, RECORD_KERNEL)
+        if (object->used)
             (void)driver.cuKernelGetFunction(&function, object->real);
 }
 

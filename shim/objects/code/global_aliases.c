@@ -131,8 +131,8 @@ static struct alias_table *list_globals(uint64_t (*start_of)(const struct object
     struct alias_table *table = alias_table_new(objects_count(RECORD_GLOBAL));
     if (!table)
         return NULL;
-    FOR_EACH_OBJECT(object)
-        if (object->record.type == RECORD_GLOBAL && start_of(object))
+    FOR_EACH_OF(object, RECORD_GLOBAL)
+        if (start_of(object))
             table->aliases[table->count++] = (struct alias){
                 start_of(object), object->record.global.size, (uintptr_t)object->real};
     alias_table_finish(table);
@@ -157,9 +157,9 @@ void aliases_guard(void) {
 }
 
 int aliases_check(void) {
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_OF(object, RECORD_GLOBAL) {
         const struct record *record = &object->record;
-        if (record->type == RECORD_GLOBAL && record->global.looked_up && !usable_alias_of(object))
+        if (record->global.looked_up && !usable_alias_of(object))
             return fail(OUTCOME_REFUSED,
                         "other memory has taken 0x%" PRIx64 ", the address that the program has "
                         "for the global %.200s",

@@ -18,7 +18,7 @@ int polls_prepare(void) {
     for (CUdevice device = 0; device < device_count; device++)
         TRY(DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &device_states[device].primary_flags,
                         &device_states[device].primary_is_active));
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_OF(object, RECORD_CONTEXT) {
         if (!context_is_active(object) || object->record.context.device >= DEVICES_MAX)
             continue;
         struct device_state *device_state = &device_states[object->record.context.device];

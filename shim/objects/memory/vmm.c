@@ -272,7 +272,7 @@ static int freeze_mapping(struct object *mapping) {
 }
 
 int vmm_tear_down(void) {
-    FOR_EACH_OBJECT(object) {
+    FOR_EACH_WITH(object, VMM_TYPES) {
         if (object->torn_down || !object_is_saved_as(object, VMM_TYPES))
             continue;
         if (object->record.type == RECORD_MAPPING)
