@@ -25,9 +25,12 @@ static inline bool hash_equal(struct hash a, struct hash b) {
     return a.low == b.low && a.high == b.high;
 }
 
-/* Whether this names CHUNK_SIZE zeros. That chunk is never stored, and always readable. */
+/* Names CHUNK_SIZE zeros. That chunk is never stored, and always readable. */
+#define HASH_OF_ZEROS                                                                              \
+    { 0x33b202d302b65caaULL, 0xfd5ee061c8433a0fULL }
+
 static inline bool hash_is_of_zeros(struct hash hash) {
-    return hash_equal(hash, (struct hash){0x33b202d302b65caaULL, 0xfd5ee061c8433a0fULL});
+    return hash_equal(hash, (struct hash)HASH_OF_ZEROS);
 }
 
 static inline size_t chunk_count(uint64_t size) {

@@ -14,15 +14,16 @@ int clearing_add(struct clearing *jobs, uint64_t start, uint64_t end);
 void clearing_free(struct clearing *jobs);
 
 /* Lists the regions' stored chunks: at their own addresses, or end to end from `window` if that is
- * not 0. */
+ * not 0. If it folds, long runs of zeros are listed as such. */
 int chunks_list(struct snapshot *snapshot, const struct record *const *regions, size_t region_count,
-                uint64_t window, struct chunk_list *chunks);
+                uint64_t window, bool folds, struct chunk_list *chunks);
 
 /* `tier` may be NULL. */
 int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const struct tier *tier,
                 const struct chunk_list *chunks, struct progress *progress);
 
-/* Lists the chunks that device memory does not hold as `wanted` has them. */
+/* Lists the chunks that device memory does not hold as `wanted` has them. Here and below its runs
+ * of zeros are left out: chunks_load() sets those itself, from no stored byte. */
 int chunks_compare(struct workspace *workspace, const struct chunk_list *wanted,
                    struct chunk_list *ret_different);
 

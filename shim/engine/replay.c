@@ -170,7 +170,7 @@ static int list_chunks(struct replay *replay) {
     AUTO_FREE struct object **regions = NULL;
     size_t count = 0;
     TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
-    return chunks_list(replay->snapshot, (void *)regions, count, 0, &replay->chunks);
+    return chunks_list(replay->snapshot, (void *)regions, count, 0, true, &replay->chunks);
 }
 
 static int load_regions(struct replay *replay) {

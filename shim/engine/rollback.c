@@ -158,7 +158,7 @@ static int list_chunks(struct snapshot *snapshot, const struct log *log,
     for (size_t i = 0; regions && i < log->count; i++)
         if (log->records[i].type == RECORD_REGION)
             regions[count++] = &log->records[i];
-    return regions ? chunks_list(snapshot, regions, count, 0, chunks) : fail_memory();
+    return regions ? chunks_list(snapshot, regions, count, 0, false, chunks) : fail_memory();
 }
 
 struct dry_run {

@@ -50,13 +50,6 @@ int regions_list_chunks(struct chunk_list *ret_chunks) {
     return 0;
 }
 
-/* Both lists are in order of address, and so are the questions. */
-static bool holds(const struct chunk_list *list, size_t *cursor, uint64_t address) {
-    while (*cursor < list->count && list->addresses[*cursor] < address)
-        ++*cursor;
-    return *cursor < list->count && list->addresses[*cursor] == address;
-}
-
 static int compare_records(const void *a, const void *b) {
     return records_compare_ranges(*(struct record *const *)a, *(struct record *const *)b);
 }
@@ -78,16 +71,34 @@ int regions_count_changes(const struct log *log, const struct chunk_list *chunks
     AUTO_FREE struct record **allocations = records_by_address(log, CONTENT_TYPES);
     if (!allocations)
         return fail_memory();
-    size_t now = 0, before = 0;
+    struct chunk_cursor now = {.list = chunks}, before = {.list = previous};
     *ret_bytes = 0;
     for (size_t i = 0; allocations[i]; i++) {
         uint64_t start = allocations[i]->handle, end = start + allocations[i]->memory.size;
-        for (uint64_t chunk = start - start % CHUNK_SIZE; chunk < end; chunk += CHUNK_SIZE)
-            if (!holds(chunks, &now, chunk) || !holds(previous, &before, chunk) ||
-                !hash_equal(chunks->hashes[now], previous->hashes[before]))
-                *ret_bytes += MIN(end, chunk + CHUNK_SIZE) - MAX(start, chunk);
+        for (uint64_t at = start - start % CHUNK_SIZE, next, old_next; at < end; at = next) {
+            const struct hash *new = chunk_cursor_find(&now, at, &next);
+            const struct hash *old = chunk_cursor_find(&before, at, &old_next);
+            next = MIN(next, old_next);
+            if (!new || !old || !hash_equal(*new, *old))
+                *ret_bytes += MIN(end, next) - MAX(start, at);
+        }
     }
     return 0;
+}
+
+static int name_region(struct store_writer *writer, struct chunk_cursor *cursor,
+                       struct record *region) {
+    size_t count = chunk_count(region->content.size);
+    AUTO_FREE struct hash *hashes = malloc((count + 1) * sizeof *hashes);
+    if (!hashes)
+        return fail_memory();
+    uint64_t at = region->handle, end;
+    for (size_t i = 0; i < count;) {
+        struct hash hash = *chunk_cursor_find(cursor, at, &end);
+        for (; at < end && i < count; at += CHUNK_SIZE)
+            hashes[i++] = hash;
+    }
+    return store_writer_add_hashes(writer, hashes, count, &region->content);
 }
 
 int regions_name(struct store_writer *writer, const struct chunk_list *chunks,
@@ -95,12 +106,9 @@ int regions_name(struct store_writer *writer, const struct chunk_list *chunks,
     AUTO_FREE struct record **regions = records_by_address(log, RECORD_BIT(REGION));
     if (!regions)
         return fail_memory();
-    const struct hash *hashes = chunks->hashes;
-    for (size_t i = 0; regions[i]; i++) {
-        size_t length = chunk_count(regions[i]->content.size);
-        TRY(store_writer_add_hashes(writer, hashes, length, &regions[i]->content));
-        hashes += length;
-    }
+    struct chunk_cursor cursor = {.list = chunks};
+    for (size_t i = 0; regions[i]; i++)
+        TRY(name_region(writer, &cursor, regions[i]));
     return 0;
 }
 
@@ -128,7 +136,7 @@ static int save_part(struct workspace *workspace, struct chunk_list *chunks, voi
                 return fail_as_changed(chunks->addresses[staged]);
     }
     struct chunk_list rest = {chunks->addresses + staged, chunks->hashes + staged,
-                              chunks->count - staged};
+                              .count = chunks->count - staged};
     CLEANUP(chunk_list_free) struct chunk_list changed = {0};
     TRY(pipeline_save(workspace, &rest, task->writer, &task->progress));
     TRY(chunks_compare(workspace, &rest, &changed));
@@ -174,9 +182,11 @@ static int list_missing(struct task *task, struct chunk_list *ret_missing) {
     if (!chosen)
         return fail_memory();
     if (task->held) {
-        for (size_t i = 0, before = 0; i < chunks->count; i++)
-            chosen[i] = !holds(previous, &before, chunks->addresses[i]) || !task->held[before] ||
-                        !hash_equal(chunks->hashes[i], previous->hashes[before]);
+        struct chunk_cursor before = {.list = previous};
+        for (size_t i = 0; i < chunks->count; i++)
+            chosen[i] = !chunk_cursor_seek(&before, chunks->addresses[i]) ||
+                        !task->held[before.chunk] ||
+                        !hash_equal(chunks->hashes[i], previous->hashes[before.chunk]);
         TRY(list_chosen(chunks, chosen, &unheld));
         chunks = &unheld;
     }
@@ -186,6 +196,7 @@ static int list_missing(struct task *task, struct chunk_list *ret_missing) {
 
 int regions_save(struct task *task) {
     CLEANUP(chunk_list_free) struct chunk_list missing = {0};
+    TRY(chunk_list_fold(&task->saved, 0));
     TRY(list_missing(task, &missing));
     task_end_phase(task, "plan");
 

@@ -124,7 +124,7 @@ static struct chunk_list *part_with(struct division *division, uint64_t address)
 
 static int work_on(struct workspace *workspace, struct chunk_list *chunks, gpu_work *work,
                    void *context) {
-    if (chunks->count == 0)
+    if (chunks->count + chunks->run_count == 0)
         return 0;
     TRY(DRIVER_CALL(cuCtxSetCurrent, workspace->context));
     return work(workspace, chunks, context);
@@ -153,6 +153,9 @@ int workspaces_each(const struct chunk_list *chunks, gpu_work *work, void *conte
     for (size_t i = 0; i < chunks->count; i++)
         chunk_list_add(part_with(&division, chunks->addresses[i]), chunks->addresses[i],
                        chunks->hashes[i]);
+    for (size_t i = 0; i < chunks->run_count; i++)
+        TRY(chunk_list_add_run(part_with(&division, chunks->zero_runs[i].start),
+                               chunks->zero_runs[i]));
 
     TRY(run_parallel((unsigned)workspaces.count, work_on_part, &division));
     for (size_t i = chunks->count; i-- > 0;) {
@@ -177,7 +180,7 @@ int workspaces_hash(const struct chunk_list *chunks, struct watch *watch) {
 int workspaces_compare(const struct chunk_list *wanted, struct chunk_list *ret_different) {
     TRY(chunk_list_reserve(ret_different, wanted->count));
     /* Its hashes are overwritten only where they have been read. */
-    struct chunk_list found = {wanted->addresses, ret_different->hashes, wanted->count};
+    struct chunk_list found = {wanted->addresses, ret_different->hashes, .count = wanted->count};
     TRY(workspaces_hash(&found, &(struct watch){0}));
     for (size_t i = 0; i < wanted->count; i++)
         if (!hash_equal(found.hashes[i], wanted->hashes[i]))

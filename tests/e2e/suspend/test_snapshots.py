@@ -46,11 +46,12 @@ def test_zeros_are_not_stored_and_come_back_as_zeros(rig):
 
 
 @pytest.mark.simulated
-def test_zeros_come_back_when_the_driver_refuses_a_memset(rig):
-    program = rig.start("buffers", SIMCUDA_FAIL="cuMemsetD8Async:1+")
+def test_a_resume_that_cannot_clear_memory_can_be_repeated(rig):
+    program = rig.start("buffers", SIMCUDA_FAIL="cuMemsetD8Async:1")
     program.ask("add_zeros", 32 * MIB)
-    rig.cycle(program)
-    program.await_message("simcuda: failing cuMemsetD8Async")
+    rig.suspend(program)
+    assert b"cuMemsetD8Async" in rig.run_snapctl("resume", program.pid).stderr
+    rig.resume(program)
     program.ask("digest_zeros")
     rig.assert_like_plain(program)
 

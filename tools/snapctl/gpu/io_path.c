@@ -16,6 +16,8 @@ static int sort_chunks(struct snapshot *snapshot, const struct chunk_list *chunk
                        struct chunk_list *suited, struct chunk_list *others) {
     TRY(chunk_list_reserve(suited, chunks->count));
     TRY(chunk_list_reserve(others, chunks->count));
+    for (size_t i = 0; i < chunks->run_count; i++)
+        TRY(chunk_list_add_run(others, chunks->zero_runs[i]));
     for (size_t i = 0; i < chunks->count;) {
         struct chunk_run run = {.count = 1};
         bool is_stored = !hash_is_of_zeros(chunks->hashes[i]);

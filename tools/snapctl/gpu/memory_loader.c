@@ -53,7 +53,7 @@ static int map_window(struct gpu_memory *memory) {
 int gpu_memory_load(struct gpu_memory *memory, struct io_path *io_path, struct progress *progress) {
     CLEANUP(workspace_close) struct workspace workspace = {0};
     TRY(map_window(memory));
-    TRY(chunks_list(io_path->snapshot, memory->regions, memory->region_count, memory->window,
+    TRY(chunks_list(io_path->snapshot, memory->regions, memory->region_count, memory->window, true,
                     &memory->chunks));
     TRY(workspace_open(&workspace));
     return io_path_load(io_path, &workspace, &memory->chunks, progress);
