@@ -179,6 +179,8 @@ static int unpack_memory(struct snapshot *snapshot, const json_t *memory, int fo
     AUTO_FREE char *name = path_from_json(json_object_get(memory, "name"));
     bool is_empty = lazy && shared_pages_are_linked(memory);
     TRY(pages_load(snapshot, memory, &pages));
+    if (lazy)
+        page_map_omit_lazy(&pages.map);
     TRY(create_file(folder, name, &map));
     TRY(check_write(
         pwrite_all(map, pages.map.bytes, is_empty ? pages.map.head_size : pages.map.size, 0)));

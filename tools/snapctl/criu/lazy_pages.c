@@ -113,6 +113,9 @@ static void fill(struct target *target) {
                                     &(struct page_sink){PAGES_LAZY, copy_pages, target}));
     target->filled = true;
     close_pointed(&target->faults);
+    if (server->result == 0) /* while CRIU goes on */
+        note(server,
+             shared_pages_fill(server->snapshot, server->memories, target->pid, target->host_pid));
 }
 
 /* Any other event would mean that CRIU moves or drops memory that it has registered. */
@@ -279,10 +282,6 @@ static void join(struct lazy_pages *server) {
 
 int lazy_pages_finish(struct lazy_pages *server) {
     join(server);
-    for (const struct target *target = server->targets;
-         target < server->targets + server->count && server->result == 0; target++)
-        note(server,
-             shared_pages_fill(server->snapshot, server->memories, target->pid, target->host_pid));
     if (server->result == 0)
         return 0;
     close_pointed(&server->connection);

@@ -121,3 +121,14 @@ bool page_run_is_lazy(const struct page_run *run) {
 void page_run_make_eager(const struct page_run *run) {
     *run->flags &= (uint8_t)~FLAG_LAZY;
 }
+
+void page_map_omit_lazy(struct page_map *map) {
+    map->file_size = 0;
+    for (struct page_run *run = map->runs; run < map->runs + map->run_count; run++) {
+        run->offset = map->file_size;
+        if (page_run_is_lazy(run))
+            *run->flags &= (uint8_t)~FLAG_PRESENT;
+        else
+            map->file_size += run->size;
+    }
+}

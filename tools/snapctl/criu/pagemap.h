@@ -44,3 +44,6 @@ bool page_run_is_lazy(const struct page_run *run);
 
 /* Changes the pagemap's bytes, so that CRIU restores the whole run itself. */
 void page_run_make_eager(const struct page_run *run);
+
+/* Changes the pagemap's bytes and the offsets, so that the pages file holds only the eager runs. */
+void page_map_omit_lazy(struct page_map *map);

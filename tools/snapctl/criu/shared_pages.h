@@ -15,5 +15,5 @@ void shared_pages_note(json_t *mappings, uint64_t inode, pid_t pid, uint64_t add
 void shared_pages_link(json_t *memory, const json_t *mappings);
 bool shared_pages_are_linked(const json_t *memory);
 
-/* Fills those that the process maps. It must be complete, and not yet run. */
+/* Fills those that the process maps. Its mappings must be in place, and it must not have run. */
 int shared_pages_fill(struct snapshot *snapshot, const json_t *memories, pid_t pid, pid_t host_pid);

@@ -5,8 +5,10 @@
 #include "tools/snapctl/base/output.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
+#define QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
 
-static char *visible;
+static bool is_prepared;
+static char *visible, *queues; /* as they were */
 
 struct uuid_text uuid_text(struct gpu_uuid uuid) {
     struct uuid_text result = {"GPU"};
@@ -30,20 +32,38 @@ bool uuid_parse(const char *text, struct gpu_uuid *ret_uuid) {
     return !text[strspn(text, " ")];
 }
 
+static void set_variable(const char *name, const char *value) {
+    if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
+        must(NULL);
+}
+
+/* Returns the old value, which the caller frees. */
+static char *replace_variable(const char *name, const char *value) {
+    const char *old = getenv(name);
+    char *copy = old ? must(strdup(old)) : NULL;
+    set_variable(name, value);
+    return copy;
+}
+
 void gpus_prepare(void) {
-    const char *value = getenv(VISIBLE_VARIABLE);
-    /* The driver shows a MIG instance only to a process that names it. */
-    if (!value || strstr(value, "MIG-"))
+    if (is_prepared)
         return;
-    free(visible);
-    visible = must(strdup(value));
-    (void)unsetenv(VISIBLE_VARIABLE);
+    is_prepared = true;
+    /* One hardware queue fills the link, and such a context takes half as long to make and end. */
+    queues = replace_variable(QUEUES_VARIABLE, "1");
+    /* The driver shows a MIG instance only to a process that names it. */
+    if (!strstr(getenv(VISIBLE_VARIABLE) ?: "", "MIG-"))
+        visible = replace_variable(VISIBLE_VARIABLE, NULL);
 }
 
 void gpus_unprepare(void) {
-    if (visible && setenv(VISIBLE_VARIABLE, visible, 1) < 0)
-        must(NULL);
+    if (is_prepared)
+        set_variable(QUEUES_VARIABLE, queues);
+    if (visible)
+        set_variable(VISIBLE_VARIABLE, visible);
+    free(TAKE(queues));
     free(TAKE(visible));
+    is_prepared = false;
 }
 
 const char *gpus_visible(void) {

@@ -27,6 +27,9 @@ int files_dump_watched(const struct process *root, const char *path, json_t *met
 int files_check(const json_t *metadata, bool is_new_instance, struct files *files,
                 struct causes *causes);
 
+/* Whether a restore would write or move none of the user's files. */
+bool files_are_in_place(const struct files *files);
+
 /* Makes the travelling files that are missing or unfit. What is in their way is set aside. */
 int files_put_back(struct snapshot *snapshot, struct files *files, bool is_new_instance);
 

@@ -203,6 +203,17 @@ static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_in
     return can_do_without_path(file) && result != -OUTCOME_DAMAGED ? 0 : result;
 }
 
+bool files_are_in_place(const struct files *files) {
+    for (const struct file *file = files->items; file < files_end(files); file++) {
+        if (file->deleted || is_shared_memory(file, &files->locks))
+            continue;
+        if (file->journal || (file->travels && file->found != FOUND_SAME) ||
+            (is_written(file) && path_is_being_written(file->owner, file->path)))
+            return false;
+    }
+    return true;
+}
+
 int files_put_back(struct snapshot *snapshot, struct files *files, bool is_new_instance) {
     for (struct file *file = files->items; file < files_end(files); file++) {
         if (file->found != FOUND_NOTHING && path_is_under(file->path, SHARED_MEMORY_FOLDER) &&

@@ -98,6 +98,7 @@ static int finish_mounts(void *context) {
 
 static int on_complete(void *context) {
     struct restore *restore = context;
+    TRY(loader_admit(restore->loader));
     TRY(run_on_own_thread(finish_mounts, restore));
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
@@ -108,6 +109,7 @@ static int on_complete(void *context) {
 
 static int on_idle(void *context) {
     const struct restore *restore = context;
+    TRY(loader_admit(restore->loader));
     return init_check_locks(&restore->copy->init);
 }
 
@@ -142,11 +144,16 @@ static int start(struct restore *restore, struct loader_options options) {
     phases_end(&restore->phases, "open");
     TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));
     TRY(prepare(restore, lazy));
-    TRY(loader_admit(restore->loader));
+    /* Starting the driver takes a tenth of a second or more, and CRIU goes ahead meanwhile, unless
+     * a refusal would then leave something changed. */
+    if (!files_are_in_place(&restore->files))
+        TRY(loader_admit(restore->loader));
     if (copy->confirm)
         TRY(copy->confirm(copy->context));
     phases_end(&restore->phases, "prepare");
-    TRY(run_criu(restore, lazy));
+    int result = run_criu(restore, lazy);
+    TRY(loader_admit(restore->loader)); /* whose refusal says more than CRIU's failure */
+    TRY(result);
     phases_end(&restore->phases, "criu");
     TRY(loader_hand_over(restore->loader));
     phases_end(&restore->phases, "hand_over");
