@@ -23,11 +23,19 @@ void *huge_map(size_t size) {
     return area + slack;
 }
 
-bool huge_collapse(int fd, uint64_t offset, size_t size) {
+void *huge_map_file(int fd, uint64_t offset, size_t size) {
     void *pages = huge_map(size);
-    bool is_done =
-        pages && mmap(pages, size, PROT_READ, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) == pages &&
-        madvise(pages, size, MADV_DONTFORK) == 0 && madvise(pages, size, MADV_COLLAPSE) == 0;
+    if (!pages ||
+        (mmap(pages, size, PROT_READ, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) == pages &&
+         madvise(pages, size, MADV_DONTFORK) == 0))
+        return pages;
+    (void)munmap(pages, size);
+    return NULL;
+}
+
+bool huge_collapse(int fd, uint64_t offset, size_t size) {
+    void *pages = huge_map_file(fd, offset, size);
+    bool is_done = pages && madvise(pages, size, MADV_COLLAPSE) == 0;
     if (pages)
         (void)munmap(pages, size);
     return is_done;

@@ -11,6 +11,9 @@
 /* `size` is a multiple of HUGE_PAGE. NULL, with errno set, if there is no memory. */
 void *huge_map(size_t size);
 
+/* The same for reading a file. A forked child does not get it. */
+void *huge_map_file(int fd, uint64_t offset, size_t size);
+
 /* Moves whole huge pages of a file in tmpfs, each with a byte written, onto huge pages, however
  * that is mounted. Returns false if the kernel has none, or is older than 6.1. */
 bool huge_collapse(int fd, uint64_t offset, size_t size);

@@ -97,6 +97,7 @@ struct size_text size_text(uint64_t bytes) {
 _Thread_local bool thread_is_ours;
 
 struct start {
+    const char *name; /* or NULL */
     void *(*run)(void *);
     void *argument;
 };
@@ -105,14 +106,16 @@ static void *run_as_ours(void *argument) {
     struct start start = *(struct start *)argument;
     free(argument);
     thread_is_ours = true;
+    if (start.name) /* another thread would open a file in /proc for this, which bars a dump */
+        (void)pthread_setname_np(pthread_self(), start.name);
     return start.run(start.argument);
 }
 
-int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument) {
+static int start_thread(pthread_t *ret_thread, struct start wanted) {
     struct start *start = malloc(sizeof *start);
     if (!start)
         return fail_memory();
-    *start = (struct start){run, argument};
+    *start = wanted;
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
@@ -123,10 +126,13 @@ int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument) {
     return error ? fail_errno(error, "cannot start a thread") : 0;
 }
 
+int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument) {
+    return start_thread(ret_thread, (struct start){NULL, run, argument});
+}
+
 int thread_start_detached(const char *name, void *(*run)(void *), void *argument) {
     pthread_t thread;
-    TRY(thread_start(&thread, run, argument));
-    (void)pthread_setname_np(thread, name);
+    TRY(start_thread(&thread, (struct start){name, run, argument}));
     (void)pthread_detach(thread);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/util.h"
+#include "common/gpu/mapped_load.h"
 
 void clearing_free(struct clearing *jobs) {
     free(jobs->items);
@@ -34,6 +35,15 @@ int chunks_list(struct snapshot *snapshot, const struct record *const *regions, 
     return 0;
 }
 
+static int load_stored(struct workspace *workspace, struct snapshot *snapshot,
+                       const struct chunk_list *chunks, struct progress *progress) {
+    CLEANUP(chunk_list_free) struct chunk_list rest = {0};
+    if (cpu_count() > MAPPED_LOAD_CPUS_MAX)
+        return pipeline_load(workspace, chunks, snapshot, progress);
+    TRY(mapped_load(workspace, chunks, snapshot, progress, &rest));
+    return pipeline_load(workspace, &rest, snapshot, progress);
+}
+
 /* Scattered zeros share one launch. A long run is worth a call of its own, and is cleared behind
  * the transfer. */
 int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const struct tier *tier,
@@ -54,7 +64,7 @@ int chunks_load(struct workspace *workspace, struct snapshot *snapshot, const st
         TRY(DRIVER_CALL(cuMemsetD8Async, run.start, 0, run.end - run.start, workspace->stream));
     }
     TRY(tier && tier->count ? tier_load(tier, workspace, &stored, snapshot, progress)
-                            : pipeline_load(workspace, &stored, snapshot, progress));
+                            : load_stored(workspace, snapshot, &stored, progress));
     return chunks->run_count ? DRIVER_CALL(cuStreamSynchronize, workspace->stream) : 0;
 }
 

@@ -20,6 +20,6 @@ gpu_headers = declare_dependency(
   include_directories: include_directories('.'),
   dependencies: [store, cuda_headers, dl])
 gpu = declare_dependency(
-  link_with: static_library('gpu', 'chunk_list.c', 'driver.c', 'load.c', 'pipeline.c', 'ram_tier.c',
-                            'workspace.c', kernels_image_header, dependencies: gpu_headers),
+  link_with: static_library('gpu', 'chunk_list.c', 'driver.c', 'load.c', 'mapped_load.c', 'pipeline.c',
+                            'ram_tier.c', 'workspace.c', kernels_image_header, dependencies: gpu_headers),
   dependencies: gpu_headers)

@@ -144,7 +144,9 @@ static int work(struct worker *worker, size_t number) {
     const struct workspace *workspace = worker->transfer->workspace;
     struct staging *staging = (struct staging *)workspace->staging;
     TRY(DRIVER_CALL(cuCtxSetCurrent, workspace->context));
-    TRY(DRIVER_CALL(cuStreamCreate, &worker->stream, CU_STREAM_NON_BLOCKING));
+    /* A load goes ahead of the clearing of memory, and a save not ahead of the program. */
+    TRY(DRIVER_CALL(cuStreamCreateWithPriority, &worker->stream, CU_STREAM_NON_BLOCKING,
+                    worker->transfer->sink ? 0 : -1));
     for (size_t i = 0; i < 2; i++) {
         worker->slots[i].bytes = staging->bytes[2 * number + i];
         worker->slots[i].jobs = staging->jobs[2 * number + i];

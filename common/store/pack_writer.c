@@ -157,9 +157,10 @@ static int reserve_in_pack(struct pack_writer *packs, size_t size, size_t count)
 }
 
 static size_t padding_at(uint64_t end, const struct packed *chunk) {
-    size_t alignment = chunk->size == CHUNK_SIZE ? PACK_ALIGNMENT
-                       : chunk->codec            ? CODED_ALIGNMENT
-                                                 : 1;
+    size_t alignment = chunk->size == CHUNK_SIZE      ? PACK_ALIGNMENT
+                       : chunk->codec == CODEC_FLOATS ? PACK_LINE_SIZE
+                       : chunk->codec                 ? CODED_ALIGNMENT
+                                                      : 1;
     return round_up(end, alignment) - end;
 }
 

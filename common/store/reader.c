@@ -205,7 +205,7 @@ static size_t run_length(const struct index *index, const struct location *first
     while (run < most && hash_equal(first[run].hash, hashes[run]) &&
            first[run].pack == first->pack && first[run].size == CHUNK_SIZE &&
            first[run].codec == first->codec &&
-           first[run].offset == round_up(end_of(&first[run - 1]), CODED_ALIGNMENT))
+           first[run].offset - end_of(&first[run - 1]) < PACK_LINE_SIZE)
         run++;
     return run;
 }

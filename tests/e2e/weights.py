@@ -30,6 +30,6 @@ def flip_middle_of_largest_pack(rig):
     pack = max(rig.store_files(), key=lambda path: path.stat().st_size)
     with pack.open("r+b") as file:
         file.seek(pack.stat().st_size // 2)
-        found = file.read(64)  # more than any padding
+        found = file.read(256)  # more than any padding
         file.seek(-len(found), 1)
         file.write(bytes(byte ^ 0x10 for byte in found))

@@ -10,7 +10,7 @@ import pytest
 from e2e import tree
 from e2e.dump.verdict import assert_refused_by_all, why_not
 from e2e.holding import start_holder, value
-from e2e.rig import REFUSED
+from e2e.rig import REFUSED, RETRY
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 simulated = pytest.mark.simulated
@@ -176,6 +176,28 @@ def test_a_driver_before_580_restores_only_on_the_same_gpu(rig):
     assert_refused_by_all(rig, "another GPU needs driver 580")
     host.unlink()
     rig.assert_unharmed(rig.copy_of(program))
+
+
+@simulated
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_full_gpu_refuses_a_restore_with_no_file_touched(rig, is_changed):
+    rig.environment |= {
+        "SIMCUDA_DEVICE_FILE": str(rig.folder / "device"),
+        "SIMCUDA_MEMORY": str(160 * tree.MIB),
+    }
+    program = start_holder(
+        rig, "start(64 << 20)", "it = open('out', 'w+'); it.write('a'); it.flush()"
+    )
+    rig.dump(program)
+    other = start_holder(rig, "start(64 << 20)")
+    if is_changed:
+        (rig.folder / "out").write_text("later")
+    assert "GPU memory" in rig.error(RETRY, "restore", "latest")
+    assert [path.read_text() for path in rig.folder.glob("out*")] == [
+        "later" if is_changed else "a"
+    ]
+    other.kill()
+    assert value(rig.copy_of(program), "os.pread(it.fileno(), 9, 0).decode()") == "a"
 
 
 def test_shared_memory_comes_along(rig):

@@ -284,6 +284,17 @@ def test_a_job_outlasts_its_own_checkpoints_and_finds_its_own_tag(rig):
     assert_kept(rig, REFUSED, "data/a has changed", *words)
 
 
+@pytest.mark.parametrize("queues", [None, "32"])
+def test_a_cold_start_after_a_failed_restore_has_the_users_environment(rig, queues):
+    name = "CUDA_DEVICE_MAX_CONNECTIONS"
+    rig.environment |= {name: queues} if queues else {}
+    server = start(rig, *HOLDER, "start()")
+    rig.dump(server)
+    cold = start(rig, *HOLDER, "start(), 1")
+    cold.await_message("starting cold")
+    assert value(cold, f"os.environ.get('{name}')") == queues
+
+
 def test_a_job_waits_for_a_full_gpu(rig):
     device = {"SIMCUDA_DEVICE_FILE": str(rig.folder / "device"), "SIMCUDA_MEMORY": str(160 * MIB)}
     rig.environment |= device

@@ -205,9 +205,8 @@ static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_in
 
 bool files_are_in_place(const struct files *files) {
     for (const struct file *file = files->items; file < files_end(files); file++) {
-        if (file->deleted || is_shared_memory(file, &files->locks))
-            continue;
-        if (file->journal || (file->travels && file->found != FOUND_SAME) ||
+        bool is_put_back = file->travels && !file->deleted && file->found != FOUND_SAME;
+        if (file->journal || (is_put_back && !is_shared_memory(file, &files->locks)) ||
             (is_written(file) && path_is_being_written(file->owner, file->path)))
             return false;
     }

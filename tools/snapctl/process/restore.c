@@ -29,6 +29,7 @@ struct restore {
     struct files files;
     struct init_surroundings surroundings;
     struct loader *loader;
+    bool is_admitted;
     struct tmpdir tmpdir;
     struct rpc_session session;
     struct lazy_pages *lazy_pages;
@@ -80,6 +81,15 @@ static int prepare(struct restore *restore, bool lazy) {
     return criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy);
 }
 
+static int admit(struct restore *restore) {
+    const struct copy *copy = restore->copy;
+    TRY(loader_admit(restore->loader));
+    if (!restore->is_admitted && copy->confirm)
+        TRY(copy->confirm(copy->context));
+    restore->is_admitted = true;
+    return 0;
+}
+
 static int restore_mounts_and_files(void *context) {
     struct restore *restore = context;
     TRY(mounts_unshare(&restore->surroundings.mount_namespace));
@@ -98,7 +108,7 @@ static int finish_mounts(void *context) {
 
 static int on_complete(void *context) {
     struct restore *restore = context;
-    TRY(loader_admit(restore->loader));
+    TRY(admit(restore));
     TRY(run_on_own_thread(finish_mounts, restore));
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
@@ -108,8 +118,8 @@ static int on_complete(void *context) {
 }
 
 static int on_idle(void *context) {
-    const struct restore *restore = context;
-    TRY(loader_admit(restore->loader));
+    struct restore *restore = context;
+    TRY(admit(restore));
     return init_check_locks(&restore->copy->init);
 }
 
@@ -147,13 +157,14 @@ static int start(struct restore *restore, struct loader_options options) {
     /* Starting the driver takes a tenth of a second or more, and CRIU goes ahead meanwhile, unless
      * a refusal would then leave something changed. */
     if (!files_are_in_place(&restore->files))
-        TRY(loader_admit(restore->loader));
-    if (copy->confirm)
-        TRY(copy->confirm(copy->context));
+        TRY(admit(restore));
     phases_end(&restore->phases, "prepare");
     int result = run_criu(restore, lazy);
-    TRY(loader_admit(restore->loader)); /* whose refusal says more than CRIU's failure */
-    TRY(result);
+    if (result < 0) { /* the GPU's refusal, if there is one, says more */
+        AUTO_FREE char *cause = must(strdup(failure_text()));
+        TRY(loader_admit(restore->loader));
+        return fail(-result, "%s", cause);
+    }
     phases_end(&restore->phases, "criu");
     TRY(loader_hand_over(restore->loader));
     phases_end(&restore->phases, "hand_over");

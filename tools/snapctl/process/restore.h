@@ -20,7 +20,8 @@ struct copy {
     struct dump_source *source; /* or NULL */
     /* Unless NULL, it sees the dump first, and may refuse it or change the options. */
     int (*accept)(struct loader_options *options, void *context);
-    /* Unless NULL, it may still refuse once the GPU has made room, before anything has changed. */
+    /* Unless NULL, it may still refuse once the GPU has made room, before the copy runs and
+     * before any file has changed. */
     int (*confirm)(void *context);
     void *context;
 
