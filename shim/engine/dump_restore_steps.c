@@ -89,6 +89,7 @@ int dump_attach_or_lose(struct task *task) {
 
 int dump_copy_adopt(struct task *task) {
     task->report.phase_count = 0;
+    memset(task->report.phases, 0, sizeof task->report.phases);
     ipc_set_exports(EXPORTS_LATER, task->request.job);
     close_pointed(&task->folder);
     backing_files_in_copy();

@@ -130,11 +130,13 @@ static int copy_out_batch(const struct copy_out *job, size_t first, size_t count
     return 0;
 }
 
+/* From the top down. CRIU waits for the threads' own pages, and then goes on beside the heap's. */
 static int copy_out_shares(struct copy_out *job) {
     AUTO_FREE char *buffer = must(aligned_alloc(PAGE_BYTES, BATCH * CHUNK_SIZE));
     size_t total = job->pages->map.window_count;
-    for (size_t next; (next = atomic_fetch_add(&job->next, SHARE)) < total;)
-        for (size_t end = MIN(next + SHARE, total), count; next < end; next += MAX(count, 1)) {
+    for (size_t taken; (taken = atomic_fetch_add(&job->next, SHARE)) < total;)
+        for (size_t end = total - taken, next = end - MIN(end, SHARE), count; next < end;
+             next += MAX(count, 1)) {
             count = batch_length(job, next, MIN(BATCH, end - next));
             if (count)
                 TRY(copy_out_batch(job, next, count, buffer));
