@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL
 from tempfile import TemporaryFile
 
 from benchmarks.processes import (
@@ -60,6 +61,14 @@ class Gpusnap:
         if status != 0:
             raise SnapctlError(words[0], status, complaint)
         return {**json.loads(document), "wall_s": wall_s, "stderr": complaint}
+
+    def time(self, *words: object) -> float:
+        """Of a command whose output is not wanted."""
+        environment = {**os.environ, "GPUSNAP_STORE": str(self.store)}
+        status, wall_s = run_timed([self.program, *words], stdout=DEVNULL, env=environment)
+        if status != 0:
+            raise SnapctlError(words[0], status, "see above")
+        return wall_s
 
     def suspend(self, pid: int, *options: object) -> Json:
         return self.snapctl("suspend", pid, *options)

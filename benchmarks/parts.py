@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks import (
+    commands,
     compiled_restore,
     decode_overhead,
     disk_restore,
     dump_restore,
     jax_preallocation,
     limits,
+    llama_throughput,
     pool_swap,
     safetensors_load,
     scale,
@@ -44,6 +46,7 @@ class Part:
 STAGES = {
     "hardware": {"limits": Part(limits.measure)},
     "decoding": {"decode": Part(decode_overhead.decode)},
+    "generating": {"llama": Part(llama_throughput.measure)},
     "suspending": {
         "libraries": Part(corpus.libraries),
         "cycles": Part(suspend_resume.cycles, ("ours", "plain")),  # first, to meet an empty store
@@ -71,6 +74,7 @@ STAGES = {
     "training": {"train": Part(training_restore.restore)},
     "carrying": {"corpus": Part(corpus.corpus)},
     "preallocating": {"jax": Part(jax_preallocation.jax)},
+    "commanding": {"commands": Part(commands.measure)},
     "serving": {
         "vllm-peer": Part(vllm_restore.peer),
         "vllm": Part(vllm_restore.awake),

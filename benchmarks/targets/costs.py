@@ -28,6 +28,11 @@ def decoding(parts: Json, when: str) -> Finding:
     return f"{added:+.1%} CPU time (noise {noise:.1%})", at_most(DECODING_MAX, added, noise)
 
 
+def llama(parts: Json, when: str) -> Finding:
+    added, noise = (parts["llama"][when][name] for name in ("added", "noise"))
+    return f"{added:+.1%} (noise {noise:.1%})", at_most(DECODING_MAX, added, noise)
+
+
 def host_memory(parts: Json) -> Finding:
     memory = parts["memory"]
     added, peak = (
@@ -51,6 +56,8 @@ ROWS = [
     Row("Decoding", DECODING, partial(decoding, when="fresh")),
     Row("Decoding, after a resume", DECODING, partial(decoding, when="resumed")),
     Row("The same, against itself before", DECODING, partial(decoding, when="resume_alone")),
+    Row("llama.cpp's decoding", DECODING, partial(llama, when="fresh")),
+    Row("The same, after a resume", DECODING, partial(llama, when="resumed")),
     Row("Host memory added", "<= 400 MiB", host_memory),
     Row("Host memory over a million launches", "flat", growth),
 ]
