@@ -12,8 +12,10 @@ size_t floats_encode(const void *raw, void *ret_coded) {
     for (unsigned g = 0; g < FLOATS_GROUPS; g++)
         for (unsigned i = 0; i < FLOATS_GROUP_VALUES; i++)
             counts[floats_symbol(groups[g].values[i])]++;
-    uint8_t lengths[FLOATS_SYMBOLS];
-    if (!floats_choose_lengths(counts, lengths))
+    uint8_t order[FLOATS_SYMBOLS] = {0}, lengths[FLOATS_SYMBOLS];
+    for (unsigned symbol = 0; symbol < FLOATS_SYMBOLS; symbol++)
+        floats_enter_in_order(counts, symbol, order);
+    if (!floats_choose_lengths(counts, order, lengths))
         return 0;
 
     struct floats_head *head = ret_coded;

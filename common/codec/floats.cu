@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
     __shared__ uint4 streams[FLOATS_STREAMS_MAX / sizeof(uint4)];
     __shared__ uint32_t counts[FLOATS_SYMBOLS];
     __shared__ uint16_t codes[FLOATS_SYMBOLS];
-    __shared__ uint8_t lengths[FLOATS_SYMBOLS], sizes[FLOATS_LANES];
+    __shared__ uint8_t order[FLOATS_SYMBOLS], lengths[FLOATS_SYMBOLS], sizes[FLOATS_LANES];
     __shared__ bool is_promising;
     const unsigned n = threadIdx.x;
     const floats_job job = jobs[blockIdx.x];
@@ -39,8 +39,10 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
             atomicAdd(&counts[floats_symbol(value)], 1);
     }
     __syncthreads();
+    floats_enter_in_order(counts, n, order);
+    __syncthreads();
     if (n == 0)
-        is_promising = floats_choose_lengths(counts, lengths);
+        is_promising = floats_choose_lengths(counts, order, lengths);
     __syncthreads();
     codes[n] = floats_code(lengths, n);
     sizes[n] = floats_measure_lane(raw, n, lengths);

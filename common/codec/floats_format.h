@@ -10,8 +10,10 @@
 
 #ifdef __CUDACC__
 #define FLOATS_STEP static __device__ __forceinline__
+#define FLOATS_LEADING_ZEROS __clz
 #else
 #define FLOATS_STEP static inline
+#define FLOATS_LEADING_ZEROS __builtin_clz
 #endif
 
 #define FLOATS_LANES 256
@@ -66,33 +68,46 @@ FLOATS_STEP uint8_t floats_length_in(const struct floats_head *head, unsigned sy
     return (uint8_t)(length <= FLOATS_CODE_BITS ? length : 0);
 }
 
+FLOATS_STEP uint32_t floats_mantissa(uint32_t count) {
+    return count ? count << FLOATS_LEADING_ZEROS(count) : 0;
+}
+
+/* Lists the symbols that occur by the mantissas of their counts, from the largest. */
+FLOATS_STEP void floats_enter_in_order(const uint32_t *counts, unsigned symbol, uint8_t *order) {
+    uint32_t own = floats_mantissa(counts[symbol]), place = 0;
+    if (own == 0)
+        return;
+    for (unsigned other = 0; other < FLOATS_SYMBOLS; other++)
+        place += floats_mantissa(counts[other]) + (other < symbol) > own;
+    order[place] = (uint8_t)symbol;
+}
+
 /* Gives each symbol that occurs the longest code. Then shortens, while one fits, the code that
- * saves most for the room that it takes. Returns false at once if no code could be short enough. */
-FLOATS_STEP bool floats_choose_lengths(const uint32_t *counts, uint8_t *ret_lengths) {
-    uint8_t present[FLOATS_SYMBOLS];
+ * saves most for the room that it takes, which is its count times two to the power of its length.
+ * That halves each time, so one pass over the order for each power finds the best in turn.
+ * Returns false at once if no code could be short enough. */
+FLOATS_STEP bool floats_choose_lengths(const uint32_t *counts, const uint8_t *order,
+                                       uint8_t *ret_lengths) {
     uint32_t present_count = 0, most = 0;
     for (unsigned symbol = 0; symbol < FLOATS_SYMBOLS; symbol++) {
         ret_lengths[symbol] = counts[symbol] ? FLOATS_CODE_BITS : 0;
-        if (counts[symbol])
-            present[present_count++] = (uint8_t)symbol;
+        present_count += counts[symbol] != 0;
         most = counts[symbol] > most ? counts[symbol] : most;
     }
     if (most < (FLOATS_GROUPS * FLOATS_GROUP_VALUES) >> 7) /* the mean would be over 7 bits */
         return false;
 
-    for (uint32_t room = FLOATS_TABLE_SIZE - present_count;;) {
-        uint32_t best = 0, best_gain = 0;
+    uint32_t room = FLOATS_TABLE_SIZE - present_count;
+    for (int power = 31 - FLOATS_LEADING_ZEROS(most) + FLOATS_CODE_BITS; power > 1 && room;
+         power--) {
         for (uint32_t i = 0; i < present_count; i++) {
-            uint32_t length = ret_lengths[present[i]], gain = counts[present[i]] << length;
-            if (gain > best_gain && length > 1 && FLOATS_TABLE_SIZE >> length <= room) {
-                best = present[i];
-                best_gain = gain;
-            }
+            uint32_t symbol = order[i], length = ret_lengths[symbol];
+            if (counts[symbol] << length >> power == 1 && length > 1 &&
+                FLOATS_TABLE_SIZE >> length <= room)
+                room -= FLOATS_TABLE_SIZE >> ret_lengths[symbol]--;
         }
-        if (best_gain == 0)
-            return true;
-        room -= FLOATS_TABLE_SIZE >> ret_lengths[best]--;
     }
+    return true;
 }
 
 /* Codes are canonical: in order of length, and then of symbol. This is the symbol's code, padded

@@ -31,6 +31,8 @@ static uint16_t value_of(enum sample sample, unsigned seed, unsigned index, unsi
         return (uint16_t)(weight_bits(state) >> 16);
     case SAMPLE_FP16:
         return as_fp16(weight_bits(state));
+    case SAMPLE_FP32:
+        return (uint16_t)(weight_bits(state) >> index % 2 * 16);
     case SAMPLE_CONSTANT:
         return (uint16_t)(seed * 40503);
     case SAMPLE_LONG_TAIL:

@@ -6,6 +6,7 @@
 enum sample {
     SAMPLE_BF16,      /* weights: a bell curve with a deviation of 0.02 */
     SAMPLE_FP16,      /* the same */
+    SAMPLE_FP32,      /* the same, with every symbol in its low halves */
     SAMPLE_CONSTANT,  /* one symbol */
     SAMPLE_LONG_TAIL, /* every symbol, nearly all of them once: NaNs and subnormals too */
     SAMPLE_ONE_LANE,  /* a lane of the longest codes among lanes of the shortest */

@@ -25,6 +25,7 @@ static size_t round_trip(enum sample sample, unsigned seed) {
 Test(floats, weights_shrink) {
     cr_expect(round_trip(SAMPLE_BF16, 1) - 1 < CHUNK_SIZE * 100 / 145);
     cr_expect(round_trip(SAMPLE_FP16, 1) - 1 < CHUNK_SIZE * 100 / 113);
+    cr_expect(round_trip(SAMPLE_FP32, 1) - 1 < CHUNK_SIZE * 100 / 110);
 }
 
 Test(floats, odd_chunks_come_back_exactly) {
