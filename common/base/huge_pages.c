@@ -1,9 +1,13 @@
 #include "common/base/huge_pages.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "common/base/util.h"
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
@@ -31,6 +35,18 @@ void *huge_map_file(int fd, uint64_t offset, size_t size) {
         return pages;
     (void)munmap(pages, size);
     return NULL;
+}
+
+static long thread_faults(void) {
+    struct rusage usage = {0};
+    (void)getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_minflt;
+}
+
+bool huge_page_backs(const void *address) {
+    long before = thread_faults();
+    void *page = (void *)((uintptr_t)address / HUGE_PAGE * HUGE_PAGE);
+    return madvise(page, HUGE_PAGE, MADV_POPULATE_READ) == 0 && thread_faults() - before == 1;
 }
 
 bool huge_collapse(int fd, uint64_t offset, size_t size) {

@@ -14,6 +14,9 @@ void *huge_map(size_t size);
 /* The same for reading a file. A forked child does not get it. */
 void *huge_map_file(int fd, uint64_t offset, size_t size);
 
+/* Whether a part of such a mapping that has not been read yet comes in with one fault. */
+bool huge_page_backs(const void *address);
+
 /* Moves whole huge pages of a file in tmpfs, each with a byte written, onto huge pages, however
  * that is mounted. Returns false if the kernel has none, or is older than 6.1. */
 bool huge_collapse(int fd, uint64_t offset, size_t size);

@@ -1,13 +1,11 @@
 #include "common/gpu/mapped_load.h"
 
 #include <sys/mman.h>
-#include <time.h>
 
 #include "common/base/util.h"
 #include "common/store/pack.h"
 
-#define BYTES_MIN (32 * MIB)    /* of a pack; a thread copies less in a few milliseconds */
-#define BYTES_PER_CPU_NS_MIN 16 /* huge pages are registered at 35, and small ones at 9 */
+#define BYTES_MIN (32 * MIB) /* of a pack; a thread copies less in a few milliseconds */
 
 _Static_assert(PACK_CHUNKS_MAX * sizeof(struct floats_job) <= STAGING_SIZE, "a pack's jobs fit");
 
@@ -31,7 +29,6 @@ struct loading {
     struct piece *pieces;
     size_t count, capacity;
     struct window in_use;
-    bool is_given_up;
 };
 
 static void leave_out(struct loading *loading, size_t first, size_t count) {
@@ -82,25 +79,17 @@ static int close_window(const struct workspace *workspace, struct window *window
     return result;
 }
 
-static uint64_t thread_cpu_ns(void) {
-    struct timespec time = {0};
-    (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
-}
-
-/* No CPU touches the mapping, so a pack that has been cut short raises no signal. Whatever fails
- * here, the pipeline copes with it or explains it. */
-static struct window open_window(struct loading *loading, int fd, size_t size) {
-    uint64_t start_ns = thread_cpu_ns();
+/* Small pages take longer to register than to copy. No CPU touches the mapping, so a pack that has
+ * been cut short raises no signal. Whatever fails here, the pipeline copes with it or explains it.
+ */
+static struct window open_window(const struct workspace *workspace, int fd, size_t size) {
     struct window window = {huge_map_file(fd, 0, round_up(size, HUGE_PAGE)), .size = size};
-    if (!window.pages ||
+    if (!window.pages || !huge_page_backs(window.pages + size / 2) ||
         driver.cuMemHostRegister_v2(window.pages, size,
                                     CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY))
         unmap(&window);
     else if (driver.cuMemHostGetDevicePointer_v2(&window.on_device, window.pages, 0))
-        (void)close_window(loading->workspace, &window);
-    loading->is_given_up =
-        !window.pages || (thread_cpu_ns() - start_ns) * BYTES_PER_CPU_NS_MIN > size;
+        (void)close_window(workspace, &window);
     return window;
 }
 
@@ -128,9 +117,9 @@ static int load_pack(struct loading *loading, const struct piece *first, const s
         count += piece->run.count;
     }
     struct window next = {0};
-    if (!loading->is_given_up && wanted_bytes >= MAX(BYTES_MIN, size / 2) &&
-        count <= PACK_CHUNKS_MAX && file_is_in_memory(first->run.fd))
-        next = open_window(loading, first->run.fd, size);
+    if (wanted_bytes >= MAX(BYTES_MIN, size / 2) && count <= PACK_CHUNKS_MAX &&
+        file_is_in_memory(first->run.fd))
+        next = open_window(loading->workspace, first->run.fd, size);
     if (!next.pages) {
         for (const struct piece *piece = first; piece < end; piece++)
             leave_out(loading, piece->first, piece->run.count);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
@@ -11,8 +12,8 @@
 #define STAGE_SIZE MIB
 #define BATCH_CHUNKS 32
 
-#define EXTENT_SIZE (16 * MIB)
-#define EXTENT_NS_MAX (EXTENT_SIZE * 2) /* past this the kernel is compacting memory for it */
+#define EXTENT_SIZE (4 * MIB)
+#define EXTENT_CPU_NS_MAX (20 * NS_PER_MS) /* past this the kernel is compacting memory for it */
 
 #define SPREAD_SHARE 64
 #define SPREAD_CHUNKS_MIN 256 /* for each thread: a small job should not leave many small packs */
@@ -81,17 +82,23 @@ static int start_pack(struct pack_writer *packs) {
     return -ENOMEM;
 }
 
+static uint64_t thread_cpu_ns(void) {
+    struct timespec time = {0};
+    (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
 /* In RAM, huge pages are written and freed several times faster, and the first read of small ones
  * takes twice as long as a later one. The kernel can only be asked for them ahead of the writes. */
 static bool add_extent(const struct pack_writer *packs, uint64_t start) {
     if (!file_is_in_memory(packs->fd) || store_space(packs->writer->store) < GIB)
         return false;
-    uint64_t start_ns = monotonic_ns();
+    uint64_t start_ns = thread_cpu_ns();
     for (uint64_t at = start; at < start + EXTENT_SIZE; at += HUGE_PAGE)
         if (file_write(packs->fd, "", 1, at + HUGE_PAGE - 1) < 0)
             return false;
     return huge_collapse(packs->fd, start, EXTENT_SIZE) &&
-           monotonic_ns() - start_ns < EXTENT_NS_MAX;
+           thread_cpu_ns() - start_ns < EXTENT_CPU_NS_MAX;
 }
 
 static int append(struct pack_writer *packs, const struct iovec *pieces, size_t count) {

@@ -1,6 +1,7 @@
 """A store in tmpfs: its packs lie on huge pages, and on few CPUs the GPU reads them there."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from e2e.rig import DAMAGED
 from e2e.tree import MIB
 from e2e.weights import assert_intact, flip_middle_of_largest_pack, start_with
 
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+HAS_HUGE_PAGES = KERNEL >= (6, 1) and Path("/sys/kernel/mm/transparent_hugepage").exists()
 SIZE = 24 * MIB
 THIRD_REGISTRATION = "cuMemHostRegister:3"  # the suspend and the resume each make a workspace
 
@@ -38,6 +41,7 @@ def test_coded_and_raw_chunks_come_back_and_damage_is_found(rig):
 
 
 @pytest.mark.simulated
+@pytest.mark.skipif(not HAS_HUGE_PAGES, reason="the kernel cannot put a file on huge pages")
 def test_a_pack_that_the_driver_will_not_register_is_copied(rig):
     program = start_with(rig, "noise", "noise", size=SIZE, SIMCUDA_FAIL=THIRD_REGISTRATION)
     rig.cycle(program)
