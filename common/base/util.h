@@ -103,7 +103,7 @@ int thread_start(pthread_t *ret_thread, void *(*run)(void *), void *argument);
 /* Whether the calling thread was started that way. */
 extern _Thread_local bool thread_is_ours;
 
-/* As thread_start(), for one that no one will join. */
+/* As thread_start(), for one that no one will join. It takes its name, a constant, as it starts. */
 int thread_start_detached(const char *name, void *(*run)(void *), void *argument);
 
 /* The CPUs that the calling thread may run on, within its cgroups' quota; at least 1. */

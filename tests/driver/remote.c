@@ -58,7 +58,9 @@ void remote_listen(void) {
     pthread_atfork(NULL, NULL, close_in_child);
     char name[32];
     (void)snprintf(name, sizeof name, THREAD_PREFIX "%x+%x", orders[1], answers[0]);
-    if (thread_start_detached(name, serve, NULL) < 0)
+    pthread_t thread;
+    if (thread_start(&thread, serve, NULL) < 0 || pthread_setname_np(thread, name) ||
+        pthread_detach(thread))
         abort();
 }
 
