@@ -323,12 +323,6 @@ static void end_dump(struct task *task) {
     snapshot_close(TAKE(task->detached));
 }
 
-static int go_on_building(void *argument) {
-    (void)argument;
-    deferred_pause(false);
-    return 0;
-}
-
 void task_end(struct task *task) {
     if (!task->begun)
         return;
@@ -349,8 +343,6 @@ void task_end(struct task *task) {
         task->unneeded.id[0] && store_forget(task->store, task->unneeded.id) == 0)
         task->unneeded.id[0] = 0;
     settle(task);
-    if (deferral > DEFERRAL_BUILT)
-        (void)engine_thread_run(go_on_building, NULL);
     process_end_turn();
     idle_futex_signal();
 }

@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
+#include "shim/engine/engine_thread.h"
 #include "shim/engine/engines.h"
 #include "shim/engine/preflight.h"
 #include "shim/engine/ram_tier.h"
@@ -98,7 +99,15 @@ int process_take_turn(enum operation operation, uint64_t deadline_ns,
     return 0;
 }
 
+static int go_on_building(void *argument) {
+    (void)argument;
+    deferred_pause(false);
+    return 0;
+}
+
 void process_end_turn(void) {
+    if (deferral > DEFERRAL_BUILT)
+        (void)engine_thread_run(go_on_building, NULL);
     LOCK_SCOPE(&process.lock);
     busy = false;
     process.operation = 0;

@@ -18,7 +18,6 @@
 #include "shim/objects/code/images.h"
 #include "shim/objects/code/module.h"
 #include "shim/objects/context/context.h"
-#include "shim/objects/graphs/deferred.h"
 #include "shim/objects/ipc/ipc.h"
 
 /* A library's kernels run in whichever context is current, unseen, so look in each. */
@@ -173,8 +172,7 @@ int save_state(struct task *task) {
     TRY(imports_check(task->request.job));
     TRY(update_records(preflight.capability, info->partial));
     bool replays = !is_snapshot && process.engine == ENGINE_REPLAY;
-    bool has_graphs = preflight.objects[RECORD_GRAPH] + preflight.objects[RECORD_GRAPH_EXEC];
-    if (replays && has_graphs && deferral == DEFERRAL_NONE) { /* or else the last try holds */
+    if (replays && preflight.objects[RECORD_GRAPH] + preflight.objects[RECORD_GRAPH_EXEC]) {
         TRY(graphs_try_rebuild(&preflight.reasons));
         task_end_phase(task, "graphs");
     }

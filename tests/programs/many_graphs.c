@@ -14,12 +14,16 @@ static CUdeviceptr buffer;
 static CUevent older_event;
 static CUstream stream;
 
+static void launch_shared(void) {
+    CHECK(cuLaunchKernel(use_shared, 1, 1, 1, 1, 1, 1, SHARED_BYTES, stream,
+                         ARGUMENTS(&(CUdeviceptr){buffer + SIZE}), NULL));
+}
+
 static CUgraphExec capture(uint32_t seed) {
     CUgraph graph;
     CUgraphExec exec;
     CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    CHECK(cuLaunchKernel(use_shared, 1, 1, 1, 1, 1, 1, SHARED_BYTES, stream,
-                         ARGUMENTS(&(CUdeviceptr){buffer + SIZE}), NULL));
+    launch_shared();
     for (uint32_t i = 1; i < NODES; i++)
         launch_over(mix, stream, buffer, SIZE, seed + i);
     CHECK(cuStreamEndCapture(stream, &graph));
@@ -54,6 +58,16 @@ static void lower_limit(void) {
     CHECK(cuFuncSetAttribute(use_shared, SHARED_LIMIT, 1024));
 }
 
+/* Of a kernel that no instantiated graph has. */
+static void keep_plain_graph(void) {
+    CUgraph graph;
+    use_shared = function_of(load_kernels(), "use_shared");
+    CHECK(cuFuncSetAttribute(use_shared, SHARED_LIMIT, SHARED_BYTES));
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    launch_shared();
+    CHECK(cuStreamEndCapture(stream, &graph));
+}
+
 static void unload(void) {
     CHECK(cuModuleUnload(module));
 }
@@ -77,6 +91,7 @@ int main(void) {
     for (uint32_t i = 0; i < GRAPHS; i++)
         execs[i] = capture(i * NODES);
     return serve(COMMANDS({"step", step}, {"request", request}, {"lower_limit", lower_limit},
-                          {"unload", unload}, {"take_all_memory", take_all_memory}),
+                          {"keep_plain_graph", keep_plain_graph}, {"unload", unload},
+                          {"take_all_memory", take_all_memory}),
                  NULL);
 }

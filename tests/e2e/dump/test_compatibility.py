@@ -16,6 +16,11 @@ pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 simulated = pytest.mark.simulated
 
 MAP = "it = mmap.mmap(os.open({!r}, os.O_RDONLY), 0, prot=mmap.PROT_READ)"
+WAYS_TO_WRITE = {
+    "both ways": "it = os.open('out', os.O_RDWR)",
+    "write-only": "it = os.open('out', os.O_WRONLY)",
+    "mapped": "it = mmap.mmap(os.open('out', os.O_RDWR), 0)",
+}
 
 
 def hold_mapped(rig, path, **options):
@@ -179,25 +184,23 @@ def test_a_driver_before_580_restores_only_on_the_same_gpu(rig):
 
 
 @simulated
-@pytest.mark.parametrize("is_changed", [False, True])
-def test_a_full_gpu_refuses_a_restore_with_no_file_touched(rig, is_changed):
+@pytest.mark.parametrize("later", ["a", "b", "a and more"])
+@pytest.mark.parametrize("way", WAYS_TO_WRITE)
+def test_a_full_gpu_refuses_a_restore_with_no_file_touched(rig, way, later):
     rig.environment |= {
         "SIMCUDA_DEVICE_FILE": str(rig.folder / "device"),
         "SIMCUDA_MEMORY": str(160 * tree.MIB),
     }
-    program = start_holder(
-        rig, "start(64 << 20)", "it = open('out', 'w+'); it.write('a'); it.flush()"
-    )
+    (rig.folder / "out").write_text("a")
+    program = start_holder(rig, "start(64 << 20)", WAYS_TO_WRITE[way])
     rig.dump(program)
     other = start_holder(rig, "start(64 << 20)")
-    if is_changed:
-        (rig.folder / "out").write_text("later")
+    if later != "a":
+        (rig.folder / "out").write_text(later)
     assert "GPU memory" in rig.error(RETRY, "restore", "latest")
-    assert [path.read_text() for path in rig.folder.glob("out*")] == [
-        "later" if is_changed else "a"
-    ]
+    assert [path.read_text() for path in rig.folder.glob("out*")] == [later]
     other.kill()
-    assert value(rig.copy_of(program), "os.pread(it.fileno(), 9, 0).decode()") == "a"
+    assert value(rig.copy_of(program), "open('out').read()") == "a"
 
 
 def test_shared_memory_comes_along(rig):

@@ -79,6 +79,14 @@ def test_it_does_after_a_change_to_what_they_use(rig, change):
     assert_replay_refused(rig, program, "graph")
 
 
+def test_a_graph_that_was_never_instantiated_is_always_tried(rig):
+    program = rig.start("many_graphs")
+    program.ask("keep_plain_graph")
+    rig.cycle(program)
+    program.ask("lower_limit")
+    assert_replay_refused(rig, program, "graph")
+
+
 def test_each_operation_may_come_while_they_are_being_built(rig):
     program = rig.start("many_graphs")
     rig.suspend(program)

@@ -203,13 +203,24 @@ static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_in
     return can_do_without_path(file) && result != -OUTCOME_DAMAGED ? 0 : result;
 }
 
+static bool has_its_size(const struct file *file) {
+    struct stat now;
+    return stat(file->path, &now) == 0 && (uint64_t)now.st_size == file->size;
+}
+
+static bool is_in_place(const struct file *file, const struct locks *locks) {
+    if (file->deleted || (file->found == FOUND_NOTHING && is_shared_memory(file, locks)))
+        return true;
+    if (file->journal || (file->travels && file->found != FOUND_SAME))
+        return false;
+    return !is_written(file) ||
+           (has_its_size(file) && !path_is_being_written(file->owner, file->path));
+}
+
 bool files_are_in_place(const struct files *files) {
-    for (const struct file *file = files->items; file < files_end(files); file++) {
-        bool is_put_back = file->travels && !file->deleted && file->found != FOUND_SAME;
-        if (file->journal || (is_put_back && !is_shared_memory(file, &files->locks)) ||
-            (is_written(file) && path_is_being_written(file->owner, file->path)))
+    for (const struct file *file = files->items; file < files_end(files); file++)
+        if (!is_in_place(file, &files->locks))
             return false;
-    }
     return true;
 }
 
