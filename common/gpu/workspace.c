@@ -107,38 +107,37 @@ struct hashing {
 };
 
 /* Batches alternate between two streams, so the GPU stays busy while the CPU moves their lists. */
-static int hash_in_batches(struct workspace *workspace, const uint64_t *chunks, size_t count,
-                           struct watch *watch, struct hash *ret_hashes) {
+static int hash_in_batches(struct workspace *workspace, struct hash_feed feed,
+                           struct watch *watch) {
     struct hashing *staged = (struct hashing *)workspace->staging;
-    const size_t watched_count = watch ? watch->count : 0, batches = howmany(count, HASH_BATCH);
+    const size_t watched_count = watch ? watch->count : 0;
     if (watched_count > (STAGING_SIZE - sizeof *staged) / sizeof *staged->watched)
         return fail(OUTCOME_REFUSED, "the program has over a million device globals");
     staged->sighting = 0;
     if (watched_count)
         memcpy(staged->watched, watch->ranges, watched_count * sizeof *staged->watched);
 
-    for (size_t batch = 0; batch < batches + 2; batch++) {
+    size_t counts[2] = {0};
+    for (size_t batch = 0; batch == 0 || counts[0] || counts[1]; batch++) {
         struct lane *lane = &staged->lanes[batch % 2];
+        size_t *count = &counts[batch % 2];
         CUstream stream = batch % 2 ? workspace->side_stream : workspace->stream;
-        if (batch >= 2) {
-            size_t first = (batch - 2) * HASH_BATCH;
+        if (*count) {
             TRY(DRIVER_CALL(cuStreamSynchronize, stream));
-            memcpy(ret_hashes + first, lane->hashes,
-                   MIN(HASH_BATCH, count - first) * sizeof *ret_hashes);
+            TRY(feed.take(feed.context, lane->chunks, lane->hashes, *count));
         }
-        if (batch >= batches)
+        if (!(*count = feed.list(feed.context, lane->chunks, HASH_BATCH)))
             continue;
         struct hash_job job = {
             .chunks = workspace_address_of(workspace, lane->chunks),
             .hashes = workspace_address_of(workspace, lane->hashes),
-            .count = MIN(HASH_BATCH, count - batch * HASH_BATCH),
+            .count = *count,
             .watched = workspace_address_of(workspace, staged->watched),
             .watched_count = watched_count,
             .sighting = workspace_address_of(workspace, &staged->sighting),
             .top_low = watched_count ? (uint32_t)(watch->ranges[0].start >> 32) : 0,
             .top_high = watched_count ? (uint32_t)(watch->ranges[watched_count - 1].end >> 32) : 0,
         };
-        memcpy(lane->chunks, chunks + batch * HASH_BATCH, job.count * sizeof *chunks);
         TRY(launch(workspace->hash, howmany(job.count, HASH_CHUNKS_PER_BLOCK), stream,
                    (void *[]){&job}));
     }
@@ -147,9 +146,37 @@ static int hash_in_batches(struct workspace *workspace, const uint64_t *chunks, 
     return 0;
 }
 
+int workspace_hash_feed(struct workspace *workspace, struct hash_feed feed, struct watch *watch) {
+    return settled(workspace, hash_in_batches(workspace, feed, watch));
+}
+
+/* What is left of each. */
+struct arrays {
+    const uint64_t *chunks, *end;
+    struct hash *hashes;
+};
+
+static size_t list_from_array(void *context, uint64_t *ret_chunks, size_t most) {
+    struct arrays *arrays = context;
+    size_t count = MIN(most, (size_t)(arrays->end - arrays->chunks));
+    memcpy(ret_chunks, arrays->chunks, count * sizeof *ret_chunks);
+    arrays->chunks += count;
+    return count;
+}
+
+static int take_into_array(void *context, const uint64_t *chunks, const struct hash *hashes,
+                           size_t count) {
+    struct arrays *arrays = context;
+    (void)chunks;
+    arrays->hashes = mempcpy(arrays->hashes, hashes, count * sizeof *hashes);
+    return 0;
+}
+
 int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t count,
                    struct watch *watch, struct hash *ret_hashes) {
-    return settled(workspace, hash_in_batches(workspace, chunks, count, watch, ret_hashes));
+    struct arrays arrays = {chunks, chunks + count, ret_hashes};
+    return workspace_hash_feed(
+        workspace, (struct hash_feed){list_from_array, take_into_array, &arrays}, watch);
 }
 
 /* Runs the jobs at the start of staging. */

@@ -50,7 +50,17 @@ struct watch {
     uint64_t sighting;
 };
 
-/* Hashes the chunks that start at these device addresses. `watch` may be NULL. */
+/* Chunks to hash, a batch at a time. Both calls come while the GPU works on another batch. */
+struct hash_feed {
+    size_t (*list)(void *context, uint64_t *ret_chunks, size_t most); /* 0 at the end */
+    int (*take)(void *context, const uint64_t *chunks, const struct hash *hashes, size_t count);
+    void *context;
+};
+
+/* `watch` may be NULL. */
+int workspace_hash_feed(struct workspace *workspace, struct hash_feed feed, struct watch *watch);
+
+/* The same for the chunks that start at these device addresses. */
 int workspace_hash(struct workspace *workspace, const uint64_t *chunks, size_t count,
                    struct watch *watch, struct hash *ret_hashes);
 

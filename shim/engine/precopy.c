@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "shim/core/gate.h"
+#include "shim/engine/hash_device_memory.h"
 #include "shim/engine/reread.h"
 #include "shim/engine/save_device_memory.h"
 #include "shim/engine/workspaces.h"
@@ -28,8 +29,8 @@ static bool is_busy(const struct task *task) {
 int precopy_stop_and_hash(struct task *task, struct chunk_list *ret_chunks) {
     TRY(task_stop(task, monotonic_ns() + STOP_NS));
     TRY(workspaces_open());
-    TRY(regions_list_chunks(ret_chunks));
-    return workspaces_hash(ret_chunks, &(struct watch){0});
+    TRY(regions_trim());
+    return regions_hash(&(struct watch){0}, ret_chunks);
 }
 
 static int take_round(struct task *task, struct round *round) {

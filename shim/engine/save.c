@@ -7,6 +7,7 @@
 #include "shim/engine/engines.h"
 #include "shim/engine/globals.h"
 #include "shim/engine/graph_dry_run.h"
+#include "shim/engine/hash_device_memory.h"
 #include "shim/engine/pending_snapshot.h"
 #include "shim/engine/pointer_scan.h"
 #include "shim/engine/preflight.h"
@@ -68,7 +69,7 @@ static int inspect_part(void *argument, unsigned part) {
     const struct inspection *work = argument;
     struct task *task = work->task;
     if (part == 0)
-        return workspaces_hash(&task->saved, work->watch);
+        return regions_hash(work->watch, &task->saved);
     TRY(freeze_objects(task->pending, task, work->blocks));
     pointer_scan_host(&task->pending->globals, work->watch, work->reasons);
     return 0;
@@ -85,7 +86,7 @@ static int inspect_memory(struct task *task, const struct managed_and_arrays *bl
         TRY(globals_list(globals));
     TRY(globals_read(globals));
     TRY(pointer_scan_prepare(globals, &watch));
-    TRY(regions_list_chunks(&task->saved));
+    TRY(regions_trim());
     task_end_phase(task, "inspect");
 
     TRY(run_parallel(2, inspect_part, &(struct inspection){task, &watch, reasons, blocks}));

@@ -6,50 +6,6 @@
 #include "shim/engine/process_state.h"
 #include "shim/objects/memory/vmm.h"
 
-static uint64_t end_of(const struct object *allocation) {
-    return allocation->record.handle + allocation->record.memory.size;
-}
-
-/* Freed bytes would otherwise be stored, and a stale address among them would block a suspend. */
-static int trim_regions(struct workspace *workspace, CUdevice device, size_t *ret_chunk_count) {
-    AUTO_FREE struct object **allocations = NULL;
-    CLEANUP(clearing_free) struct clearing gaps = {0};
-    size_t count = 0;
-    TRY(objects_by_address(CONTENT_TYPES, &allocations, &count));
-    for (size_t i = 0; i < count; i++) {
-        struct object *region = allocations[i]->source;
-        if (region->record.memory.device != (uint64_t)device)
-            continue;
-        bool is_first = i == 0 || allocations[i - 1]->source != region;
-        TRY(clearing_add(&gaps, is_first ? region->record.handle : end_of(allocations[i - 1]),
-                         allocations[i]->record.handle));
-        if (i + 1 < count && allocations[i + 1]->source == region)
-            continue;
-        uint64_t end = round_up(end_of(allocations[i]), CHUNK_SIZE);
-        TRY(clearing_add(&gaps, end_of(allocations[i]), end));
-        region->record.content.size = end - region->record.handle;
-        *ret_chunk_count += chunk_count(region->record.content.size);
-    }
-    TRY(workspaces_enter(device));
-    return workspace_copy(workspace, gaps.items, gaps.count);
-}
-
-int regions_list_chunks(struct chunk_list *ret_chunks) {
-    AUTO_FREE struct object **regions = NULL;
-    size_t region_count = 0, count = 0;
-    for (size_t i = 0; i < workspaces.count; i++)
-        TRY(trim_regions(&workspaces.on[workspaces.devices[i]], workspaces.devices[i], &count));
-    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &region_count));
-    TRY(chunk_list_reserve(ret_chunks, count));
-    /* The pages of the hashes are left alone, so that they fault in while the GPU is hashing. */
-    for (size_t i = 0; i < region_count; i++) {
-        const struct record *region = &regions[i]->record;
-        for (uint64_t offset = 0; offset < region->content.size; offset += CHUNK_SIZE)
-            ret_chunks->addresses[ret_chunks->count++] = region->handle + offset;
-    }
-    return 0;
-}
-
 static int compare_records(const void *a, const void *b) {
     return records_compare_ranges(*(struct record *const *)a, *(struct record *const *)b);
 }
@@ -196,7 +152,6 @@ static int list_missing(struct task *task, struct chunk_list *ret_missing) {
 
 int regions_save(struct task *task) {
     CLEANUP(chunk_list_free) struct chunk_list missing = {0};
-    TRY(chunk_list_fold(&task->saved, 0));
     TRY(list_missing(task, &missing));
     task_end_phase(task, "plan");
 

@@ -3,10 +3,6 @@
 
 #include "shim/engine/staging_copy.h"
 
-/* Zeroes what lies between allocations, sets the size of each region's content, and lists its
- * chunks, without their hashes. */
-int regions_list_chunks(struct chunk_list *ret_chunks);
-
 /* Writes the chunks that the store lacks, but for those that fit a snapshot's staging copy. */
 int regions_save(struct task *task);
 

@@ -166,22 +166,15 @@ int workspaces_each(const struct chunk_list *chunks, gpu_work *work, void *conte
 }
 
 static int hash(struct workspace *workspace, struct chunk_list *chunks, void *context) {
-    struct watch *shared = context, own = {shared->ranges, shared->count, 0};
-    TRY(workspace_hash(workspace, chunks->addresses, chunks->count, &own, chunks->hashes));
-    if (own.sighting)
-        __atomic_store_n(&shared->sighting, own.sighting, __ATOMIC_RELAXED);
-    return 0;
-}
-
-int workspaces_hash(const struct chunk_list *chunks, struct watch *watch) {
-    return workspaces_each(chunks, hash, watch);
+    (void)context;
+    return workspace_hash(workspace, chunks->addresses, chunks->count, NULL, chunks->hashes);
 }
 
 int workspaces_compare(const struct chunk_list *wanted, struct chunk_list *ret_different) {
     TRY(chunk_list_reserve(ret_different, wanted->count));
     /* Its hashes are overwritten only where they have been read. */
     struct chunk_list found = {wanted->addresses, ret_different->hashes, .count = wanted->count};
-    TRY(workspaces_hash(&found, &(struct watch){0}));
+    TRY(workspaces_each(&found, hash, NULL));
     for (size_t i = 0; i < wanted->count; i++)
         if (!hash_equal(found.hashes[i], wanted->hashes[i]))
             chunk_list_add(ret_different, wanted->addresses[i], wanted->hashes[i]);

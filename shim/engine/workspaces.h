@@ -30,6 +30,5 @@ typedef int gpu_work(struct workspace *workspace, struct chunk_list *chunks, voi
 int workspaces_each(const struct chunk_list *chunks, gpu_work *work, void *context);
 
 /* These do that with the functions of common/gpu/load.h. */
-int workspaces_hash(const struct chunk_list *chunks, struct watch *watch);
 int workspaces_compare(const struct chunk_list *wanted, struct chunk_list *ret_different);
 int workspaces_verify(struct snapshot *snapshot, const struct chunk_list *chunks);

@@ -2,9 +2,30 @@
 
 import pytest
 
+from e2e.holding import start_holder, value
 from e2e.rig import REFUSED
+from e2e.tree import CHUNK, MIB
 
 simulated = pytest.mark.simulated
+
+# Four blocks, on the two GPUs in turn, each with one byte in its middle.
+MOSTLY_ZEROS = """
+long, blocks, context = ctypes.c_uint64, [], ctypes.c_void_p()
+def put(at, byte):
+    call("cuMemcpyHtoD_v2", long(at), bytes([byte]), long(1))
+def marks(block):
+    content = ctypes.create_string_buffer(40 << 20)
+    call("cuMemcpyDtoH_v2", content, long(block), long(40 << 20))
+    return [*content.raw.replace(bytes(1), b"")]
+call("cuInit", 0)
+for number in range(4):
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), number % 2)
+    call("cuCtxSetCurrent", context)
+    call("cuMemAlloc_v2", ctypes.byref(address), long(40 << 20))
+    call("cuMemsetD8_v2", address, 0, long(40 << 20))
+    put(address.value + (20 << 20), number + 1)
+    blocks.append(address.value)
+"""
 
 
 @pytest.fixture
@@ -29,7 +50,7 @@ def test_a_peer_reaches_old_and_new_blocks_after_a_resume(rig, program, engine):
 def test_both_gpus_are_in_a_snapshot_and_are_rolled_back(rig, program):
     before = program.ask("step")
     snapshot = rig.snapshot(program)["id"]
-    assert all(value != before[name] for name, value in program.ask("step").items())
+    assert all(now != before[name] for name, now in program.ask("step").items())
     rig.output("verify", snapshot, "--replay")
     rig.output("restore", snapshot, "--into", program.pid, "--force")
     assert program.ask("digest") == before
@@ -85,3 +106,15 @@ def test_memory_stays_in_place_while_another_device_may_be_using_it(rig):
     assert "/dev/gdrdrv" in rig.error(REFUSED, "suspend", program.pid)
     rig.snapshot(program)
     rig.assert_unharmed(program)
+
+
+@simulated
+def test_long_runs_of_zeros_on_each_gpu_are_counted_and_come_back(rig):
+    rig.environment["SIMCUDA_DEVICES"] = "2"
+    program = start_holder(rig, MOSTLY_ZEROS)
+    assert rig.snapshot(program)["changed_bytes"] == 4 * 40 * MIB
+    assert rig.snapshot(program)["changed_bytes"] == 0
+    value(program, "put(blocks[1] + (30 << 20), 9), put(blocks[2] + (20 << 20), 0)")
+    assert rig.suspend(program)["changed_bytes"] == 2 * CHUNK
+    rig.resume(program)
+    assert value(program, "[*map(marks, blocks)]") == [[1], [2, 9], [], [4]]
