@@ -8,7 +8,6 @@
 #include "common/base/util.h"
 #include "shim/objects/graphs/deferred.h"
 
-#define HEAD_START_MS 50
 #define LARGE_BLOCK (256 * KIB)
 
 static struct {
@@ -25,20 +24,12 @@ static void wait_for(sem_t *semaphore) {
         continue;
 }
 
-/* Building graphs slows the program's calls, so the request that woke it gets a head start. */
-static void await_work(void) {
-    struct timespec until = realtime_after_ms(HEAD_START_MS);
-    if (deferral > DEFERRAL_BUILT && sem_timedwait(&engine_thread.asked, &until) == 0)
-        return;
-    while (deferred_build_behind())
-        continue;
-    wait_for(&engine_thread.asked);
-}
-
 static void *run_engine_thread(void *argument) {
     (void)argument;
     for (;;) {
-        await_work();
+        while (deferred_build_behind())
+            continue;
+        wait_for(&engine_thread.asked);
         engine_thread.result = engine_thread.work(engine_thread.context);
         COPY_TEXT(engine_thread.text, failure_text());
         (void)sem_post(&engine_thread.answered);

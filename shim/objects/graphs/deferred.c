@@ -11,6 +11,8 @@
 /* On an H100, vLLM's 34,000 nodes and all its code together take 14 KB for each. */
 #define NODE_BYTES (16 * KIB)
 #define YIELD_NS 50000
+#define HEAD_START_NS (50 * NS_PER_MS) /* for the first request, whose calls building would slow   \
+                                        */
 
 HOT_DATA _Atomic enum deferral deferral;
 
@@ -18,6 +20,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held for one build a
 static struct object **queue;
 static size_t queue_count, queue_next;
 static atomic_bool is_paused;
+static _Atomic uint64_t switched_ns;
 static atomic_uint waiting_calls; /* each for one graph, and so they go first */
 
 static int survey_node(struct node *node, void *bytes) {
@@ -116,10 +119,13 @@ void deferred_build_all(void) {
 }
 
 bool deferred_build_behind(void) {
+    while (!is_paused && monotonic_ns() - switched_ns < HEAD_START_NS)
+        sleep_ns(NS_PER_MS);
     return build_next(true);
 }
 
 void deferred_pause(bool pauses) {
+    switched_ns = monotonic_ns();
     is_paused = pauses;
     LOCK_SCOPE(&lock); /* for the build that is under way */
 }
