@@ -59,9 +59,10 @@ void remote_listen(void) {
     char name[32];
     (void)snprintf(name, sizeof name, THREAD_PREFIX "%x+%x", orders[1], answers[0]);
     pthread_t thread;
-    if (thread_start(&thread, serve, NULL) < 0 || pthread_setname_np(thread, name) ||
-        pthread_detach(thread))
+    if (thread_start(&thread, serve, NULL) < 0)
         abort();
+    (void)pthread_setname_np(thread, name); /* before any other process can look for it */
+    (void)pthread_detach(thread);
 }
 
 static bool read_listener(const char *comm_path, struct listener *ret_listener) {

@@ -102,6 +102,8 @@ def test_a_failing_driver_call_leaves_a_program_whole(rig, operation, workload):
     rig.environment["SIMCUDA_DEVICES"] = "2"
     program = saboteur.start(*WORKLOADS[workload], GPUSNAP_KEEP=1)
     failures = 0
+    rig.suspend(program)  # the first makes more calls than those that are to fail
+    rig.resume(program)
     for point in saboteur.points(["driver call"], HARMS[:2], times=2):
         program.ask("step")
         if operation == "resume":
