@@ -149,33 +149,76 @@ struct replay {
     struct task *task;
     struct snapshot *snapshot;
     struct chunk_list chunks;
+
+    /* Mapping waits until the driver has scrubbed what was freed last, which for an empty cache
+     * takes as long as loading the rest. So regions that are mostly zeros are mapped beside that.
+     */
+    struct object **dense;
+    size_t dense_count;
+    struct chunk_list in_dense, in_sparse;
 };
 
 static int enter_first(void) {
     return workspaces.count ? workspaces_enter(workspaces.devices[0]) : 0;
 }
 
-static int map_regions(struct replay *replay) {
+static int list_chunks(struct replay *replay) {
+    size_t count = 0;
+    const struct chunk_list *all = &replay->chunks;
+    TRY(objects_by_address(RECORD_BIT(REGION), &replay->dense, &count));
+    TRY(chunks_list(replay->snapshot, (void *)replay->dense, count, 0, true, &replay->chunks));
+    TRY(chunk_list_reserve(&replay->in_dense, all->count));
+    TRY(chunk_list_reserve(&replay->in_sparse, all->count));
+    for (size_t i = 0, next = 0, end = 0; i < count; i++) {
+        const struct record *region = &replay->dense[i]->record;
+        while (end < all->count && all->addresses[end] < region->handle + region->memory.size)
+            end++;
+        bool is_dense = (end - next) * CHUNK_SIZE >= region->content.size / 2;
+        if (is_dense)
+            replay->dense[replay->dense_count++] = replay->dense[i];
+        for (; next < end; next++)
+            chunk_list_add(is_dense ? &replay->in_dense : &replay->in_sparse, all->addresses[next],
+                           all->hashes[next]);
+    }
+    return 0;
+}
+
+static int map_dense(struct replay *replay) {
     for (size_t i = 0; i < workspaces.count; i++)
         TRY(make_room(replay->task, workspaces.devices[i]));
-    TRY(replay_types(RECORD_BIT(REGION), replay->snapshot));
-    eviction_publish(MEMBER_ARRIVING, 0, 0);
-    eviction_leave_queue();
-    TRY(replay_mappings());
+    for (size_t i = 0; i < replay->dense_count; i++)
+        if (replay->dense[i]->torn_down)
+            TRY(replay_object(replay->dense[i], NULL));
     task_end_phase(replay->task, "map");
     return 0;
 }
 
-static int list_chunks(struct replay *replay) {
-    AUTO_FREE struct object **regions = NULL;
-    size_t count = 0;
-    TRY(objects_by_address(RECORD_BIT(REGION), &regions, &count));
-    return chunks_list(replay->snapshot, (void *)regions, count, 0, true, &replay->chunks);
+static int map_sparse(void) {
+    TRY(enter_first());
+    TRY(replay_types(RECORD_BIT(REGION), NULL));
+    eviction_publish(MEMBER_ARRIVING, 0, 0);
+    eviction_leave_queue();
+    return replay_mappings();
+}
+
+static int load(struct replay *replay, const struct chunk_list *chunks) {
+    return ram_tier_load(replay->snapshot, chunks, &replay->task->progress);
+}
+
+/* Clearing takes no staging memory, so it can share the workspaces. */
+static int load_part(void *argument, unsigned part) {
+    struct replay *replay = argument;
+    if (part == 1)
+        return load(replay, &replay->in_dense);
+    TRY(map_sparse());
+    return load(replay, &(struct chunk_list){.zero_runs = replay->chunks.zero_runs,
+                                             .run_count = replay->chunks.run_count});
 }
 
 static int load_regions(struct replay *replay) {
     snapshot_set_reading(replay->snapshot, settings()->reading);
-    TRY(ram_tier_load(replay->snapshot, &replay->chunks, &replay->task->progress));
+    TRY(run_parallel(2, load_part, replay));
+    TRY(load(replay, &replay->in_sparse));
     task_end_phase(replay->task, "transfer");
     return 0;
 }
@@ -234,7 +277,7 @@ int replay_finish(struct task *task) {
 static int rebuild(struct replay *replay) {
     TRY(imports_tear_down()); /* what a failed teardown has left may no longer be the exporter's */
     TRY(run_parallel(2, prepare_part, replay));
-    TRY(map_regions(replay));
+    TRY(map_dense(replay));
     TRY(replay_objects(replay));
     task_end_phase(replay->task, "objects");
     /* Loading code beside this would wait for the GPU to fall idle, and hold up every launch. */
@@ -256,6 +299,9 @@ int replay_state(struct task *task, struct snapshot *snapshot) {
     struct replay replay = {.task = task, .snapshot = snapshot};
     int result = rebuild(&replay);
     chunk_list_free(&replay.chunks);
+    chunk_list_free(&replay.in_dense);
+    chunk_list_free(&replay.in_sparse);
+    free(replay.dense);
     task_end_phase(task, "verify");
     if (result == -OUTCOME_RETRY)
         return fail(OUTCOME_RETRY, "%s; it needs %s of GPU memory, and room for its context",
