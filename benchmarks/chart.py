@@ -41,9 +41,11 @@ def dump_groups(parts: Json) -> dict[str, list[Bar]]:
     """None, for a run in which the peer's dump was left out or failed."""
     if not parts.get("peer-criu", {}).get("restores"):
         return {}
-    cold = Bar("A cold start", parts["cold"]["first_reply_s"], PLAIN)
+    restores = pair(times.restore(parts), WITH_CRIU)
+    if "first_reply_s" in parts.get("cold", {}):
+        restores.append(Bar("A cold start", parts["cold"]["first_reply_s"], PLAIN))
     return {
-        "Restore to a reply, median": [*pair(times.restore(parts), WITH_CRIU), cold],
+        "Restore to a reply, median": restores,
         "First dump": pair(times.first_dump(parts), WITH_CRIU),
     }
 

@@ -1,5 +1,6 @@
-/* Lets the GPU read packs where they lie in tmpfs, which takes a fifth of the CPU time that copying
- * them does. But the driver registers only one at a time, so from five CPUs on, copying is faster.
+/* Lets the GPU read packs where they lie in tmpfs, which takes a quarter of the CPU time that
+ * copying them does. But the driver registers only one at a time, so from five CPUs on, copying is
+ * faster.
  */
 #pragma once
 
