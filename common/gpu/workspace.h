@@ -1,6 +1,6 @@
 /* What our work takes on the GPU: our kernels, a stream and pinned staging memory. It takes
  * almost no device memory, so it works on a full card. Open and close it only while the GPU is
- * otherwise idle. Use it from one thread at a time, with its context current. */
+ * otherwise idle. Use it with its context current, and its staging from one thread at a time. */
 #pragma once
 
 #include "common/base/chunk.h"

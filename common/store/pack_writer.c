@@ -88,8 +88,8 @@ static uint64_t thread_cpu_ns(void) {
     return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 }
 
-/* In RAM, huge pages are written and freed several times faster, and the first read of small ones
- * takes twice as long as a later one. The kernel can only be asked for them ahead of the writes. */
+/* In RAM, the first read of small pages takes twice as long as a later one, and the GPU cannot read
+ * them where they lie. The kernel can only be asked for them ahead of the writes. */
 static bool add_extent(const struct pack_writer *packs, uint64_t start) {
     if (!file_is_in_memory(packs->fd) || store_space(packs->writer->store) < GIB)
         return false;

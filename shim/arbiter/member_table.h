@@ -14,7 +14,7 @@
 
 enum member_state {
     MEMBER_AWAY,     /* it holds no memory, or the slot is free */
-    MEMBER_ARRIVING, /* it has its memory, and is loading it */
+    MEMBER_ARRIVING, /* it is taking its memory, and loading it */
     MEMBER_PRESENT,
     MEMBER_LEAVING,
     MEMBER_FIXED,        /* it cannot be suspended */

@@ -189,6 +189,7 @@ static int map_dense(struct replay *replay) {
     for (size_t i = 0; i < replay->dense_count; i++)
         if (replay->dense[i]->torn_down)
             TRY(replay_object(replay->dense[i], NULL));
+    eviction_publish(MEMBER_ARRIVING, 0, 0); /* so that a member that now runs out waits */
     task_end_phase(replay->task, "map");
     return 0;
 }
@@ -196,7 +197,6 @@ static int map_dense(struct replay *replay) {
 static int map_sparse(void) {
     TRY(enter_first());
     TRY(replay_types(RECORD_BIT(REGION), NULL));
-    eviction_publish(MEMBER_ARRIVING, 0, 0);
     eviction_leave_queue();
     return replay_mappings();
 }

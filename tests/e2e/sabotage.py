@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 from . import tree
+from .program import wait_until
 
 SABOTEUR = tree.PROGRAMS / "libsaboteur.so"
 KINDS = ["allocation", "file call", "driver call"]
@@ -28,15 +29,11 @@ POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 1)  # 0 for all
 NEVER = 1 << 62
 RELIEF_S = 3
 
-SWEEP_MARKS = [
-    pytest.mark.simulated,
-    pytest.mark.sweep,
-    pytest.mark.timeout(0),
-    pytest.mark.skipif(
-        bool(tree.sanitizer_runtime() or tree.sanitizer_runtime(tree.SNAPCTL)),
-        reason="a sanitizer has taken libc's place",
-    ),
-]
+NEEDS_LIBC = pytest.mark.skipif(
+    bool(tree.sanitizer_runtime() or tree.sanitizer_runtime(tree.SNAPCTL)),
+    reason="a sanitizer has taken libc's place",
+)
+SWEEP_MARKS = [pytest.mark.simulated, pytest.mark.sweep, pytest.mark.timeout(0), NEEDS_LIBC]
 
 
 def criu_command(rig):
@@ -77,6 +74,12 @@ class Saboteur:
             file.write(struct.pack("4Q", KINDS.index(kind) + 1, len(HARMS), 1, 0))
             yield
             os.pwrite(file.fileno(), bytes(16), 0)
+
+    def hang_at(self, nth):
+        """Lets the calls before that one succeed."""
+        with self.path.open("r+b", buffering=0) as file:
+            os.pwrite(file.fileno(), struct.pack("Q", nth), 16)
+        wait_until(lambda: struct.unpack("4Q", self.path.read_bytes())[3] >= nth, "it hangs")
 
     def stand_down(self):
         with self.path.open("r+b", buffering=0) as file:

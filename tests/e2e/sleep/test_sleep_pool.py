@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import random
@@ -18,6 +19,7 @@ import pytest
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
 from e2e.rig import RETRY
+from e2e.sabotage import NEEDS_LIBC, Saboteur
 from e2e.tree import MIB, PROGRAMS, SHIM
 
 pytestmark = pytest.mark.simulated
@@ -245,6 +247,27 @@ def test_a_resume_makes_room_for_its_context(rig, pool):
     rig.resume(members[0])
     assert awake(rig, members) == members[:1]
     assert_all_like_plain(rig, *members)
+
+
+@NEEDS_LIBC
+def test_an_allocation_waits_for_a_member_that_has_just_taken_the_memory(rig, pool):
+    share_gpu(rig, pool, 400 * MIB)
+    saboteur = Saboteur(rig)
+    arriving = saboteur.start("buffers", GPUSNAP_LOG="debug")
+    arriving.ask("add_zeros", 200 * MIB)
+    arriving.ask("scribble_on_zeros")
+    other = rig.start("buffers")
+    rig.suspend(arriving)
+    with saboteur.hanging("driver call"):
+        resume = rig.spawn_snapctl("resume", arriving.pid)
+        for nth in itertools.count(1):
+            saboteur.hang_at(nth)
+            if " map:" in arriving.errors.so_far():
+                break
+        other.send("add_zeros", 200 * MIB)
+        time.sleep(0.3)  # nothing shows that it waits
+    resume.wait()
+    assert other.read_reply() == {}
 
 
 def test_a_wake_that_runs_out_late_asks_the_others_and_then_pauses(rig, pool):

@@ -100,8 +100,11 @@ static bool strikes(enum kind kind, const void *caller) {
         return false;
     if (orders->harm == DEATH)
         (void)kill(getpid(), SIGKILL);
-    while (orders->harm == HANG)
+    while (orders->harm == HANG) {
+        if (orders->nth > count)
+            return false;
         (void)usleep(1000);
+    }
     errno = kind == ALLOCATION ? ENOMEM : EIO;
     return true;
 }
