@@ -146,18 +146,39 @@ def test_a_database_that_is_missing_or_is_another_is_refused(rig, lasting):
     assert_refused_by_all(rig, str(path), "something else")
 
 
-@pytest.mark.parametrize("mode", ["delete", "wal"])
-def test_an_sqlite_that_is_built_in_needs_the_very_same_file(rig, lasting, mode):
+def load_unknown_sqlite(folder):
+    """A statement that loads SQLite under another name, as if it were built in."""
     maps = Path("/proc/self/maps").read_text().split()
     library = next((word for word in maps if "/libsqlite3" in word), None)
     if not library:
         pytest.skip("needs a Python that loads libsqlite3")
-    renamed = shutil.copy(library, lasting / "engine.so")
+    return f"engine = ctypes.CDLL('{shutil.copy(library, folder / 'engine.so')}')"
+
+
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_an_sqlite_that_is_built_in_needs_the_very_same_file(rig, lasting, mode):
     path = lasting / "events.db"
-    rig.dump(start_with_database(rig, path, mode, f"engine = ctypes.CDLL('{renamed}')"))
+    rig.dump(start_with_database(rig, path, mode, load_unknown_sqlite(lasting)))
     assert why_not(rig) is None
     shutil.copy(path.rename(lasting / "moved"), path)
     assert_refused_by_all(rig, str(path), "another file in its place")
+
+
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_an_sqlite_that_is_built_in_needs_the_same_device_number(rig, lasting, mode):
+    (lasting / "data").mkdir()
+    path = lasting / "data" / "events.db"
+    rig.dump(start_with_database(rig, path, mode, load_unknown_sqlite(lasting)))
+    script = (
+        'cd "$0" && mkdir top && mount -t tmpfs top top && mkdir top/u top/w && '
+        "mount -t overlay -o lowerdir=data,upperdir=top/u,workdir=top/w,xino=off overlay data && "
+        'stat -c %i data/events.db && exec "$@"'
+    )
+    through = ["unshare", "--mount", "sh", "-c", script, lasting]
+    doctor = rig.spawn(tree.SNAPCTL, "doctor", "latest", preload=(), through=through)
+    assert int(doctor.read_line()) == path.stat().st_ino
+    assert doctor.wait() == REFUSED
+    assert "another file in its place" in doctor.errors.whole()
 
 
 def test_a_database_of_many_files_is_not_put_back_in_part(rig, lasting):

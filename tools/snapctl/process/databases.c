@@ -109,8 +109,7 @@ static bool must_rewind(const struct files *files, const struct file *database) 
 int database_check(const struct files *files, const struct file *database, bool is_new_instance) {
     struct stat now;
     bool is_there = stat(database->path, &now) == 0;
-    bool has_moved = !is_there || now.st_ino != database->inode ||
-                     (database->journal == JOURNAL_WAL && now.st_dev != database->device);
+    bool has_moved = !is_there || now.st_ino != database->inode || now.st_dev != database->device;
     if (!is_there && !database->travels)
         return refuse(database, "which is missing; put it back");
     if (is_there && is_another(database, now.st_ino != database->inode))
