@@ -72,7 +72,13 @@ def test_without_the_peers_dump_it_draws_suspends_and_resumes(tmp_path, failed):
     assert len(ElementTree.fromstring(picture).findall("{*}rect[@x]")) == 6
 
 
+def test_without_a_cold_start_it_draws_the_other_bars(tmp_path):
+    picture = chart(tmp_path, {name: part for name, part in PARTS.items() if name != "cold"}).stdout
+    assert len(ElementTree.fromstring(picture).findall("{*}rect[@x]")) == 10
+    assert "cold start" not in picture
+
+
 def test_a_missing_part_is_named(tmp_path):
-    result = chart(tmp_path, {name: part for name, part in PARTS.items() if name != "cold"})
+    result = chart(tmp_path, {name: part for name, part in PARTS.items() if name != "dump"})
     assert (result.returncode, result.stdout) == (2, "")
-    assert "'cold'" in result.stderr
+    assert "'dump'" in result.stderr
