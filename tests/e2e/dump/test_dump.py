@@ -157,6 +157,7 @@ def test_the_foreground_passes_signals_on_and_the_status_back(rig, number, statu
     value(program, "import signal; signal.signal(signal.SIGHUP, lambda *_: os._exit(7))")
     rig.dump(program)
     copy = rig.copy_of(program)
+    value(copy, "0")  # Python runs no handler for a signal that comes before its read restarts
     copy.process.send_signal(number)
     assert copy.wait() == status
 
