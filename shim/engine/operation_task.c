@@ -12,6 +12,7 @@
 #include "shim/engine/dump_restore_steps.h"
 #include "shim/engine/engine_thread.h"
 #include "shim/engine/engines.h"
+#include "shim/engine/load_regions.h"
 #include "shim/engine/precopy.h"
 #include "shim/engine/quiesce.h"
 #include "shim/engine/replay.h"
@@ -188,7 +189,7 @@ static int resume(struct task *task) {
         task->is_copy ? dump_copy_verify(task) : engine_take_back(task, process.suspended_in);
     /* Contexts and code need room too, and no one knows how much. */
     while (result == -OUTCOME_RETRY && !task->is_copy && !process.lost &&
-           replay_await_departure(task))
+           region_load_await_departure(task))
         result = engine_take_back(task, process.suspended_in);
     task->stopped = result == 0;
     if (result < 0)

@@ -14,6 +14,10 @@ extern struct workspaces {
 /* Makes the program's first context on that GPU current. */
 int workspaces_enter(CUdevice device);
 
+static inline int workspaces_enter_first(void) {
+    return workspaces.count ? workspaces_enter(workspaces.devices[0]) : 0;
+}
+
 /* Makes them match the program's present contexts. Leaves the first GPU's context current, if there
  * is one. */
 int workspaces_open(void);
