@@ -89,9 +89,10 @@ struct gpu_moves {
     } pairs[CONTROL_GPUS_MAX];
 };
 
-/* What a CUDA IPC handle holds. */
+/* What a CUDA IPC handle holds, or the descriptor of exported VMM memory. */
 #define IPC_HANDLE_MEMORY 0x4d70616e73757067 /* "gpusnapM" */
 #define IPC_HANDLE_EVENT 0x4570616e73757067
+#define IPC_HANDLE_PHYSICAL 0x5070616e73757067
 struct ipc_handle {
     uint64_t kind, pid, secret, id;
 };
@@ -107,6 +108,7 @@ struct ipc_info {
     unsigned char event[64]; /* the driver's handle */
     uint64_t is_in_use; /* from IPC_CHECK: it would go on with what it has, and not ask again */
     uint64_t is_held;   /* from IPC_CHECK */
+    uint64_t flags;     /* of a physical */
 };
 
 struct save_options {

@@ -16,7 +16,7 @@
 #include "shim/objects/memory/vmm.h"
 
 static int own(struct object *region, bool *ret_spoiled) {
-    if (!(region->record.memory.flags & REGION_IMPORTED))
+    if (region_is_exportable(region))
         return 0;
     TRY(workspaces_enter((CUdevice)region->record.memory.device));
     return region_make_own(region, ret_spoiled);
@@ -78,27 +78,28 @@ static CUresult copy_before_export(uint64_t address) {
     return result == -OUTCOME_RETRY ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
 }
 
-/* From now on another process may have it, so it stays where it is. */
 CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
                                            CUmemGenericAllocationHandle handle,
                                            CUmemAllocationHandleType handleType,
                                            unsigned long long flags) {
     struct object *physical;
-    while ((physical = physical_find(handle))) {
-        if (!(physical->record.memory.flags & PHYSICAL_EXPORTABLE))
+    while ((physical = physical_find(handle)) && physical->source) {
+        if (!shareableHandle || flags || !(physical->record.memory.flags & PHYSICAL_EXPORTABLE))
             return CUDA_ERROR_INVALID_VALUE;
-        if (!(physical->source->record.memory.flags & REGION_IMPORTED))
+        if (region_is_exportable(physical->source))
             break;
         CUresult status = copy_before_export(0);
         if (status != CUDA_SUCCESS)
             return status;
     }
+    if (physical && !physical->source) /* as the driver says of what was imported */
+        return CUDA_ERROR_INVALID_VALUE;
+    if (physical && handleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        return ipc_export_physical(physical, shareableHandle);
     CUresult status = driver.cuMemExportToShareableHandle(shareableHandle, to_driver_memory(handle),
                                                           handleType, flags);
     if (status == CUDA_SUCCESS && physical)
         physical_leave_alone(physical);
-    else if (status == CUDA_SUCCESS)
-        blocker_note(BLOCKER_SHARED_BY_DRIVER, "cuMemExportToShareableHandle");
     return status;
 }
 

@@ -1,20 +1,31 @@
-/* The side of legacy IPC that makes handles. */
+/* The side that makes handles and descriptors. */
 #include <unistd.h>
 
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/gate.h"
+#include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/vmm.h"
 
 _Static_assert(sizeof(struct ipc_handle) <= CU_IPC_HANDLE_SIZE, "ours fits in the driver's handle");
+
+static struct shared *share(struct object *object, uint64_t kind, uint64_t id) {
+    struct ipc_handle ipc_handle = {kind, (uint64_t)getpid(), ipc_secret(), id};
+    return object->extra ? object->extra : ipc_new(&ipc_handle, object, false);
+}
+
+CUresult ipc_export_physical(struct object *physical, int *ret_fd) {
+    LOCK_SCOPE(&ipc.lock);
+    const struct shared *shared = share(physical, IPC_HANDLE_PHYSICAL, physical->serial);
+    return shared ? descriptor_make(&shared->key.ipc_handle, ret_fd) : CUDA_ERROR_OUT_OF_MEMORY;
+}
 
 CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,
                     char ret_handle[CU_IPC_HANDLE_SIZE]) {
     LOCK_SCOPE(&ipc.lock);
-    struct ipc_handle ipc_handle = {event ? IPC_HANDLE_EVENT : IPC_HANDLE_MEMORY,
-                                    (uint64_t)getpid(), ipc_secret(), id};
-    struct shared *shared = object->extra ? object->extra : ipc_new(&ipc_handle, object, false);
+    struct shared *shared = share(object, event ? IPC_HANDLE_EVENT : IPC_HANDLE_MEMORY, id);
     if (!shared)
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (event)
@@ -37,7 +48,7 @@ CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
 /* Some drivers may want a context for this. */
 static int export_block(const struct object *allocation, struct fd_list *ret_fds) {
     int result = region_export(allocation->source, &ret_fds->fds[0]);
-    if (result < 0 && driver.cuCtxSetCurrent(allocation->owner->real) == CUDA_SUCCESS)
+    if (result < 0 && allocation->owner && driver.cuCtxSetCurrent(allocation->owner->real) == CUDA_SUCCESS)
         result = region_export(allocation->source, &ret_fds->fds[0]);
     ret_fds->count = result == 0;
     return result;
@@ -79,6 +90,7 @@ int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info
     int result = note_importer((pid_t)asked->pid);
     memcpy(ret_info->event, &shared->event, sizeof ret_info->event);
     if (result == 0 && object->source) {
+        ret_info->flags = object->record.memory.flags;
         ret_info->size = object->record.memory.size;
         ret_info->offset = object->record.handle - object->source->record.handle;
         ret_info->region_size = object->source->record.memory.size;
@@ -123,7 +135,7 @@ int exports_await_release(uint64_t job) {
 
 bool exports_include(const struct object *region) {
     for (const struct object *block = region->dependents; block; block = block->in_source.next)
-        if (block->record.type == RECORD_ALLOCATION && block->extra)
+        if (CONTENT_TYPES >> block->record.type & 1 && block->extra)
             return true;
     return false;
 }

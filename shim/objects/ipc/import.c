@@ -1,4 +1,4 @@
-/* The side of legacy IPC that opens handles. */
+/* The side that opens handles and descriptors. */
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -6,8 +6,10 @@
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/objects/context/context.h"
+#include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/vmm.h"
 
 #define POLL_MS 2
 
@@ -24,7 +26,7 @@ static int ask_exporter(const struct ipc_handle *ipc_handle, uint64_t job,
                         struct ipc_info *ret_info, struct fd_list *ret_fds) {
     struct ipc_request asked = {.ipc_handle = *ipc_handle, .pid = (uint64_t)getpid(), .job = job};
     TRY(ipc_ask((pid_t)ipc_handle->pid, STEP_IPC_IMPORT, &asked, ret_info, ret_fds));
-    if (ipc_handle->kind == IPC_HANDLE_MEMORY && !ret_fds->count)
+    if (ipc_handle->kind != IPC_HANDLE_EVENT && !ret_fds->count)
         return fail(OUTCOME_FAILED, "this process has no descriptor to spare");
     return 0;
 }
@@ -61,6 +63,14 @@ static int take_memory(struct object *context, const struct ipc_info *info, int 
     return *ret_allocation ? 0 : fail_memory();
 }
 
+static int take(uint64_t kind, struct object *context, const struct ipc_info *info, int fd,
+                struct object **ret_object) {
+    if (kind == IPC_HANDLE_PHYSICAL)
+        return physical_import(fd, info->flags, ret_object);
+    return kind == IPC_HANDLE_MEMORY ? take_memory(context, info, fd, ret_object)
+                                     : take_event(context, info, ret_object);
+}
+
 /* Gives the handle or the address if it is open already, and otherwise tells ipc_answer_check() of
  * it. */
 static void *reopen(const struct ipc_handle *ipc_handle, const struct object *context) {
@@ -85,9 +95,7 @@ static int try_to_open(const struct ipc_handle *ipc_handle, struct object *conte
     int result = ask_exporter(ipc_handle, 0, &info, &received);
     *ret_waits = result == -OUTCOME_RETRY;
     if (result == 0)
-        result = ipc_handle->kind == IPC_HANDLE_MEMORY
-                     ? take_memory(context, &info, received.fds[0], &object)
-                     : take_event(context, &info, &object);
+        result = take(ipc_handle->kind, context, &info, received.fds[0], &object);
     *ret_opened = object ? object_handle(object) : NULL;
     pthread_mutex_lock(&ipc.lock);
     if (object && !ipc_new(ipc_handle, object, true))
@@ -103,12 +111,13 @@ static CUresult open_ipc_handle(const struct ipc_handle *ipc_handle, void **ret_
     for (;;) {
         struct object *context = context_current();
         bool waits = false;
-        if (!context || ipc_handle->pid == (uint64_t)getpid())
+        if (ipc_handle->kind != IPC_HANDLE_PHYSICAL &&
+            (!context || ipc_handle->pid == (uint64_t)getpid()))
             return CUDA_ERROR_INVALID_CONTEXT;
         if (try_to_open(ipc_handle, context, ret_opened, &waits) == 0)
             return CUDA_SUCCESS;
         if (!waits) {
-            say(LEVEL_WARN, "cannot open a CUDA IPC handle: %s", failure_text());
+            say(LEVEL_WARN, "cannot open what another process has shared: %s", failure_text());
             return CUDA_ERROR_INVALID_HANDLE;
         }
         /* Outside the gate, because this process may be about to stop with the exporter. */
@@ -139,6 +148,29 @@ CUresult hook_cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsi
 
 CUresult hook_cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned int Flags) {
     return open_memory(driver.cuIpcOpenMemHandle_v2, pdptr, handle, Flags);
+}
+
+static const struct object *own_export(const struct ipc_handle *ipc_handle) {
+    LOCK_SCOPE(&ipc.lock);
+    const struct shared *shared = ipc_find(ipc_handle, NULL);
+    return shared ? shared->object : NULL;
+}
+
+CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
+                                             CUmemAllocationHandleType shHandleType) {
+    struct ipc_handle ipc_handle;
+    if (!handle || shHandleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+        !descriptor_read((int)(intptr_t)osHandle, &ipc_handle)) {
+        CUresult status = driver.cuMemImportFromShareableHandle(handle, osHandle, shHandleType);
+        if (status == CUDA_SUCCESS && handle)
+            blocker_add(BLOCKER_VMM_HANDLE, *handle, "cuMemImportFromShareableHandle");
+        return status;
+    }
+    const struct object *own = own_export(&ipc_handle);
+    if (!own)
+        return open_ipc_handle(&ipc_handle, (void **)handle);
+    *handle = physical_retain(own);
+    return CUDA_SUCCESS;
 }
 
 CUresult hook_cuIpcOpenEventHandle(CUevent *phEvent, CUipcEventHandle handle) {
@@ -186,7 +218,7 @@ int ipc_answer_check(const struct ipc_request *asked, struct ipc_info *ret_info)
  * do. */
 static bool ends_with(struct shared *shared, int result) {
     struct object *object = shared->object;
-    if (result != -OUTCOME_MISSING || object->source)
+    if (result != -OUTCOME_MISSING || object->record.type != RECORD_EVENT)
         return false;
     ipc_forget(object);
     free(atomic_exchange(&object->extra, NULL));
@@ -216,9 +248,13 @@ static void mark_imports(bool are_down) {
 }
 
 int imports_tear_down(void) {
-    FOR_EACH_SHARED(shared)
-        if (ipc_is_import(shared) && shared->object->source && !shared->object->source->torn_down)
-            TRY(region_tear_down(shared->object->source));
+    FOR_EACH_SHARED(shared) {
+        struct object *object = shared->object;
+        if (ipc_is_import(shared) && object->record.type == RECORD_PHYSICAL)
+            TRY(physical_tear_down(object));
+        else if (ipc_is_import(shared) && object->source && !object->source->torn_down)
+            TRY(region_tear_down(object->source));
+    }
     mark_imports(true);
     return 0;
 }
@@ -238,6 +274,8 @@ static int renew(struct shared *shared, uint64_t job, const atomic_bool *cancell
                    ? 0
                    : fail(OUTCOME_REFUSED, "cannot open what it had of another's again: %s",
                           failure_text());
+    if (object->record.type == RECORD_PHYSICAL)
+        return physical_import_again(object, received.fds[0]);
     TRY(DRIVER_CALL(cuCtxSetCurrent, object->owner->real));
     if (object->source)
         return region_import(object->source, received.fds[0]);

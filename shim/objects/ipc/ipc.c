@@ -14,8 +14,8 @@ uint64_t ipc_secret(void) {
     return secret;
 }
 
-struct shared *ipc_find(const struct ipc_handle *ipc_handle, const struct object *context) {
-    struct ipc_key key = {*ipc_handle, context};
+struct shared *ipc_find(const struct ipc_handle *ipc_handle, const struct object *holder) {
+    struct ipc_key key = {*ipc_handle, holder};
     struct shared *shared = NULL;
     HASH_FIND(hh, ipc.all, &key, sizeof key, shared);
     return shared;
@@ -25,8 +25,9 @@ struct shared *ipc_new(const struct ipc_handle *ipc_handle, struct object *objec
     struct shared *shared = calloc(1, sizeof *shared);
     if (!shared)
         return NULL;
+    const struct object *holder = object->owner ? object->owner : object;
     *shared = (struct shared){
-        .key = {*ipc_handle, is_import ? object->owner : NULL}, .object = object, .opens = 1};
+        .key = {*ipc_handle, is_import ? holder : NULL}, .object = object, .opens = 1};
     HASH_ADD(hh, ipc.all, key, sizeof shared->key, shared);
     if (!shared->hh.tbl)
         free(TAKE(shared));

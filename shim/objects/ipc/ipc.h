@@ -1,6 +1,6 @@
-/* Legacy IPC. The driver cannot share VMM memory that way, and its handles of events would not
- * outlast a replay. So a handle names a process and an object, and whoever opens it asks that
- * process, over its control socket. After a resume it asks again. */
+/* Memory and events that processes share. What the driver would give the program to pass on does
+ * not outlast a replay. So an IPC handle, or an exported descriptor, names a process and an object,
+ * and whoever opens it asks that process, over its control socket. After a resume it asks again. */
 #pragma once
 
 #include <stdatomic.h>
@@ -12,12 +12,12 @@
 #include "shim/core/blockers.h"
 #include "shim/objects/object.h"
 
-/* An allocation or an event that is exported to other processes, or imported from one. It is that
- * object's `extra`. */
+/* An allocation, a physical or an event that is exported to other processes, or imported from one.
+ * It is that object's `extra`. */
 struct shared {
     struct ipc_key {
         struct ipc_handle ipc_handle;
-        const struct object *context; /* that has imported it; NULL for an export */
+        const struct object *holder; /* the context or physical that imports it; NULL for an export */
     } key;
     struct object *object;
     unsigned opens;         /* of imported memory */
@@ -26,7 +26,7 @@ struct shared {
 };
 
 static inline bool ipc_is_import(const struct shared *shared) {
-    return shared->key.context != NULL;
+    return shared->key.holder != NULL;
 }
 
 #define NOT_STOPPED "it is not being stopped too; suspend, snapshot or dump a parent of both"
@@ -57,7 +57,7 @@ extern struct ipc {
 /* Tells this process from any other that has had its pid. */
 uint64_t ipc_secret(void);
 
-struct shared *ipc_find(const struct ipc_handle *ipc_handle, const struct object *context);
+struct shared *ipc_find(const struct ipc_handle *ipc_handle, const struct object *holder);
 
 /* NULL if there is no memory. */
 struct shared *ipc_new(const struct ipc_handle *ipc_handle, struct object *object, bool is_import);
@@ -77,6 +77,9 @@ int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct i
  * has one. */
 CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,
                     char ret_handle[CU_IPC_HANDLE_SIZE]);
+
+/* Gives the descriptor that does so for a physical, whose region is exportable. */
+CUresult ipc_export_physical(struct object *physical, int *ret_fd);
 
 /* Answers STEP_IPC_IMPORT. */
 int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info,

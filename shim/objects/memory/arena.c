@@ -71,6 +71,14 @@ static void give(struct free_ranges *ranges, uint64_t start, uint64_t size) {
     free_ranges_give(ranges, start, size);
 }
 
+uint64_t arena_take_handle(void) {
+    return arena_open() ? take(&free_for_regions, GRANULE) : 0;
+}
+
+void arena_give_handle(uint64_t handle) {
+    give(&free_for_regions, handle, GRANULE);
+}
+
 /* A large block starts at a chunk, so that CRIU's copy of its pages adds nothing to the store. */
 uint64_t arena_take_pinned(uint64_t size) {
     uint64_t length = round_up(size, PAGE_BYTES), slack = size > MIB ? CHUNK_SIZE : 0;

@@ -50,6 +50,10 @@ CUresult arena_allow_peer(CUdevice device, CUdevice peer);
 bool arena_spans_gpus(void);
 bool arena_has_peer_access(CUdevice a, CUdevice b);
 
+/* An address that is no region's, to serve as a handle. 0 if none is left. */
+uint64_t arena_take_handle(void);
+void arena_give_handle(uint64_t handle);
+
 /* Addresses for pinned memory, in whole pages. 0 if none are left. */
 uint64_t arena_take_pinned(uint64_t size);
 void arena_give_pinned(uint64_t address, uint64_t size);

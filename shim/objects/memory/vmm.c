@@ -6,7 +6,10 @@
 #include "hooks.h"
 #include "shim/core/blockers.h"
 #include "shim/core/call_scratch.h"
+#include "shim/objects/call_observers.h"
 #include "shim/objects/context/context.h"
+#include "shim/objects/ipc/descriptor.h"
+#include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 
 /* Stands for a part of the arena, of which the program may ask nothing. */
@@ -16,6 +19,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* tsearch trees of records, each of which starts an object. */
 static void *reservations, *physicals, *mappings;
+
+/* Physicals that the program released while a descriptor was open. The list has a retain of each. */
+static struct {
+    struct object **objects;
+    size_t count, capacity;
+} released;
 
 static struct object *find(void *const *tree, uint64_t address, uint64_t size) {
     struct object **found = tfind(&(struct record){.handle = address, .memory.size = size}, tree,
@@ -110,6 +119,7 @@ static struct object *log_physical(CUmemGenericAllocationHandle real, size_t siz
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                           const CUmemAllocationProp *prop, unsigned long long flags) {
+    physicals_sweep();
     CUresult status = driver.cuMemCreate(handle, size, prop, flags);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) {
         allocations_reclaim();
@@ -125,15 +135,92 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     return status;
 }
 
-/* A handle lasts while the program has a retain of it or a mapping. Takes the lock itself. */
+static int import_real(int fd, uint64_t *ret_real) {
+    return DRIVER_CALL(cuMemImportFromShareableHandle, (CUmemGenericAllocationHandle *)ret_real,
+                       (void *)(intptr_t)fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+static void forget_physical(struct object *physical) {
+    ipc_forget(physical);
+    blocker_remove(BLOCKER_EXPORTED, physical->record.handle);
+    if (!physical->torn_down)
+        (void)driver.cuMemRelease(real_of(physical));
+    if (physical->source)
+        object_remove(physical->source);
+    else
+        arena_give_handle(physical->record.handle);
+}
+
+int physical_import(int fd, uint64_t flags, struct object **ret_physical) {
+    struct object draft = {.record = {.type = RECORD_PHYSICAL,
+                                      .handle = arena_take_handle(),
+                                      .memory = {.size = GRANULE, .flags = flags, .retains = 1}},
+                           .left_alone = true};
+    if (!draft.record.handle)
+        return fail(OUTCOME_FAILED, "the arena has no address left");
+    int result = import_real(fd, &draft.record.memory.id);
+    struct object *physical = result < 0 ? NULL : object_add(&draft);
+    if (list(&physicals, physical)) {
+        *ret_physical = physical;
+        return 0;
+    }
+    draft.torn_down = result < 0;
+    if (physical)
+        object_remove(physical);
+    else
+        forget_physical(&draft);
+    return result < 0 ? result : fail_memory();
+}
+
+static bool is_in_use(const struct object *physical) {
+    return physical->record.memory.retains || physical->record.memory.mappings;
+}
+
+static bool has_open_descriptor(const struct object *physical) {
+    return physical->source && physical->extra && descriptor_is_open(physical->serial);
+}
+
+/* A handle lasts while the program has a retain of it or a mapping, or anyone has a descriptor.
+ * Takes the lock itself. */
 static void drop_use(struct object *physical, uint64_t *count) {
     {
         LOCK_SCOPE(&lock);
-        if (--*count || physical->record.memory.retains || physical->record.memory.mappings)
+        --*count;
+        if (is_in_use(physical))
             return;
+        if (has_open_descriptor(physical) &&
+            array_reserve(&released.objects, &released.capacity, released.count + 1,
+                          sizeof *released.objects) == 0) {
+            released.objects[released.count++] = physical;
+            physical->record.memory.retains = 1;
+            return;
+        }
         tdelete(&physical->record, &physicals, records_compare_ranges);
     }
     object_remove(physical);
+}
+
+static struct object *take_closed(void) {
+    LOCK_SCOPE(&lock);
+    for (size_t i = released.count; i-- > 0;) {
+        struct object *physical = released.objects[i];
+        if (!has_open_descriptor(physical)) {
+            released.objects[i] = released.objects[--released.count];
+            return physical;
+        }
+    }
+    return NULL;
+}
+
+void physicals_sweep(void) {
+    for (struct object *physical; (physical = take_closed());)
+        drop_use(physical, &physical->record.memory.retains);
+}
+
+CUmemGenericAllocationHandle physical_retain(const struct object *physical) {
+    LOCK_SCOPE(&lock);
+    physical_of(physical->record.handle)->record.memory.retains++;
+    return physical->record.handle;
 }
 
 struct object *physical_find(CUmemGenericAllocationHandle handle) {
@@ -254,33 +341,39 @@ CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count
                              : driver.cuMemMapArrayAsync(mapInfoList, count, to_driver(hStream));
 }
 
-static int freeze_mapping(struct object *mapping) {
-    struct record *record = &mapping->record;
-    int count = 0;
-    TRY(DRIVER_CALL(cuDeviceGetCount, &count));
-    record->mapping.readers = record->mapping.writers = 0;
-    for (int device = 0; device < MIN(count, DEVICES_MAX); device++) {
-        unsigned long long access = 0;
-        TRY(DRIVER_CALL(cuMemGetAccess, &access,
-                        &(CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
-                        record->handle));
-        record->mapping.readers |= (uint64_t)(access != CU_MEM_ACCESS_FLAGS_PROT_NONE) << device;
-        record->mapping.writers |= (uint64_t)(access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-                                   << device;
+/* The driver takes only whole mappings. */
+void note_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count) {
+    LOCK_SCOPE(&lock);
+    for (uint64_t address = ptr; address < ptr + size;) {
+        struct object *mapping = find(&mappings, address, 1);
+        address += mapping ? mapping->record.mapping.size : GRANULE;
+        for (const CUmemAccessDesc *grant = desc; mapping && grant < desc + count; grant++) {
+            struct record *record = &mapping->record;
+            uint64_t bit = 1ULL << grant->location.id % DEVICES_MAX;
+            record->mapping.readers &= ~bit;
+            record->mapping.writers &= ~bit;
+            record->mapping.readers |= grant->flags ? bit : 0;
+            record->mapping.writers |= grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? bit : 0;
+        }
     }
+}
+
+int physical_tear_down(struct object *physical) {
+    for (struct object *mapping = physical->dependents; mapping; mapping = mapping->in_source.next) {
+        if (!mapping->torn_down)
+            TRY(DRIVER_CALL(cuMemUnmap, mapping->record.handle, mapping->record.mapping.size));
+        mapping->torn_down = true;
+    }
+    if (!physical->torn_down)
+        TRY(DRIVER_CALL(cuMemRelease, real_of(physical)));
+    physical->torn_down = true;
     return 0;
 }
 
 int vmm_tear_down(void) {
-    FOR_EACH_WITH(object, VMM_TYPES) {
-        if (object->torn_down || !object_is_saved_as(object, VMM_TYPES))
-            continue;
-        if (object->record.type == RECORD_MAPPING)
-            TRY(DRIVER_CALL(cuMemUnmap, object->record.handle, object->record.mapping.size));
-        else
-            TRY(DRIVER_CALL(cuMemRelease, real_of(object)));
-        object->torn_down = true;
-    }
+    FOR_EACH_OF(object, RECORD_PHYSICAL)
+        if (!object->left_alone)
+            TRY(physical_tear_down(object));
     return 0;
 }
 
@@ -315,13 +408,14 @@ static int replay_mapping(struct object *mapping) {
                  : 0;
 }
 
-static void forget_physical(struct object *physical) {
-    blocker_remove(BLOCKER_EXPORTED, physical->record.handle);
-    if (!physical->torn_down)
-        (void)driver.cuMemRelease(real_of(physical));
-    object_remove(physical->source);
+int physical_import_again(struct object *physical, int fd) {
+    TRY(import_real(fd, &physical->record.memory.id));
+    physical->torn_down = false;
+    for (struct object *mapping = physical->dependents; mapping; mapping = mapping->in_source.next)
+        TRY(replay_mapping(mapping));
+    return 0;
 }
 
 const struct kind reservation_kind = {.replay = replay_reservation};
 const struct kind physical_kind = {.replay = replay_physical, .forget = forget_physical};
-const struct kind mapping_kind = {.freeze = freeze_mapping, .replay = replay_mapping};
+const struct kind mapping_kind = {.replay = replay_mapping};

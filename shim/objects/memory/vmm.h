@@ -1,6 +1,7 @@
 /* Memory that the program makes and maps itself. Each of its handles is also mapped as a region of
  * the arena, which is how it is saved and loaded, whether the program has it mapped once, twice or
- * not at all. That region's address is the handle that the program holds, so it never changes. */
+ * not at all. That region's address is the handle that the program holds, so it never changes.
+ * A physical that is imported has no region: its exporter saves it. */
 #pragma once
 
 #include "shim/objects/memory/arena.h"
@@ -17,11 +18,27 @@ CUmemGenericAllocationHandle to_driver_memory(CUmemGenericAllocationHandle handl
 /* NULL unless it is a handle that we gave. */
 struct object *physical_find(CUmemGenericAllocationHandle handle);
 
+/* Counts one more retain of the program's, and gives its handle. */
+CUmemGenericAllocationHandle physical_retain(const struct object *physical);
+
+/* Frees those that the program had released while an exported descriptor was open, if none is now.
+ */
+void physicals_sweep(void);
+
+/* `fd` is the driver's descriptor, and `flags` are those of the exporter's physical. */
+int physical_import(int fd, uint64_t flags, struct object **ret_physical);
+
+/* After physical_tear_down(), with its mappings. */
+int physical_import_again(struct object *physical, int fd);
+
+/* Unmaps and releases it. */
+int physical_tear_down(struct object *physical);
+
 /* Whether the program has mapped memory there for which it did not ask for this PHYSICAL_ flag. */
 bool mapping_lacks(uint64_t address, uint64_t flag);
 
 /* From now on it is neither saved nor torn down, and nor are its mappings. */
 void physical_leave_alone(struct object *physical);
 
-/* Unmaps and releases them all, so that the regions alone keep the memory. */
+/* Tears down all that are saved, so that the regions alone keep the memory. */
 int vmm_tear_down(void);
