@@ -8,10 +8,10 @@
  * the image and gives each copy a new one, which is how a process learns that it is a copy. If the
  * lifeline breaks, the original resumes by itself, and a copy that was not yet released dies.
  *
- * A STOP that stalls fails with OUTCOME_RETRY, and may be tried again. After any other failure,
- * hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two steps, ends the
- * operation: what is unpublished is dropped, and a process that has its GPU runs, unless it was
- * being resumed and has opened another's memory.
+ * A STOP that stalls fails with OUTCOME_RETRY, leaves the gate closed, and may be tried again.
+ * After any other failure, hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two
+ * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs,
+ * unless it was being resumed and has opened another's memory.
  */
 #pragma once
 
@@ -119,6 +119,7 @@ struct save_options {
     uint8_t has_peers;  /* other processes take these steps too */
     uint8_t only_looks; /* a lock that is to end after STOP, and so is no failure */
     uint64_t ram_bytes;
+    uint64_t launches; /* unless 0, a RELEASE between two STOPs lets only this many through */
 };
 
 struct request {
@@ -136,7 +137,7 @@ struct request {
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
-        struct save_options saving;  /* BEGIN, PRECOPY and SAVE */
+        struct save_options saving;  /* BEGIN, PRECOPY, SAVE and RELEASE */
         struct gpu_moves moves;      /* REPLAY */
         struct ipc_request ipc_info; /* IPC_IMPORT and IPC_CHECK */
         struct {

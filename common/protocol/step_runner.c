@@ -4,8 +4,7 @@
 
 #define STEPS_MAX 8
 #define PAUSE_MS 20
-#define ATTEMPTS_PER_ROUND 10
-#define SHORT_SLICE_MS 80
+#define PEERS_FIRST_ATTEMPT 2 /* ranks need time to catch up with each other */
 
 static const enum step steps_of[][STEPS_MAX] = {
     /* A snapshot does most of its writing in PUBLISH, while the program runs. */
@@ -31,20 +30,11 @@ uint64_t steps_stop_slice_ms(unsigned attempt) {
     return (uint64_t)250 << MIN(attempt, 8);
 }
 
-/* Ranks drain only if they are stopped having queued the same collectives. That takes luck and not
- * time, so a job gets several short attempts after each longer one. */
-static uint64_t slice_ms(const struct stepper *stepper, unsigned attempt) {
-    if (!stepper->has_peers)
-        return steps_stop_slice_ms(attempt);
-    return attempt % ATTEMPTS_PER_ROUND ? SHORT_SLICE_MS
-                                        : steps_stop_slice_ms(attempt / ATTEMPTS_PER_ROUND);
-}
-
 int steps_stop(const struct stepper *stepper) {
-    for (unsigned attempt = 0;; attempt++) {
+    for (unsigned attempt = stepper->has_peers ? PEERS_FIRST_ATTEMPT : 0;; attempt++) {
         uint64_t timeout_ms = left_ms(stepper);
-        int result =
-            stepper->take(stepper->context, STEP_STOP, MIN(slice_ms(stepper, attempt), timeout_ms));
+        int result = stepper->take(stepper->context, STEP_STOP,
+                                   MIN(steps_stop_slice_ms(attempt), timeout_ms));
         if (result != -OUTCOME_RETRY || left_ms(stepper) <= PAUSE_MS)
             return result;
         TRY(stepper->take(stepper->context, STEP_RELEASE, left_ms(stepper)));

@@ -23,6 +23,7 @@ static struct {
     CUresult failure;
     struct caller *callers;
     uint64_t launches_of_ended_threads, uses;
+    uint64_t closes_at_launch; /* or 0 */
 } gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .opened = PTHREAD_COND_INITIALIZER};
 
 static pthread_key_t thread_end;
@@ -55,6 +56,13 @@ static void note_use(const char *name) {
     gate.signals_next_use = false;
 }
 
+static uint64_t count_launches(void) {
+    uint64_t launches = gate.launches_of_ended_threads;
+    for (const struct caller *caller = gate.callers; caller; caller = caller->next)
+        launches += caller->launches;
+    return launches;
+}
+
 static CUresult wait_until_open(const char *name, bool polls) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, create_key);
@@ -71,6 +79,8 @@ static CUresult wait_until_open(const char *name, bool polls) {
             return gate.failure;
         if (!polls)
             note_use(name);
+        if (gate.closes_at_launch && count_launches() >= gate.closes_at_launch)
+            gate.closed = true;
         if (!gate.closed || (polls && gate.wakes_on_use))
             break;
     }
@@ -78,6 +88,8 @@ static CUresult wait_until_open(const char *name, bool polls) {
     gate_caller.only_polls = polls;
     if (gate.closed)
         return GATE_ASLEEP;
+    if (gate.closes_at_launch) /* so its next call comes this way too */
+        return CUDA_SUCCESS;
     gate_caller.poll_epoch = gate_epoch;
     if (!polls)
         gate_caller.epoch = gate_epoch;
@@ -137,7 +149,12 @@ bool gate_is_empty(void) {
 }
 
 void gate_open(void) {
+    gate_open_for(0);
+}
+
+void gate_open_for(uint64_t launches) {
     LOCK_SCOPE(&gate.lock);
+    gate.closes_at_launch = launches ? count_launches() + launches : 0;
     gate.closed = gate.wakes_on_use = false;
     gate.waker = (struct waker){0};
     pthread_cond_broadcast(&gate.opened);
@@ -202,10 +219,7 @@ void gate_fail(CUresult status) {
 
 uint64_t gate_launches(void) {
     LOCK_SCOPE(&gate.lock);
-    uint64_t launches = gate.launches_of_ended_threads;
-    for (const struct caller *caller = gate.callers; caller; caller = caller->next)
-        launches += caller->launches;
-    return launches;
+    return count_launches();
 }
 
 void gate_reset_in_child(void) {

@@ -99,6 +99,9 @@ int gate_close(void);
 bool gate_is_empty(void);
 void gate_open(void);
 
+/* Opens a closed gate until the program has made this many launches; with 0, for good. */
+void gate_open_for(uint64_t launches);
+
 /* With wake on use, a closed gate lets polls in, and a use signals the futex. Opening it ends
  * that. */
 void gate_set_wake_on_use(bool wakes_on_use);

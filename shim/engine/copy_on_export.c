@@ -32,10 +32,12 @@ static int own_physicals(bool *ret_spoiled) {
     return *ret_spoiled ? -OUTCOME_FAILED : result;
 }
 
-/* One that fails has opened the gate again. */
 static int try_to_stop(void *context, enum step step, uint64_t timeout_ms) {
     (void)context;
-    return step == STEP_STOP ? quiesce(monotonic_ns() + timeout_ms * NS_PER_MS) : 0;
+    int result = step == STEP_STOP ? quiesce(monotonic_ns() + timeout_ms * NS_PER_MS) : 0;
+    if (result < 0)
+        gate_open();
+    return result;
 }
 
 static int stop_and_own(void *address_pointer) {

@@ -60,9 +60,11 @@ void task_end_phase(struct task *task, const char *name) {
 }
 
 int task_stop(struct task *task, uint64_t deadline_ns) {
-    task->stopped_ns = monotonic_ns();
+    if (!task->is_stopping)
+        task->stopped_ns = monotonic_ns();
     int result = process.locked ? 0 : quiesce(deadline_ns);
     task->stopped = result == 0;
+    task->is_stopping = !task->stopped;
     if (task->stopped)
         ipc_set_exports(EXPORTS_LATER, task->request.job);
     task->report.stall_ns = MAX(task->report.stall_ns, monotonic_ns() - task->stopped_ns);
@@ -81,10 +83,21 @@ static int stop(struct task *task) {
     return 0;
 }
 
-void task_release(struct task *task) {
-    if (!task->stopped)
+/* One whose work has not ended stays as it is, for it is the one that the others must catch up
+ * with. */
+static void advance(struct task *task) {
+    if (!task->stopped || process.locked || process.suspended)
         return;
     task->stopped = false;
+    task->is_stopping = true;
+    ipc_set_exports(EXPORTS_OPEN, 0);
+    quiesce_advance(task->request.saving.launches, task->deadline_ns);
+}
+
+void task_release(struct task *task) {
+    if (!task->stopped && !task->is_stopping)
+        return;
+    task->stopped = task->is_stopping = false;
     task->report.stall_ns = MAX(task->report.stall_ns, monotonic_ns() - task->stopped_ns);
     if (process.suspended) {
         task->snapshot = TAKE(process.suspended_in);
@@ -225,6 +238,10 @@ static int take(struct task *task) {
     case STEP_PUBLISH:
         return publish(task);
     case STEP_RELEASE:
+        if (task->request.saving.launches) {
+            advance(task);
+            return 0;
+        }
         if (task->request.operation == OPERATION_LOCK && task->stopped)
             process_set_locked(true);
         task_release(task);

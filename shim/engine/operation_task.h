@@ -26,7 +26,8 @@ struct task {
     struct fd_list fd_list; /* what came with the step under way */
 
     bool begun;        /* it holds the process */
-    bool stopped;      /* it has closed the gate */
+    bool stopped;      /* it has closed the gate, and the GPU is idle */
+    bool is_stopping;  /* it has closed the gate, but must take STOP again */
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
     bool is_counted;

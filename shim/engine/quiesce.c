@@ -25,7 +25,8 @@ static bool wait_until(bool (*condition)(void), uint64_t deadline_ns) {
 /* A capture can only end with the gate open, and one may begin just as it closes. */
 static int close_gate(uint64_t deadline_ns) {
     do {
-        gate_open();
+        if (captures_open())
+            gate_open();
         if (!wait_until(no_capture_is_open, deadline_ns))
             return fail(OUTCOME_RETRY, "timed out: a stream capture is still open");
         TRY(gate_close());
@@ -53,10 +54,13 @@ static int drain(uint64_t deadline_ns) {
 }
 
 int quiesce(uint64_t deadline_ns) {
-    int result = close_gate(deadline_ns);
-    if (result == 0)
-        result = drain(deadline_ns);
-    if (result < 0)
-        gate_open();
-    return result;
+    TRY(close_gate(deadline_ns));
+    return drain(deadline_ns);
+}
+
+void quiesce_advance(uint64_t launches, uint64_t deadline_ns) {
+    uint64_t wanted = gate_launches() + launches;
+    gate_open_for(launches);
+    while (gate_launches() < wanted && monotonic_ns() < deadline_ns)
+        sleep_ns(POLL_NS);
 }

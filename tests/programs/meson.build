@@ -12,7 +12,7 @@ foreach name : [
   'arrays', 'attributes', 'buffers', 'busy_threads', 'capture', 'churn', 'context_storage', 'contexts',
   'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
   'host_memory', 'image_loads', 'libraries', 'many_graphs', 'master', 'own_handler', 'per_thread_streams',
-  'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'poller', 'queries', 'small_blocks', 'spinner',
+  'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'poller', 'queries', 'rank', 'small_blocks', 'spinner',
   'ipc', 'managed', 'own_vmm', 'pools', 'shared_vmm', 'streams', 'two_gpus', 'unsupported',
   'user_objects', 'weights',
 ]

@@ -68,6 +68,11 @@ static void release(void) {
     CHECK(cuMemAddressFree(window, WINDOW));
 }
 
+static void map_again(void) {
+    unmap(1, 1);
+    map(1, aliased, CU_MEM_ACCESS_FLAGS_PROT_READ);
+}
+
 static void export(void) {
     int fd;
     CHECK(cuMemExportToShareableHandle(&fd, aliased, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
@@ -86,6 +91,7 @@ int main(void) {
     CHECK(cuMemRelease(released));
     CHECK(cuMemsetD8(map(3, unmapped, CU_MEM_ACCESS_FLAGS_PROT_READWRITE), 3, SIZE));
     unmap(3, 1);
-    return serve(
-        COMMANDS({"step", step}, {"where", where}, {"release", release}, {"export", export}), NULL);
+    return serve(COMMANDS({"step", step}, {"where", where}, {"release", release},
+                          {"map_again", map_again}, {"export", export}),
+                 NULL);
 }

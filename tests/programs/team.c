@@ -20,7 +20,7 @@ static struct member {
     pid_t pid;
     int commands;
     FILE *replies;
-} members[4];
+} members[TEAM_MAX];
 static size_t member_count;
 
 /* NAME@CALL gives that member alone SIMCUDA_FAIL=CALL. */

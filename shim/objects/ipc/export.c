@@ -48,7 +48,8 @@ CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
 /* Some drivers may want a context for this. */
 static int export_block(const struct object *allocation, struct fd_list *ret_fds) {
     int result = region_export(allocation->source, &ret_fds->fds[0]);
-    if (result < 0 && allocation->owner && driver.cuCtxSetCurrent(allocation->owner->real) == CUDA_SUCCESS)
+    if (result < 0 && allocation->owner &&
+        driver.cuCtxSetCurrent(allocation->owner->real) == CUDA_SUCCESS)
         result = region_export(allocation->source, &ret_fds->fds[0]);
     ret_fds->count = result == 0;
     return result;

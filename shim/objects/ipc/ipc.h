@@ -17,7 +17,8 @@
 struct shared {
     struct ipc_key {
         struct ipc_handle ipc_handle;
-        const struct object *holder; /* the context or physical that imports it; NULL for an export */
+        const struct object
+            *holder; /* the context or physical that imports it; NULL for an export */
     } key;
     struct object *object;
     unsigned opens;         /* of imported memory */

@@ -20,7 +20,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* tsearch trees of records, each of which starts an object. */
 static void *reservations, *physicals, *mappings;
 
-/* Physicals that the program released while a descriptor was open. The list has a retain of each. */
+/* Physicals that the program released while a descriptor was open. The list has a retain of each.
+ */
 static struct {
     struct object **objects;
     size_t count, capacity;
@@ -359,7 +360,8 @@ void note_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *de
 }
 
 int physical_tear_down(struct object *physical) {
-    for (struct object *mapping = physical->dependents; mapping; mapping = mapping->in_source.next) {
+    for (struct object *mapping = physical->dependents; mapping;
+         mapping = mapping->in_source.next) {
         if (!mapping->torn_down)
             TRY(DRIVER_CALL(cuMemUnmap, mapping->record.handle, mapping->record.mapping.size));
         mapping->torn_down = true;

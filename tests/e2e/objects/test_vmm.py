@@ -46,14 +46,16 @@ def test_they_can_be_inspected_and_rolled_back(rig):
     assert "VMM" in rig.error(REFUSED, "restore", first, "--into", program.pid, "--force")
 
 
-@agnostic
-def test_memory_that_was_exported_leaves_only_the_memory_engine(rig):
+@pytest.mark.criu
+def test_a_copy_can_export_and_keeps_the_access_to_its_newer_mappings(rig):
     program = rig.start("own_vmm")
-    program.ask("export")
-    assert "exported" in rig.error(REFUSED, "suspend", program.pid, "--engine=replay")
-    assert rig.suspend(program)["engine"] == "memory"
-    rig.resume(program)
-    rig.assert_unharmed(program)
+    rig.dump(program)
+    copy = rig.copy_of(program)
+    copy.ask("map_again")
+    copy.ask("export")
+    copy.ask("step")
+    rig.cycle(copy)
+    rig.assert_unharmed(copy)
 
 
 @pytest.mark.simulated

@@ -67,12 +67,11 @@ Test(steps, a_stop_that_stalls_is_released_and_given_longer) {
               fake.timeouts_ms[5] == 1000);
 }
 
-Test(steps, a_job_gets_nine_short_stops_after_each_long_one) {
+Test(steps, a_job_gets_longer_for_its_ranks_to_catch_up) {
     struct fake fake = {
-        .trouble = STEP_STOP, .result = -OUTCOME_RETRY, .times = 10, .deadline_ns = in_an_hour()};
+        .trouble = STEP_STOP, .result = -OUTCOME_RETRY, .times = 1, .deadline_ns = in_an_hour()};
     cr_assert_eq(run(&fake, OPERATION_LOCK, true), 0);
-    for (size_t attempt = 0; attempt <= 10; attempt++)
-        cr_assert_eq(fake.timeouts_ms[1 + 2 * attempt], attempt % 10 ? 80 : attempt ? 500 : 250);
+    cr_assert(fake.timeouts_ms[1] == 1000 && fake.timeouts_ms[3] == 2000);
 }
 
 Test(steps, a_stop_is_not_repeated_past_the_deadline_or_after_a_refusal) {

@@ -2,6 +2,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/gpu_reservation.h"
+#include "tools/snapctl/client/ranks_stop.h"
 
 static int step_all(struct job *job, enum step step) {
     return job_step(job, NULL, step, job_left_ms(job));
@@ -45,6 +46,8 @@ int operation_take_step(void *context, enum step step, uint64_t timeout_ms) {
     struct job *job = context;
     if (step == STEP_BEGIN)
         return begin(job);
+    if (step == STEP_STOP && job->count > 1)
+        return ranks_stop(job, timeout_ms);
     if (step == STEP_LOAD && job->request.operation == OPERATION_RESUME)
         return load_to_resume(job);
     return job_step(job, NULL, step, timeout_ms);
