@@ -59,6 +59,7 @@ OTHER_LIBRARIES = [
     "nvshmem",
     "optix",
     "profiler",
+    "xgboost",
 ]
 
 # Those that take longest come first.

@@ -9,6 +9,7 @@ from benchmarks.targets import (
     pools,
     programs,
     proxies,
+    ranks,
     scale,
     snapshots,
     suspends,
@@ -16,7 +17,7 @@ from benchmarks.targets import (
 )
 from benchmarks.targets.rows import Row
 
-SUBJECTS = suspends, snapshots, costs, dumps, proxies, pools, scale, programs, vllm
+SUBJECTS = suspends, snapshots, costs, dumps, ranks, proxies, pools, scale, programs, vllm
 ROWS = [row for subject in SUBJECTS for row in subject.ROWS]
 VERDICTS = {True: "met", False: "MISSED", None: "NOT SHOWN"}
 FAILING = VERDICTS[False], VERDICTS[None]
