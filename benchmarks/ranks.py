@@ -2,13 +2,13 @@
 
 import os
 import random
+import subprocess
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-
-import pynvml
 
 from benchmarks.bench import Bench, say, say_json
 from benchmarks.cycles import prompt, warm_up
@@ -38,8 +38,8 @@ PHASES_TO_STOP = "check", "prepare", "reread", "ahead", "drain"
 def gpu_count() -> int:
     if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
         return len(visible.split(","))
-    pynvml.nvmlInit()
-    return int(pynvml.nvmlDeviceGetCount())
+    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    return len(subprocess.check_output(query).split())
 
 
 def obstacle(ranks: int) -> str | None:
@@ -80,39 +80,41 @@ def restore(bench: Bench, result: Json) -> None:
             ]
 
 
-def start_training(gpusnap: Gpusnap, shape: str, log: Path, plain: bool = False) -> Job:
+@contextmanager
+def training(gpusnap: Gpusnap, shape: str, log: Path, plain: bool = False) -> Iterator[Job]:
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={TRAINING_RANKS}"]
     script = [f"--master-port={free_port()}", ROOT / "examples/train.py", f"--shape={shape}"]
     command = [*launcher(gpusnap, TRAINING_RANKS, plain), *torchrun, *script]
-    return Job(command, log, {"GPUSNAP_KEEP": "2"})
+    with closing(Job(command, log, {"GPUSNAP_KEEP": "2"})) as job:
+        try:
+            yield job
+        except Exception:
+            say(job.describe())
+            raise
 
 
 def dump_training(gpusnap: Gpusnap, shape: str, logs: Path, result: Json) -> None:
     """Dumps FSDP training at random moments, kills it, and restores the last dump. The plain run
     comes afterwards, so that it does not slow the dumps."""
     moments, result["dumps"] = random.Random(0), []
-    with closing(start_training(gpusnap, shape, logs / "fsdp.log")) as ours:
-        try:
-            for number in range(1, DUMPS + 1):
-                await_step(ours, last_step(ours) + 2)
-                time.sleep(moments.uniform(0, DELAY_MAX_S))
-                dump = gpusnap.snapctl("dump", ours.pid, "--leave-running")
-                dump["stopped_s"] = sum(dump["phases"].get(name, 0) for name in PHASES_TO_STOP)
-                result["dumps"].append(dump)
-                say_json(f"dump {number}: {dump['wall_s']:.3f} s", dump["phases"])
+    with training(gpusnap, shape, logs / "fsdp.log") as ours:
+        await_step(ours, 2)
+        for number in range(1, DUMPS + 1):
+            time.sleep(moments.uniform(0, DELAY_MAX_S))
+            dump = gpusnap.snapctl("dump", ours.pid, "--leave-running")
+            dump["stopped_s"] = sum(dump["phases"].get(name, 0) for name in PHASES_TO_STOP)
+            result["dumps"].append(dump)
+            say_json(f"dump {number}: {dump['wall_s']:.3f} s", dump["phases"])
             await_step(ours, last_step(ours) + 2)
-            ours.close()
-            earlier, end = ours.output(), last_step(ours) + STEPS_AFTER
-            with gpusnap.restored("latest") as result["restore"]:
-                wait_for(lambda: last_step(ours) >= end, f"the copy's step {end}", START_TIMEOUT_S)
-        except Exception:
-            say(ours.describe())
-            raise
+        ours.close()
+        earlier, end = ours.output(), last_step(ours) + STEPS_AFTER
+        with gpusnap.restored("latest") as result["restore"]:
+            wait_for(lambda: last_step(ours) >= end, f"the copy's step {end}", START_TIMEOUT_S)
     copied = losses(ours.output().removeprefix(earlier))
-    with closing(start_training(gpusnap, shape, logs / "plain-fsdp.log", plain=True)) as plain:
-        plain.await_output(f"^step {copied[-1][0]} loss .*\n", 2 * START_TIMEOUT_S)
-    expected = dict(losses(plain.output()))
     result["restored_at"], result["steps"] = copied[0][0], copied[-1][0]
+    with training(gpusnap, shape, logs / "plain-fsdp.log", plain=True) as plain:
+        plain.await_output(f"^step {result['steps']} loss .*\n", 2 * START_TIMEOUT_S)
+    expected = dict(losses(plain.output()))
     result["differing"] = [step for step, loss in losses(ours.output()) if loss != expected[step]]
 
 
