@@ -235,7 +235,7 @@ def test_sockets_on_the_old_hosts_address_move_to_the_new_ones(rig):
     assert value(copy, "[it.getsockname()[0] for it in every]") == ["192.0.2.2"] * 4 + ["127.0.0.1"]
     assert value(copy, "socket.create_connection(('192.0.2.2', 80)) and bool(tcp.accept())")
     copy.finish()
-    assert copy.errors.whole().count("port 80 moves to 192.0.2.2") == 1
+    assert copy.errors.whole().count("sockets move to 192.0.2.2") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,42 +1,71 @@
 #include "tools/snapctl/process/connections.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <linux/sockios.h>
-#include <netdb.h>
-#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/image_edit.h"
+#include "tools/snapctl/process/tcp_table.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
 #define SETTLING_MS 1000 /* several times the longest delay of an acknowledgement */
 #define USUAL_BUFFER_BYTES (32 * KIB)
 
-/* One end of a connection. */
+#ifndef SO_BUF_LOCK /* Linux 5.14 */
+#define SO_BUF_LOCK 72
+#endif
+
+/* Those that an end's "options" may have, by name. A buffer's size counts only if it is locked. */
+#define OPTION(level, name, ...)                                                                   \
+    { #name, level, .number = name, __VA_ARGS__ }
+static const struct option {
+    const char *name;
+    int level, number;
+    int buffer_lock, forcing_number;
+} options[] = {
+    OPTION(SOL_SOCKET, SO_SNDBUF, 1, SO_SNDBUFFORCE),
+    OPTION(SOL_SOCKET, SO_RCVBUF, 2, SO_RCVBUFFORCE),
+    OPTION(SOL_SOCKET, SO_LINGER),
+    OPTION(SOL_SOCKET, SO_OOBINLINE),
+    OPTION(SOL_SOCKET, SO_RCVLOWAT),
+    OPTION(SOL_SOCKET, SO_ZEROCOPY),
+    OPTION(IPPROTO_TCP, TCP_CORK),
+    OPTION(IPPROTO_TCP, TCP_KEEPCNT),
+    OPTION(IPPROTO_TCP, TCP_KEEPIDLE),
+    OPTION(IPPROTO_TCP, TCP_KEEPINTVL),
+    OPTION(IPPROTO_TCP, TCP_NOTSENT_LOWAT),
+    OPTION(IPPROTO_TCP, TCP_USER_TIMEOUT),
+};
+
+/* One end of a connection. Its peer's inode is 0 if that has been closed. */
 struct end {
     uint64_t inode, peer_inode, receive_timeout_us, send_timeout_us;
     int nonblocking, no_delay, keep_alive, shut;
+    json_t *options;
     struct blob unread;
     const struct end *peer; /* not stored */
 };
 
 static json_t *end_to_json(const struct end *end) {
-    return json_pack("{ss sI sI sb sb sb sb sI sI so}", "kind", "link", "inode", end->inode, "peer",
-                     end->peer_inode, "nonblocking", end->nonblocking, "no_delay", end->no_delay,
-                     "keep_alive", end->keep_alive, "shut", end->shut, "receive_timeout_us",
-                     end->receive_timeout_us, "send_timeout_us", end->send_timeout_us, "unread",
+    return json_pack("{ss sI sI sb sb sb sb sI sI sO so}", "kind", "link", "inode", end->inode,
+                     "peer", end->peer_inode, "nonblocking", end->nonblocking, "no_delay",
+                     end->no_delay, "keep_alive", end->keep_alive, "shut", end->shut,
+                     "receive_timeout_us", end->receive_timeout_us, "send_timeout_us",
+                     end->send_timeout_us, "options", end->options, "unread",
                      blob_json(&end->unread));
 }
 
 static int end_from_json(const json_t *json, struct end *end) {
     json_t *unread;
-    TRY(metadata_unpack(json, "a connection", "{sI sI sb sb sb sb sI sI so}", "inode", &end->inode,
-                        "peer", &end->peer_inode, "nonblocking", &end->nonblocking, "no_delay",
-                        &end->no_delay, "keep_alive", &end->keep_alive, "shut", &end->shut,
-                        "receive_timeout_us", &end->receive_timeout_us, "send_timeout_us",
-                        &end->send_timeout_us, "unread", &unread));
+    TRY(metadata_unpack(json, "a connection", "{sI sI sb sb sb sb sI sI s?o so}", "inode",
+                        &end->inode, "peer", &end->peer_inode, "nonblocking", &end->nonblocking,
+                        "no_delay", &end->no_delay, "keep_alive", &end->keep_alive, "shut",
+                        &end->shut, "receive_timeout_us", &end->receive_timeout_us,
+                        "send_timeout_us", &end->send_timeout_us, "options", &end->options,
+                        "unread", &unread));
     return blob_from_json(unread, &end->unread);
 }
 
@@ -52,36 +81,65 @@ static int read_ends(const json_t *metadata, struct end **ret_ends, size_t *ret_
         for (const struct end *other = ends; end->inode && other < ends + count; other++)
             if (other != end && other->inode == end->peer_inode && other->peer_inode == end->inode)
                 end->peer = other;
-        if (end->inode && !end->peer)
+        if (end->peer_inode && !end->peer)
             return fail(OUTCOME_DAMAGED, "the snapshot has half a connection");
     }
     return 0;
 }
 
-/* An IPv6 socket may have an IPv4 one for its peer. */
-static char *endpoint_text(int fd, bool of_peer) {
-    struct sockaddr_storage storage;
-    struct sockaddr *address = (struct sockaddr *)&storage;
-    socklen_t size = sizeof storage;
-    char host[NI_MAXHOST], port[NI_MAXSERV];
-    /* Unlike getpeername(), SO_PEERNAME answers after a shutdown. It wants the exact size. */
-    if (getsockname(fd, address, &size) < 0 ||
-        (of_peer && getsockopt(fd, SOL_SOCKET, SO_PEERNAME, address, &size) < 0) ||
-        getnameinfo(address, size, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV))
-        return NULL;
-    return text_format("%s %s", text_starts_with(host, "::ffff:") ? host + strlen("::ffff:") : host,
-                       port);
-}
-
-/* NULL unless it is a TCP connection. */
-static char *route_text(const struct file_ref *ref, bool reversed) {
+/* False unless it is a TCP socket. A listener's remote end is all zeros. */
+static bool read_socket(const struct file_ref *ref, struct tcp_socket *ret_socket) {
     if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode) ||
         file_ref_socket_option(ref, SO_PROTOCOL) != IPPROTO_TCP)
-        return NULL;
+        return false;
     AUTO_CLOSE int fd = file_ref_borrow(ref);
-    AUTO_FREE char *from = endpoint_text(fd, reversed), *to = endpoint_text(fd, !reversed);
-    return from && to ? text_format("%s %s", from, to) : NULL;
+    struct sockaddr_in6 local = {0}, remote = {0};
+    struct tcp_info info = {0};
+    socklen_t size = sizeof local;
+    (void)getsockname(fd, (struct sockaddr *)&local, &size);
+    /* Unlike getpeername(), SO_PEERNAME answers after a shutdown. It wants the exact size. */
+    (void)getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &remote, &size);
+    (void)getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    *ret_socket =
+        (struct tcp_socket){endpoint_of(&local), endpoint_of(&remote), info.tcpi_state,
+                            .unread = info.tcpi_state == TCP_LISTEN ? info.tcpi_unacked : 0};
+    return true;
+}
+
+static char *route_text(struct endpoint from, struct endpoint to) {
+    char hosts[2][INET6_ADDRSTRLEN];
+    return text_format("%s %u %s %u", inet_ntop(AF_INET6, &from.host, hosts[0], sizeof hosts[0]),
+                       from.port, inet_ntop(AF_INET6, &to.host, hosts[1], sizeof hosts[1]),
+                       to.port);
+}
+
+/* The index of the tree's descriptor for the other end, or NULL. */
+static const json_t *find_peer(const json_t *routes, const struct tcp_socket *it) {
+    AUTO_FREE char *back = route_text(it->remote, it->local);
+    return json_object_get(routes, back);
+}
+
+/* NCCL connects, sends one message and closes. Nothing then tells who the sender was, but few
+ * others connect from this host to an ephemeral port. */
+static bool seems_closed_by_a_rank(const struct tcp_socket *it) {
+    return it->state == TCP_CLOSE_WAIT && it->local.port >= FIRST_EPHEMERAL_PORT &&
+           (IN6_ARE_ADDR_EQUAL(&it->local.host, &it->remote.host) ||
+            it->remote.host.s6_addr32[3] == htonl(INADDR_LOOPBACK));
+}
+
+/* No one but the program can read what waits in such a connection. */
+static int check_unaccepted(const struct file_ref *ref, struct endpoint listener,
+                            const json_t *routes) {
+    AUTO_TCP_TABLE struct tcp_table table = tcp_table_read(ref->process->pid);
+    for (const struct tcp_socket *it = table.items; it < tcp_table_end(&table); it++)
+        if (!it->inode && it->unread > (it->state == TCP_CLOSE_WAIT) &&
+            endpoint_covers(listener, it->local) &&
+            (find_peer(routes, it) || seems_closed_by_a_rank(it)))
+            return fail(OUTCOME_RETRY,
+                        "process %d has yet to accept a connection to its port %u, in which a "
+                        "message waits; try again when it has",
+                        ref->process->pid, listener.port);
+    return 0;
 }
 
 static int await_delivery(const struct file_ref *ref, uint64_t deadline_ns) {
@@ -95,65 +153,92 @@ static int await_delivery(const struct file_ref *ref, uint64_t deadline_ns) {
     return 0;
 }
 
-static bool is_on(int fd, int level, int option) {
-    int value = 0;
-    return getsockopt(fd, level, option, &value, &(socklen_t){sizeof value}) == 0 && value;
-}
-
 static uint64_t timeout_us(int fd, int option) {
     struct timeval time = {0};
     (void)getsockopt(fd, SOL_SOCKET, option, &time, &(socklen_t){sizeof time});
     return (uint64_t)(time.tv_sec * US_PER_S + time.tv_usec);
 }
 
-static int describe(const struct file_ref *ref, const struct file_ref *peer,
+static uint64_t option_value(int fd, int level, int number) {
+    uint64_t value = 0; /* the largest is a struct linger */
+    (void)getsockopt(fd, level, number, &value, &(socklen_t){sizeof value});
+    return value;
+}
+
+/* Those that the program has set. The others follow the settings of the copy's host. */
+static json_t *describe_options(int fd) {
+    json_t *json = json_object();
+    AUTO_CLOSE int fresh = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    for (const struct option *it = options; it < options + COUNT_OF(options); it++) {
+        uint64_t value = option_value(fd, it->level, it->number);
+        if (it->buffer_lock ? option_value(fd, SOL_SOCKET, SO_BUF_LOCK) & (unsigned)it->buffer_lock
+                            : value != option_value(fresh, it->level, it->number))
+            json_put(json, it->name, json_count(value));
+    }
+    return json;
+}
+
+static int describe(const struct file_ref *ref, int state, uint64_t peer_inode,
                     struct store_writer *writer, json_t *slots) {
     AUTO_CLOSE int fd = file_ref_borrow(ref);
-    struct tcp_info info;
+    AUTO_JSON json_t *its_options = describe_options(fd);
     int size = 0;
-    if (ioctl(fd, SIOCINQ, &size) < 0 ||
-        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) < 0)
+    if (ioctl(fd, SIOCINQ, &size) < 0)
         return fail_errno(errno, "cannot read a connection of process %d", ref->process->pid);
+    if (!peer_inode && !size)
+        return 0;
     AUTO_FREE char *unread = allocate((size_t)size + 1, 1);
     if (size && recv(fd, unread, (size_t)size, MSG_PEEK | MSG_DONTWAIT) != size)
         return fail(OUTCOME_RETRY, "cannot read what waits on descriptor %d of process %d", ref->fd,
                     ref->process->pid);
     struct end end = {
         .inode = ref->status.stx_ino,
-        .peer_inode = peer->status.stx_ino,
+        .peer_inode = peer_inode,
         .receive_timeout_us = timeout_us(fd, SO_RCVTIMEO),
         .send_timeout_us = timeout_us(fd, SO_SNDTIMEO),
         .nonblocking = (file_ref_info(ref, "flags:") & O_NONBLOCK) != 0,
-        .no_delay = is_on(fd, IPPROTO_TCP, TCP_NODELAY),
-        .keep_alive = is_on(fd, SOL_SOCKET, SO_KEEPALIVE),
-        .shut = info.tcpi_state == TCP_FIN_WAIT2 || info.tcpi_state == TCP_CLOSE,
+        .no_delay = option_value(fd, IPPROTO_TCP, TCP_NODELAY) != 0,
+        .keep_alive = option_value(fd, SOL_SOCKET, SO_KEEPALIVE) != 0,
+        .shut = state == TCP_FIN_WAIT2 || state == TCP_CLOSE,
+        .options = its_options,
     };
     TRY(store_writer_add_bytes(writer, unread, (uint64_t)size, &end.unread));
     json_put(slots, number_text(end.inode).text, end_to_json(&end));
     return 0;
 }
 
+static int dump_socket(const struct tree *tree, const struct file_ref *ref, const json_t *routes,
+                       uint64_t deadline_ns, struct store_writer *writer, json_t *slots) {
+    struct tcp_socket it = {0};
+    (void)read_socket(ref, &it);
+    if (it.state == TCP_LISTEN)
+        return it.unread ? check_unaccepted(ref, it.local, routes) : 0;
+    const json_t *found = find_peer(routes, &it);
+    const struct file_ref *peer = found ? &tree->refs[json_integer_value(found)] : NULL;
+    if (!peer || peer == ref)
+        return seems_closed_by_a_rank(&it) ? describe(ref, it.state, 0, writer, slots) : 0;
+    TRY(await_delivery(peer, deadline_ns));
+    TRY(await_delivery(ref, deadline_ns));
+    (void)read_socket(ref, &it); /* a shutdown may have been on its way */
+    return describe(ref, it.state, peer->status.stx_ino, writer, slots);
+}
+
 int connections_dump(const struct tree *tree, struct store_writer *writer, json_t *slots) {
-    AUTO_JSON json_t *routes = json_object();
+    AUTO_JSON json_t *routes = json_object(), *sockets = json_object();
     for (size_t i = 0; i < tree->count; i++) {
-        AUTO_FREE char *route = route_text(&tree->refs[i], false);
-        if (route)
+        struct tcp_socket it;
+        if (!read_socket(&tree->refs[i], &it))
+            continue;
+        AUTO_FREE char *route = route_text(it.local, it.remote);
+        if (it.remote.port)
             json_put(routes, route, json_count(i));
+        json_put(sockets, number_text(tree->refs[i].status.stx_ino).text, json_count(i));
     }
     uint64_t deadline_ns = monotonic_ns() + SETTLING_MS * NS_PER_MS;
-    const char *route;
+    const char *inode;
     const json_t *index;
-    json_object_foreach(routes, route, index) {
-        const struct file_ref *ref = &tree->refs[json_integer_value(index)];
-        AUTO_FREE char *back = route_text(ref, true);
-        const json_t *found = back ? json_object_get(routes, back) : NULL;
-        if (!found || found == index)
-            continue;
-        const struct file_ref *peer = &tree->refs[json_integer_value(found)];
-        TRY(await_delivery(peer, deadline_ns));
-        TRY(await_delivery(ref, deadline_ns));
-        TRY(describe(ref, peer, writer, slots));
-    }
+    json_object_foreach(sockets, inode, index) TRY(dump_socket(
+        tree, &tree->refs[json_integer_value(index)], routes, deadline_ns, writer, slots));
     return 0;
 }
 
@@ -211,9 +296,19 @@ static void set_timeout(int fd, int option, uint64_t time_us) {
     (void)setsockopt(fd, SOL_SOCKET, option, &time, sizeof time);
 }
 
-/* Sends what the peer had yet to read. */
-static int set_up(struct snapshot *snapshot, int fd, const struct end *end) {
-    struct blob blob = end->peer->unread;
+/* The kernel doubles the size that a buffer is given. */
+static void set_options(int fd, const json_t *json) {
+    for (const struct option *it = options; it < options + COUNT_OF(options); it++) {
+        json_int_t value = json_integer_value(json_object_get(json, it->name));
+        if (value && it->buffer_lock)
+            set_option(fd, it->level, it->forcing_number, (int)(value / 2));
+        else if (value)
+            (void)setsockopt(fd, it->level, it->number, &value, sizeof value);
+    }
+}
+
+/* Also sends what the peer had yet to read. */
+static int set_up(struct snapshot *snapshot, int fd, const struct end *end, struct blob blob) {
     AUTO_FREE void *unread = NULL;
     TRY(snapshot_load(snapshot, &blob, &unread));
     if (blob.size > USUAL_BUFFER_BYTES)
@@ -225,6 +320,7 @@ static int set_up(struct snapshot *snapshot, int fd, const struct end *end) {
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, end->keep_alive);
     set_timeout(fd, SO_RCVTIMEO, end->receive_timeout_us);
     set_timeout(fd, SO_SNDTIMEO, end->send_timeout_us);
+    set_options(fd, end->options);
     if (end->shut)
         (void)shutdown(fd, SHUT_WR);
     if (end->nonblocking)
@@ -238,14 +334,16 @@ int connections_restore(struct snapshot *snapshot, const json_t *metadata,
     size_t count;
     TRY(read_ends(metadata, &ends, &count));
     for (const struct end *end = ends; end < ends + count; end++) {
-        if (!end->peer || end->peer < end)
+        if (!end->inode || (end->peer && end->peer < end))
             continue;
         AUTO_CLOSE int near = -1, far = -1;
         TRY(connect_pair(&near, &far));
-        TRY(set_up(snapshot, near, end));
-        TRY(set_up(snapshot, far, end->peer));
+        const struct end *peer = end->peer ?: &(struct end){0};
+        TRY(set_up(snapshot, near, end, peer->unread));
+        TRY(set_up(snapshot, far, peer, end->unread));
         TRY(rpc_inherit(session, slot_key((unsigned)(end - ends)).text, near));
-        TRY(rpc_inherit(session, slot_key((unsigned)(end->peer - ends)).text, far));
+        if (end->peer)
+            TRY(rpc_inherit(session, slot_key((unsigned)(peer - ends)).text, far));
     }
     return 0;
 }

@@ -20,14 +20,6 @@ void interfaces_free(struct ifaddrs **interfaces) {
         freeifaddrs(*interfaces);
 }
 
-struct in6_addr ip_address_of(const struct sockaddr *address) {
-    if (address && address->sa_family == AF_INET)
-        return (struct in6_addr){
-            .s6_addr32 = {0, 0, htonl(0xffff), ((struct sockaddr_in *)address)->sin_addr.s_addr}};
-    return address && address->sa_family == AF_INET6 ? ((struct sockaddr_in6 *)address)->sin6_addr
-                                                     : in6addr_any;
-}
-
 static enum {
     KIND_NONE,
     KIND_V4,
@@ -43,7 +35,7 @@ static enum {
 
 const char *interface_with(const struct ifaddrs *interfaces, const struct in6_addr *address) {
     for (const struct ifaddrs *each = interfaces; each && kind_of(address); each = each->ifa_next) {
-        struct in6_addr own = ip_address_of(each->ifa_addr);
+        struct in6_addr own = endpoint_of(each->ifa_addr).host;
         if (IN6_ARE_ADDR_EQUAL(&own, address))
             return each->ifa_name;
     }
@@ -52,18 +44,30 @@ const char *interface_with(const struct ifaddrs *interfaces, const struct in6_ad
 
 bool interfaces_find_like(const struct ifaddrs *interfaces, const char *name,
                           struct in6_addr *address) {
-    struct in6_addr old = *address;
+    struct in6_addr found = *address;
     size_t count = 0;
-    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
-        struct in6_addr own = ip_address_of(each->ifa_addr);
-        if (kind_of(&own) != kind_of(&old))
+    bool is_namesake = false;
+    for (const struct ifaddrs *each = interfaces; each && !is_namesake; each = each->ifa_next) {
+        struct in6_addr own = endpoint_of(each->ifa_addr).host;
+        if (kind_of(&own) != kind_of(address))
             continue;
-        *address = own;
-        if (strcmp(each->ifa_name, name) == 0)
-            return true;
+        found = own;
+        is_namesake = strcmp(each->ifa_name, name) == 0;
         count++;
     }
-    return count == 1 && kind_of(&old) != KIND_LINK_LOCAL; /* which is bound to its interface */
+    if (!is_namesake && (count != 1 || kind_of(address) == KIND_LINK_LOCAL))
+        return false; /* a link-local one is bound to its interface */
+    *address = found;
+    return true;
+}
+
+/* Each IPv4 address has its own, so that its ports meet no others there. */
+bool interfaces_find_loopback(struct in6_addr *address) {
+    if (kind_of(address) == KIND_V4)
+        address->s6_addr[12] = IN_LOOPBACKNET;
+    else if (kind_of(address) == KIND_V6)
+        *address = in6addr_loopback;
+    return kind_of(address) == KIND_NONE;
 }
 
 /* The kernel gives a filter only to a member. */

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <ifaddrs.h>
-#include <netinet/in.h>
 
+#include "common/base/endpoint.h"
 #include "common/base/util.h"
 
 #define AUTO_INTERFACES CLEANUP(interfaces_free)
@@ -12,9 +12,6 @@
 struct ifaddrs *interfaces_read(pid_t pid);
 void interfaces_free(struct ifaddrs **interfaces);
 
-/* All zeros for any other family. */
-struct in6_addr ip_address_of(const struct sockaddr *address);
-
 /* NULL if none has it, and for a loopback address, which every host has. */
 const char *interface_with(const struct ifaddrs *interfaces, const struct in6_addr *address);
 
@@ -22,6 +19,9 @@ const char *interface_with(const struct ifaddrs *interfaces, const struct in6_ad
  * on the interface of that name, or else the only one. */
 bool interfaces_find_like(const struct ifaddrs *interfaces, const char *name,
                           struct in6_addr *address);
+
+/* Replaces it with a loopback address of its family, unless it is link-local. */
+bool interfaces_find_loopback(struct in6_addr *address);
 
 /* Whether the socket has joined one of the multicast groups of the process's network. */
 bool socket_is_in_a_group(pid_t pid, int fd);
