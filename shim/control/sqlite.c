@@ -1,12 +1,11 @@
 #include "shim/control/sqlite.h"
 
-#include <sched.h>
-#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "common/base/util.h"
 #include "common/protocol/identity_swap.h"
 #include "shim/core/dynamic_section.h"
+#include "shim/core/notices.h"
 
 #define FIND_VFS "sqlite3_vfs_find"
 #define VERSION_WITH_SYSTEM_CALLS 3
@@ -18,32 +17,16 @@ struct vfs {
     int (*set_system_call)(struct vfs *vfs, const char *name, void *function);
 };
 
-/* Those of every restore so far, since a copy can be dumped too. Unused pages cost nothing. */
-static struct {
-    int serial;
-    struct identity_swap swap;
-} swaps[16384];
-static atomic_size_t swap_count;
+static struct notices swaps;
 
 void sqlite_on_signal(const siginfo_t *info) {
-    static atomic_flag lock = ATOMIC_FLAG_INIT;
     union identity_swap_signal signal = {*info};
-    while (atomic_flag_test_and_set(&lock))
-        (void)sched_yield();
-    size_t place = swap_count;
-    while (place && swaps[place - 1].serial != info->si_errno)
-        place--;
-    if (!place && swap_count < COUNT_OF(swaps)) {
-        swaps[swap_count].serial = info->si_errno;
-        swaps[swap_count].swap = signal.swap;
-        swap_count++;
-    }
-    atomic_flag_clear(&lock);
+    notices_add(&swaps, info->si_errno, &signal.swap, sizeof signal.swap);
 }
 
 static int with_old_identity(int result, struct stat *status) {
-    for (size_t i = swap_count; result == 0 && i > 0; i--)
-        identity_swap_apply(&swaps[i - 1].swap, &status->st_dev, &status->st_ino);
+    for (size_t i = swaps.count; result == 0 && i > 0; i--)
+        identity_swap_apply((void *)swaps.items[i - 1].content, &status->st_dev, &status->st_ino);
     return result;
 }
 
@@ -56,7 +39,7 @@ static int fstat_as_before(int fd, struct stat *status) {
 }
 
 bool sqlite_needs_old_identities(const struct dl_phdr_info *library) {
-    return swap_count && dynamic_function(library, FIND_VFS);
+    return swaps.count && dynamic_function(library, FIND_VFS);
 }
 
 void sqlite_give_old_identities(const struct dl_phdr_info *library) {

@@ -6,7 +6,9 @@
 #include <errno.h>
 
 #include "common/base/util.h"
+#include "common/protocol/address_move.h"
 #include "common/protocol/identity_swap.h"
+#include "shim/control/moved_addresses.h"
 #include "shim/control/reseed.h"
 #include "shim/control/sqlite.h"
 #include "shim/control/waits.h"
@@ -47,6 +49,8 @@ static void on_signal(int signal, siginfo_t *info, void *context) {
         reseed_on_signal(value, info->si_code == SI_TIMER, context);
     else if (info->si_code == IDENTITY_SWAP_CODE)
         sqlite_on_signal(info);
+    else if (info->si_code == ADDRESS_MOVE_CODE)
+        moved_addresses_on_signal(info);
     else if (glibc_action.flags & SA_SIGINFO)
         pass_to_glibc(signal, info, context);
     errno = program_errno;

@@ -3,11 +3,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 
+#include "common/base/endpoint.h"
 #include "common/base/util.h"
 #include "common/settings/parse_values.h"
 
 #define SPANS "a job that spans hosts "
-#define FIRST_EPHEMERAL_PORT 32768
 
 /* Null unless the program is linked with MPI. Any thread may call it, at any time. dlsym() would
  * wait for the loader's lock, which a parked thread may hold. */

@@ -30,7 +30,7 @@ def test_a_copy_of_a_job_goes_on_with_no_new_handshake(rig, name):
     ours, plain = start(rig, name), start(rig, name, preload=())
     assert digest(ours) == digest(plain)
     rig.dump(ours)
-    copy = rig.copy_of(ours, through=["unshare", "--net"])  # NCCL's set-up still holds its ports
+    copy = rig.copy_of(ours)
     assert digest(copy) == digest(plain)
     rig.suspend(copy)
     rig.resume(copy)

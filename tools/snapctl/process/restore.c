@@ -114,6 +114,7 @@ static int on_complete(void *context) {
         TRY(lazy_pages_finish(restore->lazy_pages));
     TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
     TRY(databases_announce_moves(&restore->files, restore->copy->init.pid, restore->copy->pid));
+    TRY(listeners_announce_moves(restore->metadata, restore->copy->pid));
     return reseed_copy(restore->copy->pid, restore->streams.is_new_instance);
 }
 
