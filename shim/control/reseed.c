@@ -4,6 +4,7 @@
 #include "shim/control/reseed.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <linux/futex.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -24,6 +25,7 @@
 #define LONG_HOLD_NS (2 * NS_PER_S)
 #define SHORT_HOLD_NS (50 * NS_PER_MS) /* well over Python's switch interval */
 #define RETRY_NS 50000
+#define POLL_NS NS_PER_MS
 #define SEED_BYTES 48
 #define LOCK_IS_CONTENDED 2 /* what a thread waits on in one of glibc's locks */
 
@@ -40,7 +42,12 @@ static void announce(atomic_uint *stage, uint64_t value) {
     (void)syscall(SYS_futex, stage, FUTEX_WAKE_PRIVATE, INT32_MAX);
 }
 
-static bool await(atomic_uint *stage, uint64_t value, uint64_t deadline_ns) {
+/* The main thread stays the one that the process's signals interrupt, as Python counts on. */
+static bool await(atomic_uint *stage, uint64_t value, uint64_t deadline_ns, ucontext_t *context) {
+    uint64_t signals = gettid() == getpid() ? wait_signals_to_claim(context) : 0;
+    while (signals && *stage != (unsigned)value && monotonic_ns() < deadline_ns)
+        if (wait_claim_signal(context, signals, POLL_NS))
+            break;
     struct timespec deadline = timespec_of(deadline_ns);
     for (unsigned seen; (seen = *stage) != (unsigned)value;)
         if (syscall(SYS_futex, stage, FUTEX_WAIT_BITSET_PRIVATE, seen, &deadline, NULL,
@@ -147,7 +154,8 @@ __attribute__((constructor)) static void find_locking_libraries(void) {
 static bool may_hold_libc_lock(const ucontext_t *context) {
     const greg_t *registers = context->uc_mcontext.gregs;
     if (wait_was_under_way(context))
-        return registers[REG_RAX] == SYS_futex && (int)registers[REG_RSI] == FUTEX_WAIT_PRIVATE &&
+        return (registers[REG_RAX] == SYS_futex || registers[REG_RAX] == -EINTR) &&
+               (int)registers[REG_RSI] == FUTEX_WAIT_PRIVATE &&
                (int)registers[REG_RDX] == LOCK_IS_CONTENDED && registers[REG_R10] == 0;
     for (size_t i = 0; i < locking_count; i++)
         if (library_segment(&locking_libraries[i], PT_LOAD, (uintptr_t)registers[REG_RIP]))
@@ -176,15 +184,16 @@ static void try_again_later(uint64_t value, bool is_retry) {
 /* A thread that was running, or waiting for another, may be in the way of the work. One that was
  * waiting for the outside world is not, unless it has the GIL. Only Python's threads wait for the
  * work in Python, since whoever has the GIL may be waiting for others, such as the driver's. */
-static void hold(uint64_t value, const ucontext_t *context) {
+static void hold(uint64_t value, ucontext_t *context) {
     bool is_idle = wait_was_under_way(context) && context->uc_mcontext.gregs[REG_RAX] != SYS_futex;
     uint64_t deadline_ns = monotonic_ns() + (is_idle ? LONG_HOLD_NS : SHORT_HOLD_NS);
-    if (await(&openssl_done, value, deadline_ns) && python_knows_thread())
+    if (await(&openssl_done, value, deadline_ns, context) && python_knows_thread())
         (void)await(&python_done, value,
-                    python_thread_has_gil() ? monotonic_ns() + SHORT_HOLD_NS : deadline_ns);
+                    python_thread_has_gil() ? monotonic_ns() + SHORT_HOLD_NS : deadline_ns,
+                    context);
 }
 
-void reseed_on_signal(uint64_t value, bool is_retry, const ucontext_t *context) {
+void reseed_on_signal(uint64_t value, bool is_retry, ucontext_t *context) {
     PRESERVE_THREAD_STATE();
     if (is_retry) {
         (void)syscall(SYS_timer_delete, retry.timer);
@@ -192,13 +201,14 @@ void reseed_on_signal(uint64_t value, bool is_retry, const ucontext_t *context) 
     }
     if (may_hold_libc_lock(context)) {
         if (!is_retry && !__libc_single_threaded)
-            (void)await(&python_done, value, monotonic_ns() + SHORT_HOLD_NS);
+            (void)await(&python_done, value, monotonic_ns() + SHORT_HOLD_NS, context);
         if (started != value)
             try_again_later(value, is_retry);
-        return;
+    } else {
+        if (atomic_exchange(&started, value) != value)
+            start(value);
+        if (!thread_is_ours)
+            hold(value, context);
     }
-    if (atomic_exchange(&started, value) != value)
-        start(value);
-    if (!thread_is_ours)
-        hold(value, context);
+    wait_after_hold(context);
 }

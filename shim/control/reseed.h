@@ -6,4 +6,4 @@
 #include <ucontext.h>
 
 /* Each thread of a copy calls this from the signal's handler, before anything else. */
-void reseed_on_signal(uint64_t value, bool is_retry, const ucontext_t *context);
+void reseed_on_signal(uint64_t value, bool is_retry, ucontext_t *context);

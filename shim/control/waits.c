@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -20,6 +21,7 @@
 
 #define EXPORT UNSANITIZED __attribute__((visibility("default")))
 #define SYSCALL_BYTES 2
+#define STANDARD_SIGNALS 0x7fffffffU
 
 int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t size);
 int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
@@ -72,47 +74,117 @@ bool wait_was_under_way(const ucontext_t *context) {
     return is_about_to_restart(registers) || has_failed_with_eintr(registers);
 }
 
-/* The kernel offers a signal for the process to the main thread first. */
-static bool is_ended_by_signal(const ucontext_t *context, uint64_t arrived) {
-    sigset_t pending;
+static bool is_among(greg_t call, const greg_t *calls, size_t count) {
+    while (count && calls[count - 1] != call)
+        count--;
+    return count;
+}
+
+#define IS_AMONG(call, ...)                                                                        \
+    is_among(call, (const greg_t[]){__VA_ARGS__}, COUNT_OF(((const greg_t[]){__VA_ARGS__})))
+
+/* These take the registers of a thread that is about to make the call again. */
+
+static bool is_futex_wait(const greg_t *registers) {
+    return registers[REG_RAX] == SYS_futex &&
+           IS_AMONG((int)registers[REG_RSI] & FUTEX_CMD_MASK, FUTEX_WAIT, FUTEX_WAIT_BITSET);
+}
+
+static bool is_wrapped_here(const greg_t *registers) {
+    return (is_futex_wait(registers) && registers[REG_R10]) ||
+           IS_AMONG(registers[REG_RAX], SYS_clock_nanosleep, SYS_poll, SYS_ppoll, SYS_select,
+                    SYS_pselect6, SYS_epoll_wait, SYS_epoll_pwait, SYS_pause, SYS_rt_sigsuspend,
+                    SYS_rt_sigtimedwait);
+}
+
+static bool is_ended_by_any_handler(const greg_t *registers) {
+    return is_wrapped_here(registers) ||
+           IS_AMONG(registers[REG_RAX], SYS_nanosleep, SYS_epoll_pwait2, SYS_semop, SYS_semtimedop,
+                    SYS_msgrcv, SYS_msgsnd, SYS_io_getevents, SYS_io_pgetevents);
+}
+
+/* Others, such as fork, are made again after any handler, and must never fail with EINTR. */
+static bool heeds_sa_restart(const greg_t *registers) {
+    return is_futex_wait(registers) ||
+           IS_AMONG(registers[REG_RAX], SYS_read, SYS_readv, SYS_write, SYS_writev, SYS_recvfrom,
+                    SYS_recvmsg, SYS_recvmmsg, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_sendfile,
+                    SYS_splice, SYS_accept, SYS_accept4, SYS_connect, SYS_wait4, SYS_waitid,
+                    SYS_open, SYS_openat, SYS_ioctl, SYS_flock, SYS_fcntl, SYS_mq_timedreceive,
+                    SYS_mq_timedsend);
+}
+
+/* Those of the signals that would have ended the call, had our handler not been in between. A set
+ * is the kernel's, with signal N as bit N - 1. */
+static uint64_t ending_signals(const ucontext_t *context, uint64_t signals) {
+    const greg_t *registers = context->uc_mcontext.gregs;
+    bool restarts = is_about_to_restart(registers);
+    bool any_will_do = restarts ? is_ended_by_any_handler(registers)
+                                : has_failed_with_eintr(registers) && state == INTERRUPTED_BY_US;
+    if (!any_will_do && !(restarts && heeds_sa_restart(registers)))
+        return 0;
+    uint64_t ending = 0;
     struct sigaction action;
-    if (sigpending(&pending) < 0 || gettid() != getpid())
-        return false;
-    for (int signal = 1; signal < NSIG; signal++, arrived >>= 1)
-        if ((arrived & 2 || sigismember(&pending, signal) == 1) &&
-            !sigismember(&context->uc_sigmask, signal) && sigaction(signal, NULL, &action) == 0 &&
-            action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN)
-            return true;
-    return false;
+    for (int signal = 1; signals; signal++, signals >>= 1)
+        if (signals & 1 && !sigismember(&context->uc_sigmask, signal) &&
+            sigaction(signal, NULL, &action) == 0 && action.sa_handler != SIG_DFL &&
+            action.sa_handler != SIG_IGN && (any_will_do || !(action.sa_flags & SA_RESTART)))
+            ending |= 1ULL << (signal - 1);
+    return ending;
 }
 
-void wait_after_signal(const ucontext_t *context) {
-    if (state == WAITING && has_failed_with_eintr(context->uc_mcontext.gregs) &&
-        !is_ended_by_signal(context, 0))
-        state = INTERRUPTED_BY_US;
-}
-
-/* The state alone cannot tell: a handler may block in another call, or jump out of the wait. */
-static bool will_be_made_again(greg_t call) {
-    static const greg_t calls[] = {SYS_clock_nanosleep, SYS_poll,     SYS_ppoll,
-                                   SYS_select,          SYS_pselect6, SYS_epoll_wait,
-                                   SYS_epoll_pwait,     SYS_pause,    SYS_rt_sigsuspend,
-                                   SYS_rt_sigtimedwait, SYS_futex};
-    bool is_listed = false;
-    for (size_t i = 0; i < COUNT_OF(calls); i++)
-        is_listed |= call == calls[i];
-    return is_listed && state != NOT_WAITING;
-}
-
-void wait_after_freeze(ucontext_t *context, uint64_t arrived) {
+static void end_call(ucontext_t *context) {
     greg_t *registers = context->uc_mcontext.gregs;
-    bool is_ended = is_ended_by_signal(context, arrived);
-    if (is_about_to_restart(registers) && (is_ended || will_be_made_again(registers[REG_RAX]))) {
+    if (is_about_to_restart(registers)) {
         registers[REG_RIP] += SYSCALL_BYTES;
         registers[REG_RAX] = -EINTR;
     }
+    if (state == INTERRUPTED_BY_US)
+        state = WAITING;
+}
+
+/* The kernel offers a signal for the process to the main thread first. */
+static void end_call_if_signalled(ucontext_t *context, uint64_t arrived) {
+    uint64_t pending;
+    if (gettid() == getpid() && syscall(SYS_rt_sigpending, &pending, sizeof pending) == 0 &&
+        ending_signals(context, arrived | pending))
+        end_call(context);
+}
+
+void wait_after_signal(ucontext_t *context) {
+    if (state == WAITING && has_failed_with_eintr(context->uc_mcontext.gregs))
+        state = INTERRUPTED_BY_US;
+    end_call_if_signalled(context, 0);
+}
+
+void wait_after_freeze(ucontext_t *context, uint64_t arrived) {
+    const greg_t *registers = context->uc_mcontext.gregs;
+    /* The state alone cannot tell: a handler may block in another call, or jump out of the wait. */
+    if (state != NOT_WAITING && is_about_to_restart(registers) && is_wrapped_here(registers))
+        end_call(context);
     if (state != NOT_WAITING && has_failed_with_eintr(registers))
-        state = is_ended ? WAITING : INTERRUPTED_BY_US;
+        state = INTERRUPTED_BY_US;
+    end_call_if_signalled(context, arrived >> 1);
+}
+
+/* Claiming a real-time signal could put it behind later ones. */
+uint64_t wait_signals_to_claim(const ucontext_t *context) {
+    return ending_signals(context, STANDARD_SIGNALS);
+}
+
+bool wait_claim_signal(ucontext_t *context, uint64_t signals, long timeout_ns) {
+    siginfo_t info;
+    long signal = syscall(SYS_rt_sigtimedwait, &signals, &info, &(struct timespec){0, timeout_ns},
+                          sizeof signals);
+    if (signal < 0)
+        return false;
+    (void)syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, &info);
+    end_call(context);
+    return true;
+}
+
+void wait_after_hold(ucontext_t *context) {
+    if (!wait_claim_signal(context, wait_signals_to_claim(context), 0))
+        end_call_if_signalled(context, 0);
 }
 
 struct wait {

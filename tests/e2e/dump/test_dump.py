@@ -5,7 +5,6 @@ import random
 import shutil
 import signal
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -158,8 +157,6 @@ def test_the_foreground_passes_signals_on_and_the_status_back(rig, number, statu
     value(program, "import signal; signal.signal(signal.SIGHUP, lambda *_: os._exit(7))")
     rig.dump(program)
     copy = rig.copy_of(program)
-    value(copy, "0")
-    time.sleep(0.3)  # a signal in the first moments of a copy may not interrupt its read
     copy.process.send_signal(number)
     assert copy.wait() == status
 

@@ -25,6 +25,7 @@ def receive():
     ends = socket.socketpair()
     ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, bytes(hour()))
     return libc.recv(ends[0].fileno(), room(), 1, 0)
+def read(): return libc.read(os.pipe()[0], room(), 1)
 
 returned, waiters = mmap.mmap(-1, 64), []
 def wait(index, call):
@@ -93,9 +94,9 @@ def returned(program, calls):
     return [call for index, call in enumerate(calls) if value(program, f"returned[{index}]")]
 
 
-def start_waiting(rig, where, calls, **options):
+def start_waiting(rig, where, calls, *lines, **options):
     starts = [f"{where}({index}, {call!r})" for index, call in enumerate(calls)]
-    program = start_holder(rig, SETUP, *starts, "start()", **options)
+    program = start_holder(rig, SETUP, *lines, *starts, "start()", **options)
     assert returned(program, calls) == []
     return program
 
@@ -186,7 +187,7 @@ def test_a_timeout_does_not_start_again(rig):
 
 def test_a_signal_that_comes_during_the_dump_still_ends_a_wait(rig):
     """It is the main thread's wait that it ends, whichever thread then runs the handler."""
-    calls = ["libc.pause()", "libc.sleep(3600)", "raw(7, None, 0, -1)"] * 3
+    calls = ["libc.pause()", "libc.sleep(3600)", "raw(7, None, 0, -1)", "read()"] * 3
     program = start_waiting(rig, "in_threaded_process", calls)
     value(program, "ballast = b'x' * (64 << 20)")  # so that the freeze lasts
     waiters = value(program, "waiters")
@@ -201,6 +202,58 @@ def test_a_signal_that_comes_during_the_dump_still_ends_a_wait(rig):
         os.kill(pid, signal.SIGUSR1)
     assert dump.wait() == 0
     assert value(program, "[os.waitpid(pid, 0)[1] for pid in waiters]") == [0] * len(calls)
+
+
+# Reseeding calls _ssl.RAND_add while it holds the copy's threads, so that is when these signal.
+WHILE_HELD = """
+def when_held(action):
+    def has_our_signal_pending(thread):
+        status = open(f"/proc/self/task/{thread}/status").read()
+        return int(status.split("SigPnd:")[1].split()[0], 16) >> 31
+    def act(*_):
+        while any(map(has_our_signal_pending, os.listdir("/proc/self/task"))):
+            time.sleep(0.01)
+        action()
+    sys.modules["_ssl"] = type(sys)("_ssl")
+    sys.modules["_ssl"].RAND_add = act
+def signal_process():
+    for _ in range(3):
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.01)
+def signalled(call):
+    when_held(signal_process)
+    eval(call)
+def beside_native_thread(call):  # which is let go first
+    libc.pthread_create(room(), None, libc.sem_wait, semaphore)
+    signalled(call)
+def in_worker(call):
+    def work():
+        when_held(lambda: signal.pthread_kill(worker.ident, signal.SIGUSR1))
+        eval(call)
+    (worker := threading.Thread(target=work)).start()
+    worker.join()
+def unmoved(change):
+    eval(change)
+    ends = os.pipe()
+    when_held(lambda: (signal_process(), os.write(ends[1], b"x")))
+    os._exit(libc.read(ends[0], room(), 1) != 1)
+"""
+
+
+def test_a_signal_that_comes_as_a_copy_starts_ends_the_calls_that_it_would_have(rig):
+    ended = ["read()", "libc.sem_wait(semaphore)", "libc.pause()", "libc.sleep(3600)", OF_KERNEL[1]]
+    changes = [
+        "signal.siginterrupt(signal.SIGUSR1, False)",
+        "signal.signal(signal.SIGUSR1, signal.SIG_IGN)",
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])",
+    ]
+    calls = [f"signalled({call!r})" for call in ended] + [f"unmoved({it!r})" for it in changes]
+    calls += ["beside_native_thread('read()')", "in_worker('read()')"]
+    program = start_waiting(rig, "in_process", calls, WHILE_HELD)
+    rig.dump(program)
+    program.wait()
+    copy = rig.copy_of(program)
+    assert value(copy, "[os.waitpid(pid, 0)[1] for pid in waiters]") == [0] * len(calls)
 
 
 def test_timers_and_the_monotonic_clock_go_on(rig):

@@ -11,18 +11,22 @@
 #include "common/protocol/thread_signal.h"
 
 /* The kernel's results for an interrupted call, which only a tracer sees. */
+#define ERESTARTSYS 512
 #define ERESTARTNOHAND 514
 #define ERESTART_RESTARTBLOCK 516
 
 #define CODE_SEGMENT_64 0x33
 #define SYSCALL_BYTES 2
 
-/* Returns whether the thread was in a call that any signal handler would end. */
-static bool restart_wait(pid_t thread) {
+/* Returns whether the library has to see to the thread's call. */
+static bool restart_wait(pid_t pid, pid_t thread) {
     struct user_regs_struct registers;
     if (ptrace(PTRACE_GETREGS, thread, NULL, &registers) < 0 || registers.cs != CODE_SEGMENT_64)
         return false;
     long call = (long)registers.orig_rax, error = -(long)registers.rax;
+    /* CRIU winds this back itself, but past a signal for the process that should end it. */
+    if (call >= 0 && error == ERESTARTSYS)
+        return thread == pid;
     if (call < 0 || call == SYS_close || /* the descriptor is gone, whatever close returns */
         (error != EINTR && error != ERESTARTNOHAND && error != ERESTART_RESTARTBLOCK))
         return false;
@@ -62,7 +66,7 @@ int cr_plugin_checkpoint_devices(int pid) {
     bool has_library = thread_signal_is_caught(pid);
     for (const struct dirent *entry; (entry = readdir(threads));) {
         pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (thread && restart_wait(thread) && has_library)
+        if (thread && restart_wait(pid, thread) && has_library)
             tell_library(pid, thread);
     }
     (void)closedir(threads);
