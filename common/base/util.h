@@ -68,6 +68,7 @@ static inline uint64_t round_up(uint64_t value, uint64_t step) {
 void close_pointed(int *fd);
 
 uint64_t monotonic_ns(void);
+uint64_t thread_cpu_ns(void);
 uint64_t realtime_ns(void);
 struct timespec realtime_after_ms(uint64_t duration_ms); /* for timed waits */
 void sleep_ns(uint64_t duration_ns);

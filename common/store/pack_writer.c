@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
@@ -80,12 +79,6 @@ static int start_pack(struct pack_writer *packs) {
         return 0;
     (void)unlinkat(folder, file_name(packs->id, PACK_SUFFIX).text, 0);
     return -ENOMEM;
-}
-
-static uint64_t thread_cpu_ns(void) {
-    struct timespec time = {0};
-    (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 }
 
 /* In RAM, the first read of small pages takes twice as long as a later one, and the GPU cannot read
