@@ -51,12 +51,17 @@ bool references_include(const struct references *references, const struct object
     return object->in_graphs & IN_ANY_GRAPH || has(references, object->serial);
 }
 
+/* The function, kernel or event that a node names, if any. */
+static struct object *used_by(const CUgraphNodeParams *params) {
+    if (params->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        return object_find(params->kernel.func ? (void *)params->kernel.func : params->kernel.kern);
+    bool has_event = params->type == CU_GRAPH_NODE_TYPE_EVENT_RECORD ||
+                     params->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT;
+    return has_event ? object_find(params->eventRecord.event) : NULL;
+}
+
 void references_add_deferred(const struct action *action) {
-    const CUgraphNodeParams *params = &action->params;
-    const void *kernel = params->kernel.func ? (void *)params->kernel.func : params->kernel.kern;
-    bool is_kernel = params->type == CU_GRAPH_NODE_TYPE_KERNEL;
-    struct object *used =
-        action->serial ? object_find(is_kernel ? kernel : params->eventRecord.event) : NULL;
+    struct object *used = action->serial ? used_by(&action->params) : NULL;
     if (used)
         whole_of(used)->in_graphs |= IN_DEFERRED_GRAPH;
 }
@@ -70,11 +75,7 @@ void references_clear(struct references *references) {
 }
 
 void references_add_params(CUgraph graph, const CUgraphNodeParams *params) {
-    if (params->type == CU_GRAPH_NODE_TYPE_KERNEL)
-        note_cuGraphAddKernelNode_v2(graph, (const void *)&params->kernel);
-    if (params->type == CU_GRAPH_NODE_TYPE_EVENT_RECORD ||
-        params->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
-        note_cuGraphAddEventRecordNode(graph, params->eventRecord.event);
+    references_add(graph_references(graph), used_by(params));
 }
 
 void note_cuGraphAddKernelNode(CUgraph hGraph, const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams) {
