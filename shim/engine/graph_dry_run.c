@@ -24,9 +24,7 @@ static int try_rebuild(struct object *object, struct object *context) {
 int graphs_try_rebuild(struct reasons *reasons) {
     AUTO_FREE struct object **graphs = NULL;
     size_t count = 0;
-    /* Unless the program has touched what the instantiated ones refer to, their last try holds. */
-    TRY(objects_by_address(deferral == DEFERRAL_NONE ? GRAPH_TYPES : RECORD_BIT(GRAPH), &graphs,
-                           &count));
+    TRY(objects_by_address(execs_are_unchanged ? RECORD_BIT(GRAPH) : GRAPH_TYPES, &graphs, &count));
     struct object *first = first_context();
     for (size_t i = 0; i < count; i++) {
         if (try_rebuild(graphs[i], graphs[i]->owner ? graphs[i]->owner : first) < 0) {

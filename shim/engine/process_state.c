@@ -106,7 +106,7 @@ static int go_on_building(void *argument) {
 }
 
 void process_end_turn(void) {
-    if (deferral > DEFERRAL_BUILT)
+    if (deferral != DEFERRAL_NONE)
         (void)engine_thread_run(go_on_building, NULL);
     LOCK_SCOPE(&process.lock);
     busy = false;

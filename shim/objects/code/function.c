@@ -136,7 +136,8 @@ static CUresult attribute_set(CUresult status, void *handle, uint64_t key, int v
 /* Libraries set the same value again before each launch, and that is no change. */
 CUresult hook_cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
     int old;
-    if (deferral && (driver.cuFuncGetAttribute(&old, attrib, to_driver(hfunc)) || old != value))
+    if (execs_are_unchanged &&
+        (driver.cuFuncGetAttribute(&old, attrib, to_driver(hfunc)) || old != value))
         deferred_finish_if_using(object_find(hfunc));
     CUresult status = driver.cuFuncSetAttribute(to_driver(hfunc), attrib, value);
     return attribute_set(status, hfunc, attrib, value, 0);
@@ -156,7 +157,7 @@ CUresult hook_cuFuncSetSharedMemConfig(CUfunction hfunc, CUsharedconfig config) 
 CUresult hook_cuKernelSetAttribute(CUfunction_attribute attrib, int val, CUkernel kernel,
                                    CUdevice dev) {
     int old;
-    if (deferral &&
+    if (execs_are_unchanged &&
         (driver.cuKernelGetAttribute(&old, attrib, to_driver(kernel), dev) || old != val))
         deferred_finish_if_using(object_find(kernel));
     CUresult status = driver.cuKernelSetAttribute(attrib, val, to_driver(kernel), dev);

@@ -16,6 +16,7 @@
                       */
 
 HOT_DATA _Atomic enum deferral deferral;
+HOT_DATA atomic_bool execs_are_unchanged;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held for one build at a time */
 static struct object **queue;
@@ -60,17 +61,18 @@ static bool list_and_lease(void) {
     return queue_count > 0;
 }
 
-static void end_deferral(enum deferral next) {
+static void end_deferral(void) {
     lease_end();
     free(TAKE(queue));
     queue_count = queue_next = 0;
-    deferral = next;
+    deferral = DEFERRAL_NONE;
 }
 
 bool deferred_start(void) {
     LOCK_SCOPE(&lock);
-    if (!list_and_lease()) {
-        end_deferral(DEFERRAL_NONE);
+    execs_are_unchanged = list_and_lease();
+    if (!execs_are_unchanged) {
+        end_deferral();
         return false;
     }
     for (size_t i = 0; i < queue_count; i++)
@@ -81,7 +83,8 @@ bool deferred_start(void) {
 
 void deferred_cancel(void) {
     LOCK_SCOPE(&lock);
-    end_deferral(DEFERRAL_NONE);
+    end_deferral();
+    execs_are_unchanged = false;
 }
 
 /* The thread may be the program's, with a context and a capture of its own. */
@@ -107,7 +110,7 @@ static bool build_next(bool heeds_pause) {
     if (!queue || (heeds_pause && is_paused))
         return false;
     if (queue_next == queue_count)
-        end_deferral(DEFERRAL_BUILT);
+        end_deferral();
     else if (build(queue[queue_next++]) < 0)
         say(LEVEL_INFO, "a graph is left until it is used: %s", failure_text());
     return true;
@@ -132,14 +135,14 @@ void deferred_pause(bool pauses) {
 }
 
 void deferred_finish(void) {
-    if (deferral) {
+    if (execs_are_unchanged) {
         deferred_build_all();
-        deferral = DEFERRAL_NONE;
+        execs_are_unchanged = false;
     }
 }
 
 void deferred_finish_if_using(struct object *object) {
-    if (deferral && object && references_are_deferred(object))
+    if (execs_are_unchanged && object && references_are_deferred(object))
         deferred_finish();
 }
 

@@ -7,13 +7,16 @@
 #include "shim/objects/object.h"
 
 enum deferral {
-    DEFERRAL_NONE,  /* the program may have changed what they refer to since the last replay */
-    DEFERRAL_BUILT, /* it has not, and none is left */
+    DEFERRAL_NONE, /* none is left to build */
     DEFERRAL_LEASED,
     DEFERRAL_UNLEASED, /* the GPU is so full that they are taking the leased memory */
 };
 
 extern _Atomic enum deferral deferral;
+
+/* The last replay deferred them, and the program has changed nothing that they refer to since. So
+ * their last dry run holds. It is so for as long as any is left. */
+extern atomic_bool execs_are_unchanged;
 
 /* Defers all that are torn down, unless memory is too short for that. The gate is closed. */
 bool deferred_start(void);
@@ -36,7 +39,7 @@ void deferred_finish_if_using(struct object *object);
 
 /* Before any other call. One that spares them changes nothing that they refer to. */
 static inline void deferred_finish_unless(bool is_sparing) {
-    if (__builtin_expect(deferral > (is_sparing ? DEFERRAL_LEASED : DEFERRAL_NONE), 0))
+    if (__builtin_expect(is_sparing ? deferral == DEFERRAL_UNLEASED : execs_are_unchanged, 0))
         deferred_finish();
 }
 
