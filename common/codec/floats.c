@@ -14,7 +14,7 @@ size_t floats_encode(const void *raw, void *ret_coded) {
             counts[floats_symbol(groups[g].values[i])]++;
     uint8_t order[FLOATS_SYMBOLS] = {0}, lengths[FLOATS_SYMBOLS];
     for (unsigned symbol = 0; symbol < FLOATS_SYMBOLS; symbol++)
-        floats_enter_in_order(counts, symbol, order);
+        floats_rank_symbol(counts, symbol, order);
     if (!floats_choose_lengths(counts, order, lengths))
         return 0;
 

@@ -39,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(FLOATS_LANES) gpusnap_encode_floats
             atomicAdd(&counts[floats_symbol(value)], 1);
     }
     __syncthreads();
-    floats_enter_in_order(counts, n, order);
+    floats_rank_symbol(counts, n, order);
     __syncthreads();
     if (n == 0)
         is_promising = floats_choose_lengths(counts, order, lengths);

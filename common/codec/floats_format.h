@@ -72,8 +72,8 @@ FLOATS_STEP uint32_t floats_mantissa(uint32_t count) {
     return count ? count << FLOATS_LEADING_ZEROS(count) : 0;
 }
 
-/* Lists the symbols that occur by the mantissas of their counts, from the largest. */
-FLOATS_STEP void floats_enter_in_order(const uint32_t *counts, unsigned symbol, uint8_t *order) {
+/* Puts a symbol that occurs in its place in `order`: by the counts' mantissas, largest first. */
+FLOATS_STEP void floats_rank_symbol(const uint32_t *counts, unsigned symbol, uint8_t *order) {
     uint32_t own = floats_mantissa(counts[symbol]), place = 0;
     if (own == 0)
         return;

@@ -27,7 +27,7 @@ static void wait_for(sem_t *semaphore) {
 static void *run_engine_thread(void *argument) {
     (void)argument;
     for (;;) {
-        while (deferred_build_behind())
+        while (deferred_build_in_background())
             continue;
         wait_for(&engine_thread.asked);
         engine_thread.result = engine_thread.work(engine_thread.context);

@@ -122,7 +122,7 @@ void deferred_build_all(void) {
         continue;
 }
 
-bool deferred_build_behind(void) {
+bool deferred_build_in_background(void) {
     while (!is_paused && monotonic_ns() - switched_ns < HEAD_START_NS)
         sleep_ns(NS_PER_MS);
     return build_next(true);

@@ -25,7 +25,7 @@ bool deferred_start(void);
 void deferred_build_all(void);
 
 /* Builds one unless that is paused, and returns whether to go on. */
-bool deferred_build_behind(void);
+bool deferred_build_in_background(void);
 void deferred_pause(bool pauses);
 
 /* Before a call that could change what they refer to. */
