@@ -161,9 +161,8 @@ static int start(struct restore *restore, struct loader_options options) {
     phases_end(&restore->phases, "prepare");
     int result = run_criu(restore, lazy);
     if (result < 0) { /* the GPU's refusal, if there is one, says more */
-        AUTO_FREE char *cause = must(strdup(failure_text()));
-        TRY(loader_admit(restore->loader));
-        return fail(-result, "%s", cause);
+        KEEPING_FAILURE(TRY(loader_admit(restore->loader)));
+        return result;
     }
     phases_end(&restore->phases, "criu");
     TRY(loader_hand_over(restore->loader));
