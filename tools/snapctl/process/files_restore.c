@@ -186,20 +186,37 @@ static int clear(const struct file *file, bool is_new_instance) {
     return unlink(file->path); /* which only the last instance had any use for */
 }
 
-/* Sets `found` to what the copy can use at the path. */
-static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_instance) {
+enum remedy {
+    REMEDY_NONE,
+    REMEDY_MAKE,
+    REMEDY_REPLACE,
+    REMEDY_LEAVE, /* it is unfit, and the copy does without or gets a stand-in */
+};
+
+static enum remedy remedy_for(const struct file *file) {
+    if (!file->travels || file->deleted)
+        return REMEDY_NONE;
     bool is_own = is_written(file) && !file->of_database;
     if (is_own && path_is_being_written(file->owner, file->path))
-        file->found = FOUND_OTHER; /* two processes must not take one file for their own */
-    else if (is_own && file->found == FOUND_OTHER && clear(file, is_new_instance) == 0)
-        file->found = FOUND_NOTHING;
-    if (!file->held && file->found == FOUND_OTHER)
-        print_warning("%s has changed since the dump, and is left as it is", file->path);
-    if (file->found != FOUND_NOTHING)
+        return REMEDY_LEAVE; /* two processes must not take one file for their own */
+    if (file->found == FOUND_OTHER)
+        return is_own ? REMEDY_REPLACE : REMEDY_LEAVE;
+    return file->found == FOUND_NOTHING ? REMEDY_MAKE : REMEDY_NONE;
+}
+
+/* Sets `found` to what the copy can use at the path. */
+static int put_back(struct snapshot *snapshot, struct file *file, bool is_new_instance) {
+    enum remedy remedy = remedy_for(file);
+    if (remedy == REMEDY_NONE)
         return 0;
+    if (remedy == REMEDY_LEAVE || (remedy == REMEDY_REPLACE && clear(file, is_new_instance) != 0)) {
+        file->found = FOUND_OTHER;
+        if (!file->held)
+            print_warning("%s has changed since the dump, and is left as it is", file->path);
+        return 0;
+    }
     int result = make(snapshot, file);
-    if (result == 0)
-        file->found = FOUND_SAME;
+    file->found = result == 0 ? FOUND_SAME : FOUND_NOTHING;
     return can_do_without_path(file) && result != -OUTCOME_DAMAGED ? 0 : result;
 }
 
@@ -208,10 +225,11 @@ static bool has_its_size(const struct file *file) {
     return stat(file->path, &now) == 0 && (uint64_t)now.st_size == file->size;
 }
 
+/* databases.c may change a database, and descriptors.c cuts back or copies a file for output. */
 static bool is_in_place(const struct file *file, const struct locks *locks) {
     if (file->deleted || (file->found == FOUND_NOTHING && is_shared_memory(file, locks)))
         return true;
-    if (file->journal || (file->travels && file->found != FOUND_SAME))
+    if (file->journal || remedy_for(file) != REMEDY_NONE)
         return false;
     return !is_written(file) ||
            (has_its_size(file) && !path_is_being_written(file->owner, file->path));
@@ -233,8 +251,7 @@ int files_put_back(struct snapshot *snapshot, struct files *files, bool is_new_i
             TRY(database_restore(snapshot, files, file));
     }
     for (struct file *file = files->items; file < files_end(files); file++)
-        if (file->travels && !file->deleted)
-            TRY(put_back(snapshot, file, is_new_instance));
+        TRY(put_back(snapshot, file, is_new_instance));
     return 0;
 }
 
