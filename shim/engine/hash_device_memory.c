@@ -42,6 +42,7 @@ struct hashing {
     struct part {
         const struct hashing *all;
         CUdevice device;
+        size_t chunk_count;
         size_t region;   /* the next to list, */
         uint64_t offset; /* and how far into it */
         struct watch watch;
@@ -85,7 +86,7 @@ static int hash_part(void *context, unsigned index) {
     struct hashing *hashing = context;
     struct workspace *workspace = &workspaces.on[workspaces.devices[index]];
     struct part *part = &hashing->parts[workspace->device];
-    TRY(chunk_list_reserve(&part->chunks, hashing->chunk_count));
+    TRY(chunk_list_reserve(&part->chunks, part->chunk_count));
     TRY(DRIVER_CALL(cuCtxSetCurrent, workspace->context));
     return workspace_hash_feed(workspace, (struct hash_feed){list_chunks, take_hashes, part},
                                &part->watch);
@@ -110,10 +111,13 @@ static int merge(struct hashing *hashing, struct chunk_list *ret_chunks) {
 int regions_hash(struct watch *watch, struct chunk_list *ret_chunks) {
     CLEANUP(hashing_free) struct hashing hashing = {0};
     TRY(objects_by_address(RECORD_BIT(REGION), &hashing.regions, &hashing.region_count));
-    for (size_t i = 0; i < hashing.region_count; i++)
-        hashing.chunk_count += chunk_count(hashing.regions[i]->record.content.size);
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         hashing.parts[device] = (struct part){&hashing, device, .watch = *watch};
+    for (size_t i = 0; i < hashing.region_count; i++) {
+        const struct record *region = &hashing.regions[i]->record;
+        hashing.parts[region->memory.device].chunk_count += chunk_count(region->content.size);
+        hashing.chunk_count += chunk_count(region->content.size);
+    }
     TRY(run_parallel((unsigned)workspaces.count, hash_part, &hashing));
     for (CUdevice device = 0; device < DEVICES_MAX; device++)
         watch->sighting = MAX(watch->sighting, hashing.parts[device].watch.sighting);
