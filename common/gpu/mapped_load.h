@@ -1,7 +1,5 @@
 /* Lets the GPU read packs where they lie in tmpfs, which takes a quarter of the CPU time that
- * copying them does. But the driver registers only one at a time, so from five CPUs on, copying is
- * faster.
- */
+ * copying them does. But the driver registers one at a time, so copying wins from five CPUs on. */
 #pragma once
 
 #include "common/gpu/pipeline.h"

@@ -29,9 +29,9 @@ struct pack_writer {
     size_t count, capacity, digest_capacity;
     bool has_coded;
     uint64_t written;
-    uint64_t
-        extent_end; /* of the huge pages ahead of that: 0 for none yet, UINT64_MAX for no more */
-    char *stage;    /* holds the `staged` bytes that follow those written */
+    /* The end of the huge pages ahead of that: 0 for none yet, UINT64_MAX for no more. */
+    uint64_t extent_end;
+    char *stage; /* holds the `staged` bytes that follow those written */
     size_t staged;
     struct compressor *compressor;
 };

@@ -11,9 +11,8 @@
 /* On an H100, vLLM's 34,000 nodes and all its code together take 14 KB for each. */
 #define NODE_BYTES (16 * KIB)
 #define YIELD_NS 50000
-#define HEAD_START_NS                                                                              \
-    (50 * NS_PER_MS) /* for the first request, whose calls building would slow                     \
-                      */
+/* For the first request, whose calls building would slow. */
+#define HEAD_START_NS (50 * NS_PER_MS)
 
 HOT_DATA _Atomic enum deferral deferral;
 HOT_DATA atomic_bool execs_are_unchanged;
