@@ -11,11 +11,11 @@
 /* On an H100, vLLM's 34,000 nodes and all its code together take 14 KB for each. */
 #define NODE_BYTES (16 * KIB)
 #define YIELD_NS 50000
-#define HEAD_START_NS                                                                              \
-    (50 * NS_PER_MS) /* for the first request, whose calls building would slow                     \
-                      */
+/* For the first request, whose calls building would slow. */
+#define HEAD_START_NS (50 * NS_PER_MS)
 
 HOT_DATA _Atomic enum deferral deferral;
+HOT_DATA atomic_bool execs_are_unchanged;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held for one build at a time */
 static struct object **queue;
@@ -60,17 +60,18 @@ static bool list_and_lease(void) {
     return queue_count > 0;
 }
 
-static void end_deferral(enum deferral next) {
+static void end_deferral(void) {
     lease_end();
     free(TAKE(queue));
     queue_count = queue_next = 0;
-    deferral = next;
+    deferral = DEFERRAL_NONE;
 }
 
 bool deferred_start(void) {
     LOCK_SCOPE(&lock);
-    if (!list_and_lease()) {
-        end_deferral(DEFERRAL_NONE);
+    execs_are_unchanged = list_and_lease();
+    if (!execs_are_unchanged) {
+        end_deferral();
         return false;
     }
     for (size_t i = 0; i < queue_count; i++)
@@ -81,7 +82,8 @@ bool deferred_start(void) {
 
 void deferred_cancel(void) {
     LOCK_SCOPE(&lock);
-    end_deferral(DEFERRAL_NONE);
+    end_deferral();
+    execs_are_unchanged = false;
 }
 
 /* The thread may be the program's, with a context and a capture of its own. */
@@ -107,7 +109,7 @@ static bool build_next(bool heeds_pause) {
     if (!queue || (heeds_pause && is_paused))
         return false;
     if (queue_next == queue_count)
-        end_deferral(DEFERRAL_BUILT);
+        end_deferral();
     else if (build(queue[queue_next++]) < 0)
         say(LEVEL_INFO, "a graph is left until it is used: %s", failure_text());
     return true;
@@ -119,7 +121,7 @@ void deferred_build_all(void) {
         continue;
 }
 
-bool deferred_build_behind(void) {
+bool deferred_build_in_background(void) {
     while (!is_paused && monotonic_ns() - switched_ns < HEAD_START_NS)
         sleep_ns(NS_PER_MS);
     return build_next(true);
@@ -132,14 +134,14 @@ void deferred_pause(bool pauses) {
 }
 
 void deferred_finish(void) {
-    if (deferral) {
+    if (execs_are_unchanged) {
         deferred_build_all();
-        deferral = DEFERRAL_NONE;
+        execs_are_unchanged = false;
     }
 }
 
 void deferred_finish_if_using(struct object *object) {
-    if (deferral && object && references_are_deferred(object))
+    if (execs_are_unchanged && object && references_are_deferred(object))
         deferred_finish();
 }
 
