@@ -110,8 +110,7 @@ void driver_end_stream(CUstream stream) {
     (void)driver.cuStreamDestroy_v2(stream);
 }
 
-CUresult driver_create_memory(CUdevice device, uint64_t size,
-                              CUmemGenericAllocationHandle *ret_memory) {
+CUmemAllocationProp driver_memory_properties(CUdevice device) {
     CUmemAllocationProp properties = {
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
@@ -122,5 +121,11 @@ CUresult driver_create_memory(CUdevice device, uint64_t size,
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     if (driver_supports(device, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK))
         properties.allocFlags.usage = CU_MEM_CREATE_USAGE_HW_DECOMPRESS;
+    return properties;
+}
+
+CUresult driver_create_memory(CUdevice device, uint64_t size,
+                              CUmemGenericAllocationHandle *ret_memory) {
+    CUmemAllocationProp properties = driver_memory_properties(device);
     return driver.cuMemCreate(ret_memory, size, &properties, 0);
 }

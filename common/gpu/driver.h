@@ -61,5 +61,6 @@ void driver_end_relaxing(const int *before);
 void driver_end_stream(CUstream stream);
 
 /* Device memory that can do all that cuMemAlloc's can, and be exported. It needs no context. */
+CUmemAllocationProp driver_memory_properties(CUdevice device);
 CUresult driver_create_memory(CUdevice device, uint64_t size,
                               CUmemGenericAllocationHandle *ret_memory);

@@ -54,17 +54,27 @@ enum {
     PHYSICAL_EXPORTABLE = 1,
     PHYSICAL_RDMA = 2,
     PHYSICAL_DECOMPRESS = 4,
+    PHYSICAL_FABRIC = 8,
 };
 
 /* Flags of a region. */
 enum {
     REGION_IMPORTED = 1,
+    REGION_FABRIC = 2, /* it must be able to be exported to one */
 };
 
-/* Flags of a pool. */
+/* Flags of a reservation. */
+enum {
+    RESERVATION_PLACED = 1, /* the program chose its address */
+};
+
+/* Flags of a pool. Its cap, which is a multiple of POOL_CAP_UNIT or 0, is added to them. */
 enum {
     POOL_DEFAULT = 1,
     POOL_DESTROYED = 2, /* and kept for the sake of its blocks */
+    POOL_EXPORTABLE = 4,
+    POOL_IMPORTED = 8, /* it stands for another process's */
+    POOL_CAP_UNIT = 32 << 20,
 };
 
 struct record {

@@ -13,6 +13,8 @@
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/host_vmm.h"
+#include "shim/objects/memory/stream_pool.h"
 #include "shim/objects/memory/vmm.h"
 
 static int own(struct object *region, bool *ret_spoiled) {
@@ -26,7 +28,7 @@ static int own_physicals(bool *ret_spoiled) {
     int result = vmm_tear_down();
     FOR_EACH_OF(object, RECORD_PHYSICAL)
         if (result == 0 && object_is_saved_as(object, RECORD_BIT(PHYSICAL)) &&
-            object->record.memory.flags & PHYSICAL_EXPORTABLE)
+            object->record.memory.flags & (PHYSICAL_EXPORTABLE | PHYSICAL_FABRIC))
             result = own(object->source, ret_spoiled);
     *ret_spoiled |= replay_mappings() < 0;
     return *ret_spoiled ? -OUTCOME_FAILED : result;
@@ -84,9 +86,12 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
                                            CUmemGenericAllocationHandle handle,
                                            CUmemAllocationHandleType handleType,
                                            unsigned long long flags) {
+    if (host_vmm_has(handle))
+        return host_vmm_export(handle, handleType, shareableHandle);
+    uint64_t needed = handleType == CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : PHYSICAL_EXPORTABLE;
     struct object *physical;
-    while ((physical = physical_find(handle)) && physical->source) {
-        if (!shareableHandle || flags || !(physical->record.memory.flags & PHYSICAL_EXPORTABLE))
+    while ((physical = physical_find(handle))) {
+        if (!shareableHandle || flags || !(physical->record.memory.flags & needed))
             return CUDA_ERROR_INVALID_VALUE;
         if (region_is_exportable(physical->source))
             break;
@@ -94,10 +99,9 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
         if (status != CUDA_SUCCESS)
             return status;
     }
-    if (physical && !physical->source) /* as the driver says of what was imported */
-        return CUDA_ERROR_INVALID_VALUE;
     if (physical && handleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         return ipc_export_physical(physical, shareableHandle);
+    /* It may go to another host, so it stays where it is from now on. */
     CUresult status = driver.cuMemExportToShareableHandle(shareableHandle, to_driver_memory(handle),
                                                           handleType, flags);
     if (status == CUDA_SUCCESS && physical)
@@ -105,21 +109,31 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
     return status;
 }
 
-CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
-    if (!arena_holds(dptr)) {
-        CUresult status = driver.cuIpcGetMemHandle(pHandle, to_driver_address(dptr));
-        if (status == CUDA_SUCCESS)
-            blocker_note(BLOCKER_SHARED_BY_DRIVER, "cuIpcGetMemHandle");
-        return status;
-    }
+/* `pool` is whether it must be a pool's block, or must not. */
+static CUresult export_block(CUdeviceptr address, bool pool, void *ret_handle) {
     for (struct allocation_view view;;) {
-        if (!pHandle || !allocation_find(dptr, &view) || view.pool || view.is_imported)
+        if (!ret_handle || !allocation_find(address, &view) || view.is_imported ||
+            (pool ? !pool_is(view.pool, POOL_EXPORTABLE) : view.pool != NULL))
             return CUDA_ERROR_INVALID_VALUE;
         struct object *allocation = allocation_at(view.start);
         if (region_is_exportable(allocation->source))
-            return ipc_export(allocation, view.id, NULL, pHandle->reserved);
+            return ipc_export(allocation, view.id, NULL, ret_handle);
         CUresult status = copy_before_export(view.start);
         if (status != CUDA_SUCCESS)
             return status;
     }
+}
+
+CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
+    if (arena_holds(dptr))
+        return export_block(dptr, false, pHandle);
+    CUresult status = driver.cuIpcGetMemHandle(pHandle, to_driver_address(dptr));
+    if (status == CUDA_SUCCESS)
+        blocker_note(BLOCKER_SHARED_BY_DRIVER, "cuIpcGetMemHandle");
+    return status;
+}
+
+CUresult hook_cuMemPoolExportPointer(CUmemPoolPtrExportData *shareData_out, CUdeviceptr ptr) {
+    return arena_holds(ptr) ? export_block(ptr, true, shareData_out)
+                            : driver.cuMemPoolExportPointer(shareData_out, ptr);
 }

@@ -80,8 +80,5 @@ void note_cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep);
 void note_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value);
 void note_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value);
 
-/* memory/vmm.c */
-void note_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count);
-
 /* context/peer_access.c */
 void note_cuCtxDisablePeerAccess(CUcontext peerContext);

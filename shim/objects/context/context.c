@@ -10,6 +10,7 @@
 #include "shim/objects/context/event.h"
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/graphs/graph.h"
+#include "shim/objects/memory/host_vmm.h"
 #include "shim/objects/memory/lease.h"
 #include "shim/objects/memory/stream_pool.h"
 
@@ -49,6 +50,20 @@ bool context_is_active(const struct object *object) {
            (!record->context.primary || primary_is_active((CUdevice)record->context.device));
 }
 
+static void keep_if_active(struct object *object, void *found) {
+    if (!*(struct object **)found && context_is_active(object))
+        *(struct object **)found = object;
+}
+
+struct object *context_any(void) {
+    struct object *context = context_current();
+    if (context && context_is_active(context))
+        return context;
+    context = NULL;
+    objects_visit(keep_if_active, &context);
+    return context;
+}
+
 /* The count is read while the program runs, without the lifetime lock. */
 static void add_retains(struct object *context, int change) {
     __atomic_add_fetch(&context->record.context.retains, change, __ATOMIC_RELAXED);
@@ -84,6 +99,7 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
         add_retains(primaries[dev], 1);
     if (is_new)
         context_on_created(primaries[dev]);
+    host_vmm_register_again();
     *pctx = handle_or(primaries[dev], *pctx);
     return status;
 }
@@ -110,6 +126,7 @@ static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice device, bool re
         object_empty(context);
         context->first_id = 0;
         free(atomic_exchange(&context->extra, NULL));
+        host_vmm_register_again();
     }
     return status;
 }
@@ -142,6 +159,7 @@ static CUresult created(CUresult status, CUcontext *context, CUdevice device, bo
     *context = handle_or(object, real);
     context_stack_pushed(*context, real);
     context_on_created(object);
+    host_vmm_register_again();
     return status;
 }
 
@@ -163,6 +181,12 @@ CUresult hook_cuCtxCreate_v4(CUcontext *pctx, CUctxCreateParams *ctxCreateParams
                    restricted);
 }
 
+static void end_created(struct object *context) {
+    end_untracked(context);
+    object_remove(context);
+    host_vmm_register_again();
+}
+
 static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
     LOCK_SCOPE(&context_lifetime_lock);
     struct object *context = object_find_typed(handle, RECORD_CONTEXT);
@@ -173,8 +197,8 @@ static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
         return status;
     if (was_current)
         context_stack_popped();
-    end_untracked(context);
-    return object_destroyed(context, status);
+    end_created(context);
+    return status;
 }
 
 CUresult hook_cuCtxDestroy(CUcontext ctx) {
@@ -194,8 +218,8 @@ CUresult hook_cuCtxDetach(CUcontext ctx) {
     if (status != CUDA_SUCCESS || !context || context == context_current())
         return status;
     context_stack_popped();
-    end_untracked(context);
-    return object_destroyed(context, status);
+    end_created(context);
+    return status;
 }
 
 CUresult hook_cuCtxSetLimit(CUlimit limit, size_t value) {

@@ -7,6 +7,7 @@
 #include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/stream_pool.h"
 #include "shim/objects/memory/vmm.h"
 
 _Static_assert(sizeof(struct ipc_handle) <= CU_IPC_HANDLE_SIZE, "ours fits in the driver's handle");
@@ -20,6 +21,18 @@ CUresult ipc_export_physical(struct object *physical, int *ret_fd) {
     LOCK_SCOPE(&ipc.lock);
     const struct shared *shared = share(physical, IPC_HANDLE_PHYSICAL, physical->serial);
     return shared ? descriptor_make(&shared->key.ipc_handle, ret_fd) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Its blocks are shared one by one, so the descriptor names no object. */
+CUresult hook_cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool pool,
+                                               CUmemAllocationHandleType handleType,
+                                               unsigned long long flags) {
+    if (!handle_out || flags || handleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+        !pool_is(pool, POOL_EXPORTABLE))
+        return driver.cuMemPoolExportToShareableHandle(handle_out, to_driver(pool), handleType, flags);
+    LOCK_SCOPE(&ipc.lock);
+    struct ipc_handle nothing = {IPC_HANDLE_PHYSICAL, (uint64_t)getpid(), ipc_secret(), 0};
+    return descriptor_make(&nothing, handle_out);
 }
 
 CUresult ipc_export(struct object *object, uint64_t id, const CUipcEventHandle *event,

@@ -9,6 +9,8 @@
 #include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/host_vmm.h"
+#include "shim/objects/memory/stream_pool.h"
 #include "shim/objects/memory/vmm.h"
 
 #define POLL_MS 2
@@ -150,6 +152,10 @@ CUresult hook_cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, u
     return open_memory(driver.cuIpcOpenMemHandle_v2, pdptr, handle, Flags);
 }
 
+static int descriptor_in(void *handle, CUmemAllocationHandleType type) {
+    return type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? (int)(intptr_t)handle : -1;
+}
+
 static const struct object *own_export(const struct ipc_handle *ipc_handle) {
     LOCK_SCOPE(&ipc.lock);
     const struct shared *shared = ipc_find(ipc_handle, NULL);
@@ -159,8 +165,10 @@ static const struct object *own_export(const struct ipc_handle *ipc_handle) {
 CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
                                              CUmemAllocationHandleType shHandleType) {
     struct ipc_handle ipc_handle;
-    if (!handle || shHandleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
-        !descriptor_read((int)(intptr_t)osHandle, &ipc_handle)) {
+    int fd = handle ? descriptor_in(osHandle, shHandleType) : -1;
+    if (host_vmm_import(fd, handle))
+        return CUDA_SUCCESS;
+    if (!descriptor_read(fd, &ipc_handle)) {
         CUresult status = driver.cuMemImportFromShareableHandle(handle, osHandle, shHandleType);
         if (status == CUDA_SUCCESS && handle)
             blocker_add(BLOCKER_VMM_HANDLE, *handle, "cuMemImportFromShareableHandle");
@@ -171,6 +179,31 @@ CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handl
         return open_ipc_handle(&ipc_handle, (void **)handle);
     *handle = physical_retain(own);
     return CUDA_SUCCESS;
+}
+
+CUresult hook_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
+                                                 CUmemAllocationHandleType handleType,
+                                                 unsigned long long flags) {
+    if (pool_out && !flags && descriptor_read(descriptor_in(handle, handleType), &(struct ipc_handle){0}))
+        return pool_stand_in(pool_out);
+    CUresult status = driver.cuMemPoolImportFromShareableHandle(pool_out, handle, handleType, flags);
+    if (status == CUDA_SUCCESS && pool_out)
+        blocker_add(BLOCKER_POOL, (uintptr_t)(*pool_out = to_program(*pool_out)),
+                    "cuMemPoolImportFromShareableHandle");
+    return status;
+}
+
+CUresult hook_cuMemPoolImportPointer(CUdeviceptr *ptr_out, CUmemoryPool pool,
+                                     CUmemPoolPtrExportData *shareData) {
+    if (shareData && pool_is(pool, POOL_IMPORTED)) {
+        struct ipc_handle ipc_handle = unpack_handle((const char *)shareData->reserved);
+        return ipc_handle.kind == IPC_HANDLE_MEMORY ? open_ipc_handle(&ipc_handle, (void **)ptr_out)
+                                                    : CUDA_ERROR_INVALID_VALUE;
+    }
+    CUresult status = driver.cuMemPoolImportPointer(ptr_out, to_driver(pool), shareData);
+    if (status == CUDA_SUCCESS && ptr_out)
+        blocker_add(BLOCKER_POOL_BLOCK, *ptr_out, "cuMemPoolImportPointer");
+    return status;
 }
 
 CUresult hook_cuIpcOpenEventHandle(CUevent *phEvent, CUipcEventHandle handle) {

@@ -261,8 +261,8 @@ CUresult hook_cuMemFree_v2(CUdeviceptr dptr) {
     if (status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         return status;
     struct object *allocation = withdraw(dptr);
-    if (!allocation)
-        return CUDA_ERROR_INVALID_VALUE;
+    if (!allocation) /* which is how a block of another process's pool is closed */
+        return hook_cuIpcCloseMemHandle(dptr);
     if (allocation->owner->record.type == RECORD_POOL)
         return pool_take_back(allocation, NULL);
     status = finish_free(allocation);
@@ -280,7 +280,7 @@ CUresult hook_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
         return status;
     struct object *allocation = capturing ? NULL : withdraw(dptr);
     if (!allocation)
-        return CUDA_ERROR_INVALID_VALUE;
+        return capturing ? CUDA_ERROR_INVALID_VALUE : hook_cuIpcCloseMemHandle(dptr);
     if (allocation->owner->record.type == RECORD_POOL)
         return pool_take_back(allocation, &(CUstream){to_driver(hStream)});
     leave_unswept(allocation);

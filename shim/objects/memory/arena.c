@@ -138,10 +138,22 @@ static CUresult map_and_release(const struct record *region, CUmemGenericAllocat
     return status;
 }
 
+/* A copy may be on a host that has no fabric, where no export to one can succeed anyway. */
+static CUresult create(const struct record *region, CUmemGenericAllocationHandle *ret_memory) {
+    CUmemAllocationProp usual = driver_memory_properties((CUdevice)region->memory.device);
+    CUmemAllocationProp fabric = usual;
+    fabric.requestedHandleTypes |= CU_MEM_HANDLE_TYPE_FABRIC;
+    CUresult status = region->memory.flags & REGION_FABRIC
+                          ? driver.cuMemCreate(ret_memory, region->memory.size, &fabric, 0)
+                          : CUDA_ERROR_NOT_PERMITTED;
+    return status == CUDA_ERROR_NOT_PERMITTED || status == CUDA_ERROR_NOT_SUPPORTED
+               ? driver.cuMemCreate(ret_memory, region->memory.size, &usual, 0)
+               : status;
+}
+
 static CUresult map(const struct record *region) {
     CUmemGenericAllocationHandle memory;
-    CUresult status =
-        driver_create_memory((CUdevice)region->memory.device, region->memory.size, &memory);
+    CUresult status = create(region, &memory);
     return status ? status : map_and_release(region, memory);
 }
 
@@ -151,7 +163,7 @@ int region_import(struct object *region, int fd) {
                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
     TRY(driver_check(map_and_release(&region->record, memory), "mapping device memory"));
     region->torn_down = false;
-    region->record.memory.flags = REGION_IMPORTED;
+    region->record.memory.flags |= REGION_IMPORTED;
     return 0;
 }
 
@@ -211,7 +223,7 @@ int region_make_own(struct object *region, bool *ret_spoiled) {
     struct record *record = &region->record;
     CLEANUP(release_pointed) CUmemGenericAllocationHandle own = 0;
     TRY(driver_check(
-        driver_create_memory((CUdevice)record->memory.device, record->memory.size, &own),
+        create(record, &own),
         "cuMemCreate"));
     TRY(copy_into(own, record));
     TRY(DRIVER_CALL(cuMemUnmap, record->handle, record->memory.size));
@@ -219,7 +231,7 @@ int region_make_own(struct object *region, bool *ret_spoiled) {
     if (status != CUDA_SUCCESS)
         status = map_handle(record, own);
     *ret_spoiled = status != CUDA_SUCCESS;
-    record->memory.flags = 0;
+    record->memory.flags &= ~(uint64_t)REGION_IMPORTED;
     return driver_check(status, "mapping device memory");
 }
 
@@ -307,7 +319,7 @@ static int replay_arena(struct object *arena) {
 static int replay_region(struct object *region) {
     if (region->record.memory.device >= DEVICES_MAX)
         return fail(OUTCOME_DAMAGED, "the log has memory on no possible device");
-    region->record.memory.flags = 0;
+    region->record.memory.flags &= ~(uint64_t)REGION_IMPORTED;
     return driver_check(map(&region->record), "mapping device memory");
 }
 

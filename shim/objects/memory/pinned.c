@@ -120,8 +120,7 @@ static void log_block(const struct object *draft) {
         blocker_note(BLOCKER_NO_MEMORY, "pinned memory");
 }
 
-/* Registered pages serve only where the GPU reaches them by their host address. */
-static bool has_one_address(const struct object *context) {
+bool pinned_has_one_address(const struct object *context) {
     return driver_supports((CUdevice)context->record.context.device,
                            CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
 }
@@ -138,7 +137,7 @@ CUresult hook_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {
         .owner = context_current(),
     };
     if (pp && bytesize && !(Flags & ~(unsigned)ALLOCATION_FLAGS) && draft.owner &&
-        has_one_address(draft.owner) && arena_open() &&
+        pinned_has_one_address(draft.owner) && arena_open() &&
         bytesize <= MIN(arena_size, host_memory_bytes()))
         draft.record.handle = arena_take_pinned(bytesize);
 
@@ -165,6 +164,10 @@ CUresult hook_cuMemAllocHost_v2(void **pp, size_t bytesize) {
 static struct object *block_at(const void *address, enum record_type type) {
     struct object *block = handle_map_get(&blocks, address);
     return block && block->record.type == type ? block : NULL;
+}
+
+bool pinned_is_registered(uint64_t address) {
+    return block_at((void *)address, RECORD_REGISTERED) != NULL;
 }
 
 static uint64_t end_of(const struct object *block) {
@@ -237,7 +240,7 @@ static CUresult register_for_program(CUresult (*call)(void *, size_t, unsigned),
                        .handle = (uintptr_t)address,
                        .memory = {.size = size, .flags = flags}},
             .owner = context,
-            .problem = (flags & CU_MEMHOSTREGISTER_IOMEMORY) || !has_one_address(context)
+            .problem = (flags & CU_MEMHOSTREGISTER_IOMEMORY) || !pinned_has_one_address(context)
                            ? "registered memory whose device address would change"
                            : NULL,
         });

@@ -3,6 +3,7 @@
 #include "hooks.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/host_vmm.h"
 #include "shim/objects/memory/pinned.h"
 #include "shim/objects/memory/vmm.h"
 
@@ -130,6 +131,8 @@ CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attri
 }
 
 CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr) {
+    if (host_vmm_find(dptr, pbase, psize))
+        return CUDA_SUCCESS;
     struct subject subject = subject_of(dptr);
     CUresult status = driver.cuMemGetAddressRange_v2(pbase, psize, subject.asked);
     if (status == CUDA_SUCCESS && pbase)

@@ -8,6 +8,7 @@
 #include "shim/objects/call_observers.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/stream_capture.h"
+#include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 #include "shim/objects/memory/free_list.h"
 #include "shim/objects/memory/suballocator.h"
@@ -90,22 +91,54 @@ void note_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location) {
     note_cuMemGetDefaultMemPool(pool, location);
 }
 
-/* From the cap on, and into the reserved bytes, to which newer drivers give meanings. */
+/* After the cap, and into the reserved bytes, to which newer drivers give meanings. */
 static bool asks_for_more(const CUmemPoolProps *properties) {
     static const CUmemPoolProps none;
-    const size_t start = offsetof(CUmemPoolProps, maxSize);
+    const size_t start = offsetof(CUmemPoolProps, maxSize) + sizeof none.maxSize;
     return memcmp((const char *)properties + start, &none, sizeof none - start) != 0;
 }
 
-void note_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps) {
-    bool is_ordinary = poolProps->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
-                       poolProps->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-                       poolProps->location.id < DEVICES_MAX && !poolProps->handleTypes &&
-                       !asks_for_more(poolProps);
-    struct object *object = is_ordinary ? log_pool(*pool, poolProps->location.id, 0) : NULL;
+static void log_created(CUmemoryPool *pool, const CUmemPoolProps *properties, uint64_t flags) {
+    bool is_ordinary = properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                       properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                       properties->location.id < DEVICES_MAX &&
+                       !(properties->handleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) &&
+                       !asks_for_more(properties);
+    flags |= round_up(properties->maxSize, POOL_CAP_UNIT) | /* as the driver rounds it */
+             (properties->handleTypes ? POOL_EXPORTABLE : 0);
+    struct object *object = is_ordinary ? log_pool(*pool, properties->location.id, flags) : NULL;
     *pool = object ? object_handle(object) : to_program(*pool);
     if (!object)
         blocker_add(BLOCKER_POOL, (uintptr_t)*pool, "cuMemPoolCreate");
+}
+
+void note_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps) {
+    log_created(pool, poolProps, 0);
+}
+
+static uint64_t cap_in(uint64_t flags) {
+    return flags - flags % POOL_CAP_UNIT;
+}
+
+static CUmemPoolProps properties_of(CUdevice device, uint64_t flags) {
+    return (CUmemPoolProps){
+        .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .handleTypes = flags & POOL_EXPORTABLE ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+        .maxSize = cap_in(flags)};
+}
+
+bool pool_is(CUmemoryPool pool, uint64_t flag) {
+    return pool_of(pool) && pool_of(pool)->record.pool.flags & flag;
+}
+
+CUresult pool_stand_in(CUmemoryPool *ret_pool) {
+    const struct object *context = context_current();
+    CUmemPoolProps properties = properties_of(context ? (CUdevice)context->record.context.device : 0, 0);
+    CUresult status = driver.cuMemPoolCreate(ret_pool, &properties);
+    if (status == CUDA_SUCCESS)
+        log_created(ret_pool, &properties, POOL_IMPORTED);
+    return status;
 }
 
 static uint64_t reserved_by(const struct pool_state *state) {
@@ -143,8 +176,19 @@ static struct object *take_free_block(struct pool_state *state, size_t size,
     return block;
 }
 
+static bool exceeds_cap(const struct object *pool, size_t size) {
+    LOCK_SCOPE(&lock);
+    uint64_t cap = cap_in(pool->record.pool.flags);
+    return cap && size > cap - MIN(cap, ((const struct pool_state *)pool->extra)->used);
+}
+
 static CUresult allocate(struct object *pool, size_t size, const struct stream_ref *ref,
                          CUdeviceptr *ret_address) {
+    *ret_address = 0;
+    if (pool->record.pool.flags & POOL_IMPORTED)
+        return CUDA_ERROR_NOT_PERMITTED;
+    if (exceeds_cap(pool, size))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     struct object *block = take_free_block(pool->extra, size, ref);
     CUresult status =
         block ? allocation_reissue(block, size)
@@ -228,6 +272,8 @@ CUresult pool_take_back(struct object *block, const CUstream *stream) {
         return status;
     }
     block->left_alone = true;
+    ipc_forget(block);
+    free(atomic_exchange(&block->extra, NULL));
     state->used -= size;
     state->footprint -= suballocator_footprint(size);
     if (reserved_by(state) > state->pool->record.pool.threshold)
@@ -393,8 +439,7 @@ static int apply_settings(const struct object *pool) {
 static int replay_pool(struct object *pool) {
     CUdevice device = (CUdevice)pool->record.pool.device;
     CUmemoryPool real = NULL;
-    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+    CUmemPoolProps properties = properties_of(device, pool->record.pool.flags);
     if (!pool->extra) {
         TRY(give_state(pool) ? 0 : fail_memory());
         FOR_EACH_CHILD(block, pool)

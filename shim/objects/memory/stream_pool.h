@@ -16,3 +16,9 @@ void pools_drain(void);
 void pools_end_context(CUcontext real);
 
 int pool_tear_down(struct object *pool);
+
+/* Whether it is a pool whose blocks come from the arena, and has this POOL_ flag. */
+bool pool_is(CUmemoryPool pool, uint64_t flag);
+
+/* Makes an empty pool in place of another process's, whose blocks are opened as IPC handles are. */
+CUresult pool_stand_in(CUmemoryPool *ret_pool);

@@ -6,11 +6,12 @@
 #include "hooks.h"
 #include "shim/core/blockers.h"
 #include "shim/core/call_scratch.h"
-#include "shim/objects/call_observers.h"
+#include "shim/objects/code/global_aliases.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
+#include "shim/objects/memory/host_vmm.h"
 
 /* Stands for a part of the arena, of which the program may ask nothing. */
 #define NO_MEMORY ((void *)4096)
@@ -56,11 +57,14 @@ CUresult hook_cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignmen
     if (status == CUDA_SUCCESS)
         list(&reservations,
              object_add(&(struct object){
-                 .record = {.type = RECORD_RESERVATION, .handle = *ptr, .memory.size = size}}));
+                 .record = {.type = RECORD_RESERVATION, .handle = *ptr, .memory = {.size = size, .flags = *ptr == addr ? RESERVATION_PLACED : 0}}}));
     return status;
 }
 
 CUresult hook_cuMemAddressFree(CUdeviceptr ptr, size_t size) {
+    bool is_mapped;
+    if (host_vmm_span(ptr, size, &is_mapped) < size || is_mapped)
+        return CUDA_ERROR_INVALID_VALUE;
     struct object *reservation = withdraw(&reservations, ptr, 1);
     CUresult status =
         arena_holds(ptr) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemAddressFree(ptr, size);
@@ -89,7 +93,8 @@ static bool is_ordinary(const CUmemAllocationProp *properties, size_t size) {
     return properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
            properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
            (unsigned)properties->location.id < DEVICES_MAX &&
-           !(properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) &&
+           !(properties->requestedHandleTypes &
+             ~(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | CU_MEM_HANDLE_TYPE_FABRIC)) &&
            !properties->allocFlags.compressionType &&
            !(properties->allocFlags.usage & ~CU_MEM_CREATE_USAGE_HW_DECOMPRESS) &&
            size % GRANULE == 0;
@@ -102,13 +107,17 @@ static struct object *log_physical(CUmemGenericAllocationHandle real, size_t siz
                                                  .device = (uint64_t)properties->location.id,
                                                  .id = real,
                                                  .retains = 1}}};
-    draft.record.memory.flags = (properties->requestedHandleTypes ? PHYSICAL_EXPORTABLE : 0) |
+    unsigned types = properties->requestedHandleTypes;
+    draft.record.memory.flags = (types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? PHYSICAL_EXPORTABLE : 0) |
+ (types & CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : 0) |
                                 (properties->allocFlags.gpuDirectRDMACapable ? PHYSICAL_RDMA : 0) |
                                 (properties->allocFlags.usage ? PHYSICAL_DECOMPRESS : 0);
     if (!is_ordinary(properties, size) || !arena_open() ||
         region_create(properties->location.id, size, real, &draft.source) != CUDA_SUCCESS)
         return NULL;
     draft.record.handle = draft.source->record.handle;
+    if (types & CU_MEM_HANDLE_TYPE_FABRIC)
+        draft.source->record.memory.flags |= REGION_FABRIC;
     struct object *physical = object_add(&draft);
     if (list(&physicals, physical))
         return physical;
@@ -128,7 +137,12 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     }
     if (status != CUDA_SUCCESS)
         return status;
-    const struct object *physical = log_physical(*handle, size, prop);
+    CUmemGenericAllocationHandle real = *handle;
+    if (host_vmm_create(prop, size, handle)) { /* the driver has only checked the request */
+        (void)driver.cuMemRelease(real);
+        return status;
+    }
+    const struct object *physical = log_physical(real, size, prop);
     if (physical)
         *handle = physical->record.handle;
     else
@@ -155,7 +169,7 @@ static void forget_physical(struct object *physical) {
 int physical_import(int fd, uint64_t flags, struct object **ret_physical) {
     struct object draft = {.record = {.type = RECORD_PHYSICAL,
                                       .handle = arena_take_handle(),
-                                      .memory = {.size = GRANULE, .flags = flags, .retains = 1}},
+                                      .memory = {.size = GRANULE, .flags = flags & ~(uint64_t)(PHYSICAL_EXPORTABLE | PHYSICAL_FABRIC), .retains = 1}},
                            .left_alone = true};
     if (!draft.record.handle)
         return fail(OUTCOME_FAILED, "the arena has no address left");
@@ -244,6 +258,8 @@ void physical_leave_alone(struct object *physical) {
 CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
     if (!arena_holds(handle))
         return driver.cuMemRelease(handle);
+    if (host_vmm_has(handle))
+        return host_vmm_release(handle);
     struct object *physical = physical_find(handle);
     if (!physical || !physical->record.memory.retains)
         return CUDA_ERROR_INVALID_VALUE;
@@ -252,6 +268,8 @@ CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
 }
 
 CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr) {
+    if (host_vmm_retain((uintptr_t)addr, handle))
+        return CUDA_SUCCESS;
     {
         LOCK_SCOPE(&lock);
         const struct object *mapping = handle ? find(&mappings, (uintptr_t)addr, 1) : NULL;
@@ -271,13 +289,15 @@ CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, 
 /* After a resume the memory is a region's, which can do more than the program asked for. */
 CUresult hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
                                                      CUmemGenericAllocationHandle handle) {
+    if (host_vmm_has(handle))
+        return host_vmm_properties(handle, prop);
     CUresult status = driver.cuMemGetAllocationPropertiesFromHandle(prop, to_driver_memory(handle));
     const struct object *physical = status ? NULL : physical_find(handle);
     if (physical) {
         uint64_t flags = physical->record.memory.flags;
-        prop->requestedHandleTypes = flags & PHYSICAL_EXPORTABLE
-                                         ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-                                         : CU_MEM_HANDLE_TYPE_NONE;
+        prop->requestedHandleTypes =
+            (flags & PHYSICAL_EXPORTABLE ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0) |
+            (flags & PHYSICAL_FABRIC ? CU_MEM_HANDLE_TYPE_FABRIC : 0);
         prop->allocFlags.gpuDirectRDMACapable = (flags & PHYSICAL_RDMA) != 0;
         prop->allocFlags.usage =
             flags & PHYSICAL_DECOMPRESS ? CU_MEM_CREATE_USAGE_HW_DECOMPRESS : 0;
@@ -285,8 +305,26 @@ CUresult hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
     return status;
 }
 
+/* A program that grows a range reserves the addresses after it, so that counts as continuing it. */
+static CUresult map_host(CUdeviceptr address, size_t size, size_t offset,
+                         CUmemGenericAllocationHandle handle) {
+    bool continues;
+    {
+        LOCK_SCOPE(&lock);
+        const struct object *reservation = find(&reservations, address, 1);
+        if (!reservation || !find(&reservations, address + size - 1, 1) ||
+            find(&mappings, address, size))
+            return CUDA_ERROR_INVALID_VALUE;
+        continues = reservation->record.handle != address ||
+                    reservation->record.memory.flags & RESERVATION_PLACED;
+    }
+    return host_vmm_map(handle, address, size, offset, continues);
+}
+
 CUresult hook_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
                        CUmemGenericAllocationHandle handle, unsigned long long flags) {
+    if (host_vmm_has(handle))
+        return flags ? CUDA_ERROR_INVALID_VALUE : map_host(ptr, size, offset, handle);
     CUresult status = arena_holds(ptr)
                           ? CUDA_ERROR_INVALID_VALUE
                           : driver.cuMemMap(ptr, size, offset, to_driver_memory(handle), flags);
@@ -310,7 +348,7 @@ CUresult hook_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
 }
 
 /* One call may unmap many. Until the driver has answered, they are chained through `extra`. */
-CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
+static CUresult unmap_device(CUdeviceptr ptr, size_t size) {
     struct object *chain = NULL;
     for (struct object *mapping; (mapping = withdraw(&mappings, ptr, size)); chain = mapping)
         mapping->extra = chain;
@@ -330,6 +368,17 @@ CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
     return status;
 }
 
+CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
+    for (bool is_host;;) {
+        uint64_t span = host_vmm_span(ptr, size, &is_host);
+        CUresult status = is_host ? host_vmm_unmap(ptr, span) : unmap_device(ptr, span);
+        if (status != CUDA_SUCCESS || span == size)
+            return status;
+        ptr += span;
+        size -= span;
+    }
+}
+
 CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count,
                                  CUstream hStream) {
     CLEANUP(scratch_end) struct scratch scratch;
@@ -343,9 +392,10 @@ CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count
 }
 
 /* The driver takes only whole mappings. */
-void note_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count) {
+static CUresult set_device_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count) {
+    CUresult status = driver.cuMemSetAccess(ptr, size, desc, count);
     LOCK_SCOPE(&lock);
-    for (uint64_t address = ptr; address < ptr + size;) {
+    for (uint64_t address = ptr; status == CUDA_SUCCESS && address < ptr + size;) {
         struct object *mapping = find(&mappings, address, 1);
         address += mapping ? mapping->record.mapping.size : GRANULE;
         for (const CUmemAccessDesc *grant = desc; mapping && grant < desc + count; grant++) {
@@ -357,6 +407,26 @@ void note_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *de
             record->mapping.writers |= grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? bit : 0;
         }
     }
+    return status;
+}
+
+CUresult hook_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc,
+                             size_t count) {
+    for (bool is_host;;) {
+        uint64_t span = host_vmm_span(ptr, size, &is_host);
+        CUresult status = (is_host ? host_vmm_set_access : set_device_access)(ptr, span, desc, count);
+        if (status != CUDA_SUCCESS || span == size)
+            return status;
+        ptr += span;
+        size -= span;
+    }
+}
+
+CUresult hook_cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location,
+                             CUdeviceptr ptr) {
+    return host_vmm_access(ptr, location, flags)
+               ? CUDA_SUCCESS
+               : driver.cuMemGetAccess(flags, location, to_driver_address(ptr));
 }
 
 int physical_tear_down(struct object *physical) {
