@@ -93,7 +93,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
                        "GPUSNAP_IGNORE", check_anything},
     [OPTION_SET] = {"set", "KEY=VALUE", "a value for the copy to read; may be repeated",
                     .check = check_assignment},
-    [OPTION_DEVICE] = {"device", "GPU", .help = "the GPU to restore onto: an index or a UUID"},
+    [OPTION_DEVICE] = {"device", "GPUS", .help = "the GPUs to restore onto: indices or UUIDs"},
     [OPTION_DRIVER] = {"driver", "VERSION", "judge by this driver, not this host's",
                        .check = check_release},
     [OPTION_CRIU] = {"criu", "PROGRAM", "the criu program (default criu)",

@@ -50,13 +50,12 @@ static int map_window(struct gpu_memory *memory) {
     return DRIVER_CALL(cuMemSetAccess, memory->window, memory->region_bytes, &access, 1);
 }
 
-int gpu_memory_load(struct gpu_memory *memory, struct io_path *io_path, struct progress *progress) {
-    CLEANUP(workspace_close) struct workspace workspace = {0};
+int gpu_memory_load(struct gpu_memory *memory, struct workspace *workspace, struct io_path *io_path,
+                    struct progress *progress) {
     TRY(map_window(memory));
     TRY(chunks_list(io_path->snapshot, memory->regions, memory->region_count, memory->window, true,
                     &memory->chunks));
-    TRY(workspace_open(&workspace));
-    return io_path_load(io_path, &workspace, &memory->chunks, progress);
+    return io_path_load(io_path, workspace, &memory->chunks, progress);
 }
 
 int gpu_memory_export(struct gpu_memory *memory, struct fd_list *fd_list) {

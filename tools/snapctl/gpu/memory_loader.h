@@ -29,8 +29,9 @@ int gpu_memory_read(struct gpu_memory *memory, struct snapshot *snapshot, const 
 /* Needs no context. */
 int gpu_memory_allocate(struct gpu_memory *memory);
 
-/* Maps, loads and verifies it, in the current context. */
-int gpu_memory_load(struct gpu_memory *memory, struct io_path *io_path, struct progress *progress);
+/* Maps, loads and verifies it, in the workspace's context, which is current. */
+int gpu_memory_load(struct gpu_memory *memory, struct workspace *workspace, struct io_path *io_path,
+                    struct progress *progress);
 
 /* Fills a list with descriptors of the next regions. It is empty after the last. */
 int gpu_memory_export(struct gpu_memory *memory, struct fd_list *fd_list);

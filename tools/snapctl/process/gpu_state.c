@@ -105,7 +105,14 @@ struct loader {
     struct placement placement;
     struct io_path io_path;
     struct progress progress;
-    CUcontext contexts[CONTROL_GPUS_MAX]; /* by device */
+    struct target {
+        CUdevice device;
+        CUcontext context;
+        uint64_t region_bytes, context_bytes; /* of all the members there */
+    } targets[CONTROL_GPUS_MAX]; /* the GPUs that have memory to load, each on its own thread */
+    unsigned target_count;
+    uint64_t region_bytes;
+    atomic_uint fitting_count;
 
     pthread_t thread;
     bool running;
@@ -164,53 +171,55 @@ static int admit(struct loader *loader) {
     return result;
 }
 
-static int enter_device(struct loader *loader, CUdevice device) {
-    CUcontext *context = &loader->contexts[device];
-    if (!*context)
-        TRY(DRIVER_CALL(cuDevicePrimaryCtxRetain, context, device));
-    return DRIVER_CALL(cuCtxSetCurrent, *context);
+static void list_targets(struct loader *loader) {
+    for (CUdevice device = 0; device < CONTROL_GPUS_MAX; device++) {
+        struct target target = {.device = device};
+        for (size_t i = 0; i < loader->placement.share_count; i++) {
+            if (loader->memories[i].device == device) {
+                target.region_bytes += loader->memories[i].region_bytes;
+                target.context_bytes += loader->memories[i].context_bytes;
+            }
+        }
+        if (target.region_bytes)
+            loader->targets[loader->target_count++] = target;
+        loader->region_bytes += target.region_bytes;
+    }
 }
 
-/* Whether the contexts of all the members on this one's GPU can live beside ours. */
-static int check_fits(struct loader *loader, const struct gpu_memory *memory, bool *fits) {
+/* Whether the contexts of all the members on this GPU can live beside ours. */
+static int check_fits(struct loader *loader, const struct target *target) {
     size_t free_bytes, total;
     uint64_t needed = loader->options.reading == READING_CUFILE ? GDS_DEVICE_BYTES : 0;
-    TRY(enter_device(loader, memory->device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
-    for (size_t i = 0; i < loader->placement.share_count; i++)
-        needed +=
-            loader->memories[i].device == memory->device ? loader->memories[i].context_bytes : 0;
-    *fits &=
-        needed <= free_bytes && !driver_supports(memory->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+    if (needed + target->context_bytes <= free_bytes &&
+        !driver_supports(target->device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) &&
+        ++loader->fitting_count == loader->target_count)
+        reach(loader, STAGE_FITS);
     return 0;
 }
 
-static int load_device(void *context, unsigned device) {
+static int load_target(void *context, unsigned index) {
     struct loader *loader = context;
+    struct target *target = &loader->targets[index];
+    CLEANUP(workspace_close) struct workspace workspace = {0};
+    TRY(DRIVER_CALL(cuDevicePrimaryCtxRetain, &target->context, target->device));
+    TRY(DRIVER_CALL(cuCtxSetCurrent, target->context));
+    TRY(check_fits(loader, target));
+    TRY(workspace_open(&workspace));
+    workspace.cpu_share = (double)target->region_bytes / (double)loader->region_bytes;
     for (struct gpu_memory *memory = loader->memories;
-         memory < loader->memories + loader->placement.share_count; memory++) {
-        if (!memory->region_count || memory->device != (CUdevice)device)
-            continue;
-        TRY(enter_device(loader, memory->device));
-        TRY(gpu_memory_load(memory, &loader->io_path, &loader->progress));
-    }
+         memory < loader->memories + loader->placement.share_count; memory++)
+        if (memory->region_count && memory->device == target->device)
+            TRY(gpu_memory_load(memory, &workspace, &loader->io_path, &loader->progress));
     return 0;
 }
 
 static int load(struct loader *loader) {
     TRY(admit(loader));
     reach(loader, STAGE_ADMITTED);
-    bool fits = true;
-    for (size_t i = 0; i < loader->placement.share_count; i++)
-        if (loader->memories[i].region_count)
-            TRY(check_fits(loader, &loader->memories[i], &fits));
-    if (fits)
-        reach(loader, STAGE_FITS);
-    unsigned device_count = 0;
-    for (unsigned device = 0; device < CONTROL_GPUS_MAX; device++)
-        device_count = loader->contexts[device] ? device + 1 : device_count;
-    TRY(run_parallel(device_count, load_device, loader));
-    if (fits)
+    list_targets(loader);
+    TRY(run_parallel(loader->target_count, load_target, loader));
+    if (loader->fitting_count == loader->target_count)
         reach(loader, STAGE_LOADED);
     return 0;
 }
@@ -223,9 +232,9 @@ static void *run(void *context) {
         loader->result = result;
         COPY_TEXT(loader->text, failure_text());
     }
-    for (CUdevice device = 0; device < CONTROL_GPUS_MAX; device++)
-        if (loader->contexts[device])
-            (void)driver.cuDevicePrimaryCtxRelease_v2(device);
+    for (unsigned i = 0; i < loader->target_count; i++)
+        if (loader->targets[i].context)
+            (void)driver.cuDevicePrimaryCtxRelease_v2(loader->targets[i].device);
     cufile_close();
     reach(loader, STAGE_ENDED);
     return NULL;
@@ -289,13 +298,24 @@ int loader_take_control_socket(struct loader *loader, size_t member) {
     return fd;
 }
 
-static int send_memory(struct job *job, struct member *member, struct gpu_memory *memory) {
-    for (;;) {
-        TRY(gpu_memory_export(memory, &member->outgoing));
-        if (!member->outgoing.count)
-            return 0;
-        TRY(job_step(job, member, STEP_MEMORY, job->timeout_ms));
+/* In rounds, so that all the members map theirs at once. Each takes its GPUs in order. */
+static int send_memory(struct loader *loader) {
+    struct job *job = &loader->job;
+    for (bool has_sent = true; has_sent;) {
+        has_sent = false;
+        for (size_t i = 0; i < loader->placement.share_count; i++) {
+            struct member *member = &job->members[loader->placement.shares[i].member];
+            if (member->working)
+                continue;
+            TRY(gpu_memory_export(&loader->memories[i], &member->outgoing));
+            if (member->outgoing.count) {
+                job_post(job, member, STEP_MEMORY, job->timeout_ms);
+                has_sent = true;
+            }
+        }
+        TRY(job_await(job, STEP_MEMORY));
     }
+    return 0;
 }
 
 /* The copy maps its memory while that is still being filled, and touches it only afterwards. */
@@ -308,10 +328,7 @@ static int take_restore_step(void *context, enum step step, uint64_t timeout_ms)
         return job_await(job, step);
     if (step == STEP_MEMORY) {
         close_pointed(&loader->admission);
-        for (size_t i = 0; i < loader->placement.share_count; i++)
-            TRY(send_memory(job, &job->members[loader->placement.shares[i].member],
-                            &loader->memories[i]));
-        return 0;
+        return send_memory(loader);
     }
     if (step != STEP_RELEASE)
         TRY(await_stage(loader, step == STEP_REPLAY ? STAGE_FITS : STAGE_LOADED));
