@@ -170,13 +170,20 @@ static int run_worker(void *transfer, unsigned number) {
     return result;
 }
 
+static unsigned cpus_for(const struct workspace *workspace) {
+    unsigned near = node_cpu_count(workspace->node);
+    if (workspace->cpu_share <= 0)
+        return near;
+    return MIN(near, (unsigned)MAX(workspace->cpu_share * cpu_count() + 0.5, 1));
+}
+
 static int run_transfer(struct transfer *transfer) {
     size_t count = transfer->chunks->count;
     transfer->progress->total_bytes += count * CHUNK_SIZE;
     size_t workers = MIN(howmany(count, CHUNKS_PER_WORKER_MIN), WORKERS_MAX);
     /* Threads that wait for a disk take no CPU, and it needs many reads at once. */
     if (workers > 1 && (transfer->sink || !transfer->source->is_disk))
-        workers = MIN(workers, node_cpu_count(transfer->workspace->node));
+        workers = MIN(workers, cpus_for(transfer->workspace));
     TRY(run_parallel((unsigned)workers, run_worker, transfer));
     return progress_check(transfer->progress);
 }

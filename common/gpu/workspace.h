@@ -14,7 +14,8 @@
 struct workspace {
     CUcontext context;
     CUdevice device;
-    int node; /* the GPU's NUMA node, or negative */
+    int node;         /* the GPU's NUMA node, or negative */
+    double cpu_share; /* of the CPUs, while other GPUs are busy too; 0 for all */
     CUmodule module;
     CUfunction hash, copy, encode, decode;
     CUstream stream, side_stream;

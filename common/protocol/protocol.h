@@ -119,7 +119,8 @@ struct save_options {
     uint8_t has_peers;  /* other processes take these steps too */
     uint8_t only_looks; /* a lock that is to end after STOP, and so is no failure */
     uint64_t ram_bytes;
-    uint64_t launches; /* unless 0, a RELEASE between two STOPs lets only this many through */
+    uint64_t launches;  /* unless 0, a RELEASE between two STOPs lets only this many through */
+    uint64_t job_bytes; /* LOAD: the device memory of all the members, who share the CPUs */
 };
 
 struct request {
@@ -137,7 +138,7 @@ struct request {
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
     union {
-        struct save_options saving;  /* BEGIN, PRECOPY, SAVE and RELEASE */
+        struct save_options saving;  /* BEGIN, PRECOPY, SAVE, LOAD and RELEASE */
         struct gpu_moves moves;      /* REPLAY */
         struct ipc_request ipc_info; /* IPC_IMPORT and IPC_CHECK */
         struct {

@@ -185,6 +185,9 @@ static int prepare_step(struct session *session) {
     case STEP_SAVE:
         task->request.saving.shares_gpu = request->saving.shares_gpu;
         return 0;
+    case STEP_LOAD:
+        task->request.saving.job_bytes = request->saving.job_bytes;
+        return 0;
     case STEP_RELEASE:
         task->request.saving.launches = task->step == STEP_STOP ? request->saving.launches : 0;
         return 0;

@@ -148,6 +148,7 @@ int replay_finish(struct task *task) {
 static int rebuild(struct replay *replay) {
     TRY(imports_tear_down()); /* what a failed teardown has left may no longer be the exporter's */
     TRY(run_parallel(2, prepare_part, replay));
+    workspaces_share_cpus(replay->task->request.saving.job_bytes);
     TRY(region_load_start(&replay->regions));
     TRY(replay_objects(replay));
     task_end_phase(replay->task, "objects");

@@ -57,6 +57,19 @@ static int open_workspace(struct object *context, CUdevice device) {
     return result;
 }
 
+void workspaces_share_cpus(uint64_t job_bytes) {
+    uint64_t bytes[DEVICES_MAX] = {0}, total = 0;
+    FOR_EACH_OF(object, RECORD_REGION) {
+        if (object_is_saved_as(object, RECORD_BIT(REGION))) {
+            bytes[object->record.memory.device] += object->record.memory.size;
+            total += object->record.memory.size;
+        }
+    }
+    for (CUdevice device = 0; device < DEVICES_MAX; device++)
+        workspaces.on[device].cpu_share =
+            (double)bytes[device] / (double)MAX(MAX(total, job_bytes), 1);
+}
+
 int workspaces_open(void) {
     bool is_used[DEVICES_MAX] = {0};
     workspaces.count = 0;
@@ -75,6 +88,7 @@ int workspaces_open(void) {
         if (object_is_saved_as(object, RECORD_BIT(REGION)) &&
             !is_used[object->record.memory.device])
             return workspaces_enter((CUdevice)object->record.memory.device);
+    workspaces_share_cpus(0);
     return workspaces.count ? workspaces_enter(workspaces.devices[0]) : 0;
 }
 

@@ -23,6 +23,10 @@ static inline int workspaces_enter_first(void) {
 int workspaces_open(void);
 void workspaces_close(void);
 
+/* Gives each a share of the CPUs by its memory, out of the job's or else the process's. Opening
+ * them does the latter. */
+void workspaces_share_cpus(uint64_t job_bytes);
+
 /* The exception: for the program's own thread, inside the gate, which has just made this context.
  * Does nothing if its GPU has a workspace, and leaves a failure for workspaces_open to meet again.
  */

@@ -42,12 +42,21 @@ static int load_to_resume(struct job *job) {
     return step_all(job, STEP_TEAR_DOWN);
 }
 
+static uint64_t device_bytes_of(const struct job *job) {
+    uint64_t bytes = 0;
+    for (const struct member *member = job->members; member < job_end(job); member++)
+        bytes += member->fd >= 0 ? member->reply.report.info.device_bytes : 0;
+    return bytes;
+}
+
 int operation_take_step(void *context, enum step step, uint64_t timeout_ms) {
     struct job *job = context;
     if (step == STEP_BEGIN)
         return begin(job);
     if (step == STEP_STOP && job->count > 1)
         return ranks_stop(job, timeout_ms);
+    if (step == STEP_LOAD)
+        job->request.saving.job_bytes = device_bytes_of(job);
     if (step == STEP_LOAD && job->request.operation == OPERATION_RESUME)
         return load_to_resume(job);
     return job_step(job, NULL, step, timeout_ms);
