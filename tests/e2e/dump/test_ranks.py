@@ -48,14 +48,13 @@ def describe(job):
 def test_a_job_moves_by_one_mapping_each_time(rig, sees_all):
     gpus = [0, 1, 1, 2]
     job = start_ranks(rig, gpus, sees_all)
-    for devices, expected in ("6,2,5", [6, 5, 5, 2]), ("0,1,3", [1, 0, 0, 3]):
+    for devices, expected in ("6,2,5", [6, 5, 5, 2]), ("0,1,3", [3, 1, 1, 0]):
         rig.dump(job)
         job = rig.copy_of(job, "--device", devices)
         rig.cycle(job)
-        known, now, marks = map(list, zip(*describe(job), strict=True))
-        assert known == (gpus if sees_all else [0] * 4)
-        assert marks == [1, 2, 3, 4]
-        assert (now == expected) if devices == "6,2,5" else (now == [3, 1, 1, 0])
+        assert describe(job) == [
+            [gpus[rank] if sees_all else 0, expected[rank], rank + 1] for rank in range(4)
+        ]
 
 
 @pytest.mark.parametrize("sees_all", [True, False])
@@ -64,10 +63,11 @@ def test_eight_ranks_divide_the_cpus(rig, sees_all):
     if len(cpus) < 2:
         pytest.skip("needs two CPUs")
     on_two = ["taskset", "--cpu-list", ",".join(map(str, cpus))]
-    # Each thread of a transfer makes two events.
-    job = start_ranks(rig, range(8), sees_all, through=on_two, GPUSNAP_IO="cached")
+    # Each thread of a transfer makes one such stream. A rank takes one to save, and one to load.
+    making = "cuStreamCreateWithPriority"
+    rig.environment["GPUSNAP_IO"] = "cached"
+    job = start_ranks(rig, range(8), sees_all, through=on_two, SIMCUDA_FAIL=f"{making}:3")
     before = describe(job)
     rig.cycle(job)
     rig.dump(job)
-    copy = rig.copy_of(job, "--io=cached", through=on_two, SIMCUDA_FAIL="cuEventCreate:17")
-    assert describe(copy) == before
+    assert describe(rig.copy_of(job, through=on_two, SIMCUDA_FAIL=f"{making}:9")) == before
