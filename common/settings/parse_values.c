@@ -80,6 +80,18 @@ int parse_signal_action(const char *text, enum signal_action *ret_action) {
                         ret_action);
 }
 
+int parse_switch(const char *text, bool *ret_is_on) {
+    static const struct choice values[] = {
+        {"1", true},    {"on", true},     {"yes", true},
+        {"true", true}, {"0", false},     {"off", false},
+        {"no", false},  {"false", false}, {0},
+    };
+    unsigned value;
+    TRY(parse_choice(text, values, "a switch; try 1 or 0", &value));
+    *ret_is_on = value;
+    return 0;
+}
+
 int parse_log_level(const char *text, enum log_level *ret_level) {
     static const struct choice levels[] = {
         {"error", LEVEL_ERROR}, {"warn", LEVEL_WARN},   {"warning", LEVEL_WARN},

@@ -42,6 +42,9 @@ int parse_log_level(const char *text, enum log_level *ret_level);
 int parse_codec(const char *text, enum codec *ret_codec);
 int parse_reading(const char *text, enum reading *ret_reading);
 
+/* 1, on, yes or true; 0, off, no or false. */
+int parse_switch(const char *text, bool *ret_is_on);
+
 /* 90, 1.5s, 2m, 250ms. */
 int parse_duration(const char *text, uint64_t *ret_ms);
 

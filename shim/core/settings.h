@@ -12,8 +12,9 @@ struct settings {
     enum codec compress;
     enum reading reading;
     uint64_t ram_bytes, spare_bytes;
-    uint64_t idle_ms;          /* 0 for never */
-    uint64_t keep;             /* 0 for all */
+    uint64_t idle_ms; /* 0 for never */
+    uint64_t keep;    /* 0 for all */
+    bool is_single_host;
     char pool[POOL_NAME_SIZE]; /* empty for none */
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* empty if there is none to be had */

@@ -7,15 +7,23 @@
 
 #include "common/base/loaded_libraries.h"
 #include "common/base/util.h"
+#include "shim/core/settings.h"
 #include "shim/engine/multi_host.h"
+
+static const char *way_round_network(void) {
+    return settings()->is_single_host ? "; --single-host changes neither MPI, nor UCX, nor a "
+                                        "setting of NCCL's that was there"
+                                      : "; for NCCL, start it with `snapctl run --single-host`";
+}
 
 void dma_devices_describe(struct preflight *preflight) {
     static const struct {
-        const char *pattern, *for_nccl;
+        const char *pattern;
+        bool is_for_network;
     } devices[] = {
-        {"/dev/infiniband/uverbs*", "; for NCCL, set NCCL_IB_DISABLE=1 and NCCL_NET_PLUGIN=none"},
-        {"/dev/gdrdrv", "; for NCCL, set NCCL_GDRCOPY_ENABLE=0"},
-        {"/dev/nvidia-fs*", ""},
+        {"/dev/infiniband/uverbs*", true},
+        {"/dev/gdrdrv", true},
+        {"/dev/nvidia-fs*", false},
     };
     struct reasons *reasons = &preflight->reasons;
     /* These work on the program's own buffers too. */
@@ -36,7 +44,7 @@ void dma_devices_describe(struct preflight *preflight) {
             if (fnmatch(devices[i].pattern, target, 0) == 0)
                 reasons_add(reasons, BLOCKS_ENGINES,
                             "a device that may reach GPU memory by itself (%s): close it%s", target,
-                            devices[i].for_nccl);
+                            devices[i].is_for_network ? way_round_network() : "");
     }
     if (folder)
         (void)closedir(folder);

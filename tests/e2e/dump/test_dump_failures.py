@@ -251,7 +251,7 @@ def test_an_infiniband_device_is_named_until_it_is_closed(rig):
     for command in "suspend", "dump":
         complaint = rig.error(REFUSED, command, program.pid)
         assert device in complaint
-        assert "NCCL_IB_DISABLE=1" in complaint
+        assert "--single-host" in complaint
     assert_untouched(rig, program)
     value(program, "os.close(card)")
     rig.cycle(program)

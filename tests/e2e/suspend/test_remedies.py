@@ -21,6 +21,8 @@ from e2e.tree import MIB, arena_address
 pytestmark = pytest.mark.driver_agnostic
 criu, simulated = pytest.mark.criu, pytest.mark.simulated
 
+SINGLE_HOST = "; for NCCL, start it with `snapctl run --single-host`"
+
 
 def read_remedies():
     """What each blocker is, and the way round it, for those that have one."""
@@ -166,8 +168,8 @@ def test_the_way_round_an_obstacle(rig, name, case):
 @pytest.mark.parametrize(
     ("device", "for_nccl"),
     [
-        ("infiniband/uverbs0", "; for NCCL, set NCCL_IB_DISABLE=1 and NCCL_NET_PLUGIN=none"),
-        ("gdrdrv", "; for NCCL, set NCCL_GDRCOPY_ENABLE=0"),
+        ("infiniband/uverbs0", SINGLE_HOST),
+        ("gdrdrv", SINGLE_HOST),
         ("nvidia-fs0", ""),
     ],
 )

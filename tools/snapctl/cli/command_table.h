@@ -24,6 +24,7 @@ enum option_id {
     OPTION_WAKE_ON_USE,
     OPTION_IDLE,
     OPTION_POOL,
+    OPTION_SINGLE_HOST,
     OPTION_FOREGROUND,
     OPTION_RESTORE,
     OPTION_IGNORE,
@@ -65,7 +66,8 @@ enum option_id {
 #define LAUNCH_OPTIONS                                                                             \
     (OPTION_BIT(TAG) | OPTION_BIT(SIGNAL) | OPTION_BIT(ON_SIGNAL) | OPTION_BIT(LOG) |              \
      OPTION_BIT(ARENA) | OPTION_BIT(CRIU) | OPTION_BIT(COMPRESS) | OPTION_BIT(RAM) |               \
-     OPTION_BIT(SPARE) | OPTION_BIT(IO) | OPTION_BIT(IDLE) | OPTION_BIT(POOL) | OPTION_BIT(KEEP))
+     OPTION_BIT(SPARE) | OPTION_BIT(IO) | OPTION_BIT(IDLE) | OPTION_BIT(POOL) | OPTION_BIT(KEEP) | \
+     OPTION_BIT(SINGLE_HOST))
 
 struct option_spec {
     const char *name;

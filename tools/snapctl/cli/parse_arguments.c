@@ -171,6 +171,8 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments) {
 
 const char *arguments_value(const struct arguments *arguments, enum option_id option) {
     const char *value = arguments->options[option];
+    if (value && !option_specs[option].value) /* as its variable would have it */
+        return "1";
     return value && value[strspn(value, " \t\r\n")] ? value : NULL;
 }
 

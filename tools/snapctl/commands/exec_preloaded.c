@@ -7,6 +7,7 @@
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
+#include "tools/snapctl/gpu/single_host.h"
 #include "tools/snapctl/process/dump_ability.h"
 #include "tools/snapctl/process/start_record.h"
 
@@ -86,10 +87,30 @@ static int export_settings(const struct arguments *arguments) {
     return preload_set_variable(option_specs[OPTION_STORE].variable, store);
 }
 
+/* Whether it is started in order to be dumped or to sleep. */
+static bool is_to_leave_gpu(const struct arguments *arguments) {
+    uint64_t idle_ms = 0;
+    char pool[POOL_NAME_SIZE] = "";
+    (void)parse_idle(launch_setting(arguments, OPTION_IDLE) ?: "off", &idle_ms);
+    (void)parse_pool(launch_setting(arguments, OPTION_POOL) ?: "off", pool);
+    return arguments->options[OPTION_RESTORE] || idle_ms || *pool || launch_is_job(arguments);
+}
+
+/* A user who has turned it off needs no advice. */
+static int prepare_single_host(const struct arguments *arguments) {
+    bool is_on;
+    if (parse_switch(launch_setting(arguments, OPTION_SINGLE_HOST) ?: "", &is_on) == 0)
+        return is_on ? single_host_set_variables() : 0;
+    if (is_to_leave_gpu(arguments))
+        single_host_advise();
+    return 0;
+}
+
 int launch(const struct arguments *arguments) {
     char library[PATH_MAX];
     TRY(preload_find_library(library));
     leave_record(arguments);
+    TRY(prepare_single_host(arguments));
     TRY(preload_library(library));
     TRY(preload_python_module());
     TRY(export_settings(arguments));
