@@ -5,7 +5,8 @@ BLOCKER(MANAGED_VARIABLE, BLOCKS_ALL_BUT_MEMORY, false, "a managed variable", ""
 BLOCKER(POOL_BLOCK, BLOCKS_ALL_BUT_MEMORY, false,
         "memory from a pool that is exportable, capped or on the host", "free it")
 BLOCKER(VMM_HANDLE, BLOCKS_ALL_BUT_MEMORY, false,
-        "VMM memory that is compressed, on the host or for a fabric", "release it")
+        "VMM memory that is compressed, on the host or for a fabric",
+        "release it; for a fabric, start it with `snapctl run --single-host`")
 BLOCKER(VMM_MAPPING, BLOCKS_ALL_BUT_MEMORY, false, "mappings of VMM memory that is not saved",
         "unmap them")
 BLOCKER(EXPORTED, BLOCKS_ALL_BUT_MEMORY, false, "VMM memory that it has exported",
@@ -26,7 +27,7 @@ BLOCKER(SHARED_BY_DRIVER, BLOCKS_ALL_BUT_MEMORY, false,
         "an object that the driver shares with another process",
         "preload gpusnap in both, and share by cudaIpcGetMemHandle")
 BLOCKER(SHARED, BLOCKS_ENGINES, false, "an object that a device or another API may be using",
-        "for NCCL, set NCCL_NVLS_ENABLE=0")
+        "for multicast, start it with `snapctl run --single-host`")
 BLOCKER(POOL, BLOCKS_ENDING, false, "a pool that is exportable, capped or on the host",
         "destroy it")
 BLOCKER(TEXTURE, BLOCKS_REPLAY, true, "texture objects", "destroy them")

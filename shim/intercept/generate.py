@@ -287,7 +287,8 @@ def call_driver(entry: Entry) -> list[str]:
 
 def enter(entry: Entry) -> str:
     if entry.is_("contextless"):
-        answer = f"(answered = driver.{entry.name}({entry.arguments}), true)"
+        callee = "hook_" if entry.is_("tracked") else "driver."
+        answer = f"(answered = {callee}{entry.name}({entry.arguments}), true)"
     elif entry.is_("poll"):
         answer = f"answer_{entry.plain_name}({entry.arguments})"
     else:

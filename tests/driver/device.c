@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "tests/driver/gpus.h"
+#include "tests/driver/setting.h"
 
 #define ATTRIBUTE(name) [CU_DEVICE_ATTRIBUTE_##name]
 
@@ -95,6 +96,9 @@ static int attribute_of(const struct gpu *gpu, CUdevice_attribute attribute) {
                                          : CU_COMPUTEMODE_DEFAULT;
     case CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK:
         return gpu_decompresses(gpu) ? CU_MEM_DECOMPRESS_ALGORITHM_DEFLATE : 0;
+    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+        return (int)setting_number("SIMCUDA_NVSWITCH", 0, 1);
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
         return (int)gpu->bus;
     default:

@@ -83,6 +83,7 @@ snapctl_parts = declare_dependency(
     'gpu/memory_loader.c',
     'gpu/placement.c',
     'gpu/restore_queue.c',
+    'gpu/single_host.c',
     'gpu/topology.c',
     'gpu/verify_by_replay.c',
     'process/closed_connections.c',

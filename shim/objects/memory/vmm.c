@@ -1,4 +1,5 @@
 #include "shim/objects/memory/vmm.h"
+#include "shim/objects/context/single_host.h"
 
 #include <search.h>
 
@@ -120,6 +121,8 @@ static struct object *log_physical(CUmemGenericAllocationHandle real, size_t siz
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                           const CUmemAllocationProp *prop, unsigned long long flags) {
+    if (single_host_refuses(prop))
+        return CUDA_ERROR_NOT_SUPPORTED;
     physicals_sweep();
     CUresult status = driver.cuMemCreate(handle, size, prop, flags);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) {

@@ -128,9 +128,8 @@ static int check_file_ref(const struct tree *tree, const struct file_ref *ref, b
         return refuse(ref, "that folder has been deleted, so have the program leave or close it");
     if ((S_ISCHR(mode) || S_ISBLK(mode)) && !is_supported_device(ref) &&
         !file_ref_is_gpu_device(ref))
-        return refuse(ref,
-                      "have the program close and unmap that device before the dump; for NCCL, set "
-                      "NCCL_GDRCOPY_ENABLE=0, NCCL_IB_DISABLE=1 and NCCL_NET_PLUGIN=none");
+        return refuse(ref, "have the program close and unmap that device before the dump; for "
+                           "NCCL, start it with `snapctl run --single-host`");
     return 0;
 }
 
