@@ -39,8 +39,9 @@ static char *read_from_file(const char *path, const char *name) {
 
 /* From wherever NCCL would take it; or NULL. The caller frees it. */
 static char *users_value(const char *name) {
-    if (getenv(name))
-        return must(strdup(getenv(name)));
+    const char *value = getenv(name);
+    if (value)
+        return must(strdup(value));
     AUTO_FREE char *own = text_format("%s/.nccl.conf", getenv("HOME") ?: "");
     return read_from_file(setting_get("NCCL_CONF_FILE") ?: own, name)
                ?: read_from_file("/etc/nccl.conf", name);

@@ -93,10 +93,10 @@ static bool read_socket(const struct file_ref *ref, struct tcp_socket *ret_socke
         file_ref_socket_option(ref, SO_PROTOCOL) != IPPROTO_TCP)
         return false;
     AUTO_CLOSE int fd = file_ref_borrow(ref);
-    struct sockaddr_in6 local = {0}, remote = {0};
+    union ip_address local = {0}, remote = {0};
     struct tcp_info info = {0};
     socklen_t size = sizeof local;
-    (void)getsockname(fd, (struct sockaddr *)&local, &size);
+    (void)getsockname(fd, &local.any, &size);
     /* Unlike getpeername(), SO_PEERNAME answers after a shutdown. It wants the exact size. */
     (void)getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &remote, &size);
     (void)getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
@@ -122,9 +122,10 @@ static const json_t *find_peer(const json_t *routes, const struct tcp_socket *it
 /* NCCL connects, sends one message and closes. Nothing then tells who the sender was, but few
  * others connect from this host to an ephemeral port. */
 static bool seems_closed_by_a_rank(const struct tcp_socket *it) {
+    struct in6_addr loopback = ipv4_mapped(htonl(INADDR_LOOPBACK));
     return it->state == TCP_CLOSE_WAIT && it->local.port >= FIRST_EPHEMERAL_PORT &&
            (IN6_ARE_ADDR_EQUAL(&it->local.host, &it->remote.host) ||
-            it->remote.host.s6_addr32[3] == htonl(INADDR_LOOPBACK));
+            IN6_ARE_ADDR_EQUAL(&it->remote.host, &loopback));
 }
 
 /* No one but the program can read what waits in such a connection. */
@@ -237,8 +238,10 @@ int connections_dump(const struct tree *tree, struct store_writer *writer, json_
     uint64_t deadline_ns = monotonic_ns() + SETTLING_MS * NS_PER_MS;
     const char *inode;
     const json_t *index;
-    json_object_foreach(sockets, inode, index) TRY(dump_socket(
-        tree, &tree->refs[json_integer_value(index)], routes, deadline_ns, writer, slots));
+    json_object_foreach(sockets, inode, index) {
+        const struct file_ref *ref = &tree->refs[json_integer_value(index)];
+        TRY(dump_socket(tree, ref, routes, deadline_ns, writer, slots));
+    }
     return 0;
 }
 
