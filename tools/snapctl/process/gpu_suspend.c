@@ -163,7 +163,7 @@ static int take_step_to_wake(void *context, enum step step, uint64_t timeout_ms)
     /* Only the driver's restore fails for good, so wait for any other program to free memory. */
     while (step == STEP_LOAD && reservation_check(job) == -OUTCOME_RETRY && job_left_ms(job))
         sleep_ns(POLL_MS * NS_PER_MS);
-    return job_step(job, NULL, step, job->timeout_ms);
+    return operation_take_step(job, step, job->timeout_ms);
 }
 
 /* Readies what ATTACH brings. Returns false if we do not have its listener. */
