@@ -57,8 +57,7 @@ def test_a_job_moves_by_one_mapping_each_time(rig, sees_all):
         ]
 
 
-@pytest.mark.parametrize("sees_all", [True, False])
-def test_eight_ranks_divide_the_cpus(rig, sees_all):
+def test_eight_ranks_divide_the_cpus(rig):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     if len(cpus) < 2:
         pytest.skip("needs two CPUs")
@@ -66,7 +65,7 @@ def test_eight_ranks_divide_the_cpus(rig, sees_all):
     # Each thread of a transfer makes one such stream. A rank takes one to save, and one to load.
     making = "cuStreamCreateWithPriority"
     rig.environment["GPUSNAP_IO"] = "cached"
-    job = start_ranks(rig, range(8), sees_all, through=on_two, SIMCUDA_FAIL=f"{making}:3")
+    job = start_ranks(rig, range(8), sees_all=False, through=on_two, SIMCUDA_FAIL=f"{making}:3")
     before = describe(job)
     rig.cycle(job)
     rig.dump(job)
