@@ -2,15 +2,15 @@
  * docs/coverage.md is made from this too, and tests/e2e/suspend/test_remedies.py tries each way. */
 BLOCKER(MANAGED, BLOCKS_ENDING, true, "managed memory", "free it, or use cudaMalloc")
 BLOCKER(MANAGED_VARIABLE, BLOCKS_ALL_BUT_MEMORY, false, "a managed variable", "")
-BLOCKER(POOL_BLOCK, BLOCKS_ALL_BUT_MEMORY, false,
-        "memory from a pool that is exportable, capped or on the host", "free it")
+BLOCKER(POOL_BLOCK, BLOCKS_ALL_BUT_MEMORY, false, "memory from a pool that is not saved", "free it")
 BLOCKER(VMM_HANDLE, BLOCKS_ALL_BUT_MEMORY, false,
-        "VMM memory that is compressed, on the host or for a fabric",
-        "release it; for a fabric, start it with `snapctl run --single-host`")
+        "VMM memory that is compressed, multicast, or shared by the driver",
+        "release it; for multicast or a fabric, start it with `snapctl run --single-host`")
 BLOCKER(VMM_MAPPING, BLOCKS_ALL_BUT_MEMORY, false, "mappings of VMM memory that is not saved",
         "unmap them")
-BLOCKER(EXPORTED, BLOCKS_ALL_BUT_MEMORY, false, "VMM memory that it has exported",
-        "unmap and release it; for NCCL, set NCCL_CUMEM_ENABLE=0")
+BLOCKER(EXPORTED, BLOCKS_ALL_BUT_MEMORY, false,
+        "VMM memory that it has exported to a fabric, or under GPUSNAP_DRIVER_EXPORTS",
+        "unmap and release it; for a fabric, start it with `snapctl run --single-host`")
 BLOCKER(ARRAY, BLOCKS_REPLAY, true, "CUDA arrays", "destroy them")
 BLOCKER(MIPMAP, BLOCKS_REPLAY, true, "mipmapped arrays", "destroy them")
 BLOCKER(IMPORTED, BLOCKS_ALL_BUT_MEMORY, true,
@@ -24,11 +24,10 @@ BLOCKER(UNSAVED_CALL, BLOCKS_ALL, false, "a call that may bring memory that cann
 BLOCKER(NO_MEMORY, BLOCKS_ALL, false, "an object that there was no host memory to log", "")
 BLOCKER(UNSEEN_OBJECT, BLOCKS_SAVING, false, "an object that is not in the log", "")
 BLOCKER(SHARED_BY_DRIVER, BLOCKS_ALL_BUT_MEMORY, false,
-        "an object that the driver shares with another process",
-        "preload gpusnap in both, and share by cudaIpcGetMemHandle")
+        "an object that the driver shares with another process", "preload gpusnap in both")
 BLOCKER(SHARED, BLOCKS_ENGINES, false, "an object that a device or another API may be using",
         "for multicast, start it with `snapctl run --single-host`")
-BLOCKER(POOL, BLOCKS_ENDING, false, "a pool that is exportable, capped or on the host",
+BLOCKER(POOL, BLOCKS_ENDING, false, "a pool that is on the host, managed, or shared by the driver",
         "destroy it")
 BLOCKER(TEXTURE, BLOCKS_REPLAY, true, "texture objects", "destroy them")
 BLOCKER(SURFACE, BLOCKS_REPLAY, true, "surface objects", "destroy them")

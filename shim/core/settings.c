@@ -8,7 +8,7 @@
 #include "common/base/failure.h"
 #include "common/base/util.h"
 
-#define SETTING_COUNT 14
+#define SETTING_COUNT 15
 
 static struct settings values = {
     .level = LEVEL_WARN,
@@ -44,6 +44,7 @@ static void read_options(void) {
     READ("GPUSNAP_IDLE", parse_idle, &values.idle_ms);
     READ("GPUSNAP_POOL", parse_pool, values.pool);
     READ("GPUSNAP_KEEP", parse_keep, &values.keep);
+    READ("GPUSNAP_DRIVER_EXPORTS", parse_switch, &values.driver_exports);
     READ("GPUSNAP_SINGLE_HOST", parse_switch, &values.is_single_host);
     const char *tag = getenv("GPUSNAP_TAG"); /* a blank one is a mistake, and not unset */
     check("GPUSNAP_TAG", tag ? parse_tag(tag, values.tag) : 0);

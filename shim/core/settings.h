@@ -15,6 +15,7 @@ struct settings {
     uint64_t idle_ms; /* 0 for never */
     uint64_t keep;    /* 0 for all */
     bool is_single_host;
+    bool driver_exports;       /* exported descriptors are the driver's, which anyone can import */
     char pool[POOL_NAME_SIZE]; /* empty for none */
     char tag[SNAPSHOT_TAG_SIZE];
     char store[PATH_MAX]; /* empty if there is none to be had */

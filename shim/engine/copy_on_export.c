@@ -11,6 +11,7 @@
 #include "shim/engine/workspaces.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/context/stream_capture.h"
+#include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 #include "shim/objects/memory/host_vmm.h"
@@ -88,7 +89,8 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
                                            unsigned long long flags) {
     if (host_vmm_has(handle))
         return host_vmm_export(handle, handleType, shareableHandle);
-    uint64_t needed = handleType == CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : PHYSICAL_EXPORTABLE;
+    uint64_t needed =
+        handleType == CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : PHYSICAL_EXPORTABLE;
     struct object *physical;
     while ((physical = physical_find(handle))) {
         if (!shareableHandle || flags || !(physical->record.memory.flags & needed))
@@ -99,9 +101,9 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
         if (status != CUDA_SUCCESS)
             return status;
     }
-    if (physical && handleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+    if (physical && handleType && descriptor_covers(handleType))
         return ipc_export_physical(physical, shareableHandle);
-    /* It may go to another host, so it stays where it is from now on. */
+    /* Nothing tells who will have it, so it stays where it is from now on. */
     CUresult status = driver.cuMemExportToShareableHandle(shareableHandle, to_driver_memory(handle),
                                                           handleType, flags);
     if (status == CUDA_SUCCESS && physical)

@@ -150,7 +150,7 @@ CUresult backing_export(struct backing *backing, const CUmemAllocationProp *prop
 
 CUresult backing_import(int fd, struct backing **ret_backing, CUmemAllocationProp *ret_properties) {
     CLEANUP(parcel_close) struct parcel parcel = {.contents = -1, .claim = -1};
-    REQUIRE(parcel_peek(fd, &parcel), OPERATING_SYSTEM);
+    REQUIRE(parcel_peek(fd, &parcel), UNKNOWN);
     struct backing backing = {.size = parcel.label.size, .is_shared = true, .parcel = -1};
     CHECK(gpu_device(parcel.label.gpu_serial, &backing.device));
 

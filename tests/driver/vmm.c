@@ -142,9 +142,9 @@ CUresult cuMemExportToShareableHandle(void *ret_fd, CUmemGenericAllocationHandle
                                       CUmemAllocationHandleType type, unsigned long long flags) {
     ENTER();
     FIND_PHYSICAL(physical, handle);
-    REQUIRE(ret_fd && !flags && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
-                physical->properties.requestedHandleTypes & type,
-            INVALID_VALUE);
+    REQUIRE(ret_fd && !flags && physical->properties.requestedHandleTypes & type, INVALID_VALUE);
+    if (type == CU_MEM_HANDLE_TYPE_FABRIC)
+        return ANSWER((CUmemFabricHandle *)ret_fd, (CUmemFabricHandle){0});
     return backing_export(physical->backing, &physical->properties, ret_fd);
 }
 
@@ -155,6 +155,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *ret_handle
     struct backing *backing;
     CUmemAllocationProp properties;
     CHECK(backing_import((int)(intptr_t)fd, &backing, &properties));
+    properties.requestedHandleTypes = 0;
     return ANSWER(ret_handle, physical_new(backing, &properties));
 }
 
@@ -287,6 +288,13 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle team, size_t offset,
     FIND_PHYSICAL(physical, memory);
     REQUIRE(memory_offset + size <= backing_size(physical->backing), INVALID_VALUE);
     return check_binding(team, offset, size, flags);
+}
+
+CUresult cuMulticastUnbind(CUmemGenericAllocationHandle team, CUdevice device, size_t offset,
+                           size_t size) {
+    ENTER();
+    CHECK(device_check(device));
+    return check_binding(team, offset, size, 0);
 }
 
 CUresult cuMulticastBindAddr(CUmemGenericAllocationHandle team, size_t offset, CUdeviceptr address,

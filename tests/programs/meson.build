@@ -13,7 +13,7 @@ foreach name : [
   'edge_statuses', 'events', 'filler', 'forker', 'free_in_use', 'global_addresses', 'heir',
   'host_memory', 'image_loads', 'libraries', 'many_graphs', 'master', 'own_handler', 'per_thread_streams',
   'late_use', 'library_tables', 'pinned_blocks', 'pitched', 'pointer_attributes', 'poller', 'queries', 'rank', 'small_blocks', 'spinner',
-  'ipc', 'managed', 'own_vmm', 'pools', 'shared_vmm', 'streams', 'two_gpus', 'unsupported',
+  'ipc', 'managed', 'own_vmm', 'pools', 'host_vmm', 'streams', 'two_gpus', 'unsupported',
   'user_objects', 'weights',
 ]
   executable(name, name + '.c', link_with: harness, dependencies: program_dependencies,

@@ -24,7 +24,7 @@ static CUmemGenericAllocationHandle create(void) {
 
 static void join(void) {
     const char *name = next_word();
-    IF_NAMED(cuMulticastAddDevice, 0);
+    IF_NAMED(cuMulticastUnbind, 0, 0, SIZE);
     IF_NAMED(cuMulticastBindMem, 0, memory, 0, SIZE, 0);
     IF_NAMED(cuMulticastBindMem_v2, 0, 0, memory, 0, SIZE, 0);
     IF_NAMED(cuMulticastBindAddr, 0, address, SIZE, 0);

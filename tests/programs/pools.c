@@ -266,6 +266,22 @@ static void pack(void) {
     report(before - after < count * size / 2 * 3, "is tight");
 }
 
+/* The driver rounds the cap up. One block goes back each time. */
+static void fill_capped(void) {
+    static CUmemoryPool capped;
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+                                 .maxSize = 20 * MIB};
+    if (!capped)
+        CHECK(cuMemPoolCreate(&capped, &properties));
+    CUdeviceptr block = 0, last = 0;
+    size_t count = 0;
+    for (; count < 99 && !cuMemAllocFromPoolAsync(&block, 2 * MIB, capped, stream); count++)
+        last = block;
+    CHECK(cuMemFreeAsync(last, stream));
+    report(count, "blocks");
+}
+
 int main(void) {
     open_context();
     CHECK(cuDeviceGetDefaultMemPool(&pools[DEFAULT], 0));
@@ -282,6 +298,6 @@ int main(void) {
                           {"switch_pool", switch_pool}, {"pointers", pointers},
                           {"run_graph", run_graph}, {"reset", reset},
                           {"replace_pool", replace_pool}, {"drain", drain}, {"crowd", crowd},
-                          {"pack", pack}),
+                          {"pack", pack}, {"fill_capped", fill_capped}),
                  NULL);
 }

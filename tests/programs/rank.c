@@ -1,6 +1,8 @@
 /* Usage: one member of a team. As NCCL's ranks do, they each export VMM memory, import the others',
- * and queue work that waits for each other's. */
+ * and queue work that waits for each other's. RANK_MEMORY may be `host`, or `pool` for a
+ * stream-ordered pool's block. */
 #include <pthread.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "harness/gpu.h"
@@ -19,6 +21,7 @@ static CUstream stream;
 static CUdeviceptr scratch;
 static struct buffer {
     CUmemGenericAllocationHandle handle;
+    CUmemoryPool pool;
     CUdeviceptr address;
 } buffers[TEAM_MAX];
 static size_t own, count;
@@ -26,12 +29,35 @@ static uint32_t collectives;
 static pthread_t runner;
 static int received;
 
+static bool uses(const char *memory) {
+    return strcmp(getenv("RANK_MEMORY") ?: "", memory) == 0;
+}
+
 static void map(struct buffer *buffer) {
     CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CHECK(cuMemAddressReserve(&buffer->address, SIZE, 0, 0, 0));
     CHECK(cuMemMap(buffer->address, SIZE, 0, buffer->handle, 0));
     CHECK(cuMemSetAccess(buffer->address, SIZE, &access, 1));
+}
+
+static void create(struct buffer *buffer) {
+    CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
+    if (uses("pool")) {
+        CHECK(cuMemPoolCreate(&buffer->pool,
+                              &(CUmemPoolProps){.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                                .handleTypes = AS_DESCRIPTOR,
+                                                .location = location}));
+        CHECK(cuMemAllocFromPoolAsync(&buffer->address, SIZE, buffer->pool, NULL));
+        return;
+    }
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = AS_DESCRIPTOR,
+        .location =
+            uses("host") ? (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST_NUMA} : location};
+    CHECK(cuMemCreate(&buffer->handle, SIZE, &properties, 0));
+    map(buffer);
 }
 
 /* start RANK RANKS DEVICE */
@@ -46,12 +72,7 @@ static void start(void) {
     mix = function_of(module, "mix");
     stream = new_stream();
     scratch = allocate(DATA_SIZE);
-    CUmemAllocationProp properties = {
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .requestedHandleTypes = AS_DESCRIPTOR,
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
-    CHECK(cuMemCreate(&buffers[own].handle, SIZE, &properties, 0));
-    map(&buffers[own]);
+    create(&buffers[own]);
     CHECK(cuMemsetD8(buffers[own].address, 0, SIZE));
     launch_over(fill, NULL, buffers[own].address + DATA_OFFSET, SIZE - DATA_OFFSET, own + 1);
     CHECK(cuCtxSynchronize());
@@ -59,12 +80,27 @@ static void start(void) {
 
 static void export(void) {
     int fd;
-    CHECK(cuMemExportToShareableHandle(&fd, buffers[own].handle, AS_DESCRIPTOR, 0));
+    CUmemPoolPtrExportData block;
+    CHECK(uses("pool") ? cuMemPoolExportToShareableHandle(&fd, buffers[own].pool, AS_DESCRIPTOR, 0)
+                       : cuMemExportToShareableHandle(&fd, buffers[own].handle, AS_DESCRIPTOR, 0));
     EXPECT(close(team_pass(fd)) == 0);
+    if (uses("pool")) {
+        CHECK(cuMemPoolExportPointer(&block, buffers[own].address));
+        EXPECT(send(TEAM_SENDING_END, &block, sizeof block, 0) == sizeof block);
+    }
 }
 
 static void receive(void) {
     received = team_pass(-1);
+}
+
+static void import_block(struct buffer *buffer) {
+    CUmemPoolPtrExportData block;
+    CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    EXPECT(recv(TEAM_RECEIVING_END, &block, sizeof block, 0) == sizeof block);
+    CHECK(cuMemPoolSetAccess(buffer->pool, &access, 1));
+    CHECK(cuMemPoolImportPointer(&buffer->address, buffer->pool, &block));
 }
 
 /* import RANK */
@@ -74,14 +110,24 @@ static void import(void) {
         receive();
     int fd = received;
     received = 0;
-    if (TRIED(cuMemImportFromShareableHandle(&buffer->handle, (void *)(intptr_t)fd, AS_DESCRIPTOR)))
-        map(buffer);
+    void *shared = (void *)(intptr_t)fd;
+    CUresult status =
+        uses("pool") ? cuMemPoolImportFromShareableHandle(&buffer->pool, shared, AS_DESCRIPTOR, 0)
+                     : cuMemImportFromShareableHandle(&buffer->handle, shared, AS_DESCRIPTOR);
+    report(status, "status");
+    if (status == CUDA_SUCCESS)
+        (uses("pool") ? import_block : map)(buffer);
     EXPECT(close(fd) == 0);
 }
 
 /* release RANK */
 static void release(void) {
     const struct buffer *buffer = &buffers[next_number()];
+    if (uses("pool")) {
+        CHECK(cuMemFreeAsync(buffer->address, NULL));
+        CHECK(cuMemPoolDestroy(buffer->pool));
+        return;
+    }
     CHECK(cuMemUnmap(buffer->address, SIZE));
     CHECK(cuMemRelease(buffer->handle));
     CHECK(cuMemAddressFree(buffer->address, SIZE));

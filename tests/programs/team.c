@@ -23,8 +23,10 @@ static struct member {
 } members[TEAM_MAX];
 static size_t member_count;
 
-/* NAME@CALL gives that member alone SIMCUDA_FAIL=CALL. */
+/* NAME@CALL gives that member alone SIMCUDA_FAIL=CALL, and -NAME starts it without the library. */
 static void start(struct member *member, char *failing) {
+    bool is_plain = *failing == '-';
+    failing += is_plain;
     const char *name = strsep(&failing, "@");
     int commands[2], replies[2];
     EXPECT(pipe2(commands, O_CLOEXEC) == 0 && pipe2(replies, O_CLOEXEC) == 0);
@@ -33,6 +35,7 @@ static void start(struct member *member, char *failing) {
     if (member->pid == 0) {
         EXPECT(dup2(commands[0], STDIN_FILENO) >= 0 && dup2(replies[1], STDOUT_FILENO) >= 0);
         EXPECT(!failing || setenv("SIMCUDA_FAIL", failing, 1) == 0);
+        EXPECT(!is_plain || unsetenv("LD_PRELOAD") == 0);
         EXPECT(execl(beside_program(".", name), name, NULL) == 0);
     }
     EXPECT(close(commands[0]) == 0 && close(replies[1]) == 0);

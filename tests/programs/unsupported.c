@@ -11,7 +11,7 @@ static CUtexObject texture;
 static CUsurfObject surface;
 static CUlinkState linker;
 static CUexternalMemory external;
-static CUmemoryPool capped;
+static CUmemoryPool exportable;
 static CUgraphExec graph;
 static void (*release_held)(void);
 
@@ -34,26 +34,28 @@ static void pool(void) {
     hold_memory(free_memory);
 }
 
-static void destroy_capped_pool(void) {
-    CHECK(cuMemPoolDestroy(capped));
+static void destroy_pool(void) {
+    CHECK(cuMemPoolDestroy(exportable));
 }
 
-static void capped_pool(void) {
-    CHECK(cuMemPoolCreate(&capped, &(CUmemPoolProps){.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                                     .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
-                                                     .maxSize = 16 * SIZE}));
-    release_held = destroy_capped_pool;
+/* It is the driver's under GPUSNAP_DRIVER_EXPORTS. */
+static void exportable_pool(void) {
+    CHECK(cuMemPoolCreate(&exportable,
+                          &(CUmemPoolProps){.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                            .location.type = CU_MEM_LOCATION_TYPE_DEVICE}));
+    release_held = destroy_pool;
 }
 
-static void free_capped_block(void) {
+static void free_pool_block(void) {
     CHECK(cuMemFreeAsync(memory, NULL));
-    release_held = destroy_capped_pool;
+    release_held = destroy_pool;
 }
 
-static void capped_block(void) {
-    capped_pool();
-    CHECK(cuMemAllocFromPoolAsync(&memory, SIZE, capped, NULL));
-    hold_memory(free_capped_block);
+static void exportable_block(void) {
+    exportable_pool();
+    CHECK(cuMemAllocFromPoolAsync(&memory, SIZE, exportable, NULL));
+    hold_memory(free_pool_block);
 }
 
 static void pinned(void) {
@@ -197,10 +199,10 @@ int main(void) {
         COMMANDS({"managed", managed}, {"pool", pool}, {"idle_second_gpu", idle_second_gpu},
                  {"array", make_array}, {"graph", make_graph}, {"device_heap", device_heap},
                  {"newer_entry_point", newer_entry_point}, {"second_gpu", second_gpu},
-                 {"capped_pool", capped_pool}, {"capped_block", capped_block}, {"pinned", pinned},
-                 {"mipmap", make_mipmap}, {"texture", make_texture}, {"surface", make_surface},
-                 {"linker", make_linker}, {"external_memory", external_memory},
-                 {"external_semaphore", external_semaphore}, {"allocating_graph", allocating_graph},
-                 {"use", use}, {"release", release}),
+                 {"exportable_pool", exportable_pool}, {"exportable_block", exportable_block},
+                 {"pinned", pinned}, {"mipmap", make_mipmap}, {"texture", make_texture},
+                 {"surface", make_surface}, {"linker", make_linker},
+                 {"external_memory", external_memory}, {"external_semaphore", external_semaphore},
+                 {"allocating_graph", allocating_graph}, {"use", use}, {"release", release}),
         workload_commands);
 }

@@ -6,8 +6,14 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "shim/core/settings.h"
 
 static _Atomic int file = -1;
+
+bool descriptor_covers(unsigned types) {
+    return !types ||
+           (types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !settings()->driver_exports);
+}
 
 static struct flock lock_of(uint64_t id, short type) {
     return (struct flock){.l_type = type, .l_start = (off_t)id, .l_len = 1};

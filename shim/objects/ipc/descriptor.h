@@ -11,6 +11,9 @@
 #include "common/gpu/driver.h"
 #include "common/protocol/protocol.h"
 
+/* Whether every export by these CU_MEM_HANDLE_TYPEs is ours to make. */
+bool descriptor_covers(unsigned types);
+
 /* Calls must not overlap. */
 CUresult descriptor_make(const struct ipc_handle *ipc_handle, int *ret_fd);
 

@@ -1,4 +1,7 @@
 /* The side that opens handles and descriptors. */
+#include <errno.h>
+#include <poll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -184,9 +187,11 @@ CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handl
 CUresult hook_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
                                                  CUmemAllocationHandleType handleType,
                                                  unsigned long long flags) {
-    if (pool_out && !flags && descriptor_read(descriptor_in(handle, handleType), &(struct ipc_handle){0}))
+    if (pool_out && !flags &&
+        descriptor_read(descriptor_in(handle, handleType), &(struct ipc_handle){0}))
         return pool_stand_in(pool_out);
-    CUresult status = driver.cuMemPoolImportFromShareableHandle(pool_out, handle, handleType, flags);
+    CUresult status =
+        driver.cuMemPoolImportFromShareableHandle(pool_out, handle, handleType, flags);
     if (status == CUDA_SUCCESS && pool_out)
         blocker_add(BLOCKER_POOL, (uintptr_t)(*pool_out = to_program(*pool_out)),
                     "cuMemPoolImportFromShareableHandle");
@@ -224,6 +229,8 @@ CUresult hook_cuIpcCloseMemHandle(CUdeviceptr dptr) {
         return driver.cuIpcCloseMemHandle(dptr);
     struct object *allocation = allocation_at(dptr);
     struct shared *shared = allocation ? allocation->extra : NULL;
+    if (allocation && !shared && allocation->source->torn_down) /* its exporter has ended */
+        return object_destroyed(allocation, CUDA_SUCCESS);
     if (!shared || !ipc_is_import(shared))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult status = shared->opens == 1 ? context_wait(allocation->owner, 0) : CUDA_SUCCESS;
@@ -247,12 +254,28 @@ int ipc_answer_check(const struct ipc_request *asked, struct ipc_info *ret_info)
 
 /* The gate is closed, so only this thread adds or ends shared objects. */
 
+static bool has_ended(pid_t pid) {
+    AUTO_CLOSE int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    return fd < 0 ? errno == ESRCH : poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) == 1;
+}
+
+static bool is_torn_down(const struct object *object) {
+    return object->source ? object->source->torn_down : object->torn_down;
+}
+
 /* An event that its exporter has destroyed will never be recorded there again, so any event will
- * do. */
+ * do. Memory that ended with a suspended exporter stays unmapped, so that a use of it faults. */
 static bool ends_with(struct shared *shared, int result) {
+    static pid_t warned;
     struct object *object = shared->object;
-    if (result != -OUTCOME_MISSING || object->record.type != RECORD_EVENT)
+    pid_t exporter = (pid_t)shared->key.ipc_handle.pid;
+    bool is_memory = object->record.type != RECORD_EVENT;
+    if (result != -OUTCOME_MISSING || (is_memory && !(is_torn_down(object) && has_ended(exporter))))
         return false;
+    if (is_memory && warned != exporter)
+        say(LEVEL_WARN, "process %d has ended, and the GPU memory that it shared is gone",
+            exporter);
+    warned = is_memory ? exporter : warned;
     ipc_forget(object);
     free(atomic_exchange(&object->extra, NULL));
     return true;

@@ -10,6 +10,7 @@
 #include "hooks.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/stream_capture.h"
+#include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/memory/arena.h"
 #include "shim/objects/memory/pinned.h"
 
@@ -71,8 +72,7 @@ bool host_vmm_create(const CUmemAllocationProp *properties, size_t size,
                      CUmemGenericAllocationHandle *ret_handle) {
     const struct object *context = context_current();
     if (!is_host(&properties->location) || !context || !pinned_has_one_address(context) ||
-        properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
-        properties->allocFlags.usage)
+        !descriptor_covers(properties->requestedHandleTypes) || properties->allocFlags.usage)
         return false;
     struct label label = {MAGIC, *properties};
     label.properties.requestedHandleTypes = 0;
@@ -158,10 +158,11 @@ static CUresult set_registered(const struct mapping *mapping, bool is_wanted) {
     if (status != CUDA_SUCCESS)
         return status;
     RELAXED_SCOPE();
-    status = is_wanted ? hook_cuMemHostRegister_v2((void *)start, run_end(mapping) - start,
-                                                   CU_MEMHOSTREGISTER_PORTABLE |
-                                                       CU_MEMHOSTREGISTER_DEVICEMAP)
-                       : hook_cuMemHostUnregister((void *)start);
+    status =
+        is_wanted
+            ? hook_cuMemHostRegister_v2((void *)start, run_end(mapping) - start,
+                                        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)
+            : hook_cuMemHostUnregister((void *)start);
     (void)driver.cuCtxPopCurrent_v2(&(CUcontext){0});
     return status == CUDA_ERROR_OPERATING_SYSTEM ? CUDA_ERROR_OUT_OF_MEMORY : status;
 }
@@ -217,7 +218,8 @@ CUresult host_vmm_map(CUmemGenericAllocationHandle handle, uint64_t address, uin
         status = set_registered(next && next->continues ? next : NULL, false);
     struct mapping *mapping = status ? NULL : malloc(sizeof *mapping);
     if (mapping)
-        *mapping = (struct mapping){{.handle = address, .memory.size = size}, memory, continues, {0}};
+        *mapping =
+            (struct mapping){{.handle = address, .memory.size = size}, memory, continues, {0}};
     if (mapping && tsearch(mapping, (void **)&mappings, records_compare_ranges)) {
         memory->mappings++;
         if ((status = place(mapping, offset)) == CUDA_SUCCESS)

@@ -8,6 +8,7 @@
 #include "shim/objects/call_observers.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/stream_capture.h"
+#include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 #include "shim/objects/memory/free_list.h"
@@ -102,8 +103,7 @@ static void log_created(CUmemoryPool *pool, const CUmemPoolProps *properties, ui
     bool is_ordinary = properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                        properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                        properties->location.id < DEVICES_MAX &&
-                       !(properties->handleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) &&
-                       !asks_for_more(properties);
+                       descriptor_covers(properties->handleTypes) && !asks_for_more(properties);
     flags |= round_up(properties->maxSize, POOL_CAP_UNIT) | /* as the driver rounds it */
              (properties->handleTypes ? POOL_EXPORTABLE : 0);
     struct object *object = is_ordinary ? log_pool(*pool, properties->location.id, flags) : NULL;
@@ -134,7 +134,8 @@ bool pool_is(CUmemoryPool pool, uint64_t flag) {
 
 CUresult pool_stand_in(CUmemoryPool *ret_pool) {
     const struct object *context = context_current();
-    CUmemPoolProps properties = properties_of(context ? (CUdevice)context->record.context.device : 0, 0);
+    CUmemPoolProps properties =
+        properties_of(context ? (CUdevice)context->record.context.device : 0, 0);
     CUresult status = driver.cuMemPoolCreate(ret_pool, &properties);
     if (status == CUDA_SUCCESS)
         log_created(ret_pool, &properties, POOL_IMPORTED);

@@ -23,12 +23,16 @@ def create(handle_types):
     return driver.cuMemCreate(ctypes.byref(handle), size, properties, flags) == 0 and handle
 
 def torch():
-    if not create(8):
+    if handle := create(8):
+        room, flags = ctypes.create_string_buffer(64), ctypes.c_uint64()
+        call("cuMemExportToShareableHandle", room, handle, 8, flags)
+    else:
         assert create(1)
 
 def nccl_nvls():
     if has(132):
-        call("cuMulticastAddDevice", create(1), 0)
+        zero, size = ctypes.c_size_t(), ctypes.c_size_t(2 << 20)
+        call("cuMulticastBindMem", create(1), zero, create(1), zero, size, zero)
 
 def nccl_net():
     global card

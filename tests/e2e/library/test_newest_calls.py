@@ -40,10 +40,10 @@ def test_what_the_log_lacks_is_refused(rig, command, cause):
     rig.assert_unharmed(program)
 
 
-@pytest.mark.parametrize("call", ["AddDevice", "BindMem", "BindMem_v2", "BindAddr", "BindAddr_v2"])
+@pytest.mark.parametrize("call", ["BindMem", "BindMem_v2", "BindAddr", "BindAddr_v2"])
 def test_any_rank_of_a_multicast_team_keeps_its_memory(rig, call):
     program = rig.start("multicast")
     assert "memory" in rig.json("status", program.pid)["possible"]
     program.ask("join", f"cuMulticast{call}")
-    assert f"(cuMulticast{call})" in rig.error(REFUSED, "suspend", program.pid)
+    assert f"from cuMulticast{call})" in rig.error(REFUSED, "suspend", program.pid)
     rig.assert_unharmed(program)

@@ -311,16 +311,3 @@ def test_a_process_without_the_library_gets_an_error(rig):
     assert stranger.ask("open", 0, "block")["status"] != 0
     assert stranger.ask("allocate", 0, LARGE) == exporter.transcript[0][1]
     stranger.finish()
-
-
-def test_mapped_memory_on_the_host_keeps_its_context_until_it_is_released(rig):
-    program = rig.start("shared_vmm")
-    program.ask("on_host")
-    for engine in "replay", "driver":
-        assert "on the host" in rig.error(REFUSED, "suspend", program.pid, "--engine", engine)
-    assert rig.suspend(program)["engine"] == "memory"
-    rig.resume(program)
-    program.ask("mix")
-    program.ask("release")
-    rig.cycle(program)
-    rig.assert_unharmed(program)

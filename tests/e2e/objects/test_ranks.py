@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from e2e import tree
 from e2e.objects.test_ipc import by_dump, by_replay, each_interruption, pids
 from e2e.rig import REFUSED
 from e2e.tree import MIB
@@ -45,6 +46,47 @@ def test_memory_stays_shared(rig, interrupt):
         team = interrupt(rig, team)
     exchange(team, 3)
     rig.assert_like_plain(team)
+
+
+@each_interruption
+@pytest.mark.parametrize("memory", ["host", "pool"])
+def test_so_do_memory_on_the_host_and_a_pools_blocks(rig, interrupt, memory):
+    rig.environment["RANK_MEMORY"] = memory
+    team = start_ranks(rig)
+    exchange(team)
+    team = interrupt(rig, team)
+    exchange(team)
+    for owner in 0, 1:
+        team.ask("tell", 1 - owner, "release", owner)
+        team.ask("tell", owner, "mix", owner)
+        team.ask("tell", owner, "release", owner)
+    by_replay(rig, team)
+    if tree.DRIVER != "real":  # which cannot share these; the digests are those of any memory
+        del rig.environment["RANK_MEMORY"]
+    rig.assert_like_plain(team)
+
+
+@pytest.mark.parametrize("driver_exports", ["0", "1"])
+def test_an_importer_without_the_library_gets_an_error_or_the_drivers_own(rig, driver_exports):
+    team = rig.start("team", "rank", "-rank", GPUSNAP_DRIVER_EXPORTS=driver_exports)
+    for rank in 0, 1:
+        team.ask("tell", rank, "start", rank, 2, 0)
+    team.ask("tell", 0, "export")
+    is_shared = team.ask("tell", 1, "import", 0)["status"] == 0
+    assert is_shared == (driver_exports == "1")
+    assert rig.suspend(team)["engine"] == ("memory" if is_shared else "replay")
+    rig.resume(team)
+    assert team.ask("tell", int(is_shared), "mix", 0) == team.ask("tell", 0, "peek", 0)
+
+
+def test_an_import_from_a_process_without_it_is_an_obstacle_until_it_is_released(rig):
+    team = rig.start("team", "-rank", "rank")
+    for rank in 0, 1:
+        team.ask("tell", rank, "start", rank, 2, 0)
+    share(team, 0, 1)
+    assert "shared by the driver" in rig.error(REFUSED, "suspend", team.pid, "--engine=replay")
+    team.ask("tell", 1, "release", 0)
+    assert rig.suspend(team)["engine"] == "replay"
 
 
 @agnostic

@@ -100,3 +100,11 @@ def test_blocks_are_not_rounded_up_to_granules(rig):
     program = rig.start("pools")
     assert program.ask("pack") == {"is tight": 1}
     rig.assert_replays(program)
+
+
+def test_a_capped_pool_is_replayed_with_its_cap(rig):
+    program = rig.start("pools")
+    assert program.ask("fill_capped") == {"blocks": 16}
+    rig.cycle(program)
+    assert program.ask("fill_capped") == {"blocks": 1}
+    rig.assert_like_plain(program)

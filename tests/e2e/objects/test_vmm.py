@@ -2,6 +2,7 @@
 
 import pytest
 
+from e2e.holding import start_holder, value
 from e2e.rig import REFUSED
 from e2e.tree import MIB
 
@@ -69,3 +70,57 @@ def test_a_resume_that_fails_among_the_mappings_can_be_repeated(rig, call):
     assert rig.state(program) == "suspended"
     rig.resume(program)
     rig.assert_unharmed(program)
+
+
+def test_memory_on_the_host_grows_moves_and_stays_in_reach_of_the_cpu(rig):
+    program = rig.start("host_vmm")
+    for change in "grow", "grow", "move", "grow", "shrink", "reset":
+        program.ask(change)
+        program.ask("step")
+        assert rig.suspend(program)["engine"] == "replay"
+        program.ask("touch")
+        rig.resume(program)
+        program.ask("step")
+    program.ask("release")
+    rig.assert_like_plain(program)
+
+
+@pytest.mark.criu
+def test_a_copy_has_its_memory_on_the_host(rig):
+    program = rig.start("host_vmm")
+    for command in "grow", "grow", "step":
+        program.ask(command)
+    rig.dump(program)
+    copy = rig.copy_of(program)
+    for command in "step", "touch", "move", "grow":
+        copy.ask(command)
+    rig.assert_unharmed(copy)
+
+
+FABRIC = """
+def create():
+    properties, handle = (ctypes.c_int * 8)(1, 9, 1, 0), ctypes.c_uint64()
+    call("cuMemCreate", ctypes.byref(handle), ctypes.c_size_t(2 << 20), properties, no_flags)
+    return handle
+
+def export():
+    room = ctypes.create_string_buffer(64)
+    return driver.cuMemExportToShareableHandle(room, fabric, 8, no_flags)
+
+no_flags = ctypes.c_uint64()
+fabric = create()
+"""
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("is_copy", [False, pytest.param(True, marks=pytest.mark.criu)])
+def test_memory_for_a_fabric_is_an_obstacle_only_from_its_export_to_its_release(rig, is_copy):
+    program = start_holder(rig, "start()", FABRIC)
+    rig.cycle(program)
+    if is_copy:
+        rig.dump(program)
+        program = rig.copy_of(program)
+    assert value(program, "export()") == 0
+    assert "to a fabric" in rig.error(REFUSED, "suspend", program.pid, "--engine=replay")
+    assert value(program, "driver.cuMemRelease(fabric)") == 0
+    rig.cycle(program)

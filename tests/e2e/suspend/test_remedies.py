@@ -107,35 +107,36 @@ def preloading_both(rig, meet):
     return team
 
 
-def sharing_by_ipc(rig, meet):
-    """As NCCL's ranks do under NCCL_CUMEM_ENABLE=0."""
-    rig.environment["SIMCUDA_DEVICE_FILE"] = str(rig.folder / "device")
-    ranks = rig.start("team", "shared_vmm", "shared_vmm")
-    ranks.ask("tell", 0, "export")
-    ranks.ask("tell", 1, "import")
-    for pid in ranks.ask_aside("members").values():
-        meet(pid)
-    team = rig.start("team", "ipc", "ipc")
-    team.ask("tell", 0, "allocate", 0, MIB)
-    team.ask("tell", 0, "export", 0, 0, "block")
-    assert team.ask("tell", 1, "open", 0, "block")["status"] == 0
-    return team
+def left_to_driver(case):
+    def with_setting(rig, meet):
+        rig.environment["GPUSNAP_DRIVER_EXPORTS"] = "1"
+        return case(rig, meet)
+
+    return with_setting
+
+
+def unbinding(rig, meet):
+    program = rig.start("multicast")
+    program.ask("join", "cuMulticastBindMem")
+    meet(program.pid)
+    program.ask("join", "cuMulticastUnbind")
+    return program
 
 
 CASES = {
     "MANAGED": [releasing("managed"), avoiding("managed", "step")],
-    "POOL_BLOCK": [releasing("capped_block", times=2)],  # its pool is refused beside it
-    "VMM_HANDLE": [releasing("on_host", "shared_vmm")],
-    "VMM_MAPPING": [releasing("on_host", "shared_vmm")],
-    "EXPORTED": [releasing("export", "own_vmm"), sharing_by_ipc],
+    "POOL_BLOCK": [left_to_driver(releasing("exportable_block", times=2))],  # and then its pool
+    "VMM_HANDLE": [left_to_driver(releasing("grow", "host_vmm"))],
+    "VMM_MAPPING": [left_to_driver(releasing("grow", "host_vmm"))],
+    "EXPORTED": [left_to_driver(releasing("export", "own_vmm"))],
     "ARRAY": [releasing("array")],
     "MIPMAP": [releasing("mipmap")],
     "IMPORTED": [releasing("external_memory"), closing_a_strangers_block],
     "OUTSIDE_ARENA": [moving_the_arena, enlarging_the_arena],
     "GRAPH_MEMORY": [avoiding("allocating_graph", "graph")],
-    "SHARED_BY_DRIVER": [preloading_both, sharing_by_ipc],
-    "SHARED": [avoiding("external_semaphore", "step")],
-    "POOL": [releasing("capped_pool")],
+    "SHARED_BY_DRIVER": [preloading_both],
+    "SHARED": [avoiding("external_semaphore", "step"), unbinding],
+    "POOL": [left_to_driver(releasing("exportable_pool"))],
     "TEXTURE": [releasing("texture")],
     "SURFACE": [releasing("surface")],
     "LINKER": [releasing("linker")],

@@ -34,6 +34,8 @@ static void serve(struct actor *actor, int fd) {
         struct reply reply = {actor->version, REPLY_DONE, .text = "as scripted"};
         if (request.step == actor->failing_step && actor->failures) {
             actor->failures--;
+            if (request.step == STEP_STOP) /* which fails by running out of time */
+                sleep_ns(request.timeout_ms * NS_PER_MS);
             reply.outcome = actor->outcome;
         }
         if (request.step == STEP_STATUS)
