@@ -5,11 +5,13 @@ import json
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from e2e import sharing, tree
 from e2e.objects.test_graphs import BUILT, CAPTURED, UPDATED
+from e2e.objects.test_ranks import share
 from e2e.rig import DONE, FAILED, RETRY, USAGE
 from e2e.sabotage import (
     CRIU_HARMS,
@@ -244,3 +246,37 @@ def test_a_step_that_hangs_in_the_driver_is_given_up(rig):
     rig.resume(program)
     program.ask("step")
     rig.assert_unharmed(program)
+
+
+@pytest.mark.parametrize(
+    "operation", ["snapshot", "suspend", "resume", pytest.param("dump", marks=pytest.mark.criu)]
+)
+def test_the_death_of_one_of_eight_ranks(rig, operation):
+    """The others go on, and still share what is theirs."""
+    saboteur, ranks = Saboteur(rig), range(8)
+    rig.environment |= {"SIMCUDA_DEVICES": "8", "SIMCUDA_DEVICE_FILE": str(rig.folder / "device")}
+    for point in saboteur.points(["driver call"], ["death"]):
+        team = saboteur.start("team", *["rank"] * len(ranks))
+        for rank in ranks:
+            team.ask("tell", rank, "start", rank, len(ranks), rank)
+        for rank in ranks:
+            share(team, rank, rank - 1 if rank else ranks[-1])
+        before = [team.ask("tell", rank, "mix", rank) for rank in ranks]
+        pids = team.ask("members").values()
+        if operation == "resume":
+            rig.suspend(team)
+        with saboteur.striking(point):
+            options = ["--leave-running"] * (operation == "dump")
+            assert_ended_cleanly(rig.run_snapctl(operation, team.pid, *options), point)
+        rig.resume(team)
+
+        living = [rank for rank, pid in enumerate(pids) if Path(f"/proc/{pid}/exe").exists()]
+        assert len(living) >= len(ranks) - 1
+        for rank in living:
+            assert team.ask("tell", rank, "peek", rank) == before[rank]
+            if rank - 1 in living:
+                assert team.ask("tell", rank - 1, "mix", rank) == team.ask(
+                    "tell", rank, "peek", rank
+                )
+        team.kill()
+        shutil.rmtree(rig.store)
