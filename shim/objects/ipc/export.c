@@ -125,6 +125,7 @@ static int ask_importers(uint64_t job, bool *ret_any_maps) {
         if (result < 0 && result != -OUTCOME_MISSING)
             return fail(-result, "it shares GPU memory or events with %s", failure_text());
         *ret_any_maps |= answer.is_in_use != 0;
+        LOCK_SCOPE(&ipc.lock);
         if (!answer.is_held)
             ipc.importers[i] = ipc.importers[--ipc.importer_count];
     }

@@ -86,16 +86,23 @@ static int connect_to(pid_t pid, int *ret_socket) {
     return 0;
 }
 
-int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct ipc_info *ret_info,
-            struct fd_list *ret_fds) {
+int ipc_converse(pid_t pid, enum step step, const struct ipc_request *asked, struct reply *reply,
+                 struct fd_list *ret_fds) {
     AUTO_CLOSE int socket = -1;
     AUTO_FREE struct request *request = calloc(1, sizeof *request);
-    AUTO_FREE struct reply *reply = calloc(1, sizeof *reply);
     TRY(request && reply ? connect_to(pid, &socket) : fail(OUTCOME_FAILED, "out of host memory"));
     *request = (struct request){.version = CONTROL_VERSION, .step = step, .ipc_info = *asked};
     (void)control_send(socket, request, sizeof *request, NULL, 0); /* a refusal may be waiting */
     if (control_receive(socket, reply, sizeof *reply, ret_fds, 0) <= 0)
         return fail(OUTCOME_RETRY, "process %d does not answer", pid);
-    *ret_info = reply->ipc_info;
     return reply->outcome ? fail(reply->outcome, "process %d: %.900s", pid, reply->text) : 0;
+}
+
+int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct ipc_info *ret_info,
+            struct fd_list *ret_fds) {
+    AUTO_FREE struct reply *reply = calloc(1, sizeof *reply);
+    int result = ipc_converse(pid, step, asked, reply, ret_fds);
+    if (reply)
+        *ret_info = reply->ipc_info;
+    return result;
 }

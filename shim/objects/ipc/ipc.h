@@ -72,6 +72,10 @@ void ipc_describe(struct reasons *reasons);
 int ipc_ask(pid_t pid, enum step step, const struct ipc_request *asked, struct ipc_info *ret_info,
             struct fd_list *ret_fds);
 
+/* The same, for a step whose answer is another part of the reply. */
+int ipc_converse(pid_t pid, enum step step, const struct ipc_request *asked, struct reply *reply,
+                 struct fd_list *ret_fds);
+
 /* export.c */
 
 /* Writes the handle that names this process and the object. `event` is the driver's handle, if it
