@@ -11,6 +11,15 @@ union rights {
     char bytes[CMSG_SPACE(CONTROL_FDS_MAX * sizeof(int))];
 };
 
+int ranks_add(struct ranks *ranks, pid_t pid) {
+    if (ranks_have(ranks, pid))
+        return 0;
+    if (ranks->count == CONTROL_RANKS_MAX)
+        return fail(OUTCOME_REFUSED, "its job has over %d processes", CONTROL_RANKS_MAX);
+    ranks->pids[ranks->count++] = pid;
+    return 0;
+}
+
 void fd_list_close(struct fd_list *fd_list) {
     while (fd_list->count)
         close_pointed(&fd_list->fds[--fd_list->count]);
@@ -68,6 +77,10 @@ void control_bound_reply(struct reply *reply, enum step step) {
         reply->outcome = OUTCOME_FAILED;
     if (step == STEP_STATS)
         return;
+    if (step == STEP_TIES || step == STEP_RANKS) {
+        reply->ranks.count = MIN(reply->ranks.count, CONTROL_RANKS_MAX);
+        return;
+    }
     if (step == STEP_STATUS) {
         TERMINATE(reply->status.state);
         TERMINATE(reply->status.engine);

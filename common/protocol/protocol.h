@@ -28,6 +28,7 @@
 #define CONTROL_PHASES_MAX 24
 #define CONTROL_FDS_MAX 64 /* with one message */
 #define CONTROL_GPUS_MAX 64
+#define CONTROL_RANKS_MAX 512
 #define CONTROL_TYPES_MAX 52
 #define CONTROL_THREAD_NAME "gpusnap-control" /* a process that has it listens, or soon will */
 
@@ -51,6 +52,8 @@ enum step {
     STEP_IPC_CHECK, /* likewise: refuses if it holds something of the asker's, and is not stopped */
     STEP_PRECOPY,   /* stores most of a busy program's memory while that runs */
     STEP_STATS,     /* outside any operation */
+    STEP_TIES,      /* likewise, from another process: which it is tied to (shim/engine/ranks.h) */
+    STEP_RANKS,     /* likewise: all of its job */
 };
 
 /* What can be ruled out for a process. The engines come first, in the order that `auto` tries. */
@@ -75,6 +78,14 @@ enum operation {
     /* These follow a dump, in the original and in each copy, and so have no BEGIN. */
     OPERATION_REATTACH,
     OPERATION_RESTORE,
+};
+
+enum cause {
+    CAUSE_REQUEST, /* of snapctl, a signal or the program */
+    CAUSE_IDLENESS,
+    CAUSE_EVICTION,
+    CAUSE_USE,
+    CAUSE_KEPT_CONTEXT, /* a suspend that only ends that */
 };
 
 struct gpu_uuid {
@@ -111,6 +122,23 @@ struct ipc_info {
     uint64_t flags;     /* of a physical */
 };
 
+struct ranks {
+    uint32_t count;
+    int32_t pids[CONTROL_RANKS_MAX]; /* as they know themselves */
+    uint64_t used_ns;                /* the last use of a GPU, by the monotonic clock */
+    uint64_t dump_call_id;           /* of the program's gpusnap_dump(), while that waits */
+};
+
+static inline bool ranks_have(const struct ranks *ranks, pid_t pid) {
+    for (uint32_t i = 0; i < ranks->count; i++)
+        if (ranks->pids[i] == pid)
+            return true;
+    return false;
+}
+
+/* Does nothing if it is there. */
+int ranks_add(struct ranks *ranks, pid_t pid);
+
 struct save_options {
     uint8_t has_compress, has_ram; /* otherwise it takes its own setting */
     uint8_t compress;
@@ -121,6 +149,11 @@ struct save_options {
     uint64_t ram_bytes;
     uint64_t launches;  /* unless 0, a RELEASE between two STOPs lets only this many through */
     uint64_t job_bytes; /* LOAD: the device memory of all the members, who share the CPUs */
+    /* For what the program's side has asked for. The times are the monotonic clock's. */
+    uint64_t asked_ns; /* when the signal, the call or the use came */
+    uint64_t begun_ns; /* with SAVE: when all had begun, and none had been stopped */
+    uint8_t cause;
+    uint8_t insists; /* an eviction that a use does not call off */
 };
 
 struct request {
@@ -202,6 +235,8 @@ struct report {
     } phases[CONTROL_PHASES_MAX];
     /* From BEGIN. Only the snapctl of 0.1.0 reads the first and the last. */
     uint8_t takes_precopy, compress, can_wake_on_use;
+    uint8_t is_wanted; /* from BEGIN, for CAUSE_USE: a use is waiting */
+    uint8_t is_busy;   /* why it has not gone to sleep, which is then no failure */
 };
 
 enum reply_kind {
@@ -221,6 +256,7 @@ struct reply {
         struct process_status status; /* for STEP_STATUS */
         struct stats stats;           /* for STEP_STATS */
         struct ipc_info ipc_info;     /* for STEP_IPC_IMPORT and STEP_IPC_CHECK */
+        struct ranks ranks;           /* for STEP_TIES and STEP_RANKS */
         struct report report;         /* for the other steps */
     };
 };

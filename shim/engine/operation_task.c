@@ -202,7 +202,7 @@ static int resume(struct task *task) {
         task->is_copy ? dump_copy_verify(task) : engine_take_back(task, process.suspended_in);
     /* Contexts and code need room too, and no one knows how much. */
     while (result == -OUTCOME_RETRY && !task->is_copy && !process.lost &&
-           region_load_await_departure(task))
+           region_load_await_departure(task) && !task->has_offered)
         result = engine_take_back(task, process.suspended_in);
     task->stopped = result == 0;
     if (result < 0)
@@ -262,6 +262,7 @@ static void settle(struct task *task) {
     if (!task->is_counted)
         stats_add(task);
     task->is_counted = true;
+    task_note_answer(task);
     LOCK_SCOPE(&process.lock);
     process.operation = 0;
 }
@@ -298,6 +299,7 @@ static int take_own_step(void *context, enum step step, uint64_t timeout_ms) {
 }
 
 int task_run(struct task *task) {
+    task->request.job = realtime_ns(); /* without one, its exporters take it for the program */
     uint64_t deadline_ns = monotonic_ns() + TASK_TIMEOUT_MS * NS_PER_MS;
     return steps_run(&(struct stepper){take_own_step, task, &deadline_ns, false},
                      task->request.operation);

@@ -7,14 +7,6 @@
 
 #define TASK_TIMEOUT_MS 30000 /* for those that the process starts itself */
 
-enum cause {
-    CAUSE_REQUEST, /* of snapctl, a signal or the program */
-    CAUSE_IDLENESS,
-    CAUSE_EVICTION,
-    CAUSE_USE,
-    CAUSE_KEPT_CONTEXT, /* a suspend that only ends that */
-};
-
 /* Start from {0}, with the request filled in. */
 struct task {
     struct request request;
@@ -31,8 +23,9 @@ struct task {
     enum step step;    /* under way */
     enum step reached; /* the last step that took it further */
     bool is_counted;
-    bool is_put_off; /* it may be, and the store was busy */
-    bool has_failed; /* in its last step but a RELEASE */
+    bool has_offered; /* its load has failed after importers may have taken its memory */
+    bool is_put_off;  /* it may be, and the store was busy */
+    bool has_failed;  /* in its last step but a RELEASE */
     uint64_t stopped_ns, phase_start_ns;
     uint64_t deadline_ns;        /* for the waiting in the step under way */
     uint64_t eviction_wait_ns;   /* how long its pool took to make room */

@@ -11,8 +11,10 @@ static bool has_succeeded(const struct task *task) {
     return task->request.operation != OPERATION_RESUME || !process.suspended;
 }
 
-/* The idle thread found the program or the store busy after all. */
+/* The idle thread found the program or the store busy after all, or another rank has. */
 static bool was_called_off(const struct task *task) {
+    if (task->cause != CAUSE_REQUEST && !task->has_failed && !task_is_over(task))
+        return true;
     return (task->cause == CAUSE_IDLENESS || task->cause == CAUSE_EVICTION) &&
            (task->progress.cancelled || task->step == STEP_STOP || task->is_put_off);
 }

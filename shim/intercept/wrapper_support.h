@@ -4,9 +4,9 @@
 #include <errno.h>
 
 #include "hooks.h"
-#include "shim/arbiter/eviction.h"
 #include "shim/core/blockers.h"
 #include "shim/core/gate.h"
+#include "shim/engine/ranks.h"
 #include "shim/intercept/symbol_lookup.h"
 #include "shim/objects/call_observers.h"
 #include "shim/objects/context/polls_while_asleep.h"
@@ -62,7 +62,7 @@
 /* A call must not fail for want of memory that a snapshot has leased, or that the pool can free. */
 #define IS_WORTH_REPEATING(status, is_for_gpu)                                                     \
     (__builtin_expect((status) == CUDA_ERROR_OUT_OF_MEMORY, 0) &&                                  \
-     (lease_may_be_cause() || ((is_for_gpu) && evict_for_call())))
+     (lease_may_be_cause() || ((is_for_gpu) && ranks_evict_for_call())))
 
 #define WRAPPER(name)                                                                              \
     { #name, (void *)name, (void *const *)&driver.name }

@@ -12,6 +12,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/reach.h"
+#include "tools/snapctl/process/job_root.h"
 #include "tools/snapctl/snapshot/retention.h"
 
 #define POLL_MS 20
@@ -59,6 +60,7 @@ int members_check(struct members *members, pid_t root) {
         TRY(await_other_dumps(job, &job->members[i], &members->parkings[i]));
     for (size_t i = 0; i < job->count; i++)
         TRY(reconnect(job, &job->members[i]));
+    TRY(job_root_check(job, root));
     TRY(job_step(job, NULL, STEP_STATUS, job_left_ms(job)));
     TRY(choose_store(job));
     TRY(store_open(job->request.store, STORE_WRITE, &members->store));
