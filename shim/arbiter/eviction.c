@@ -21,19 +21,20 @@
 #define BACKOFF_MIN_NS NS_PER_S
 #define BACKOFF_MAX_NS (60 * NS_PER_S)
 
-#define FOR_EACH_ON_SAME_GPU(slot, own)                                                            \
+#define FOR_EACH_OTHER(slot, own)                                                                  \
     for (struct slot *slot = member_table_get()->slots;                                            \
          slot < member_table_get()->slots + MEMBER_SLOTS; slot++)                                  \
-        if (slot != (own) && (!slot->gpus || !(own)->gpus || slot->gpus & (own)->gpus))
+        if (slot != (own))
 
 /* A sleeping member that does not fit even when all the others have left must not clear the card at
- * every try. These three are under the member table's lock. */
+ * every try. These four are under the member table's lock. */
 static struct {
     bool has_asked;
     uint64_t length_ns, until_ns;
 } backoff;
 static uint64_t own_departures;
-static uint64_t last_asked_turn; /* the place in the queue from which it last asked a member */
+static uint64_t last_asked_turn;   /* the place in the queue from which it last asked a member */
+static bool is_rank[MEMBER_SLOTS]; /* of its own job */
 
 /* A call was waiting for memory when the process fell asleep. The wake takes its turn and leaves
  * the queue, so the call would start again at the back, and might never get to the head. */
@@ -48,6 +49,27 @@ static bool is_queued(const struct slot *slot, uint64_t now) {
     return slot->expiry_ns - now <= 2 * QUEUED_NS;
 }
 
+static bool overlap(uint64_t gpus, uint64_t other_gpus) {
+    return !gpus || !other_gpus || gpus & other_gpus;
+}
+
+static bool resume_together(const struct slot *slot, const struct slot *own) {
+    return own->resume && slot->resume == own->resume;
+}
+
+static bool is_of_own_job(const struct slot *slot, const struct slot *own) {
+    return is_rank[slot - member_table_get()->slots] || resume_together(slot, own);
+}
+
+void eviction_set_ranks(const struct ranks *ranks) {
+    MEMBER_TABLE_SCOPE(own);
+    if (!own)
+        return;
+    FOR_EACH_OTHER(slot, own)
+    is_rank[slot - member_table_get()->slots] =
+        ranks->count > 1 && ranks_have(ranks, member_table_pid(slot));
+}
+
 static bool heads_queue(void) {
     MEMBER_TABLE_SCOPE(own);
     if (!own)
@@ -57,9 +79,20 @@ static bool heads_queue(void) {
         own->queued_ns = now;
     own->expiry_ns = now + QUEUED_NS;
     own->is_capturing = captures_open();
-    FOR_EACH_ON_SAME_GPU(slot, own) {
-        bool is_ahead = slot->queued_ns - (slot < own) < own->queued_ns;
-        if (is_queued(slot, now) && is_ahead && member_table_is_alive(slot))
+    uint64_t job_gpus = 0;
+    bool has_turn = own->has_turn;
+    FOR_EACH_OTHER(slot, own) {
+        job_gpus |= is_of_own_job(slot, own) ? slot->gpus : 0;
+        has_turn |= resume_together(slot, own) && slot->has_turn;
+    }
+    own->job_gpus = job_gpus;
+    if (has_turn)
+        return true;
+    FOR_EACH_OTHER(slot, own) {
+        bool is_ahead = slot->has_turn || slot->queued_ns - (slot < own) < own->queued_ns;
+        if (is_queued(slot, now) && is_ahead &&
+            overlap(slot->gpus | slot->job_gpus, own->gpus | job_gpus) &&
+            member_table_is_alive(slot))
             return false;
     }
     return true;
@@ -74,7 +107,7 @@ bool eviction_has_turn(void) {
 
 static void keep_queued(uint64_t duration_ns) {
     MEMBER_TABLE_SCOPE(own);
-    if (own)
+    if (own && !own->resume)
         own->expiry_ns = duration_ns ? realtime_ns() + duration_ns : 0;
 }
 
@@ -166,7 +199,8 @@ static enum eviction_result look_for_memory(bool obeys_backoff) {
     if (!own || (obeys_backoff && backoff.until_ns - now <= BACKOFF_MAX_NS))
         return EVICTION_NONE;
     struct candidates candidates = {0};
-    FOR_EACH_ON_SAME_GPU(slot, own)
+    FOR_EACH_OTHER(slot, own)
+    if (overlap(slot->gpus, own->gpus) && !is_of_own_job(slot, own))
         consider(&candidates, slot, now);
     /* Someone may have left since the caller found the card full. */
     uint64_t departures = member_table_get()->departures - own_departures;
@@ -195,6 +229,43 @@ static enum eviction_result work(bool obeys_backoff) {
 
 enum eviction_result evict_for_memory(void) {
     return eviction_has_turn() ? work(true) : EVICTION_LATER;
+}
+
+void eviction_begin_job(uint64_t id) {
+    MEMBER_TABLE_SCOPE(own);
+    if (own)
+        own->resume = id;
+}
+
+/* A rank that has found room must not clear its card at every try either. */
+void eviction_end_job(uint64_t id, bool has_failed) {
+    MEMBER_TABLE_SCOPE(own);
+    if (!own || !id || own->resume != id)
+        return;
+    own->resume = own->expiry_ns = 0;
+    own->has_turn = false;
+    if (has_failed)
+        give_up(realtime_ns());
+}
+
+/* Returns whether it is in such a resume, whose ranks have all begun by now. */
+static bool note_job(bool has_turn) {
+    MEMBER_TABLE_SCOPE(own);
+    if (!own || !own->resume)
+        return false;
+    memset(is_rank, 0, sizeof is_rank); /* another may have taken the slot of one since */
+    own->has_turn |= has_turn;
+    return true;
+}
+
+bool eviction_job_takes_turn(void) {
+    return !note_job(false) || (eviction_has_turn() && note_job(true));
+}
+
+void eviction_job_keep_place(void) {
+    MEMBER_TABLE_SCOPE(own);
+    if (own && own->resume && own->expiry_ns)
+        own->expiry_ns = realtime_ns() + QUEUED_NS;
 }
 
 static bool note_gpus(void) {

@@ -1,16 +1,33 @@
 /* How the members of a pool free GPU memory for each other. Those that need some wait in one queue,
  * and only its head asks others to leave, so none starves and no two wait for each other. Outside a
- * pool nothing here waits, and no one is evicted. */
+ * pool nothing here waits, and no one is evicted.
+ *
+ * Each rank of a job is a member. It is queued for all of the job's GPUs, and asks no rank of its
+ * own job to leave. A job's resume takes no memory until it heads the queue, and then stays there
+ * until it ends, so two jobs never each hold a part of what the other needs. */
 #pragma once
 
 #include <stdbool.h>
 
+#include "common/protocol/protocol.h"
 #include "shim/arbiter/member_table.h"
 
 /* Takes or keeps a place in the queue, and returns whether that is its head. If not, it has paused.
  */
 bool eviction_has_turn(void);
 void eviction_leave_queue(void);
+
+void eviction_set_ranks(const struct ranks *ranks);
+
+/* The bounds of a resume that others take too, with the same id. Ending another does nothing. */
+void eviction_begin_job(uint64_t id);
+void eviction_end_job(uint64_t id, bool has_failed);
+
+/* As eviction_has_turn(), for all of them. Outside such a resume it is always true. */
+bool eviction_job_takes_turn(void);
+
+/* Renews their place in the queue, which lapses in two seconds. */
+void eviction_job_keep_place(void);
 
 enum eviction_result {
     EVICTION_NONE, /* no member has any to give */

@@ -65,6 +65,8 @@ static int take_slot(const char *path) {
             slot->state = MEMBER_AWAY;
             slot->evict_request = EVICT_NONE;
             slot->gpus = slot->expiry_ns = slot->found_dead_ns = 0;
+            slot->job_gpus = slot->resume = 0;
+            slot->has_turn = false;
             pool.own = slot;
             pool.devices = 0;
             return 0;
@@ -127,6 +129,11 @@ struct table *member_table_get(void) {
 bool member_table_is_alive(const struct slot *slot) {
     struct flock lock = lock_of(slot);
     return slot == pool.own || (fcntl(pool.fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK);
+}
+
+pid_t member_table_pid(const struct slot *slot) {
+    struct flock lock = lock_of(slot);
+    return fcntl(pool.fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
 /* A GPU that cannot be listed is taken for all of them. */

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #define MEMBER_SLOTS 256
 #define MEMBER_TABLE_GPUS 64
@@ -42,6 +43,11 @@ struct slot {
     _Atomic uint32_t evict_request;
     _Atomic uint64_t evict_request_ns;
     _Atomic uint64_t found_dead_ns; /* when it was first found dead */
+
+    /* Its own again, for a job of several members. */
+    _Atomic uint64_t job_gpus; /* the others': it is queued for those too */
+    _Atomic uint64_t resume;   /* the same in all that are being resumed together, or 0 */
+    atomic_bool has_turn;      /* that resume is taking its memory, and so heads the queue */
 };
 
 struct table {
@@ -64,6 +70,9 @@ void member_table_release(struct slot **own);
 /* The rest needs a MEMBER_TABLE_SCOPE that gave a slot. */
 struct table *member_table_get(void);
 bool member_table_is_alive(const struct slot *slot);
+
+/* Of another's slot. 0 if that has died, or is outside our PID namespace. */
+pid_t member_table_pid(const struct slot *slot);
 
 /* Brings its slot's GPUs up to date. The driver must not be checkpointed, if there are new ones. */
 void member_table_note_gpus(void);

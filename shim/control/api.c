@@ -8,6 +8,7 @@
 #include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
 #include "shim/engine/operation_task.h"
+#include "shim/engine/ranks.h"
 #include "shim/gpusnap.h"
 
 _Static_assert(SNAPSHOT_ID_SIZE <= GPUSNAP_ID_SIZE, "an id must fit the program's buffer");
@@ -44,24 +45,45 @@ static void *run_task(void *argument) {
     return NULL;
 }
 
-static int run(enum operation operation, const char *given_tag, char *ret_id) {
-    char tag[SNAPSHOT_TAG_SIZE];
-    TRY(choose_tag(given_tag, tag));
-    TRY(check_caller());
+static int run_alone(enum operation operation, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
     AUTO_FREE struct call *call = calloc(1, sizeof *call);
     if (!call)
         return fail_memory();
     call->task.request.operation = operation;
-    if (operation == OPERATION_RESUME) /* with no job, its exporters take it for the program */
-        call->task.request.job = realtime_ns();
     COPY_TEXT(call->task.request.tag, tag);
     pthread_t thread;
     TRY(thread_start(&thread, run_task, call));
     pthread_join(thread, NULL);
     if (call->result < 0)
         return fail(-call->result, "%s", call->failure);
+    memcpy(ret_id, call->task.report.info.id, SNAPSHOT_ID_SIZE);
+    return 0;
+}
+
+/* Several processes must take their steps together, which is snapctl's work. */
+static int run(enum operation operation, enum helper_kind kind, const char *tag,
+               char ret_id[SNAPSHOT_ID_SIZE]) {
+    struct ranks ranks;
+    TRY(ranks_find(&ranks));
+    return ranks.count > 1 ? helper_run(kind, tag, ret_id) : run_alone(operation, tag, ret_id);
+}
+
+static int snapshot(const char *given_tag, char *ret_id) {
+    char tag[SNAPSHOT_TAG_SIZE], id[SNAPSHOT_ID_SIZE];
+    TRY(choose_tag(given_tag, tag));
+    TRY(check_caller());
+    TRY(run(OPERATION_SNAPSHOT, HELPER_SNAPSHOT, tag, id));
     if (ret_id)
-        memcpy(ret_id, call->task.report.info.id, SNAPSHOT_ID_SIZE);
+        memcpy(ret_id, id, sizeof id);
+    return 0;
+}
+
+/* The other ranks of a job wake on use until they have called too. Otherwise one that was still on
+ * its way to the call would be parked, and the rest might wait for it before they resume. */
+static int suspend(void) {
+    TRY(check_caller());
+    TRY(run(OPERATION_SUSPEND, HELPER_SUSPEND, "", (char[SNAPSHOT_ID_SIZE]){0}));
+    gate_set_wake_on_use(false);
     return 0;
 }
 
@@ -71,7 +93,7 @@ static int resume(void) {
     TRY(check_caller());
     if (process_summary().is_checkpointed || (spawn_has_children() && spawn_prepare() == 0))
         return helper_run(HELPER_RESUME, "", id);
-    return run(OPERATION_RESUME, NULL, NULL);
+    return run(OPERATION_RESUME, HELPER_RESUME, "", id);
 }
 
 static int dump(const char *given_tag, unsigned flags, struct gpusnap_dumped *ret_dumped) {
@@ -94,12 +116,12 @@ const char *gpusnap_error(void) {
 
 int gpusnap_snapshot(const char *tag, char ret_id[GPUSNAP_ID_SIZE]) {
     PRESERVE_THREAD_STATE();
-    return -run(OPERATION_SNAPSHOT, tag, ret_id);
+    return -snapshot(tag, ret_id);
 }
 
 int gpusnap_suspend(void) {
     PRESERVE_THREAD_STATE();
-    return -run(OPERATION_SUSPEND, NULL, NULL);
+    return -suspend();
 }
 
 int gpusnap_resume(void) {

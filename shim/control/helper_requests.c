@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -13,13 +12,18 @@
 #define WATCH_MS 100 /* how often a waiting call makes sure that its snapctl lives */
 #define NO_SIGNAL (-1)
 
+struct call {
+    uint64_t id; /* 0 once it has ended */
+    bool dumps;
+    uint32_t outcome;
+    char text[FAILURE_TEXT_MAX];
+};
+
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    uint64_t call_id;
-    bool ended; /* the request with that id */
-    uint32_t outcome;
-    char text[FAILURE_TEXT_MAX];
+    uint64_t last_id;
+    struct call programs, idle_threads;
 } news = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 static atomic_bool is_detached;
@@ -57,11 +61,12 @@ bool helper_start_signalled_dump(pid_t sender) {
     return is_detached || spawn_deferred(); /* it may have been attached this instant */
 }
 
-bool helper_start_signalled_saving(void) {
+bool helper_start_signalled_saving(uint64_t asked_ns) {
     bool suspends = settings()->on_signal == ON_SIGNAL_SUSPEND;
     struct helper helper = {.kind = suspends ? HELPER_SUSPEND : HELPER_SNAPSHOT,
                             .signal = settings()->signal,
-                            .tag = ""};
+                            .tag = "",
+                            .asked_ns = asked_ns};
     pid_t pid;
     return !is_detached && spawn_snapctl(&helper, &pid) == 0;
 }
@@ -75,10 +80,12 @@ void helper_note_detached(bool detached) {
 }
 
 /* Call it with the lock held. */
-static void end_helper(uint32_t outcome, const char *text) {
-    news.ended = true;
-    news.outcome = MIN(outcome, OUTCOME_MISSING);
-    (void)snprintf(news.text, sizeof news.text, "%.*s", FAILURE_TEXT_MAX - 1, text);
+static void end_call(struct call *call, uint32_t outcome, const char *text) {
+    if (!call->id)
+        return;
+    call->id = 0;
+    call->outcome = MIN(outcome, OUTCOME_MISSING);
+    (void)snprintf(call->text, sizeof call->text, "%.*s", FAILURE_TEXT_MAX - 1, text);
     pthread_cond_broadcast(&news.changed);
 }
 
@@ -103,13 +110,16 @@ void helper_note_restored(char *values, size_t size) {
     LOCK_SCOPE(&news.lock);
     deferred = NO_SIGNAL;
     is_detached = false;
-    end_helper((uint32_t)-result, result < 0 ? failure_text() : "");
+    end_call(&news.programs, (uint32_t)-result, result < 0 ? failure_text() : "");
+    end_call(&news.idle_threads, OUTCOME_DONE, "");
 }
 
 void helper_note_result(const struct request *request) {
     LOCK_SCOPE(&news.lock);
-    if (request->result.call_id == news.call_id && !news.ended)
-        end_helper(request->result.outcome, request->result.text);
+    uint64_t id = request->result.call_id;
+    struct call *call = id == news.idle_threads.id ? &news.idle_threads : &news.programs;
+    if (id == call->id || (id == HELPER_ANY_DUMP_CALL && call->dumps))
+        end_call(call, request->result.outcome, request->result.text);
 }
 
 const char *const *gpusnap_values(void) {
@@ -129,34 +139,56 @@ static void await_news(void) {
     (void)pthread_cond_timedwait(&news.changed, &news.lock, &until);
 }
 
-static int run_helper(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
+/* Call it with the lock held. snapctl needs that to report, before it ends. */
+static int start_helper(const struct helper *helper, pid_t *ret_pid) {
+    if (helper->stays)
+        pthread_mutex_unlock(&news.lock);
+    int error = spawn_snapctl(helper, ret_pid);
+    if (helper->stays)
+        pthread_mutex_lock(&news.lock);
+    return error ? fail_errno(error, "cannot start snapctl") : 0;
+}
+
+static int run_helper(struct call *call, struct helper helper, char ret_id[SNAPSHOT_ID_SIZE]) {
+    TRY(helper_dumps(helper.kind) ? helper_check() : spawn_prepare());
     LOCK_SCOPE(&news.lock);
     while (is_detached)
         await_news();
+    *call = (struct call){.id = ++news.last_id, .dumps = helper_dumps(helper.kind)};
+    helper.call_id = call->id;
+    helper.stays = !call->dumps && spawn_pid_1_is_program();
     pid_t pid;
-    news.ended = false;
-    int error =
-        spawn_snapctl(&(struct helper){.kind = kind, .call_id = ++news.call_id, .tag = tag}, &pid);
-    if (error)
-        return fail_errno(error, "cannot start snapctl");
-    while (!news.ended) {
+    int result = start_helper(&helper, &pid);
+    while (result == 0 && call->id) {
         if (!is_detached && spawn_has_ended(pid)) /* in a copy, that pid means nothing */
-            return fail(OUTCOME_FAILED, "snapctl ended before it gave a result");
-        await_news();
+            result = fail(OUTCOME_FAILED, "snapctl ended before it gave a result");
+        else
+            await_news();
     }
-    if (getpid() == 1 && kind == HELPER_RESUME) /* it has adopted that snapctl */
-        (void)waitpid(pid, NULL, 0);
-    if (news.outcome != OUTCOME_DONE)
-        return fail(news.outcome, "%s", news.text);
-    (void)snprintf(ret_id, SNAPSHOT_ID_SIZE, "%.*s", SNAPSHOT_ID_SIZE - 1, news.text);
+    call->id = 0;
+    TRY(result);
+    if (call->outcome != OUTCOME_DONE)
+        return fail(call->outcome, "%s", call->text);
+    (void)snprintf(ret_id, SNAPSHOT_ID_SIZE, "%.*s", SNAPSHOT_ID_SIZE - 1, call->text);
     return 0;
 }
 
 int helper_run(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    TRY(kind == HELPER_RESUME ? spawn_prepare() : helper_check());
+    struct helper helper = {.kind = kind, .tag = tag, .asked_ns = monotonic_ns()};
     LOCK_SCOPE(&turn);
-    return run_helper(kind, tag, ret_id);
+    return run_helper(&news.programs, helper, ret_id);
+}
+
+int helper_run_for_idle_thread(enum helper_kind kind, uint64_t asked_ns) {
+    return run_helper(&news.idle_threads,
+                      (struct helper){.kind = kind, .tag = "", .asked_ns = asked_ns},
+                      (char[SNAPSHOT_ID_SIZE]){0});
+}
+
+uint64_t helper_dump_call_id(void) {
+    LOCK_SCOPE(&news.lock);
+    return news.programs.dumps ? news.programs.id : 0;
 }
 
 void helper_reset_in_child(void) {

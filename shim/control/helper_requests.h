@@ -18,14 +18,20 @@ void helper_note_result(const struct request *request);
 /* Refuses if no helper can be started for this process. */
 int helper_check(void);
 
-/* Waits for its end. `ret_id` is the dump's; it is empty if this process has become a copy. */
+/* Waits for its end. `ret_id` is the snapshot's; it is empty if this process has become a copy. */
 int helper_run(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]);
+
+/* The same for the idle thread, which one of the program's calls may be waiting for. */
+int helper_run_for_idle_thread(enum helper_kind kind, uint64_t asked_ns);
+
+/* For STEP_RANKS. */
+uint64_t helper_dump_call_id(void);
 
 /* Starts the dump that the trigger signal asks for, and returns whether it could. Safe in a signal
  * handler. */
 bool helper_start_signalled_dump(pid_t sender);
 
-/* The same for a snapshot or a suspend of this process and its descendants. */
-bool helper_start_signalled_saving(void);
+/* The same for a snapshot or a suspend of this process, its descendants and their jobs. */
+bool helper_start_signalled_saving(uint64_t asked_ns);
 
 void helper_reset_in_child(void);

@@ -2,6 +2,9 @@
  * start. So a go-between starts snapctl and ends, which leaves snapctl an orphan. The go-between
  * has no exit signal: it raises no SIGCHLD, and the program's wait() does not see it.
  *
+ * If the program is pid 1 itself, it would adopt an orphan at each sleep and wake, and never
+ * collect them. There the go-between stays and does that, unless this is a dump or a signal.
+ *
  * Until snapctl runs, both share the program's memory, as after vfork. That takes the same time for
  * a process of any size, and runs no fork handlers. They may do nothing but make system calls. */
 #include "shim/control/helper_spawn.h"
@@ -37,6 +40,7 @@ struct launch {
     _Alignas(16) char between_stack[STACK_BYTES], snapctl_stack[STACK_BYTES];
     char digits[HELPER_WORD_COUNT][DIGITS_SIZE];
     const char *words[HELPER_WORD_COUNT + 1];
+    bool stays;
     pid_t pid;
     int error;
 };
@@ -149,7 +153,7 @@ UNSANITIZED static int go_between(void *argument) {
                           CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
     if (launch->pid < 0)
         launch->error = errno;
-    else if (launch->error)
+    else if (launch->error || launch->stays)
         (void)syscall(SYS_wait4, launch->pid, NULL, __WALL, NULL);
     return 0;
 }
@@ -165,7 +169,7 @@ bool spawn_adopts_orphans(void) {
 
 /* A subreaper would adopt snapctl, so it stops being one for that moment. */
 static int run_go_between(struct launch *launch) {
-    bool subreaper = is_subreaper();
+    bool subreaper = !launch->stays && is_subreaper();
     if (subreaper)
         (void)prctl(PR_SET_CHILD_SUBREAPER, 0L);
     pid_t pid =
@@ -176,6 +180,16 @@ static int run_go_between(struct launch *launch) {
     if (subreaper)
         (void)prctl(PR_SET_CHILD_SUBREAPER, 1L);
     return error || launch->pid > 0 ? error : ECHILD;
+}
+
+bool spawn_pid_1_is_program(void) {
+    FILE *maps = fopen("/proc/1/maps", "re");
+    bool has_library = false;
+    for (char line[PATH_MAX]; maps && !has_library && fgets(line, sizeof line, maps);)
+        has_library = strstr(line, "/libgpusnap.so");
+    if (maps)
+        (void)fclose(maps);
+    return has_library;
 }
 
 static void put_number(struct launch *launch, enum helper_word place, uint64_t number) {
@@ -200,6 +214,8 @@ int spawn_snapctl(const struct helper *helper, pid_t *ret_pid) {
     put_number(launch, HELPER_WORD_SIGNAL, (uint64_t)helper->signal);
     put_number(launch, HELPER_WORD_SENDER, (uint64_t)helper->sender);
     launch->words[HELPER_WORD_TAG] = helper->tag;
+    put_number(launch, HELPER_WORD_ASKED_NS, helper->asked_ns);
+    launch->stays = helper->stays;
 
     /* No handler of the program's may run in the children. snapctl lifts this itself. */
     sigset_t all, previous;

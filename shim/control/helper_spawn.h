@@ -13,6 +13,8 @@ struct helper {
     int signal;
     pid_t sender;
     const char *tag;
+    uint64_t asked_ns;
+    bool stays; /* the go-between does, and spawn_snapctl() returns only when snapctl has ended */
 };
 
 /* Finds snapctl, and copies the environment for it. The first call decides for good. */
@@ -23,6 +25,9 @@ int spawn_snapctl(const struct helper *helper, pid_t *ret_pid);
 
 /* Needs no descriptor. */
 bool spawn_has_ended(pid_t pid);
+
+/* Whether pid 1 runs under the library. It would adopt snapctl, and never collect it. */
+bool spawn_pid_1_is_program(void);
 
 /* Whether this process is pid 1 or a subreaper. Safe in a signal handler. */
 bool spawn_adopts_orphans(void);

@@ -2,11 +2,12 @@
 
 #include "common/base/util.h"
 #include "shim/arbiter/eviction.h"
+#include "shim/control/helper_requests.h"
 #include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
 #include "shim/core/idle_futex.h"
 #include "shim/core/settings.h"
-#include "shim/engine/operation_task.h"
+#include "shim/engine/ranks.h"
 #include "shim/engine/workspaces.h"
 
 #define TICK_NS (20 * NS_PER_MS) /* how closely uses are timed */
@@ -23,14 +24,21 @@
 #define FIXED_AFTER_ATTEMPTS 8
 #define KEPT_CONTEXT_NS (60 * NS_PER_S) /* unless GPUSNAP_IDLE says */
 #define IDLE_STOP_MS 50                 /* an idle program has no work to wait for */
+#define LOOK_PAUSE_NS (100 * NS_PER_MS) /* between two looks at a job, by its first rank */
+#define OTHERS_LOOK_PAUSE_NS NS_PER_S
 
 static struct {
-    uint64_t used_ns, arrived_ns;
-    uint64_t evicted_ns; /* 0 unless that is why it sleeps */
-    uint64_t sleep_cost_ns, wake_cost_ns;
-    uint64_t patience_ns; /* the gap between uses that makes it idle, in its pool's eyes */
-    uint64_t arrivals;
+    /* The thread that takes a rank's steps shares these. */
+    _Atomic uint64_t used_ns;    /* by it, or by its job as last seen */
+    _Atomic uint64_t evicted_ns; /* 0 unless that is why it sleeps */
+    _Atomic uint64_t sleep_cost_ns, wake_cost_ns;
+    _Atomic uint64_t patience_ns; /* the gap between uses that makes it idle, in its pool's eyes */
+    atomic_bool has_stayed;       /* and its pool has yet to be told */
+
+    uint64_t arrived_ns, arrivals;
     bool was_present;
+    uint64_t next_look_ns; /* at whether its job is idle */
+    unsigned rank_count;   /* of the job that waits to wake; 0 until it is known */
 
     /* Of failed attempts, to sleep or to wake. */
     unsigned attempts, store_attempts;
@@ -61,7 +69,8 @@ static void publish_absence(void) {
 
 static void forget_failures(void) {
     idle_thread.attempts = idle_thread.store_attempts = 0;
-    idle_thread.next_attempt_ns = 0;
+    idle_thread.next_attempt_ns = idle_thread.next_look_ns = 0;
+    idle_thread.rank_count = 0;
     idle_thread.is_fixed = false;
 }
 
@@ -109,18 +118,39 @@ static int try_to_sleep(struct task *task, bool insists) {
     return result;
 }
 
+static bool was_busy(const struct task *task, int result) {
+    return result == -OUTCOME_RETRY && (!task->begun || task->step == STEP_STOP);
+}
+
+static void note_busy(bool insisted) {
+    idle_thread.attempts += insisted; /* it is only busy, unless it never lets up */
+    idle_thread.is_fixed = insisted && idle_thread.attempts >= FIXED_AFTER_ATTEMPTS;
+    pause_for(BUSY_PAUSE_NS);
+}
+
+static void stay_awake(void) {
+    complain("it stays awake");
+    idle_thread.is_fixed = true;
+    pause_for(FAILURE_PAUSE_NS); /* each try may stall the program */
+}
+
+static void note_sleep(const struct task *task) {
+    bool is_evicted = task->cause == CAUSE_EVICTION;
+    publish_absence();
+    idle_thread.sleep_cost_ns = monotonic_ns() - task->begun_ns;
+    idle_thread.evicted_ns = is_evicted ? monotonic_ns() : 0;
+    say(LEVEL_INFO, "asleep in %.2f s, %s", (double)idle_thread.sleep_cost_ns / NS_PER_S,
+        is_evicted ? "to make room in its pool" : "being idle");
+}
+
 static void note_failure_to_sleep(const struct task *task, int result, bool insisted) {
-    if (result == -OUTCOME_RETRY && (!task->begun || task->step == STEP_STOP)) {
-        idle_thread.attempts += insisted; /* it is only busy, unless it never lets up */
-        idle_thread.is_fixed = insisted && idle_thread.attempts >= FIXED_AFTER_ATTEMPTS;
-        pause_for(BUSY_PAUSE_NS);
+    if (was_busy(task, result)) {
+        note_busy(insisted);
     } else if (task->is_put_off) {
         idle_thread.store_attempts++;
         pause_for(STORE_PAUSE_NS); /* a collection is brief, and meanwhile another may be asked */
     } else {
-        complain("it stays awake");
-        idle_thread.is_fixed = true;
-        pause_for(FAILURE_PAUSE_NS); /* each try may stall the program */
+        stay_awake();
     }
 }
 
@@ -145,9 +175,6 @@ static void fall_asleep(enum evict_request evict_request) {
         .request = {.operation = OPERATION_SUSPEND, .saving.wakes_on_use = true},
         .cause = evict_request ? CAUSE_EVICTION : CAUSE_IDLENESS,
     };
-    uint64_t start_ns = monotonic_ns();
-    if (start_ns > idle_thread.next_attempt_ns + FAILURE_PAUSE_NS)
-        forget_failures();
     task.may_be_put_off = idle_thread.store_attempts < STORE_ATTEMPTS;
     eviction_publish(MEMBER_LEAVING, 0, 0);
     int result = try_to_sleep(&task, evict_request == EVICT_EVEN_IF_BUSY);
@@ -155,14 +182,10 @@ static void fall_asleep(enum evict_request evict_request) {
         idle_thread.store_attempts = 0;
     bool sleeps = task.step == STEP_TEAR_DOWN && process.suspended;
     if (sleeps) {
-        publish_absence();
+        note_sleep(&task);
         idle_thread.was_present = false;
-        idle_thread.sleep_cost_ns = monotonic_ns() - start_ns;
-        idle_thread.evicted_ns = evict_request ? monotonic_ns() : 0;
         *idle_thread.complaint = 0;
         forget_failures();
-        say(LEVEL_INFO, "asleep in %.2f s, %s", (double)idle_thread.sleep_cost_ns / NS_PER_S,
-            evict_request ? "to make room in its pool" : "being idle");
     } else if (result < 0 && !task.progress.cancelled) {
         note_failure_to_sleep(&task, result, evict_request == EVICT_EVEN_IF_BUSY);
     }
@@ -178,33 +201,118 @@ static void fall_asleep(enum evict_request evict_request) {
     task_tidy(&task);
 }
 
-static int resume(const struct waker *waker) {
+/* snapctl reports no failure if the job was only busy. */
+static void put_job_to_sleep(enum evict_request evict_request) {
+    static const enum helper_kind helpers[] = {[EVICT_NONE] = HELPER_SLEEP,
+                                               [EVICT_IF_IDLE] = HELPER_EVICT,
+                                               [EVICT_EVEN_IF_BUSY] = HELPER_EVICT_EVEN_IF_BUSY};
+    bool insists = evict_request == EVICT_EVEN_IF_BUSY;
+    int result = helper_run_for_idle_thread(helpers[MIN(evict_request, EVICT_EVEN_IF_BUSY)], 0);
+    if (process_summary().is_suspended)
+        return;
+    if (result < 0)
+        stay_awake();
+    else
+        note_busy(insists);
+    eviction_decline();
+    idle_thread.has_stayed = true;
+}
+
+/* A member that is wanted again so soon was only pausing, so it takes a longer gap from now on. */
+static void learn_patience(uint64_t wanted_ns) {
+    if (!idle_thread.evicted_ns)
+        return;
+    bool thrashes = wanted_ns < idle_thread.evicted_ns + THRASH_NS;
+    idle_thread.patience_ns = thrashes ? MIN(2 * idle_thread.patience_ns, turn_ns()) : PATIENCE_NS;
+    idle_thread.evicted_ns = 0;
+}
+
+static void note_wake(const struct task *task, const char *waker_name) {
+    learn_patience(task->wanted_ns);
+    idle_thread.wake_cost_ns = monotonic_ns() - task->begun_ns - task->eviction_wait_ns;
+    say(LEVEL_INFO, "woken by %s, which waited %.2f s, %.2f of them for room", waker_name,
+        (double)(monotonic_ns() - task->wanted_ns) / NS_PER_S,
+        (double)task->eviction_wait_ns / NS_PER_S);
+}
+
+static int take_rank_step_to_wake(struct task *task, enum step step, uint64_t timeout_ms) {
+    struct waker waker;
+    bool is_wanted = gate_is_wanted(&waker), was_loaded = task->stopped;
+    task->wanted_ns = MIN(task->request.saving.asked_ns, monotonic_ns());
+    /* Its turn for memory may be slow to come. */
+    TRY(task_step(task, step, step == STEP_LOAD ? UINT64_MAX : timeout_ms));
+    if (step == STEP_RELEASE && was_loaded)
+        note_wake(task, is_wanted ? waker.name : "a use in its job");
+    return 0;
+}
+
+/* As in try_to_sleep(), a use calls it off. A failure in one rank ends it in all. */
+static int take_rank_step_to_sleep(struct task *task, enum step step, uint64_t timeout_ms) {
+    atomic_bool *cancelled = &task->progress.cancelled;
+    bool insists = task->request.saving.insists;
+    if (step == STEP_TEAR_DOWN) { /* the others go ahead, so a use now wakes the job instead */
+        (void)gate_was_used(NULL);
+        *cancelled = false;
+    }
+    int result = task_step(task, step, step == STEP_STOP && !insists ? IDLE_STOP_MS : timeout_ms);
+    task->report.is_busy = was_busy(task, result);
+    if (step == STEP_BEGIN && result == 0 && !task->report.already) {
+        eviction_publish(MEMBER_LEAVING, 0, 0);
+        if (!insists && gate_was_used(cancelled))
+            *cancelled = true;
+    }
+    if (step == STEP_TEAR_DOWN && process.suspended)
+        note_sleep(task);
+    if (step == STEP_STOP && result == -OUTCOME_RETRY && !insists)
+        *cancelled = true; /* so that it is tried only once */
+    if (!*cancelled || step == STEP_TEAR_DOWN)
+        return result;
+    task->report.is_busy = true;
+    return fail(OUTCOME_RETRY, "it is in use");
+}
+
+int idle_thread_take_rank_step(struct task *task, enum step step, uint64_t timeout_ms) {
+    return task->cause == CAUSE_USE ? take_rank_step_to_wake(task, step, timeout_ms)
+                                    : take_rank_step_to_sleep(task, step, timeout_ms);
+}
+
+void idle_thread_end_rank_task(struct task *task) {
+    if (!task->begun || (task->cause != CAUSE_IDLENESS && task->cause != CAUSE_EVICTION) ||
+        process.suspended)
+        return;
+    (void)gate_was_used(NULL);
+    idle_thread.used_ns = monotonic_ns();
+    idle_thread.has_stayed = true;
+}
+
+uint64_t idle_thread_used_ns(void) {
+    return settings()->idle_ms || *settings()->pool ? idle_thread.used_ns : monotonic_ns();
+}
+
+static int wake_alone(const struct waker *waker) {
     struct task task = {
         .request.operation = OPERATION_RESUME,
         .cause = CAUSE_USE,
         .wanted_ns = waker->since_ns,
     };
     int result = task_run(&task);
-    if (result == 0 && !task.report.already) {
-        idle_thread.wake_cost_ns = monotonic_ns() - task.begun_ns - task.eviction_wait_ns;
-        say(LEVEL_INFO, "woken by %s, which waited %.2f s, %.2f of them for room", waker->name,
-            (double)(monotonic_ns() - waker->since_ns) / NS_PER_S,
-            (double)task.eviction_wait_ns / NS_PER_S);
-    }
-    if (result < 0)
-        complain("it cannot wake yet, and its CUDA calls wait");
-    task_end(&task);
-    task_tidy(&task);
+    if (result == 0 && !task.report.already)
+        note_wake(&task, waker->name);
+    KEEPING_FAILURE(task_end(&task); task_tidy(&task));
     return result;
 }
 
-/* A member that is wanted again so soon was only pausing, so it takes a longer gap from now on. */
-static void learn_patience(const struct waker *waker) {
-    if (!idle_thread.evicted_ns)
-        return;
-    bool thrashes = waker->since_ns < idle_thread.evicted_ns + THRASH_NS;
-    idle_thread.patience_ns = thrashes ? MIN(2 * idle_thread.patience_ns, turn_ns()) : PATIENCE_NS;
-    idle_thread.evicted_ns = 0;
+/* Returns 1 while it waits in the queue. */
+static int wake(const struct waker *waker) {
+    struct ranks ranks;
+    if (!idle_thread.rank_count) {
+        TRY(ranks_find(&ranks));
+        idle_thread.rank_count = ranks.count;
+    }
+    if (!eviction_has_turn())
+        return 1;
+    return idle_thread.rank_count > 1 ? helper_run_for_idle_thread(HELPER_WAKE, waker->since_ns)
+                                      : wake_alone(waker);
 }
 
 static void end_kept_context(void) {
@@ -243,16 +351,64 @@ static uint64_t tick_asleep(void) {
         return kept_ns;
     if (time_until(idle_thread.next_attempt_ns))
         return MIN(kept_ns, time_until(idle_thread.next_attempt_ns));
-    learn_patience(&waker);
-    if (!eviction_has_turn())
+    int result = wake(&waker);
+    if (result > 0)
         return 0;
-    int result = resume(&waker);
+    idle_thread.rank_count = 0;
+    if (result < 0 && !process_summary().is_lost)
+        complain("it cannot wake yet, and its CUDA calls wait");
     uint64_t most_ns = result == -OUTCOME_RETRY ? WAKE_PAUSE_MAX_NS : FAILURE_PAUSE_NS;
     if (result < 0)
         pause_for(MIN(PAUSE_MIN_NS << MIN(idle_thread.attempts, 16), most_ns));
     idle_thread.attempts += result < 0;
     eviction_leave_queue();
     return 0;
+}
+
+static uint64_t sleep_time_ns(void) {
+    uint64_t idle_ns = settings()->idle_ms * NS_PER_MS;
+    uint64_t earliest_ns = MAX(idle_thread.next_attempt_ns, idle_thread.next_look_ns);
+    return idle_ns ? MAX(idle_thread.used_ns + idle_ns, earliest_ns) : IDLE_FUTEX_NEVER;
+}
+
+/* Declines a request that comes too soon after a use. */
+static enum evict_request weigh_request(void) {
+    enum evict_request evict_request = eviction_request();
+    if (evict_request != EVICT_IF_IDLE ||
+        !time_until(idle_thread.used_ns + idle_thread.patience_ns / 2))
+        return evict_request;
+    eviction_decline();
+    return EVICT_NONE;
+}
+
+/* A job is as idle as its busiest rank. They all find that at once, so only the first acts on it.
+ */
+static void consider_job(const struct ranks *ranks) {
+    bool is_first = true;
+    for (uint32_t i = 1; i < ranks->count; i++)
+        is_first &= ranks->pids[0] < ranks->pids[i];
+    uint64_t now = monotonic_ns();
+    idle_thread.used_ns = MAX(idle_thread.used_ns, MIN(ranks->used_ns, now));
+    enum evict_request evict_request = weigh_request();
+    if (evict_request || (is_first && now >= sleep_time_ns()))
+        put_job_to_sleep(evict_request);
+    idle_thread.next_look_ns = now + (is_first ? LOOK_PAUSE_NS : OTHERS_LOOK_PAUSE_NS);
+}
+
+static void consider_sleep(enum evict_request evict_request) {
+    struct ranks ranks;
+    if (monotonic_ns() > idle_thread.next_attempt_ns + FAILURE_PAUSE_NS)
+        forget_failures();
+    if (ranks_find(&ranks) < 0) {
+        if (!process_summary().is_busy)
+            stay_awake();
+        eviction_decline();
+        idle_thread.has_stayed = true;
+    } else if (ranks.count > 1) {
+        consider_job(&ranks);
+    } else {
+        fall_asleep(evict_request);
+    }
 }
 
 static uint64_t tick_awake(void) {
@@ -273,18 +429,13 @@ static uint64_t tick_awake(void) {
         idle_thread.used_ns = now;
     if (is_freed)
         idle_thread.is_fixed = false;
-    if (was_used || is_freed)
+    if (atomic_exchange(&idle_thread.has_stayed, false) || was_used || is_freed)
         publish_presence();
 
-    enum evict_request evict_request = eviction_request();
-    if (evict_request == EVICT_IF_IDLE && now - idle_thread.used_ns < idle_thread.patience_ns / 2) {
-        eviction_decline();
-        evict_request = EVICT_NONE;
-    }
-    uint64_t sleep_at_ns = idle_ns ? MAX(idle_thread.used_ns + idle_ns, idle_thread.next_attempt_ns)
-                                   : IDLE_FUTEX_NEVER;
+    enum evict_request evict_request = weigh_request();
+    uint64_t sleep_at_ns = sleep_time_ns();
     if (evict_request || now >= sleep_at_ns) {
-        fall_asleep(evict_request);
+        consider_sleep(evict_request);
         return 0;
     }
     uint64_t next_ns =

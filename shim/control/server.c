@@ -6,13 +6,14 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/arbiter/member_table.h"
+#include "shim/arbiter/eviction.h"
 #include "shim/control/helper_requests.h"
 #include "shim/control/idle_thread.h"
 #include "shim/control/listener.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/engine/operation_task.h"
+#include "shim/engine/ranks.h"
 #include "shim/engine/stats.h"
 #include "shim/objects/ipc/ipc.h"
 
@@ -53,10 +54,23 @@ static void note_result(struct reply *reply, int result) {
         COPY_TEXT(reply->text, failure_text());
 }
 
+static void queue_with_peers(const struct task *task) {
+    if (task->request.saving.has_peers && !task->is_copy)
+        eviction_begin_job(task->request.job);
+}
+
 static void *run_step(void *argument) {
     struct session *session = argument;
+    struct task *task = &session->task;
+    const struct request *request = &session->request;
     note_result(&session->reply,
-                task_step(&session->task, session->request.step, session->request.timeout_ms));
+                task->cause == CAUSE_REQUEST
+                    ? task_step(task, request->step, request->timeout_ms)
+                    : idle_thread_take_rank_step(task, request->step, request->timeout_ms));
+    if (task->begun && task->request.operation == OPERATION_RESUME && request->step == STEP_BEGIN)
+        queue_with_peers(task);
+    if (!process_summary().is_suspended)
+        eviction_end_job(task->request.job, false);
     return NULL;
 }
 
@@ -74,6 +88,7 @@ static void take_step(struct session *session) {
     }
     while (!joined_in_time(thread)) {
         struct reply heartbeat = {.progress = {progress->done_bytes, progress->total_bytes}};
+        eviction_job_keep_place();
         if (!send_reply(session, &heartbeat, REPLY_PROGRESS))
             progress->cancelled = true;
     }
@@ -142,6 +157,7 @@ static void listen_again(struct session *session) {
     listener_take_back(listener);
     process_turn_others_away(false);
     idle_thread_join_pool();
+    queue_with_peers(&session->task);
     session->detached = false;
 }
 
@@ -163,6 +179,7 @@ static int prepare_step(struct session *session) {
     struct task *task = &session->task;
     if (request->step == STEP_BEGIN && !task->begun)
         *task = (struct task){.request = *request,
+                              .cause = MIN(request->saving.cause, CAUSE_USE),
                               .fd_list = task->fd_list,
                               .is_counted = request->saving.only_looks};
     if (!task_expects(task, request->step))
@@ -184,6 +201,7 @@ static int prepare_step(struct session *session) {
     case STEP_PRECOPY:
     case STEP_SAVE:
         task->request.saving.shares_gpu = request->saving.shares_gpu;
+        task->request.saving.begun_ns = request->saving.begun_ns;
         return 0;
     case STEP_LOAD:
         task->request.saving.job_bytes = request->saving.job_bytes;
@@ -214,6 +232,13 @@ static void answer(struct session *session) {
         reply->stats = stats_read();
         return;
     }
+    if (request->step == STEP_TIES || request->step == STEP_RANKS) {
+        note_result(reply, request->step == STEP_TIES ? ranks_list_ties(&reply->ranks)
+                                                      : ranks_find(&reply->ranks));
+        reply->ranks.used_ns = idle_thread_used_ns();
+        reply->ranks.dump_call_id = helper_dump_call_id();
+        return;
+    }
     if (request->step == STEP_NOTIFY) {
         helper_note_result(request);
         return;
@@ -241,8 +266,10 @@ static bool serve_request(struct session *session) {
         return size < 0 && errno == EINTR;
     bool understood =
         size == sizeof session->request && session->request.version == CONTROL_VERSION;
-    if (understood && session->request.step == STEP_PING)
+    if (understood && session->request.step == STEP_PING) {
+        eviction_job_keep_place();
         return true;
+    }
     memset(&session->reply, 0, sizeof session->reply);
     if (understood)
         answer(session);
@@ -267,8 +294,10 @@ static void *serve_client(void *argument) {
         helper_note_detached(false);
     }
     fd_list_close(&session.task.fd_list);
+    idle_thread_end_rank_task(&session.task);
     /* A client that sees the socket close may count on the process being released. */
     task_end(&session.task);
+    eviction_end_job(session.task.request.job, true);
     move_to(&session, -1);
     task_tidy(&session.task);
     return NULL;

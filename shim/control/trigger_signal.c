@@ -10,8 +10,10 @@
 #include "shim/control/sigaction.h"
 #include "shim/core/settings.h"
 #include "shim/engine/operation_task.h"
+#include "shim/engine/ranks.h"
 
 static sem_t signalled;
+static _Atomic uint64_t signalled_ns;
 static atomic_bool started;
 
 static bool dumps(void) {
@@ -32,7 +34,8 @@ static bool start_dump(pid_t sender) {
 /* Several processes must take their steps together, which is snapctl's work. */
 static void start_saving(void) {
     static const char too_early[] = "gpusnap: signalled, but this process has no GPU state yet\n";
-    if (spawn_has_children() && helper_start_signalled_saving())
+    signalled_ns = monotonic_ns();
+    if (spawn_has_children() && helper_start_signalled_saving(signalled_ns))
         return;
     if (started)
         (void)sem_post(&signalled);
@@ -55,15 +58,27 @@ void trigger_install(void) {
                       started);
 }
 
+/* Leaves a job to snapctl, and then sets `already`. */
+static int save(struct task *task) {
+    struct ranks ranks;
+    TRY(ranks_find(&ranks));
+    if (ranks.count == 1)
+        return task_run(task);
+    TRY(spawn_prepare());
+    task->report.already = helper_start_signalled_saving(task->request.saving.asked_ns);
+    return task->report.already ? 0 : fail(OUTCOME_FAILED, "cannot start snapctl for its job");
+}
+
 static void act(void) {
     bool suspend = settings()->on_signal == ON_SIGNAL_SUSPEND;
-    struct task task = {.request.operation = suspend ? OPERATION_SUSPEND : OPERATION_SNAPSHOT};
+    struct task task = {.request = {.operation = suspend ? OPERATION_SUSPEND : OPERATION_SNAPSHOT,
+                                    .saving.asked_ns = signalled_ns}};
     uint64_t start_ns = monotonic_ns();
-    int result = task_run(&task);
+    int result = save(&task);
     if (result < 0)
         say(LEVEL_ERROR, "the signalled %s failed: %s", suspend ? "suspend" : "snapshot",
             failure_text());
-    else
+    else if (!task.report.already)
         say(LEVEL_WARN, "%s",
             saving_text(&task.report.info, monotonic_ns() - start_ns, suspend).text);
     task_end(&task);
@@ -75,6 +90,7 @@ static void *await_signals(void *argument) {
     for (;;) {
         if (sem_wait(&signalled) < 0)
             continue;
+        sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
         while (sem_trywait(&signalled) == 0) /* one snapshot answers a burst */
             continue;
         act();

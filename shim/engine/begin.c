@@ -97,15 +97,16 @@ void report_suspension(struct report *report) {
 
 static int begin_while_suspended(struct task *task) {
     enum operation operation = task->request.operation;
-    if (operation == OPERATION_SUSPEND && process.keeps_context) {
+    if (operation == OPERATION_SUSPEND && process.keeps_context && task->cause != CAUSE_EVICTION) {
         eviction_publish(MEMBER_LEAVING, 0, 0);
         TRY(engine_thread_run(engine_end_kept_context, NULL));
     }
     task->report.info = *snapshot_info(process.suspended_in);
     report_suspension(&task->report);
     task->report.already = operation == OPERATION_SUSPEND;
-    if (operation == OPERATION_SUSPEND && task->cause == CAUSE_REQUEST) {
-        bool wakes = task->request.saving.wakes_on_use;
+    bool wakes = task->request.saving.wakes_on_use;
+    bool is_another_ranks_call = wakes && task->request.saving.asked_ns;
+    if (operation == OPERATION_SUSPEND && task->cause == CAUSE_REQUEST && !is_another_ranks_call) {
         if (wakes && !process.can_wake)
             return fail(OUTCOME_REFUSED, "it was suspended without --wake-on-use; resume it first");
         gate_set_wake_on_use(wakes);
@@ -121,13 +122,43 @@ static int begin_while_suspended(struct task *task) {
 /* Someone else may have changed the process's state since the idle thread looked. */
 static int check_idle_request(struct task *task) {
     struct waker waker;
+    bool has_peers = task->request.saving.has_peers;
+    task->report.is_wanted = gate_is_wanted(&waker);
     if (task->cause == CAUSE_USE)
-        task->report.already = !process.suspended || !gate_is_wanted(&waker);
+        task->report.already = !process.suspended || (!task->report.is_wanted && !has_peers);
     else if (task->cause == CAUSE_KEPT_CONTEXT)
         task->report.already = !process.keeps_context;
-    else if (process.suspended || process.locked)
+    else if ((process.suspended && !has_peers) || process.locked)
         return fail(OUTCOME_REFUSED, "the process is %s", process.locked ? "locked" : "suspended");
+    else if (task->cause == CAUSE_EVICTION && !*settings()->pool)
+        return fail(OUTCOME_REFUSED, "it is of the same job, and in no pool");
     return 0;
+}
+
+void task_note_answer(const struct task *task) {
+    const struct request *request = &task->request;
+    if (!request->saving.asked_ns || task->cause != CAUSE_REQUEST)
+        return;
+    if (request->operation == OPERATION_RESUME) /* the suspend has failed in another rank */
+        process.answer.operation = 0;
+    if (task->report.already ||
+        (task->reached != STEP_PUBLISH && task->reached != STEP_TEAR_DOWN) || !task_is_over(task))
+        return;
+    process.answer = (struct answer){.operation = request->operation,
+                                     .begun_ns = request->saving.begun_ns ? request->saving.begun_ns
+                                                                          : task->stopped_ns,
+                                     .info = task->report.info};
+    COPY_TEXT(process.answer.tag, request->tag);
+}
+
+static void look_for_answer(struct task *task) {
+    const struct request *request = &task->request;
+    const struct answer *answer = &process.answer;
+    task->report.already =
+        request->saving.asked_ns && request->saving.asked_ns <= answer->begun_ns &&
+        request->operation == answer->operation && strcmp(request->tag, answer->tag) == 0;
+    if (task->report.already)
+        task->report.info = answer->info;
 }
 
 int task_begin(struct task *task) {
@@ -142,6 +173,8 @@ int task_begin(struct task *task) {
         return fail(OUTCOME_REFUSED, "the process has lost its GPU state, and can only be ended");
     if (task->cause != CAUSE_REQUEST)
         TRY(check_idle_request(task));
+    else
+        look_for_answer(task);
     if (task->report.already)
         return 0;
     if (process.suspended)

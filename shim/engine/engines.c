@@ -1,8 +1,11 @@
 #include "shim/engine/engines.h"
 
 #include "common/base/util.h"
+#include "shim/arbiter/eviction.h"
+#include "shim/core/settings.h"
 #include "shim/engine/driver_checkpoint.h"
 #include "shim/engine/preflight.h"
+#include "shim/engine/ranks.h"
 #include "shim/engine/replay.h"
 #include "shim/engine/reread.h"
 #include "shim/objects/code/global_aliases.h"
@@ -75,10 +78,6 @@ unsigned engines_possible(const struct reasons *reasons) {
 int engine_plan(struct task *task, const struct reasons *reasons) {
     if (task->request.operation == OPERATION_SNAPSHOT)
         return preflight_allows_snapshot(reasons);
-    if (task->request.saving.wakes_on_use && ipc_has_imports())
-        return fail(OUTCOME_REFUSED,
-                    "cannot wake on use: it has opened memory or events of another "
-                    "process, and the two must resume together");
     TRY(engine_choose(reasons, &task->request, &process.engine));
     process.closes_driver = closes_driver(&task->request) || process.engine == ENGINE_DRIVER;
     COPY_TEXT(task->report.engine, engine_name(process.engine));
@@ -93,8 +92,7 @@ static int tear_down(void) {
     return result;
 }
 
-int engine_give_up(void) {
-    ipc_set_exports(EXPORTS_ASLEEP, 0);
+static int give_up(void) {
     if (process.driver_state == CU_PROCESS_STATE_CHECKPOINTED || process.lost)
         return 0;
     if (process.driver_state == CU_PROCESS_STATE_RUNNING)
@@ -102,10 +100,15 @@ int engine_give_up(void) {
     return process.closes_driver ? checkpoint_take(&process.footprint.checkpoint_bytes) : 0;
 }
 
+int engine_give_up(void) {
+    ipc_set_exports(EXPORTS_ASLEEP, 0);
+    return give_up();
+}
+
 int engine_end_kept_context(void *unused) {
     (void)unused;
     process.engine = ENGINE_REPLAY;
-    int result = engine_give_up();
+    int result = give_up();
     LOCK_SCOPE(&process.lock);
     process.keeps_context = false;
     return result;
@@ -125,13 +128,34 @@ static int take_back(struct task *task, struct snapshot *snapshot) {
     return result;
 }
 
+/* A resume may yet start over, so its importers go on waiting. */
+static void undo_take_back(struct task *task) {
+    pthread_mutex_lock(&ipc.lock);
+    task->has_offered = ipc.export_state == EXPORTS_TO_JOB && ipc.importer_count;
+    pthread_mutex_unlock(&ipc.lock);
+    ipc_set_exports(process.suspended ? EXPORTS_LATER : EXPORTS_ASLEEP, task->request.job);
+    (void)(process.keeps_context ? engine_end_kept_context(NULL) : give_up());
+    if (!ranks_lack_exporter())
+        return;
+    say(LEVEL_ERROR, "GPU memory that it had opened is gone with its process, so CUDA calls fail");
+    process_lose();
+}
+
+static void await_jobs_turn(struct task *task) {
+    uint64_t start_ns = monotonic_ns();
+    while (!eviction_job_takes_turn() && !task->progress.cancelled &&
+           monotonic_ns() < task->deadline_ns && !process_summary().is_exiting)
+        continue;
+    task->eviction_wait_ns += monotonic_ns() - start_ns;
+}
+
 int engine_take_back(struct task *task, struct snapshot *snapshot) {
     ipc_set_exports(EXPORTS_LATER, task->request.job);
     TRY(exports_check(task->request.job)); /* one that runs would be left with the old memory */
+    await_jobs_turn(task);
     int result = take_back(task, snapshot);
     if (result < 0)
-        KEEPING_FAILURE(
-            (void)(process.keeps_context ? engine_end_kept_context(NULL) : engine_give_up()));
+        KEEPING_FAILURE(undo_take_back(task));
     else
         reread_note_resumed(snapshot);
     return result;

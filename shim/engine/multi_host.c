@@ -6,6 +6,7 @@
 #include "common/base/endpoint.h"
 #include "common/base/util.h"
 #include "common/settings/parse_values.h"
+#include "shim/engine/socket_peers.h"
 
 #define SPANS "a job that spans hosts "
 
@@ -48,39 +49,14 @@ __attribute__((constructor)) static void know_environment(void) {
     (void)pthread_once(&once, read_environment);
 }
 
-struct end {
-    struct in6_addr address; /* one of IPv4 is mapped */
-    unsigned port;
-};
-
-static struct end read_end(int fd, bool is_peers) {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } name = {.v6 = {0}};
-    socklen_t size = sizeof name;
-    if ((is_peers ? getpeername(fd, &name.any, &size) : getsockname(fd, &name.any, &size)) < 0)
-        return (struct end){0};
-    if (name.any.sa_family == AF_INET)
-        return (struct end){{.s6_addr32 = {0, 0, htonl(0xffff), name.v4.sin_addr.s_addr}},
-                            ntohs(name.v4.sin_port)};
-    return name.any.sa_family == AF_INET6
-               ? (struct end){name.v6.sin6_addr, ntohs(name.v6.sin6_port)}
-               : (struct end){0};
-}
-
-/* NCCL, Gloo and UCX listen wherever the kernel puts them. A service has a port that is known. */
 void multi_host_note_socket(int fd, struct preflight *preflight) {
-    struct end own = read_end(fd, false);
-    if (own.port < FIRST_EPHEMERAL_PORT)
+    struct end own, peer;
+    if (!socket_joins_ranks(fd, FIRST_EPHEMERAL_PORT, &own, &peer))
         return;
-    struct end peer = read_end(fd, true);
     bool is_v4 = IN6_IS_ADDR_V4MAPPED(&peer.address);
     const uint8_t *bytes = peer.address.s6_addr + (is_v4 ? 12 : 0);
     bool is_loopback = is_v4 ? *bytes == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&peer.address);
-    if (peer.port >= FIRST_EPHEMERAL_PORT && !is_loopback &&
-        !IN6_ARE_ADDR_EQUAL(&own.address, &peer.address))
+    if (!is_loopback && !IN6_ARE_ADDR_EQUAL(&own.address, &peer.address))
         (void)inet_ntop(is_v4 ? AF_INET : AF_INET6, bytes, preflight->peer, sizeof preflight->peer);
 }
 

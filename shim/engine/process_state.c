@@ -117,6 +117,14 @@ void process_note_tidy(void) {
     untidy_tasks--;
 }
 
+int process_hold_off_dump(void) {
+    LOCK_SCOPE(&process.lock);
+    if (process.operation == OPERATION_DUMP)
+        return fail(OUTCOME_RETRY, "the process is being dumped");
+    untidy_tasks++;
+    return 0;
+}
+
 void process_turn_others_away(bool away) {
     turns_others_away = away;
 }

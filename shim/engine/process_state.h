@@ -52,6 +52,12 @@ extern struct process {
     struct footprint footprint;
     struct chunk_list previous;
     struct stored_suspend last_suspend;
+    struct answer { /* the last snapshot or suspend that a signal or a call asked for */
+        enum operation operation;
+        uint64_t begun_ns;
+        char tag[SNAPSHOT_TAG_SIZE];
+        struct snapshot_info info;
+    } answer;
 } process;
 
 /* Waits for the turn, until the deadline or until the flag is set. An operation that needs a
@@ -66,6 +72,10 @@ void process_guard_exit(void);
 
 /* Follows each turn, once its task has closed all that it had of the store. */
 void process_note_tidy(void);
+
+/* For one who opens sockets outside any task: until process_note_tidy(), no dump goes on to CRIU.
+ * Fails during a dump. */
+int process_hold_off_dump(void);
 
 /* For a dump: turns away those who wait for a turn, or lets them wait again. */
 void process_turn_others_away(bool away);

@@ -211,12 +211,13 @@ def test_one_side_is_not_suspended_alone_while_a_block_is_open(rig, ending):
     exporter, importer = pids(team)
     share(team, 0, LARGE)
     for asked, other in (exporter, importer), (importer, exporter):
-        assert re.search(rf"\b{other}\b.* a parent of both", rig.error(REFUSED, "suspend", asked))
-    by_replay(rig, team)
+        rig.json("suspend", asked)
+        assert rig.json("status", other)["state"] == "suspended"
+        rig.json("resume", other)
     take_turns(team, 0)
     team.ask(*ending)
     for pid in [exporter] if "kill" in ending else [exporter, importer]:
-        assert rig.json("suspend", pid)["engine"] == "replay"
+        assert "processes" not in rig.json("suspend", pid)
         rig.json("resume", pid)
     team.ask("tell", EXPORTER, "mix", 0)
     rig.assert_like_plain(team)
@@ -281,16 +282,12 @@ def test_a_block_can_be_open_on_two_gpus(rig):
 
 
 @agnostic
-def test_a_borrower_resumes_after_its_lender_or_with_it(rig):
+def test_either_side_can_resume_both(rig):
     team = rig.start("team", "ipc", "ipc")
-    exporter, importer = pids(team)
     share(team, 0, SMALL)
-    for order in [exporter, importer], [team.pid]:
+    for member in EXPORTER, IMPORTER:
         rig.suspend(team)
-        assert "resume it first, or both together" in rig.error(REFUSED, "resume", importer)
-        assert team.ask_aside("tell", IMPORTER, "resume")["status"] == REFUSED
-        for pid in order:
-            rig.json("resume", pid)
+        assert team.ask_aside("tell", member, "resume")["status"] == DONE
         take_turns(team, 0)
     rig.assert_like_plain(team)
 

@@ -181,7 +181,7 @@ def test_one_that_cannot_sleep_says_why_and_runs_on(rig):
     rig.assert_unharmed(program)
 
 
-def test_a_lender_wakes_for_a_borrower_who_then_cannot_sleep(rig):
+def test_a_lender_wakes_for_a_borrower_and_they_then_sleep_together(rig):
     rig.environment["SIMCUDA_DEVICE_FILE"] = str(rig.folder / "gpu")
     lender, borrower = rig.start("ipc"), rig.start("ipc")
     lender.ask("allocate", 0, 3 * MIB)
@@ -189,8 +189,9 @@ def test_a_lender_wakes_for_a_borrower_who_then_cannot_sleep(rig):
     doze(rig, lender)
     assert borrower.ask("open", 0, "block")["status"] == 0
     assert rig.state(lender) in ("running", "resuming")
-    assert "resume together" in rig.error(REFUSED, "suspend", borrower.pid, "--wake-on-use")
-    rig.error(REFUSED, "suspend", lender.pid, "--wake-on-use")
+    doze(rig, borrower)
+    assert rig.state(lender) == "suspended"
+    assert borrower.ask("peek", 0) == lender.ask("peek", 0)
 
 
 @agnostic

@@ -300,3 +300,62 @@ Test(eviction, a_request_stands_until_the_member_starts_to_leave) {
     eviction_publish(MEMBER_LEAVING, 0, 0);
     cr_assert_eq(eviction_request(), EVICT_NONE);
 }
+
+#define JOB 7
+
+static struct slot *add_rank(enum member_state state, uint64_t gpus) {
+    struct slot *slot = add(state);
+    slot->resume = JOB;
+    slot->gpus = gpus;
+    return slot;
+}
+
+Test(eviction, a_rank_waits_and_is_queued_for_every_gpu_of_its_job) {
+    own->gpus = 1;
+    add_rank(MEMBER_AWAY, 2);
+    struct slot *earlier = add_queued(now - 1);
+    earlier->gpus = 2;
+    eviction_begin_job(JOB);
+    cr_assert_not(eviction_job_takes_turn());
+    cr_assert_eq(own->job_gpus, 2);
+    earlier->gpus = 4;
+    earlier->job_gpus = 1;
+    cr_assert_not(eviction_job_takes_turn());
+    earlier->job_gpus = 8;
+    cr_assert(eviction_job_takes_turn());
+}
+
+Test(eviction, all_ranks_have_the_turn_that_one_has_taken_until_their_resume_ends) {
+    add_queued(now - 1);
+    struct slot *rank = add_rank(MEMBER_AWAY, 1);
+    eviction_begin_job(JOB);
+    rank->has_turn = true;
+    cr_assert(eviction_job_takes_turn());
+    rank->has_turn = false;
+    eviction_leave_queue();
+    eviction_end_job(JOB + 1, false);
+    cr_assert(own->expiry_ns && eviction_has_turn());
+    eviction_end_job(JOB, false);
+    cr_assert_not(eviction_has_turn());
+}
+
+Test(eviction, no_one_gets_ahead_of_a_job_that_is_taking_its_memory) {
+    cr_assert(eviction_has_turn());
+    add_queued(++now)->has_turn = true;
+    cr_assert_not(eviction_has_turn());
+}
+
+Test(eviction, a_rank_waits_for_no_memory_from_its_own_job) {
+    add_rank(MEMBER_ARRIVING, 0);
+    eviction_begin_job(JOB);
+    cr_assert_eq(evict_for_memory(), EVICTION_NONE);
+}
+
+Test(eviction, a_rank_that_has_found_room_backs_off_if_its_job_has_not) {
+    struct slot *other = add_idle(1);
+    eviction_begin_job(JOB);
+    cr_assert_eq(evict_for_memory(), EVICTION_LATER);
+    other->evict_request = EVICT_NONE;
+    eviction_end_job(JOB, true);
+    cr_assert_eq(evict_for_memory(), EVICTION_NONE);
+}

@@ -34,6 +34,7 @@ static const struct {
     [STEP_NOTIFY] = {"Waiting for an answer", true},
     [STEP_PRECOPY] = {"Copying ahead", false},
     [STEP_STATS] = {"Waiting for an answer", true},
+    [STEP_RANKS] = {"Waiting for an answer", true},
 };
 
 struct job job_new(uint64_t timeout_ms) {
@@ -144,7 +145,7 @@ static void send_step(struct job *job, struct member *member, enum step step) {
 
 /* Whether it begins a conversation, and brings no descriptor. */
 static bool can_be_sent_again(const struct job *job, enum step step) {
-    return step == STEP_STATUS || step == STEP_STATS || step == STEP_NOTIFY ||
+    return step == STEP_STATUS || step == STEP_STATS || step == STEP_NOTIFY || step == STEP_RANKS ||
            (step == STEP_BEGIN && job->request.operation != OPERATION_DUMP);
 }
 
@@ -265,6 +266,12 @@ static int worst_failure(const struct job *job) {
     return fail(worst->reply.outcome, "process %d: %s", worst->process.pid, text);
 }
 
+/* The use that has called a sleep off must not wait until the other ranks have saved. */
+static bool is_called_off(const struct job *job, enum step step) {
+    return job->request.saving.cause != CAUSE_REQUEST &&
+           (step == STEP_PRECOPY || step == STEP_SAVE) && worst_failure(job) < 0;
+}
+
 void job_post(struct job *job, struct member *only, enum step step, uint64_t timeout_ms) {
     job->request.timeout_ms = timeout_ms;
     for (struct member *member = job->members; member < job_end(job); member++) {
@@ -286,7 +293,7 @@ int job_await(struct job *job, enum step step) {
     AUTO_FREE struct pollfd *polls = allocate(job->count, sizeof *polls);
     if (working && moves_memory(job, step))
         show_progress(job, step);
-    while (working && hear_members(job, step, polls)) {
+    while (working && hear_members(job, step, polls) && !is_called_off(job, step)) {
         ping_idle_members(job);
         show_progress(job, step);
     }

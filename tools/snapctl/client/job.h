@@ -10,6 +10,7 @@ struct member {
     struct process process;
     int fd;               /* -1 once it takes no more steps */
     bool has_own_pid;     /* false for a copy, whose `process` is the original's */
+    bool has_its_ranks;   /* they have all been added */
     bool working;         /* its answer is awaited */
     uint64_t heard_ns;    /* when it last spoke, or was given a step */
     uint64_t advanced_ns; /* when done_bytes last changed, or it was given a step */

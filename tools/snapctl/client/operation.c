@@ -18,16 +18,19 @@ static bool have_gpu_in_common(const struct report *a, const struct report *b) {
 
 /* One at a time and in pid order, so that two clients never each hold what the other awaits. */
 static int begin(struct job *job) {
+    bool is_wanted = job->request.saving.cause != CAUSE_USE;
     job->request.saving.has_peers = job->count > 1;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
+        is_wanted |= member->reply.report.is_wanted;
         if (member->reply.report.already)
             close_pointed(&member->fd);
         for (const struct member *other = job->members; other < member; other++)
             if (have_gpu_in_common(&member->reply.report, &other->reply.report))
                 job->request.saving.shares_gpu = true;
     }
-    return 0;
+    job->request.saving.begun_ns = monotonic_ns();
+    return is_wanted ? 0 : STEPS_DONE;
 }
 
 static int load_to_resume(struct job *job) {
@@ -85,6 +88,7 @@ static int undo_suspend(const struct job *failed) {
         if (member->reached == STEP_TEAR_DOWN || member->reached == STEP_PUBLISH)
             TRY(job_add(&job, &member->process));
     job.request.locks = failed->request.locks;
+    job.request.saving.asked_ns = failed->request.saving.asked_ns;
     return attempt(&job, OPERATION_RESUME);
 }
 

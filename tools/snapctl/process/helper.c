@@ -8,32 +8,34 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/ranks.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/job_root.h"
 #include "tools/snapctl/process/namespace_init.h"
 
-/* For the signal to reach the rest of the job, whose helpers must not be taken for part of it. */
-#define SETTLE_MS 50
+#define SLEEP_WAIT_MS 4000 /* for another operation, the store, and a busy job to stop */
 
 struct helper {
     enum helper_kind kind;
     pid_t pid, sender;
-    uint64_t call_id;
+    uint64_t call_id, asked_ns;
     int signal;
     const char *tag;
 };
 
 static int read_helper(int argc, char **argv, struct helper *ret_helper) {
     uint64_t numbers[HELPER_WORD_COUNT] = {0};
-    if (argc != HELPER_WORD_COUNT)
+    if (argc <= HELPER_WORD_TAG || argc > HELPER_WORD_COUNT)
         return fail(OUTCOME_USAGE, "this snapctl does not match the process's libgpusnap");
-    for (int word = HELPER_WORD_NAME + 1; word < HELPER_WORD_TAG; word++)
-        TRY(parse_size(argv[word], &numbers[word]));
+    for (int word = HELPER_WORD_NAME + 1; word < argc; word++)
+        if (word != HELPER_WORD_TAG)
+            TRY(parse_size(argv[word], &numbers[word]));
     *ret_helper = (struct helper){
         .kind = (enum helper_kind)numbers[HELPER_WORD_KIND],
         .pid = (pid_t)numbers[HELPER_WORD_PID],
         .sender = (pid_t)numbers[HELPER_WORD_SENDER],
         .call_id = numbers[HELPER_WORD_CALL_ID],
+        .asked_ns = numbers[HELPER_WORD_ASKED_NS],
         .signal = (int)numbers[HELPER_WORD_SIGNAL],
         .tag = argv[HELPER_WORD_TAG],
     };
@@ -85,30 +87,135 @@ static int dump(const struct helper *helper, pid_t root, struct dumped *dumped) 
     return dump_tree(&options, dumped);
 }
 
-static int resume(pid_t pid) {
-    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    TRY(job_add_tree(&job, pid));
-    return operation_run(&job, OPERATION_RESUME);
+static int add_process(struct job *job, pid_t pid) {
+    struct process process;
+    TRY(process_read(pid, &process));
+    TRY(job_add(job, &process));
+    return job->count ? 0 : fail(OUTCOME_MISSING, "process %d has ended", pid);
 }
 
-static int tell(const struct helper *helper, int result, const char *text) {
+static int add_job_of(struct job *job, pid_t pid) {
+    TRY(add_process(job, pid));
+    return job_add_ranks(job);
+}
+
+static const struct member *member_of(const struct job *job, pid_t pid) {
+    const struct member *member = job->members;
+    while (member < job_end(job) - 1 && member->process.pid != pid)
+        member++;
+    return member;
+}
+
+static int tell(pid_t pid, uint64_t call_id, int result, const char *text) {
     AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    job.request.result.call_id = helper->call_id;
+    job.request.result.call_id = call_id;
     job.request.result.outcome = (uint32_t)-result;
     (void)snprintf(job.request.result.text, sizeof job.request.result.text, "%s", text);
-    struct process process;
-    TRY(process_read(helper->pid, &process));
-    TRY(job_add(&job, &process));
+    TRY(add_process(&job, pid));
     return job_step(&job, NULL, STEP_NOTIFY, HELPER_TIMEOUT_MS);
 }
 
-static int answer_call(const struct helper *helper) {
+static int tell_caller(const struct helper *helper, int result, const char *id) {
+    return tell(helper->pid, helper->call_id, result, result < 0 ? failure_text() : id);
+}
+
+static int dump_ranks(const struct helper *helper, const struct job *ranks, struct dumped *dumped) {
+    pid_t root;
+    TRY(job_root_of_ranks(ranks, &root));
+    sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
+    return dump(helper, root, dumped);
+}
+
+/* One dump answers the calls of all ranks. The helpers of the others then find theirs ended. */
+static int answer_dump_call(const struct helper *helper) {
+    AUTO_CLOSE int lock = job_root_lock_calls(job_root_find(helper->pid));
+    AUTO_JOB struct job ranks = job_new(HELPER_TIMEOUT_MS);
     struct dumped dumped = {0};
-    int result =
-        helper->kind == HELPER_RESUME ? resume(helper->pid) : dump(helper, helper->pid, &dumped);
+    int result = add_job_of(&ranks, helper->pid);
+    job_abandon(&ranks);
+    if (result == 0 && member_of(&ranks, helper->pid)->reply.ranks.count &&
+        member_of(&ranks, helper->pid)->reply.ranks.dump_call_id != helper->call_id)
+        return 0;
+    if (ranks.count < 2)
+        close_pointed(&lock);
+    if (result == 0)
+        result = ranks.count < 2 ? dump(helper, helper->pid, &dumped)
+                                 : dump_ranks(helper, &ranks, &dumped);
     if (result == 0 && helper->kind == HELPER_DUMP_EXIT)
         return 0;
-    return tell(helper, result, result < 0 ? failure_text() : dumped.info.id);
+    AUTO_FREE char *text = must(strdup(result < 0 ? failure_text() : dumped.info.id));
+    for (const struct member *rank = ranks.members; rank < job_end(&ranks); rank++)
+        if (rank->process.pid != helper->pid)
+            (void)tell(rank->process.pid, HELPER_ANY_DUMP_CALL, result, text);
+    return tell(helper->pid, helper->call_id, result, text);
+}
+
+static int resume(const struct helper *helper) {
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
+    TRY(job_add_tree(&job, helper->pid));
+    TRY(job_add_ranks(&job));
+    return operation_run(&job, OPERATION_RESUME);
+}
+
+static int wake(const struct helper *helper) {
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
+    job.request.saving = (struct save_options){.cause = CAUSE_USE, .asked_ns = helper->asked_ns};
+    TRY(add_job_of(&job, helper->pid));
+    return operation_run(&job, OPERATION_RESUME);
+}
+
+/* That a rank is busy, or has just ended, is no failure. */
+static int put_to_sleep(const struct helper *helper) {
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
+    job.request.saving = (struct save_options){
+        .cause = helper->kind == HELPER_SLEEP ? CAUSE_IDLENESS : CAUSE_EVICTION,
+        .insists = helper->kind == HELPER_EVICT_EVEN_IF_BUSY,
+        .wakes_on_use = true};
+    int result = add_job_of(&job, helper->pid);
+    job.deadline_ns = monotonic_ns() + SLEEP_WAIT_MS * NS_PER_MS;
+    if (result == 0)
+        result = operation_run(&job, OPERATION_SUSPEND);
+    for (const struct member *member = job.members; member < job_end(&job); member++)
+        if (result == -OUTCOME_MISSING ||
+            (result == -OUTCOME_RETRY && member->reply.report.is_busy))
+            return 0;
+    return result;
+}
+
+static int save(const struct helper *helper, struct job *job) {
+    bool suspends = helper->kind == HELPER_SUSPEND;
+    sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
+    TRY(helper->signal ? job_add_tree(job, helper->pid) : add_process(job, helper->pid));
+    TRY(job_add_ranks(job));
+    COPY_TEXT(job->request.tag, helper->tag);
+    job->request.saving.asked_ns = helper->asked_ns;
+    job->request.saving.wakes_on_use = suspends && !helper->signal; /* see gpusnap_suspend() */
+    return operation_run(job, suspends ? OPERATION_SUSPEND : OPERATION_SNAPSHOT);
+}
+
+static int save_for_call(const struct helper *helper, char ret_id[SNAPSHOT_ID_SIZE]) {
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
+    TRY(save(helper, &job));
+    memcpy(ret_id, member_of(&job, helper->pid)->reply.report.info.id, SNAPSHOT_ID_SIZE);
+    return 0;
+}
+
+static int answer_call(const struct helper *helper) {
+    char id[SNAPSHOT_ID_SIZE] = "";
+    switch (helper->kind) {
+    case HELPER_DUMP:
+    case HELPER_DUMP_EXIT:
+        return answer_dump_call(helper);
+    case HELPER_SNAPSHOT:
+    case HELPER_SUSPEND:
+        return tell_caller(helper, save_for_call(helper, id), id);
+    case HELPER_RESUME:
+        return tell_caller(helper, resume(helper), id);
+    case HELPER_WAKE:
+        return tell_caller(helper, wake(helper), id);
+    default:
+        return tell_caller(helper, put_to_sleep(helper), id);
+    }
 }
 
 static bool has_gpu_state(pid_t root) {
@@ -130,7 +237,7 @@ static void dump_once(const struct helper *helper, pid_t root) {
     AUTO_CLOSE int lock = -1;
     if (!job_root_lock(root, exits, &lock))
         return;
-    sleep_ns(SETTLE_MS * NS_PER_MS);
+    sleep_ns(HELPER_SETTLE_MS * NS_PER_MS); /* or the others' helpers are taken for part of it */
     if (!has_gpu_state(root)) {
         close_pointed(&lock);
         say(LEVEL_WARN, "signalled, but this job has no GPU state yet");
@@ -149,23 +256,20 @@ static void dump_once(const struct helper *helper, pid_t root) {
             exits ? "; ended" : "");
 }
 
-static int save(pid_t pid, bool suspends) {
-    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    TRY(job_add_tree(&job, pid));
-    TRY(operation_run(&job, suspends ? OPERATION_SUSPEND : OPERATION_SNAPSHOT));
-    for (const struct member *member = job.members; member < job_end(&job); member++)
-        say(LEVEL_WARN, "%s",
-            saving_text(&member->reply.report.info, monotonic_ns() - job.start_ns, suspends).text);
-    return 0;
-}
-
 static void save_tree(const struct helper *helper) {
     bool suspends = helper->kind == HELPER_SUSPEND;
-    if (!has_gpu_state(helper->pid))
+    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
+    int result = save(helper, &job);
+    if (result == -OUTCOME_MISSING && !job.count)
         say(LEVEL_WARN, "signalled, but this job has no GPU state yet");
-    else if (save(helper->pid, suspends) < 0)
+    else if (result < 0)
         say(LEVEL_ERROR, "the signalled %s failed: %s", suspends ? "suspend" : "snapshot",
             failure_text());
+    for (const struct member *member = job.members; result == 0 && member < job_end(&job); member++)
+        if (!member->reply.report.already)
+            say(LEVEL_WARN, "%s",
+                saving_text(&member->reply.report.info, monotonic_ns() - job.start_ns, suspends)
+                    .text);
 }
 
 static void answer_signal(const struct helper *helper) {
@@ -188,7 +292,8 @@ int helper_main(int argc, char **argv) {
         return -result;
     }
     reset_signals(helper.signal);
-    await_adoption();
+    if (helper.signal || helper_dumps(helper.kind)) /* the go-between of another call may stay */
+        await_adoption();
     progress_hide();
     if (!helper.signal)
         return -answer_call(&helper);
@@ -213,6 +318,6 @@ static bool is_any_helper_running(void) {
 void helper_outlast_and_exit(int code) {
     uint64_t deadline_ns = monotonic_ns() + HELPER_TIMEOUT_MS * NS_PER_MS;
     while (getpid() == 1 && is_any_helper_running() && monotonic_ns() < deadline_ns)
-        sleep_ns(SETTLE_MS * NS_PER_MS);
+        sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
     exit(code);
 }

@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "tools/snapctl/base/preload.h"
-#include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/ranks.h"
 
 #define SIGNAL_BIT(signal) (1ULL << ((signal)-1))
 
@@ -39,6 +40,48 @@ pid_t job_root_find(pid_t pid) {
     return root;
 }
 
+/* The first that is not below the root, or NULL. */
+static const struct member *find_outside(const struct process_list *list, const struct job *job,
+                                         pid_t root) {
+    for (const struct member *member = job->members; member < job_end(job); member++)
+        if (!process_is_under(list, &member->process, root))
+            return member;
+    return NULL;
+}
+
+int job_root_of_ranks(const struct job *ranks, pid_t *ret_root) {
+    CLEANUP(process_list_free) struct process_list list = {0};
+    TRY(process_list_read(&list));
+    for (const struct member *member = ranks->members; member < job_end(ranks); member++) {
+        *ret_root = member->process.pid;
+        if (!find_outside(&list, ranks, *ret_root))
+            return 0;
+    }
+    *ret_root = job_root_find(*ret_root);
+    const struct member *outside = find_outside(&list, ranks, *ret_root);
+    if (!outside)
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "process %d is of the same job, but they have no common parent under gpusnap; "
+                "start them all from one program, and dump that",
+                outside->process.pid);
+}
+
+int job_root_check(const struct job *tree, pid_t root) {
+    AUTO_JOB struct job ranks = job_new(job_left_ms(tree));
+    for (const struct member *member = tree->members; member < job_end(tree); member++)
+        TRY(job_add(&ranks, &member->process));
+    TRY(job_add_ranks(&ranks));
+    if (ranks.count <= tree->count)
+        return 0;
+    pid_t wider;
+    if (job_root_of_ranks(&ranks, &wider) < 0)
+        return fail(OUTCOME_REFUSED, "cannot dump process %d alone: %s", root, failure_text());
+    return fail(OUTCOME_REFUSED,
+                "cannot dump process %d without the other ranks of its job; dump process %d", root,
+                wider);
+}
+
 /* This folder lasts exactly as long as the root does, and only its user can open it. */
 bool job_root_lock(pid_t root, bool waits, int *ret_fd) {
     *ret_fd = open(process_path(root, "fd").text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -48,4 +91,10 @@ bool job_root_lock(pid_t root, bool waits, int *ret_fd) {
         (void)flock(*ret_fd, LOCK_SH);
     close_pointed(ret_fd);
     return false;
+}
+
+int job_root_lock_calls(pid_t root) {
+    int fd = open(process_path(root, "fdinfo").text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    (void)flock(fd, LOCK_EX);
+    return fd;
 }

@@ -1,0 +1,125 @@
+#include "shim/engine/ranks.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "common/base/util.h"
+#include "shim/arbiter/eviction.h"
+#include "shim/core/errno_cancel_guard.h"
+#include "shim/core/settings.h"
+#include "shim/engine/preflight.h"
+#include "shim/engine/process_state.h"
+#include "shim/engine/socket_peers.h"
+#include "shim/objects/ipc/ipc.h"
+
+#define KNOWN_NS NS_PER_S /* a call that waits for memory is repeated much more often */
+
+static int add_exporters(struct ranks *ties, bool of_events_too) {
+    LOCK_SCOPE(&ipc.lock);
+    FOR_EACH_SHARED(shared)
+        if (ipc_is_import(shared) &&
+            (of_events_too || shared->key.ipc_handle.kind != IPC_HANDLE_EVENT))
+            TRY(ranks_add(ties, (pid_t)shared->key.ipc_handle.pid));
+    return 0;
+}
+
+static int add_importers(struct ranks *ties) {
+    LOCK_SCOPE(&ipc.lock);
+    for (size_t i = 0; i < ipc.importer_count; i++)
+        if (kill(ipc.importers[i], 0) == 0 || errno != ESRCH)
+            TRY(ranks_add(ties, ipc.importers[i]));
+    return 0;
+}
+
+/* Finding out about NCCL takes longest, so it comes last. */
+static int add_nccl_peers(struct ranks *ties) {
+    uint32_t count = ties->count;
+    TRY(socket_peers_add(ties));
+    if (ties->count == count)
+        return 0;
+    AUTO_FREE struct preflight *preflight = malloc(sizeof *preflight);
+    TRY(preflight ? preflight_run(preflight) : fail_memory());
+    if (!preflight->uses_nccl)
+        ties->count = count;
+    return 0;
+}
+
+int ranks_list_ties(struct ranks *ret_ties) {
+    *ret_ties = (struct ranks){0};
+    if (process_summary().is_lost)
+        return fail(OUTCOME_MISSING, "it has lost its GPU state");
+    TRY(add_exporters(ret_ties, true));
+    TRY(add_importers(ret_ties));
+    return add_nccl_peers(ret_ties);
+}
+
+/* OUTCOME_MISSING if it has ended, or lost its GPU state. */
+static int ask_for_ties(pid_t pid, struct ranks *ret_ties) {
+    AUTO_FREE struct reply *reply = calloc(1, sizeof *reply);
+    if (!reply)
+        return fail_memory();
+    int result = ipc_converse(pid, STEP_TIES, &(struct ipc_request){0}, reply, NULL);
+    if (result == -OUTCOME_RETRY && !reply->version) /* it may have ended as it was asked */
+        result = ipc_converse(pid, STEP_TIES, &(struct ipc_request){0}, reply, NULL);
+    control_bound_reply(reply, STEP_TIES);
+    *ret_ties = reply->ranks;
+    return result;
+}
+
+static int follow_ties(struct ranks *ranks) {
+    AUTO_FREE struct ranks *ties = NULL; /* of each rank */
+    size_t capacity = 0;
+    TRY(array_reserve(&ties, &capacity, 1, sizeof *ties));
+    TRY(ranks_list_ties(&ties[0]));
+    for (uint32_t rank = 0; rank < ranks->count; rank++) {
+        for (uint32_t i = 0; i < ties[rank].count; i++) {
+            pid_t pid = ties[rank].pids[i];
+            if (ranks_have(ranks, pid))
+                continue;
+            TRY(array_reserve(&ties, &capacity, ranks->count + 1, sizeof *ties));
+            struct ranks *its = &ties[ranks->count];
+            int result = ask_for_ties(pid, its);
+            if (result == -OUTCOME_RETRY) /* with any other failure it could share nothing */
+                return fail(OUTCOME_RETRY, "cannot tell which processes form its job: %s",
+                            failure_text());
+            if (result < 0 || !ranks_have(its, ranks->pids[rank]))
+                continue;
+            TRY(ranks_add(ranks, pid));
+            ranks->used_ns = MAX(ranks->used_ns, its->used_ns);
+        }
+    }
+    return 0;
+}
+
+int ranks_find(struct ranks *ret_ranks) {
+    *ret_ranks = (struct ranks){.count = 1, .pids = {getpid()}};
+    if (process_summary().is_lost)
+        return 0;
+    TRY(process_hold_off_dump());
+    int result = follow_ties(ret_ranks);
+    process_note_tidy();
+    if (result == 0)
+        eviction_set_ranks(ret_ranks);
+    return result;
+}
+
+bool ranks_lack_exporter(void) {
+    struct ranks exporters = {0}, its;
+    (void)add_exporters(&exporters, false);
+    for (uint32_t i = 0; i < exporters.count; i++)
+        if (ask_for_ties(exporters.pids[i], &its) == -OUTCOME_MISSING)
+            return true;
+    return false;
+}
+
+bool ranks_evict_for_call(void) {
+    static _Atomic uint64_t known_until_ns;
+    if (*settings()->pool && monotonic_ns() >= known_until_ns) {
+        PRESERVE_THREAD_STATE();
+        AUTO_FREE struct ranks *ranks = malloc(sizeof *ranks);
+        if (ranks && ranks_find(ranks) == 0)
+            known_until_ns = monotonic_ns() + KNOWN_NS;
+    }
+    return evict_for_call();
+}

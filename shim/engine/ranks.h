@@ -1,0 +1,19 @@
+/* Which processes form a job. Two are tied if one has opened memory or an event of the other's, or
+ * if both use NCCL and have a connection, as NCCL's ranks keep whatever carries their data. A job
+ * is all that ties lead to, and its processes are its ranks. A tie counts only if both sides name
+ * it, and one that has ended or lost its GPU state has none. */
+#pragma once
+
+#include "common/protocol/protocol.h"
+
+/* Lists this process's job, itself first, and tells its pool. `used_ns` is the others' latest. */
+int ranks_find(struct ranks *ret_ranks);
+
+/* Answers STEP_TIES. */
+int ranks_list_ties(struct ranks *ret_ties);
+
+/* Whether memory that it has opened is gone for good with its exporter. For a suspended process. */
+bool ranks_lack_exporter(void);
+
+/* As evict_for_call(), once it knows which members are its own job. */
+__attribute__((cold)) bool ranks_evict_for_call(void);

@@ -1,0 +1,21 @@
+/* The connections that ranks make. NCCL, Gloo and UCX listen wherever the kernel puts them, whereas
+ * a service has a port that is known. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "common/protocol/protocol.h"
+
+#define FIRST_EPHEMERAL_PORT 32768 /* unless the host has been told otherwise */
+
+struct end {
+    struct in6_addr address; /* one of IPv4 is mapped */
+    unsigned port;
+};
+
+/* Whether it is a connection with no port below `first_port`. */
+bool socket_joins_ranks(int fd, unsigned first_port, struct end *ret_own, struct end *ret_peer);
+
+/* Adds each process under the library that has the far end of such a connection. It asks only the
+ * kernel, so that a stranger which is stopped holds nothing up. */
+int socket_peers_add(struct ranks *ranks);

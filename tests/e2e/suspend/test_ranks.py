@@ -1,0 +1,141 @@
+"""Whatever is aimed at one rank of a job, or at all of them, makes one operation on the job."""
+
+import contextlib
+import fcntl
+import os
+import signal
+
+import pytest
+
+from e2e.holding import start_holder, value
+from e2e.program import wait_until
+from e2e.ranks import TAKE_IN, Job, helpers_of
+from e2e.rig import DONE, REFUSED
+
+pytestmark = pytest.mark.driver_agnostic
+
+SNAPSHOT_LINE = r"gpusnap: snapshot (\w+):"
+
+
+def saved_pids(rig):
+    return sorted(snapshot["pid"] for snapshot in rig.json("list"))
+
+
+@contextlib.contextmanager
+def held_up(rig, job):
+    """No operation gets past its first step, however late a rank is with its request."""
+    rig.json("forget", rig.snapshot(job.launcher)["id"])
+    for snapshot in rig.listed():
+        rig.json("forget", snapshot)
+    with open(rig.store / "gpusnap-store") as marker:
+        fcntl.flock(marker, fcntl.LOCK_EX)
+        yield
+
+
+def await_helpers(pids):
+    wait_until(lambda: len(helpers_of(pids)) == len(pids), "each has asked")
+
+
+@pytest.mark.parametrize("tie", ["memory", "nccl"])
+def test_a_command_on_one_rank_acts_on_its_job_and_on_no_other_process(rig, tie):
+    job = Job(rig, [0] * 3, tie)
+    stranger = value(job.launcher, f"(other := start_child({TAKE_IN!r}, 'start_on(0)')).pid")
+    value(job.launcher, "ask(other, 'load_nccl()')")
+    rig.json("snapshot", job.pids[1])
+    assert saved_pids(rig) == sorted(job.pids)
+    rig.json("suspend", job.pids[0])
+    assert job.states() == ["suspended"] * 3
+    assert rig.json("status", stranger)["state"] == "running"
+    rig.json("resume", job.pids[2])
+    assert job.ask_all("bump()") == [1] * 3
+
+
+def test_a_connection_ties_only_processes_that_both_use_nccl_and_only_while_it_lasts(rig):
+    job = Job(rig, tie="socket")
+    for rank, line, state in [
+        (0, "load_nccl()", "running"),
+        (1, "load_nccl()", "suspended"),
+        (1, "sockets.pop().close()", "running"),
+    ]:
+        job.ask(rank, line)
+        rig.json("suspend", job.pids[0])
+        assert job.states() == ["suspended", state]
+        rig.json("resume", job.pids[0])
+
+
+@pytest.mark.parametrize("tie", ["memory", None])
+def test_a_signal_to_the_whole_group_saves_each_process_once(rig, tie):
+    job = Job(rig, [0] * 3, tie)
+    everyone = [job.launcher.pid, *job.pids]
+    with held_up(rig, job):
+        os.killpg(job.launcher.pid, signal.SIGUSR2)
+        await_helpers(everyone if tie else everyone[:1])
+        wait_until(lambda: tie or job.is_all("snapshotting"), "each has begun")
+    wait_until(lambda: not helpers_of(everyone) and job.is_all("running"), "all have ended")
+    assert saved_pids(rig) == sorted(job.pids)
+    os.kill(job.pids[1], signal.SIGUSR2)
+    for _ in range(3 + (3 if tie else 1)):
+        job.launcher.await_message(SNAPSHOT_LINE)
+    assert saved_pids(rig) == sorted(job.pids + (job.pids if tie else job.pids[1:2]))
+
+
+def test_a_signal_to_one_rank_suspends_its_job(rig):
+    job = Job(rig, tie="nccl", GPUSNAP_ON_SIGNAL="suspend")
+    os.kill(job.pids[1], signal.SIGUSR2)
+    job.await_all("suspended")
+    rig.resume(job.launcher)
+    assert job.ask_all("bump()") == [1, 1]
+
+
+def test_calls_in_all_ranks_make_one_snapshot_of_each_and_a_later_call_another(rig):
+    job = Job(rig, [0] * 3)
+    with held_up(rig, job):
+        job.send_all("snapshot()")
+        await_helpers(job.pids)
+    answers = job.receive()
+    stored = {snapshot["pid"]: snapshot["id"] for snapshot in rig.json("list")}
+    assert answers == [[DONE, stored[pid]] for pid in job.pids]
+    assert saved_pids(rig) == sorted(job.pids)
+    assert job.ask(1, "snapshot()")[1] not in stored.values()
+    assert saved_pids(rig) == sorted(job.pids * 2)
+
+
+def test_a_rank_that_is_late_to_call_suspend_is_not_parked_on_its_way(rig):
+    job = Job(rig)
+    assert job.ask(0, "library.gpusnap_suspend()") == DONE
+    assert job.is_all("suspended")
+    assert job.ask(1, "bump()") == 1
+    assert job.ask_all("library.gpusnap_suspend()") == [DONE] * 2
+    assert {(each["state"], each["wakes_on_use"]) for each in job.statuses()} == {
+        ("suspended", False)
+    }
+    assert job.ask_all("library.gpusnap_resume()") == [DONE] * 2
+    job.assert_still_shared()
+
+
+@pytest.mark.criu
+def test_the_dump_of_one_rank_is_refused_with_the_pid_to_use(rig):
+    job = Job(rig, tie="nccl")
+    assert f"dump process {job.launcher.pid}" in rig.error(REFUSED, "dump", job.pids[1])
+    apart = start_holder(rig, TAKE_IN, "start_on(0)", f"open_block({job.ask(0, 'export()')!r})")
+    assert "no common parent" in rig.error(REFUSED, "dump", apart.pid)
+    assert job.ask_all("bump()") == [1, 1]
+
+
+@pytest.mark.criu
+def test_calls_of_dump_in_several_ranks_make_one_dump_of_the_job(rig):
+    job = Job(rig, [0] * 3)
+    with held_up(rig, job):
+        job.launcher.send("ask_all(ranks[1:], 'dump()')")
+        await_helpers(job.pids[1:])
+    answers = job.receive()
+    wait_until(lambda: not helpers_of(job.pids), "all have ended")
+    (dump,) = rig.json("list")
+    assert (dump["pid"], answers) == (job.launcher.pid, [[DONE, 0, dump["id"]]] * 2)
+    job.assert_still_shared()
+    job.launcher.kill()
+    job.launcher = rig.copy_of(job.launcher)
+    assert job.receive() == [[DONE, 1, ""]] * 2
+    job.assert_still_shared()
+    rig.suspend(job.launcher, "--wake-on-use")
+    job.assert_still_shared()
