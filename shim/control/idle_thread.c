@@ -264,11 +264,11 @@ static int take_rank_step_to_sleep(struct task *task, enum step step, uint64_t t
     if (step == STEP_TEAR_DOWN && process.suspended)
         note_sleep(task);
     if (step == STEP_STOP && result == -OUTCOME_RETRY && !insists)
-        *cancelled = true; /* so that it is tried only once */
+        *cancelled = true;
     if (!*cancelled || step == STEP_TEAR_DOWN)
         return result;
     task->report.is_busy = true;
-    return fail(OUTCOME_RETRY, "it is in use");
+    return fail(OUTCOME_REFUSED, "it is in use"); /* a STOP that stalls would be tried again */
 }
 
 int idle_thread_take_rank_step(struct task *task, enum step step, uint64_t timeout_ms) {

@@ -172,12 +172,12 @@ static int put_to_sleep(const struct helper *helper) {
         .insists = helper->kind == HELPER_EVICT_EVEN_IF_BUSY,
         .wakes_on_use = true};
     int result = add_job_of(&job, helper->pid);
+    if (result < 0)
+        return result == -OUTCOME_MISSING ? 0 : result;
     job.deadline_ns = monotonic_ns() + SLEEP_WAIT_MS * NS_PER_MS;
-    if (result == 0)
-        result = operation_run(&job, OPERATION_SUSPEND);
+    result = operation_run(&job, OPERATION_SUSPEND);
     for (const struct member *member = job.members; member < job_end(&job); member++)
-        if (result == -OUTCOME_MISSING ||
-            (result == -OUTCOME_RETRY && member->reply.report.is_busy))
+        if (result == -OUTCOME_MISSING || member->reply.report.is_busy)
             return 0;
     return result;
 }
