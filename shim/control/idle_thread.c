@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "shim/arbiter/eviction.h"
 #include "shim/control/helper_requests.h"
+#include "shim/control/helper_spawn.h"
 #include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
 #include "shim/core/idle_futex.h"
@@ -400,7 +401,8 @@ static void consider_sleep(enum evict_request evict_request) {
     if (monotonic_ns() > idle_thread.next_attempt_ns + FAILURE_PAUSE_NS)
         forget_failures();
     if (ranks_find(&ranks) < 0) {
-        if (!process_summary().is_busy)
+        note_busy(true); /* a rank may be ending */
+        if (idle_thread.is_fixed)
             stay_awake();
         eviction_decline();
         idle_thread.has_stayed = true;
@@ -474,6 +476,7 @@ static void *run(void *argument) {
 int idle_thread_start(void) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool started;
+    (void)spawn_prepare(); /* only a job needs it, and is told then */
     LOCK_SCOPE(&lock);
     if (!started)
         TRY(thread_start_detached("gpusnap-keeper", run, NULL));

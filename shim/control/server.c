@@ -8,6 +8,7 @@
 #include "common/base/util.h"
 #include "shim/arbiter/eviction.h"
 #include "shim/control/helper_requests.h"
+#include "shim/control/helper_spawn.h"
 #include "shim/control/idle_thread.h"
 #include "shim/control/listener.h"
 #include "shim/core/gate.h"
@@ -173,6 +174,13 @@ static int read_values(struct session *session) {
     return 0;
 }
 
+static int prepare_to_wake_on_use(void) {
+    struct ranks ranks;
+    if (spawn_prepare() < 0 && ranks_find(&ranks) == 0 && ranks.count > 1)
+        return fail(OUTCOME_REFUSED, "its job could not wake on use: %s", failure_text());
+    return idle_thread_start();
+}
+
 /* The control side of a step, which comes before the engine's. */
 static int prepare_step(struct session *session) {
     struct request *request = &session->request;
@@ -186,7 +194,7 @@ static int prepare_step(struct session *session) {
         return 0;
     switch (request->step) {
     case STEP_BEGIN:
-        return request->saving.wakes_on_use ? idle_thread_start() : 0;
+        return request->saving.wakes_on_use ? prepare_to_wake_on_use() : 0;
     case STEP_DETACH:
         return detach(session);
     case STEP_ATTACH:

@@ -32,26 +32,39 @@ static int add_importers(struct ranks *ties) {
     return 0;
 }
 
-/* Finding out about NCCL takes longest, so it comes last. */
+/* Finding out about NCCL takes longest, so it comes last, and a yes is kept. */
 static int add_nccl_peers(struct ranks *ties) {
+    static bool uses_nccl;
     uint32_t count = ties->count;
     TRY(socket_peers_add(ties));
-    if (ties->count == count)
+    if (ties->count == count || uses_nccl)
         return 0;
     AUTO_FREE struct preflight *preflight = malloc(sizeof *preflight);
     TRY(preflight ? preflight_run(preflight) : fail_memory());
-    if (!preflight->uses_nccl)
+    uses_nccl = preflight->uses_nccl;
+    if (!uses_nccl)
         ties->count = count;
     return 0;
 }
 
+/* It makes no new ties while it is suspended, and every rank that a request wakes asks for them. */
 int ranks_list_ties(struct ranks *ret_ties) {
-    *ret_ties = (struct ranks){0};
-    if (process_summary().is_lost)
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct ranks ties;
+    static uint64_t known_suspend; /* counted from 1 */
+    LOCK_SCOPE(&lock);
+    struct process_summary summary = process_summary();
+    if (summary.is_lost)
         return fail(OUTCOME_MISSING, "it has lost its GPU state");
-    TRY(add_exporters(ret_ties, true));
-    TRY(add_importers(ret_ties));
-    return add_nccl_peers(ret_ties);
+    if (known_suspend != summary.arrivals + 1) {
+        ties.count = 0;
+        TRY(add_exporters(&ties, true));
+        TRY(add_importers(&ties));
+        TRY(add_nccl_peers(&ties));
+        known_suspend = summary.is_suspended ? summary.arrivals + 1 : 0;
+    }
+    *ret_ties = ties;
+    return 0;
 }
 
 /* OUTCOME_MISSING if it has ended, or lost its GPU state. */
@@ -60,8 +73,6 @@ static int ask_for_ties(pid_t pid, struct ranks *ret_ties) {
     if (!reply)
         return fail_memory();
     int result = ipc_converse(pid, STEP_TIES, &(struct ipc_request){0}, reply, NULL);
-    if (result == -OUTCOME_RETRY && !reply->version) /* it may have ended as it was asked */
-        result = ipc_converse(pid, STEP_TIES, &(struct ipc_request){0}, reply, NULL);
     control_bound_reply(reply, STEP_TIES);
     *ret_ties = reply->ranks;
     return result;

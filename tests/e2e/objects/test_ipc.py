@@ -1,6 +1,5 @@
 """Memory and events that processes share. Each job is a tests/programs/team.c."""
 
-
 import pytest
 
 from e2e.rig import DONE, FAILED, REFUSED

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,8 @@ import pytest
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
 from e2e.ranks import TAKE_IN, Job
-from e2e.tree import MIB
+from e2e.rig import REFUSED, RETRY
+from e2e.tree import MIB, SHIM
 
 simulated = pytest.mark.simulated
 
@@ -78,6 +80,29 @@ def test_when_a_rank_dies_in_its_sleep_those_that_had_its_memory_fail_and_the_re
     job.kill(1)
     assert [job.ask(rank, "bump()") for rank in (3, 2, 0)] == [None, None, 1]
     assert job.states() == ["running", "lost", "lost"]
+
+
+@simulated
+def test_a_job_stays_asleep_while_one_of_its_gpus_is_full_and_says_so(rig):
+    rig.environment |= {"SIMCUDA_DEVICES": "2", "SIMCUDA_MEMORY": str(256 * MIB)}
+    job = Job(rig, [0, 1])
+    filler = rig.start_plain("filler")
+    rig.suspend(job.launcher, "--wake-on-use")
+    filler.ask("leave_only", 0)
+    assert "out of memory" in rig.error(RETRY, "resume", job.pids[1])
+    job.send(1, "bump(1)")
+    job.launcher.await_message("cannot wake yet.*out of memory")
+    assert "running" not in job.states()
+    filler.finish()
+    assert job.receive() == 1
+
+
+@pytest.mark.driver_agnostic
+def test_a_job_that_cannot_find_snapctl_is_not_left_to_wake_on_use(rig):
+    library = shutil.copy(SHIM, rig.folder)
+    job = Job(rig, preload=[library], PATH="/nowhere")
+    assert "cannot find snapctl" in rig.error(REFUSED, "suspend", job.pids[0], "--wake-on-use")
+    job.assert_still_shared()
 
 
 @pytest.mark.criu  # for the right to make a namespace
@@ -160,12 +185,12 @@ def test_a_job_that_is_always_busy_leaves_once_it_has_had_its_turn(rig, pool):
 @pytest.mark.sweep
 def test_jobs_that_overlap_under_random_requests_and_kills(rig, pool):
     """A survivor may fail only if it had opened the memory of a rank that is gone."""
-    share_gpus(rig, pool, 4, 2 * RANK + 48 * MIB)
+    share_gpus(rig, pool, 3, 2 * RANK + 48 * MIB)
     rig.environment["SIMCUDA_DEVICE_FILE"] = str(rig.folder / "gpus")
     deadline = time.monotonic() + STRESS_S
 
     def live(source):
-        devices = source.sample(range(4), source.randint(2, 3))
+        devices = source.sample([0, 1, 2] * 2, source.randint(2, 3))
         job = start_member(rig, devices, source.choice(["memory", "nccl"]))
         for turn in range(1, source.randint(2, 8)):
             time.sleep(source.expovariate(5))

@@ -33,11 +33,22 @@ static int begin(struct job *job) {
     return is_wanted ? 0 : STEPS_DONE;
 }
 
+/* An importer is refused when its exporter fails, which is the one that knows why. */
+static void drop_refusals(struct job *job) {
+    bool has_cause = false;
+    for (const struct member *member = job->members; member < job_end(job); member++)
+        has_cause |= member->reply.outcome && member->reply.outcome != OUTCOME_REFUSED;
+    for (struct member *member = job->members; has_cause && member < job_end(job); member++)
+        if (member->reply.outcome == OUTCOME_REFUSED)
+            member->reply.outcome = OUTCOME_DONE;
+}
+
 static int load_to_resume(struct job *job) {
     TRY(reservation_check(job));
     if (step_all(job, STEP_LOAD) == 0)
         return 0;
 
+    drop_refusals(job);
     /* A hang-up would let those that did load run. The failed member's answer stays the worst. */
     for (struct member *member = job->members; member < job_end(job); member++)
         if (member->reached != STEP_LOAD)
