@@ -33,6 +33,8 @@ GPUSNAP_API const char *gpusnap_version(void);
 /* Why the calling thread's last call failed; valid until its next call. */
 GPUSNAP_API const char *gpusnap_error(void);
 
+/* In a rank of a job, the calls that save, suspend or resume act on all its ranks. */
+
 /* Saves a `gpu` snapshot of this process. A NULL tag means GPUSNAP_TAG. `ret_id` may be NULL. */
 GPUSNAP_API int gpusnap_snapshot(const char *tag, char ret_id[GPUSNAP_ID_SIZE]);
 

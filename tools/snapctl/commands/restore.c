@@ -2,6 +2,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
+#include "tools/snapctl/client/ranks.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/commands/start_copy.h"
@@ -32,6 +33,12 @@ static int roll_back(const struct arguments *arguments) {
                     "a snapshot is of one process, but %zu use the GPU under process %s; name "
                     "one of those that `snapctl ps` lists",
                     job.count, arguments->options[OPTION_INTO]);
+    TRY(job_add_ranks(&job));
+    if (job.count > 1)
+        return fail(OUTCOME_REFUSED,
+                    "a snapshot is of one process, but process %s shares memory, events or NCCL "
+                    "with other ranks",
+                    arguments->options[OPTION_INTO]);
 
     struct request *request = &job.request;
     if (!*request->store) {
