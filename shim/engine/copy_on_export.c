@@ -88,7 +88,8 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
                                            unsigned long long flags) {
     if (host_vmm_has(handle))
         return host_vmm_export(handle, handleType, shareableHandle);
-    uint64_t needed = handleType == CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : PHYSICAL_EXPORTABLE;
+    uint64_t needed =
+        handleType == CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : PHYSICAL_EXPORTABLE;
     struct object *physical;
     while ((physical = physical_find(handle))) {
         if (!shareableHandle || flags || !(physical->record.memory.flags & needed))

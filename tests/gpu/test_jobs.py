@@ -2,7 +2,6 @@
 
 import pytest
 from e2e import tree
-from e2e.rig import DONE, REFUSED
 
 from benchmarks.corpus.catalogue import PROGRAMS
 
@@ -37,13 +36,12 @@ def test_a_copy_of_a_job_goes_on_with_no_new_handshake(rig, name):
     assert digest(copy) == digest(plain)
 
 
-def test_one_rank_alone_is_saved_or_refused_and_the_next_collective_is_right(rig):
+def test_one_rank_stands_for_its_job_and_the_next_collective_wakes_it(rig):
     ours, plain = start(rig, "nccl"), start(rig, "nccl", preload=())
     assert digest(ours) == digest(plain)
     ours.send("pids")
     rank, other = ours.read_line().split()
-    assert rig.run_snapctl("snapshot", rank).returncode in (DONE, REFUSED)
-    rig.json("suspend", rank, "--engine=memory")
-    assert rig.json("status", other)["state"] == "running"
-    rig.json("resume", rank)
+    assert len(rig.json("snapshot", rank)["processes"]) == 2
+    rig.json("suspend", rank, "--wake-on-use")
+    assert rig.json("status", other)["state"] == "suspended"
     assert digest(ours) == digest(plain)

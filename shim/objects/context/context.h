@@ -21,7 +21,8 @@ struct object *context_or_current(CUcontext handle);
 /* An active one, for a call that needs none of the program's: the current one if it can. */
 struct object *context_any(void);
 
-/* The current one, for a hook that has just made an object: having no owner for it rules snapshots out. */
+/* The current one, for a hook that has just made an object: having no owner for it rules snapshots
+ * out. */
 struct object *context_of_new_object(const char *call);
 
 /* Whether it is a context that holds the GPU. A primary one outlives its resets and releases. */

@@ -29,7 +29,8 @@ CUresult hook_cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool po
                                                unsigned long long flags) {
     if (!handle_out || flags || handleType != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
         !pool_is(pool, POOL_EXPORTABLE))
-        return driver.cuMemPoolExportToShareableHandle(handle_out, to_driver(pool), handleType, flags);
+        return driver.cuMemPoolExportToShareableHandle(handle_out, to_driver(pool), handleType,
+                                                       flags);
     LOCK_SCOPE(&ipc.lock);
     struct ipc_handle nothing = {IPC_HANDLE_PHYSICAL, (uint64_t)getpid(), ipc_secret(), 0};
     return descriptor_make(&nothing, handle_out);

@@ -184,9 +184,11 @@ CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handl
 CUresult hook_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
                                                  CUmemAllocationHandleType handleType,
                                                  unsigned long long flags) {
-    if (pool_out && !flags && descriptor_read(descriptor_in(handle, handleType), &(struct ipc_handle){0}))
+    if (pool_out && !flags &&
+        descriptor_read(descriptor_in(handle, handleType), &(struct ipc_handle){0}))
         return pool_stand_in(pool_out);
-    CUresult status = driver.cuMemPoolImportFromShareableHandle(pool_out, handle, handleType, flags);
+    CUresult status =
+        driver.cuMemPoolImportFromShareableHandle(pool_out, handle, handleType, flags);
     if (status == CUDA_SUCCESS && pool_out)
         blocker_add(BLOCKER_POOL, (uintptr_t)(*pool_out = to_program(*pool_out)),
                     "cuMemPoolImportFromShareableHandle");

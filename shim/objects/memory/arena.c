@@ -222,9 +222,7 @@ static void release_pointed(const CUmemGenericAllocationHandle *memory) {
 int region_make_own(struct object *region, bool *ret_spoiled) {
     struct record *record = &region->record;
     CLEANUP(release_pointed) CUmemGenericAllocationHandle own = 0;
-    TRY(driver_check(
-        create(record, &own),
-        "cuMemCreate"));
+    TRY(driver_check(create(record, &own), "cuMemCreate"));
     TRY(copy_into(own, record));
     TRY(DRIVER_CALL(cuMemUnmap, record->handle, record->memory.size));
     CUresult status = map_handle(record, own);

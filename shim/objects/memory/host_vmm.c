@@ -158,10 +158,11 @@ static CUresult set_registered(const struct mapping *mapping, bool is_wanted) {
     if (status != CUDA_SUCCESS)
         return status;
     RELAXED_SCOPE();
-    status = is_wanted ? hook_cuMemHostRegister_v2((void *)start, run_end(mapping) - start,
-                                                   CU_MEMHOSTREGISTER_PORTABLE |
-                                                       CU_MEMHOSTREGISTER_DEVICEMAP)
-                       : hook_cuMemHostUnregister((void *)start);
+    status =
+        is_wanted
+            ? hook_cuMemHostRegister_v2((void *)start, run_end(mapping) - start,
+                                        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)
+            : hook_cuMemHostUnregister((void *)start);
     (void)driver.cuCtxPopCurrent_v2(&(CUcontext){0});
     return status == CUDA_ERROR_OPERATING_SYSTEM ? CUDA_ERROR_OUT_OF_MEMORY : status;
 }
@@ -217,7 +218,8 @@ CUresult host_vmm_map(CUmemGenericAllocationHandle handle, uint64_t address, uin
         status = set_registered(next && next->continues ? next : NULL, false);
     struct mapping *mapping = status ? NULL : malloc(sizeof *mapping);
     if (mapping)
-        *mapping = (struct mapping){{.handle = address, .memory.size = size}, memory, continues, {0}};
+        *mapping =
+            (struct mapping){{.handle = address, .memory.size = size}, memory, continues, {0}};
     if (mapping && tsearch(mapping, (void **)&mappings, records_compare_ranges)) {
         memory->mappings++;
         if ((status = place(mapping, offset)) == CUDA_SUCCESS)

@@ -134,7 +134,8 @@ bool pool_is(CUmemoryPool pool, uint64_t flag) {
 
 CUresult pool_stand_in(CUmemoryPool *ret_pool) {
     const struct object *context = context_current();
-    CUmemPoolProps properties = properties_of(context ? (CUdevice)context->record.context.device : 0, 0);
+    CUmemPoolProps properties =
+        properties_of(context ? (CUdevice)context->record.context.device : 0, 0);
     CUresult status = driver.cuMemPoolCreate(ret_pool, &properties);
     if (status == CUDA_SUCCESS)
         log_created(ret_pool, &properties, POOL_IMPORTED);

@@ -58,7 +58,10 @@ CUresult hook_cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignmen
     if (status == CUDA_SUCCESS)
         list(&reservations,
              object_add(&(struct object){
-                 .record = {.type = RECORD_RESERVATION, .handle = *ptr, .memory = {.size = size, .flags = *ptr == addr ? RESERVATION_PLACED : 0}}}));
+                 .record = {
+                     .type = RECORD_RESERVATION,
+                     .handle = *ptr,
+                     .memory = {.size = size, .flags = *ptr == addr ? RESERVATION_PLACED : 0}}}));
     return status;
 }
 
@@ -109,10 +112,11 @@ static struct object *log_physical(CUmemGenericAllocationHandle real, size_t siz
                                                  .id = real,
                                                  .retains = 1}}};
     unsigned types = properties->requestedHandleTypes;
-    draft.record.memory.flags = (types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? PHYSICAL_EXPORTABLE : 0) |
- (types & CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : 0) |
-                                (properties->allocFlags.gpuDirectRDMACapable ? PHYSICAL_RDMA : 0) |
-                                (properties->allocFlags.usage ? PHYSICAL_DECOMPRESS : 0);
+    draft.record.memory.flags =
+        (types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? PHYSICAL_EXPORTABLE : 0) |
+        (types & CU_MEM_HANDLE_TYPE_FABRIC ? PHYSICAL_FABRIC : 0) |
+        (properties->allocFlags.gpuDirectRDMACapable ? PHYSICAL_RDMA : 0) |
+        (properties->allocFlags.usage ? PHYSICAL_DECOMPRESS : 0);
     if (!is_ordinary(properties, size) || !arena_open() ||
         region_create(properties->location.id, size, real, &draft.source) != CUDA_SUCCESS)
         return NULL;
@@ -170,10 +174,13 @@ static void forget_physical(struct object *physical) {
 }
 
 int physical_import(int fd, uint64_t flags, struct object **ret_physical) {
-    struct object draft = {.record = {.type = RECORD_PHYSICAL,
-                                      .handle = arena_take_handle(),
-                                      .memory = {.size = GRANULE, .flags = flags & ~(uint64_t)(PHYSICAL_EXPORTABLE | PHYSICAL_FABRIC), .retains = 1}},
-                           .left_alone = true};
+    struct object draft = {
+        .record = {.type = RECORD_PHYSICAL,
+                   .handle = arena_take_handle(),
+                   .memory = {.size = GRANULE,
+                              .flags = flags & ~(uint64_t)(PHYSICAL_EXPORTABLE | PHYSICAL_FABRIC),
+                              .retains = 1}},
+        .left_alone = true};
     if (!draft.record.handle)
         return fail(OUTCOME_FAILED, "the arena has no address left");
     int result = import_real(fd, &draft.record.memory.id);
@@ -395,7 +402,8 @@ CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count
 }
 
 /* The driver takes only whole mappings. */
-static CUresult set_device_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count) {
+static CUresult set_device_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc,
+                                  size_t count) {
     CUresult status = driver.cuMemSetAccess(ptr, size, desc, count);
     LOCK_SCOPE(&lock);
     for (uint64_t address = ptr; status == CUDA_SUCCESS && address < ptr + size;) {
@@ -417,7 +425,8 @@ CUresult hook_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc
                              size_t count) {
     for (bool is_host;;) {
         uint64_t span = host_vmm_span(ptr, size, &is_host);
-        CUresult status = (is_host ? host_vmm_set_access : set_device_access)(ptr, span, desc, count);
+        CUresult status =
+            (is_host ? host_vmm_set_access : set_device_access)(ptr, span, desc, count);
         if (status != CUDA_SUCCESS || span == size)
             return status;
         ptr += span;

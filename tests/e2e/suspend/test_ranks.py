@@ -24,9 +24,8 @@ def saved_pids(rig):
 @contextlib.contextmanager
 def held_up(rig, job):
     """No operation gets past its first step, however late a rank is with its request."""
-    rig.json("forget", rig.snapshot(job.launcher)["id"])
-    for snapshot in rig.listed():
-        rig.json("forget", snapshot)
+    rig.snapshot(job.launcher)  # which makes the store
+    rig.json("forget", *rig.listed())
     with open(rig.store / "gpusnap-store") as marker:
         fcntl.flock(marker, fcntl.LOCK_EX)
         yield
@@ -77,6 +76,13 @@ def test_a_signal_to_the_whole_group_saves_each_process_once(rig, tie):
     for _ in range(3 + (3 if tie else 1)):
         job.launcher.await_message(SNAPSHOT_LINE)
     assert saved_pids(rig) == sorted(job.pids + (job.pids if tie else job.pids[1:2]))
+
+
+def test_a_rank_is_not_rolled_back_alone(rig):
+    job = Job(rig, tie="nccl")
+    rank = rig.snapshot(job.launcher)["processes"][0]
+    words = "restore", rank["id"], "--into", rank["pid"], "--force"
+    assert "other ranks" in rig.error(REFUSED, *words)
 
 
 def test_a_signal_to_one_rank_suspends_its_job(rig):
