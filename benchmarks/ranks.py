@@ -56,7 +56,7 @@ def launcher(gpusnap: Gpusnap, ranks: int, plain: bool = False) -> Command:
     settings = ["OMP_NUM_THREADS=1", preload]
     if ranks > gpu_count():
         settings += ["NCCL_MULTI_RANK_GPU_ENABLE=1", "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES=1"]
-    run = [gpusnap.program, "run", "--store", gpusnap.store]
+    run = [gpusnap.program, "run", "--store", gpusnap.store, *["--single-host"] * (gpu_count() > 1)]
     return ["env", *settings, *run, *["env", preload] * plain]
 
 

@@ -27,6 +27,7 @@
 #define TIMEOUT_MS_MAX (1ULL << 40)
 #define WAKE_PAUSE_MS 250 /* for the memory that a killed snapctl held to come free */
 #define WAKE_ATTEMPTS 40
+#define NEWS_MS 100
 
 bool task_expects(const struct task *task, enum step step) {
     return (step == STEP_RELEASE || !task->report.already) &&
@@ -156,7 +157,7 @@ static void become_suspended(struct task *task, bool keeps_context) {
 static int take_imports_back(struct task *task) {
     ipc_set_exports(EXPORTS_TO_JOB, task->request.job);
     TRY(imports_tear_down());
-    return imports_renew(task->request.job, &task->progress.cancelled);
+    return imports_renew(task->request.job, 0, &task->progress.cancelled);
 }
 
 static int suspend(struct task *task) {
@@ -320,11 +321,9 @@ static int wake_unaided(void *argument) {
     struct task *task = argument;
     task->progress.must_finish = true;
     TRY(dump_attach_or_lose(task));
+    task->progress.cancelled = false;
     int result = -OUTCOME_RETRY;
-    bool imports = ipc_has_imports(); /* its exporters are waking too */
-    for (int attempt = 0; attempt < WAKE_ATTEMPTS &&
-                          (result == -OUTCOME_RETRY || (result == -OUTCOME_REFUSED && imports));
-         attempt++) {
+    for (int attempt = 0; attempt < WAKE_ATTEMPTS && result == -OUTCOME_RETRY; attempt++) {
         sleep_ns(WAKE_PAUSE_MS * NS_PER_MS);
         result = resume(task);
     }
@@ -343,17 +342,30 @@ static void end_dump(struct task *task) {
     snapshot_close(TAKE(task->detached));
 }
 
+/* snapctl has gone between LOAD and RELEASE. If a RELEASE reached any process, then all have
+ * loaded, and that one is already using their memory. The news spreads from importer to exporter.
+ */
+static bool job_runs_on(const struct task *task) {
+    for (int waited_ms = 0; waited_ms < NEWS_MS; waited_ms++) {
+        if (exports_check(task->request.job) == -OUTCOME_REFUSED)
+            return true;
+        sleep_ns(NS_PER_MS);
+    }
+    return false;
+}
+
 void task_end(struct task *task) {
     if (!task->begun)
         return;
     save_end(task);
-    if (task_is_dump(task))
-        end_dump(task);
     /* Its exporters may not have finished, and would then give up the memory that it has opened. */
-    if (task->request.operation == OPERATION_RESUME && task->stopped && ipc_has_imports()) {
+    if (process.suspended && task->stopped && !task->is_copy && ipc_has_imports() &&
+        !job_runs_on(task)) {
         task->step = STEP_TEAR_DOWN;
         (void)engine_thread_run(take_heavy, task);
     }
+    if (task_is_dump(task))
+        end_dump(task);
     task_release(task);
     if (process.suspended)
         ipc_set_exports(EXPORTS_ASLEEP, 0);

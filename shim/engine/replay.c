@@ -141,7 +141,9 @@ static int prepare_part(void *argument, unsigned part) {
 int replay_finish(struct task *task) {
     TRY(exports_renew());
     ipc_set_exports(EXPORTS_TO_JOB, task->request.job);
-    TRY(imports_renew(task->request.job, &task->progress.cancelled));
+    /* After a dump has failed, each wakes by itself, and may find that another has yet to begin. */
+    uint64_t patience_ns = task_is_dump(task) ? CONTROL_SILENCE_MS * NS_PER_MS : 0;
+    TRY(imports_renew(task->request.job, patience_ns, &task->progress.cancelled));
     return replay_graphs();
 }
 

@@ -4,19 +4,37 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "common/base/util.h"
 #include "shim/core/settings.h"
 
+#define RANGE ((uint64_t)1 << 24)
+
 static _Atomic int file = -1;
+
+/* One descriptor for each exporter, since there may be thousands of imports. */
+static struct exporter {
+    uint64_t secret;
+    int fd;
+    size_t import_count;
+    struct exporter *next;
+} * exporters;
 
 bool descriptor_covers(unsigned types) {
     return !types ||
            (types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !settings()->driver_exports);
 }
 
-static struct flock lock_of(uint64_t id, short type) {
-    return (struct flock){.l_type = type, .l_start = (off_t)id, .l_len = 1};
+static int set_lock(int fd, short type, uint64_t id, uint64_t serial) {
+    off_t byte = (off_t)(id * RANGE + serial % RANGE);
+    return fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = type, .l_start = byte, .l_len = 1});
+}
+
+static int open_anew(int fd) {
+    char path[48];
+    (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
+    return open(path, O_RDONLY | O_CLOEXEC);
 }
 
 static bool open_file(const struct ipc_handle *ipc_handle) {
@@ -29,13 +47,9 @@ static bool open_file(const struct ipc_handle *ipc_handle) {
 }
 
 CUresult descriptor_make(const struct ipc_handle *ipc_handle, int *ret_fd) {
-    char path[48];
-    struct flock lock = lock_of(ipc_handle->id, F_RDLCK);
-    if (!open_file(ipc_handle))
-        return CUDA_ERROR_OPERATING_SYSTEM;
-    (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", file);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (lseek(fd, lock.l_start, SEEK_SET) < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0) {
+    int fd = open_file(ipc_handle) ? open_anew(file) : -1;
+    if (lseek(fd, (off_t)ipc_handle->id, SEEK_SET) < 0 ||
+        set_lock(fd, F_RDLCK, ipc_handle->id, 0) < 0) {
         close_pointed(&fd);
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
@@ -51,7 +65,37 @@ bool descriptor_read(int fd, struct ipc_handle *ret_handle) {
     return ret_handle->kind == IPC_HANDLE_PHYSICAL;
 }
 
-bool descriptor_is_open(uint64_t id) {
-    struct flock lock = lock_of(id, F_WRLCK);
+bool descriptor_is_held(uint64_t id) {
+    struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)(id * RANGE), .l_len = RANGE};
     return fcntl(file, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+static struct exporter *exporter_of(const struct ipc_handle *ipc_handle) {
+    struct exporter *exporter;
+    LL_SEARCH_SCALAR(exporters, exporter, secret, ipc_handle->secret);
+    return exporter;
+}
+
+void descriptor_hold(int fd, const struct ipc_handle *ipc_handle, uint64_t serial) {
+    struct exporter *exporter = exporter_of(ipc_handle);
+    if (!exporter && (exporter = malloc(sizeof *exporter))) {
+        *exporter = (struct exporter){.secret = ipc_handle->secret, .fd = open_anew(fd)};
+        LL_PREPEND(exporters, exporter);
+    }
+    if (!exporter)
+        return;
+    exporter->import_count++;
+    (void)set_lock(exporter->fd, F_RDLCK, ipc_handle->id, serial);
+}
+
+void descriptor_let_go(const struct ipc_handle *ipc_handle, uint64_t serial) {
+    struct exporter *exporter = exporter_of(ipc_handle);
+    if (!exporter)
+        return;
+    (void)set_lock(exporter->fd, F_UNLCK, ipc_handle->id, serial);
+    if (--exporter->import_count)
+        return;
+    LL_DELETE(exporters, exporter);
+    close_pointed(&exporter->fd);
+    free(exporter);
 }

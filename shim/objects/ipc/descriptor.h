@@ -2,8 +2,8 @@
  * would keep the old memory through a suspend and which CRIU cannot carry.
  *
  * Each is the same small file, opened anew. The file names the process, and the descriptor's offset
- * the object. It also locks the byte at that offset, which shows whether it is still open anywhere.
- */
+ * the object. Each descriptor, and each import, locks a byte in the object's range of the file. So
+ * the exporter can tell whether anyone still holds the object, however the others end. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,4 +20,10 @@ CUresult descriptor_make(const struct ipc_handle *ipc_handle, int *ret_fd);
 /* False if it is any other descriptor. */
 bool descriptor_read(int fd, struct ipc_handle *ret_handle);
 
-bool descriptor_is_open(uint64_t id);
+/* For the exporter. */
+bool descriptor_is_held(uint64_t id);
+
+/* For an importer, which holds the object from its import until its release. `serial` tells that
+ * import from others. Calls must not overlap. Without a descriptor to spare, nothing is held. */
+void descriptor_hold(int fd, const struct ipc_handle *ipc_handle, uint64_t serial);
+void descriptor_let_go(const struct ipc_handle *ipc_handle, uint64_t serial);

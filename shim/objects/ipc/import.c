@@ -178,10 +178,16 @@ CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handl
         return status;
     }
     const struct object *own = own_export(&ipc_handle);
-    if (!own)
-        return open_ipc_handle(&ipc_handle, (void **)handle);
-    *handle = physical_retain(own);
-    return CUDA_SUCCESS;
+    if (own) {
+        *handle = physical_retain(own);
+        return CUDA_SUCCESS;
+    }
+    CUresult status = open_ipc_handle(&ipc_handle, (void **)handle);
+    const struct object *physical = status ? NULL : physical_find(*handle);
+    LOCK_SCOPE(&ipc.lock);
+    if (physical && physical->extra)
+        descriptor_hold(fd, &ipc_handle, physical->serial);
+    return status;
 }
 
 CUresult hook_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
@@ -316,20 +322,19 @@ int imports_tear_down(void) {
 }
 
 /* The exporter may have made its event again, whatever engine this process used. */
-static int renew(struct shared *shared, uint64_t job, const atomic_bool *cancelled) {
+static int renew(struct shared *shared, uint64_t job, uint64_t until_ns,
+                 const atomic_bool *cancelled) {
     CLEANUP(fd_list_close) struct fd_list received = {0};
     struct object *object = shared->object;
     struct ipc_info info;
-    int result;
-    while ((result = ask_exporter(&shared->key.ipc_handle, job, &info, &received)) ==
-               -OUTCOME_RETRY &&
-           !*cancelled)
+    for (int result; (result = ask_exporter(&shared->key.ipc_handle, job, &info, &received)) < 0;) {
+        if (ends_with(shared, result))
+            return 0;
+        if (*cancelled || (result != -OUTCOME_RETRY && monotonic_ns() >= until_ns))
+            return fail(OUTCOME_REFUSED, "cannot open what it had of another's again: %s",
+                        failure_text());
         sleep_ns(POLL_MS * NS_PER_MS);
-    if (result < 0)
-        return ends_with(shared, result)
-                   ? 0
-                   : fail(OUTCOME_REFUSED, "cannot open what it had of another's again: %s",
-                          failure_text());
+    }
     if (object->record.type == RECORD_PHYSICAL)
         return physical_import_again(object, received.fds[0]);
     TRY(DRIVER_CALL(cuCtxSetCurrent, object->owner->real));
@@ -343,12 +348,13 @@ static int renew(struct shared *shared, uint64_t job, const atomic_bool *cancell
     return object_set_real(object, real);
 }
 
-int imports_renew(uint64_t job, const atomic_bool *cancelled) {
+int imports_renew(uint64_t job, uint64_t patience_ns, const atomic_bool *cancelled) {
+    uint64_t until_ns = monotonic_ns() + patience_ns;
     mark_imports(false);
     for (struct shared *shared = ipc.all, *next; shared; shared = next) {
         next = shared->hh.next;
         if (ipc_is_import(shared))
-            TRY(renew(shared, job, cancelled));
+            TRY(renew(shared, job, until_ns, cancelled));
     }
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "common/base/util.h"
+#include "shim/objects/ipc/descriptor.h"
 
 struct ipc ipc = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -40,6 +41,8 @@ void ipc_forget(struct object *object) {
     if (shared) {
         LOCK_SCOPE(&ipc.lock);
         HASH_DEL(ipc.all, shared);
+        if (ipc_is_import(shared) && object->record.type == RECORD_PHYSICAL)
+            descriptor_let_go(&shared->key.ipc_handle, object->serial);
     }
 }
 

@@ -111,5 +111,5 @@ int imports_check(uint64_t job);
 
 int imports_tear_down(void);
 
-/* Waits for each exporter to load. */
-int imports_renew(uint64_t job, const atomic_bool *cancelled);
+/* Waits for each exporter to load, and for so long for one that is not even waking. */
+int imports_renew(uint64_t job, uint64_t patience_ns, const atomic_bool *cancelled);

@@ -7,6 +7,7 @@
 #include "hooks.h"
 #include "shim/core/blockers.h"
 #include "shim/core/call_scratch.h"
+#include "shim/core/gate.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/ipc/descriptor.h"
@@ -22,11 +23,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* tsearch trees of records, each of which starts an object. */
 static void *reservations, *physicals, *mappings;
 
-/* Physicals that the program released while a descriptor was open. The list has a retain of each.
- */
+/* Physicals that the program has released, and another process holds. The list has a retain of
+ * each, so they are still saved. */
 static struct {
     struct object **objects;
     size_t count, capacity;
+    uint64_t pause_ns; /* of the thread that watches them; 0 if there is none */
 } released;
 
 static struct object *find(void *const *tree, uint64_t address, uint64_t size) {
@@ -136,7 +138,6 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                           const CUmemAllocationProp *prop, unsigned long long flags) {
     if (single_host_refuses(prop))
         return CUDA_ERROR_NOT_SUPPORTED;
-    physicals_sweep();
     CUresult status = driver.cuMemCreate(handle, size, prop, flags);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) {
         allocations_reclaim();
@@ -201,44 +202,70 @@ static bool is_in_use(const struct object *physical) {
     return physical->record.memory.retains || physical->record.memory.mappings;
 }
 
-static bool has_open_descriptor(const struct object *physical) {
-    return physical->source && physical->extra && descriptor_is_open(physical->serial);
+static bool is_held_elsewhere(const struct object *physical) {
+    return physical->source && physical->extra && descriptor_is_held(physical->serial);
 }
 
-/* A handle lasts while the program has a retain of it or a mapping, or anyone has a descriptor.
+static struct object **find_unheld(void) {
+    for (size_t i = released.count; i-- > 0;)
+        if (!is_held_elsewhere(released.objects[i]))
+            return &released.objects[i];
+    return NULL;
+}
+
+/* Ranks let go within moments of each other, so it looks often at first. */
+static uint64_t next_pause(bool *ret_any_unheld) {
+    LOCK_SCOPE(&lock);
+    *ret_any_unheld = find_unheld() != NULL;
+    return released.pause_ns = released.count ? MIN(2 * released.pause_ns, NS_PER_S) : 0;
+}
+
+static void *watch_released(void *unused) {
+    thread_is_ours = false; /* so that the gate holds it */
+    bool any_unheld;
+    for (uint64_t pause_ns; (pause_ns = next_pause(&any_unheld)); sleep_ns(pause_ns)) {
+        if (any_unheld && gate_enter("freeing what was shared") == CUDA_SUCCESS) {
+            physicals_sweep();
+            gate_leave();
+        }
+    }
+    return unused;
+}
+
+static bool keep_released(struct object *physical) {
+    if (array_reserve(&released.objects, &released.capacity, released.count + 1,
+                      sizeof *released.objects) < 0)
+        return false;
+    released.objects[released.count++] = physical;
+    physical->record.memory.retains = 1;
+    if (released.pause_ns || thread_start_detached("gpusnap-release", watch_released, NULL) == 0)
+        released.pause_ns = NS_PER_MS;
+    return true;
+}
+
+/* A handle lasts while the program has a retain of it or a mapping, or another process holds it.
  * Takes the lock itself. */
 static void drop_use(struct object *physical, uint64_t *count) {
     {
         LOCK_SCOPE(&lock);
         --*count;
-        if (is_in_use(physical))
+        if (is_in_use(physical) || (is_held_elsewhere(physical) && keep_released(physical)))
             return;
-        if (has_open_descriptor(physical) &&
-            array_reserve(&released.objects, &released.capacity, released.count + 1,
-                          sizeof *released.objects) == 0) {
-            released.objects[released.count++] = physical;
-            physical->record.memory.retains = 1;
-            return;
-        }
         tdelete(&physical->record, &physicals, records_compare_ranges);
     }
     object_remove(physical);
 }
 
-static struct object *take_closed(void) {
+static struct object *take_unheld(void) {
     LOCK_SCOPE(&lock);
-    for (size_t i = released.count; i-- > 0;) {
-        struct object *physical = released.objects[i];
-        if (!has_open_descriptor(physical)) {
-            released.objects[i] = released.objects[--released.count];
-            return physical;
-        }
-    }
-    return NULL;
+    struct object **place = find_unheld(), *physical = place ? *place : NULL;
+    if (place)
+        *place = released.objects[--released.count];
+    return physical;
 }
 
 void physicals_sweep(void) {
-    for (struct object *physical; (physical = take_closed());)
+    for (struct object *physical; (physical = take_unheld());)
         drop_use(physical, &physical->record.memory.retains);
 }
 

@@ -21,8 +21,7 @@ struct object *physical_find(CUmemGenericAllocationHandle handle);
 /* Counts one more retain of the program's, and gives its handle. */
 CUmemGenericAllocationHandle physical_retain(const struct object *physical);
 
-/* Frees those that the program had released while an exported descriptor was open, if none is now.
- */
+/* Frees those that the program has released, and that other processes no longer hold. */
 void physicals_sweep(void);
 
 /* `fd` is the driver's descriptor, and `flags` are those of the exporter's physical. */

@@ -11,7 +11,7 @@ import pytest
 
 from e2e import sharing, tree
 from e2e.objects.test_graphs import BUILT, CAPTURED, UPDATED
-from e2e.objects.test_ranks import share
+from e2e.objects.test_ranks import exchange, share, start_ranks
 from e2e.rig import DONE, FAILED, RETRY, USAGE
 from e2e.sabotage import (
     CRIU_HARMS,
@@ -280,3 +280,21 @@ def test_the_death_of_one_of_eight_ranks(rig, operation):
                 )
         team.kill()
         shutil.rmtree(rig.store)
+
+
+@pytest.mark.parametrize(
+    "operation", ["suspend", "resume", pytest.param("dump", marks=pytest.mark.criu)]
+)
+def test_the_death_of_snapctl_among_ranks(rig, operation):
+    saboteur = Saboteur(rig)
+    rig.environment["SIMCUDA_DEVICE_FILE"] = str(rig.folder / "device")
+    team = start_ranks(rig, 3)
+    for point in saboteur.points(["file call"], ["death"], times=2):
+        if operation == "resume":
+            rig.suspend(team)
+        saboteur.run_snapctl(
+            point, operation, team.pid, *["--leave-running"] * (operation == "dump")
+        )
+        rig.resume(team)
+        exchange(team, 3)
+    rig.assert_like_plain(team)

@@ -6,6 +6,7 @@ import pytest
 
 from e2e import tree
 from e2e.objects.test_ipc import by_dump, by_replay, each_interruption, pids
+from e2e.program import wait_until
 from e2e.rig import REFUSED
 from e2e.tree import MIB
 
@@ -148,15 +149,39 @@ def test_a_process_can_import_its_own(rig):
     rig.assert_like_plain(team)
 
 
-@agnostic
-def test_memory_that_only_an_importer_still_has_is_an_obstacle_until_it_is_released(rig):
-    team = start_ranks(rig)
+@each_interruption
+def test_an_import_keeps_what_its_maker_has_released(rig, interrupt):
+    team = start_ranks(rig, 3)
     team.ask("tell", 0, "release", 0)
-    assert "has freed what it shared" in rig.error(REFUSED, "suspend", team.pid)
+    for rank in 1, 2:
+        team = interrupt(rig, team)
+        team.ask("tell", 2, "mix", 0)
+        team.ask("tell", rank, "mix", 0)
+        team.ask("tell", rank, "release", 0)
+    rig.assert_like_plain(team)
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("ending", [("tell", 1, "release", 0), ("kill", 1)], ids=lambda e: e[0])
+def test_it_is_freed_when_the_last_importer_lets_go(rig, ending):
+    team = start_ranks(rig, connected=False)
+    maker = pids(team)[0]
+    share(team, 0, 1)
+    team.ask("tell", 0, "release", 0)
+    assert rig.json("status", maker)["device_bytes"] > 2 * MIB
+    team.ask(*ending)
+    wait_until(lambda: rig.json("status", maker)["device_bytes"] < MIB, "it is freed")
+
+
+@agnostic
+def test_what_an_ended_process_shared_is_an_obstacle_until_it_is_released(rig):
+    team = start_ranks(rig)
+    team.ask("kill", 0)
+    assert "has ended" in rig.error(REFUSED, "suspend", team.pid)
     team.ask("tell", 1, "mix", 0)
     team.ask("tell", 1, "release", 0)
-    by_replay(rig, team)
-    team.ask("tell", 0, "mix", 1)
+    rig.cycle(team)
+    team.ask("tell", 1, "mix", 1)
     rig.assert_like_plain(team)
 
 
