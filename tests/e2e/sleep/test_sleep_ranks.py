@@ -121,7 +121,7 @@ def test_two_jobs_on_eight_gpus_swap_as_wholes(rig, pool):
     for job, other in itertools.permutations(jobs):
         job.ask(3, "bump()")
         job.await_all("running")
-        assert other.is_all("suspended")
+        other.await_all("suspended")
         job.assert_still_shared()
         assert "cannot wake" not in job.launcher.errors.so_far()
 
@@ -149,7 +149,7 @@ def test_a_single_member_evicts_a_whole_job_but_a_rank_never_evicts_its_own(rig,
     single = start_holder(rig, TAKE_IN, "start_on(0)", f"allocate({BALLAST})")
     job.await_all("suspended")
     job.ask(2, "bump()")
-    assert rig.state(single) == "suspended"
+    rig.await_state(single, "suspended")
     job.assert_still_shared()
 
 
