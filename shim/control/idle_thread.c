@@ -35,6 +35,7 @@ static struct {
     _Atomic uint64_t sleep_cost_ns, wake_cost_ns;
     _Atomic uint64_t patience_ns; /* the gap between uses that makes it idle, in its pool's eyes */
     atomic_bool has_stayed;       /* and its pool has yet to be told */
+    atomic_bool has_resisted;     /* its job could not be stopped, though its pool insisted */
 
     uint64_t arrived_ns, arrivals;
     bool was_present;
@@ -207,14 +208,13 @@ static void put_job_to_sleep(enum evict_request evict_request) {
     static const enum helper_kind helpers[] = {[EVICT_NONE] = HELPER_SLEEP,
                                                [EVICT_IF_IDLE] = HELPER_EVICT,
                                                [EVICT_EVEN_IF_BUSY] = HELPER_EVICT_EVEN_IF_BUSY};
-    bool insists = evict_request == EVICT_EVEN_IF_BUSY;
     int result = helper_run_for_idle_thread(helpers[MIN(evict_request, EVICT_EVEN_IF_BUSY)], 0);
     if (process_summary().is_suspended)
         return;
     if (result < 0)
         stay_awake();
     else
-        note_busy(insists);
+        note_busy(false);
     eviction_decline();
     idle_thread.has_stayed = true;
 }
@@ -283,6 +283,8 @@ void idle_thread_end_rank_task(struct task *task) {
         return;
     (void)gate_was_used(NULL);
     idle_thread.used_ns = monotonic_ns();
+    idle_thread.has_resisted =
+        task->request.saving.insists && (task->step == STEP_STOP || task->step == STEP_RELEASE);
     idle_thread.has_stayed = true;
 }
 
@@ -382,8 +384,7 @@ static enum evict_request weigh_request(void) {
     return EVICT_NONE;
 }
 
-/* A job is as idle as its busiest rank. They all find that at once, so only the first acts on it.
- */
+/* A job is as idle as its busiest rank. All find that at once, so only the first acts on it. */
 static void consider_job(const struct ranks *ranks) {
     bool is_first = true;
     for (uint32_t i = 1; i < ranks->count; i++)
@@ -431,6 +432,9 @@ static uint64_t tick_awake(void) {
         idle_thread.used_ns = now;
     if (is_freed)
         idle_thread.is_fixed = false;
+    /* Every rank counts it, or the pool would go on asking them in turn for ever. */
+    if (atomic_exchange(&idle_thread.has_resisted, false) && !idle_thread.is_fixed)
+        note_busy(true);
     if (atomic_exchange(&idle_thread.has_stayed, false) || was_used || is_freed)
         publish_presence();
 

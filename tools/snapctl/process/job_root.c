@@ -52,12 +52,10 @@ static const struct member *find_outside(const struct process_list *list, const 
 int job_root_of_ranks(const struct job *ranks, pid_t *ret_root) {
     CLEANUP(process_list_free) struct process_list list = {0};
     TRY(process_list_read(&list));
-    for (const struct member *member = ranks->members; member < job_end(ranks); member++) {
-        *ret_root = member->process.pid;
-        if (!find_outside(&list, ranks, *ret_root))
-            return 0;
-    }
-    *ret_root = job_root_find(*ret_root);
+    *ret_root = job_root_find(ranks->members->process.pid);
+    for (const struct member *member = ranks->members; member < job_end(ranks); member++)
+        if (!find_outside(&list, ranks, member->process.pid))
+            *ret_root = member->process.pid;
     const struct member *outside = find_outside(&list, ranks, *ret_root);
     if (!outside)
         return 0;
