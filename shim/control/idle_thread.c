@@ -358,7 +358,7 @@ static uint64_t tick_asleep(void) {
     if (result > 0)
         return 0;
     idle_thread.rank_count = 0;
-    if (result < 0 && !process_summary().is_lost)
+    if (result < 0)
         complain("it cannot wake yet, and its CUDA calls wait");
     uint64_t most_ns = result == -OUTCOME_RETRY ? WAKE_PAUSE_MAX_NS : FAILURE_PAUSE_NS;
     if (result < 0)

@@ -2,10 +2,8 @@
 
 #include "common/base/util.h"
 #include "shim/arbiter/eviction.h"
-#include "shim/core/settings.h"
 #include "shim/engine/driver_checkpoint.h"
 #include "shim/engine/preflight.h"
-#include "shim/engine/ranks.h"
 #include "shim/engine/replay.h"
 #include "shim/engine/reread.h"
 #include "shim/objects/code/global_aliases.h"
@@ -135,10 +133,6 @@ static void undo_take_back(struct task *task) {
     pthread_mutex_unlock(&ipc.lock);
     ipc_set_exports(process.suspended ? EXPORTS_LATER : EXPORTS_ASLEEP, task->request.job);
     (void)(process.keeps_context ? engine_end_kept_context(NULL) : give_up());
-    if (!ranks_lack_exporter())
-        return;
-    say(LEVEL_ERROR, "GPU memory that it had opened is gone with its process, so CUDA calls fail");
-    process_lose();
 }
 
 static void await_jobs_turn(struct task *task) {

@@ -15,11 +15,10 @@
 
 #define KNOWN_NS NS_PER_S /* a call that waits for memory is repeated much more often */
 
-static int add_exporters(struct ranks *ties, bool of_events_too) {
+static int add_exporters(struct ranks *ties) {
     LOCK_SCOPE(&ipc.lock);
     FOR_EACH_SHARED(shared)
-        if (ipc_is_import(shared) &&
-            (of_events_too || shared->key.ipc_handle.kind != IPC_HANDLE_EVENT))
+        if (ipc_is_import(shared))
             TRY(ranks_add(ties, (pid_t)shared->key.ipc_handle.pid));
     return 0;
 }
@@ -58,7 +57,7 @@ int ranks_list_ties(struct ranks *ret_ties) {
         return fail(OUTCOME_MISSING, "it has lost its GPU state");
     if (known_suspend != summary.arrivals + 1) {
         ties.count = 0;
-        TRY(add_exporters(&ties, true));
+        TRY(add_exporters(&ties));
         TRY(add_importers(&ties));
         TRY(add_nccl_peers(&ties));
         known_suspend = summary.is_suspended ? summary.arrivals + 1 : 0;
@@ -113,15 +112,6 @@ int ranks_find(struct ranks *ret_ranks) {
     if (result == 0)
         eviction_set_ranks(ret_ranks);
     return result;
-}
-
-bool ranks_lack_exporter(void) {
-    struct ranks exporters = {0}, its;
-    (void)add_exporters(&exporters, false);
-    for (uint32_t i = 0; i < exporters.count; i++)
-        if (ask_for_ties(exporters.pids[i], &its) == -OUTCOME_MISSING)
-            return true;
-    return false;
 }
 
 bool ranks_evict_for_call(void) {

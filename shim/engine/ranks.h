@@ -12,8 +12,5 @@ int ranks_find(struct ranks *ret_ranks);
 /* Answers STEP_TIES. */
 int ranks_list_ties(struct ranks *ret_ties);
 
-/* Whether memory that it has opened is gone for good with its exporter. For a suspended process. */
-bool ranks_lack_exporter(void);
-
 /* As evict_for_call(), once it knows which members are its own job. */
 __attribute__((cold)) bool ranks_evict_for_call(void);

@@ -73,12 +73,12 @@ def test_no_result_changes_when_a_job_sleeps_at_every_pause(rig):
 
 
 @pytest.mark.driver_agnostic
-def test_when_a_rank_dies_in_its_sleep_those_that_had_its_memory_fail_and_the_rest_wake(rig):
+def test_when_a_rank_dies_in_its_sleep_the_rest_wake_without_its_memory(rig):
     job = Job(rig, [0] * 4)
     rig.suspend(job.launcher, "--wake-on-use")
     job.kill(1)
-    assert [job.ask(rank, "bump()") for rank in (3, 2, 0)] == [None, None, 1]
-    assert job.states() == ["running", "lost", "lost"]
+    assert [job.ask(rank, "bump()") for rank in (3, 2, 0)] == [1, 1, 1]
+    assert [job.ask(rank, "bump(1)") for rank in (3, 2)] == [2, None]
 
 
 @simulated
@@ -179,7 +179,6 @@ def test_a_job_that_is_always_busy_leaves_once_it_has_had_its_turn(rig, pool):
 @simulated
 @pytest.mark.sweep
 def test_jobs_that_overlap_under_random_requests_and_kills(rig, pool):
-    """A survivor may fail only if it had opened the memory of a rank that is gone."""
     share_gpus(rig, pool, 3, 2 * RANK + 48 * MIB)
     rig.environment["SIMCUDA_DEVICE_FILE"] = str(rig.folder / "gpus")
     deadline = time.monotonic() + STRESS_S
@@ -195,7 +194,7 @@ def test_jobs_that_overlap_under_random_requests_and_kills(rig, pool):
         job.send(survivor, "bump()")
         time.sleep(source.expovariate(30))
         job.kill(victim)
-        assert job.receive() in (turn + 1, None if survivor > victim else turn + 1)
+        assert job.receive() == turn + 1
         job.launcher.kill()
 
     def serve(number):
