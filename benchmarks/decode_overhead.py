@@ -16,7 +16,7 @@ from benchmarks.cycles import ask_in_background, prompt, warm_up
 from benchmarks.processes import Json, Server
 
 PAIRS = 12
-STUDENT_T = 2.201  # for 95% confidence, with PAIRS - 1 degrees of freedom
+STUDENT_T = {3: 4.303, 12: 2.201}  # for 95% confidence, by the number of pairs
 TOKENS = 8
 PERIOD_S = 15  # no round starts later than this
 ROUNDS_MIN = 3
@@ -56,7 +56,7 @@ def estimate(logs: list[float]) -> Json:
     """`noise` is half of the 95% confidence interval."""
     return {
         "added": math.expm1(mean(logs)),
-        "noise": STUDENT_T * stdev(logs) / math.sqrt(len(logs)),
+        "noise": STUDENT_T[len(logs)] * stdev(logs) / math.sqrt(len(logs)),
         "pairs": [math.expm1(each) for each in logs],
     }
 

@@ -82,6 +82,7 @@ STAGES = {
         "vllm": Part(vllm_restore.awake),
         "vllm-asleep": Part(vllm_restore.asleep),
         "vllm-pool": Part(vllm_restore.pool),
+        "vllm-throughput": Part(vllm_restore.throughput),
     },
 }
 

@@ -1,5 +1,7 @@
 """vLLM at its defaults: dumps and restores, beside its cold starts and the peer with CRIU."""
 
+import itertools
+import math
 import os
 import shutil
 import time
@@ -7,21 +9,25 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from statistics import median
 
 from benchmarks import engines, vllm_resume
 from benchmarks.bench import Bench, say, say_json
 from benchmarks.corpus.catalogue import CACHES
+from benchmarks.decode_overhead import estimate
 from benchmarks.engines import Engine
 from benchmarks.gpusnap import Gpusnap
 from benchmarks.peer import PeerWithCriu
 from benchmarks.processes import Command, Json
 
 RESTORES = {"fresh": 3, "streaming": 1, "used": 1, "asleep": 1}
+PAIRS = 3
+SMALL_CACHE = "--gpu-memory-utilization=0.1", "--kv-cache-memory-bytes=2G", "--max-model-len=2048"
 FEW_CPUS = 4, 2
 READ_BYTES = 1 << 20
 
 
-def start(bench: Bench, name: str, through: Command, can_sleep: bool) -> Engine:
+def start(bench: Bench, name: str, through: Command, can_sleep: bool, *more: str) -> Engine:
     """All share the compilers' caches, which the first finds empty."""
     if not shutil.which("vllm"):
         raise FileNotFoundError("vllm is not installed; leave it out with --skip serving")
@@ -30,7 +36,7 @@ def start(bench: Bench, name: str, through: Command, can_sleep: bool) -> Engine:
         engines.write_model(bench.shape, model)
     environment = {each: str(bench.disk / each) for each in [*CACHES, "VLLM_CACHE_ROOT"]}
     environment |= engines.SLEEP_MODE if can_sleep else {}
-    options = ["--enable-sleep-mode"] * can_sleep
+    options = [*more, *["--enable-sleep-mode"] * can_sleep]
     return bench.adopt(
         engines.start_vllm(model, bench.log(name), *options, through=through, **environment)
     )
@@ -50,7 +56,6 @@ def peer(bench: Bench, result: Json) -> None:
         time_start(server, result)
         expected = server.answers()
         result["sleep"] = vllm_resume.cycles(vllm_resume.SleepMode(server), 0, server, expected)
-        result["tokens_per_s"] = vllm_resume.tokens_per_second(server)
         vllm_resume.request_times(server, 1)
         result["request_s"] = vllm_resume.request_times(server, 2)
         server.ask("/sleep?level=1", {})
@@ -72,10 +77,6 @@ def dump_and_restore(
     with closing(start(bench, states[0], through, sleeps)) as server:
         if sleeps:  # as the peer's did, so it finds what that one compiled
             time_start(server, result)
-            result["tokens_per_s"] = vllm_resume.tokens_per_second(server)
-            gpusnap.suspend(server.pid)
-            gpusnap.resume(server.pid)
-            result["resumed_tokens_per_s"] = vllm_resume.tokens_per_second(server)
         dumps = engines.dump_in_each_state(gpusnap, server, states)
     for state in states:
         restores = [
@@ -157,3 +158,25 @@ def pool(bench: Bench, result: Json) -> None:
             server.await_health()
             members.append((server, server.answers()))
         result["swaps"] = vllm_resume.swaps(members)
+
+
+def throughput(bench: Bench, result: Json) -> None:
+    """Servers differ from start to start, so several share the card, with small caches."""
+    with bench.empty_store() as gpusnap, ExitStack() as servers:
+        sides = {"ours": (gpusnap.program, "run", "--store", gpusnap.store), "plain": ()}
+
+        def start_small(name: str, through: Command) -> Engine:
+            return servers.enter_context(closing(start(bench, name, through, False, *SMALL_CACHE)))
+
+        pairs = [[start_small(f"{side}-{n}", sides[side]) for side in sides] for n in range(PAIRS)]
+        for server in itertools.chain(*pairs):
+            server.await_health()
+        for state in "fresh", "resumed":
+            rates = [
+                [median(vllm_resume.tokens_per_second(each)) for each in pair] for pair in pairs
+            ]
+            result[state] = estimate([math.log(plain / ours) for ours, plain in rates])
+            for ours, _ in pairs:
+                gpusnap.suspend(ours.pid)
+                gpusnap.resume(ours.pid)
+    say_json("throughput", result)

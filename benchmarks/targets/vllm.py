@@ -1,7 +1,7 @@
 """vLLM, beside its own sleep mode and the peer. W is the time of its own wake, to a token."""
 
 from collections.abc import Callable
-from statistics import median, stdev
+from statistics import median
 
 from benchmarks.engines import AWAKE
 from benchmarks.processes import Json
@@ -81,9 +81,7 @@ def swap(parts: Json) -> Finding:
 
 def throughput(what: str, series: str) -> Row:
     def judge(parts: Json) -> Finding:
-        ours, plain = parts["vllm-asleep"][series], parts["vllm-peer"]["tokens_per_s"]
-        loss = 1 - median(ours) / median(plain)
-        noise = max(stdev(each) / median(each) for each in (ours, plain))
+        loss, noise = (parts["vllm-throughput"][series][key] for key in ("added", "noise"))
         return f"{loss:+.2%} (noise {noise:.2%})", at_most(0.01, loss, noise)
 
     return Row(what, "<= 1%", judge)
@@ -107,6 +105,6 @@ ROWS = [
     Row("The first 200 requests after it", "<= 50 ms more", slowest_request),
     Row("A snapshot's stall of vLLM", "<= 1.5x a read", stall),
     Row("Swapping two of them in a pool", ">= 3x its sleep and wake", swap),
-    throughput("vLLM's loss of throughput", "tokens_per_s"),
-    throughput("The same, after a resume", "resumed_tokens_per_s"),
+    throughput("vLLM's loss of throughput", "fresh"),
+    throughput("The same, after a resume", "resumed"),
 ]

@@ -16,7 +16,7 @@ HOT_DATA _Atomic uintptr_t gate_exempt_start, gate_exempt_size;
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t opened;
-    bool closed, wakes_on_use, closer_fences;
+    bool closed, wakes_on_use, answers_polls, closer_fences;
     bool was_used, signals_next_use;
     atomic_bool *use_flag;
     struct waker waker;
@@ -81,7 +81,7 @@ static CUresult wait_until_open(const char *name, bool polls) {
             note_use(name);
         if (gate.closes_at_launch && count_launches() >= gate.closes_at_launch)
             gate.closed = true;
-        if (!gate.closed || (polls && gate.wakes_on_use))
+        if (!gate.closed || (polls && (gate.wakes_on_use || gate.answers_polls)))
             break;
     }
     gate_caller.depth = 1;
@@ -155,7 +155,7 @@ void gate_open(void) {
 void gate_open_for(uint64_t launches) {
     LOCK_SCOPE(&gate.lock);
     gate.closes_at_launch = launches ? count_launches() + launches : 0;
-    gate.closed = gate.wakes_on_use = false;
+    gate.closed = gate.wakes_on_use = gate.answers_polls = false;
     gate.waker = (struct waker){0};
     pthread_cond_broadcast(&gate.opened);
 }
@@ -163,6 +163,12 @@ void gate_open_for(uint64_t launches) {
 void gate_set_wake_on_use(bool wakes_on_use) {
     LOCK_SCOPE(&gate.lock);
     gate.wakes_on_use = wakes_on_use;
+    pthread_cond_broadcast(&gate.opened);
+}
+
+void gate_set_answers_polls(bool answers_polls) {
+    LOCK_SCOPE(&gate.lock);
+    gate.answers_polls = answers_polls;
     pthread_cond_broadcast(&gate.opened);
 }
 
@@ -226,7 +232,7 @@ void gate_reset_in_child(void) {
     gate.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     gate.opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     gate.callers = NULL;
-    gate.wakes_on_use = gate.signals_next_use = false;
+    gate.wakes_on_use = gate.answers_polls = gate.signals_next_use = false;
     gate.use_flag = NULL;
     gate_caller.epoch = gate_caller.poll_epoch = 0;
     gate_caller.prev = NULL;

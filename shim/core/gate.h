@@ -107,6 +107,9 @@ void gate_open_for(uint64_t launches);
 void gate_set_wake_on_use(bool wakes_on_use);
 bool gate_wakes_on_use(void);
 
+/* Lets polls in without that, until it opens. */
+void gate_set_answers_polls(bool answers_polls);
+
 /* Counts as a use. */
 void gate_note_use(const char *cause);
 

@@ -19,22 +19,15 @@ uint64_t regions_torn_down_bytes(CUdevice device) {
     return bytes;
 }
 
-static int read_room(CUdevice device, bool with_headroom, uint64_t *ret_bytes) {
+/* Asking first keeps a resume that cannot succeed from starving the card's other users. */
+static int check_room(CUdevice device, bool with_headroom) {
     size_t free_bytes = 0, total = 0;
     TRY(workspaces_enter(device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
     uint64_t headroom = with_headroom ? MIN(HEADROOM_MAX, total / HEADROOM_DIVISOR) : 0;
-    *ret_bytes = free_bytes - MIN(free_bytes, headroom);
-    return 0;
-}
-
-/* Asking first keeps a resume that cannot succeed from starving the card's other users. */
-static int check_room(CUdevice device, bool with_headroom) {
-    uint64_t room = 0;
-    TRY(read_room(device, with_headroom, &room));
-    return regions_torn_down_bytes(device) <= room
+    return regions_torn_down_bytes(device) + headroom <= free_bytes
                ? 0
-               : fail(OUTCOME_RETRY, "only %s is free", size_text(room).text);
+               : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);
 }
 
 /* Has its pool work on making room, and returns whether the prospect has become that good. */
@@ -102,67 +95,13 @@ static int load_chunks(struct region_load *load, const struct chunk_list *chunks
     return ram_tier_load(load->snapshot, chunks, &load->task->progress);
 }
 
-static int load_dense_below(struct region_load *load, uint64_t end) {
-    const struct chunk_list *all = &load->in_dense;
-    size_t first = load->loaded_count;
-    while (load->loaded_count < all->count && all->addresses[load->loaded_count] < end)
-        load->loaded_count++;
-    return load_chunks(load, &(struct chunk_list){.addresses = all->addresses + first,
-                                                  .hashes = all->hashes + first,
-                                                  .count = load->loaded_count - first});
-}
-
-static int map_dense(struct region_load *load) {
+int region_load_start(struct region_load *load) {
     for (size_t i = 0; i < workspaces.count; i++)
         TRY(make_room(load->task, workspaces.devices[i]));
     for (size_t i = 0; i < load->dense_count; i++)
         if (load->dense[i]->torn_down)
             TRY(replay_object(load->dense[i], NULL));
     eviction_publish(MEMBER_ARRIVING, 0, 0); /* so that a member that now runs out waits */
-    return 0;
-}
-
-struct head_start {
-    struct region_load *load;
-    uint64_t end; /* the dense regions below this are mapped */
-};
-
-/* If its pool is making room, maps the first dense regions, as far as they fit already. */
-static int take_head_start(struct head_start *head_start) {
-    struct region_load *load = head_start->load;
-    uint64_t room[DEVICES_MAX] = {0};
-    bool lacks_room = false;
-    for (size_t i = 0; i < workspaces.count; i++) {
-        CUdevice device = workspaces.devices[i];
-        TRY(read_room(device, true, &room[device]));
-        lacks_room |= regions_torn_down_bytes(device) > room[device];
-    }
-    if (!lacks_room || !eviction_has_turn() || !await_room(load->task, EVICTION_LATER))
-        return 0;
-    for (size_t i = 0; i < load->dense_count; i++) {
-        struct object *region = load->dense[i];
-        uint64_t *left = &room[region->record.memory.device], size = region->record.memory.size;
-        if (region->torn_down && (size > *left || replay_object(region, NULL) < 0))
-            break;
-        *left -= MIN(*left, size);
-        head_start->end = region->record.handle + size;
-    }
-    return 0;
-}
-
-static int start_part(void *argument, unsigned part) {
-    const struct head_start *head_start = argument;
-    return part == 0 ? map_dense(head_start->load)
-                     : load_dense_below(head_start->load, head_start->end);
-}
-
-int region_load_start(struct region_load *load) {
-    struct head_start head_start = {.load = load};
-    snapshot_set_reading(load->snapshot, settings()->reading);
-    TRY(take_head_start(&head_start));
-    if (head_start.end)
-        say(LEVEL_DEBUG, "it starts to load while its pool makes room");
-    TRY(run_parallel(head_start.end ? 2 : 1, start_part, &head_start));
     task_end_phase(load->task, "map");
     return 0;
 }
@@ -171,7 +110,7 @@ int region_load_start(struct region_load *load) {
 static int finish_part(void *argument, unsigned part) {
     struct region_load *load = argument;
     if (part == 1)
-        return load_dense_below(load, UINT64_MAX);
+        return load_chunks(load, &load->in_dense);
     TRY(workspaces_enter_first());
     TRY(replay_types(RECORD_BIT(REGION), NULL));
     eviction_leave_queue();
@@ -181,6 +120,7 @@ static int finish_part(void *argument, unsigned part) {
 }
 
 int region_load_finish(struct region_load *load) {
+    snapshot_set_reading(load->snapshot, settings()->reading);
     TRY(run_parallel(2, finish_part, load));
     TRY(load_chunks(load, &load->in_sparse));
     task_end_phase(load->task, "transfer");

@@ -14,7 +14,6 @@ struct region_load {
     struct chunk_list chunks, in_dense, in_sparse;
     struct object **dense; /* by address */
     size_t dense_count;
-    size_t loaded_count; /* of `in_dense` */
 };
 
 /* Takes no driver. */

@@ -77,10 +77,10 @@ int task_stop(struct task *task, uint64_t deadline_ns) {
 static int stop(struct task *task) {
     TRY(task_stop(task, task->deadline_ns));
     process.can_wake = task->request.saving.wakes_on_use;
-    if (!process.can_wake)
-        return 0;
-    TRY(polls_prepare());
-    gate_set_wake_on_use(true);
+    if (task->request.operation == OPERATION_SUSPEND)
+        TRY(polls_prepare());
+    if (process.can_wake)
+        gate_set_wake_on_use(true);
     return 0;
 }
 
@@ -111,6 +111,7 @@ void task_release(struct task *task) {
         process.arrivals++;
     }
     ipc_set_exports(EXPORTS_OPEN, 0);
+    gate_set_answers_polls(false);
     if (process.locked)
         gate_set_wake_on_use(false);
     else
@@ -143,6 +144,8 @@ static int publish(struct task *task) {
 static void become_suspended(struct task *task, bool keeps_context) {
     process.suspended_in = TAKE(task->snapshot);
     report_suspension(&task->report);
+    /* PyTorch ends a rank whose watchdog has been stuck for eight minutes. */
+    gate_set_answers_polls(!process.closes_driver);
     LOCK_SCOPE(&process.lock);
     process.suspended = true;
     process.keeps_context = keeps_context;

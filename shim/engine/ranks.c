@@ -1,7 +1,5 @@
 #include "shim/engine/ranks.h"
 
-#include <errno.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -20,14 +18,6 @@ static int add_exporters(struct ranks *ties) {
     FOR_EACH_SHARED(shared)
         if (ipc_is_import(shared))
             TRY(ranks_add(ties, (pid_t)shared->key.ipc_handle.pid));
-    return 0;
-}
-
-static int add_importers(struct ranks *ties) {
-    LOCK_SCOPE(&ipc.lock);
-    for (size_t i = 0; i < ipc.importer_count; i++)
-        if (kill(ipc.importers[i], 0) == 0 || errno != ESRCH)
-            TRY(ranks_add(ties, ipc.importers[i]));
     return 0;
 }
 
@@ -58,7 +48,7 @@ int ranks_list_ties(struct ranks *ret_ties) {
     if (known_suspend != summary.arrivals + 1) {
         ties.count = 0;
         TRY(add_exporters(&ties));
-        TRY(add_importers(&ties));
+        TRY(exports_list_importers(&ties));
         TRY(add_nccl_peers(&ties));
         known_suspend = summary.is_suspended ? summary.arrivals + 1 : 0;
     }

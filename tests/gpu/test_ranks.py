@@ -30,6 +30,11 @@ def engines_in(report):
     return [process["engine"] for process in each_process(report)]
 
 
+def two_ranks(kind):
+    """The shell keeps the standard output that the program moves aside, so that a copy has it."""
+    return ["sh", "-c", '"$@"; exit', "sh", sys.executable, SOURCES / "with_ranks.py", kind]
+
+
 @pytest.fixture
 def start(gpusnap, tmp_path):
     """Starts (ours, plain). Ours has NCCL write a log for each rank."""
@@ -54,12 +59,12 @@ def nccl_log(folder):
     return "".join(path.read_text(errors="replace") for path in folder.glob("nccl-*"))
 
 
-def assert_shares_memory(folder):
+def assert_shares_memory(folder, by="P2P/CUMEM"):
     """Between GPUs of their own, the transport depends on the host."""
     transports = set(re.findall(r" -> .* via (\w+/\w+)", nccl_log(folder)))
     assert transports
     if ranks.gpu_count() == 1:
-        assert transports == {"P2P/CUMEM"}
+        assert transports == {by}
 
 
 def test_fsdp_training_is_dumped_at_any_moment_and_keeps_its_losses(gpusnap, tmp_path):
@@ -113,11 +118,13 @@ def test_a_tensor_parallel_llama_keeps_its_logits(gpusnap, start, tmp_path, coun
         assert ours.generate(prompt(SUSPENDS), TOKENS)["digest"] == expected[-1]["digest"]
 
 
-@pytest.mark.parametrize("kind", ["all_reduce", "symmetric", "window", "suspending", "alone"])
-def test_a_copy_goes_on_and_is_suspended_amid_its_work(gpusnap, start, tmp_path, kind):
-    # The shell keeps the standard output that the program moves aside, so that a copy has it.
-    command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, SOURCES / "with_ranks.py", kind]
-    ours, plain = start(Run, 2, command)
+@pytest.mark.parametrize(
+    "kind", ["all_reduce", "symmetric", "window", "suspending", "alone", "shared_host_memory"]
+)
+def test_a_copy_goes_on_and_is_suspended_amid_its_work(gpusnap, start, tmp_path, monkeypatch, kind):
+    if kind == "shared_host_memory":  # as between GPUs that cannot reach each other
+        monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
+    ours, plain = start(Run, 2, two_ranks(kind))
 
     def compare_after(line):
         ours.send(line)
@@ -130,7 +137,7 @@ def test_a_copy_goes_on_and_is_suspended_amid_its_work(gpusnap, start, tmp_path,
         if ours.process.poll() == NOT_INSTALLED:
             pytest.skip("NCCL lacks this, in this version or on this host")
         raise
-    assert_shares_memory(tmp_path)
+    assert_shares_memory(tmp_path, "SHM/direct" if kind == "shared_host_memory" else "P2P/CUMEM")
     dumper = Dumper(gpusnap, ours)
     dumper.suspend(ours.pid)
     dumper.resume(ours.pid)
@@ -143,3 +150,18 @@ def test_a_copy_goes_on_and_is_suspended_amid_its_work(gpusnap, start, tmp_path,
     gpusnap.resume(copy)
     compare_after("stop")
     compare_after(ROUNDS)
+
+
+def test_a_suspend_outlasts_pytorchs_heartbeat(gpusnap, start, monkeypatch):
+    monkeypatch.setenv("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", "2")
+    monkeypatch.setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "100")
+    ours, plain = start(Run, 2, two_ranks("all_reduce"))
+    ours.send("run")
+    ours.receive(engines.START_TIMEOUT_S)
+    time.sleep(0.5)  # so that its watchdog has work to wait for
+    gpusnap.suspend(ours.pid)
+    time.sleep(8)
+    gpusnap.resume(ours.pid)
+    ours.send("stop")
+    ours.note_answer()
+    assert plain.follow(ours) is None

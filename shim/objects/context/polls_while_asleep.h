@@ -1,8 +1,8 @@
-/* Answers polls for a process that sleeps until it is used. Making them wait would not do: a
- * request's first calls are polls too, and a poller may hold a lock that the request needs.
+/* Answers polls for a suspended process. Making them wait would not do: a watchdog would be taken
+ * for stuck, a request's first calls are polls too, and a poller may hold a lock that it needs.
  *
  * All queued work ended before it fell asleep, so the answers are known. Each function returns
- * false for a question that only the driver can judge, and the process then wakes. */
+ * false for a question that only the driver can judge, which then counts as a use. */
 #pragma once
 
 #include <stdbool.h>

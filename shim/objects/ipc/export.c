@@ -133,6 +133,26 @@ static int ask_importers(uint64_t job, bool *ret_any_maps) {
     return 0;
 }
 
+/* One that does not answer may well have. */
+int exports_list_importers(struct ranks *ranks) {
+    struct ranks known = {0};
+    struct ipc_request asked = {0};
+    {
+        LOCK_SCOPE(&ipc.lock);
+        asked.ipc_handle.secret = ipc_secret();
+        for (size_t i = 0; i < ipc.importer_count; i++)
+            TRY(ranks_add(&known, ipc.importers[i]));
+    }
+    for (uint32_t i = 0; i < known.count; i++) {
+        struct ipc_info answer = {0};
+        int result;
+        KEEPING_FAILURE(result = ipc_ask(known.pids[i], STEP_IPC_CHECK, &asked, &answer, NULL));
+        if (answer.is_held || result == -OUTCOME_RETRY)
+            TRY(ranks_add(ranks, known.pids[i]));
+    }
+    return 0;
+}
+
 int exports_check(uint64_t job) {
     return ask_importers(job, &(bool){false});
 }

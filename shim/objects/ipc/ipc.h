@@ -90,6 +90,9 @@ CUresult ipc_export_physical(struct object *physical, int *ret_fd);
 int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info,
                       struct fd_list *ret_fds);
 
+/* Adds the processes that have something of this one's open. */
+int exports_list_importers(struct ranks *ranks);
+
 /* The next four are for the engine. This refuses unless each importer has stopped with us. */
 int exports_check(uint64_t job);
 

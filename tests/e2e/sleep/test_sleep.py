@@ -76,6 +76,17 @@ def test_polls_are_answered_and_do_not_wake_it(rig, engine):
     rig.assert_unharmed(program)
 
 
+def test_polls_are_answered_in_a_suspend_that_does_not_wake_on_use_too(rig):
+    program = rig.start("poller")
+    program.ask("watch")
+    rig.suspend(program)
+    program.ask("poll")
+    program.ask("await_rounds")
+    assert rig.state(program) == "suspended"
+    rig.resume(program)
+    rig.assert_unharmed(program)
+
+
 @pytest.mark.gpu
 def test_the_runtimes_polls_neither_keep_it_awake_nor_wake_it(rig):
     program = rig.start("static_runtime", GPUSNAP_IDLE="0.2", GPUSNAP_LOG="info")

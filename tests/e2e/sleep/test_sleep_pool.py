@@ -108,15 +108,6 @@ def test_members_that_swap_keep_their_contexts_while_there_is_room(rig, pool):
     assert_all_like_plain(rig, *members)
 
 
-def test_a_member_starts_to_load_before_the_other_has_left(rig, pool):
-    make_room_for(rig, pool, 1)
-    first, second = [start_member(rig, GPUSNAP_LOG="debug") for _ in range(2)]
-    first.ask("step")
-    assert awake(rig, [first, second]) == [first]
-    first.await_message("starts to load while its pool makes room")
-    assert_all_like_plain(rig, first, second)
-
-
 def test_contexts_go_before_a_second_member_does(rig, pool):
     make_room_for(rig, pool, 2)
     members = []

@@ -123,6 +123,7 @@ def states():
 
 
 KINDS = {each.__name__: each for each in (all_reduce, symmetric, window, suspending, alone)}
+KINDS["shared_host_memory"] = all_reduce
 kind = sys.argv[1]
 if kind == "suspending" and not hasattr(ctypes.CDLL("libnccl.so.2"), "ncclCommSuspend"):
     sys.exit(NOT_INSTALLED)
