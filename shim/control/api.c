@@ -64,7 +64,7 @@ static int run_alone(enum operation operation, const char *tag, char ret_id[SNAP
 static int run(enum operation operation, enum helper_kind kind, const char *tag,
                char ret_id[SNAPSHOT_ID_SIZE]) {
     struct ranks ranks;
-    TRY(ranks_find(&ranks));
+    TRY(ranks_await(&ranks));
     return ranks.count > 1 ? helper_run(kind, tag, ret_id) : run_alone(operation, tag, ret_id);
 }
 

@@ -14,7 +14,8 @@
 
 struct call {
     uint64_t id; /* 0 once it has ended */
-    bool dumps;
+    enum helper_kind kind;
+    const char *tag;
     uint32_t outcome;
     char text[FAILURE_TEXT_MAX];
 };
@@ -23,6 +24,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t last_id;
+    pid_t last_orphan;
     struct call programs, idle_threads;
 } news = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
@@ -118,7 +120,7 @@ void helper_note_result(const struct request *request) {
     LOCK_SCOPE(&news.lock);
     uint64_t id = request->result.call_id;
     struct call *call = id == news.idle_threads.id ? &news.idle_threads : &news.programs;
-    if (id == call->id || (id == HELPER_ANY_DUMP_CALL && call->dumps))
+    if (id == call->id || (id == HELPER_ANY_DUMP_CALL && helper_dumps(call->kind)))
         end_call(call, request->result.outcome, request->result.text);
 }
 
@@ -139,6 +141,11 @@ static void await_news(void) {
     (void)pthread_cond_timedwait(&news.changed, &news.lock, &until);
 }
 
+static bool would_stay_a_zombie(void) {
+    pid_t last = news.last_orphan;
+    return (last && spawn_has_ended(last) && kill(last, 0) == 0) || spawn_has_library(1);
+}
+
 /* Call it with the lock held. snapctl needs that to report, before it ends. */
 static int start_helper(const struct helper *helper, pid_t *ret_pid) {
     if (helper->stays)
@@ -146,6 +153,8 @@ static int start_helper(const struct helper *helper, pid_t *ret_pid) {
     int error = spawn_snapctl(helper, ret_pid);
     if (helper->stays)
         pthread_mutex_lock(&news.lock);
+    else if (!error)
+        news.last_orphan = *ret_pid;
     return error ? fail_errno(error, "cannot start snapctl") : 0;
 }
 
@@ -154,9 +163,10 @@ static int run_helper(struct call *call, struct helper helper, char ret_id[SNAPS
     LOCK_SCOPE(&news.lock);
     while (is_detached)
         await_news();
-    *call = (struct call){.id = ++news.last_id, .dumps = helper_dumps(helper.kind)};
+    *call = (struct call){.id = ++news.last_id, .kind = helper.kind, .tag = helper.tag};
     helper.call_id = call->id;
-    helper.stays = !call->dumps && spawn_pid_1_is_program();
+    helper.asked_ns = helper.asked_ns ?: monotonic_ns();
+    helper.stays = !helper_dumps(helper.kind) && would_stay_a_zombie();
     pid_t pid;
     int result = start_helper(&helper, &pid);
     while (result == 0 && call->id) {
@@ -175,9 +185,8 @@ static int run_helper(struct call *call, struct helper helper, char ret_id[SNAPS
 
 int helper_run(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    struct helper helper = {.kind = kind, .tag = tag, .asked_ns = monotonic_ns()};
     LOCK_SCOPE(&turn);
-    return run_helper(&news.programs, helper, ret_id);
+    return run_helper(&news.programs, (struct helper){.kind = kind, .tag = tag}, ret_id);
 }
 
 int helper_run_for_idle_thread(enum helper_kind kind, uint64_t asked_ns) {
@@ -186,9 +195,20 @@ int helper_run_for_idle_thread(enum helper_kind kind, uint64_t asked_ns) {
                       (char[SNAPSHOT_ID_SIZE]){0});
 }
 
+void helper_apply_call(struct request *request) {
+    LOCK_SCOPE(&news.lock);
+    const struct call *call = &news.programs;
+    if (!call->id || !request->saving.asked_ns || request->saving.cause != CAUSE_REQUEST)
+        return;
+    if (call->kind == HELPER_SNAPSHOT && request->operation == OPERATION_SNAPSHOT)
+        COPY_TEXT(request->tag, call->tag);
+    if (call->kind == HELPER_SUSPEND)
+        request->saving.wakes_on_use = false;
+}
+
 uint64_t helper_dump_call_id(void) {
     LOCK_SCOPE(&news.lock);
-    return news.programs.dumps ? news.programs.id : 0;
+    return helper_dumps(news.programs.kind) ? news.programs.id : 0;
 }
 
 void helper_reset_in_child(void) {

@@ -21,8 +21,12 @@ int helper_check(void);
 /* Waits for its end. `ret_id` is the snapshot's; it is empty if this process has become a copy. */
 int helper_run(enum helper_kind kind, const char *tag, char ret_id[SNAPSHOT_ID_SIZE]);
 
-/* The same for the idle thread, which one of the program's calls may be waiting for. */
+/* The same for the idle thread, which one of the program's calls may be waiting for. A time of 0
+ * means now. */
 int helper_run_for_idle_thread(enum helper_kind kind, uint64_t asked_ns);
+
+/* If the operation will answer a call that is waiting here, gives it that call's terms. */
+void helper_apply_call(struct request *request);
 
 /* For STEP_RANKS. */
 uint64_t helper_dump_call_id(void);

@@ -2,8 +2,9 @@
  * start. So a go-between starts snapctl and ends, which leaves snapctl an orphan. The go-between
  * has no exit signal: it raises no SIGCHLD, and the program's wait() does not see it.
  *
- * If the program is pid 1 itself, it would adopt an orphan at each sleep and wake, and never
- * collect them. There the go-between stays and does that, unless this is a dump or a signal.
+ * Whoever adopts an orphan at each sleep and wake may never collect them, as when pid 1 is `sleep`
+ * or the program itself. There the go-between stays and does that, unless this is a dump or a
+ * signal.
  *
  * Until snapctl runs, both share the program's memory, as after vfork. That takes the same time for
  * a process of any size, and runs no fork handlers. They may do nothing but make system calls. */
@@ -182,8 +183,10 @@ static int run_go_between(struct launch *launch) {
     return error || launch->pid > 0 ? error : ECHILD;
 }
 
-bool spawn_pid_1_is_program(void) {
-    FILE *maps = fopen("/proc/1/maps", "re");
+bool spawn_has_library(pid_t pid) {
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/%d/maps", (int)pid);
+    FILE *maps = fopen(path, "re");
     bool has_library = false;
     for (char line[PATH_MAX]; maps && !has_library && fgets(line, sizeof line, maps);)
         has_library = strstr(line, "/libgpusnap.so");

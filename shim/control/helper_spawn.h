@@ -26,8 +26,7 @@ int spawn_snapctl(const struct helper *helper, pid_t *ret_pid);
 /* Needs no descriptor. */
 bool spawn_has_ended(pid_t pid);
 
-/* Whether pid 1 runs under the library. It would adopt snapctl, and never collect it. */
-bool spawn_pid_1_is_program(void);
+bool spawn_has_library(pid_t pid);
 
 /* Whether this process is pid 1 or a subreaper. Safe in a signal handler. */
 bool spawn_adopts_orphans(void);

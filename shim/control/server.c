@@ -194,7 +194,11 @@ static int prepare_step(struct session *session) {
         return 0;
     switch (request->step) {
     case STEP_BEGIN:
-        return request->saving.wakes_on_use ? prepare_to_wake_on_use() : 0;
+        helper_apply_call(&task->request);
+        return task->request.saving.wakes_on_use ? prepare_to_wake_on_use() : 0;
+    case STEP_STOP:
+        helper_apply_call(&task->request);
+        return 0;
     case STEP_DETACH:
         return detach(session);
     case STEP_ATTACH:

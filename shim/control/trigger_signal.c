@@ -61,7 +61,7 @@ void trigger_install(void) {
 /* Leaves a job to snapctl, and then sets `already`. */
 static int save(struct task *task) {
     struct ranks ranks;
-    TRY(ranks_find(&ranks));
+    TRY(ranks_await(&ranks));
     if (ranks.count == 1)
         return task_run(task);
     TRY(spawn_prepare());
@@ -90,7 +90,8 @@ static void *await_signals(void *argument) {
     for (;;) {
         if (sem_wait(&signalled) < 0)
             continue;
-        sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
+        if (spawn_has_library(getppid())) /* which may have had the signal too */
+            sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
         while (sem_trywait(&signalled) == 0) /* one snapshot answers a burst */
             continue;
         act();

@@ -135,28 +135,25 @@ static int check_idle_request(struct task *task) {
     return 0;
 }
 
+/* Until snapctl's last RELEASE, a failure in another process may still undo it. */
 void task_note_answer(const struct task *task) {
     const struct request *request = &task->request;
-    if (!request->saving.asked_ns || task->cause != CAUSE_REQUEST)
-        return;
-    if (request->operation == OPERATION_RESUME) /* the suspend has failed in another rank */
-        process.answer.operation = 0;
-    if (task->report.already ||
-        (task->reached != STEP_PUBLISH && task->reached != STEP_TEAR_DOWN) || !task_is_over(task))
+    if (!request->saving.asked_ns || task->cause != CAUSE_REQUEST || task->report.already ||
+        (task->reached != STEP_PUBLISH && task->reached != STEP_TEAR_DOWN) || !task_is_over(task) ||
+        (request->saving.has_peers && task->step != STEP_RELEASE))
         return;
     process.answer = (struct answer){.operation = request->operation,
                                      .begun_ns = request->saving.begun_ns ? request->saving.begun_ns
                                                                           : task->stopped_ns,
                                      .info = task->report.info};
-    COPY_TEXT(process.answer.tag, request->tag);
 }
 
 static void look_for_answer(struct task *task) {
     const struct request *request = &task->request;
     const struct answer *answer = &process.answer;
-    task->report.already =
-        request->saving.asked_ns && request->saving.asked_ns <= answer->begun_ns &&
-        request->operation == answer->operation && strcmp(request->tag, answer->tag) == 0;
+    task->report.already = request->saving.asked_ns &&
+                           request->saving.asked_ns <= answer->begun_ns &&
+                           request->operation == answer->operation;
     if (task->report.already)
         task->report.info = answer->info;
 }

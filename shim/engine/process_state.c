@@ -149,7 +149,7 @@ struct process_summary process_summary(void) {
     return (struct process_summary){busy || exiting,   exiting,
                                     process.suspended, process.suspended && process.closes_driver,
                                     process.lost,      process.keeps_context,
-                                    process.arrivals};
+                                    turns_others_away, process.arrivals};
 }
 
 static const char *state_name(void) {

@@ -55,7 +55,6 @@ extern struct process {
     struct answer { /* the last snapshot or suspend that a signal or a call asked for */
         enum operation operation;
         uint64_t begun_ns;
-        char tag[SNAPSHOT_TAG_SIZE];
         struct snapshot_info info;
     } answer;
 } process;
@@ -89,6 +88,7 @@ void process_lose(void);
 /* The next two are safe at any time. */
 struct process_summary {
     bool is_busy, is_exiting, is_suspended, is_checkpointed, is_lost, keeps_context;
+    bool turns_others_away;
     uint64_t arrivals;
 };
 struct process_summary process_summary(void);

@@ -6,11 +6,12 @@
 #include "shim/arbiter/eviction.h"
 #include "shim/core/errno_cancel_guard.h"
 #include "shim/core/settings.h"
+#include "shim/engine/operation_task.h"
 #include "shim/engine/preflight.h"
-#include "shim/engine/process_state.h"
 #include "shim/engine/socket_peers.h"
 #include "shim/objects/ipc/ipc.h"
 
+#define PAUSE_NS (20 * NS_PER_MS)
 #define KNOWN_NS NS_PER_S /* a call that waits for memory is repeated much more often */
 
 static int add_exporters(struct ranks *ties) {
@@ -101,6 +102,15 @@ int ranks_find(struct ranks *ret_ranks) {
     process_note_tidy();
     if (result == 0)
         eviction_set_ranks(ret_ranks);
+    return result;
+}
+
+int ranks_await(struct ranks *ret_ranks) {
+    uint64_t deadline_ns = monotonic_ns() + TASK_TIMEOUT_MS * NS_PER_MS;
+    int result;
+    while ((result = ranks_find(ret_ranks)) == -OUTCOME_RETRY &&
+           !process_summary().turns_others_away && monotonic_ns() < deadline_ns)
+        sleep_ns(PAUSE_NS);
     return result;
 }
 

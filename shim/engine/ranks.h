@@ -9,6 +9,10 @@
 /* Lists this process's job, itself first, and tells its pool. `used_ns` is the others' latest. */
 int ranks_find(struct ranks *ret_ranks);
 
+/* The same, but it waits as a task does for its turn: for a dump that may yet fail, or for a rank
+ * that is ending. */
+int ranks_await(struct ranks *ret_ranks);
+
 /* Answers STEP_TIES. */
 int ranks_list_ties(struct ranks *ret_ties);
 

@@ -37,6 +37,13 @@ class Job:
         self.send(rank, line)
         return self.receive()
 
+    def post(self, rank, line):
+        """Unlike `send`, leaves the launcher free."""
+        value(self.launcher, f"post(ranks[{rank}], {line!r})")
+
+    def collect(self, rank):
+        return value(self.launcher, f"collect(ranks[{rank}])")
+
     def send_all(self, line):
         self.launcher.send(f"ask_all(ranks, {line!r})")
 

@@ -45,10 +45,6 @@ def open_block(text):
     blocks.append(address)
 
 
-def close_block():
-    call("cuIpcCloseMemHandle", blocks.pop())
-
-
 def bump(index=0):
     """Adds one to the number in a block, and gives that; or None if CUDA fails."""
     number = ctypes.c_uint32()
@@ -95,9 +91,9 @@ def accept():
         sockets.append(listener.accept()[0])
 
 
-def snapshot():
+def snapshot(tag=None):
     name = ctypes.create_string_buffer(64)
-    return library.gpusnap_snapshot(None, name), name.value.decode()
+    return library.gpusnap_snapshot(tag, name), name.value.decode()
 
 
 def dump():
@@ -108,9 +104,17 @@ def dump():
     return library.gpusnap_dump(None, 0, ctypes.byref(dumped)), dumped.restored, dumped.id.decode()
 
 
+def post(child, line):
+    child.stdin.write(f"{line}\n".encode())
+    child.stdin.flush()
+
+
+def collect(child):
+    return json.loads(child.stdout.readline())["value"]
+
+
 def ask_all(children, line):
     """At once, unlike holder.py's `ask`."""
     for child in children:
-        child.stdin.write(f"{line}\n".encode())
-        child.stdin.flush()
-    return [json.loads(child.stdout.readline())["value"] for child in children]
+        post(child, line)
+    return [collect(child) for child in children]

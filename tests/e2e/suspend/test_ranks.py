@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import resource
 import signal
 
 import pytest
@@ -33,6 +34,21 @@ def held_up(rig, job):
 
 def await_helpers(pids):
     wait_until(lambda: len(helpers_of(pids)) == len(pids), "each has asked")
+
+
+def begin_call(job, rank, line):
+    job.post(rank, line)
+    wait_until(lambda: not job.is_all("running"), "it has begun")
+
+
+def call_in_both(job, line):
+    """Rank 1's call comes first. Stops the snapctl of rank 0's, and gives its pid."""
+    begin_call(job, 1, line)
+    job.post(0, line)
+    await_helpers(job.pids)
+    (second,) = helpers_of(job.pids[:1])
+    os.kill(second, signal.SIGSTOP)
+    return job.rig.adopt(second)
 
 
 @pytest.mark.parametrize("tie", ["memory", "nccl"])
@@ -96,14 +112,52 @@ def test_a_signal_to_one_rank_suspends_its_job(rig):
 def test_calls_in_all_ranks_make_one_snapshot_of_each_and_a_later_call_another(rig):
     job = Job(rig, [0] * 3)
     with held_up(rig, job):
-        job.send_all("snapshot()")
+        job.send_all("snapshot(b'rank-%d' % os.getpid())")
         await_helpers(job.pids)
     answers = job.receive()
-    stored = {snapshot["pid"]: snapshot["id"] for snapshot in rig.json("list")}
-    assert answers == [[DONE, stored[pid]] for pid in job.pids]
+    stored = {snapshot["tag"]: snapshot["id"] for snapshot in rig.json("list")}
+    assert answers == [[DONE, stored[f"rank-{pid}"]] for pid in job.pids]
     assert saved_pids(rig) == sorted(job.pids)
-    assert job.ask(1, "snapshot()")[1] not in stored.values()
+    _, later = job.ask(1, "snapshot(b'later')")
     assert saved_pids(rig) == sorted(job.pids * 2)
+    assert [each["id"] for each in rig.json("list") if each["tag"] == "later"] == [later]
+
+
+@pytest.mark.simulated
+def test_a_call_is_not_answered_by_a_snapshot_that_failed_in_another_rank(rig):
+    job = Job(rig, [0, 1], "nccl", SIMCUDA_DEVICES=2)
+    with held_up(rig, job):
+        limit = resource.prlimit(job.pids[1], resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        second = call_in_both(job, "snapshot()")
+    failure, _ = job.collect(1)
+    resource.prlimit(job.pids[1], resource.RLIMIT_FSIZE, limit)
+    os.kill(second, signal.SIGCONT)
+    result, name = job.collect(0)
+    assert (failure != DONE, result, name in rig.listed()) == (True, DONE, True)
+    assert saved_pids(rig) == sorted(job.pids)
+
+
+def test_a_call_goes_on_without_a_rank_that_ends_meanwhile(rig):
+    job = Job(rig, [0] * 3)
+    with held_up(rig, job):
+        begin_call(job, 0, "snapshot()")
+        job.post(2, "library.exit(0)")
+        assert value(job.launcher, "ranks[2].wait()") == 0
+    assert job.collect(0)[0] == DONE
+    assert saved_pids(rig) == sorted(job.pids[:2])
+
+
+@pytest.mark.criu
+def test_a_call_waits_its_turn_behind_a_dump_that_is_given_up(rig):
+    job = Job(rig, tie=None)
+    with held_up(rig, job):
+        dump = rig.spawn_snapctl("dump", job.launcher.pid)
+        wait_until(lambda: "dumping" in job.states(), "it has begun")
+        rank = job.states().index("dumping")
+        job.post(rank, "snapshot()")
+        assert "dumping" in job.states()
+        dump.kill()
+    assert job.collect(rank)[0] == DONE
 
 
 def test_a_rank_that_is_late_to_call_suspend_is_not_parked_on_its_way(rig):
@@ -111,10 +165,13 @@ def test_a_rank_that_is_late_to_call_suspend_is_not_parked_on_its_way(rig):
     assert job.ask(0, "library.gpusnap_suspend()") == DONE
     assert job.is_all("suspended")
     assert job.ask(1, "bump()") == 1
-    assert job.ask_all("library.gpusnap_suspend()") == [DONE] * 2
-    assert {(each["state"], each["wakes_on_use"]) for each in job.statuses()} == {
-        ("suspended", False)
-    }
+    with held_up(rig, job):
+        second = call_in_both(job, "library.gpusnap_suspend()")
+    assert job.collect(1) == DONE
+    assert [each["wakes_on_use"] for each in job.statuses()] == [False] * 2
+    os.kill(second, signal.SIGCONT)
+    assert job.collect(0) == DONE
+    assert job.is_all("suspended")
     assert job.ask_all("library.gpusnap_resume()") == [DONE] * 2
     job.assert_still_shared()
 

@@ -99,7 +99,6 @@ static int undo_suspend(const struct job *failed) {
         if (member->reached == STEP_TEAR_DOWN || member->reached == STEP_PUBLISH)
             TRY(job_add(&job, &member->process));
     job.request.locks = failed->request.locks;
-    job.request.saving.asked_ns = failed->request.saving.asked_ns;
     return attempt(&job, OPERATION_RESUME);
 }
 

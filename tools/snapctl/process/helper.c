@@ -115,10 +115,6 @@ static int tell(pid_t pid, uint64_t call_id, int result, const char *text) {
     return job_step(&job, NULL, STEP_NOTIFY, HELPER_TIMEOUT_MS);
 }
 
-static int tell_caller(const struct helper *helper, int result, const char *id) {
-    return tell(helper->pid, helper->call_id, result, result < 0 ? failure_text() : id);
-}
-
 static int dump_ranks(const struct helper *helper, const struct job *ranks, struct dumped *dumped) {
     pid_t root;
     TRY(job_root_of_ranks(ranks, &root));
@@ -150,72 +146,66 @@ static int answer_dump_call(const struct helper *helper) {
     return tell(helper->pid, helper->call_id, result, text);
 }
 
-static int resume(const struct helper *helper) {
-    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    TRY(job_add_tree(&job, helper->pid));
-    TRY(job_add_ranks(&job));
-    return operation_run(&job, OPERATION_RESUME);
-}
-
-static int wake(const struct helper *helper) {
-    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    job.request.saving = (struct save_options){.cause = CAUSE_USE, .asked_ns = helper->asked_ns};
-    TRY(add_job_of(&job, helper->pid));
-    return operation_run(&job, OPERATION_RESUME);
-}
-
-/* That a rank is busy, or has just ended, is no failure. */
-static int put_to_sleep(const struct helper *helper) {
-    AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    job.request.saving = (struct save_options){
-        .cause = helper->kind == HELPER_SLEEP ? CAUSE_IDLENESS : CAUSE_EVICTION,
-        .insists = helper->kind == HELPER_EVICT_EVEN_IF_BUSY,
-        .wakes_on_use = true};
-    int result = add_job_of(&job, helper->pid);
-    if (result < 0)
-        return result == -OUTCOME_MISSING ? 0 : result;
-    job.deadline_ns = monotonic_ns() + SLEEP_WAIT_MS * NS_PER_MS;
-    result = operation_run(&job, OPERATION_SUSPEND);
-    for (const struct member *member = job.members; member < job_end(&job); member++)
-        if (result == -OUTCOME_MISSING || member->reply.report.is_busy)
-            return 0;
-    return result;
-}
-
-static int save(const struct helper *helper, struct job *job) {
-    bool suspends = helper->kind == HELPER_SUSPEND;
-    sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
-    TRY(helper->signal ? job_add_tree(job, helper->pid) : add_process(job, helper->pid));
+static int try_operation(const struct helper *helper, struct job *job) {
+    enum helper_kind kind = helper->kind;
+    struct save_options *saving = &job->request.saving;
+    TRY(helper->signal || kind == HELPER_RESUME ? job_add_tree(job, helper->pid)
+                                                : add_process(job, helper->pid));
     TRY(job_add_ranks(job));
-    COPY_TEXT(job->request.tag, helper->tag);
-    job->request.saving.asked_ns = helper->asked_ns;
-    job->request.saving.wakes_on_use = suspends && !helper->signal; /* see gpusnap_suspend() */
-    return operation_run(job, suspends ? OPERATION_SUSPEND : OPERATION_SNAPSHOT);
+    saving->asked_ns = helper->asked_ns;
+    switch (kind) {
+    case HELPER_SNAPSHOT:
+    case HELPER_SUSPEND:
+        saving->wakes_on_use =
+            kind == HELPER_SUSPEND && !helper->signal; /* see gpusnap_suspend() */
+        TRY(operation_run(job, kind == HELPER_SUSPEND ? OPERATION_SUSPEND : OPERATION_SNAPSHOT));
+        (void)job_step(job, NULL, STEP_RELEASE, job->timeout_ms); /* see task_note_answer() */
+        return 0;
+    case HELPER_RESUME:
+    case HELPER_WAKE:
+        saving->cause = kind == HELPER_WAKE ? CAUSE_USE : CAUSE_REQUEST;
+        return operation_run(job, OPERATION_RESUME);
+    default:
+        saving->cause = kind == HELPER_SLEEP ? CAUSE_IDLENESS : CAUSE_EVICTION;
+        saving->insists = kind == HELPER_EVICT_EVEN_IF_BUSY;
+        saving->wakes_on_use = true;
+        job->deadline_ns = monotonic_ns() + SLEEP_WAIT_MS * NS_PER_MS;
+        return operation_run(job, OPERATION_SUSPEND);
+    }
 }
 
-static int save_for_call(const struct helper *helper, char ret_id[SNAPSHOT_ID_SIZE]) {
+/* If a process ends meanwhile, it starts over with the rest. */
+static int run_operation(const struct helper *helper, struct job *job) {
+    if (helper->kind == HELPER_SNAPSHOT || helper->kind == HELPER_SUSPEND)
+        sleep_ns(HELPER_SETTLE_MS * NS_PER_MS);
+    for (size_t count = SIZE_MAX;;) {
+        int result = try_operation(helper, job);
+        if (result != -OUTCOME_MISSING || job->count < 2 || job->count >= count)
+            return result;
+        count = job->count;
+        job_free(job);
+        *job = job_new(HELPER_TIMEOUT_MS);
+    }
+}
+
+/* For a sleep, it is no failure that a rank is busy. */
+static int run_for_call(const struct helper *helper, char ret_id[SNAPSHOT_ID_SIZE]) {
     AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    TRY(save(helper, &job));
+    int result = run_operation(helper, &job);
+    for (const struct member *member = job.members; member < job_end(&job); member++)
+        if (member->reply.report.is_busy)
+            return 0;
+    TRY(result);
     memcpy(ret_id, member_of(&job, helper->pid)->reply.report.info.id, SNAPSHOT_ID_SIZE);
     return 0;
 }
 
 static int answer_call(const struct helper *helper) {
     char id[SNAPSHOT_ID_SIZE] = "";
-    switch (helper->kind) {
-    case HELPER_DUMP:
-    case HELPER_DUMP_EXIT:
+    if (helper_dumps(helper->kind))
         return answer_dump_call(helper);
-    case HELPER_SNAPSHOT:
-    case HELPER_SUSPEND:
-        return tell_caller(helper, save_for_call(helper, id), id);
-    case HELPER_RESUME:
-        return tell_caller(helper, resume(helper), id);
-    case HELPER_WAKE:
-        return tell_caller(helper, wake(helper), id);
-    default:
-        return tell_caller(helper, put_to_sleep(helper), id);
-    }
+    int result = run_for_call(helper, id);
+    return tell(helper->pid, helper->call_id, result, result < 0 ? failure_text() : id);
 }
 
 static bool has_gpu_state(pid_t root) {
@@ -259,14 +249,14 @@ static void dump_once(const struct helper *helper, pid_t root) {
 static void save_tree(const struct helper *helper) {
     bool suspends = helper->kind == HELPER_SUSPEND;
     AUTO_JOB struct job job = job_new(HELPER_TIMEOUT_MS);
-    int result = save(helper, &job);
+    int result = run_operation(helper, &job);
     if (result == -OUTCOME_MISSING && !job.count)
         say(LEVEL_WARN, "signalled, but this job has no GPU state yet");
     else if (result < 0)
         say(LEVEL_ERROR, "the signalled %s failed: %s", suspends ? "suspend" : "snapshot",
             failure_text());
     for (const struct member *member = job.members; result == 0 && member < job_end(&job); member++)
-        if (!member->reply.report.already)
+        if (member->fd >= 0) /* or an earlier request has saved it */
             say(LEVEL_WARN, "%s",
                 saving_text(&member->reply.report.info, monotonic_ns() - job.start_ns, suspends)
                     .text);
