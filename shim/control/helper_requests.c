@@ -10,12 +10,15 @@
 #include "shim/gpusnap.h"
 
 #define WATCH_MS 100 /* how often a waiting call makes sure that its snapctl lives */
+#define ORPHANS_MAX 8
 #define NO_SIGNAL (-1)
 
 struct call {
     uint64_t id; /* 0 once it has ended */
     enum helper_kind kind;
     const char *tag;
+    _Atomic pid_t pid; /* its snapctl's, once that runs */
+    bool stays;        /* its thread is waiting for the go-between */
     uint32_t outcome;
     char text[FAILURE_TEXT_MAX];
 };
@@ -24,7 +27,8 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t last_id;
-    pid_t last_orphan;
+    pid_t orphan;          /* the oldest snapctl that may not have been collected */
+    unsigned orphan_count; /* from that one on */
     struct call programs, idle_threads;
 } news = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
@@ -40,7 +44,7 @@ static bool spawn_signalled(enum helper_kind kind, pid_t sender) {
     static const char complaint[] = "gpusnap: the signalled dump failed: cannot start snapctl\n";
     struct helper helper = {
         .kind = kind, .signal = settings()->signal, .sender = sender, .tag = settings()->tag};
-    pid_t pid;
+    _Atomic pid_t pid;
     if (spawn_snapctl(&helper, &pid) == 0)
         return true;
     (void)!write(STDERR_FILENO, complaint, sizeof complaint - 1);
@@ -69,16 +73,8 @@ bool helper_start_signalled_saving(uint64_t asked_ns) {
                             .signal = settings()->signal,
                             .tag = "",
                             .asked_ns = asked_ns};
-    pid_t pid;
+    _Atomic pid_t pid;
     return !is_detached && spawn_snapctl(&helper, &pid) == 0;
-}
-
-void helper_note_detached(bool detached) {
-    LOCK_SCOPE(&news.lock);
-    is_detached = detached;
-    if (!detached && !spawn_deferred())
-        (void)sigqueue(getpid(), settings()->signal, (union sigval){HELPER_HANDED_BACK});
-    pthread_cond_broadcast(&news.changed);
 }
 
 /* Call it with the lock held. */
@@ -88,6 +84,32 @@ static void end_call(struct call *call, uint32_t outcome, const char *text) {
     call->id = 0;
     call->outcome = MIN(outcome, OUTCOME_MISSING);
     (void)snprintf(call->text, sizeof call->text, "%.*s", FAILURE_TEXT_MAX - 1, text);
+    pthread_cond_broadcast(&news.changed);
+}
+
+static void await_news(void) {
+    struct timespec until = realtime_after_ms(WATCH_MS);
+    (void)pthread_cond_timedwait(&news.changed, &news.lock, &until);
+}
+
+/* CRIU could not stop its thread, and that snapctl is only waiting for the dump to end. */
+static void end_call_that_stays(struct call *call, enum outcome outcome) {
+    for (; call->stays; await_news()) {
+        end_call(call, outcome, "the process is being dumped");
+        if (call->pid > 0)
+            (void)kill(call->pid, SIGKILL);
+    }
+}
+
+void helper_note_detached(bool detached) {
+    LOCK_SCOPE(&news.lock);
+    is_detached = detached;
+    if (detached) {
+        end_call_that_stays(&news.programs, OUTCOME_RETRY);
+        end_call_that_stays(&news.idle_threads, OUTCOME_DONE);
+    }
+    if (!detached && !spawn_deferred())
+        (void)sigqueue(getpid(), settings()->signal, (union sigval){HELPER_HANDED_BACK});
     pthread_cond_broadcast(&news.changed);
 }
 
@@ -136,25 +158,24 @@ int helper_check(void) {
     return spawn_prepare();
 }
 
-static void await_news(void) {
-    struct timespec until = realtime_after_ms(WATCH_MS);
-    (void)pthread_cond_timedwait(&news.changed, &news.lock, &until);
-}
-
 static bool would_stay_a_zombie(void) {
-    pid_t last = news.last_orphan;
-    return (last && spawn_has_ended(last) && kill(last, 0) == 0) || spawn_has_library(1);
+    if (news.orphan_count && kill(news.orphan, 0) < 0)
+        news.orphan_count = 0;
+    return news.orphan_count >= ORPHANS_MAX || spawn_has_library(1);
 }
 
 /* Call it with the lock held. snapctl needs that to report, before it ends. */
-static int start_helper(const struct helper *helper, pid_t *ret_pid) {
+static int start_helper(struct call *call, struct helper *helper) {
+    call->stays = helper->stays = !helper_dumps(helper->kind) && would_stay_a_zombie();
     if (helper->stays)
         pthread_mutex_unlock(&news.lock);
-    int error = spawn_snapctl(helper, ret_pid);
+    int error = spawn_snapctl(helper, &call->pid);
     if (helper->stays)
         pthread_mutex_lock(&news.lock);
-    else if (!error)
-        news.last_orphan = *ret_pid;
+    else if (!error && news.orphan_count++ == 0)
+        news.orphan = call->pid;
+    call->stays = false;
+    pthread_cond_broadcast(&news.changed);
     return error ? fail_errno(error, "cannot start snapctl") : 0;
 }
 
@@ -166,11 +187,9 @@ static int run_helper(struct call *call, struct helper helper, char ret_id[SNAPS
     *call = (struct call){.id = ++news.last_id, .kind = helper.kind, .tag = helper.tag};
     helper.call_id = call->id;
     helper.asked_ns = helper.asked_ns ?: monotonic_ns();
-    helper.stays = !helper_dumps(helper.kind) && would_stay_a_zombie();
-    pid_t pid;
-    int result = start_helper(&helper, &pid);
+    int result = start_helper(call, &helper);
     while (result == 0 && call->id) {
-        if (!is_detached && spawn_has_ended(pid)) /* in a copy, that pid means nothing */
+        if (!is_detached && spawn_has_ended(call->pid)) /* in a copy, that pid means nothing */
             result = fail(OUTCOME_FAILED, "snapctl ended before it gave a result");
         else
             await_news();

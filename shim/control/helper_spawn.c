@@ -42,7 +42,7 @@ struct launch {
     char digits[HELPER_WORD_COUNT][DIGITS_SIZE];
     const char *words[HELPER_WORD_COUNT + 1];
     bool stays;
-    pid_t pid;
+    _Atomic pid_t *pid;
     int error;
 };
 
@@ -150,12 +150,13 @@ UNSANITIZED static int go_between(void *argument) {
     struct launch *launch = argument;
     (void)syscall(SYS_setsid);
     keep_only_stderr();
-    launch->pid = __clone(become_snapctl, launch->snapctl_stack + STACK_BYTES,
-                          CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
-    if (launch->pid < 0)
+    pid_t pid = __clone(become_snapctl, launch->snapctl_stack + STACK_BYTES,
+                        CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
+    *launch->pid = pid;
+    if (pid < 0)
         launch->error = errno;
     else if (launch->error || launch->stays)
-        (void)syscall(SYS_wait4, launch->pid, NULL, __WALL, NULL);
+        (void)syscall(SYS_wait4, pid, NULL, __WALL, NULL);
     return 0;
 }
 
@@ -180,7 +181,7 @@ static int run_go_between(struct launch *launch) {
         (void)syscall(SYS_wait4, pid, NULL, __WCLONE, NULL);
     if (subreaper)
         (void)prctl(PR_SET_CHILD_SUBREAPER, 1L);
-    return error || launch->pid > 0 ? error : ECHILD;
+    return error || *launch->pid > 0 ? error : ECHILD;
 }
 
 bool spawn_has_library(pid_t pid) {
@@ -203,7 +204,7 @@ static void put_number(struct launch *launch, enum helper_word place, uint64_t n
     launch->words[place] = digit;
 }
 
-int spawn_snapctl(const struct helper *helper, pid_t *ret_pid) {
+int spawn_snapctl(const struct helper *helper, _Atomic pid_t *ret_pid) {
     if (!environment)
         return ENOENT;
     struct launch *launch =
@@ -219,13 +220,14 @@ int spawn_snapctl(const struct helper *helper, pid_t *ret_pid) {
     launch->words[HELPER_WORD_TAG] = helper->tag;
     put_number(launch, HELPER_WORD_ASKED_NS, helper->asked_ns);
     launch->stays = helper->stays;
+    launch->pid = ret_pid;
+    *ret_pid = 0;
 
     /* No handler of the program's may run in the children. snapctl lifts this itself. */
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int error = run_go_between(launch);
-    *ret_pid = launch->pid;
     (void)munmap(launch, sizeof *launch);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return error;

@@ -20,8 +20,8 @@ struct helper {
 /* Finds snapctl, and copies the environment for it. The first call decides for good. */
 int spawn_prepare(void);
 
-/* Returns 0 or an errno. Safe in a signal handler. */
-int spawn_snapctl(const struct helper *helper, pid_t *ret_pid);
+/* Returns 0 or an errno. Sets the pid as soon as snapctl runs. Safe in a signal handler. */
+int spawn_snapctl(const struct helper *helper, _Atomic pid_t *ret_pid);
 
 /* Needs no descriptor. */
 bool spawn_has_ended(pid_t pid);

@@ -11,7 +11,7 @@ import pytest
 
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
-from e2e.ranks import TAKE_IN, Job, helpers_of
+from e2e.ranks import TAKE_IN, Job
 from e2e.rig import REFUSED, RETRY
 from e2e.tree import MIB, SHIM
 
@@ -112,19 +112,6 @@ def test_a_launcher_that_is_pid_1_is_left_no_zombies(rig):
         job.assert_still_shared()
     processes = "sorted(int(name) for name in os.listdir('/proc') if name.isdigit())"
     wait_until(lambda: value(job.launcher, processes) == [1, *job.pids], "snapctl has gone")
-
-
-def test_zombies_do_not_pile_up_below_one_that_adopts_and_never_collects(rig):
-    job = Job(rig)
-    value(job.launcher, "library.prctl(36, 1)")  # PR_SET_CHILD_SUBREAPER
-    for _ in range(3):
-        rig.suspend(job.launcher, "--wake-on-use")
-        job.ask(0, "bump()")
-        wait_until(lambda: not helpers_of(job.pids), "snapctl has ended")
-    assert value(job.launcher, "bool(os.waitpid(-1, 0)[0]), os.waitpid(-1, os.WNOHANG)[0]") == [
-        1,
-        0,
-    ]
 
 
 @simulated

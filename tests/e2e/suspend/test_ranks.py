@@ -11,7 +11,7 @@ import pytest
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
 from e2e.ranks import TAKE_IN, Job, helpers_of
-from e2e.rig import DONE, REFUSED
+from e2e.rig import DONE, REFUSED, RETRY
 
 pytestmark = pytest.mark.driver_agnostic
 
@@ -158,6 +158,33 @@ def test_a_call_waits_its_turn_behind_a_dump_that_is_given_up(rig):
         assert "dumping" in job.states()
         dump.kill()
     assert job.collect(rank)[0] == DONE
+
+
+def start_below_one_that_never_collects(rig):
+    job = Job(rig)
+    value(job.launcher, "library.prctl(36, 1)")  # PR_SET_CHILD_SUBREAPER
+    last = job.pids.index(max(job.pids))
+    assert job.ask(last, "[library.gpusnap_resume() for _ in range(12)]") == [DONE] * 12
+    return job, last
+
+
+def test_zombies_do_not_pile_up(rig):
+    job, _ = start_below_one_that_never_collects(rig)
+    collect = "len(list(iter(lambda: os.waitpid(-1, os.WNOHANG)[0], 0)))"
+    assert value(job.launcher, collect) <= 8
+
+
+@pytest.mark.criu
+def test_a_dump_does_not_wait_for_a_snapctl_that_is_waiting_for_it(rig):
+    job, last = start_below_one_that_never_collects(rig)
+    with held_up(rig, job):
+        dump = rig.spawn_snapctl("dump", job.launcher.pid, "--leave-running")
+        wait_until(lambda: "dumping" in job.states(), "it has begun")
+        job.post(last, "snapshot()")
+        await_helpers([job.pids[last]])
+    assert dump.wait() == DONE
+    assert job.collect(last)[0] == RETRY
+    job.assert_still_shared()
 
 
 def test_a_rank_that_is_late_to_call_suspend_is_not_parked_on_its_way(rig):
