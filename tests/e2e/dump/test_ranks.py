@@ -9,26 +9,24 @@ from e2e.tree import MIB
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
 
-BLOCK = 17 * MIB  # enough for two threads
-
-RANK = f"""
+RANK = """
 long, context = ctypes.c_uint64, ctypes.c_void_p()
 def join(device, mark):
     call("cuInit", 0)
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
     call("cuCtxSetCurrent", context)
-    call("cuMemAlloc_v2", ctypes.byref(address), long({BLOCK}))
-    call("cuMemsetD8_v2", address, mark, long({BLOCK}))
+    call("cuMemAlloc_v2", ctypes.byref(address), long(BLOCK))
+    call("cuMemsetD8_v2", address, mark, long(BLOCK))
 def describe():
     device, bus, last = ctypes.c_int(), ctypes.c_int(), ctypes.c_uint8()
     call("cuCtxGetDevice", ctypes.byref(device))
     call("cuDeviceGetAttribute", ctypes.byref(bus), 33, device)
-    call("cuMemcpyDtoH_v2", ctypes.byref(last), long(address.value + {BLOCK} - 1), long(1))
+    call("cuMemcpyDtoH_v2", ctypes.byref(last), long(address.value + BLOCK - 1), long(1))
     return device.value, bus.value - 1, last.value
 """
 
 
-def start_ranks(rig, gpus, sees_all, **options):
+def start_ranks(rig, gpus, sees_all, block=MIB, **options):
     rig.environment |= {"SIMCUDA_DEVICES": "8", "SIMCUDA_DEVICE_FILE": str(rig.folder / "device")}
     ranks = [
         f"start_child(RANK, 'join({gpu}, {mark})')"
@@ -36,7 +34,8 @@ def start_ranks(rig, gpus, sees_all, **options):
         else f"start_child(RANK, 'join(0, {mark})', CUDA_VISIBLE_DEVICES='{gpu}')"
         for mark, gpu in enumerate(gpus, 1)
     ]
-    return start_holder(rig, f"RANK = {RANK!r}", f"ranks = [{', '.join(ranks)}]", **options)
+    source = f"BLOCK = {block}{RANK}"
+    return start_holder(rig, f"RANK = {source!r}", f"ranks = [{', '.join(ranks)}]", **options)
 
 
 def describe(job):
@@ -65,7 +64,8 @@ def test_eight_ranks_divide_the_cpus(rig):
     # Each thread of a transfer makes one such stream. A rank takes one to save, and one to load.
     making = "cuStreamCreateWithPriority"
     rig.environment["GPUSNAP_IO"] = "cached"
-    job = start_ranks(rig, range(8), sees_all=False, through=on_two, SIMCUDA_FAIL=f"{making}:3")
+    block = 17 * MIB  # enough for two threads
+    job = start_ranks(rig, range(8), False, block, through=on_two, SIMCUDA_FAIL=f"{making}:3")
     before = describe(job)
     rig.cycle(job)
     rig.dump(job)
