@@ -138,13 +138,14 @@ def test_a_call_is_not_answered_by_a_snapshot_that_failed_in_another_rank(rig):
 
 
 def test_a_call_goes_on_without_a_rank_that_ends_meanwhile(rig):
-    job = Job(rig, [0] * 3)
+    job = Job(rig, tie="nccl")
+    first, last = map(job.pids.index, sorted(job.pids))
     with held_up(rig, job):
-        begin_call(job, 0, "snapshot()")
-        job.post(2, "library.exit(0)")
-        assert value(job.launcher, "ranks[2].wait()") == 0
-    assert job.collect(0)[0] == DONE
-    assert saved_pids(rig) == sorted(job.pids[:2])
+        begin_call(job, first, "snapshot()")
+        job.post(last, "library.exit(0)")
+        assert value(job.launcher, f"ranks[{last}].wait()") == 0
+    assert job.collect(first)[0] == DONE
+    assert saved_pids(rig) == [job.pids[first]]
 
 
 @pytest.mark.criu
