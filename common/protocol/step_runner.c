@@ -4,7 +4,7 @@
 
 #define STEPS_MAX 8
 #define PAUSE_MS 20
-#define PEERS_FIRST_ATTEMPT 2 /* ranks need time to catch up with each other */
+#define PEERS_FIRST_ATTEMPT 3 /* ranks need time to catch up with each other */
 
 static const enum step steps_of[][STEPS_MAX] = {
     /* A snapshot does most of its writing in PUBLISH, while the program runs. */

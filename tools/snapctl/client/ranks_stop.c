@@ -45,13 +45,16 @@ static int advance(struct job *job, struct pace *pace) {
 }
 
 int ranks_stop(struct job *job, uint64_t timeout_ms) {
-    uint64_t end_ns = monotonic_ns() + timeout_ms * NS_PER_MS;
+    uint64_t halfway_ns = monotonic_ns() + timeout_ms / 2 * NS_PER_MS;
     struct pace pace = {1, LAUNCHES_MAX, FIRST_WAIT_MS};
     AUTO_FREE bool *has_rested = allocate(job->count, sizeof *has_rested);
     for (;;) {
         int result = stop_the_rest(job, pace.wait_ms);
-        if (result != -OUTCOME_RETRY || monotonic_ns() >= end_ns)
+        if (result != -OUTCOME_RETRY)
             return result;
+        /* Processes that do not wait for each other would only take turns at being busy. */
+        if (monotonic_ns() >= halfway_ns)
+            return stop_the_rest(job, timeout_ms / 2);
         if (have_turned(job, has_rested))
             pace = (struct pace){1, MAX(pace.most_launches / 4, 1), 2 * pace.wait_ms};
         TRY(advance(job, &pace));
