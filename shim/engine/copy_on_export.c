@@ -1,5 +1,6 @@
 /* A restored copy's device memory was imported from snapctl, and the driver will not export that
- * again. So before the first export, the process stops itself and copies it. */
+ * again. So before the first export, the process stops itself and copies it, unless it has kept
+ * snapctl's descriptor. */
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/gate.h"

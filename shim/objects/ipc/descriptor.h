@@ -27,3 +27,7 @@ bool descriptor_is_held(uint64_t id);
  * import from others. Calls must not overlap. Without a descriptor to spare, nothing is held. */
 void descriptor_hold(int fd, const struct ipc_handle *ipc_handle, uint64_t serial);
 void descriptor_let_go(const struct ipc_handle *ipc_handle, uint64_t serial);
+
+/* For any descriptor of which the library may keep thousands. All but the first few are moved above
+ * the soft limit, where the program does not miss them. False if it stays, and they are scarce. */
+bool descriptor_set_aside(int *fd);

@@ -169,11 +169,16 @@ int exports_await_release(uint64_t job) {
     }
 }
 
-bool exports_include(const struct object *region) {
-    for (const struct object *block = region->dependents; block; block = block->in_source.next)
-        if (CONTENT_TYPES >> block->record.type & 1 && block->extra)
-            return true;
-    return false;
+int exports_keep_descriptor(struct object *region, int *fd) {
+    bool is_needed = false, may_be = false;
+    for (const struct object *block = region->dependents; block; block = block->in_source.next) {
+        uint64_t types = block->record.memory.flags & (PHYSICAL_EXPORTABLE | PHYSICAL_FABRIC);
+        is_needed |= CONTENT_TYPES >> block->record.type & 1 && block->extra;
+        may_be |= block->record.type == RECORD_PHYSICAL && types == PHYSICAL_EXPORTABLE &&
+                  descriptor_covers(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    }
+    bool is_spare = (is_needed || may_be) && descriptor_set_aside(fd);
+    return is_needed || is_spare ? region_keep_descriptor(region, fd) : 0;
 }
 
 int exports_renew(void) {

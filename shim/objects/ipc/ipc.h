@@ -99,7 +99,9 @@ int exports_check(uint64_t job);
 /* Waits until they have all let go, since one that ran on would have the old memory. */
 int exports_await_release(uint64_t job);
 
-bool exports_include(const struct object *region);
+/* In a copy, takes over the descriptor that the region was imported from, if the program has
+ * exported it or has made it for that. The driver will not give another. */
+int exports_keep_descriptor(struct object *region, int *fd);
 
 /* Makes them good again after a resume. */
 int exports_renew(void);

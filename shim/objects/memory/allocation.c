@@ -9,9 +9,9 @@
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/ipc/ipc.h"
+#include "shim/objects/memory/released.h"
 #include "shim/objects/memory/stream_pool.h"
 #include "shim/objects/memory/suballocator.h"
-#include "shim/objects/memory/vmm.h"
 
 #define FIRST_ID ((uint64_t)1 << 40) /* far from the driver's own buffer ids */
 #define UNSWEPT_BYTES_MAX (256 * MIB)
@@ -250,7 +250,7 @@ static void sweep(void) {
 
 void allocations_reclaim(void) {
     sweep();
-    physicals_sweep();
+    released_sweep();
     pools_drain();
 }
 

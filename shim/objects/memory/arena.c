@@ -183,6 +183,11 @@ static void drop_descriptor(struct object *region) {
         close_pointed(kept);
 }
 
+void regions_drop_descriptors_in_child(void) {
+    FOR_EACH_OF(object, RECORD_REGION)
+        drop_descriptor(object);
+}
+
 bool region_is_exportable(const struct object *region) {
     return !(region->record.memory.flags & REGION_IMPORTED) || region->extra;
 }

@@ -36,6 +36,9 @@ int region_import(struct object *region, int fd);
 /* Takes over the descriptor that it was imported from, so that it can be exported after all. */
 int region_keep_descriptor(struct object *region, int *fd);
 
+/* Those would keep the memory for as long as a forked child lives. */
+void regions_drop_descriptors_in_child(void);
+
 bool region_is_exportable(const struct object *region);
 int region_export(const struct object *region, int *ret_fd);
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <search.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/numa.h"
@@ -35,8 +36,10 @@ struct mapping {
     unsigned char access[DEVICES_MAX + 1]; /* the last is the host's */
 };
 
-/* No context may end between its being chosen and the registration. */
-static pthread_mutex_t *const lock = &context_lifetime_lock;
+/* Whoever changes the mappings also holds context_lifetime_lock throughout, so that no context ends
+ * between its being chosen and a registration. Unregistering waits for queued work, which may be
+ * waiting for another thread. So this one is never held over a driver call. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct handle_map memories;
 static void *_Atomic mappings;
 
@@ -51,8 +54,8 @@ bool host_vmm_has(CUmemGenericAllocationHandle handle) {
 /* Takes over the descriptor if it succeeds. */
 static bool add_memory(int *fd, uint64_t size, const CUmemAllocationProp *properties,
                        CUmemGenericAllocationHandle *ret_handle) {
-    LOCK_SCOPE(lock);
-    AUTO_FREE struct memory *memory = malloc(sizeof *memory);
+    AUTO_FREE struct memory *memory = arena_open() ? malloc(sizeof *memory) : NULL;
+    LOCK_SCOPE(&lock);
     uint64_t handle = memory && handle_map_reserve(&memories) ? arena_take_handle() : 0;
     if (!handle)
         return false;
@@ -78,16 +81,19 @@ bool host_vmm_create(const CUmemAllocationProp *properties, size_t size,
     label.properties.requestedHandleTypes = 0;
     AUTO_CLOSE int fd = memfd_create("gpusnap-host-memory", MFD_CLOEXEC);
     return pwrite(fd, &label, sizeof label, (off_t)size) == sizeof label &&
-           add_memory(&fd, size, properties, ret_handle);
+           descriptor_set_aside(&fd) && add_memory(&fd, size, properties, ret_handle);
 }
 
 /* Only a file in memory has seals, so no device is read. */
 bool host_vmm_import(int fd, CUmemGenericAllocationHandle *ret_handle) {
     struct label label;
-    off_t size = fcntl(fd, F_GET_SEALS) < 0 ? 0 : lseek(fd, -(off_t)sizeof label, SEEK_END);
+    struct stat file;
+    bool is_file = fcntl(fd, F_GET_SEALS) >= 0 && fstat(fd, &file) == 0;
+    off_t size = is_file ? file.st_size - (off_t)sizeof label : 0;
     if (size <= 0 || pread_all(fd, &label, sizeof label, size) != 0 || label.magic != MAGIC)
         return false;
     AUTO_CLOSE int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    (void)descriptor_set_aside(&own);
     return own >= 0 && add_memory(&own, (uint64_t)size, &label.properties, ret_handle);
 }
 
@@ -101,7 +107,7 @@ static void free_if_unused(struct memory *memory) {
 }
 
 CUresult host_vmm_release(CUmemGenericAllocationHandle handle) {
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&lock);
     struct memory *memory = memory_of(handle);
     if (!memory->retains)
         return CUDA_ERROR_INVALID_VALUE;
@@ -136,9 +142,13 @@ static uint64_t end_of(const struct mapping *mapping) {
 }
 
 /* A copy may not span two registrations, so mappings that continue each other share one. */
+static const struct mapping *previous_in_run(const struct mapping *mapping) {
+    return mapping->continues ? find(mapping->range.handle - 1, 1) : NULL;
+}
+
 static uint64_t run_start(const struct mapping *mapping) {
-    while (mapping->continues && find(mapping->range.handle - 1, 1))
-        mapping = find(mapping->range.handle - 1, 1);
+    while (previous_in_run(mapping))
+        mapping = previous_in_run(mapping);
     return mapping->range.handle;
 }
 
@@ -170,19 +180,31 @@ static CUresult set_registered(const struct mapping *mapping, bool is_wanted) {
 static void register_each(const void *node, VISIT order, int depth) {
     (void)depth;
     const struct mapping *mapping = *(struct mapping *const *)node;
-    if ((order == postorder || order == leaf) && run_start(mapping) == mapping->range.handle)
+    if ((order == postorder || order == leaf) && !previous_in_run(mapping))
         (void)set_registered(mapping, true);
 }
 
 void host_vmm_register_again(void) {
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&context_lifetime_lock);
     twalk(mappings, register_each);
+}
+
+static struct mapping *add_mapping(const struct mapping *draft) {
+    LOCK_SCOPE(&lock);
+    AUTO_FREE struct mapping *mapping = malloc(sizeof *mapping);
+    if (mapping)
+        *mapping = *draft;
+    if (!mapping || !tsearch(mapping, (void **)&mappings, records_compare_ranges))
+        return NULL;
+    mapping->memory->mappings++;
+    return TAKE(mapping);
 }
 
 /* Leaves the range as the driver keeps one that is only reserved. */
 static void remove_mapping(struct mapping *mapping) {
     (void)mmap((void *)mapping->range.handle, mapping->range.memory.size, PROT_NONE,
                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    LOCK_SCOPE(&lock);
     tdelete(mapping, (void **)&mappings, records_compare_ranges);
     mapping->memory->mappings--;
     free_if_unused(mapping->memory);
@@ -207,7 +229,7 @@ static CUresult place(struct mapping *mapping, uint64_t offset) {
 
 CUresult host_vmm_map(CUmemGenericAllocationHandle handle, uint64_t address, uint64_t size,
                       uint64_t offset, bool continues) {
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&context_lifetime_lock);
     struct memory *memory = memory_of(handle);
     if (!size || (address | size | offset) % GRANULE || offset > memory->size ||
         size > memory->size - offset || find(address, size))
@@ -216,18 +238,12 @@ CUresult host_vmm_map(CUmemGenericAllocationHandle handle, uint64_t address, uin
     CUresult status = set_registered(continues ? find(address - 1, 1) : NULL, false);
     if (status == CUDA_SUCCESS)
         status = set_registered(next && next->continues ? next : NULL, false);
-    struct mapping *mapping = status ? NULL : malloc(sizeof *mapping);
+    struct mapping draft = {{.handle = address, .memory.size = size}, memory, continues, {0}};
+    struct mapping *mapping = status ? NULL : add_mapping(&draft);
+    if (mapping && (status = place(mapping, offset)) == CUDA_SUCCESS)
+        return status;
     if (mapping)
-        *mapping =
-            (struct mapping){{.handle = address, .memory.size = size}, memory, continues, {0}};
-    if (mapping && tsearch(mapping, (void **)&mappings, records_compare_ranges)) {
-        memory->mappings++;
-        if ((status = place(mapping, offset)) == CUDA_SUCCESS)
-            return status;
         remove_mapping(mapping);
-    } else {
-        free(mapping);
-    }
     (void)register_around(address, size);
     return status ? status : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -236,7 +252,7 @@ uint64_t host_vmm_span(uint64_t address, uint64_t size, bool *ret_is_mapped) {
     *ret_is_mapped = false;
     if (!mappings || !size)
         return size;
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&lock);
     uint64_t span = 0;
     const struct mapping *mapping;
     while (span < size && (mapping = find(address + span, 1)))
@@ -253,7 +269,7 @@ static bool is_whole(uint64_t address, uint64_t size) {
 }
 
 CUresult host_vmm_unmap(uint64_t address, uint64_t size) {
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&context_lifetime_lock);
     CUresult status = is_whole(address, size) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     for (struct mapping *mapping; !status && (mapping = find(address, size));)
         if ((status = set_registered(mapping, false)) == CUDA_SUCCESS)
@@ -269,7 +285,7 @@ static size_t access_index(const CUmemLocation *location) {
 /* All can reach the pages from the start, so this only keeps the answer for cuMemGetAccess. */
 CUresult host_vmm_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *grants,
                              size_t count) {
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&lock);
     if (!grants || !count || !is_whole(address, size))
         return CUDA_ERROR_INVALID_VALUE;
     for (struct mapping *mapping = find(address, 1);
@@ -282,7 +298,7 @@ CUresult host_vmm_set_access(CUdeviceptr address, size_t size, const CUmemAccess
 bool host_vmm_find(uint64_t address, CUdeviceptr *ret_start, size_t *ret_size) {
     if (!mappings)
         return false;
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&lock);
     const struct mapping *mapping = find(address, 1);
     if (mapping && ret_start)
         *ret_start = mapping->range.handle;
@@ -294,7 +310,7 @@ bool host_vmm_find(uint64_t address, CUdeviceptr *ret_start, size_t *ret_size) {
 bool host_vmm_retain(uint64_t address, CUmemGenericAllocationHandle *ret_handle) {
     if (!mappings || !ret_handle)
         return false;
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&lock);
     const struct mapping *mapping = find(address, 1);
     if (mapping) {
         mapping->memory->retains++;
@@ -306,7 +322,7 @@ bool host_vmm_retain(uint64_t address, CUmemGenericAllocationHandle *ret_handle)
 bool host_vmm_access(uint64_t address, const CUmemLocation *location, unsigned long long *ret) {
     if (!mappings || !location || !ret)
         return false;
-    LOCK_SCOPE(lock);
+    LOCK_SCOPE(&lock);
     const struct mapping *mapping = find(address, 1);
     if (mapping)
         *ret = mapping->access[access_index(location)];

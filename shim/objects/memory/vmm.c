@@ -1,5 +1,4 @@
 #include "shim/objects/memory/vmm.h"
-#include "shim/objects/context/single_host.h"
 
 #include <search.h>
 
@@ -7,13 +6,13 @@
 #include "hooks.h"
 #include "shim/core/blockers.h"
 #include "shim/core/call_scratch.h"
-#include "shim/core/gate.h"
 #include "shim/objects/code/global_aliases.h"
 #include "shim/objects/context/context.h"
-#include "shim/objects/ipc/descriptor.h"
+#include "shim/objects/context/single_host.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
 #include "shim/objects/memory/host_vmm.h"
+#include "shim/objects/memory/released.h"
 
 /* Stands for a part of the arena, of which the program may ask nothing. */
 #define NO_MEMORY ((void *)4096)
@@ -22,14 +21,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* tsearch trees of records, each of which starts an object. */
 static void *reservations, *physicals, *mappings;
-
-/* Physicals that the program has released, and another process holds. The list has a retain of
- * each, so they are still saved. */
-static struct {
-    struct object **objects;
-    size_t count, capacity;
-    uint64_t pause_ns; /* of the thread that watches them; 0 if there is none */
-} released;
 
 static struct object *find(void *const *tree, uint64_t address, uint64_t size) {
     struct object **found = tfind(&(struct record){.handle = address, .memory.size = size}, tree,
@@ -198,75 +189,20 @@ int physical_import(int fd, uint64_t flags, struct object **ret_physical) {
     return result < 0 ? result : fail_memory();
 }
 
-static bool is_in_use(const struct object *physical) {
-    return physical->record.memory.retains || physical->record.memory.mappings;
-}
-
-static bool is_held_elsewhere(const struct object *physical) {
-    return physical->source && physical->extra && descriptor_is_held(physical->serial);
-}
-
-static struct object **find_unheld(void) {
-    for (size_t i = released.count; i-- > 0;)
-        if (!is_held_elsewhere(released.objects[i]))
-            return &released.objects[i];
-    return NULL;
-}
-
-/* Ranks let go within moments of each other, so it looks often at first. */
-static uint64_t next_pause(bool *ret_any_unheld) {
-    LOCK_SCOPE(&lock);
-    *ret_any_unheld = find_unheld() != NULL;
-    return released.pause_ns = released.count ? MIN(2 * released.pause_ns, NS_PER_S) : 0;
-}
-
-static void *watch_released(void *unused) {
-    thread_is_ours = false; /* so that the gate holds it */
-    bool any_unheld;
-    for (uint64_t pause_ns; (pause_ns = next_pause(&any_unheld)); sleep_ns(pause_ns)) {
-        if (any_unheld && gate_enter("freeing what was shared") == CUDA_SUCCESS) {
-            physicals_sweep();
-            gate_leave();
-        }
-    }
-    return unused;
-}
-
-static bool keep_released(struct object *physical) {
-    if (array_reserve(&released.objects, &released.capacity, released.count + 1,
-                      sizeof *released.objects) < 0)
-        return false;
-    released.objects[released.count++] = physical;
-    physical->record.memory.retains = 1;
-    if (released.pause_ns || thread_start_detached("gpusnap-release", watch_released, NULL) == 0)
-        released.pause_ns = NS_PER_MS;
-    return true;
-}
-
 /* A handle lasts while the program has a retain of it or a mapping, or another process holds it.
  * Takes the lock itself. */
 static void drop_use(struct object *physical, uint64_t *count) {
     {
         LOCK_SCOPE(&lock);
+        struct record *record = &physical->record;
         --*count;
-        if (is_in_use(physical) || (is_held_elsewhere(physical) && keep_released(physical)))
+        if (!record->memory.retains && !record->memory.mappings)
+            record->memory.retains = released_keep(physical);
+        if (record->memory.retains || record->memory.mappings)
             return;
-        tdelete(&physical->record, &physicals, records_compare_ranges);
+        tdelete(record, &physicals, records_compare_ranges);
     }
     object_remove(physical);
-}
-
-static struct object *take_unheld(void) {
-    LOCK_SCOPE(&lock);
-    struct object **place = find_unheld(), *physical = place ? *place : NULL;
-    if (place)
-        *place = released.objects[--released.count];
-    return physical;
-}
-
-void physicals_sweep(void) {
-    for (struct object *physical; (physical = take_unheld());)
-        drop_use(physical, &physical->record.memory.retains);
 }
 
 CUmemGenericAllocationHandle physical_retain(const struct object *physical) {
@@ -387,10 +323,13 @@ CUresult hook_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
 /* One call may unmap many. Until the driver has answered, they are chained through `extra`. */
 static CUresult unmap_device(CUdeviceptr ptr, size_t size) {
     struct object *chain = NULL;
-    for (struct object *mapping; (mapping = withdraw(&mappings, ptr, size)); chain = mapping)
+    bool are_gone = true; /* with an exporter that has ended */
+    for (struct object *mapping; (mapping = withdraw(&mappings, ptr, size)); chain = mapping) {
         mapping->extra = chain;
+        are_gone &= mapping->torn_down;
+    }
     CUresult status = arena_holds(ptr) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemUnmap(ptr, size);
-    if (chain && !chain->extra && chain->torn_down) /* its exporter has ended */
+    if (chain && are_gone)
         status = CUDA_SUCCESS;
     while (chain) {
         struct object *mapping = chain, *physical = mapping->source;

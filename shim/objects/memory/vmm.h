@@ -21,9 +21,6 @@ struct object *physical_find(CUmemGenericAllocationHandle handle);
 /* Counts one more retain of the program's, and gives its handle. */
 CUmemGenericAllocationHandle physical_retain(const struct object *physical);
 
-/* Frees those that the program has released, and that other processes no longer hold. */
-void physicals_sweep(void);
-
 /* `fd` is the driver's descriptor, and `flags` are those of the exporter's physical. */
 int physical_import(int fd, uint64_t flags, struct object **ret_physical);
 

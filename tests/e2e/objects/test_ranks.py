@@ -5,8 +5,10 @@ import itertools
 import pytest
 
 from e2e import tree
+from e2e.holding import start_holder
 from e2e.objects.test_ipc import by_dump, by_replay, each_interruption, pids
 from e2e.program import wait_until
+from e2e.ranks import Job
 from e2e.rig import REFUSED
 from e2e.tree import MIB
 
@@ -195,6 +197,33 @@ def test_ranks_that_have_let_go_of_each_other_are_independent(rig):
         team.ask("tell", 1 - rank, "mix", 1 - rank)
         rig.json("resume", pid)
     rig.assert_like_plain(team)
+
+
+@pytest.mark.simulated
+def test_what_ended_with_its_suspended_maker_can_be_unmapped_in_one_call(rig):
+    job = Job(rig, tie=None)
+    job.ask_all("from handles import *")
+    job.ask(1, "mailbox = open_mailbox('mailbox')")
+    job.ask(0, "send_handles([create(), create()], 'mailbox')")
+    job.ask(1, "address = map_all(receive_handles(mailbox))")
+    rig.suspend(job.launcher)
+    job.kill(0)
+    job.launcher.ask_aside("ranks[0].wait()")
+    rig.resume(job.launcher)
+    assert job.ask(1, "unmap(address, 2)") == 0
+    rig.cycle(job.launcher)
+
+
+def assert_independent_busy_processes_stop(rig, **options):
+    """Each one's work is long, and the two hardly ever end at the same moment."""
+    lines = ["from handles import *", "start()"]
+    child = f"child = start_child(*{lines}, 'work_forever(710_000)')"
+    program = start_holder(rig, *lines, child, "work_forever(530_000)", **options)
+    assert len(rig.snapshot(program, "--timeout=4")["processes"]) == 2
+
+
+def test_independent_busy_processes_stop(rig):
+    assert_independent_busy_processes_stop(rig)
 
 
 def run_collectives(rig, team, count, interrupt):

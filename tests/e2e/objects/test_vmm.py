@@ -48,14 +48,16 @@ def test_they_can_be_inspected_and_rolled_back(rig):
 
 
 @pytest.mark.criu
-def test_a_copy_can_export_and_keeps_the_access_to_its_newer_mappings(rig):
-    program = rig.start("own_vmm")
+@pytest.mark.parametrize("driver_exports", ["0", "1"])
+def test_a_copy_can_export_and_keeps_the_access_to_its_newer_mappings(rig, driver_exports):
+    program = rig.start("own_vmm", GPUSNAP_DRIVER_EXPORTS=driver_exports)
     rig.dump(program)
     copy = rig.copy_of(program)
     copy.ask("map_again")
     copy.ask("export")
     copy.ask("step")
-    rig.cycle(copy)
+    assert rig.suspend(copy)["engine"] == ("memory" if driver_exports == "1" else "replay")
+    rig.resume(copy)
     rig.assert_unharmed(copy)
 
 
@@ -97,30 +99,49 @@ def test_a_copy_has_its_memory_on_the_host(rig):
     rig.assert_unharmed(copy)
 
 
-FABRIC = """
-def create():
-    properties, handle = (ctypes.c_int * 8)(1, 9, 1, 0), ctypes.c_uint64()
-    call("cuMemCreate", ctypes.byref(handle), ctypes.c_size_t(2 << 20), properties, no_flags)
-    return handle
+def start_with_handles(rig, *lines):
+    return start_holder(rig, "from handles import *", "start()", *lines)
 
-def export():
-    room = ctypes.create_string_buffer(64)
-    return driver.cuMemExportToShareableHandle(room, fabric, 8, no_flags)
 
-no_flags = ctypes.c_uint64()
-fabric = create()
-"""
+@pytest.mark.simulated
+def test_device_memory_does_not_wait_behind_an_unmap_on_the_host(rig):
+    program = start_with_handles(rig, "grant_while_an_unmap_waits()")
+    assert value(program, "count()") == 1
+
+
+@pytest.mark.criu
+@pytest.mark.parametrize("place", ["DEVICE", "HOST"])
+def test_handles_leave_the_program_and_its_copy_their_descriptors(rig, place):
+    create = f"many = [create({place}) for _ in range(130)]"
+    export = "[os.close(export_handle(handle)) for handle in many]"
+    program = start_with_handles(rig, "limit_descriptors(128)", create, export)
+    rig.dump(program)
+    copy = rig.copy_of(program)
+    value(copy, export)
+    assert 64 < value(copy, "count_spare_descriptors()") < 128
+    if place == "DEVICE":
+        assert value(copy, "count_descriptors_of_a_child()") < 64
+    rig.cycle(copy)
+
+
+@pytest.mark.criu
+def test_a_copy_can_first_export_during_a_capture(rig):
+    program = start_with_handles(rig, "handle = create()")
+    rig.dump(program)
+    copy = rig.copy_of(program)
+    value(copy, "export_during_capture(handle)")
+    rig.cycle(copy)
 
 
 @pytest.mark.simulated
 @pytest.mark.parametrize("is_copy", [False, pytest.param(True, marks=pytest.mark.criu)])
 def test_memory_for_a_fabric_is_an_obstacle_only_from_its_export_to_its_release(rig, is_copy):
-    program = start_holder(rig, "start()", FABRIC)
+    program = start_with_handles(rig, "fabric = create(types=DESCRIPTOR | FABRIC)")
     rig.cycle(program)
     if is_copy:
         rig.dump(program)
         program = rig.copy_of(program)
-    assert value(program, "export()") == 0
+    value(program, "export_handle(fabric, FABRIC)")
     assert "to a fabric" in rig.error(REFUSED, "suspend", program.pid, "--engine=replay")
     assert value(program, "driver.cuMemRelease(fabric)") == 0
     rig.cycle(program)
