@@ -14,6 +14,7 @@
 #include "shim/engine/operation_task.h"
 #include "shim/engine/restore_at_start.h"
 #include "shim/gpusnap.h"
+#include "shim/objects/memory/arena.h"
 
 static atomic_bool started;
 
@@ -31,6 +32,7 @@ static void after_fork_in_child(void) {
     server_stop_in_child();
     process_disown_in_child();
     member_table_drop_in_child();
+    regions_drop_descriptors_in_child();
     store_drop_inherited();
 }
 

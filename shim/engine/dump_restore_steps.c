@@ -128,8 +128,7 @@ int dump_copy_take_memory(struct task *task) {
     for (size_t i = 0; i < task->fd_list.count; i++) {
         struct object *region = task->regions[task->regions_taken++];
         TRY(region_import(region, task->fd_list.fds[i]));
-        if (exports_include(region))
-            TRY(region_keep_descriptor(region, &task->fd_list.fds[i]));
+        TRY(exports_keep_descriptor(region, &task->fd_list.fds[i]));
     }
     task_end_phase(task, "map");
     return 0;

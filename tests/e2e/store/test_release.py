@@ -14,6 +14,7 @@ import pytest
 
 from e2e import sharing, tree
 from e2e.holding import start_holder, value
+from e2e.objects.test_ranks import assert_independent_busy_processes_stop
 from e2e.program import PATIENCE_S
 from e2e.suspend.test_restore_gpu_state import inherited_digests
 from e2e.weights import start_with
@@ -90,6 +91,10 @@ def test_a_snapshot_is_listed_verified_and_restored(rig):
     (listed,) = rig.json("list")
     assert (listed["id"], listed["kind"], listed["tag"]) == (snapshot, "gpu", "warm")
     assert_restores(rig, places, digests)
+
+
+def test_a_job_of_busy_processes_is_stopped(rig):
+    assert_independent_busy_processes_stop(rig, **OLD_LIBRARY)
 
 
 def copies_of(rig, program, engine):

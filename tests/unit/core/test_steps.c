@@ -71,7 +71,7 @@ Test(steps, a_job_gets_longer_for_its_ranks_to_catch_up) {
     struct fake fake = {
         .trouble = STEP_STOP, .result = -OUTCOME_RETRY, .times = 1, .deadline_ns = in_an_hour()};
     cr_assert_eq(run(&fake, OPERATION_LOCK, true), 0);
-    cr_assert(fake.timeouts_ms[1] == 1000 && fake.timeouts_ms[3] == 2000);
+    cr_assert(fake.timeouts_ms[1] == 2000 && fake.timeouts_ms[3] == 4000);
 }
 
 Test(steps, a_stop_is_not_repeated_past_the_deadline_or_after_a_refusal) {
