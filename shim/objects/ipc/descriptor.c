@@ -44,7 +44,8 @@ static bool open_file(const struct ipc_handle *ipc_handle) {
     int fd = memfd_create("gpusnap-export", MFD_CLOEXEC);
     if (pwrite(fd, ipc_handle, sizeof *ipc_handle, 0) != sizeof *ipc_handle)
         close_pointed(&fd);
-    return (file = fd) >= 0;
+    file = fd;
+    return fd >= 0;
 }
 
 CUresult descriptor_make(const struct ipc_handle *ipc_handle, int *ret_fd) {
