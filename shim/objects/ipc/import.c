@@ -168,10 +168,10 @@ static const struct object *own_export(const struct ipc_handle *ipc_handle) {
 CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
                                              CUmemAllocationHandleType shHandleType) {
     struct ipc_handle ipc_handle;
-    int fd = handle ? descriptor_in(osHandle, shHandleType) : -1;
-    if (host_vmm_import(fd, handle))
+    int fd = descriptor_in(osHandle, shHandleType);
+    if (handle && host_vmm_import(fd, handle))
         return CUDA_SUCCESS;
-    if (!descriptor_read(fd, &ipc_handle)) {
+    if (!handle || !descriptor_read(fd, &ipc_handle)) {
         CUresult status = driver.cuMemImportFromShareableHandle(handle, osHandle, shHandleType);
         if (status == CUDA_SUCCESS && handle)
             blocker_add(BLOCKER_VMM_HANDLE, *handle, "cuMemImportFromShareableHandle");
