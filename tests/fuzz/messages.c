@@ -32,6 +32,8 @@ static void check_reply(const struct reply *reply, enum step step) {
         REQUIRE(ENDS(status->state) && ENDS(status->engine) && ENDS(status->reasons));
         REQUIRE(ENDS(status->signal) && ENDS(status->snapshot) && ENDS(status->store));
         REQUIRE(ENDS(status->pool));
+    } else if (step == STEP_TIES || step == STEP_RANKS) {
+        REQUIRE(reply->ranks.count <= COUNT_OF(reply->ranks.pids));
     } else if (step != STEP_STATS) {
         REQUIRE(ENDS(report->engine) && ENDS(report->info.id) && ENDS(report->info.tag));
         REQUIRE(report->gpu_need_count <= COUNT_OF(report->gpu_needs));

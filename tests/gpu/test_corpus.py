@@ -21,7 +21,6 @@ NO_DUMP = NO_SUSPEND | {
     "green_context",
     "nvdec",
     "nvjpeg",
-    "nvshmem",
     "optix",
     "profiler",
 }

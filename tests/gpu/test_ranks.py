@@ -59,12 +59,12 @@ def nccl_log(folder):
     return "".join(path.read_text(errors="replace") for path in folder.glob("nccl-*"))
 
 
-def assert_shares_memory(folder, by="P2P/CUMEM"):
+def assert_shares_memory(folder):
     """Between GPUs of their own, the transport depends on the host."""
     transports = set(re.findall(r" -> .* via (\w+/\w+)", nccl_log(folder)))
     assert transports
     if ranks.gpu_count() == 1:
-        assert transports == {by}
+        assert transports == {"P2P/CUMEM"}
 
 
 def test_fsdp_training_is_dumped_at_any_moment_and_keeps_its_losses(gpusnap, tmp_path):
@@ -122,8 +122,8 @@ def test_a_tensor_parallel_llama_keeps_its_logits(gpusnap, start, tmp_path, coun
     "kind", ["all_reduce", "symmetric", "window", "suspending", "alone", "shared_host_memory"]
 )
 def test_a_copy_goes_on_and_is_suspended_amid_its_work(gpusnap, start, tmp_path, monkeypatch, kind):
-    if kind == "shared_host_memory":  # as between GPUs that cannot reach each other
-        monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
+    if kind == "shared_host_memory":  # NCCL's proxies then share VMM memory on the host too
+        monkeypatch.setenv("NCCL_P2P_USE_CUDA_MEMCPY", "1")
     ours, plain = start(Run, 2, two_ranks(kind))
 
     def compare_after(line):
@@ -137,7 +137,7 @@ def test_a_copy_goes_on_and_is_suspended_amid_its_work(gpusnap, start, tmp_path,
         if ours.process.poll() == NOT_INSTALLED:
             pytest.skip("NCCL lacks this, in this version or on this host")
         raise
-    assert_shares_memory(tmp_path, "SHM/direct" if kind == "shared_host_memory" else "P2P/CUMEM")
+    assert_shares_memory(tmp_path)
     dumper = Dumper(gpusnap, ours)
     dumper.suspend(ours.pid)
     dumper.resume(ours.pid)

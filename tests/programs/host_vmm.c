@@ -66,7 +66,7 @@ static void touch(void) {
 }
 
 static void step(void) {
-    CUdeviceptr last = start + (count - 1) * PIECE, copy = allocate(count * PIECE), base;
+    CUdeviceptr last = start + (count - 1) * PIECE, copy = allocate(count * PIECE);
     CUmemGenericAllocationHandle handle;
     CUmemAllocationProp properties;
     unsigned long long access;
@@ -79,11 +79,10 @@ static void step(void) {
     CHECK(cuMemRetainAllocationHandle(&handle, (void *)last));
     CHECK(cuMemGetAllocationPropertiesFromHandle(&properties, handle));
     CHECK(cuMemRelease(handle));
-    CHECK(cuMemGetAddressRange(&base, &size, last + 8));
+    CHECK(cuMemGetAddressRange(NULL, &size, last + 8)); /* the driver gives no base for this */
     CHECK(cuMemGetAccess(&access, &host, last));
     report(handle == handles[count - 1], "handle");
     report(properties.location.type, "location");
-    report(base - start, "base");
     report(size, "size");
     report(access, "access");
     REPORT_STATUS(cuMemAddressFree(start, PIECES_MAX * PIECE));

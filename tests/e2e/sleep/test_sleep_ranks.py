@@ -52,6 +52,7 @@ def test_a_job_sleeps_only_when_all_its_ranks_are_idle(rig):
     job = Job(rig, tie="nccl", GPUSNAP_IDLE=0.5, GPUSNAP_LOG="info")
     job.ask(1, "keep_busy()")
     job.ask(0, "bump()")
+    job.await_all("running")
     replays = [each["replays"] for each in job.statuses()]
     rig.await_state(rig.start("buffers", GPUSNAP_IDLE=0.7), "suspended")
     assert job.is_all("running")

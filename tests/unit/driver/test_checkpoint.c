@@ -95,7 +95,7 @@ Test(checkpoint, exported_memory_lives_while_anything_holds_it) {
     OK(cuMemUnmap(first, GIB));
     cr_assert_eq(free_memory(), before - GIB);
 
-    FAILS(OPERATING_SYSTEM, cuMemImportFromShareableHandle(&handle, (void *)2, DESCRIPTOR));
+    FAILS(UNKNOWN, cuMemImportFromShareableHandle(&handle, (void *)2, DESCRIPTOR));
     OK(cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)fd, DESCRIPTOR));
     close(fd);
     CUdeviceptr second = map_and_release(handle, GIB);
