@@ -10,6 +10,7 @@
 #include "common/base/failure.h"
 #include "common/store/disk_index.h"
 #include "common/store/manifest.h"
+#include "common/store/names.h"
 
 #define LOCK_POLL_NS (2 * NS_PER_MS)
 #define GIVE_WAY_NS (5 * NS_PER_S)
@@ -37,7 +38,18 @@ static bool is_beyond_opening(const struct store *store, const char *id) {
     return result == -OUTCOME_DAMAGED;
 }
 
-int store_forget(struct store *store, const char *id) {
+static int check_naming(const struct store *store, const struct snapshot_info *info,
+                        enum naming kept) {
+    AUTO_NAMES struct names names = {0};
+    TRY(names_read(store, &names));
+    return naming_of(&names, info) < kept
+               ? 0
+               : fail(OUTCOME_REFUSED, "snapshot %s has a name, which keeps it", info->id);
+}
+
+/* `info` is NULL if names do not count. */
+static int forget(struct store *store, const char *id, const struct snapshot_info *info,
+                  enum naming kept) {
     uint64_t number;
     if (!file_name_parse(id, "", &number))
         return fail(OUTCOME_USAGE, "'%s' is not a snapshot's id", id);
@@ -46,10 +58,20 @@ int store_forget(struct store *store, const char *id) {
     int result = manifest_lock(store, id, LOCK_EX, &fd);
     if (result < 0 && !is_beyond_opening(store, id))
         return result == -OUTCOME_MISSING ? 0 : result;
+    if (info) /* under the lock, as whoever gives it a name pins it meanwhile */
+        TRY(check_naming(store, info, kept));
     if (unlinkat(store->snapshots, file_name(number, SNAPSHOT_SUFFIX).text, 0) < 0 &&
         errno != ENOENT)
         return fail_errno(errno, "cannot forget snapshot %s", id);
     return 0;
+}
+
+int store_forget(struct store *store, const char *id) {
+    return forget(store, id, NULL, NAMING_NONE);
+}
+
+int store_forget_unless(struct store *store, const struct snapshot_info *info, enum naming kept) {
+    return forget(store, info->id, info, kept);
 }
 
 struct strays {

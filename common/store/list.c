@@ -4,6 +4,7 @@
 
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
+#include "common/store/names.h"
 
 #define DECIMAL_DIGITS "0123456789"
 #define SHORT_PREFIX_DIGITS 4
@@ -64,6 +65,7 @@ static bool can_be_prefix(const char *name) {
 
 struct search {
     const char *name;
+    struct name named;
     struct snapshot_info newest;   /* of those that the name stands for as a tag, or "latest" */
     size_t prefix_count;           /* of ids that start with the name */
     struct snapshot_info prefixed; /* the last of those */
@@ -86,7 +88,7 @@ static int search_one(void *context, const char *id, int result, const struct ma
             search->prefixed = manifest->info;
     }
     if (result == 0 &&
-        (strcmp(search->name, "latest") == 0 || strcmp(search->name, manifest->info.tag) == 0) &&
+        (strcmp(search->name, "latest") == 0 || name_covers(&search->named, &manifest->info)) &&
         snapshot_compare_age(&manifest->info, &search->newest) > 0)
         search->newest = manifest->info;
     return 0;
@@ -96,6 +98,7 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
     if (!name[0])
         return fail(OUTCOME_USAGE, "the snapshot's name is empty");
     struct search search = {.name = name};
+    TRY(name_read(store, name, &search.named));
     TRY(manifest_each(store, search_one, &search));
 
     bool is_full_id = search.prefix_count && strlen(name) == ID_DIGITS;
@@ -103,6 +106,8 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
         *ret_info = search.newest;
         return 0;
     }
+    if (search.named.id[0] && !is_full_id)
+        return name_fail_lost(store, &search.named);
     if (search.prefix_count == 0 && search.unreadable_count)
         return fail(strcmp(name, "latest") == 0 ? OUTCOME_DAMAGED : OUTCOME_MISSING,
                     "no readable snapshot in %s is '%s'; `snapctl list` names the unreadable ones",

@@ -87,6 +87,11 @@ static int check_marker(const struct store *store) {
     return 0;
 }
 
+int store_open_subfolder(const struct store *store, const char *part, int *ret_fd) {
+    TRY(open_folder(store, store->root, part + 1, ret_fd));
+    return check_private(store, *ret_fd, part, false);
+}
+
 static int open_folders(struct store *store, int folder) {
     TRY(open_folder(store, folder, folder == AT_FDCWD ? store->path : ".", &store->root));
     if (store->root < 0)
@@ -95,10 +100,8 @@ static int open_folders(struct store *store, int folder) {
     TRY(used);
     TRY(check_private(store, store->root, "", !used));
     TRY(check_marker(store));
-    TRY(open_folder(store, store->root, "packs", &store->packs));
-    TRY(check_private(store, store->packs, "/packs", false));
-    TRY(open_folder(store, store->root, "snapshots", &store->snapshots));
-    return check_private(store, store->snapshots, "/snapshots", false);
+    TRY(store_open_subfolder(store, "/packs", &store->packs));
+    return store_open_subfolder(store, "/snapshots", &store->snapshots);
 }
 
 int store_open(const char *path, enum store_access access, struct store **ret_store) {

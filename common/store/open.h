@@ -19,6 +19,9 @@ struct store {
     size_t crowd_snapshots; /* with this many, it gets an index */
 };
 
+/* Opens a folder such as "/packs", which a writer makes. Refuses one that others can write. */
+int store_open_subfolder(const struct store *store, const char *part, int *ret_fd);
+
 /* Puts the marker, and the path that leads to the store, on disk. Returns 0 or a negative errno. */
 int store_sync_path(const struct store *store);
 

@@ -8,6 +8,7 @@
 
 #include "common/base/failure.h"
 #include "common/store/manifest.h"
+#include "common/store/names.h"
 #include "common/store/writer_internal.h"
 
 #define SYNC_THREADS_MAX 16
@@ -111,10 +112,13 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     if (writer->durable)
         TRY(sync_packs(writer, &manifest));
 
-    /* A clock that was set back must not change which snapshot is the latest. */
+    /* A clock that was set back must not change which snapshot is the latest, nor keep the tag with
+     * the one that was named. */
     uint64_t now_ns = realtime_ns();
+    struct name name;
+    (void)name_read(writer->store, info->tag, &name);
     if (!writer->imports)
-        manifest.info.created_ns = MAX(now_ns, writer->newest_ns + 1);
+        manifest.info.created_ns = MAX(now_ns, MAX(writer->newest_ns, name.set_ns) + 1);
     AUTO_LOCKED_FILE int replaced = -1;
     if (writer->rewrites)
         TRY(manifest_lock(writer->store, info->id, LOCK_EX, &replaced));

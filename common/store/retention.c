@@ -177,7 +177,7 @@ static int judge_each(struct usage *usage, struct retention retention, entry_jud
 static int drop_if_surplus(const struct judge *judge, entry_pointer entry,
                            const entry_pointer *newer, size_t count) {
     /* The members of a job look for pins at the same time, and each look is like a pin. */
-    if (judge->fresh ? entry == judge->fresh : entry->is_pinned)
+    if (entry->naming || (judge->fresh ? entry == judge->fresh : entry->is_pinned))
         return 0;
     int result = is_outnumbered(judge, entry, newer, count);
     if (result == 1)
@@ -210,7 +210,7 @@ int retention_apply(struct store *store, struct retention retention) {
     for (size_t i = 0; i < usage.count; i++) {
         if (!usage.entries[i].is_dropped)
             continue;
-        int result = store_forget(store, usage.entries[i].info.id);
+        int result = store_forget_unless(store, &usage.entries[i].info, NAMING_FORMER);
         if (result != -OUTCOME_REFUSED)
             TRY(result);
         forgotten += result == 0;

@@ -13,11 +13,11 @@ struct retention {
     bool (*gives_up)(void); /* as in struct usage, for retention_apply() */
 };
 
-/* Marks the surplus as dropped, but without `fresh`, not what is pinned. */
+/* Marks the surplus as dropped: not what names keep, nor without `fresh` what is pinned. */
 int retention_choose(struct usage *usage, struct retention retention);
 
 /* Sets is_last_dump for each dump whose place no other can take. */
 int retention_find_last_dumps(struct usage *usage);
 
-/* Forgets the surplus that is not pinned. Returns how many that was. */
+/* Forgets the surplus that is neither pinned nor kept by a name. Returns how many that was. */
 int retention_apply(struct store *store, struct retention retention);

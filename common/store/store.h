@@ -67,11 +67,12 @@ int snapshot_compare_age(const void *left, const void *right);
 int store_list(struct store *store, void (*on_damage)(const char *id, void *context), void *context,
                struct snapshot_info **ret_infos, size_t *ret_count);
 
-/* Finds a snapshot by id, by tag in its normal form, by "latest", or by a unique prefix of its id
- * that is too long to be taken for a tag. */
+/* Finds a snapshot by id, by a tag or a name in its normal form, by "latest", or by a unique prefix
+ * of its id that is too long to be taken for a tag. */
 int store_find(struct store *store, const char *name, struct snapshot_info *ret_info);
 
-/* Unlists a snapshot. Refuses one that is pinned; one that is already gone is a success. */
+/* Unlists a snapshot, named or not. Refuses one that is pinned; one that is already gone is a
+ * success. */
 int store_forget(struct store *store, const char *id);
 
 /* Forgets what interrupted dumps and ended sleepers have left, unless it is pinned. Returns how

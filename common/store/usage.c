@@ -134,6 +134,10 @@ int usage_read(struct usage *usage, const struct store *store) {
     TRY(folder_each(store->packs, note_pack, usage));
     TRY(folder_each(store->snapshots, note_part, usage));
     TRY(manifest_each(store, note_snapshot, usage));
+    AUTO_NAMES struct names names = {0};
+    TRY(names_read(store, &names));
+    for (size_t i = 0; i < usage->count; i++)
+        usage->entries[i].naming = naming_of(&names, &usage->entries[i].info);
     if (usage->count)
         qsort(usage->entries, usage->count, sizeof *usage->entries, snapshot_compare_age);
     return 0;

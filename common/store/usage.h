@@ -3,11 +3,13 @@
 #pragma once
 
 #include "common/store/lineage.h"
+#include "common/store/names.h"
 #include "common/store/pack.h"
 
 struct usage_entry {
     struct snapshot_info info; /* first, for sorting. Of an unreadable one, only the id */
     struct lineage lineage;
+    enum naming naming;
     bool is_unreadable, is_pinned, is_dropped;
     bool is_running;   /* its process is */
     bool is_stray;     /* see manifest_is_stray() */

@@ -29,8 +29,8 @@ _snapctl_offer() {
 
 _snapctl_offer_kind() {
     case $1 in
-    snapshot) _snapctl_offer < <(echo latest && _snapctl_ask list 'id|tag') ;;
-    tag) _snapctl_offer < <(_snapctl_ask list tag) ;;
+    snapshot) _snapctl_offer < <(echo latest && _snapctl_ask list 'id|tag' && _snapctl_ask tag name) ;;
+    tag) _snapctl_offer < <(_snapctl_ask list tag && _snapctl_ask tag name) ;;
     pid) _snapctl_offer < <(_snapctl_ask ps pid) ;;
     command) _snapctl_offer <<<"${commands// /$'\n'}" ;;
     option) _snapctl_offer <<<"${options// /$'\n'}" ;;

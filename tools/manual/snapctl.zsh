@@ -5,15 +5,15 @@ _snapctl_describe() {
     : @ZSH_TABLE@
 }
 
-# _snapctl_ask COMMAND KEYS: sets $found to the values of those keys in that command's JSON.
+# _snapctl_ask COMMAND KEYS: adds the values of those keys in that command's JSON to $found.
 _snapctl_ask() {
     local folder=${(Q)${opt_args[--store]:-$store}}
-    found=(${(f)"$(${snapctl/#\~\//$HOME/} $1 --json ${folder:+--store=${folder/#\~\//$HOME/}} 2>/dev/null |
+    found+=(${(f)"$(${snapctl/#\~\//$HOME/} $1 --json ${folder:+--store=${folder/#\~\//$HOME/}} 2>/dev/null |
         sed -nE 's/^    "('$2')": ("([^"\\]+)"|([0-9]+)),?$/\3\4/p')"})
 }
 
-_snapctl_snapshot() { _snapctl_ask list 'id|tag'; compadd "$@" -- latest $found }
-_snapctl_tag() { _snapctl_ask list tag; compadd "$@" -- $found }
+_snapctl_snapshot() { _snapctl_ask list 'id|tag'; _snapctl_ask tag name; compadd "$@" -- latest $found }
+_snapctl_tag() { _snapctl_ask list tag; _snapctl_ask tag name; compadd "$@" -- $found }
 _snapctl_pid() { _snapctl_ask ps pid; compadd "$@" -- $found }
 _snapctl_command() { _describe command summaries }
 _snapctl_folder() { _files -/ }

@@ -265,6 +265,22 @@ const struct command commands[] = {
                      {"verify latest --replay", "also prove that it loads on this GPU"}},
     },
     {
+        .name = "tag",
+        .run = command_tag,
+        .only_reads = true,
+        .operands = {"ID", "TAG"},
+        .options = OPTION_BIT(REMOVE),
+        .forms = {"ID NAME", "--remove NAME", ""},
+        .summary = "Set, move, remove or list names of snapshots",
+        .description =
+            "A name goes wherever a tag does. It means that snapshot until it is moved, or\n"
+            "until a later one is made with it as its --tag. Retention spares the named\n"
+            "snapshot, and the one that the name meant before.",
+        .examples = {{"tag v2 prod", "roll v2 out"},
+                     {"tag 8d5f run7", "take a job back to an older dump"},
+                     {"tag", "list the names, and what each meant before"}},
+    },
+    {
         .name = "du",
         .run = command_du,
         .only_reads = true,
@@ -281,8 +297,9 @@ const struct command commands[] = {
         .options = PRUNING_OPTIONS,
         .forms = {"ID...", "--keep-last COUNT", "--max-size SIZE"},
         .summary = "Take snapshots off the list",
-        .description = "Refuses one that a suspended process needs. One whose file is unreadable\n"
-                       "goes by its id. `snapctl prune` then frees the space.",
+        .description =
+            "Refuses one that is named, or that a suspended process needs. One whose file\n"
+            "is unreadable goes by its id. `snapctl prune` then frees the space.",
         .examples = {{"forget 8d5f 03ac", "two snapshots, by the start of their ids"},
                      {"forget --keep-last 3 --dry-run", "see which would go"}},
     },
@@ -293,9 +310,9 @@ const struct command commands[] = {
         .summary = "Free the space that no snapshot needs",
         .description =
             "With --keep-last or --max-size, first forgets old snapshots, but never one\n"
-            "that is pinned, nor the last whole dump of a tag, a process or a clone. It\n"
-            "waits for running writers, works on a full disk, and is safe to interrupt.\n"
-            "Where there is space, it also repacks mostly dead packs.",
+            "that is pinned or named, nor the last whole dump of a tag, a process or a\n"
+            "clone. It waits for running writers, works on a full disk, and is safe to\n"
+            "interrupt. Where there is space, it also repacks mostly dead packs.",
         .examples = {{"prune", "after `snapctl forget`"},
                      {"prune --keep-last 3", "keep three of each tag or process"},
                      {"prune --max-size 200G --dry-run", "see what would have to go"}},

@@ -44,6 +44,7 @@ enum option_id {
     OPTION_KEEP_LAST,
     OPTION_MAX_SIZE,
     OPTION_DRY_RUN,
+    OPTION_REMOVE,
     OPTION_TAG,
     OPTION_KEEP,
     OPTION_SIGNAL,
@@ -133,6 +134,7 @@ int command_log(const struct arguments *arguments);
 int command_diff(const struct arguments *arguments);
 int command_cat(const struct arguments *arguments);
 int command_verify(const struct arguments *arguments);
+int command_tag(const struct arguments *arguments);
 int command_du(const struct arguments *arguments);
 int command_forget(const struct arguments *arguments);
 int command_prune(const struct arguments *arguments);

@@ -121,6 +121,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_MAX_SIZE] = {"max-size", "SIZE", "forget the oldest until the rest fit in this",
                          .check = check_size},
     [OPTION_DRY_RUN] = {"dry-run", .help = "only say what would happen"},
+    [OPTION_REMOVE] = {"remove", "TAG", "remove this name; its snapshot stays", .check = check_tag},
     [OPTION_KEEP] = {"keep", "COUNT", "how many of its snapshots to keep (default all)",
                      "GPUSNAP_KEEP", check_keep},
     [OPTION_TAG] = {"tag", "TAG", "a name to find the snapshots by", "GPUSNAP_TAG", check_tag},

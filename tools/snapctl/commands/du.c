@@ -1,6 +1,7 @@
 /* `snapctl du`: shows what takes space in the store. */
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/commands/prune_selection.h"
+#include "tools/snapctl/snapshot/name_report.h"
 #include "tools/snapctl/snapshot/output_format.h"
 #include "tools/snapctl/snapshot/pin_holders.h"
 
@@ -10,7 +11,8 @@ static const char *kind_of(const struct usage_entry *entry) {
     return entry->info.for_dump ? "part" : describe_kind(entry->info.kind);
 }
 
-static json_t *usage_json(const char *path, const struct usage *usage, const json_t *pins) {
+static json_t *usage_json(const char *path, const struct usage *usage, const json_t *pins,
+                          const json_t *names) {
     json_t *snapshots = json_array();
     for (size_t i = 0; i < usage->count; i++) {
         const struct usage_entry *entry = &usage->entries[i];
@@ -21,6 +23,7 @@ static json_t *usage_json(const char *path, const struct usage *usage, const jso
                            json_count(usage_bytes(usage, entry)), "alone_bytes",
                            json_count(usage_bytes_alone(usage, entry)), "pinned", entry->is_pinned,
                            "pinned_by", holders ? json_incref(holders) : json_array()));
+        name_report_add(names, entry->info.id, json_array_get(snapshots, i));
     }
     return json_pack("{sososososbso}", "store", json_text(path), "total_bytes",
                      json_count(usage->total_bytes), "reclaimable_bytes",
@@ -29,13 +32,15 @@ static json_t *usage_json(const char *path, const struct usage *usage, const jso
                      "snapshots", snapshots);
 }
 
-static void print_usage(const char *path, const struct usage *usage, const json_t *pins) {
+static void print_usage(const char *path, const struct usage *usage, const json_t *pins,
+                        const json_t *names) {
     struct table table = {.layout = "<<<>>><"};
     table_row(&table, "ID", "KIND", "TAG", "DEVICE", "NEEDS", "ALONE", "PINNED BY");
     for (size_t i = 0; i < usage->count; i++) {
         const struct usage_entry *entry = &usage->entries[i];
         AUTO_FREE char *holders = entry->is_pinned ? pins_text(pins, entry->info.id) : NULL;
-        table_row(&table, entry->info.id, kind_of(entry), or_dash(entry->info.tag),
+        AUTO_FREE char *label = name_report_label(names, &entry->info);
+        table_row(&table, entry->info.id, kind_of(entry), label,
                   size_text(entry->info.device_bytes).text,
                   size_text(usage_bytes(usage, entry)).text,
                   size_text(usage_bytes_alone(usage, entry)).text, or_dash(holders));
@@ -60,10 +65,11 @@ int command_du(const struct arguments *arguments) {
     AUTO_PRUNE struct prune prune = {0};
     TRY(prune_open(&prune, arguments));
     AUTO_JSON json_t *pins = pins_find(&prune.usage);
+    AUTO_JSON json_t *names = name_report_or_warn(prune.store);
     if (output_is_json())
-        print_json(usage_json(prune.path, &prune.usage, pins));
+        print_json(usage_json(prune.path, &prune.usage, pins, names));
     else
-        print_usage(prune.path, &prune.usage, pins);
+        print_usage(prune.path, &prune.usage, pins, names);
     prune_warn_of_unreadable(&prune.usage);
     return 0;
 }

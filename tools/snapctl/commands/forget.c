@@ -34,10 +34,24 @@ static int check_unambiguous(const struct usage *usage, const char *name, const 
     return 0;
 }
 
+static int check_unnamed(const struct store *store, const char *id) {
+    AUTO_NAMES struct names names = {0};
+    TRY(names_read(store, &names));
+    for (size_t i = 0; i < names.count; i++)
+        if (strcmp(names.items[i].id, id) == 0)
+            return fail(OUTCOME_REFUSED,
+                        "snapshot %s was named '%s'; first move that name, or remove it with "
+                        "`snapctl tag --remove`",
+                        id, names.items[i].text);
+    return 0;
+}
+
 static int choose_named(struct prune *prune, const char *name) {
     struct usage_entry *entry;
     TRY(find_entry(prune, name, &entry));
     TRY(check_unambiguous(&prune->usage, name, entry->info.id));
+    if (entry->naming == NAMING_CURRENT)
+        TRY(check_unnamed(prune->store, entry->info.id));
     if (entry->is_pinned) {
         AUTO_JSON json_t *pins = pins_find(&prune->usage);
         AUTO_FREE char *holders = pins_text(pins, entry->info.id);
@@ -76,7 +90,7 @@ int command_forget(const struct arguments *arguments) {
     for (size_t i = 0; i < REPEATS_MAX && arguments->operands[i]; i++)
         TRY(choose_named(&prune, arguments->operands[i]));
     TRY(prune_choose(&prune));
-    int met_pin = prune_forget(&prune);
+    int met_pin = prune_forget(&prune, has_policy ? NAMING_FORMER : NAMING_CURRENT);
     TRY(met_pin);
     report(&prune);
     if (met_pin && !has_policy)

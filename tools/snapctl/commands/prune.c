@@ -7,6 +7,7 @@
 #include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/remote/referenced_chunks.h"
 #include "tools/snapctl/remote/staging.h"
+#include "tools/snapctl/snapshot/name_report.h"
 #include "tools/snapctl/snapshot/retention.h"
 
 struct pruning {
@@ -124,7 +125,7 @@ int command_prune(const struct arguments *arguments) {
         TRY(free_space(&pruning, false));
     choose_strays(&prune->usage);
     TRY(prune_choose(prune));
-    TRY(prune_forget(prune));
+    TRY(prune_forget(prune, NAMING_FORMER));
     AUTO_JSON json_t *document = prune_report(prune);
 
     int result = prune->is_dry ? 0 : free_space(&pruning, true);
@@ -140,5 +141,6 @@ int command_prune(const struct arguments *arguments) {
         print_line("%s %s; the snapshots that stay need %s", prune->is_dry ? "Would free" : "Freed",
                    size_text(freed_bytes).text, size_text(prune->usage.needed_bytes).text);
     prune_warn_of_unreadable(&prune->usage);
+    KEEPING_FAILURE(json_decref(name_report_or_warn(prune->store)));
     return result < 0 ? result : prune_check_size(prune);
 }

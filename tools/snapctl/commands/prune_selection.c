@@ -48,7 +48,8 @@ static int choose_by_size(struct prune *prune) {
     for (; end < newest && usage->needed_bytes > prune->max_bytes; end++) {
         struct usage_entry *entry = &usage->entries[end];
         is_for_size[end] = usage_is_listed(entry) && !entry->is_pinned && !entry->is_dropped &&
-                           !entry->is_last_dump && (end < newest_safe || entry->info.for_suspend);
+                           !entry->naming && !entry->is_last_dump &&
+                           (end < newest_safe || entry->info.for_suspend);
         if (is_for_size[end])
             usage_set_dropped(usage, entry, true);
     }
@@ -90,11 +91,11 @@ int prune_choose(struct prune *prune) {
     return result;
 }
 
-int prune_forget(struct prune *prune) {
+int prune_forget(struct prune *prune, enum naming kept) {
     bool met_pin = false;
     for (size_t i = 0; i < prune->usage.count && !prune->is_dry; i++) {
         struct usage_entry *entry = &prune->usage.entries[i];
-        int result = entry->is_dropped ? store_forget(prune->store, entry->info.id) : 0;
+        int result = entry->is_dropped ? store_forget_unless(prune->store, &entry->info, kept) : 0;
         if (result != -OUTCOME_REFUSED) {
             TRY(result);
             continue;
@@ -131,7 +132,8 @@ int prune_check_size(const struct prune *prune) {
         return 0;
     return fail(OUTCOME_RETRY,
                 "the snapshots that must stay take %s, which is over %s: they are the newest, the "
-                "last dumps, the pinned, the unreadable and the parts of dumps under way; `snapctl "
+                "last dumps, the named, the pinned, the unreadable and the parts of dumps under "
+                "way; `snapctl "
                 "du` lists them",
                 size_text(prune->usage.needed_bytes).text, size_text(prune->max_bytes).text);
 }

@@ -22,9 +22,10 @@ void prune_free(struct prune *prune);
 /* Chooses by --keep-last and --max-size. */
 int prune_choose(struct prune *prune);
 
-/* Forgets the chosen, oldest first, unless this is a dry run. One that has been pinned meanwhile is
- * no longer chosen, and then this returns 1, with failure_text() set. */
-int prune_forget(struct prune *prune);
+/* Forgets the chosen, oldest first, unless this is a dry run. One that has meanwhile been pinned,
+ * or come to a naming of `kept`, is no longer chosen, and then this returns 1, with failure_text()
+ * set. */
+int prune_forget(struct prune *prune, enum naming kept);
 
 /* Prints a line for each of the chosen, or with --json nothing. Gives the start of the document. */
 json_t *prune_report(const struct prune *prune);

@@ -4,13 +4,14 @@
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/open.h"
 
-/* It keeps its time, so the name that it was pulled by may mean a newer one here. */
+/* It keeps its time, so the name that it was pulled by may have been given to another since. */
 static void warn_if_overshadowed(struct store *store, const char *name,
                                  const struct snapshot_info *pulled) {
     struct snapshot_info meant;
     if (store_find(store, name, &meant) == 0 && strcmp(meant.id, pulled->id) != 0)
-        print_warning("in this store, '%s' is the newer snapshot %s; call the pulled one %s", name,
-                      meant.id, pulled->id);
+        print_warning("in this store, '%s' is the %s snapshot %s; call the pulled one %s", name,
+                      meant.created_ns > pulled->created_ns ? "newer" : "named", meant.id,
+                      pulled->id);
 }
 
 int command_pull(const struct arguments *arguments) {
@@ -29,11 +30,14 @@ int command_pull(const struct arguments *arguments) {
     if (!remote.file_count)
         return fail(OUTCOME_MISSING, "nothing has been pushed to %s%s", remote.address.name,
                     strpbrk(name, ":/") ? "; REMOTE comes before the ID" : "");
+    struct name named;
+    TRY(name_read(remote.listed, name, &named));
     TRY(stored_resolve(remote.listed, name, &info));
     CLEANUP(pull_free_pointed) struct pull *pull = NULL;
     int was_here = pull_begin(&remote, store, path, &phases, &info, &pull);
     TRY(was_here ?: pull_run(pull));
     pull_free(TAKE(pull));
+    TRY(pull_name(store, named, info.id));
 
     progress_clear();
     warn_if_overshadowed(store, name, &info);

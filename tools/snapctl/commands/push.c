@@ -25,6 +25,23 @@ static int check_whole(const struct snapshot_info *info) {
     return 0;
 }
 
+/* A name goes along if the snapshot was pushed by it, unless the remote's was set later. */
+static int send_name(struct remote *remote, const char *path, const char *text,
+                     const struct snapshot_info *info) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    struct name here, there;
+    TRY(store_open(path, STORE_READ, &store));
+    TRY(name_read(store, text, &here));
+    int result = name_read(remote->listed, text, &there);
+    if (strcmp(here.id, info->id) == 0 && here.set_ns > there.set_ns)
+        return push_name(remote, &here);
+    if (result < 0 || (*there.id && !name_covers(&there, info)))
+        print_warning("in %s, '%s' is a name that does not mean snapshot %s; to move it, set it "
+                      "with `snapctl tag`, and push it again",
+                      remote->address.name, text, info->id);
+    return 0;
+}
+
 int command_push(const struct arguments *arguments) {
     uint64_t start_ns = monotonic_ns();
     char path[PATH_MAX];
@@ -43,6 +60,7 @@ int command_push(const struct arguments *arguments) {
                       info.id);
     TRY(remote_open(&remote, path, stored.info));
     TRY(push_snapshot(&remote, stored.snapshot, &phases, &info));
+    TRY(send_name(&remote, path, arguments->operands[0], &info));
 
     progress_clear();
     uint64_t total_ns = monotonic_ns() - start_ns;

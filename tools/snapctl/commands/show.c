@@ -4,19 +4,22 @@
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/compare.h"
 #include "tools/snapctl/snapshot/metadata.h"
+#include "tools/snapctl/snapshot/name_report.h"
 #include "tools/snapctl/snapshot/output_format.h"
 
-static void print_info(const struct snapshot_info *info, const uint64_t counts[RECORD_TYPE_END]) {
+static void print_info(const struct snapshot_info *info, const json_t *names,
+                       const uint64_t counts[RECORD_TYPE_END]) {
     AUTO_FREE char *objects = describe_objects(counts);
     AUTO_FREE char *kind = text_format("%s%s", describe_kind(info->kind),
                                        info->for_suspend ? ", taken for a suspend" : "");
     AUTO_FREE char *device =
         text_format("%s, with driver %s for CUDA %s", or_dash(info->device_name),
                     or_dash(info->driver_release), cuda_version_text(info->driver_version).text);
+    AUTO_FREE char *label = name_report_label(names, info);
     struct table table = {.layout = "<<"};
     table_row(&table, "Snapshot", info->id);
     table_row(&table, "Kind", kind);
-    table_row(&table, "Tag", or_dash(info->tag));
+    table_row(&table, "Tag", label);
     table_row(&table, "Created", local_time_text(info->created_ns).text);
     table_row(&table, "Process", number_text(info->pid).text);
     table_row(&table, "Command", or_dash(info->command));
@@ -120,6 +123,9 @@ int command_show(const struct arguments *arguments) {
     AUTO_STORED struct stored stored = {0};
     TRY(arguments_store(arguments, store));
     TRY(stored_open(store, arguments->operands[0], &stored));
+    CLEANUP(store_close_pointed) struct store *opened = NULL;
+    TRY(store_open(store, STORE_READ, &opened));
+    AUTO_JSON json_t *names = name_report_or_warn(opened);
     uint64_t counts[RECORD_TYPE_END];
     log_count_objects(&stored.log, counts);
     AUTO_JSON json_t *metadata = NULL;
@@ -135,7 +141,7 @@ int command_show(const struct arguments *arguments) {
         print_warning("cannot compare it with the process's earlier snapshot: %s", failure_text());
 
     if (!output_is_json()) {
-        print_info(stored.info, counts);
+        print_info(stored.info, names, counts);
         if (drawn)
             memory_map_print(&map, *against ? against : NULL, stdout);
         for (size_t i = 0; i < COUNT_OF(block_kinds); i++)
@@ -145,6 +151,7 @@ int command_show(const struct arguments *arguments) {
         return 0;
     }
     json_t *document = describe_snapshot_json(stored.info);
+    name_report_add(names, stored.info->id, document);
     json_put(document, "objects", describe_objects_json(counts));
     json_put(document, "map", drawn ? memory_map_json(&map, against) : json_null());
     for (size_t i = 0; i < COUNT_OF(block_kinds); i++)

@@ -7,6 +7,7 @@
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/gpu/verify_by_replay.h"
+#include "tools/snapctl/snapshot/name_report.h"
 #include "tools/snapctl/snapshot/scrub.h"
 
 #define REPAIR_ROUNDS_MAX 8 /* on a failing disk, a repair may not hold */
@@ -16,7 +17,7 @@ struct verification {
     struct store *store;
     bool replay;
     int repaired_count; /* chunks, for the snapshot at hand */
-    json_t *documents;
+    json_t *documents, *names;
     size_t count, failed_count;
     int worst; /* the first failure, or the first damage */
     char *worst_text;
@@ -25,6 +26,7 @@ struct verification {
 static void verification_free(struct verification *verification) {
     store_close(verification->store);
     json_decref(verification->documents);
+    json_decref(verification->names);
     free(verification->worst_text);
 }
 
@@ -172,7 +174,20 @@ static int verify_all(struct verification *verification) {
         (void)verify_one(verification, infos[i].id);
     if (!verification->count && !output_is_json())
         print_line("There are no snapshots in %s", verification->store_path);
-    return 0;
+    return name_report_read(verification->store, &verification->names);
+}
+
+/* Fails if a name is damaged, or has lost its snapshot. */
+static int check_names(const json_t *names) {
+    int result = 0;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *error = json_string_value(json_object_get(json_array_get(names, i), "error"));
+        if (error && !output_is_json())
+            print_line("%-16s  damaged  %s", "a name", error);
+        if (error)
+            result = fail(OUTCOME_DAMAGED, "%s", error);
+    }
+    return result;
 }
 
 int command_verify(const struct arguments *arguments) {
@@ -189,11 +204,12 @@ int command_verify(const struct arguments *arguments) {
         TRY(verify_all(&verification));
     }
 
+    int result = check_names(verification.names);
     if (output_is_json())
-        print_json(json_pack("{sbsO}", "ok", !verification.failed_count, "snapshots",
-                             verification.documents));
+        print_json(json_pack("{sbsOsO*}", "ok", !verification.failed_count && result == 0,
+                             "snapshots", verification.documents, "names", verification.names));
     if (verification.failed_count > 1)
         return fail(-verification.worst, "%zu of %zu snapshots did not pass, such as %s",
                     verification.failed_count, verification.count, verification.worst_text);
-    return verification.worst ? fail(-verification.worst, "%s", verification.worst_text) : 0;
+    return verification.worst ? fail(-verification.worst, "%s", verification.worst_text) : result;
 }

@@ -302,6 +302,10 @@ int pull_run(struct pull *pull) {
     return 0;
 }
 
+int pull_name(struct store *store, struct name name, const char *id) {
+    return strcmp(name.id, id) == 0 ? name_set(store, &name) : 0;
+}
+
 bool pull_is_cramped(const struct pull *pull) {
     return pull->is_cramped;
 }

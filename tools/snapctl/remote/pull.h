@@ -1,6 +1,7 @@
 /* Brings a snapshot from a remote into a store, under the same id. */
 #pragma once
 
+#include "common/store/names.h"
 #include "common/store/reader.h"
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/remote/remote.h"
@@ -14,6 +15,9 @@ int pull_begin(struct remote *remote, struct store *store, const char *store_pat
 
 /* Fetches and lists it. One that the store has damaged is replaced. */
 int pull_run(struct pull *pull);
+
+/* Once the store has the snapshot, gives it the remote's name, if that is set to it. */
+int pull_name(struct store *store, struct name name, const char *id);
 
 /* Whether the disk is too small for the packs to stay once their chunks are stored. */
 bool pull_is_cramped(const struct pull *pull);

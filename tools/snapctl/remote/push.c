@@ -239,6 +239,15 @@ static int send_info(struct remote *remote, const struct snapshot_info *info,
     return remote_commit(remote, &file, 1);
 }
 
+int push_name(struct remote *remote, const struct name *name) {
+    struct remote_file file = {.kind = REMOTE_NAME, .id = name->number};
+    struct name_file bytes = name_encode(name);
+    file.size = sizeof bytes;
+    TRY(staging_write(&remote->staging, remote_name(file.kind, file.id).text, &bytes, file.size));
+    TRY(remote_send(remote, &file, 1, (struct gauge){.label = "Publishing"}));
+    return remote_commit(remote, &file, 1);
+}
+
 /* Returns 1 if the snapshot's own map is there, and is right. Only tables say what need not be
  * sent: a map may have arrived without its table, and later pushes read no other's map. */
 static int find_missing(struct push *push, uint64_t id) {

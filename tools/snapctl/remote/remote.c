@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
+#include "common/store/names.h"
 #include "common/store/open.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/snapshot/output_format.h"
@@ -15,7 +16,7 @@
 #define REMOTE_VERSION 1
 #define LIST_NAME "files"
 
-/* None of the suffixes is a store's, so that a prune that is pointed here deletes nothing. */
+/* A prune deletes none of these suffixes, so it does no harm if it is pointed here. */
 static const struct {
     const char *folder, *suffix;
 } places[REMOTE_KIND_COUNT] = {
@@ -24,6 +25,7 @@ static const struct {
     [REMOTE_TABLE] = {"tables", ".table"},
     [REMOTE_MAP] = {"maps", ".map"},
     [REMOTE_INFO] = {"snapshots", ".info"},
+    [REMOTE_NAME] = {NAMES_FOLDER, NAME_SUFFIX},
 };
 
 struct remote_name remote_name(enum remote_kind kind, uint64_t id) {
@@ -96,6 +98,7 @@ int remote_list(struct remote *remote) {
                            "--include=/tables/*",
                            "--include=/maps/*",
                            "--include=/snapshots/*",
+                           "--include=/names/*",
                            "--",
                            remote->address.target,
                            NULL};
@@ -105,7 +108,7 @@ int remote_list(struct remote *remote) {
         TRY(result);
 
     size_t capacity = 0;
-    bool is_store = false;
+    bool is_store = false, has_own_files = false;
     free(TAKE(remote->files));
     remote->file_count = 0;
     TRY(array_reserve(&remote->files, &capacity, 1, sizeof *remote->files));
@@ -116,8 +119,9 @@ int remote_list(struct remote *remote) {
             continue;
         TRY(array_reserve(&remote->files, &capacity, remote->file_count + 1, sizeof file));
         remote->files[remote->file_count++] = file;
+        has_own_files |= file.kind != REMOTE_NAME;
     }
-    if (is_store && !remote->file_count)
+    if (is_store && !has_own_files)
         return fail(OUTCOME_REFUSED,
                     "%s is a store, not a remote; push to a folder of its own, and pull from there",
                     remote->address.name);
@@ -174,7 +178,8 @@ int remote_open(struct remote *remote, const char *store_path, const struct snap
     for (const struct remote_file *file = remote->files; file < remote->files + remote->file_count;
          file++) {
         bool is_own = pushed && file->id == remote_id_of(pushed);
-        if (file->kind == REMOTE_MARKER || (file->kind == REMOTE_INFO && (!pushed || is_own)) ||
+        if (file->kind == REMOTE_MARKER || file->kind == REMOTE_NAME ||
+            (file->kind == REMOTE_INFO && (!pushed || is_own)) ||
             (file->kind == REMOTE_TABLE && pushed) || (file->kind == REMOTE_MAP && is_own))
             wanted[count++] = *file;
     }

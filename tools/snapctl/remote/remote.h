@@ -16,6 +16,7 @@ enum remote_kind {
     REMOTE_TABLE, /* the rows of the packs that one push added */
     REMOTE_MAP,   /* the rows that one snapshot needs */
     REMOTE_INFO,
+    REMOTE_NAME,
     REMOTE_KIND_COUNT,
 };
 

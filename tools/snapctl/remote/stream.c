@@ -24,9 +24,11 @@ void stream_hang_up(struct stream *stream) {
     remote_hang_up(&stream->remote);
 }
 
-int stream_list(struct stream *stream, void (*on_damage)(const char *id, void *context),
-                void *context, struct snapshot_info **ret_infos, size_t *ret_count) {
+int stream_list(struct stream *stream, const char *name,
+                void (*on_damage)(const char *id, void *context), void *context,
+                struct snapshot_info **ret_infos, size_t *ret_count) {
     TRY(connect_once(stream));
+    TRY(name_read(stream->remote.listed, name, &stream->name));
     return store_list(stream->remote.listed, on_damage, context, ret_infos, ret_count);
 }
 
@@ -35,6 +37,7 @@ int stream_find(struct stream *stream, const char *name, struct snapshot_info *r
     struct store *listed = stream->remote.listed;
     if (!stream->remote.file_count)
         return fail(OUTCOME_MISSING, "nothing has been pushed to %s", stream->remote.address.name);
+    TRY(name_read(listed, name, &stream->name));
     if (metadata_find_newest(listed, strcmp(name, "latest") ? name : NULL, ret_info) < 0)
         TRY(stored_resolve(listed, name, ret_info));
     if (ret_info->kind != SNAPSHOT_PROCESS)
@@ -58,9 +61,17 @@ static void await_unread(struct stream *stream) {
     }
 }
 
+static void keep_name(struct stream *stream) {
+    if (pull_name(stream->store, stream->name, stream->info.id) < 0)
+        print_warning("the name '%s' is not kept in the store: %s", stream->name.text,
+                      failure_text());
+}
+
 static void *run(void *context) {
     struct stream *stream = context;
     int result = pull_run(stream->pull);
+    if (result == 0)
+        keep_name(stream);
     AUTO_FREE char *cause = must(strdup(failure_text()));
     await_unread(stream);
     if (result < 0 && !stream->is_cancelled)
@@ -106,6 +117,8 @@ static int open_dump(struct dump_source *source, const char *id, struct snapshot
         return start(stream, ret_snapshot);
     if (result == 0)
         result = pull_run(stream->pull);
+    if (result >= 0)
+        keep_name(stream);
     KEEPING_FAILURE(stream_hang_up(stream));
     return MIN(result, 0);
 }

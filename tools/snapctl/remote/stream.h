@@ -15,6 +15,7 @@ struct stream {
 
     struct store *store; /* NULL unless the remote has been listed */
     struct snapshot_info info;
+    struct name name; /* as the remote has it; the store gets it with its snapshot */
     struct pull *pull;
     pthread_t thread;
     bool is_running, is_cancelled;
@@ -26,9 +27,10 @@ struct stream {
 
 extern const struct dump_source stream_source;
 
-/* store_list() for the remote. */
-int stream_list(struct stream *stream, void (*on_damage)(const char *id, void *context),
-                void *context, struct snapshot_info **ret_infos, size_t *ret_count);
+/* store_list() for the remote, to choose what `name` means. */
+int stream_list(struct stream *stream, const char *name,
+                void (*on_damage)(const char *id, void *context), void *context,
+                struct snapshot_info **ret_infos, size_t *ret_count);
 
 /* The dump that the name means there. */
 int stream_find(struct stream *stream, const char *name, struct snapshot_info *ret_info);

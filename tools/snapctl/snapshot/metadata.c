@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "common/store/names.h"
 #include "tools/snapctl/base/output.h"
 
 #define METADATA_VERSION 1
@@ -112,9 +113,11 @@ int metadata_load(struct snapshot *snapshot, json_t **ret_metadata) {
 int metadata_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info) {
     AUTO_FREE struct snapshot_info *infos = NULL;
     size_t count;
+    struct name name;
+    TRY(name_read(store, tag ?: "", &name));
     TRY(store_list(store, NULL, NULL, &infos, &count));
     while (count--) {
-        if (infos[count].kind == SNAPSHOT_PROCESS && (!tag || strcmp(infos[count].tag, tag) == 0)) {
+        if (infos[count].kind == SNAPSHOT_PROCESS && (!tag || name_covers(&name, &infos[count]))) {
             *ret_info = infos[count];
             return 0;
         }

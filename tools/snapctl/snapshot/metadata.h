@@ -27,7 +27,7 @@ int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *re
 /* Refuses a `gpu` snapshot, and a newer version. */
 int metadata_load(struct snapshot *snapshot, json_t **ret_metadata);
 
-/* The newest `process` snapshot with the tag, or with any if that is NULL. */
+/* The newest `process` snapshot that the tag or name covers, or of all if that is NULL. */
 int metadata_find_newest(struct store *store, const char *tag, struct snapshot_info *ret_info);
 
 /* The same for a tag or "latest", whose newest snapshot may be only of the GPU. */
