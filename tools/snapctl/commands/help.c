@@ -43,7 +43,8 @@ static void print_command(const struct command *command, FILE *file) {
                       command->forms[i] ? " " : "", command->forms[i] ? command->forms[i] : "");
     (void)fprintf(file, "\n%s.\n\n%s\n", command->summary, command->description);
     if (command->operands[0] && strcmp(command->operands[0], "ID") == 0)
-        (void)fputs("\nID is a snapshot's id, a unique prefix of one, a tag, or `latest`.\n", file);
+        (void)fputs(
+            "\nID is a snapshot's id, a unique prefix of one, a tag or name, or `latest`.\n", file);
     print_options(command, file);
 
     (void)fputs("\nExamples:\n", file);

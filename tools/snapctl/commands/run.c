@@ -30,6 +30,7 @@ struct run {
     json_t *present; /* the start record of its command */
     char store[PATH_MAX];
     char tag[SNAPSHOT_TAG_SIZE];  /* the program's own setting, or empty */
+    struct name named, own;       /* what those two are in the store, or on the remote */
     struct dumps dumps;           /* that the name stands for */
     struct stream stream;         /* of --from */
     struct snapshot_info *pushed; /* what is there */
@@ -55,6 +56,33 @@ static bool is_named(const struct run *run, const char *tag) {
            (launch_is_job(run->arguments) && *tag && strcmp(tag, run->tag) == 0);
 }
 
+static bool covers(const struct run *run, const struct snapshot_info *info) {
+    return strcmp(run->name, "latest") == 0 || strcasecmp(info->id, run->name) == 0 ||
+           name_covers(&run->named, info) || name_covers(&run->own, info);
+}
+
+/* Of the store's and the remote's, the one that was set last counts. */
+static int read_names(struct run *run, const struct store *store) {
+    struct name named, own;
+    TRY(name_read(store, run->name, &named));
+    TRY(name_read(store, launch_is_job(run->arguments) ? run->tag : "", &own));
+    if (named.set_ns >= run->named.set_ns)
+        run->named = named;
+    if (own.set_ns >= run->own.set_ns)
+        run->own = own;
+    return 0;
+}
+
+/* Or a job would go on from some other dump, or start cold. */
+static int check_has_dump(const struct name *name, const struct dumps *dumps) {
+    if (!*name->id || name_choose(name, dumps->items, dumps->count))
+        return 0;
+    return fail(OUTCOME_DAMAGED,
+                "'%s' names snapshot %s, which is gone, cannot be read or is no dump; `snapctl "
+                "tag` moves the name, or removes it",
+                name->text, name->id);
+}
+
 static void note_unreadable(const char *id, void *context) {
     struct dumps *dumps = context;
     (void)snprintf(dumps->unreadable, sizeof dumps->unreadable,
@@ -69,22 +97,23 @@ static bool has_id(const struct snapshot_info *infos, size_t count, const char *
 }
 
 /* Only a whole id counts, so that a tag such as 70b is not taken for the start of one. */
-static int list_dumps(const struct run *run, struct dumps *dumps) {
+static int list_dumps(struct run *run, struct dumps *dumps) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     size_t listed;
     TRY(store_open(run->store, STORE_READ, &store));
+    TRY(read_names(run, store));
     TRY(store_list(store, note_unreadable, dumps, &dumps->items, &listed));
     dumps->items =
         must(reallocarray(dumps->items, listed + run->pushed_count + 1, sizeof *dumps->items));
     for (size_t i = 0; i < listed + run->pushed_count; i++) {
         const struct snapshot_info *info = i < listed ? &dumps->items[i] : &run->pushed[i - listed];
-        if (info->kind == SNAPSHOT_PROCESS &&
-            (is_named(run, info->tag) || strcasecmp(info->id, run->name) == 0) &&
+        if (info->kind == SNAPSHOT_PROCESS && covers(run, info) &&
             (i < listed || !has_id(dumps->items, dumps->count, info->id)))
             dumps->items[dumps->count++] = *info;
     }
     qsort(dumps->items, dumps->count, sizeof *dumps->items, snapshot_compare_age);
-    return 0;
+    TRY(check_has_dump(&run->named, dumps));
+    return check_has_dump(&run->own, dumps);
 }
 
 static int open_dump(const struct run *run, const char *id, struct snapshot **ret_snapshot,
@@ -108,10 +137,10 @@ static bool dumps_hold_progress(const struct run *run) {
 
 /* A job's newest dump may be there, whereas a server loses only time. */
 static int list_remote(struct run *run) {
-    int result =
-        stream_list(&run->stream, note_unreadable, &run->dumps, &run->pushed, &run->pushed_count);
+    int result = stream_list(&run->stream, run->name, note_unreadable, &run->dumps, &run->pushed,
+                             &run->pushed_count);
     if (result == 0)
-        return 0;
+        return read_names(run, run->stream.remote.listed);
     KEEPING_FAILURE(if (list_dumps(run, &run->dumps) == 0) run->holds_progress |=
                     dumps_hold_progress(run));
     dumps_free(&run->dumps);
@@ -165,8 +194,8 @@ static int accept_dump(struct loader_options *options, void *context) {
     options->is_new_instance = !run->holds_progress;
     /* So that this command finds what the copy dumps, wherever its original would have put that. */
     options->dump_store = run->store;
-    options->dump_tag =
-        *run->tag && is_named(run, run->tag) ? run->tag : snapshot_info(options->snapshot)->tag;
+    const char *tag = *run->named.id ? run->name : snapshot_info(options->snapshot)->tag;
+    options->dump_tag = *run->tag && is_named(run, run->tag) ? run->tag : tag;
     TRY(start_record_load(options->snapshot, options->metadata, &record));
     run->is_stale = record && start_record_compare(record, run->present) < 0;
     if (run->is_stale)
