@@ -51,16 +51,14 @@ static int read_file(const struct store *store, int folder, struct name *name) {
         return 0;
     struct name_file file = {0};
     int error = fd < 0 ? -fd : pread_all(fd, &file, sizeof file, 0);
-    if (error && failure_set_errno(error, "cannot read the names of %s", store->path))
-        return -OUTCOME_RETRY;
+    if (error && error != ENODATA)
+        return fail_errno(error, "cannot read the name '%s' in %s", name->text, store->path);
     if (error || memcmp(file.magic, NAME_MAGIC, sizeof file.magic) != 0 ||
         !hash_equal(file.checksum, checksum_of(&file)) || file.text[sizeof file.text - 1] ||
         number_of(file.text) != name->number)
-        return fail(
-            OUTCOME_DAMAGED,
-            "the name '%s' in %s is damaged or cannot be read; `snapctl tag` sets it again, "
-            "or removes it",
-            name->text, store->path);
+        return fail(OUTCOME_DAMAGED,
+                    "the name '%s' in %s is damaged; `snapctl tag` sets it again, or removes it",
+                    name->text, store->path);
     COPY_TEXT(name->text, file.text);
     memcpy(name->id, file_name(file.id, "").text, SNAPSHOT_ID_SIZE);
     if (file.previous)
@@ -170,7 +168,9 @@ int name_set(struct store *store, struct name *name) {
     size_t count;
     TRY(store_list(store, NULL, NULL, &infos, &count));
     const struct snapshot_info *meant = name_choose(&old, infos, count);
-    COPY_TEXT(name->previous, meant && strcmp(meant->id, name->id) != 0 ? meant->id : old.previous);
+    const char *before = meant ? meant->id : old.id; /* one that cannot be read may yet be whole */
+    bool has_moved = strcmp(before, name->id) != 0 && manifest_is_listed(store, before);
+    COPY_TEXT(name->previous, has_moved ? before : old.previous);
     name->number = old.number;
     if (!name->set_ns) {
         uint64_t now_ns = realtime_ns(), newest_ns = count ? infos[count - 1].created_ns : 0;
@@ -210,7 +210,7 @@ static int read_one(void *context, const char *file) {
         return 0;
     int result = read_file(reading->store, reading->folder, &name);
     struct stat status;
-    if (result == -OUTCOME_DAMAGED)
+    if (result < 0 && result != -OUTCOME_RETRY)
         name.set_ns = fstatat(reading->folder, file, &status, 0) < 0
                           ? UINT64_MAX
                           : (uint64_t)status.st_mtime * NS_PER_S + MTIME_STEP_NS;

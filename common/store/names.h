@@ -8,11 +8,11 @@
 #define NAME_SUFFIX ".name"
 
 struct name {
-    char text[SNAPSHOT_TAG_SIZE];    /* empty if its file is damaged */
+    char text[SNAPSHOT_TAG_SIZE];    /* in a listing, empty if its file is damaged */
     char id[SNAPSHOT_ID_SIZE];       /* empty if the name is not set, and so is only a tag */
     char previous[SNAPSHOT_ID_SIZE]; /* what it stood for before that, or empty */
-    uint64_t set_ns;                 /* later than any snapshot that was there */
-    uint64_t number;                 /* of its file */
+    uint64_t set_ns; /* later than any snapshot that was there; if damaged, its file's time */
+    uint64_t number; /* of its file */
 };
 
 /* `text` is in a tag's normal form, here and below. A name that is not set is no failure. */
@@ -21,7 +21,8 @@ int name_read(const struct store *store, const char *text, struct name *ret_name
 /* Whether the name may stand for that snapshot. Of all that it covers, it stands for the newest. */
 bool name_covers(const struct name *name, const struct snapshot_info *info);
 
-/* Of a listing, the newest dump that it covers, or else the newest snapshot, or NULL. */
+/* Of a listing, the newest dump that it covers, or else the newest snapshot that no suspend wrote,
+ * or NULL. */
 const struct snapshot_info *name_choose(const struct name *name, const struct snapshot_info *infos,
                                         size_t count);
 

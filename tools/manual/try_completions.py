@@ -10,6 +10,7 @@ import re
 import select
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -39,6 +40,8 @@ def cases(pid: str) -> list[tuple[str, str]]:
         (f"suspend --timeout 5 {pid}", " "),
         ("show wa", r"rm\ one "),
         ("show latest wa", ""),
+        ("show pr", "od "),
+        ("tag --remove pr", "od "),
         ("show --store nowhere wa", ""),
         ("--store=nowhere show wa", ""),
         ("diff latest lat", "est "),
@@ -82,11 +85,13 @@ def mistakes_of(shell: str, prefix: str, pid: str) -> list[str]:
 
 def main() -> None:
     prefix, pid = sys.argv[1:]
+    subprocess.run(["snapctl", "tag", "warm one", "prod"], check=True)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         Path("a-folder").mkdir()
         Path("a-file").touch()
         mistakes = [mistake for shell in SHELLS for mistake in mistakes_of(shell, prefix, pid)]
+    subprocess.run(["snapctl", "tag", "--remove", "prod"], check=True)
     sys.exit("\n".join(mistakes) or None)
 
 

@@ -137,3 +137,20 @@ def test_a_pull(rig, scene):
 def test_a_missing_sync_is_found(scene):
     with pytest.raises(AssertionError, match="snapctl"):
         scene.survive(lambda: scene.save("snapshot"))
+
+
+def test_a_name(rig, scene):
+    def meanings(wrecks):
+        for wreck in wrecks:
+            shutil.rmtree(rig.folder / "wreck", ignore_errors=True)
+            unpack(wreck, rig.folder / "wreck")
+            names = rig.json("tag", "--store", rig.folder / "wreck" / STORE)
+            assert not any(name["error"] for name in names)
+            yield names[0]["id"] if names else None
+
+    (old,), (new,) = scene.save("snapshot"), scene.save("snapshot")
+    for before, after in (None, old), (old, new), (new, None):
+        with scene.disk.cut_at_every_step() as wrecks:
+            scene.run("tag", after or "--remove", "prod")
+        assert set(meanings(wrecks)) <= {before, after}
+        assert set(meanings(scene.disk.wrecks())) == {after}

@@ -237,6 +237,19 @@ def test_a_pull(rig):
         assert_holds(rig, "latest", address, content)
 
 
+def test_the_moving_of_a_name(rig):
+    saboteur, program = Saboteur(rig), rig.start("buffers")
+    old, new = (rig.snapshot(program)["id"] for _ in range(2))
+    rig.output("tag", new, "prod")
+    for point in saboteur.points(WITHOUT_DRIVER):
+        rig.output("tag", old, "prod")
+        result = saboteur.run_snapctl(point, "tag", new, "prod")
+        assert_ended_cleanly(result, point)
+        (name,) = rig.json("tag")
+        assert {name["id"], name["previous"]} == {old, new}
+        assert name["id"] == new or result.returncode != DONE
+
+
 def test_a_step_that_hangs_in_the_driver_is_given_up(rig):
     saboteur = Saboteur(rig)
     program = saboteur.start("buffers")

@@ -167,3 +167,16 @@ def test_the_release_reads_packs_that_have_digests(rig):
     program = start_with(rig, "bf16", "noise", size=tree.MIB)
     assert rig.snapshot(program, "--compress=floats")["stored_bytes"] < 2 * tree.MIB
     old_snapctl(rig, "verify")
+
+
+@pytest.mark.rclone
+def test_the_release_ignores_names(rig):
+    sharing.isolate(rig)
+    rig.environment |= sharing.imitating(rig)
+    snapshot, _, _ = save_buffers(rig)
+    rig.output("tag", snapshot, "prod")
+    rig.output("push", "prod", "remote")
+    old_snapctl(rig, "snapshot", rig.start("buffers", **OLD_LIBRARY).pid)
+    old_snapctl(rig, "prune")
+    assert old_snapctl(rig, "pull", "remote", "--store=other")["id"] == snapshot
+    assert rig.json("verify", "prod")["snapshots"][0]["id"] == snapshot

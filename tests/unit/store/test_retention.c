@@ -356,3 +356,33 @@ Test(retention, repacked_snapshots_still_share_their_chunks_in_a_crowded_store) 
     crowd();
     expect_repacking();
 }
+
+static struct name late_name = {.text = "prod"};
+
+static bool name_meanwhile(void) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    LOCK_SCOPE(&turn);
+    if (!late_name.set_ns)
+        OK(name_set(store, &late_name));
+    return false;
+}
+
+Test(retention, a_name_that_comes_after_the_store_was_read_counts) {
+    struct memory memory = memory_of(1, 2);
+    struct snapshot_info named = save(&memory), other = save(&memory);
+    (void)save(&memory);
+    COPY_TEXT(late_name.id, named.id);
+    cr_assert_eq(retention_apply(store, (struct retention){1, .gives_up = name_meanwhile}), 1);
+    cr_assert(is_there(&named) && !is_there(&other));
+}
+
+Test(retention, a_later_snapshot_takes_a_name_that_was_set_by_a_faster_clock) {
+    struct lineage lineage = started();
+    struct name name = {.text = "job", .set_ns = realtime_ns() + 3600 * NS_PER_S};
+    struct snapshot_info info = save_as(&lineage, 'd', "job", &(struct memory){0}), found;
+    COPY_TEXT(name.id, info.id);
+    OK(name_set(store, &name));
+    info = save_as(&lineage, 'd', "job", &(struct memory){0});
+    OK(store_find(store, "job", &found));
+    cr_assert_str_eq(found.id, info.id);
+}

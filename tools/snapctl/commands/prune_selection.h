@@ -23,7 +23,7 @@ void prune_free(struct prune *prune);
 int prune_choose(struct prune *prune);
 
 /* Forgets the chosen, oldest first, unless this is a dry run. One that has meanwhile been pinned,
- * or come to a naming of `kept`, is no longer chosen, and then this returns 1, with failure_text()
+ * or named as much as `kept`, is no longer chosen, and then this returns 1, with failure_text()
  * set. */
 int prune_forget(struct prune *prune, enum naming kept);
 

@@ -7,7 +7,7 @@
 static json_t *describe(const struct store *store, const struct name *name,
                         const struct snapshot_info *meant) {
     if (!*name->id)
-        failure_set("%s/" NAMES_FOLDER "/%s is damaged, so no older snapshot is pruned; set or "
+        failure_set("%s/" NAMES_FOLDER "/%s is unreadable, so no older snapshot is pruned; set or "
                     "remove its name with `snapctl tag`, or delete it",
                     store->path, file_name(name->number, NAME_SUFFIX).text);
     else if (!meant)
