@@ -88,6 +88,11 @@ static uint32_t inode_of_far_end(int netlink, const struct end *own, const struc
     return is_found ? reply.body.idiag_inode : 0;
 }
 
+bool socket_listens_at(const struct end *end) {
+    AUTO_CLOSE int netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    return inode_of_far_end(netlink, &(struct end){end->address, 0}, end) != 0;
+}
+
 struct far_ends {
     uint32_t *inodes; /* sorted */
     size_t count, capacity;

@@ -38,7 +38,7 @@ ERROR_STRUCTS = {"CUDA_GRAPH_INSTANTIATE_PARAMS", "CUgraphExecUpdateResultInfo"}
 FROM_LIBC = [
     *("dlsym", "pthread_cancel", "sigaction", "signal", "sigset", "syscall"),
     *("sysv_signal", "__sysv_signal"),
-    *("bind", "connect"),
+    *("bind", "connect", "sendto", "sendmsg", "unlink", "unlinkat", "remove"),
     *("clock_nanosleep", "nanosleep", "sleep", "thrd_sleep", "usleep"),
     *("epoll_pwait", "epoll_wait", "poll", "__poll_chk", "ppoll", "__ppoll_chk"),
     *("pause", "sigsuspend", "sigtimedwait", "sigwaitinfo"),

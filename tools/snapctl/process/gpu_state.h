@@ -14,6 +14,8 @@ struct loader_options {
     const char *device;        /* --device, or NULL */
     const char *const *values; /* --set, each as KEY=VALUE */
     size_t value_count;
+    const char *const *ports; /* --port, each as OLD=NEW; see listeners.h */
+    size_t port_count;
     uint64_t timeout_ms;
     enum reading reading;
     bool quiet;           /* no warning of a new PCI bus id */
