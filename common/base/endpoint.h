@@ -4,9 +4,8 @@
 #include <netinet/in.h>
 #include <stdbool.h>
 
-#define FIRST_EPHEMERAL_PORT                                                                       \
-    32768 /* the kernel chooses from here on, unless it is set otherwise                           \
-           */
+/* The kernel chooses from here on, unless it is set otherwise. */
+#define FIRST_EPHEMERAL_PORT 32768
 
 /* An IPv4 address is in its IPv6 form. */
 struct endpoint {
@@ -34,13 +33,29 @@ static inline struct endpoint endpoint_of(const void *address) {
     return (struct endpoint){0};
 }
 
-/* Changes the host of an address that is of one of the two families. */
-static inline void address_set_host(void *address, const struct in6_addr *host) {
+/* Changes an address that is of one of the two families. Returns its size. */
+static inline socklen_t address_set(void *address, struct endpoint endpoint) {
     union ip_address *ip = address;
-    if (ip->any.sa_family == AF_INET)
-        ip->v4.sin_addr.s_addr = host->s6_addr32[3];
-    else
-        ip->v6.sin6_addr = *host;
+    ip->v4.sin_port = htons(endpoint.port); /* which has the same place in both */
+    if (ip->any.sa_family == AF_INET) {
+        ip->v4.sin_addr.s_addr = endpoint.host.s6_addr32[3];
+        return sizeof ip->v4;
+    }
+    ip->v6.sin6_addr = endpoint.host;
+    return sizeof ip->v6;
+}
+
+/* Whether it stands for every address of this host, in its family. */
+static inline bool host_is_any(const struct in6_addr *host) {
+    return IN6_IS_ADDR_UNSPECIFIED(host) || (IN6_IS_ADDR_V4MAPPED(host) && !host->s6_addr32[3]);
+}
+
+/* Where a connection to it goes. */
+static inline struct endpoint endpoint_destination(struct endpoint endpoint) {
+    if (host_is_any(&endpoint.host))
+        endpoint.host = IN6_IS_ADDR_V4MAPPED(&endpoint.host) ? ipv4_mapped(htonl(INADDR_LOOPBACK))
+                                                             : in6addr_loopback;
+    return endpoint;
 }
 
 static inline bool endpoints_are_equal(struct endpoint a, struct endpoint b) {

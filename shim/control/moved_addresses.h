@@ -1,5 +1,5 @@
-/* Ranks remember their host's address, and bind and connect to it long after their start. In a copy
- * whose sockets have moved to another address, those calls follow them. */
+/* A program remembers its ports, its sockets' paths and its host's address, and uses them long
+ * after its start. In a copy whose sockets have moved, those calls follow them. */
 #pragma once
 
 #include <signal.h>

@@ -35,7 +35,7 @@ static int check_records(const char *text) {
     causes_add(&causes, files_check(metadata, false, &files, &causes));
     causes_add(&causes, descriptors_check(metadata, &causes));
     causes_add(&causes, mounts_check(metadata));
-    listeners_check(metadata, &causes);
+    listeners_check(metadata, NULL, 0, &causes);
     return causes_result(&causes);
 }
 

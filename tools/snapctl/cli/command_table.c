@@ -110,8 +110,8 @@ const struct command commands[] = {
         .required = 1,
         .program = PROGRAM_AFTER_DASHES,
         .options = OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) |
-                   OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) | LAUNCH_OPTIONS |
-                   FROM_OPTIONS,
+                   OPTION_BIT(PORT) | OPTION_BIT(INTO) | OPTION_BIT(FORCE) | OPTION_BIT(TIMEOUT) |
+                   LAUNCH_OPTIONS | FROM_OPTIONS,
         .forms = {"ID", "ID --into PID --force", "ID -- COMMAND..."},
         .summary = "Start a copy of a dump, or put a snapshot into a program",
         .description =

@@ -30,6 +30,7 @@ enum option_id {
     OPTION_IGNORE,
     OPTION_SET,
     OPTION_DEVICE,
+    OPTION_PORT,
     OPTION_DRIVER,
     OPTION_CRIU,
     OPTION_INTO,

@@ -1,6 +1,7 @@
 /* The table of options, and the reading of their values. */
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/cli/parse_arguments.h"
+#include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 
 /* Defines check_NAME(), which drops what parse_NAME() gives. */
@@ -97,6 +98,8 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_SET] = {"set", "KEY=VALUE", "a value for the copy to read; may be repeated",
                     .check = check_assignment},
     [OPTION_DEVICE] = {"device", "GPUS", .help = "the GPUs to restore onto: indices or UUIDs"},
+    [OPTION_PORT] = {"port", "OLD=NEW", "move a listener (0: any free); may be repeated",
+                     .check = listeners_check_request},
     [OPTION_DRIVER] = {"driver", "VERSION", "judge by this driver, not this host's",
                        .check = check_release},
     [OPTION_CRIU] = {"criu", "PROGRAM", "the criu program (default criu)",

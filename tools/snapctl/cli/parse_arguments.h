@@ -19,7 +19,8 @@ struct arguments {
     char operand_names[REPEATS_MAX][SNAPSHOT_TAG_SIZE];
     char option_names[OPTION_COUNT][SNAPSHOT_TAG_SIZE];
     const char *ignored[REPEATS_MAX]; /* each --ignore */
-    size_t include_count, value_count, ignored_count;
+    const char *ports[REPEATS_MAX];   /* each --port */
+    size_t include_count, value_count, ignored_count, port_count;
 };
 
 /* Fills in what it can even when it fails, so that the error can honour --json. */

@@ -59,6 +59,7 @@ int command_dump(const struct arguments *arguments) {
     if (arguments->options[OPTION_WHEN_READY]) {
         TRY(criu_check_privilege()); /* without which the tree's sockets cannot be seen */
         TRY(ready_await(arguments->options[OPTION_WHEN_READY], options.root, options.timeout_ms));
+        options.ready_port = ready_port(arguments->options[OPTION_WHEN_READY]);
     }
 
     struct init_settings settings = init_settings_of(tree_root(options.root));

@@ -9,7 +9,9 @@
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
 
-#define COPY_OPTIONS (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | FROM_OPTIONS)
+#define COPY_OPTIONS                                                                               \
+    (OPTION_BIT(FOREGROUND) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(PORT) |            \
+     FROM_OPTIONS)
 #define LOADER_OPTIONS (OPTION_BIT(CRIU) | OPTION_BIT(IO))
 
 static int refuse_options(const struct arguments *arguments, uint64_t options, const char *form) {

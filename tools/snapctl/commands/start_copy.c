@@ -16,6 +16,7 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
         json_t *document = describe_snapshot_json(&copy->info);
         json_put(document, "pid", json_integer(copy->pid));
         json_put(document, "output", json_text(copy->output));
+        json_put(document, "listeners", listener_addresses_json(&copy->listeners));
         json_put(document, "io", json_text(copy->io_path));
         json_put(document, "cufile_bytes", json_count(copy->cufile_bytes));
         json_put(document, "total_s", json_seconds(total_ns));
@@ -28,6 +29,7 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
                   size_text(copy->info.device_bytes).text, copy->pid, duration_text(total_ns).text);
     if (!foreground)
         print_line("  it runs %s", copy->info.command);
+    listener_addresses_report(&copy->listeners, foreground);
     if (copy->output)
         print_line("  its output goes to %s", copy->output);
     if (!foreground)
@@ -39,6 +41,8 @@ int start_copy_options(const struct arguments *arguments, struct loader_options 
         .device = arguments_value(arguments, OPTION_DEVICE),
         .values = arguments->values,
         .value_count = arguments->value_count,
+        .ports = arguments->ports,
+        .port_count = arguments->port_count,
     };
     TRY(arguments_timeout(arguments, &ret_options->timeout_ms));
     TRY(io_path_find_reading(arguments_value(arguments, OPTION_IO), &ret_options->reading));

@@ -36,7 +36,11 @@ enum {
 };
 enum {
     FILE_INET = 4,
-    INET_SOURCE = 11
+    INET_TYPE = 4,
+    INET_SOURCE_PORT = 7,
+    INET_DESTINATION_PORT,
+    INET_SOURCE = 11,
+    INET_DESTINATION
 };
 enum {
     FILE_INOTIFY = 13,
@@ -59,6 +63,7 @@ enum {
     UNIX_FLAGS = 6,
     UNIX_PEER = 8,
     UNIX_NAME = 11,
+    UNIX_NAME_FOLDER = 14,
     FLAG_OUTSIDE = 1
 };
 
@@ -305,28 +310,65 @@ int image_edit_file_ends(int folder, const json_t *ends) {
 }
 
 /* An address is one or four fields, each with four of its bytes. */
-static bool edit_inet(const void *context, struct span part, const struct field *field,
-                      struct protobuf *edited) {
-    const struct address_move *move = context;
-    if (field->id != INET_SOURCE)
-        return true;
-    size_t count = 0;
-    bool matches = true, is_first = false;
-    for (struct field word; protobuf_next(&part, &word);) {
-        if (word.id != INET_SOURCE)
-            continue;
-        is_first |= !count && word.number_at == field->number_at;
-        matches &= count < move->word_count && word.number == move->from[count];
-        count++;
-    }
-    matches &= count == move->word_count;
-    for (size_t i = 0; matches && is_first && i < count; i++)
-        protobuf_put_number(edited, INET_SOURCE, move->to[i]);
-    return !matches;
+static struct in6_addr read_host(struct span part, unsigned id, size_t *ret_words) {
+    struct in6_addr host = {0};
+    *ret_words = 0;
+    for (struct field word; protobuf_next(&part, &word);)
+        if (word.id == id && *ret_words < COUNT_OF(host.s6_addr32))
+            host.s6_addr32[(*ret_words)++] = (uint32_t)word.number;
+    return *ret_words == 1 ? ipv4_mapped(host.s6_addr32[0]) : host;
 }
 
-int image_edit_move_address(int folder, const struct address_move *move) {
-    return edit_files(folder, FILE_INET, edit_inet, move);
+static void put_host(struct protobuf *edited, unsigned id, struct in6_addr host, size_t words) {
+    for (size_t i = COUNT_OF(host.s6_addr32) - words; i < COUNT_OF(host.s6_addr32); i++)
+        protobuf_put_number(edited, id, host.s6_addr32[i]);
+}
+
+/* A UDP socket may be connected to another of the tree's, and then follows it. */
+static bool edit_inet(const void *moves, struct span part, const struct field *field,
+                      struct protobuf *edited) {
+    if (field->id != INET_SOURCE_PORT)
+        return field->id != INET_DESTINATION_PORT && field->id != INET_SOURCE &&
+               field->id != INET_DESTINATION;
+    size_t words, peer_words;
+    int type = (int)protobuf_find(part, INET_TYPE).number;
+    struct in6_addr host = read_host(part, INET_SOURCE, &words);
+    struct endpoint peer = {read_host(part, INET_DESTINATION, &peer_words),
+                            (uint16_t)protobuf_find(part, INET_DESTINATION_PORT).number};
+    if (type == SOCK_DGRAM && IN6_ARE_ADDR_EQUAL(&host, &peer.host))
+        peer = (struct endpoint){address_moves_host(moves, host),
+                                 address_moves_port(moves, type, peer.port)};
+    protobuf_put_number(edited, INET_SOURCE_PORT,
+                        address_moves_port(moves, type, (uint16_t)field->number));
+    protobuf_put_number(edited, INET_DESTINATION_PORT, peer.port);
+    put_host(edited, INET_SOURCE, address_moves_host(moves, host), words);
+    put_host(edited, INET_DESTINATION, peer.host, peer_words);
+    return false;
+}
+
+/* An accepted connection has its listener's name too, and CRIU unlinks every name that it meets. */
+static bool edit_unix(const void *moves, struct span part, const struct field *field,
+                      struct protobuf *edited) {
+    if (field->id != UNIX_NAME && field->id != UNIX_NAME_FOLDER)
+        return true;
+    struct span name = protobuf_find(part, UNIX_NAME).bytes;
+    struct span folder = protobuf_find(part, UNIX_NAME_FOLDER).bytes;
+    char text[SOCKET_PATH_BYTES];
+    socket_path_text(name.data ?: "", name.size, text);
+    AUTO_FREE char *path =
+        text_format("%.*s%s%s", (int)folder.size, folder.data ?: "", folder.size ? "/" : "", text);
+    const char *moved = address_moves_path(moves, path);
+    if (moved && field->id == UNIX_NAME) {
+        struct sockaddr_un address;
+        size_t size = socket_path_address(moved, &address) - sizeof(sa_family_t) + (*moved == '/');
+        protobuf_put_message(edited, UNIX_NAME, &(struct protobuf){address.sun_path, size, size});
+    }
+    return !moved;
+}
+
+int image_edit_move_sockets(int folder, const struct address_moves *moves) {
+    TRY(edit_files(folder, FILE_INET, edit_inet, moves));
+    return edit_files(folder, FILE_UNIX, edit_unix, moves);
 }
 
 int image_edit_each_watch(int folder, int (*visit)(void *context, const char *path),

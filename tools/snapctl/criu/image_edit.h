@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "common/protocol/address_move.h"
 #include "tools/snapctl/base/text.h"
 
 /* A descriptor, and which of the restorer's takes its place. */
@@ -38,14 +39,8 @@ int image_edit_stop_polling(int folder, uint64_t inode);
  * size of some, by key. A descriptor that wrote at the old end of one goes on at the new. */
 int image_edit_file_ends(int folder, const json_t *ends);
 
-/* An IPv4 or IPv6 address, as it lies in memory. */
-struct address_move {
-    uint32_t from[4], to[4];
-    size_t word_count;
-};
-
-/* Binds each socket that had the one address to the other. */
-int image_edit_move_address(int folder, const struct address_move *move);
+/* Binds each socket where the moves say. A port moves by its number, whatever its host. */
+int image_edit_move_sockets(int folder, const struct address_moves *moves);
 
 /* Visits the path of each inotify watch; NULL if CRIU found none. */
 int image_edit_each_watch(int folder, int (*visit)(void *context, const char *path), void *context);

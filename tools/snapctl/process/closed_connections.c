@@ -18,10 +18,8 @@ bool closed_connections_alone_hold(const struct tcp_table *table, struct endpoin
 
 static socklen_t to_address(struct endpoint endpoint, struct sockaddr_in6 *address) {
     bool is_v4 = IN6_IS_ADDR_V4MAPPED(&endpoint.host);
-    *address = (struct sockaddr_in6){.sin6_family = is_v4 ? AF_INET : AF_INET6,
-                                     .sin6_port = htons(endpoint.port)};
-    address_set_host(address, &endpoint.host);
-    return is_v4 ? sizeof(struct sockaddr_in) : sizeof *address;
+    *address = (struct sockaddr_in6){.sin6_family = is_v4 ? AF_INET : AF_INET6};
+    return address_set(address, endpoint);
 }
 
 /* A socket in repair mode may bind any port. When it connects, the kernel gives it the place of a

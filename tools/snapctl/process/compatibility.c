@@ -30,7 +30,7 @@ int compatibility_check_resources(const struct loader_options *options, struct f
     causes_add(&causes, descriptors_check(metadata, &causes));
     causes_add(&causes, descriptor_limit_check(metadata));
     causes_add(&causes, mounts_check(metadata));
-    listeners_check(metadata, &causes);
+    listeners_check(metadata, options->ports, options->port_count, &causes);
     causes_add(&causes, files_check(metadata, options->is_new_instance, files, &causes));
     if (causes.result < 0 && loads && gpu == 0 && loader_admit(*ret_loader) == -OUTCOME_REFUSED)
         causes_add(&causes, -OUTCOME_REFUSED);

@@ -119,7 +119,7 @@ static int on_frozen(void *context, json_t *externals) {
     mounts_dump(dump->dumped->root, dump->metadata);
     TRY(files_dump(dump->options, &dump->tree, &dump->members.job, dump->writer, externals,
                    dump->metadata));
-    listeners_dump(&dump->tree, dump->metadata);
+    TRY(listeners_dump(&dump->tree, dump->options->ready_port, dump->metadata));
     note_shared_mappings(&dump->tree, dump->shared_mappings);
     phases_end(&dump->phases, "files");
     progress_show_wait("Dumping");

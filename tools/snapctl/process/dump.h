@@ -10,7 +10,8 @@ struct dump_options {
     pid_t root;
     struct request request; /* only its store, tag, engine and `saving` count; each may be empty */
     bool leave_running;
-    bool by_signal; /* so the tree holds progress */
+    bool by_signal;      /* so the tree holds progress */
+    uint16_t ready_port; /* on which it was found to serve, or 0 */
     uint64_t timeout_ms;
     char (*includes)[PATH_MAX]; /* absolute */
     size_t include_count;

@@ -1,6 +1,5 @@
 #include "tools/snapctl/process/listeners.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <libgen.h>
 #include <net/if.h>
@@ -8,161 +7,131 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/protocol/address_move.h"
 #include "common/protocol/thread_signal.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
-#include "tools/snapctl/criu/image_edit.h"
+#include "tools/snapctl/process/address_moves.h"
 #include "tools/snapctl/process/closed_connections.h"
 #include "tools/snapctl/process/interfaces.h"
 #include "tools/snapctl/process/reseed.h"
-#include "tools/snapctl/snapshot/metadata.h"
 
-#define IN_USE "which is in use, perhaps by the original or another copy; end that"
-#define DRIVERS_NAME "cuda-uvmfd-" /* which each copy gets anew */
-#define CLOSING_MS 2000            /* for a peer to acknowledge a close */
+#define CLOSING_MS 2000 /* for a peer to acknowledge a close */
+#define PICKING_TRIES 100
 
-/* A port, or else a Unix socket's path. In an abstract one, '@' stands for the leading NUL. */
-struct listener {
-    const char *host, *port;
-    const char *interface; /* which had that address, if it is the host's own */
-    const char *device;    /* of SO_BINDTODEVICE */
-    const char *peer;      /* of a UDP socket that is connected */
-    int type, only_v6, shares_port;
-    int padding; /* the NULs that end an abstract name, as they do NCCL's */
-    char *path;
-    json_t *owner; /* for permissions.h, about the path's folder */
+struct request_parts {
+    char old[SOCKET_PATH_BYTES];
+    const char *new;
+    long new_port; /* or -1 */
 };
 
-static void listener_free(struct listener *listener) {
-    free(listener->path);
+static long parse_port(const char *text) {
+    long port = strtol(text, NULL, 10);
+    return *text && !text[strspn(text, "0123456789")] && port <= UINT16_MAX ? port : -1;
 }
 
-static int listener_from_json(json_t *json, struct listener *listener) {
-    *listener = (struct listener){
-        .path = path_from_json(json_object_get(json, "path")), .owner = json, .type = SOCK_STREAM};
-    if (listener->path)
-        return metadata_unpack(json, "a listener", "{s?i s?i}", "type", &listener->type, "padding",
-                               &listener->padding);
-    return metadata_unpack(json, "a listener", "{ss ss sb s?i s?b s?s s?s s?s}", "host",
-                           &listener->host, "port", &listener->port, "only_v6", &listener->only_v6,
-                           "type", &listener->type, "shares_port", &listener->shares_port,
-                           "interface", &listener->interface, "device", &listener->device, "peer",
-                           &listener->peer);
+static int parse_request(const char *text, struct request_parts *parts) {
+    int length = (int)strcspn(text, "=");
+    parts->new = text + length + (text[length] != '\0');
+    parts->new_port = parse_port(parts->new);
+    (void)snprintf(parts->old, sizeof parts->old, "%.*s", length, text);
+    long port = parse_port(parts->old);
+    bool is_path = length > 1 && length < SOCKET_PATH_BYTES && (*text == '/' || *text == '@');
+    if (is_path ? parts->new_port != 0 && (*parts->new != *text || !parts->new[1])
+                : port <= 0 || parts->new_port < 0)
+        return fail(OUTCOME_USAGE,
+                    "'%s' is not of the form OLD=NEW, such as 8000=8001, 8000=0 or "
+                    "/run/a.sock=/run/b.sock",
+                    text);
+    if (strlen(parts->new) >= sizeof((struct sockaddr_un){0}).sun_path)
+        return fail(OUTCOME_USAGE, "'%s' is too long for a socket's path", parts->new);
+    if (!is_path)
+        COPY_TEXT(parts->old, number_text((uint64_t)port).text);
+    return 0;
 }
 
-static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address,
-                             size_t length, int type) {
-    pid_t pid = ref->process->pid;
-    const char *name = address->sun_path;
-    char folder[PATH_MAX] = "";
-    bool relative = *name && *name != '/' &&
-                    readlink(process_path(pid, "cwd").text, folder, sizeof folder - 1) > 0;
-    AUTO_FREE char *path = *name ? text_format("%s%s%s", folder, relative ? "/" : "", name)
-                                 : text_format("@%s", name + 1);
-    size_t padding = *name ? 0 : length - MIN(strlen(path), length);
-    if (*name
-            ? access(process_path(pid, "root%s", path).text, F_OK) < 0
-            : !length ||
-                  memcmp(name + length - padding, (struct sockaddr_un){0}.sun_path, padding) != 0 ||
-                  text_starts_with(name + 1, DRIVERS_NAME))
-        return NULL;
-    json_t *json =
-        must(json_pack("{so si sI}", "path", path_json(path), "type", type, "padding", padding));
-    owner_describe(ref->process, NULL, json);
-    struct statx status;
-    if (*name && statx(AT_FDCWD, process_path(pid, "root%s", dirname(path)).text, 0,
-                       STATX_BASIC_STATS, &status) == 0)
-        permissions_describe(ref->process, path, &status, json);
-    return json;
+int listeners_check_request(const char *request) {
+    return parse_request(request, &(struct request_parts){0});
 }
 
-/* A copy's connections are closed, so their addresses do not matter. */
-static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interfaces) {
-    AUTO_CLOSE int fd = file_ref_borrow(ref);
-    struct sockaddr_storage storage = {0}, peer;
-    struct sockaddr *address = (struct sockaddr *)&storage;
-    socklen_t size = sizeof storage;
-    int type = file_ref_socket_option(ref, SO_TYPE), only_v6 = 0;
-    if (getsockname(fd, address, &size) < 0 ||
-        (type != SOCK_DGRAM &&
-         getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &(socklen_t){sizeof peer.ss_family}) == 0))
-        return NULL;
-    if (address->sa_family == AF_UNIX)
-        return describe_path(ref, (struct sockaddr_un *)address, size - sizeof(sa_family_t), type);
-
-    char host[NI_MAXHOST], port[NI_MAXSERV], device[IFNAMSIZ] = "";
-    if (getnameinfo(address, size, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV))
-        return NULL;
-    host[strcspn(host, "%")] = '\0';
-    char peer_host[NI_MAXHOST] = "";
-    if (getpeername(fd, (struct sockaddr *)&peer, &size) == 0)
-        (void)getnameinfo((struct sockaddr *)&peer, size, peer_host, sizeof peer_host, NULL, 0,
-                          NI_NUMERICHOST);
-    (void)getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only_v6, &(socklen_t){sizeof only_v6});
-    (void)getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, &(socklen_t){sizeof device});
-    bool shares_port = file_ref_socket_option(ref, SO_REUSEPORT) > 0 ||
-                       (type != SOCK_STREAM && file_ref_socket_option(ref, SO_REUSEADDR) > 0);
-    struct in6_addr own = endpoint_of(address).host;
-    return json_pack("{ss ss sb si sb ss* ss* ss*}", "host", host, "port", port, "only_v6", only_v6,
-                     "type", type, "shares_port", shares_port, "interface",
-                     interface_with(interfaces, &own), "device", *device ? device : NULL, "peer",
-                     *peer_host ? peer_host : NULL);
-}
-
-void listeners_dump(const struct tree *tree, json_t *metadata) {
-    AUTO_INTERFACES struct ifaddrs *interfaces = interfaces_read(tree->processes.items->pid);
-    json_t *section = json_array();
-    AUTO_JSON json_t *seen = json_object(); /* forked workers have them all too */
-    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
-        struct short_text inode = number_text(ref->status.stx_ino);
-        if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode) || json_object_get(seen, inode.text))
-            continue;
-        json_put(seen, inode.text, json_true());
-        json_add(section, describe(ref, interfaces));
+static int refuse_request(const struct listeners *listeners, const char *request, const char *old) {
+    char list[FAILURE_TEXT_MAX / 2] = "";
+    AUTO_JSON json_t *seen = json_object();
+    for (const struct listener *it = listeners->items; it < listeners_end(listeners); it++) {
+        size_t used = strlen(list);
+        if (listener_is_named(it) && it->use != USE_PRIVATE && !json_object_get(seen, it->name))
+            (void)snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "; it has ",
+                           it->name);
+        (void)json_object_set_nocheck(seen, it->name, json_true());
     }
-    json_put(metadata, "addresses", section);
+    return fail(OUTCOME_USAGE, "--port %s: the dump has no listener on %s%s", request, old, list);
+}
+
+static int apply_request(struct listeners *listeners, const char *request) {
+    struct request_parts parts;
+    TRY(parse_request(request, &parts));
+    bool found = false;
+    for (struct listener *it = listeners->items; it < listeners_end(listeners); it++) {
+        if (!listener_is_named(it) || strcmp(it->name, parts.old) != 0)
+            continue;
+        if (it->place != PLACE_SAME)
+            return fail(OUTCOME_USAGE, "--port moves %s twice", parts.old);
+        found = true;
+        it->is_private = false;
+        it->place = parts.new_port == 0 ? PLACE_ANY : PLACE_ASKED;
+        if (parts.new_port > 0)
+            it->to.port = (uint16_t)parts.new_port;
+        else if (it->place == PLACE_ASKED && strcmp(parts.new, parts.old) != 0)
+            it->new_path = must(strdup(parts.new));
+    }
+    return found ? 0 : refuse_request(listeners, request, parts.old);
+}
+
+static bool have_one_place(const struct listener *a, const struct listener *b) {
+    if (a->place == PLACE_ANY || b->place == PLACE_ANY || !a->host != !b->host)
+        return false;
+    return a->host ? a->to.port == b->to.port && a->type == b->type
+                   : strcmp(a->new_path ?: a->name, b->new_path ?: b->name) == 0;
+}
+
+int listeners_prepare(const json_t *metadata, const char *const *requests, size_t request_count,
+                      struct listeners *listeners) {
+    TRY(listeners_read(metadata, listeners));
+    for (size_t i = 0; i < request_count; i++)
+        TRY(apply_request(listeners, requests[i]));
+    for (const struct listener *it = listeners->items; it < listeners_end(listeners); it++)
+        for (const struct listener *other = listeners->items;
+             it->place == PLACE_ASKED && other < listeners_end(listeners); other++)
+            if (have_one_place(it, other) && strcmp(it->name, other->name) != 0)
+                return fail(OUTCOME_USAGE, "--port would put the listeners on %s and %s together",
+                            it->name, other->name);
+    return 0;
 }
 
 /* What the listeners of one dump share, when they are checked or restored. */
 struct network {
     struct ifaddrs *interfaces;
     struct tcp_table table; /* which is slow to read, and so is empty until a port is in use */
+    struct address_moves earlier;
 };
 
 static void network_free(struct network *network) {
     interfaces_free(&network->interfaces);
     tcp_table_free(&network->table);
+    address_moves_free(&network->earlier);
 }
 
-/* Where it was bound, and where a copy's will be. */
-struct binding {
-    struct endpoint from, to;
-    struct sockaddr_storage address; /* the latter */
-    socklen_t size;
-};
-
 /* Only the program knows an ephemeral port, so its own processes are what must reach it. */
-static int find_binding(const struct listener *listener, const struct ifaddrs *interfaces,
-                        struct binding *binding) {
-    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-    if (getaddrinfo(listener->host, listener->port, &hints, &found))
-        return fail(OUTCOME_DAMAGED, "the snapshot's metadata has a malformed address");
-    struct endpoint old = endpoint_of(found->ai_addr);
-    *binding = (struct binding){old, old, .size = found->ai_addrlen};
-    memcpy(&binding->address, found->ai_addr, found->ai_addrlen);
-    freeaddrinfo(found);
-    bool is_internal = listener->type == SOCK_STREAM && old.port >= FIRST_EPHEMERAL_PORT;
-    if (listener->interface && !interface_with(interfaces, &old.host) &&
-        !interfaces_find_like(interfaces, listener->interface, &binding->to.host) &&
-        !(is_internal && interfaces_find_loopback(&binding->to.host)))
-        return fail(OUTCOME_REFUSED,
-                    "the process has a socket on %s, the address of %s, and this host has none "
-                    "that clearly takes its place; have it listen on every address",
-                    listener->host, listener->interface);
-    address_set_host(&binding->address, &binding->to.host);
-    return 0;
+static int find_host(struct listener *listener, const struct ifaddrs *interfaces) {
+    struct in6_addr *host = &listener->to.host;
+    bool is_internal = listener->type == SOCK_STREAM && listener->from.port >= FIRST_EPHEMERAL_PORT;
+    if (!listener->interface || interface_with(interfaces, host) ||
+        interfaces_find_like(interfaces, listener->interface, host) ||
+        (is_internal && interfaces_find_loopback(host)))
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "the process has a socket on %s, the address of %s, and this host has none that "
+                "clearly takes its place; have it listen on every address",
+                listener->host, listener->interface);
 }
 
 /* Connecting a datagram socket sends nothing. */
@@ -176,34 +145,8 @@ static bool has_route(const char *host) {
     return !is_cut_off;
 }
 
-static bool is_port_free(const struct listener *listener, const struct binding *binding) {
-    AUTO_CLOSE int fd = socket(binding->address.ss_family, listener->type | SOCK_CLOEXEC, 0);
-    int reuses = listener->type == SOCK_STREAM;
-    (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuses, sizeof reuses);
-    (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &listener->only_v6, sizeof(int));
-    return listener->shares_port ||
-           bind(fd, (const struct sockaddr *)&binding->address, binding->size) == 0 ||
-           errno != EADDRINUSE;
-}
-
-static bool can_be_freed(const struct listener *listener, const struct binding *binding,
-                         struct network *network) {
-    if (!network->table.count)
-        network->table = tcp_table_read(getpid());
-    return listener->type == SOCK_STREAM &&
-           closed_connections_alone_hold(&network->table, binding->to);
-}
-
-static int refuse_port(const struct listener *listener) {
-    return fail(OUTCOME_REFUSED,
-                "the process listens on port %s of %s, " IN_USE
-                ", or restore in another network namespace",
-                listener->port, listener->host);
-}
-
-static int check_port(const struct listener *listener, struct network *network) {
-    struct binding binding;
-    TRY(find_binding(listener, network->interfaces, &binding));
+static int check_network(struct listener *listener, const struct ifaddrs *interfaces) {
+    TRY(find_host(listener, interfaces));
     if (listener->device && !if_nametoindex(listener->device))
         return fail(OUTCOME_REFUSED,
                     "the process has a socket on the interface %s, which this host lacks",
@@ -212,10 +155,7 @@ static int check_port(const struct listener *listener, struct network *network) 
         return fail(OUTCOME_REFUSED,
                     "the process has a UDP socket to %s, for which this host has no route",
                     listener->peer);
-    if (is_port_free(listener, &binding) || can_be_freed(listener, &binding, network))
-        return 0;
-    /* The last such connection may have gone before the table was read. */
-    return is_port_free(listener, &binding) ? 0 : refuse_port(listener);
+    return 0;
 }
 
 /* Connecting a datagram socket tells whether anyone is there, and disturbs no one. */
@@ -231,36 +171,84 @@ static bool is_path_free(const char *path) {
            connect(fd, (struct sockaddr *)&address, sizeof address) < 0 && errno == ECONNREFUSED;
 }
 
-static bool is_name_free(const struct listener *listener) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = MIN(strlen(listener->path), sizeof address.sun_path);
-    memcpy(address.sun_path + 1, listener->path + 1, length - 1);
-    length = MIN(length + (size_t)listener->padding, sizeof address.sun_path);
-    AUTO_CLOSE int fd = socket(AF_UNIX, listener->type | SOCK_CLOEXEC, 0);
-    return bind(fd, (struct sockaddr *)&address, sizeof(sa_family_t) + length) == 0 ||
-           errno != EADDRINUSE;
+/* Copies share only a public port, and only where the original had it. */
+static bool is_free(const struct listener *listener) {
+    if (*listener->name == '/')
+        return is_path_free(listener->new_path ?: listener->name);
+    if (listener->shares_port && !listener->is_private && listener->from.port == listener->to.port)
+        return true;
+    struct sockaddr_storage address;
+    socklen_t size = listener_new_address(listener, &address);
+    AUTO_CLOSE int fd = socket(listener->family, listener->type | SOCK_CLOEXEC, 0);
+    int reuses = listener->type == SOCK_STREAM && !listener->is_private;
+    (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuses, sizeof reuses);
+    (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &listener->only_v6, sizeof(int));
+    return bind(fd, (const struct sockaddr *)&address, size) == 0 || errno != EADDRINUSE;
+}
+
+static bool can_be_freed(const struct listener *listener, struct network *network) {
+    if (!listener->host || listener->type != SOCK_STREAM)
+        return false;
+    if (!network->table.count)
+        network->table = tcp_table_read(getpid());
+    return closed_connections_alone_hold(&network->table, listener->to);
+}
+
+/* The last closed connection may have gone before the table was read. */
+static bool is_taken(const struct listener *listener, struct network *network) {
+    return !is_free(listener) && !can_be_freed(listener, network) && !is_free(listener);
+}
+
+static int refuse_taken(const struct listener *listener) {
+    const char *kind = listener->host ? "port " : "", *of = listener->host ? " of " : "";
+    if (listener->place == PLACE_ASKED)
+        return fail(OUTCOME_REFUSED, "--port moves %s to %s%s, which is in use; 0 picks a free one",
+                    listener->name, kind,
+                    listener->host ? number_text(listener->to.port).text
+                                   : listener->new_path ?: listener->name);
+    return fail(OUTCOME_REFUSED,
+                "the process listens on %s%s%s%s, which is in use, perhaps by the original or "
+                "another copy; end that, restore in another %s, or move it with `restore --port "
+                "%s=NEW`",
+                kind, listener->name, of, listener->host ?: "",
+                listener->host ? "network namespace" : "container", listener->name);
 }
 
 static int check_path(const struct listener *listener) {
-    if (*listener->path == '/')
-        TRY(path_check_writable(listener->path));
-    if (*listener->path == '@' ? is_name_free(listener) : is_path_free(listener->path))
+    const char *path = listener->new_path ?: listener->name;
+    if (*path != '/' || path_is_under(path, COPY_FOLDER))
         return 0;
-    return fail(OUTCOME_REFUSED,
-                "the process listens on %s, " IN_USE ", or restore in another container",
-                listener->path);
+    AUTO_FREE char *folder = must(strdup(path));
+    if (listener->new_path && access(dirname(folder), F_OK) < 0)
+        return fail(OUTCOME_REFUSED, "--port moves %s to %s, whose folder is missing",
+                    listener->name, path);
+    return path_check_writable(path);
 }
 
-void listeners_check(const json_t *metadata, struct causes *causes) {
-    CLEANUP(network_free) struct network network = {.interfaces = interfaces_read(getpid())};
-    const json_t *section = json_object_get(metadata, "addresses");
-    for (size_t i = 0; i < json_array_size(section); i++) {
-        CLEANUP(listener_free) struct listener listener = {0};
-        int result = listener_from_json(json_array_get(section, i), &listener);
-        if (result == 0)
-            result = listener.path ? check_path(&listener) : check_port(&listener, &network);
-        causes_add(causes, result);
+static int check_one(struct listener *listener, struct network *network) {
+    TRY(check_network(listener, network->interfaces));
+    bool moves = listener->place != PLACE_SAME || network->earlier.count ||
+                 !endpoints_are_equal(listener->from, listener->to);
+    if (listener->place != PLACE_ANY) {
+        TRY(check_path(listener));
+        bool must_move = is_taken(listener, network);
+        if (must_move && !listener->is_private)
+            return refuse_taken(listener);
+        moves |= must_move;
     }
+    return moves ? address_moves_check() : 0;
+}
+
+void listeners_check(const json_t *metadata, const char *const *requests, size_t request_count,
+                     struct causes *causes) {
+    CLEANUP(network_free) struct network network = {.interfaces = interfaces_read(getpid())};
+    CLEANUP(listeners_free) struct listeners listeners = {0};
+    int result = listeners_prepare(metadata, requests, request_count, &listeners);
+    if (result == 0)
+        result = address_moves_read(metadata, &network.earlier);
+    causes_add(causes, result);
+    for (size_t i = 0; result == 0 && i < listeners.count; i++)
+        causes_add(causes, check_one(&listeners.items[i], &network));
 }
 
 static void raise_loopback(void) {
@@ -272,93 +260,97 @@ static void raise_loopback(void) {
     }
 }
 
-static int free_port(const struct listener *listener, const struct binding *binding,
-                     struct network *network) {
+static bool make_free(const struct listener *listener, struct network *network) {
     uint64_t deadline_ns = monotonic_ns() + CLOSING_MS * NS_PER_MS;
-    for (bool is_first = true; !is_port_free(listener, binding); is_first = false) {
-        if (monotonic_ns() > deadline_ns)
-            return refuse_port(listener);
+    for (bool is_first = true; !is_free(listener); is_first = false) {
         if (!is_first) {
             sleep_ns(5 * NS_PER_MS);
             tcp_table_free(&network->table);
         }
-        if (can_be_freed(listener, binding, network))
-            closed_connections_clear(&network->table, binding->to);
+        if (monotonic_ns() > deadline_ns || !can_be_freed(listener, network))
+            return is_free(listener);
+        closed_connections_clear(&network->table, listener->to);
+    }
+    return true;
+}
+
+static bool is_remembered(const struct listeners *listeners, const struct address_moves *earlier,
+                          uint16_t port) {
+    bool found = false;
+    for (const struct listener *it = listeners->items; it < listeners_end(listeners); it++)
+        found |= it->from.port == port || it->to.port == port;
+    for (size_t i = 0; i < earlier->count; i++)
+        found |= earlier->items[i].from.port == port || earlier->items[i].to.port == port;
+    return found;
+}
+
+/* It is free on every address. Only CRIU's sockets, which have SO_REUSEADDR, can join ours. */
+static int reserve_port(int type, int *ret_fd, uint16_t *ret_port) {
+    union ip_address address = {.v6.sin6_family = AF_INET6};
+    close_pointed(ret_fd);
+    if ((*ret_fd = socket(AF_INET6, type | SOCK_CLOEXEC, 0)) < 0)
+        *ret_fd = socket(address.any.sa_family = AF_INET, type | SOCK_CLOEXEC, 0);
+    (void)setsockopt(*ret_fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    if (bind(*ret_fd, &address.any, sizeof address) < 0 ||
+        setsockopt(*ret_fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        getsockname(*ret_fd, &address.any, &(socklen_t){sizeof address}) < 0)
+        return fail(OUTCOME_RETRY, "cannot find a free port for the copy: %s", strerror(errno));
+    *ret_port = endpoint_of(&address).port;
+    return 0;
+}
+
+/* All with its name go together: both families, and the workers that share a port. */
+static int pick_place(struct listeners *listeners, struct listener *listener,
+                      const struct address_moves *earlier) {
+    uint16_t port = 0;
+    for (unsigned tries = 0;
+         listener->host && (!port || is_remembered(listeners, earlier, port));) {
+        if (++tries > PICKING_TRIES)
+            return fail(OUTCOME_RETRY, "cannot find a free port for the copy");
+        TRY(reserve_port(listener->type, &listener->reservation, &port));
+    }
+    AUTO_FREE char *path =
+        text_format("%s%d-%s-%td", *listener->name == '@' ? "@gpusnap-moved-" : COPY_FOLDER "/",
+                    getpid(), number_text(realtime_ns()).text, listener - listeners->items);
+    for (struct listener *it = listeners->items; it < listeners_end(listeners); it++) {
+        if (!listener_is_named(it) || strcmp(it->name, listener->name) != 0)
+            continue;
+        it->place = PLACE_PICKED;
+        it->to.port = port;
+        it->new_path = it->host ? NULL : must(strdup(path));
     }
     return 0;
 }
 
-/* `moved` has the addresses that earlier calls have moved. */
-static int restore_port(const struct listener *listener, struct network *network, json_t *moved,
-                        int image_folder) {
-    struct binding binding;
-    TRY(find_binding(listener, network->interfaces, &binding));
-    TRY(free_port(listener, &binding, network));
-    if (endpoints_are_equal(binding.from, binding.to) || json_object_get(moved, listener->host))
+static int restore_one(struct listeners *listeners, struct listener *listener,
+                       struct network *network) {
+    TRY(find_host(listener, network->interfaces));
+    if (*listener->name == '/') {
+        AUTO_FREE char *folder = must(strdup(listener->name));
+        (void)make_node(listener->json, dirname(folder), S_IFDIR, NULL);
+    }
+    if (listener->place == PLACE_PICKED ||
+        (listener->place != PLACE_ANY && make_free(listener, network)))
         return 0;
-    json_put(moved, listener->host, json_true());
-    struct address_move move = {.word_count = binding.address.ss_family == AF_INET ? 1 : 4};
-    size_t size = move.word_count * sizeof(uint32_t), start = sizeof binding.to.host - size;
-    memcpy(move.from, binding.from.host.s6_addr + start, size);
-    memcpy(move.to, binding.to.host.s6_addr + start, size);
-    char host[INET6_ADDRSTRLEN];
-    print_warning("this host lacks the address %s, so its sockets move to %s", listener->host,
-                  inet_ntop(binding.address.ss_family, move.to, host, sizeof host));
-    return image_edit_move_address(image_folder, &move);
+    if (listener->place != PLACE_ANY && !listener->is_private)
+        return refuse_taken(listener);
+    return pick_place(listeners, listener, &network->earlier);
 }
 
-int listeners_restore(const json_t *metadata, int image_folder) {
+int listeners_restore(const json_t *metadata, struct listeners *listeners, int image_folder) {
     raise_loopback();
     CLEANUP(network_free) struct network network = {.interfaces = interfaces_read(getpid())};
-    AUTO_JSON json_t *moved = json_object();
-    const json_t *section = json_object_get(metadata, "addresses");
-    for (size_t i = 0; i < json_array_size(section); i++) {
-        CLEANUP(listener_free) struct listener listener = {0};
-        TRY(listener_from_json(json_array_get(section, i), &listener));
-        if (!listener.path)
-            TRY(restore_port(&listener, &network, moved, image_folder));
-        else if (*listener.path == '/')
-            (void)make_node(listener.owner, dirname(listener.path), S_IFDIR, NULL);
-    }
-    return 0;
+    TRY(address_moves_read(metadata, &network.earlier));
+    for (struct listener *it = listeners->items; it < listeners_end(listeners); it++)
+        TRY(restore_one(listeners, it, &network));
+    return address_moves_restore(&network.earlier, listeners, image_folder);
 }
 
-static int announce_move(pid_t root, const struct binding *move, uint16_t port, unsigned *serial) {
-    const struct endpoint halves[] = {{move->from.host, port}, {move->to.host, port}};
-    for (size_t i = 0; i < COUNT_OF(halves); i++) {
-        union address_move_signal signal = {{.si_signo = THREAD_SIGNAL,
-                                             .si_errno = (int)(*serial)++,
-                                             .si_code = ADDRESS_MOVE_CODE}};
-        signal.endpoint = halves[i];
-        TRY(copy_signal_threads(root, &signal.info));
-    }
-    return 0;
-}
-
-int listeners_announce_moves(const json_t *metadata, pid_t root) {
-    AUTO_INTERFACES struct ifaddrs *interfaces = interfaces_read(getpid());
-    const json_t *section = json_object_get(metadata, "addresses");
-    size_t count = json_array_size(section);
-    AUTO_FREE struct binding *all = allocate(count, sizeof *all);
-    for (size_t i = 0; i < count; i++) {
-        CLEANUP(listener_free) struct listener listener = {0};
-        TRY(listener_from_json(json_array_get(section, i), &listener));
-        if (!listener.path)
-            TRY(find_binding(&listener, interfaces, &all[i]));
-    }
-    unsigned serial = (unsigned)realtime_ns();
-    for (const struct binding *move = all; move < all + count; move++) {
-        if (endpoints_are_equal(move->from, move->to))
-            continue;
-        TRY(announce_move(root, move, 0, &serial));
-        for (struct binding *it = all; it < all + count; it++) {
-            uint16_t port = it->from.port;
-            if (port && port < FIRST_EPHEMERAL_PORT &&
-                endpoint_covers(it->from, (struct endpoint){move->from.host, port}))
-                TRY(announce_move(root, move, port, &serial));
-            if (it != move && IN6_ARE_ADDR_EQUAL(&it->from.host, &move->from.host))
-                it->to = it->from; /* so that each address is announced once */
-        }
-    }
-    return 0;
+int listeners_finish(struct listeners *listeners, pid_t root) {
+    for (struct listener *it = listeners->items; it < listeners_end(listeners); it++)
+        close_pointed(&it->reservation);
+    siginfo_t info = {.si_signo = THREAD_SIGNAL,
+                      .si_errno = (int)(realtime_ns() | 1),
+                      .si_code = ADDRESS_MOVE_CODE};
+    return listeners->have_moved ? copy_signal_threads(root, &info) : 0;
 }

@@ -27,6 +27,7 @@ struct restore {
     pid_t root; /* as it knew itself */
     uint64_t pid_namespace;
     struct files files;
+    struct listeners listeners;
     struct init_surroundings surroundings;
     struct loader *loader;
     bool is_admitted;
@@ -43,6 +44,7 @@ static void restore_free(struct restore *restore) {
     loader_close(&restore->loader);
     tmpdir_close(&restore->tmpdir);
     files_free(&restore->files);
+    listeners_free(&restore->listeners);
     close_pointed(&restore->surroundings.mount_namespace);
     close_pointed(&restore->surroundings.claim);
     json_decref(restore->metadata);
@@ -95,7 +97,7 @@ static int restore_mounts_and_files(void *context) {
     TRY(mounts_unshare(&restore->surroundings.mount_namespace));
     TRY(shared_memory_restore(restore->copy->info.id, &restore->files,
                               &restore->surroundings.claim));
-    TRY(listeners_restore(restore->metadata, restore->tmpdir.fd));
+    TRY(listeners_restore(restore->metadata, &restore->listeners, restore->tmpdir.fd));
     TRY(files_put_back(restore->snapshot, &restore->files, restore->streams.is_new_instance));
     TRY(mounts_restore(restore->metadata));
     return files_restore(restore->snapshot, &restore->files, &restore->session, restore->tmpdir.fd);
@@ -114,7 +116,8 @@ static int on_complete(void *context) {
         TRY(lazy_pages_finish(restore->lazy_pages));
     TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
     TRY(databases_announce_moves(&restore->files, restore->copy->init.pid, restore->copy->pid));
-    TRY(listeners_announce_moves(restore->metadata, restore->copy->pid));
+    TRY(listeners_finish(&restore->listeners, restore->copy->pid));
+    listener_addresses_of(&restore->listeners, restore->copy->init.pid, &restore->copy->listeners);
     return reseed_copy(restore->copy->pid, restore->streams.is_new_instance);
 }
 
@@ -154,6 +157,8 @@ static int start(struct restore *restore, struct loader_options options) {
     restore->surroundings.tag = options.dump_tag;
     phases_end(&restore->phases, "open");
     TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));
+    TRY(listeners_prepare(restore->metadata, options.ports, options.port_count,
+                          &restore->listeners));
     TRY(prepare(restore, lazy));
     /* Starting the driver takes a tenth of a second or more, and CRIU goes ahead meanwhile, unless
      * a refusal would then leave something changed. */
@@ -209,5 +214,6 @@ void copy_close(struct copy *copy) {
     if (copy->source)
         KEEPING_FAILURE(copy->source->finish(copy->source));
     free(copy->output);
+    listener_addresses_free(&copy->listeners);
     json_decref(copy->phases);
 }

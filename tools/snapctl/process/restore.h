@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/snapctl/process/gpu_state.h"
+#include "tools/snapctl/process/listener_addresses.h"
 #include "tools/snapctl/process/namespace_init.h"
 
 #define AUTO_COPY CLEANUP(copy_close)
@@ -28,7 +29,8 @@ struct copy {
     struct init init;
     pid_t pid;
     struct snapshot_info info;
-    char *output; /* the file that its output goes to, or NULL */
+    char *output;                        /* the file that its output goes to, or NULL */
+    struct listener_addresses listeners; /* where they are now */
     const char *io_path;
     uint64_t cufile_bytes;
     json_t *phases;

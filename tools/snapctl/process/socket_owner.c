@@ -8,16 +8,6 @@
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/process/tcp_table.h"
 
-/* A connection to the address that stands for any goes to loopback. */
-static struct endpoint destination_of(const void *address) {
-    struct endpoint endpoint = endpoint_of(address);
-    if (IN6_IS_ADDR_UNSPECIFIED(&endpoint.host))
-        endpoint.host = in6addr_loopback;
-    else if (IN6_IS_ADDR_V4MAPPED(&endpoint.host) && !endpoint.host.s6_addr32[3])
-        endpoint.host = ipv4_mapped(htonl(INADDR_LOOPBACK));
-    return endpoint;
-}
-
 /* Adds each socket's name as a link in /proc has it. With no `remote`, it seeks listeners. */
 static void list_matches(pid_t pid, struct endpoint local, const struct endpoint *remote,
                          json_t *sockets) {
@@ -55,7 +45,7 @@ static struct socket_owners find(pid_t root, struct endpoint local, const struct
 }
 
 struct socket_owners socket_find_listeners(pid_t root, const struct sockaddr *address) {
-    return find(root, destination_of(address), NULL);
+    return find(root, endpoint_destination(endpoint_of(address)), NULL);
 }
 
 struct socket_owners socket_find_peer(pid_t root, int fd) {

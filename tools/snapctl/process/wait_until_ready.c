@@ -59,6 +59,11 @@ int ready_check_url(const char *url) {
     return parse(url, &(struct url){0});
 }
 
+uint16_t ready_port(const char *url) {
+    struct url parts;
+    return parse(url, &parts) < 0 ? 0 : (uint16_t)strtoul(parts.port, NULL, 10);
+}
+
 struct new_socket {
     int family, fd, error;
 };

@@ -1,0 +1,90 @@
+#include <libgen.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/permissions.h"
+#include "tools/snapctl/process/interfaces.h"
+#include "tools/snapctl/process/listener_uses.h"
+#include "tools/snapctl/process/listeners.h"
+#include "tools/snapctl/snapshot/metadata.h"
+
+#define DRIVERS_NAME "cuda-uvmfd-" /* which each copy gets anew */
+
+static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address,
+                             size_t length, int type) {
+    pid_t pid = ref->process->pid;
+    const char *name = address->sun_path;
+    char folder[PATH_MAX] = "";
+    bool relative = *name && *name != '/' &&
+                    readlink(process_path(pid, "cwd").text, folder, sizeof folder - 1) > 0;
+    AUTO_FREE char *path = *name ? text_format("%s%s%s", folder, relative ? "/" : "", name)
+                                 : text_format("@%s", name + 1);
+    size_t padding = *name ? 0 : length - MIN(strlen(path), length);
+    if (*name
+            ? access(process_path(pid, "root%s", path).text, F_OK) < 0
+            : !length ||
+                  memcmp(name + length - padding, (struct sockaddr_un){0}.sun_path, padding) != 0 ||
+                  text_starts_with(name + 1, DRIVERS_NAME))
+        return NULL;
+    json_t *json =
+        must(json_pack("{so si sI}", "path", path_json(path), "type", type, "padding", padding));
+    owner_describe(ref->process, NULL, json);
+    struct statx status;
+    if (*name && statx(AT_FDCWD, process_path(pid, "root%s", dirname(path)).text, 0,
+                       STATX_BASIC_STATS, &status) == 0)
+        permissions_describe(ref->process, path, &status, json);
+    return json;
+}
+
+/* A copy's connections are closed, so their addresses do not matter. */
+static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interfaces) {
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
+    struct sockaddr_storage storage = {0}, peer;
+    struct sockaddr *address = (struct sockaddr *)&storage;
+    socklen_t size = sizeof storage;
+    int type = file_ref_socket_option(ref, SO_TYPE), only_v6 = 0;
+    if (getsockname(fd, address, &size) < 0 ||
+        (type != SOCK_DGRAM &&
+         getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &(socklen_t){sizeof peer.ss_family}) == 0))
+        return NULL;
+    if (address->sa_family == AF_UNIX)
+        return describe_path(ref, (struct sockaddr_un *)address, size - sizeof(sa_family_t), type);
+
+    char host[NI_MAXHOST], port[NI_MAXSERV], device[IFNAMSIZ] = "";
+    if (getnameinfo(address, size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV))
+        return NULL;
+    host[strcspn(host, "%")] = '\0';
+    char peer_host[NI_MAXHOST] = "";
+    if (getpeername(fd, (struct sockaddr *)&peer, &size) == 0)
+        (void)getnameinfo((struct sockaddr *)&peer, size, peer_host, sizeof peer_host, NULL, 0,
+                          NI_NUMERICHOST);
+    (void)getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only_v6, &(socklen_t){sizeof only_v6});
+    (void)getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, &(socklen_t){sizeof device});
+    bool shares_port = file_ref_socket_option(ref, SO_REUSEPORT) > 0 ||
+                       (type != SOCK_STREAM && file_ref_socket_option(ref, SO_REUSEADDR) > 0);
+    struct in6_addr own = endpoint_of(address).host;
+    return json_pack("{ss ss sb si sb ss* ss* ss*}", "host", host, "port", port, "only_v6", only_v6,
+                     "type", type, "shares_port", shares_port, "interface",
+                     interface_with(interfaces, &own), "device", *device ? device : NULL, "peer",
+                     *peer_host ? peer_host : NULL);
+}
+
+int listeners_dump(const struct tree *tree, uint16_t ready_port, json_t *metadata) {
+    AUTO_INTERFACES struct ifaddrs *interfaces = interfaces_read(tree->processes.items->pid);
+    json_t *section = json_array();
+    AUTO_JSON json_t *seen = json_object(); /* forked workers have them all too */
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
+        struct short_text inode = number_text(ref->status.stx_ino);
+        if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode) || json_object_get(seen, inode.text))
+            continue;
+        json_put(seen, inode.text, json_true());
+        json_add(section, describe(ref, interfaces));
+    }
+    json_put(metadata, "addresses", section);
+    CLEANUP(address_moves_free) struct address_moves moves = {0};
+    TRY(address_moves_dump(tree->processes.items->pid, &moves, metadata));
+    return listener_uses_dump(tree, &moves, ready_port, metadata);
+}
