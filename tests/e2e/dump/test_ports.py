@@ -1,5 +1,6 @@
 """A job's sockets need no pause before a restore, and no particular address."""
 
+import errno
 import socket
 
 import pytest
@@ -72,7 +73,10 @@ def test_ranks_reach_each_other_at_the_address_that_they_remember(rig):
         assert value(copy, f"bound({OLD!r}).getsockname()[0]") == expected
         # The old host's other services are not this one's.
         value(copy, "other = bound('', 81)")
-        assert value(copy, f"error_of(({OLD!r}, 81))") != 0
+        assert value(copy, f"error_of(({OLD!r}, 81))") == errno.ENETUNREACH
+        assert value(copy, f"error_of(({OLD!r}, 50051))") == errno.ENETUNREACH
+        value(copy, "other = bound('', 50051)")  # as for a new group
+        assert value(copy, f"error_of(({OLD!r}, 50051))") == 0
         value(copy, "other.close()")
         rig.dump(copy)
         copy.wait()
@@ -89,6 +93,16 @@ def test_no_message_between_ranks_is_lost(rig, sender):
     value(program, "far = it.accept()[0]")
     rig.dump(program)
     assert value(rig.copy_of(program), "far.recv(9).decode()") == "sent"
+
+
+def test_no_copy_carries_out_a_request_that_a_client_has_sent_and_closed(rig):
+    program = start_holder(rig, "start()", "it = listen()")
+    address = tuple(value(program, "it.getsockname()"))
+    with socket.create_connection(address) as client:
+        client.sendall(b"pay")
+    value(program, "far = it.accept()[0]")
+    rig.dump(program, "--when-ready", address[1])
+    assert value(rig.copy_of(program), "far.recv(9).decode()") == ""
 
 
 def test_a_connection_between_ranks_keeps_its_options(rig):

@@ -117,7 +117,7 @@ def test_a_public_listener_moves_only_when_asked_and_where_there_is_room(rig):
     outlasts_input = "import atexit, signal; stay = atexit.register(signal.pause)"
     program = start_holder(rig, "start()", JOB, *lines, outlasts_input)
     rig.dump(program, "--leave-running")
-    assert_refused_by_all(rig, f"--port {port}=NEW", f"--port {path}=NEW")
+    assert_refused_by_all(rig, f"port {port} of", f"{path}, which is in use", "--port")
 
     def error(code, *requests):
         return rig.error(code, "restore", "latest", *(f"--port={it}" for it in requests))
@@ -163,5 +163,5 @@ def test_only_this_hosts_port_moves_and_the_kernel_does_not_give_it_out_again(ri
     value(copy, "near = socket.socket(); near.setblocking(False)")
     value(copy, "near.connect_ex(('198.51.100.9', 40000))")
     assert f"096433C6:{40000:X}" in value(copy, "open('/proc/net/tcp').read()")
-    value(copy, "open('/proc/sys/net/ipv4/ip_local_port_range', 'w').write('39999 40000')")
-    assert value(copy, "[*{bound('').getsockname()[1] for _ in range(9)}]") == [39999]
+    value(copy, "open('/proc/sys/net/ipv4/ip_local_port_range', 'w').write('39999 40002')")
+    assert 40000 not in value(copy, "[bound('').getsockname()[1] for _ in range(30)]")

@@ -8,6 +8,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/image_edit.h"
+#include "tools/snapctl/process/listener_record.h"
 #include "tools/snapctl/process/tcp_table.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
@@ -113,29 +114,36 @@ static char *route_text(struct endpoint from, struct endpoint to) {
                        to.port);
 }
 
-/* The index of the tree's descriptor for the other end, or NULL. */
-static const json_t *find_peer(const json_t *routes, const struct tcp_socket *it) {
+struct known {
+    json_t *routes;       /* the index of the tree's descriptor for each */
+    json_t *public_ports; /* as keys */
+};
+
+/* That index for the other end, or NULL. */
+static const json_t *find_peer(const struct known *known, const struct tcp_socket *it) {
     AUTO_FREE char *back = route_text(it->remote, it->local);
-    return json_object_get(routes, back);
+    return json_object_get(known->routes, back);
 }
 
 /* NCCL connects, sends one message and closes. Nothing then tells who the sender was, but few
- * others connect from this host to an ephemeral port. */
-static bool seems_closed_by_a_rank(const struct tcp_socket *it) {
+ * others connect from this host to an ephemeral port. Every copy would carry out a client's
+ * request. */
+static bool seems_closed_by_a_rank(const struct known *known, const struct tcp_socket *it) {
     struct in6_addr loopback = ipv4_mapped(htonl(INADDR_LOOPBACK));
     return it->state == TCP_CLOSE_WAIT && it->local.port >= FIRST_EPHEMERAL_PORT &&
+           !json_object_get(known->public_ports, number_text(it->local.port).text) &&
            (IN6_ARE_ADDR_EQUAL(&it->local.host, &it->remote.host) ||
             IN6_ARE_ADDR_EQUAL(&it->remote.host, &loopback));
 }
 
 /* No one but the program can read what waits in such a connection. */
 static int check_unaccepted(const struct file_ref *ref, struct endpoint listener,
-                            const json_t *routes) {
+                            const struct known *known) {
     AUTO_TCP_TABLE struct tcp_table table = tcp_table_read(ref->process->pid);
     for (const struct tcp_socket *it = table.items; it < tcp_table_end(&table); it++)
         if (!it->inode && it->unread > (it->state == TCP_CLOSE_WAIT) &&
             endpoint_covers(listener, it->local) &&
-            (find_peer(routes, it) || seems_closed_by_a_rank(it)))
+            (find_peer(known, it) || seems_closed_by_a_rank(known, it)))
             return fail(OUTCOME_RETRY,
                         "process %d has yet to accept a connection to its port %u, in which a "
                         "message waits; try again when it has",
@@ -208,24 +216,32 @@ static int describe(const struct file_ref *ref, int state, uint64_t peer_inode,
     return 0;
 }
 
-static int dump_socket(const struct tree *tree, const struct file_ref *ref, const json_t *routes,
-                       uint64_t deadline_ns, struct store_writer *writer, json_t *slots) {
+static int dump_socket(const struct tree *tree, const struct file_ref *ref,
+                       const struct known *known, uint64_t deadline_ns, struct store_writer *writer,
+                       json_t *slots) {
     struct tcp_socket it = {0};
     (void)read_socket(ref, &it);
     if (it.state == TCP_LISTEN)
-        return it.unread ? check_unaccepted(ref, it.local, routes) : 0;
-    const json_t *found = find_peer(routes, &it);
+        return it.unread ? check_unaccepted(ref, it.local, known) : 0;
+    const json_t *found = find_peer(known, &it);
     const struct file_ref *peer = found ? &tree->refs[json_integer_value(found)] : NULL;
     if (!peer || peer == ref)
-        return seems_closed_by_a_rank(&it) ? describe(ref, it.state, 0, writer, slots) : 0;
+        return seems_closed_by_a_rank(known, &it) ? describe(ref, it.state, 0, writer, slots) : 0;
     TRY(await_delivery(peer, deadline_ns));
     TRY(await_delivery(ref, deadline_ns));
     (void)read_socket(ref, &it); /* a shutdown may have been on its way */
     return describe(ref, it.state, peer->status.stx_ino, writer, slots);
 }
 
-int connections_dump(const struct tree *tree, struct store_writer *writer, json_t *slots) {
-    AUTO_JSON json_t *routes = json_object(), *sockets = json_object();
+int connections_dump(const struct tree *tree, const json_t *metadata, struct store_writer *writer,
+                     json_t *slots) {
+    AUTO_JSON json_t *routes = json_object(), *sockets = json_object(),
+                     *public_ports = json_object();
+    CLEANUP(listeners_free) struct listeners listeners = {0};
+    TRY(listeners_read(metadata, &listeners));
+    for (const struct listener *it = listeners.items; it < listeners_end(&listeners); it++)
+        if (it->host && it->use <= USE_PUBLIC)
+            json_put(public_ports, it->name, json_true());
     for (size_t i = 0; i < tree->count; i++) {
         struct tcp_socket it;
         if (!read_socket(&tree->refs[i], &it))
@@ -240,7 +256,8 @@ int connections_dump(const struct tree *tree, struct store_writer *writer, json_
     const json_t *index;
     json_object_foreach(sockets, inode, index) {
         const struct file_ref *ref = &tree->refs[json_integer_value(index)];
-        TRY(dump_socket(tree, ref, routes, deadline_ns, writer, slots));
+        TRY(dump_socket(tree, ref, &(struct known){routes, public_ports}, deadline_ns, writer,
+                        slots));
     }
     return 0;
 }

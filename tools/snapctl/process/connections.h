@@ -7,9 +7,11 @@
 #include "tools/snapctl/criu/rpc.h"
 #include "tools/snapctl/process/tree.h"
 
-/* Adds a slot for each end to the object, under its inode. The tree is frozen. Asks for another try
- * while a message waits in a connection that is yet to be accepted. */
-int connections_dump(const struct tree *tree, struct store_writer *writer, json_t *slots);
+/* Adds a slot for each end to the object, under its inode. The tree is frozen, and the metadata has
+ * its listeners. Asks for another try while a message waits in a connection that is yet to be
+ * accepted. */
+int connections_dump(const struct tree *tree, const json_t *metadata, struct store_writer *writer,
+                     json_t *slots);
 
 /* For a tree that is about to be killed. A connection that closed in the usual way would keep its
  * listener's port from a copy for a minute. */

@@ -306,7 +306,7 @@ int descriptors_dump(const struct tree *tree, const struct job *job, struct stor
     AUTO_JSON json_t *connected = json_object(), *ends = json_object(), *slots = json_array();
     AUTO_FREE const struct file_ref **firsts = allocate(tree->count, sizeof *firsts);
     AUTO_FREE struct descriptor_edit *edits = allocate(tree->count, sizeof *edits);
-    TRY(connections_dump(tree, writer, ends));
+    TRY(connections_dump(tree, metadata, writer, ends));
     TRY(image_edit_list_connections(image_folder, connected));
     size_t count = 0;
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {

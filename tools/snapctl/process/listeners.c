@@ -206,12 +206,12 @@ static int refuse_taken(const struct listener *listener) {
                     listener->name, kind,
                     listener->host ? number_text(listener->to.port).text
                                    : listener->new_path ?: listener->name);
-    return fail(OUTCOME_REFUSED,
-                "the process listens on %s%s%s%s, which is in use, perhaps by the original or "
-                "another copy; end that, restore in another %s, or move it with `restore --port "
-                "%s=NEW`",
-                kind, listener->name, of, listener->host ?: "",
-                listener->host ? "network namespace" : "container", listener->name);
+    return fail(
+        OUTCOME_REFUSED,
+        "the process listens on %s%s%s%s, which is in use, perhaps by the original or "
+        "another copy; end that, or restore in another %s, or move it with `restore --port`",
+        kind, listener->name, of, listener->host ?: "",
+        listener->host ? "network namespace" : "container");
 }
 
 static int check_path(const struct listener *listener) {
@@ -325,7 +325,7 @@ static int pick_place(struct listeners *listeners, struct listener *listener,
 static int restore_one(struct listeners *listeners, struct listener *listener,
                        struct network *network) {
     TRY(find_host(listener, network->interfaces));
-    if (*listener->name == '/') {
+    if (*listener->name == '/' && !path_is_under(listener->name, COPY_FOLDER)) {
         AUTO_FREE char *folder = must(strdup(listener->name));
         (void)make_node(listener->json, dirname(folder), S_IFDIR, NULL);
     }
