@@ -131,6 +131,7 @@ shim = shared_library('gpusnap',
   objects: wrappers.extract_all_objects(recursive: false),
   dependencies: [gpu, object_log, module, protocol],
   link_args: ['-Wl,--version-script=' + generated[2].full_path(), '-Wl,-Bsymbolic',
+    '-Wl,--export-dynamic-symbol=unlink*', # so that an earlier preload sees the store's calls
               '-Wl,-z,now', '-Wl,-z,nodelete', '-Wl,--wrap=free'],
   link_depends: generated[2],
   install: true)
