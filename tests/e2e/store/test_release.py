@@ -135,6 +135,16 @@ def test_a_dump_by_replay_keeps_its_worker_socket_and_file(rig):
 
 
 @pytest.mark.criu
+def test_a_dumps_port_moves(rig):
+    program = start_holder(rig, "start()", "it = listen()", **OLD_LIBRARY)
+    port = value(program, "it.getsockname()[1]")
+    old_snapctl(rig, "dump", program.pid, "--leave-running")
+    copy = rig.copy_of(program, "--port", f"{port}=0")
+    assert value(copy, "it.getsockname()[1]") != port
+    assert value(copy, "count()") == 1
+
+
+@pytest.mark.criu
 def test_a_dump_by_the_driver_goes_on(rig):
     program = rig.start("buffers", **OLD_LIBRARY)
     program.ask("step")
