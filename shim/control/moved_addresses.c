@@ -18,7 +18,13 @@
 #define BINDING_TRIES 100
 
 /* The definition that ours stands in front of. Another library's constructor may need it first. */
-#define NEXT(name) ((__typeof__(name) *)(next_##name ?: (next_##name = dlsym(RTLD_NEXT, #name))))
+UNSANITIZED static void *find(void *_Atomic *next, const char *name) {
+    if (!*next)
+        *next = dlsym(RTLD_NEXT, name);
+    return *next;
+}
+
+#define NEXT(name) ((__typeof__(name) *)find(&next_##name, #name))
 static void *_Atomic next_bind, *_Atomic next_connect, *_Atomic next_sendto, *_Atomic next_sendmsg;
 static void *_Atomic next_unlink, *_Atomic next_unlinkat, *_Atomic next_remove;
 

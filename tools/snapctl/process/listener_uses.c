@@ -54,16 +54,16 @@ static void note_connections(const struct tree *tree, struct evidence *evidence)
         if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode))
             continue;
         AUTO_CLOSE int fd = file_ref_borrow(ref);
-        struct sockaddr_storage own = {0}, far = {0};
-        if (getpeername(fd, (struct sockaddr *)&far, &(socklen_t){sizeof far}) < 0 ||
+        union ip_address own = {.v6 = {0}}, far = own;
+        if (getpeername(fd, &far.any, &(socklen_t){sizeof far}) < 0 ||
             file_ref_socket_option(ref, SO_TYPE) == SOCK_DGRAM ||
             poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) != 0)
             continue;
-        if (far.ss_family == AF_UNIX) {
+        if (far.any.sa_family == AF_UNIX) {
             note_path(tree, ref, fd, evidence);
             continue;
         }
-        (void)getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own});
+        (void)getsockname(fd, &own.any, &(socklen_t){sizeof own});
         AUTO_FREE char *here = end_text(endpoint_of(&own)), *there = end_text(endpoint_of(&far));
         json_put(own_ends, here, json_true());
         json_add(far_ends, json_pack("[ss]", number_text(endpoint_of(&own).port).text, there));

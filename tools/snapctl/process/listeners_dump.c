@@ -41,9 +41,13 @@ static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_u
 /* A copy's connections are closed, so their addresses do not matter. */
 static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interfaces) {
     AUTO_CLOSE int fd = file_ref_borrow(ref);
-    struct sockaddr_storage storage = {0}, peer;
-    struct sockaddr *address = (struct sockaddr *)&storage;
-    socklen_t size = sizeof storage;
+    union {
+        struct sockaddr_storage storage;
+        union ip_address ip;
+    } name = {0};
+    struct sockaddr_storage peer;
+    struct sockaddr *address = &name.ip.any;
+    socklen_t size = sizeof name;
     int type = file_ref_socket_option(ref, SO_TYPE), only_v6 = 0;
     if (getsockname(fd, address, &size) < 0 ||
         (type != SOCK_DGRAM &&
