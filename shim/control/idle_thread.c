@@ -1,20 +1,19 @@
 #include "shim/control/idle_thread.h"
 
 #include "common/base/util.h"
-#include "shim/arbiter/eviction.h"
+#include "common/pool/eviction.h"
+#include "common/pool/idle_futex.h"
 #include "shim/control/helper_requests.h"
 #include "shim/control/helper_spawn.h"
 #include "shim/core/errno_cancel_guard.h"
 #include "shim/core/gate.h"
-#include "shim/core/idle_futex.h"
 #include "shim/core/settings.h"
 #include "shim/engine/ranks.h"
 #include "shim/engine/workspaces.h"
+#include "shim/objects/context/context.h"
+#include "shim/objects/context/stream_capture.h"
 
 #define TICK_NS (20 * NS_PER_MS) /* how closely uses are timed */
-#define PATIENCE_NS (100 * NS_PER_MS)
-#define TURN_MIN_NS (2 * NS_PER_S)
-#define TURN_SWAPS 5 /* so that swapping takes a sixth of a busy member's time at most */
 #define THRASH_NS NS_PER_S
 #define PAUSE_MIN_NS (50 * NS_PER_MS)
 #define WAKE_PAUSE_MAX_NS (2 * NS_PER_S)
@@ -47,7 +46,7 @@ static struct {
     uint64_t next_attempt_ns;
     bool is_fixed;
     char complaint[FAILURE_TEXT_MAX];
-} idle_thread = {.patience_ns = PATIENCE_NS};
+} idle_thread = {.patience_ns = EVICTION_PATIENCE_NS};
 
 static uint64_t time_until(uint64_t time_ns) {
     uint64_t now = monotonic_ns();
@@ -55,7 +54,7 @@ static uint64_t time_until(uint64_t time_ns) {
 }
 
 static uint64_t turn_ns(void) {
-    return MAX(TURN_MIN_NS, TURN_SWAPS * (idle_thread.sleep_cost_ns + idle_thread.wake_cost_ns));
+    return eviction_turn_ns(idle_thread.sleep_cost_ns + idle_thread.wake_cost_ns);
 }
 
 static void publish_presence(void) {
@@ -224,7 +223,8 @@ static void learn_patience(uint64_t wanted_ns) {
     if (!idle_thread.evicted_ns)
         return;
     bool thrashes = wanted_ns < idle_thread.evicted_ns + THRASH_NS;
-    idle_thread.patience_ns = thrashes ? MIN(2 * idle_thread.patience_ns, turn_ns()) : PATIENCE_NS;
+    idle_thread.patience_ns =
+        thrashes ? MIN(2 * idle_thread.patience_ns, turn_ns()) : EVICTION_PATIENCE_NS;
     idle_thread.evicted_ns = 0;
 }
 
@@ -490,7 +490,9 @@ int idle_thread_start(void) {
 }
 
 void idle_thread_join_pool(void) {
-    if (*settings()->pool && member_table_join(settings()->pool) < 0)
+    static const struct member_program program = {&context_devices, &captures_open_count,
+                                                  gate_wakes_on_use};
+    if (*settings()->pool && member_table_join(settings()->pool, &program) < 0)
         say(LEVEL_ERROR, "it cannot join the pool '%s': %s", settings()->pool, failure_text());
 }
 

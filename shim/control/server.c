@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/arbiter/eviction.h"
+#include "common/pool/eviction.h"
 #include "shim/control/helper_requests.h"
 #include "shim/control/helper_spawn.h"
 #include "shim/control/idle_thread.h"

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 
 #include "common/base/util.h"
+#include "common/pool/member_table.h"
 #include "common/protocol/start_record_file.h"
 #include "hooks.h"
-#include "shim/arbiter/member_table.h"
 #include "shim/control/idle_thread.h"
 #include "shim/control/server.h"
 #include "shim/control/trigger_signal.h"

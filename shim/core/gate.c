@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "common/pool/idle_futex.h"
 #include "shim/core/errno_cancel_guard.h"
-#include "shim/core/idle_futex.h"
 
 _Thread_local struct caller gate_caller;
 HOT_DATA _Alignas(64) _Atomic uint64_t gate_epoch = 1;

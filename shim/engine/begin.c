@@ -1,8 +1,8 @@
 #include "shim/engine/begin.h"
 
 #include "common/base/util.h"
+#include "common/pool/eviction.h"
 #include "common/store/open.h"
-#include "shim/arbiter/eviction.h"
 #include "shim/core/gate.h"
 #include "shim/core/settings.h"
 #include "shim/engine/engine_thread.h"

@@ -1,7 +1,7 @@
 #include "shim/engine/engines.h"
 
 #include "common/base/util.h"
-#include "shim/arbiter/eviction.h"
+#include "common/pool/eviction.h"
 #include "shim/engine/driver_checkpoint.h"
 #include "shim/engine/preflight.h"
 #include "shim/engine/replay.h"

@@ -1,14 +1,11 @@
 #include "shim/engine/load_regions.h"
 
 #include "common/base/util.h"
-#include "shim/arbiter/eviction.h"
+#include "common/pool/eviction.h"
 #include "shim/core/settings.h"
 #include "shim/engine/ram_tier.h"
 #include "shim/engine/replay.h"
 #include "shim/engine/workspaces.h"
-
-#define HEADROOM_MAX GIB
-#define HEADROOM_DIVISOR 32
 
 uint64_t regions_torn_down_bytes(CUdevice device) {
     uint64_t bytes = 0;
@@ -24,7 +21,7 @@ static int check_room(CUdevice device, bool with_headroom) {
     size_t free_bytes = 0, total = 0;
     TRY(workspaces_enter(device));
     TRY(DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total));
-    uint64_t headroom = with_headroom ? MIN(HEADROOM_MAX, total / HEADROOM_DIVISOR) : 0;
+    uint64_t headroom = with_headroom ? eviction_headroom(total) : 0;
     return regions_torn_down_bytes(device) + headroom <= free_bytes
                ? 0
                : fail(OUTCOME_RETRY, "only %s is free", size_text(free_bytes).text);

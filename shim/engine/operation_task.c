@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "common/pool/idle_futex.h"
 #include "shim/core/gate.h"
-#include "shim/core/idle_futex.h"
 #include "shim/core/settings.h"
 #include "shim/engine/begin.h"
 #include "shim/engine/dump_restore_steps.h"

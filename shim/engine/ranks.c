@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "shim/arbiter/eviction.h"
+#include "common/pool/eviction.h"
 #include "shim/core/errno_cancel_guard.h"
 #include "shim/core/settings.h"
 #include "shim/engine/operation_task.h"
@@ -116,8 +116,8 @@ int ranks_await(struct ranks *ret_ranks) {
 
 bool ranks_evict_for_call(void) {
     static _Atomic uint64_t known_until_ns;
+    PRESERVE_THREAD_STATE();
     if (*settings()->pool && monotonic_ns() >= known_until_ns) {
-        PRESERVE_THREAD_STATE();
         AUTO_FREE struct ranks *ranks = malloc(sizeof *ranks);
         if (ranks && ranks_find(ranks) == 0)
             known_until_ns = monotonic_ns() + KNOWN_NS;

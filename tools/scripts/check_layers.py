@@ -6,9 +6,9 @@ from pathlib import Path
 
 # From the bottom up. Folders in one layer may not include each other. A folder's subfolders count
 # as part of it, unless they are listed.
-COMMON = "base < codec < store < module, object_log < gpu, settings < protocol"
+COMMON = "base < codec < store < module, object_log < gpu, settings < protocol < pool"
 LAYERS = {
-    "shim": "core < objects < arbiter < engine < control < intercept",
+    "shim": "core < objects < engine < control < intercept",
     "tools/snapctl": "base < snapshot < gpu < client < criu < process < doctor, remote, serve"
     " < cli < commands",
 }

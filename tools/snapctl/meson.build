@@ -8,7 +8,7 @@ criu_plugin_header = custom_target(
   command: [name_embedded, '#define CRIU_PLUGIN "@INPUT@"', '@INPUT@'])
 
 # All but main() is a library, which the unit tests link too.
-snapctl_needs = [protocol, object_log, gpu, jansson, libmd]
+snapctl_needs = [protocol, object_log, gpu, pool, jansson, libmd]
 snapctl_parts = declare_dependency(
   link_with: static_library('snapctl', criu_plugin_header,
     'base/as_user.c',

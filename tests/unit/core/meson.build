@@ -6,7 +6,7 @@ test('core',
 
 test('gate',
   executable('test-gate', 'test_gate.c',
-    objects: shim.extract_objects('core/idle_futex.c', 'core/gate.c'),
+    objects: shim.extract_objects('core/gate.c'),
     link_args: '-Wl,--wrap=pthread_cond_wait',
-    dependencies: [gpu_headers, criterion]),
+    dependencies: [gpu_headers, pool, criterion]),
   suite: 'unit')

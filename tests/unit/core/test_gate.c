@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <sched.h>
 
+#include "common/pool/idle_futex.h"
 #include "shim/core/gate.h"
-#include "shim/core/idle_futex.h"
 
 TestSuite(gate, .timeout = 30);
 

@@ -59,6 +59,9 @@ struct placement {
     char caveat[FAILURE_TEXT_MAX]; /* what the program may know wrongly there, or empty */
 };
 
+/* The GPUs that placement_choose() may give to those that a dump uses. */
+int placement_list_allowed(const char *device, struct gpus *ret_gpus);
+
 /* Starts the driver, and chooses by `device` (--device, or NULL), or else by CUDA_VISIBLE_DEVICES.
  * Refuses a GPU of another model, and one that is too small. */
 int placement_choose(const json_t *metadata, const char *device, struct placement *ret_placement);

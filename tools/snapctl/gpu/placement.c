@@ -101,6 +101,16 @@ static int read_allowed(const struct gpus *here, const char *device, struct choi
     return 0;
 }
 
+int placement_list_allowed(const char *device, struct gpus *ret_gpus) {
+    struct gpus here;
+    struct choice allowed = {0};
+    TRY(gpus_read(&here));
+    TRY(read_allowed(&here, device, &allowed));
+    for (ret_gpus->count = 0; ret_gpus->count < allowed.count; ret_gpus->count++)
+        ret_gpus->items[ret_gpus->count] = *allowed.gpus[ret_gpus->count];
+    return 0;
+}
+
 static int read_share(struct pairing *pairing, size_t member, json_t *json,
                       struct placement *placement) {
     const char *uuid;

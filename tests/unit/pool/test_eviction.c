@@ -4,14 +4,19 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "shim/arbiter/eviction.h"
-#include "shim/core/gate.h"
+#include "common/pool/eviction.h"
 
 #define NEVER (UINT64_MAX / 2)
 
-const struct gate_callbacks gate_callbacks;
-_Atomic uint64_t context_devices;
-atomic_uint captures_open_count;
+static _Atomic uint64_t devices;
+static atomic_uint open_captures;
+static bool is_asleep;
+
+static bool sleeps(void) {
+    return is_asleep;
+}
+
+static const struct member_program program = {&devices, &open_captures, sleeps};
 
 static uint64_t now = 1000000 * NS_PER_S;
 
@@ -49,7 +54,7 @@ static void join(void) {
     (void)snprintf(path, sizeof path, "/dev/shm/gpusnap-pool1-%u-%s", geteuid(), name);
     table_fd = open(path, O_RDWR | O_CREAT, 0600);
     lock_slot(0, F_WRLCK);
-    int result = member_table_join(name);
+    int result = member_table_join(name, &program);
     (void)unlink(path);
     cr_assert_eq(result, 0);
     MEMBER_TABLE_SCOPE(slot);
@@ -129,10 +134,10 @@ Test(eviction, a_context_that_cannot_be_given_up_is_not_waited_for) {
 
 Test(eviction, a_call_keeps_its_place_through_a_sleep_and_the_wake) {
     cr_assert(eviction_has_turn());
-    gate_set_wake_on_use(true);
+    is_asleep = true;
     cr_assert(evict_for_call());
     eviction_leave_queue();
-    gate_set_wake_on_use(false);
+    is_asleep = false;
     add_queued(now += NS_PER_MS);
     now += NS_PER_MS;
     cr_assert(eviction_has_turn());

@@ -1,10 +1,6 @@
-#include "shim/arbiter/eviction.h"
+#include "common/pool/eviction.h"
 
 #include "common/base/util.h"
-#include "shim/core/errno_cancel_guard.h"
-#include "shim/core/gate.h"
-#include "shim/core/idle_futex.h"
-#include "shim/objects/context/stream_capture.h"
 
 #define POLL_NS (2 * NS_PER_MS)
 #define QUEUE_POLL_NS (5 * NS_PER_MS)
@@ -35,6 +31,7 @@ static struct {
 static uint64_t own_departures;
 static uint64_t last_asked_turn;   /* the place in the queue from which it last asked a member */
 static bool is_rank[MEMBER_SLOTS]; /* of its own job */
+static bool spares_busy;
 
 /* A call was waiting for memory when the process fell asleep. The wake takes its turn and leaves
  * the queue, so the call would start again at the back, and might never get to the head. */
@@ -70,6 +67,20 @@ void eviction_set_ranks(const struct ranks *ranks) {
         ranks->count > 1 && ranks_have(ranks, member_table_pid(slot));
 }
 
+void eviction_spare_busy(void) {
+    spares_busy = true;
+}
+
+bool eviction_is_alone(void) {
+    MEMBER_TABLE_SCOPE(own);
+    bool is_alone = true;
+    if (!own)
+        return true;
+    FOR_EACH_OTHER(slot, own)
+    is_alone &= slot->state == MEMBER_AWAY || !member_table_is_alive(slot);
+    return is_alone;
+}
+
 static bool heads_queue(void) {
     MEMBER_TABLE_SCOPE(own);
     if (!own)
@@ -78,7 +89,7 @@ static bool heads_queue(void) {
     if (!is_queued(own, now) && !keeps_place)
         own->queued_ns = now;
     own->expiry_ns = now + QUEUED_NS;
-    own->is_capturing = captures_open();
+    own->is_capturing = member_table_program() && *member_table_program()->open_captures;
     uint64_t job_gpus = 0;
     bool has_turn = own->has_turn;
     FOR_EACH_OTHER(slot, own) {
@@ -135,6 +146,9 @@ static void consider(struct candidates *candidates, struct slot *slot, uint64_t 
     enum member_state state = slot->state;
     if (state == MEMBER_AWAY || (slot->is_capturing && is_queued(slot, now)))
         return;
+    if (spares_busy &&
+        (state == MEMBER_ARRIVING || (state == MEMBER_PRESENT && slot->idle_ns > now)))
+        return;
     if (!member_table_is_alive(slot)) {
         consider_dead(candidates, slot, now);
     } else if (state == MEMBER_ARRIVING || state == MEMBER_LEAVING) {
@@ -162,7 +176,7 @@ static void consider(struct candidates *candidates, struct slot *slot, uint64_t 
 static void ask_to_leave(struct slot *slot, enum evict_request request, uint64_t now) {
     slot->evict_request_ns = now;
     slot->evict_request = request;
-    idle_futex_signal_at(&slot->futex);
+    member_table_signal(slot);
     backoff.has_asked = true;
 }
 
@@ -276,13 +290,12 @@ static bool note_gpus(void) {
 }
 
 bool evict_for_call(void) {
-    PRESERVE_THREAD_STATE();
     bool is_worth_repeating = note_gpus();
     if (is_worth_repeating) {
         /* It may be sent to sleep while it waits. The repeated call then wakes it. */
-        while (!gate_wakes_on_use() && !eviction_has_turn())
+        while (!member_table_program()->sleeps() && !eviction_has_turn())
             continue;
-        bool sleeps = gate_wakes_on_use();
+        bool sleeps = member_table_program()->sleeps();
         keeps_place = sleeps;
         is_worth_repeating = sleeps || work(false) != EVICTION_NONE;
         keep_queued(is_worth_repeating ? LINGER_NS : 0);

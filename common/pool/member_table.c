@@ -1,4 +1,4 @@
-#include "shim/arbiter/member_table.h"
+#include "common/pool/member_table.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "common/gpu/driver.h"
+#include "common/pool/idle_futex.h"
 #include "common/settings/parse_values.h"
-#include "shim/core/idle_futex.h"
-#include "shim/objects/context/context.h"
 
 #define PATH_START "/dev/shm/gpusnap-pool1-" /* the digit is the version of the table's layout */
 #define PATH_SIZE (sizeof PATH_START + 16 + 3 * (size_t)POOL_NAME_SIZE)
@@ -20,6 +20,7 @@ static struct {
     int fd;
     struct table *table;
     struct slot *own;
+    const struct member_program *program;
     uint64_t devices; /* those that `own` has been told of */
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1};
 
@@ -30,7 +31,7 @@ static void path_of(const char *name, char ret_path[PATH_SIZE]) {
                                    strchr(PLAIN, *name) ? "%c" : "%%%02x", (unsigned char)*name);
 }
 
-static int map_table(const char *path) {
+static int open_file(const char *path) {
     struct stat status;
     pool.fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (pool.fd < 0 || fstat(pool.fd, &status) < 0)
@@ -38,6 +39,10 @@ static int map_table(const char *path) {
     if (!S_ISREG(status.st_mode) || status.st_uid != geteuid() || status.st_nlink != 1 ||
         status.st_mode & (S_IWGRP | S_IWOTH))
         return fail(OUTCOME_REFUSED, "%s is not this user's alone", path);
+    return 0;
+}
+
+static int map_table(const char *path) {
     int error = posix_fallocate(pool.fd, 0, sizeof *pool.table); /* or a write could fault */
     if (error)
         return fail_errno(error, "cannot make room for %s", path);
@@ -45,7 +50,6 @@ static int map_table(const char *path) {
     if (table == MAP_FAILED)
         return fail_errno(errno, "cannot map %s", path);
     pool.table = table;
-    (void)madvise(table, sizeof *pool.table, MADV_DONTFORK);
     return 0;
 }
 
@@ -54,25 +58,34 @@ static struct flock lock_of(const struct slot *slot) {
     return (struct flock){.l_type = F_WRLCK, .l_start = slot - pool.table->slots, .l_len = 1};
 }
 
+/* Asking in this way finds the process's own locks too. Its pid is 0 outside our PID namespace. */
+static bool is_locked(const struct slot *slot, pid_t *ret_pid) {
+    struct flock lock = lock_of(slot);
+    bool is_found = fcntl(pool.fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    *ret_pid = is_found ? lock.l_pid : 0;
+    return is_found;
+}
+
 /* A slot whose member has just died still tells the others that memory is on its way. */
-static int take_slot(const char *path) {
+int member_table_take_slot(struct slot **ret_slot) {
     for (int pass = 0; pass < 2; pass++) {
         for (struct slot *slot = pool.table->slots; slot < pool.table->slots + MEMBER_SLOTS;
              slot++) {
             struct flock lock = lock_of(slot);
-            if ((pass == 0 && slot->state != MEMBER_AWAY) || fcntl(pool.fd, F_SETLK, &lock) < 0)
+            if ((pass == 0 && slot->state != MEMBER_AWAY) || is_locked(slot, &(pid_t){0}) ||
+                fcntl(pool.fd, F_SETLK, &lock) < 0)
                 continue;
             slot->state = MEMBER_AWAY;
             slot->evict_request = EVICT_NONE;
             slot->gpus = slot->expiry_ns = slot->found_dead_ns = 0;
             slot->job_gpus = slot->resume = 0;
             slot->has_turn = false;
-            pool.own = slot;
-            pool.devices = 0;
+            slot->is_for_another = !pool.program;
+            *ret_slot = slot;
             return 0;
         }
     }
-    return fail(OUTCOME_REFUSED, "%s has its %d members already", path, MEMBER_SLOTS);
+    return fail(OUTCOME_REFUSED, "the pool has its %d members already", MEMBER_SLOTS);
 }
 
 static void close_table(void) {
@@ -82,20 +95,48 @@ static void close_table(void) {
     pool.own = NULL;
 }
 
-int member_table_join(const char *name) {
+int member_table_join(const char *name, const struct member_program *program) {
     LOCK_SCOPE(&pool.lock);
     if (pool.own)
         return 0;
     char path[PATH_SIZE];
     path_of(name, path);
-    int result = map_table(path);
+    pool.program = program;
+    pool.devices = 0;
+    int result = open_file(path);
     if (result == 0)
-        result = take_slot(path);
-    if (result < 0)
+        result = map_table(path);
+    if (result == 0)
+        result = member_table_take_slot(&pool.own);
+    if (result < 0) {
         close_table();
+        return result;
+    }
+    (void)madvise(pool.table, sizeof *pool.table, MADV_DONTFORK);
+    idle_futex_move(&pool.own->futex);
+    return 0;
+}
+
+int member_table_open_for_others(const char *name, int *ret_fd) {
+    char path[PATH_SIZE];
+    path_of(name, path);
+    if (*name)
+        TRY(open_file(path));
     else
-        idle_futex_move(&pool.own->futex);
-    return result;
+        pool.fd = memfd_create("gpusnap-pool", MFD_CLOEXEC);
+    *ret_fd = pool.fd;
+    return map_table(path);
+}
+
+void member_table_free_slot(struct slot *slot) {
+    struct flock lock = lock_of(slot);
+    lock.l_type = F_UNLCK;
+    slot->found_dead_ns = realtime_ns();
+    (void)fcntl(pool.fd, F_SETLK, &lock);
+}
+
+void member_table_act_for(struct slot *slot) {
+    pool.own = slot;
 }
 
 void member_table_leave(void) {
@@ -126,18 +167,29 @@ struct table *member_table_get(void) {
     return pool.table;
 }
 
+const struct member_program *member_table_program(void) {
+    return pool.program;
+}
+
 bool member_table_is_alive(const struct slot *slot) {
-    struct flock lock = lock_of(slot);
-    return slot == pool.own || (fcntl(pool.fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK);
+    return slot == pool.own || is_locked(slot, &(pid_t){0});
+}
+
+void member_table_signal(struct slot *slot) {
+    if (slot->is_for_another)
+        (void)futimens(pool.fd, NULL);
+    else
+        idle_futex_signal_at(&slot->futex);
 }
 
 pid_t member_table_pid(const struct slot *slot) {
-    struct flock lock = lock_of(slot);
-    return fcntl(pool.fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
+    pid_t pid;
+    (void)is_locked(slot, &pid);
+    return pid;
 }
 
 /* A GPU that cannot be listed is taken for all of them. */
-static uint64_t bits_of(CUdevice device) {
+uint64_t member_table_gpu_bits(int device) {
     uint64_t halves[2];
     if (!driver.cuDeviceGetUuid_v2 || driver.cuDeviceGetUuid_v2((CUuuid *)halves, device))
         return UINT64_MAX;
@@ -152,9 +204,9 @@ static uint64_t bits_of(CUdevice device) {
 }
 
 void member_table_note_gpus(void) {
-    for (uint64_t added; (added = context_devices & ~pool.devices);) {
+    for (uint64_t added; pool.program && (added = *pool.program->devices & ~pool.devices);) {
         CUdevice device = __builtin_ctzll(added);
-        pool.own->gpus |= bits_of(device);
+        pool.own->gpus |= member_table_gpu_bits(device);
         pool.devices |= 1ULL << device;
     }
 }

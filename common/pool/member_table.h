@@ -48,6 +48,8 @@ struct slot {
     _Atomic uint64_t job_gpus; /* the others': it is queued for those too */
     _Atomic uint64_t resume;   /* the same in all that are being resumed together, or 0 */
     atomic_bool has_turn;      /* that resume is taking its memory, and so heads the queue */
+
+    atomic_bool is_for_another; /* so no one waits on its futex */
 };
 
 struct table {
@@ -56,10 +58,29 @@ struct table {
     struct slot slots[MEMBER_SLOTS];
 };
 
+/* What the pool needs to know of a member's program. */
+struct member_program {
+    const _Atomic uint64_t *devices; /* a bit for each that it has had a context on */
+    const atomic_uint *open_captures;
+    bool (*sleeps)(void);
+};
+
 /* Does nothing if it has a slot. */
-int member_table_join(const char *name);
+int member_table_join(const char *name, const struct member_program *program);
 void member_table_leave(void);
 void member_table_drop_in_child(void);
+
+/* In place of joining, a process may hold a slot for each of several programs that are no members.
+ * Requests to those change the times of the table's file, whose descriptor this gives. Children
+ * keep the table. With an empty name, no other process can open it. */
+int member_table_open_for_others(const char *name, int *ret_fd);
+int member_table_take_slot(struct slot **ret_slot);
+
+/* Unless the slot is away, the others take its memory to be coming free. */
+void member_table_free_slot(struct slot *slot);
+
+/* Makes that its slot, in all that follows. */
+void member_table_act_for(struct slot *slot);
 
 /* Gives its slot, or NULL if it is in no pool. The table stays until the end of the block. */
 #define MEMBER_TABLE_SCOPE(own)                                                                    \
@@ -69,7 +90,12 @@ void member_table_release(struct slot **own);
 
 /* The rest needs a MEMBER_TABLE_SCOPE that gave a slot. */
 struct table *member_table_get(void);
+const struct member_program *member_table_program(void); /* NULL if it acts for another */
 bool member_table_is_alive(const struct slot *slot);
+void member_table_signal(struct slot *slot);
+
+/* A device's part in a slot's `gpus`. */
+uint64_t member_table_gpu_bits(int device);
 
 /* Of another's slot. 0 if that has died, or is outside our PID namespace. */
 pid_t member_table_pid(const struct slot *slot);

@@ -1,4 +1,4 @@
-#include "shim/core/idle_futex.h"
+#include "common/pool/idle_futex.h"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>

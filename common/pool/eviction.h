@@ -9,8 +9,21 @@
 
 #include <stdbool.h>
 
+#include "common/base/util.h"
+#include "common/pool/member_table.h"
 #include "common/protocol/protocol.h"
-#include "shim/arbiter/member_table.h"
+
+#define EVICTION_PATIENCE_NS (100 * NS_PER_MS) /* a member is idle after so long without use */
+
+/* How long a busy member may stay, so that swapping takes a sixth of its time at most. */
+static inline uint64_t eviction_turn_ns(uint64_t swap_ns) {
+    return MAX(2 * NS_PER_S, 5 * swap_ns);
+}
+
+/* What a wake asks for beyond its need, on a GPU of that size. */
+static inline uint64_t eviction_headroom(uint64_t gpu_bytes) {
+    return MIN(GIB, gpu_bytes / 32);
+}
 
 /* Takes or keeps a place in the queue, and returns whether that is its head. If not, it has paused.
  */
@@ -18,6 +31,12 @@ bool eviction_has_turn(void);
 void eviction_leave_queue(void);
 
 void eviction_set_ranks(const struct ranks *ranks);
+
+/* From now on it asks only idle members to leave, and waits for no others. */
+void eviction_spare_busy(void);
+
+/* Whether no other member holds memory, on any GPU. */
+bool eviction_is_alone(void);
 
 /* The bounds of a resume that others take too, with the same id. Ending another does nothing. */
 void eviction_begin_job(uint64_t id);
