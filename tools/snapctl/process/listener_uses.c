@@ -147,7 +147,11 @@ int listener_uses_dump(const struct tree *tree, const struct address_moves *move
     struct evidence evidence = {tree->processes.items, moves, ready_port, inside, outside,
                                 follows_moves(tree)};
     note_connections(tree, &evidence);
-    for (struct listener *it = listeners.items; it < listeners_end(&listeners); it++)
+    for (struct listener *it = listeners.items; it < listeners_end(&listeners); it++) {
+        const struct address_move *known = address_moves_find(moves, it);
         json_put(it->json, "use", json_string(listener_use_name(find_use(it, &evidence))));
+        if (known && known->from.port != known->to.port)
+            json_put(it->json, "first_port", json_count(known->from.port));
+    }
     return 0;
 }
