@@ -28,6 +28,7 @@ zstd = dependency('libzstd', static: true, required: false)
 jansson = dependency('jansson', static: true, required: false)
 utf8proc = dependency('libutf8proc', static: true, required: false)
 libmd = dependency('libmd', static: true, required: false)
+yaml = dependency('yaml-0.1', static: true, required: false)
 missing = []
 foreach package, found : {
   'pkg-config': find_program('pkg-config', 'pkgconf', required: false).found(),
@@ -37,6 +38,7 @@ foreach package, found : {
   'libjansson-dev': jansson.found(),
   'libutf8proc-dev': utf8proc.found(),
   'libmd-dev': libmd.found(),
+  'libyaml-dev': yaml.found(),
   'uthash-dev': cc.check_header('uthash.h'),
 }
   missing += found ? [] : package

@@ -14,21 +14,26 @@ metadata:
   name: model
 spec:
   automountServiceAccountToken: false
-  initContainers:
+  containers:
     # snapctl is root. The server is not, and nor are its copies.
-    - name: warm-up
-      image: &image gpusnap-example
+    - name: serve
+      image: gpusnap-example
       command:
-        - warm-up
+        - snapctl
+        - serve
         - warm
-        - 127.0.0.1:8000/generate?prompt=hello
+        - --listen=0.0.0.0:8080
+        - --health=0.0.0.0:9000
+        - --idle=5m
+        - --when-ready=127.0.0.1:8000/generate?prompt=hello
+        - --
         - setpriv
         - --reuid=65534
         - --regid=65534
         - --clear-groups
         - python3
         - /opt/model/serve_driver_api.py
-      securityContext: &privileges
+      securityContext:
         runAsUser: 0
         allowPrivilegeEscalation: false
         capabilities:
@@ -48,19 +53,11 @@ spec:
             - SETPCAP
         seccompProfile: {type: Unconfined}
         appArmorProfile: {type: Unconfined}
-      resources: &gpu
+      resources:
         limits:
           nvidia.com/gpu: 1
-      volumeMounts: &store
+      volumeMounts:
         - {name: snapshots, mountPath: /snapshots}
-  containers:
-    - name: serve
-      image: *image
-      command: [snapctl, serve, warm, --listen, "0.0.0.0:8080", --to, "8000",
-                --health, "0.0.0.0:9000", --idle, 5m]
-      securityContext: *privileges
-      resources: *gpu
-      volumeMounts: *store
       ports:
         - {name: http, containerPort: 8080}
         - {name: health, containerPort: 9000}

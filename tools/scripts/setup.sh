@@ -126,7 +126,8 @@ need_install_tools() {
 
 need_build_tools() {
     need_packages build-essential ninja-build pkg-config python3 python3-venv \
-        libjansson-dev liblz4-dev libmd-dev libutf8proc-dev libxxhash-dev libzstd-dev uthash-dev
+        libjansson-dev liblz4-dev libmd-dev libutf8proc-dev libxxhash-dev libyaml-dev \
+        libzstd-dev uthash-dev
     need_wheels build
     need_toolkit
     need_header

@@ -8,7 +8,7 @@ criu_plugin_header = custom_target(
   command: [name_embedded, '#define CRIU_PLUGIN "@INPUT@"', '@INPUT@'])
 
 # All but main() is a library, which the unit tests link too.
-snapctl_needs = [protocol, object_log, gpu, pool, jansson, libmd]
+snapctl_needs = [protocol, object_log, gpu, pool, jansson, libmd, yaml]
 snapctl_parts = declare_dependency(
   link_with: static_library('snapctl', criu_plugin_header,
     'base/as_user.c',
@@ -145,18 +145,27 @@ snapctl_parts = declare_dependency(
     'remote/staging.c',
     'remote/stream.c',
     'serve/address.c',
+    'serve/child.c',
+    'serve/dump_maker.c',
     'serve/event_loop.c',
     'serve/gpu_use.c',
     'serve/http_framing.c',
     'serve/http_server.c',
-    'serve/instance.c',
+    'serve/model.c',
+    'serve/model_file.c',
+    'serve/model_options.c',
     'serve/process_store_metrics.c',
     'serve/prometheus.c',
     'serve/proxy.c',
     'serve/relay.c',
+    'serve/replica.c',
+    'serve/replica_work.c',
+    'serve/room.c',
+    'serve/served_port.c',
     'serve/service.c',
     'serve/status_endpoints.c',
     'serve/systemd.c',
+    'serve/version.c',
     'snapshot/compare.c',
     'snapshot/cuda_names.c',
     'snapshot/log_trace.c',

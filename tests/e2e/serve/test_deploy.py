@@ -1,17 +1,22 @@
 """The files in deploy/ work as they are written."""
 
-import os
 import re
+import shutil
+import signal
 import socket
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 from e2e import tree
-from e2e.holding import HOLDER
-from e2e.rig import DONE, MISSING, REFUSED
+from e2e.holding import PYTHON
+from e2e.program import PATIENCE_S
+from e2e.rig import DONE, REFUSED
+from e2e.serve.test_models import ask, free_port
+from e2e.serve.test_serve import start_serve
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
 DEPLOY = tree.SOURCE / "deploy"
@@ -48,23 +53,29 @@ def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
         rig.assert_unharmed(rig.copy_of(program, through=pod))
 
 
-def test_warm_up_dumps_only_if_there_is_no_dump_of_its_command(rig):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    answer = "peer.recv(999); peer.send(b'HTTP/1.1 200 OK'); peer.close(); listener.accept()"
-    server = [*HOLDER, "start()", f"listener = listen({port}); peer = listener.accept()[0]", answer]
-
-    def warm_up(*command, **variables):
-        path = f"{tree.RUNNER.parent}:{os.environ['PATH']}"
-        words = "warm", f"127.0.0.1:{port}", *command
-        return rig.spawn(DEPLOY / "warm-up", *words, preload=(), PATH=path, **variables).wait()
-
-    assert warm_up("false") == MISSING
-    assert warm_up(*server) == DONE
-    assert warm_up(*server) == DONE
-    assert [dump["tag"] for dump in rig.json("list")] == ["warm"]
-    assert warm_up(*server, MODEL="another") == DONE
-    assert [dump["tag"] for dump in rig.json("list")] == ["warm", "warm"]
+def test_the_pods_command_makes_its_dump_once_and_serves_it(rig):
+    pod = (DEPLOY / "kubernetes/pod.yaml").read_text()
+    words = re.findall(r"- (\S+)", pod[pod.index("- serve") : pod.index("- python3")])
+    port = free_port()
+    words = [re.sub(r"0\.0\.0\.0:\d+", "0", word).replace("8000", str(port)) for word in words]
+    with tempfile.TemporaryDirectory() as name:
+        public = Path(name)
+        tree.share_workload(public)
+        for script in "holder.py", "model_server.py":
+            shutil.copy(tree.SOURCE / "tests/programs" / script, public)
+        settings = f"LD_LIBRARY_PATH={public}", f"LD_PRELOAD={public / tree.SHIM.name}"
+        server = "env", "-C", public, *settings, "/usr/bin/python3", "-BS", "model_server.py"
+        for _ in range(2):
+            usual = "--suspend-after=50ms", *words[1:], *server, "it", 1, port
+            program, report = start_serve(rig, *usual, through=as_in_the_pod(), **PYTHON)
+            with socket.create_connection(report["listen"][0].split(":"), PATIENCE_S) as connection:
+                word = ask(connection)[1]
+                time.sleep(0.3)
+                assert ask(connection) == ("it", word, 2)
+            program.signal(signal.SIGTERM)
+            assert program.wait() == DONE
+            assert not program.errors.whole()
+            assert [dump["tag"] for dump in rig.json("list")] == ["warm"]
 
 
 ALLOW_ALL = """

@@ -53,17 +53,22 @@ def dumped(tmp_path_factory):
         return dump_backend(rig)
 
 
+def start_serve(rig, *words, pool="off", **options):
+    """In no pool, so that it leaves the copies of other tests alone."""
+    program = rig.spawn_snapctl("serve", f"--pool={pool}", "--json", *words, **options)
+    document = ""
+    while not document.endswith("\n}\n"):
+        line = program.read_line()
+        assert line, program.errors.whole()
+        document += line
+    return program, json.loads(document)
+
+
 class Service:
     def __init__(self, rig, dumped, closer, *words, listen=("--listen=0",), **options):
         self.rig, self.folder, self.closer = rig, dumped.folder, closer
-        usual = "warm", "--store", dumped.store, "--to", dumped.to, "--health=0", "--json"
-        self.program = rig.spawn_snapctl("serve", *usual, *listen, *words, **options)
-        document = ""
-        while not document.endswith("\n}\n"):
-            line = self.program.read_line()
-            assert line, self.program.errors.whole()
-            document += line
-        self.report = json.loads(document)
+        usual = "warm", "--store", dumped.store, "--to", dumped.to, "--health=0"
+        self.program, self.report = start_serve(rig, *usual, *listen, *words, **options)
         host, port = self.report["listen"][0].split(":")
         self.address = host, int(port)
         closer.callback(self.stop)
@@ -344,17 +349,26 @@ def test_a_crash_is_followed_by_the_tags_newest_dump(rig, serve, dumped):
 
 
 @criu
-def test_a_stranger_at_the_programs_port_gets_no_client(rig, serve, dumped):
+def test_a_stranger_at_the_programs_port_gets_no_client(serve, dumped):
     service = serve()
     with socket.create_server(dumped.address) as stranger:
-        words = "warm", "--store", dumped.store, "--listen=0", "--to", dumped.to
+        assert service.ask("/a") == "/a 1"
+        assert not select.select([stranger], [], [], 0)[0]
+
+
+@criu
+def test_nor_does_one_at_a_port_that_the_program_is_yet_to_open(rig, serve, dumped):
+    with socket.create_server((dumped.address[0], 0)) as free:
+        address = free.getsockname()
+    to = f"--to={address[0]}:{address[1]}"
+    service = serve(to)
+    with socket.create_server(address) as stranger:
+        words = "warm", "--store", dumped.store, "--listen=0", to
         assert "is in use" in rig.error(REFUSED, "serve", *words)
         service.assert_resets()
         assert not select.select([stranger], [], [], 0)[0]
     assert "is in use" in json.loads(service.program.errors.take())["error"]
     service.await_health(status=503, state="failed", failures=1, restores=0)
-    assert service.ask("/a") == "/a 1"
-    service.await_health(status=200, state="running")
 
 
 @criu
@@ -462,8 +476,11 @@ def test_bad_input_is_named(rig):
     usual = "--listen=0", "--to=1"
     for status, complaint, words in [
         (USAGE, "needs --listen", ["gpu", "--to=1"]),
-        (USAGE, "needs --to", ["gpu", "--listen=0"]),
-        (USAGE, "needs --to", ["gpu", *usual, "--to=0"]),
+        (USAGE, "the ID is missing", ["--listen=0"]),
+        (USAGE, "one --listen for each ID", ["gpu", "other", "--listen=0"]),
+        (USAGE, "--config goes with no ID", ["gpu", "--config=models.yaml"]),
+        (USAGE, "needs --when-ready", ["gpu", "--listen=0", "--", "true"]),
+        (USAGE, "--to needs the port", ["gpu", *usual, "--to=0"]),
         (USAGE, "--health: 'localhost' is not an address", ["gpu", *usual, "--health=localhost"]),
         (USAGE, "--listen: '8080:8000' is not an address", ["gpu", "--listen=8080:8000", "--to=1"]),
         (USAGE, "--queue: '0' is not a number", ["gpu", *usual, "--queue=0"]),

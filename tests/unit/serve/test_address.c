@@ -18,7 +18,7 @@ Test(address, is_read_as_people_type_it) {
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct addresses addresses;
-        cr_assert_eq(addresses_parse("to", cases[i][0], &addresses), 0, "%s", failure_text());
+        cr_assert_eq(addresses_parse("--to", cases[i][0], &addresses), 0, "%s", failure_text());
         struct endpoint_text first = endpoint_text(addresses.items);
         cr_expect_str_eq(first.text, cases[i][1]);
     }
@@ -51,7 +51,7 @@ Test(address, a_bad_one_is_quoted) {
                                         "https://localhost:443"};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct addresses addresses;
-        cr_expect_eq(addresses_parse("to", cases[i], &addresses), -OUTCOME_USAGE, "%s", cases[i]);
+        cr_expect_eq(addresses_parse("--to", cases[i], &addresses), -OUTCOME_USAGE, "%s", cases[i]);
         cr_expect(strstr(failure_text(), "--to") && strstr(failure_text(), cases[i]) &&
                   strstr(failure_text(), "is not an address"));
     }

@@ -132,18 +132,25 @@ const struct command commands[] = {
         .run = command_serve,
         .only_reads = true,
         .operands = {"ID"},
-        .required = 1,
+        .repeats = true,
+        .program = PROGRAM_AFTER_DASHES,
         .options = OPTION_BIT(LISTEN) | OPTION_BIT(TO) | OPTION_BIT(HEALTH) | OPTION_BIT(QUEUE) |
+                   OPTION_BIT(CONFIG) | OPTION_BIT(REPLICAS) | OPTION_BIT(CONCURRENCY) |
+                   OPTION_BIT(SUSPEND_AFTER) | OPTION_BIT(WHEN_READY) | OPTION_BIT(POOL) |
                    OPTION_BIT(IDLE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) | OPTION_BIT(CRIU) |
                    OPTION_BIT(IO) | OPTION_BIT(TIMEOUT) | FROM_OPTIONS,
-        .forms = {"ID --listen ADDR --to ADDR"},
-        .summary = "Hold a port, and run a dump only while it has traffic",
-        .description = "Restores a copy of the dump at the first connection, and passes bytes to\n"
-                       "the address where that listens. Ends the copy once it owes no reply, and\n"
-                       "has neither moved a byte nor used the GPU for --idle (default 60 s). An\n"
-                       "address without a host means loopback.",
-        .examples = {{"serve warm --listen 8080 --to 8000", "scale a server to zero"},
-                     {"serve warm --to 8000 --health 9000", "with a socket from systemd"}},
+        .forms = {"ID... --listen ADDR...", "TAG --listen ADDR --when-ready URL -- COMMAND...",
+                  "--config FILE"},
+        .summary = "Hold ports, and run dumps only while they have traffic",
+        .description =
+            "Restores a copy of a dump at the first request to its port, and suspends\n"
+            "others if the GPU is full. Ends the copy once it owes no reply, and has\n"
+            "neither moved a byte nor used the GPU for --idle (default 60 s). When a\n"
+            "tag comes to mean another dump, that takes over. Given a COMMAND, it makes\n"
+            "a dump that is missing or stale. An address without a host means loopback.",
+        .examples = {{"serve warm --listen 8080", "scale a server to zero"},
+                     {"serve chat code --listen 8001 --listen 8002", "two models on one GPU"},
+                     {"serve --config models.yaml --health 9000", "many, from a file"}},
     },
     {
         .name = "metrics",

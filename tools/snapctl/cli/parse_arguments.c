@@ -91,6 +91,8 @@ static int take_option(struct parser *parser, const char *word, int code) {
                : "";
     if (option == OPTION_INCLUDE)
         return repeat(option, arguments->includes, &arguments->include_count);
+    if (option == OPTION_LISTEN)
+        return repeat(option, arguments->listens, &arguments->listen_count);
     if (option == OPTION_PORT)
         return repeat(option, arguments->ports, &arguments->port_count);
     if (option == OPTION_IGNORE)

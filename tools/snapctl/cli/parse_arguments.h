@@ -20,7 +20,8 @@ struct arguments {
     char option_names[OPTION_COUNT][SNAPSHOT_TAG_SIZE];
     const char *ignored[REPEATS_MAX]; /* each --ignore */
     const char *ports[REPEATS_MAX];   /* each --port */
-    size_t include_count, value_count, ignored_count, port_count;
+    const char *listens[REPEATS_MAX]; /* each --listen */
+    size_t listen_count, include_count, value_count, ignored_count, port_count;
 };
 
 /* Fills in what it can even when it fails, so that the error can honour --json. */

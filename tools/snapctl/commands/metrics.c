@@ -55,12 +55,12 @@ static void on_signal(void *owner, struct watch *signals) {
 
 static int answer_scrapes(struct exporter *exporter, const char *address) {
     struct addresses addresses;
-    struct watch signals = {-1, 0, on_signal, exporter};
+    struct watch signals = {-1, 0, on_signal, exporter, NULL};
     CLEANUP(http_server_close)
     struct http_server http_server = {
         .metrics = scrape, .health = describe_paths, .context = exporter};
-    TRY(addresses_parse(option_specs[OPTION_LISTEN].name, address, &addresses));
-    TRY(loop_open(&signals));
+    TRY(addresses_parse("--listen", address, &addresses));
+    TRY(loop_open(&signals, false));
     TRY(http_server_open(&http_server, &addresses));
     struct endpoint_text place = socket_text(http_server.listener.fd);
     if (output_is_json())

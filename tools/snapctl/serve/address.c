@@ -5,7 +5,9 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
 
@@ -62,18 +64,33 @@ static void take_family(const struct addrinfo *found, int family, struct address
     }
 }
 
+static int parse_socket_path(const char *option, const char *path,
+                             struct addresses *ret_addresses) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (!*path || strlen(path) >= sizeof address.sun_path)
+        return fail(OUTCOME_USAGE, "%s: the path of a socket has from 1 to %zu bytes", option,
+                    sizeof address.sun_path - 1);
+    COPY_TEXT(address.sun_path, path);
+    *ret_addresses = (struct addresses){.items[0].size = sizeof address, .count = 1};
+    memcpy(&ret_addresses->items[0].storage, &address, sizeof address);
+    return 0;
+}
+
 int addresses_parse(const char *option, const char *text, struct addresses *ret_addresses) {
+    const char *path = text_starts_with(text, "unix:") ? text + strlen("unix:") : NULL;
+    if (path || *text == '/' || text_starts_with(text, "./") || text_starts_with(text, "../"))
+        return parse_socket_path(option, path ?: text, ret_addresses);
     AUTO_FREE char *pieces = must(strdup(text));
     const char *host, *port;
     if (!split(pieces, &host, &port))
         return fail(OUTCOME_USAGE,
-                    "--%s: '%s' is not an address; try 8080, localhost:8080, [::1]:8080 or "
-                    "0.0.0.0:8080",
+                    "%s: '%s' is not an address; try 8080, localhost:8080, [::1]:8080, "
+                    "0.0.0.0:8080 or unix:PATH",
                     option, text);
     struct addrinfo *found, hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     int error = getaddrinfo(host, port, &hints, &found);
     if (error)
-        return fail(OUTCOME_USAGE, "--%s: cannot find the host in '%s': %s", option, text,
+        return fail(OUTCOME_USAGE, "%s: cannot find the host in '%s': %s", option, text,
                     gai_strerror(error));
     *ret_addresses = (struct addresses){0};
     take_family(found, AF_INET, ret_addresses);
@@ -84,7 +101,15 @@ int addresses_parse(const char *option, const char *text, struct addresses *ret_
 
 /* It lies in the same place for both families. */
 unsigned address_port(const struct address *address) {
-    return ntohs(((const struct sockaddr_in *)&address->storage)->sin_port);
+    const struct sockaddr_in *internet = (const struct sockaddr_in *)&address->storage;
+    return internet->sin_family == AF_UNIX ? 0 : ntohs(internet->sin_port);
+}
+
+bool addresses_are_one(const struct addresses *first, const struct addresses *second) {
+    const struct address *address = first->items;
+    return first->count && second->count &&
+           (address_port(address) || address->storage.ss_family == AF_UNIX) &&
+           strcmp(endpoint_text(address).text, endpoint_text(second->items).text) == 0;
 }
 
 struct endpoint_text endpoint_text(const struct address *address) {
@@ -110,6 +135,26 @@ struct endpoint_text socket_text(int fd) {
     return endpoint_text(&address);
 }
 
+/* Connecting a datagram socket tells whether anyone is there, and disturbs no one. */
+static void remove_if_unused(const struct address *address) {
+    const char *path = ((const struct sockaddr_un *)&address->storage)->sun_path;
+    struct stat status;
+    if (address->storage.ss_family != AF_UNIX || lstat(path, &status) < 0 ||
+        !S_ISSOCK(status.st_mode))
+        return;
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (connect(fd, (const struct sockaddr *)&address->storage, address->size) < 0 &&
+        errno == ECONNREFUSED)
+        (void)unlink(path);
+}
+
+void listener_close(struct watch *listener) {
+    struct address address = {.size = sizeof address.storage};
+    (void)getsockname(listener->fd, (struct sockaddr *)&address.storage, &address.size);
+    watch_close(listener);
+    remove_if_unused(&address);
+}
+
 /* Returns a socket, or a negative errno. */
 static int bind_to(const struct address *address) {
     int fd = socket(address->storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -130,6 +175,7 @@ static int refuse_elsewhere(const struct addresses *addresses) {
 
 int addresses_listen(const struct addresses *addresses, int *ret_fd) {
     for (size_t i = 0; i < addresses->count; i++) {
+        remove_if_unused(&addresses->items[i]);
         int fd = bind_to(&addresses->items[i]);
         if (fd >= 0 && listen(fd, INT_MAX) == 0) {
             *ret_fd = fd;

@@ -9,13 +9,17 @@
 #include "tools/snapctl/base/output.h"
 
 static int epoll = -1;
+static LIST_HEAD(, timer) timers;
+static uint64_t earliest_ns = NEVER; /* none is due sooner */
 
-int loop_open(struct watch *signals) {
+int loop_open(struct watch *signals, bool takes_hangup) {
     sigset_t taken;
     sigemptyset(&taken);
     sigaddset(&taken, SIGTERM);
     sigaddset(&taken, SIGINT);
     sigaddset(&taken, SIGCHLD);
+    if (takes_hangup)
+        sigaddset(&taken, SIGHUP);
     sigset_t blocked = taken;
     sigaddset(&blocked, SIGPIPE);
     (void)signal(SIGCHLD, SIG_DFL); /* if it were ignored, no child could be waited for */
@@ -33,14 +37,60 @@ int loop_take_signal(const struct watch *signals) {
     return read(signals->fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
 }
 
-void loop_turn(uint64_t deadline_ns) {
+void timer_set(struct timer *timer, uint64_t due_ns) {
+    if (!timer->is_set)
+        LIST_INSERT_HEAD(&timers, timer, link);
+    timer->is_set = true;
+    timer->due_ns = due_ns;
+    earliest_ns = MIN(earliest_ns, due_ns);
+}
+
+void timer_stop(struct timer *timer) {
+    if (timer->is_set)
+        LIST_REMOVE(timer, link);
+    timer->is_set = false;
+}
+
+void timers_hasten(void) {
+    for (struct timer *timer = LIST_FIRST(&timers); timer; timer = LIST_NEXT(timer, link))
+        timer_set(timer, 0);
+}
+
+static void ring(struct timer *timer) {
+    timer->due_ns = NEVER;
+    timer->ring(timer->owner);
+}
+
+static void ring_timers(void) {
+    uint64_t now_ns = monotonic_ns();
+    if (now_ns < earliest_ns)
+        return;
+    earliest_ns = NEVER;
+    for (struct timer *next, *timer = LIST_FIRST(&timers); timer; timer = next) {
+        next = LIST_NEXT(timer, link);
+        if (timer->due_ns <= now_ns)
+            ring(timer);
+        else
+            earliest_ns = MIN(earliest_ns, timer->due_ns);
+    }
+}
+
+static void handle_event(uint64_t deadline_ns) {
     uint64_t now_ns = monotonic_ns();
     uint64_t wait_ms = deadline_ns > now_ns ? (deadline_ns - now_ns - 1) / NS_PER_MS + 1 : 0;
     struct epoll_event event;
     if (epoll_wait(epoll, &event, 1, deadline_ns == NEVER ? -1 : (int)MIN(wait_ms, INT_MAX)) != 1)
         return;
     struct watch *watch = event.data.ptr;
+    struct timer *timer = watch->timer;
     watch->ready(watch->owner, watch);
+    if (timer)
+        ring(timer);
+}
+
+void loop_turn(uint64_t deadline_ns) {
+    handle_event(MIN(deadline_ns, earliest_ns));
+    ring_timers();
 }
 
 void watch_for(struct watch *watch, uint32_t events) {

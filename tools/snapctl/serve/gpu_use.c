@@ -1,9 +1,7 @@
 #include "tools/snapctl/serve/gpu_use.h"
 
-#include <sys/socket.h>
-#include <unistd.h>
+#include <signal.h>
 
-#include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/client/operation.h"
 
 #define QUESTIONS_PER_SPELL 16
@@ -14,7 +12,7 @@
 
 struct answer {
     uint64_t total; /* differs from the last if there has been a use in between */
-    bool is_silent, is_in_operation, has_queued_work;
+    bool is_silent, is_in_operation, has_queued_work, runs;
 };
 
 static bool is_in_state(const struct member *member, const char *state) {
@@ -51,6 +49,7 @@ static struct answer ask_copy(const struct gpu_use *use) {
         answer.is_in_operation |= !is_in_state(member, "running") &&
                                   !is_in_state(member, "suspended") &&
                                   !is_in_state(member, "locked") && !is_in_state(member, "lost");
+        answer.runs |= is_in_state(member, "running");
     }
     bool checks_queues = use->checks_queues && answer.total == use->total;
     for (const struct member *member = job.members; member < job_end(&job); member++)
@@ -59,50 +58,39 @@ static struct answer ask_copy(const struct gpu_use *use) {
     return answer;
 }
 
-/* A client that serve closes must not stay open here. */
-static _Noreturn void run_asker(const struct gpu_use *use, int channel) {
-    if (dup2(channel, SPAWN_FIRST_FD) == SPAWN_FIRST_FD) {
-        closefrom(SPAWN_FIRST_FD + 1);
-        struct answer answer = ask_copy(use);
-        (void)send(SPAWN_FIRST_FD, &answer, sizeof answer, MSG_NOSIGNAL);
-    }
-    _exit(0);
+static void run_asker(void *use) {
+    struct answer answer = ask_copy(use);
+    child_reply(&answer, sizeof answer, NULL);
 }
 
 static void on_answer(void *owner, struct watch *channel) {
+    (void)channel;
     struct gpu_use *use = owner;
     struct answer answer;
-    if (recv(channel->fd, &answer, sizeof answer, 0) != sizeof answer)
+    if (!child_read(&use->asker, &answer, sizeof answer, NULL))
         answer = (struct answer){.is_silent = true};
-    watch_close(channel);
+    child_end(&use->asker, SIGKILL);
     uint64_t now_ns = monotonic_ns();
     use->is_answer_fresh = !answer.is_silent || now_ns - use->heard_ns > use->patience_ns;
     if (answer.is_silent)
         return;
     use->was_busy = answer.total != use->total || answer.is_in_operation || answer.has_queued_work;
+    use->is_working = use->was_busy && !use->is_after_traffic;
+    use->wants_gpu = use->is_suspended && (use->is_working || answer.runs);
     if (use->was_busy)
         use->used_ns = now_ns;
     use->heard_ns = now_ns;
     use->total = answer.total;
 }
 
-/* Without a child the channel ends, which is an answer too. */
-static void ask(struct gpu_use *use) {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return;
-    if (spawn_fork() == 0)
-        run_asker(use, ends[1]);
-    close_pointed(&ends[1]);
-    use->channel.fd = ends[0];
-    watch_for(&use->channel, EPOLLIN);
+void gpu_use_open(struct gpu_use *use, struct timer *timer, uint64_t patience_ns) {
+    *use = (struct gpu_use){.patience_ns = patience_ns, .asker = child_new(on_answer, use, timer)};
 }
 
-void gpu_use_start(struct gpu_use *use, pid_t init, uint64_t patience_ns) {
-    watch_close(&use->channel);
-    uint64_t now_ns = monotonic_ns();
-    *use = (struct gpu_use){
-        init, patience_ns, {-1, 0, on_answer, use}, .heard_ns = now_ns, .used_ns = now_ns};
+void gpu_use_interrupt(struct gpu_use *use) {
+    child_end(&use->asker, SIGKILL);
+    use->interrupted_ns = monotonic_ns();
+    use->wants_gpu = use->is_working = use->is_answer_fresh = false;
 }
 
 bool gpu_use_is_over(struct gpu_use *use, uint64_t since_ns, uint64_t quiet_ns,
@@ -113,13 +101,14 @@ bool gpu_use_is_over(struct gpu_use *use, uint64_t since_ns, uint64_t quiet_ns,
     if (use->asked_ns < due_ns)
         next_ns = MIN(next_ns, due_ns);
     use->heard_ns = MAX(use->heard_ns, since_ns);
-    if (use->channel.fd < 0 && !use->is_answer_fresh && now_ns >= next_ns) {
+    if (!child_runs(&use->asker) && !use->is_answer_fresh && now_ns >= next_ns) {
+        use->is_after_traffic = use->asked_ns < MAX(since_ns, use->interrupted_ns);
         use->asked_ns = now_ns;
         use->checks_queues = now_ns >= due_ns || use->was_busy;
         next_ns = now_ns + period_ns;
-        ask(use);
+        (void)child_start(&use->asker, run_asker, use); /* or else it is tried again */
     }
-    *ret_next_ns = use->channel.fd < 0 ? next_ns : NEVER;
+    *ret_next_ns = child_runs(&use->asker) ? NEVER : next_ns;
     return use->is_answer_fresh && use->checks_queues && use->asked_ns >= due_ns;
 }
 

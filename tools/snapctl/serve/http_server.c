@@ -80,12 +80,12 @@ static void on_listener(void *owner, struct watch *listener) {
     int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return;
-    *oldest = (struct probe){{fd, 0, on_probe, server}, .number = ++server->probe_count};
+    *oldest = (struct probe){{fd, 0, on_probe, server, NULL}, .number = ++server->probe_count};
     watch_for(&oldest->watch, EPOLLIN);
 }
 
 int http_server_open(struct http_server *server, const struct addresses *addresses) {
-    server->listener = (struct watch){-1, 0, on_listener, server};
+    server->listener = (struct watch){-1, 0, on_listener, server, NULL};
     TRY(addresses_listen(addresses, &server->listener.fd));
     for (size_t i = 0; i < PROBES_MAX; i++)
         server->probes[i].watch.fd = -1;
@@ -99,6 +99,6 @@ void http_server_close(struct http_server *server) {
         return;
     for (size_t i = 0; i < PROBES_MAX; i++)
         probe_close(&server->probes[i]);
-    watch_close(&server->listener);
+    listener_close(&server->listener);
     server->is_open = false;
 }

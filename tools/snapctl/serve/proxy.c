@@ -11,29 +11,53 @@
 #define DIAL_PAUSE_MAX_NS (32 * NS_PER_MS)
 #define ACCEPT_PAUSE_NS (20 * NS_PER_MS)
 #define FIRST_WORD_NS (100 * NS_PER_MS) /* a client that is silent for longer awaits a greeting */
+#define GREETING_NS (50 * NS_PER_MS)    /* which a program may take this long to send */
+#define CRIU_FDS 128 /* it inherits the limit, and needs this for a small program */
 
 struct client {
     TAILQ_ENTRY(client) link;
     struct proxy *proxy;
+    struct backend *backend; /* while it is passing */
     enum place place;
+    bool is_load; /* it counts in that backend's */
     uint64_t accepted_ns;
     struct relay relay;
 };
 
-static void enter(struct client *client, enum place place) {
+/* Of all proxies together. */
+static struct clients parked = TAILQ_HEAD_INITIALIZER(parked);
+static size_t client_total, kept_fds, fd_limit;
+
+static struct clients *list_of(const struct client *client) {
+    if (client->place == PLACE_PASSING)
+        return &client->backend->clients;
+    return client->place == PLACE_WAITING ? &client->proxy->waiting : &parked;
+}
+
+static void set_load(struct client *client, bool is_load) {
+    if (client->backend)
+        client->backend->load += (size_t)is_load - client->is_load;
+    client->is_load = is_load;
+}
+
+static void enter(struct client *client, enum place place, struct backend *backend) {
     client->place = place;
-    TAILQ_INSERT_TAIL(&client->proxy->clients[place], client, link);
+    client->backend = backend;
+    TAILQ_INSERT_TAIL(list_of(client), client, link);
     client->proxy->counts[place]++;
+    client_total++;
 }
 
 static void leave(struct client *client) {
-    TAILQ_REMOVE(&client->proxy->clients[client->place], client, link);
+    set_load(client, false);
+    TAILQ_REMOVE(list_of(client), client, link);
     client->proxy->counts[client->place]--;
+    client_total--;
 }
 
-static void move(struct client *client, enum place place) {
+static void move(struct client *client, enum place place, struct backend *backend) {
     leave(client);
-    enter(client, place);
+    enter(client, place, backend);
 }
 
 static void dismiss(struct client *client, bool cut) {
@@ -60,25 +84,65 @@ static enum first_word peek(const struct client *client) {
     return size < 0 && errno == EAGAIN ? WORD_NOT_YET : WORD_NEVER;
 }
 
-static void hear_parked(struct client *client, struct watch *watch) {
+/* It has no connection to a program by now. */
+static void enqueue(struct client *client) {
+    watch_for(&client->relay.client.watch, 0);
+    move(client, PLACE_WAITING, NULL);
+}
+
+static void hear_parked(struct client *client) {
     enum first_word word = peek(client);
-    if (word == WORD_SAID) {
-        watch_for(watch, 0);
-        move(client, PLACE_WAITING);
-    } else if (word == WORD_NEVER) {
+    if (word == WORD_SAID)
+        enqueue(client);
+    else if (word == WORD_NEVER)
         dismiss(client, false);
-    }
+}
+
+static size_t crowding(const struct backend *backend) {
+    return backend->load < backend->proxy->concurrency ? 0 : backend->load;
+}
+
+/* Of those that can be dialled by then, the oldest with room, so that later ones fall idle when
+ * the load drops. Failing that, the one with the least load. */
+static struct backend *choose_backend(const struct proxy *proxy, uint64_t by_ns) {
+    struct backend *best = NULL;
+    for (struct backend *it = TAILQ_FIRST(&proxy->backends); it; it = TAILQ_NEXT(it, link))
+        if (it->is_open && it->redial_ns <= by_ns && (!best || crowding(it) < crowding(best)))
+            best = it;
+    return best;
+}
+
+/* Whether a request has just come that another backend should have. */
+static bool is_to_move(const struct client *client) {
+    const struct backend *own = client->backend, *best = choose_backend(client->proxy, 0);
+    bool is_well_placed = own->is_open && (client->is_load || !best || best == own ||
+                                           (crowding(best) && own->load <= best->load));
+    return !is_well_placed && relay_is_at_rest(&client->relay) && peek(client) == WORD_SAID;
+}
+
+static void pass(struct client *client, const struct watch *ready) {
+    struct backend *backend = client->backend;
+    struct traffic *traffic = &client->proxy->traffic, before = *traffic;
+    enum relay_course course = relay_move(&client->relay, ready, traffic);
+    if (traffic->moved_ns != before.moved_ns)
+        backend->moved_ns = traffic->moved_ns;
+    backend->has_replied |= traffic->sent_bytes != before.sent_bytes;
+    if (course == RELAY_GOES_ON)
+        set_load(client, relay_is_owed(&client->relay));
+    else
+        dismiss(client, course == RELAY_BROKE);
 }
 
 static void on_client(void *owner, struct watch *watch) {
     struct client *client = owner;
     if (client->place == PLACE_PARKED) {
-        hear_parked(client, watch);
-        return;
+        hear_parked(client);
+    } else if (watch == &client->relay.client.watch && is_to_move(client)) {
+        watch_close(&client->relay.program.watch);
+        enqueue(client);
+    } else {
+        pass(client, watch);
     }
-    enum relay_course course = relay_move(&client->relay, watch, &client->proxy->traffic);
-    if (course != RELAY_GOES_ON)
-        dismiss(client, course == RELAY_BROKE);
 }
 
 static void turn_on(int fd, int level, int option) {
@@ -90,15 +154,18 @@ static size_t client_count(const struct proxy *proxy) {
            proxy->counts[PLACE_PARKED];
 }
 
+static bool has_room(void) {
+    return kept_fds + 2 * (client_total + 1) <= fd_limit;
+}
+
 /* While descriptors are short, newcomers wait in the kernel's backlog. */
 static void on_listener(void *owner, struct watch *listener) {
     struct proxy *proxy = owner;
-    if (client_count(proxy) == proxy->client_max && proxy->counts[PLACE_PARKED])
-        dismiss(TAILQ_FIRST(&proxy->clients[PLACE_PARKED]), false);
-    bool has_room = client_count(proxy) < proxy->client_max;
-    int fd = has_room ? accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+    if (!has_room() && !TAILQ_EMPTY(&parked))
+        dismiss(TAILQ_FIRST(&parked), false);
+    int fd = has_room() ? accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
     if (fd < 0) {
-        if (!has_room || (errno != EAGAIN && errno != ECONNABORTED))
+        if (!has_room() || (errno != EAGAIN && errno != ECONNABORTED))
             proxy->deaf_until_ns = monotonic_ns() + ACCEPT_PAUSE_NS;
         return;
     }
@@ -113,107 +180,134 @@ static void on_listener(void *owner, struct watch *listener) {
     struct client *client = allocate(1, sizeof *client);
     client->proxy = proxy;
     client->accepted_ns = monotonic_ns();
-    client->relay.client.watch = (struct watch){fd, 0, on_client, client};
-    client->relay.program.watch = (struct watch){-1, 0, on_client, client};
-    enter(client, PLACE_WAITING);
+    client->relay.client.watch = (struct watch){fd, 0, on_client, client, proxy->timer};
+    client->relay.program.watch = (struct watch){-1, 0, on_client, client, proxy->timer};
+    enter(client, PLACE_WAITING, NULL);
 }
 
 /* Returns 0 once it is connected, and otherwise an errno. */
-static int connect_dial(const struct proxy *proxy) {
-    const struct address *to = &proxy->to.items[proxy->dialled];
-    int result = connect(proxy->dial.fd, (const struct sockaddr *)&to->storage, to->size);
+static int connect_dial(const struct backend *backend) {
+    const struct address *to = &backend->to.items[backend->dialled];
+    int result = connect(backend->dial.fd, (const struct sockaddr *)&to->storage, to->size);
     return result == 0 || errno == EISCONN ? 0 : errno;
 }
 
-static void note_refusal(struct proxy *proxy, int error) {
-    watch_close(&proxy->dial);
-    if (!proxy->refused_since_ns || error == ECONNREFUSED)
-        proxy->refusal = error;
-    if (!proxy->refused_since_ns)
-        proxy->refused_since_ns = monotonic_ns();
-    proxy->dialled = (proxy->dialled + 1) % proxy->to.count;
+static void note_refusal(struct backend *backend, int error) {
+    watch_close(&backend->dial);
+    if (!backend->refused_since_ns || error == ECONNREFUSED)
+        backend->refusal = error;
+    if (!backend->refused_since_ns)
+        backend->refused_since_ns = monotonic_ns();
+    backend->dialled = (backend->dialled + 1) % backend->to.count;
+}
+
+static void stop_dialling(struct backend *backend) {
+    watch_close(&backend->dial);
+    backend->redial_ns = backend->dial_pause_ns = backend->refused_since_ns = 0;
+}
+
+static void join_first(struct backend *backend) {
+    struct client *client = TAILQ_FIRST(&backend->proxy->waiting);
+    if (client && backend->is_open) {
+        watch_for(&backend->dial, 0);
+        move(client, PLACE_PASSING, backend);
+        relay_start(&client->relay, backend->dial.fd);
+        set_load(client, peek(client) == WORD_SAID);
+        backend->dial.fd = -1;
+        backend->proxy->joined_count++;
+        backend->joined_ns = monotonic_ns();
+    }
+    stop_dialling(backend);
 }
 
 static void check_dial(void *owner, struct watch *dial) {
-    struct proxy *proxy = owner;
-    int error = connect_dial(proxy);
+    struct backend *backend = owner;
+    int error = connect_dial(backend);
     if (error == EALREADY) {
-        proxy->refused_since_ns = 0;
+        backend->refused_since_ns = 0;
         watch_for(dial, EPOLLOUT);
     } else if (error) {
-        note_refusal(proxy, error);
+        note_refusal(backend, error);
     } else {
-        struct client *client = TAILQ_FIRST(&proxy->clients[PLACE_WAITING]);
-        watch_for(dial, 0);
-        move(client, PLACE_PASSING);
-        relay_start(&client->relay, dial->fd);
-        dial->fd = -1;
-        proxy->joined_count++;
-        proxy->joined_ns = monotonic_ns();
-        proxy->redial_ns = proxy->dial_pause_ns = proxy->refused_since_ns = 0;
+        join_first(backend);
     }
 }
 
 /* On one host a handshake ends at once, unless the program's backlog is full. TCP would then try
  * again only after seconds, and reset some of a crowd that did so together. So there is one dial at
  * a time, and one that hangs is soon replaced. */
-static void start_dial(struct proxy *proxy) {
-    watch_close(&proxy->dial);
-    proxy->dial_pause_ns = MIN(MAX(proxy->dial_pause_ns * 2, DIAL_PAUSE_MIN_NS), DIAL_PAUSE_MAX_NS);
-    proxy->redial_ns = monotonic_ns() + proxy->dial_pause_ns;
-    proxy->dial.fd = socket(proxy->to.items[proxy->dialled].storage.ss_family,
-                            SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    int error = proxy->dial.fd < 0 ? errno : connect_dial(proxy);
+static void start_dial(struct backend *backend) {
+    watch_close(&backend->dial);
+    backend->dial_pause_ns =
+        MIN(MAX(backend->dial_pause_ns * 2, DIAL_PAUSE_MIN_NS), DIAL_PAUSE_MAX_NS);
+    backend->redial_ns = monotonic_ns() + backend->dial_pause_ns;
+    backend->dial.fd = socket(backend->to.items[backend->dialled].storage.ss_family,
+                              SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int error = backend->dial.fd < 0 ? errno : connect_dial(backend);
     if (error && error != EINPROGRESS) {
-        note_refusal(proxy, error);
+        note_refusal(backend, error);
         return;
     }
-    turn_on(proxy->dial.fd, IPPROTO_TCP, TCP_NODELAY);
-    check_dial(proxy, &proxy->dial);
+    turn_on(backend->dial.fd, IPPROTO_TCP, TCP_NODELAY);
+    check_dial(backend, &backend->dial);
 }
 
-static void stop_dialling(struct proxy *proxy) {
-    watch_close(&proxy->dial);
-    proxy->redial_ns = proxy->dial_pause_ns = proxy->refused_since_ns = 0;
+void proxies_keep_descriptors(int count) {
+    kept_fds += (size_t)count;
 }
 
-int proxy_open(struct proxy *proxy, const struct addresses *to, size_t queue_max,
-               size_t spare_fds) {
-    *proxy = (struct proxy){.to = *to, .queue_max = queue_max, .dial = {-1, 0, check_dial, proxy}};
-    for (enum place place = 0; place < PLACE_COUNT; place++)
-        TAILQ_INIT(&proxy->clients[place]);
+int proxies_check_descriptors(size_t more) {
     struct rlimit limit = {0};
     (void)getrlimit(RLIMIT_NOFILE, &limit);
-    const size_t for_criu = 128; /* it inherits the limit, and needs this for a small program */
-    size_t least = MAX(spare_fds + 2, for_criu);
-    if (limit.rlim_cur < least)
+    fd_limit = limit.rlim_cur;
+    size_t least = MAX(kept_fds + more + 32, CRIU_FDS);
+    if (fd_limit < least)
         return fail(OUTCOME_REFUSED, "serving takes at least %zu descriptors; raise `ulimit -n`",
                     least);
-    proxy->client_max = (limit.rlim_cur - spare_fds) / 2;
     return 0;
 }
 
-void proxy_listen(struct proxy *proxy, int fd) {
-    proxy->listeners[proxy->listener_count++] = (struct watch){fd, 0, on_listener, proxy};
+void proxy_open(struct proxy *proxy, struct timer *timer) {
+    *proxy = (struct proxy){.timer = timer, .departed.proxy = proxy};
+    TAILQ_INIT(&proxy->backends);
+    TAILQ_INIT(&proxy->departed.clients);
+    TAILQ_INIT(&proxy->waiting);
 }
 
-uint64_t proxy_advance(struct proxy *proxy, bool program_runs) {
+void proxy_listen(struct proxy *proxy, int fd) {
+    proxy->listeners[proxy->listener_count++] =
+        (struct watch){fd, 0, on_listener, proxy, proxy->timer};
+    kept_fds++;
+}
+
+void proxy_stop_listening(struct proxy *proxy) {
+    for (; proxy->listener_count; kept_fds--)
+        listener_close(&proxy->listeners[--proxy->listener_count]);
+}
+
+uint64_t proxy_advance(struct proxy *proxy) {
     uint64_t now_ns = monotonic_ns();
     bool is_deaf = now_ns < proxy->deaf_until_ns;
+    uint64_t next_ns = is_deaf ? proxy->deaf_until_ns : NEVER;
     for (size_t i = 0; i < proxy->listener_count; i++)
         watch_for(&proxy->listeners[i], is_deaf ? 0 : EPOLLIN);
-    if (!program_runs)
-        stop_dialling(proxy);
-    if (proxy->dial.fd >= 0 && now_ns >= proxy->redial_ns)
-        check_dial(proxy, &proxy->dial); /* its event may be behind others */
-    while (program_runs && proxy->counts[PLACE_WAITING] && now_ns >= proxy->redial_ns)
-        start_dial(proxy);
-    return MIN(is_deaf ? proxy->deaf_until_ns : NEVER, proxy->redial_ns ? proxy->redial_ns : NEVER);
+    for (struct backend *it;
+         proxy->counts[PLACE_WAITING] && (it = choose_backend(proxy, now_ns));) {
+        if (it->dial.fd >= 0)
+            check_dial(it, &it->dial); /* its event may be behind others */
+        if (proxy->counts[PLACE_WAITING])
+            start_dial(it);
+    }
+    for (struct backend *it = TAILQ_FIRST(&proxy->backends); it; it = TAILQ_NEXT(it, link)) {
+        if (!it->is_open || !proxy->counts[PLACE_WAITING])
+            stop_dialling(it);
+        next_ns = MIN(next_ns, it->redial_ns ? it->redial_ns : NEVER);
+    }
+    return next_ns;
 }
 
 bool proxy_wants_program(struct proxy *proxy) {
-    for (struct client *next, *client = TAILQ_FIRST(&proxy->clients[PLACE_WAITING]); client;
-         client = next) {
+    for (struct client *next, *client = TAILQ_FIRST(&proxy->waiting); client; client = next) {
         next = TAILQ_NEXT(client, link);
         enum first_word word = peek(client);
         if (word != WORD_NEVER)
@@ -223,42 +317,27 @@ bool proxy_wants_program(struct proxy *proxy) {
     return false;
 }
 
-bool proxy_is_busy(const struct proxy *proxy, uint64_t since_ns) {
-    for (const struct client *client = TAILQ_FIRST(&proxy->clients[PLACE_PASSING]); client;
-         client = TAILQ_NEXT(client, link))
-        if (client->relay.moved_ns > since_ns && relay_is_busy(&client->relay))
-            return true;
-    return false;
-}
-
-static void each_client(struct proxy *proxy, enum place place, void (*visit)(struct client *)) {
-    for (struct client *next, *client = TAILQ_FIRST(&proxy->clients[place]); client;
-         client = next) {
+static void each_client(const struct proxy *proxy, const struct clients *clients,
+                        void (*visit)(struct client *)) {
+    for (struct client *next, *client = TAILQ_FIRST(clients); client; client = next) {
         next = TAILQ_NEXT(client, link);
-        visit(client);
+        if (client->proxy == proxy)
+            visit(client);
     }
 }
 
-/* Unless the program has said all, a proper end could pass for that of a whole reply. */
-static void part_from_program(struct client *client) {
-    struct relay *relay = &client->relay;
-    if (relay_is_at_rest(relay)) {
-        watch_reset(&relay->program.watch); /* so that no TIME_WAIT holds the program's port */
-        move(client, PLACE_PARKED);
-    } else if (relay_is_busy(relay)) {
-        drop(client);
-    } else {
-        dismiss(client, false);
-    }
-}
-
-void proxy_park(struct proxy *proxy) {
-    each_client(proxy, PLACE_PASSING, part_from_program);
+static void each_but_waiting(const struct proxy *proxy, void (*visit)(struct client *)) {
+    for (struct backend *it = TAILQ_FIRST(&proxy->backends); it; it = TAILQ_NEXT(it, link))
+        each_client(proxy, &it->clients, visit);
+    each_client(proxy, &proxy->departed.clients, visit);
+    if (proxy->counts[PLACE_PARKED])
+        each_client(proxy, &parked, visit);
 }
 
 void proxy_drop_queue(struct proxy *proxy) {
-    stop_dialling(proxy);
-    each_client(proxy, PLACE_WAITING, drop);
+    each_client(proxy, &proxy->waiting, drop);
+    for (struct backend *it = TAILQ_FIRST(&proxy->backends); it; it = TAILQ_NEXT(it, link))
+        stop_dialling(it);
 }
 
 static void dismiss_if_done(struct client *client) {
@@ -268,16 +347,66 @@ static void dismiss_if_done(struct client *client) {
 }
 
 size_t proxy_drain(struct proxy *proxy) {
-    while (proxy->listener_count)
-        watch_close(&proxy->listeners[--proxy->listener_count]);
-    each_client(proxy, PLACE_PASSING, dismiss_if_done);
-    each_client(proxy, PLACE_PARKED, dismiss_if_done);
+    proxy_stop_listening(proxy);
+    each_but_waiting(proxy, dismiss_if_done);
     return client_count(proxy);
 }
 
 void proxy_close(struct proxy *proxy) {
     (void)proxy_drain(proxy);
     proxy_drop_queue(proxy);
-    each_client(proxy, PLACE_PASSING, drop);
-    each_client(proxy, PLACE_PARKED, drop);
+    each_but_waiting(proxy, drop);
+}
+
+void backend_add(struct backend *backend, struct proxy *proxy) {
+    *backend = (struct backend){.proxy = proxy, .dial = {-1, 0, check_dial, backend, proxy->timer}};
+    TAILQ_INIT(&backend->clients);
+    TAILQ_INSERT_TAIL(&proxy->backends, backend, link);
+}
+
+bool backend_is_busy(const struct backend *backend, uint64_t since_ns) {
+    for (const struct client *client = TAILQ_FIRST(&backend->clients); client;
+         client = TAILQ_NEXT(client, link))
+        if (client->relay.moved_ns > since_ns && relay_is_busy(&client->relay))
+            return true;
+    return false;
+}
+
+/* Returns false if it cannot do without its program. */
+static bool park(struct client *client) {
+    struct relay *relay = &client->relay;
+    if (!relay_is_at_rest(relay))
+        return false;
+    watch_close(&relay->program.watch);
+    if (!relay->has_client_spoken && monotonic_ns() < relay->started_ns + GREETING_NS)
+        enqueue(client);
+    else
+        move(client, PLACE_PARKED, NULL);
+    return true;
+}
+
+/* Unless the program has said all, a proper end could pass for that of a whole reply. */
+static void part_from_program(struct client *client) {
+    if (park(client))
+        return;
+    if (relay_is_busy(&client->relay))
+        drop(client);
+    else
+        dismiss(client, false);
+}
+
+void backend_park(struct backend *backend) {
+    backend->is_open = false;
+    each_client(backend->proxy, &backend->clients, part_from_program);
+}
+
+static void outlive_program(struct client *client) {
+    if (!park(client))
+        move(client, PLACE_PASSING, &client->proxy->departed);
+}
+
+void backend_remove(struct backend *backend) {
+    stop_dialling(backend);
+    each_client(backend->proxy, &backend->clients, outlive_program);
+    TAILQ_REMOVE(&backend->proxy->backends, backend, link);
 }

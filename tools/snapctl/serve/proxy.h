@@ -1,7 +1,6 @@
-/* Accepts clients, and queues them until the program takes them. Knows nothing of copies. */
+/* Accepts a model's clients, queues them, and joins each to one of its backends. A client that is
+ * between two requests can go on with another backend. Knows nothing of dumps. */
 #pragma once
-
-#include <sys/queue.h>
 
 #include "tools/snapctl/serve/address.h"
 #include "tools/snapctl/serve/relay.h"
@@ -9,21 +8,26 @@
 #define LISTENERS_MAX 8
 
 enum place {
-    PLACE_WAITING, /* for the program */
+    PLACE_WAITING, /* for a backend */
     PLACE_PASSING,
-    PLACE_PARKED, /* it has outlived a copy, and needs no other until it speaks */
+    PLACE_PARKED, /* it has outlived a backend, and needs no other until it speaks */
     PLACE_COUNT,
 };
 
-struct proxy {
-    struct addresses to;
-    size_t queue_max, client_max;
-    struct watch listeners[LISTENERS_MAX];
-    size_t listener_count;
-    uint64_t deaf_until_ns;
+TAILQ_HEAD(clients, client); /* oldest first */
 
-    TAILQ_HEAD(, client) clients[PLACE_COUNT]; /* oldest first */
-    size_t counts[PLACE_COUNT];
+/* One running program. */
+struct backend {
+    TAILQ_ENTRY(backend) link;
+    struct proxy *proxy;
+    struct addresses to;
+    bool is_open; /* to new requests. Its owner sets this */
+
+    struct clients clients;
+    size_t load;        /* how many of them it owes something */
+    uint64_t moved_ns;  /* as in struct traffic */
+    uint64_t joined_ns; /* when it last took a connection */
+    bool has_replied;
 
     /* The connection that is being made for the first in the queue. */
     struct watch dial;
@@ -31,30 +35,44 @@ struct proxy {
     uint64_t redial_ns, dial_pause_ns;
     uint64_t refused_since_ns; /* or 0 */
     int refusal;               /* an errno */
+};
+
+struct proxy {
+    struct timer *timer; /* of all its watches */
+    size_t queue_max;
+    size_t concurrency; /* the load at which a backend is passed over for a later one */
+    struct watch listeners[LISTENERS_MAX];
+    size_t listener_count;
+    uint64_t deaf_until_ns;
+
+    TAILQ_HEAD(, backend) backends; /* oldest first */
+    struct backend departed;        /* has the clients that still read what an ended one said */
+    struct clients waiting;
+    size_t counts[PLACE_COUNT];
 
     struct traffic traffic;
-    uint64_t joined_ns; /* when the program last took a connection */
     uint64_t accepted_count, joined_count, rejected_count, dropped_count;
 };
 
-/* Takes as many clients as the limit on descriptors allows, less `spare_fds`. */
-int proxy_open(struct proxy *proxy, const struct addresses *to, size_t queue_max, size_t spare_fds);
+/* All proxies together take as many clients as the limit on descriptors allows, less their
+ * listeners and those that are kept here. A negative count gives some back. */
+void proxies_keep_descriptors(int count);
+
+/* Refuses if that leaves too few, or would with so many more listeners. */
+int proxies_check_descriptors(size_t more);
+
+void proxy_open(struct proxy *proxy, struct timer *timer);
 
 /* Takes over a listening socket. */
 void proxy_listen(struct proxy *proxy, int fd);
+void proxy_stop_listening(struct proxy *proxy);
 
-/* Call it before each turn of the loop. Returns when it next needs one. */
-uint64_t proxy_advance(struct proxy *proxy, bool program_runs);
+/* Call it in each turn. Returns when it next needs one. */
+uint64_t proxy_advance(struct proxy *proxy);
 
-/* While no program runs: closes the clients that have left without a word. Returns whether the next
+/* While no backend runs: closes the clients that have left without a word. Returns whether the next
  * is known to be no probe. */
 bool proxy_wants_program(struct proxy *proxy);
-
-/* Whether a client that was active after this moment is owed something. */
-bool proxy_is_busy(const struct proxy *proxy, uint64_t since_ns);
-
-/* Before the program is ended: parks the clients that can do without it, and closes the others. */
-void proxy_park(struct proxy *proxy);
 
 /* Resets the clients that wait. */
 void proxy_drop_queue(struct proxy *proxy);
@@ -63,3 +81,16 @@ void proxy_drop_queue(struct proxy *proxy);
 size_t proxy_drain(struct proxy *proxy);
 
 void proxy_close(struct proxy *proxy);
+
+/* It starts out closed. */
+void backend_add(struct backend *backend, struct proxy *proxy);
+
+/* Whether a client that was active after this moment is owed something. */
+bool backend_is_busy(const struct backend *backend, uint64_t since_ns);
+
+/* Before its program is ended or suspended: parks the clients that can do without it, and closes
+ * the others. */
+void backend_park(struct backend *backend);
+
+/* After its program has ended. */
+void backend_remove(struct backend *backend);

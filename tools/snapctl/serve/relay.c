@@ -86,6 +86,11 @@ static bool has_more(const struct side *side) {
     return side->held || (ioctl(side->watch.fd, SIOCINQ, &size) == 0 && size);
 }
 
+bool relay_is_owed(const struct relay *relay) {
+    return !relay->program.has_ended &&
+           (!http_framing_is_at_rest(&relay->http_framing) || relay->program.held);
+}
+
 bool relay_is_busy(const struct relay *relay) {
     return !relay->program.has_ended && (!http_framing_is_at_rest(&relay->http_framing) ||
                                          has_more(&relay->client) || has_more(&relay->program));

@@ -39,7 +39,10 @@ void relay_start(struct relay *relay, int fd);
 enum relay_course relay_move(struct relay *relay, const struct watch *ready,
                              struct traffic *traffic);
 
-/* Whether a reply may be owed, or bytes are on their way. */
+/* Whether a reply may be owed, by the bytes that have been read. */
+bool relay_is_owed(const struct relay *relay);
+
+/* The same, or whether bytes are on their way. */
 bool relay_is_busy(const struct relay *relay);
 
 /* Whether another connection to the program could take the place of this one. A request may

@@ -1,227 +1,317 @@
 #include "tools/snapctl/serve/service.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/inotify.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include "common/pool/eviction.h"
+#include "common/store/names.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/serve/prometheus.h"
+#include "tools/snapctl/serve/model_file.h"
 #include "tools/snapctl/serve/systemd.h"
 
-#define RETRY_PAUSE_MIN_NS (250 * NS_PER_MS)
-#define RETRY_PAUSE_MAX_NS (16 * NS_PER_S)
-#define BUSY_RECHECK_NS (50 * NS_PER_MS)
-#define LAST_WORK_NS (250 * NS_PER_MS) /* when stopping, a gap this long ends the copy's work */
-#define ENDING_MIN_NS (5 * NS_PER_S)   /* the driver takes a while to let a process go */
+#define ENDING_MIN_NS (5 * NS_PER_S) /* the driver takes a while to let a process go */
+#define OWN_FDS (PROBES_MAX + 32)
 
-/* A reply may take this many times --timeout without a byte. There has to be a bound, since what
- * looks like a request may be half of one, or need no answer. */
-#define REPLY_TIMEOUTS 20
-
-__attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
-    if (output_is_json())
-        return;
-    AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
-    print_line("%s", text);
-    (void)fflush(stdout);
-}
-
-static uint64_t reply_patience_ns(const struct service *service, uint64_t now_ns) {
-    return MIN(service->timeout_ns, now_ns / REPLY_TIMEOUTS) * REPLY_TIMEOUTS;
-}
-
-/* A shortage may pass, so for that the clients wait on, within --timeout. */
-static void note_failure(struct service *service, int result) {
-    service->failed_ns = monotonic_ns();
-    service->retry_pause_ns =
-        MIN(MAX(service->retry_pause_ns * 2, RETRY_PAUSE_MIN_NS), RETRY_PAUSE_MAX_NS);
-    service->failure_count++;
-    COPY_TEXT(service->error, failure_text());
-    print_error(service->error);
-    if (result == -OUTCOME_RETRY &&
-        service->failed_ns + service->retry_pause_ns < service->wanted_ns + service->timeout_ns)
-        return;
-    proxy_drop_queue(&service->proxy);
-    service->wanted_ns = 0;
-}
-
-/* A wake ends when the copy takes its first connection. */
-static void note_wake(struct service *service) {
-    if (!service->wanted_ns || service->proxy.joined_count == service->joined_before)
-        return;
-    uint64_t wake_ns = monotonic_ns() - service->wanted_ns;
-    service->wakes[prometheus_wake_bucket(wake_ns)]++;
-    service->wake_ns += wake_ns;
-    service->proxy.traffic.moved_ns = monotonic_ns(); /* its first client may be about to speak */
-    service->wanted_ns = service->failed_ns = service->retry_pause_ns = 0;
-    say("Restored snapshot %s as process %d in %s", service->instance.id, service->instance.pid,
-        duration_text(wake_ns).text);
-}
-
-static void on_channel(void *owner, struct watch *channel) {
-    (void)channel;
-    struct service *service = owner;
-    int result = instance_read(&service->instance);
-    if (result == 0) {
-        service->restore_count++;
-        gpu_use_start(&service->gpu_use, service->instance.init,
-                      reply_patience_ns(service, monotonic_ns()));
-    } else if (service->wanted_ns) {
-        note_failure(service, result);
-    } else {
-        service->crash_count++;
-        COPY_TEXT(service->error, failure_text());
-        print_warning("%s; the next connection restores another copy", service->error);
+/* Each of these folders may be yet to come, or have been replaced. */
+static void watch_store(const struct service *service) {
+    static const char *const parts[] = {"", "snapshots", NAMES_FOLDER};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        AUTO_FREE char *path = text_format("%s/%s", service->site.store, parts[i]);
+        if (inotify_add_watch(service->changes.fd, path,
+                              i ? IN_MOVED_TO | IN_DELETE : IN_CREATE | IN_MOVED_TO) < 0 &&
+            errno != ENOENT)
+            print_warning("cannot watch %s, so send SIGHUP after a new dump: %s", path,
+                          strerror(errno));
     }
+}
+
+static void on_changes(void *owner, struct watch *changes) {
+    struct service *service = owner;
+    _Alignas(struct inotify_event) char events[4096];
+    bool is_of_store = false;
+    for (ssize_t size; (size = read(changes->fd, events, sizeof events)) > 0;) {
+        for (const char *at = events; at < events + size;) {
+            const struct inotify_event *event = (const struct inotify_event *)at;
+            is_of_store |= event->wd != service->pool_watch;
+            at += sizeof *event + event->len;
+        }
+    }
+    if (is_of_store)
+        watch_store(service);
+    service->site.store_changes += is_of_store;
+    timers_hasten();
+}
+
+static struct model *find_model(const struct service *service, const char *name) {
+    FOR_EACH_MODEL(model, service)
+    if (!model->stop_by_ns && strcmp(model->options.name, name) == 0)
+        return model;
+    return NULL;
+}
+
+/* A port stays open, whichever model it goes to. */
+static int listen_for(const struct service *service, const struct model_options *options,
+                      int *ret_fd) {
+    FOR_EACH_MODEL(model, service) {
+        const struct model_options *old = &model->options;
+        bool is_same = addresses_are_one(&old->listen, &options->listen) ||
+                       (strcmp(old->name, options->name) == 0 &&
+                        json_equal(json_object_get(old->settings, "listen"),
+                                   json_object_get(options->settings, "listen")));
+        if (is_same && model->proxy.listener_count) {
+            *ret_fd = fcntl(model->proxy.listeners[0].fd, F_DUPFD_CLOEXEC, 0);
+            return *ret_fd < 0 ? fail_errno(errno, "cannot keep its port") : 0;
+        }
+    }
+    return options->listen.count ? addresses_listen(&options->listen, ret_fd) : 0;
+}
+
+struct preparation {
+    struct watch listener;
+    struct version remote;
+};
+
+static int prepare(const struct service *service, const struct model_options *options,
+                   struct preparation *preparation) {
+    const struct site *site = &service->site;
+    if (site->stream && !options->command)
+        TRY(version_find_remote(site, options->dump, &preparation->remote));
+    if (!options->command)
+        TRY(version_find(site, options->dump, &preparation->remote, &(struct version){0}));
+    return listen_for(service, options, &preparation->listener.fd);
+}
+
+static void stop_making(struct service *service) {
+    child_end(&service->maker, SIGTERM);
+    service->making = NULL;
+    if (!service->maker_slot)
+        return;
+    member_table_act_for(service->maker_slot);
+    eviction_leave_queue();
+    member_table_free_slot(TAKE(service->maker_slot));
+}
+
+static void apply(struct service *service, const struct model_list *list,
+                  struct preparation *preparations) {
+    FOR_EACH_MODEL(model, service) {
+        const struct model_options *options = list->items;
+        while (options < list->items + list->count &&
+               strcmp(options->name, model->options.name) != 0)
+            options++;
+        bool stays = options < list->items + list->count;
+        if (model == service->making &&
+            !(stays && json_equal(options->settings, model->options.settings)))
+            stop_making(service);
+        if (!stays && !model->stop_by_ns)
+            model_stop(model);
+        proxy_stop_listening(&model->proxy);
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        struct model *model = find_model(service, list->items[i].name);
+        if (!model) {
+            model = model_new(&service->site, &service->timer);
+            TAILQ_INSERT_TAIL(&service->models, model, link);
+        }
+        if (preparations[i].listener.fd >= 0)
+            proxy_listen(&model->proxy, preparations[i].listener.fd);
+        model_configure(model, &list->items[i], &preparations[i].remote);
+    }
+    timer_set(&service->timer, 0);
+}
+
+int service_configure(struct service *service, const struct model_list *list) {
+    AUTO_FREE struct preparation *preparations = allocate(list->count, sizeof *preparations);
+    TRY(proxies_check_descriptors(list->count));
+    watch_store(service);
+    for (size_t i = 0; i < list->count; i++) {
+        preparations[i].listener.fd = -1;
+        int result = prepare(service, &list->items[i], &preparations[i]);
+        if (result == 0)
+            continue;
+        for (size_t k = 0; k < i; k++)
+            listener_close(&preparations[k].listener);
+        if (!service->site.has_many)
+            return result;
+        return fail(-result, "%s: %s", list->items[i].name, failure_text());
+    }
+    apply(service, list, preparations);
+    return 0;
+}
+
+static int reread_file(struct service *service) {
+    CLEANUP(model_list_free) struct model_list list = {0};
+    TRY(model_file_read(service->file, service->defaults, &list));
+    return service_configure(service, &list);
+}
+
+static void reload(struct service *service) {
+    if (!service->file) {
+        watch_store(service);
+        FOR_EACH_MODEL(model, service) {
+            struct model_options options = model->options;
+            model_configure(model, &options, &model->remote);
+        }
+    } else if (reread_file(service) < 0) {
+        AUTO_FREE char *text = text_format("%s; keeping the models as they were", failure_text());
+        print_error(text);
+    } else if (!output_is_json()) {
+        print_line("Reread %s", service->file);
+        (void)fflush(stdout);
+    }
+}
+
+static void stop(struct service *service) {
+    service->is_stopping = true;
+    stop_making(service);
+    service->give_up_ns = 0;
+    FOR_EACH_MODEL(model, service) {
+        model_stop(model);
+        service->give_up_ns = MAX(
+            service->give_up_ns, model->stop_by_ns + MAX(model->options.timeout_ns, ENDING_MIN_NS));
+    }
+    systemd_notify("STOPPING=1");
 }
 
 static void on_signal(void *owner, struct watch *signals) {
     struct service *service = owner;
     int signal = loop_take_signal(signals);
-    if (signal == SIGCHLD) {
-        instance_collect(&service->instance);
-    } else if (signal) {
-        service->stop_by_ns = monotonic_ns() + (service->stop_by_ns ? 0 : service->timeout_ns);
-        systemd_notify("STOPPING=1");
+    while (signal == SIGCHLD && waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+    if (signal == SIGHUP && !service->is_stopping)
+        reload(service);
+    if (signal == SIGTERM || signal == SIGINT)
+        stop(service);
+    if (signal != SIGCHLD)
+        timer_set(&service->timer, 0);
+}
+
+/* With one model and no dump there is nothing to serve, and its supervisor should know. */
+static void note_making(struct service *service, int result) {
+    struct model *model = service->making;
+    bool has_checked = !service->maker_slot;
+    stop_making(service);
+    if (result == 0) {
+        watch_store(service);
+        model_note_dump(model, DUMP_SOUND);
+    } else if (has_checked && result == -OUTCOME_MISSING) {
+        model_say(model, "Making a dump, since %s", failure_text());
+        model_note_dump(model, DUMP_STALE);
+    } else if (!service->is_ready && !service->site.has_many) {
+        service->outcome = child_outcome(fail(-result, "cannot make a dump: %s", failure_text()));
+        stop(service);
+    } else {
+        failure_set("cannot make a dump: %s", failure_text());
+        model_note_dump(model, DUMP_FAILED);
     }
 }
 
-int service_prepare(struct service *service) {
-    service->instance.channel = (struct watch){-1, 0, on_channel, service};
-    service->gpu_use.channel.fd = -1;
-    service->signals = (struct watch){-1, 0, on_signal, service};
+static void on_maker(void *owner, struct watch *channel) {
+    (void)channel;
+    struct service *service = owner;
+    struct child_outcome outcome;
+    note_making(service, child_read_outcome(&service->maker, &outcome, sizeof outcome, NULL));
+}
+
+/* Checks are quick, so they come first. Then come those for which clients wait. */
+static int urgency(const struct model *model) {
+    if (model->stop_by_ns ||
+        (model->dump_state != DUMP_UNCHECKED && model->dump_state != DUMP_STALE))
+        return 0;
+    return 1 + 2 * (model->dump_state == DUMP_UNCHECKED) + !!model->proxy.counts[PLACE_WAITING];
+}
+
+static int start_making(struct service *service) {
+    bool only_checks = service->making->dump_state == DUMP_UNCHECKED;
+    if (!only_checks)
+        TRY(member_table_take_slot(&service->maker_slot));
+    struct dump_order order = {&service->site, &service->making->options, service->maker_slot};
+    return child_start(&service->maker, only_checks ? dump_maker_check : dump_maker_make, &order);
+}
+
+static void make_next_dump(struct service *service) {
+    FOR_EACH_MODEL(model, service)
+    if (urgency(model) > (service->making ? urgency(service->making) : 0))
+        service->making = model;
+    int result = service->making ? start_making(service) : 0;
+    if (result < 0) {
+        note_making(service, result);
+        timer_set(&service->timer, 0);
+    } else if (!service->making && !service->is_ready && !service->is_stopping) {
+        service->is_ready = true;
+        systemd_notify("READY=1");
+    }
+}
+
+/* Models are freed here, outside any timer, since theirs may be the next to ring. */
+static void free_stopped_models(struct service *service) {
+    for (struct model *next, *model = TAILQ_FIRST(&service->models); model; model = next) {
+        next = TAILQ_NEXT(model, link);
+        if (model_has_stopped(model)) {
+            TAILQ_REMOVE(&service->models, model, link);
+            model_free(model);
+        }
+    }
+}
+
+static void note_turn_due(void *owner) {
+    struct service *service = owner;
+    timer_stop(&service->timer);
+    service->has_work = true;
+}
+
+int service_open(struct service *service) {
+    TAILQ_INIT(&service->models);
+    service->timer = (struct timer){.ring = note_turn_due, .owner = service};
+    service->signals = (struct watch){-1, 0, on_signal, service, NULL};
+    service->changes = (struct watch){-1, 0, on_changes, service, NULL};
+    service->maker = child_new(on_maker, service, &service->timer);
     service->http_server = (struct http_server){
         .metrics = service_metrics, .health = service_health, .context = service};
-    return loop_open(&service->signals);
-}
-
-/* Each of the next three returns when it next needs a turn. */
-
-static uint64_t wake_if_wanted(struct service *service) {
-    uint64_t now_ns = monotonic_ns(), retry_ns = service->failed_ns + service->retry_pause_ns;
-    if (!service->proxy.counts[PLACE_WAITING])
-        return NEVER;
-    if (!service->wanted_ns) {
-        if (!proxy_wants_program(&service->proxy))
-            return now_ns + NS_PER_MS; /* nothing announces a first word */
-        service->wanted_ns = now_ns;
-        service->joined_before = service->proxy.joined_count;
-    }
-    if (service->instance.phase != INSTANCE_DOWN)
-        return NEVER;
-    if (now_ns < retry_ns)
-        return retry_ns;
-    int result = instance_restore(&service->instance);
-    if (result < 0)
-        note_failure(service, result);
-    return result < 0 ? 0 : NEVER;
-}
-
-/* Whether the copy has moved no byte, and has not used the GPU, for so long. */
-static bool is_quiet_for(struct service *service, uint64_t quiet_ns, uint64_t *ret_next_ns) {
-    return gpu_use_is_over(&service->gpu_use, service->proxy.traffic.moved_ns, quiet_ns,
-                           ret_next_ns);
-}
-
-/* Its backlog is full, and it has taken no connection, moved no byte and not used the GPU for as
- * long as a reply may take. The clients that wait have sent it nothing, so the next copy can have
- * them. */
-static bool end_if_hung(struct service *service) {
-    struct proxy *proxy = &service->proxy;
-    uint64_t since_ns = MAX(MAX(proxy->traffic.moved_ns, proxy->joined_ns), service->queued_ns);
-    uint64_t next_ns; /* the proxy's dialling brings turns */
-    if (!gpu_use_is_over(&service->gpu_use, since_ns, reply_patience_ns(service, monotonic_ns()),
-                         &next_ns))
-        return false;
-    service->crash_count++;
-    (void)snprintf(service->error, sizeof service->error, "process %d has hung",
-                   service->instance.pid);
-    print_warning("%s; restoring another copy", service->error);
-    proxy_park(proxy);
-    instance_end(&service->instance);
-    return true;
-}
-
-/* A program may begin to listen only once it is restored. */
-static uint64_t give_up_if_not_listening(struct service *service) {
-    struct proxy *proxy = &service->proxy;
-    if (!proxy->refused_since_ns || monotonic_ns() < proxy->refused_since_ns + service->timeout_ns)
-        return NEVER; /* the proxy's dialling brings turns */
-    note_failure(
-        service,
-        fail(OUTCOME_FAILED, "process %d takes no connection at %s (%s); is --to where it listens?",
-             service->instance.pid, endpoint_text(proxy->to.items).text, strerror(proxy->refusal)));
-    /* It may have stopped listening in order to finish its replies, or its work on the GPU. */
-    if (!proxy->counts[PLACE_PASSING] && !service->gpu_use.was_busy)
-        instance_end(&service->instance);
+    proxies_keep_descriptors(OWN_FDS);
+    TRY(loop_open(&service->signals, true));
+    /* So that a copy's init is collected once the child that restored it has ended. */
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return fail_errno(errno, "cannot adopt copies");
+    int table;
+    TRY(member_table_open_for_others(service->site.pool, &table));
+    children_keep(table);
+    service->changes.fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    if (service->changes.fd >= 0)
+        service->pool_watch = inotify_add_watch(
+            service->changes.fd, short_text("/proc/self/fd/%d", table).text, IN_ATTRIB);
+    if (service->changes.fd < 0 || service->pool_watch < 0)
+        return fail_errno(errno, "cannot watch files; raise the limits in /proc/sys/fs/inotify");
+    watch_for(&service->changes, EPOLLIN);
     return 0;
-}
-
-static uint64_t end_if_idle(struct service *service) {
-    struct proxy *proxy = &service->proxy;
-    uint64_t now_ns = monotonic_ns(), next_ns;
-    if (!service->idle_ns || service->instance.restorer) /* which may be filling the store */
-        return NEVER;
-    if (now_ns < proxy->traffic.moved_ns + BUSY_RECHECK_NS ||
-        proxy_is_busy(proxy, now_ns - reply_patience_ns(service, now_ns)))
-        return now_ns + BUSY_RECHECK_NS;
-    if (!is_quiet_for(service, service->idle_ns, &next_ns))
-        return next_ns;
-    say("Ending process %d, after %s without traffic", service->instance.pid,
-        duration_text(now_ns - proxy->traffic.moved_ns).text);
-    service->sleep_count++;
-    proxy_park(proxy);
-    instance_end(&service->instance);
-    return 0;
-}
-
-static uint64_t advance(struct service *service) {
-    bool runs = service->instance.phase == INSTANCE_RUNNING;
-    uint64_t proxy_ns = proxy_advance(&service->proxy, runs), own_ns;
-    bool is_queued = runs && service->proxy.counts[PLACE_WAITING];
-    if (!is_queued || !service->queued_ns)
-        service->queued_ns = is_queued ? monotonic_ns() : 0;
-    note_wake(service);
-    if (!runs)
-        own_ns = wake_if_wanted(service);
-    else if (is_queued)
-        own_ns = end_if_hung(service) ? 0 : give_up_if_not_listening(service);
-    else
-        own_ns = end_if_idle(service);
-    return MIN(proxy_ns, own_ns);
-}
-
-/* Brings *next_ns forward to when it next needs a turn. */
-static bool is_over(struct service *service, uint64_t *next_ns) {
-    if (!service->stop_by_ns)
-        return false;
-    size_t left = proxy_drain(&service->proxy);
-    uint64_t gpu_ns = NEVER;
-    bool has_work = left || (service->instance.phase == INSTANCE_RUNNING &&
-                             !is_quiet_for(service, LAST_WORK_NS, &gpu_ns));
-    *next_ns = MIN(MIN(*next_ns, gpu_ns), service->stop_by_ns);
-    if (has_work && monotonic_ns() < service->stop_by_ns)
-        return false;
-    if (left)
-        print_warning("stopping with %zu connection%s still open", left, left == 1 ? "" : "s");
-    return true;
 }
 
 int service_run(struct service *service) {
-    systemd_notify("READY=1");
-    for (;;) {
-        uint64_t next_ns = advance(service);
-        if (is_over(service, &next_ns))
-            break;
-        gpu_use_age(&service->gpu_use);
-        loop_turn(next_ns);
+    while (!service->is_stopping || !TAILQ_EMPTY(&service->models)) {
+        if (service->is_stopping && monotonic_ns() > service->give_up_ns)
+            return fail(OUTCOME_RETRY, "timed out: a copy was killed, but has not yet ended");
+        loop_turn(service->is_stopping ? service->give_up_ns : NEVER);
+        if (!service->has_work)
+            continue;
+        service->has_work = false;
+        if (!service->making)
+            make_next_dump(service);
+        free_stopped_models(service);
     }
+    int result = service->outcome.result;
+    return result < 0 ? fail(-result, "%s", service->outcome.text) : 0;
+}
 
-    proxy_close(&service->proxy);
-    instance_end(&service->instance);
-    uint64_t deadline_ns = monotonic_ns() + MAX(service->timeout_ns, ENDING_MIN_NS);
-    while (service->instance.phase != INSTANCE_DOWN) {
-        if (monotonic_ns() > deadline_ns)
-            return fail(OUTCOME_RETRY, "timed out: the copy was killed, but has not yet ended");
-        loop_turn(deadline_ns);
+void service_close(struct service *service) {
+    stop_making(service);
+    for (struct model *model; (model = TAILQ_FIRST(&service->models));) {
+        TAILQ_REMOVE(&service->models, model, link);
+        KEEPING_FAILURE(model_free(model));
     }
-    return 0;
+    http_server_close(&service->http_server);
+    json_decref(service->defaults);
 }

@@ -1,38 +1,44 @@
-/* `snapctl serve`: decides when a copy is restored, and when it is ended. */
+/* `snapctl serve` as a whole: its models, its signals, and what it watches for them. */
 #pragma once
 
-#include "common/protocol/protocol.h"
-#include "tools/snapctl/serve/gpu_use.h"
+#include "tools/snapctl/serve/dump_maker.h"
 #include "tools/snapctl/serve/http_server.h"
-#include "tools/snapctl/serve/instance.h"
-#include "tools/snapctl/serve/proxy.h"
+#include "tools/snapctl/serve/model.h"
+
+#define FOR_EACH_MODEL(it, service)                                                                \
+    for (struct model *it = TAILQ_FIRST(&(service)->models); it; it = TAILQ_NEXT(it, link))
 
 struct service {
-    uint64_t idle_ns; /* 0 for never */
-    uint64_t timeout_ns;
-    struct proxy proxy;
-    struct instance instance;
-    struct gpu_use gpu_use;
+    struct site site;
+    const char *file; /* of its models, or NULL */
+    json_t *defaults; /* for that */
+
+    TAILQ_HEAD(, model) models;
     struct http_server http_server;
-    struct watch signals;
+    struct watch signals, changes;
+    int pool_watch;
+    struct timer timer;
+    bool has_work; /* that has rung */
+    bool is_ready, is_stopping;
+    uint64_t give_up_ns;          /* on copies that do not end */
+    struct child_outcome outcome; /* a failure that has stopped it */
 
-    uint64_t queued_ns;      /* since when clients have waited for a running copy, or 0 */
-    uint64_t wanted_ns;      /* since when clients have waited for a copy, or 0 */
-    uint64_t joined_before;  /* the proxy's count when the copy was restored */
-    uint64_t stop_by_ns;     /* 0 until it is told to stop */
-    uint64_t failed_ns;      /* of the last wake, if that failed; otherwise 0 */
-    uint64_t retry_pause_ns; /* after that */
-    char error[FAILURE_TEXT_MAX];
-
-    uint64_t restore_count, failure_count, crash_count, sleep_count;
-    uint64_t wakes[WAKE_BUCKETS], wake_ns;
+    /* Dumps are checked and made one at a time, since commands may use the same port. */
+    struct child maker;
+    struct model *making; /* or NULL */
+    struct slot *maker_slot;
 };
 
-/* Opens the loop, and sets the handlers. The proxy and the HTTP server are the caller's to open. */
-int service_prepare(struct service *service);
+/* Set the first three. Close it whatever the result. */
+int service_open(struct service *service);
 
-/* Returns after SIGTERM or SIGINT, once the copy is gone. */
+/* Makes these its models. After a failure, nothing has changed. A model need have no `listen`. */
+int service_configure(struct service *service, const struct model_list *list);
+
+/* Returns after SIGTERM or SIGINT, once the copies are gone. */
 int service_run(struct service *service);
+
+void service_close(struct service *service);
 
 /* For the HTTP server. */
 json_t *service_health(void *context, bool *ret_is_well);

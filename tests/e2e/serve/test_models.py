@@ -1,0 +1,388 @@
+"""One `snapctl serve` with several models, in front of tests/programs/model_server.py."""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from e2e import tree
+from e2e.holding import PYTHON, start_holder, value
+from e2e.program import PATIENCE_S, wait_until
+from e2e.rig import DONE, MISSING, USAGE, Rig
+from e2e.serve.test_metrics import fetch, samples
+from e2e.serve.test_serve import has_ended, receive, start_serve
+from e2e.tree import MIB
+
+pytestmark = [pytest.mark.criu, pytest.mark.simulated]
+
+SERVER = [sys.executable, "-BS", str(tree.SOURCE / "tests/programs/model_server.py")]
+MODEL_MIB = 64
+ROOM_FOR_ONE, ROOM_FOR_TWO = 170 * MIB, 270 * MIB  # a context takes 32 MiB
+ROLLOUTS = int(os.environ.get("GPUSNAP_TEST_ROLLOUTS", "3"))
+
+
+class Host:
+    """Has dumps called a and b, and two GPUs, of which the tests mostly allow one."""
+
+    def __init__(self, rig):
+        self.rig, self.folder, self.store = rig, rig.folder, rig.store
+        self.variables = PYTHON | {"SIMCUDA_HOST_FILE": rig.folder / "host"}
+        self.variables["SIMCUDA_DEVICE_FILE"] = rig.folder / "devices"
+        self.set_memory(ROOM_FOR_ONE)
+        self.ids = {name: self.dump(name) for name in "ab"}
+
+    def set_memory(self, size):
+        (self.folder / "host").write_text(f"SIMCUDA_MEMORY={size}\nSIMCUDA_DEVICES=2\n")
+
+    def dump(self, name):
+        server = self.rig.spawn(*SERVER, name, MODEL_MIB, 0, **self.variables)
+        server.read_reply()
+        return self.rig.json("dump", server.pid, f"--tag={name}", **self.variables)["id"]
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    with closing(Rig(tmp_path_factory.mktemp("models"))) as rig:
+        yield Host(rig)
+
+
+class Models:
+    def __init__(self, rig, host, closer, text, *words, memory, **options):
+        self.rig, self.host, self.closer = rig, host, closer
+        self.file = rig.folder / "models.yaml"
+        self.file.write_text(text)
+        host.set_memory(memory)
+        shutil.copytree(host.store, rig.store)
+        words = "--config", self.file, "--health=0", *words
+        self.program, self.report = start_serve(rig, *words, **host.variables, **options)
+        closer.callback(self.stop)
+
+    def stop(self):
+        if self.program.process.poll() is None:
+            self.program.signal(signal.SIGTERM)
+            self.program.signal(signal.SIGINT)
+            assert self.program.wait() == DONE
+
+    def health(self, name=None):
+        models = json.loads(fetch(self.report["health"], "/")[1])["models"]
+        return models[name] if name else models
+
+    def await_health(self, name, **wanted):
+        wait_until(lambda: wanted.items() <= self.health(name).items(), f"{name} has {wanted}")
+
+    def states(self, name):
+        return [copy["state"] for copy in self.health(name)["copies"]]
+
+    def metric(self, name, metric):
+        return samples(fetch(self.report["health"], "/metrics")[1])[f'{metric}{{name="{name}"}}']
+
+    def connect(self, name):
+        place = self.health(name)["listen"]
+        if ":" in place:
+            connection = socket.create_connection(place.split(":"), PATIENCE_S)
+        else:
+            connection = socket.socket(socket.AF_UNIX)
+            connection.settimeout(PATIENCE_S)
+            connection.connect(str(self.rig.folder / place))
+        return self.closer.enter_context(connection)
+
+    def hold(self, name, file, connection=None):
+        connection = send(connection or self.connect(name), f"/hold/{self.rig.folder / file}")
+        wait_until((self.rig.folder / f"{file}.asked").exists, "a copy has the request")
+        return connection
+
+    def release(self, file):
+        (self.rig.folder / file).touch()
+
+    def ask(self, name, path="/"):
+        with self.connect(name) as connection:
+            return ask(connection, path)
+
+    def reread(self, text):
+        self.file.write_text(text)
+        self.program.signal(signal.SIGHUP)
+
+
+def send(connection, path="/"):
+    connection.sendall(f"GET {path} HTTP/1.1\r\n\r\n".encode())
+    return connection
+
+
+def reply_of(connection):
+    """The model's name, the copy's word, and its count."""
+    name, word, count = receive(connection).split()
+    return name, word, int(count)
+
+
+def ask(connection, path="/"):
+    return reply_of(send(connection, path))
+
+
+@pytest.fixture
+def serve(rig, host):
+    with ExitStack() as closer:
+        yield lambda text, *words, memory=ROOM_FOR_ONE, **options: Models(
+            rig, host, closer, text, *words, memory=memory, **options
+        )
+
+
+A_AND_B = "device: 0\nmodels:\n  a: {listen: 0}\n  b: {listen: 'unix:b.socket'}\n"
+
+
+def test_the_least_recently_used_copy_makes_room_and_keeps_its_state(rig, serve):
+    models = serve(A_AND_B + "  c: {listen: 0, dump: a}\n", memory=ROOM_FOR_TWO)
+    kept = models.connect("a")
+    _, word, _ = ask(kept)
+    assert models.ask("b")[::2] == ("b", 1)
+    assert models.ask("c")[::2] == ("a", 1)
+    assert [models.states(name) for name in "abc"] == [["suspended"], ["running"], ["running"]]
+    assert ask(kept) == ("a", word, 2)
+    assert [models.states(name) for name in "abc"] == [["running"], ["suspended"], ["running"]]
+    assert models.metric("a", "serve_evictions_total") == 1
+
+    models.program.signal(signal.SIGTERM)
+    assert models.program.wait() == DONE
+    assert not models.program.errors.whole()
+    assert sorted(rig.listed()) == sorted(models.host.ids.values())
+    assert not (rig.folder / "b.socket").exists()
+
+
+def test_a_request_in_flight_keeps_the_gpu_and_steady_traffic_does_not(serve):
+    models = serve(A_AND_B)
+    held, busy = models.hold("a", "first"), models.connect("a")
+    waiting = send(models.connect("b"))
+    while not models.health("a")["queued"]:  # once a has had its turn, new requests wait
+        send(busy)
+        wait_until(
+            lambda: select.select([busy], [], [], 0)[0] or models.health("a")["queued"], "it is in"
+        )
+        if select.select([busy], [], [], 0.1)[0]:
+            reply_of(busy)
+    assert models.states("a") == ["running"]
+    assert not select.select([waiting], [], [], 0)[0]
+    models.release("first")
+    word = reply_of(held)[1]
+    assert reply_of(waiting)[0] == "b"
+    assert reply_of(busy)[:2] == ("a", word)
+
+
+def test_an_idle_copy_is_suspended_and_then_ended_but_for_work_of_its_own(rig, serve):
+    models = serve(A_AND_B, "--suspend-after=0.1", "--idle=0.6")
+    models.ask("a", f"/work/{rig.folder / 'job'}")
+    pid = models.health("a")["pid"]
+    assert models.ask("b")[0] == "b"
+    wait_until(lambda: models.metric("a", "serve_resumes_total"), "it has the GPU back")
+    models.release("job")
+    for name in "ab":
+        models.await_health(name, state="down", copies=[])
+    assert (rig.folder / "job.done").exists()
+    assert models.metric("a", "serve_idle_suspends_total")
+    assert has_ended(pid)
+
+
+def test_copies_and_members_of_a_pool_make_room_for_each_other(rig, serve, host):
+    pool = f"models-{os.getpid()}"
+    models = serve(A_AND_B, pool=pool)
+    try:
+        _, word, _ = models.ask("a")
+        member = start_holder(
+            rig,
+            f"start({MODEL_MIB * MIB})",
+            GPUSNAP_POOL=pool,
+            **{name: value for name, value in host.variables.items() if name not in PYTHON},
+        )
+        value(member, f"call('cuMemAlloc_v2', ctypes.byref(address), ctypes.c_size_t({32 * MIB}))")
+        models.await_health("a", state="suspended")
+        first = value(member, "count()")
+        assert models.ask("a") == ("a", word, 2)
+        assert rig.state(member) == "suspended"
+        assert value(member, "count()") == first + 1
+    finally:
+        Path(f"/dev/shm/gpusnap-pool1-{os.geteuid()}-{pool}").unlink()
+
+
+def test_a_copy_is_ended_when_the_host_lacks_memory(rig, serve):
+    meminfo = rig.folder / "meminfo"
+    meminfo.write_text(Path("/proc/meminfo").read_text())
+    script = f'mount --bind {meminfo} /proc/meminfo && exec "$@"'
+    through = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    models = serve(A_AND_B, memory=ROOM_FOR_TWO, through=through)
+    held = models.hold("a", "first")
+    meminfo.write_text("MemTotal: 4096 kB\nMemAvailable: 1024 kB\n")
+    waiting = send(models.connect("b"))
+    models.await_health("b", queued=1, copies=[])
+    models.release("first")
+    assert reply_of(held)[0] == "a"
+    assert reply_of(waiting)[0] == "b"
+    assert models.states("a") == []
+
+
+@pytest.mark.parametrize(
+    ("memory", "device"), [(ROOM_FOR_TWO, "0"), (ROOM_FOR_ONE, "0,1")], ids=["one GPU", "two"]
+)
+def test_replicas_come_and_go_with_the_load(serve, memory, device):
+    text = f"models:\n  a:\n    listen: 0\n    replicas: 3\n    device: {device}\n"
+    models = serve(text, memory=memory)
+    first, second = models.connect("a"), models.connect("a")
+    _, word, _ = ask(first)
+    assert ask(second)[1] == word
+    held = [models.hold("a", f"load{number}") for number in range(3)]
+    wait_until(lambda: models.states("a")[:2] == ["running"] * 2, "a second copy runs")
+    assert ask(second)[1] != word
+    for number, connection in enumerate(held):
+        models.release(f"load{number}")
+        reply_of(connection)
+    assert ask(second)[1] == word
+    assert models.health("a")["restores"] == 2
+    assert not models.health("a")["failures"]
+
+    models.reread(f"idle: 0.5\n{text}")
+    wait_until(lambda: ask(first) and len(models.states("a")) == 1, "the second has ended")
+    assert ask(second)[1] == word
+
+
+@pytest.mark.parametrize("memory", [ROOM_FOR_TWO, ROOM_FOR_ONE], ids=["both fit", "one fits"])
+def test_rollouts_under_steady_traffic_lose_no_request(rig, serve, host, memory):
+    models = serve("device: 0\nmodels:\n  live: {listen: 0, dump: latest}\n", memory=memory)
+    rig.output("tag", host.ids["a"], "live")
+    models.reread("device: 0\nmodels:\n  live: {listen: 0}\n")
+    kept, is_over = models.connect("live"), threading.Event()
+    wait_until(lambda: ask(kept)[0] == "a", "the name counts")
+
+    def keep_asking(connection):
+        count = 0
+        while not is_over.wait(0.005):
+            count += bool(ask(connection))
+        return count
+
+    with ThreadPoolExecutor() as pool, ExitStack() as closer:
+        closer.callback(is_over.set)
+        clients = [pool.submit(keep_asking, models.connect("live")) for _ in range(2)]
+        old, new = "ab"
+        for number in range(ROLLOUTS if memory == ROOM_FOR_TWO else max(ROLLOUTS - 1, 2)):
+            if number == 1:
+                word = ask(kept)[1]
+                (host.folder / f"{new}.dies").touch()
+                closer.callback((host.folder / f"{new}.dies").unlink, missing_ok=True)
+                rig.output("tag", host.ids[new], "live")
+                models.program.await_message(f"{host.ids[new]} cannot take over")
+                assert ask(kept)[:2] == (old, word)
+                (host.folder / f"{new}.dies").unlink()
+                rig.output("tag", host.ids[old], "live")
+                wait_until(lambda: len(models.states("live")) == 1, "the broken copy is gone")
+                continue
+            rig.output("tag", host.ids[new], "live")
+            models.await_health("live", id=host.ids[new])
+            assert ask(kept)[0] == new
+            old, new = new, old
+    assert all(client.result() for client in clients)
+    wait_until(lambda: len(models.states("live")) == 1, "the old copies are gone")
+    assert models.metric("live", "serve_dropped_total") == 0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def test_a_command_is_dumped_when_it_must_be_and_an_unhealthy_one_does_not_take_over(rig, serve):
+    port = free_port()
+
+    def text(name):
+        command = json.dumps([*SERVER, name, str(MODEL_MIB), str(port)])
+        ready = f"when-ready: 'localhost:{port}/health'"
+        return f"{A_AND_B}  made: {{listen: 0, {ready}, command: {command}}}\n"
+
+    def made():
+        return [dump["id"] for dump in rig.json("list") if dump["tag"] == "made"]
+
+    models = serve(A_AND_B, "--timeout=1")
+    _, word, _ = models.ask("a")
+    models.reread(text("first"))
+    wait_until(lambda: "made" in models.health(), "it has read the file")
+    assert models.ask("made")[::2] == ("first", 1)
+    assert models.states("a") == ["suspended"]
+
+    models.reread(text("second"))
+    wait_until(lambda: models.ask("made")[0] == "second", "the stale dump is replaced")
+    assert models.health("made")["id"] == made()[1]
+
+    (rig.folder / "first.sick").touch()
+    rig.output("tag", made()[0], "made")
+    models.program.await_message("cannot take over.*status is 500")
+    assert models.ask("made")[0] == "second"
+    assert models.ask("a") == ("a", word, 2)
+
+
+def test_a_lone_command_that_fails_stops_serve_and_one_that_is_starting_stops_with_it(rig):
+    usual = "serve", "made", "--pool=off", "--listen=0", f"--when-ready={free_port()}", "--"
+    assert "ended before it was ready" in rig.error(MISSING, *usual, "false")
+    starting = rig.spawn_snapctl(*usual, "sh", "-c", "echo pid $$ >&2; exec sleep 1000")
+    pid = starting.await_message(r"pid (\d+)")[1]
+    starting.kill()
+    wait_until(lambda: has_ended(pid) or b") Z" in stat_of(pid), "the command has ended")
+
+
+def stat_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes()
+    except OSError:
+        return b""
+
+
+def test_the_file_is_reread_and_a_bad_one_changes_nothing(rig, serve):
+    models = serve(A_AND_B, memory=ROOM_FOR_TWO)
+    kept, held = models.connect("b"), models.hold("a", "last")
+    _, word, _ = ask(kept)
+    for text, complaint in [
+        (A_AND_B + "  c:\n    listen: 0\n    replica: 2\n", "line 7: .*did you mean replicas"),
+        (A_AND_B + "  c: {listen: 0}\n", "c: there is no snapshot 'c'"),
+    ]:
+        models.reread(text)
+        models.program.await_message(f"{complaint}.*keeping the models as they were")
+        assert list(models.health()) == ["a", "b"]
+
+    models.reread(A_AND_B.replace("a: {listen: 0}", "c: {listen: 0, dump: b}"))
+    models.await_health("a", state="draining")
+    assert ask(kept) == ("b", word, 2)
+    assert models.ask("b") == ("b", word, 3)
+    models.release("last")
+    assert reply_of(held)[0] == "a"
+    wait_until(lambda: list(models.health()) == ["b", "c"], "the model is gone")
+    assert "line 1" in rig.error(USAGE, "serve", "--config=/dev/null")
+
+
+def test_idle_models_cost_little(rig, serve):
+    text = "dump: a\nlisten: 0\nmodels:\n" + "".join(f"  m{n}: {{}}\n" for n in range(200))
+    models = serve(text, "--idle=0.1")
+    assert models.ask("m199")[0] == "a"
+    models.await_health("m199", state="down")
+    assert models.metric("m0", "serve_restores_total") == 0
+
+    def status(key):
+        lines = Path(f"/proc/{models.program.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(key))
+
+    def sleeps_on():
+        before = status("voluntary_ctxt_switches")
+        select.select([], [], [], 0.3)
+        return status("voluntary_ctxt_switches") == before and b") S" in stat_of(models.program.pid)
+
+    wait_until(sleeps_on, "nothing wakes it")
+    assert tree.sanitizer_runtime() or status("VmHWM") < 50 * 1024
+
+
+def test_several_ids_each_get_a_port(rig, host):
+    words = "a", "b", "--listen=0", "--listen=./second", "--store", host.store
+    _, report = start_serve(rig, *words)
+    assert [(model["name"], model["id"]) for model in report["models"]] == list(host.ids.items())
+    assert report["models"][1]["listen"] == ["./second"]
