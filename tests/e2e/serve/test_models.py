@@ -297,8 +297,8 @@ def free_port():
 def test_a_command_is_dumped_when_it_must_be_and_an_unhealthy_one_does_not_take_over(rig, serve):
     port = free_port()
 
-    def text(name):
-        command = json.dumps([*SERVER, name, str(MODEL_MIB), str(port)])
+    def text(name, *wrapper):
+        command = json.dumps([*wrapper, *SERVER, name, str(MODEL_MIB), str(port)])
         ready = f"when-ready: 'localhost:{port}/health'"
         return f"{A_AND_B}  made: {{listen: 0, {ready}, command: {command}}}\n"
 
@@ -312,8 +312,13 @@ def test_a_command_is_dumped_when_it_must_be_and_an_unhealthy_one_does_not_take_
     assert models.ask("made")[::2] == ("first", 1)
     assert models.states("a") == ["suspended"]
 
-    models.reread(text("second"))
-    wait_until(lambda: models.ask("made")[0] == "second", "the stale dump is replaced")
+    fails_once = 'mkdir tried || exec "$@"; until test -d crowded; do sleep 0.01; done'
+    models.reread(text("second", "sh", "-c", fails_once, "sh"))
+    wait_until((rig.folder / "tried").exists, "the new command has started")
+    assert models.ask("made")[::2] == ("first", 2)
+    (rig.folder / "crowded").mkdir()
+    wait_until(lambda: len(made()) == 2, "it has had a second try")
+    wait_until(lambda: models.ask("made")[0] == "second", "the new dump serves")
     assert models.health("made")["id"] == made()[1]
 
     (rig.folder / "first.sick").touch()
