@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import select
 import shutil
 import signal
@@ -17,9 +18,10 @@ import pytest
 from e2e import tree
 from e2e.holding import PYTHON, start_holder, value
 from e2e.program import PATIENCE_S, wait_until
+from e2e.ranks import Job
 from e2e.rig import DONE, MISSING, USAGE, Rig
 from e2e.serve.test_metrics import fetch, samples
-from e2e.serve.test_serve import has_ended, receive, start_serve
+from e2e.serve.test_serve import has_ended, read_to_end, receive, start_serve
 from e2e.tree import MIB
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
@@ -28,6 +30,7 @@ SERVER = [sys.executable, "-BS", str(tree.SOURCE / "tests/programs/model_server.
 MODEL_MIB = 64
 ROOM_FOR_ONE, ROOM_FOR_TWO = 170 * MIB, 270 * MIB  # a context takes 32 MiB
 ROLLOUTS = int(os.environ.get("GPUSNAP_TEST_ROLLOUTS", "3"))
+REQUESTS = int(os.environ.get("GPUSNAP_TEST_REQUESTS", "6"))
 
 
 class Host:
@@ -61,7 +64,7 @@ class Models:
         self.file = rig.folder / "models.yaml"
         self.file.write_text(text)
         host.set_memory(memory)
-        shutil.copytree(host.store, rig.store)
+        shutil.copytree(host.store, rig.store, dirs_exist_ok=True)
         words = "--config", self.file, "--health=0", *words
         self.program, self.report = start_serve(rig, *words, **host.variables, **options)
         closer.callback(self.stop)
@@ -208,6 +211,41 @@ def test_copies_and_members_of_a_pool_make_room_for_each_other(rig, serve, host)
         assert value(member, "count()") == first + 1
     finally:
         Path(f"/dev/shm/gpusnap-pool1-{os.geteuid()}-{pool}").unlink()
+
+
+def test_jobs_of_several_ranks_take_turns_on_their_gpus(rig, serve, host):
+    host.set_memory(ROOM_FOR_ONE)
+    rig.environment |= {name: str(value) for name, value in host.variables.items()}
+    job = Job(rig, [0, 1])
+    job.ask_all(f"bool(allocate({MODEL_MIB * MIB}))")
+    answer = "peer.sendall(b'%d' % ask(ranks[1], 'bump(1)')); peer.close()"
+    value(job.launcher, "import threading; listener = listen()")
+    loop = f"while True: peer = listener.accept()[0]; peer.recv(1); {answer}"
+    value(job.launcher, f"threading.Thread(target=exec, args=[{loop!r}, globals()]).start()")
+    rig.dump(job.launcher, "--tag=job")
+    models = serve("dump: job\nmodels: {one: {listen: 0}, two: {listen: 0}}")
+
+    def bump(name):
+        with models.connect(name) as connection:
+            connection.sendall(b"!")
+            return int(read_to_end(connection))
+
+    first = bump("one")
+    assert [bump("two"), bump("one"), bump("two")] == [first, first + 1, first + 1]
+    assert models.states("one") == ["suspended"]
+
+
+def test_random_requests_are_all_answered_by_their_own_copy(serve):
+    dumps = {f"m{number}": "ab"[number % 2] for number in range(8)}
+    lines = (f"  {name}: {{listen: 0, dump: {dump}}}\n" for name, dump in dumps.items())
+    models = serve("device: 0\nmodels:\n" + "".join(lines))
+    names = random.Random(0).choices(list(dumps), k=REQUESTS)
+    with ThreadPoolExecutor(3) as pool:
+        replies = list(pool.map(models.ask, names))
+    for name in set(names):
+        own = [reply for asked, reply in zip(names, replies, strict=True) if asked == name]
+        assert sorted(own) == [(dumps[name], own[0][1], count + 1) for count in range(len(own))]
+    assert not models.program.errors.so_far()
 
 
 def test_a_copy_is_ended_when_the_host_lacks_memory(rig, serve):
