@@ -1,5 +1,7 @@
 """The files in deploy/ work as they are written."""
 
+import json
+import os
 import re
 import shutil
 import signal
@@ -13,8 +15,9 @@ import pytest
 
 from e2e import tree
 from e2e.holding import PYTHON
-from e2e.program import PATIENCE_S
+from e2e.program import PATIENCE_S, wait_until
 from e2e.rig import DONE, REFUSED
+from e2e.serve.test_metrics import fetch
 from e2e.serve.test_models import ask, free_port
 from e2e.serve.test_serve import start_serve
 
@@ -53,7 +56,7 @@ def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
         rig.assert_unharmed(rig.copy_of(program, through=pod))
 
 
-def test_the_pods_command_makes_its_dump_once_and_serves_it(rig):
+def test_the_pods_command_makes_a_dump_only_when_there_is_none(rig):
     pod = (DEPLOY / "kubernetes/pod.yaml").read_text()
     words = re.findall(r"- (\S+)", pod[pod.index("- serve") : pod.index("- python3")])
     port = free_port()
@@ -65,17 +68,23 @@ def test_the_pods_command_makes_its_dump_once_and_serves_it(rig):
             shutil.copy(tree.SOURCE / "tests/programs" / script, public)
         settings = f"LD_LIBRARY_PATH={public}", f"LD_PRELOAD={public / tree.SHIM.name}"
         server = "env", "-C", public, *settings, "/usr/bin/python3", "-BS", "model_server.py"
-        for _ in range(2):
+        for is_restart in False, True:
             usual = "--suspend-after=50ms", *words[1:], *server, "it", 1, port
             program, report = start_serve(rig, *usual, through=as_in_the_pod(), **PYTHON)
             with socket.create_connection(report["listen"][0].split(":"), PATIENCE_S) as connection:
                 _, word, count = ask(connection)
                 time.sleep(0.3)
                 assert ask(connection) == ("it", word, count + 1)
+            assert [dump["tag"] for dump in rig.json("list")] == ["warm"]
+            if is_restart:
+                os.kill(json.loads(fetch(report["health"], "/")[1])["pid"], signal.SIGKILL)
+                rig.output("forget", *rig.listed())
+                wait_until(lambda at=report["health"]: '"down"' in fetch(at, "/")[1], "it has gone")
+                with socket.create_connection(report["listen"][0].split(":"), PATIENCE_S) as again:
+                    assert ask(again)[::2] == ("it", count)
             program.signal(signal.SIGTERM)
             assert program.wait() == DONE
-            assert "warning" not in program.errors.whole()
-            assert [dump["tag"] for dump in rig.json("list")] == ["warm"]
+            assert "cannot be suspended" not in program.errors.whole()
 
 
 ALLOW_ALL = """

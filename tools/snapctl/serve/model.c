@@ -60,13 +60,18 @@ static void make_current(struct model *model, struct version version) {
     COPY_TEXT(model->id, version.id);
 }
 
+static void ask_for_dump(struct model *model, enum dump_state state) {
+    model->dump_state = state;
+    timer_set(model->service_timer, 0);
+}
+
 /* A name that has been removed, or a store that cannot be read, changes nothing. */
-static void look_up_name(struct model *model) {
+static int look_up_name(struct model *model) {
     struct version named;
     model->seen_changes = model->owner.site->store_changes;
-    if (model->dump_state != DUMP_SOUND ||
-        version_find(model->owner.site, model->options.dump, &model->remote, &named) < 0)
-        return;
+    if (model->dump_state != DUMP_SOUND)
+        return 0;
+    TRY(version_find(model->owner.site, model->options.dump, &model->remote, &named));
     named.edition = model->edition;
     if (!version_is(&named, &model->named)) {
         model->rejected = (struct version){0};
@@ -78,6 +83,7 @@ static void look_up_name(struct model *model) {
         model->current = named;
     if (!*model->id)
         COPY_TEXT(model->id, named.id);
+    return 0;
 }
 
 static bool is_rolling_out(const struct model *model) {
@@ -104,6 +110,8 @@ static void note_failure_to_come(struct model *model, const struct replica_order
         if (result != -OUTCOME_RETRY) /* it is no better than what it was preferred to */
             model->rejected = (struct version){0};
         note_failure(model, result);
+        if (result != -OUTCOME_RETRY && model->options.command && model->dump_state == DUMP_SOUND)
+            ask_for_dump(model, result == -OUTCOME_DAMAGED ? DUMP_STALE : DUMP_UNCHECKED);
     } else if (!version_is(&order->version, &model->named)) {
         return;
     } else if (result == -OUTCOME_RETRY && ++model->trial_count < TRIALS_MAX) {
@@ -278,7 +286,11 @@ static void begin_wake(struct model *model, const struct census *census) {
         return;
     if (model->is_rejection_passing)
         model->rejected = (struct version){0};
-    look_up_name(model);
+    if (look_up_name(model) == -OUTCOME_MISSING && model->options.command) {
+        make_current(model, (struct version){0});
+        model->named = model->current;
+        ask_for_dump(model, DUMP_STALE);
+    }
 }
 
 /* The old copy is not woken meanwhile, since the new one may need its room. */
@@ -299,10 +311,8 @@ static uint64_t await_dump(struct model *model) {
         note_failure(model, fail(OUTCOME_MISSING, "there is no dump of '%s'", model->options.dump));
         return 0;
     }
-    if (model->dump_state == DUMP_FAILED) {
-        model->dump_state = DUMP_UNCHECKED;
-        timer_set(model->service_timer, 0);
-    }
+    if (model->dump_state == DUMP_FAILED)
+        ask_for_dump(model, DUMP_UNCHECKED);
     return NEVER;
 }
 
@@ -387,7 +397,7 @@ static void take_turn(void *owner) {
     struct model *model = owner;
     uint64_t next_ns = model->stop_by_ns ? drain(model) : NEVER, due_ns;
     if (!TAILQ_EMPTY(&model->replicas) && model->seen_changes != model->owner.site->store_changes)
-        look_up_name(model);
+        (void)look_up_name(model);
     (void)take_census(model); /* so that no request goes to a copy that has been replaced */
     for (struct replica *next, *it = TAILQ_FIRST(&model->replicas); it; it = next) {
         next = TAILQ_NEXT(it, link);
@@ -439,14 +449,14 @@ void model_configure(struct model *model, const struct model_options *options,
     model->remote = *remote;
     model->named = (struct version){0};
     model->dump_state = options->command ? DUMP_UNCHECKED : DUMP_SOUND;
-    look_up_name(model);
+    (void)look_up_name(model);
     timer_set(&model->timer, 0);
 }
 
 void model_note_dump(struct model *model, enum dump_state state) {
     model->dump_state = state;
     if (state == DUMP_SOUND) {
-        look_up_name(model);
+        (void)look_up_name(model);
         model->failed_ns = 0;
     } else if (state == DUMP_FAILED && *model->current.id) {
         COPY_TEXT(model->error, failure_text());

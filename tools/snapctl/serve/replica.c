@@ -164,7 +164,7 @@ static void note_suspend(struct replica *replica, int result) {
 static void note_resume(struct replica *replica, int result) {
     if (result == 0)
         arrive(replica);
-    else if (result == -OUTCOME_RETRY && (replica->order.room.is_extra || replica->was_busy))
+    else if (result == -OUTCOME_RETRY && (replica->order.room.is_extra || replica->has_own_work))
         lie_suspended(replica);
     else
         replica_end(replica);
@@ -230,7 +230,7 @@ int replica_start(const struct replica_owner *owner, struct replica_order order,
 
 int replica_resume(struct replica *replica, bool is_extra) {
     replica->order.room.is_extra = is_extra;
-    replica->was_busy = replica->gpu_use.wants_gpu;
+    replica->has_own_work = replica->gpu_use.wants_gpu;
     return start_move(replica, REPLICA_RESUMING, &replica->mover, replica_work_resume);
 }
 

@@ -64,7 +64,9 @@ struct replica {
     struct gpu_use gpu_use;
     uint64_t host_bytes, device_bytes;
 
-    bool has_slept, cannot_sleep, is_evicted, was_busy;
+    bool has_slept, cannot_sleep, is_evicted;
+    bool was_busy;     /* as its pool knows it */
+    bool has_own_work; /* for which it is being resumed */
     uint64_t move_began_ns, leaving_ns;
     uint64_t due_ns;                       /* when it has had its turn on the GPU */
     uint64_t held_since_ns, held_until_ns; /* new requests wait, so that it can leave */
