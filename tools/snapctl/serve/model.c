@@ -286,6 +286,7 @@ static void begin_wake(struct model *model, const struct census *census) {
         return;
     if (model->is_rejection_passing)
         model->rejected = (struct version){0};
+    version_forget_listing();
     if (look_up_name(model) == -OUTCOME_MISSING && model->options.command) {
         make_current(model, (struct version){0});
         model->named = model->current;

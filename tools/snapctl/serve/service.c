@@ -18,7 +18,7 @@
 #define OWN_FDS (PROBES_MAX + 32)
 
 /* Each of these folders may be yet to come, or have been replaced. */
-static void watch_store(const struct service *service) {
+static void note_store_change(struct service *service) {
     static const char *const parts[] = {"", "snapshots", NAMES_FOLDER};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         AUTO_FREE char *path = text_format("%s/%s", service->site.store, parts[i]);
@@ -28,6 +28,8 @@ static void watch_store(const struct service *service) {
             print_warning("cannot watch %s, so send SIGHUP after a new dump: %s", path,
                           strerror(errno));
     }
+    version_forget_listing();
+    service->site.store_changes++;
 }
 
 static void on_changes(void *owner, struct watch *changes) {
@@ -42,8 +44,7 @@ static void on_changes(void *owner, struct watch *changes) {
         }
     }
     if (is_of_store)
-        watch_store(service);
-    service->site.store_changes += is_of_store;
+        note_store_change(service);
     timers_hasten();
 }
 
@@ -127,7 +128,7 @@ static void apply(struct service *service, const struct model_list *list,
 int service_configure(struct service *service, const struct model_list *list) {
     AUTO_FREE struct preparation *preparations = allocate(list->count, sizeof *preparations);
     TRY(proxies_check_descriptors(list->count));
-    watch_store(service);
+    note_store_change(service);
     for (size_t i = 0; i < list->count; i++) {
         preparations[i].listener.fd = -1;
         int result = prepare(service, &list->items[i], &preparations[i]);
@@ -151,7 +152,7 @@ static int reread_file(struct service *service) {
 
 static void reload(struct service *service) {
     if (!service->file) {
-        watch_store(service);
+        note_store_change(service);
         FOR_EACH_MODEL(model, service) {
             struct model_options options = model->options;
             model_configure(model, &options, &model->remote);
@@ -196,7 +197,7 @@ static void note_making(struct service *service, int result) {
     bool has_checked = !service->maker_slot;
     stop_making(service);
     if (result == 0) {
-        watch_store(service);
+        note_store_change(service);
         model_note_dump(model, DUMP_SOUND);
     } else if (has_checked && result == -OUTCOME_MISSING) {
         model_say(model, "Making a dump, since %s", failure_text());

@@ -1,10 +1,49 @@
 #include "tools/snapctl/serve/version.h"
 
+#include "common/store/names.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/serve/served_port.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
+
+/* One listing of the store's dumps serves all the models. */
+static struct {
+    struct snapshot_info *infos;
+    size_t count;
+    bool is_read;
+} listing;
+
+void version_forget_listing(void) {
+    free(TAKE(listing.infos));
+    listing.count = 0;
+    listing.is_read = false;
+}
+
+static int read_listing(struct store *store) {
+    size_t count;
+    TRY(store_list(store, NULL, NULL, &listing.infos, &count));
+    for (size_t i = 0; i < count; i++)
+        if (listing.infos[i].kind == SNAPSHOT_PROCESS)
+            listing.infos[listing.count++] = listing.infos[i];
+    listing.is_read = true;
+    return 0;
+}
+
+/* The newest dump that the text stands for, or NULL. */
+static const struct snapshot_info *find_listed(const struct site *site, const char *text) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    struct name name;
+    if (store_open(site->store, STORE_READ, &store) < 0 || name_read(store, text, &name) < 0 ||
+        (!listing.is_read && read_listing(store) < 0))
+        return NULL;
+    for (size_t i = listing.count; i--;) {
+        const struct snapshot_info *info = &listing.infos[i];
+        if (strcmp(text, "latest") == 0 || name_covers(&name, info) || strcmp(text, info->id) == 0)
+            return info;
+    }
+    return NULL;
+}
 
 static struct version version_of(const struct snapshot_info *info) {
     struct version version = {.created_ns = info->created_ns};
@@ -14,7 +53,10 @@ static struct version version_of(const struct snapshot_info *info) {
 
 static int find_stored(const struct site *site, const char *name, struct version *ret_version) {
     struct snapshot_info info;
-    if (metadata_find_named(site->store, name, &info) < 0)
+    const struct snapshot_info *listed = find_listed(site, name);
+    if (listed)
+        info = *listed;
+    else
         TRY(stored_find(site->store, name, &info));
     if (info.kind != SNAPSHOT_PROCESS)
         return fail(OUTCOME_USAGE,

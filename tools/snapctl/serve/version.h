@@ -15,6 +15,9 @@ static inline bool version_is(const struct version *first, const struct version 
     return strcmp(first->id, second->id) == 0 && first->edition == second->edition;
 }
 
+/* Call it when the store may have changed. */
+void version_forget_listing(void);
+
 /* The dump that a name means on the site's remote. If the store has one, a failure is a warning. */
 int version_find_remote(const struct site *site, const char *name, struct version *ret_version);
 
