@@ -110,6 +110,13 @@ need_storage() {
     tools/get-storage .tools/storage || die "cannot get rclone and SeaweedFS from conda-forge"
 }
 
+# Apart from the other packages, whose versions it would change.
+need_litellm() {
+    local folder=$PWD/.tools/litellm
+    [[ -d $folder ]] || rm -f "$venv/litellm.txt"
+    need_wheels litellm --upgrade --no-compile --target "$folder"
+}
+
 # The frameworks and servers that tests/gpu runs. llama.cpp borrows PyTorch's CUDA libraries.
 need_gpu_tools() {
     need_packages ca-certificates curl python3-dev unzip zstd # Triton compiles against Python.h
