@@ -112,11 +112,12 @@ static int start_or_ask(void *has_started, unsigned part) {
 /* Only the driver can tell what fits, and it takes as long to start as a copy takes to leave. So
  * the first to leave is asked meanwhile, if the GPU is surely too full. */
 static void join_queue(const struct room_request *request, uint64_t device_bytes) {
+    atomic_bool has_started = false;
     gpus_prepare();
     if (request->is_extra)
         eviction_spare_busy();
     if (eviction_has_turn() && device_bytes > request->free_at_most)
-        (void)run_parallel(2, start_or_ask, &(atomic_bool){false});
+        (void)run_parallel(2, start_or_ask, &has_started);
 }
 
 int room_make_for_dump(const struct room_request *request, const struct loader_options *options,
