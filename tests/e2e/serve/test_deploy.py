@@ -70,7 +70,9 @@ def test_the_pods_command_makes_a_dump_only_when_there_is_none(rig):
         server = "env", "-C", public, *settings, "/usr/bin/python3", "-BS", "model_server.py"
         for is_restart in False, True:
             usual = "--suspend-after=50ms", *words[1:], *server, "it", 1, port
-            program, report = start_serve(rig, *usual, through=as_in_the_pod(), **PYTHON)
+            program, report = start_serve(
+                rig, *usual, makes_dumps=True, through=as_in_the_pod(), **PYTHON
+            )
             with socket.create_connection(report["listen"][0].split(":"), PATIENCE_S) as connection:
                 _, word, count = ask(connection)
                 time.sleep(0.3)

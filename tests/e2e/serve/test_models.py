@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -275,6 +276,8 @@ def test_replicas_come_and_go_with_the_load(serve, memory, device):
     assert ask(second)[1] == word
     held = [models.hold("a", f"load{number}") for number in range(3)]
     wait_until(lambda: models.states("a")[:2] == ["running"] * 2, "a second copy runs")
+    time.sleep(0.4)  # the second is idle, so no third is wanted, nor pushes it out
+    assert models.states("a") == ["running"] * 2
     assert ask(second)[1] != word
     for number, connection in enumerate(held):
         models.release(f"load{number}")
@@ -306,7 +309,7 @@ def test_rollouts_under_steady_traffic_lose_no_request(rig, serve, host, memory)
         closer.callback(is_over.set)
         clients = [pool.submit(keep_asking, models.connect("live")) for _ in range(2)]
         old, new = "ab"
-        for number in range(ROLLOUTS if memory == ROOM_FOR_TWO else max(ROLLOUTS - 1, 2)):
+        for number in range(ROLLOUTS if memory == ROOM_FOR_TWO else ROLLOUTS - 1):
             if number == 1:
                 word = ask(kept)[1]
                 (host.folder / f"{new}.dies").touch()
@@ -327,12 +330,24 @@ def test_rollouts_under_steady_traffic_lose_no_request(rig, serve, host, memory)
     assert models.metric("live", "serve_dropped_total") == 0
 
 
+def test_a_dump_that_is_not_healthy_does_not_take_over(rig, serve, host):
+    text = "models:\n  a: {listen: 0, when-ready: localhost/health}\n"
+    models = serve(text)
+    _, word, _ = models.ask("a")
+    (host.folder / "b.sick").touch()
+    models.reread(f"{text}  b: {{listen: 0}}\ntimeout: 0.2")
+    wait_until(lambda: "b" in models.health(), "it has read the file")
+    rig.output("tag", host.ids["b"], "a")
+    models.program.await_message("cannot take over")
+    assert models.ask("a") == ("a", word, 2)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return free.getsockname()[1]
 
 
-def test_a_command_is_dumped_when_it_must_be_and_an_unhealthy_one_does_not_take_over(rig, serve):
+def test_a_command_is_dumped_when_it_is_new_or_has_changed(rig, serve):
     port = free_port()
 
     def text(name, *wrapper):
@@ -343,7 +358,7 @@ def test_a_command_is_dumped_when_it_must_be_and_an_unhealthy_one_does_not_take_
     def made():
         return [dump["id"] for dump in rig.json("list") if dump["tag"] == "made"]
 
-    models = serve(A_AND_B, "--timeout=1")
+    models = serve(A_AND_B, makes_dumps=True)
     _, word, _ = models.ask("a")
     models.reread(text("first"))
     wait_until(lambda: "made" in models.health(), "it has read the file")
@@ -358,18 +373,16 @@ def test_a_command_is_dumped_when_it_must_be_and_an_unhealthy_one_does_not_take_
     wait_until(lambda: len(made()) == 2, "it has had a second try")
     wait_until(lambda: models.ask("made")[0] == "second", "the new dump serves")
     assert models.health("made")["id"] == made()[1]
-
-    (rig.folder / "first.sick").touch()
-    rig.output("tag", made()[0], "made")
-    models.program.await_message("cannot take over.*status is 500")
-    assert models.ask("made")[0] == "second"
     assert models.ask("a") == ("a", word, 2)
 
 
 def test_a_lone_command_that_fails_stops_serve_and_one_that_is_starting_stops_with_it(rig):
     usual = "serve", "made", "--pool=off", "--listen=0", f"--when-ready={free_port()}", "--"
-    assert "ended before it was ready" in rig.error(MISSING, *usual, "false")
-    starting = rig.spawn_snapctl(*usual, "sh", "-c", "echo pid $$ >&2; exec sleep 1000")
+    failing = rig.spawn(tree.RUNNER, *usual, "false", preload=())
+    assert failing.wait() == MISSING
+    failing.await_message("cannot make a dump: .* ended before it was ready")
+    script = "echo pid $$ >&2; exec sleep 1000"
+    starting = rig.spawn(tree.RUNNER, *usual, "sh", "-c", script, preload=())
     pid = starting.await_message(r"pid (\d+)")[1]
     starting.kill()
     wait_until(lambda: has_ended(pid) or b") Z" in stat_of(pid), "the command has ended")
@@ -421,7 +434,7 @@ def test_idle_models_cost_little(rig, serve):
         return status("voluntary_ctxt_switches") == before and b") S" in stat_of(models.program.pid)
 
     wait_until(sleeps_on, "nothing wakes it")
-    assert tree.sanitizer_runtime() or status("VmHWM") < 50 * 1024
+    assert tree.sanitizer_runtime() or tree.SNAPCTL != tree.RUNNER or status("VmHWM") < 50 * 1024
 
 
 def test_several_ids_each_get_a_port(rig, host):

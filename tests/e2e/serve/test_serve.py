@@ -53,9 +53,10 @@ def dumped(tmp_path_factory):
         return dump_backend(rig)
 
 
-def start_serve(rig, *words, pool="off", **options):
+def start_serve(rig, *words, pool="off", makes_dumps=False, **options):
     """In no pool, so that it leaves the copies of other tests alone."""
-    program = rig.spawn_snapctl("serve", f"--pool={pool}", "--json", *words, **options)
+    snapctl = tree.RUNNER if makes_dumps else tree.SNAPCTL
+    program = rig.spawn(snapctl, "serve", f"--pool={pool}", "--json", *words, preload=(), **options)
     document = ""
     while not document.endswith("\n}\n"):
         line = program.read_line()

@@ -125,6 +125,7 @@ static int start_and_dump(const struct dump_order *order, uint64_t timeout_ns) {
     program = 0;
     while (waitpid(-ended, NULL, 0) > 0)
         continue;
+    eviction_publish(MEMBER_AWAY, 0, 0);
     return result;
 }
 

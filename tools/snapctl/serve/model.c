@@ -199,6 +199,7 @@ static void hear(void *context, struct replica *replica, enum replica_event even
 struct census {
     unsigned count, running, coming;
     size_t load;
+    bool has_room; /* one that runs would take another request */
     struct replica *suspended;
     uint64_t gpus;
     unsigned process_count;
@@ -228,6 +229,8 @@ static struct census take_census(struct model *model) {
         census.coming += it->phase == REPLICA_RESTORING || it->phase == REPLICA_RESUMING;
         census.is_leaving |= it->phase == REPLICA_SUSPENDING;
         census.load += it->backend.load;
+        census.has_room |=
+            it->phase == REPLICA_RUNNING && it->backend.load < model->options.concurrency;
         census.gpus |= it->order.slot->gpus;
         if (it->phase == REPLICA_SUSPENDED && !census.suspended)
             census.suspended = it;
@@ -346,7 +349,8 @@ static uint64_t grow_if_crowded(struct model *model, const struct census *census
         model->crowded_ns -= MIN(passed_ns / 4, model->crowded_ns);
     model->weighed_ns = now_ns;
     model->was_crowded = census->load > (size_t)census->running * model->options.concurrency &&
-                         !census->coming && !census->has_trial && !model->stop_by_ns &&
+                         !census->has_room && !census->coming && !census->has_trial &&
+                         !model->stop_by_ns &&
                          (census->suspended || census->count < model->options.replicas);
     if (!model->was_crowded)
         return NEVER;
