@@ -35,6 +35,7 @@ def pytest_report_header() -> str:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    is_sanitized = tree.sanitizer_runtime() or tree.sanitizer_runtime(tree.SNAPCTL)
     for item in items:
         for marker, driver in NEEDS.items():
             if item.get_closest_marker(marker) and driver != tree.DRIVER:
@@ -43,6 +44,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.skip(reason="CRIU needs root, with CAP_SYS_ADMIN"))
         if item.get_closest_marker("criu") and tree.sanitizer_runtime():
             item.add_marker(pytest.mark.skip(reason="CRIU crashes on a sanitizer's shadow memory"))
+        if item.get_closest_marker("unsanitized") and is_sanitized:
+            item.add_marker(pytest.mark.skip(reason="needs a build with no sanitizer"))
         for marker, program in ("rclone", sharing.RCLONE), ("s3", sharing.WEED):
             if item.get_closest_marker(marker) and not program:
                 item.add_marker(pytest.mark.skip(reason="needs what tools/get-storage unpacks"))

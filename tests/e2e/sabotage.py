@@ -29,10 +29,7 @@ POINTS = int(os.environ.get("GPUSNAP_TEST_SWEEP_POINTS") or 1)  # 0 for all
 NEVER = 1 << 62
 RELIEF_S = 3
 
-NEEDS_LIBC = pytest.mark.skipif(
-    bool(tree.sanitizer_runtime() or tree.sanitizer_runtime(tree.SNAPCTL)),
-    reason="a sanitizer has taken libc's place",
-)
+NEEDS_LIBC = pytest.mark.unsanitized  # or the sanitizer would have taken libc's place
 SWEEP_MARKS = [pytest.mark.simulated, pytest.mark.sweep, pytest.mark.timeout(0), NEEDS_LIBC]
 
 

@@ -6,7 +6,6 @@ from statistics import median
 
 import pytest
 
-from e2e import tree
 from e2e.program import wait_until
 from e2e.tree import MIB
 
@@ -27,7 +26,7 @@ def usage(rig, program):
 
 @pytest.mark.sweep
 @pytest.mark.timeout(0)
-@pytest.mark.skipif(bool(tree.sanitizer_runtime()), reason="a sanitizer keeps what is freed")
+@pytest.mark.unsanitized  # which keeps what is freed
 def test_cycles_change_no_byte_and_leave_nothing_behind(rig):
     """Each sample may catch the tidying of the last cycle, so several are taken at each end."""
     program, usages = rig.start("buffers"), []

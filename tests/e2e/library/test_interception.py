@@ -148,9 +148,8 @@ def test_memory_from_a_librarys_constructor_is_in_the_snapshot(rig):
     rig.assert_replays(program)
 
 
+@pytest.mark.unsanitized
 def test_the_library_needs_only_the_c_library():
-    if tree.sanitizer_runtime():
-        pytest.skip("a sanitizer brings libraries of its own")
     assert set(tree.libraries_of(SHIM)) <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
 
 

@@ -58,6 +58,7 @@ def test_another_user_can_neither_control_a_process_nor_read_its_snapshots(rig, 
 
 @as_root
 @pytest.mark.simulated
+@pytest.mark.unsanitized
 def test_each_user_that_a_refusal_names_succeeds(rig, public):
     lib, home = public / "lib", public / "home"
     shutil.copytree(tree.IMAGES, lib / "images")
@@ -97,8 +98,6 @@ def test_each_user_that_a_refusal_names_succeeds(rig, public):
     assert "name one that uid 65534 owns" in complaint
     snapctl(DONE, [], "snapshot", pid, "--store", home / "other")
 
-    if tree.sanitizer_runtime():  # CRIU crashes on its shadow memory
-        return
     assert "run snapctl under sudo" in snapctl(REFUSED, nobody, "dump", pid)
     assert "name one that uid 0 owns" in snapctl(REFUSED, [], "dump", pid)
     snapctl(DONE, [], "dump", pid, "--store", rig.store)

@@ -1,8 +1,10 @@
 """Several processes: a master and its workers, and a forked child."""
 
+import contextlib
 import os
 from pathlib import Path
 
+from e2e.program import wait_until
 from e2e.rig import DAMAGED, REFUSED, RETRY
 from e2e.rot import Rot
 
@@ -81,9 +83,17 @@ def gpusnap_sockets():
     return {f"socket:[{row[6]}]" for row in rows if row[-1].startswith("@gpusnap")}
 
 
+def names_in(threads):
+    with contextlib.suppress(OSError):  # one has just ended
+        return "".join(path.read_text() for path in threads.glob("*/comm"))
+    return "gpusnap-client"
+
+
 def test_a_forked_child_keeps_no_socket_or_pack_and_is_no_obstacle(rig):
     program = rig.start("forker")
     rig.suspend(program)
+    threads = Path(f"/proc/{program.pid}/task")
+    wait_until(lambda: "gpusnap-client" not in names_in(threads), "it has tidied the store")
     child = program.ask_aside("start_child")["pid"]
     held = {os.readlink(link) for link in Path(f"/proc/{child}/fd").iterdir()}
     assert not [target for target in held if target.startswith(str(rig.store))]
