@@ -56,6 +56,7 @@ foreach name : ['criu_saboteur', 'disk_watcher', 'saboteur']
                  include_directories: '../..', override_options: ['b_sanitize=none'])
 endforeach
 
+shared_library('early_remover', 'plugins/early_remover.c', override_options: ['b_sanitize=none'])
 shared_library('table_user', 'plugins/table_user.c', kwargs: with_driver)
 shared_library('future_user', 'plugins/future_user.c', kwargs: with_driver)
 shared_library('nvml_user', 'plugins/nvml_user.c', link_args: simulated_nvml.full_path(),
