@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -48,23 +48,42 @@ static void read_moves(void) {
             current = moves;
 }
 
-/* Every thread gets the signal, so that none runs before the moves have been read. */
+/* Every thread gets the signal, so that none runs before the moves have been read. Several may read
+ * them at once, since a lock could be held while a thread that has gone on forks. */
 void moved_addresses_on_signal(const siginfo_t *info) {
-    static atomic_flag lock = ATOMIC_FLAG_INIT;
-    static int last_restore;
-    while (atomic_flag_test_and_set(&lock))
-        (void)sched_yield();
+    static atomic_int last_restore;
     if (last_restore != info->si_errno)
         read_moves();
     last_restore = info->si_errno;
-    atomic_flag_clear(&lock);
+}
+
+/* Other libraries' constructors run before ours. */
+UNSANITIZED static bool have_moved(void) {
+    static atomic_bool has_read;
+    if (!has_read) {
+        read_moves();
+        has_read = true;
+    }
+    return current;
 }
 
 /* dlsym is not safe in a signal handler. */
 __attribute__((constructor)) static void start(void) {
     (void)NEXT(bind), (void)NEXT(connect), (void)NEXT(sendto), (void)NEXT(sendmsg);
     (void)NEXT(unlink), (void)NEXT(unlinkat), (void)NEXT(remove);
-    read_moves();
+    (void)have_moved();
+}
+
+/* Of at most a page. The kernel reads the mask before it refuses the request. Seccomp filters allow
+ * this call, as many do not allow the one behind read_if_mapped(). */
+static bool is_readable(const void *start, size_t size) {
+    const uintptr_t ends[] = {(uintptr_t)start, (uintptr_t)start + size - 1};
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        if (syscall(SYS_rt_sigprocmask, -1, ends[i] - ends[i] % sizeof(uint64_t), NULL,
+                    sizeof(uint64_t)) == 0 ||
+            errno == EFAULT)
+            return false;
+    return true;
 }
 
 static const char *last_part(const char *path) {
@@ -155,12 +174,13 @@ static void move_endpoint(const struct address_moves *moves, int fd, union addre
 static const struct sockaddr *moved(int fd, const struct sockaddr *address, socklen_t *size,
                                     union address *room, bool binds) {
     const struct address_moves *moves = current;
-    if (!moves || !address || *size <= sizeof(sa_family_t) || *size > sizeof *room)
+    if (!address || *size <= sizeof(sa_family_t) || *size > sizeof *room)
         return address;
     PRESERVE_THREAD_STATE();
-    *room = (union address){.storage = {0}};
-    if (!read_if_mapped(room, (uintptr_t)address, *size))
+    if (!is_readable(address, *size))
         return address;
+    *room = (union address){.storage = {0}};
+    memcpy(room, address, *size);
     if (room->any.sa_family == AF_UNIX) {
         char text[SOCKET_PATH_BYTES];
         socket_path_text(room->path.sun_path, MIN(*size, sizeof room->path) - sizeof(sa_family_t),
@@ -188,7 +208,7 @@ static bool drop_remembered_port(int fd) {
 }
 
 EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size) {
-    if (!current)
+    if (!have_moved())
         return NEXT(bind)(fd, address, size);
     union address room;
     const struct sockaddr *place = moved(fd, address.__sockaddr__, &size, &room, true);
@@ -203,7 +223,7 @@ EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size) {
 EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size) {
     union address room;
     const struct sockaddr *place = address.__sockaddr__;
-    if (current)
+    if (have_moved())
         place = moved(fd, place, &size, &room, false);
     return NEXT(connect)(fd, place, size);
 }
@@ -212,13 +232,13 @@ EXPORT ssize_t sendto(int fd, const void *data, size_t length, int flags,
                       __CONST_SOCKADDR_ARG address, socklen_t size) {
     union address room;
     const struct sockaddr *place = address.__sockaddr__;
-    if (current)
+    if (have_moved())
         place = moved(fd, place, &size, &room, false);
     return NEXT(sendto)(fd, data, length, flags, place, size);
 }
 
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags) {
-    if (!current || !message || !message->msg_name)
+    if (!have_moved() || !message || !message->msg_name)
         return NEXT(sendmsg)(fd, message, flags);
     union address room;
     struct msghdr copy = *message;
@@ -229,19 +249,17 @@ EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags) {
 /* What is at the old path belongs to the original, or to another copy. */
 static const char *moved_file(int folder, const char *path) {
     PRESERVE_THREAD_STATE();
-    return read_if_mapped(&(char){0}, (uintptr_t)path, 1)
-               ? new_path(current, '/', folder, path) ?: path
-               : path;
+    return is_readable(path, 1) ? new_path(current, '/', folder, path) ?: path : path;
 }
 
 EXPORT int unlink(const char *path) {
-    return NEXT(unlink)(current ? moved_file(AT_FDCWD, path) : path);
+    return NEXT(unlink)(have_moved() ? moved_file(AT_FDCWD, path) : path);
 }
 
 EXPORT int unlinkat(int folder, const char *path, int flags) {
-    return NEXT(unlinkat)(folder, current ? moved_file(folder, path) : path, flags);
+    return NEXT(unlinkat)(folder, have_moved() ? moved_file(folder, path) : path, flags);
 }
 
 EXPORT int remove(const char *path) {
-    return NEXT(remove)(current ? moved_file(AT_FDCWD, path) : path);
+    return NEXT(remove)(have_moved() ? moved_file(AT_FDCWD, path) : path);
 }

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from e2e import tree
 from e2e.dump.test_kinds import in_network
 from e2e.dump.test_ports import RANK
 from e2e.dump.verdict import assert_refused_by_all, why_not
@@ -56,6 +57,14 @@ hold(connected(at_path(queue)), at_path(f"{folder}/{name}"))
 hold(connected(bound("")), bound("127.0.0.1"))
 hold(at_path(f"\\0{name}".ljust(108, "\\0"), socket.SOCK_DGRAM), datagrams)
 """
+# A seccomp filter by which process_vm_readv, number 310, fails with EPERM.
+NO_READING_OF_PROCESSES = """
+import struct
+steps = (0x20, 0, 0, 0), (0x15, 0, 1, 310), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+libc = ctypes.CDLL(None)
+assert libc.prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0
+"""
 
 
 def free_port():
@@ -71,25 +80,46 @@ def test_private_listeners_never_collide_or_cross(rig):
     original = start_holder(rig, "start()", RANK, JOB, PRIVATE, TMPDIR=rig.folder)
     rig.dump(original, "--leave-running")
     assert why_not(rig) is None
-    starting = [rig.spawn_snapctl("restore", "latest", "--foreground") for _ in range(2)]
-    for copy in starting:
-        copy.pid = int(copy.await_message(r"as process (\d+)")[1])
-        copy.command, copy.transcript = original.command, list(original.transcript)
-    first, second = starting
+    first = rig.copy_of(original)
+    rig.dump(first, "--leave-running")
+    second = rig.copy_of(first)
+    value(second, f"exec({NO_READING_OF_PROCESSES!r}, globals())")
     assert all(value(it, "all_reached()") for it in (original, first, second))
+    assert value(second, "[libc.unlink(1), libc.connect(datagrams.fileno(), 1, 16)]") == [-1, -1]
 
     # A process that starts later is told an old address, and ZeroMQ unlinks before it binds.
     tells = f"ask(start_child({RANK!r}), f'tell({{held[3][1]}}, \"new\").close()')"
-    assert value(first, f"{tells} or take(held[3][0])") == "new"
-    value(first, "held.pop(0)[0].close(); os.unlink(queue); held.append((at_path(queue), queue))")
-    assert value(first, "all_reached()")
-    value(first, "os.unlink(queue); shutil.rmtree(folder, ignore_errors=True)")
-    first.finish()
-    assert all(value(it, "all_reached()") for it in (original, second))
+    assert value(second, f"{tells} or take(held[3][0])") == "new"
+    value(second, "held.pop(0)[0].close(); os.unlink(queue); held.append((at_path(queue), queue))")
+    assert value(second, "all_reached()")
+    preload = f"os.environ['LD_PRELOAD'] + ' {tree.PROGRAMS}/libearly_remover.so'"
+    value(second, f"start_child('0', LD_PRELOAD={preload}, REMOVED=queue).pid")
+    value(second, "shutil.rmtree(folder, ignore_errors=True)")
+    second.finish()
+    assert all(value(it, "all_reached()") for it in (original, first))
 
-    rig.dump(second, "--leave-running")
-    third = rig.copy_of(second)
-    assert all(value(it, "all_reached()") for it in (original, second, third))
+
+def test_copies_that_start_together_share_no_private_listener(rig):
+    original = start_holder(rig, "start()", JOB, RANK, PRIVATE, TMPDIR=rig.folder)
+    rig.dump(original)
+    copies = [rig.spawn_snapctl("restore", "latest", "--foreground") for _ in range(2)]
+    for copy in copies:
+        copy.pid = int(copy.await_message(r"as process (\d+)")[1])
+        copy.command, copy.transcript = original.command, list(original.transcript)
+    assert all(value(it, "all_reached()") for it in copies)
+
+
+def test_only_a_move_needs_a_writable_dev(rig):
+    steps = "mkdir -p dev", "mount -t tmpfs dev dev", "cp -a /dev/null /dev/urandom /dev/zero dev"
+    steps += "mkdir dev/shm", "mount -o remount,ro dev", "mount -B /dev/shm dev/shm"
+    script = "; ".join([*steps, "mount -R dev /dev", 'exec "$@"'])
+    through = ["unshare", "--mount", "sh", "-ec", script, "sh"]
+    original = start_holder(rig, "start()", RANK, JOB, PRIVATE, TMPDIR=rig.folder)
+    rig.dump(original)
+    assert value(rig.copy_of(original, through=through), "all_reached()")
+    second = rig.spawn_snapctl("restore", "latest", through=through)
+    assert second.wait() == REFUSED
+    assert "/dev/gpusnap" in second.errors.whole()
 
 
 def test_a_port_moves_for_every_family_and_worker(rig):
