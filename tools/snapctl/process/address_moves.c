@@ -13,6 +13,8 @@
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/snapshot/metadata.h"
 
+#define MOVES_MODE 0444
+
 static struct address_move *end_of(const struct address_moves *moves) {
     return moves->items + moves->count;
 }
@@ -41,12 +43,14 @@ static int place_from_json(const json_t *json, struct endpoint *endpoint,
     return 0;
 }
 
-/* A process with mounts of its own could have put anything there. */
+/* A process with mounts of its own could have put anything there, even a file that it cannot read.
+ */
 int address_moves_dump(pid_t pid, struct address_moves *moves, json_t *metadata) {
     AUTO_CLOSE int fd = open(process_path(pid, "root" ADDRESS_MOVES_FILE).text,
                              O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_uid != 0)
+    if (fd < 0 || fstat(fd, &status) < 0 || status.st_mode != (S_IFREG | MOVES_MODE) ||
+        status.st_uid != 0)
         return 0;
     moves->count = (size_t)status.st_size / sizeof *moves->items;
     moves->items = allocate(moves->count, sizeof *moves->items);
@@ -147,7 +151,7 @@ static int make_folder(const struct address_moves *moves) {
     if (mount("gpusnap", COPY_FOLDER, "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777") < 0)
         return fail_errno(errno, "cannot give the copy a " COPY_FOLDER " of its own");
     AUTO_CLOSE int fd = open(ADDRESS_MOVES_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
-    int error = fd < 0 || fchmod(fd, 0444) < 0
+    int error = fd < 0 || fchmod(fd, MOVES_MODE) < 0
                     ? errno
                     : pwrite_all(fd, moves->items, moves->count * sizeof *moves->items, 0);
     return error ? fail_errno(error, "cannot write " ADDRESS_MOVES_FILE) : 0;
