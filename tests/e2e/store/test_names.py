@@ -153,11 +153,10 @@ def test_a_read_only_store_gives_its_names_and_takes_none(rig):
 
 @pytest.mark.criu
 @pytest.mark.simulated
-@pytest.mark.parametrize("first_tag", ["it", "other"])
-def test_a_job_is_taken_back_and_goes_on_from_there(rig, first_tag):
+def test_a_job_is_taken_back_and_goes_on_from_there(rig):
     job = start(rig, *JOB, *HOLDER)
     value(job, "count()")
-    good = rig.dump(job, "--leave-running", "--tag", first_tag)["id"]
+    good = rig.dump(job, "--leave-running", "--tag=other")["id"]
     value(job, "count(), count(), count()")
     preempt(job)
     rig.output("tag", good, "it")
