@@ -83,16 +83,21 @@ def test_ranks_reach_each_other_at_the_address_that_they_remember(rig):
         assert copy.errors.whole().count(f"move to {expected}") == 1
 
 
+CLOSING_SENDER = "tell(address, 'sent').close()"
+NO_LIBRARY = "cat = subprocess.Popen('cat', stdin=subprocess.PIPE, pass_fds=[it.fileno()], env={})"
+
+
 @pytest.mark.parametrize(
-    "sender", ["near = tell(address, 'sent')", "tell(address, 'sent').close()"]
+    "sender", ["near = tell(address, 'sent')", CLOSING_SENDER, f"{NO_LIBRARY}; {CLOSING_SENDER}"]
 )
 def test_no_message_between_ranks_is_lost(rig, sender):
     lines = "it = bound('127.0.0.1')", "address = it.getsockname()", sender
-    program = start_holder(rig, "start()", RANK, *lines)
+    program = start_holder(rig, "start()", RANK, "other = bound('127.0.0.1')", *lines)
     assert "has yet to accept" in rig.error(RETRY, "dump", program.pid)
     value(program, "far = it.accept()[0]")
     rig.dump(program)
     assert value(rig.copy_of(program), "far.recv(9).decode()") == "sent"
+    assert bool(why_not(rig)) == (NO_LIBRARY in sender)  # which would follow no move
 
 
 def test_no_copy_carries_out_a_request_that_a_client_has_sent_and_closed(rig):

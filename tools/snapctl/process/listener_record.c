@@ -35,8 +35,8 @@ static int listener_from_json(json_t *json, struct listener *listener) {
                                   .use = USE_PUBLIC,
                                   .reservation = -1};
     const char *use = "";
-    TRY(metadata_unpack(json, "a listener", "{s?i s?i s?s}", "type", &listener->type, "padding",
-                        &listener->padding, "use", &use));
+    TRY(metadata_unpack(json, "a listener", "{s?i s?i s?s s?b}", "type", &listener->type, "padding",
+                        &listener->padding, "use", &use, "fixed", &listener->is_fixed));
     for (size_t i = 0; i < COUNT_OF(use_names); i++)
         if (strcmp(use, use_names[i]) == 0)
             listener->use = i;
@@ -58,7 +58,8 @@ static void find_private(struct listeners *listeners) {
     }
     for (struct listener *it = listeners->items; it < listeners_end(listeners); it++) {
         bool is_alone = !json_object_size(public) && json_object_size(it->host ? ports : all) == 1;
-        it->is_private = it->use > USE_PUBLIC && !json_object_get(public, it->name) &&
+        it->is_private = it->use > USE_PUBLIC && !it->is_fixed &&
+                         !json_object_get(public, it->name) &&
                          !(it->use == USE_UNKNOWN && is_alone);
     }
 }

@@ -25,6 +25,7 @@ struct listener {
     int padding;  /* the NULs that end an abstract name, as they do NCCL's */
     json_t *json; /* for permissions.h, it is about the path's folder */
     enum listener_use use;
+    int is_fixed;    /* the tree has a process that would not follow a move */
     bool is_private; /* so a restore moves it if it is taken */
 
     struct endpoint from, to; /* where it was bound, and where a copy's will be */

@@ -15,7 +15,6 @@ struct evidence {
     const struct address_moves *moves;
     uint16_t ready_port;
     json_t *inside, *outside; /* by a listener's name: it has a connection from there */
-    bool follows_moves;
 };
 
 static char *end_text(struct endpoint end) {
@@ -30,19 +29,22 @@ static bool has_process(const struct tree *tree, pid_t pid) {
     return false;
 }
 
+char *socket_path_of(pid_t pid, const struct sockaddr_un *address, size_t size) {
+    char name[SOCKET_PATH_BYTES], folder[PATH_MAX] = "";
+    socket_path_text(address->sun_path, MIN(size, sizeof *address) - sizeof(sa_family_t), name);
+    bool is_relative = *address->sun_path && *name != '/' &&
+                       readlink(process_path(pid, "cwd").text, folder, sizeof folder - 1) > 0;
+    return text_format("%s%s%s", folder, is_relative ? "/" : "", name);
+}
+
 static void note_path(const struct tree *tree, const struct file_ref *ref, int fd,
                       struct evidence *evidence) {
     struct sockaddr_un address = {0};
     socklen_t size = sizeof address;
     struct ucred peer = {0};
-    char name[SOCKET_PATH_BYTES], folder[PATH_MAX] = "";
     (void)getsockname(fd, (struct sockaddr *)&address, &size);
     (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-    socket_path_text(address.sun_path, MIN(size, sizeof address) - sizeof(sa_family_t), name);
-    bool is_relative =
-        *address.sun_path && *name != '/' &&
-        readlink(process_path(ref->process->pid, "cwd").text, folder, sizeof folder - 1) > 0;
-    AUTO_FREE char *path = text_format("%s%s%s", folder, is_relative ? "/" : "", name);
+    AUTO_FREE char *path = socket_path_of(ref->process->pid, &address, size);
     (void)json_object_set_nocheck(
         has_process(tree, peer.pid) ? evidence->inside : evidence->outside, path, json_true());
 }
@@ -123,8 +125,7 @@ static enum listener_use find_use(const struct listener *listener,
     const struct address_move *known = address_moves_find(evidence->moves, listener);
     if (known && known->use == USE_READY)
         return evidence->ready_port ? USE_PUBLIC : USE_READY;
-    if (!evidence->follows_moves || !listener_is_named(listener) ||
-        strlen(listener->name) >= SOCKET_PATH_BYTES ||
+    if (!listener_is_named(listener) || strlen(listener->name) >= SOCKET_PATH_BYTES ||
         json_object_get(evidence->outside, listener->name))
         return USE_PUBLIC;
     if (known)
@@ -144,12 +145,14 @@ int listener_uses_dump(const struct tree *tree, const struct address_moves *move
     if (!listeners.count)
         return 0;
     AUTO_JSON json_t *inside = json_object(), *outside = json_object();
-    struct evidence evidence = {tree->processes.items, moves, ready_port, inside, outside,
-                                follows_moves(tree)};
+    struct evidence evidence = {tree->processes.items, moves, ready_port, inside, outside};
+    bool is_fixed = !follows_moves(tree);
     note_connections(tree, &evidence);
     for (struct listener *it = listeners.items; it < listeners_end(&listeners); it++) {
         const struct address_move *known = address_moves_find(moves, it);
         json_put(it->json, "use", json_string(listener_use_name(find_use(it, &evidence))));
+        if (is_fixed)
+            json_put(it->json, "fixed", json_true());
         if (known && known->from.port != known->to.port)
             json_put(it->json, "first_port", json_count(known->from.port));
     }

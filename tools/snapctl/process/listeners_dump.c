@@ -13,21 +13,14 @@
 #define DRIVERS_NAME "cuda-uvmfd-" /* which each copy gets anew */
 
 static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address,
-                             size_t length, int type) {
+                             size_t size, int type) {
     pid_t pid = ref->process->pid;
     const char *name = address->sun_path;
-    char folder[PATH_MAX] = "";
-    bool relative = *name && *name != '/' &&
-                    readlink(process_path(pid, "cwd").text, folder, sizeof folder - 1) > 0;
-    AUTO_FREE char *path = *name ? text_format("%s%s%s", folder, relative ? "/" : "", name)
-                                 : text_format("@%s", name + 1);
-    size_t padding = *name ? 0 : length - MIN(strlen(path), length);
-    if (*name
-            ? access(process_path(pid, "root%s", path).text, F_OK) < 0
-            : !length ||
-                  memcmp(name + length - padding, (struct sockaddr_un){0}.sun_path, padding) != 0 ||
-                  text_starts_with(name + 1, DRIVERS_NAME))
+    AUTO_FREE char *path = socket_path_of(pid, address, size);
+    if (*name ? access(process_path(pid, "root%s", path).text, F_OK) < 0
+              : !*path || text_starts_with(path + 1, DRIVERS_NAME))
         return NULL;
+    size_t padding = *name ? 0 : size - sizeof(sa_family_t) - strlen(path);
     json_t *json =
         must(json_pack("{so si sI}", "path", path_json(path), "type", type, "padding", padding));
     owner_describe(ref->process, NULL, json);
@@ -54,7 +47,7 @@ static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interf
          getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &(socklen_t){sizeof peer.ss_family}) == 0))
         return NULL;
     if (address->sa_family == AF_UNIX)
-        return describe_path(ref, (struct sockaddr_un *)address, size - sizeof(sa_family_t), type);
+        return describe_path(ref, (struct sockaddr_un *)address, size, type);
 
     char host[NI_MAXHOST], port[NI_MAXSERV], device[IFNAMSIZ] = "";
     if (getnameinfo(address, size, host, sizeof host, port, sizeof port,
