@@ -124,14 +124,18 @@ union address {
     struct sockaddr_storage storage;
 };
 
-/* The route to one of this host's addresses starts there. Connecting sends nothing. */
+/* The route to one of this host's addresses starts there; for a secondary one in IPv4, only from a
+ * socket that is bound to it. Connecting sends nothing. */
 static bool is_local(struct in6_addr host, const union address *like) {
     bool is_v4 = IN6_IS_ADDR_V4MAPPED(&host);
     if (is_v4 && host.s6_addr[12] == IN_LOOPBACKNET)
         return true;
     union address address = is_v4 ? (union address){.storage.ss_family = AF_INET} : *like;
-    socklen_t size = address_set(&address, (struct endpoint){host, 1});
+    socklen_t size = address_set(&address, (struct endpoint){host, 0});
     AUTO_CLOSE int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (is_v4 && !IN_MULTICAST(ntohl(host.s6_addr32[3])))
+        (void)NEXT(bind)(fd, &address.any, size);
+    (void)address_set(&address, (struct endpoint){host, 1});
     return NEXT(connect)(fd, &address.any, size) == 0 &&
            getsockname(fd, &address.any, &size) == 0 &&
            endpoints_are_equal((struct endpoint){endpoint_of(&address).host, 0},

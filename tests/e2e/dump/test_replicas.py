@@ -189,7 +189,9 @@ def test_only_this_hosts_port_moves_and_the_kernel_does_not_give_it_out_again(ri
     program = start_holder(rig, "start()", RANK, "it = bound('', 40000)", through=in_network(None))
     rig.dump(program)
     copy = rig.copy_of(program, "--port", "40000=8000", through=in_network("192.0.2.1"))
-    assert value(copy, "tell(('192.0.2.1', 40000), '').getpeername()[1]") == 8000
+    value(copy, "os.system('ip address add 203.0.113.1/24 dev lo')")
+    for host in "192.0.2.1", "203.0.113.2":  # the route to the second starts at another address
+        assert value(copy, f"tell(({host!r}, 40000), '').getpeername()[1]") == 8000
     value(copy, "near = socket.socket(); near.setblocking(False)")
     value(copy, "near.connect_ex(('198.51.100.9', 40000))")
     assert f"096433C6:{40000:X}" in value(copy, "open('/proc/net/tcp').read()")
