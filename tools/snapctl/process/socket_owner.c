@@ -49,9 +49,9 @@ struct socket_owners socket_find_listeners(pid_t root, const struct sockaddr *ad
 }
 
 struct socket_owners socket_find_peer(pid_t root, int fd) {
-    struct sockaddr_in6 ours = {0}, theirs = {0};
-    (void)getsockname(fd, (struct sockaddr *)&ours, &(socklen_t){sizeof ours});
-    (void)getpeername(fd, (struct sockaddr *)&theirs, &(socklen_t){sizeof theirs});
+    union ip_address ours = {.any = {0}}, theirs = {.any = {0}};
+    (void)getsockname(fd, &ours.any, &(socklen_t){sizeof ours});
+    (void)getpeername(fd, &theirs.any, &(socklen_t){sizeof theirs});
     struct endpoint remote = endpoint_of(&ours);
     return find(root, endpoint_of(&theirs), &remote);
 }
