@@ -99,16 +99,6 @@ def test_private_listeners_never_collide_or_cross(rig):
     assert all(value(it, "all_reached()") for it in (original, first))
 
 
-def test_copies_that_start_together_share_no_private_listener(rig):
-    original = start_holder(rig, "start()", JOB, RANK, PRIVATE, TMPDIR=rig.folder)
-    rig.dump(original)
-    copies = [rig.spawn_snapctl("restore", "latest", "--foreground") for _ in range(2)]
-    for copy in copies:
-        copy.pid = int(copy.await_message(r"as process (\d+)")[1])
-        copy.command, copy.transcript = original.command, list(original.transcript)
-    assert all(value(it, "all_reached()") for it in copies)
-
-
 def test_only_a_move_needs_a_writable_dev(rig):
     steps = "mkdir -p dev", "mount -t tmpfs dev dev", "cp -a /dev/null /dev/urandom /dev/zero dev"
     steps += "mkdir dev/shm", "mount -o remount,ro dev", "mount -B /dev/shm dev/shm"
@@ -116,10 +106,11 @@ def test_only_a_move_needs_a_writable_dev(rig):
     through = ["unshare", "--mount", "sh", "-ec", script, "sh"]
     original = start_holder(rig, "start()", RANK, JOB, PRIVATE, TMPDIR=rig.folder)
     rig.dump(original)
-    assert value(rig.copy_of(original, through=through), "all_reached()")
+    first = rig.copy_of(original, through=through)
     second = rig.spawn_snapctl("restore", "latest", through=through)
     assert second.wait() == REFUSED
     assert "/dev/gpusnap" in second.errors.whole()
+    assert all(value(it, "all_reached()") for it in (rig.copy_of(original), first))
 
 
 def test_a_port_moves_for_every_family_and_worker(rig):
