@@ -15,7 +15,8 @@
 #define SOCKET_PATH_BYTES 256        /* one that was relative may be longer than sun_path */
 
 /* Of a host's address, if it has no port and no path. Otherwise it is of one listener, which may
- * have stayed where it was. Both of its endpoints then have the host's new address. */
+ * have stayed where it was. Both of its endpoints then have the host's new address, but one
+ * on every address may have moved to loopback. */
 struct address_move {
     struct endpoint from, to;
     int type; /* such as SOCK_STREAM */

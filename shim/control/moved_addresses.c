@@ -145,6 +145,12 @@ static void move_endpoint(const struct address_moves *moves, int fd, union addre
     const struct address_move *listener = find_listener(moves, fd, here, address);
     if (listener)
         here.port = listener->to.port;
+    if (listener && host_is_any(&listener->from.host) && !host_is_any(&listener->to.host)) {
+        if (IN6_IS_ADDR_V4MAPPED(&here.host))
+            here.host = ipv4_mapped(htonl(INADDR_LOOPBACK));
+        else if (!IN6_IS_ADDR_V4MAPPED(&listener->from.host))
+            here.host = listener->to.host;
+    }
     if (listener || binds ||
         (!endpoints_are_equal(asked, here) && here.port >= FIRST_EPHEMERAL_PORT &&
          type_of(fd) == SOCK_STREAM && socket_listens_at(&(struct end){here.host, here.port})))

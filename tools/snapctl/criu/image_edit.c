@@ -341,7 +341,12 @@ static bool edit_inet(const void *moves, struct span part, const struct field *f
     protobuf_put_number(edited, INET_SOURCE_PORT,
                         address_moves_port(moves, type, (uint16_t)field->number));
     protobuf_put_number(edited, INET_DESTINATION_PORT, peer.port);
-    put_host(edited, INET_SOURCE, address_moves_host(moves, host), words);
+    struct endpoint own = {address_moves_host(moves, host), (uint16_t)field->number};
+    const struct address_moves *all = moves;
+    for (const struct address_move *it = all->items; it < all->items + all->count; it++)
+        if (own.port && it->type == type && endpoints_are_equal(it->from, own))
+            own.host = it->to.host;
+    put_host(edited, INET_SOURCE, own.host, words);
     put_host(edited, INET_DESTINATION, peer.host, peer_words);
     return false;
 }

@@ -100,7 +100,8 @@ int address_moves_check(void) {
 
 static void add_listener(struct address_moves *moves, const struct listener *listener) {
     struct in6_addr known = address_moves_host(moves, listener->from.host);
-    if (!IN6_ARE_ADDR_EQUAL(&known, &listener->to.host)) {
+    bool is_on_all = host_is_any(&listener->from.host);
+    if (!is_on_all && !IN6_ARE_ADDR_EQUAL(&known, &listener->to.host)) {
         char host[INET6_ADDRSTRLEN];
         size_t start = listener->family == AF_INET ? sizeof known - sizeof(struct in_addr) : 0;
         print_warning(
@@ -112,10 +113,11 @@ static void add_listener(struct address_moves *moves, const struct listener *lis
     if (!listener_is_named(listener) || strlen(listener->name) >= SOCKET_PATH_BYTES)
         return;
     struct address_move *move = &moves->items[moves->count++];
-    *move = (struct address_move){.from = {listener->to.host, listener->from.port},
-                                  .to = listener->to,
-                                  .type = listener->type,
-                                  .use = (int)listener->use};
+    *move =
+        (struct address_move){.from = {is_on_all ? known : listener->to.host, listener->from.port},
+                              .to = listener->to,
+                              .type = listener->type,
+                              .use = (int)listener->use};
     if (!listener->host) {
         COPY_TEXT(move->from_path, listener->name);
         COPY_TEXT(move->to_path, listener->new_path ?: listener->name);
@@ -129,7 +131,7 @@ static struct address_move continued(struct address_move move, const struct addr
         COPY_TEXT(move.to_path, path);
     move.to = (struct endpoint){address_moves_host(now, move.to.host),
                                 address_moves_port(now, move.type, move.to.port)};
-    if (move.from.port)
+    if (move.from.port && !host_is_any(&move.from.host))
         move.from.host = move.to.host;
     return move;
 }

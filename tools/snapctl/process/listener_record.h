@@ -26,6 +26,7 @@ struct listener {
     json_t *json; /* for permissions.h, it is about the path's folder */
     enum listener_use use;
     bool is_private; /* so a restore moves it if it is taken */
+    bool is_behind_proxy;
 
     struct endpoint from, to; /* where it was bound, and where a copy's will be */
     char *new_path;           /* the latter; NULL if it stays */

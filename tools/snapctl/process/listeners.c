@@ -66,7 +66,18 @@ static int refuse_request(const struct listeners *listeners, const char *request
     return fail(OUTCOME_USAGE, "--port %s: the dump has no listener on %s%s", request, old, list);
 }
 
+/* A UDP port that is shared, as mDNS's is, is of no use under another number. */
+static int put_behind_proxy(struct listeners *listeners) {
+    for (struct listener *it = listeners->items; it < listeners_end(listeners); it++) {
+        it->is_behind_proxy = !it->is_private && it->type == SOCK_STREAM;
+        it->is_private |= listener_is_named(it) && (it->type == SOCK_STREAM || !it->shares_port);
+    }
+    return 0;
+}
+
 static int apply_request(struct listeners *listeners, const char *request) {
+    if (strcmp(request, LISTENERS_BEHIND_PROXY) == 0)
+        return put_behind_proxy(listeners);
     struct request_parts parts;
     TRY(parse_request(request, &parts));
     bool found = false;
@@ -299,6 +310,16 @@ static int reserve_port(int type, int *ret_fd, uint16_t *ret_port) {
     return 0;
 }
 
+/* One that takes both families gets IPv4's. A host without ::1 has no IPv6 to be reached by. */
+static void keep_to_loopback(struct listener *listener) {
+    struct sockaddr_in6 own = {.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
+    AUTO_CLOSE int fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (!listener->only_v6)
+        listener->to.host = ipv4_mapped(htonl(INADDR_LOOPBACK));
+    else if (bind(fd, (struct sockaddr *)&own, sizeof own) == 0)
+        listener->to.host = in6addr_loopback;
+}
+
 /* All with its name go together: both families, and the workers that share a port. */
 static int pick_place(struct listeners *listeners, struct listener *listener,
                       const struct address_moves *earlier) {
@@ -317,6 +338,8 @@ static int pick_place(struct listeners *listeners, struct listener *listener,
             continue;
         it->place = PLACE_PICKED;
         it->to.port = port;
+        if (it->is_behind_proxy && it->host && host_is_any(&it->to.host))
+            keep_to_loopback(it);
         it->new_path = it->host ? NULL : must(strdup(path));
     }
     return 0;

@@ -9,6 +9,10 @@
 #include "tools/snapctl/process/listener_record.h"
 #include "tools/snapctl/process/tree.h"
 
+/* A request that no user can make: public listeners move too if they are taken, and one that gets a
+ * free port takes only this host's connections there, since no firewall knows of that port. */
+#define LISTENERS_BEHIND_PROXY "*"
+
 /* `ready_port` is that on which the tree was found to serve, or 0. */
 int listeners_dump(const struct tree *tree, uint16_t ready_port, json_t *metadata);
 
