@@ -2,7 +2,8 @@
 port if that was 0. Each reply is its name, a word of this copy's own, and a count from the GPU.
 
     /hold/FILE     it makes FILE.asked, and replies once FILE exists
-    /work/FILE     it replies at once, uses the GPU until FILE exists, and then makes FILE.done
+    /work/FILE     it replies at once, uses the GPU until FILE exists, and then makes FILE.done.
+                   It rests while FILE.pauses exists
     /health        the status is 500 if NAME.sick exists
 
 If NAME.dies exists, it exits when it takes a connection.
@@ -31,7 +32,8 @@ def count():
 
 def work(file):
     while not os.path.exists(file):
-        count()
+        if not os.path.exists(f"{file}.pauses"):
+            count()
         time.sleep(0.005)
     open(f"{file}.done", "w").close()
 

@@ -160,8 +160,9 @@ def test_the_least_recently_used_copy_makes_room_and_keeps_its_state(rig, serve)
     assert not (rig.folder / "b.socket").exists()
 
 
-def test_a_request_in_flight_keeps_the_gpu_and_steady_traffic_does_not(serve):
+def test_a_request_in_flight_keeps_the_gpu_and_steady_traffic_does_not(rig, serve):
     models = serve(A_AND_B)
+    models.ask("a", f"/work/{rig.folder / 'job'}")
     held, busy = models.hold("a", "first"), models.connect("a")
     waiting = send(models.connect("b"))
     while not models.health("a")["queued"]:  # once a has had its turn, new requests wait
@@ -173,10 +174,15 @@ def test_a_request_in_flight_keeps_the_gpu_and_steady_traffic_does_not(serve):
             reply_of(busy)
     assert models.states("a") == ["running"]
     assert not select.select([waiting], [], [], 0)[0]
+
+    # Nor is it cut off after a long silence, while the GPU works.
+    models.reread(A_AND_B.replace("listen: 0", "listen: 0, timeout: 25ms"))
+    wait_until(lambda: models.states("a")[0] != "running", "it is to leave")
+    models.reread(A_AND_B)
     models.release("first")
-    word = reply_of(held)[1]
+    assert reply_of(held)[0] == "a"
+    models.release("job")
     assert reply_of(waiting)[0] == "b"
-    assert reply_of(busy)[:2] == ("a", word)
 
 
 def test_an_idle_copy_is_suspended_and_then_ended_but_for_work_of_its_own(rig, serve):
@@ -191,6 +197,65 @@ def test_an_idle_copy_is_suspended_and_then_ended_but_for_work_of_its_own(rig, s
     assert (rig.folder / "job.done").exists()
     assert models.metric("a", "serve_idle_suspends_total")
     assert has_ended(pid)
+
+
+def test_a_replaced_copy_finishes_work_that_has_pauses(rig, serve, host):
+    models = serve(A_AND_B, "--suspend-after=0.8", memory=ROOM_FOR_TWO)
+    models.ask("a", f"/work/{rig.folder / 'job'}")
+    rig.output("tag", host.ids["b"], "a")
+    models.await_health("a", id=host.ids["b"])
+    time.sleep(0.2)
+    models.release("job.pauses")
+    time.sleep(0.5)
+    assert len(models.states("a")) == 2
+    models.release("job")
+    wait_until((rig.folder / "job.done").exists, "the work is done")
+
+
+def test_a_copy_listens_only_on_loopback_and_its_other_addresses_move_if_taken(rig):
+    """As in vLLM, the process that serves has started the driver, and has no context."""
+    no_ipv6 = 'ip link set lo up && { ip address del ::1 dev lo; exec "$@"; }'
+    offline = {"through": ["unshare", "--net", "sh", "-c", no_ipv6, "sh"]}
+    loop = """while True:
+        peer = api.accept()[0]
+        if peer.recv(1):
+            socket.create_connection(("127.0.0.2", 8000)).close()
+            peer.sendall(f"{api.getsockname()[0]} {ask(engine, 'count()')}".encode())
+        peer.close()"""
+    server = start_holder(
+        rig,
+        "import threading; call('cuInit', 0); engine = start_child()",
+        "api = socket.create_server(('::', 8000), family=socket.AF_INET6, dualstack_ipv6=True)",
+        "metrics = socket.create_server(('0.0.0.0', 9000))",
+        "admin = socket.create_server('admin.socket', family=socket.AF_UNIX)",
+        f"threading.Thread(target=exec, args=[{loop!r}, globals()]).start()",
+        **offline,
+    )
+    rig.dump(server, "--tag=it")
+    file = rig.folder / "models.yaml"
+    file.write_text("dump: it\nto: 8000\nmodels: {one: {listen: ./one}, two: {listen: ./two}}")
+    words = "serve", "--pool=off", "--config", file, "--suspend-after=50ms"
+    program = rig.spawn_snapctl(*words, **offline)
+    program.read_line()
+
+    def bump(name):
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(PATIENCE_S)
+            connection.connect(str(rig.folder / name))
+            connection.sendall(b"!")
+            return read_to_end(connection).decode()
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(bump, ["one", "two"])) == ["::ffff:127.0.0.1 1"] * 2
+    table = map(str.split, Path(f"/proc/{program.pid}/net/tcp").read_text().splitlines())
+    assert sorted(row[1][:8] for row in table if row[3] == "0A") == ["00000000", "0100007F"]
+    while not program.read_line().startswith("one: Suspended"):
+        pass
+    time.sleep(0.3)
+    program.signal(signal.SIGHUP)
+    while not (line := program.read_line()).startswith("Reread"):
+        assert "Resumed" not in line
+    assert bump("one") == "::ffff:127.0.0.1 2"
 
 
 def test_copies_and_members_of_a_pool_make_room_for_each_other(rig, serve, host):
@@ -401,7 +466,7 @@ def test_the_file_is_reread_and_a_bad_one_changes_nothing(rig, serve):
     _, word, _ = ask(kept)
     for text, complaint in [
         (A_AND_B + "  c:\n    listen: 0\n    replica: 2\n", "line 7: .*did you mean replicas"),
-        (A_AND_B + "  c: {listen: 0}\n", "c: there is no snapshot 'c'"),
+        (A_AND_B + "  c: {listen: 0}\n", "c: .*no snapshot.* 'c'"),
     ]:
         models.reread(text)
         models.program.await_message(f"{complaint}.*keeping the models as they were")
@@ -415,6 +480,14 @@ def test_the_file_is_reread_and_a_bad_one_changes_nothing(rig, serve):
     assert reply_of(held)[0] == "a"
     wait_until(lambda: list(models.health()) == ["b", "c"], "the model is gone")
     assert "line 1" in rig.error(USAGE, "serve", "--config=/dev/null")
+
+    held = models.hold("b", "final")
+    models.reread("models: {c: {listen: 0, dump: b}}")
+    models.await_health("b", state="draining")
+    models.program.signal(signal.SIGTERM)
+    wait_until(lambda: "c" not in models.health(), "it is stopping")
+    models.release("final")
+    assert reply_of(held)[0] == "b"
 
 
 def test_idle_models_cost_little(rig, serve):

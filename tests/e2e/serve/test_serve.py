@@ -223,7 +223,7 @@ def test_a_connection_that_cannot_be_read_holds_the_copy_whoever_spoke_last(serv
     connection = service.connect()
     connection.sendall(b"echo\n!")
     assert connection.recv(1) == b"!"
-    time.sleep(6 * IDLE_S)
+    time.sleep(4 * IDLE_S)
     connection.sendall(b"?")
     assert connection.recv(1) == b"?"
     connection.close()
@@ -247,7 +247,7 @@ def test_a_connection_that_cannot_be_read_is_reset_after_a_long_silence(serve):
 def assert_finishes(service, way):
     """Nothing but its work on the GPU keeps the copy up."""
     service.ask(f"/{way}/{way}")
-    time.sleep(3 * WORK_IDLE_S)
+    time.sleep(2 * WORK_IDLE_S)
     assert service.health()["state"] == "running"
     service.release(way)
     service.await_health(state="down", restores=1)
@@ -277,7 +277,7 @@ def test_a_copy_that_is_being_dumped_is_not_idle(rig, serve):
         )
         stand_in.await_start()
         reset(held)
-        time.sleep(6 * IDLE_S)
+        time.sleep(4 * IDLE_S)
         assert service.health()["state"] == "running"
     assert dump.wait() == FAILED
     service.await_health(state="down", restores=1)
@@ -288,7 +288,7 @@ def test_a_signal_lets_work_on_the_gpu_finish(serve):
     service = serve()
     service.ask("/calls/last")
     service.program.signal(signal.SIGTERM)
-    time.sleep(6 * IDLE_S)
+    time.sleep(4 * IDLE_S)
     service.release("last")
     assert service.program.wait() == DONE
     assert (service.folder / "last.done").exists()

@@ -79,6 +79,8 @@ static void on_answer(void *owner, struct watch *channel) {
     use->wants_gpu = use->is_suspended && (use->is_working || answer.runs);
     if (use->was_busy)
         use->used_ns = now_ns;
+    if (use->is_working)
+        use->worked_ns = now_ns;
     use->heard_ns = now_ns;
     use->total = answer.total;
 }

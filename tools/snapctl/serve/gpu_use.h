@@ -11,6 +11,7 @@ struct gpu_use {
     struct child asker;
     uint64_t asked_ns, heard_ns, interrupted_ns;
     uint64_t used_ns;      /* when a use was last seen */
+    uint64_t worked_ns;    /* and one that no traffic explains; or 0 */
     uint64_t total;        /* of the counts in the last answer */
     bool checks_queues;    /* whether the last question was about queued work too */
     bool was_busy;         /* by the last answer */

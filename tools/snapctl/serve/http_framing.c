@@ -32,6 +32,8 @@ static bool take_first_line(struct http_framing *http, struct framing *framing) 
     const char *line = framing->line;
     framing->part = PART_HEADERS;
     if (framing == &http->replies) {
+        http->has_replied = true;
+        http->is_closing |= text_starts_with(line, "HTTP/1.0");
         framing->status = (unsigned)strtoul(strchrnul(line, ' '), NULL, 10);
         return framing->status >= 100 && framing->status != 101 && http->open_count;
     }
@@ -56,7 +58,9 @@ static void end_headers(struct http_framing *http, struct framing *framing) {
         end_message(http, framing);
 }
 
-static bool take_header(struct framing *framing, bool is_whole) {
+static bool take_header(struct http_framing *http, struct framing *framing, bool is_whole) {
+    http->is_closing |=
+        strcasestr(header_value(framing->line, "Connection:") ?: "", "close") != NULL;
     const char *size = header_value(framing->line, "Content-Length:");
     const char *coding = header_value(framing->line, "Transfer-Encoding:");
     if (!size && !coding)
@@ -88,7 +92,7 @@ static bool take_line(struct http_framing *http, struct framing *framing) {
         return !length;
     }
     if (length)
-        return framing->part == PART_TRAILERS || take_header(framing, is_whole);
+        return framing->part == PART_TRAILERS || take_header(http, framing, is_whole);
     if (framing->part == PART_HEADERS)
         end_headers(http, framing);
     else
@@ -132,4 +136,8 @@ static bool is_between_messages(const struct framing *framing) {
 bool http_framing_is_at_rest(const struct http_framing *http) {
     return !http->is_opaque && !http->open_count && is_between_messages(&http->requests) &&
            is_between_messages(&http->replies);
+}
+
+bool http_framing_expects_request(const struct http_framing *http) {
+    return http->has_replied && !http->is_opaque && is_between_messages(&http->requests);
 }

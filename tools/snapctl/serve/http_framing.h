@@ -29,6 +29,8 @@ struct http_framing {
     unsigned open_count; /* requests that have begun, and whose replies have not ended */
     uint64_t heads;      /* a bit for each of them, oldest lowest: whether it is a HEAD */
     bool is_opaque;
+    bool has_replied; /* so it is surely HTTP */
+    bool is_closing;  /* a side has said so, and the client may be waiting for that */
 };
 
 void http_framing_hear(struct http_framing *http, bool from_client, const char *bytes, size_t size);
@@ -36,3 +38,6 @@ void http_framing_hear(struct http_framing *http, bool from_client, const char *
 /* Whether nothing has been said, or only whole HTTP/1 exchanges, which leave no state behind.
  * Otherwise a reply may be owed. */
 bool http_framing_is_at_rest(const struct http_framing *http);
+
+/* Whether the client's next byte would begin a request. */
+bool http_framing_expects_request(const struct http_framing *http);

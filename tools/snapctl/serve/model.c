@@ -9,9 +9,6 @@
 #define CROWDED_NS (250 * NS_PER_MS) /* a shorter burst is over before another copy could help */
 #define TRIALS_MAX 3                 /* of a new dump that meets a shortage */
 
-#define FOR_EACH_REPLICA(it, model)                                                                \
-    for (struct replica *it = TAILQ_FIRST(&(model)->replicas); it; it = TAILQ_NEXT(it, link))
-
 static char *with_name(const struct model *model, const char *text) {
     bool has_many = model->owner.site->has_many;
     return text_format("%s%s%s", has_many ? model->options.name : "", has_many ? ": " : "", text);
@@ -252,7 +249,6 @@ static uint64_t restore(struct model *model, const struct census *census, struct
     struct replica_order order = {
         .version = version,
         .room = {.is_extra = is_extra, .sibling_gpus = is_extra ? census->gpus : 0},
-        .has_siblings = census->process_count > 0,
         .is_on_trial = is_on_trial,
         .is_retry = model->short_since_ns || model->trial_count};
     int result = replica_start(&model->owner, order, model->host_bytes, &replica);
@@ -392,6 +388,7 @@ static uint64_t drain(struct model *model) {
         proxy_close(&model->proxy);
     FOR_EACH_REPLICA(it, model) {
         it->is_retiring |= !left;
+        it->is_stopping = true;
         if (is_late || (!left && it->phase == REPLICA_RESTORING))
             replica_end(it);
     }

@@ -4,6 +4,9 @@
 
 #include "tools/snapctl/serve/replica.h"
 
+#define FOR_EACH_REPLICA(it, model)                                                                \
+    for (struct replica *it = TAILQ_FIRST(&(model)->replicas); it; it = TAILQ_NEXT(it, link))
+
 /* Of a model that has a command. */
 enum dump_state {
     DUMP_SOUND,

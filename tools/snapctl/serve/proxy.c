@@ -120,6 +120,14 @@ static bool is_to_move(const struct client *client) {
     return !is_well_placed && relay_is_at_rest(&client->relay) && peek(client) == WORD_SAID;
 }
 
+/* Whether a request has come behind one that a closed backend has yet to answer. It is looked at
+ * again with the next bytes of that reply. */
+static bool is_to_wait(const struct client *client) {
+    const struct relay *relay = &client->relay;
+    return !client->backend->is_open && relay_is_owed(relay) && !relay->program.held &&
+           http_framing_expects_request(&relay->http_framing) && peek(client) == WORD_SAID;
+}
+
 static void pass(struct client *client, const struct watch *ready) {
     struct backend *backend = client->backend;
     struct traffic *traffic = &client->proxy->traffic, before = *traffic;
@@ -140,6 +148,8 @@ static void on_client(void *owner, struct watch *watch) {
     } else if (watch == &client->relay.client.watch && is_to_move(client)) {
         watch_close(&client->relay.program.watch);
         enqueue(client);
+    } else if (watch == &client->relay.client.watch && is_to_wait(client)) {
+        watch_for(watch, 0);
     } else {
         pass(client, watch);
     }
@@ -194,6 +204,8 @@ static int connect_dial(const struct backend *backend) {
 
 static void note_refusal(struct backend *backend, int error) {
     watch_close(&backend->dial);
+    if (error == EAGAIN) /* a Unix socket's backlog is full */
+        return;
     if (!backend->refused_since_ns || error == ECONNREFUSED)
         backend->refusal = error;
     if (!backend->refused_since_ns)
@@ -249,7 +261,10 @@ static void start_dial(struct backend *backend) {
         return;
     }
     turn_on(backend->dial.fd, IPPROTO_TCP, TCP_NODELAY);
-    check_dial(backend, &backend->dial);
+    if (error)
+        check_dial(backend, &backend->dial);
+    else
+        join_first(backend);
 }
 
 void proxies_keep_descriptors(int count) {
@@ -375,7 +390,7 @@ bool backend_is_busy(const struct backend *backend, uint64_t since_ns) {
 /* Returns false if it cannot do without its program. */
 static bool park(struct client *client) {
     struct relay *relay = &client->relay;
-    if (!relay_is_at_rest(relay))
+    if (!relay_is_at_rest(relay) || relay->http_framing.is_closing)
         return false;
     watch_close(&relay->program.watch);
     if (!relay->has_client_spoken && monotonic_ns() < relay->started_ns + GREETING_NS)

@@ -267,6 +267,18 @@ static uint64_t used_ns(const struct replica *replica) {
     return MAX(replica->backend.moved_ns, replica->gpu_use.used_ns);
 }
 
+/* Work of its own may have pauses, so only --idle without any shows that it is over. */
+static bool may_have_work(const struct replica *replica) {
+    uint64_t worked_ns = replica->gpu_use.worked_ns;
+    uint64_t pause_ns = replica->owner->options->idle_ns ?: SPARE_IDLE_NS;
+    return worked_ns && !replica->is_stopping && time_until(worked_ns + pause_ns);
+}
+
+static bool is_about_to_end(const struct replica *replica) {
+    return replica->is_retiring && !replica->backend.load && !replica->gpu_use.is_working &&
+           !may_have_work(replica);
+}
+
 /* Suspended copies go first. One that is in use goes only once it has had its turn. */
 static bool can_be_ended(const struct replica *replica, bool is_extra) {
     bool is_idle = !replica->backend.load && !replica->gpu_use.is_working &&
@@ -291,8 +303,7 @@ bool replicas_make_host_room(uint64_t host_bytes, bool is_extra) {
         count += it->phase < REPLICA_TIDYING;
         needed += it->phase == REPLICA_RESTORING ? it->host_bytes : 0;
         is_freeing |=
-            it->phase == REPLICA_ENDING || (it->is_retiring && it->phase < REPLICA_ENDING &&
-                                            !it->backend.load && !it->gpu_use.is_working);
+            it->phase == REPLICA_ENDING || (it->phase < REPLICA_ENDING && is_about_to_end(it));
         if (can_be_ended(it, is_extra) && (!oldest || goes_before(it, oldest)))
             oldest = it;
     }
@@ -339,7 +350,7 @@ static bool answer_pool(struct replica *replica) {
     const struct backend *backend = &replica->backend;
     bool is_busy = backend->load || replica->gpu_use.is_working ||
                    (backend->is_open && backend->proxy->counts[PLACE_WAITING]);
-    if (replica->is_retiring && !is_busy) {
+    if (is_about_to_end(replica) && !is_busy) {
         publish(replica, MEMBER_LEAVING);
         replica->was_busy = false;
         return false;
@@ -355,13 +366,14 @@ static bool answer_pool(struct replica *replica) {
     if (request == EVICT_EVEN_IF_BUSY)
         hold_requests(replica);
     bool leaves = (is_idle || request == EVICT_EVEN_IF_BUSY) && !owes_reply(replica);
-    if (leaves && !replica->cannot_sleep) {
+    /* The GPU may still be working on a request that has long been silent. */
+    if (leaves && !replica->cannot_sleep && !backend_is_busy(backend, 0)) {
         suspend(replica, true);
         return true;
     }
     replica->is_retiring |= leaves;
     eviction_decline();
-    return leaves && !is_busy;
+    return false;
 }
 
 /* Its backlog is full, and it has taken no connection, moved no byte and not used the GPU for as
@@ -403,7 +415,7 @@ static uint64_t leave_if_idle(struct replica *replica) {
         !replica->is_retiring) /* which may be filling the store */
         return NEVER;
     if (replica->is_retiring)
-        end_ns = LAST_WORK_NS;
+        end_ns = may_have_work(replica) ? options->idle_ns ?: SPARE_IDLE_NS : LAST_WORK_NS;
     else if (!sleeps && end_ns == FAR_NS && replica->phase == REPLICA_RUNNING &&
              !replica->gpu_use.is_working)
         return NEVER;

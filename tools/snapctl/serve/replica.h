@@ -54,6 +54,7 @@ struct replica {
     struct replica_order order;
     enum replica_phase phase;
     bool is_retiring; /* it takes no more requests, and is ended once it has no work */
+    bool is_stopping; /* with its model, so a short pause counts as the end of that work */
     bool is_spare;    /* another copy serves its model too */
 
     char id[SNAPSHOT_ID_SIZE];
@@ -80,7 +81,7 @@ uint64_t reply_patience_ns(const struct model_options *options);
  * done about that. If not, it has the least recently used copy end. */
 bool replicas_make_host_room(uint64_t host_bytes, bool is_extra);
 
-/* Set the order's version and its three flags, and its room's but for the deadline. */
+/* Set the order's version and its two flags, and its room's but for the deadline. */
 int replica_start(const struct replica_owner *owner, struct replica_order order,
                   uint64_t host_bytes, struct replica **ret_replica);
 int replica_resume(struct replica *replica, bool is_extra);

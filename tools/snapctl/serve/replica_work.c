@@ -25,10 +25,10 @@ static uint64_t timeout_ms(const struct replica_order *order) {
 static int accept_dump(struct loader_options *options, void *context) {
     struct restoring *restoring = context;
     const struct replica_order *order = restoring->order;
-    TRY(served_port_choose(options->metadata, order->options, order->has_siblings,
-                           &restoring->port));
-    options->ports = restoring->port.moves;
-    options->port_count = restoring->port.move_count;
+    struct served_port *port = &restoring->port;
+    TRY(served_port_choose(options->metadata, order->options, port));
+    options->ports = port->requests;
+    options->port_count = *port->name ? 2 : 1;
     if (!order->is_retry && eviction_is_alone() && eviction_has_turn()) {
         eviction_publish(MEMBER_ARRIVING, 0, 0);
         restoring->metadata = json_incref((json_t *)options->metadata);

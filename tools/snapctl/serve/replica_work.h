@@ -13,9 +13,8 @@ struct replica_order {
     struct version version;
     struct slot *slot;
     struct room_request room;
-    bool has_siblings; /* other copies of its model exist */
-    bool is_on_trial;  /* another version serves until this one has shown that it can */
-    bool is_retry;     /* after a shortage */
+    bool is_on_trial; /* another version serves until this one has shown that it can */
+    bool is_retry;    /* after a shortage */
 
     /* From the reply to its restore. */
     pid_t init;

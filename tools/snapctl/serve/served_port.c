@@ -3,23 +3,22 @@
 #include <poll.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/process/socket_owner.h"
 #include "tools/snapctl/process/wait_until_ready.h"
 
 #define PAUSE_MS 20
 #define OUTLAST_MS 250
 
-static struct addresses addresses_of(const struct listener_address *listener) {
-    return (struct addresses){{{listener->storage, listener->size}}, 1};
-}
-
-/* A port may be in use on several hosts, such as 127.0.0.1 and ::1. */
+/* A port may be in use on several hosts. IPv4 comes first, since a container may lack ::1. */
 static const struct listener_address *find_named(const struct listener_addresses *listeners,
                                                  const char *name) {
-    for (size_t i = 0; i < listeners->count; i++)
-        if (listeners->items[i].type == SOCK_STREAM && strcmp(listeners->items[i].name, name) == 0)
-            return &listeners->items[i];
-    return NULL;
+    const struct listener_address *found = NULL, *end = listeners->items + listeners->count;
+    for (const struct listener_address *it = listeners->items; it < end; it++)
+        if (it->type == SOCK_STREAM && strcmp(it->name, name) == 0 &&
+            (!found || found->storage.ss_family == AF_INET6))
+            found = it;
+    return found;
 }
 
 /* In a dump of a copy, the port that the program asked for has another number. */
@@ -34,49 +33,29 @@ static struct short_text name_of_port(const json_t *metadata, unsigned port) {
     return number_text(port);
 }
 
-static void add_move(struct served_port *port, const char *name) {
-    AUTO_FREE char *move = text_format("%s=0", name);
-    for (size_t i = 0; i < port->move_count; i++)
-        if (strcmp(port->moves[i], move) == 0)
-            return;
-    if (port->move_count == PORT_MOVES_MAX)
-        return;
-    COPY_TEXT(port->texts[port->move_count], move);
-    port->moves[port->move_count] = port->texts[port->move_count];
-    port->move_count++;
-}
-
 int served_port_choose(const json_t *metadata, const struct model_options *options,
-                       bool has_siblings, struct served_port *ret_port) {
+                       struct served_port *ret_port) {
     AUTO_LISTENER_ADDRESSES struct listener_addresses listeners = {0};
     const struct listener_address *served = NULL;
-    *ret_port = (struct served_port){0};
+    *ret_port = (struct served_port){.requests = {LISTENERS_BEHIND_PROXY, ret_port->move}};
     TRY(listener_addresses_read(metadata, &listeners));
     if (options->to.count)
         served =
             find_named(&listeners, name_of_port(metadata, address_port(options->to.items)).text);
     else
         TRY(listener_addresses_find_served(&listeners, &served));
-    if (served) {
-        COPY_TEXT(ret_port->name, served->name);
-        add_move(ret_port, served->name);
-    } else { /* or the clients would be passed to a stranger */
-        TRY(addresses_check_free(&options->to));
-    }
-    for (const struct listener_address *it = listeners.items;
-         it < listeners.items + listeners.count; it++) {
-        struct addresses addresses = addresses_of(it);
-        if (!it->is_private && (has_siblings || (address_port(addresses.items) &&
-                                                 addresses_check_free(&addresses) < 0)))
-            add_move(ret_port, it->name);
-    }
+    if (!served) /* or the clients would be passed to a stranger */
+        return addresses_check_free(&options->to);
+    COPY_TEXT(ret_port->name, served->name);
+    (void)snprintf(ret_port->move, sizeof ret_port->move, "%s=0", served->name);
     return 0;
 }
 
 void served_port_find(const struct served_port *port, const struct listener_addresses *listeners,
                       const struct model_options *options, struct addresses *ret_addresses) {
     const struct listener_address *served = *port->name ? find_named(listeners, port->name) : NULL;
-    *ret_addresses = served ? addresses_of(served) : options->to;
+    *ret_addresses =
+        served ? (struct addresses){{{served->storage, served->size}}, 1} : options->to;
 }
 
 static bool is_readable(int fd, int within_ms) {

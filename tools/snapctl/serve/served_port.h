@@ -4,18 +4,14 @@
 #include "tools/snapctl/process/restore.h"
 #include "tools/snapctl/serve/model_options.h"
 
-#define PORT_MOVES_MAX 32
-
 struct served_port {
     char name[SOCKET_PATH_BYTES]; /* in the dump; empty if the program is yet to listen there */
-    const char *moves[PORT_MOVES_MAX]; /* for the restore */
-    size_t move_count;
-    char texts[PORT_MOVES_MAX][SOCKET_PATH_BYTES + 2];
+    char move[SOCKET_PATH_BYTES + 2];
+    const char *requests[2]; /* for the restore; the second only if it has a name */
 };
 
-/* The program's other ports move too, if they are taken or it has siblings. */
 int served_port_choose(const json_t *metadata, const struct model_options *options,
-                       bool has_siblings, struct served_port *ret_port);
+                       struct served_port *ret_port);
 
 /* Where that is in the copy. */
 void served_port_find(const struct served_port *port, const struct listener_addresses *listeners,

@@ -167,14 +167,15 @@ static void reload(struct service *service) {
 }
 
 static void stop(struct service *service) {
-    service->is_stopping = true;
     stop_making(service);
     service->give_up_ns = 0;
     FOR_EACH_MODEL(model, service) {
-        model_stop(model);
+        if (!model->stop_by_ns || service->is_stopping) /* or it has only left the file */
+            model_stop(model);
         service->give_up_ns = MAX(
             service->give_up_ns, model->stop_by_ns + MAX(model->options.timeout_ns, ENDING_MIN_NS));
     }
+    service->is_stopping = true;
     systemd_notify("STOPPING=1");
 }
 

@@ -41,9 +41,9 @@ static unsigned rank_of(const struct replica *replica) {
 /* The copy that the next request would go to, or NULL. */
 static const struct replica *foremost(const struct model *model) {
     const struct replica *best = NULL;
-    for (const struct replica *it = TAILQ_FIRST(&model->replicas); it; it = TAILQ_NEXT(it, link))
-        if (!best || rank_of(it) < rank_of(best))
-            best = it;
+    FOR_EACH_REPLICA(it, model)
+    if (!best || rank_of(it) < rank_of(best))
+        best = it;
     return best;
 }
 
@@ -65,7 +65,7 @@ static json_t *pid_json(const struct replica *replica) {
 
 static json_t *describe_copies(const struct model *model) {
     json_t *copies = json_array();
-    for (const struct replica *it = TAILQ_FIRST(&model->replicas); it; it = TAILQ_NEXT(it, link)) {
+    FOR_EACH_REPLICA(it, model) {
         enum state state = phase_states[it->phase];
         if (it->is_retiring && state == STATE_RUNNING)
             state = STATE_DRAINING;
@@ -115,7 +115,7 @@ static void add_metrics(json_t *metrics, const struct model *model, json_t *labe
     const struct proxy *proxy = &model->proxy;
     const struct model_counts *counts = &model->counts;
     uint64_t phases[REPLICA_GONE + 1] = {0}, load = 0;
-    for (const struct replica *it = TAILQ_FIRST(&model->replicas); it; it = TAILQ_NEXT(it, link)) {
+    FOR_EACH_REPLICA(it, model) {
         phases[it->phase]++;
         load += it->backend.load;
     }

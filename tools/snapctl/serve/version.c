@@ -113,7 +113,7 @@ static json_t *read_metadata(const struct site *site, const struct version *vers
 int version_check_port(const struct site *site, const struct version *version,
                        const struct model_options *options) {
     AUTO_JSON json_t *metadata = read_metadata(site, version);
-    return metadata ? served_port_choose(metadata, options, false, &(struct served_port){0}) : 0;
+    return metadata ? served_port_choose(metadata, options, &(struct served_port){0}) : 0;
 }
 
 uint64_t version_host_bytes(const struct site *site, const struct version *version) {
