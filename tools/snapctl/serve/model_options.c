@@ -117,8 +117,8 @@ static int check_command(const char *prefix, struct model_options *options) {
     return 0;
 }
 
-int model_options_read(const char *prefix, const char *name, json_t *settings,
-                       struct model_options *options) {
+static int read_options(const char *prefix, const char *name, json_t *settings,
+                        struct model_options *options) {
     *options = (struct model_options){.settings = json_incref(settings),
                                       .reading = READING_AUTO,
                                       .queue_max = 1024,
@@ -140,7 +140,7 @@ int model_list_add(struct model_list *list, const char *prefix, const char *name
                    json_t *settings) {
     TRY(array_reserve(&list->items, &list->capacity, list->count + 1, sizeof *list->items));
     struct model_options *added = &list->items[list->count++];
-    TRY(model_options_read(prefix, name, settings, added));
+    TRY(read_options(prefix, name, settings, added));
     for (const struct model_options *other = list->items; other < added; other++) {
         if (strcmp(other->name, added->name) == 0)
             return fail(OUTCOME_USAGE, "there are two models called '%s'", name);

@@ -28,16 +28,13 @@ int model_check_key(const char *key);
 /* Refuses a bad value, in a sentence that starts with `prefix` and the key. */
 int model_check_setting(const char *prefix, const char *key, const json_t *value);
 
-/* Checks the settings together, and keeps a reference to them. Free it whatever the result. */
-int model_options_read(const char *prefix, const char *name, json_t *settings,
-                       struct model_options *ret_options);
-
 /* Start from {0}. */
 struct model_list {
     struct model_options *items;
     size_t count, capacity;
 };
 
+/* Checks the settings together, and keeps a reference to them. */
 int model_list_add(struct model_list *list, const char *prefix, const char *name, json_t *settings);
 void model_list_free(struct model_list *list);
 
