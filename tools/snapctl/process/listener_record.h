@@ -27,6 +27,7 @@ struct listener {
     enum listener_use use;
     int is_fixed;    /* the tree has a process that would not follow a move */
     bool is_private; /* so a restore moves it if it is taken */
+    bool is_behind_proxy;
 
     struct endpoint from, to; /* where it was bound, and where a copy's will be */
     char *new_path;           /* the latter; NULL if it stays */
