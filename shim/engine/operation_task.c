@@ -349,7 +349,9 @@ static void end_dump(struct task *task) {
  * loaded, and that one is already using their memory. The news spreads from importer to exporter.
  */
 static bool job_runs_on(const struct task *task) {
-    for (int waited_ms = 0; waited_ms < NEWS_MS; waited_ms++) {
+    /* One that has started over must not get the memory that this may be about to give up. */
+    ipc_set_exports(EXPORTS_LATER, task->request.job);
+    for (uint64_t end_ns = monotonic_ns() + NEWS_MS * NS_PER_MS; monotonic_ns() < end_ns;) {
         if (exports_check(task->request.job) == -OUTCOME_REFUSED)
             return true;
         sleep_ns(NS_PER_MS);

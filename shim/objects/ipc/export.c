@@ -160,9 +160,10 @@ int exports_check(uint64_t job) {
 int exports_await_release(uint64_t job) {
     uint64_t deadline_ns = monotonic_ns() + CONTROL_SILENCE_MS * NS_PER_MS;
     for (bool in_use;; sleep_ns(NS_PER_MS)) {
-        TRY(ask_importers(job, &in_use));
-        if (!in_use)
-            return 0;
+        int result = ask_importers(job, &in_use);
+        /* One that does not answer may be ending, which lets go too. */
+        if (result < 0 ? result != -OUTCOME_RETRY : !in_use)
+            return result;
         if (monotonic_ns() > deadline_ns)
             return fail(OUTCOME_RETRY,
                         "timed out: another process has not let go of what it opened");

@@ -292,7 +292,7 @@ def test_the_death_of_one_of_eight_ranks(rig, operation):
                     "tell", rank, "peek", rank
                 )
         team.kill()
-        shutil.rmtree(rig.store)
+        shutil.rmtree(rig.store, ignore_errors=True)
 
 
 @pytest.mark.parametrize(
