@@ -44,6 +44,7 @@ class Engine(Job):
     def __init__(self, command: Command, log: Path, environment: dict[str, str], model: str = ""):
         self.port, self.model = free_port(), model
         self.health = f"localhost:{self.port}/health"
+        self.headers = {"Content-Type": "application/json"}
         self.started = time.perf_counter()
         super().__init__([*command, "--port", self.port], log, environment)
 
@@ -53,7 +54,7 @@ class Engine(Job):
             if body is None:
                 link.request("GET", path)
             else:
-                link.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+                link.request("POST", path, json.dumps(body), self.headers)
             response = link.getresponse()
             if response.status != http.HTTPStatus.OK:
                 raise ConnectionError(f"{path} answered {response.status}: {response.read()!r}")
@@ -63,12 +64,12 @@ class Engine(Job):
         with self.request(path, body) as response:
             return response.read().decode()
 
-    def await_health(self) -> None:
+    def await_health(self, path: str = "/health") -> None:
         def is_healthy() -> bool:
             if self.process.poll() is not None:
                 raise RuntimeError(self.describe())
             with suppress(ConnectionError):
-                return self.ask("/health") is not None
+                return self.ask(path) is not None
             return False
 
         wait_for(is_healthy, f"{self.log.stem} to start", START_TIMEOUT_S)

@@ -20,6 +20,7 @@ from benchmarks import (
     snapshot_pause,
     suspend_resume,
     training_restore,
+    vllm_models,
     vllm_restore,
 )
 from benchmarks.bench import Bench, PeakWatcher, resident_bytes, say_json
@@ -83,6 +84,8 @@ STAGES = {
         "vllm-asleep": Part(vllm_restore.asleep),
         "vllm-pool": Part(vllm_restore.pool),
         "vllm-throughput": Part(vllm_restore.throughput),
+        "vllm-models": Part(vllm_models.many),
+        "vllm-replicas": Part(vllm_models.replicas),
     },
 }
 

@@ -1,11 +1,11 @@
 """vLLM, beside its own sleep mode and the peer. W is the time of its own wake, to a token."""
 
 from collections.abc import Callable
-from statistics import median
+from statistics import median, quantiles
 
 from benchmarks.engines import AWAKE
 from benchmarks.processes import Json
-from benchmarks.targets.rows import Finding, Row, at_most, compare, identical, if_sound
+from benchmarks.targets.rows import MIB, Finding, Row, at_most, compare, identical, if_sound
 from benchmarks.times import reply_times
 
 FIRST, LATER, ALL = slice(1), slice(1, None), slice(None)
@@ -87,6 +87,25 @@ def throughput(what: str, series: str) -> Row:
     return Row(what, "<= 1%", judge)
 
 
+def waking_request(parts: Json) -> Finding:
+    part = parts["vllm-models"]
+    times = [each["reply_s"] for each in part["requests"] if each["state"] != "running"]
+    ours = quantiles(times, n=100, method="inclusive")[-1]
+    wake = median(each["first_reply_s"] for each in parts["vllm-peer"]["sleep"])
+    figure = f"{ours / wake:.2f} W ({ours:.3f} s; the median of {len(times)} {median(times):.3f} s)"
+    return if_sound(identical(part["requests"] + part["at_once"]), figure, ours <= 2 * wake)
+
+
+def idle_models(parts: Json) -> Finding:
+    held, left = parts["vllm-models"]["suspended"]["gpu_bytes"], parts["vllm-models"]["ended"]
+    return f"{held / MIB:.0f} MiB; {left['processes']}", held < MIB and not left["processes"]
+
+
+def replicas(parts: Json) -> Finding:
+    copies = parts["vllm-replicas"]["copies"]
+    return if_sound(identical(copies), f"{len(copies)} copies")
+
+
 ROWS = [
     Row("Copies of vLLM, to a token", "identical", lambda p: copies(p["vllm"], AWAKE)),
     Row("One that was asleep", "identical", lambda p: copies(p["vllm-asleep"], ["asleep"])),
@@ -107,4 +126,7 @@ ROWS = [
     Row("Swapping two of them in a pool", ">= 3x its sleep and wake", swap),
     throughput("vLLM's loss of throughput", "fresh"),
     throughput("The same, after a resume", "resumed"),
+    Row("One of 8 behind LiteLLM that must wake, 99th percentile", "<= 2 W", waking_request),
+    Row("Their GPU memory when idle; later, their processes", "0; 0", idle_models),
+    Row("Two replicas on one card", "identical", replicas),
 ]
