@@ -77,8 +77,24 @@ bool eviction_is_alone(void) {
     if (!own)
         return true;
     FOR_EACH_OTHER(slot, own)
-    is_alone &= slot->state == MEMBER_AWAY || !member_table_is_alive(slot);
+    is_alone &=
+        slot->state == MEMBER_AWAY ||
+        (!member_table_is_alive(slot) && !is_within(slot->found_dead_ns, realtime_ns(), DEAD_NS));
     return is_alone;
+}
+
+bool eviction_sees_busy(void) {
+    MEMBER_TABLE_SCOPE(own);
+    uint64_t soon_ns = realtime_ns() + EVICTION_PATIENCE_NS;
+    if (!own)
+        return false;
+    FOR_EACH_OTHER(slot, own) {
+        enum member_state state = slot->state;
+        if ((state == MEMBER_ARRIVING || (state == MEMBER_PRESENT && slot->idle_ns > soon_ns)) &&
+            member_table_is_alive(slot))
+            return true;
+    }
+    return false;
 }
 
 static bool heads_queue(void) {

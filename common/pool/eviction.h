@@ -35,8 +35,11 @@ void eviction_set_ranks(const struct ranks *ranks);
 /* From now on it asks only idle members to leave, and waits for no others. */
 void eviction_spare_busy(void);
 
-/* Whether no other member holds memory, on any GPU. */
+/* Whether no other member holds memory, on any GPU, or has just died with some. */
 bool eviction_is_alone(void);
+
+/* Whether another member is arriving, or will not soon be idle. */
+bool eviction_sees_busy(void);
 
 /* The bounds of a resume that others take too, with the same id. Ending another does nothing. */
 void eviction_begin_job(uint64_t id);

@@ -169,7 +169,8 @@ struct request {
     char engine[16];
     char snapshot[SNAPSHOT_ID_SIZE]; /* roll back, and ADOPT: the full id */
     char tag[SNAPSHOT_TAG_SIZE];
-    char store[PATH_MAX]; /* absolute. For a dump only a name: BEGIN brings the folder */
+    /* Absolute. For a dump only a name: BEGIN brings the folder. ADOPT: what is being read. */
+    char store[PATH_MAX];
     union {
         struct save_options saving;  /* BEGIN, PRECOPY, SAVE, LOAD and RELEASE */
         struct gpu_moves moves;      /* REPLAY */

@@ -208,6 +208,7 @@ static int prepare_step(struct session *session) {
     case STEP_ADOPT:
         task->is_copy = true;
         memcpy(task->request.snapshot, request->snapshot, sizeof request->snapshot);
+        memcpy(task->request.store, request->store, sizeof request->store);
         listen_again(session);
         return read_values(session);
     case STEP_PRECOPY:

@@ -7,6 +7,7 @@
 #include "shim/engine/driver_checkpoint.h"
 #include "shim/engine/identity.h"
 #include "shim/engine/replay.h"
+#include "shim/engine/reread.h"
 #include "shim/engine/stats.h"
 #include "shim/engine/workspaces.h"
 #include "shim/objects/code/file_backing.h"
@@ -142,6 +143,7 @@ int dump_copy_verify(struct task *task) {
     TRY(replay_mappings());
     TRY(workspaces_verify(NULL, &process.previous));
     TRY(replay_finish(task));
+    reread_note_restored(task->request.snapshot, task->request.store);
     task_end_phase(task, "verify");
     return 0;
 }

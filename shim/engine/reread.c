@@ -23,7 +23,8 @@ static struct blob_list {
 } saved[PART_COUNT];
 static struct {
     char id[SNAPSHOT_ID_SIZE];
-    uint64_t time_ns; /* 0 if another log has been stored since */
+    char store[PATH_MAX]; /* after a restore, since other stores may have that dump too */
+    uint64_t time_ns;     /* 0 if another log has been stored since */
     bool is_from_tier, has_replayed;
 } resumed;
 static uint64_t regions_read_ns; /* when the store's copy of them was last written or read */
@@ -51,7 +52,8 @@ static int trust(const struct task *task, enum part part, bool *ret_trusts) {
 int reread_spare_checked(struct task *task) {
     trusts_regions = trusts_images = false;
     if (task->request.operation != OPERATION_SUSPEND || task->request.verify ||
-        !is_recent(resumed.time_ns))
+        !is_recent(resumed.time_ns) ||
+        (*resumed.store && strcmp(resumed.store, task->store_path) != 0))
         return 0;
     bool keeps_tier = ram_tier_bytes() && ram_tier_limit(task) >= ram_tier_bytes();
     if (is_recent(regions_read_ns) && (!resumed.is_from_tier || keeps_tier))
@@ -109,9 +111,18 @@ int reread_note_saved(const struct pending_snapshot *pending, const struct task 
 
 void reread_note_resumed(const struct snapshot *snapshot) {
     COPY_TEXT(resumed.id, snapshot_info(snapshot)->id);
+    *resumed.store = '\0';
     resumed.time_ns = realtime_ns();
     resumed.is_from_tier = ram_tier_bytes();
     resumed.has_replayed = process.engine == ENGINE_REPLAY;
     if (!resumed.is_from_tier)
         regions_read_ns = resumed.time_ns;
+}
+
+/* A copy has its module images from its own memory. */
+void reread_note_restored(const char *id, const char *store) {
+    COPY_TEXT(resumed.id, id);
+    COPY_TEXT(resumed.store, store);
+    resumed.time_ns = regions_read_ns = *store ? realtime_ns() : 0;
+    resumed.is_from_tier = resumed.has_replayed = false;
 }

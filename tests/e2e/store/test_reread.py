@@ -1,6 +1,7 @@
 """Rot in what an earlier operation has stored never costs a healthy process its life."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -90,6 +91,18 @@ def test_a_sleeper_wakes_though_its_twins_snapshot_has_rotted(rig, victim):  # n
     rig.await_state(sleeper, "suspended")
     sleeper.ask("step")
     rig.assert_like_plain(sleeper)
+
+
+@pytest.mark.criu
+def test_a_copy_trusts_only_the_store_that_its_restore_has_read(rig):
+    program = rig.start("buffers")
+    rig.dump(program)
+    other = shutil.copytree(rig.store, rig.folder / "other")
+    for store, rereads in (other, True), (rig.store, False):
+        copy = rig.copy_of(program)
+        before = bytes_read(copy)
+        rig.suspend(copy, "--store", store)
+        assert (bytes_read(copy) - before > 4 * MIB) == rereads
 
 
 @pytest.mark.criu

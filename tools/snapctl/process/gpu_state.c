@@ -214,7 +214,18 @@ static int load_target(void *context, unsigned index) {
     return 0;
 }
 
+static int await_admission(struct loader *loader) {
+    TRY(restore_queue_wait(ADMISSION_FILE, loader->options.timeout_ms, &loader->admission));
+    reach(loader, STAGE_STARTED);
+    return 0;
+}
+
 static int load(struct loader *loader) {
+    struct loader_options *options = &loader->options;
+    if (options->make_room) { /* first, or it would hold up the restores that it waits for */
+        TRY(options->make_room(options, options->context));
+        TRY(await_admission(loader));
+    }
     TRY(admit(loader));
     reach(loader, STAGE_ADMITTED);
     list_targets(loader);
@@ -264,6 +275,7 @@ static int make_sockets(struct loader *loader, size_t count) {
         TRY(write_values(&loader->options, &job->members[i].outgoing));
     }
     COPY_TEXT(job->request.snapshot, snapshot_info(loader->options.snapshot)->id);
+    COPY_TEXT(job->request.store, loader->options.store ?: "");
     job_post(job, NULL, STEP_ADOPT, job->timeout_ms);
     return 0;
 }
@@ -279,8 +291,8 @@ int gpu_restore(const struct loader_options *options, struct loader **ret_loader
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->changed, NULL);
     TRY(make_sockets(loader, count));
-    TRY(restore_queue_wait(ADMISSION_FILE, options->timeout_ms, &loader->admission));
-    reach(loader, STAGE_STARTED);
+    if (!options->make_room)
+        TRY(await_admission(loader));
     TRY(thread_start(&loader->thread, run, loader));
     loader->running = true;
     return 0;

@@ -21,6 +21,10 @@ struct loader_options {
     bool quiet;           /* no warning of a new PCI bus id */
     bool is_new_instance; /* of a server, which must not repeat the last one's random numbers */
     const char *dump_store, *dump_tag; /* for the copy's own dumps; NULL leaves the original's */
+    const char *store; /* that the snapshot is read from; NULL if it is a remote's */
+    /* Unless NULL, the loader's thread calls it first, while CRIU works. It may set the device. */
+    int (*make_room)(struct loader_options *options, void *context);
+    void *context;
 };
 
 /* The first fills in all of `info` but the metadata. The second adds their state to a writer, which
@@ -32,7 +36,8 @@ int gpu_dump_contents(const struct members *members, struct store_writer *writer
 int gpu_check(const struct loader_options *options, struct placement *ret_placement);
 
 /* Waits for admission, which it keeps until the copy has its contexts. Then it starts the loader,
- * which begins with gpu_check(). Needs gpus_prepare() and cufile_prepare(). */
+ * which begins with gpu_check(). With make_room(), it is the loader that waits, after that. Needs
+ * gpus_prepare() and cufile_prepare(). */
 int gpu_restore(const struct loader_options *options, struct loader **ret_loader);
 
 /* Waits until it has chosen a GPU and has the memory. */

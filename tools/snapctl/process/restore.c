@@ -192,6 +192,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
     gpus_prepare();
     cufile_prepare();
     descriptors_raise_limit();
+    options.store = copy->source ? NULL : store;
     int result = open_snapshot(&restore, store, id);
     if (result == 0)
         result = start(&restore, options);
