@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -158,6 +158,30 @@ def test_the_least_recently_used_copy_makes_room_and_keeps_its_state(rig, serve)
     assert not models.program.errors.whole()
     assert sorted(rig.listed()) == sorted(models.host.ids.values())
     assert not (rig.folder / "b.socket").exists()
+
+
+def commands_under(pid):
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            for child in children.read_text().split():
+                yield Path(f"/proc/{child}/cmdline").read_text().split("\0")
+                yield from commands_under(child)
+
+
+def test_criu_restores_a_copy_while_an_idle_one_makes_room(serve):
+    models = serve(A_AND_B)
+    models.ask("a")
+    pid = models.health("a")["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    waiting = send(models.connect("b"))
+    wait_until(
+        lambda: any(words[3:4] == ["b"] for words in commands_under(models.program.pid)),
+        "b has its process",
+    )
+    models.await_health("a", state="suspending")
+    os.kill(pid, signal.SIGCONT)
+    assert reply_of(waiting)[0] == "b"
+    assert not models.program.errors.so_far()
 
 
 def test_a_request_in_flight_keeps_the_gpu_and_steady_traffic_does_not(rig, serve):

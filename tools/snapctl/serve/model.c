@@ -246,11 +246,11 @@ static uint64_t restore(struct model *model, const struct census *census, struct
         return monotonic_ns() + HOST_ROOM_PAUSE_NS;
     bool is_on_trial = !version_is(&version, &model->current);
     struct replica *replica;
-    struct replica_order order = {
-        .version = version,
-        .room = {.is_extra = is_extra, .sibling_gpus = is_extra ? census->gpus : 0},
-        .is_on_trial = is_on_trial,
-        .is_retry = model->short_since_ns || model->trial_count};
+    struct replica_order order = {.version = version,
+                                  .room = {.is_extra = is_extra,
+                                           .is_retry = model->short_since_ns || model->trial_count,
+                                           .sibling_gpus = is_extra ? census->gpus : 0},
+                                  .is_on_trial = is_on_trial};
     int result = replica_start(&model->owner, order, model->host_bytes, &replica);
     if (result < 0)
         note_failure_to_come(model, &order, result);

@@ -12,7 +12,6 @@
 struct restoring {
     const struct replica_order *order;
     struct copy copy;
-    json_t *metadata; /* unless the pool has been told of its GPUs */
     struct device_list devices;
     struct served_port port;
 };
@@ -21,7 +20,16 @@ static uint64_t timeout_ms(const struct replica_order *order) {
     return order->options->timeout_ns / NS_PER_MS;
 }
 
-/* With no one to ask, the driver's start is left to overlap with CRIU. */
+static int make_room_for_dump(struct loader_options *options, void *context) {
+    struct restoring *restoring = context;
+    TRY(room_make_for_dump(&restoring->order->room, options, &restoring->devices));
+    if (*restoring->devices.text)
+        options->device = restoring->devices.text;
+    return 0;
+}
+
+/* CRIU goes ahead while room is made, unless that may take long: the copy's clocks run from then
+ * on, so its timeouts would pass before it had run. */
 static int accept_dump(struct loader_options *options, void *context) {
     struct restoring *restoring = context;
     const struct replica_order *order = restoring->order;
@@ -29,14 +37,10 @@ static int accept_dump(struct loader_options *options, void *context) {
     TRY(served_port_choose(options->metadata, order->options, port));
     options->ports = port->requests;
     options->port_count = *port->name ? 2 : 1;
-    if (!order->is_retry && eviction_is_alone() && eviction_has_turn()) {
-        eviction_publish(MEMBER_ARRIVING, 0, 0);
-        restoring->metadata = json_incref((json_t *)options->metadata);
-        return 0;
-    }
-    TRY(room_make_for_dump(&order->room, options, &restoring->devices));
-    if (*restoring->devices.text)
-        options->device = restoring->devices.text;
+    if (!room_is_near(&order->room))
+        return make_room_for_dump(options, restoring);
+    options->make_room = make_room_for_dump;
+    options->context = restoring;
     return 0;
 }
 
@@ -74,8 +78,6 @@ static int restore(struct restoring *restoring) {
 static int restore_and_try(struct restoring *restoring, struct replica_reply *reply) {
     const struct replica_order *order = restoring->order;
     TRY(restore(restoring));
-    if (restoring->metadata)
-        room_note_dump(restoring->metadata, order->options->device);
     struct gpus gpus;
     if (gpus_read(&gpus) == 0 && gpus.count == 1)
         reply->lone_gpu_bytes = gpus.items->bytes;
@@ -130,7 +132,7 @@ void replica_work_suspend(void *order) {
 
 /* The first step of a resume tells what it needs, and the hang-up undoes that. A program that is in
  * the pool itself makes its own room, and must not wait behind its stand-in. */
-static int make_room(const struct replica_order *order) {
+static int make_room_to_resume(const struct replica_order *order) {
     AUTO_JOB struct job job = job_new(timeout_ms(order));
     TRY(job_add_tree(&job, order->init));
     TRY(job_ask_status(&job));
@@ -148,7 +150,7 @@ static int make_room(const struct replica_order *order) {
 
 static int resume(const struct replica_order *order) {
     member_table_act_for(order->slot);
-    TRY(make_room(order));
+    TRY(make_room_to_resume(order));
     AUTO_JOB struct job job = job_new(timeout_ms(order));
     TRY(job_add_tree(&job, order->init));
     return operation_run(&job, OPERATION_RESUME);

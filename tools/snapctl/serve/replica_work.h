@@ -14,7 +14,6 @@ struct replica_order {
     struct slot *slot;
     struct room_request room;
     bool is_on_trial; /* another version serves until this one has shown that it can */
-    bool is_retry;    /* after a shortage */
 
     /* From the reply to its restore. */
     pid_t init;

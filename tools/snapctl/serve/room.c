@@ -57,6 +57,12 @@ static int check_time(const struct room_request *request) {
     return fail(OUTCOME_RETRY, "timed out: others have kept the GPU memory that it needs");
 }
 
+/* To see whether a copy fits, its memory is taken and freed, and whoever takes freed memory waits
+ * until the driver has cleared it. With no one left to ask, the copy's own try tells as much. */
+static bool needs_no_look(const struct room_request *request) {
+    return !request->is_retry && !request->is_extra && eviction_is_alone();
+}
+
 static int await_room(const struct room_request *request, const struct layout *layouts,
                       size_t count, const struct layout **ret_chosen) {
     uint64_t gpus = 0;
@@ -66,8 +72,10 @@ static int await_room(const struct room_request *request, const struct layout *l
     const struct layout *chosen = NULL;
     for (bool may_come = true; !chosen && may_come;) {
         TRY(check_time(request));
-        if (eviction_has_turn() && !(chosen = choose(request, layouts, count, true)))
-            may_come = evict_for_memory() != EVICTION_NONE;
+        if (!eviction_has_turn())
+            continue;
+        chosen = needs_no_look(request) ? layouts : choose(request, layouts, count, true);
+        may_come = chosen || evict_for_memory() != EVICTION_NONE;
     }
     chosen = chosen ?: choose(request, layouts, count, false);
     if (!chosen && request->is_extra)
@@ -97,27 +105,27 @@ static size_t list_layouts(const json_t *metadata, const char *device, struct la
     return count;
 }
 
-static int start_or_ask(void *has_started, unsigned part) {
-    if (part == 0) {
-        (void)driver_start();
-        *(atomic_bool *)has_started = true;
-        return 0;
-    }
+static int start_or_ask(void *request, unsigned part) {
+    if (part == 0)
+        return driver_start();
     (void)evict_for_memory(); /* which may tell of a departure long ago */
-    while (!*(atomic_bool *)has_started && evict_for_memory() == EVICTION_LATER)
-        continue;
+    while (evict_for_memory() == EVICTION_LATER)
+        TRY(check_time(request));
     return 0;
 }
 
 /* Only the driver can tell what fits, and it takes as long to start as a copy takes to leave. So
- * the first to leave is asked meanwhile, if the GPU is surely too full. */
+ * one leaves meanwhile, if the GPU is surely too full. Any failure is met again afterwards. */
 static void join_queue(const struct room_request *request, uint64_t device_bytes) {
-    atomic_bool has_started = false;
     gpus_prepare();
     if (request->is_extra)
         eviction_spare_busy();
     if (eviction_has_turn() && device_bytes > request->free_at_most)
-        (void)run_parallel(2, start_or_ask, &has_started);
+        (void)run_parallel(2, start_or_ask, (void *)request);
+}
+
+bool room_is_near(const struct room_request *request) {
+    return !request->is_extra && eviction_has_turn() && !eviction_sees_busy();
 }
 
 int room_make_for_dump(const struct room_request *request, const struct loader_options *options,
@@ -141,6 +149,10 @@ int room_make_for_job(const struct room_request *request, const struct job *job,
         stated += member->reply.report.info.needed_bytes;
         device_bytes += member->reply.report.info.device_bytes;
         count += member->reply.report.gpu_need_count;
+    }
+    if (needs_no_look(request) && eviction_has_turn()) { /* nor the driver, then */
+        eviction_publish(MEMBER_ARRIVING, 0, 0);
+        return 0;
     }
     uint64_t excess = (stated - MIN(device_bytes + context_bytes, stated)) / MAX(count, 1);
     join_queue(request, device_bytes);
@@ -167,10 +179,4 @@ int room_clear(const struct room_request *request, const char *device) {
     while (evict_for_memory() != EVICTION_NONE)
         TRY(check_time(request));
     return 0;
-}
-
-void room_note_dump(const json_t *metadata, const char *device) {
-    struct layout layout = {0};
-    (void)lay_out(metadata, device, &layout);
-    claim(layout.gpus);
 }

@@ -8,6 +8,7 @@
 struct room_request {
     uint64_t deadline_ns;
     bool is_extra;         /* it asks only idle members to leave */
+    bool is_retry;         /* after a shortage */
     uint64_t sibling_gpus; /* where its model has copies already, as in a slot */
     uint64_t free_at_most; /* by what serve's own copies hold; UINT64_MAX if that tells nothing */
 };
@@ -16,6 +17,9 @@ struct room_request {
 struct device_list {
     char text[CONTROL_GPUS_MAX * sizeof(struct uuid_text)];
 };
+
+/* Whether it heads the queue, and will at most have to wait for idle members to leave. */
+bool room_is_near(const struct room_request *request);
 
 /* Each of these returns at the head of the pool's queue. It is a failure if the time runs out, or
  * if an extra copy does not fit. Any other goes ahead when no one is left to ask, so that its
@@ -32,6 +36,3 @@ int room_make_for_job(const struct room_request *request, const struct job *job,
 
 /* For a program whose need is unknown: has all the others leave. */
 int room_clear(const struct room_request *request, const char *device);
-
-/* Tells the pool which GPUs a dump has been restored on. */
-void room_note_dump(const json_t *metadata, const char *device);
