@@ -195,7 +195,7 @@ CUresult hook_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *h
                                                  unsigned long long flags) {
     if (pool_out && !flags &&
         descriptor_read(descriptor_in(handle, handleType), &(struct ipc_handle){0}))
-        return pool_stand_in(pool_out);
+        return pool_create_imported(pool_out);
     CUresult status =
         driver.cuMemPoolImportFromShareableHandle(pool_out, handle, handleType, flags);
     if (status == CUDA_SUCCESS && pool_out)

@@ -132,7 +132,7 @@ bool pool_is(CUmemoryPool pool, uint64_t flag) {
     return pool_of(pool) && pool_of(pool)->record.pool.flags & flag;
 }
 
-CUresult pool_stand_in(CUmemoryPool *ret_pool) {
+CUresult pool_create_imported(CUmemoryPool *ret_pool) {
     const struct object *context = context_current();
     CUmemPoolProps properties =
         properties_of(context ? (CUdevice)context->record.context.device : 0, 0);

@@ -21,4 +21,4 @@ int pool_tear_down(struct object *pool);
 bool pool_is(CUmemoryPool pool, uint64_t flag);
 
 /* Makes an empty pool in place of another process's, whose blocks are opened as IPC handles are. */
-CUresult pool_stand_in(CUmemoryPool *ret_pool);
+CUresult pool_create_imported(CUmemoryPool *ret_pool);
