@@ -176,7 +176,7 @@ static void move_endpoint(const struct address_moves *moves, int fd, union addre
     }
     if (listener || binds ||
         (!endpoints_are_equal(asked, here) && here.port >= FIRST_EPHEMERAL_PORT &&
-         type_of(fd) == SOCK_STREAM && socket_listens_at(&(struct end){here.host, here.port})))
+         type_of(fd) == SOCK_STREAM && socket_listens_at(&here)))
         (void)address_set(address, here);
 }
 

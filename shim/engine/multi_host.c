@@ -50,13 +50,13 @@ __attribute__((constructor)) static void know_environment(void) {
 }
 
 void multi_host_note_socket(int fd, struct preflight *preflight) {
-    struct end own, peer;
+    struct endpoint own, peer;
     if (!socket_joins_ranks(fd, FIRST_EPHEMERAL_PORT, &own, &peer))
         return;
-    bool is_v4 = IN6_IS_ADDR_V4MAPPED(&peer.address);
-    const uint8_t *bytes = peer.address.s6_addr + (is_v4 ? 12 : 0);
-    bool is_loopback = is_v4 ? *bytes == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&peer.address);
-    if (!is_loopback && !IN6_ARE_ADDR_EQUAL(&own.address, &peer.address))
+    bool is_v4 = IN6_IS_ADDR_V4MAPPED(&peer.host);
+    const uint8_t *bytes = peer.host.s6_addr + (is_v4 ? 12 : 0);
+    bool is_loopback = is_v4 ? *bytes == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&peer.host);
+    if (!is_loopback && !IN6_ARE_ADDR_EQUAL(&own.host, &peer.host))
         (void)inet_ntop(is_v4 ? AF_INET : AF_INET6, bytes, preflight->peer, sizeof preflight->peer);
 }
 

@@ -11,24 +11,15 @@
 
 #include "common/base/util.h"
 
-static struct end read_end(int fd, bool is_peers) {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } name = {.v6 = {0}};
+static struct endpoint read_end(int fd, bool is_peers) {
+    union ip_address name = {.v6 = {0}};
     socklen_t size = sizeof name;
-    if ((is_peers ? getpeername(fd, &name.any, &size) : getsockname(fd, &name.any, &size)) < 0)
-        return (struct end){0};
-    if (name.any.sa_family == AF_INET)
-        return (struct end){{.s6_addr32 = {0, 0, htonl(0xffff), name.v4.sin_addr.s_addr}},
-                            ntohs(name.v4.sin_port)};
-    return name.any.sa_family == AF_INET6
-               ? (struct end){name.v6.sin6_addr, ntohs(name.v6.sin6_port)}
-               : (struct end){0};
+    (void)(is_peers ? getpeername(fd, &name.any, &size) : getsockname(fd, &name.any, &size));
+    return endpoint_of(&name);
 }
 
-bool socket_joins_ranks(int fd, unsigned first_port, struct end *ret_own, struct end *ret_peer) {
+bool socket_joins_ranks(int fd, unsigned first_port, struct endpoint *ret_own,
+                        struct endpoint *ret_peer) {
     *ret_own = read_end(fd, false);
     if (ret_own->port < first_port)
         return false;
@@ -66,31 +57,32 @@ static void closedir_pointed(DIR **folder) {
 }
 
 /* 0 if it is not on this host. The kernel looks a mapped address up among those of IPv4. */
-static uint32_t inode_of_far_end(int netlink, const struct end *own, const struct end *peer) {
+static uint32_t inode_of_far_end(int netlink, const struct endpoint *own,
+                                 const struct endpoint *peer) {
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
     } request = {{sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST, 0, 0},
                  {.sdiag_family = AF_INET6,
                   .sdiag_protocol = IPPROTO_TCP,
-                  .id = {.idiag_sport = htons((uint16_t)peer->port),
-                         .idiag_dport = htons((uint16_t)own->port),
+                  .id = {.idiag_sport = htons(peer->port),
+                         .idiag_dport = htons(own->port),
                          .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}}};
     struct {
         struct nlmsghdr header;
         struct inet_diag_msg body;
     } reply;
-    memcpy(request.body.id.idiag_src, &peer->address, sizeof peer->address);
-    memcpy(request.body.id.idiag_dst, &own->address, sizeof own->address);
+    memcpy(request.body.id.idiag_src, &peer->host, sizeof peer->host);
+    memcpy(request.body.id.idiag_dst, &own->host, sizeof own->host);
     bool is_found = send(netlink, &request, sizeof request, 0) > 0 &&
                     recv(netlink, &reply, sizeof reply, MSG_DONTWAIT) == sizeof reply &&
                     reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
     return is_found ? reply.body.idiag_inode : 0;
 }
 
-bool socket_listens_at(const struct end *end) {
+bool socket_listens_at(const struct endpoint *end) {
     AUTO_CLOSE int netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    return inode_of_far_end(netlink, &(struct end){end->address, 0}, end) != 0;
+    return inode_of_far_end(netlink, &(struct endpoint){end->host, 0}, end) != 0;
 }
 
 struct far_ends {
@@ -113,7 +105,7 @@ static int list_far_ends(struct far_ends *ends) {
     AUTO_CLOSE int netlink = -1;
     int fd;
     for (uint32_t inode; next_socket(folder, &fd, &inode);) {
-        struct end own, peer;
+        struct endpoint own, peer;
         if (!socket_joins_ranks(fd, first_port, &own, &peer))
             continue;
         if (netlink < 0)

@@ -2,22 +2,15 @@
  * a service has a port that is known. */
 #pragma once
 
-#include <netinet/in.h>
-
+#include "common/base/endpoint.h"
 #include "common/protocol/protocol.h"
 
-#define FIRST_EPHEMERAL_PORT 32768 /* unless the host has been told otherwise */
-
-struct end {
-    struct in6_addr address; /* one of IPv4 is mapped */
-    unsigned port;
-};
-
 /* Whether it is a connection with no port below `first_port`. */
-bool socket_joins_ranks(int fd, unsigned first_port, struct end *ret_own, struct end *ret_peer);
+bool socket_joins_ranks(int fd, unsigned first_port, struct endpoint *ret_own,
+                        struct endpoint *ret_peer);
 
 /* Whether a TCP connection to it would find a listener on this host. */
-bool socket_listens_at(const struct end *end);
+bool socket_listens_at(const struct endpoint *end);
 
 /* Adds each process under the library that has the far end of such a connection. It asks only the
  * kernel, so that a stranger which is stopped holds nothing up. */
