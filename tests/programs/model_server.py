@@ -6,7 +6,8 @@ port if that was 0. Each reply is its name, a word of this copy's own, and a cou
                    It rests while FILE.pauses exists
     /health        the status is 500 if NAME.sick exists
 
-If NAME.dies exists, it exits when it takes a connection.
+If NAME.dies exists, it exits when it takes a connection. If NAME.breaks exists, it does so when it
+reads a request.
 """
 
 import ctypes
@@ -40,6 +41,8 @@ def work(file):
 
 def answer(path):
     global word
+    if os.path.exists(f"{name}.breaks"):
+        os._exit(1)
     kind, _, file = path[1:].partition("/")
     if kind == "health":
         return 500 if os.path.exists(f"{name}.sick") else 200, ""

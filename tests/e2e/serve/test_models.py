@@ -161,27 +161,47 @@ def test_the_least_recently_used_copy_makes_room_and_keeps_its_state(rig, serve)
 
 
 def commands_under(pid):
+    """Each descendant's pid, and its words."""
     for children in Path(f"/proc/{pid}/task").glob("*/children"):
         with suppress(OSError):
             for child in children.read_text().split():
-                yield Path(f"/proc/{child}/cmdline").read_text().split("\0")
+                yield int(child), Path(f"/proc/{child}/cmdline").read_text().split("\0")
                 yield from commands_under(child)
 
 
-def test_criu_restores_a_copy_while_an_idle_one_makes_room(serve):
-    models = serve(A_AND_B)
+def stall_an_eviction(models):
+    """Gives the pid of a, which is stopped, and the connection that waits for b."""
     models.ask("a")
     pid = models.health("a")["pid"]
     os.kill(pid, signal.SIGSTOP)
     waiting = send(models.connect("b"))
+    models.await_health("a", state="suspending")
+    return pid, waiting
+
+
+def test_criu_restores_a_copy_while_an_idle_one_makes_room(serve):
+    models = serve(A_AND_B)
+    pid, waiting = stall_an_eviction(models)
     wait_until(
-        lambda: any(words[3:4] == ["b"] for words in commands_under(models.program.pid)),
+        lambda: any(words[3:4] == ["b"] for _, words in commands_under(models.program.pid)),
         "b has its process",
     )
-    models.await_health("a", state="suspending")
     os.kill(pid, signal.SIGCONT)
     assert reply_of(waiting)[0] == "b"
     assert not models.program.errors.so_far()
+
+
+def test_a_copy_is_resumed_if_whoever_suspended_it_dies_before_saying_so(rig, serve):
+    models = serve(A_AND_B)
+    pid, _ = stall_an_eviction(models)
+    models.program.signal(signal.SIGSTOP)
+    for child, words in list(commands_under(models.program.pid)):
+        if "serve" in words:
+            os.kill(child, signal.SIGKILL)
+    os.kill(pid, signal.SIGCONT)
+    rig.output("suspend", pid, "--store", rig.store)
+    models.program.signal(signal.SIGCONT)
+    assert models.ask("a")[::2] == ("a", 2)
 
 
 def test_a_request_in_flight_keeps_the_gpu_and_steady_traffic_does_not(rig, serve):
@@ -419,6 +439,17 @@ def test_rollouts_under_steady_traffic_lose_no_request(rig, serve, host, memory)
     assert models.metric("live", "serve_dropped_total") == 0
 
 
+def test_a_dump_that_dies_on_its_first_requests_gives_way_to_the_old_one(rig, serve, host):
+    models = serve(A_AND_B)
+    rig.output("tag", host.ids["b"], "a")
+    assert models.ask("a")[0] == "b"
+    (host.folder / "b.breaks").touch()
+    models.closer.callback((host.folder / "b.breaks").unlink)
+    assert read_to_end(send(models.connect("a"))) == b""
+    models.program.await_message(f"{host.ids['b']} cannot take over")
+    assert models.ask("a")[0] == "a"
+
+
 def test_a_dump_that_is_not_healthy_does_not_take_over(rig, serve, host):
     text = "models:\n  a: {listen: 0, when-ready: localhost/health}\n"
     models = serve(text)
@@ -512,6 +543,18 @@ def test_the_file_is_reread_and_a_bad_one_changes_nothing(rig, serve):
     wait_until(lambda: "c" not in models.health(), "it is stopping")
     models.release("final")
     assert reply_of(held)[0] == "b"
+
+
+def test_a_request_outlasts_the_timeout_of_a_model_that_has_left_the_file(serve):
+    models = serve(A_AND_B)
+    held = models.hold("a", "last")
+    models.reread(f"{A_AND_B}  c: {{listen: 0, dump: b}}\ntimeout: 0.4")
+    wait_until(lambda: "c" in models.health(), "it has read the file")
+    models.reread("models: {b: {listen: 0}}")
+    models.await_health("a", state="draining")
+    time.sleep(0.5)
+    models.release("last")
+    assert reply_of(held)[0] == "a"
 
 
 def test_idle_models_cost_little(rig, serve):

@@ -414,6 +414,16 @@ def test_a_copy_that_listens_elsewhere_is_ended(serve, dumped):
 
 
 @criu
+def test_a_copy_that_ends_before_it_listens_is_not_restored_without_end(serve, dumped):
+    service = serve("--to", f"{dumped.address[0]}:1")
+    waiting = service.send("/")
+    service.await_health(state="running")
+    os.kill(service.health()["pid"], signal.SIGKILL)
+    service.await_health(failures=1, restores=1)
+    assert_reset(waiting)
+
+
+@criu
 def test_a_signal_lets_replies_finish_and_a_second_does_not(serve):
     service = serve()
     finishing, endless = service.hold("hold", "finishing"), service.hold("stream", "endless")

@@ -103,3 +103,15 @@ Test(proxy, a_full_backlog_is_no_refusal) {
     cr_assert_eq(proxy.counts[PLACE_WAITING], 1);
     cr_assert_not(backends[0].refused_since_ns);
 }
+
+Test(proxy, an_untried_backend_gets_one_request_until_it_replies) {
+    backends[0].is_untried = true;
+    (void)ask();
+    int program = accept(programs[0], NULL, NULL);
+    cr_assert(backends[0].alone_until_ns);
+    backends[0].alone_until_ns = NEVER; /* however slow this test is */
+    (void)ask();
+    cr_assert_lt(accept(programs[0], NULL, NULL), 0);
+    say(program, REPLY);
+    cr_assert(hears(accept(programs[0], NULL, NULL), FIRST));
+}

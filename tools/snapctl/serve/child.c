@@ -79,6 +79,11 @@ struct child_outcome child_outcome(int result) {
     return outcome;
 }
 
+void child_reply_outcome(int result) {
+    struct child_outcome outcome = child_outcome(result);
+    child_reply(&outcome, sizeof outcome, NULL);
+}
+
 bool child_read(struct child *child, void *ret_reply, size_t size, struct fd_list *ret_fd_list) {
     return control_receive(child->channel.fd, ret_reply, size, ret_fd_list, 0) == (ssize_t)size;
 }

@@ -32,6 +32,7 @@ static inline bool child_runs(const struct child *child) {
 /* In the child. */
 void child_reply(const void *reply, size_t size, const struct fd_list *fd_list);
 struct child_outcome child_outcome(int result);
+void child_reply_outcome(int result); /* and nothing else */
 
 /* Returns false if it has ended without a reply. */
 bool child_read(struct child *child, void *ret_reply, size_t size, struct fd_list *ret_fd_list);

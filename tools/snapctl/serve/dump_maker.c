@@ -60,17 +60,12 @@ static void set_surroundings(const struct dump_order *order) {
         (void)setenv("CUDA_VISIBLE_DEVICES", order->options->device, 1);
 }
 
-static void reply(int result) {
-    struct child_outcome outcome = child_outcome(result);
-    child_reply(&outcome, sizeof outcome, NULL);
-}
-
 void dump_maker_check(void *context) {
     const struct dump_order *order = context;
     AUTO_FREE char *name = text_format("--restore=%s", order->options->dump);
     AUTO_FREE const char **words = run_words(order, (const char *[]){name, "--dry-run"}, 2);
     set_surroundings(order);
-    reply(run_snapctl(words));
+    child_reply_outcome(run_snapctl(words));
 }
 
 static void end_program(void) {
@@ -166,5 +161,5 @@ void dump_maker_make(void *context) {
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1); /* to wait until all its memory is free */
     (void)sigprocmask(SIG_UNBLOCK, &termination, NULL);
     member_table_act_for(order->slot);
-    reply(make(order));
+    child_reply_outcome(make(order));
 }

@@ -8,6 +8,10 @@
 
 #define NEVER UINT64_MAX
 
+static inline uint64_t time_until(uint64_t time_ns) {
+    return time_ns - MIN(monotonic_ns(), time_ns);
+}
+
 /* A part of the program that takes a turn after each of its events, and at a time of its choice.
  * One that sleeps until its next event costs the loop nothing. */
 struct timer {

@@ -1,8 +1,7 @@
-/* One served name: its clients, and its copies. Decides when a copy is to come, and of which dump.
- * A model with neither takes no turns. */
+/* One served name: its clients, and its copies. A model with neither takes no turns. */
 #pragma once
 
-#include "tools/snapctl/serve/replica.h"
+#include "tools/snapctl/serve/rollout.h"
 
 #define FOR_EACH_REPLICA(it, model)                                                                \
     for (struct replica *it = TAILQ_FIRST(&(model)->replicas); it; it = TAILQ_NEXT(it, link))
@@ -32,12 +31,9 @@ struct model {
 
     enum dump_state dump_state;
     struct version remote;
-    struct version named;      /* what its name means */
-    struct version current;    /* what new requests go to */
-    struct version fallback;   /* the one before, until that has replied */
-    struct version rejected;   /* the last that could not take over */
-    bool is_rejection_passing; /* the old copy may have been in its way */
-    unsigned edition, trial_count;
+    struct version current; /* what new requests go to */
+    struct rollout rollout;
+    unsigned edition;
     uint64_t seen_changes;     /* of the store */
     char id[SNAPSHOT_ID_SIZE]; /* of the dump that serves, or would */
     struct version measured;
@@ -47,9 +43,7 @@ struct model {
     uint64_t joined_before;  /* the proxy's count then */
     uint64_t short_since_ns; /* when a shortage first kept that copy from coming, or 0 */
     uint64_t failed_ns;      /* of the last wake, if that failed; otherwise 0 */
-    struct backoff {
-        uint64_t pause_ns, until_ns;
-    } wakes, trials, growth;
+    struct backoff wakes, growth;
     uint64_t crowded_ns, weighed_ns; /* how long it has lately had more load than copies */
     bool was_crowded;
     uint64_t stop_by_ns; /* 0 until it is told to stop */
@@ -66,11 +60,23 @@ void model_configure(struct model *model, const struct model_options *options,
 /* For a model with a command: how the check of its dump, or the making of one, has ended. */
 void model_note_dump(struct model *model, enum dump_state state);
 
-/* Stops listening, and gives its work --timeout. A second call ends that at once. */
-void model_stop(struct model *model);
+/* Stops listening, and gives its work that long. Another call can only shorten that. */
+void model_stop(struct model *model, uint64_t grace_ns);
 bool model_has_stopped(const struct model *model);
 
 void model_free(struct model *model);
+
+/* The rest is for scaling.c and rollout.c too. */
+
+void back_off(struct backoff *backoff);
+void model_ask_for_dump(struct model *model, enum dump_state state);
+
+/* Resets the waiting clients. A shortage may pass, so for that they wait on, within --timeout. */
+void model_note_failure(struct model *model, int result);
+void model_note_failure_to_come(struct model *model, const struct replica_order *order, int result);
+
+__attribute__((format(printf, 2, 3))) void model_warn(const struct model *model, const char *format,
+                                                      ...);
 
 /* Prints a line of the log, unless the output is JSON. */
 __attribute__((format(printf, 2, 3))) void model_say(const struct model *model, const char *format,

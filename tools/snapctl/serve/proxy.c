@@ -12,6 +12,7 @@
 #define ACCEPT_PAUSE_NS (20 * NS_PER_MS)
 #define FIRST_WORD_NS (100 * NS_PER_MS) /* a client that is silent for longer awaits a greeting */
 #define GREETING_NS (50 * NS_PER_MS)    /* which a program may take this long to send */
+#define ALONE_NS NS_PER_S
 #define CRIU_FDS 128 /* it inherits the limit, and needs this for a small program */
 
 struct client {
@@ -35,9 +36,14 @@ static struct clients *list_of(const struct client *client) {
 }
 
 static void set_load(struct client *client, bool is_load) {
-    if (client->backend)
-        client->backend->load += (size_t)is_load - client->is_load;
+    struct backend *backend = client->backend;
+    if (backend)
+        backend->load += (size_t)is_load - client->is_load;
     client->is_load = is_load;
+    if (backend && is_load && backend->is_untried) {
+        backend->is_untried = false;
+        backend->alone_until_ns = monotonic_ns() + ALONE_NS;
+    }
 }
 
 static void enter(struct client *client, enum place place, struct backend *backend) {
@@ -98,6 +104,10 @@ static void hear_parked(struct client *client) {
         dismiss(client, false);
 }
 
+static bool takes_requests(const struct backend *backend) {
+    return backend->is_open && !backend->alone_until_ns;
+}
+
 static size_t crowding(const struct backend *backend) {
     return backend->load < backend->proxy->concurrency ? 0 : backend->load;
 }
@@ -107,7 +117,8 @@ static size_t crowding(const struct backend *backend) {
 static struct backend *choose_backend(const struct proxy *proxy, uint64_t by_ns) {
     struct backend *best = NULL;
     for (struct backend *it = TAILQ_FIRST(&proxy->backends); it; it = TAILQ_NEXT(it, link))
-        if (it->is_open && it->redial_ns <= by_ns && (!best || crowding(it) < crowding(best)))
+        if (takes_requests(it) && it->redial_ns <= by_ns &&
+            (!best || crowding(it) < crowding(best)))
             best = it;
     return best;
 }
@@ -115,8 +126,9 @@ static struct backend *choose_backend(const struct proxy *proxy, uint64_t by_ns)
 /* Whether a request has just come that another backend should have. */
 static bool is_to_move(const struct client *client) {
     const struct backend *own = client->backend, *best = choose_backend(client->proxy, 0);
-    bool is_well_placed = own->is_open && (client->is_load || !best || best == own ||
-                                           (crowding(best) && own->load <= best->load));
+    bool is_well_placed = (own->is_open && client->is_load) ||
+                          (takes_requests(own) &&
+                           (!best || best == own || (crowding(best) && own->load <= best->load)));
     return !is_well_placed && relay_is_at_rest(&client->relay) && peek(client) == WORD_SAID;
 }
 
@@ -220,7 +232,7 @@ static void stop_dialling(struct backend *backend) {
 
 static void join_first(struct backend *backend) {
     struct client *client = TAILQ_FIRST(&backend->proxy->waiting);
-    if (client && backend->is_open) {
+    if (client && takes_requests(backend)) {
         watch_for(&backend->dial, 0);
         move(client, PLACE_PASSING, backend);
         relay_start(&client->relay, backend->dial.fd);
@@ -306,17 +318,20 @@ uint64_t proxy_advance(struct proxy *proxy) {
     uint64_t next_ns = is_deaf ? proxy->deaf_until_ns : NEVER;
     for (size_t i = 0; i < proxy->listener_count; i++)
         watch_for(&proxy->listeners[i], is_deaf ? 0 : EPOLLIN);
+    for (struct backend *it = TAILQ_FIRST(&proxy->backends); it; it = TAILQ_NEXT(it, link))
+        if (it->has_replied || now_ns >= it->alone_until_ns)
+            it->alone_until_ns = 0;
     for (struct backend *it;
          proxy->counts[PLACE_WAITING] && (it = choose_backend(proxy, now_ns));) {
         if (it->dial.fd >= 0)
             check_dial(it, &it->dial); /* its event may be behind others */
-        if (proxy->counts[PLACE_WAITING])
+        if (proxy->counts[PLACE_WAITING] && takes_requests(it))
             start_dial(it);
     }
     for (struct backend *it = TAILQ_FIRST(&proxy->backends); it; it = TAILQ_NEXT(it, link)) {
-        if (!it->is_open || !proxy->counts[PLACE_WAITING])
+        if (!takes_requests(it) || !proxy->counts[PLACE_WAITING])
             stop_dialling(it);
-        next_ns = MIN(next_ns, it->redial_ns ? it->redial_ns : NEVER);
+        next_ns = MIN(next_ns, it->redial_ns ?: it->alone_until_ns ?: NEVER);
     }
     return next_ns;
 }

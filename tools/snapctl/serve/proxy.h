@@ -29,6 +29,11 @@ struct backend {
     uint64_t joined_ns; /* when it last took a connection */
     bool has_replied;
 
+    /* If its owner sets this, its first request is its only one until the reply begins, or for a
+     * second. So a program that dies of any request takes only one with it. */
+    bool is_untried;
+    uint64_t alone_until_ns; /* or 0 */
+
     /* The connection that is being made for the first in the queue. */
     struct watch dial;
     size_t dialled; /* which of `to` */

@@ -1,5 +1,5 @@
-/* One copy of a model, from its restore to its end. It leaves the GPU when it is idle or its pool
- * asks, and never with a request in flight. Its model decides when it comes.
+/* One copy of a model, from its restore to its end. scaling.h says when it comes, and
+ * replica_leaving.h when it leaves.
  *
  * The program need be in no pool: serve holds a slot in its place, since only serve knows of its
  * requests. */
@@ -13,12 +13,15 @@
  * looks like a request may be half of one, or need no answer. */
 #define REPLY_TIMEOUTS 20
 
+#define FAR_NS (NEVER / 4) /* for ever, and can still be added to a time */
+
 /* In the order in which they stand for their model. */
 enum replica_phase {
     REPLICA_RUNNING,
     REPLICA_RESTORING,
     REPLICA_RESUMING,
     REPLICA_SUSPENDING,
+    REPLICA_RECOVERING, /* from a suspend that has failed, and may have left it suspended */
     REPLICA_SUSPENDED,
     REPLICA_ENDING,
     REPLICA_TIDYING, /* it has no process any more */
@@ -75,16 +78,22 @@ struct replica {
     uint64_t queued_ns;                    /* since when clients have waited for it, or 0 */
 };
 
-uint64_t reply_patience_ns(const struct model_options *options);
+extern TAILQ_HEAD(replicas, replica) all_replicas;
 
-/* Whether the host has memory, and the pool a slot, for one more copy; or whether nothing can be
- * done about that. If not, it has the least recently used copy end. */
-bool replicas_make_host_room(uint64_t host_bytes, bool is_extra);
+uint64_t reply_patience_ns(const struct model_options *options);
 
 /* Set the order's version and its two flags, and its room's but for the deadline. */
 int replica_start(const struct replica_owner *owner, struct replica_order order,
                   uint64_t host_bytes, struct replica **ret_replica);
 int replica_resume(struct replica *replica, bool is_extra);
+
+/* For a running one that owes no reply. */
+void replica_suspend(struct replica *replica, bool is_evicted);
+
+/* These tell its pool of its state, and its model of an event. */
+void replica_publish(const struct replica *replica, enum member_state state);
+void replica_publish_presence(struct replica *replica, bool is_busy);
+void replica_tell(struct replica *replica, enum replica_event event, int result);
 
 /* Gives up the rest of its turn on the GPU, for a copy that is to replace it. */
 void replica_end_turn(struct replica *replica);

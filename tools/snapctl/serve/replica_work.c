@@ -109,11 +109,6 @@ void replica_work_restore(void *context) {
         copy->source->finish(copy->source);
 }
 
-static void reply_with(int result) {
-    struct replica_reply reply = {.outcome = child_outcome(result)};
-    child_reply(&reply, sizeof reply, NULL);
-}
-
 /* The store of its dump has nearly all of its memory already. It must not wake on use, or it
  * would take back the room that it has just made. */
 static int suspend(const struct replica_order *order) {
@@ -127,7 +122,7 @@ static int suspend(const struct replica_order *order) {
 }
 
 void replica_work_suspend(void *order) {
-    reply_with(suspend(order));
+    child_reply_outcome(suspend(order));
 }
 
 /* The first step of a resume tells what it needs, and the hang-up undoes that. A program that is in
@@ -148,16 +143,35 @@ static int make_room_to_resume(const struct replica_order *order) {
     return room_make_for_job(&order->room, &job, order->context_bytes);
 }
 
-static int resume(const struct replica_order *order) {
-    member_table_act_for(order->slot);
-    TRY(make_room_to_resume(order));
+static int run_resume(const struct replica_order *order) {
     AUTO_JOB struct job job = job_new(timeout_ms(order));
     TRY(job_add_tree(&job, order->init));
     return operation_run(&job, OPERATION_RESUME);
 }
 
-void replica_work_resume(void *order) {
-    reply_with(resume(order));
+void replica_work_resume(void *context) {
+    const struct replica_order *order = context;
+    member_table_act_for(order->slot);
+    int result = make_room_to_resume(order);
+    child_reply_outcome(result < 0 ? result : run_resume(order));
+}
+
+static bool lacks_gpu(const struct replica_order *order) {
+    AUTO_JOB struct job job = job_new(timeout_ms(order));
+    if (job_add_tree(&job, order->init) < 0 || job_ask_status(&job) < 0)
+        return false;
+    for (const struct member *member = job.members; member < job_end(&job); member++)
+        if (strcmp(member->reply.status.state, "suspended") == 0 ||
+            strcmp(member->reply.status.state, "lost") == 0)
+            return true;
+    return false;
+}
+
+/* What kept it from being suspended, such as a long dump, may fail the resume too. */
+void replica_work_recover(void *order) {
+    int result = run_resume(order);
+    KEEPING_FAILURE(result = result < 0 && lacks_gpu(order) ? result : 0);
+    child_reply_outcome(result);
 }
 
 /* Also what the copies of a serve that was killed have left. A live copy pins its snapshot. */
@@ -178,5 +192,5 @@ static int tidy(const struct replica_order *order) {
 }
 
 void replica_work_tidy(void *order) {
-    reply_with(tidy(order));
+    child_reply_outcome(tidy(order));
 }

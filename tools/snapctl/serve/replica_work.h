@@ -1,5 +1,5 @@
 /* What children of serve do to a copy, so that serve itself never waits and never loads the driver.
- * Each takes a struct replica_order, and replies with a struct replica_reply. */
+ * Each takes a struct replica_order, and replies with a struct child_outcome. */
 #pragma once
 
 #include "common/pool/member_table.h"
@@ -20,9 +20,9 @@ struct replica_order {
     uint64_t context_bytes;
 };
 
+/* A restore replies with more. */
 struct replica_reply {
     struct child_outcome outcome;
-    /* The rest is from a restore. */
     pid_t init, pid;
     char id[SNAPSHOT_ID_SIZE];
     struct addresses to;
@@ -38,6 +38,9 @@ void replica_work_restore(void *order);
 #define REPLICA_HAS_NO_STORE 1
 void replica_work_suspend(void *order);
 void replica_work_resume(void *order);
+
+/* After a suspend has failed, or its child has died: sees to it that the copy has its GPU. */
+void replica_work_recover(void *order);
 
 /* Frees what a copy that has ended was suspended in. */
 void replica_work_tidy(void *order);

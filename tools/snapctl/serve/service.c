@@ -108,8 +108,8 @@ static void apply(struct service *service, const struct model_list *list,
         if (model == service->making &&
             !(stays && json_equal(options->settings, model->options.settings)))
             stop_making(service);
-        if (!stays && !model->stop_by_ns)
-            model_stop(model);
+        if (!stays)
+            model_stop(model, reply_patience_ns(&model->options));
         proxy_stop_listening(&model->proxy);
     }
     for (size_t i = 0; i < list->count; i++) {
@@ -170,8 +170,7 @@ static void stop(struct service *service) {
     stop_making(service);
     service->give_up_ns = 0;
     FOR_EACH_MODEL(model, service) {
-        if (!model->stop_by_ns || service->is_stopping) /* or it has only left the file */
-            model_stop(model);
+        model_stop(model, service->is_stopping ? 0 : model->options.timeout_ns);
         service->give_up_ns = MAX(
             service->give_up_ns, model->stop_by_ns + MAX(model->options.timeout_ns, ENDING_MIN_NS));
     }
