@@ -5,5 +5,6 @@ model_list:
     litellm_params: {model: hosted_vllm/chat, api_base: "http://127.0.0.1:8001/v1"}
   - model_name: code
     litellm_params: {model: hosted_vllm/code, api_base: "http://127.0.0.1:8002/v1"}
-general_settings:
-  background_health_checks: false # each would wake every model
+general_settings: # these two would wake every model
+  background_health_checks: false
+  disable_model_info_refresh: true

@@ -25,6 +25,8 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body.encode())
 
     def do_GET(self):
+        if self.path != "/health":
+            print("unexpected request for", self.path, file=sys.stderr, flush=True)
         self.reply(200)
 
     def do_POST(self):

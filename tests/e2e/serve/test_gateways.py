@@ -67,3 +67,4 @@ def test_two_models_take_turns_behind_litellm(rig):
     for turn, stream in enumerate([False, True, False], 1):
         for name, model in MODELS.items():
             assert complete(name, stream) == f"{model} {turn}"
+    assert "unexpected" not in serve.errors.so_far()
