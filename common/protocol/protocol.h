@@ -10,8 +10,9 @@
  *
  * A STOP that stalls fails with OUTCOME_RETRY, leaves the gate closed, and may be tried again.
  * After any other failure, hang up. Hanging up, or CONTROL_SILENCE_MS without a request between two
- * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs,
- * unless it was being resumed and has opened another's memory.
+ * steps, ends the operation: what is unpublished is dropped, and a process that has its GPU runs.
+ * But ranks that await only a TEAR_DOWN, or the RELEASE after a LOAD, all take that if any of them
+ * was given it, and otherwise go back to where they began.
  */
 #pragma once
 
@@ -127,6 +128,11 @@ struct ranks {
     int32_t pids[CONTROL_RANKS_MAX]; /* as they know themselves */
     uint64_t used_ns;                /* the last use of a GPU, by the monotonic clock */
     uint64_t dump_call_id;           /* of the program's gpusnap_dump(), while that waits */
+    struct last_step {               /* from TIES: the last that it was given, other than a BEGIN */
+        uint64_t job;
+        uint32_t step;
+        uint32_t expects_more; /* it has not lost that snapctl */
+    } last_step;
 };
 
 static inline bool ranks_have(const struct ranks *ranks, pid_t pid) {

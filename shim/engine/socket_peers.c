@@ -102,6 +102,8 @@ static int compare_inodes(const void *first, const void *second) {
 static int list_far_ends(struct far_ends *ends) {
     unsigned first_port = first_local_port();
     CLEANUP(closedir_pointed) DIR *folder = opendir("/proc/thread-self/fd");
+    if (!folder)
+        return fail_errno(errno, "cannot list its connections");
     AUTO_CLOSE int netlink = -1;
     int fd;
     for (uint32_t inode; next_socket(folder, &fd, &inode);) {
@@ -110,6 +112,8 @@ static int list_far_ends(struct far_ends *ends) {
             continue;
         if (netlink < 0)
             netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+        if (netlink < 0 && (errno == EMFILE || errno == ENFILE))
+            return fail_errno(errno, "cannot follow its connections");
         TRY(array_reserve(&ends->inodes, &ends->capacity, ends->count + 1, sizeof *ends->inodes));
         ends->inodes[ends->count] = inode_of_far_end(netlink, &own, &peer);
         ends->count += ends->inodes[ends->count] != 0;

@@ -4,21 +4,23 @@ import os
 import socket
 import struct
 
-BEGIN, STOP, SAVE, PUBLISH, LOAD, RELEASE = 2, 3, 4, 5, 7, 8
-SNAPSHOT, RESUME = 1, 3
+BEGIN, STOP, SAVE, PUBLISH, TEAR_DOWN, LOAD, RELEASE = range(2, 9)
+SNAPSHOT, SUSPEND, RESUME = 1, 2, 3
+HAS_PEERS_OFFSET = 4437
 
 
 class Operation:
-    def __init__(self, program, operation, *steps):
+    def __init__(self, program, operation, *steps, job=0):
         namespace = os.stat(f"/proc/{program.pid}/ns/pid").st_ino
-        self.operation = operation
+        self.operation, self.job = operation, job
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.socket.connect(f"\0gpusnap/{namespace}/{program.pid}")
         for step in steps:
             self.take(step)
 
     def take(self, step):
-        request = struct.pack("IIQQI", 3, step, 30000, 0, self.operation)
+        request = struct.pack("IIQQI", 3, step, 30000, self.job, self.operation)
+        request = request.ljust(HAS_PEERS_OFFSET, b"\0") + bytes([self.job != 0])
         self.socket.send(request.ljust(6488, b"\0"))
         kind = 0
         while kind != 2:
