@@ -259,7 +259,9 @@ static int take_rank_step_to_sleep(struct task *task, enum step step, uint64_t t
     task->report.is_busy = was_busy(task, result);
     if (step == STEP_BEGIN && result == 0 && !task->report.already) {
         eviction_publish(MEMBER_LEAVING, 0, 0);
-        if (!insists && gate_was_used(cancelled))
+        /* Several ranks may have asked, and the job may have slept and woken since. */
+        if (task->request.saving.asked_ns < process.arrived_ns ||
+            (!insists && gate_was_used(cancelled)))
             *cancelled = true;
     }
     if (step == STEP_TEAR_DOWN && process.suspended)

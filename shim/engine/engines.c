@@ -99,12 +99,8 @@ static int give_up(void) {
 }
 
 int engine_give_up(void) {
-    /* Its imports go while it is still in the operation, or their exporters would take it to be
-     * running. */
-    ipc_set_exports(EXPORTS_LATER, ipc.job);
-    if (!process.lost)
-        (void)imports_tear_down(); /* a failure is met again below */
-    ipc_set_exports(EXPORTS_ASLEEP, 0);
+    /* Outside the operation, its exporters would take it to be running. */
+    ipc_set_exports(EXPORTS_ASLEEP, ipc.job);
     return give_up();
 }
 

@@ -15,6 +15,7 @@
 #include "shim/engine/load_regions.h"
 #include "shim/engine/precopy.h"
 #include "shim/engine/quiesce.h"
+#include "shim/engine/ranks.h"
 #include "shim/engine/replay.h"
 #include "shim/engine/retention.h"
 #include "shim/engine/rollback.h"
@@ -27,7 +28,6 @@
 #define TIMEOUT_MS_MAX (1ULL << 40)
 #define WAKE_PAUSE_MS 250 /* for the memory that a killed snapctl held to come free */
 #define WAKE_ATTEMPTS 40
-#define NEWS_MS 100
 
 bool task_expects(const struct task *task, enum step step) {
     return (step == STEP_RELEASE || !task->report.already) &&
@@ -109,6 +109,7 @@ void task_release(struct task *task) {
         process.locked = task->request.locks;
         process.replays += process.engine == ENGINE_REPLAY;
         process.arrivals++;
+        process.arrived_ns = monotonic_ns();
     }
     ipc_set_exports(EXPORTS_OPEN, 0);
     gate_set_answers_polls(false);
@@ -172,14 +173,15 @@ static int suspend(struct task *task) {
     if (process.engine != ENGINE_REPLAY) /* they need the memory that is about to go */
         deferred_build_all();
     bool recovered = false;
-    int result = imports_tear_down();
-    if (result == 0)
-        result = exports_await_release(task->request.job);
+    int result = imports_tear_down(); /* giving up tries again */
+    int released = exports_await_release(task->request.job);
     /* An importer may be running, so nothing may be loaded over what it has written. */
-    if (result < 0)
+    if (released < 0)
         KEEPING_FAILURE(recovered = take_imports_back(task) == 0);
+    result = released < 0 ? released : result;
     int given_up = recovered ? 0 : engine_give_up();
-    if (given_up < 0 && !process.lost)
+    /* Its exporters are going on with the teardown, so an importer can only resume with them. */
+    if (given_up < 0 && !process.lost && !ipc_has_imports())
         KEEPING_FAILURE(recovered = engine_take_back(task, task->snapshot) == 0);
     result = given_up < 0 ? given_up : result;
     if (recovered)
@@ -275,6 +277,8 @@ int task_step(struct task *task, enum step step, uint64_t timeout_ms) {
     if (!task_expects(task, step))
         return fail(OUTCOME_FAILED, "step %d is out of order", (int)step);
     task->step = step;
+    if (task->begun)
+        ranks_note_step(task->request.job, step);
     task->phase_start_ns = monotonic_ns();
     task->deadline_ns = task->phase_start_ns + MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS;
     int result = take(task);
@@ -345,27 +349,27 @@ static void end_dump(struct task *task) {
     snapshot_close(TAKE(task->detached));
 }
 
-/* snapctl has gone between LOAD and RELEASE. If a RELEASE reached any process, then all have
- * loaded, and that one is already using their memory. The news spreads from importer to exporter.
- */
-static bool job_runs_on(const struct task *task) {
-    /* One that has started over must not get the memory that this may be about to give up. */
-    ipc_set_exports(EXPORTS_LATER, task->request.job);
-    for (uint64_t end_ns = monotonic_ns() + NEWS_MS * NS_PER_MS; monotonic_ns() < end_ns;) {
-        if (exports_check(task->request.job) == -OUTCOME_REFUSED)
-            return true;
-        sleep_ns(NS_PER_MS);
-    }
-    return false;
+/* snapctl may have gone just as it sent the step that cannot be undone: TEAR_DOWN, or the RELEASE
+ * after LOAD. All ranks take that if any was given it, and otherwise all go back. */
+static bool must_tear_down(const struct task *task) {
+    uint64_t job = task->request.job;
+    bool is_undecided = task->stopped && task->request.saving.has_peers && !task->is_copy;
+    if (is_undecided) /* one that starts over must not get memory that is about to go */
+        ipc_set_exports(EXPORTS_LATER, job);
+    ranks_note_end();
+    if (!is_undecided)
+        return false;
+    if (!process.suspended)
+        return task->reached == STEP_PUBLISH && ranks_were_given(job, STEP_TEAR_DOWN);
+    /* After a dump they all wake in any case. */
+    return (!task_is_dump(task) || ipc_has_imports()) && !ranks_were_given(job, STEP_RELEASE);
 }
 
 void task_end(struct task *task) {
     if (!task->begun)
         return;
     save_end(task);
-    /* Its exporters may not have finished, and would then give up the memory that it has opened. */
-    if (process.suspended && task->stopped && !task->is_copy && ipc_has_imports() &&
-        !job_runs_on(task)) {
+    if (must_tear_down(task)) {
         task->step = STEP_TEAR_DOWN;
         (void)engine_thread_run(take_heavy, task);
     }

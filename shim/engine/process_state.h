@@ -40,6 +40,7 @@ extern struct process {
     bool keeps_context; /* it was evicted by `memory`, and `replay` may yet end its context */
     char latest[SNAPSHOT_ID_SIZE];
     uint64_t replays, arrivals; /* resumes: by replay, and all */
+    uint64_t arrived_ns;        /* when the last one ended */
 
     /* The rest belongs to the task that has the turn. */
     struct snapshot *suspended_in; /* NULL while it runs, and while it is detached */

@@ -16,5 +16,13 @@ int ranks_await(struct ranks *ret_ranks);
 /* Answers STEP_TIES. */
 int ranks_list_ties(struct ranks *ret_ties);
 
+/* What the other ranks may ask: how far snapctl has taken this one, and whether it has gone. */
+void ranks_note_step(uint64_t job, enum step step);
+void ranks_note_end(void);
+
+/* For a rank that has lost snapctl: whether that gave the step to another. Waits until each has
+ * either been given it or lost snapctl too, so that all get the same answer. */
+bool ranks_were_given(uint64_t job, enum step step);
+
 /* As evict_for_call(), once it knows which members are its own job. */
 __attribute__((cold)) bool ranks_evict_for_call(void);

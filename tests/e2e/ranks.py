@@ -18,9 +18,12 @@ class Job:
         start = f"ranks = [start_child({TAKE_IN!r}, f'start_on({{d}})') for d in {list(devices)}]"
         self.launcher = start_holder(rig, TAKE_IN, start, **options)
         self.pids = value(self.launcher, "[rank.pid for rank in ranks]")
+        self.tie(tie)
+
+    def tie(self, tie):
         if tie == "nccl":
             self.ask_all("load_nccl()")
-        for rank in range(1, len(devices)):
+        for rank in range(1, len(self.pids)):
             if tie == "memory":
                 self.ask(rank, f"open_block({self.ask(rank - 1, 'export()')!r})")
             elif tie:

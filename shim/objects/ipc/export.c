@@ -70,6 +70,7 @@ static int export_block(const struct object *allocation, struct fd_list *ret_fds
 }
 
 static int note_importer(pid_t pid) {
+    ipc.imports_given++;
     for (size_t i = 0; i < ipc.importer_count; i++)
         if (ipc.importers[i] == pid)
             return 0;
@@ -114,42 +115,47 @@ int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info
     return result < 0 ? -OUTCOME_FAILED : 0; /* the importer would wait on OUTCOME_RETRY */
 }
 
-/* No one can be added to the list meanwhile, since the process has stopped. */
-static int ask_importers(uint64_t job, bool *ret_any_maps) {
+/* Forgets it if it holds nothing, or has ended. Any other failure says nothing about that. */
+static int ask_importer(size_t index, uint64_t job, bool *any_in_use) {
     pthread_mutex_lock(&ipc.lock);
     struct ipc_request asked = {.ipc_handle.secret = ipc_secret(), .job = job};
+    pid_t pid = ipc.importers[index];
+    uint64_t imports_given = ipc.imports_given;
     pthread_mutex_unlock(&ipc.lock);
-    *ret_any_maps = false;
-    for (size_t i = ipc.importer_count; i-- > 0;) {
-        struct ipc_info answer = {0};
-        int result = ipc_ask(ipc.importers[i], STEP_IPC_CHECK, &asked, &answer, NULL);
-        if (result < 0 && result != -OUTCOME_MISSING)
-            return fail(-result, "it shares GPU memory or events with %s", failure_text());
-        *ret_any_maps |= answer.is_in_use != 0;
-        LOCK_SCOPE(&ipc.lock);
-        if (!answer.is_held)
-            ipc.importers[i] = ipc.importers[--ipc.importer_count];
-    }
+    struct ipc_info answer = {0};
+    int result = ipc_ask(pid, STEP_IPC_CHECK, &asked, &answer, NULL);
+    if (result < 0 && result != -OUTCOME_MISSING)
+        return fail(-result, "it shares GPU memory or events with %s", failure_text());
+    *any_in_use |= answer.is_in_use != 0;
+    LOCK_SCOPE(&ipc.lock);
+    if (!answer.is_held && imports_given == ipc.imports_given)
+        ipc.importers[index] = ipc.importers[--ipc.importer_count];
     return 0;
 }
 
-/* One that does not answer may well have. */
+/* Asks them all, and returns the first failure. */
+static int ask_importers(uint64_t job, bool *ret_any_in_use) {
+    static pthread_mutex_t removing_lock = PTHREAD_MUTEX_INITIALIZER;
+    LOCK_SCOPE(&removing_lock);
+    pthread_mutex_lock(&ipc.lock);
+    size_t index = ipc.importer_count;
+    pthread_mutex_unlock(&ipc.lock);
+    *ret_any_in_use = false;
+    int result = 0;
+    while (index-- > 0) {
+        if (result == 0)
+            result = ask_importer(index, job, ret_any_in_use);
+        else
+            KEEPING_FAILURE((void)ask_importer(index, job, ret_any_in_use));
+    }
+    return result;
+}
+
 int exports_list_importers(struct ranks *ranks) {
-    struct ranks known = {0};
-    struct ipc_request asked = {0};
-    {
-        LOCK_SCOPE(&ipc.lock);
-        asked.ipc_handle.secret = ipc_secret();
-        for (size_t i = 0; i < ipc.importer_count; i++)
-            TRY(ranks_add(&known, ipc.importers[i]));
-    }
-    for (uint32_t i = 0; i < known.count; i++) {
-        struct ipc_info answer = {0};
-        int result;
-        KEEPING_FAILURE(result = ipc_ask(known.pids[i], STEP_IPC_CHECK, &asked, &answer, NULL));
-        if (answer.is_held || result == -OUTCOME_RETRY)
-            TRY(ranks_add(ranks, known.pids[i]));
-    }
+    KEEPING_FAILURE((void)ask_importers(0, &(bool){false}));
+    LOCK_SCOPE(&ipc.lock);
+    for (size_t i = 0; i < ipc.importer_count; i++)
+        TRY(ranks_add(ranks, ipc.importers[i]));
     return 0;
 }
 

@@ -50,6 +50,7 @@ extern struct ipc {
     uint64_t awaited;      /* the secret of a process that is being asked for an import */
     pid_t *importers;      /* those that may still hold something */
     size_t importer_count, importer_capacity;
+    uint64_t imports_given; /* shows whether an importer's answer is out of date */
 } ipc;
 
 #define FOR_EACH_SHARED(shared)                                                                    \
@@ -90,7 +91,7 @@ CUresult ipc_export_physical(struct object *physical, int *ret_fd);
 int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info,
                       struct fd_list *ret_fds);
 
-/* Adds the processes that have something of this one's open. */
+/* Adds the processes that have something of this one's open, and those that cannot be asked. */
 int exports_list_importers(struct ranks *ranks);
 
 /* The next four are for the engine. This refuses unless each importer has stopped with us. */

@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from e2e.holding import start_holder, value
 from e2e.program import wait_until
 from e2e.ranks import TAKE_IN, Job
 from e2e.rig import REFUSED, RETRY
-from e2e.tree import MIB, SHIM
+from e2e.tree import MIB, SHIM, SNAPCTL
 
 simulated = pytest.mark.simulated
 
@@ -136,6 +137,26 @@ def test_two_jobs_on_eight_gpus_swap_as_wholes(rig, pool):
         other.await_all("suspended")
         job.assert_still_shared()
         assert "cannot wake" not in job.launcher.errors.so_far()
+
+
+@simulated
+def test_a_late_eviction_spares_a_job_that_has_slept_and_woken_since(rig, pool):
+    """Each rank that is asked to leave starts a snapctl, and the first does the work."""
+
+    def evict(asked_ns):
+        kind = 7  # even if it is busy
+        words = ["snapctl (on an errand)", kind, job.pids[1], 0, 0, 0, "", asked_ns]
+        environment = rig.environment_with([])
+        subprocess.run(map(str, words), executable=SNAPCTL, env=environment, check=True)
+
+    share_gpus(rig, pool, 2)
+    job = start_member(rig, [0, 1])
+    asked_ns = time.monotonic_ns()
+    evict(asked_ns)
+    assert job.is_all("suspended")
+    job.ask(0, "bump()")
+    evict(asked_ns)
+    assert job.is_all("running")
 
 
 @simulated

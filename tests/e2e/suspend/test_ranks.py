@@ -2,12 +2,28 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import resource
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from e2e.by_hand import (
+    BEGIN,
+    LOAD,
+    PUBLISH,
+    RELEASE,
+    RESUME,
+    SAVE,
+    STOP,
+    SUSPEND,
+    TEAR_DOWN,
+    Operation,
+)
 from e2e.holding import start_holder, value
 from e2e.program import wait_until
 from e2e.ranks import TAKE_IN, Job, helpers_of
@@ -16,6 +32,7 @@ from e2e.rig import DONE, REFUSED, RETRY
 pytestmark = pytest.mark.driver_agnostic
 
 SNAPSHOT_LINE = r"gpusnap: snapshot (\w+):"
+STEPS = {SUSPEND: [BEGIN, STOP, SAVE, PUBLISH, TEAR_DOWN], RESUME: [BEGIN, LOAD, RELEASE]}
 
 
 def saved_pids(rig):
@@ -99,6 +116,68 @@ def test_a_rank_is_not_rolled_back_alone(rig):
     rank = rig.snapshot(job.launcher)["processes"][0]
     words = "restore", rank["id"], "--into", rank["pid"], "--force"
     assert "other ranks" in rig.error(REFUSED, *words)
+
+
+@pytest.mark.parametrize("tie", ["memory", "nccl"])
+def test_a_rank_that_was_short_of_descriptors_does_not_forget_its_job(rig, tie):
+    job = Job(rig, tie=tie)
+    rig.suspend(job.launcher)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    limit = resource.prlimit(job.pids[0], resource.RLIMIT_NOFILE, (3, hard))
+    rig.error(RETRY, "resume", job.pids[0], "--timeout=200ms")
+    resource.prlimit(job.pids[0], resource.RLIMIT_NOFILE, limit)
+    assert job.is_all("suspended")
+    rig.json("resume", job.pids[0])
+    assert job.is_all("running")
+
+
+def take_until_last_step(job, operation, ranks):
+    """Gives the last step only to these ranks, and hangs up. Returns those in which it failed."""
+    *steps, last = STEPS[operation]
+    number = time.time_ns()
+    each = [Operation(SimpleNamespace(pid=pid), operation, job=number) for pid in job.pids]
+    for step, one in itertools.product(steps, each):
+        one.take(step)
+
+    def end(rank):
+        with each[rank].socket:
+            if rank in ranks:
+                each[rank].take(last)
+
+    with ThreadPoolExecutor(len(each)) as threads:  # a teardown waits for the importers
+        ends = [threads.submit(end, rank) for rank in range(len(each))]
+    wait_until(lambda: {*job.states()} <= {"running", "suspended"}, "all have ended it")
+    return [rank for rank, ended in enumerate(ends) if ended.exception()]
+
+
+@pytest.mark.parametrize("tie", ["memory", "nccl"])
+def test_ranks_that_lose_snapctl_all_take_the_last_step_if_any_was_given_it(rig, tie):
+    job = Job(rig, [0] * 3, tie)
+    for operation, ranks, state in [
+        (SUSPEND, [], "running"),
+        (SUSPEND, [0, 1], "suspended"),
+        (RESUME, [], "suspended"),
+        (RESUME, [0], "running"),
+        (SUSPEND, [2], "suspended"),
+        (RESUME, [2], "running"),
+    ]:
+        assert take_until_last_step(job, operation, ranks) == []
+        assert job.is_all(state), (operation, ranks)
+    if tie == "memory":
+        job.assert_still_shared()
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("call", ["cuMemUnmap:1", "cuDevicePrimaryCtxReset:1"])
+def test_a_rank_whose_teardown_fails_does_not_run_on_without_its_exporters(rig, call):
+    job = Job(rig, tie=None)
+    last = f"start_child({TAKE_IN!r}, 'start_on(0)', SIMCUDA_FAIL={call!r})"
+    job.pids.append(value(job.launcher, f"ranks.append({last}) or ranks[-1].pid"))
+    job.tie("memory")
+    assert take_until_last_step(job, SUSPEND, range(3)) == [2]
+    assert job.is_all("suspended")
+    rig.resume(job.launcher)
+    job.assert_still_shared()
 
 
 def test_a_signal_to_one_rank_suspends_its_job(rig):

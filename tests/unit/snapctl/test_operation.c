@@ -20,6 +20,9 @@ static struct actor {
     enum outcome outcome;
     unsigned failures; /* how many times that step fails */
     uint32_t version;
+    bool is_done;            /* it says so to BEGIN */
+    _Atomic bool has_client; /* which is what keeps a process's turn */
+    bool found_first_held;   /* a while after it was sent BEGIN */
     struct snapshot_info info;
     char steps[128]; /* a letter for each step that it was sent */
 } * actors;
@@ -41,7 +44,11 @@ static void serve(struct actor *actor, int fd) {
         if (request.step == STEP_STATUS)
             (void)snprintf(reply.status.store, sizeof reply.status.store, "%s", scratch_path);
         else
-            reply.report.info = actor->info;
+            reply.report = (struct report){.already = actor->is_done, .info = actor->info};
+        if (request.step == STEP_BEGIN && actors[0].is_done) {
+            sleep_ns(50 * NS_PER_MS);
+            actor->found_first_held = actors[0].has_client;
+        }
         (void)send(fd, &reply, sizeof reply, MSG_NOSIGNAL);
     }
 }
@@ -57,8 +64,11 @@ static void act(struct actor *actor, pid_t as, int ready_fd) {
     if (bind(listener, (struct sockaddr *)&address, length) < 0 || listen(listener, 4) < 0)
         _exit(1);
     close(ready_fd);
-    for (int fd; (fd = accept(listener, NULL, NULL)) >= 0; close(fd))
+    for (int fd; (fd = accept(listener, NULL, NULL)) >= 0; close(fd)) {
+        actor->has_client = true;
         serve(actor, fd);
+        actor->has_client = false;
+    }
     _exit(1);
 }
 
@@ -126,6 +136,14 @@ Test(operation, a_failed_tear_down_resumes_them_all) {
     cr_expect_eq(run(OPERATION_SUSPEND, PATIENCE_MS), -OUTCOME_REFUSED);
     cr_expect_str_eq(actors[0].steps, "BCXSPTBLR");
     cr_expect_str_eq(actors[1].steps, "BCXSPTBLR"); /* it may have stayed suspended */
+}
+
+/* Or another operation could pass it, and it would find only the later ones changed. */
+Test(operation, a_process_that_needs_no_steps_is_held_until_all_have_begun) {
+    actors[0].is_done = actors[1].is_done = true;
+    ASSERT_DONE(run(OPERATION_SUSPEND, PATIENCE_MS));
+    cr_expect(actors[0].found_first_held && actors[1].found_first_held);
+    cr_expect_str_eq(actors[0].steps, "B");
 }
 
 Test(operation, a_failed_load_undoes_the_others) {

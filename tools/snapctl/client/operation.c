@@ -16,19 +16,21 @@ static bool have_gpu_in_common(const struct report *a, const struct report *b) {
     return false;
 }
 
-/* One at a time and in pid order, so that two clients never each hold what the other awaits. */
+/* One at a time and in pid order, so that two clients never each hold what the other awaits. One
+ * that needs no steps is held until all have begun, or another client could overtake this one. */
 static int begin(struct job *job) {
     bool is_wanted = job->request.saving.cause != CAUSE_USE;
     job->request.saving.has_peers = job->count > 1;
     for (struct member *member = job->members; member < job_end(job); member++) {
         TRY(job_step(job, member, STEP_BEGIN, job_left_ms(job)));
         is_wanted |= member->reply.report.is_wanted;
-        if (member->reply.report.already)
-            close_pointed(&member->fd);
         for (const struct member *other = job->members; other < member; other++)
             if (have_gpu_in_common(&member->reply.report, &other->reply.report))
                 job->request.saving.shares_gpu = true;
     }
+    for (struct member *member = job->members; member < job_end(job); member++)
+        if (member->reply.report.already)
+            close_pointed(&member->fd);
     job->request.saving.begun_ns = monotonic_ns();
     return is_wanted ? 0 : STEPS_DONE;
 }
