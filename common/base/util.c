@@ -1,8 +1,10 @@
 #include "common/base/util.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -79,6 +81,15 @@ int pwrite_all(int fd, const void *buffer, size_t size, uint64_t offset) {
         done += (size_t)MAX(count, 0);
     }
     return 0;
+}
+
+int pid_open(pid_t pid) {
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
+bool pid_has_ended(pid_t pid) {
+    AUTO_CLOSE int fd = pid_open(pid);
+    return fd < 0 ? errno == ESRCH : poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) == 1;
 }
 
 bool read_if_mapped(void *buffer, uint64_t address, size_t size) {

@@ -84,6 +84,12 @@ void *allocate_apart(size_t size);
 int pread_all(int fd, void *buffer, size_t size, uint64_t offset);
 int pwrite_all(int fd, const void *buffer, size_t size, uint64_t offset);
 
+/* A pidfd, or -1 with errno set. */
+int pid_open(pid_t pid);
+
+/* A zombie has. */
+bool pid_has_ended(pid_t pid);
+
 static inline bool text_starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
