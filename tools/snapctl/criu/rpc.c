@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -131,7 +130,7 @@ static int send_request(struct rpc_session *session, const struct protobuf *requ
 /* criu probes the kernel with children that stop themselves. If it is killed just then, they keep
  * its end of the socket open. */
 static int receive(struct rpc_session *session, char buffer[REPLY_MAX], struct span *ret_reply) {
-    AUTO_CLOSE int ending = session->pid ? (int)syscall(SYS_pidfd_open, session->pid, 0) : -1;
+    AUTO_CLOSE int ending = session->pid ? pid_open(session->pid) : -1;
     struct pollfd fds[] = {{session->socket, POLLIN, 0}, {ending, POLLIN, 0}};
     (void)TEMP_FAILURE_RETRY(poll(fds, COUNT_OF(fds), -1));
     ssize_t size = recv(session->socket, buffer, REPLY_MAX, MSG_DONTWAIT);

@@ -2,7 +2,6 @@
 
 #include <linux/magic.h>
 #include <poll.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/store/manifest.h"
@@ -225,7 +224,7 @@ static int run_criu(struct dump *dump) {
     TRY(rpc_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
                      dump->options->timeout_ms));
     TRY(describe(dump));
-    AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, root.pid, 0);
+    AUTO_CLOSE int ending = pid_open(root.pid);
     int result = rpc_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL});
     /* A container ends with its program, and takes criu along before that can answer. */
     bool published = !dump->writer;

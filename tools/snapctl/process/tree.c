@@ -203,7 +203,7 @@ uint64_t file_ref_info(const struct file_ref *ref, const char *key) {
 }
 
 int file_ref_borrow(const struct file_ref *ref) {
-    AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, ref->process->pid, 0);
+    AUTO_CLOSE int process = pid_open(ref->process->pid);
     return (int)syscall(SYS_pidfd_getfd, process, ref->fd, 0);
 }
 

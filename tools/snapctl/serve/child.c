@@ -12,10 +12,6 @@
 static int kept = -1;
 static int own_channel = -1; /* in a child */
 
-int handle_open(pid_t pid) {
-    return (int)syscall(SYS_pidfd_open, pid, 0);
-}
-
 void handle_signal(int handle, int signal) {
     if (handle >= 0)
         (void)syscall(SYS_pidfd_send_signal, handle, signal, NULL, 0);
@@ -56,7 +52,7 @@ int child_start(struct child *child, void (*work)(void *context), void *context)
         _exit(0);
     }
     close_pointed(&ends[1]);
-    child->handle = pid < 0 ? -1 : handle_open(pid);
+    child->handle = pid < 0 ? -1 : pid_open(pid);
     if (child->handle < 0) {
         int error = pid < 0 ? -pid : errno;
         if (pid > 0)

@@ -44,6 +44,5 @@ int child_read_outcome(struct child *child, void *ret_reply, size_t size,
 /* Signals it, if it runs, and hears no more of it. */
 void child_end(struct child *child, int signal);
 
-/* A process that has ended takes no signal by these, whoever has its pid by then. */
-int handle_open(pid_t pid);
+/* A process that has ended takes no signal by its pidfd, whoever has its pid by then. */
 void handle_signal(int handle, int signal);

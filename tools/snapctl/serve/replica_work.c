@@ -103,7 +103,7 @@ void replica_work_restore(void *context) {
     reply.context_bytes =
         copy->info.needed_bytes - MIN(copy->info.device_bytes, copy->info.needed_bytes);
     COPY_TEXT(reply.id, copy->info.id);
-    struct fd_list fd_list = {{copy->init.socket, handle_open(copy->init.pid)}, result ? 0 : 2};
+    struct fd_list fd_list = {{copy->init.socket, pid_open(copy->init.pid)}, result ? 0 : 2};
     child_reply(&reply, sizeof reply, &fd_list);
     if (copy->source)
         copy->source->finish(copy->source);
