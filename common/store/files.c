@@ -21,10 +21,43 @@
 
 #define REMOVAL_DEPTH_MAX 4
 #define DESCRIPTORS_MAX (1 << 20)
+#define FORK_POLL_NS (NS_PER_MS / 10)
+#define FORK_WAIT_NS (250 * NS_PER_MS)
 
 /* A bit for each open descriptor. There is no lock, as a fork may come at any moment. */
 static _Atomic uint64_t open_bits[DESCRIPTORS_MAX / 64];
 static atomic_int words_in_use;
+
+/* A fork copies the descriptors first and these bits later, so neither may change meanwhile. Each
+ * side waits only so long: the disk may be dead, or the program's handlers may hold the fork up. */
+static atomic_int forks, changes;
+
+static void begin_change(void) {
+    uint64_t end_ns = monotonic_ns() + FORK_WAIT_NS;
+    for (changes++; forks > 0 && monotonic_ns() < end_ns; changes++) {
+        changes--;
+        sleep_ns(FORK_POLL_NS);
+    }
+}
+
+static void before_fork(void) {
+    forks++;
+    for (uint64_t end_ns = monotonic_ns() + FORK_WAIT_NS; changes > 0 && monotonic_ns() < end_ns;)
+        sleep_ns(FORK_POLL_NS);
+}
+
+static void after_fork(void) {
+    forks--;
+}
+
+static void after_fork_in_child(void) {
+    forks = 0;
+    changes = 0;
+}
+
+void store_watch_forks(void) {
+    (void)pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
 
 static uint64_t bit_of(int fd) {
     return (uint64_t)1 << (fd % 64);
@@ -64,8 +97,11 @@ bool file_name_parse(const char *text, const char *suffix, uint64_t *ret_id) {
 }
 
 int file_open(int folder, const char *name, int flags) {
+    begin_change();
     /* O_NONBLOCK keeps a FIFO in a file's place from hanging the program. */
-    return file_adopt(openat(folder, name, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600));
+    int fd = file_adopt(openat(folder, name, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600));
+    changes--;
+    return fd;
 }
 
 int file_adopt(int fd) {
@@ -95,8 +131,11 @@ int file_close(int *fd) {
     *fd = -1;
     if (!is_tracked(closing))
         return 0;
+    begin_change();
     atomic_fetch_and(&open_bits[closing / 64], ~bit_of(closing));
-    return close(closing) < 0 && errno != EINTR ? -errno : 0;
+    int error = close(closing) < 0 && errno != EINTR ? -errno : 0;
+    changes--;
+    return error;
 }
 
 void file_close_locked(int *fd) {

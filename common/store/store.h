@@ -103,3 +103,6 @@ void store_give_way(const struct store *store, bool is_urgent, uint64_t deadline
 /* A forked child calls this, to drop every lock, pin and pack that it inherited. It is
  * async-signal-safe. The child must not use or close the stores and snapshots of its parent. */
 void store_drop_inherited(void);
+
+/* Call this once, or that misses what another thread opens or closes during the fork. */
+void store_watch_forks(void);

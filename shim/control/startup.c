@@ -46,6 +46,7 @@ static void hold_start_record(void) {
 static void prepare(void) {
     hold_start_record();
     trigger_install();
+    store_watch_forks();
     (void)pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 

@@ -141,6 +141,36 @@ Test(gc, a_forked_child_drops_all_and_unlocks_nothing) {
     store_writer_free(writer);
 }
 
+static void *open_and_close(void *must_end) {
+    while (!*(_Atomic bool *)must_end) {
+        struct store *opened = NULL;
+        if (store_open(STORE, STORE_READ, &opened) == 0)
+            store_close(opened);
+    }
+    return NULL;
+}
+
+Test(gc, a_forked_child_drops_what_another_thread_opens_or_closes_meanwhile) {
+    store_close(TAKE(store));
+    store_watch_forks();
+    int before = open_count(), kept = 0;
+    _Atomic bool must_end = false;
+    pthread_t thread;
+    OK(thread_start(&thread, open_and_close, &must_end));
+    for (int i = 0; i < 50; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            store_drop_inherited();
+            _exit(open_count() - before);
+        }
+        int status = -1;
+        kept += waitpid(child, &status, 0) != child || status != 0;
+    }
+    must_end = true;
+    pthread_join(thread, NULL);
+    cr_expect_eq(kept, 0, "%d children kept descriptors", kept);
+}
+
 Test(gc, cycles_do_not_pile_data_up) {
     struct memory memory = memory_of(1, 40);
     struct snapshot_info info = save(&memory);
