@@ -102,7 +102,7 @@ CUresult hook_cuMemExportToShareableHandle(void *shareableHandle,
         if (status != CUDA_SUCCESS)
             return status;
     }
-    if (physical && handleType && descriptor_covers(handleType))
+    if (physical && handleType && exports_are_ours(handleType))
         return ipc_export_physical(physical, shareableHandle);
     /* Nothing tells who will have it, so it stays where it is from now on. */
     CUresult status = driver.cuMemExportToShareableHandle(shareableHandle, to_driver_memory(handle),

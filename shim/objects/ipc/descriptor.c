@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -22,7 +22,7 @@ static struct exporter {
     struct exporter *next;
 } * exporters;
 
-bool descriptor_covers(unsigned types) {
+bool exports_are_ours(unsigned types) {
     return !types ||
            (types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !settings()->driver_exports);
 }
@@ -60,8 +60,16 @@ CUresult descriptor_make(const struct ipc_handle *ipc_handle, int *ret_fd) {
 }
 
 /* Only a file in memory has seals, so no device is read. */
+off_t descriptor_read_label(int fd, void *ret_label, size_t size) {
+    struct stat status;
+    if (fcntl(fd, F_GET_SEALS) < 0 || fstat(fd, &status) < 0 || status.st_size < (off_t)size)
+        return -1;
+    off_t offset = status.st_size - (off_t)size;
+    return pread_all(fd, ret_label, size, (uint64_t)offset) == 0 ? offset : -1;
+}
+
 bool descriptor_read(int fd, struct ipc_handle *ret_handle) {
-    if (fcntl(fd, F_GET_SEALS) < 0 || pread_all(fd, ret_handle, sizeof *ret_handle, 0) != 0)
+    if (descriptor_read_label(fd, ret_handle, sizeof *ret_handle) != 0)
         return false;
     ret_handle->id = (uint64_t)lseek(fd, 0, SEEK_CUR);
     return ret_handle->kind == IPC_HANDLE_PHYSICAL;
@@ -100,29 +108,4 @@ void descriptor_let_go(const struct ipc_handle *ipc_handle, uint64_t serial) {
     LL_DELETE(exporters, exporter);
     close_pointed(&exporter->fd);
     free(exporter);
-}
-
-static int duplicate_above_limit(int fd, const struct rlimit *limit) {
-    struct rlimit raised = {limit->rlim_max, limit->rlim_max}, before, meanwhile;
-    if (limit->rlim_cur == limit->rlim_max || prlimit(0, RLIMIT_NOFILE, &raised, &before) < 0)
-        return -1;
-    int above = fcntl(fd, F_DUPFD_CLOEXEC, (int)before.rlim_cur);
-    if (prlimit(0, RLIMIT_NOFILE, &before, &meanwhile) == 0 &&
-        meanwhile.rlim_cur != raised.rlim_cur) /* another thread has set it */
-        (void)setrlimit(RLIMIT_NOFILE, &meanwhile);
-    return above;
-}
-
-bool descriptor_set_aside(int *fd) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    LOCK_SCOPE(&lock);
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || (rlim_t)*fd < limit.rlim_cur / 8)
-        return true;
-    int above = duplicate_above_limit(*fd, &limit);
-    if (above < 0)
-        return (rlim_t)*fd < limit.rlim_cur / 2;
-    (void)close(*fd);
-    *fd = above;
-    return true;
 }

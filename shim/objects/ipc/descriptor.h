@@ -7,15 +7,20 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 #include "common/gpu/driver.h"
 #include "common/protocol/protocol.h"
 
-/* Whether every export by these CU_MEM_HANDLE_TYPEs is ours to make. */
-bool descriptor_covers(unsigned types);
+/* Whether the library makes every export by these CU_MEM_HANDLE_TYPEs, and the driver none. */
+bool exports_are_ours(unsigned types);
 
 /* Calls must not overlap. */
 CUresult descriptor_make(const struct ipc_handle *ipc_handle, int *ret_fd);
+
+/* Reads the last bytes of a file in memory. Returns their offset, or -1 for any other descriptor.
+ */
+off_t descriptor_read_label(int fd, void *ret_label, size_t size);
 
 /* False if it is any other descriptor. */
 bool descriptor_read(int fd, struct ipc_handle *ret_handle);
@@ -27,7 +32,3 @@ bool descriptor_is_held(uint64_t id);
  * import from others. Calls must not overlap. Without a descriptor to spare, nothing is held. */
 void descriptor_hold(int fd, const struct ipc_handle *ipc_handle, uint64_t serial);
 void descriptor_let_go(const struct ipc_handle *ipc_handle, uint64_t serial);
-
-/* For any descriptor of which the library may keep thousands. All but the first few are moved above
- * the soft limit, where the program does not miss them. False if it stays, and they are scarce. */
-bool descriptor_set_aside(int *fd);

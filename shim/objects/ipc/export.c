@@ -4,6 +4,7 @@
 #include "common/base/util.h"
 #include "hooks.h"
 #include "shim/core/gate.h"
+#include "shim/core/set_aside.h"
 #include "shim/objects/ipc/descriptor.h"
 #include "shim/objects/ipc/ipc.h"
 #include "shim/objects/memory/allocation.h"
@@ -60,7 +61,7 @@ CUresult hook_cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event) {
 }
 
 /* Some drivers may want a context for this. */
-static int export_block(const struct object *allocation, struct fd_list *ret_fds) {
+static int export_region_of(const struct object *allocation, struct fd_list *ret_fds) {
     int result = region_export(allocation->source, &ret_fds->fds[0]);
     if (result < 0 && allocation->owner &&
         driver.cuCtxSetCurrent(allocation->owner->real) == CUDA_SUCCESS)
@@ -110,7 +111,7 @@ int ipc_answer_import(const struct ipc_request *asked, struct ipc_info *ret_info
         ret_info->size = object->record.memory.size;
         ret_info->offset = object->record.handle - object->source->record.handle;
         ret_info->region_size = object->source->record.memory.size;
-        result = export_block(object, ret_fds);
+        result = export_region_of(object, ret_fds);
     }
     return result < 0 ? -OUTCOME_FAILED : 0; /* the importer would wait on OUTCOME_RETRY */
 }
@@ -182,7 +183,7 @@ int exports_keep_descriptor(struct object *region, int *fd) {
         uint64_t types = block->record.memory.flags & (PHYSICAL_EXPORTABLE | PHYSICAL_FABRIC);
         is_needed |= CONTENT_TYPES >> block->record.type & 1 && block->extra;
         may_be |= block->record.type == RECORD_PHYSICAL && types == PHYSICAL_EXPORTABLE &&
-                  descriptor_covers(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+                  exports_are_ours(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     }
     bool is_spare = (is_needed || may_be) && descriptor_set_aside(fd);
     return is_needed || is_spare ? region_keep_descriptor(region, fd) : 0;

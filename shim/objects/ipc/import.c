@@ -1,7 +1,4 @@
 /* The side that opens handles and descriptors. */
-#include <errno.h>
-#include <poll.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
@@ -58,8 +55,7 @@ static int take_memory(struct object *context, const struct ipc_info *info, int 
     CUmemGenericAllocationHandle memory;
     struct object *region = NULL;
     TRY(arena_open() ? 0 : fail(OUTCOME_FAILED, "the arena could not be reserved"));
-    TRY(DRIVER_CALL(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)fd,
-                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    TRY(memory_import(fd, &memory));
     CUresult status =
         region_create((CUdevice)context->record.context.device, info->region_size, memory, &region);
     (void)driver.cuMemRelease(memory);
@@ -159,7 +155,7 @@ static int descriptor_in(void *handle, CUmemAllocationHandleType type) {
     return type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? (int)(intptr_t)handle : -1;
 }
 
-static const struct object *own_export(const struct ipc_handle *ipc_handle) {
+static struct object *own_export(const struct ipc_handle *ipc_handle) {
     LOCK_SCOPE(&ipc.lock);
     const struct shared *shared = ipc_find(ipc_handle, NULL);
     return shared ? shared->object : NULL;
@@ -177,7 +173,7 @@ CUresult hook_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handl
             blocker_add(BLOCKER_VMM_HANDLE, *handle, "cuMemImportFromShareableHandle");
         return status;
     }
-    const struct object *own = own_export(&ipc_handle);
+    struct object *own = own_export(&ipc_handle);
     if (own) {
         *handle = physical_retain(own);
         return CUDA_SUCCESS;
@@ -260,11 +256,6 @@ int ipc_answer_check(const struct ipc_request *asked, struct ipc_info *ret_info)
 
 /* The gate is closed, so only this thread adds or ends shared objects. */
 
-static bool has_ended(pid_t pid) {
-    AUTO_CLOSE int fd = (int)syscall(SYS_pidfd_open, pid, 0);
-    return fd < 0 ? errno == ESRCH : poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) == 1;
-}
-
 static bool is_torn_down(const struct object *object) {
     return object->source ? object->source->torn_down : object->torn_down;
 }
@@ -276,7 +267,8 @@ static bool ends_with(struct shared *shared, int result) {
     struct object *object = shared->object;
     pid_t exporter = (pid_t)shared->key.ipc_handle.pid;
     bool is_memory = object->record.type != RECORD_EVENT;
-    if (result != -OUTCOME_MISSING || (is_memory && !(is_torn_down(object) && has_ended(exporter))))
+    if (result != -OUTCOME_MISSING ||
+        (is_memory && !(is_torn_down(object) && pid_has_ended(exporter))))
         return false;
     if (is_memory && warned != exporter)
         say(LEVEL_WARN, "process %d has ended, and the GPU memory that it shared is gone",

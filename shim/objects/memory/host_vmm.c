@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <search.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/numa.h"
 #include "common/base/util.h"
 #include "hooks.h"
+#include "shim/core/set_aside.h"
 #include "shim/objects/context/context.h"
 #include "shim/objects/context/stream_capture.h"
 #include "shim/objects/ipc/descriptor.h"
@@ -75,7 +75,7 @@ bool host_vmm_create(const CUmemAllocationProp *properties, size_t size,
                      CUmemGenericAllocationHandle *ret_handle) {
     const struct object *context = context_current();
     if (!is_host(&properties->location) || !context || !pinned_has_one_address(context) ||
-        !descriptor_covers(properties->requestedHandleTypes) || properties->allocFlags.usage)
+        !exports_are_ours(properties->requestedHandleTypes) || properties->allocFlags.usage)
         return false;
     struct label label = {MAGIC, *properties};
     label.properties.requestedHandleTypes = 0;
@@ -84,13 +84,10 @@ bool host_vmm_create(const CUmemAllocationProp *properties, size_t size,
            descriptor_set_aside(&fd) && add_memory(&fd, size, properties, ret_handle);
 }
 
-/* Only a file in memory has seals, so no device is read. */
 bool host_vmm_import(int fd, CUmemGenericAllocationHandle *ret_handle) {
     struct label label;
-    struct stat file;
-    bool is_file = fcntl(fd, F_GET_SEALS) >= 0 && fstat(fd, &file) == 0;
-    off_t size = is_file ? file.st_size - (off_t)sizeof label : 0;
-    if (size <= 0 || pread_all(fd, &label, sizeof label, size) != 0 || label.magic != MAGIC)
+    off_t size = descriptor_read_label(fd, &label, sizeof label);
+    if (size <= 0 || label.magic != MAGIC)
         return false;
     AUTO_CLOSE int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     (void)descriptor_set_aside(&own);
@@ -268,7 +265,7 @@ static bool is_whole(uint64_t address, uint64_t size) {
     return first && last && first->range.handle == address && end_of(last) == address + size;
 }
 
-CUresult host_vmm_unmap(uint64_t address, uint64_t size) {
+CUresult host_vmm_unmap(CUdeviceptr address, size_t size) {
     LOCK_SCOPE(&context_lifetime_lock);
     CUresult status = is_whole(address, size) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     for (struct mapping *mapping; !status && (mapping = find(address, size));)

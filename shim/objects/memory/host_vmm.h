@@ -28,7 +28,7 @@ CUresult host_vmm_map(CUmemGenericAllocationHandle handle, uint64_t address, uin
 uint64_t host_vmm_span(uint64_t address, uint64_t size, bool *ret_is_mapped);
 
 /* These take a range that is all its mappings. */
-CUresult host_vmm_unmap(uint64_t address, uint64_t size);
+CUresult host_vmm_unmap(CUdeviceptr address, size_t size);
 CUresult host_vmm_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *grants,
                              size_t count);
 

@@ -149,11 +149,6 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     return status;
 }
 
-static int import_real(int fd, uint64_t *ret_real) {
-    return DRIVER_CALL(cuMemImportFromShareableHandle, (CUmemGenericAllocationHandle *)ret_real,
-                       (void *)(intptr_t)fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-}
-
 static void forget_physical(struct object *physical) {
     ipc_forget(physical);
     blocker_remove(BLOCKER_EXPORTED, physical->record.handle);
@@ -175,7 +170,9 @@ int physical_import(int fd, uint64_t flags, struct object **ret_physical) {
         .left_alone = true};
     if (!draft.record.handle)
         return fail(OUTCOME_FAILED, "the arena has no address left");
-    int result = import_real(fd, &draft.record.memory.id);
+    CUmemGenericAllocationHandle real = 0;
+    int result = memory_import(fd, &real);
+    draft.record.memory.id = real;
     struct object *physical = result < 0 ? NULL : object_add(&draft);
     if (list(&physicals, physical)) {
         *ret_physical = physical;
@@ -205,9 +202,9 @@ static void drop_use(struct object *physical, uint64_t *count) {
     object_remove(physical);
 }
 
-CUmemGenericAllocationHandle physical_retain(const struct object *physical) {
+CUmemGenericAllocationHandle physical_retain(struct object *physical) {
     LOCK_SCOPE(&lock);
-    physical_of(physical->record.handle)->record.memory.retains++;
+    physical->record.memory.retains++;
     return physical->record.handle;
 }
 
@@ -346,15 +343,28 @@ static CUresult unmap_device(CUdeviceptr ptr, size_t size) {
     return status;
 }
 
+struct span {
+    CUdeviceptr start;
+    size_t size;
+    bool is_host;
+};
+
+/* Takes as much off the start of a range as is all on the host, or all not. */
+static struct span take_span(CUdeviceptr *start, size_t *size) {
+    struct span span = {.start = *start};
+    span.size = host_vmm_span(*start, *size, &span.is_host);
+    *start += span.size;
+    *size -= span.size;
+    return span;
+}
+
 CUresult hook_cuMemUnmap(CUdeviceptr ptr, size_t size) {
-    for (bool is_host;;) {
-        uint64_t span = host_vmm_span(ptr, size, &is_host);
-        CUresult status = is_host ? host_vmm_unmap(ptr, span) : unmap_device(ptr, span);
-        if (status != CUDA_SUCCESS || span == size)
-            return status;
-        ptr += span;
-        size -= span;
-    }
+    CUresult status;
+    do {
+        struct span span = take_span(&ptr, &size);
+        status = (span.is_host ? host_vmm_unmap : unmap_device)(span.start, span.size);
+    } while (status == CUDA_SUCCESS && size);
+    return status;
 }
 
 CUresult hook_cuMemMapArrayAsync(CUarrayMapInfo *mapInfoList, unsigned int count,
@@ -391,15 +401,13 @@ static CUresult set_device_access(CUdeviceptr ptr, size_t size, const CUmemAcces
 
 CUresult hook_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc,
                              size_t count) {
-    for (bool is_host;;) {
-        uint64_t span = host_vmm_span(ptr, size, &is_host);
-        CUresult status =
-            (is_host ? host_vmm_set_access : set_device_access)(ptr, span, desc, count);
-        if (status != CUDA_SUCCESS || span == size)
-            return status;
-        ptr += span;
-        size -= span;
-    }
+    CUresult status;
+    do {
+        struct span span = take_span(&ptr, &size);
+        status = (span.is_host ? host_vmm_set_access : set_device_access)(span.start, span.size,
+                                                                          desc, count);
+    } while (status == CUDA_SUCCESS && size);
+    return status;
 }
 
 CUresult hook_cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location,
@@ -461,7 +469,9 @@ static int replay_mapping(struct object *mapping) {
 }
 
 int physical_import_again(struct object *physical, int fd) {
-    TRY(import_real(fd, &physical->record.memory.id));
+    CUmemGenericAllocationHandle real;
+    TRY(memory_import(fd, &real));
+    physical->record.memory.id = real;
     physical->torn_down = false;
     for (struct object *mapping = physical->dependents; mapping; mapping = mapping->in_source.next)
         TRY(replay_mapping(mapping));

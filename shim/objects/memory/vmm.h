@@ -19,7 +19,7 @@ CUmemGenericAllocationHandle to_driver_memory(CUmemGenericAllocationHandle handl
 struct object *physical_find(CUmemGenericAllocationHandle handle);
 
 /* Counts one more retain of the program's, and gives its handle. */
-CUmemGenericAllocationHandle physical_retain(const struct object *physical);
+CUmemGenericAllocationHandle physical_retain(struct object *physical);
 
 /* `fd` is the driver's descriptor, and `flags` are those of the exporter's physical. */
 int physical_import(int fd, uint64_t flags, struct object **ret_physical);
