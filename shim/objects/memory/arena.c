@@ -157,10 +157,14 @@ static CUresult map(const struct record *region) {
     return status ? status : map_and_release(region, memory);
 }
 
+int memory_import(int fd, CUmemGenericAllocationHandle *ret_memory) {
+    return DRIVER_CALL(cuMemImportFromShareableHandle, ret_memory, (void *)(intptr_t)fd,
+                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
 int region_import(struct object *region, int fd) {
     CUmemGenericAllocationHandle memory;
-    TRY(DRIVER_CALL(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)fd,
-                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    TRY(memory_import(fd, &memory));
     TRY(driver_check(map_and_release(&region->record, memory), "mapping device memory"));
     region->torn_down = false;
     region->record.memory.flags |= REGION_IMPORTED;

@@ -30,6 +30,9 @@ CUresult region_create(CUdevice device, uint64_t size, CUmemGenericAllocationHan
 /* Frees its memory for a suspend, and keeps its addresses. */
 int region_tear_down(struct object *region);
 
+/* The driver's handle for one of its own descriptors. */
+int memory_import(int fd, CUmemGenericAllocationHandle *ret_memory);
+
 /* Gives a torn-down region the memory that another process has exported. */
 int region_import(struct object *region, int fd);
 

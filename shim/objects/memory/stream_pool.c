@@ -103,7 +103,7 @@ static void log_created(CUmemoryPool *pool, const CUmemPoolProps *properties, ui
     bool is_ordinary = properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                        properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                        properties->location.id < DEVICES_MAX &&
-                       descriptor_covers(properties->handleTypes) && !asks_for_more(properties);
+                       exports_are_ours(properties->handleTypes) && !asks_for_more(properties);
     flags |= round_up(properties->maxSize, POOL_CAP_UNIT) | /* as the driver rounds it */
              (properties->handleTypes ? POOL_EXPORTABLE : 0);
     struct object *object = is_ordinary ? log_pool(*pool, properties->location.id, flags) : NULL;
