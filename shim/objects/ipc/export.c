@@ -168,8 +168,8 @@ int exports_await_release(uint64_t job) {
     uint64_t deadline_ns = monotonic_ns() + CONTROL_SILENCE_MS * NS_PER_MS;
     for (bool in_use;; sleep_ns(NS_PER_MS)) {
         int result = ask_importers(job, &in_use);
-        /* One that does not answer may be ending, which lets go too. */
-        if (result < 0 ? result != -OUTCOME_RETRY : !in_use)
+        /* One that cannot be asked may yet let go, if only by ending. */
+        if (result == -OUTCOME_REFUSED || (result == 0 && !in_use))
             return result;
         if (monotonic_ns() > deadline_ns)
             return fail(OUTCOME_RETRY,
