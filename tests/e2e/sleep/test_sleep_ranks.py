@@ -156,7 +156,7 @@ def test_a_late_eviction_spares_a_job_that_has_slept_and_woken_since(rig, pool):
     assert job.is_all("suspended")
     job.ask(0, "bump()")
     evict(asked_ns)
-    assert job.is_all("running")
+    job.await_all("running")
 
 
 @simulated
