@@ -1,0 +1,47 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpusnap
+  labels: {pod-security.kubernetes.io/enforce: privileged}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: agent
+  namespace: gpusnap
+spec:
+  selector:
+    matchLabels: {app: gpusnap-agent}
+  template:
+    metadata:
+      labels: {app: gpusnap-agent}
+    spec:
+      hostPID: true
+      runtimeClassName: nvidia
+      priorityClassName: system-node-critical
+      automountServiceAccountToken: false
+      nodeSelector: {nvidia.com/gpu.present: "true"}
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists}
+      containers:
+        - name: agent
+          image: gpusnap
+          command: [sleep, "10000"]
+          env:
+            # It loads memory into the pods' GPUs, and takes none away from them.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+          envFrom:
+            - secretRef: {name: remote, optional: true}
+          securityContext: {privileged: true}
+          volumeMounts:
+            - {name: socket, mountPath: /run/gpusnap}
+            - {name: stores, mountPath: /var/lib/gpusnap}
+            - {name: containers, mountPath: /var/log/containers, readOnly: true}
+      volumes:
+        - name: socket
+          hostPath: {path: /run/gpusnap, type: DirectoryOrCreate}
+        - name: stores
+          hostPath: {path: /var/lib/gpusnap, type: DirectoryOrCreate}
+        # Where the kubelet says which namespace each container is of.
+        - name: containers
+          hostPath: {path: /var/log/containers, type: Directory}
