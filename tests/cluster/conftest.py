@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from e2e import sharing, tree
+from e2e import tree
 
 from .daemons import run
 
@@ -21,5 +20,7 @@ def installed() -> Path:
     meson = Path(sys.executable).with_name("meson")
     run(meson, "install", "-C", tree.BUILD, "--no-rebuild", "--destdir", "/run/installed")
     prefix = next(Path("/run/installed").rglob("bin/snapctl")).parents[1]
-    subprocess.run(["cp", "-r", Path(os.environ["GPUSNAP_CRIU"]).parent, prefix / "criu"], check=True)
+    subprocess.run(
+        ["cp", "-r", Path(os.environ["GPUSNAP_CRIU"]).parent, prefix / "criu"], check=True
+    )
     return prefix

@@ -63,4 +63,8 @@ class Daemons:
     def close(self):
         for name in list(self.processes):
             self.stop(name)
-            print(name, *Path(f"/var/log/{Path(name).name}.log").read_text().splitlines()[-8:], sep="\n  ")
+            print(
+                name,
+                *Path(f"/var/log/{Path(name).name}.log").read_text().splitlines()[-8:],
+                sep="\n  ",
+            )

@@ -3,7 +3,6 @@
 import json
 import shutil
 import socket
-import subprocess
 from pathlib import Path
 
 from e2e import tree
@@ -104,10 +103,15 @@ def start_control_plane(daemons):
         *("--etcd-servers=http://127.0.0.1:2379", f"--advertise-address={ADDRESS}"),
         *(f"--token-auth-file={ETC}/tokens", "--authorization-mode=RBAC", "--allow-privileged"),
         *(f"--service-account-{name}-file={ETC}/key" for name in ("key", "signing-key")),
-        *("--service-account-issuer=https://test.invalid", "--service-cluster-ip-range=10.96.0.0/24"),
+        *(
+            "--service-account-issuer=https://test.invalid",
+            "--service-cluster-ip-range=10.96.0.0/24",
+        ),
         "--kubelet-preferred-address-types=InternalIP",
     )
-    daemons.await_value(lambda: succeeds(*KUBECTL, "get", "--raw=/readyz"), "the API server is ready")
+    daemons.await_value(
+        lambda: succeeds(*KUBECTL, "get", "--raw=/readyz"), "the API server is ready"
+    )
     for name in "kube-controller-manager", "kube-scheduler":
         daemons.start(name, f"--kubeconfig={ETC}/config", "--leader-elect=false", "--secure-port=0")
 

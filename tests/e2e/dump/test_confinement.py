@@ -51,6 +51,28 @@ def test_read_only_mounts_and_masks_stay(rig, lasting):
     (lasting / "odd name/file").write_text("the host's own view is as it was")
 
 
+# NVIDIA's container toolkit does the first in its legacy mode, and the last through CDI.
+TOOLKIT = """
+mount -t tmpfs tmpfs /proc/driver && mkdir "/proc/driver/$0"
+mount --bind -o ro /proc/tty "/proc/driver/$0"
+mount -t tmpfs tmpfs /mnt && echo "$0" >/mnt/params && mount --bind -o ro /mnt/params /proc/devices
+exec "$@"
+"""
+
+
+def test_a_copy_sees_what_its_restorer_has_mounted_in_proc(rig):
+    container = ["unshare", "--mount", "sh", "-ec", TOOLKIT]
+    program = start_holder(rig, through=[*container, "old"])
+    rig.dump(program)
+    copy = rig.copy_of(program, through=[*container, "new"])
+    assert value(copy, "os.listdir('/proc/driver'), open('/proc/devices').read()") == [
+        ["new"],
+        "new\n",
+    ]
+    assert value(copy, "os.listdir('/proc/driver/new') == os.listdir('/proc/tty')")
+    assert not value(copy, "os.access('/proc/devices', os.W_OK)")
+
+
 def test_a_process_under_chroot_keeps_its_read_only_mounts(rig, lasting):
     for name in "jail/proc", "jail/tmp", "jail/open", "jail/tmp/closed":
         (lasting / name).mkdir(parents=True)

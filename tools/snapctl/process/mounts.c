@@ -100,19 +100,37 @@ static bool is_mask(const struct mount_record *record, const char *inside,
             path_is_under(record->path, "/sys"));
 }
 
-/* A line reads "ID PARENT DEVICE ROOT PATH OPTIONS ... - TYPE ...". NULL if another covers it. */
-static json_t *describe(pid_t root, const char *jail, char *line) {
-    char *fields[6];
+/* A line of mountinfo reads "ID PARENT DEVICE ROOT PATH OPTIONS ... - TYPE ...". */
+struct mount_line {
+    char *id, *parent, *device, *root, *path, *options, *rest;
+};
+
+static bool split(char *text, struct mount_line *line) {
+    char **fields[] = {&line->id,   &line->parent, &line->device,
+                       &line->root, &line->path,   &line->options};
     for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (!(fields[i] = strsep(&line, " ")) || !line)
-            return NULL;
-    struct mount_record record = {fields[4], .attributes = read_attributes(fields[5])};
-    unescape(record.path);
-    struct process_path inside = process_path(root, "root%s", record.path);
-    struct statx status;
-    if (look_at(inside.text, &status) < 0 || status.stx_mnt_id != strtoull(fields[0], NULL, 10))
+        if (!(*fields[i] = strsep(&text, " ")) || !text)
+            return false;
+    line->rest = text;
+    unescape(line->path);
+    return true;
+}
+
+/* Whether the path leads to that mount, and not to one that covers it. */
+static bool is_on_top(const struct mount_line *line, const char *path, struct statx *ret_status) {
+    return look_at(path, ret_status) == 0 && ret_status->stx_mnt_id == strtoull(line->id, NULL, 10);
+}
+
+static json_t *describe(pid_t root, const char *jail, char *text) {
+    struct mount_line line;
+    if (!split(text, &line))
         return NULL;
-    record.masks = is_mask(&record, inside.text, &status, strcmp(fields[3], "/") != 0, line);
+    struct process_path inside = process_path(root, "root%s", line.path);
+    struct statx status;
+    if (!is_on_top(&line, inside.text, &status))
+        return NULL;
+    struct mount_record record = {line.path, .attributes = read_attributes(line.options)};
+    record.masks = is_mask(&record, inside.text, &status, strcmp(line.root, "/") != 0, line.rest);
     return record_to_json(&record, jail);
 }
 
@@ -200,8 +218,39 @@ int mounts_restore(const json_t *metadata) {
     return for_each(metadata, false, restrict_one);
 }
 
+static int copy_mount(const char *path, int from, int to) {
+    AUTO_CLOSE int copy = (int)syscall(SYS_open_tree, AT_FDCWD, path,
+                                       OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_NO_AUTOMOUNT);
+    bool is_done =
+        copy >= 0 && setns(to, CLONE_NEWNS) == 0 &&
+        syscall(SYS_move_mount, copy, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) == 0 &&
+        mount(NULL, path, NULL, MS_SLAVE, NULL) == 0;
+    if ((!is_done && errno != ENOENT) || setns(from, CLONE_NEWNS) < 0)
+        return fail_errno(errno, "cannot give the copy the mount at %s", path);
+    return 0;
+}
+
+/* The copy's /proc is new, and lacks what is mounted within the restorer's: a container's masks,
+ * lxcfs, and the view of the driver that NVIDIA's container toolkit gives. */
+static int copy_mounts_in_proc(int namespace) {
+    AUTO_CLOSE int own = open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC);
+    AUTO_FCLOSE FILE *file = fopen("/proc/thread-self/mountinfo", "re");
+    if (own < 0 || !file)
+        return fail_errno(errno, "cannot list the mounts in /proc");
+    AUTO_FREE char *text = NULL;
+    struct mount_line line;
+    for (size_t capacity = 0; getline(&text, &capacity, file) > 0;)
+        if (split(text, &line) && text_starts_with(line.path, "/proc/") &&
+            is_on_top(&line, line.path, &(struct statx){0}))
+            TRY(copy_mount(line.path, own, namespace));
+    return 0;
+}
+
 int mounts_finish(const json_t *metadata, int namespace) {
-    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
+    if (unshare(CLONE_FS) < 0)
+        return fail_errno(errno, "cannot enter the copy's mount namespace");
+    TRY(copy_mounts_in_proc(namespace));
+    if (setns(namespace, CLONE_NEWNS) < 0)
         return fail_errno(errno, "cannot enter the copy's mount namespace");
     TRY(for_each(metadata, true, separate));
     return for_each(metadata, true, restrict_one);
