@@ -1,6 +1,6 @@
 #!/usr/bin/python3 -S
-"""Stands in for `vllm serve`. A server on port 8000 has a worker with the GPU, and the two talk over
-the pod's own address. GET /TEXT gives the model's answer, and says what the server sees."""
+"""Stands in for `vllm serve`. A server on port 8000 has a worker with the GPU, and the two talk
+over the pod's own address. GET /TEXT gives the model's answer, and says what the server sees."""
 
 import json
 import multiprocessing

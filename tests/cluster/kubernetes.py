@@ -22,8 +22,9 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   restrict_oom_score_adj = true
   disable_apparmor = true
   cni = {bin_dir = "/usr/lib/cni", conf_dir = "/etc/cni/net.d"}
-  containerd.runtimes.runc = {runtime_type = "io.containerd.runc.v2"}
-  containerd.runtimes.nvidia = {runtime_type = "io.containerd.runc.v2", base_runtime_spec = "/etc/containerd/nvidia.json"}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+  runc = {runtime_type = "io.containerd.runc.v2"}
+  nvidia = {runtime_type = "io.containerd.runc.v2", base_runtime_spec = "/etc/nvidia.json"}
 """
 NETWORK = {
     "cniVersion": "0.4.0",
@@ -90,7 +91,7 @@ def install_toolkit():
     spec["hooks"] = {"createContainer": [{"path": toolkit.__file__, "env": ["PATH=/usr/bin"]}]}
     spec["mounts"] = [mount for mount in spec["mounts"] if mount["destination"] != "/run"]
     del spec["process"]["rlimits"]
-    write("/etc/containerd/nvidia.json", json.dumps(spec))
+    write("/etc/nvidia.json", json.dumps(spec))
 
 
 def start_control_plane(daemons):

@@ -81,12 +81,11 @@ PROC, INIT = "--mount-proc", ["timeout", "--foreground", "0"]
 @pytest.mark.parametrize(
     ("place", "remedy", "better"),
     [
-        ([*PIDS, PROC, "setsid"], "docker run --init", [*PIDS, PROC, "setsid", *INIT]),
         ([*PIDS, PROC, *INIT], "`setsid`", [*PIDS, PROC, *INIT, "setsid"]),
         ([*PIDS, "setsid", *INIT], "`unshare --mount-proc`", [*PIDS, PROC, "setsid", *INIT]),
         (["unshare", "--map-root-user", "--mount"], "not rootless", ["unshare", "--mount"]),
     ],
-    ids=["pid 1", "an outer session", "no proc", "rootless"],
+    ids=["an outer session", "no proc", "rootless"],
 )
 def test_a_place_in_a_container_that_criu_cannot_dump_is_named(rig, place, remedy, better):
     program = rig.start("buffers", through=place)

@@ -8,10 +8,12 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/protobuf.h"
 
-/* The numbers of CRIU's core.proto, fdinfo.proto, fsnotify.proto, regfile.proto,
+/* The numbers of CRIU's core.proto, fdinfo.proto, fsnotify.proto, inventory.proto, regfile.proto,
  * sk-inet.proto and sk-unix.proto. */
 enum {
-    IDS_FILES = 2
+    INVENTORY_IDS = 3,
+    IDS_FILES = 2,
+    IDS_PID_NAMESPACE = 5
 };
 enum {
     FDINFO_ID = 1,
@@ -246,16 +248,35 @@ int image_edit_list_connections(int folder, json_t *inodes) {
 }
 
 /* The inodes of namespaces all have ten digits, so nothing shifts. */
-int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace) {
+int image_edit_driver_socket(int folder, uint64_t namespace) {
+    static const char stem[] = "\0cuda-uvmfd-";
     AUTO_PROTOBUF struct protobuf image = {0};
-    AUTO_FREE char *old = text_format("cuda-uvmfd-%s-", number_text(old_namespace).text);
-    AUTO_FREE char *new = text_format("cuda-uvmfd-%s-", number_text(new_namespace).text);
-    size_t length = strlen(old);
+    struct short_text digits = number_text(namespace);
+    size_t length = strlen(digits.text);
     TRY(load(folder, "files.img", &image));
     for (char *at = image.data, *end = at + image.size;
-         length == strlen(new) && (at = memmem(at, (size_t)(end - at), old, length)); at += length)
-        memcpy(at, new, length);
+         (at = memmem(at, (size_t)(end - at), stem, sizeof stem - 1));) {
+        at += sizeof stem - 1;
+        if ((size_t)(end - at) > length && at[length] == '-')
+            memcpy(at, digits.text, length);
+    }
     return save(folder, "files.img", &image);
+}
+
+/* CRIU makes one if the root's differs from the one that it had itself in the dump. */
+int image_edit_new_pid_namespace(int folder) {
+    AUTO_PROTOBUF struct protobuf old = {0}, new = {0}, ids = {0}, changes = {0};
+    TRY(load(folder, "inventory.img", &old));
+    const size_t header = sizeof(uint32_t); /* this file has only one magic number */
+    struct span rest = {old.data + header, old.size - header}, entry = {0};
+    (void)protobuf_next_entry(&rest, &entry);
+    struct span own = protobuf_find(entry, INVENTORY_IDS).bytes;
+    protobuf_append(&ids, own.data, own.size);
+    protobuf_put_number(&ids, IDS_PID_NAMESPACE, INT32_MAX);
+    protobuf_put_message(&changes, INVENTORY_IDS, &ids);
+    protobuf_append(&new, old.data, header);
+    add_entry(&new, entry, &changes);
+    return save(folder, "inventory.img", &new);
 }
 
 /* Gets each field of a file's description, and returns whether that stays. It may add others. */

@@ -30,7 +30,10 @@ int image_edit_list_connections(int folder, json_t *inodes);
 
 /* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
  * gives it the copy's namespace, so that no two copies want one name. */
-int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace);
+int image_edit_driver_socket(int folder, uint64_t namespace);
+
+/* Has criu restore the tree in a PID namespace below its own, as a root that was pid 1 needs. */
+int image_edit_new_pid_namespace(int folder);
 
 /* Takes a stream out of every epoll set, since what replaces it cannot be polled. */
 int image_edit_stop_polling(int folder, uint64_t inode);

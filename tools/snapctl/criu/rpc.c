@@ -239,6 +239,8 @@ static int run_hook(struct rpc_session *session, const struct hooks *hooks, stru
         session->is_past_freeze = true;
         return hooks->frozen(hooks->context, externals);
     }
+    if (strcmp(hook, "setup-namespaces") == 0 && hooks->forked)
+        return hooks->forked(hooks->context);
     if (strcmp(hook, "post-dump") == 0 || strcmp(hook, "post-restore") == 0)
         return hooks->complete(hooks->context);
     return 0;

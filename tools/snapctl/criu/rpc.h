@@ -50,6 +50,8 @@ struct hooks {
     int (*complete)(void *context);
     /* Now and then, while criu says nothing. */
     int (*idle)(void *context);
+    /* A restore has made the root's process, which has yet to open anything. */
+    int (*forked)(void *context);
 };
 
 /* Answers criu until it is done. Gives the hook's failure, or else quotes criu's log. */

@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -161,6 +162,8 @@ static int on_complete(void *context) {
     if (dump->keep) /* a container or a batch job ends with its program, and takes us along */
         dump_retention_apply(dump->dumped->store, &dump->dumped->info, dump->keep);
     connections_abort_on_close(&dump->tree, dump->metadata);
+    if (dump->tree.processes.items->inner_pid == 1) /* which ignores criu's signal */
+        (void)kill(dump->dumped->root, SIGKILL);
     return 0;
 }
 
@@ -226,14 +229,17 @@ static int run_criu(struct dump *dump) {
                      dump->options->timeout_ms));
     TRY(describe(dump));
     AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, root.pid, 0);
-    int result = rpc_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL});
+    int result =
+        rpc_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL, NULL});
     /* A container ends with its program, and takes criu along before that can answer. */
     bool published = !dump->writer;
-    if (result < 0 && published)
+    if (result < 0 && published) {
+        KEEPING_FAILURE(rpc_close(&dump->session)); /* pid 1 lasts until criu has been collected */
         return poll(&(struct pollfd){ending, POLLIN, 0}, 1, ENDING_MS) > 0
                    ? 0
                    : fail(-result, "snapshot %s is saved, but the process was not ended: %s",
                           dump->dumped->info.id, failure_text());
+    }
     if (result < 0 && poll(&(struct pollfd){ending, POLLIN, 0}, 1, 0) > 0)
         return fail(OUTCOME_MISSING, "process %d ended during its dump", root.pid);
     return result;

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/own_thread.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/probe.h"
@@ -36,6 +37,8 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
     int ends[2];
     TRY(criu_find(&criu));
     TRY(image_edit_last_pid(folder, &last_pid));
+    if (root == 1)
+        TRY(image_edit_new_pid_namespace(folder));
     TRY(process_make_socket_pair(getpid(), ends));
     init->socket = ends[0];
     AUTO_CLOSE int theirs = ends[1];
@@ -76,11 +79,37 @@ int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
                                 "own PID namespace");
 }
 
+static int mount_proc(void) {
+    return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
+}
+
+/* Only a process in the namespace can mount it. */
+static int mount_proc_beside(void *context) {
+    AUTO_CLOSE int root = (int)syscall(SYS_pidfd_open, *(pid_t *)context, 0);
+    if (unshare(CLONE_FS) < 0 || setns(root, CLONE_NEWNS | CLONE_NEWPID) < 0)
+        return fail_errno(errno, "cannot enter the copy's namespaces");
+    int status = 0;
+    pid_t child = _Fork();
+    if (child == 0)
+        _exit(mount_proc() < 0 ? errno : 0);
+    if (child > 0)
+        (void)TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    if (child < 0 || status)
+        return fail_errno(status ? WEXITSTATUS(status) : errno, "cannot mount /proc for the copy");
+    return 0;
+}
+
+int init_mount_inner_proc(const struct init *init) {
+    pid_t root;
+    TRY(init_find_root(init, 1, &root));
+    return run_on_own_thread(mount_proc_beside, &root);
+}
+
 /* Anyone can give a process that name, so it must be our own user's. */
 struct init_settings init_settings_of(pid_t pid) {
     struct init_settings settings = {0};
     struct process process = {.parent = pid};
-    while (process.inner_pid != 1)
+    while (process.inner_pid != 1 || !process_is_snapctl(process.pid))
         if (process_read(process.parent, &process) < 0)
             return settings;
     AUTO_FCLOSE FILE *file = process.uid == geteuid() ? process_open(process.pid, "cmdline") : NULL;
@@ -147,8 +176,7 @@ void init_close(struct init *init) {
 
 /* The host does not see this /proc. */
 static int set_up_namespace(int mount_namespace, const char *last_pid) {
-    if (setns(mount_namespace, CLONE_NEWNS) < 0 ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+    if (setns(mount_namespace, CLONE_NEWNS) < 0 || mount_proc() < 0)
         return fail_errno(errno, "cannot mount /proc for the copy");
     if (strcmp(last_pid, "1") == 0)
         return 0;

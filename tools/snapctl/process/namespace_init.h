@@ -30,6 +30,9 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
 /* That process's pid here, once CRIU has made it. */
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);
 
+/* A root that was pid 1 is that again, in a namespace below the init's. This mounts its /proc. */
+int init_mount_inner_proc(const struct init *init);
+
 /* Those of the copy that the process is part of. Each may be empty, as all are outside a copy. */
 struct init_settings init_settings_of(pid_t pid);
 

@@ -25,7 +25,6 @@ struct restore {
     struct snapshot *snapshot;
     json_t *metadata, *image;
     pid_t root; /* as it knew itself */
-    uint64_t pid_namespace;
     struct files files;
     struct listeners listeners;
     struct init_surroundings surroundings;
@@ -73,8 +72,8 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
     restore->streams.snapshot = restore->snapshot;
     restore->copy->info = *snapshot_info(restore->snapshot);
     TRY(metadata_load(restore->snapshot, &restore->metadata));
-    return metadata_unpack(restore->metadata, "the process", "{si sI so}", "pid", &restore->root,
-                           "pid_namespace", &restore->pid_namespace, "image", &restore->image);
+    return metadata_unpack(restore->metadata, "the process", "{si so}", "pid", &restore->root,
+                           "image", &restore->image);
 }
 
 /* This changes nothing outside the temporary folder, and overlaps with the driver's start. */
@@ -121,6 +120,11 @@ static int on_complete(void *context) {
     return reseed_copy(restore->copy->pid, restore->streams.is_new_instance);
 }
 
+static int on_forked(void *context) {
+    const struct restore *restore = context;
+    return restore->root == 1 ? init_mount_inner_proc(&restore->copy->init) : 0;
+}
+
 static int on_idle(void *context) {
     struct restore *restore = context;
     TRY(admit(restore));
@@ -136,12 +140,11 @@ static int run_criu(struct restore *restore, bool lazy) {
     TRY(descriptors_restore(restore->metadata, &restore->streams, restore->loader, session,
                             folder));
     TRY(init_start(init, session, folder, restore->root, &restore->surroundings));
-    TRY(image_edit_driver_socket(folder, restore->pid_namespace,
-                                 process_namespace(init->pid, "pid")));
+    TRY(image_edit_driver_socket(folder, process_namespace(init->pid, "pid")));
     if (lazy)
         TRY(lazy_pages_start(restore->snapshot, restore->image, folder, &restore->lazy_pages));
     TRY(rpc_ask_restore(session, lazy));
-    return rpc_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
+    return rpc_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle, on_forked});
 }
 
 static int start(struct restore *restore, struct loader_options options) {
