@@ -41,6 +41,7 @@ snapctl_parts = declare_dependency(
     'commands/du.c',
     'commands/dump.c',
     'commands/exec_preloaded.c',
+    'commands/first_dump.c',
     'commands/forget.c',
     'commands/help.c',
     'commands/list.c',

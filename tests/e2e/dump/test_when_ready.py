@@ -2,8 +2,9 @@
 
 import pytest
 
-from e2e.holding import start_holder, value
+from e2e.holding import HOLDER, PYTHON, start_holder, value
 from e2e.rig import DONE, RETRY, USAGE
+from e2e.seaweed import free_ports
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
 SERVER = """
@@ -63,3 +64,36 @@ def test_a_plain_port_is_ready_once_a_worker_listens(rig):
     dump = rig.spawn_snapctl("dump", program.pid, "--when-ready", port)
     program.send("ask(worker, 'bound.listen()')")
     assert dump.wait() == DONE, dump.errors.whole()
+
+
+def test_run_dumps_a_cold_start_once_it_is_ready(rig):
+    [port] = free_ports(1)
+    words = "run", "--restore=it", f"--when-ready=127.0.0.1:{port}/", *HOLDER, "start()", SERVER
+    program = rig.spawn_snapctl(*words, **PYTHON)
+    program.read_reply()
+    assert value(program, "count()") == 1
+    assert "first dump" in rig.error(RETRY, "status", program.pid, "--timeout=0.1")
+    value(program, f"serve({port})")
+    assert rig.state(program) == "running"
+    assert [dump["tag"] for dump in rig.json("list")] == ["it"]
+    assert value(program, "count()") == 2
+    program.send("os._exit(7)")
+    assert program.wait() == 7
+
+    copy = rig.spawn_snapctl(*words, **PYTHON)
+    assert value(copy, "count()") == 2
+    assert rig.state(copy) == "running"
+    assert len(rig.listed()) == 1
+    assert "only with --restore" in rig.error(USAGE, "run", "--when-ready=80", "true")
+
+
+def test_a_cold_start_whose_dump_is_refused_runs_on(rig):
+    [port] = free_ports(1)
+    lines = "start()", "other = os.pidfd_open(1)", f"listener = listen({port})"
+    program = rig.spawn_snapctl(
+        "run", "--restore=it", f"--when-ready={port}", *HOLDER, *lines, **PYTHON
+    )
+    program.read_reply()
+    program.await_message("runs on without a dump: .*")
+    assert rig.state(program) == "running"
+    assert value(program, "count()") == 1

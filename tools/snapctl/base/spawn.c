@@ -135,3 +135,16 @@ char *program_find(const char *name) {
     }
     return NULL;
 }
+
+int spawn_snapctl(const char *const *words) {
+    char output[FAILURE_TEXT_MAX];
+    int status = 0;
+    TRY(spawn_and_wait((struct spawn){"/proc/self/exe", words, .inherits = true}, output, &status));
+    if (!status)
+        return 0;
+    const char *cause = "snapctl was killed, or crashed";
+    for (char *rest = output, *line; (line = strtok_r(rest, "\n", &rest));)
+        if (text_starts_with(line, "snapctl: "))
+            cause = line + strlen("snapctl: ");
+    return fail(WIFEXITED(status) ? WEXITSTATUS(status) : OUTCOME_FAILED, "%s", cause);
+}

@@ -31,6 +31,9 @@ int spawn(const struct spawn *spawn, pid_t *ret_pid);
  * left as it was if SIGCHLD is ignored. */
 int spawn_and_wait(struct spawn how, char ret_output[FAILURE_TEXT_MAX], int *status);
 
+/* Runs this snapctl to its end. Fails as that does, with its last line. */
+int spawn_snapctl(const char *const *words);
+
 /* Forks a child that is killed when this thread ends, which posix_spawn() cannot arrange. Returns
  * as fork() does, or a negative errno. */
 pid_t spawn_fork(void);

@@ -14,7 +14,8 @@ const struct command commands[] = {
         .run = command_run,
         .program = PROGRAM_AT_ONCE,
         .options = LAUNCH_OPTIONS | OPTION_BIT(RESTORE) | OPTION_BIT(SET) | OPTION_BIT(DEVICE) |
-                   OPTION_BIT(IGNORE) | OPTION_BIT(DRY_RUN) | OPTION_BIT(TIMEOUT) | FROM_OPTIONS,
+                   OPTION_BIT(IGNORE) | OPTION_BIT(DRY_RUN) | OPTION_BIT(TIMEOUT) | FROM_OPTIONS |
+                   OPTION_BIT(WHEN_READY),
         .forms = {"COMMAND...", "--restore TAG COMMAND..."},
         .summary = "Start a program with gpusnap loaded",
         .description = "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
@@ -22,7 +23,8 @@ const struct command commands[] = {
                        "With --restore, runs a copy of TAG's newest dump in the foreground, if\n"
                        "that is of the same command, variables and inputs. Otherwise it says why,\n"
                        "and starts COMMAND with that tag. A job that dumps on a signal holds\n"
-                       "progress, and is never started cold while it has a dump.",
+                       "progress, and is never started cold while it has a dump.\n\n"
+                       "With --when-ready too, a cold start is dumped once ready, and runs on.",
         .examples = {{"run python serve.py &", "start a server that can be suspended"},
                      {"run --tag llama --on-signal suspend ./serve", "let SIGUSR2 free the GPU"},
                      {"run --restore warm python serve.py", "a container's entrypoint"}},

@@ -70,7 +70,7 @@ static int check_assignment(const char *value) {
 
 const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_LEAVE_RUNNING] = {"leave-running", .help = "let the program run on afterwards"},
-    [OPTION_WHEN_READY] = {"when-ready", "URL", "first wait until it serves this URL or port",
+    [OPTION_WHEN_READY] = {"when-ready", "URL", "dump it once it serves this URL or port",
                            .check = ready_check_url},
     [OPTION_INCLUDE] = {"include", "PATH", "a file or folder to take along; may be repeated",
                         .check = check_path},

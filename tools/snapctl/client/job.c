@@ -108,7 +108,9 @@ int job_add_tree(struct job *job, pid_t pid) {
         TRY(process_read(pid, &root));
         if (reach_sees_restore(&list, &root)) {
             if (!job_left_ms(job))
-                return fail(OUTCOME_RETRY, "timed out: process %d is still being restored", pid);
+                return fail(
+                    OUTCOME_RETRY,
+                    "timed out: process %d is still being restored, or awaits its first dump", pid);
             sleep_ns(RESTORE_POLL_NS);
             continue;
         }

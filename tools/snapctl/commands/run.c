@@ -6,7 +6,9 @@
 
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/client/reach.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
+#include "tools/snapctl/commands/first_dump.h"
 #include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/compatibility.h"
@@ -321,13 +323,20 @@ static int ignorable_trigger(const struct arguments *arguments) {
     return exits || trigger == SIGTERM || trigger == SIGINT ? 0 : trigger;
 }
 
-/* Pid 1 cannot be dumped, so snapctl keeps that place, and the program is its child. */
+/* Pid 1 cannot be dumped from within, so snapctl keeps that place, and the program is its child.
+ * Until a first dump is made, other commands wait as they would for a restore. */
 static int launch_below(const struct arguments *arguments) {
-    (void)setsid();
+    bool dumps = arguments->options[OPTION_WHEN_READY];
+    AUTO_CLOSE int announcement = dumps ? reach_announce_restore() : -1;
+    if (getpid() == 1)
+        (void)setsid();
     foreground_hold_signals(true);
     pid_t pid = fork();
     if (pid < 0)
         return fail_errno(errno, "cannot start '%s'", arguments->program[0]);
+    if (pid > 0 && dumps)
+        first_dump_start(arguments, pid);
+    close_pointed(&announcement);
     if (pid > 0)
         helper_outlast_and_exit(foreground_wait(pid, NULL));
     foreground_hold_signals(false);
@@ -341,6 +350,8 @@ int command_run(const struct arguments *arguments) {
         return fail(OUTCOME_USAGE, "--dry-run goes only with --restore");
     if (arguments->options[OPTION_FROM] && (!name || is_dry))
         return fail(OUTCOME_USAGE, "--from goes only with --restore, and not with --dry-run");
+    if (!name && arguments->options[OPTION_WHEN_READY])
+        return fail(OUTCOME_USAGE, "--when-ready goes only with --restore");
     if (!name && arguments->options[OPTION_RESTORE])
         return fail(OUTCOME_USAGE, "--restore: the tag is empty");
     if (!name)
@@ -363,5 +374,6 @@ int command_run(const struct arguments *arguments) {
     /* So that the next start finds what this one dumps. */
     if (!setting_get("GPUSNAP_TAG") && check_tag(name) == 0)
         (void)setenv("GPUSNAP_TAG", name, 1);
-    return getpid() == 1 ? launch_below(arguments) : launch(arguments);
+    return getpid() == 1 || arguments->options[OPTION_WHEN_READY] ? launch_below(arguments)
+                                                                  : launch(arguments);
 }

@@ -35,20 +35,6 @@ static const char **run_words(const struct dump_order *order, const char *const 
     return all;
 }
 
-/* Fails as that does, with its last line. */
-static int run_snapctl(const char *const *words) {
-    char output[FAILURE_TEXT_MAX];
-    int status = 0;
-    TRY(spawn_and_wait((struct spawn){SELF, words, .inherits = true}, output, &status));
-    if (!status)
-        return 0;
-    const char *cause = "snapctl was killed, or crashed";
-    for (char *rest = output, *line; (line = strtok_r(rest, "\n", &rest));)
-        if (text_starts_with(line, "snapctl: "))
-            cause = line + strlen("snapctl: ");
-    return fail(WIFEXITED(status) ? WEXITSTATUS(status) : OUTCOME_FAILED, "%s", cause);
-}
-
 /* serve sees to a copy's turns on the GPU, and to systemd. */
 static void set_surroundings(const struct dump_order *order) {
     static const char *const own[] = {"GPUSNAP_POOL", "GPUSNAP_IDLE", "LISTEN_FDS", "LISTEN_PID",
@@ -70,7 +56,7 @@ void dump_maker_check(void *context) {
     AUTO_FREE char *name = text_format("--restore=%s", order->options->dump);
     AUTO_FREE const char **words = run_words(order, (const char *[]){name, "--dry-run"}, 2);
     set_surroundings(order);
-    reply(run_snapctl(words));
+    reply(spawn_snapctl(words));
 }
 
 static void end_program(void) {
@@ -116,7 +102,7 @@ static int start_and_dump(const struct dump_order *order, uint64_t timeout_ns) {
     eviction_publish(MEMBER_ARRIVING, 0, 0);
     TRY(start_program(words));
     AUTO_FREE char *tag = text_format("--tag=%s", options->dump);
-    int result = run_snapctl(
+    int result = spawn_snapctl(
         (const char *[]){"snapctl", "dump", number_text((uint64_t)program).text, tag, "--store",
                          order->site->store, "--when-ready", options->ready_url, "--timeout",
                          short_text("%llums", timeout_ns / NS_PER_MS).text, NULL});
