@@ -118,12 +118,8 @@ def start_control_plane(daemons):
 
 
 def start(daemons: Daemons, base_layer):
-    run("ip", "link", "add", "pods", "address", "02:00:00:00:00:01", "type", "bridge")
-    run("ip", "address", "add", f"{ADDRESS}/16", "dev", "pods")
-    run("ip", "link", "set", "pods", "up")
     write("/etc/cni/net.d/pods.conf", json.dumps(NETWORK))
     write("/etc/containerd/config.toml", CONTAINERD)
-    write("/etc/resolv.conf", "")
     write(ETC / "kubelet", json.dumps(KUBELET))
     install_toolkit()
     daemons.start("containerd")
