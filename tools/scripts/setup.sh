@@ -110,6 +110,13 @@ need_storage() {
     tools/get-storage .tools/storage || die "cannot get rclone and SeaweedFS from conda-forge"
 }
 
+# Unpacks Kubernetes and Slurm for tests/cluster, and installs the libraries that they load.
+need_cluster() {
+    need_packages libhwloc15 libjson-c5 libmunge2 libnuma1 libseccomp2 openssl
+    [[ -f .tools/cluster/packages ]] || apt_get update
+    tools/scripts/get-cluster .tools/cluster || die "cannot get Kubernetes and Slurm"
+}
+
 # Apart from the other packages, whose versions it would change.
 need_litellm() {
     local folder=$PWD/.tools/litellm

@@ -1,8 +1,7 @@
-"""The files in deploy/ work as they are written."""
+"""A container with no agent needs only the capabilities that docs/operations.md lists."""
 
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -22,45 +21,51 @@ from e2e.serve.test_models import ask, free_port
 from e2e.serve.test_serve import start_serve
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
-DEPLOY = tree.SOURCE / "deploy"
+NOBODY = "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"
 
 
-def as_in_the_pod():
-    names = re.findall(r"- ([A-Z_]+)$", (DEPLOY / "kubernetes/pod.yaml").read_text(), re.MULTILINE)
-    kept = "".join(f",+{name.lower()}" for name in names)
+def with_capabilities():
+    names = "sys_admin sys_ptrace net_admin sys_time sys_chroot"
+    names += " chown dac_override kill setuid setgid setpcap"
+    kept = "".join(f",+{name}" for name in names.split())
     return ["setpriv", "--inh-caps=-all", f"--bounding-set=-all{kept}"]
 
 
-def test_the_pods_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
-    pod, nobody = as_in_the_pod(), ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+def test_the_capabilities_dump_and_restore_a_program_that_is_not_root(rig):
+    limited = with_capabilities()
     with tempfile.TemporaryDirectory() as name:
         public = Path(name)
         tree.share_workload(public)
         settings = f"LD_LIBRARY_PATH={public}", f"LD_PRELOAD={public / tree.SHIM.name}"
         program = rig.start_plain(
             public / "buffers",
-            through=[*pod, tree.RUNNER, "run", "env", "-C", public, *settings, *nobody],
+            through=[*limited, tree.RUNNER, "run", "env", "-C", public, *settings, *NOBODY],
         )
         program.command = (str(tree.PROGRAMS / "buffers"),)
         program.ask("step")
-        assert rig.spawn_snapctl("dump", program.pid, through=pod).wait() == DONE
+        assert rig.spawn_snapctl("dump", program.pid, through=limited).wait() == DONE
         assert {path.lstat().st_uid for path in rig.store.rglob("*")} == {0}
         for name in "setpcap", "sys_chroot":
-            fewer = [word.replace(f",+{name}", "") for word in pod]
+            fewer = [word.replace(f",+{name}", "") for word in limited]
             restore = rig.spawn_snapctl("restore", "latest", through=fewer)
             assert restore.wait() == REFUSED
             restore.await_message(f"needs CAP_{name.upper()}")
             doctor = rig.spawn_snapctl("doctor", "latest", through=fewer)
             assert doctor.wait() == REFUSED
             doctor.await_message(f"needs CAP_{name.upper()}")
-        rig.assert_unharmed(rig.copy_of(program, through=pod))
+        rig.assert_unharmed(rig.copy_of(program, through=limited))
 
 
-def test_the_pods_command_makes_a_dump_only_when_there_is_none(rig):
-    pod = (DEPLOY / "kubernetes/pod.yaml").read_text()
-    words = re.findall(r"- (\S+)", pod[pod.index("- serve") : pod.index("- python3")])
+def test_serve_makes_a_dump_only_when_there_is_none(rig):
     port = free_port()
-    words = [re.sub(r"0\.0\.0\.0:\d+", "0", word).replace("8000", str(port)) for word in words]
+    words = (
+        "warm",
+        "--listen=0",
+        "--health=0",
+        f"--when-ready=127.0.0.1:{port}/generate",
+        "--",
+        *NOBODY,
+    )
     with tempfile.TemporaryDirectory() as name:
         public = Path(name)
         tree.share_workload(public)
@@ -69,9 +74,9 @@ def test_the_pods_command_makes_a_dump_only_when_there_is_none(rig):
         settings = f"LD_LIBRARY_PATH={public}", f"LD_PRELOAD={public / tree.SHIM.name}"
         server = "env", "-C", public, *settings, "/usr/bin/python3", "-BS", "model_server.py"
         for is_restart in False, True:
-            usual = "--suspend-after=50ms", *words[1:], *server, "it", 1, port
+            usual = "--suspend-after=50ms", *words, *server, "it", 1, port
             program, report = start_serve(
-                rig, *usual, makes_dumps=True, through=as_in_the_pod(), **PYTHON
+                rig, *usual, makes_dumps=True, through=with_capabilities(), **PYTHON
             )
             with socket.create_connection(report["listen"][0].split(":"), PATIENCE_S) as connection:
                 _, word, count = ask(connection)
