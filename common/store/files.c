@@ -26,6 +26,8 @@
 static _Atomic uint64_t open_bits[DESCRIPTORS_MAX / 64];
 static atomic_int words_in_use;
 
+static mode_t extra_mode; /* of what is made */
+
 static uint64_t bit_of(int fd) {
     return (uint64_t)1 << (fd % 64);
 }
@@ -63,9 +65,14 @@ bool file_name_parse(const char *text, const char *suffix, uint64_t *ret_id) {
     return true;
 }
 
+void store_files_make_readable(void) {
+    extra_mode = S_IRGRP | S_IXGRP | S_IROTH | S_IXOTH;
+}
+
 int file_open(int folder, const char *name, int flags) {
     /* O_NONBLOCK keeps a FIFO in a file's place from hanging the program. */
-    return file_adopt(openat(folder, name, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600));
+    return file_adopt(openat(folder, name, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK,
+                             0600 | (extra_mode & 0666)));
 }
 
 int file_adopt(int fd) {
@@ -187,8 +194,8 @@ int folder_make(int parent, const char *path) {
         if (path[end] != '/' && path[end] != '\0')
             continue;
         partial[end] = '\0';
-        if (faccessat(parent, partial, F_OK, 0) < 0 && mkdirat(parent, partial, 0700) < 0 &&
-            errno != EEXIST)
+        if (faccessat(parent, partial, F_OK, 0) < 0 &&
+            mkdirat(parent, partial, 0700 | extra_mode) < 0 && errno != EEXIST)
             return -errno;
         partial[end] = path[end];
     }

@@ -21,6 +21,9 @@ struct file_name file_name(uint64_t id, const char *suffix);
 /* Whether `text` is an id, in either case, followed by just `suffix`. */
 bool file_name_parse(const char *text, const char *suffix, uint64_t *ret_id);
 
+/* From now on, what this process makes can be read by whoever can reach it. */
+void store_files_make_readable(void);
+
 /* Returns a descriptor, or a negative errno. */
 int file_open(int folder, const char *name, int flags);
 

@@ -92,8 +92,20 @@ int store_open_subfolder(const struct store *store, const char *part, int *ret_f
     return check_private(store, *ret_fd, part, false);
 }
 
+static char *alias, *aliased;
+
+void store_set_alias(const char *path, const char *real_path) {
+    aliased = strdup(real_path);
+    alias = aliased ? strdup(path) : NULL;
+}
+
+const char *store_real_path(const char *path) {
+    return alias && strcmp(path, alias) == 0 ? aliased : path;
+}
+
 static int open_folders(struct store *store, int folder) {
-    TRY(open_folder(store, folder, folder == AT_FDCWD ? store->path : ".", &store->root));
+    TRY(open_folder(store, folder, folder == AT_FDCWD ? store_real_path(store->path) : ".",
+                    &store->root));
     if (store->root < 0)
         return 0;
     int used = folder_each(store->root, stop_at_once, NULL);

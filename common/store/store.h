@@ -52,6 +52,10 @@ int store_open_folder(int folder, const char *path, enum store_access access,
                       struct store **ret_store);
 void store_close(struct store *store);
 
+/* Has store_open() reach one store by another way, as a caller does the one that an agent keeps. */
+void store_set_alias(const char *path, const char *real_path);
+const char *store_real_path(const char *path);
+
 /* Whether all its folders are this user's. */
 bool store_is_owned_by(const struct store *store, uint32_t uid);
 

@@ -9,8 +9,8 @@ from pathlib import Path
 COMMON = "base < codec < store < module, object_log < gpu, settings < protocol < pool"
 LAYERS = {
     "shim": "core < objects < engine < control < intercept",
-    "tools/snapctl": "base < snapshot < gpu < client < criu < process < doctor, remote < serve"
-    " < cli < commands",
+    "tools/snapctl": "base < snapshot < gpu < client < criu < process < doctor, remote < agent"
+    " < serve < cli < commands",
 }
 # These lie on top of the other's layers, as the files at the top of its folder do.
 PROGRAMS = {"tools/cuda-checkpoint": "tools/snapctl", "tools/manual": "tools/snapctl"}
