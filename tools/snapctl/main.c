@@ -1,9 +1,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/cli/parse_arguments.h"
+#include "tools/snapctl/criu/launcher.h"
 #include "tools/snapctl/gpu/verify_by_replay.h"
 #include "tools/snapctl/process/helper.h"
 #include "tools/snapctl/process/namespace_init.h"
@@ -37,7 +39,9 @@ int main(int argc, char **argv) {
     if (argc == 1 && strcmp(argv[0], VERIFY_BY_REPLAY_NAME) == 0)
         return verify_by_replay_main();
     if (argc > 1 && strcmp(argv[0], HELPER_NAME) == 0)
-        return helper_main(argc, argv);
+        return helper_main(argc, argv, agent_dump);
+    if (argc > 1 && strcmp(argv[0], LAUNCHER_NAME) == 0)
+        return launcher_main(argv);
     if (argc > 1 && strcmp(argv[0], INIT_NAME) == 0)
         return init_main(argc, argv);
 

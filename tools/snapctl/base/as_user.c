@@ -8,6 +8,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 
 static json_t *groups_of(pid_t pid) {
@@ -39,6 +40,8 @@ void owner_describe(const struct process *process, const struct statx *file, jso
 struct own_groups owner_begin(const json_t *entry) {
     const json_t *groups = json_object_get(entry, "groups");
     struct own_groups own = {0};
+    if (caller) /* whose rights this thread has already, whatever the entry says */
+        return own;
     if (groups) {
         own.ids = allocate((size_t)getgroups(0, NULL), sizeof(gid_t));
         own.count = getgroups(getgroups(0, NULL), own.ids);

@@ -66,7 +66,7 @@ static void apply(struct permissions wanted, int fd) {
         (void)setfsuid(made.st_uid); /* as NFS may squash root */
     }
     if (!S_ISLNK(made.st_mode))
-        (void)chmod(short_text("/proc/self/fd/%d", fd).text, (mode_t)wanted.mode);
+        (void)chmod(descriptor_path(fd).text, (mode_t)wanted.mode);
     (void)setfsuid(made.st_uid);
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/protocol/protocol.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/own_thread.h"
@@ -19,11 +20,22 @@ void fclose_pointed(FILE **file) {
         (void)fclose(*file);
 }
 
+const char *proc_folder(void) {
+    return caller ? "." : "/proc";
+}
+
 struct process_path process_path(pid_t pid, const char *format, ...) {
     AUTO_FREE char *name = TEXT_OF_ARGUMENTS(format);
     struct process_path path;
-    (void)snprintf(path.text, sizeof path.text, "/proc/%d/%s", pid, name);
+    if (is_as_caller() && text_starts_with(name, "root")) /* whose mounts this thread has */
+        (void)snprintf(path.text, sizeof path.text, "/.%s", name + strlen("root"));
+    else
+        (void)snprintf(path.text, sizeof path.text, "%s/%d/%s", proc_folder(), pid, name);
     return path;
+}
+
+struct short_text descriptor_path(int fd) {
+    return short_text("%s/self/fd/%d", proc_folder(), fd);
 }
 
 FILE *process_open(pid_t pid, const char *name) {
@@ -68,7 +80,7 @@ static int compare_pids(const void *a, const void *b) {
 }
 
 int process_list_read(struct process_list *ret_list) {
-    AUTO_LISTING struct listing proc = listing_read(AT_FDCWD, "/proc");
+    AUTO_LISTING struct listing proc = listing_read(AT_FDCWD, proc_folder());
     if (proc.count < 0)
         return fail_errno(-proc.count, "cannot list the processes in /proc");
 
@@ -127,7 +139,7 @@ bool is_same_file(const char *first, const char *second) {
 }
 
 bool process_shares(pid_t pid, const char *name) {
-    AUTO_FREE char *ours = text_format("/proc/self/%s", name);
+    AUTO_FREE char *ours = text_format("%s/self/%s", proc_folder(), name);
     return is_same_file(process_path(pid, "%s", name).text, ours);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/util.h"
+#include "tools/snapctl/base/text.h"
 
 #define AUTO_FCLOSE CLEANUP(fclose_pointed)
 
@@ -33,6 +34,12 @@ bool process_is_under(const struct process_list *list, const struct process *pro
 
 /* Whether it is another user's, and we are not root. */
 bool process_is_foreign(const struct process *process);
+
+/* The way to /proc. In an agent's worker it is a relative one: see caller.h. */
+const char *proc_folder(void);
+
+/* The link there to one of our own descriptors. */
+struct short_text descriptor_path(int fd);
 
 /* The path of one of its files in /proc. Used in place, like size_text(). */
 struct process_path {

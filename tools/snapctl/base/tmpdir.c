@@ -11,10 +11,11 @@
 
 #include "common/base/host_limits.h"
 #include "common/store/files.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 
-#define IMAGES_FOLDER "/var/tmp"
+#define IMAGES_FOLDER (caller ? caller->images : "/var/tmp")
 #define SCRATCH_AGE_S 3600 /* a process whose dump was killed resumes from its own store */
 #define LOCK_NAME "lock"   /* NFS locks only a writable file */
 

@@ -96,8 +96,9 @@ const struct command commands[] = {
                    OPTION_BIT(CRIU) | OPTION_BIT(TIMEOUT),
         .forms = {"PID"},
         .summary = "Save a whole process tree, and end it",
-        .description = "Saves PID and all its descendants with CRIU, which takes root. They end\n"
-                       "only once the snapshot is safe on disk. If it fails, they keep running.",
+        .description = "Saves PID and all its descendants with CRIU, which takes root or the\n"
+                       "agent. They end only once the snapshot is safe on disk. If it fails, they\n"
+                       "keep running.",
         .examples = {{"dump 4242 --tag warm", "save a warm server"},
                      {"dump 4242 --leave-running", "checkpoint a training job"},
                      {"dump $! --when-ready localhost:80/health", "wait until it serves"}},
@@ -115,10 +116,10 @@ const struct command commands[] = {
         .forms = {"ID", "ID --into PID --force", "ID -- COMMAND..."},
         .summary = "Start a copy of a dump, or put a snapshot into a program",
         .description =
-            "Starts a copy of a dumped process, which takes root. Each copy has a PID\n"
-            "namespace of its own, and the pid that is printed reaches it from here. It\n"
-            "keeps the settings that its original had, such as the tag. With --from, the\n"
-            "dump comes from a remote, and is restored while it is pulled.\n\n"
+            "Starts a copy of a dumped process, which takes root or the agent. Each copy\n"
+            "has a PID namespace of its own, and the pid that is printed reaches it from\n"
+            "here. It keeps the settings that its original had, such as the tag. With\n"
+            "--from, the dump comes from a remote, and is restored while it is pulled.\n\n"
             "With --into, rolls back the device memory of a process that still has the\n"
             "same allocations. Its host memory is not rolled back, hence --force.\n\n"
             "With a COMMAND, acts as `snapctl run`, and the program's first cuInit replays\n"
@@ -151,6 +152,20 @@ const struct command commands[] = {
         .examples = {{"serve warm --listen 8080", "scale a server to zero"},
                      {"serve chat code --listen 8001 --listen 8002", "two models on one GPU"},
                      {"serve --config models.yaml --health 9000", "many, from a file"}},
+    },
+    {
+        .name = "agent",
+        .run = command_agent,
+        .options = OPTION_BIT(SOCKET) | OPTION_BIT(QUOTA) | OPTION_BIT(REMOTE) |
+                   OPTION_BIT(RCLONE) | OPTION_BIT(TRANSFERS) | OPTION_BIT(CRIU) |
+                   OPTION_BIT(TIMEOUT),
+        .summary = "Dump and restore for users who are not root",
+        .description =
+            "Root starts it once on a host. The other commands then use it unasked. Each\n"
+            "owner has a store inside --store (default /var/lib/gpusnap/agent), and a\n"
+            "folder in --remote. A copy gets no right that its caller lacks.",
+        .examples = {{"agent --quota 500G", "serve this host's users"},
+                     {"agent --remote s3://dumps/cluster", "let jobs move between hosts"}},
     },
     {
         .name = "metrics",

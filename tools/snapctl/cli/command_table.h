@@ -21,6 +21,8 @@ enum option_id {
     OPTION_REPLICAS,
     OPTION_CONCURRENCY,
     OPTION_SUSPEND_AFTER,
+    OPTION_SOCKET,
+    OPTION_QUOTA,
     OPTION_REMOTE,
     OPTION_FROM,
     OPTION_TRANSFERS,
@@ -130,6 +132,7 @@ int command_resume(const struct arguments *arguments);
 int command_dump(const struct arguments *arguments);
 int command_restore(const struct arguments *arguments);
 int command_serve(const struct arguments *arguments);
+int command_agent(const struct arguments *arguments);
 int command_metrics(const struct arguments *arguments);
 int command_push(const struct arguments *arguments);
 int command_pull(const struct arguments *arguments);

@@ -6,6 +6,7 @@
 
 #include "common/settings/parse_values.h"
 #include "common/store/tag.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 
 #define DEFAULT_TIMEOUT "30"
@@ -188,9 +189,64 @@ static bool only_reads(const struct arguments *arguments) {
     return arguments->command->only_reads || arguments->options[OPTION_DRY_RUN];
 }
 
+/* When the snapshot of that name was made: 0 if there is none, and 1 if it cannot be read. */
+static uint64_t time_in(const char *path, const char *name) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    struct snapshot_info info;
+    int result = store_open(path, STORE_READ, &store) < 0 ? -OUTCOME_MISSING
+                                                          : store_find(store, name, &info);
+    return result == 0 ? info.created_ns : result != -OUTCOME_MISSING;
+}
+
+/* A user's dumps are with the agent, and the other snapshots in that user's own store. */
+static void prefer_agents_store(const struct arguments *arguments, char path[PATH_MAX]) {
+    const struct command *command = arguments->command;
+    const char *name = arguments->options[OPTION_REMOVE] ?: arguments->operands[0];
+    bool takes_id = command->operands[0] && strcmp(command->operands[0], "ID") == 0;
+    bool takes_all = command->run == command_tag || command->run == command_forget;
+    char agents[PATH_MAX];
+    if (!takes_id || !(name || takes_all) || arguments->program || arguments->options[OPTION_INTO])
+        return;
+    if (agent_open_store(AGENT_BRIEF_MS, agents) < 0)
+        print_warning("going on without your dumps: %s", failure_text());
+    else if (time_in(agents, name ?: "latest") > (name ? time_in(path, name) : 0))
+        memcpy(path, agents, PATH_MAX);
+}
+
+int arguments_dump_store(const struct arguments *arguments, char ret_path[PATH_MAX]) {
+    static const enum option_id roots[] = {OPTION_FROM, OPTION_RCLONE, OPTION_CRIU};
+    uint64_t timeout_ms;
+    if (!agent_is_set_up())
+        return arguments_store(arguments, ret_path);
+    for (size_t i = 0; i < COUNT_OF(roots); i++)
+        if (arguments_value(arguments, roots[i]))
+            return fail(OUTCOME_REFUSED,
+                        "the agent takes no --%s from a caller; it has the "
+                        "administrator's",
+                        option_specs[roots[i]].name);
+    TRY(arguments_timeout(arguments, &timeout_ms));
+    TRY(agent_open_store(timeout_ms, ret_path));
+    const char *store = arguments_value(arguments, OPTION_STORE);
+    if (!store || agent_has_store(store))
+        return 0;
+    if (arguments->command->run != command_run)
+        return fail(OUTCOME_REFUSED,
+                    "the agent takes no --store from a caller; it keeps your dumps in %s",
+                    ret_path);
+    print_warning("the agent keeps your dumps by their tags alone, and --store gets only the other "
+                  "snapshots");
+    return 0;
+}
+
 int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]) {
     const char *store = arguments_value(arguments, OPTION_STORE);
     TRY(store ? parse_path(store, ret_path) : default_store(ret_path));
+    if (!store && agent_is_set_up())
+        prefer_agents_store(arguments, ret_path);
+    else if (agent_is_set_up() && access(ret_path, F_OK) < 0)
+        (void)agent_open_store(0, (char[PATH_MAX]){0});
+    if (agent_has_store(ret_path))
+        return 0;
     /* Or a typing mistake, or a disk that is not mounted, would pass for an empty store. */
     if (store && only_reads(arguments) && access(ret_path, F_OK) < 0 && errno == ENOENT)
         return fail(OUTCOME_MISSING, "there is no store at %s", ret_path);

@@ -30,8 +30,13 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments);
 /* The option's value, or NULL if it is absent or blank. */
 const char *arguments_value(const struct arguments *arguments, enum option_id option);
 
-/* --store, or else the default store. For a command that only reads, --store must exist. */
+/* --store, or else the default store. For a command that only reads, --store must exist. For one
+ * that is about a dump which an agent has, it is the agent's. */
 int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]);
+
+/* The same for a command that makes or restores dumps. With an agent, it is always the agent's, and
+ * options that only root may choose are refused. */
+int arguments_dump_store(const struct arguments *arguments, char ret_path[PATH_MAX]);
 
 int arguments_timeout(const struct arguments *arguments, uint64_t *ret_ms);
 

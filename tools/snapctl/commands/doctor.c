@@ -1,4 +1,6 @@
 /* `snapctl doctor`: checks this host, and whether a snapshot suits it. */
+#include "common/settings/parse_values.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
@@ -25,7 +27,11 @@ static void check_snapshot(struct doctor *doctor, const struct stored *stored) {
 
 static void check_criu(struct doctor *doctor, bool needed) {
     char version[32];
-    if (criu_probe(version) == 0 && criu_check_restoring(false) == 0)
+    char store[PATH_MAX];
+    if (agent_is_set_up() && agent_open_store(AGENT_BRIEF_MS, store) == 0)
+        doctor_note(doctor, "criu", VERDICT_OK, NULL,
+                    "the agent runs it, and keeps your dumps in %s", store);
+    else if (!agent_is_set_up() && criu_probe(version) == 0 && criu_check_restoring(false) == 0)
         doctor_note(doctor, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it",
                     version);
     else
@@ -85,6 +91,8 @@ int command_doctor(const struct arguments *arguments) {
     TRY(io_path_find_reading(NULL, &reading));
     if (name)
         TRY(open_named(store, name, &stored));
+    if (agent_has_store(store)) /* the one that this user writes is the one to check */
+        TRY(default_store(store));
 
     CLEANUP(doctor_free) struct doctor doctor = {0};
     doctor_check_library(&doctor);

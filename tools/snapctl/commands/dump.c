@@ -3,6 +3,7 @@
 #include <sys/vfs.h>
 
 #include "common/settings/parse_values.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
@@ -15,7 +16,7 @@
 
 static void warn_if_fleeting(const char *store) {
     struct statfs system = {0};
-    (void)statfs(store, &system);
+    (void)statfs(store_real_path(store), &system);
     if (system.f_type == TMPFS_MAGIC)
         print_warning("the store %s is in memory, and will not outlast a reboot", store);
     if (system.f_type == OVERLAYFS_SUPER_MAGIC)
@@ -56,8 +57,11 @@ int command_dump(const struct arguments *arguments) {
     for (size_t i = 0; i < arguments->include_count; i++)
         TRY(parse_path(arguments->includes[i], paths[i]));
     TRY(launch_choose_criu(arguments));
+    if (agent_is_set_up())
+        TRY(arguments_dump_store(arguments, options.request.store));
     if (arguments->options[OPTION_WHEN_READY]) {
-        TRY(criu_check_privilege()); /* without which the tree's sockets cannot be seen */
+        if (!criu_is_agents())
+            TRY(criu_check_privilege()); /* without which the tree's sockets cannot be seen */
         TRY(ready_await(arguments->options[OPTION_WHEN_READY], options.root, options.timeout_ms));
         options.ready_port = ready_port(arguments->options[OPTION_WHEN_READY]);
     }
@@ -71,7 +75,7 @@ int command_dump(const struct arguments *arguments) {
     uint64_t start_ns = monotonic_ns();
     AUTO_JSON json_t *phases = json_object();
     struct dumped dumped = {.phases = phases};
-    TRY(dump_tree(&options, &dumped));
+    TRY(agent_dump(&options, &dumped));
     report(&dumped, options.leave_running, monotonic_ns() - start_ns);
     return 0;
 }

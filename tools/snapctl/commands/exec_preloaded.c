@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
 #include "tools/snapctl/gpu/single_host.h"
@@ -47,7 +48,8 @@ void launch_warn_of_no_dump(void) {
 static int check_job(const struct arguments *arguments) {
     char store[PATH_MAX];
     struct process self;
-    TRY(arguments_store(arguments, store));
+    TRY(agent_is_set_up() ? agent_open_store(AGENT_BRIEF_MS, store)
+                          : arguments_store(arguments, store));
     if (!launch_signal(arguments))
         return fail(OUTCOME_REFUSED, "its signal is set to none");
     TRY(launch_choose_criu(arguments));

@@ -1,6 +1,7 @@
 /* `snapctl forget`: deletes snapshots. */
 #include <strings.h>
 
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/snapshot/open.h"
 #include "tools/snapctl/snapshot/pin_holders.h"
@@ -73,7 +74,7 @@ static void report(const struct prune *prune) {
         print_line("There is nothing to forget");
     else if (prune->is_dry)
         print_line("With `snapctl prune`, that would free %s", size_text(bytes).text);
-    else
+    else if (!agent_has_store(prune->path)) /* which has freed it */
         print_line("Run `snapctl prune` to free what no other snapshot needs");
 }
 

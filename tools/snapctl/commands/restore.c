@@ -1,5 +1,6 @@
 /* `snapctl restore`: starts a copy or a program from a snapshot, or rolls a job back. */
 
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/ranks.h"
@@ -87,12 +88,28 @@ static int start_from_remote(const struct arguments *arguments, const char *stor
     return start_dump(arguments, store, info.id, &stream.source);
 }
 
+/* On its remote, and then among the user's own snapshots, so as to say why that is no dump. */
+static int look_beyond_agents_store(const struct arguments *arguments, char store[PATH_MAX]) {
+    struct snapshot_info info;
+    char own[PATH_MAX];
+    const char *name = arguments->operands[0];
+    if (stored_find(store, name, &info) != -OUTCOME_MISSING)
+        return 0;
+    TRY(agent_fetch(name));
+    if (stored_find(store, name, &info) == -OUTCOME_MISSING && default_store(own) == 0 &&
+        stored_find(own, name, &info) == 0)
+        memcpy(store, own, PATH_MAX);
+    return 0;
+}
+
 static int start_process(const struct arguments *arguments) {
     char store[PATH_MAX];
     struct snapshot_info info;
-    TRY(arguments_store(arguments, store));
+    TRY(arguments_dump_store(arguments, store));
     if (arguments->options[OPTION_FROM])
         return start_from_remote(arguments, store);
+    if (agent_has_store(store))
+        TRY(look_beyond_agents_store(arguments, store));
     TRY(stored_find(store, arguments->operands[0], &info));
     struct snapshot_info dump;
     bool hides_dump = info.kind != SNAPSHOT_PROCESS &&

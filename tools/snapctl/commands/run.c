@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/commands/start_copy.h"
@@ -135,12 +136,21 @@ static bool dumps_hold_progress(const struct run *run) {
     return false;
 }
 
+static int fetch_from_agent(const struct run *run) {
+    TRY(agent_fetch(run->name));
+    return strcmp(run->tag, run->name) != 0 && is_named(run, run->tag) && *run->tag
+               ? agent_fetch(run->tag)
+               : 0;
+}
+
 /* A job's newest dump may be there, whereas a server loses only time. */
 static int list_remote(struct run *run) {
-    int result = stream_list(&run->stream, run->name, note_unreadable, &run->dumps, &run->pushed,
-                             &run->pushed_count);
+    bool is_agents = agent_has_store(run->store);
+    int result = is_agents ? fetch_from_agent(run)
+                           : stream_list(&run->stream, run->name, note_unreadable, &run->dumps,
+                                         &run->pushed, &run->pushed_count);
     if (result == 0)
-        return read_names(run, run->stream.remote.listed);
+        return is_agents ? 0 : read_names(run, run->stream.remote.listed);
     KEEPING_FAILURE(if (list_dumps(run, &run->dumps) == 0) run->holds_progress |=
                     dumps_hold_progress(run));
     dumps_free(&run->dumps);
@@ -154,7 +164,7 @@ static int list_remote(struct run *run) {
 
 static int find_dumps(struct run *run) {
     struct dumps *dumps = &run->dumps;
-    if (run->arguments->options[OPTION_FROM])
+    if (run->arguments->options[OPTION_FROM] || agent_has_store(run->store))
         TRY(list_remote(run));
     TRY(list_dumps(run, dumps));
     if (*dumps->unreadable && !dumps->count)
@@ -296,7 +306,9 @@ static int try_to_restore(const struct arguments *arguments, const char *name) {
     uint64_t timeout_ms;
     TRY(arguments_timeout(arguments, &timeout_ms));
     (void)parse_tag(launch_setting(arguments, OPTION_TAG) ?: "", run.tag);
-    int result = arguments_store(arguments, run.store);
+    int result = arguments_dump_store(arguments, run.store);
+    if (result == -OUTCOME_REFUSED && agent_is_set_up() && arguments->options[OPTION_FROM])
+        return result;
     if (result == 0 && arguments->options[OPTION_FROM])
         TRY(start_copy_stream(arguments, run.store, &run.stream));
     if (result == 0)

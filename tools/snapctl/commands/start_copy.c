@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/report.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
@@ -68,7 +69,7 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     TRY(start_copy_options(arguments, &options));
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);
-    TRY(restore_copy(store, id, options, foreground, &copy));
+    TRY(agent_restore(store, id, options, foreground, &copy));
     foreground_hold_signals(foreground);
     if (!foreground)
         init_let_go(&copy.init);

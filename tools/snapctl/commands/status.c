@@ -1,6 +1,7 @@
 /* `snapctl status`: describes the processes of a job. */
 #include "tools/snapctl/commands/status.h"
 
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
@@ -27,7 +28,8 @@ static const char *engine_text(const struct process_status *status) {
 static const char *own_obstacle(void) {
     static char text[FAILURE_TEXT_MAX];
     static bool has_probed;
-    if (!has_probed && criu_probe((char[32]){0}) < 0)
+    if (!has_probed && (agent_is_set_up() ? agent_open_store(0, (char[PATH_MAX]){0})
+                                          : criu_probe((char[32]){0})) < 0)
         COPY_TEXT(text, failure_text());
     has_probed = true;
     return *text ? text : NULL;
@@ -41,8 +43,10 @@ static char *rule_out_dump(struct member *member) {
     const json_t *job = json_object_get(record, "job");
     const char *obstacle =
         job ? json_string_value(json_object_get(job, "obstacle")) : own_obstacle();
-    if (process->uid != 0 && (job || process_dumps_on_signal(process->pid)))
-        obstacle = "it is to dump on a signal, and only root's programs can dump themselves";
+    bool has_agent = job ? !obstacle : agent_is_set_up();
+    if (process->uid != 0 && !has_agent && (job || process_dumps_on_signal(process->pid)))
+        obstacle = "it is to dump on a signal, and without an agent only root's programs can dump "
+                   "themselves";
     if (!obstacle)
         return NULL;
     member->reply.status.possible &= ~(1U << FEATURE_DUMP);

@@ -1,6 +1,7 @@
 /* `snapctl tag`: sets, moves, removes and lists names. */
 #include "common/settings/parse_values.h"
 #include "common/store/manifest.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
@@ -36,7 +37,7 @@ static int remove_name(struct store *store, const char *text) {
     struct name name;
     struct snapshot_info meant;
     TRY(parse_tag(text, name.text));
-    TRY(name_remove(store, name.text));
+    TRY(agent_name_remove(store, name.text));
     bool is_tag = store_find(store, name.text, &meant) == 0 && strcmp(meant.tag, name.text) == 0;
     if (output_is_json())
         print_json(json_pack("{soso}", "name", json_text(name.text), "id",
@@ -60,9 +61,7 @@ static int set_name(struct store *store, const char *id, const char *text) {
         metadata_find_newest(store, id, &dump) == 0)
         info = dump;
     COPY_TEXT(name.id, info.id);
-    CLEANUP(store_close_pointed) struct store *writable = NULL;
-    TRY(store_open(store->path, STORE_WRITE, &writable));
-    TRY(name_set(writable, &name));
+    TRY(agent_name_set(store, &name));
     if (output_is_json())
         print_json(json_pack("{sososo}", "name", json_text(name.text), "id", json_text(name.id),
                              "previous", json_text(name.previous)));

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/protobuf.h"
 
@@ -70,7 +71,8 @@ enum {
 #define FIRST_SLOT_ID 0x40000000U /* CRIU counts its own from 1 */
 #define PIDS_FOR_CRIU 16          /* a wrapper script may take a few */
 
-static int load(int folder, const char *name, struct protobuf *image) {
+int image_load(int folder, const char *name, struct protobuf *image) {
+    WITH_OWN_FILES;
     AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
@@ -81,13 +83,14 @@ static int load(int folder, const char *name, struct protobuf *image) {
     return error ? fail_errno(error, "cannot read CRIU's %s", name) : 0;
 }
 
-static int save(int folder, const char *name, const struct protobuf *image) {
+int image_save(int folder, const char *name, const struct protobuf *image) {
+    WITH_OWN_FILES;
     AUTO_CLOSE int fd = openat(folder, name, O_WRONLY | O_TRUNC | O_CLOEXEC);
     int error = fd < 0 ? errno : pwrite_all(fd, image->data, image->size, 0);
     return error ? fail_errno(error, "cannot write CRIU's %s", name) : 0;
 }
 
-static struct span entries_of(const struct protobuf *image) {
+struct span image_entries(const struct protobuf *image) {
     return (struct span){image->data + IMAGE_HEADER_BYTES, image->size - IMAGE_HEADER_BYTES};
 }
 
@@ -122,8 +125,8 @@ static void add_slot(struct protobuf *image, unsigned slot) {
 static int name_descriptor_table(int folder, pid_t pid, char **ret_name) {
     AUTO_FREE char *name = text_format("ids-%d.img", pid);
     AUTO_PROTOBUF struct protobuf image = {0};
-    TRY(load(folder, name, &image));
-    struct span rest = entries_of(&image), entry = {0};
+    TRY(image_load(folder, name, &image));
+    struct span rest = image_entries(&image), entry = {0};
     (void)protobuf_next_entry(&rest, &entry);
     *ret_name = text_format("fdinfo-%u.img", (unsigned)protobuf_find(entry, IDS_FILES).number);
     return 0;
@@ -135,14 +138,14 @@ static int rewire_process(int folder, const struct descriptor_edit *edits, size_
     AUTO_FREE char *name = NULL;
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
     TRY(name_descriptor_table(folder, edits->inner_pid, &name));
-    TRY(load(folder, name, &old));
+    TRY(image_load(folder, name, &old));
     protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
 
     AUTO_JSON json_t *slots = json_object();
     for (size_t i = 0; i < count; i++)
         json_put(slots, number_text(edits[i].fd).text, json_count(edits[i].slot));
     size_t found = 0;
-    for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);) {
+    for (struct span rest = image_entries(&old), entry; protobuf_next_entry(&rest, &entry);) {
         AUTO_PROTOBUF struct protobuf changes = {0};
         json_t *slot =
             json_object_get(slots, number_text(protobuf_find(entry, FDINFO_FD).number).text);
@@ -157,7 +160,7 @@ static int rewire_process(int folder, const struct descriptor_edit *edits, size_
     }
     if (found != count)
         return fail(OUTCOME_FAILED, "CRIU's %s lacks a descriptor that the process has", name);
-    return save(folder, name, &new);
+    return image_save(folder, name, &new);
 }
 
 /* A message cannot be changed by adding to it from outside, since each part must be whole. */
@@ -185,16 +188,16 @@ static void add_regular(struct protobuf *image, struct span entry) {
 /* A named file may be mapped as well, and does no harm if nothing refers to it. Others must go. */
 static int rewire_files(int folder, const json_t *replaced, unsigned slot_count) {
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
-    TRY(load(folder, "files.img", &old));
+    TRY(image_load(folder, "files.img", &old));
     protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
-    for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);)
+    for (struct span rest = image_entries(&old), entry; protobuf_next_entry(&rest, &entry);)
         if (protobuf_find(entry, FILE_TYPE).number == TYPE_REGULAR)
             add_regular(&new, entry);
         else if (!json_object_get(replaced, number_text(protobuf_find(entry, FILE_ID).number).text))
             add_entry(&new, entry, &(struct protobuf){0});
     for (unsigned slot = 0; slot < slot_count; slot++)
         add_slot(&new, slot);
-    return save(folder, "files.img", &new);
+    return image_save(folder, "files.img", &new);
 }
 
 int image_edit_descriptors(int folder, const struct descriptor_edit *edits, size_t count,
@@ -211,9 +214,9 @@ int image_edit_descriptors(int folder, const struct descriptor_edit *edits, size
 /* Each field of an entry is the id of a process, a thread, a group or a session. */
 int image_edit_last_pid(int folder, pid_t *ret_pid) {
     AUTO_PROTOBUF struct protobuf image = {0};
-    TRY(load(folder, "pstree.img", &image));
+    TRY(image_load(folder, "pstree.img", &image));
     uint64_t lowest = UINT64_MAX, highest = 1;
-    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);)
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);)
         for (struct field field; protobuf_next(&entry, &field);)
             if (field.number > 1) {
                 lowest = MIN(lowest, field.number);
@@ -226,14 +229,14 @@ int image_edit_last_pid(int folder, pid_t *ret_pid) {
 int image_edit_list_connections(int folder, json_t *inodes) {
     AUTO_PROTOBUF struct protobuf image = {0};
     AUTO_JSON json_t *inside = json_object();
-    TRY(load(folder, "files.img", &image));
-    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);) {
+    TRY(image_load(folder, "files.img", &image));
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
         struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
         if (!(protobuf_find(socket, UNIX_FLAGS).number & FLAG_OUTSIDE))
             json_put(inside, number_text(protobuf_find(socket, UNIX_INODE).number).text,
                      json_true());
     }
-    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);) {
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
         struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
         uint64_t peer = protobuf_find(socket, UNIX_PEER).number;
         bool awaits_replies = protobuf_find(socket, UNIX_TYPE).number == SOCK_DGRAM &&
@@ -251,11 +254,11 @@ int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_na
     AUTO_FREE char *old = text_format("cuda-uvmfd-%s-", number_text(old_namespace).text);
     AUTO_FREE char *new = text_format("cuda-uvmfd-%s-", number_text(new_namespace).text);
     size_t length = strlen(old);
-    TRY(load(folder, "files.img", &image));
+    TRY(image_load(folder, "files.img", &image));
     for (char *at = image.data, *end = at + image.size;
          length == strlen(new) && (at = memmem(at, (size_t)(end - at), old, length)); at += length)
         memcpy(at, new, length);
-    return save(folder, "files.img", &image);
+    return image_save(folder, "files.img", &image);
 }
 
 /* Gets each field of a file's description, and returns whether that stays. It may add others. */
@@ -264,9 +267,9 @@ typedef bool field_edit(const void *context, struct span part, const struct fiel
 
 static int edit_files(int folder, unsigned kind, field_edit *edit, const void *context) {
     AUTO_PROTOBUF struct protobuf old = {0}, new = {0};
-    TRY(load(folder, "files.img", &old));
+    TRY(image_load(folder, "files.img", &old));
     protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
-    for (struct span rest = entries_of(&old), entry; protobuf_next_entry(&rest, &entry);) {
+    for (struct span rest = image_entries(&old), entry; protobuf_next_entry(&rest, &entry);) {
         AUTO_PROTOBUF struct protobuf edited = {0};
         struct span part = protobuf_find(entry, kind).bytes, fields = part;
         struct field field;
@@ -278,7 +281,7 @@ static int edit_files(int folder, unsigned kind, field_edit *edit, const void *c
         else
             add_entry(&new, entry, &edited);
     }
-    return save(folder, "files.img", &new);
+    return image_save(folder, "files.img", &new);
 }
 
 static bool edit_epoll(const void *inode, struct span part, const struct field *field,
@@ -379,8 +382,8 @@ int image_edit_move_sockets(int folder, const struct address_moves *moves) {
 int image_edit_each_watch(int folder, int (*visit)(void *context, const char *path),
                           void *context) {
     AUTO_PROTOBUF struct protobuf image = {0};
-    TRY(load(folder, "files.img", &image));
-    for (struct span rest = entries_of(&image), entry; protobuf_next_entry(&rest, &entry);) {
+    TRY(image_load(folder, "files.img", &image));
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
         struct span fields = protobuf_find(entry, FILE_INOTIFY).bytes;
         for (struct field field; protobuf_next(&fields, &field);) {
             if (field.id != INOTIFY_WATCH)

@@ -6,6 +6,12 @@
 
 #include "common/protocol/address_move.h"
 #include "tools/snapctl/base/text.h"
+#include "tools/snapctl/criu/protobuf.h"
+
+/* One file of the image, whole, and the entries after its header. */
+int image_load(int folder, const char *name, struct protobuf *image);
+int image_save(int folder, const char *name, const struct protobuf *image);
+struct span image_entries(const struct protobuf *image);
 
 /* A descriptor, and which of the restorer's takes its place. */
 struct descriptor_edit {

@@ -60,11 +60,21 @@ static int need(unsigned number, const char *name) {
 
 #define NEED(name) TRY(need(CAP_##name, #name))
 
+static bool is_agents;
+
+void criu_leave_to_agent(void) {
+    is_agents = true;
+}
+
+bool criu_is_agents(void) {
+    return is_agents;
+}
+
 int criu_check_privilege(void) {
     if (geteuid() != 0)
         return fail(OUTCOME_REFUSED,
                     "CRIU needs root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE; run snapctl under "
-                    "sudo, or ask an administrator to (whoever may run it so is as good as root)");
+                    "sudo, or ask an administrator to start `snapctl agent`");
     NEED(SYS_ADMIN);
     NEED(SYS_PTRACE);
     NEED(NET_ADMIN);

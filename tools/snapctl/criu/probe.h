@@ -10,6 +10,10 @@ int criu_probe(char ret_version[32]);
 /* The second half of that, which starts no process. */
 int criu_check_privilege(void);
 
+/* Says that this process dumps and restores through an agent, and so needs no CRIU of its own. */
+void criu_leave_to_agent(void);
+bool criu_is_agents(void);
+
 /* What a restore takes beside that. */
 int criu_check_restoring(bool has_other_users);
 

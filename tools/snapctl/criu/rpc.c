@@ -3,17 +3,22 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "criu_plugin.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/stop_signals.h"
+#include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
+#include "tools/snapctl/criu/launcher.h"
 #include "tools/snapctl/criu/log.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/criu/protobuf.h"
@@ -71,7 +76,7 @@ enum {
 #define IDLE_MS 500
 #define REPLY_MAX 8192
 #define FOLDER_PATH "/proc/self/fd/4" /* the second of criu's descriptors, after the socket */
-#define PLUGIN_PATH "/proc/self/fd/5" /* the third, in a dump */
+#define PLUGIN_PATH "/proc/self/fd/5" /* the third, in a dump or if it is confined */
 
 __asm__(".pushsection .rodata\n"
         "criu_plugin: .incbin \"" CRIU_PLUGIN "\"\n"
@@ -114,9 +119,12 @@ void rpc_drop_descriptors(struct rpc_session *session) {
 }
 
 /* Plugins are sought in our folder alone: NVIDIA's would checkpoint the GPU a second time. */
-int rpc_start_criu(struct spawn how, pid_t *ret_pid) {
-    how.words = (const char *const[]){
-        how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
+int rpc_start_criu(struct spawn how, bool is_confined, pid_t *ret_pid) {
+    const char *const words[] = {
+        LAUNCHER_NAME, how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
+    how.words = words + !is_confined;
+    if (is_confined)
+        how.path = "/proc/self/exe";
     return spawn(&how, ret_pid);
 }
 
@@ -154,20 +162,67 @@ static int await_start(struct rpc_session *session) {
     return receive(session, buffer, &reply);
 }
 
-/* From memory, since the folder may be on a file system that runs no code. */
+/* From memory, since the folder may be on a file system that runs no code. It is sealed, since any
+ * user may open such a file again. */
 static int offer_plugin(struct rpc_session *session) {
-    AUTO_CLOSE int fd = memfd_create("criu-plugin", MFD_CLOEXEC);
+    AUTO_CLOSE int fd = memfd_create("criu-plugin", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     size_t size = (uintptr_t)criu_plugin_end - (uintptr_t)criu_plugin;
     int error = fd < 0 ? errno : pwrite_all(fd, criu_plugin, size, 0);
-    if (error || symlinkat(PLUGIN_PATH, session->fds[1], "gpusnap.so") < 0)
+    if (error || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK) < 0 ||
+        symlinkat(PLUGIN_PATH, session->fds[1], "gpusnap.so") < 0)
         return fail_errno(error ? error : errno, "cannot give CRIU its plugin");
     return keep_for_criu(session, fd);
+}
+
+/* The order is that of confinement.h. A restore has no mounts yet. */
+static int offer_confinement(struct rpc_session *session, bool restores) {
+    struct confinement wanted = {.restores = restores, .credentials = caller->credentials};
+    session->confinement = memfd_create("criu-confinement", MFD_CLOEXEC);
+    int error = session->confinement < 0
+                    ? errno
+                    : pwrite_all(session->confinement, &wanted, sizeof wanted, 0);
+    if (error)
+        return fail_errno(error, "cannot confine CRIU");
+    TRY(keep_for_criu(session, session->confinement));
+    TRY(keep_for_criu(session, restores ? session->confinement : caller_mount_namespace()));
+    return keep_for_criu(session, caller->cgroup_namespace);
+}
+
+int rpc_confine_restore(struct rpc_session *session) {
+    TRY(offer_plugin(session));
+    return offer_confinement(session, true);
+}
+
+int rpc_confine_to_mounts(struct rpc_session *session, int mounts) {
+    return dup3(mounts, session->fds[CONFINEMENT_MOUNTS_FD - SPAWN_FIRST_FD], O_CLOEXEC) < 0
+               ? fail_errno(errno, "cannot confine CRIU")
+               : 0;
+}
+
+int rpc_share_folder(int folder) {
+    AUTO_LISTING struct listing all = listing_read(folder, ".");
+    int result = fchmod(folder, 0755);
+    for (int i = 0; i < all.count && result == 0; i++)
+        if (all.entries[i]->d_type != DT_LNK)
+            result = fchmodat(folder, all.entries[i]->d_name,
+                              all.entries[i]->d_type == DT_SOCK ? 0666 : 0644, 0);
+    return result < 0 ? fail_errno(errno, "cannot let CRIU read its image") : 0;
+}
+
+static int check_confined(const struct rpc_session *session) {
+    bool is_applied = false;
+    if (caller &&
+        (pread_all(session->confinement, &is_applied, sizeof is_applied, 0) || !is_applied))
+        return fail(OUTCOME_FAILED, "CRIU has not loaded the plugin that confines it");
+    return 0;
 }
 
 int rpc_start_beside(struct rpc_session *session, const struct process *target) {
     AUTO_FREE char *path = NULL;
     TRY(criu_find(&path));
     TRY(offer_plugin(session));
+    if (caller)
+        TRY(offer_confinement(session, false));
     session->target = *target;
     /* Once we have gone, a service manager may kill criu outright. */
     stop_signals_defer(session->socket);
@@ -177,8 +232,10 @@ int rpc_start_beside(struct rpc_session *session, const struct process *target) 
                                       .fds = session->fds,
                                       .fd_count = session->fd_count,
                                       .beside = foreign ? target->pid : 0},
-                       &session->pid));
+                       caller != NULL, &session->pid));
     rpc_drop_descriptors(session);
+    if (caller) /* the plugin sees to that */
+        foreign &= ~CLONE_NEWNS;
     if (!foreign)
         return 0;
     TRY(await_start(session));
@@ -233,8 +290,9 @@ int rpc_ask_restore(struct rpc_session *session, bool lazy) {
 static int run_hook(struct rpc_session *session, const struct hooks *hooks, struct span name,
                     json_t *externals) {
     AUTO_FREE char *hook = text_format("%.*s", (int)name.size, name.size ? name.data : "");
-    if (strcmp(hook, "pre-dump") == 0)
+    if (strcmp(hook, "pre-dump") == 0) /* which alone comes before the plugin is loaded */
         return namespaces_enter_user(session->pid, &session->target);
+    TRY(check_confined(session));
     if (strcmp(hook, "query-ext-files") == 0 && hooks->frozen) {
         session->is_past_freeze = true;
         return hooks->frozen(hooks->context, externals);
@@ -290,6 +348,7 @@ void rpc_close(struct rpc_session *session) {
     close_pointed(&session->socket);
     criu_log_show(session->log);
     close_pointed(&session->log);
+    close_pointed(&session->confinement);
     free(session->fds);
     json_decref(session->inherited);
     *session = (struct rpc_session)RPC_SESSION_INIT;

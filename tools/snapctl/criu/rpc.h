@@ -8,11 +8,12 @@
 #include "tools/snapctl/base/spawn.h"
 
 #define RPC_SESSION_INIT                                                                           \
-    { .socket = -1, .log = -1 }
+    { .socket = -1, .log = -1, .confinement = -1 }
 
 struct rpc_session {
     int socket;
     int log;               /* all that criu prints */
+    int confinement;       /* see confinement.h */
     pid_t pid;             /* if it is our child */
     struct process target; /* of a dump */
     bool is_past_freeze;   /* the dump's next hook is its last */
@@ -27,6 +28,12 @@ int rpc_open(struct rpc_session *session, int folder);
 /* For a restore: criu puts this descriptor where the image has the key. Keeps a copy of it. */
 int rpc_inherit(struct rpc_session *session, const char *key, int fd);
 
+/* For a restore by an agent's worker. The first must come straight after rpc_open(), and the
+ * second before criu starts. The third, once the folder is complete, lets any user read it. */
+int rpc_confine_restore(struct rpc_session *session);
+int rpc_confine_to_mounts(struct rpc_session *session, int mounts);
+int rpc_share_folder(int folder);
+
 /* Starts criu in the namespaces of `target`, so that the image is bound to none. Until rpc_close(),
  * a signal to stop only hangs up on it. */
 int rpc_start_beside(struct rpc_session *session, const struct process *target);
@@ -34,7 +41,7 @@ int rpc_start_beside(struct rpc_session *session, const struct process *target);
 /* For a go-between: the session's descriptors have been passed on to one, which starts criu with
  * rpc_start_criu(). That fills in the words. */
 void rpc_drop_descriptors(struct rpc_session *session);
-int rpc_start_criu(struct spawn how, pid_t *ret_pid);
+int rpc_start_criu(struct spawn how, bool is_confined, pid_t *ret_pid);
 
 /* Each sends the request, and returns while criu starts up. */
 int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_running,

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
 #include "tools/snapctl/base/procfs.h"
@@ -14,6 +15,7 @@
 #include "tools/snapctl/snapshot/metadata.h"
 
 #define MOVES_MODE 0444
+#define MOVES_MAX 65536
 
 static struct address_move *end_of(const struct address_moves *moves) {
     return moves->items + moves->count;
@@ -49,10 +51,11 @@ int address_moves_dump(pid_t pid, struct address_moves *moves, json_t *metadata)
     AUTO_CLOSE int fd = open(process_path(pid, "root" ADDRESS_MOVES_FILE).text,
                              O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
+    struct process process;
     if (fd < 0 || fstat(fd, &status) < 0 || status.st_mode != (S_IFREG | MOVES_MODE) ||
-        status.st_uid != 0)
+        process_read(pid, &process) < 0 || (status.st_uid != 0 && status.st_uid != process.uid))
         return 0;
-    moves->count = (size_t)status.st_size / sizeof *moves->items;
+    moves->count = MIN((size_t)status.st_size / sizeof *moves->items, MOVES_MAX);
     moves->items = allocate(moves->count, sizeof *moves->items);
     int error = pread_all(fd, moves->items, moves->count * sizeof *moves->items, 0);
     if (error)
@@ -147,9 +150,14 @@ static bool any_changes(const struct address_moves *moves) {
     return found;
 }
 
+static void make_mount_point(void) {
+    WITH_OWN_FILES; /* /dev is a mount, which no caller can swap */
+    (void)mkdir(COPY_FOLDER, 0755);
+}
+
 /* Any user of the copy may have to bind a path in it again. */
 static int make_folder(const struct address_moves *moves) {
-    (void)mkdir(COPY_FOLDER, 0755);
+    make_mount_point();
     if (mount("gpusnap", COPY_FOLDER, "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777") < 0)
         return fail_errno(errno, "cannot give the copy a " COPY_FOLDER " of its own");
     AUTO_CLOSE int fd = open(ADDRESS_MOVES_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);

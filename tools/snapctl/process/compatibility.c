@@ -1,5 +1,6 @@
 #include "tools/snapctl/process/compatibility.h"
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/descriptor_limit.h"
@@ -12,10 +13,30 @@
 /* `list` asks about many dumps. */
 static int check_criu(const json_t *metadata) {
     static bool works;
+    if (criu_is_agents())
+        return 0;
     if (!works)
         TRY(criu_probe((char[32]){0}));
     works = true;
     return criu_check_restoring(json_is_true(json_object_get(metadata, "has_other_users")));
+}
+
+struct checking {
+    const struct loader_options *options;
+    struct files *files;
+    struct causes *causes;
+};
+
+static int check_surroundings(void *context) {
+    const struct checking *checking = context;
+    const struct loader_options *options = checking->options;
+    const json_t *metadata = options->metadata;
+    struct causes *causes = checking->causes;
+    causes_add(causes, descriptors_check(metadata, causes));
+    causes_add(causes, descriptor_limit_check(metadata));
+    causes_add(causes, mounts_check(metadata));
+    listeners_check(metadata, options->ports, options->port_count, causes);
+    return files_check(metadata, options->is_new_instance, checking->files, causes);
 }
 
 int compatibility_check_resources(const struct loader_options *options, struct files *files,
@@ -27,11 +48,7 @@ int compatibility_check_resources(const struct loader_options *options, struct f
     int gpu = loads ? gpu_restore(options, ret_loader) : gpu_check(options, &(struct placement){0});
     causes_add(&causes, gpu);
     causes_add(&causes, check_criu(metadata));
-    causes_add(&causes, descriptors_check(metadata, &causes));
-    causes_add(&causes, descriptor_limit_check(metadata));
-    causes_add(&causes, mounts_check(metadata));
-    listeners_check(metadata, options->ports, options->port_count, &causes);
-    causes_add(&causes, files_check(metadata, options->is_new_instance, files, &causes));
+    causes_add(&causes, as_caller(check_surroundings, &(struct checking){options, files, &causes}));
     if (causes.result < 0 && loads && gpu == 0 && loader_admit(*ret_loader) == -OUTCOME_REFUSED)
         causes_add(&causes, -OUTCOME_REFUSED);
     return causes_result(&causes);

@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/process/listener_record.h"
@@ -211,6 +212,7 @@ static int describe(const struct file_ref *ref, int state, uint64_t peer_inode,
         .shut = state == TCP_FIN_WAIT2 || state == TCP_CLOSE,
         .options = its_options,
     };
+    WITH_OWN_FILES;
     TRY(store_writer_add_bytes(writer, unread, (uint64_t)size, &end.unread));
     json_put(slots, number_text(end.inode).text, end_to_json(&end));
     return 0;
@@ -295,7 +297,7 @@ static int new_socket(void) {
 
 static int connect_pair(int *ret_near, int *ret_far) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)},
-                       caller = {0};
+                       dialer = {0};
     socklen_t size = sizeof address;
     AUTO_CLOSE int listener = new_socket();
     *ret_near = new_socket();
@@ -303,9 +305,9 @@ static int connect_pair(int *ret_near, int *ret_far) {
         getsockname(listener, (struct sockaddr *)&address, &size) < 0 ||
         connect(*ret_near, (struct sockaddr *)&address, size) < 0 ||
         getsockname(*ret_near, (struct sockaddr *)&address, &size) < 0 ||
-        (*ret_far = accept4(listener, (struct sockaddr *)&caller, &size, SOCK_CLOEXEC)) < 0)
+        (*ret_far = accept4(listener, (struct sockaddr *)&dialer, &size, SOCK_CLOEXEC)) < 0)
         return fail_errno(errno, "cannot connect the copy's processes to each other");
-    if (caller.sin_port != address.sin_port || caller.sin_addr.s_addr != address.sin_addr.s_addr)
+    if (dialer.sin_port != address.sin_port || dialer.sin_addr.s_addr != address.sin_addr.s_addr)
         return fail(OUTCOME_RETRY,
                     "another program answered a connection that was meant for the copy");
     return 0;

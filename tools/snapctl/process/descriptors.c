@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
 #include "tools/snapctl/criu/image_edit.h"
@@ -433,8 +434,9 @@ static bool can_be_left_with_copy(int fd) {
 }
 
 static int open_standard(struct streams *streams, const struct slot *slot) {
+    int own = caller ? caller->streams[(unsigned)slot->fd % COUNT_OF(caller->streams)] : slot->fd;
     if (streams->foreground)
-        return fcntl(slot->fd, F_DUPFD_CLOEXEC, 0);
+        return fcntl(own, F_DUPFD_CLOEXEC, 0);
     if (slot->fd == STDIN_FILENO || slot->discarded)
         return open_null();
     int fd = slot->path ? open_log(slot) : -1;
@@ -442,8 +444,7 @@ static int open_standard(struct streams *streams, const struct slot *slot) {
         streams->output = must(strdup(slot->path));
     if (fd >= 0)
         return fd;
-    return can_be_left_with_copy(slot->fd) ? fcntl(slot->fd, F_DUPFD_CLOEXEC, 0)
-                                           : open_new_log(streams);
+    return can_be_left_with_copy(own) ? fcntl(own, F_DUPFD_CLOEXEC, 0) : open_new_log(streams);
 }
 
 static int open_slot(struct streams *streams, const struct slot *slot, struct loader *loader) {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/store/manifest.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/progress.h"
@@ -15,6 +16,7 @@
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/criu/rpc.h"
 #include "tools/snapctl/criu/shared_pages.h"
+#include "tools/snapctl/process/caller_rights.h"
 #include "tools/snapctl/process/connections.h"
 #include "tools/snapctl/process/descriptor_limit.h"
 #include "tools/snapctl/process/descriptors.h"
@@ -44,6 +46,7 @@ struct dump {
     struct reread_files reread;
     uint64_t keep; /* unless 0, retention will drop earlier dumps */
     json_t *metadata, *shared_mappings;
+    json_t *externals; /* borrowed, while the tree is frozen */
     struct phases phases;
 };
 
@@ -59,6 +62,17 @@ static void dump_free(struct dump *dump) {
     json_decref(dump->shared_mappings);
 }
 
+static int check_includes(void *context) {
+    const struct dump *dump = context;
+    return files_check_includes(dump->dumped->root, dump->options);
+}
+
+static int prepare_files(void *context) {
+    const struct dump *dump = context;
+    files_prepare(&dump->tree, dump->members.store);
+    return 0;
+}
+
 static int check(struct dump *dump) {
     const struct dump_options *options = dump->options;
     struct request *request = &dump->members.job.request;
@@ -70,10 +84,12 @@ static int check(struct dump *dump) {
     struct process root;
     char version[32];
     TRY(process_read(dump->dumped->root, &root));
+    TRY(rights_check_process(root.pid, root.pid));
+    TRY(caller_use_mounts_of(root.pid, true));
     TRY(criu_probe(version));
     TRY(members_check(&dump->members, root.pid));
     COPY_TEXT(dump->dumped->store, request->store);
-    TRY(files_check_includes(root.pid, options));
+    TRY(as_caller(check_includes, dump));
     TRY(tree_read(root.pid, &dump->tree));
     return preflight_check(&dump->tree, &dump->members.job, false);
 }
@@ -85,9 +101,7 @@ static int park_part(void *context, unsigned part) {
         return members_park(&dump->members);
     if (part == 1)
         return host_dump(dump->metadata);
-    if (!dump->options->leave_running)
-        files_prepare(&dump->tree, dump->members.store);
-    return 0;
+    return dump->options->leave_running ? 0 : as_caller(prepare_files, dump);
 }
 
 /* CRIU drops a forked child's private page if it finds the same in the file, which must be full. */
@@ -108,6 +122,13 @@ static void note_shared_mappings(const struct tree *tree, json_t *mappings) {
                               strtoull(strrchr(ref->link, '/') + 1, NULL, 16));
 }
 
+static int dump_files_and_listeners(void *context) {
+    struct dump *dump = context;
+    TRY(files_dump(dump->options, &dump->tree, &dump->members.job, dump->writer, dump->externals,
+                   dump->metadata));
+    return listeners_dump(&dump->tree, dump->options->ready_port, dump->metadata);
+}
+
 static int on_frozen(void *context, json_t *externals) {
     struct dump *dump = context;
     phases_end(&dump->phases, "freeze");
@@ -117,9 +138,8 @@ static int on_frozen(void *context, json_t *externals) {
     descriptors_list_externals(&dump->tree, &dump->members.job, externals);
     locks_dump(&dump->tree, dump->metadata);
     mounts_dump(dump->dumped->root, dump->metadata);
-    TRY(files_dump(dump->options, &dump->tree, &dump->members.job, dump->writer, externals,
-                   dump->metadata));
-    TRY(listeners_dump(&dump->tree, dump->options->ready_port, dump->metadata));
+    dump->externals = externals;
+    TRY(as_caller(dump_files_and_listeners, dump));
     note_shared_mappings(&dump->tree, dump->shared_mappings);
     phases_end(&dump->phases, "files");
     progress_show_wait("Dumping");
@@ -134,6 +154,8 @@ static int publish(struct dump *dump) {
     phases_end(&dump->phases, "image");
 
     TRY(metadata_save(dump->writer, dump->metadata, &info->metadata));
+    if (caller)
+        TRY(caller->check_quota());
     progress_show_wait("Waiting for the disk");
     TRY(store_writer_publish(dump->writer, info));
     store_writer_free(TAKE(dump->writer));
@@ -146,15 +168,20 @@ static int on_watch(void *context, const char *path) {
     return files_dump_watched(dump->tree.processes.items, path, dump->metadata);
 }
 
+static int dump_descriptors(void *context) {
+    struct dump *dump = context;
+    TRY(descriptors_dump(&dump->tree, &dump->members.job, dump->writer, dump->tmpdir.fd,
+                         dump->metadata));
+    TRY(descriptor_limit_dump(&dump->tree, dump->metadata));
+    return image_edit_each_watch(dump->tmpdir.fd, on_watch, dump);
+}
+
 /* CRIU ends the tree only after this has returned. One that is to run on need not wait for the
  * disk. */
 static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
-    TRY(descriptors_dump(&dump->tree, &dump->members.job, dump->writer, dump->tmpdir.fd,
-                         dump->metadata));
-    TRY(descriptor_limit_dump(&dump->tree, dump->metadata));
-    TRY(image_edit_each_watch(dump->tmpdir.fd, on_watch, dump));
+    TRY(as_caller(dump_descriptors, dump));
     if (dump->options->leave_running)
         return 0;
     TRY(publish(dump));
@@ -177,6 +204,11 @@ static struct lineage oldest_lineage(const struct members *members) {
     return oldest;
 }
 
+static int dump_start_record(void *context) {
+    const struct dump *dump = context;
+    return start_record_dump(&dump->tree, dump->options->by_signal, dump->writer, dump->metadata);
+}
+
 static int describe(struct dump *dump) {
     const struct process *root = dump->tree.processes.items;
     struct snapshot_info *info = &dump->dumped->info;
@@ -192,7 +224,7 @@ static int describe(struct dump *dump) {
                          &dump->writer));
     TRY(store_writer_trust(dump->writer, dump->reread.id, dump->reread.blobs, dump->reread.count));
     gpu_dump(&dump->members, info, dump->metadata);
-    TRY(start_record_dump(&dump->tree, dump->options->by_signal, dump->writer, dump->metadata));
+    TRY(as_caller(dump_start_record, dump));
     json_put(dump->metadata, "pid", json_count((uint64_t)root->inner_pid));
     json_put(dump->metadata, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
     bool has_other_users = false;
@@ -268,7 +300,7 @@ static int take_dump(const struct dump_options *options, struct dumped *dumped,
     descriptors_raise_limit();
     TRY(check(&dump));
     if (options->leave_running) { /* reading a cold disk must not lengthen its pause */
-        files_prepare(&dump.tree, dump.members.store);
+        TRY(as_caller(prepare_files, &dump));
         reread_files(dump.members.store, dumped->root, &dump.reread);
     }
     TRY(members_resume(&dump.members));

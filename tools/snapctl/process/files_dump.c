@@ -9,6 +9,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
@@ -157,7 +158,7 @@ static int add_included(struct files *files, json_t *names, const struct process
     AUTO_JSON json_t *owner = json_object();
     owner_describe(root, NULL, owner);
     AS_OWNER_OF(owner);
-    AUTO_FREE char *inside = text_format("/proc/%d/root%s", root->pid, include);
+    AUTO_FREE char *inside = must(strdup(process_path(root->pid, "root%s", include).text));
     size_t prefix = strlen(inside) - strlen(include);
     bool readable = faccessat(AT_FDCWD, inside, R_OK, AT_EACCESS) == 0;
     FTS *walk = readable ? fts_open((char *[]){inside, NULL},
@@ -199,6 +200,7 @@ static int store_content(struct store_writer *writer, struct file *file) {
     AUTO_CLOSE int fd = open_source(file, O_RDONLY | O_NONBLOCK);
     if (fd < 0)
         return fail_errno(errno, "cannot read %s", file->path);
+    WITH_OWN_FILES;
     int result = store_writer_add_file(writer, fd, 0, file->size, &file->content);
     return result < 0 ? fail(-result, "cannot store %s: %s", file->path, failure_text()) : 0;
 }

@@ -157,7 +157,7 @@ int files_check(const json_t *metadata, bool is_new_instance, struct files *file
 /* It appears whole or not at all. */
 static int make_file(struct snapshot *snapshot, const struct file *file) {
     AUTO_PARENT struct parent parent = parent_open(file->owner, file->path);
-    AUTO_FREE char *draft = text_format("/proc/self/fd/%d/.gpusnap-XXXXXX", parent.fd);
+    AUTO_FREE char *draft = text_format("%s/.gpusnap-XXXXXX", descriptor_path(parent.fd).text);
     AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         return fail_errno(errno, "cannot put back %s", file->path);
@@ -276,8 +276,7 @@ static int open_nameless(const struct file *file) {
 /* A worker that the copy starts maps shared memory by its name, and must get the copy's own. */
 static void mount_in_place(const struct file *file, int *fd) {
     AUTO_CLOSE int place = owner_open(file->owner, file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-    if (mount(short_text("/proc/self/fd/%d", *fd).text, short_text("/proc/self/fd/%d", place).text,
-              NULL, MS_BIND, NULL) < 0)
+    if (mount(descriptor_path(*fd).text, descriptor_path(place).text, NULL, MS_BIND, NULL) < 0)
         return;
     int named = owner_open(file->owner, file->path, O_RDWR);
     if (named >= 0) {

@@ -24,7 +24,7 @@ bool path_is_being_written(const json_t *owner, const char *path) {
 /* Fills in the name's XXXXXX. */
 static int create(const json_t *owner, char *name) {
     AUTO_PARENT struct parent parent = parent_open(owner, name);
-    AUTO_FREE char *inside = text_format("/proc/self/fd/%d/%s", parent.fd, parent.name);
+    AUTO_FREE char *inside = text_format("%s/%s", descriptor_path(parent.fd).text, parent.name);
     int fd = mkostemp(inside, O_CLOEXEC);
     size_t length = strlen(parent.name);
     memcpy(name + strlen(name) - length, inside + strlen(inside) - length, length);

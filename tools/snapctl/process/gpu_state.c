@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/client/operation.h"
@@ -215,7 +216,8 @@ static int load_target(void *context, unsigned index) {
 }
 
 static int await_admission(struct loader *loader) {
-    TRY(restore_queue_wait(ADMISSION_FILE, loader->options.timeout_ms, &loader->admission));
+    TRY(restore_queue_wait(caller ? caller->turn : ADMISSION_FILE, loader->options.timeout_ms,
+                           &loader->admission));
     reach(loader, STAGE_STARTED);
     return 0;
 }

@@ -9,6 +9,7 @@
 
 #include "common/protocol/lent_packs.h"
 #include "common/settings/parse_values.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/reach.h"
@@ -39,8 +40,11 @@ static int reconnect(struct job *job, struct member *member) {
 /* Its own queue would turn us away, and a preemption must not lose its dump to a periodic one. */
 static int await_other_dumps(const struct job *job, const struct member *member,
                              struct parking *parking) {
-    parking->lock = open(process_path(member->process.pid, "map_files").text,
-                         O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const struct process *its = &member->process;
+    struct process_path path = /* each of an agent's workers has a /proc of its own */
+        caller ? process_path(its->pid, "root/proc/%d/map_files", its->inner_pid)
+               : process_path(its->pid, "map_files");
+    parking->lock = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     while (flock(parking->lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
         if (!job_left_ms(job))
             return fail(OUTCOME_RETRY, "timed out: process %d is being dumped already",
@@ -64,7 +68,8 @@ int members_check(struct members *members, pid_t root) {
     TRY(job_step(job, NULL, STEP_STATUS, job_left_ms(job)));
     TRY(choose_store(job));
     TRY(store_open(job->request.store, STORE_WRITE, &members->store));
-    scratch_stores_gc(job->request.store);
+    if (!caller) /* whose links could lead to any store */
+        scratch_stores_gc(job->request.store);
     (void)store_gc(members->store); /* this dump may need what interrupted ones have left */
     return 0;
 }
@@ -130,12 +135,16 @@ static int detach(struct job *job) {
     return job_step(job, NULL, STEP_RELEASE, job->timeout_ms);
 }
 
-static int open_parked(const struct members *members, size_t index) {
-    struct parking *parking = &members->parkings[index];
-    CLEANUP(store_close_pointed) struct store *store = NULL;
-    TRY(store_open_folder(parking->folder, members->job.request.store, STORE_READ, &store));
-    return stored_open_id(store, members->job.members[index].reply.report.info.id,
-                          &parking->stored);
+/* Each is about to drop its own pin on its only copy. This opens all the packs. */
+static int open_parked(void *context) {
+    const struct members *members = context;
+    for (size_t i = 0; i < members->job.count; i++) {
+        struct parking *parking = &members->parkings[i];
+        CLEANUP(store_close_pointed) struct store *store = NULL;
+        TRY(store_open_folder(parking->folder, members->job.request.store, STORE_READ, &store));
+        TRY(stored_open_id(store, members->job.members[i].reply.report.info.id, &parking->stored));
+    }
+    return 0;
 }
 
 static int take_dump_step(void *context, enum step step, uint64_t timeout_ms) {
@@ -144,8 +153,7 @@ static int take_dump_step(void *context, enum step step, uint64_t timeout_ms) {
     if (step != STEP_DETACH)
         return operation_take_step(job, step, timeout_ms);
     (void)reservation_add_for(&members->reservation, job); /* members_wake() makes sure */
-    for (size_t i = 0; i < job->count; i++) /* each is about to drop its own pin on its only copy */
-        TRY(open_parked(members, i));
+    TRY(as_caller(open_parked, members));
     return detach(job);
 }
 

@@ -21,6 +21,7 @@ struct helper {
     uint64_t call_id, asked_ns;
     int signal;
     const char *tag;
+    dump_function *dump;
 };
 
 static int read_helper(int argc, char **argv, struct helper *ret_helper) {
@@ -84,7 +85,7 @@ static int dump(const struct helper *helper, pid_t root, struct dumped *dumped) 
     COPY_TEXT(options.request.store, settings.store);
     if (*settings.criu)
         (void)setenv("GPUSNAP_CRIU", settings.criu, 1);
-    return dump_tree(&options, dumped);
+    return helper->dump(&options, dumped);
 }
 
 static int add_process(struct job *job, pid_t pid) {
@@ -274,13 +275,14 @@ static void answer_signal(const struct helper *helper) {
         (void)sigqueue(helper->pid, helper->signal, (union sigval){HELPER_HANDED_BACK});
 }
 
-int helper_main(int argc, char **argv) {
+int helper_main(int argc, char **argv, dump_function *dumper) {
     struct helper helper;
     int result = read_helper(argc, argv, &helper);
     if (result < 0) {
         say(LEVEL_ERROR, "%s", failure_text());
         return -result;
     }
+    helper.dump = dumper;
     reset_signals(helper.signal);
     if (helper.signal || helper_dumps(helper.kind)) /* the go-between of another call may stay */
         await_adoption();

@@ -3,6 +3,7 @@
 #include <netdb.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/snapshot/metadata.h"
 
 static const struct listener_address *end_of(const struct listener_addresses *addresses) {
     return addresses->items + addresses->count;
@@ -105,6 +106,34 @@ json_t *listener_addresses_json(const struct listener_addresses *addresses) {
                                   json_text(it->name), "private", it->is_private));
     }
     return array;
+}
+
+json_t *listener_addresses_pack(const struct listener_addresses *addresses) {
+    json_t *array = json_array();
+    for (const struct listener_address *it = addresses->items; it < end_of(addresses); it++)
+        json_add(array, json_pack("[ooo iii bb]", path_json(it->name), path_json(it->text),
+                                  hex_json(&it->storage, sizeof it->storage), it->size, it->type,
+                                  it->use, it->is_private, it->has_moved));
+    return array;
+}
+
+int listener_addresses_unpack(const json_t *json, struct listener_addresses *addresses) {
+    addresses->items = allocate(json_array_size(json), sizeof *addresses->items);
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        struct listener_address *it = &addresses->items[addresses->count++];
+        json_t *name_json, *text_json, *storage;
+        int is_private, has_moved;
+        TRY(metadata_unpack(json_array_get(json, i), "a listener", "[ooo iii bb]", &name_json,
+                            &text_json, &storage, &it->size, &it->type, &it->use, &is_private,
+                            &has_moved));
+        AUTO_FREE char *name = path_from_json(name_json), *text = path_from_json(text_json);
+        COPY_TEXT(it->name, name ?: "");
+        COPY_TEXT(it->text, text ?: "");
+        (void)hex_from_json(storage, &it->storage, sizeof it->storage);
+        it->is_private = is_private;
+        it->has_moved = has_moved;
+    }
+    return 0;
 }
 
 void listener_addresses_report(const struct listener_addresses *addresses, bool foreground) {

@@ -38,5 +38,9 @@ int listener_addresses_find_served(const struct listener_addresses *addresses,
 
 json_t *listener_addresses_json(const struct listener_addresses *addresses);
 
+/* All of it, for an agent to send to its caller. */
+json_t *listener_addresses_pack(const struct listener_addresses *addresses);
+int listener_addresses_unpack(const json_t *json, struct listener_addresses *addresses);
+
 /* Prints a line for each that outsiders may want. In the foreground, only for those that moved. */
 void listener_addresses_report(const struct listener_addresses *addresses, bool foreground);

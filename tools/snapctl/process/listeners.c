@@ -176,7 +176,7 @@ static bool is_path_free(const char *path) {
     if (fstat(file, &status) < 0)
         return true;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    (void)snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", file);
+    COPY_TEXT(address.sun_path, descriptor_path(file).text);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     return S_ISSOCK(status.st_mode) &&
            connect(fd, (struct sockaddr *)&address, sizeof address) < 0 && errno == ECONNREFUSED;

@@ -190,7 +190,8 @@ static int restrict_one(const struct mount_record *record, const struct statx *s
 
 int mounts_unshare(int *ret_namespace) {
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        (*ret_namespace = open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        (*ret_namespace = open(short_text("%s/thread-self/ns/mnt", proc_folder()).text,
+                               O_RDONLY | O_CLOEXEC)) < 0)
         return fail_errno(errno, "cannot get a mount namespace for the copy");
     return 0;
 }

@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -14,6 +16,7 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/locks.h"
@@ -26,6 +29,7 @@ enum {
     WORD_FD_COUNT,
     WORD_STORE,
     WORD_TAG,
+    WORD_CONFINED,
     WORD_COUNT
 };
 
@@ -55,12 +59,19 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
                                  numbers[2].text,
                                  surroundings->store ?: "",
                                  surroundings->tag ?: "",
+                                 caller ? "confined" : "",
                                  NULL};
     TRY(spawn(&(struct spawn){"/proc/self/exe", words, session->log, fds,
                               count + 2 + (surroundings->claim >= 0), .as_an_init = true},
               &init->pid));
     rpc_drop_descriptors(session);
     return 0;
+}
+
+int init_await_confined(const struct init *init) {
+    return recv(init->socket, &(char){0}, 1, 0) == 1
+               ? 0
+               : fail(OUTCOME_FAILED, "the copy's init could not take the caller's rights");
 }
 
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
@@ -137,10 +148,14 @@ void init_let_go(struct init *init) {
 }
 
 void init_close(struct init *init) {
-    if (init->pid) {
+    if (init->pid && init->handle >= 0) {
+        (void)syscall(SYS_pidfd_send_signal, init->handle, SIGKILL, NULL, 0);
+        (void)TEMP_FAILURE_RETRY(poll(&(struct pollfd){init->handle, POLLIN, 0}, 1, -1));
+    } else if (init->pid) {
         (void)kill(init->pid, SIGKILL);
         (void)TEMP_FAILURE_RETRY(waitpid(init->pid, NULL, 0));
     }
+    close_pointed(&init->handle);
     init->pid = 0;
     close_pointed(&init->socket);
 }
@@ -157,13 +172,41 @@ static int set_up_namespace(int mount_namespace, const char *last_pid) {
     return error ? fail_errno(error, "cannot keep the copy's pids free") : 0;
 }
 
+static int enter_mounts(int mounts) {
+    return unshare(CLONE_FS) < 0 || setns(mounts, CLONE_NEWNS) < 0
+               ? fail_errno(errno, "cannot change mount namespaces")
+               : 0;
+}
+
+/* The caller may then kill it. It must not trace it, since it has none of the caller's filters. */
+static int become_caller(int mounts, int socket) {
+    struct confinement wanted;
+    const struct credentials *its = &wanted.credentials;
+    TRY(enter_mounts(mounts));
+    if (pread_all(CONFINEMENT_FD, &wanted, sizeof wanted, 0) || setgroups(0, NULL) < 0 ||
+        setresgid(its->gid, its->gid, its->gid) < 0 || setresuid(its->uid, its->uid, 0) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0) < 0 || setresuid(its->uid, its->uid, its->uid) < 0 ||
+        send(socket, "", 1, MSG_NOSIGNAL) < 0)
+        return fail_errno(errno, "cannot take the caller's rights");
+    return 0;
+}
+
+/* A confined CRIU starts from the host's files. */
 static int start_criu(char **argv, int fd_count, pid_t *ret_pid) {
-    TRY(set_up_namespace(SPAWN_FIRST_FD + fd_count + 1, argv[WORD_LAST_PID]));
+    bool is_confined = *argv[WORD_CONFINED];
+    int socket = SPAWN_FIRST_FD + fd_count, mounts = socket + 1;
+    AUTO_CLOSE int host = is_confined ? open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC) : -1;
+    TRY(set_up_namespace(mounts, argv[WORD_LAST_PID]));
+    if (is_confined)
+        TRY(enter_mounts(host));
     AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
     for (int i = 0; i < fd_count; i++)
         fds[i] = SPAWN_FIRST_FD + i;
     struct spawn how = {argv[WORD_CRIU], NULL, STDERR_FILENO, fds, .fd_count = (size_t)fd_count};
-    TRY(rpc_start_criu(how, ret_pid));
+    TRY(rpc_start_criu(how, is_confined, ret_pid));
+    close_pointed(&host);
+    if (is_confined)
+        TRY(become_caller(mounts, socket));
     for (int i = 0; i < fd_count; i++)
         close_pointed(&fds[i]);
     return 0;

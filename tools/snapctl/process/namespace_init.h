@@ -9,6 +9,7 @@
 struct init {
     pid_t pid;  /* 0 if there is none, or it has been let go */
     int socket; /* if it closes before init_let_go(), the copy dies */
+    int handle; /* a pidfd, if an agent has started it; otherwise -1 */
 };
 
 /* What it takes along. */
@@ -26,6 +27,9 @@ struct init_settings {
 /* Starts one, and in it the session's CRIU. `root` is the copy's first process, by its old pid. */
 int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root,
                const struct init_surroundings *surroundings);
+
+/* In an agent's worker: waits until it has left the host's files, which CRIU must not reach. */
+int init_await_confined(const struct init *init);
 
 /* That process's pid here, once CRIU has made it. */
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);

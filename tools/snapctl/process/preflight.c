@@ -9,6 +9,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
+#include "tools/snapctl/process/caller_rights.h"
 #include "tools/snapctl/process/interfaces.h"
 #include "tools/snapctl/process/nvml_close.h"
 
@@ -209,6 +210,8 @@ static int check_namespaces(const struct process *root, const struct process *pr
 int preflight_check(const struct tree *tree, const struct job *job, bool parked) {
     const struct process *root = tree->processes.items, *end = root + tree->processes.count;
     struct causes causes = {0};
+    rights_check_tree(tree, &causes);
+    TRY(causes_result(&causes));
     if (!parked)
         causes_add(&causes, namespaces_check(root));
     for (const struct process *process = root; process < end; process++) {

@@ -2,15 +2,18 @@
 
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/own_thread.h"
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/tmpdir.h"
 #include "tools/snapctl/client/reach.h"
+#include "tools/snapctl/criu/image_credentials.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/gpu/cufile.h"
+#include "tools/snapctl/process/caller_rights.h"
 #include "tools/snapctl/process/compatibility.h"
 #include "tools/snapctl/process/databases.h"
 #include "tools/snapctl/process/descriptors.h"
@@ -24,13 +27,14 @@ struct restore {
     struct copy *copy;
     struct snapshot *snapshot;
     json_t *metadata, *image;
-    pid_t root; /* as it knew itself */
+    json_t *callers_mounts; /* in the form of metadata; NULL without a caller */
+    pid_t root;             /* as it knew itself */
     uint64_t pid_namespace;
     struct files files;
     struct listeners listeners;
     struct init_surroundings surroundings;
     struct loader *loader;
-    bool is_admitted;
+    bool is_admitted, changes_files;
     struct tmpdir tmpdir;
     struct rpc_session session;
     struct lazy_pages *lazy_pages;
@@ -48,11 +52,14 @@ static void restore_free(struct restore *restore) {
     close_pointed(&restore->surroundings.mount_namespace);
     close_pointed(&restore->surroundings.claim);
     json_decref(restore->metadata);
+    json_decref(restore->callers_mounts);
     snapshot_close(restore->snapshot);
     free(restore->streams.output);
 }
 
 int restore_open_store(const char *path, struct store **store) {
+    if (criu_is_agents())
+        return store_open(path, STORE_READ, store);
     TRY(criu_check_privilege());
     TRY(store_open(path, STORE_READ, store));
     if (!store_is_owned_by(*store, geteuid()))
@@ -80,7 +87,8 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
 /* This changes nothing outside the temporary folder, and overlaps with the driver's start. */
 static int prepare(struct restore *restore, bool lazy) {
     TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(restore->image)));
-    return criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy);
+    TRY(criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy));
+    return caller ? image_give_credentials(restore->tmpdir.fd, caller) : 0;
 }
 
 static int admit(struct restore *restore) {
@@ -103,21 +111,38 @@ static int restore_mounts_and_files(void *context) {
     return files_restore(restore->snapshot, &restore->files, &restore->session, restore->tmpdir.fd);
 }
 
+static int restore_descriptors(void *context) {
+    struct restore *restore = context;
+    return descriptors_restore(restore->metadata, &restore->streams, restore->loader,
+                               &restore->session, restore->tmpdir.fd);
+}
+
+/* The copy's /proc is new, and must hide what the caller's does. */
 static int finish_mounts(void *context) {
     const struct restore *restore = context;
-    return mounts_finish(restore->metadata, restore->surroundings.mount_namespace);
+    int mounts = restore->surroundings.mount_namespace;
+    TRY(mounts_finish(restore->metadata, mounts));
+    return caller ? mounts_finish(restore->callers_mounts, mounts) : 0;
+}
+
+/* For work that changes its thread's mount namespace. */
+static int run_apart(int (*work)(void *context), struct restore *restore) {
+    return caller ? as_caller(work, restore) : run_on_own_thread(work, restore);
 }
 
 static int on_complete(void *context) {
     struct restore *restore = context;
     TRY(admit(restore));
-    TRY(run_on_own_thread(finish_mounts, restore));
+    TRY(run_apart(finish_mounts, restore));
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
     TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
+    TRY(rights_check_copy(restore->copy->pid));
     TRY(databases_announce_moves(&restore->files, restore->copy->init.pid, restore->copy->pid));
     TRY(listeners_finish(&restore->listeners, restore->copy->pid));
-    listener_addresses_of(&restore->listeners, restore->copy->init.pid, &restore->copy->listeners);
+    listener_addresses_of(&restore->listeners, /* a caller may not look into the init */
+                          caller ? restore->copy->pid : restore->copy->init.pid,
+                          &restore->copy->listeners);
     return reseed_copy(restore->copy->pid, restore->streams.is_new_instance);
 }
 
@@ -132,16 +157,34 @@ static int run_criu(struct restore *restore, bool lazy) {
     struct init *init = &restore->copy->init;
     int folder = restore->tmpdir.fd;
     TRY(rpc_open(session, folder));
-    TRY(run_on_own_thread(restore_mounts_and_files, restore));
-    TRY(descriptors_restore(restore->metadata, &restore->streams, restore->loader, session,
-                            folder));
+    if (caller)
+        TRY(rpc_confine_restore(session));
+    TRY(run_apart(restore_mounts_and_files, restore));
+    if (caller)
+        TRY(rpc_confine_to_mounts(session, restore->surroundings.mount_namespace));
+    TRY(as_caller(restore_descriptors, restore));
     TRY(init_start(init, session, folder, restore->root, &restore->surroundings));
     TRY(image_edit_driver_socket(folder, restore->pid_namespace,
                                  process_namespace(init->pid, "pid")));
     if (lazy)
         TRY(lazy_pages_start(restore->snapshot, restore->image, folder, &restore->lazy_pages));
+    if (caller) {
+        TRY(rpc_share_folder(folder));
+        TRY(init_await_confined(init));
+    }
     TRY(rpc_ask_restore(session, lazy));
     return rpc_serve(session, &(struct hooks){restore, NULL, on_complete, on_idle});
+}
+
+static int look_at_files(void *context) {
+    struct restore *restore = context;
+    restore->changes_files = !files_are_in_place(&restore->files);
+    return 0;
+}
+
+static int remove_output(void *streams) {
+    (void)unlink(((struct streams *)streams)->output);
+    return 0;
 }
 
 static int start(struct restore *restore, struct loader_options options) {
@@ -155,14 +198,19 @@ static int start(struct restore *restore, struct loader_options options) {
     restore->streams.is_new_instance = options.is_new_instance;
     restore->surroundings.store = options.dump_store;
     restore->surroundings.tag = options.dump_tag;
+    if (caller) {
+        TRY(caller_use_mounts_of(caller->pid, false));
+        mounts_dump(caller->pid, restore->callers_mounts = json_object());
+    }
     phases_end(&restore->phases, "open");
     TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));
     TRY(listeners_prepare(restore->metadata, options.ports, options.port_count,
                           &restore->listeners));
     TRY(prepare(restore, lazy));
+    TRY(as_caller(look_at_files, restore));
     /* Starting the driver takes a tenth of a second or more, and CRIU goes ahead meanwhile, unless
      * a refusal would then leave something changed. */
-    if (!files_are_in_place(&restore->files))
+    if (restore->changes_files)
         TRY(admit(restore));
     phases_end(&restore->phases, "prepare");
     int result = run_criu(restore, lazy);
@@ -201,7 +249,7 @@ int restore_copy(const char *store, const char *id, struct loader_options option
     if (result < 0 && copy->source)
         copy->source->cancel(copy->source);
     if (result < 0 && restore.streams.made_output)
-        (void)unlink(restore.streams.output);
+        KEEPING_FAILURE((void)as_caller(remove_output, &restore.streams));
     copy->output = TAKE(restore.streams.output);
     KEEPING_FAILURE(restore_free(&restore));
     cufile_unprepare();

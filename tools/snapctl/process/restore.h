@@ -7,7 +7,7 @@
 
 #define AUTO_COPY CLEANUP(copy_close)
 #define COPY_INIT                                                                                  \
-    { .init.socket = -1 }
+    { .init.socket = -1, .init.handle = -1 }
 
 /* Where a dump that the store may lack comes from. */
 struct dump_source {

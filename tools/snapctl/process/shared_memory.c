@@ -60,8 +60,7 @@ static int mount_own(const struct files *files) {
             continue;
         AUTO_CLOSE int fd = openat(host.fd, entry->d_name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
         if (fd >= 0 && (is_folder ? mkdir(path, 0) : mknod(path, S_IFREG, 0)) == 0)
-            (void)mount(short_text("/proc/self/fd/%d", fd).text, path, NULL, MS_BIND | MS_REC,
-                        NULL);
+            (void)mount(descriptor_path(fd).text, path, NULL, MS_BIND | MS_REC, NULL);
     }
     return 0;
 }

@@ -8,6 +8,7 @@
 
 #include "common/protocol/start_record_file.h"
 #include "common/settings/parse_values.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/process/dump_ability.h"
@@ -144,6 +145,7 @@ int start_record_dump(const struct tree *tree, bool by_signal, struct store_writ
     python_add_loaded(inputs, tree, json_number(record, "started_ns"));
     AUTO_FREE char *text = must(json_dumps(record, JSON_COMPACT));
     struct blob blob;
+    WITH_OWN_FILES;
     TRY(store_writer_add_bytes(writer, text, strlen(text), &blob));
     json_put(metadata, "start", blob_json(&blob));
     return 0;

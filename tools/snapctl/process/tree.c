@@ -60,7 +60,7 @@ static int read_descriptors(struct tree *tree, const struct process *process) {
     AUTO_LISTING struct listing fds = listing_read(AT_FDCWD, process_path(process->pid, "fd").text);
     for (int i = 0; i < fds.count; i++) {
         int fd = (int)strtol(fds.entries[i]->d_name, NULL, 10);
-        char *link = text_format("/proc/%d/fd/%d", process->pid, fd);
+        char *link = text_format("%s/%d/fd/%d", proc_folder(), process->pid, fd);
         TRY(add_file_ref(tree, (struct file_ref){.process = process, .fd = fd, .link = link}));
     }
     return 0;
@@ -81,8 +81,8 @@ static int read_mappings(struct tree *tree, const struct process *process) {
             continue;
         free(previous);
         previous = shared ? NULL : must(strdup(rest));
-        char *link =
-            text_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process->pid, start, end);
+        char *link = text_format("%s/%d/map_files/%" PRIx64 "-%" PRIx64, proc_folder(),
+                                 process->pid, start, end);
         TRY(add_file_ref(tree,
                          (struct file_ref){process, HELD_AS_MAPPING, link, .shared = shared}));
     }
@@ -111,19 +111,40 @@ static int read_processes(pid_t root, struct process_list *processes) {
     return 0;
 }
 
-int tree_read(pid_t root, struct tree *tree) {
-    TRY(read_processes(root, &tree->processes));
+static int read_refs(struct tree *tree, bool with_mappings) {
     for (size_t i = 0; i < tree->processes.count; i++) {
         const struct process *process = &tree->processes.items[i];
         TRY(read_descriptors(tree, process));
-        TRY(read_mappings(tree, process));
+        if (with_mappings)
+            TRY(read_mappings(tree, process));
         for (const char *const *name = (const char *const[]){"cwd", "root", NULL}; *name; name++)
             TRY(add_file_ref(
-                tree, (struct file_ref){process, HELD_AS_FOLDER,
-                                        .link = text_format("/proc/%d/%s", process->pid, *name)}));
+                tree, (struct file_ref){
+                          process, HELD_AS_FOLDER,
+                          .link = must(strdup(process_path(process->pid, "%s", *name).text))}));
     }
     mark_foreign(tree);
     return 0;
+}
+
+int tree_read(pid_t root, struct tree *tree) {
+    TRY(read_processes(root, &tree->processes));
+    return read_refs(tree, true);
+}
+
+/* CRIU makes each process from its parent's main thread. */
+static int add_copied(pid_t pid, struct process_list *list, size_t *capacity) {
+    TRY(array_reserve(&list->items, capacity, list->count + 1, sizeof *list->items));
+    TRY(process_read(pid, &list->items[list->count++]));
+    AUTO_FREE pid_t *children = process_children(pid);
+    for (const pid_t *child = children; *child; child++)
+        TRY(add_copied(*child, list, capacity));
+    return 0;
+}
+
+int tree_read_copy(pid_t root, struct tree *tree) {
+    TRY(add_copied(root, &tree->processes, &(size_t){0}));
+    return read_refs(tree, false);
 }
 
 void tree_free(struct tree *tree) {

@@ -37,6 +37,10 @@ static inline const struct file_ref *tree_end(const struct tree *tree) {
 pid_t tree_root(pid_t pid);
 
 int tree_read(pid_t root, struct tree *tree);
+
+/* For a copy that is yet to run. It is quicker, and leaves out the mappings. */
+int tree_read_copy(pid_t root, struct tree *tree);
+
 void tree_free(struct tree *tree);
 
 bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *b);

@@ -11,15 +11,14 @@
 #define PIECE_SIZE (4 * MIB)
 #define HEX_DIGITS "0123456789abcdef"
 
-static json_t *hex_json(const void *bytes, size_t size) {
+json_t *hex_json(const void *bytes, size_t size) {
     AUTO_FREE char *text = allocate(2 * size + 1, 1);
     for (size_t i = 0; i < 2 * size; i++)
         text[i] = HEX_DIGITS[((const uint8_t *)bytes)[i / 2] >> (i % 2 ? 0 : 4) & 15];
     return must(json_string(text));
 }
 
-/* Whether it is just `size` bytes in hex. */
-static bool hex_from_json(const json_t *json, void *ret_bytes, size_t size) {
+bool hex_from_json(const json_t *json, void *ret_bytes, size_t size) {
     const char *text = json_string_value(json);
     if (!text || json_string_length(json) != 2 * size || strspn(text, HEX_DIGITS) != 2 * size)
         return false;

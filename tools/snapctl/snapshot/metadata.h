@@ -13,6 +13,10 @@ int blob_from_json(const json_t *json, struct blob *ret_blob);
 /* Visits those at any depth, until `visit` fails. */
 int blobs_each(json_t *json, int (*visit)(void *context, const struct blob *blob), void *context);
 
+/* Bytes in hex. The second tells whether it is just `size` of them. */
+json_t *hex_json(const void *bytes, size_t size);
+bool hex_from_json(const json_t *json, void *ret_bytes, size_t size);
+
 /* Paths need not be UTF-8, and JSON must be. The caller frees the result; NULL if it is no path. */
 json_t *path_json(const char *path);
 char *path_from_json(const json_t *json);

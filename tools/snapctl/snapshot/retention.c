@@ -5,6 +5,7 @@
 #include "common/settings/parse_values.h"
 #include "common/store/manifest.h"
 #include "common/store/retention.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
@@ -30,7 +31,7 @@ struct lineage dump_lineage(pid_t root, struct lineage lineage) {
 /* Its part has the setting, unless its library is older. setproctitle wipes it from /proc. */
 uint64_t dump_retention_setting(pid_t pid, const struct snapshot *part) {
     struct process process;
-    bool has_say = process_read(pid, &process) == 0 && process.uid == geteuid();
+    bool has_say = process_read(pid, &process) == 0 && (caller || process.uid == geteuid());
     if (has_say && snapshot_manifest(part)->keep)
         return snapshot_manifest(part)->keep;
     AUTO_FREE char *its_own = has_say ? process_variable(pid, VARIABLE) : NULL;

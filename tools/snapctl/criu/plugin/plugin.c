@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <sys/stat.h>
 
+#include "tools/snapctl/criu/plugin/confine.h"
+
 #define HOOK __attribute__((visibility("default")))
 
 HOOK int cr_plugin_init(void);
@@ -15,7 +17,10 @@ HOOK int cr_plugin_handle_device_vma(int fd, const struct stat *status);
  * breakpoint, which ends the program. This comes before it touches the tree. It sets the handlers
  * that it needs later, and a fault still ends it. */
 int cr_plugin_init(void) {
-    for (int number = 1; number < NSIG; number++)
+    bool restores;
+    if (confine(&restores) < 0)
+        return -1;
+    for (int number = 1; number < NSIG && !restores; number++)
         if (number != SIGCHLD)
             (void)signal(number, SIG_IGN);
     return 0;

@@ -1,0 +1,75 @@
+"""With an agent, the commands work for an ordinary user as they do for root."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from e2e.agent.host import ALICE
+from e2e.holding import ask_port, value
+from e2e.rig import MISSING
+
+pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
+
+
+def test_a_user_dumps_restores_names_and_forgets(host, alice):
+    program = alice.hold("count()", "data = open('data', 'w+')", "data.write('a'), data.flush()")
+    snapshot = alice.snapshot(program)["id"]
+    dump = alice.dump(program, "--tag", "warm")["id"]
+    assert program.wait() == -signal.SIGKILL
+    listed = alice.json("list")
+    assert [(it["id"], it["restorable"]) for it in listed] == [(snapshot, None), (dump, True)]
+    assert alice.json("show", "warm")["id"] == dump
+    assert alice.json("show", snapshot)["id"] == snapshot
+    checks = {it["check"]: it["verdict"] for it in alice.json("doctor", "warm")["checks"]}
+    assert checks["criu"] == checks["fit"] == "ok"
+
+    (alice.folder / "data").unlink()
+    alice.json("tag", "warm", "prod")
+    copy = alice.copy("prod")
+    assert value(copy, "count()") == 2
+    assert (alice.folder / "data").read_text() == "a"
+    assert (alice.folder / "data").stat().st_uid == ALICE
+    copy.finish()
+
+    alice.json("tag", "--remove", "prod")
+    alice.json("forget", "warm")
+    assert alice.listed() == [snapshot]
+    assert not list((host.store_of() / "packs").iterdir())
+    alice.error(MISSING, "restore", "warm")
+
+
+def test_a_server_is_dumped_when_ready_and_its_copies_listen(alice):
+    program = alice.hold("server = listen()")
+    port = value(program, "server.getsockname()[1]")
+    program.send("serve(server)")
+    alice.dump(program, "--when-ready", f"tcp://127.0.0.1:{port}", "--tag", "warm")
+    first = alice.restore("warm")
+    second = alice.restore("warm", "--port", f"{port}=0")
+    assert ask_port(port) == ask_port(second["listeners"][0]["port"]) == 1
+    assert Path(first["output"]).stat().st_uid == ALICE
+    assert Path(first["output"]).is_relative_to(alice.folder)
+
+
+def test_a_job_is_preempted_twice_and_goes_on(alice):
+    command = ["run", "--restore", "job", "--on-signal", "dump-exit", *alice.holder]
+    job = alice.spawn_snapctl(*command)
+    job.read_reply()
+    assert alice.json("status", job.pid)["why_no_dump"] is None
+    for expected in 1, 2:
+        assert value(job, "count()") == expected
+        os.kill(job.process.pid, signal.SIGUSR2)
+        job.await_message("dump .* ended")
+        job.wait()
+        job = alice.resumed(*command)
+    assert value(job, "count()") == 3
+    job.finish()
+
+
+def test_a_program_dumps_itself(alice):
+    program = alice.hold("library = ctypes.CDLL(None)")
+    assert value(program, "library.gpusnap_dump(b'own', 0, None)") == 0
+    copy = alice.copy("own")
+    assert copy.read_reply()["value"] == 0
+    assert value(copy, "count()") == value(program, "count()") == 1

@@ -1,0 +1,200 @@
+#include "tools/snapctl/agent/peer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <poll.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
+
+#ifndef SO_PEERPIDFD /* Linux 6.5 */
+#define SO_PEERPIDFD 77
+#endif
+
+#define CGROUPS_FOLDER "/sys/fs/cgroup"
+#define LIMIT_NAME_WIDTH 26 /* in /proc/PID/limits */
+
+static const char *const namespace_names[PEER_NAMESPACE_COUNT] = {"pid", "net", "ipc", "uts"};
+
+/* The caller frees it. Empty if it cannot be read. */
+static char *read_whole(const char *path) {
+    AUTO_FCLOSE FILE *file = fopen(path, "re");
+    AUTO_FREE char *text = NULL;
+    return file && getdelim(&text, &(size_t){0}, '\0', file) > 0 ? TAKE(text) : must(strdup(""));
+}
+
+static int read_credentials(int connection, struct peer *peer) {
+    struct credentials *its = &peer->caller.credentials;
+    struct ucred ids;
+    socklen_t size = sizeof its->groups;
+    if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &ids, &(socklen_t){sizeof ids}) < 0 ||
+        getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, its->groups, &size) < 0)
+        return fail_errno(errno, "the agent cannot learn your user and groups");
+    peer->pid = ids.pid;
+    its->uid = ids.uid;
+    its->gid = ids.gid;
+    its->group_count = size / sizeof *its->groups;
+    if (!ids.pid)
+        return fail(OUTCOME_REFUSED, "the agent cannot see your process; it must run in the host's "
+                                     "PID namespace");
+    if (!ids.uid) /* whom the permissions of the agent's own files would not keep out */
+        return fail(OUTCOME_REFUSED, "the agent does not act for uid 0; run as another user");
+    if (getsockopt(connection, SOL_SOCKET, SO_PEERPIDFD, &peer->handle,
+                   &(socklen_t){sizeof peer->handle}) < 0)
+        peer->handle = errno == ENOPROTOOPT ? (int)syscall(SYS_pidfd_open, ids.pid, 0) : -1;
+    return 0;
+}
+
+static rlim_t take_limit(char **text) {
+    *text += strspn(*text, " ");
+    rlim_t limit = **text == 'u' ? RLIM_INFINITY : strtoull(*text, NULL, 10);
+    *text += strcspn(*text, " ");
+    return limit;
+}
+
+/* prlimit() would take CAP_SYS_RESOURCE. The lines are in order, after a heading. */
+static int read_limits(pid_t pid, struct rlimit limits[RLIM_NLIMITS]) {
+    AUTO_FREE char *text = read_whole(process_path(pid, "limits").text);
+    char *rest = text;
+    (void)strsep(&rest, "\n");
+    for (int i = 0; i < RLIM_NLIMITS; i++) {
+        char *line = strsep(&rest, "\n");
+        if (!line || strlen(line) < LIMIT_NAME_WIDTH)
+            return fail(OUTCOME_FAILED, "the agent cannot read your limits");
+        line += LIMIT_NAME_WIDTH;
+        limits[i].rlim_cur = take_limit(&line);
+        limits[i].rlim_max = take_limit(&line);
+    }
+    return 0;
+}
+
+/* It may have run a setuid program since it connected, or be one. */
+static int read_status(struct peer *peer) {
+    struct credentials *its = &peer->caller.credentials;
+    AUTO_FREE char *status = read_whole(process_path(peer->pid, "status").text);
+    AUTO_FREE char *ids = text_format(
+        "\nUid:\t%1$u\t%1$u\t%1$u\t%1$u\nGid:\t%2$u\t%2$u\t%2$u\t%2$u\n", its->uid, its->gid);
+    const char *bounding = strstr(status, "\nCapBnd:");
+    struct process process;
+    if (!strstr(status, ids) || !bounding || process_read(peer->pid, &process) < 0)
+        return fail(OUTCOME_REFUSED, "your process has more than one user or group id");
+    its->bounding_set = strtoull(bounding + strlen("\nCapBnd:"), NULL, 16);
+    peer->caller.pid = process.inner_pid;
+    return 0;
+}
+
+int peer_identify(int connection, struct peer *peer) {
+    TRY(read_credentials(connection, peer));
+    pid_t pid = peer->pid;
+    for (size_t i = 0; i < PEER_NAMESPACE_COUNT; i++)
+        TRY(open_trusted_namespace(pid, namespace_names[i], &peer->namespaces[i]));
+    TRY(open_trusted_namespace(pid, "cgroup", &peer->caller.cgroup_namespace));
+    TRY(read_status(peer));
+    TRY(read_limits(pid, peer->caller.credentials.limits));
+    label_read(pid, peer->caller.label);
+    label_read(getpid(), peer->caller.own_label);
+    peer->cgroups = read_whole(process_path(pid, "cgroup").text);
+    AUTO_FREE char *oom_score = read_whole(process_path(pid, "oom_score_adj").text);
+    COPY_TEXT(peer->oom_score, oom_score);
+    peer->nice = getpriority(PRIO_PROCESS, (id_t)pid);
+    return sched_getaffinity(pid, sizeof peer->cpus, peer->cpus) < 0
+               ? fail_errno(errno, "the agent cannot learn your CPUs")
+               : 0;
+}
+
+/* Before Linux 6.5 our own pidfd was opened by a number, which another process may have had by
+ * then. A caller can have a pidfd only of a process that it sees. */
+int peer_confirm(const struct peer *peer, int sent_handle) {
+    AUTO_FREE char *line =
+        process_find_line(getpid(), short_text("fdinfo/%d", sent_handle).text, "Pid:");
+    if (!line || strcmp(line, short_text("Pid:\t%d\n", peer->pid).text) != 0 || peer->handle < 0 ||
+        poll(&(struct pollfd){peer->handle, POLLIN, 0}, 1, 0) != 0)
+        return fail(OUTCOME_REFUSED, "the request is not from the process that has connected");
+    return 0;
+}
+
+int peer_read_filters(struct peer *peer) {
+    static struct sock_filter program[BPF_MAXINSNS];
+    pid_t pid = peer->pid;
+    int status = 0;
+    peer->caller.filters = json_object();
+    AUTO_FREE char *text = read_whole(process_path(pid, "status").text);
+    if (strstr(text, "\nSeccomp:\t0\n"))
+        return 0;
+    if (ptrace(PTRACE_SEIZE, pid, 0, 0) == 0 && ptrace(PTRACE_INTERRUPT, pid, 0, 0) == 0 &&
+        waitpid(pid, &status, __WALL) == pid) {
+        for (long index = 0, count;
+             (count = ptrace(PTRACE_SECCOMP_GET_FILTER, pid, index, program)) > 0; index++) {
+            AUTO_FREE char *key = caller_filter_key(program, (size_t)count * sizeof *program);
+            json_put(peer->caller.filters, key, json_true());
+        }
+    }
+    int error = errno;
+    (void)ptrace(PTRACE_DETACH, pid, 0, status >> 16 ? 0L : (long)WSTOPSIG(status));
+    return error == ENOENT ? 0 : fail_errno(error, "the agent cannot read your seccomp filters");
+}
+
+/* Our next child, or thread, must be in our own again. */
+pid_t peer_fork_beside(const struct peer *peer) {
+    AUTO_CLOSE int own = open("/proc/self/ns/pid", O_RDONLY | O_CLOEXEC);
+    if (own < 0 || setns(peer->namespaces[PEER_PID_NAMESPACE], CLONE_NEWPID) < 0)
+        return -1;
+    pid_t child = fork();
+    int error = errno;
+    if (child != 0 && setns(own, CLONE_NEWPID) < 0)
+        _exit(OUTCOME_FAILED);
+    errno = error;
+    return child;
+}
+
+static bool write_text(const char *path, const char *text) {
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && write(fd, text, strlen(text)) > 0;
+}
+
+/* A line reads "NUMBER:CONTROLLERS:PATH". */
+static void join_cgroup(char *line) {
+    (void)strsep(&line, ":");
+    const char *hierarchy = strsep(&line, ":") ?: "";
+    if (text_starts_with(hierarchy, "name="))
+        hierarchy += strlen("name=");
+    if (!*hierarchy && access(CGROUPS_FOLDER "/cgroup.procs", F_OK) < 0)
+        hierarchy = "unified";
+    AUTO_FREE char *path = text_format(CGROUPS_FOLDER "/%s%s/cgroup.procs", hierarchy, line ?: "");
+    (void)write_text(path, "0");
+}
+
+static int join_cgroups(const char *wanted) {
+    AUTO_FREE char *before = read_whole("/proc/self/cgroup"), *lines = must(strdup(wanted));
+    for (char *rest = lines, *own = before, *line; (line = strsep(&rest, "\n"));)
+        if (strcmp(line, strsep(&own, "\n") ?: "") != 0)
+            join_cgroup(line);
+    AUTO_FREE char *after = read_whole("/proc/self/cgroup");
+    return strcmp(after, wanted) == 0
+               ? 0
+               : fail(OUTCOME_REFUSED, "the agent cannot join your control groups; it needs the "
+                                       "host's, writable, in " CGROUPS_FOLDER);
+}
+
+/* Without the capability for it, we keep a priority that is lower than the caller's. */
+int peer_join(const struct peer *peer) {
+    TRY(join_cgroups(peer->cgroups));
+    (void)write_text("/proc/self/oom_score_adj", peer->oom_score);
+    (void)sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+    (void)setpriority(PRIO_PROCESS, 0, peer->nice);
+    rlim_t descriptors = peer->caller.credentials.limits[RLIMIT_NOFILE].rlim_max;
+    (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors, descriptors});
+    if (sched_setaffinity(0, sizeof peer->cpus, peer->cpus) < 0)
+        return fail_errno(errno, "the agent cannot take your CPUs");
+    for (size_t i = PEER_PID_NAMESPACE + 1; i < PEER_NAMESPACE_COUNT; i++)
+        if (setns(peer->namespaces[i], 0) < 0)
+            return fail_errno(errno, "the agent cannot enter your %s namespace",
+                              namespace_names[i]);
+    return 0;
+}

@@ -1,0 +1,61 @@
+#include "tools/snapctl/agent/remote_copy.h"
+
+#include "common/store/manifest.h"
+#include "tools/snapctl/remote/push.h"
+#include "tools/snapctl/remote/stream.h"
+#include "tools/snapctl/snapshot/open.h"
+
+static int prepare(const struct account *account, struct remote *remote) {
+    const struct agent_settings *settings = account->settings;
+    bool has_separator = strchr(":/", settings->remote[strlen(settings->remote) - 1]);
+    AUTO_FREE char *address =
+        text_format("%s%s%s", settings->remote, has_separator ? "" : "/", account->owner);
+    remote->rclone.timeout_ms = settings->remote_timeout_ms;
+    remote->transfers = settings->transfers;
+    return remote_prepare(remote, address, settings->rclone);
+}
+
+int remote_copy_push(const struct account *account, const char *id) {
+    if (!account->settings->remote)
+        return 0;
+    AUTO_REMOTE struct remote remote = REMOTE_CLOSED;
+    AUTO_STORED struct stored stored = {0};
+    AUTO_JSON json_t *seconds = json_object();
+    struct phases phases = phases_start(seconds);
+    TRY(prepare(account, &remote));
+    TRY(stored_open(account->store, id, &stored));
+    TRY(remote_open(&remote, account->store, stored.info));
+    return push_snapshot(&remote, stored.snapshot, &phases, &(struct snapshot_info){0});
+}
+
+int remote_copy_fetch(const struct account *account, const char *name) {
+    if (!account->settings->remote)
+        return 0;
+    AUTO_STREAM struct stream stream = STREAM_CLOSED;
+    CLEANUP(pull_free_pointed) struct pull *pull = NULL;
+    struct snapshot_info info;
+    stream.store_path = account->store;
+    TRY(prepare(account, &stream.remote));
+    int result = stream_find(&stream, name, &info);
+    if (result == -OUTCOME_MISSING || (result == 0 && manifest_is_listed(stream.store, info.id)))
+        return 0;
+    TRY(result);
+    TRY(account_check_quota(account, 0));
+    int was_here = pull_begin(&stream.remote, stream.store, account->store, NULL, &info, &pull);
+    return MIN(was_here ?: pull_run(pull), 0);
+}
+
+int remote_copy_forget(const struct account *account, const char *id) {
+    if (!account->settings->remote)
+        return 0;
+    AUTO_REMOTE struct remote remote = REMOTE_CLOSED;
+    uint64_t number = strtoull(id, NULL, 16);
+    TRY(prepare(account, &remote));
+    TRY(remote_open(&remote, account->store, NULL));
+    if (!remote_find(&remote, REMOTE_INFO, number))
+        return 0;
+    AUTO_FREE char *file =
+        text_format("%s/%s", remote.address.target, remote_name(REMOTE_INFO, number).text);
+    return rclone_run(&remote.rclone, (const char *[]){"deletefile", file, NULL}, (struct gauge){0},
+                      NULL);
+}

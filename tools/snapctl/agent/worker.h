@@ -1,0 +1,9 @@
+/* Answers one connection. For a dump or a restore it forks a child, which joins the caller's
+ * namespaces and control groups and calls what root's snapctl does. The worker stays on the host,
+ * watches the caller and the quota, and is the only one to reach the remote. */
+#pragma once
+
+#include "tools/snapctl/agent/settings.h"
+
+/* The process must exit afterwards. */
+void worker_run(const struct agent_settings *settings, int connection);

@@ -1,0 +1,160 @@
+#include "tools/snapctl/criu/image_credentials.h"
+
+#include <linux/seccomp.h>
+
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/image_edit.h"
+
+/* The numbers of CRIU's core.proto, creds.proto, pstree.proto and seccomp.proto. */
+enum {
+    CORE_TASK = 3,
+    CORE_THREAD = 5,
+    TASK_LOGIN_UID = 13,
+    THREAD_CREDENTIALS = 10,
+    THREAD_SECCOMP_MODE,
+    THREAD_SECCOMP_FILTER,
+};
+enum {
+    CREDS_LAST_ID = 8, /* users are odd, and groups even */
+    CREDS_INHERITABLE,
+    CREDS_PERMITTED,
+    CREDS_EFFECTIVE,
+    CREDS_BOUNDING,
+    CREDS_SECURE_BITS,
+    CREDS_GROUPS,
+    CREDS_LABEL,
+    CREDS_NO_NEW_PRIVS = 18,
+};
+enum {
+    PSTREE_PID = 1,
+    PSTREE_THREADS = 5,
+};
+enum {
+    FILTER_PROGRAM = 1,
+    FILTER_PREVIOUS,
+    FILTER_FLAGS,
+};
+
+struct fitting {
+    int folder;
+    const struct caller *whose;
+    struct span filters;
+};
+
+static struct span filter_at(struct span filters, uint64_t index) {
+    for (struct field field; protobuf_next(&filters, &field);)
+        if (!index--)
+            return field.bytes;
+    return (struct span){0};
+}
+
+/* A main thread may pass its filters on to the others, which then have none in the image. */
+static int check_filters(const struct fitting *fitting, struct span thread, bool *ret_passes_on) {
+    AUTO_JSON json_t *lacking = json_copy(fitting->whose->filters);
+    struct field next = protobuf_find(thread, THREAD_SECCOMP_FILTER);
+    *ret_passes_on = protobuf_find(thread, THREAD_SECCOMP_MODE).number == SECCOMP_MODE_FILTER;
+    if (!*ret_passes_on)
+        next.id = 0;
+    for (size_t steps = 0; next.id && json_object_size(lacking) && steps < fitting->filters.size;
+         steps++) {
+        struct span filter = filter_at(fitting->filters, next.number);
+        struct span program = protobuf_find(filter, FILTER_PROGRAM).bytes;
+        AUTO_FREE char *key = caller_filter_key(program.data, program.size);
+        (void)json_object_del(lacking, key);
+        *ret_passes_on &= protobuf_find(filter, FILTER_FLAGS).number & SECCOMP_FILTER_FLAG_TSYNC;
+        next = protobuf_find(filter, FILTER_PREVIOUS);
+    }
+    if (!json_object_size(lacking))
+        return 0;
+    return fail(OUTCOME_REFUSED, "you are under a seccomp filter that its program was not under, "
+                                 "and a copy would be free of it; start the program cold");
+}
+
+/* With none in the image, a copy has CRIU's, which is ours. */
+static int check_label(const struct caller *whose, struct span label) {
+    AUTO_FREE char *text =
+        label.size ? must(strndup(label.data, label.size)) : must(strdup(whose->own_label));
+    if (strcmp(text, whose->label) == 0)
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "a copy would have the security label %s, and you have %s; start the program cold",
+                text, whose->label);
+}
+
+static void put_credentials(const struct credentials *its, struct span label,
+                            struct protobuf *thread) {
+    AUTO_PROTOBUF struct protobuf new = {0};
+    for (unsigned id = 1; id <= CREDS_LAST_ID; id++)
+        protobuf_put_number(&new, id, id % 2 ? its->uid : its->gid);
+    for (unsigned id = CREDS_INHERITABLE; id <= CREDS_BOUNDING; id++) {
+        uint64_t set = id == CREDS_BOUNDING ? its->bounding_set : 0;
+        protobuf_put_number(&new, id, (uint32_t)set);
+        protobuf_put_number(&new, id, set >> 32);
+    }
+    protobuf_put_number(&new, CREDS_SECURE_BITS, 0);
+    for (size_t i = 0; i < its->group_count; i++)
+        protobuf_put_number(&new, CREDS_GROUPS, its->groups[i]);
+    if (label.size)
+        protobuf_put_message(&new, CREDS_LABEL,
+                             &(struct protobuf){(char *)label.data, label.size, label.size});
+    protobuf_put_number(&new, CREDS_NO_NEW_PRIVS, true);
+    protobuf_put_message(thread, THREAD_CREDENTIALS, &new);
+}
+
+static void copy_without(struct span message, uint64_t dropped, struct protobuf *copy) {
+    struct field field;
+    for (const char *at = message.data; protobuf_next(&message, &field); at = message.data)
+        if (!(dropped >> MIN(field.id, 63) & 1))
+            protobuf_append(copy, at, (size_t)(message.data - at));
+}
+
+static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filters) {
+    AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0}, new = {0};
+    struct short_text name = short_text("core-%u.img", (unsigned)id);
+    TRY(image_load(fitting->folder, name.text, &old));
+    struct span rest = image_entries(&old), entry = {0};
+    (void)protobuf_next_entry(&rest, &entry);
+    struct field old_thread = protobuf_find(entry, CORE_THREAD);
+    if (!old_thread.id) /* a zombie, which runs none of the program's code */
+        return 0;
+    struct span label =
+        protobuf_find(protobuf_find(old_thread.bytes, THREAD_CREDENTIALS).bytes, CREDS_LABEL).bytes;
+    TRY(check_label(fitting->whose, label));
+    if (!*has_filters)
+        TRY(check_filters(fitting, old_thread.bytes, has_filters));
+
+    copy_without(entry, 1U << CORE_TASK | 1U << CORE_THREAD, &core);
+    copy_without(protobuf_find(entry, CORE_TASK).bytes, 1U << TASK_LOGIN_UID, &task);
+    if (task.size)
+        protobuf_put_message(&core, CORE_TASK, &task);
+    copy_without(old_thread.bytes, 1U << THREAD_CREDENTIALS, &thread);
+    put_credentials(&fitting->whose->credentials, label, &thread);
+    protobuf_put_message(&core, CORE_THREAD, &thread);
+    protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
+    protobuf_append(&new, &(uint32_t){(uint32_t)core.size}, sizeof(uint32_t));
+    protobuf_append(&new, core.data, core.size);
+    return image_save(fitting->folder, name.text, &new);
+}
+
+static int fit_process(const struct fitting *fitting, struct span process) {
+    uint64_t pid = protobuf_find(process, PSTREE_PID).number;
+    bool all_have_filters = false;
+    TRY(fit_thread(fitting, pid, &all_have_filters));
+    for (struct field field; protobuf_next(&process, &field);)
+        if (field.id == PSTREE_THREADS && field.number != pid)
+            TRY(fit_thread(fitting, field.number, &(bool){all_have_filters}));
+    return 0;
+}
+
+int image_give_credentials(int folder, const struct caller *whose) {
+    AUTO_PROTOBUF struct protobuf tree = {0}, seccomp = {0};
+    struct fitting fitting = {folder, whose, {0}};
+    if (image_load(folder, "seccomp.img", &seccomp) == 0) {
+        struct span rest = image_entries(&seccomp);
+        (void)protobuf_next_entry(&rest, &fitting.filters);
+    }
+    TRY(image_load(folder, "pstree.img", &tree));
+    for (struct span rest = image_entries(&tree), entry; protobuf_next_entry(&rest, &entry);)
+        TRY(fit_process(&fitting, entry));
+    return 0;
+}

@@ -1,0 +1,55 @@
+#include "tools/snapctl/criu/plugin/confine.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <linux/securebits.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tools/snapctl/criu/confinement.h"
+
+/* What a restore cannot do without. None of them overrides a file's permissions, a limit, or the
+ * rules for ports, raw sockets and priorities, so the kernel holds CRIU to the caller's. */
+#define RESTORING_CAPABILITIES                                                                     \
+    (1U << CAP_SYS_ADMIN | 1U << CAP_SYS_PTRACE | 1U << CAP_NET_ADMIN | 1U << CAP_SYS_TIME |       \
+     1U << CAP_SYS_CHROOT | 1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_SETPCAP)
+
+/* The effective user, since CRIU resets the one for files to that. The real one stays root, so that
+ * the caller can neither signal nor trace it. It must be dumpable to open its own files in /proc.
+ */
+static bool take_credentials(const struct credentials *its) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
+        {RESTORING_CAPABILITIES, RESTORING_CAPABILITIES, 0}};
+    return prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP | SECBIT_NOROOT) == 0 &&
+           setgroups(its->group_count, its->groups) == 0 && setresgid(0, its->gid, 0) == 0 &&
+           setresuid(0, its->uid, 0) == 0 && syscall(SYS_capset, &header, sets) == 0 &&
+           prctl(PR_SET_DUMPABLE, 1) == 0;
+}
+
+/* CRIU finds the programs that it runs through PATH, and here they would be the caller's. */
+static bool enter_mounts(void) {
+    int folder = open(".", O_PATH | O_CLOEXEC);
+    return setenv("PATH", "/proc/none", 1) == 0 && setns(CONFINEMENT_MOUNTS_FD, CLONE_NEWNS) == 0 &&
+           fchdir(folder) == 0 && close(folder) == 0;
+}
+
+int confine(bool *ret_restores) {
+    static struct confinement wanted;
+    *ret_restores = false;
+    if (!getenv(CONFINED_VARIABLE))
+        return 0;
+    if (pread(CONFINEMENT_FD, &wanted, sizeof wanted, 0) != sizeof wanted || !enter_mounts() ||
+        (wanted.restores && !take_credentials(&wanted.credentials)))
+        return -1;
+    *ret_restores = wanted.restores;
+    wanted.is_applied = true;
+    if (pwrite(CONFINEMENT_FD, &wanted, sizeof wanted, 0) != sizeof wanted)
+        return -1;
+    for (int fd = CONFINEMENT_FD; fd <= CONFINEMENT_CGROUPS_FD; fd++)
+        (void)close(fd);
+    return 0;
+}

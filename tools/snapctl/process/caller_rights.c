@@ -1,0 +1,178 @@
+#include "tools/snapctl/process/caller_rights.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <linux/major.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include "common/base/endpoint.h"
+#include "common/base/host_limits.h"
+#include "tools/snapctl/base/caller.h"
+#include "tools/snapctl/base/folder_listing.h"
+#include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
+
+#define LAST_HARMLESS_MINOR 9 /* /dev/urandom; /dev/kmsg comes after it */
+#define HIGHEST_USER_PRIORITY 6
+
+struct tracing {
+    pid_t pid;
+    bool has_agreed; /* its tree was started under the library, which is enough for Yama */
+};
+
+/* The kernel gives the answer, for each thread, since each has credentials of its own. */
+static int try_tracing(void *context) {
+    const struct tracing *tracing = context;
+    pid_t pid = tracing->pid;
+    AUTO_LISTING struct listing threads = listing_read(AT_FDCWD, process_path(pid, "task").text);
+    for (int i = 0; i < threads.count; i++) {
+        const char *thread = threads.entries[i]->d_name;
+        AUTO_CLOSE int fd =
+            tracing->has_agreed
+                ? open(process_path(pid, "task/%s/exe", thread).text, O_PATH | O_CLOEXEC)
+                : open(process_path(pid, "task/%s/mem", thread).text, O_RDONLY | O_CLOEXEC);
+        if (fd >= 0 || errno == ENOENT || errno == ESRCH)
+            continue;
+        struct process now = {0};
+        bool has_ended = process_read((pid_t)strtol(thread, NULL, 10), &now) < 0 ||
+                         (now.state == 'Z' && now.uid == caller->credentials.uid);
+        if (!has_ended)
+            return fail(OUTCOME_REFUSED,
+                        "you may not trace process %d, so the agent does not dump it: it is "
+                        "another user's or group's, has capabilities, or is not dumpable",
+                        pid);
+    }
+    return 0;
+}
+
+int rights_check_process(pid_t pid, pid_t root) {
+    if (!caller)
+        return 0;
+    AUTO_FREE char *library = process_find_line(root, "maps", "/" LIBRARY_NAME);
+    TRY(as_caller_alone(try_tracing, &(struct tracing){pid, library != NULL}));
+    char label[LABEL_BYTES];
+    label_read(pid, label);
+    if (*label && strcmp(label, caller->label) != 0)
+        return fail(OUTCOME_REFUSED,
+                    "process %d has the security label %s, and you have %s; dump it from under "
+                    "its own",
+                    pid, label, caller->label);
+    if (pid == caller->pid)
+        return fail(OUTCOME_REFUSED, "snapctl is itself among the processes to dump; name the "
+                                     "program's pid, not that of the shell above it");
+    return 0;
+}
+
+static int option_of(int socket, int level, int option) {
+    int value = 0;
+    (void)getsockopt(socket, level, option, &value, &(socklen_t){sizeof value});
+    return value;
+}
+
+static int read_first_open_port(void *ret_port) {
+    char text[16];
+    host_read("/proc/sys/net/ipv4", "ip_unprivileged_port_start", text, sizeof text);
+    *(long *)ret_port = strtol(text, NULL, 10);
+    return 0;
+}
+
+/* A restore would fail on the first two, and CRIU would set the others for anyone. */
+static const char *socket_privilege(const struct file_ref *ref) {
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
+    union {
+        struct sockaddr any;
+        struct sockaddr_nl netlink;
+        struct sockaddr_storage storage;
+    } own = {0}, peer;
+    (void)getsockname(fd, &own.any, &(socklen_t){sizeof own});
+    int type = option_of(fd, SOL_SOCKET, SO_TYPE),
+        protocol = option_of(fd, SOL_SOCKET, SO_PROTOCOL);
+    if (own.any.sa_family == AF_INET || own.any.sa_family == AF_INET6) {
+        long first_port = 0, port = endpoint_of(&own).port;
+        if (type == SOCK_STREAM && getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0)
+            return NULL; /* a copy gets another in its place */
+        (void)process_run_in_network(ref->process->pid, read_first_open_port, &first_port);
+        if (type == SOCK_RAW || (port && port < first_port))
+            return type == SOCK_RAW ? "a raw socket" : "a socket on a privileged port";
+    }
+    if (option_of(fd, SOL_SOCKET, SO_MARK) || option_of(fd, IPPROTO_IP, IP_TRANSPARENT) ||
+        (unsigned)option_of(fd, SOL_SOCKET, SO_PRIORITY) > HIGHEST_USER_PRIORITY)
+        return "a socket with a privileged option";
+    if (own.any.sa_family == AF_NETLINK && protocol != NETLINK_ROUTE &&
+        protocol != NETLINK_KOBJECT_UEVENT && own.netlink.nl_groups)
+        return "a netlink socket in a privileged group";
+    return NULL;
+}
+
+/* Such files judge by the capabilities of whoever opened them, or are another process's memory. */
+static const char *file_privilege(const struct file_ref *ref) {
+    const struct statx *status = &ref->status;
+    if (S_ISCHR(status->stx_mode) || S_ISBLK(status->stx_mode))
+        return file_ref_is_terminal(ref) || file_ref_is_gpu_device(ref) ||
+                       (S_ISCHR(status->stx_mode) && status->stx_rdev_major == MEM_MAJOR &&
+                        status->stx_rdev_minor <= LAST_HARMLESS_MINOR)
+                   ? NULL
+                   : "a privileged device";
+    if (ref->deleted && strcmp(ref->target, "/dev/zero") == 0)
+        return "a descriptor of shared memory";
+    if (*ref->target == '/' && file_ref_magic(ref) == PROC_SUPER_MAGIC &&
+        (ref->foreign || ref->writable || !(status->stx_mode & S_IROTH)))
+        return "a file in /proc that not everyone may open so";
+    return NULL;
+}
+
+/* CRIU would read what waits in it. */
+static int try_reading(void *ref) {
+    const char *link = ((const struct file_ref *)ref)->link;
+    return faccessat(AT_FDCWD, link, R_OK, AT_EACCESS) < 0 && errno == EACCES
+               ? fail(OUTCOME_REFUSED, "it cannot be read")
+               : 0;
+}
+
+static int check_held(struct file_ref *ref) {
+    mode_t mode = ref->status.stx_mode;
+    const char *what = S_ISSOCK(mode) ? socket_privilege(ref) : file_privilege(ref);
+    if (S_ISFIFO(mode) && *ref->target == '/' && as_caller_alone(try_reading, ref) < 0)
+        what = "a named pipe that you may not read";
+    if (!what)
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "process %d holds %s (%s), which the agent gives to no copy; have the program "
+                "close it before the dump",
+                ref->process->pid, what, ref->target);
+}
+
+void rights_check_tree(const struct tree *tree, struct causes *causes) {
+    const struct process *root = tree->processes.items;
+    for (size_t i = 0; caller && i < tree->processes.count; i++)
+        causes_add(causes, rights_check_process(root[i].pid, root->pid));
+    if (!caller || causes->result < 0) /* what another's process holds is not to be told */
+        return;
+    if (!process_shares(root->pid, "ns/user"))
+        causes_add(causes,
+                   fail(OUTCOME_REFUSED, "process %d has left our user namespace", root->pid));
+    for (struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if (ref->fd != HELD_AS_MAPPING)
+            causes_add(causes, check_held(ref));
+}
+
+static bool is_callers_stream(const struct file_ref *ref) {
+    bool found = false;
+    for (size_t i = 0; S_ISCHR(ref->status.stx_mode) && i < COUNT_OF(caller->streams); i++)
+        found |= is_same_file(ref->link, descriptor_path(caller->streams[i]).text);
+    return found;
+}
+
+int rights_check_copy(pid_t root) {
+    CLEANUP(tree_free) struct tree tree = {0};
+    if (!caller)
+        return 0;
+    TRY(tree_read_copy(root, &tree));
+    for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++)
+        if (file_privilege(ref) && !is_callers_stream(ref))
+            return fail(OUTCOME_REFUSED, "one of its paths now leads to %s (%s)",
+                        file_privilege(ref), ref->target);
+    return 0;
+}
