@@ -208,7 +208,8 @@ static int restrict_one(const struct mount_record *record, const struct statx *s
 
 int mounts_unshare(int *ret_namespace) {
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        (*ret_namespace = open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        (*ret_namespace = open(short_text("%s/thread-self/ns/mnt", proc_folder()).text,
+                               O_RDONLY | O_CLOEXEC)) < 0)
         return fail_errno(errno, "cannot get a mount namespace for the copy");
     return 0;
 }
@@ -233,8 +234,10 @@ static int copy_mount(const char *path, int from, int to) {
 /* The copy's /proc is new, and lacks what is mounted within the restorer's: a container's masks,
  * lxcfs, and the view of the driver that NVIDIA's container toolkit gives. */
 static int copy_mounts_in_proc(int namespace) {
-    AUTO_CLOSE int own = open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC);
-    AUTO_FCLOSE FILE *file = fopen("/proc/thread-self/mountinfo", "re");
+    AUTO_CLOSE int own =
+        open(short_text("%s/thread-self/ns/mnt", proc_folder()).text, O_RDONLY | O_CLOEXEC);
+    AUTO_FCLOSE FILE *file =
+        fopen(short_text("%s/thread-self/mountinfo", proc_folder()).text, "re");
     if (own < 0 || !file)
         return fail_errno(errno, "cannot list the mounts in /proc");
     AUTO_FREE char *text = NULL;

@@ -12,7 +12,6 @@
 struct restoring {
     const struct replica_order *order;
     struct copy copy;
-    json_t *metadata; /* unless the pool has been told of its GPUs */
     struct device_list devices;
     struct served_port port;
 };
@@ -21,7 +20,16 @@ static uint64_t timeout_ms(const struct replica_order *order) {
     return order->options->timeout_ns / NS_PER_MS;
 }
 
-/* With no one to ask, the driver's start is left to overlap with CRIU. */
+static int make_room_for_dump(struct loader_options *options, void *context) {
+    struct restoring *restoring = context;
+    TRY(room_make_for_dump(&restoring->order->room, options, &restoring->devices));
+    if (*restoring->devices.text)
+        options->device = restoring->devices.text;
+    return 0;
+}
+
+/* CRIU goes ahead while room is made, unless that may take long: the copy's clocks run from then
+ * on, so its timeouts would pass before it had run. */
 static int accept_dump(struct loader_options *options, void *context) {
     struct restoring *restoring = context;
     const struct replica_order *order = restoring->order;
@@ -29,14 +37,10 @@ static int accept_dump(struct loader_options *options, void *context) {
     TRY(served_port_choose(options->metadata, order->options, port));
     options->ports = port->requests;
     options->port_count = *port->name ? 2 : 1;
-    if (!order->is_retry && eviction_is_alone() && eviction_has_turn()) {
-        eviction_publish(MEMBER_ARRIVING, 0, 0);
-        restoring->metadata = json_incref((json_t *)options->metadata);
-        return 0;
-    }
-    TRY(room_make_for_dump(&order->room, options, &restoring->devices));
-    if (*restoring->devices.text)
-        options->device = restoring->devices.text;
+    if (!room_is_near(&order->room))
+        return make_room_for_dump(options, restoring);
+    options->make_room = make_room_for_dump;
+    options->context = restoring;
     return 0;
 }
 
@@ -74,8 +78,6 @@ static int restore(struct restoring *restoring) {
 static int restore_and_try(struct restoring *restoring, struct replica_reply *reply) {
     const struct replica_order *order = restoring->order;
     TRY(restore(restoring));
-    if (restoring->metadata)
-        room_note_dump(restoring->metadata, order->options->device);
     struct gpus gpus;
     if (gpus_read(&gpus) == 0 && gpus.count == 1)
         reply->lone_gpu_bytes = gpus.items->bytes;
@@ -107,11 +109,6 @@ void replica_work_restore(void *context) {
         copy->source->finish(copy->source);
 }
 
-static void reply_with(int result) {
-    struct replica_reply reply = {.outcome = child_outcome(result)};
-    child_reply(&reply, sizeof reply, NULL);
-}
-
 /* The store of its dump has nearly all of its memory already. It must not wake on use, or it
  * would take back the room that it has just made. */
 static int suspend(const struct replica_order *order) {
@@ -125,12 +122,12 @@ static int suspend(const struct replica_order *order) {
 }
 
 void replica_work_suspend(void *order) {
-    reply_with(suspend(order));
+    child_reply_outcome(suspend(order));
 }
 
 /* The first step of a resume tells what it needs, and the hang-up undoes that. A program that is in
  * the pool itself makes its own room, and must not wait behind its stand-in. */
-static int make_room(const struct replica_order *order) {
+static int make_room_to_resume(const struct replica_order *order) {
     AUTO_JOB struct job job = job_new(timeout_ms(order));
     TRY(job_add_tree(&job, order->init));
     TRY(job_ask_status(&job));
@@ -146,16 +143,35 @@ static int make_room(const struct replica_order *order) {
     return room_make_for_job(&order->room, &job, order->context_bytes);
 }
 
-static int resume(const struct replica_order *order) {
-    member_table_act_for(order->slot);
-    TRY(make_room(order));
+static int run_resume(const struct replica_order *order) {
     AUTO_JOB struct job job = job_new(timeout_ms(order));
     TRY(job_add_tree(&job, order->init));
     return operation_run(&job, OPERATION_RESUME);
 }
 
-void replica_work_resume(void *order) {
-    reply_with(resume(order));
+void replica_work_resume(void *context) {
+    const struct replica_order *order = context;
+    member_table_act_for(order->slot);
+    int result = make_room_to_resume(order);
+    child_reply_outcome(result < 0 ? result : run_resume(order));
+}
+
+static bool lacks_gpu(const struct replica_order *order) {
+    AUTO_JOB struct job job = job_new(timeout_ms(order));
+    if (job_add_tree(&job, order->init) < 0 || job_ask_status(&job) < 0)
+        return false;
+    for (const struct member *member = job.members; member < job_end(&job); member++)
+        if (strcmp(member->reply.status.state, "suspended") == 0 ||
+            strcmp(member->reply.status.state, "lost") == 0)
+            return true;
+    return false;
+}
+
+/* What kept it from being suspended, such as a long dump, may fail the resume too. */
+void replica_work_recover(void *order) {
+    int result = run_resume(order);
+    KEEPING_FAILURE(result = result < 0 && lacks_gpu(order) ? result : 0);
+    child_reply_outcome(result);
 }
 
 /* Also what the copies of a serve that was killed have left. A live copy pins its snapshot. */
@@ -176,5 +192,5 @@ static int tidy(const struct replica_order *order) {
 }
 
 void replica_work_tidy(void *order) {
-    reply_with(tidy(order));
+    child_reply_outcome(tidy(order));
 }
