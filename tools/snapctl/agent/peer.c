@@ -158,15 +158,18 @@ static bool write_text(const char *path, const char *text) {
     return fd >= 0 && write(fd, text, strlen(text)) > 0;
 }
 
-/* A line reads "NUMBER:CONTROLLERS:PATH". */
-static void join_cgroup(char *line) {
+char *cgroup_folder(char *line) {
     (void)strsep(&line, ":");
     const char *hierarchy = strsep(&line, ":") ?: "";
     if (text_starts_with(hierarchy, "name="))
         hierarchy += strlen("name=");
     if (!*hierarchy && access(CGROUPS_FOLDER "/cgroup.procs", F_OK) < 0)
         hierarchy = "unified";
-    AUTO_FREE char *path = text_format(CGROUPS_FOLDER "/%s%s/cgroup.procs", hierarchy, line ?: "");
+    return text_format(CGROUPS_FOLDER "/%s%s", hierarchy, line ?: "");
+}
+
+static void join_cgroup(char *line) {
+    AUTO_FREE char *folder = cgroup_folder(line), *path = text_format("%s/cgroup.procs", folder);
     (void)write_text(path, "0");
 }
 

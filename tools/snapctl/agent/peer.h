@@ -25,6 +25,9 @@ struct peer {
     char oom_score[16];
 };
 
+/* Of a line of those, which reads "NUMBER:CONTROLLERS:PATH" and is changed. The caller frees it. */
+char *cgroup_folder(char *line);
+
 /* Fills in all but the streams and the filters. Refuses root, and another user namespace. */
 int peer_identify(int connection, struct peer *peer);
 

@@ -165,13 +165,19 @@ static bool is_callers_stream(const struct file_ref *ref) {
     return found;
 }
 
+/* For a root that is pid 1, CRIU mounts the copy's /proc once more, and has yet to close that. */
+static bool is_crius_proc(const struct file_ref *ref) {
+    AUTO_FREE char *first = text_format("%s/1/ns/pid", ref->link);
+    return ref->foreign && is_same_file(first, process_path(ref->process->pid, "ns/pid").text);
+}
+
 int rights_check_copy(pid_t root) {
     CLEANUP(tree_free) struct tree tree = {0};
     if (!caller)
         return 0;
     TRY(tree_read_copy(root, &tree));
     for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++)
-        if (file_privilege(ref) && !is_callers_stream(ref))
+        if (file_privilege(ref) && !is_callers_stream(ref) && !is_crius_proc(ref))
             return fail(OUTCOME_REFUSED, "one of its paths now leads to %s (%s)",
                         file_privilege(ref), ref->target);
     return 0;
