@@ -1,5 +1,8 @@
 #include "tests/driver/gpus.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 
 #include "tests/driver/setting.h"
@@ -31,6 +34,21 @@ static bool read_gpu(char *text, unsigned serial, struct gpu *ret_gpu) {
     return read_field(&text, &ret_gpu->capability) && read_field(&text, &ret_gpu->bus) && !text;
 }
 
+/* The files have no driver, so ENXIO means that the process was allowed to open one. */
+static void drop_forbidden(struct host *found) {
+    AUTO_FREE char *stem = setting_text("SIMCUDA_NODES");
+    unsigned kept = 0;
+    for (unsigned place = 0; stem && place < found->count; place++) {
+        char path[PATH_MAX];
+        (void)snprintf(path, sizeof path, "%s%u", stem, found->gpus[place].serial);
+        AUTO_CLOSE int fd = open(path, O_RDWR | O_CLOEXEC);
+        if (fd >= 0 || errno == ENXIO)
+            found->gpus[kept++] = found->gpus[place];
+    }
+    if (stem)
+        found->count = kept;
+}
+
 static struct host read_host(void) {
     struct host found = {.memory = setting_number("SIMCUDA_MEMORY", 16 * GIB, 1024 * GIB),
                          .is_exclusive = setting_number("SIMCUDA_EXCLUSIVE", 0, 1)};
@@ -42,6 +60,7 @@ static struct host read_host(void) {
         if (found.count == DEVICES_MAX ||
             !read_gpu(strsep(&rest, ","), found.count, &found.gpus[found.count]))
             setting_reject("SIMCUDA_GPUS", setting_text("SIMCUDA_GPUS"));
+    drop_forbidden(&found);
     return found;
 }
 
