@@ -53,8 +53,9 @@ def base_layer():
         if name != "busybox":
             (root / "bin" / name).symlink_to("busybox")
     add_libraries(root, tree.SIMULATOR / "libcuda.so.1")
-    (root / "tmp").mkdir()
-    (root / "tmp").chmod(0o1777)
+    for folder in root / "tmp", root / "var/tmp":
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
     return pack(root)
 
 

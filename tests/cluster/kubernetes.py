@@ -84,6 +84,8 @@ def install_toolkit():
     toolkit.HOST.mkdir()
     shutil.copy((tree.SIMULATOR / "libcuda.so.1").resolve(), toolkit.HOST)
     write(toolkit.HOST / "firmware", "firmware")
+    for gpu in range(toolkit.GPU_COUNT):
+        run("mknod", "-m666", toolkit.HOST / f"nvidia{gpu}", "c", toolkit.MAJOR, gpu)
     write(toolkit.HOST / "mode", "legacy")
     with socket.socket(socket.AF_UNIX) as persistenced:
         persistenced.bind(str(toolkit.HOST / "socket"))

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.timeout(1200)
 
 ROUNDS = int(os.environ.get("GPUSNAP_TEST_ROUNDS") or 10)
 ENGINE, TOOLS = "docker.io/vllm/vllm-openai", "registry.example.com/gpusnap:0.1.0"
-STORES, REMOTE = Path("/var/lib/gpusnap"), Path("/var/lib/remote")
+STORES, REMOTE = Path("/var/lib/gpusnap/agent"), Path("/var/lib/remote")
 MODELS, OTHERS = "models", "others"
 
 
@@ -40,7 +40,7 @@ def engine_layers():
 
 
 def load_engine(tag, *layers):
-    variables = "PATH=/bin", "NVIDIA_VISIBLE_DEVICES=one", "SIMCUDA_HOST_FILE=/run/gpus"
+    variables = "PATH=/bin", "NVIDIA_VISIBLE_DEVICES=one", *toolkit.VARIABLES
     images.load(f"{ENGINE}:{tag}", [*engine_layers(), *layers], Env=variables)
 
 
@@ -49,7 +49,7 @@ def load_tools(installed):
     variables = (
         "PATH=/opt/gpusnap/bin:/usr/local/bin:/bin",
         "GPUSNAP_CRIU=/opt/gpusnap/criu/criu",
-        "SIMCUDA_HOST_FILE=/run/gpus",
+        *toolkit.VARIABLES,
     )
     images.load(TOOLS, [engine_layers()[0], images.layer_of(files)], Env=variables)
 
@@ -82,7 +82,7 @@ def cluster(installed):
         kubectl("create", "namespace", "gpusnap")
         kubectl(
             *("create", "secret", "generic", "remote", "-n", "gpusnap"),
-            "--from-literal=GPUSNAP_REMOTE=dav:dumps",
+            "--from-literal=REMOTE=dav:dumps",
             "--from-literal=RCLONE_CONFIG_DAV_TYPE=webdav",
             f"--from-literal=RCLONE_CONFIG_DAV_URL=http://{kubernetes.ADDRESS}",
         )

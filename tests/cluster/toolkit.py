@@ -5,8 +5,10 @@ driver and a GPU, through mounts of the shapes that the toolkit makes.
 Its folder has the driver, a file for each GPU, and `mode`, which says `legacy` or `cdi`.
 """
 
+import fcntl
 import json
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -14,6 +16,8 @@ from pathlib import Path
 
 HOST = Path("/run/toolkit")
 GPU_COUNT = 4
+MAJOR = 60  # which is set aside for local use, and has no driver
+VARIABLES = f"SIMCUDA_DEVICES={GPU_COUNT}", "SIMCUDA_NODES=/dev/nvidia"
 
 
 def mount(*words):
@@ -27,17 +31,22 @@ def bind(source, target, options="ro,nosuid,nodev"):
     mount("--bind", "-o", options, source, target)
 
 
-def take_gpu(pid):
+def take_gpu(bundle):
     """As the device plugin does, it gives each to one container at a time. They take turns, so that
     a copy seldom gets its original's."""
     with open(HOST / "turns", "a+") as turns:
-        os.lockf(turns.fileno(), os.F_LOCK, 0)
+        fcntl.flock(turns, fcntl.LOCK_EX)
         turns.seek(0)
         given = [line.split() for line in turns]
-        busy = {int(gpu) for gpu, owner in given if Path("/proc", owner).exists()}
-        gpu = min(set(range(GPU_COUNT)) - busy, key=lambda gpu: (gpu - len(given)) % GPU_COUNT)
-        print(gpu, pid, file=turns)
+        free = set(range(GPU_COUNT)) - {int(gpu) for gpu, owner in given if Path(owner).exists()}
+        gpu = min(free, key=lambda gpu: (gpu - len(given)) % GPU_COUNT)
+        print(gpu, bundle, file=turns)
     return gpu
+
+
+def allow(gpu):
+    cgroup = re.search(":devices:(.*)", Path("/proc/self/cgroup").read_text())[1]
+    Path(f"/sys/fs/cgroup/devices{cgroup}/devices.allow").write_text(f"c {MAJOR}:{gpu} rwm")
 
 
 def give_driver(root):
@@ -52,7 +61,7 @@ def give_driver(root):
 # With no real driver there is no /proc/driver/nvidia, so these cover what every kernel has.
 def give_legacy(root, gpus):
     for gpu in gpus:
-        bind("/dev/zero", root / f"dev/nvidia{gpu}", "ro,nosuid,noexec")
+        bind(HOST / f"nvidia{gpu}", root / f"dev/nvidia{gpu}", "ro,nosuid,noexec")
     mount("-t", "tmpfs", "-o", "mode=555,nosuid,nodev,noexec", "tmpfs", root / "proc/driver")
     for gpu in gpus:
         bind("/proc/tty", root / f"proc/driver/nvidia/gpus/{gpu}", "ro,nosuid,nodev,noexec")
@@ -61,7 +70,7 @@ def give_legacy(root, gpus):
 
 def give_cdi(root, gpus):
     for gpu in gpus:
-        os.mknod(root / f"dev/nvidia{gpu}", 0o20666, os.stat("/dev/zero").st_rdev)
+        os.mknod(root / f"dev/nvidia{gpu}", 0o20666, os.makedev(MAJOR, gpu))
     scratch = root / f"run/nvidia-ctk-hook{uuid.uuid4()}"
     mount("--mkdir", "-t", "tmpfs", "tmpfs", scratch)
     (scratch / "nvct-params").write_text("ModifyDeviceFiles: 0\n")
@@ -75,12 +84,13 @@ def main():
     wanted = [entry for entry in variables["process"]["env"] if "NVIDIA_VISIBLE_DEVICES=" in entry]
     if not wanted:
         return
-    gpus = range(GPU_COUNT) if wanted[0].endswith("=all") else [take_gpu(state["pid"])]
+    gpus = range(GPU_COUNT) if wanted[0].endswith("=all") else [take_gpu(bundle)]
     give_driver(root)
-    (root / "run/gpus").write_text(f"SIMCUDA_GPUS={','.join(map(str, gpus))}\n")
+    for gpu in gpus:
+        allow(gpu)
     (give_cdi if (HOST / "mode").read_text() == "cdi" else give_legacy)(root, gpus)
 
 
 if __name__ == "__main__":
-    os.umask(0o022)
+    os.umask(0)
     main()

@@ -5,7 +5,7 @@ kind: PersistentVolume
 metadata:
   name: gpusnap-agent.NAMESPACE
 spec:
-  hostPath: {path: /run/gpusnap, type: Directory}
+  hostPath: {path: /run/gpusnap-agent, type: Directory}
   claimRef: {name: gpusnap-agent, namespace: NAMESPACE}
   accessModes: [ReadOnlyMany]
   capacity: {storage: 1Ki}

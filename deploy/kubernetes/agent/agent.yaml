@@ -26,22 +26,26 @@ spec:
       containers:
         - name: agent
           image: gpusnap
-          command: [sleep, "10000"]
+          command: [snapctl, agent, --remote=$(REMOTE)]
           env:
             # It loads memory into the pods' GPUs, and takes none away from them.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
           envFrom:
-            - secretRef: {name: remote, optional: true}
+            # REMOTE, and rclone's variables for it.
+            - secretRef: {name: remote}
           securityContext: {privileged: true}
           volumeMounts:
-            - {name: socket, mountPath: /run/gpusnap}
-            - {name: stores, mountPath: /var/lib/gpusnap}
+            - {name: socket, mountPath: /run/gpusnap-agent}
+            - {name: stores, mountPath: /var/lib/gpusnap/agent}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: containers, mountPath: /var/log/containers, readOnly: true}
       volumes:
         - name: socket
-          hostPath: {path: /run/gpusnap, type: DirectoryOrCreate}
+          hostPath: {path: /run/gpusnap-agent, type: DirectoryOrCreate}
         - name: stores
-          hostPath: {path: /var/lib/gpusnap, type: DirectoryOrCreate}
+          hostPath: {path: /var/lib/gpusnap/agent, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
         # Where the kubelet says which namespace each container is of.
         - name: containers
           hostPath: {path: /var/log/containers, type: Directory}

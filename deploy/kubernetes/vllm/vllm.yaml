@@ -51,7 +51,7 @@ spec:
             limits: {nvidia.com/gpu: 1}
           volumeMounts:
             - {name: gpusnap, mountPath: /gpusnap, readOnly: true}
-            - {name: agent, mountPath: /run/gpusnap}
+            - {name: agent, mountPath: /run/gpusnap-agent}
             - {name: home, mountPath: /home/vllm}
             - {name: shm, mountPath: /dev/shm}
           ports:

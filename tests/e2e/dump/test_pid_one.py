@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from e2e.holding import start_holder, value
-from e2e.rig import REFUSED
+from e2e.rig import DONE, REFUSED
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -26,7 +26,9 @@ def test_its_copies_are_pid_1_too(rig):
     inside = "nsenter", "--target", pid, "--pid", "--mount"
     dump = rig.spawn_snapctl("dump", 1, through=inside)
     assert dump.wait() == REFUSED
-    dump.await_message("only from outside")
+    dump.await_message("--leave-running")
+    assert rig.spawn_snapctl("dump", 1, "--leave-running", through=inside).wait() == DONE
+    assert value(rig.copy_of(program), VIEW) == [*first[:3], 2, 2]
 
     rig.json("dump", pid)
     program.wait()

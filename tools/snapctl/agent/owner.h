@@ -1,4 +1,5 @@
-/* Whose dumps a caller may make, see and restore. */
+/* Whose dumps a caller may make, see and restore: its Kubernetes namespace's if it is in a pod,
+ * whatever its uid, and otherwise its user's. */
 #pragma once
 
 #include "tools/snapctl/agent/peer.h"

@@ -47,10 +47,6 @@ static bool has_its_own_proc(const struct process *root) {
 }
 
 int namespaces_check(const struct process *root) {
-    if (root->pid == 1) /* which nothing in its own namespace can end */
-        return fail(OUTCOME_REFUSED,
-                    "pid 1 can be dumped only from outside its container; start it with `snapctl "
-                    "run --restore TAG COMMAND`, or under an init (`docker run --init`)");
     if (is_foreign(root->pid, "user"))
         return fail(OUTCOME_REFUSED,
                     "process %d is in another user namespace, which CRIU cannot work in; run it in "

@@ -87,6 +87,11 @@ static int check(struct dump *dump) {
     TRY(process_read(dump->dumped->root, &root));
     TRY(rights_check_process(root.pid, root.pid));
     TRY(caller_use_mounts_of(root.pid, true));
+    if (root.pid == 1 && !options->leave_running)
+        return fail(
+            OUTCOME_REFUSED,
+            "pid 1 cannot be ended from within its container; use --leave-running, or start "
+            "it with `snapctl run --restore TAG COMMAND` or `docker run --init`");
     TRY(criu_probe(version));
     TRY(members_check(&dump->members, root.pid));
     COPY_TEXT(dump->dumped->store, request->store);

@@ -231,14 +231,12 @@ static int copy_mount(const char *path, int from, int to) {
     return 0;
 }
 
-/* The copy's /proc is new, and lacks what is mounted within the restorer's: a container's masks,
- * lxcfs, and the view of the driver that NVIDIA's container toolkit gives. */
-static int copy_mounts_in_proc(int namespace) {
+int mounts_copy_proc(int namespace) {
     AUTO_CLOSE int own =
         open(short_text("%s/thread-self/ns/mnt", proc_folder()).text, O_RDONLY | O_CLOEXEC);
     AUTO_FCLOSE FILE *file =
         fopen(short_text("%s/thread-self/mountinfo", proc_folder()).text, "re");
-    if (own < 0 || !file)
+    if (own < 0 || !file || unshare(CLONE_FS) < 0)
         return fail_errno(errno, "cannot list the mounts in /proc");
     AUTO_FREE char *text = NULL;
     struct mount_line line;
@@ -250,10 +248,7 @@ static int copy_mounts_in_proc(int namespace) {
 }
 
 int mounts_finish(const json_t *metadata, int namespace) {
-    if (unshare(CLONE_FS) < 0)
-        return fail_errno(errno, "cannot enter the copy's mount namespace");
-    TRY(copy_mounts_in_proc(namespace));
-    if (setns(namespace, CLONE_NEWNS) < 0)
+    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
         return fail_errno(errno, "cannot enter the copy's mount namespace");
     TRY(for_each(metadata, true, separate));
     return for_each(metadata, true, restrict_one);

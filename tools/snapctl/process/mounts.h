@@ -17,6 +17,11 @@ int mounts_unshare(int *ret_namespace);
 /* Restricts the calling thread's mounts, before anything is opened in them. */
 int mounts_restore(const json_t *metadata);
 
-/* Once CRIU is done, adds what would have been in its way: masks, noexec, /tmp, and the
- * mounts in /proc, the caller's too. The calling thread stays in the namespace. */
+/* The copy's /proc is new. Once CRIU is done, this gives it what the calling thread has mounted
+ * within its own: masks, lxcfs, and the view of the driver that NVIDIA's container toolkit makes.
+ */
+int mounts_copy_proc(int namespace);
+
+/* Once CRIU is done, adds what would have been in its way: masks, noexec, /tmp and /proc. The
+ * calling thread stays in the namespace. */
 int mounts_finish(const json_t *metadata, int namespace);

@@ -120,6 +120,7 @@ static int restore_descriptors(void *context) {
 static int finish_mounts(void *context) {
     const struct restore *restore = context;
     int mounts = restore->surroundings.mount_namespace;
+    TRY(mounts_copy_proc(mounts));
     TRY(mounts_finish(restore->metadata, mounts));
     return caller ? mounts_finish(restore->callers_mounts, mounts) : 0;
 }
