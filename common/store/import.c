@@ -4,8 +4,10 @@
 #include "common/store/manifest.h"
 #include "common/store/writer_internal.h"
 
-int snapshot_info_write(const struct snapshot_info *info, const struct lineage *lineage, int fd) {
-    int error = manifest_write(&(struct manifest){.info = *info, .lineage = *lineage}, fd);
+int snapshot_info_write(const struct snapshot_info *info, const struct manifest *source, int fd) {
+    struct manifest manifest = {.info = *info, .lineage = source->lineage};
+    COPY_TEXT(manifest.seal, source->seal);
+    int error = manifest_write(&manifest, fd);
     return error ? fail_errno(-error, "cannot write the description of snapshot %s", info->id) : 0;
 }
 
@@ -47,6 +49,7 @@ int packed_is_chunk(const struct packed *packed, const struct blob *chunk) {
 int store_writer_preview(const struct store_writer *writer, const struct snapshot_info *info,
                          struct chunk_supplier supplier, struct snapshot **ret_snapshot) {
     AUTO_MANIFEST struct manifest manifest = {.info = *info};
+    COPY_TEXT(manifest.seal, writer->seal);
     TRY(dedup_list(writer->dedup, &manifest.packs, &manifest.pack_count, &(size_t){0}));
     return snapshot_open_arriving(writer->store, &manifest, supplier, ret_snapshot);
 }

@@ -1,10 +1,12 @@
 /* What it takes to move a snapshot between stores by way of something that is not one. */
 #pragma once
 
+#include "common/store/manifest.h"
 #include "common/store/writer.h"
 
-/* Writes a snapshot file that names no packs. A store that is open for reading can list it. */
-int snapshot_info_write(const struct snapshot_info *info, const struct lineage *lineage, int fd);
+/* Writes a snapshot file that names no packs, with the lineage and the seal of `source`. A store
+ * that is open for reading can list it. */
+int snapshot_info_write(const struct snapshot_info *info, const struct manifest *source, int fd);
 
 /* As store_writer_need(), for blobs of one chunk of any size. The caller checks the space. */
 int store_writer_need_chunks(struct store_writer *writer, const struct blob *chunks, size_t count,

@@ -21,6 +21,7 @@
 
 #define FIELD_ESSENTIAL 1 /* a reader that does not know the tag must refuse the snapshot */
 #define TAG_PACKS 1
+#define TAG_SEAL 28
 
 struct file_header {
     char magic[8];
@@ -78,6 +79,7 @@ static const struct field {
     FIELD(25, FIELD_FIXED, lineage),
     FIELD(26, FIELD_FLAG, transient),
     FIELD(27, FIELD_FIXED, keep),
+    FIELD(TAG_SEAL, FIELD_TEXT, seal),
 };
 
 void manifest_free(struct manifest *manifest) {
@@ -107,11 +109,17 @@ static size_t value_size(const struct manifest *manifest, const struct field *fi
     return field->type == FIELD_TEXT ? strnlen(value, field->size - 1) : field->size;
 }
 
+/* An older gpusnap does not repack a snapshot with a field that it does not know. */
+static bool is_written(const struct manifest *manifest, const struct field *field) {
+    return field->tag != TAG_SEAL || *manifest->seal;
+}
+
 size_t manifest_size(const struct manifest *manifest) {
     size_t size = sizeof(struct file_header) + sizeof(struct field_header) +
                   manifest->pack_count * sizeof(struct pack_ref) + sizeof(struct hash);
     for (size_t i = 0; i < COUNT_OF(fields); i++)
-        size += sizeof(struct field_header) + value_size(manifest, &fields[i]);
+        if (is_written(manifest, &fields[i]))
+            size += sizeof(struct field_header) + value_size(manifest, &fields[i]);
     return size;
 }
 
@@ -134,8 +142,9 @@ int manifest_write(const struct manifest *manifest, int fd) {
     next =
         put_field(next, TAG_PACKS, manifest->packs, manifest->pack_count * sizeof *manifest->packs);
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
-        next = put_field(next, field->tag, (const char *)manifest + field->offset,
-                         value_size(manifest, field));
+        if (is_written(manifest, field))
+            next = put_field(next, field->tag, (const char *)manifest + field->offset,
+                             value_size(manifest, field));
     struct hash checksum = hash_of(bytes, size - sizeof checksum);
     memcpy(next, &checksum, sizeof checksum);
     return file_write(fd, bytes, size, 0);

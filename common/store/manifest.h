@@ -10,8 +10,9 @@ struct manifest {
     bool durable;     /* its packs were on disk before it was listed */
     struct hash boot; /* the boot in which its packs were known to be whole */
     struct lineage lineage;
-    bool transient; /* it is of no use once its process has ended */
-    uint64_t keep;  /* its process's GPUSNAP_KEEP, or 0 */
+    bool transient;       /* it is of no use once its process has ended */
+    uint64_t keep;        /* its process's GPUSNAP_KEEP, or 0 */
+    char seal[SEAL_SIZE]; /* of the metadata, if an agent has dumped it */
     bool has_unknown_fields;
     struct pack_ref *packs;
     size_t pack_count;

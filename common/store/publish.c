@@ -108,6 +108,7 @@ int store_writer_publish(struct store_writer *writer, struct snapshot_info *info
     AUTO_MANIFEST struct manifest manifest = {
         *info,           writer->durable,   current_boot(),
         writer->lineage, writer->transient, .keep = writer->keep};
+    COPY_TEXT(manifest.seal, writer->seal);
     TRY(name_packs(writer, &manifest));
     if (writer->durable)
         TRY(sync_packs(writer, &manifest));

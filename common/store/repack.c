@@ -106,6 +106,7 @@ static int copy_chunks(const struct survey *survey, struct store_writer *writer,
     for (size_t i = 0; i < survey->mover_count; i++) /* or each would move the same chunks again */
         TRY(dedup_follow(writer->dedup, survey->movers[i]));
     *ret_info = *snapshot_info(snapshot);
+    store_writer_seal(writer, snapshot_manifest(snapshot)->seal);
     return store_writer_copy(writer, snapshot, blobs, chunks.count);
 }
 

@@ -6,6 +6,7 @@
 
 #define SNAPSHOT_ID_SIZE 17 /* 16 hex digits and a NUL */
 #define SNAPSHOT_TAG_SIZE 256
+#define SEAL_SIZE 65 /* a SHA-256 in hex, and a NUL */
 
 enum snapshot_kind {
     SNAPSHOT_GPU = 1,

@@ -42,6 +42,10 @@ static int start(struct store_writer *writer, const struct store_writer_options 
     return 0;
 }
 
+void store_writer_seal(struct store_writer *writer, const char *seal) {
+    COPY_TEXT(writer->seal, seal);
+}
+
 int store_writer_new(struct store *store, const struct store_writer_options *options,
                      struct store_writer **ret_writer) {
     struct store_writer *writer = malloc(sizeof *writer);

@@ -112,6 +112,9 @@ int store_writer_reuse(struct store_writer *writer, const struct blob *blob);
 int store_writer_copy(struct store_writer *writer, struct snapshot *from, const struct blob *blobs,
                       size_t count);
 
+/* Only to be recorded. */
+void store_writer_seal(struct store_writer *writer, const char *seal);
+
 /* Counts bytes that another writer has added for this snapshot's sake as stored by it. */
 void store_writer_credit(struct store_writer *writer, uint64_t bytes);
 

@@ -14,6 +14,7 @@ struct store_writer {
     struct lineage lineage;
     bool transient;
     uint64_t keep;
+    char seal[SEAL_SIZE];
     bool stays_sparse; /* for lack of space, it has not left all the packs that it would */
     uint64_t credited_bytes;
     uint64_t newest_ns; /* of the snapshots that were there */

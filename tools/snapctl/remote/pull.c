@@ -222,7 +222,9 @@ static int start_writer(struct pull *pull, struct store *store, const char *id) 
         .on_reread = check_interruption,
         .lineage = snapshot_manifest(listed)->lineage,
         .deadline_ns = monotonic_ns() + pull->remote->rclone.timeout_ms * NS_PER_MS};
-    return store_writer_new(store, &options, &pull->writer);
+    TRY(store_writer_new(store, &options, &pull->writer));
+    store_writer_seal(pull->writer, snapshot_manifest(listed)->seal);
+    return 0;
 }
 
 /* A listing takes time, and so may show a snapshot without what was pushed just before it. */

@@ -226,11 +226,11 @@ static int send_rows(struct push *push, uint64_t id, uint64_t *stored_bytes) {
 }
 
 static int send_info(struct remote *remote, const struct snapshot_info *info,
-                     const struct lineage *lineage) {
+                     const struct manifest *source) {
     struct remote_file file = {.kind = REMOTE_INFO, .id = remote_id_of(info)};
     AUTO_CLOSE int fd = -1;
     TRY(staging_create(&remote->staging, remote_name(file.kind, file.id).text, &fd));
-    TRY(snapshot_info_write(info, lineage, fd));
+    TRY(snapshot_info_write(info, source, fd));
     struct stat status;
     if (fstat(fd, &status) < 0)
         return fail_errno(errno, "cannot write to %s", remote->staging.path);
@@ -279,7 +279,7 @@ int push_snapshot(struct remote *remote, struct snapshot *snapshot, struct phase
     if (!is_mapped)
         TRY(send_rows(&push, remote_id_of(&info), &info.stored_bytes));
     if (store_find(remote->listed, info.id, ret_info) < 0 || !is_redacted(ret_info)) {
-        TRY(send_info(remote, &info, &snapshot_manifest(snapshot)->lineage));
+        TRY(send_info(remote, &info, snapshot_manifest(snapshot)));
         *ret_info = info;
     }
     phases_end(phases, "publish");
