@@ -14,7 +14,7 @@ struct target {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct target store_targets[], index_targets[], message_targets[];
+extern const struct target store_targets[], index_targets[], message_targets[], agent_targets[];
 
 void add_seed(const void *bytes, size_t size);
 void add_file_as_seed(int fd);

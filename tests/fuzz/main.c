@@ -44,7 +44,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc;
     (void)argv;
     const char *name = getenv("GPUSNAP_FUZZ");
-    const struct target *const tables[] = {store_targets, index_targets, message_targets};
+    const struct target *const tables[] = {store_targets, index_targets, message_targets,
+                                           agent_targets};
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         for (const struct target *target = tables[i]; target->name; target++) {
             if (!name)

@@ -269,6 +269,8 @@ int agent_restore(const char *store, const char *id, struct loader_options optio
         options.snapshot = snapshot;
         options.metadata = metadata;
         int result = copy->accept(&options, copy->context);
+        if (result == 0 && options.make_room)
+            result = options.make_room(&options, options.context);
         if (result == -OUTCOME_REFUSED)
             return fail(OUTCOME_REFUSED, "cannot restore %s: %s", id, failure_text());
         TRY(result);

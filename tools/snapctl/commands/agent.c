@@ -1,4 +1,6 @@
 /* `snapctl agent`: dumps and restores for users who are not root. */
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
@@ -6,6 +8,7 @@
 #include "tools/snapctl/agent/request.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
+#include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/serve/systemd.h"
@@ -28,6 +31,16 @@ static int read_settings(const struct arguments *arguments, struct agent_setting
     return 0;
 }
 
+/* CRIU keeps what it learns of the kernel in /run, if that is in memory. It must not learn that
+ * under the limits of whoever happens to call first. */
+static void fill_criu_cache(const char *path) {
+    struct statfs run;
+    if (statfs("/run", &run) == 0 && run.f_type == TMPFS_MAGIC)
+        (void)spawn_and_wait(
+            (struct spawn){path, (const char *[]){path, "--no-default-config", "check", NULL}},
+            (char[FAILURE_TEXT_MAX]){0}, NULL);
+}
+
 /* A worker has another working directory. */
 static int choose_criu(const struct arguments *arguments) {
     AUTO_FREE char *path = NULL;
@@ -35,6 +48,7 @@ static int choose_criu(const struct arguments *arguments) {
     TRY(criu_probe((char[32]){0}));
     TRY(criu_check_restoring(true));
     TRY(criu_find(&path));
+    fill_criu_cache(path);
     return preload_set_variable(option_specs[OPTION_CRIU].variable, path);
 }
 

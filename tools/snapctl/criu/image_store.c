@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/fork_detectors.h"
@@ -51,17 +52,6 @@ static int open_file(int folder, const char *name, int *ret_fd, uint64_t *ret_si
     return 0;
 }
 
-static int save_file(struct saving *saving, const char *name) {
-    AUTO_CLOSE int fd = -1;
-    uint64_t size;
-    struct blob content;
-    TRY(open_file(saving->folder, name, &fd, &size));
-    TRY(store_writer_add_file(saving->writer, fd, 0, size, &content));
-    json_add(saving->files,
-             json_pack("{soso}", "name", path_json(name), "content", blob_json(&content)));
-    return 0;
-}
-
 static int read_file(int folder, const char *name, void **ret_bytes, size_t *ret_size) {
     AUTO_CLOSE int fd = -1;
     uint64_t size = 0;
@@ -70,6 +60,22 @@ static int read_file(int folder, const char *name, void **ret_bytes, size_t *ret
     *ret_bytes = allocate(size, 1);
     int error = pread_all(fd, *ret_bytes, size, 0);
     return error ? fail_to_read(name, error) : 0;
+}
+
+static int save_file(struct saving *saving, const char *name) {
+    AUTO_CLOSE int fd = -1;
+    uint64_t size;
+    struct blob content;
+    TRY(open_file(saving->folder, name, &fd, &size));
+    TRY(store_writer_add_file(saving->writer, fd, 0, size, &content));
+    json_t *item = json_pack("{soso}", "name", path_json(name), "content", blob_json(&content));
+    json_add(saving->files, item);
+    if (caller) {
+        AUTO_FREE void *bytes = NULL;
+        TRY(read_file(saving->folder, name, &bytes, &size));
+        json_put(item, "seal", seal_json(bytes, size));
+    }
+    return 0;
 }
 
 static int clear_fork_detectors(int folder, uint64_t pid, const struct page_map *map, int fd) {
@@ -108,6 +114,8 @@ static int save_maps(struct saving *saving) {
         struct blob blob;
         TRY(store_writer_add_bytes(saving->writer, map->bytes, map->size, &blob));
         json_put(json_array_get(saving->memories, i), "map", blob_json(&blob));
+        if (caller)
+            json_put(json_array_get(saving->memories, i), "seal", seal_json(map->bytes, map->size));
     }
     return 0;
 }
@@ -166,7 +174,13 @@ static int unpack_file(struct snapshot *snapshot, const json_t *item, int folder
     AUTO_FREE char *name = path_from_json(json_object_get(item, "name"));
     AUTO_CLOSE int fd = -1;
     TRY(create_file(folder, name, &fd));
-    return blob_write_out(snapshot, &blob, fd);
+    const char *seal = json_string_value(json_object_get(item, "seal"));
+    if (!seal)
+        return blob_write_out(snapshot, &blob, fd);
+    AUTO_FREE void *bytes = NULL;
+    TRY(snapshot_load(snapshot, &blob, &bytes));
+    TRY(seal_check(seal, bytes, blob.size));
+    return check_write(pwrite_all(fd, bytes, blob.size, 0));
 }
 
 static int write_pages(void *fd, const struct page_run *part, const void *bytes) {

@@ -77,6 +77,7 @@ int pages_load(struct snapshot *snapshot, const json_t *memory, struct pages *pa
     TRY(blob_from_json(json_object_get(memory, "map"), &map));
     TRY(blob_from_json(json_object_get(memory, "windows"), &windows));
     TRY(snapshot_load(snapshot, &map, &pages->map.bytes));
+    TRY(seal_check(json_string_value(json_object_get(memory, "seal")), pages->map.bytes, map.size));
     pages->map.size = map.size;
     TRY(page_map_parse(&pages->map));
     if (windows.size != pages->map.window_count * CHUNK_SIZE)

@@ -144,7 +144,23 @@ static int check_held(struct file_ref *ref) {
                 ref->process->pid, what, ref->target);
 }
 
-void rights_check_tree(const struct tree *tree, struct causes *causes) {
+/* Root may have opened it for the program. A restore could not, and the dump would be of no use. */
+static int try_paths(void *context) {
+    const struct tree *tree = context;
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
+        bool is_stream = ref->fd >= 0 && ref->fd <= STDERR_FILENO && ref->writable;
+        bool is_named = ref->fd == HELD_AS_FOLDER || S_ISREG(ref->status.stx_mode);
+        int mode = ref->writable ? R_OK | W_OK : R_OK;
+        if (is_named && !is_stream && !ref->deleted && *ref->target == '/' &&
+            faccessat(AT_FDCWD, ref->target, mode, AT_EACCESS) < 0 && errno == EACCES)
+            return fail(OUTCOME_REFUSED,
+                        "process %d holds %s, which you may not open, so a copy could not have it",
+                        ref->process->pid, ref->target);
+    }
+    return 0;
+}
+
+void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *causes) {
     const struct process *root = tree->processes.items;
     for (size_t i = 0; caller && i < tree->processes.count; i++)
         causes_add(causes, rights_check_process(root[i].pid, root->pid));
@@ -156,6 +172,8 @@ void rights_check_tree(const struct tree *tree, struct causes *causes) {
     for (struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
         if (ref->fd != HELD_AS_MAPPING)
             causes_add(causes, check_held(ref));
+    if (!is_frozen)
+        causes_add(causes, as_caller(try_paths, (void *)tree));
 }
 
 static bool is_callers_stream(const struct file_ref *ref) {

@@ -9,7 +9,7 @@
 int rights_check_process(pid_t pid, pid_t root);
 
 /* Names each such process, and whatever the tree holds that a copy could not be given. */
-void rights_check_tree(const struct tree *tree, struct causes *causes);
+void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *causes);
 
 /* Before a copy runs: refuses it if a swapped link has led CRIU to something that only CRIU's
  * capabilities could open. */

@@ -210,7 +210,7 @@ static int check_namespaces(const struct process *root, const struct process *pr
 int preflight_check(const struct tree *tree, const struct job *job, bool parked) {
     const struct process *root = tree->processes.items, *end = root + tree->processes.count;
     struct causes causes = {0};
-    rights_check_tree(tree, &causes);
+    rights_check_tree(tree, parked, &causes);
     TRY(causes_result(&causes));
     if (!parked)
         causes_add(&causes, namespaces_check(root));

@@ -1,9 +1,12 @@
 #include "tools/snapctl/snapshot/metadata.h"
 
 #include <errno.h>
+#include <sha2.h>
 #include <unistd.h>
 
+#include "common/store/manifest.h"
 #include "common/store/names.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 
 #define METADATA_VERSION 1
@@ -80,12 +83,24 @@ int metadata_unpack(const json_t *json, const char *what, const char *format, ..
                       : 0;
 }
 
+json_t *seal_json(const void *bytes, size_t size) {
+    return must(json_string(SHA256Data(bytes, size, (char[SEAL_SIZE]){0})));
+}
+
+int seal_check(const char *seal, const void *bytes, size_t size) {
+    if (!seal || !*seal || strcmp(seal, SHA256Data(bytes, size, (char[SEAL_SIZE]){0})) == 0)
+        return 0;
+    return fail(OUTCOME_DAMAGED, "the snapshot is not as the agent sealed it");
+}
+
 int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *ret_blob) {
     json_put(metadata, "version", json_integer(METADATA_VERSION));
     AUTO_FREE char *text = must(json_dumps(metadata, JSON_COMPACT));
     if (strlen(text) > METADATA_SIZE_MAX)
         return fail(OUTCOME_REFUSED, "the description of the dump is over the limit of %s",
                     size_text(METADATA_SIZE_MAX).text);
+    if (caller)
+        store_writer_seal(writer, SHA256Data((uint8_t *)text, strlen(text), (char[SEAL_SIZE]){0}));
     return store_writer_add_bytes(writer, text, strlen(text), ret_blob);
 }
 
@@ -98,6 +113,7 @@ int metadata_load(struct snapshot *snapshot, json_t **ret_metadata) {
                     info->id, size_text(METADATA_SIZE_MAX).text);
     AUTO_FREE void *text = NULL;
     TRY(snapshot_load(snapshot, &info->metadata, &text));
+    TRY(seal_check(snapshot_manifest(snapshot)->seal, text, info->metadata.size));
     AUTO_JSON json_t *metadata = json_loadb(text, info->metadata.size, 0, NULL);
     json_int_t version = json_integer_value(json_object_get(metadata, "version"));
     if (version < 1)

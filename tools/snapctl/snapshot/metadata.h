@@ -25,6 +25,12 @@ char *path_from_json(const json_t *json);
  * "I" fills any 64-bit integer, and "b" an int. */
 int metadata_unpack(const json_t *json, const char *what, const char *format, ...);
 
+/* An agent's caller can store a chunk of its own under the XXH3 of another. So whatever steers
+ * root in a restore has a SHA-256, its seal: the image's files have theirs in the metadata, and
+ * that has its own in the snapshot's file. What root has dumped has none, and passes. */
+json_t *seal_json(const void *bytes, size_t size);
+int seal_check(const char *seal, const void *bytes, size_t size);
+
 /* Adds the version. */
 int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *ret_blob);
 

@@ -1,0 +1,331 @@
+"""The agent gives nobody a right that they lacked."""
+
+import ctypes
+import os
+import resource
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from e2e.agent.host import ALICE, BOB, STAFF, SYSTEM_PYTHON
+from e2e.holding import value
+from e2e.program import wait_until
+from e2e.rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, USAGE
+
+pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
+
+
+def status(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {key: text.split() for key, _, text in (line.partition(":") for line in lines)}
+
+
+def after_mounting(script, *namespaces):
+    return ["unshare", "--mount", *namespaces, "sh", "-c", f'{script} && exec "$@"', "sh"]
+
+
+def swap_for_link(path, target):
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    path.symlink_to(target)
+
+
+@pytest.fixture
+def vault(host):
+    """A folder of root's that anyone may enter, with a file that only root may read."""
+    folder = host.folder / "vault"
+    folder.mkdir(0o755)
+    (folder / "secret").write_text("root's own")
+    (folder / "secret").chmod(0o600)
+    return folder
+
+
+def assert_untouched(vault):
+    assert [(it.name, it.read_text()) for it in vault.iterdir()] == [("secret", "root's own")]
+
+
+def test_one_owner_reaches_nothing_of_anothers(host, alice):
+    bob = host.user(BOB)
+    program = alice.hold()
+    dump = alice.dump(program, "--tag", "warm", "--leave-running")["id"]
+
+    assert "may not trace" in bob.error(REFUSED, "dump", program.pid)
+    assert bob.listed() == []
+    for command in "show", "restore", "forget":
+        bob.error(MISSING, command, dump)
+    assert bob.ask_agent({"command": "restore", "id": dump})["outcome"] == MISSING
+    bob.ask_agent({"command": "forget", "id": dump})
+    assert bob.run_snapctl("list", "--store", host.store_of(ALICE)).returncode != DONE
+    sideways = f"use=os.listdir(os.open('../../user-{ALICE}/store', os.O_RDONLY, dir_fd=store))"
+    assert bob.ask_agent({"command": "open"}, sideways)["used"] == "PermissionError"
+    assert alice.listed() == [dump]
+    assert value(program, "count()") == 1
+
+
+def test_an_owner_can_read_a_dump_but_not_plant_or_alter_one(host, alice):
+    dump = alice.dump_of()
+    opening = "use=os.open('snapshots/{}.snapshot', {}, dir_fd=store) > 0"
+    for name, flags, outcome in (
+        (dump, "os.O_RDONLY", "True"),
+        (dump, "os.O_WRONLY", "PermissionError"),
+        ("0" * 16, "os.O_WRONLY | os.O_CREAT", "PermissionError"),
+    ):
+        assert alice.ask_agent({"command": "open"}, opening.format(name, flags))["used"] == outcome
+
+    shutil.copytree(host.store_of(), alice.folder / "mine")
+    assert "takes no --store" in alice.error(REFUSED, "restore", dump, "--store", "mine")
+    alice.json("forget", dump)
+    assert "takes no other" in alice.error(REFUSED, "restore", dump, GPUSNAP_STORE="mine")
+
+
+def checksum(data):
+    class Hash(ctypes.Structure):
+        _fields_ = [("low", ctypes.c_uint64), ("high", ctypes.c_uint64)]
+
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_128bits
+    function.restype = Hash
+    return bytes(function(data, ctypes.c_size_t(len(data))))
+
+
+def test_a_dump_whose_seal_is_broken_is_not_restored(host, alice):
+    """Another seal stands in for a chunk that was forged under the same XXH3."""
+    dump = alice.dump_of()
+    path = host.store_of() / f"snapshots/{dump}.snapshot"
+    body = path.read_bytes()[:-16]
+    assert body[-72:-64] == bytes([28, 0, 0, 0, 64, 0, 0, 0])
+    body = body[:-64] + b"0" * 64
+    path.write_bytes(body + checksum(body))
+    assert "sealed" in alice.error(DAMAGED, "restore", dump)
+
+
+def test_nothing_that_steers_root_is_taken_from_a_caller(host, alice):
+    program = alice.hold()
+    marker = host.folder / "ran"
+    script = alice.folder / "program"
+    script.write_text(f"#!/bin/sh\ntouch {marker}\n")
+    script.chmod(0o755)
+    assert "--criu" in alice.error(REFUSED, "dump", program.pid, "--criu", script)
+    assert "--from" in alice.error(REFUSED, "restore", "warm", "--from", alice.folder)
+    for key in "store", "criu", "remote", "rclone":
+        answer = alice.ask_agent({"command": "dump", "pid": program.pid, key: str(script)})
+        assert answer["outcome"] == REFUSED and key in answer["error"]
+
+    settings = {"GPUSNAP_CRIU": script, "GPUSNAP_RCLONE": script, "GPUSNAP_STORE": alice.folder}
+    assert alice.json("dump", program.pid, **settings)["store"] == str(host.store_of())
+    alice.restore("latest", **settings)
+    assert not marker.exists()
+
+
+def test_a_request_is_bounded_and_comes_from_its_connection(alice):
+    for request, how, outcome in (
+        ({"command": "open"}, ["long"], USAGE),
+        ({"command": "open"}, ["bare"], USAGE),
+        ({"command": "open"}, ["parent"], REFUSED),
+        ({"command": "prune"}, [], REFUSED),
+        ({"command": "forget", "id": "../../../../etc/"}, [], USAGE),
+        ({"command": "dump", "pid": 1, "timeout_ms": 1 << 40}, [], USAGE),
+        ("[", [], REFUSED),
+    ):
+        assert alice.ask_agent(request, *how)["outcome"] == outcome, request
+
+
+def test_root_a_user_namespace_and_a_chroot_are_refused(host, alice):
+    assert "uid 0" in host.user(0).ask_agent({"command": "open"})["error"]
+    answer = alice.ask_agent({"command": "open"}, through=["unshare", "--user", "--mount"])
+    assert "user namespace" in answer["error"]
+
+    alice.dump_of()
+    jail = host.folder / "jail"
+    jail.mkdir()
+    jailed = host.user(within=[*after_mounting(f"mount --rbind / {jail}"), "chroot", jail])
+    assert "chroot" in jailed.error(REFUSED, "restore", "warm")
+
+
+def test_only_what_the_caller_could_trace_is_dumped(host, alice):
+    capable = ["--inh-caps=+net_raw", "--ambient-caps=+net_raw"]
+    privileged = host.user()
+    privileged.through += capable
+    hidden = "ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)"  # PR_SET_DUMPABLE
+    for program in (
+        privileged.hold(),
+        alice.hold(hidden),
+        alice.hold(f"child = start_child({hidden!r})"),
+    ):
+        assert "may not trace" in alice.error(REFUSED, "dump", program.pid)
+        assert value(program, "count()") == 1
+
+
+def test_a_copy_has_the_callers_present_groups_limits_and_priorities(host):
+    before = host.user(groups=[STAFF], within=["prlimit", "--nofile=4096", "nice", "-n", "-5"])
+    before.dump_of()
+    lower = ["prlimit", "--nofile=1024", "--nice=0", "nice", "-n", "7", "choom", "-n", "500", "--"]
+    now = host.user(within=[*lower, "taskset", "-c", min(os.sched_getaffinity(0))])
+    now.through += ["--bounding-set=-all"]
+    copy = now.copy()
+    its = status(copy.pid)
+    assert its["Uid"] == its["Gid"] == [str(ALICE)] * 4 and its["Groups"] == []
+    assert {int(its[f"Cap{name}"][0], 16) for name in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
+    assert its["NoNewPrivs"] == ["1"]
+    assert value(copy, f"__import__('resource').getrlimit({resource.RLIMIT_NOFILE})[1]") == 1024
+    assert os.getpriority(os.PRIO_PROCESS, copy.pid) == os.nice(0) + 7
+    assert Path(f"/proc/{copy.pid}/oom_score_adj").read_text() == "500\n"
+    assert len(os.sched_getaffinity(copy.pid)) == 1
+    assert status(its["PPid"][0])["Uid"] == [str(ALICE)] * 4
+
+
+def test_a_file_of_a_group_that_the_caller_has_left_is_not_opened(host, vault):
+    os.chown(vault / "secret", 0, STAFF)
+    (vault / "secret").chmod(0o640)
+    host.user(groups=[STAFF]).dump_of(f"held = open('{vault}/secret')")
+    assert "secret" in host.user().error(REFUSED, "restore", "warm")
+
+
+def filtered(call):
+    """Runs the rest under a seccomp filter that fails one system call."""
+    code = (
+        "import ctypes, os, struct, sys\n"
+        f"rules = [(32, 0, 0, 0), (21, 0, 1, {call}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]\n"
+        "text = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *it) for it in rules))\n"
+        "program = struct.pack('HP', len(rules), ctypes.addressof(text))\n"
+        "assert ctypes.CDLL(None).prctl(22, 2, program, 0, 0) == 0\n"
+        "os.execvp(sys.argv[1], sys.argv[1:])"
+    )
+    return [SYSTEM_PYTHON, "-S", "-c", code]
+
+
+def test_a_copy_is_never_free_of_the_callers_seccomp_filter(host, alice):
+    sync, syncfs = 162, 306
+    confined = host.user(within=filtered(sync))
+    alice.dump_of(tag="free")
+    confined.dump_of(tag="confined")
+    assert "seccomp" in confined.error(REFUSED, "restore", "free")
+    assert "seccomp" in host.user(within=filtered(syncfs)).error(REFUSED, "restore", "confined")
+    assert value(confined.copy("confined"), f"ctypes.CDLL(None).syscall({sync})") == -1
+
+
+def test_a_copy_lives_in_the_callers_container(host, alice):
+    alice.dump_of()
+    volume = host.folder / "volume"
+    volume.mkdir()
+    (volume / "hidden").touch()
+    mounts = f"mount -t tmpfs -o ro none {volume} && mount --bind /dev/null /proc/version"
+    namespaces = ["--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    inside = host.user(within=after_mounting(f"{mounts} && hostname pod", *namespaces))
+    copy = inside.copy()
+    assert value(copy, f"os.listdir('{volume}'), open('/proc/version').read()") == [[], ""]
+    assert value(copy, "socket.gethostname()") == "pod"
+    assert value(copy, "os.readlink('/proc/self/ns/net')") != os.readlink("/proc/self/ns/net")
+    assert value(copy, "count()") == 2
+
+
+def test_a_copy_is_in_the_callers_control_group(host, alice):
+    top = next(it for it in ("/sys/fs/cgroup/unified", "/sys/fs/cgroup") if os.path.isdir(it))
+    own = Path("/proc/self/cgroup").read_text().split("0::")[1].strip()
+    group = Path(f"{top}{own}/{host.folder.name}")
+    alice.dump_of()
+    group.mkdir()
+    try:
+        joining = ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"]
+        copy = host.user(within=joining).copy()
+        members = (group / "cgroup.procs").read_text().split()
+        copy.finish()
+    finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text(), "the group is empty")
+        group.rmdir()
+    assert str(copy.pid) in members
+
+
+def test_a_container_runs_no_program_and_shows_no_file_of_the_hosts(host, vault):
+    """CRIU runs iptables unless it finds its cache in /run, and /proc/self/root is the host's."""
+    tools, marker = host.folder / "tools", host.folder / "ran"
+    tools.mkdir()
+    for name in "iptables", "ip6tables":
+        (tools / name).write_text(f"#!/bin/sh\ntouch {marker}\n")
+        (tools / name).chmod(0o755)
+    (vault / "secret").chmod(0o644)
+    mounts = f"mount --bind {tools} /usr/local/bin"
+    inside = host.user(
+        within=after_mounting(f"{mounts} && mount -t tmpfs a /run && mount -t tmpfs b {vault}")
+    )
+    program = inside.hold("os.mkdir('logs')", "log = open('logs/log', 'a')")
+    inside.error(USAGE, "dump", program.pid, "--include", f"/proc/self/root{vault}/secret")
+    inside.dump(program, "--tag", "warm")
+    assert not marker.exists()
+
+    vault.chmod(0o777)
+    swap_for_link(inside.folder / "logs", f"/proc/self/root{vault}")
+    assert inside.run_snapctl("restore", "warm").returncode != DONE
+    assert_untouched(vault)
+
+
+def test_a_dump_takes_no_file_that_the_caller_cannot_read(host, alice, vault):
+    with open(vault / "secret", "r+") as secret:
+        program = alice.hold(pass_fds=[secret.fileno()])
+    assert "secret" in alice.error(REFUSED, "dump", program.pid)
+    assert "secret" in alice.error(FAILED, "dump", alice.hold().pid, "--include", vault)
+    assert alice.listed() == []
+
+
+HOLDINGS = {
+    "written": "held = open('box/secret', 'w+'); held.write('mine'); held.flush()",
+    "log": "held = open('box/secret', 'a')",
+    "output": "held = open('box/secret', 'w')",
+    "mapped": "f = open('box/secret', 'w+'); f.truncate(9); held = mmap.mmap(f.fileno(), 9)",
+    "new": "held = open('box/new', 'w+')",
+    "fifo": "os.mkfifo('box/new'); held = os.open('box/new', os.O_RDWR)",
+    "socket": "held = socket.create_server(os.path.abspath('box/new'), family=socket.AF_UNIX)",
+    "deleted socket": "held = socket.create_server(os.path.abspath('box/secret'), "
+    "family=socket.AF_UNIX); os.unlink('box/secret')",
+}
+
+
+@pytest.mark.parametrize("kind", HOLDINGS)
+def test_a_folder_that_is_swapped_for_a_link_leads_nowhere(alice, vault, kind):
+    alice.dump_of("os.mkdir('box')", HOLDINGS[kind])
+    swap_for_link(alice.folder / "box", vault)
+    assert alice.adopt_from(alice.run_snapctl("restore", "warm", "--json")) == 0
+    assert_untouched(vault)
+
+
+def test_criu_opens_a_folder_with_the_callers_rights(alice, vault):
+    alice.dump_of("os.mkdir('box')", "held = os.open('box', os.O_RDONLY)")
+    vault.chmod(0o711)
+    swap_for_link(alice.folder / "box", vault)
+    assert alice.adopt_from(alice.run_snapctl("restore", "warm", "--json")) == 0
+
+
+def test_a_file_that_only_criu_could_open_never_reaches_a_copy(host, alice):
+    """Its path is swapped after snapctl has looked at it, and before CRIU opens it."""
+    fifo, wrapper = alice.folder / "fifo", host.folder / "criu"
+    criu = os.environ.get("GPUSNAP_CRIU", "criu")
+    swap = f"ln -sf /proc/self/pagemap {fifo}"
+    alice.dump_of("os.mkdir('fifo')", "held = os.open('fifo', os.O_RDONLY)")
+    wrapper.write_text(
+        f'#!/bin/sh\n[ $# -lt 3 ] || {{ rmdir {fifo}; {swap}; }}\nexec {criu} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    host.start_agent("--criu", wrapper)
+    assert "pagemap" in alice.error(REFUSED, "restore", "warm")
+
+
+def test_privileged_sockets_are_neither_dumped_nor_made(host):
+    raising = "import fcntl, socket; fcntl.ioctl(socket.socket(), 0x8914, b'lo'.ljust(16, b'\\0')"
+    raising += " + bytes([1] + [0] * 23)); print('{}', flush=True); input()"  # SIOCSIFFLAGS
+    pod = host.root.start_plain(sys.executable, "-c", raising, through=["unshare", "--net"])
+    entering = ["nsenter", f"--net=/proc/{pod.pid}/ns/net"]
+    user = host.user(within=entering)
+    for kind, making in {
+        "raw": f"socket.socket({socket.AF_INET}, {socket.SOCK_RAW}, 253)",
+        "privileged port": "socket.create_server(('', 80))",
+        "privileged option": "socket.socket(); it.setsockopt(1, socket.SO_MARK, 1)",
+    }.items():
+        code = f"import os, socket, sys; it = {making}; it.set_inheritable(True); "
+        giving = [SYSTEM_PYTHON, "-S", "-c", code + "os.execvp(sys.argv[1], sys.argv[1:])"]
+        program = host.user(within=[*entering, *giving]).hold()
+        assert kind in user.error(REFUSED, "dump", program.pid)
+        program.finish()
+
+    user.dump_of("server = socket.create_server(('', 8000))")
+    assert "privileged" in user.error(REFUSED, "restore", "warm", "--port", "8000=80")
