@@ -200,9 +200,18 @@ def test_a_copy_is_never_free_of_the_callers_seccomp_filter(host, alice):
     confined = host.user(within=filtered(sync))
     alice.dump_of(tag="free")
     confined.dump_of(tag="confined")
-    assert "seccomp" in confined.error(REFUSED, "restore", "free")
-    assert "seccomp" in host.user(within=filtered(syncfs)).error(REFUSED, "restore", "confined")
-    assert value(confined.copy("confined"), f"ctypes.CDLL(None).syscall({sync})") == -1
+    other = host.user(within=filtered(syncfs))
+    for user, tag, count in (
+        (confined, "free", 1),
+        (confined, "confined", 1),
+        (other, "confined", 2),
+    ):
+        copy = user.copy(tag)
+        threads = [*Path(f"/proc/{copy.pid}/task").glob("*/status")]
+        assert len(threads) > 1
+        assert all(f"Seccomp_filters:\t{count}\n" in each.read_text() for each in threads)
+        assert value(copy, f"ctypes.CDLL(None).syscall({sync})") == -1
+    assert value(copy, f"ctypes.CDLL(None).syscall({syncfs}, 1)") == -1
 
 
 def test_a_copy_lives_in_the_callers_container(host, alice):

@@ -123,7 +123,7 @@ int peer_read_filters(struct peer *peer) {
     static struct sock_filter program[BPF_MAXINSNS];
     pid_t pid = peer->pid;
     int status = 0;
-    peer->caller.filters = json_object();
+    peer->caller.filters = json_array();
     AUTO_FREE char *text = read_whole(process_path(pid, "status").text);
     if (strstr(text, "\nSeccomp:\t0\n"))
         return 0;
@@ -131,8 +131,8 @@ int peer_read_filters(struct peer *peer) {
         waitpid(pid, &status, __WALL) == pid) {
         for (long index = 0, count;
              (count = ptrace(PTRACE_SECCOMP_GET_FILTER, pid, index, program)) > 0; index++) {
-            AUTO_FREE char *key = caller_filter_key(program, (size_t)count * sizeof *program);
-            json_put(peer->caller.filters, key, json_true());
+            json_add(peer->caller.filters,
+                     must(json_stringn_nocheck((char *)program, (size_t)count * sizeof *program)));
         }
     }
     int error = errno;

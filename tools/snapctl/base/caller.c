@@ -8,7 +8,6 @@
 #include <linux/seccomp.h>
 #include <linux/securebits.h>
 #include <sched.h>
-#include <sha2.h>
 #include <sys/fsuid.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -181,8 +180,4 @@ void label_read(pid_t pid, char ret_label[LABEL_BYTES]) {
     const char *text = line ?: "", *mode = strstr(text, " (");
     (void)snprintf(ret_label, LABEL_BYTES, "%.*s",
                    (int)(mode ? (size_t)(mode - text) : strcspn(text, "\n")), text);
-}
-
-char *caller_filter_key(const void *program, size_t size) {
-    return must(SHA256Data(program, size, NULL));
 }

@@ -25,7 +25,7 @@ struct caller {
     pid_t pid; /* as it knows itself, and so as the worker does */
     struct credentials credentials;
     char label[LABEL_BYTES], own_label[LABEL_BYTES]; /* from AppArmor or SELinux: its, and ours */
-    json_t *filters; /* an object whose keys are its seccomp filters; see caller_filter_key() */
+    json_t *filters; /* its seccomp filters, as an array of strings of bytes */
     int cgroup_namespace;
     int streams[3];
     char images[PATH_MAX], turn[PATH_MAX]; /* its owner's, in place of the host's */
@@ -71,6 +71,3 @@ void own_files_end(const bool *began);
 
 /* A process's label without its mode, or "". */
 void label_read(pid_t pid, char ret_label[LABEL_BYTES]);
-
-/* The caller frees it. */
-char *caller_filter_key(const void *program, size_t size);

@@ -30,6 +30,7 @@ enum {
     PSTREE_THREADS = 5,
 };
 enum {
+    SECCOMP_FILTERS = 1,
     FILTER_PROGRAM = 1,
     FILTER_PREVIOUS,
     FILTER_FLAGS,
@@ -38,36 +39,62 @@ enum {
 struct fitting {
     int folder;
     const struct caller *whose;
-    struct span filters;
+    struct protobuf filters; /* the image's table of them, and what has been added */
+    uint64_t filter_count;
 };
 
-static struct span filter_at(struct span filters, uint64_t index) {
+static void fitting_free(struct fitting *fitting) {
+    protobuf_free(&fitting->filters);
+}
+
+static struct span filter_at(const struct fitting *fitting, uint64_t index) {
+    struct span filters = {fitting->filters.data, fitting->filters.size};
     for (struct field field; protobuf_next(&filters, &field);)
         if (!index--)
             return field.bytes;
     return (struct span){0};
 }
 
-/* A main thread may pass its filters on to the others, which then have none in the image. */
-static int check_filters(const struct fitting *fitting, struct span thread, bool *ret_passes_on) {
-    AUTO_JSON json_t *lacking = json_copy(fitting->whose->filters);
-    struct field next = protobuf_find(thread, THREAD_SECCOMP_FILTER);
-    *ret_passes_on = protobuf_find(thread, THREAD_SECCOMP_MODE).number == SECCOMP_MODE_FILTER;
-    if (!*ret_passes_on)
-        next.id = 0;
-    for (size_t steps = 0; next.id && json_object_size(lacking) && steps < fitting->filters.size;
-         steps++) {
-        struct span filter = filter_at(fitting->filters, next.number);
-        struct span program = protobuf_find(filter, FILTER_PROGRAM).bytes;
-        AUTO_FREE char *key = caller_filter_key(program.data, program.size);
-        (void)json_object_del(lacking, key);
-        *ret_passes_on &= protobuf_find(filter, FILTER_FLAGS).number & SECCOMP_FILTER_FLAG_TSYNC;
-        next = protobuf_find(filter, FILTER_PREVIOUS);
+/* Whether the chain that ends at `last` has that program. Clears `passes_on` unless the thread
+ * gives all of its chain to the others. */
+static bool has_filter(const struct fitting *fitting, struct field last, struct span program,
+                       bool *passes_on) {
+    bool found = false;
+    for (uint64_t steps = 0; last.id && steps < fitting->filter_count; steps++) {
+        struct span filter = filter_at(fitting, last.number);
+        struct span its = protobuf_find(filter, FILTER_PROGRAM).bytes;
+        found |= its.size == program.size && memcmp(its.data, program.data, its.size) == 0;
+        *passes_on &= protobuf_find(filter, FILTER_FLAGS).number & SECCOMP_FILTER_FLAG_TSYNC;
+        last = protobuf_find(filter, FILTER_PREVIOUS);
     }
-    if (!json_object_size(lacking))
-        return 0;
-    return fail(OUTCOME_REFUSED, "you are under a seccomp filter that its program was not under, "
-                                 "and a copy would be free of it; start the program cold");
+    return found;
+}
+
+/* Adds those of the caller's that the thread lacks; runc compiles one profile in several ways. A
+ * main thread may pass its filters on to the others, which then have none in the image. */
+static void add_filters(struct fitting *fitting, struct span old, struct protobuf *thread,
+                        bool *ret_passes_on) {
+    uint64_t mode = protobuf_find(old, THREAD_SECCOMP_MODE).number;
+    struct field last = protobuf_find(old, THREAD_SECCOMP_FILTER);
+    *ret_passes_on = mode == SECCOMP_MODE_FILTER;
+    if (mode != SECCOMP_MODE_FILTER)
+        last.id = 0;
+    for (size_t i = 0; i < json_array_size(fitting->whose->filters); i++) {
+        const json_t *wanted = json_array_get(fitting->whose->filters, i);
+        struct span program = {json_string_value(wanted), json_string_length(wanted)};
+        if (has_filter(fitting, last, program, ret_passes_on) || mode == SECCOMP_MODE_STRICT)
+            continue;
+        AUTO_PROTOBUF struct protobuf filter = {0};
+        protobuf_put_message(&filter, FILTER_PROGRAM,
+                             &(struct protobuf){(char *)program.data, program.size, program.size});
+        if (last.id)
+            protobuf_put_number(&filter, FILTER_PREVIOUS, last.number);
+        protobuf_put_number(&filter, FILTER_FLAGS, *ret_passes_on ? SECCOMP_FILTER_FLAG_TSYNC : 0);
+        protobuf_put_message(&fitting->filters, SECCOMP_FILTERS, &filter);
+        last = (struct field){.id = THREAD_SECCOMP_FILTER, .number = fitting->filter_count++};
+        protobuf_put_number(thread, THREAD_SECCOMP_MODE, SECCOMP_MODE_FILTER);
+        protobuf_put_number(thread, THREAD_SECCOMP_FILTER, last.number);
+    }
 }
 
 /* With none in the image, a copy has CRIU's, which is ours. */
@@ -108,8 +135,17 @@ static void copy_without(struct span message, uint64_t dropped, struct protobuf 
             protobuf_append(copy, at, (size_t)(message.data - at));
 }
 
-static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filters) {
-    AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0}, new = {0};
+static int save_entry(int folder, const char *name, const struct protobuf *old,
+                      const struct protobuf *entry) {
+    AUTO_PROTOBUF struct protobuf new = {0};
+    protobuf_append(&new, old->data, IMAGE_HEADER_BYTES);
+    protobuf_append(&new, &(uint32_t){(uint32_t)entry->size}, sizeof(uint32_t));
+    protobuf_append(&new, entry->data, entry->size);
+    return image_save(folder, name, &new);
+}
+
+static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
+    AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0};
     struct short_text name = short_text("core-%u.img", (unsigned)id);
     TRY(image_load(fitting->folder, name.text, &old));
     struct span rest = image_entries(&old), entry = {0};
@@ -120,8 +156,6 @@ static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filt
     struct span label =
         protobuf_find(protobuf_find(old_thread.bytes, THREAD_CREDENTIALS).bytes, CREDS_LABEL).bytes;
     TRY(check_label(fitting->whose, label));
-    if (!*has_filters)
-        TRY(check_filters(fitting, old_thread.bytes, has_filters));
 
     copy_without(entry, 1U << CORE_TASK | 1U << CORE_THREAD, &core);
     copy_without(protobuf_find(entry, CORE_TASK).bytes, 1U << TASK_LOGIN_UID, &task);
@@ -129,14 +163,13 @@ static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filt
         protobuf_put_message(&core, CORE_TASK, &task);
     copy_without(old_thread.bytes, 1U << THREAD_CREDENTIALS, &thread);
     put_credentials(&fitting->whose->credentials, label, &thread);
+    if (!*has_filters)
+        add_filters(fitting, old_thread.bytes, &thread, has_filters);
     protobuf_put_message(&core, CORE_THREAD, &thread);
-    protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
-    protobuf_append(&new, &(uint32_t){(uint32_t)core.size}, sizeof(uint32_t));
-    protobuf_append(&new, core.data, core.size);
-    return image_save(fitting->folder, name.text, &new);
+    return save_entry(fitting->folder, name.text, &old, &core);
 }
 
-static int fit_process(const struct fitting *fitting, struct span process) {
+static int fit_process(struct fitting *fitting, struct span process) {
     uint64_t pid = protobuf_find(process, PSTREE_PID).number;
     bool all_have_filters = false;
     TRY(fit_thread(fitting, pid, &all_have_filters));
@@ -148,13 +181,15 @@ static int fit_process(const struct fitting *fitting, struct span process) {
 
 int image_give_credentials(int folder, const struct caller *whose) {
     AUTO_PROTOBUF struct protobuf tree = {0}, seccomp = {0};
-    struct fitting fitting = {folder, whose, {0}};
-    if (image_load(folder, "seccomp.img", &seccomp) == 0) {
-        struct span rest = image_entries(&seccomp);
-        (void)protobuf_next_entry(&rest, &fitting.filters);
-    }
+    CLEANUP(fitting_free) struct fitting fitting = {folder, whose, {0}, 0};
+    TRY(image_load(folder, "seccomp.img", &seccomp));
+    struct span rest = image_entries(&seccomp), entry = {0};
+    (void)protobuf_next_entry(&rest, &entry);
+    protobuf_append(&fitting.filters, entry.data, entry.size);
+    while (protobuf_next(&entry, &(struct field){0}))
+        fitting.filter_count++;
     TRY(image_load(folder, "pstree.img", &tree));
-    for (struct span rest = image_entries(&tree), entry; protobuf_next_entry(&rest, &entry);)
+    for (rest = image_entries(&tree); protobuf_next_entry(&rest, &entry);)
         TRY(fit_process(&fitting, entry));
-    return 0;
+    return save_entry(folder, "seccomp.img", &seccomp, &fitting.filters);
 }

@@ -4,5 +4,5 @@
 #include "tools/snapctl/base/caller.h"
 
 /* Gives every thread the caller's user and groups, no capabilities, and no_new_privs, whatever the
- * image says. Refuses one that lacks a seccomp filter of the caller's, or has another label. */
+ * image says. Adds the caller's seccomp filters to its own. Refuses one that has another label. */
 int image_give_credentials(int folder, const struct caller *whose);
