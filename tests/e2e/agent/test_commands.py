@@ -73,3 +73,35 @@ def test_a_program_dumps_itself(alice):
     copy = alice.copy("own")
     assert copy.read_reply()["value"] == 0
     assert value(copy, "count()") == value(program, "count()") == 1
+
+
+HELD = """
+import sqlite3, tempfile, threading, time
+child = start_child()
+zombie = subprocess.Popen(['true'])
+threading.Thread(target=time.sleep, args=[999], daemon=True).start()
+database = sqlite3.connect('data.db', isolation_level=None); database.execute('create table t(a)')
+nameless = tempfile.TemporaryFile(dir='.'); nameless.write(b'n'); nameless.flush()
+shared = mmap.mmap(-1, 4096); shared[0] = 7
+block = multiprocessing.Value('i', 8)
+memory = os.memfd_create('m'); os.write(memory, b'm')
+server = listen(); near = socket.create_connection(server.getsockname()); far = server.accept()[0]
+near.send(b't')
+local = socket.create_server(os.path.abspath('local'), family=socket.AF_UNIX)
+os.mkfifo('fifo'); fifo = os.open('fifo', os.O_RDWR); os.write(fifo, b'f')
+master, terminal = os.openpty()
+usage = open('/proc/self/statm')
+locked = open('lock', 'w'); __import__('fcntl').flock(locked, 2)
+"""
+
+
+def test_a_tree_keeps_all_that_it_holds(alice):
+    alice.dump_of(*HELD.strip().splitlines())
+    copy = alice.copy()
+    alice.dump(copy, "--tag", "again")
+    copy = alice.copy("again")
+    reading = "os.pread(nameless.fileno(), 1, 0) + os.pread(memory, 1, 0) + far.recv(1)"
+    assert value(copy, f"({reading} + os.read(fifo, 1)).decode()") == "nmtf"
+    assert value(copy, "ask(child, 'count()'), shared[0], block.value") == [1, 7, 8]
+    assert value(copy, "database.execute('insert into t values(1)').rowcount") == 1
+    assert value(copy, "zombie.wait(), os.isatty(terminal), bool(usage.read())") == [0, True, True]

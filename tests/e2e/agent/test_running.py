@@ -117,7 +117,9 @@ def test_dumps_move_between_hosts_through_the_administrators_remote(bare_host):
     remote = bare_host.folder / "remote"
     bare_host.start_agent("--remote", remote, "--rclone", sharing.RCLONE)
     alice, bob = bare_host.user(ALICE), bare_host.user(BOB)
-    dump = alice.dump_of()
+    alice.dump_of()
+    dump = alice.json("dump", alice.copy().pid, "--tag", "warm", GPUSNAP_KEEP=1)["id"]
+    assert [it.stem for it in remote.glob("*/snapshots/*")] == [dump]
     assert [it.name for it in remote.iterdir()] == [f"user-{ALICE}"]
     seal = (bare_host.store_of() / f"snapshots/{dump}.snapshot").read_bytes()[-80:-16]
 

@@ -11,6 +11,7 @@
 #include "tools/snapctl/base/output.h"
 
 #define BLOCK_BYTES 512
+#define FOLDER_QUOTAS 3 /* the store, what a program writes for its dump, and CRIU's image */
 
 static const char *const store_parts[] = {"packs", "snapshots", NAMES_FOLDER};
 
@@ -37,9 +38,9 @@ int account_open(struct account *account) {
 }
 
 /* An empty file counts as a page, so that their number is bounded too. */
-static uint64_t bytes_under(char *const *paths) {
+static uint64_t bytes_under(char *path) {
     uint64_t bytes = 0;
-    FTS *walk = fts_open(paths, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
+    FTS *walk = fts_open((char *[]){path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
     for (const FTSENT *entry; walk && (entry = fts_read(walk));)
         if (entry->fts_info != FTS_DP && entry->fts_info != FTS_NS)
             bytes += MAX((uint64_t)entry->fts_statp->st_blocks * BLOCK_BYTES, PAGE_BYTES);
@@ -48,18 +49,27 @@ static uint64_t bytes_under(char *const *paths) {
     return bytes;
 }
 
-int account_check_quota(const struct account *account, uint64_t more_bytes) {
-    uint64_t quota = account->settings->quota_bytes, stored = more_bytes;
-    for (size_t i = 0; i < COUNT_OF(store_parts); i++) {
-        AUTO_FREE char *path = text_format("%s/%s", account->store, store_parts[i]);
-        stored += bytes_under((char *[]){path, NULL});
-    }
-    if (stored <= quota && bytes_under((char *[]){account->folder, NULL}) / 3 <= quota)
+static int check_bytes(const struct account *account, uint64_t bytes) {
+    if (bytes <= account->settings->quota_bytes)
         return 0;
     return fail(OUTCOME_REFUSED,
                 "your dumps would take more than your quota of %s; `snapctl forget` some, or keep "
                 "fewer with GPUSNAP_KEEP",
-                size_text(quota).text);
+                size_text(account->settings->quota_bytes).text);
+}
+
+int account_check_folder(const struct account *account) {
+    return check_bytes(account, bytes_under(account->folder) / FOLDER_QUOTAS);
+}
+
+int account_check_quota(const struct account *account) {
+    uint64_t stored = 0;
+    for (size_t i = 0; i < COUNT_OF(store_parts); i++) {
+        AUTO_FREE char *path = text_format("%s/%s", account->store, store_parts[i]);
+        stored += bytes_under(path);
+    }
+    TRY(check_bytes(account, stored));
+    return account_check_folder(account);
 }
 
 static void share(int folder, const char *name) {

@@ -17,9 +17,11 @@ struct account {
  * workers. This process and its forks count as one until they have exited. */
 int account_open(struct account *account);
 
-/* Refuses if the store, with so much more, would be over the quota. What dumps under way have
- * beside it may take twice that again. */
-int account_check_quota(const struct account *account, uint64_t more_bytes);
+/* Refuses if the whole folder, with what dumps under way have there, is over a few quotas. */
+int account_check_folder(const struct account *account);
+
+/* Also refuses if the store is over the quota. */
+int account_check_quota(const struct account *account);
 
 /* Lets the owner read what root's own snapctl has put in the store. */
 void account_share_store(const struct account *account);

@@ -1,7 +1,6 @@
 #include "tools/snapctl/agent/client.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <libgen.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -17,6 +16,7 @@
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
 
+#define QUEUE_PATIENCE_S 10
 #define PAUSE_NS (50 * NS_PER_MS)
 
 static char store_path[PATH_MAX];
@@ -55,9 +55,10 @@ static int call_connect(struct call *call) {
     if (strlen(socket_path()) >= sizeof address.sun_path)
         return fail(OUTCOME_USAGE, AGENT_VARIABLE " is too long for a socket's path");
     COPY_TEXT(address.sun_path, socket_path());
-    call->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (connect(call->socket, (struct sockaddr *)&address, sizeof address) < 0 ||
-        fcntl(call->socket, F_SETFL, 0) < 0 ||
+    call->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (setsockopt(call->socket, SOL_SOCKET, SO_SNDTIMEO,
+                   &(struct timeval){.tv_sec = QUEUE_PATIENCE_S}, sizeof(struct timeval)) < 0 ||
+        connect(call->socket, (struct sockaddr *)&address, sizeof address) < 0 ||
         getsockopt(call->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
         return fail(errno == EACCES ? OUTCOME_REFUSED : OUTCOME_RETRY,
                     "cannot reach the agent at %s: %s", socket_path(), strerror(errno));

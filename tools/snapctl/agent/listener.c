@@ -56,21 +56,35 @@ static void on_stop(int signal) {
     _exit(0);
 }
 
+/* Whoever closes a connection last also closes the descriptors that wait in it, which their sender
+ * can make take for ever. So the worker starts only when we have closed ours. */
+static void start_worker(const struct agent_settings *settings, int socket, int connection) {
+    int start[2];
+    pid_t worker;
+    while (pipe2(start, O_CLOEXEC) < 0)
+        sleep_ns(SHORTAGE_PAUSE_NS);
+    while ((worker = fork()) < 0)
+        sleep_ns(SHORTAGE_PAUSE_NS);
+    close_pointed(worker ? &connection : &socket);
+    close_pointed(&start[1]);
+    if (worker == 0)
+        (void)!read(start[0], &(char){0}, 1);
+    close_pointed(&start[0]);
+    if (worker == 0)
+        worker_run(settings, connection);
+}
+
 int agent_serve(const struct agent_settings *settings, int socket) {
     (void)signal(SIGCHLD, SIG_IGN);
     (void)signal(SIGTERM, on_stop);
     (void)signal(SIGINT, on_stop);
     for (;;) {
-        AUTO_CLOSE int connection = accept4(socket, NULL, NULL, SOCK_CLOEXEC);
-        if (connection < 0 && (errno == EBADF || errno == EINVAL))
+        int connection = accept4(socket, NULL, NULL, SOCK_CLOEXEC);
+        if (connection >= 0)
+            start_worker(settings, socket, connection);
+        else if (errno == EBADF || errno == EINVAL)
             return fail_errno(errno, "cannot take connections");
-        pid_t worker = connection < 0 ? -1 : fork();
-        if (worker == 0) {
-            close_pointed(&socket);
-            worker_run(settings, connection);
-            _exit(0);
-        }
-        if (worker < 0)
+        else
             sleep_ns(SHORTAGE_PAUSE_NS);
     }
 }

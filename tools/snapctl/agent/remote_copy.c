@@ -15,9 +15,7 @@ static int prepare(const struct account *account, struct remote *remote) {
     return remote_prepare(remote, address, settings->rclone);
 }
 
-int remote_copy_push(const struct account *account, const char *id) {
-    if (!account->settings->remote)
-        return 0;
+static int push(const struct account *account, const char *id) {
     AUTO_REMOTE struct remote remote = REMOTE_CLOSED;
     AUTO_STORED struct stored stored = {0};
     AUTO_JSON json_t *seconds = json_object();
@@ -40,7 +38,7 @@ int remote_copy_fetch(const struct account *account, const char *name) {
     if (result == -OUTCOME_MISSING || (result == 0 && manifest_is_listed(stream.store, info.id)))
         return 0;
     TRY(result);
-    TRY(account_check_quota(account, 0));
+    TRY(account_check_quota(account));
     int was_here = pull_begin(&stream.remote, stream.store, account->store, NULL, &info, &pull);
     return MIN(was_here ?: pull_run(pull), 0);
 }
@@ -58,4 +56,35 @@ int remote_copy_forget(const struct account *account, const char *id) {
         text_format("%s/%s", remote.address.target, remote_name(REMOTE_INFO, number).text);
     return rclone_run(&remote.rclone, (const char *[]){"deletefile", file, NULL}, (struct gauge){0},
                       NULL);
+}
+
+json_t *remote_copy_list_store(const struct account *account) {
+    CLEANUP(store_close_pointed) struct store *store = NULL;
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count;
+    if (!account->settings->remote || store_open(account->store, STORE_READ, &store) < 0 ||
+        store_list(store, NULL, NULL, &infos, &count) < 0)
+        return NULL;
+    json_t *ids = json_object();
+    for (size_t i = 0; i < count; i++)
+        json_put(ids, infos[i].id, json_true());
+    return ids;
+}
+
+int remote_copy_follow_store(const struct account *account, json_t *before) {
+    AUTO_JSON json_t *now = remote_copy_list_store(account);
+    const char *id;
+    json_t *unused;
+    bool has_pushed = false;
+    json_object_foreach(now, id, unused) {
+        if (!json_object_get(before, id)) {
+            TRY(push(account, id));
+            has_pushed = true;
+        }
+    }
+    json_object_foreach(before, id, unused) {
+        if (has_pushed && !json_object_get(now, id))
+            TRY(remote_copy_forget(account, id));
+    }
+    return 0;
 }

@@ -3,7 +3,10 @@
 
 #include "tools/snapctl/agent/account.h"
 
-int remote_copy_push(const struct account *account, const char *id);
+/* The second pushes the dumps that have come since the first, and then unlists those that retention
+ * has dropped. The store must tell, since a container takes whoever dumps it along when it ends. */
+json_t *remote_copy_list_store(const struct account *account);
+int remote_copy_follow_store(const struct account *account, json_t *before);
 
 /* Pulls the dump that the name means there, unless the store has it. It is no failure if there is
  * none. */

@@ -84,7 +84,7 @@ static int receive_request(void) {
 }
 
 static int check_quota(void) {
-    return account_check_quota(&worker.account, 0);
+    return account_check_quota(&worker.account);
 }
 
 static void set_variable(const char *name, const char *value) {
@@ -170,46 +170,29 @@ static int work_beside_caller(void) {
     return worker.request.command == AGENT_DUMP ? dump() : restore();
 }
 
-/* SIGINT has the child back out, as it has root's snapctl. */
-static void watch_child(pid_t child) {
+/* SIGINT has the child back out, as it has root's snapctl. Fails if that was for the quota. */
+static int watch_child(pid_t child) {
     AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, child, 0);
     struct pollfd fds[] = {{ending, POLLIN, 0}, {worker.connection, 0, 0}};
+    int result = 0;
     while (ending >= 0 && poll(fds, COUNT_OF(fds), QUOTA_CHECK_MS) >= 0 && !fds[0].revents) {
-        bool is_over = worker.request.command == AGENT_DUMP && check_quota() < 0;
-        if (is_over)
-            send_answer(-OUTCOME_REFUSED);
-        if (is_over || fds[1].revents) {
+        if (worker.request.command == AGENT_DUMP &&
+            (result = account_check_folder(&worker.account)) < 0)
+            print_warning("stopping the dump: %s", failure_text());
+        if (result < 0 || fds[1].revents) {
             (void)kill(child, SIGINT);
             break;
         }
     }
     (void)TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    return result;
 }
 
-static size_t list_dumps(struct snapshot_info **ret_infos) {
-    CLEANUP(store_close_pointed) struct store *store = NULL;
-    size_t count = 0;
-    if (store_open(worker.account.store, STORE_READ, &store) == 0)
-        (void)store_list(store, NULL, NULL, ret_infos, &count);
-    return count;
-}
-
-/* A container ends with its program, and takes the child along. So the store says what is new. */
-static void push_since(uint64_t start_ns) {
-    AUTO_FREE struct snapshot_info *infos = NULL;
-    for (size_t count = list_dumps(&infos), i = 0; i < count; i++) {
-        if (infos[i].created_ns < start_ns || remote_copy_push(&worker.account, infos[i].id) == 0)
-            continue;
-        note("push", -OUTCOME_FAILED);
-        print_warning("dump %s is only on this host: %s", infos[i].id, failure_text());
-    }
-    send_message(json_object(), NULL);
-}
-
-/* The child answers, so that it does not depend on us. */
+/* The child answers, so that it does not depend on us. The caller heeds only the first answer,
+ * and so ours only if the child gave none. */
 static int run_child(void) {
     bool dumps = worker.request.command == AGENT_DUMP;
-    uint64_t start_ns = realtime_ns();
+    AUTO_JSON json_t *before = dumps ? remote_copy_list_store(&worker.account) : NULL;
     if (dumps)
         TRY(check_quota());
     pid_t child = peer_fork_beside(&worker.peer);
@@ -217,16 +200,18 @@ static int run_child(void) {
         return fail_errno(errno, "the agent cannot start a process beside yours");
     if (child == 0) {
         int result = work_beside_caller();
-        send_answer(result);
         note(dumps ? "dump" : "restore", result);
+        send_answer(result);
         _exit(0);
     }
     for (size_t i = 0; i < COUNT_OF(worker.peer.caller.streams); i++) /* which a reader waits on */
         close_pointed(&worker.peer.caller.streams[i]);
-    watch_child(child);
-    if (dumps && worker.account.settings->remote)
-        push_since(start_ns);
-    _exit(0);
+    TRY(watch_child(child));
+    if (dumps && remote_copy_follow_store(&worker.account, before) < 0) {
+        note("push", -OUTCOME_FAILED);
+        print_warning("the dump may be only on this host: %s", failure_text());
+    }
+    return fail(OUTCOME_RETRY, "the agent's worker was killed, or crashed");
 }
 
 static int give_store(void) {
@@ -310,4 +295,5 @@ void worker_run(const struct agent_settings *settings, int connection) {
     worker.answer = json_object();
     if (leave_listener() == 0)
         send_answer(work());
+    _exit(0);
 }

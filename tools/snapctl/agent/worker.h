@@ -5,5 +5,4 @@
 
 #include "tools/snapctl/agent/settings.h"
 
-/* The process must exit afterwards. */
-void worker_run(const struct agent_settings *settings, int connection);
+_Noreturn void worker_run(const struct agent_settings *settings, int connection);

@@ -7,6 +7,7 @@
 #include <linux/magic.h>
 #include <linux/seccomp.h>
 #include <linux/securebits.h>
+#include <mntent.h>
 #include <sched.h>
 #include <sha2.h>
 #include <sys/fsuid.h>
@@ -70,19 +71,27 @@ static int enter(int mounts) {
     return 0;
 }
 
-/* /proc/self/root would lead to the host's files, and /proc/self/fd to ours. */
+/* Its self/root would lead to the host's files, and CAP_NET_ADMIN could write its sys/net. */
+static bool restrict_proc(const char *path) {
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_NOSYMFOLLOW | MOUNT_ATTR_RDONLY};
+    struct statfs system;
+    return statfs(path, &system) == 0 && system.f_type == PROC_SUPER_MAGIC &&
+           syscall(SYS_mount_setattr, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_RECURSIVE, &change,
+                   sizeof change) == 0;
+}
+
 static int copy_mounts(void *unused) {
     (void)unused;
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_NOSYMFOLLOW};
-    struct statfs system;
     TRY(enter(their_mounts));
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
         (our_copy = open("thread-self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
         return fail_errno(errno, "cannot copy the caller's mount namespace");
-    if (syscall(SYS_mount_setattr, AT_FDCWD, "/proc", AT_SYMLINK_NOFOLLOW | AT_RECURSIVE, &change,
-                sizeof change) < 0 ||
-        statfs("/proc", &system) < 0 || system.f_type != PROC_SUPER_MAGIC)
+    AUTO_FCLOSE FILE *mounts = fopen("thread-self/mounts", "re");
+    if (!mounts || !restrict_proc("/proc"))
         return fail(OUTCOME_REFUSED, "the agent needs Linux 5.14, and a caller that has a /proc");
+    for (const struct mntent *entry; (entry = getmntent(mounts));)
+        if (strcmp(entry->mnt_type, "proc") == 0)
+            (void)restrict_proc(entry->mnt_dir); /* unless another covers it */
     return 0;
 }
 

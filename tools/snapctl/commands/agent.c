@@ -37,7 +37,8 @@ static void fill_criu_cache(const char *path) {
     struct statfs run;
     if (statfs("/run", &run) == 0 && run.f_type == TMPFS_MAGIC)
         (void)spawn_and_wait(
-            (struct spawn){path, (const char *[]){path, "--no-default-config", "check", NULL}},
+            (struct spawn){.path = path,
+                           .words = (const char *[]){path, "--no-default-config", "check", NULL}},
             (char[FAILURE_TEXT_MAX]){0}, NULL);
 }
 

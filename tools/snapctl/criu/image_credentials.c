@@ -108,6 +108,7 @@ static void copy_without(struct span message, uint64_t dropped, struct protobuf 
             protobuf_append(copy, at, (size_t)(message.data - at));
 }
 
+/* Returns 1 for a zombie, which runs none of the program's code. */
 static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filters) {
     AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0}, new = {0};
     struct short_text name = short_text("core-%u.img", (unsigned)id);
@@ -115,8 +116,8 @@ static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filt
     struct span rest = image_entries(&old), entry = {0};
     (void)protobuf_next_entry(&rest, &entry);
     struct field old_thread = protobuf_find(entry, CORE_THREAD);
-    if (!old_thread.id) /* a zombie, which runs none of the program's code */
-        return 0;
+    if (!old_thread.id)
+        return 1;
     struct span label =
         protobuf_find(protobuf_find(old_thread.bytes, THREAD_CREDENTIALS).bytes, CREDS_LABEL).bytes;
     TRY(check_label(fitting->whose, label));
@@ -139,8 +140,9 @@ static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filt
 static int fit_process(const struct fitting *fitting, struct span process) {
     uint64_t pid = protobuf_find(process, PSTREE_PID).number;
     bool all_have_filters = false;
-    TRY(fit_thread(fitting, pid, &all_have_filters));
-    for (struct field field; protobuf_next(&process, &field);)
+    int is_zombie = fit_thread(fitting, pid, &all_have_filters);
+    TRY(is_zombie);
+    for (struct field field; !is_zombie && protobuf_next(&process, &field);)
         if (field.id == PSTREE_THREADS && field.number != pid)
             TRY(fit_thread(fitting, field.number, &(bool){all_have_filters}));
     return 0;

@@ -185,23 +185,32 @@ int database_restore(struct snapshot *snapshot, const struct files *files, struc
     return 0;
 }
 
-int databases_announce_moves(const struct files *files, pid_t init, pid_t root) {
+void databases_find_moves(struct files *files) {
+    for (struct file *file = files->items; file < files_end(files); file++) {
+        struct stat now = {0};
+        if (file->journal)
+            (void)stat(file->path, &now);
+        file->new_device = now.st_dev;
+        file->new_inode = now.st_ino;
+    }
+}
+
+int databases_announce_moves(const struct files *files, pid_t root) {
     AUTO_FREE struct identity_swap *swaps = allocate(files->count, sizeof *swaps);
     unsigned serial = (unsigned)realtime_ns();
     size_t count = 0;
     for (const struct file *file = files->items; file < files_end(files); file++) {
-        struct stat now;
-        if (!file->journal || stat(process_path(init, "root%s", file->path).text, &now) < 0)
+        if (!file->new_inode)
             continue;
         uint64_t device = file->device, inode = file->inode;
         for (size_t i = 0; i < count; i++) /* one may now have the numbers that another had */
             identity_swap_apply(&swaps[i], &device, &inode);
-        if (device == now.st_dev && inode == now.st_ino)
+        if (device == file->new_device && inode == file->new_inode)
             continue;
         union identity_swap_signal signal = {
             {.si_signo = THREAD_SIGNAL, .si_errno = (int)serial++, .si_code = IDENTITY_SWAP_CODE}};
-        signal.swap = swaps[count++] =
-            (struct identity_swap){{inode, now.st_ino}, {(uint32_t)device, (uint32_t)now.st_dev}};
+        signal.swap = swaps[count++] = (struct identity_swap){
+            {inode, file->new_inode}, {(uint32_t)device, (uint32_t)file->new_device}};
         TRY(copy_signal_threads(root, &signal.info));
     }
     return 0;

@@ -23,4 +23,7 @@ int database_check(const struct files *files, const struct file *database, bool 
 int database_restore(struct snapshot *snapshot, const struct files *files, struct file *database);
 
 /* Tells the copy of those whose numbers have changed. Call it just before reseed_copy(). */
-int databases_announce_moves(const struct files *files, pid_t init, pid_t root);
+int databases_announce_moves(const struct files *files, pid_t root);
+
+/* Before that, on a thread that has the copy's mounts. */
+void databases_find_moves(struct files *files);

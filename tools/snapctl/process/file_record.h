@@ -46,7 +46,8 @@ struct file {
     bool external; /* CRIU is not to open it by its path */
     /* and a restore these. */
     enum found found;
-    bool of_database; /* the database itself, or its journal */
+    uint64_t new_device, new_inode; /* of a database, as the copy sees it */
+    bool of_database;               /* the database itself, or its journal */
 };
 
 /* Start from {0}. */

@@ -119,9 +119,10 @@ static int restore_descriptors(void *context) {
 
 /* The copy's /proc is new, and must hide what the caller's does. */
 static int finish_mounts(void *context) {
-    const struct restore *restore = context;
+    struct restore *restore = context;
     int mounts = restore->surroundings.mount_namespace;
     TRY(mounts_finish(restore->metadata, mounts));
+    databases_find_moves(&restore->files);
     return caller ? mounts_finish(restore->callers_mounts, mounts) : 0;
 }
 
@@ -138,7 +139,7 @@ static int on_complete(void *context) {
         TRY(lazy_pages_finish(restore->lazy_pages));
     TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
     TRY(rights_check_copy(restore->copy->pid));
-    TRY(databases_announce_moves(&restore->files, restore->copy->init.pid, restore->copy->pid));
+    TRY(databases_announce_moves(&restore->files, restore->copy->pid));
     TRY(listeners_finish(&restore->listeners, restore->copy->pid));
     listener_addresses_of(&restore->listeners, /* a caller may not look into the init */
                           caller ? restore->copy->pid : restore->copy->init.pid,
