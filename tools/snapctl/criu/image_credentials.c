@@ -144,6 +144,7 @@ static int save_entry(int folder, const char *name, const struct protobuf *old,
     return image_save(folder, name, &new);
 }
 
+/* Returns 1 for a zombie, which runs none of the program's code. */
 static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
     AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0};
     struct short_text name = short_text("core-%u.img", (unsigned)id);
@@ -151,8 +152,8 @@ static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
     struct span rest = image_entries(&old), entry = {0};
     (void)protobuf_next_entry(&rest, &entry);
     struct field old_thread = protobuf_find(entry, CORE_THREAD);
-    if (!old_thread.id) /* a zombie, which runs none of the program's code */
-        return 0;
+    if (!old_thread.id)
+        return 1;
     struct span label =
         protobuf_find(protobuf_find(old_thread.bytes, THREAD_CREDENTIALS).bytes, CREDS_LABEL).bytes;
     TRY(check_label(fitting->whose, label));
@@ -172,8 +173,9 @@ static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
 static int fit_process(struct fitting *fitting, struct span process) {
     uint64_t pid = protobuf_find(process, PSTREE_PID).number;
     bool all_have_filters = false;
-    TRY(fit_thread(fitting, pid, &all_have_filters));
-    for (struct field field; protobuf_next(&process, &field);)
+    int is_zombie = fit_thread(fitting, pid, &all_have_filters);
+    TRY(is_zombie);
+    for (struct field field; !is_zombie && protobuf_next(&process, &field);)
         if (field.id == PSTREE_THREADS && field.number != pid)
             TRY(fit_thread(fitting, field.number, &(bool){all_have_filters}));
     return 0;
