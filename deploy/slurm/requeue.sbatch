@@ -1,14 +1,34 @@
 #!/bin/bash
-# Usage, as root: sbatch [OPTION...] requeue.sbatch COMMAND...
+# Usage: sbatch [OPTION...] requeue.sbatch COMMAND...
 # Dumps COMMAND when the job is preempted, and carries on from there when it is run again.
 #SBATCH --partition=requeue --nodes=1 --requeue --open-mode=append
-set -eu
-export GPUSNAP_STORE=${GPUSNAP_JOBS:-/var/lib/gpusnap/jobs}/$SLURM_CLUSTER_NAME-$SLURM_JOB_ID
+set -u
+if ((EUID)); then
+    tag=job-$SLURM_CLUSTER_NAME-$SLURM_JOB_ID
+    # The dry run has the agent fetch a dump that another node made.
+    forget() { snapctl run --restore "$tag" --dry-run true; snapctl forget "$tag"; } &>/dev/null
+else
+    tag=job
+    export GPUSNAP_STORE=${GPUSNAP_JOBS:-/var/lib/gpusnap/jobs}/$SLURM_CLUSTER_NAME-$SLURM_JOB_ID
+    forget() { rm -rf "$GPUSNAP_STORE"; }
+fi
 
 # Job ids come round again, and another job's dump must not be taken for this one's.
-((${SLURM_RESTART_COUNT:-0})) || rm -rf "$GPUSNAP_STORE"
+((${SLURM_RESTART_COUNT:-0})) || forget
 
-# The trap waits for COMMAND, as it must: Slurm kills what is left once this script has ended.
-trap 'exit 143' TERM
-snapctl run --restore job --on-signal dump-exit --signal TERM "$@"
-rm -rf "$GPUSNAP_STORE"
+snapctl run --restore "$tag" --keep 1 --on-signal dump-exit --signal TERM "$@" <&0 &
+program=$!
+
+# With proctrack/cgroup, only this script is signalled. Slurm kills what is left once that has
+# ended, so it waits for the dump to be pushed.
+preempt() {
+    trap '' TERM
+    kill -TERM "$program"
+    wait "$program"
+    while pgrep --euid "$EUID" --full '^snapctl \(on an errand\)' >/dev/null; do sleep 0.1; done
+    exit 143
+}
+trap preempt TERM
+
+wait "$program" || exit
+forget || true

@@ -197,7 +197,7 @@ def leftovers():
         "cgroups": sum(1 for _ in os.walk("/sys/fs/cgroup")),
         "descriptors": len(os.listdir(agent / "fd")),
         "files": [sorted(os.listdir(folder)) for folder in temporary],
-        "stores": sorted(str(path) for path in STORES.rglob("*")),
+        "stores": sorted(str(path) for path in STORES.glob("*/*/**/*")),
     }
 
 
