@@ -1,12 +1,13 @@
 """Sends the agent the request in its first argument, and prints the answer.
 
 Other arguments: `long` pads the request, `bare` sends no descriptors, `parent` sends the parent's
-pidfd, `use=CODE` runs that with `store` as the answer's descriptor, and `idle=COUNT` first opens so
-many silent connections, and keeps them until stdin ends.
+pidfd, `use=CODE` runs that with `store` as the answer's descriptor, and `idle=COUNT` only opens so
+many silent connections, prints the first answer, and keeps them until stdin ends.
 """
 
 import json
 import os
+import select
 import socket
 import sys
 
@@ -29,7 +30,7 @@ def receive(connection):
 
 if "idle" in options:
     silent = [connect() for _ in range(int(options["idle"]))]
-    print("{}", flush=True)
+    print(json.dumps(receive(select.select(silent, [], [])[0][0])[0]), flush=True)
     sys.stdin.read()
     sys.exit()
 

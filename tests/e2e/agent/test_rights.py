@@ -47,6 +47,7 @@ def assert_untouched(vault):
 
 
 def test_one_owner_reaches_nothing_of_anothers(host, alice):
+    host.stores.chmod(0o755)  # as an administrator may have made it
     bob = host.user(BOB)
     program = alice.hold()
     dump = alice.dump(program, "--tag", "warm", "--leave-running")["id"]
@@ -160,7 +161,8 @@ def test_only_what_the_caller_could_trace_is_dumped(host, alice):
 def test_a_copy_has_the_callers_present_groups_limits_and_priorities(host):
     before = host.user(groups=[STAFF], within=["prlimit", "--nofile=4096", "nice", "-n", "-5"])
     before.dump_of()
-    lower = ["prlimit", "--nofile=1024", "--nice=0", "nice", "-n", "7", "choom", "-n", "500", "--"]
+    lower = ["prlimit", "--nofile=1024", "--msgqueue=99", "--nice=0", "nice", "-n", "7"]
+    lower += ["choom", "-n", "500", "--"]
     now = host.user(within=[*lower, "taskset", "-c", min(os.sched_getaffinity(0))])
     now.through += ["--bounding-set=-all"]
     copy = now.copy()
@@ -168,7 +170,8 @@ def test_a_copy_has_the_callers_present_groups_limits_and_priorities(host):
     assert its["Uid"] == its["Gid"] == [str(ALICE)] * 4 and its["Groups"] == []
     assert {int(its[f"Cap{name}"][0], 16) for name in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
     assert its["NoNewPrivs"] == ["1"]
-    assert value(copy, f"__import__('resource').getrlimit({resource.RLIMIT_NOFILE})[1]") == 1024
+    for limit, most in (resource.RLIMIT_NOFILE, 1024), (resource.RLIMIT_MSGQUEUE, 99):
+        assert value(copy, f"__import__('resource').getrlimit({limit})[1]") == most
     assert os.getpriority(os.PRIO_PROCESS, copy.pid) == os.nice(0) + 7
     assert Path(f"/proc/{copy.pid}/oom_score_adj").read_text() == "500\n"
     assert len(os.sched_getaffinity(copy.pid)) == 1

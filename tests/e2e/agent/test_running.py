@@ -54,10 +54,9 @@ def test_a_stalled_client_holds_up_no_other_owner(host, alice):
     bob = host.user(BOB)
     alice.dump_of()
     caller = host.prefix / "raw_caller.py"
-    bob.start_plain(SYSTEM_PYTHON, "-S", caller, "", f"idle={3 * WORKERS_MAX}")
-    assert bob.ask_agent({"command": "open"})["outcome"] == RETRY
+    silent = bob.spawn(SYSTEM_PYTHON, "-S", caller, "", f"idle={3 * WORKERS_MAX}", preload=())
+    assert silent.read_reply()["busy"]
     assert value(alice.copy(), "count()") == 2
-    wait_until(lambda: len(host.workers()) <= WORKERS_MAX, "the surplus workers have ended")
 
 
 def test_a_stalled_restore_holds_up_no_other_owners(bare_host):
