@@ -1,10 +1,11 @@
-/* Typed paths, and where the store is by default. */
+/* Typed paths, and where the store and the agent are. */
 #include <errno.h>
 #include <pwd.h>
 #include <unistd.h>
 
 #include "common/base/failure.h"
 #include "common/base/util.h"
+#include "common/settings/agent_socket.h"
 #include "common/settings/parse_values.h"
 #include "common/settings/string_span.h"
 
@@ -77,4 +78,10 @@ int default_store(char ret_path[PATH_MAX]) {
     if (!append_components(ret_path, span_trimmed("gpusnap")))
         return fail(OUTCOME_USAGE, "the default store's path is too long; set GPUSNAP_STORE");
     return 0;
+}
+
+/* The folder outlasts an agent. A job that took a restart for no agent would start cold. */
+bool agent_is_set_up(void) {
+    const char *path = setting_get(AGENT_VARIABLE);
+    return geteuid() != 0 && (path ? strcmp(path, "none") != 0 : access(AGENT_FOLDER, F_OK) == 0);
 }

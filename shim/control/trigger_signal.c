@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "common/settings/agent_socket.h"
 #include "shim/control/helper_requests.h"
 #include "shim/control/helper_spawn.h"
 #include "shim/control/sigaction.h"
@@ -114,8 +115,8 @@ int trigger_start(void) {
     if (!settings()->signal)
         return 0;
     trigger_install();
-    if (dumps() && geteuid() != 0)
-        return fail(OUTCOME_REFUSED, "only root's programs can dump themselves");
+    if (dumps() && geteuid() != 0 && !agent_is_set_up())
+        return fail(OUTCOME_REFUSED, "without an agent, only root's programs can dump themselves");
     if (dumps())
         warn_of_no_dump();
     return dumps() ? helper_check() : thread_start_detached("gpusnap-signal", await_signals, NULL);

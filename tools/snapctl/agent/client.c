@@ -1,7 +1,6 @@
 #include "tools/snapctl/agent/client.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -24,14 +23,6 @@ static bool has_remote;
 
 static const char *socket_path(void) {
     return setting_get(AGENT_VARIABLE) ?: AGENT_SOCKET;
-}
-
-/* The folder outlasts an agent. A job that took a restart for no agent would start cold. */
-bool agent_is_set_up(void) {
-    char folder[] = AGENT_SOCKET;
-    if (geteuid() == 0 || strcmp(socket_path(), "none") == 0)
-        return false;
-    return setting_get(AGENT_VARIABLE) || access(dirname(folder), F_OK) == 0;
 }
 
 struct call {

@@ -2,15 +2,13 @@
  * that or takes root. */
 #pragma once
 
+#include "common/settings/agent_socket.h"
 #include "common/store/names.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/restore.h"
 
 /* For a command that can do without. */
 #define AGENT_BRIEF_MS 1000
-
-/* Whether this process is to use an agent, which may be restarting just now. Root never is. */
-bool agent_is_set_up(void);
 
 /* Gives the path of the owner's store, which store_open() can read from now on. */
 int agent_open_store(uint64_t timeout_ms, char ret_path[PATH_MAX]);

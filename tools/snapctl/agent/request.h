@@ -6,9 +6,6 @@
 
 #include "common/store/store.h"
 
-#define AGENT_VARIABLE "GPUSNAP_AGENT"
-#define AGENT_SOCKET "/run/gpusnap-agent/socket"
-
 #define AGENT_PROTOCOL 1
 #define AGENT_REQUEST_MAX (128 * KIB)
 #define AGENT_LIST_MAX 256

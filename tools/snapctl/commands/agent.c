@@ -3,6 +3,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "common/settings/agent_socket.h"
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/agent/listener.h"
 #include "tools/snapctl/agent/request.h"
