@@ -128,3 +128,17 @@ def test_dumps_move_between_hosts_through_the_administrators_remote(bare_host):
     assert seal in (bare_host.store_of() / f"snapshots/{dump}.snapshot").read_bytes()
     alice.json("forget", "warm")
     alice.error(MISSING, "restore", "warm")
+
+
+@pytest.mark.rclone
+def test_a_dump_that_another_host_has_forgotten_goes_from_this_one(bare_host):
+    remote = bare_host.folder / "remote"
+    bare_host.start_agent()
+    alice = bare_host.user()
+    never_pushed = alice.dump_of(tag="local")
+    bare_host.start_agent("--remote", remote, "--rclone", sharing.RCLONE)
+    gone, kept = alice.dump_of(tag="gone"), alice.dump_of(tag="kept")
+    [listing] = remote.glob(f"*/snapshots/{gone}.*")
+    listing.unlink()
+    alice.error(MISSING, "run", "--restore=gone", "--dry-run", "true")
+    assert alice.listed() == [never_pushed, kept]

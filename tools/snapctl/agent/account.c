@@ -11,6 +11,7 @@
 #include "tools/snapctl/base/output.h"
 
 #define BLOCK_BYTES 512
+#define GC_PATIENCE_NS (5 * NS_PER_S)
 #define FOLDER_QUOTAS 3 /* the store, what a program writes for its dump, and CRIU's image */
 
 static const char *const store_parts[] = {"packs", "snapshots", NAMES_FOLDER};
@@ -70,6 +71,11 @@ int account_check_quota(const struct account *account) {
     }
     TRY(check_bytes(account, stored));
     return account_check_folder(account);
+}
+
+void account_free_space(struct store *store) {
+    (void)store_gc_with(store,
+                        &(struct gc_options){.deadline_ns = monotonic_ns() + GC_PATIENCE_NS});
 }
 
 static void share(int folder, const char *name) {

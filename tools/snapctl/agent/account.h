@@ -2,6 +2,7 @@
  * anyone can read who is given a descriptor of it. */
 #pragma once
 
+#include "common/store/store.h"
 #include "tools/snapctl/agent/owner.h"
 #include "tools/snapctl/agent/settings.h"
 
@@ -22,6 +23,9 @@ int account_check_folder(const struct account *account);
 
 /* Also refuses if the store is over the quota. */
 int account_check_quota(const struct account *account);
+
+/* Deletes what only forgotten dumps had. */
+void account_free_space(struct store *store);
 
 /* Lets the owner read what root's own snapctl has put in the store. */
 void account_share_store(const struct account *account);

@@ -9,7 +9,7 @@ json_t *remote_copy_list_store(const struct account *account);
 int remote_copy_follow_store(const struct account *account, json_t *before);
 
 /* Pulls the dump that the name means there, unless the store has it. It is no failure if there is
- * none. */
+ * none. First it forgets those that were on the remote, and no longer are. */
 int remote_copy_fetch(const struct account *account, const char *name);
 
 /* Unlists it there, or the next fetch would bring it back. */

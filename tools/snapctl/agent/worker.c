@@ -23,7 +23,6 @@
 #define REQUEST_PATIENCE_MS 5000
 #define QUOTA_CHECK_MS 250
 #define WARNINGS_MAX (64 * KIB)
-#define GC_PATIENCE_NS (5 * NS_PER_S)
 
 static struct {
     int connection, log;
@@ -231,8 +230,7 @@ static int forget(struct store *store) {
     if (store_find(store, worker.request.id, &info) < 0) /* it may be unreadable */
         COPY_TEXT(info.id, worker.request.id);
     TRY(store_forget_unless(store, &info, (enum naming)worker.request.kept));
-    (void)store_gc_with(store,
-                        &(struct gc_options){.deadline_ns = monotonic_ns() + GC_PATIENCE_NS});
+    account_free_space(store);
     if (remote_copy_forget(&worker.account, info.id) < 0)
         print_warning("dump %s is still on the remote: %s", info.id, failure_text());
     return 0;
