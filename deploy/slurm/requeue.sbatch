@@ -24,7 +24,7 @@ program=$!
 preempt() {
     trap '' TERM
     kill -TERM "$program"
-    wait "$program"
+    wait "$program" 2>/dev/null
     while pgrep --euid "$EUID" --full '^snapctl \(on an errand\)' >/dev/null; do sleep 0.1; done
     exit 143
 }

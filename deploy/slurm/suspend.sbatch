@@ -14,9 +14,9 @@ program=$!
 
 # Exit 4 means that the GPU has no room yet.
 resume() {
-    until snapctl resume "$program" || (($? != 4)); do sleep 1; done
+    until snapctl resume "$program" >&2 || (($? != 4)); do sleep 1; done
 }
-trap '(trap "" TSTP && exec snapctl suspend "$program")' TSTP
+trap '(trap "" TSTP && exec snapctl suspend "$program" >&2)' TSTP
 trap resume CONT
 
 while kill -0 "$program" 2>/dev/null; do wait "$program"; done # a trap cuts a wait short

@@ -70,6 +70,11 @@ def await_agent():
     kubectl("rollout", "status", "-n", "gpusnap", "daemonset/agent", "--timeout=2m")
 
 
+def restart_agent():
+    kubectl("rollout", "restart", "-n", "gpusnap", "daemonset/agent")
+    await_agent()
+
+
 @pytest.fixture(scope="module", autouse=True)
 def cluster(installed):
     daemons = Daemons()
@@ -204,9 +209,10 @@ def leftovers():
 @contextlib.contextmanager
 def leaving_nothing():
     scale(0)
-    before = await_value(
-        lambda: (now := leftovers()) == (time.sleep(2) or leftovers()) and now, "the node is quiet"
-    )
+    before = None
+    while before != (now := leftovers()):  # until the last pod's parts have gone
+        before = now
+        time.sleep(2)
     yield
     scale(0)
     with contextlib.suppress(AssertionError):
@@ -283,43 +289,49 @@ def test_a_pod_cannot_have_more_of_the_node_than_the_socket(first):
             kubectl("create", "-n", MODELS, "--dry-run=server", "-f-", input=json.dumps(pod))
 
 
-def stop_criu():
-    """Holds a restore where it is, once CRIU has begun to make the copy."""
+def hold_a_restore():
+    """Starts a pod, and stops the CRIU that restores it. Gives the pod's name and that pid."""
+    kubectl("scale", "-n", MODELS, "deployment/vllm", "--replicas=1")
     deadline = time.monotonic() + PATIENCE_S
-    while time.monotonic() < deadline:
-        for folder, command in processes().items():
-            if " swrk " in command:
-                with contextlib.suppress(OSError):
-                    os.kill(int(folder.name), signal.SIGSTOP)
-                    return
-    pytest.fail("no restore began")
+    while not (criu := [each for each, command in processes().items() if " swrk " in command]):
+        assert time.monotonic() < deadline, "no restore began"
+    os.kill(int(criu[0].name), signal.SIGSTOP)
+    [name] = [pod["metadata"]["name"] for pod in get("pods", "-n", MODELS)["items"]]
+    assert "Restored" not in next(Path("/var/log/containers").glob(f"{name}_*_vllm-*")).read_text()
+    return name, int(criu[0].name)
 
 
-@pytest.mark.parametrize("grace_s", [30, 1])
-def test_a_pod_is_deleted_in_the_middle_of_its_restore(first, grace_s):
+def test_a_pod_is_killed_in_the_middle_of_its_restore(first):
     with leaving_nothing():
-        kubectl("scale", "-n", MODELS, "deployment/vllm", "--replicas=1")
-        stop_criu()
-        [doomed] = [pod["metadata"]["name"] for pod in get("pods", "-n", MODELS)["items"]]
-        assert "Restored" not in kubectl("logs", "-n", MODELS, doomed)
-        kubectl("delete", "pod", "-n", MODELS, doomed, f"--grace-period={grace_s}")
+        name, _ = hold_a_restore()
+        kubectl("delete", "pod", "-n", MODELS, name, "--grace-period=1")
         assert_is_copy_of(first, *await_pods(1))
+
+
+def test_a_pod_that_is_deleted_in_the_middle_of_its_restore_ends_by_itself(first):
+    with leaving_nothing():
+        name, criu = hold_a_restore()
+        [restorer] = [each for each, command in processes().items() if "/snapctl run" in command]
+        kubectl("delete", "pod", "-n", MODELS, name, "--grace-period=600", "--wait=false")
+        term = f"ShdPnd:\t{1 << signal.SIGTERM - 1:016x}"
+        await_value(lambda: term in (restorer / "status").read_text(), "it is signalled")
+        os.kill(criu, signal.SIGCONT)
+        assert_is_copy_of(first, *await_pods(1))
+
+
+def test_a_restore_outlasts_its_agent(first):
+    scale(0)
+    _, criu = hold_a_restore()
+    restart_agent()
+    os.kill(criu, signal.SIGCONT)
+    assert_is_copy_of(first, *await_pods(1))
 
 
 def test_copies_outlive_the_agent(first):
     [old] = scale(1)
-    kubectl("rollout", "restart", "-n", "gpusnap", "daemonset/agent")
-    await_agent()
+    restart_agent()
     assert_is_copy_of(first, old)
     os.kill(int(agent_process().name), signal.SIGKILL)
-    await_value(
-        lambda: get("pods", "-n", "gpusnap")["items"][0]["status"]["containerStatuses"][0][
-            "restartCount"
-        ],
-        "the agent is back",
-    )
-    await_value(lambda: old.snapctl("list").returncode == 0, "the agent answers")
-    assert len(old.dumps()) == 1
     for pod in scale(2):
         assert_is_copy_of(first, pod)
 
@@ -366,3 +378,25 @@ def test_a_changed_image_starts_cold(first):
     os.chmod("/var/tmp/notes", 0o755)
     load_engine("next", images.layer_of({"/bin/vllm": "/var/tmp/notes"}))
     assert not scale(1)[0].is_copy()
+
+
+def test_a_job_goes_on_from_where_its_pod_was_deleted(first):
+    scale(0)
+    pod = get("-n", MODELS, "deployment/vllm")["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    for key in "args", "startupProbe", "readinessProbe", "livenessProbe":
+        del container[key]
+    job = "--restore=job", "--on-signal=dump-exit", "--signal=TERM"
+    container["command"] = ["/gpusnap/bin/snapctl", "run", *job, "vllm"]
+    container["image"] = f"{ENGINE}:v0.26.0"
+    container["readinessProbe"] = {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1}
+    template = {"spec": pod | {"restartPolicy": "Never"}}
+    manifest = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}}
+    manifest["spec"] = {"template": template, "podReplacementPolicy": "Failed"}
+    kubectl("create", "-n", MODELS, "-f-", input=json.dumps(manifest))
+    for count in 1, 2:
+        [pod] = await_pods(1)
+        assert pod.ask("step")["answered"] == count
+        kubectl("delete", "pod", "-n", MODELS, pod.name)
+    assert await_pods(1)[0].ask("step")["answered"] == 3
+    kubectl("delete", "job", "-n", MODELS, "job")

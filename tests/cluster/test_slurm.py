@@ -119,7 +119,7 @@ def plain_output():
 
 
 def pushed():
-    return set(REMOTE.glob("*/snapshots/*.snapshot"))
+    return set(REMOTE.glob("*/snapshots/*"))
 
 
 def test_a_users_job_that_is_preempted_gives_the_output_of_a_plain_run(slurm):
@@ -141,6 +141,7 @@ def test_a_users_job_that_is_preempted_gives_the_output_of_a_plain_run(slurm):
             start_agent(slurm)
     assert_ends_as_a_plain_run(job)
     assert output_of(job, "err").count("Restored snapshot") == PREEMPTIONS
+    assert "will not" not in output_of(job, "err")
     assert as_user("snapctl", "list", "--json") == "[]"
     assert not pushed()
 

@@ -1,11 +1,15 @@
 """Callers in containers and pods."""
 
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from e2e.agent.host import ALICE
+from e2e.agent.host import ALICE, BOB
 from e2e.holding import value
+from e2e.program import wait_until
+from e2e.rig import MISSING, REFUSED, RETRY
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
 
@@ -19,3 +23,45 @@ def test_pid_1_is_dumped_from_within_its_container(host, alice):
     view = "os.getpid(), os.readlink('/proc/self'), os.getuid(), count()"
     for each in program, alice.copy():
         assert value(each, view) == [1, "1", ALICE, 2]
+
+
+@pytest.fixture
+def cgroups(bare_host):
+    """A cgroup for the test to make others in."""
+    top = next(it for it in ("/sys/fs/cgroup/unified", "/sys/fs/cgroup") if os.path.isdir(it))
+    own = Path("/proc/self/cgroup").read_text().split("0::")[1].strip()
+    folder = Path(f"{top}{own}/{bare_host.folder.name}")
+    folder.mkdir()
+    yield folder
+    for user in bare_host.users:
+        user.close()
+    removal = ["find", folder, "-depth", "-type", "d", "-delete"]
+    wait_until(lambda: subprocess.run(removal).returncode == 0, "its cgroups are empty")
+
+
+def test_a_pod_belongs_to_the_namespace_that_the_kubelet_names(bare_host, cgroups):
+    logs = bare_host.folder / "log/containers"
+    logs.mkdir(parents=True)
+    mounting = f'mount --bind {logs.parent} /var/log && exec "$@"'
+    bare_host.start_agent(through=["unshare", "--mount", "sh", "-c", mounting, "sh"])
+
+    def member_of(path, uid=ALICE):
+        (cgroups / path).mkdir(parents=True)
+        joining = f'echo $$ > {cgroups / path}/cgroup.procs && exec "$@"'
+        return bare_host.user(uid, within=["sh", "-c", joining, "sh"])
+
+    ours, also_ours, theirs, unknown = (digit * 64 for digit in "123a")
+    for container, namespace in (ours, "models"), (also_ours, "models"), (theirs, "others"):
+        (logs / f"a-pod_{namespace}_server-{container}.log").touch()
+    dump = member_of(f"kubepods/besteffort/pod12-34/{ours}").dump_of()
+
+    by_systemd = f"kubepods.slice/kubepods-pod12_34.slice/cri-containerd-{also_ours}.scope"
+    assert member_of(by_systemd, BOB).listed() == [dump]
+    for stranger in bare_host.user(), member_of(f"kubepods/pod56/{theirs}/kubepods/{ours}"):
+        assert stranger.listed() == []
+        stranger.error(MISSING, "restore", dump)
+    unnamed = member_of(f"kubepods/pod78/{unknown}")
+    assert "namespace" in unnamed.error(RETRY, "restore", dump, "--timeout=0.1")
+    delegated = member_of(f"user.slice/kubepods/{ours}")
+    os.chown(cgroups / f"user.slice/kubepods/{ours}", ALICE, ALICE)
+    assert "cgroup" in delegated.error(REFUSED, "restore", dump)

@@ -137,8 +137,9 @@ def test_a_dump_that_another_host_has_forgotten_goes_from_this_one(bare_host):
     alice = bare_host.user()
     never_pushed = alice.dump_of(tag="local")
     bare_host.start_agent("--remote", remote, "--rclone", sharing.RCLONE)
-    gone, kept = alice.dump_of(tag="gone"), alice.dump_of(tag="kept")
-    [listing] = remote.glob(f"*/snapshots/{gone}.*")
-    listing.unlink()
-    alice.error(MISSING, "run", "--restore=gone", "--dry-run", "true")
-    assert alice.listed() == [never_pushed, kept]
+    pushed = alice.dump_of()
+    alice.error(MISSING, "restore", "other")
+    assert alice.listed() == [never_pushed, pushed]
+    next(remote.glob("*/snapshots/*")).unlink()
+    alice.error(MISSING, "restore", "other")
+    assert alice.listed() == [never_pushed]
