@@ -1,5 +1,6 @@
 criu_plugin = shared_module('criu-plugin',
-  'criu/plugin/confine.c', 'criu/plugin/plugin.c', 'criu/plugin/restart_waits.c',
+  'criu/plugin/confine.c', 'criu/plugin/dumpable.c', 'criu/plugin/plugin.c',
+  'criu/plugin/restart_waits.c',
   include_directories: '../..',
   dependencies: jansson.partial_dependency(compile_args: true, includes: true),
   override_options: ['b_sanitize=none', 'debug=false'])

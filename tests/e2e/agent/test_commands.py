@@ -78,6 +78,7 @@ def test_a_program_dumps_itself(alice):
 HELD = """
 import sqlite3, tempfile, threading, time
 child = start_child()
+stopped = subprocess.Popen(['sleep', '999']); stopped.send_signal(19); os.waitpid(stopped.pid, 2)
 zombie = subprocess.Popen(['true'])
 threading.Thread(target=time.sleep, args=[999], daemon=True).start()
 database = sqlite3.connect('data.db', isolation_level=None); database.execute('create table t(a)')
@@ -105,3 +106,5 @@ def test_a_tree_keeps_all_that_it_holds(alice):
     assert value(copy, "ask(child, 'count()'), shared[0], block.value") == [1, 7, 8]
     assert value(copy, "database.execute('insert into t values(1)').rowcount") == 1
     assert value(copy, "zombie.wait(), os.isatty(terminal), bool(usage.read())") == [0, True, True]
+    assert value(copy, "open(f'/proc/{stopped.pid}/stat').read().split()[2]") == "T"
+    value(copy, "stopped.kill()")

@@ -332,3 +332,17 @@ def test_privileged_sockets_are_neither_dumped_nor_made(host):
 
     user.dump_of("server = socket.create_server(('', 8000))")
     assert "privileged" in user.error(REFUSED, "restore", "warm", "--port", "8000=80")
+
+
+def test_a_copy_cannot_be_traced_until_all_its_threads_have_lost_their_privilege(host, alice):
+    """This CRIU lacks the hook that ends that time."""
+    wrapper, criu = host.folder / "criu", os.environ.get("GPUSNAP_CRIU", "criu")
+    hiding = f"sed s/resume_devices_late/resume_devices_none/ <&5 >{host.folder}/plugin.so"
+    linking = f"ln -sf {host.folder}/plugin.so /proc/self/fd/4/gpusnap.so"
+    wrapper.write_text(f'#!/bin/sh\n[ $# -lt 3 ] || {{ {hiding}; {linking}; }}\nexec {criu} "$@"\n')
+    wrapper.chmod(0o755)
+    alice.dump_of()
+    is_dumpable = "ctypes.CDLL(None).prctl(3)"
+    assert value(alice.copy(), is_dumpable) == 1
+    host.start_agent("--criu", wrapper)
+    assert value(alice.copy(), is_dumpable) == 0

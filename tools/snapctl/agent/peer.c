@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <poll.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -45,9 +44,9 @@ static int read_credentials(int connection, struct peer *peer) {
                                      "PID namespace");
     if (!ids.uid) /* whom the permissions of the agent's own files would not keep out */
         return fail(OUTCOME_REFUSED, "the agent does not act for uid 0; run as another user");
-    if (getsockopt(connection, SOL_SOCKET, SO_PEERPIDFD, &peer->handle,
-                   &(socklen_t){sizeof peer->handle}) < 0)
-        peer->handle = errno == ENOPROTOOPT ? (int)syscall(SYS_pidfd_open, ids.pid, 0) : -1;
+    if (getsockopt(connection, SOL_SOCKET, SO_PEERPIDFD, &peer->caller.handle,
+                   &(socklen_t){sizeof peer->caller.handle}) < 0)
+        peer->caller.handle = errno == ENOPROTOOPT ? (int)syscall(SYS_pidfd_open, ids.pid, 0) : -1;
     return 0;
 }
 
@@ -113,10 +112,9 @@ int peer_identify(int connection, struct peer *peer) {
 int peer_confirm(const struct peer *peer, int sent_handle) {
     AUTO_FREE char *line =
         process_find_line(getpid(), short_text("fdinfo/%d", sent_handle).text, "Pid:");
-    if (!line || strcmp(line, short_text("Pid:\t%d\n", peer->pid).text) != 0 || peer->handle < 0 ||
-        poll(&(struct pollfd){peer->handle, POLLIN, 0}, 1, 0) != 0)
+    if (!line || strcmp(line, short_text("Pid:\t%d\n", peer->pid).text) != 0)
         return fail(OUTCOME_REFUSED, "the request is not from the process that has connected");
-    return 0;
+    return caller_check_alive(&peer->caller);
 }
 
 int peer_read_filters(struct peer *peer) {

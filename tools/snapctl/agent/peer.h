@@ -15,8 +15,7 @@ enum peer_namespace {
 
 /* A worker has one, which lasts until it exits. */
 struct peer {
-    pid_t pid;  /* as the agent sees it */
-    int handle; /* its pidfd */
+    pid_t pid; /* as the agent sees it */
     struct caller caller;
     int namespaces[PEER_NAMESPACE_COUNT];
     char *cgroups; /* as /proc/PID/cgroup has them */

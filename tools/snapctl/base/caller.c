@@ -8,6 +8,7 @@
 #include <linux/seccomp.h>
 #include <linux/securebits.h>
 #include <mntent.h>
+#include <poll.h>
 #include <sched.h>
 #include <sha2.h>
 #include <sys/fsuid.h>
@@ -112,6 +113,12 @@ int caller_use_mounts_of(pid_t pid, bool inspects) {
 
 int caller_mount_namespace(void) {
     return their_mounts;
+}
+
+int caller_check_alive(const struct caller *whom) {
+    if (whom->handle >= 0 && poll(&(struct pollfd){whom->handle, POLLIN, 0}, 1, 0) == 0)
+        return 0;
+    return fail(OUTCOME_REFUSED, "the process that connected to the agent has ended");
 }
 
 /* glibc's wrappers would change every thread. The saved ids stay root's, for WITH_OWN_FILES. */

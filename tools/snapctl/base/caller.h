@@ -22,7 +22,8 @@ struct credentials {
 };
 
 struct caller {
-    pid_t pid; /* as it knows itself, and so as the worker does */
+    pid_t pid;  /* as it knows itself, and so as the worker does */
+    int handle; /* its pidfd */
     struct credentials credentials;
     char label[LABEL_BYTES], own_label[LABEL_BYTES]; /* from AppArmor or SELinux: its, and ours */
     json_t *filters; /* an object whose keys are its seccomp filters; see caller_filter_key() */
@@ -50,6 +51,9 @@ int caller_use_mounts_of(pid_t pid, bool inspects);
 
 /* The namespace of the process that was last given to that. */
 int caller_mount_namespace(void);
+
+/* Fails if it has ended. Otherwise, all that has been read by its pid was about it. */
+int caller_check_alive(const struct caller *whom);
 
 /* Does the work on a thread that has the caller's user, groups and mounts, and no capability that
  * overrides a file's permissions. It can run no program and load no library. No link in /proc

@@ -3,6 +3,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "common/base/host_limits.h"
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/agent/listener.h"
 #include "tools/snapctl/agent/request.h"
@@ -58,6 +59,11 @@ int command_agent(const struct arguments *arguments) {
     AUTO_CLOSE int socket = -1;
     if (geteuid() != 0)
         return fail(OUTCOME_REFUSED, "the agent needs root; an administrator starts it once");
+    char dumpable[8];
+    host_read("/proc/sys/fs", "suid_dumpable", dumpable, sizeof dumpable);
+    if (*dumpable == '1')
+        return fail(OUTCOME_REFUSED, "fs.suid_dumpable is 1, which would let a caller trace a copy "
+                                     "that is still privileged; set it to 0 or 2");
     TRY(read_settings(arguments, &settings));
     TRY(choose_criu(arguments));
     TRY(agent_listen(&settings, &socket));

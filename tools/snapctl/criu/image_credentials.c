@@ -5,7 +5,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/image_edit.h"
 
-/* The numbers of CRIU's core.proto, creds.proto, pstree.proto and seccomp.proto. */
+/* The numbers of CRIU's core.proto, creds.proto, mm.proto, pstree.proto and seccomp.proto. */
 enum {
     CORE_TASK = 3,
     CORE_THREAD = 5,
@@ -26,6 +26,7 @@ enum {
     CREDS_NO_NEW_PRIVS = 18,
 };
 enum {
+    MM_DUMPABLE = 15,
     PSTREE_PID = 1,
     PSTREE_THREADS = 5,
 };
@@ -40,6 +41,22 @@ struct fitting {
     const struct caller *whose;
     struct span filters;
 };
+
+static struct span first_entry(const struct protobuf *image) {
+    struct span rest = image_entries(image), entry = {0};
+    (void)protobuf_next_entry(&rest, &entry);
+    return entry;
+}
+
+/* As the only one, after the old file's header. */
+static int save_entry(int folder, const char *name, const struct protobuf *old,
+                      const struct protobuf *entry) {
+    AUTO_PROTOBUF struct protobuf new = {0};
+    protobuf_append(&new, old->data, IMAGE_HEADER_BYTES);
+    protobuf_append(&new, &(uint32_t){(uint32_t)entry->size}, sizeof(uint32_t));
+    protobuf_append(&new, entry->data, entry->size);
+    return image_save(folder, name, &new);
+}
 
 static struct span filter_at(struct span filters, uint64_t index) {
     for (struct field field; protobuf_next(&filters, &field);)
@@ -110,11 +127,10 @@ static void copy_without(struct span message, uint64_t dropped, struct protobuf 
 
 /* Returns 1 for a zombie, which runs none of the program's code. */
 static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filters) {
-    AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0}, new = {0};
+    AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0};
     struct short_text name = short_text("core-%u.img", (unsigned)id);
     TRY(image_load(fitting->folder, name.text, &old));
-    struct span rest = image_entries(&old), entry = {0};
-    (void)protobuf_next_entry(&rest, &entry);
+    struct span entry = first_entry(&old);
     struct field old_thread = protobuf_find(entry, CORE_THREAD);
     if (!old_thread.id)
         return 1;
@@ -131,30 +147,37 @@ static int fit_thread(const struct fitting *fitting, uint64_t id, bool *has_filt
     copy_without(old_thread.bytes, 1U << THREAD_CREDENTIALS, &thread);
     put_credentials(&fitting->whose->credentials, label, &thread);
     protobuf_put_message(&core, CORE_THREAD, &thread);
-    protobuf_append(&new, old.data, IMAGE_HEADER_BYTES);
-    protobuf_append(&new, &(uint32_t){(uint32_t)core.size}, sizeof(uint32_t));
-    protobuf_append(&new, core.data, core.size);
-    return image_save(fitting->folder, name.text, &new);
+    return save_entry(fitting->folder, name.text, &old, &core);
+}
+
+/* Until CRIU's plugin undoes it: see plugin/dumpable.c. */
+static int make_undumpable(int folder, uint64_t pid) {
+    AUTO_PROTOBUF struct protobuf old = {0}, memory = {0};
+    struct short_text name = short_text("mm-%u.img", (unsigned)pid);
+    TRY(image_load(folder, name.text, &old));
+    struct span entry = first_entry(&old);
+    protobuf_append(&memory, entry.data, entry.size);
+    protobuf_put_number(&memory, MM_DUMPABLE, 0);
+    return save_entry(folder, name.text, &old, &memory);
 }
 
 static int fit_process(const struct fitting *fitting, struct span process) {
     uint64_t pid = protobuf_find(process, PSTREE_PID).number;
     bool all_have_filters = false;
     int is_zombie = fit_thread(fitting, pid, &all_have_filters);
-    TRY(is_zombie);
-    for (struct field field; !is_zombie && protobuf_next(&process, &field);)
+    if (is_zombie)
+        return MIN(is_zombie, 0);
+    for (struct field field; protobuf_next(&process, &field);)
         if (field.id == PSTREE_THREADS && field.number != pid)
             TRY(fit_thread(fitting, field.number, &(bool){all_have_filters}));
-    return 0;
+    return make_undumpable(fitting->folder, pid);
 }
 
 int image_give_credentials(int folder, const struct caller *whose) {
     AUTO_PROTOBUF struct protobuf tree = {0}, seccomp = {0};
     struct fitting fitting = {folder, whose, {0}};
-    if (image_load(folder, "seccomp.img", &seccomp) == 0) {
-        struct span rest = image_entries(&seccomp);
-        (void)protobuf_next_entry(&rest, &fitting.filters);
-    }
+    if (image_load(folder, "seccomp.img", &seccomp) == 0)
+        fitting.filters = first_entry(&seccomp);
     TRY(image_load(folder, "pstree.img", &tree));
     for (struct span rest = image_entries(&tree), entry; protobuf_next_entry(&rest, &entry);)
         TRY(fit_process(&fitting, entry));

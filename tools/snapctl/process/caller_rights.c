@@ -52,6 +52,11 @@ int rights_check_process(pid_t pid, pid_t root) {
         return 0;
     AUTO_FREE char *library = process_find_line(root, "maps", "/" LIBRARY_NAME);
     TRY(as_caller_alone(try_tracing, &(struct tracing){pid, library != NULL}));
+    /* It may have made new ones since we took its mounts, or its pid may have come round again. */
+    if (pid == root && (!process_shares(pid, "ns/user") ||
+                        !is_same_file(process_path(pid, "ns/mnt").text,
+                                      descriptor_path(caller_mount_namespace()).text)))
+        return fail(OUTCOME_REFUSED, "process %d has changed its namespaces during the dump", pid);
     char label[LABEL_BYTES];
     label_read(pid, label);
     if (*label && strcmp(label, caller->label) != 0)
@@ -166,9 +171,6 @@ void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *c
         causes_add(causes, rights_check_process(root[i].pid, root->pid));
     if (!caller || causes->result < 0) /* what another's process holds is not to be told */
         return;
-    if (!process_shares(root->pid, "ns/user"))
-        causes_add(causes,
-                   fail(OUTCOME_REFUSED, "process %d has left our user namespace", root->pid));
     for (struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
         if (ref->fd != HELD_AS_MAPPING)
             causes_add(causes, check_held(ref));

@@ -84,8 +84,8 @@ static int check(struct dump *dump) {
     struct process root;
     char version[32];
     TRY(process_read(dump->dumped->root, &root));
-    TRY(rights_check_process(root.pid, root.pid));
     TRY(caller_use_mounts_of(root.pid, true));
+    TRY(rights_check_process(root.pid, root.pid));
     TRY(criu_probe(version));
     TRY(members_check(&dump->members, root.pid));
     COPY_TEXT(dump->dumped->store, request->store);

@@ -202,6 +202,7 @@ static int start(struct restore *restore, struct loader_options options) {
     if (caller) {
         TRY(caller_use_mounts_of(caller->pid, false));
         mounts_dump(caller->pid, restore->callers_mounts = json_object());
+        TRY(caller_check_alive(caller));
     }
     phases_end(&restore->phases, "open");
     TRY(compatibility_check_resources(&options, &restore->files, &restore->loader));

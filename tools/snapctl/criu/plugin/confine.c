@@ -5,11 +5,14 @@
 #include <linux/capability.h>
 #include <linux/securebits.h>
 #include <sched.h>
+#include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tools/snapctl/criu/confinement.h"
+
+#define NOBODY 65534
 
 /* What a restore cannot do without. None of them overrides a file's permissions, a limit, or the
  * rules for ports, raw sockets and priorities, so the kernel holds CRIU to the caller's. */
@@ -21,11 +24,14 @@
  * the caller can neither signal nor trace it. It must be dumpable to open its own files in /proc.
  */
 static bool take_credentials(const struct credentials *its) {
+    /* The change from this group is what makes a process undumpable in time: see dumpable.c. */
+    gid_t nobody = NOBODY - (its->gid == NOBODY);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
         {RESTORING_CAPABILITIES, RESTORING_CAPABILITIES, 0}};
     return prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP | SECBIT_NOROOT) == 0 &&
-           setgroups(its->group_count, its->groups) == 0 && setresgid(0, its->gid, 0) == 0 &&
+           setgroups(its->group_count, its->groups) == 0 && setresgid(0, nobody, 0) == 0 &&
+           setfsgid(its->gid) >= 0 && (gid_t)setfsgid(its->gid) == its->gid &&
            setresuid(0, its->uid, 0) == 0 && syscall(SYS_capset, &header, sets) == 0 &&
            prctl(PR_SET_DUMPABLE, 1) == 0;
 }
