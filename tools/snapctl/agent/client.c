@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <libgen.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -74,7 +73,7 @@ static int call_send(const struct call *call, const struct agent_request *reques
     AUTO_JSON json_t *json = agent_request_to_json(request);
     json_put(json, "is_json", json_integer(output_is_json()));
     AUTO_FREE char *text = must(json_dumps(json, JSON_COMPACT));
-    AUTO_CLOSE int self = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    AUTO_CLOSE int self = pid_open(getpid());
     struct fd_list fds = {{self, STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, AGENT_FD_COUNT};
     if (control_send(call->socket, text, strlen(text), &fds, 0) < 0 && errno != EPIPE &&
         errno != ECONNRESET)

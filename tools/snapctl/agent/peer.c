@@ -5,7 +5,6 @@
 #include <linux/filter.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,7 +45,7 @@ static int read_credentials(int connection, struct peer *peer) {
         return fail(OUTCOME_REFUSED, "the agent does not act for uid 0; run as another user");
     if (getsockopt(connection, SOL_SOCKET, SO_PEERPIDFD, &peer->caller.handle,
                    &(socklen_t){sizeof peer->caller.handle}) < 0)
-        peer->caller.handle = errno == ENOPROTOOPT ? (int)syscall(SYS_pidfd_open, ids.pid, 0) : -1;
+        peer->caller.handle = errno == ENOPROTOOPT ? pid_open(ids.pid) : -1;
     return 0;
 }
 

@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -154,8 +153,7 @@ static int restore(void) {
                        copy.output ? path_json(copy.output) : NULL, "io", json_text(copy.io_path),
                        "cufile_bytes", json_count(copy.cufile_bytes), "phases", copy.phases,
                        "listeners", listener_addresses_pack(&copy.listeners)));
-    worker.answer_fds =
-        (struct fd_list){{copy.init.socket, (int)syscall(SYS_pidfd_open, copy.init.pid, 0)}, 2};
+    worker.answer_fds = (struct fd_list){{copy.init.socket, pid_open(copy.init.pid)}, 2};
     return 0;
 }
 
@@ -172,7 +170,7 @@ static int work_beside_caller(void) {
 
 /* SIGINT has the child back out, as it has root's snapctl. Fails if that was for the quota. */
 static int watch_child(pid_t child) {
-    AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, child, 0);
+    AUTO_CLOSE int ending = pid_open(child);
     struct pollfd fds[] = {{ending, POLLIN, 0}, {worker.connection, 0, 0}};
     int result = 0;
     while (ending >= 0 && poll(fds, COUNT_OF(fds), QUOTA_CHECK_MS) >= 0 && !fds[0].revents) {
