@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/pool/eviction.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/serve/child.h"
@@ -28,10 +29,12 @@ void dump_maker_note_limits(void) {
 /* `snapctl run`, these words, and the command. */
 static const char **run_words(const struct dump_order *order, const char *const *words,
                               size_t count) {
-    const char **all = texts_of(order->options->command, count + 5);
-    memcpy(all, (const char *[]){"snapctl", "run", "--store", order->site->store}, 4 * sizeof *all);
-    memcpy(all + 4, words, count * sizeof *all);
-    all[4 + count] = "--";
+    const char *const start[] = {"snapctl", "run", "--store", order->site->store};
+    size_t first = agent_has_store(order->site->store) ? 2 : COUNT_OF(start);
+    const char **all = texts_of(order->options->command, first + count + 1);
+    memcpy(all, start, first * sizeof *all);
+    memcpy(all + first, words, count * sizeof *all);
+    all[first + count] = "--";
     return all;
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/pool/eviction.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/serve/served_port.h"
@@ -72,7 +73,7 @@ static int restore(struct restoring *restoring) {
             return result;
         print_warning("going on without the remote: %s", failure_text());
     }
-    return restore_copy(store, stored.id, options, true, copy);
+    return agent_restore(store, stored.id, options, true, copy);
 }
 
 static int restore_and_try(struct restoring *restoring, struct replica_reply *reply) {
@@ -116,7 +117,7 @@ static int suspend(const struct replica_order *order) {
     TRY(job_add_tree(&job, order->init));
     if (job.members->process.uid != geteuid())
         return REPLICA_HAS_NO_STORE;
-    COPY_TEXT(job.request.store, order->site->store);
+    COPY_TEXT(job.request.store, order->site->own_store);
     (void)snprintf(job.request.tag, sizeof job.request.tag, SUSPEND_TAG "%d", order->init);
     return operation_run(&job, OPERATION_SUSPEND);
 }
@@ -179,7 +180,7 @@ static int tidy(const struct replica_order *order) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     AUTO_FREE struct snapshot_info *infos = NULL;
     size_t count;
-    TRY(store_open(order->site->store, STORE_WRITE, &store));
+    TRY(store_open(order->site->own_store, STORE_WRITE, &store));
     TRY(store_list(store, NULL, NULL, &infos, &count));
     for (const struct snapshot_info *info = infos; info < infos + count; info++) {
         if (!info->for_suspend || !text_starts_with(info->tag, SUSPEND_TAG))

@@ -10,6 +10,7 @@
 
 #include "common/pool/eviction.h"
 #include "common/store/names.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/serve/model_file.h"
 #include "tools/snapctl/serve/systemd.h"
@@ -21,7 +22,7 @@
 static void note_store_change(struct service *service) {
     static const char *const parts[] = {"", "snapshots", NAMES_FOLDER};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        AUTO_FREE char *path = text_format("%s/%s", service->site.store, parts[i]);
+        AUTO_FREE char *path = text_format("%s/%s", store_real_path(service->site.store), parts[i]);
         if (inotify_add_watch(service->changes.fd, path,
                               i ? IN_MOVED_TO | IN_DELETE : IN_CREATE | IN_MOVED_TO) < 0 &&
             errno != ENOENT)
@@ -82,6 +83,8 @@ static int prepare(const struct service *service, const struct model_options *op
     const struct site *site = &service->site;
     if (site->stream && !options->command)
         TRY(version_find_remote(site, options->dump, &preparation->remote));
+    if (!options->command && agent_fetch(options->dump) < 0)
+        print_warning("going on without the remote: %s", failure_text());
     if (!options->command)
         TRY(version_find(site, options->dump, &preparation->remote, &(struct version){0}));
     return listen_for(service, options, &preparation->listener.fd);

@@ -7,7 +7,8 @@
 #include "tools/snapctl/remote/stream.h"
 
 struct site {
-    char store[PATH_MAX];
+    char store[PATH_MAX];     /* of the dumps, which may be an agent's */
+    char own_store[PATH_MAX]; /* that copies are suspended into; the same, without an agent */
     char pool[POOL_NAME_SIZE];
     struct stream *stream;  /* of --from, or NULL */
     bool has_many;          /* so a message names its model */
