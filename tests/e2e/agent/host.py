@@ -26,7 +26,8 @@ def install(prefix: Path) -> None:
         for library in tree.SIMULATOR.glob("libcuda.so.*"):
             if library.is_file():
                 shutil.copy(library, prefix / "lib", follow_symlinks=False)
-    shutil.copy(tree.SOURCE / "tests/programs/holder.py", prefix)
+    for program in "holder.py", "model_server.py":
+        shutil.copy(tree.SOURCE / "tests/programs" / program, prefix)
     shutil.copy(Path(__file__).with_name("raw_caller.py"), prefix)
 
 

@@ -2,13 +2,16 @@
 
 import os
 import signal
+import urllib.request
 from pathlib import Path
 
 import pytest
 
-from e2e.agent.host import ALICE
+from e2e.agent.host import ALICE, SYSTEM_PYTHON
 from e2e.holding import ask_port, value
+from e2e.program import PATIENCE_S, wait_until
 from e2e.rig import MISSING
+from e2e.seaweed import free_ports
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -108,3 +111,42 @@ def test_a_tree_keeps_all_that_it_holds(alice):
     assert value(copy, "zombie.wait(), os.isatty(terminal), bool(usage.read())") == [0, True, True]
     assert value(copy, "open(f'/proc/{stopped.pid}/stat').read().split()[2]") == "T"
     value(copy, "stopped.kill()")
+
+
+def test_serve_stays_the_users_own_process(alice):
+    port, script = free_ports(1)[0], alice.prefix / "model_server.py"
+    usual = "warm", "--listen=0", "--health=0", "--suspend-after=50ms"
+    making = (
+        f"--when-ready=127.0.0.1:{port}/health",
+        "--",
+        SYSTEM_PYTHON,
+        "-BS",
+        script,
+        "m",
+        1,
+        port,
+    )
+    serve = alice.spawn_snapctl("serve", "--pool=off", *usual, *making)
+    address = serve.read_line().split()[-1]
+
+    def ask():
+        with urllib.request.urlopen(f"http://{address}/", timeout=PATIENCE_S) as reply:
+            return reply.read().split()[1:]
+
+    word, count = ask()
+    assert count == b"1" and Path(f"/proc/{serve.pid}").stat().st_uid == ALICE
+    (copy,) = (it["pid"] for it in alice.json("ps"))
+    wait_until(lambda: alice.json("status", copy)["state"] == "suspended", "the copy is suspended")
+    assert ask() == [word, b"2"]
+
+    alice.json("dump", copy, "--tag", "warm", "--leave-running")
+    assert any("New requests go to" in line for line in iter(serve.read_line, None))
+    serve.signal(signal.SIGTERM)
+    assert serve.wait() == 0
+    assert alice.json("ps") == []
+
+
+def test_root_can_give_an_owner_a_dump(host, alice):
+    program = alice.hold("count()")
+    host.root.json("dump", program.pid, "--tag", "warm", "--store", host.store_of())
+    assert value(alice.copy(), "count()") == 2

@@ -1,4 +1,5 @@
 /* `snapctl serve`: runs copies of dumps while clients want them. */
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
@@ -84,7 +85,10 @@ static int find_site(const struct arguments *arguments, const struct model_list 
         makes_dumps |= list->items[i].command != NULL;
     TRY(parse_pool(launch_setting(arguments, OPTION_POOL) ?: DEFAULT_POOL, site->pool));
     TRY(launch_choose_criu(arguments));
-    int result = arguments_store(arguments, site->store);
+    int result = arguments_dump_store(arguments, site->store);
+    if (result == 0 && agent_has_store(site->store))
+        return default_store(site->own_store);
+    COPY_TEXT(site->own_store, site->store);
     if (result < 0 && (result != -OUTCOME_MISSING || !makes_dumps))
         return result;
     CLEANUP(store_close_pointed) struct store *store = NULL;
@@ -97,7 +101,8 @@ static int check(const struct service *service) {
     CLEANUP(store_close_pointed) struct store *store = NULL;
     if (!service->site.has_many)
         TRY(version_check_port(&service->site, &first->current, &first->options));
-    TRY(criu_probe((char[32]){0}));
+    if (!criu_is_agents())
+        TRY(criu_probe((char[32]){0}));
     return restore_open_store(service->site.store, &store);
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/protocol/thread_signal.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
 #include "tools/snapctl/process/address_moves.h"
@@ -236,12 +237,27 @@ static int check_path(const struct listener *listener) {
     return path_check_writable(path);
 }
 
+/* CRIU would fail on it, since it has the caller's rights. */
+static int check_port(const struct listener *listener) {
+    struct sockaddr_storage address;
+    if (!caller || !listener->host)
+        return 0;
+    socklen_t size = listener_new_address(listener, &address);
+    AUTO_CLOSE int fd = socket(listener->family, listener->type | SOCK_CLOEXEC, 0);
+    if (listener->to.port >= IPPORT_RESERVED ||
+        bind(fd, (const struct sockaddr *)&address, size) == 0 || errno != EACCES)
+        return 0;
+    return fail(OUTCOME_REFUSED, "port %u is privileged; move the listener with `restore --port`",
+                listener->to.port);
+}
+
 static int check_one(struct listener *listener, struct network *network) {
     TRY(check_network(listener, network->interfaces));
     bool moves = listener->place != PLACE_SAME || network->earlier.count ||
                  !endpoints_are_equal(listener->from, listener->to);
     if (listener->place != PLACE_ANY) {
         TRY(check_path(listener));
+        TRY(check_port(listener));
         bool must_move = is_taken(listener, network);
         if (must_move && !listener->is_private)
             return refuse_taken(listener);

@@ -21,7 +21,8 @@
      1U << CAP_SYS_CHROOT | 1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_SETPCAP)
 
 /* The effective user, since CRIU resets the one for files to that. The real one stays root, so that
- * the caller can neither signal nor trace it. It must be dumpable to open its own files in /proc.
+ * the caller can neither signal nor trace it, and so that CRIU does not take root's again. It must
+ * be dumpable to open its own files in /proc.
  */
 static bool take_credentials(const struct credentials *its) {
     /* The change from this group is what makes a process undumpable in time: see dumpable.c. */
