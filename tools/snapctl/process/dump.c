@@ -3,7 +3,6 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/store/manifest.h"
@@ -85,8 +84,8 @@ static int check(struct dump *dump) {
     struct process root;
     char version[32];
     TRY(process_read(dump->dumped->root, &root));
-    TRY(rights_check_process(root.pid, root.pid));
     TRY(caller_use_mounts_of(root.pid, true));
+    TRY(rights_check_process(root.pid, root.pid));
     if (root.pid == 1 && !options->leave_running)
         return fail(
             OUTCOME_REFUSED,
@@ -265,7 +264,7 @@ static int run_criu(struct dump *dump) {
     TRY(rpc_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
                      dump->options->timeout_ms));
     TRY(describe(dump));
-    AUTO_CLOSE int ending = (int)syscall(SYS_pidfd_open, root.pid, 0);
+    AUTO_CLOSE int ending = pid_open(root.pid);
     int result =
         rpc_serve(&dump->session, &(struct hooks){dump, on_frozen, on_complete, NULL, NULL});
     /* A container ends with its program, and takes criu along before that can answer. */

@@ -96,7 +96,7 @@ static int mount_proc(void) {
 
 /* Only a process in the namespace can mount it. */
 static int mount_proc_beside(void *context) {
-    AUTO_CLOSE int root = (int)syscall(SYS_pidfd_open, *(pid_t *)context, 0);
+    AUTO_CLOSE int root = pid_open(*(pid_t *)context);
     if (unshare(CLONE_FS) < 0 || setns(root, CLONE_NEWNS | CLONE_NEWPID) < 0)
         return fail_errno(errno, "cannot enter the copy's namespaces");
     int status = 0;
