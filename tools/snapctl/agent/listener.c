@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/store/files.h"
@@ -50,9 +51,13 @@ int agent_listen(const struct agent_settings *settings, int *ret_socket) {
     return 0;
 }
 
-/* Pid 1 of a container gets no signal that it has no handler for. */
+static int listening = -1;
+
+/* A container ends with its first process, so that waits for the workers. */
 static void on_stop(int signal) {
     (void)signal;
+    (void)close(listening);
+    (void)wait(NULL);
     _exit(0);
 }
 
@@ -75,7 +80,8 @@ static void start_worker(const struct agent_settings *settings, int socket, int 
 }
 
 int agent_serve(const struct agent_settings *settings, int socket) {
-    (void)signal(SIGCHLD, SIG_IGN);
+    listening = socket;
+    (void)signal(SIGCHLD, SIG_IGN); /* with which wait() returns only once all have ended */
     (void)signal(SIGTERM, on_stop);
     (void)signal(SIGINT, on_stop);
     for (;;) {
