@@ -70,9 +70,26 @@ def await_agent():
     kubectl("rollout", "status", "-n", "gpusnap", "daemonset/agent", "--timeout=2m")
 
 
-def restart_agent():
+def agent_pods():
+    return get("pods", "-n", "gpusnap")["items"]
+
+
+def listens(folder):
+    with contextlib.suppress(OSError):
+        return any(each.is_socket() for each in (folder / "fd").iterdir())
+
+
+def replace_agent():
+    old = agent_process()
     kubectl("rollout", "restart", "-n", "gpusnap", "daemonset/agent")
-    await_agent()
+    await_value(lambda: not listens(old), "the old agent has been stopped")
+
+
+def kill_agent():
+    socket = Path("/run/gpusnap-agent/socket")
+    old = socket.stat().st_ino
+    os.kill(int(agent_process().name), signal.SIGKILL)
+    await_value(lambda: socket.stat().st_ino != old, "the agent is back")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -319,19 +336,17 @@ def test_a_pod_that_is_deleted_in_the_middle_of_its_restore_ends_by_itself(first
         assert_is_copy_of(first, *await_pods(1))
 
 
-def test_a_restore_outlasts_its_agent(first):
+@pytest.mark.parametrize("end_agent", [replace_agent, kill_agent])
+def test_copies_and_restores_outlast_the_agent(first, end_agent):
     scale(0)
     _, criu = hold_a_restore()
-    restart_agent()
+    end_agent()
     os.kill(criu, signal.SIGCONT)
-    assert_is_copy_of(first, *await_pods(1))
-
-
-def test_copies_outlive_the_agent(first):
-    [old] = scale(1)
-    restart_agent()
-    assert_is_copy_of(first, old)
-    os.kill(int(agent_process().name), signal.SIGKILL)
+    [pod] = await_pods(1)
+    assert_is_copy_of(first, pod)
+    await_value(lambda: len(agent_pods()) == 1, "only the new agent is left")
+    end_agent()
+    assert_is_copy_of(first, pod)
     for pod in scale(2):
         assert_is_copy_of(first, pod)
 

@@ -12,11 +12,15 @@ metadata:
 spec:
   selector:
     matchLabels: {app: gpusnap-agent}
+  # The new agent takes the socket over, and the old one finishes what it has begun.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
       labels: {app: gpusnap-agent}
     spec:
       hostPID: true
+      terminationGracePeriodSeconds: 1800
       runtimeClassName: nvidia
       priorityClassName: system-node-critical
       automountServiceAccountToken: false
@@ -35,11 +39,14 @@ spec:
             - secretRef: {name: remote}
           securityContext: {privileged: true}
           volumeMounts:
+            - {name: run, mountPath: /run}
             - {name: socket, mountPath: /run/gpusnap-agent}
             - {name: stores, mountPath: /var/lib/gpusnap/agent}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: containers, mountPath: /var/log/containers, readOnly: true}
       volumes:
+        # CRIU caches what it learns of the kernel there, but only in memory.
+        - {name: run, emptyDir: {medium: Memory}}
         - name: socket
           hostPath: {path: /run/gpusnap-agent, type: DirectoryOrCreate}
         - name: stores
