@@ -1,6 +1,6 @@
 """deploy/kubernetes, under a real kubelet. The tests run in order, on one Deployment.
 
-GPUSNAP_TEST_ROUNDS says how often it is scaled up and down.
+GPUSNAP_TEST_SCALINGS says how often it is scaled up and down.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ from .kubernetes import KUBECTL, get, kubectl
 
 pytestmark = pytest.mark.timeout(1200)
 
-ROUNDS = int(os.environ.get("GPUSNAP_TEST_ROUNDS") or 10)
+ROUNDS = int(os.environ.get("GPUSNAP_TEST_SCALINGS") or 10)
 ENGINE, TOOLS = "docker.io/vllm/vllm-openai", "registry.example.com/gpusnap:0.1.0"
 STORES, REMOTE = Path("/var/lib/gpusnap/agent"), Path("/var/lib/remote")
 MODELS, OTHERS = "models", "others"

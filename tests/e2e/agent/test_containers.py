@@ -10,6 +10,7 @@ from e2e.agent.host import ALICE, BOB
 from e2e.holding import value
 from e2e.program import wait_until
 from e2e.rig import MISSING, REFUSED, RETRY
+from e2e.seaweed import free_ports
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
 
@@ -65,3 +66,13 @@ def test_a_pod_belongs_to_the_namespace_that_the_kubelet_names(bare_host, cgroup
     delegated = member_of(f"user.slice/kubepods/{ours}")
     os.chown(cgroups / f"user.slice/kubepods/{ours}", ALICE, ALICE)
     assert "cgroup" in delegated.error(REFUSED, "restore", dump)
+
+
+def test_a_server_whose_agent_is_down_starts_cold_and_passes_its_probe(bare_host):
+    alice, [port] = bare_host.user(), free_ports(1)
+    options = "--restore=it", f"--when-ready={port}", "--timeout=0.2"
+    lines = "start()", f"listener = listen({port})"
+    program = alice.spawn_snapctl("run", *options, *alice.holder, *lines)
+    program.read_reply()
+    assert alice.state(program) == "running"
+    program.await_message("without a dump: cannot reach the agent")

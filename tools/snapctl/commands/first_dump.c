@@ -1,11 +1,14 @@
 #include "tools/snapctl/commands/first_dump.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/process/foreground.h"
+#include "tools/snapctl/process/wait_until_ready.h"
 
 #define START_TIMEOUTS 60 /* a cold start may take so many times --timeout */
 
@@ -13,10 +16,12 @@ static int dump(const struct arguments *arguments, pid_t program) {
     uint64_t timeout_ms;
     TRY(arguments_timeout(arguments, &timeout_ms));
     TRY(launch_choose_criu(arguments));
-    struct short_text timeout = short_text("%llums", MIN(timeout_ms, 1000000ULL) * START_TIMEOUTS);
-    return spawn_snapctl((const char *[]){
-        "snapctl", "dump", number_text((uint64_t)program).text, "--leave-running", "--when-ready",
-        arguments->options[OPTION_WHEN_READY], "--timeout", timeout.text, NULL});
+    const char *url = arguments->options[OPTION_WHEN_READY];
+    TRY(ready_await(url, program, MIN(timeout_ms, UINT32_MAX) * START_TIMEOUTS));
+    struct short_text timeout = short_text("%" PRIu64 "ms", timeout_ms);
+    return spawn_snapctl((const char *[]){"snapctl", "dump", number_text((uint64_t)program).text,
+                                          "--leave-running", "--when-ready", url, "--timeout",
+                                          timeout.text, NULL});
 }
 
 void first_dump_start(const struct arguments *arguments, pid_t program) {
@@ -26,6 +31,7 @@ void first_dump_start(const struct arguments *arguments, pid_t program) {
     if (pid)
         return;
     foreground_hold_signals(false);
+    progress_hide();
     int result = dump(arguments, program);
     if (result == 0)
         (void)dprintf(STDERR_FILENO, "Dumped process %d, which runs on\n", program);
