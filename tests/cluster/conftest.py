@@ -1,7 +1,6 @@
 """These tests change the machine that they run on, so they exist only under `contain`."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -20,7 +19,5 @@ def installed() -> Path:
     meson = Path(sys.executable).with_name("meson")
     run(meson, "install", "-C", tree.BUILD, "--no-rebuild", "--destdir", "/run/installed")
     prefix = next(Path("/run/installed").rglob("bin/snapctl")).parents[1]
-    subprocess.run(
-        ["cp", "-r", Path(os.environ["GPUSNAP_CRIU"]).parent, prefix / "criu"], check=True
-    )
+    run("cp", "-r", tree.SOURCE / ".tools/criu", prefix)
     return prefix

@@ -112,6 +112,7 @@ need_storage() {
 
 # Unpacks Kubernetes and Slurm for tests/cluster, and installs the libraries that they load.
 need_cluster() {
+    GPUSNAP_CRIU=$PWD/.tools/criu/criu need_criu # which also runs in an image
     need_packages libhwloc15 libjson-c5 libmunge2 libnuma1 libseccomp2 openssl
     [[ -f .tools/cluster/packages ]] || apt_get update
     tools/scripts/get-cluster .tools/cluster || die "cannot get Kubernetes and Slurm"
