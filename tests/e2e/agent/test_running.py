@@ -82,7 +82,7 @@ def test_killing_the_agent_or_its_worker_harms_no_program(bare_host):
     wait_until(lambda: len(bare_host.workers()) == 1, "only the dump's worker is left")
     (worker,) = bare_host.workers()
     with open(f"/proc/{worker}/task/{worker}/children") as children:
-        for pid in int(children.read()), worker:
+        for pid in worker, int(children.read()):
             bare_host.root.end(bare_host.root.adopt(pid))
     pause.unlink()
     assert dump.wait() == RETRY
