@@ -24,6 +24,18 @@ def test_pid_1_is_dumped_from_within_its_container(host, alice):
     view = "os.getpid(), os.readlink('/proc/self'), os.getuid(), count()"
     for each in program, alice.copy():
         assert value(each, view) == [1, "1", ALICE, 2]
+        assert value(each, "ctypes.CDLL(None).prctl(3)") == 1  # PR_GET_DUMPABLE
+
+    # A link to CRIU's descriptor of a /proc in which nothing is hidden, made as CRIU starts.
+    value(program, "os.mkdir('box'); held = os.open('box', os.O_RDONLY)")
+    beside.json("dump", 1, "--tag=warm", "--leave-running")
+    box, wrapper = alice.folder / "box", host.folder / "criu"
+    swap = f"rmdir {box}; ln -s /proc/self/fd/124 {box}"
+    criu = os.environ.get("GPUSNAP_CRIU", "criu")
+    wrapper.write_text(f'#!/bin/sh\n[ $# -lt 3 ] || {{ {swap}; }}\nexec {criu} "$@"\n')
+    wrapper.chmod(0o755)
+    host.start_agent("--criu", wrapper)
+    assert "/proc" in alice.error(REFUSED, "restore", "warm")
 
 
 @pytest.fixture
@@ -65,6 +77,9 @@ def test_a_pod_belongs_to_the_namespace_that_the_kubelet_names(bare_host, cgroup
     assert "namespace" in unnamed.error(RETRY, "restore", dump, "--timeout=0.1")
     delegated = member_of(f"user.slice/kubepods/{ours}")
     os.chown(cgroups / f"user.slice/kubepods/{ours}", ALICE, ALICE)
+    assert "cgroup" in delegated.error(REFUSED, "restore", dump)
+    os.chown(cgroups / f"user.slice/kubepods/{ours}", 0, 0)
+    os.chown(cgroups / "user.slice", ALICE, ALICE)
     assert "cgroup" in delegated.error(REFUSED, "restore", dump)
 
 

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import socket
+import stat
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 from e2e.agent.host import ALICE, BOB, STAFF, SYSTEM_PYTHON
 from e2e.holding import value
 from e2e.program import wait_until
-from e2e.rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, USAGE
+from e2e.rig import DAMAGED, DONE, FAILED, MISSING, REFUSED, RETRY, USAGE
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -185,17 +186,25 @@ def test_a_file_of_a_group_that_the_caller_has_left_is_not_opened(host, vault):
     assert "secret" in host.user().error(REFUSED, "restore", "warm")
 
 
-def filtered(call):
-    """Runs the rest under a seccomp filter that fails one system call."""
-    code = (
-        "import ctypes, os, struct, sys\n"
-        f"rules = [(32, 0, 0, 0), (21, 0, 1, {call}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]\n"
-        "text = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *it) for it in rules))\n"
-        "program = struct.pack('HP', len(rules), ctypes.addressof(text))\n"
-        "assert ctypes.CDLL(None).prctl(22, 2, program, 0, 0) == 0\n"
-        "os.execvp(sys.argv[1], sys.argv[1:])"
+def after_python(*lines):
+    """Runs the rest after these, which have the C library as `libc`."""
+    start = "import ctypes, os, struct, sys", "libc = ctypes.CDLL(None)"
+    end = "os.execvp(sys.argv[1], sys.argv[1:])"
+    return [SYSTEM_PYTHON, "-S", "-c", "\n".join([*start, *lines, end])]
+
+
+def filtered_by(tests, action):
+    return after_python(
+        f"rules = [(32, 0, 0, 0), *{tests}, (6, 0, 0, {action}), (6, 0, 0, 0x7fff0000)]",
+        "text = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *it) for it in rules))",
+        "program = struct.pack('HP', len(rules), ctypes.addressof(text))",
+        "assert libc.prctl(22, 2, program, 0, 0) == 0",
     )
-    return [SYSTEM_PYTHON, "-S", "-c", code]
+
+
+def filtered(call, action=0x50001):
+    """Runs the rest under a seccomp filter that fails one system call."""
+    return filtered_by([(21, 0, 1, call)], action)
 
 
 def test_a_copy_is_never_free_of_the_callers_seccomp_filter(host, alice):
@@ -215,6 +224,115 @@ def test_a_copy_is_never_free_of_the_callers_seccomp_filter(host, alice):
         assert all(f"Seccomp_filters:\t{count}\n" in each.read_text() for each in threads)
         assert value(copy, f"ctypes.CDLL(None).syscall({sync})") == -1
     assert value(copy, f"ctypes.CDLL(None).syscall({syncfs}, 1)") == -1
+
+
+def test_no_filter_is_lifted_for_a_caller_that_has_one(host, alice):
+    sync, vmsplice, kill_process = 162, 278, 0x80000000
+    program = host.user(within=filtered(vmsplice, kill_process)).hold()
+    confined = host.user(within=filtered(sync))
+    assert "forbids vmsplice" in confined.error(REFUSED, "dump", program.pid)
+    assert value(program, "count()") == 1
+    alice.dump(program)
+
+    # The check lets this one by, since it goes by an argument. CRIU's code then runs into it.
+    getitimer, real_time, argument = 36, 0, 16
+    rules = [(21, 0, 3, getitimer), (32, 0, 0, argument), (21, 0, 1, real_time)]
+    program = host.user(within=filtered_by(rules, 0x50001)).hold()
+    confined.error(FAILED, "dump", program.pid)
+    assert value(program, "count()") == 1
+
+
+def test_a_copy_cannot_supervise_the_calls_that_its_caller_had_supervised(host, alice):
+    sync, notify = 162, 0x7FC00000
+    alice.dump_of()
+    copy = host.user(within=filtered(sync, notify)).copy()
+    for line in (
+        f"rules = [(32, 0, 0, 0), (21, 0, 1, {sync}), (6, 0, 0, {notify}), (6, 0, 0, 0x7fff0000)]",
+        "import select, struct, threading; libc = ctypes.CDLL(None)",
+        "text = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *it) for it in rules))",
+        "own = libc.syscall(317, 1, 8, struct.pack('HP', 4, ctypes.addressof(text)))",
+        f"asker = threading.Thread(target=libc.syscall, args=[{sync}], daemon=True); asker.start()",
+        "while asker.is_alive() and not select.select([own], [], [], 0.01)[0]: pass",
+    ):
+        value(copy, line)
+    assert value(copy, "own > 0, asker.is_alive()") == [True, False]
+
+
+def test_a_caller_under_landlock_is_refused(host, alice):
+    create, restrict, make_block_device = 444, 446, 1 << 11
+    if ctypes.CDLL(None).syscall(create, 0, 0, 1) < 0:
+        pytest.skip("this kernel lacks Landlock")
+    sandbox = after_python(
+        f"ruleset = libc.syscall({create}, struct.pack('Q', {make_block_device}), 8, 0)",
+        f"assert libc.syscall({restrict}, ruleset, 0) == 0",
+    )
+    dump, seeming_success = alice.dump_of(), 0x50000
+    for within in sandbox, [*sandbox, *filtered(restrict, seeming_success)]:
+        answer = host.user(within=within).ask_agent({"command": "restore", "id": dump})
+        assert answer["outcome"] == REFUSED and "Landlock" in answer["error"]
+
+
+def test_a_copy_has_none_of_the_agents_keys(bare_host):
+    add_key, keyctl, join, search, session = 248, 250, 1, 10, "ctypes.c_long(-3)"
+    if ctypes.CDLL(None).syscall(keyctl, 0, ctypes.c_long(-4), 1) < 0:
+        pytest.skip("this kernel lacks keyrings")
+    bare_host.start_agent(
+        through=after_python(
+            f"libc.syscall({keyctl}, {join}, None)",
+            f"assert libc.syscall({add_key}, b'user', b'secret', b'x', 1, {session}) > 0",
+        )
+    )
+    alice = bare_host.user()
+    alice.dump_of()
+    finding = f"ctypes.CDLL(None).syscall({keyctl}, {search}, {session}, b'user', b'secret', 0)"
+    assert value(alice.copy(), finding) == -1
+
+
+@pytest.mark.simulated
+def test_no_memory_is_taken_on_a_gpu_that_the_caller_cannot_open(host, alice):
+    alice.dump_of()
+    listing = (
+        "mount -t tmpfs a /proc/driver && for bus in $(seq 0 255); do "
+        "printf '/proc/driver/nvidia/gpus/0000:%02x:00.0\\n' $bus; done | xargs mkdir -p && "
+        "for gpu in /proc/driver/nvidia/gpus/*; do echo 'Device Minor: 7' >$gpu/information; done"
+    )
+    devices = host.folder / "dev"
+    (devices / "shm").mkdir(parents=True)
+    for name, minor in ("null", 3), ("zero", 5), ("urandom", 9), ("nvidia7", 3):
+        os.mknod(devices / name, stat.S_IFCHR, os.makedev(1, minor))
+        (devices / name).chmod(0o666)
+    mounts = f"mount --bind /dev/shm {devices}/shm && mount --rbind {devices} /dev"
+    inside = host.user(within=after_mounting(f"{listing} && {mounts}"))
+    assert value(inside.copy(), "count()") == 2
+    (devices / "nvidia7").chmod(0o660)
+    assert "/dev/nvidia7" in inside.error(REFUSED, "restore", "warm")
+
+
+def test_a_copy_holds_nothing_that_its_caller_has_hidden_in_proc(host, alice):
+    alice.dump_of("held = open('/proc/version')")
+    assert value(alice.copy(), "held.read(5)") == "Linux"
+    inside = host.user(within=after_mounting("mount --bind /dev/null /proc/version"))
+    assert "hidden" in inside.error(REFUSED, "restore", "warm")
+
+
+def test_no_copy_gets_a_devices_configuration(alice):
+    """Whoever opens it with CAP_SYS_ADMIN may read all of it."""
+    for path in Path("/sys/bus/pci/devices").glob("*/config"):
+        program = alice.hold(f"held = open('{path}', 'rb')")
+        assert "configuration" in alice.error(REFUSED, "dump", program.pid)
+        return
+    pytest.skip("this host has no PCI device")
+
+
+def test_criu_sends_no_datagram_to_a_path(alice):
+    program = alice.hold(
+        "ours, other = (socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in 'ab')",
+        "ours.bind(os.path.abspath('box')); other.connect(os.path.abspath('box'))",
+        "other.send(b'one')",
+    )
+    assert "datagram" in alice.error(RETRY, "dump", program.pid)
+    assert value(program, "ours.recv(9).decode()") == "one"
+    alice.dump(program)
 
 
 def test_a_copy_lives_in_the_callers_container(host, alice):
@@ -343,15 +461,21 @@ def test_privileged_sockets_are_neither_dumped_nor_made(host):
     assert "privileged" in user.error(REFUSED, "restore", "warm", "--port", "8000=80")
 
 
-def test_a_copy_cannot_be_traced_until_all_its_threads_have_lost_their_privilege(host, alice):
+def test_a_copy_has_no_tracer_and_no_rseq_area_while_it_is_privileged(host, alice):
     """This CRIU lacks the hook that ends that time."""
     wrapper, criu = host.folder / "criu", os.environ.get("GPUSNAP_CRIU", "criu")
     hiding = f"sed s/resume_devices_late/resume_devices_none/ <&5 >{host.folder}/plugin.so"
     linking = f"ln -sf {host.folder}/plugin.so /proc/self/fd/4/gpusnap.so"
     wrapper.write_text(f'#!/bin/sh\n[ $# -lt 3 ] || {{ {hiding}; {linking}; }}\nexec {criu} "$@"\n')
     wrapper.chmod(0o755)
-    alice.dump_of()
-    is_dumpable = "ctypes.CDLL(None).prctl(3)"
-    assert value(alice.copy(), is_dumpable) == 1
+    alice.dump_of(
+        "libc, page = ctypes.CDLL(None), mmap.mmap(-1, 4096)",
+        "area = ctypes.byref(ctypes.c_char.from_buffer(page))",
+        "pool = __import__('concurrent.futures').futures.ThreadPoolExecutor(1)",
+        "has_area = lambda: libc.syscall(334, area, 32, 0, 0) < 0",  # or it could take this one
+        "assert has_area() and pool.submit(has_area).result()",
+    )
+    view = "libc.prctl(3), has_area(), pool.submit(has_area).result()"  # PR_GET_DUMPABLE
+    assert value(alice.copy(), view) == [1, True, True]
     host.start_agent("--criu", wrapper)
-    assert value(alice.copy(), is_dumpable) == 0
+    assert value(alice.copy(), view) == [0, False, False]

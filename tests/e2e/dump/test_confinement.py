@@ -105,3 +105,16 @@ def test_a_kernel_that_could_not_confine_a_copy_takes_no_dump(rig):
     assert dump.wait() == REFUSED
     assert "Linux 5.12" in dump.errors.whole()
     assert value(program, "count()") == 1
+
+
+def test_criu_runs_no_program_of_a_containers(rig, lasting):
+    """It runs iptables unless it finds its cache in /run."""
+    tools, marker = lasting / "tools", lasting / "ran"
+    tools.mkdir()
+    for name in "iptables", "ip6tables":
+        (tools / name).write_text(f"#!/bin/sh\ntouch {marker}\n")
+        (tools / name).chmod(0o755)
+    mounts = f'mount --bind {tools} /usr/local/bin && mount -t tmpfs a /run && exec "$@"'
+    program = start_holder(rig, through=["unshare", "--mount", "sh", "-c", mounts, "sh"])
+    rig.dump(program)
+    assert not marker.exists()

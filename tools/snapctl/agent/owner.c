@@ -40,15 +40,23 @@ static int find_namespace(const char *id, char ret_name[OWNER_NAME_SIZE]) {
                 id);
 }
 
-/* A user who has been given a cgroup can make others of any name below it, but they are not root's.
- */
+/* A user who has been given a cgroup can make others of any name below it, or have root's programs
+ * make them. */
+static bool is_roots_throughout(const char *folder) {
+    AUTO_FREE char *path = must(strdup(folder));
+    struct stat status;
+    for (char *slash; (slash = strrchr(path, '/')); *slash = '\0')
+        if (stat(path, &status) < 0 || status.st_uid != 0)
+            return false;
+    return true;
+}
+
 int owner_of(const struct peer *peer, char ret_name[OWNER_NAME_SIZE]) {
     AUTO_FREE char *lines = must(strdup(peer->cgroups));
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
         AUTO_FREE char *folder = cgroup_folder(line);
         const char *id = find_container(folder);
-        struct stat status;
-        if (id && (stat(folder, &status) < 0 || status.st_uid != 0))
+        if (id && !is_roots_throughout(folder))
             return fail(OUTCOME_REFUSED,
                         "your cgroup is named as a pod's, but the agent does not see %s as root's",
                         folder);

@@ -3,11 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/keyctl.h>
+#include <linux/seccomp.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "tools/snapctl/agent/landlock.h"
+#include "tools/snapctl/base/inject.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
 
@@ -116,25 +120,42 @@ int peer_confirm(const struct peer *peer, int sent_handle) {
     return caller_check_alive(&peer->caller);
 }
 
-int peer_read_filters(struct peer *peer) {
+/* A copy's filter has no supervisor, so such a call fails. But the copy could add a filter with one
+ * of its own, which would then answer for both. */
+static json_t *filter_to_json(struct sock_filter *program, size_t count) {
+    for (struct sock_filter *it = program; it < program + count; it++)
+        if (it->code == BPF_RET && (it->k & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_USER_NOTIF)
+            it->k = SECCOMP_RET_ERRNO | ENOSYS;
+    return must(json_stringn_nocheck((char *)program, count * sizeof *program));
+}
+
+static int read_filters(struct peer *peer) {
     static struct sock_filter program[BPF_MAXINSNS];
-    pid_t pid = peer->pid;
-    int status = 0;
+    AUTO_FREE char *none = process_find_line(peer->pid, "status", "Seccomp:\t0\n");
     peer->caller.filters = json_array();
-    AUTO_FREE char *text = read_whole(process_path(pid, "status").text);
-    if (strstr(text, "\nSeccomp:\t0\n"))
+    if (none && text_starts_with(none, "Seccomp:"))
         return 0;
-    if (ptrace(PTRACE_SEIZE, pid, 0, 0) == 0 && ptrace(PTRACE_INTERRUPT, pid, 0, 0) == 0 &&
-        waitpid(pid, &status, __WALL) == pid) {
-        for (long index = 0, count;
-             (count = ptrace(PTRACE_SECCOMP_GET_FILTER, pid, index, program)) > 0; index++) {
-            json_add(peer->caller.filters,
-                     must(json_stringn_nocheck((char *)program, (size_t)count * sizeof *program)));
-        }
-    }
-    int error = errno;
-    (void)ptrace(PTRACE_DETACH, pid, 0, status >> 16 ? 0L : (long)WSTOPSIG(status));
-    return error == ENOENT ? 0 : fail_errno(error, "the agent cannot read your seccomp filters");
+    for (long index = 0, count;
+         (count = ptrace(PTRACE_SECCOMP_GET_FILTER, peer->pid, index, program)) > 0; index++)
+        json_add(peer->caller.filters, filter_to_json(program, (size_t)count));
+    return errno == ENOENT ? 0 : fail_errno(errno, "the agent cannot read your seccomp filters");
+}
+
+static int read_stopped(struct peer *peer) {
+    TRY(caller_check_alive(&peer->caller)); /* or we have stopped another */
+    TRY(read_filters(peer));
+    return landlock_check(peer->pid);
+}
+
+int peer_read_sandbox(struct peer *peer) {
+    if (!inject_seize(peer->pid))
+        return fail(OUTCOME_REFUSED,
+                    "the agent cannot stop your process, to learn its sandbox: %s; run it under "
+                    "no debugger",
+                    strerror(errno));
+    int result = read_stopped(peer);
+    (void)ptrace(PTRACE_DETACH, peer->pid, 0, 0);
+    return result;
 }
 
 /* Our next child, or thread, must be in our own again. */
@@ -185,6 +206,9 @@ static int join_cgroups(const char *wanted) {
 /* Without the capability for it, we keep a priority that is lower than the caller's. */
 int peer_join(const struct peer *peer) {
     TRY(join_cgroups(peer->cgroups));
+    /* Whoever inherits a keyring may use its keys, whatever their user. */
+    if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS)
+        return fail_errno(errno, "the agent cannot leave its keyring");
     (void)write_text("/proc/self/oom_score_adj", peer->oom_score);
     (void)sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
     (void)setpriority(PRIO_PROCESS, 0, peer->nice);

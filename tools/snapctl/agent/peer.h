@@ -34,8 +34,8 @@ int peer_identify(int connection, struct peer *peer);
  * read by its pid was then about it. */
 int peer_confirm(const struct peer *peer, int sent_handle);
 
-/* Stops it for a moment, if it has any. */
-int peer_read_filters(struct peer *peer);
+/* Stops it for a moment, to read its filters. Refuses it if it is under Landlock. */
+int peer_read_sandbox(struct peer *peer);
 
 /* As fork(), but the child is in its PID namespace. */
 pid_t peer_fork_beside(const struct peer *peer);

@@ -76,9 +76,8 @@ static int receive_request(void) {
         return fail(OUTCOME_USAGE, "the request to the agent lacks its descriptors");
     memcpy(worker.peer.caller.streams, fds.fds + AGENT_FD_STREAMS,
            sizeof worker.peer.caller.streams);
-    if (worker.request.command == AGENT_RESTORE)
-        TRY(peer_read_filters(&worker.peer));
-    return peer_confirm(&worker.peer, fds.fds[AGENT_FD_CALLER]);
+    TRY(peer_confirm(&worker.peer, fds.fds[AGENT_FD_CALLER]));
+    return peer_read_sandbox(&worker.peer);
 }
 
 static int check_quota(void) {

@@ -27,6 +27,7 @@ static int add_room(struct reservation *reservation, const struct member *member
     if (gpus_find(gpu_need->gpu, &device) < 0)
         return fail(OUTCOME_REFUSED, "cannot make sure of GPU memory for process %d: %s",
                     member->process.pid, failure_text());
+    TRY(gpus_check_allowed(device));
     int result = reservation_add(reservation, device, gpu_need->bytes);
     if (result == -OUTCOME_RETRY)
         return fail(OUTCOME_RETRY, "process %d needs %s of GPU memory, and less is free",

@@ -1,6 +1,7 @@
-/* How an agent's worker confines CRIU. CRIU starts with the host's files, since it loads libraries,
- * reads a cache and runs programs. Its plugin then moves it to the caller's mounts, and for a
- * restore gives it the caller's rights. Both snapctl and the plugin include this. */
+/* How CRIU is confined, for an agent's worker and for any dump in other mounts. CRIU starts with
+ * the host's files, since it loads libraries, reads a cache and runs programs. Its plugin then
+ * moves it to the program's mounts, and for a restore gives it the caller's rights. Both snapctl
+ * and the plugin include this. */
 #pragma once
 
 #include "tools/snapctl/base/caller.h"
@@ -18,5 +19,16 @@ enum {
 struct confinement {
     bool is_applied; /* the plugin sets it, since CRIU would go on without a plugin */
     bool restores;
+    bool keeps_filters; /* see plugin/keep_filters.c */
     struct credentials credentials;
+};
+
+/* In CRIU's log, before the name of a call. */
+#define FILTER_PROBLEM "a seccomp filter forbids"
+
+/* A file in the image's folder, for the thread with that id: see plugin/finish_copy.c. */
+#define RSEQ_FILE "rseq-%u"
+
+struct rseq_area {
+    uint64_t address, size, signature;
 };

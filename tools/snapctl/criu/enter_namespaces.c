@@ -3,17 +3,13 @@
 #include <errno.h>
 #include <linux/capability.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/user.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/inject.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/probe.h"
-
-#define SYSCALL_INSTRUCTION_BYTES 2
 
 static bool is_foreign(pid_t target, const char *kind) {
     return process_namespace(target, kind) != process_namespace(getpid(), kind);
@@ -65,46 +61,8 @@ int namespaces_check(const struct process *root) {
     return 0;
 }
 
-static bool await_stop(pid_t child, int *ret_signal) {
-    int status;
-    if (waitpid(child, &status, 0) != child || !WIFSTOPPED(status))
-        return false;
-    *ret_signal = WSTOPSIG(status);
-    return true;
-}
-
-/* Runs the child to its next entry into a system call, or exit from one. */
-static bool step(pid_t child, struct user_regs_struct *ret_registers) {
-    for (int signal = 0; signal != (SIGTRAP | 0x80);)
-        if (ptrace(PTRACE_SYSCALL, child, 0, 0) < 0 || !await_stop(child, &signal))
-            return false;
-    return ptrace(PTRACE_GETREGS, child, 0, ret_registers) == 0;
-}
-
-/* Has a stopped child make another call in place of its next, and then that one after all. */
-static bool inject(pid_t child, long number, long first, long second, long *ret_result) {
-    struct user_regs_struct own, borrowed;
-    if (!step(child, &own))
-        return false;
-    borrowed = own;
-    borrowed.orig_rax = number;
-    borrowed.rdi = first;
-    borrowed.rsi = second;
-    if (ptrace(PTRACE_SETREGS, child, 0, &borrowed) < 0 || !step(child, &borrowed))
-        return false;
-    *ret_result = (long)borrowed.rax;
-    own.rax = own.orig_rax;
-    own.rip -= SYSCALL_INSTRUCTION_BYTES;
-    if (ptrace(PTRACE_SETREGS, child, 0, &own) < 0)
-        return false;
-    errno = (int)-*ret_result;
-    return *ret_result >= 0;
-}
-
-static bool seize(pid_t child) {
-    int signal;
-    return ptrace(PTRACE_SEIZE, child, 0, PTRACE_O_TRACESYSGOOD) == 0 &&
-           ptrace(PTRACE_INTERRUPT, child, 0, 0) == 0 && await_stop(child, &signal);
+static long call(pid_t child, long number, long first, long second) {
+    return inject_call(child, (struct system_call){.number = number, .arguments = {first, second}});
 }
 
 static int detach(pid_t child, bool done, const char *what, pid_t target) {
@@ -114,10 +72,9 @@ static int detach(pid_t child, bool done, const char *what, pid_t target) {
 }
 
 int namespaces_enter(pid_t child, const struct process *target, int flags) {
-    long pidfd, result;
-    bool done = seize(child) && inject(child, SYS_pidfd_open, target->inner_pid, 0, &pidfd) &&
-                inject(child, SYS_setns, pidfd, flags, &result) &&
-                inject(child, SYS_close, pidfd, 0, &result);
+    long pidfd = inject_seize(child) ? call(child, SYS_pidfd_open, target->inner_pid, 0) : -1;
+    bool done = pidfd >= 0 && call(child, SYS_setns, pidfd, flags) == 0 &&
+                call(child, SYS_close, pidfd, 0) == 0;
     return detach(child, done, "namespaces", target->pid);
 }
 
@@ -125,8 +82,7 @@ int namespaces_enter_user(pid_t child, const struct process *target) {
     if ((target->uid == getuid() && target->gid == getgid()) ||
         criu_has_capability(CAP_SYS_RESOURCE))
         return 0;
-    long result;
-    bool done = seize(child) && inject(child, SYS_setregid, target->gid, -1, &result) &&
-                inject(child, SYS_setreuid, target->uid, -1, &result);
+    bool done = inject_seize(child) && call(child, SYS_setregid, target->gid, -1) == 0 &&
+                call(child, SYS_setreuid, target->uid, -1) == 0;
     return detach(child, done, "user", target->pid);
 }

@@ -10,8 +10,8 @@ int namespaces_check(const struct process *root);
 /* The CLONE_NEW flags of the target's namespaces that are not ours. */
 int namespaces_foreign(pid_t target);
 
-/* Has our child, which is already in the right PID namespace, call setns() for the others. It
- * cannot be started in them: a container has no criu, and its files are not to be run as root. */
+/* Has our child, which is already in the right PID namespace, call setns() for the others. The
+ * mounts are left to its plugin: see confinement.h. */
 int namespaces_enter(pid_t child, const struct process *target, int flags);
 
 /* Without CAP_SYS_RESOURCE, which containers lack, criu can read the target's limits only if it has

@@ -1,11 +1,15 @@
 #include "tools/snapctl/criu/image_credentials.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <linux/seccomp.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/image_edit.h"
 
-/* The numbers of CRIU's core.proto, creds.proto, mm.proto, pstree.proto and seccomp.proto. */
+/* The numbers of CRIU's core.proto, creds.proto, mm.proto, pstree.proto, rseq.proto and
+ * seccomp.proto. */
 enum {
     CORE_TASK = 3,
     CORE_THREAD = 5,
@@ -13,6 +17,12 @@ enum {
     THREAD_CREDENTIALS = 10,
     THREAD_SECCOMP_MODE,
     THREAD_SECCOMP_FILTER,
+    THREAD_RSEQ = 15,
+};
+enum {
+    RSEQ_ADDRESS = 1,
+    RSEQ_SIZE,
+    RSEQ_SIGNATURE,
 };
 enum {
     CREDS_LAST_ID = 8, /* users are odd, and groups even */
@@ -152,6 +162,17 @@ static void copy_without(struct span message, uint64_t dropped, struct protobuf 
             protobuf_append(copy, at, (size_t)(message.data - at));
 }
 
+/* For CRIU's plugin: see plugin/finish_copy.c. */
+static int set_rseq_aside(int folder, uint64_t id, struct span entry) {
+    struct rseq_area area = {protobuf_find(entry, RSEQ_ADDRESS).number,
+                             protobuf_find(entry, RSEQ_SIZE).number,
+                             protobuf_find(entry, RSEQ_SIGNATURE).number};
+    AUTO_CLOSE int fd = openat(folder, short_text(RSEQ_FILE, (unsigned)id).text,
+                               O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int error = fd < 0 ? errno : pwrite_all(fd, &area, sizeof area, 0);
+    return error ? fail_errno(error, "cannot add to CRIU's image") : 0;
+}
+
 /* Returns 1 for a zombie, which runs none of the program's code. */
 static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
     AUTO_PROTOBUF struct protobuf old = {0}, core = {0}, task = {0}, thread = {0};
@@ -169,7 +190,8 @@ static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
     copy_without(protobuf_find(entry, CORE_TASK).bytes, 1U << TASK_LOGIN_UID, &task);
     if (task.size)
         protobuf_put_message(&core, CORE_TASK, &task);
-    copy_without(old_thread.bytes, 1U << THREAD_CREDENTIALS, &thread);
+    TRY(set_rseq_aside(fitting->folder, id, protobuf_find(old_thread.bytes, THREAD_RSEQ).bytes));
+    copy_without(old_thread.bytes, 1U << THREAD_CREDENTIALS | 1U << THREAD_RSEQ, &thread);
     put_credentials(&fitting->whose->credentials, label, &thread);
     if (!*has_filters)
         add_filters(fitting, old_thread.bytes, &thread, has_filters);
@@ -177,7 +199,7 @@ static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
     return save_entry(fitting->folder, name.text, &old, &core);
 }
 
-/* Until CRIU's plugin undoes it: see plugin/dumpable.c. */
+/* Until CRIU's plugin undoes it: see plugin/finish_copy.c. */
 static int make_undumpable(int folder, uint64_t pid) {
     AUTO_PROTOBUF struct protobuf old = {0}, memory = {0};
     struct short_text name = short_text("mm-%u.img", (unsigned)pid);

@@ -4,13 +4,14 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/protobuf.h"
 
 /* The numbers of CRIU's core.proto, fdinfo.proto, fsnotify.proto, inventory.proto, regfile.proto,
- * sk-inet.proto and sk-unix.proto. */
+ * sk-inet.proto, sk-packet.proto and sk-unix.proto. */
 enum {
     INVENTORY_IDS = 3,
     IDS_FILES = 2,
@@ -68,6 +69,10 @@ enum {
     UNIX_NAME = 11,
     UNIX_NAME_FOLDER = 14,
     FLAG_OUTSIDE = 1
+};
+enum {
+    PACKET_SOCKET = 1,
+    PACKET_SIZE
 };
 
 #define FIRST_SLOT_ID 0x40000000U /* CRIU counts its own from 1 */
@@ -246,6 +251,42 @@ int image_edit_list_connections(int folder, json_t *inodes) {
         if (peer && !awaits_replies && !json_object_get(inside, number_text(peer).text))
             json_put(inodes, number_text(protobuf_find(socket, UNIX_INODE).number).text,
                      json_true());
+    }
+    return 0;
+}
+
+/* Each packet's bytes follow its entry. */
+static int list_queues(int folder, json_t *ids) {
+    AUTO_PROTOBUF struct protobuf image = {0};
+    if (faccessat(folder, "sk-queues.img", F_OK, 0) < 0)
+        return 0;
+    TRY(image_load(folder, "sk-queues.img", &image));
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
+        size_t size = MIN(protobuf_find(entry, PACKET_SIZE).number, rest.size);
+        json_put(ids, number_text(protobuf_find(entry, PACKET_SOCKET).number).text, json_true());
+        rest = (struct span){rest.data + size, rest.size - size};
+    }
+    return 0;
+}
+
+int image_edit_check_datagrams(int folder) {
+    AUTO_PROTOBUF struct protobuf image = {0};
+    AUTO_JSON json_t *queues = json_object(), *inodes = json_object();
+    TRY(list_queues(folder, queues));
+    TRY(image_load(folder, "files.img", &image));
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
+        struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
+        struct span name = protobuf_find(socket, UNIX_NAME).bytes;
+        if (protobuf_find(socket, UNIX_TYPE).number == SOCK_DGRAM && name.size && *name.data &&
+            json_object_get(queues, number_text(protobuf_find(entry, FILE_ID).number).text))
+            json_put(inodes, number_text(protobuf_find(socket, UNIX_INODE).number).text,
+                     json_true());
+    }
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
+        struct span socket = protobuf_find(entry, FILE_UNIX).bytes;
+        if (json_object_get(inodes, number_text(protobuf_find(socket, UNIX_PEER).number).text))
+            return fail(OUTCOME_RETRY, "the program has yet to read a datagram that was sent to a "
+                                       "socket's path; try again when it has");
     }
     return 0;
 }

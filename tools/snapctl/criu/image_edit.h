@@ -34,6 +34,10 @@ int image_edit_last_pid(int folder, pid_t *ret_pid);
  * image. A datagram socket with a name of its own is left out, since CRIU connects that again. */
 int image_edit_list_connections(int folder, json_t *inodes);
 
+/* Fails if a restore would send datagrams to a path. They would be from root, CRIU's real user, and
+ * the path could lead to any service by then. */
+int image_edit_check_datagrams(int folder);
+
 /* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
  * gives it the copy's namespace, so that no two copies want one name. */
 int image_edit_driver_socket(int folder, uint64_t namespace);

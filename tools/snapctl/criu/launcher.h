@@ -1,4 +1,4 @@
-/* The step between an agent's worker and CRIU. It sets what CRIU must have from its start. */
+/* The step before a confined CRIU. It sets what that must have from its start. */
 #pragma once
 
 #define LAUNCHER_NAME "snapctl (starting CRIU)"

@@ -4,6 +4,7 @@
 
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/criu/confinement.h"
 
 #define CRIU_ERRORS 1
 #define CRIU_DEBUG 4
@@ -56,6 +57,9 @@ static const struct meaning {
      "the program has yet to accept a Unix connection that has data; try again when it has"},
     {"Control messages in queue", OUTCOME_RETRY,
      "the program has yet to read credentials from a Unix socket; try again when it has"},
+    {FILTER_PROBLEM, OUTCOME_REFUSED,
+     "you are under a seccomp filter, so the agent lifts none of the program's; have the profile "
+     "allow the call that CRIU needs"},
     {"Timeout reached", OUTCOME_RETRY,
      "a process would not stop, perhaps as it waits for a disk; try again, or raise --timeout"},
     {"", OUTCOME_FAILED,

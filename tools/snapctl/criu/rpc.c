@@ -173,9 +173,13 @@ static int offer_plugin(struct rpc_session *session) {
     return keep_for_criu(session, fd);
 }
 
-/* The order is that of confinement.h. A restore has no mounts yet. */
-static int offer_confinement(struct rpc_session *session, bool restores) {
-    struct confinement wanted = {.restores = restores, .credentials = caller->credentials};
+/* The order is that of confinement.h. A restore has no mounts yet, and gives -1. */
+static int offer_confinement(struct rpc_session *session, int mounts) {
+    struct confinement wanted = {.restores = mounts < 0};
+    if (caller) {
+        wanted.keeps_filters = json_array_size(caller->filters);
+        wanted.credentials = caller->credentials;
+    }
     session->confinement = memfd_create("criu-confinement", MFD_CLOEXEC);
     int error = session->confinement < 0
                     ? errno
@@ -183,13 +187,13 @@ static int offer_confinement(struct rpc_session *session, bool restores) {
     if (error)
         return fail_errno(error, "cannot confine CRIU");
     TRY(keep_for_criu(session, session->confinement));
-    TRY(keep_for_criu(session, restores ? session->confinement : caller_mount_namespace()));
-    return keep_for_criu(session, caller->cgroup_namespace);
+    TRY(keep_for_criu(session, wanted.restores ? session->confinement : mounts));
+    return keep_for_criu(session, wanted.restores ? caller->cgroup_namespace : mounts);
 }
 
 int rpc_confine_restore(struct rpc_session *session) {
     TRY(offer_plugin(session));
-    return offer_confinement(session, true);
+    return offer_confinement(session, -1);
 }
 
 int rpc_confine_to_mounts(struct rpc_session *session, int mounts) {
@@ -210,31 +214,39 @@ int rpc_share_folder(int folder) {
 
 static int check_confined(const struct rpc_session *session) {
     bool is_applied = false;
-    if (caller &&
+    if (session->confinement >= 0 &&
         (pread_all(session->confinement, &is_applied, sizeof is_applied, 0) || !is_applied))
         return fail(OUTCOME_FAILED, "CRIU has not loaded the plugin that confines it");
     return 0;
+}
+
+static int confine_dump(struct rpc_session *session, pid_t target) {
+    if (caller)
+        return offer_confinement(session, caller_mount_namespace());
+    AUTO_CLOSE int mounts = -1;
+    TRY(open_trusted_namespace(target, "mnt", &mounts));
+    return offer_confinement(session, mounts);
 }
 
 int rpc_start_beside(struct rpc_session *session, const struct process *target) {
     AUTO_FREE char *path = NULL;
     TRY(criu_find(&path));
     TRY(offer_plugin(session));
-    if (caller)
-        TRY(offer_confinement(session, false));
+    int foreign = namespaces_foreign(target->pid);
+    bool is_confined = caller || foreign & CLONE_NEWNS;
+    if (is_confined)
+        TRY(confine_dump(session, target->pid));
     session->target = *target;
     /* Once we have gone, a service manager may kill criu outright. */
     stop_signals_defer(session->socket);
-    int foreign = namespaces_foreign(target->pid);
     TRY(rpc_start_criu((struct spawn){.path = path,
                                       .output = session->log,
                                       .fds = session->fds,
                                       .fd_count = session->fd_count,
                                       .beside = foreign ? target->pid : 0},
-                       caller != NULL, &session->pid));
+                       is_confined, &session->pid));
     rpc_drop_descriptors(session);
-    if (caller) /* the plugin sees to that */
-        foreign &= ~CLONE_NEWNS;
+    foreign &= ~CLONE_NEWNS; /* the plugin sees to that */
     if (!foreign)
         return 0;
     TRY(await_start(session));

@@ -1,8 +1,13 @@
 #include "tools/snapctl/gpu/devices.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 #define QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
@@ -102,6 +107,33 @@ int gpus_find(struct gpu_uuid uuid, CUdevice *ret_device) {
     }
     return fail(OUTCOME_REFUSED, "snapctl cannot see %s; run it where that GPU is attached",
                 uuid_text(uuid).text);
+}
+
+/* The driver names a GPU's device file there. A container that is not shown the GPU at all is kept
+ * from it by its control group, and so are we. */
+static int try_device_file(void *bus) {
+    static const char key[] = "Device Minor:";
+    AUTO_FREE char *name = text_format("/proc/driver/nvidia/gpus/%s/information", (char *)bus);
+    AUTO_FCLOSE FILE *file = fopen(name, "re");
+    for (char line[256]; file && fgets(line, sizeof line, file);) {
+        if (!text_starts_with(line, key))
+            continue;
+        struct short_text path = short_text("/dev/nvidia%ld", strtol(line + strlen(key), NULL, 10));
+        if (faccessat(AT_FDCWD, path.text, R_OK | W_OK, AT_EACCESS) < 0)
+            return fail(OUTCOME_REFUSED, "you cannot open the GPU %s: %s", path.text,
+                        strerror(errno));
+    }
+    return 0;
+}
+
+int gpus_check_allowed(CUdevice device) {
+    char bus[sizeof((struct gpu){0}).bus];
+    if (!caller)
+        return 0;
+    TRY(DRIVER_CALL(cuDeviceGetPCIBusId, bus, sizeof bus, device));
+    for (char *at = bus; *at; at++)
+        *at = (char)tolower(*at);
+    return as_caller(try_device_file, bus);
 }
 
 json_t *gpus_json(const struct gpus *gpus) {

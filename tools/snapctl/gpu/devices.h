@@ -39,6 +39,9 @@ struct gpus {
 /* Starts the driver in the same way, and lists the GPUs by index. */
 int gpus_read(struct gpus *ret_gpus);
 
+/* Refuses a GPU whose device file an agent's caller may not open. */
+int gpus_check_allowed(CUdevice device);
+
 json_t *gpus_json(const struct gpus *gpus);
 int gpus_from_json(const json_t *json, struct gpus *ret_gpus);
 

@@ -125,6 +125,8 @@ static const char *file_privilege(const struct file_ref *ref) {
     if (*ref->target == '/' && file_ref_magic(ref) == PROC_SUPER_MAGIC &&
         (ref->foreign || ref->writable || !(status->stx_mode & S_IROTH)))
         return "a file in /proc that not everyone may open so";
+    if (strcmp(basename(ref->target), "config") == 0 && file_ref_magic(ref) == SYSFS_MAGIC)
+        return "the configuration of a device";
     return NULL;
 }
 
@@ -185,10 +187,19 @@ static bool is_callers_stream(const struct file_ref *ref) {
     return found;
 }
 
-/* For a root that is pid 1, CRIU mounts the copy's /proc once more, and has yet to close that. */
+/* For a root that is pid 1, CRIU mounts the copy's /proc once more, with nothing hidden. Each
+ * process has yet to close one descriptor of that. A second would be the program's to keep. */
 static bool is_crius_proc(const struct file_ref *ref) {
     AUTO_FREE char *first = text_format("%s/1/ns/pid", ref->link);
-    return ref->foreign && is_same_file(first, process_path(ref->process->pid, "ns/pid").text);
+    return ref->fd >= 0 && ref->foreign &&
+           is_same_file(first, process_path(ref->process->pid, "ns/pid").text);
+}
+
+/* CRIU opens it before anything in the copy's /proc is hidden. */
+static bool is_hidden(const struct file_ref *ref) {
+    return path_is_under(ref->target, "/proc") && !file_ref_proc_pid(ref) &&
+           file_ref_magic(ref) == PROC_SUPER_MAGIC &&
+           !is_same_file(ref->link, process_path(ref->process->pid, "root%s", ref->target).text);
 }
 
 int rights_check_copy(pid_t root) {
@@ -196,9 +207,15 @@ int rights_check_copy(pid_t root) {
     if (!caller)
         return 0;
     TRY(tree_read_copy(root, &tree));
-    for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++)
-        if (file_privilege(ref) && !is_callers_stream(ref) && !is_crius_proc(ref))
-            return fail(OUTCOME_REFUSED, "one of its paths now leads to %s (%s)",
-                        file_privilege(ref), ref->target);
+    const struct process *excused = NULL;
+    for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++) {
+        const char *what = file_privilege(ref) ?: is_hidden(ref) ? "what is hidden from you" : NULL;
+        if (!what || is_callers_stream(ref))
+            continue;
+        if (tree.processes.items->inner_pid != 1 || excused == ref->process || !is_crius_proc(ref))
+            return fail(OUTCOME_REFUSED, "one of its paths now leads to %s (%s)", what,
+                        ref->target);
+        excused = ref->process;
+    }
     return 0;
 }

@@ -186,6 +186,8 @@ static int dump_descriptors(void *context) {
 static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
+    if (caller)
+        TRY(image_edit_check_datagrams(dump->tmpdir.fd));
     TRY(as_caller(dump_descriptors, dump));
     if (dump->options->leave_running)
         return 0;

@@ -5,7 +5,6 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
 #include "tools/snapctl/criu/image_edit.h"
@@ -276,8 +275,8 @@ static int open_nameless(const struct file *file) {
 
 /* A worker that the copy starts maps shared memory by its name, and must get the copy's own. */
 static void mount_in_place(const struct file *file, int *fd) {
-    int mode = caller ? O_RDWR : O_RDONLY; /* who may cover only what it could write */
-    AUTO_CLOSE int place = owner_open(file->owner, file->path, mode | O_NOFOLLOW | O_NONBLOCK);
+    /* A user may cover only what it could write. */
+    AUTO_CLOSE int place = owner_open(file->owner, file->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
     struct stat status;
     if (fstat(place, &status) < 0 || !S_ISREG(status.st_mode) ||
         mount(descriptor_path(*fd).text, descriptor_path(place).text, NULL, MS_BIND, NULL) < 0)

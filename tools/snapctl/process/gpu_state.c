@@ -147,6 +147,7 @@ static int take_memory(struct loader *loader) {
     AUTO_RESERVATION struct reservation reservation = {0};
     for (size_t i = 0; i < loader->placement.share_count; i++) {
         struct gpu_memory *memory = &loader->memories[i];
+        TRY(gpus_check_allowed(memory->device));
         TRY(gpu_memory_allocate(memory));
         TRY(reservation_add(&reservation, memory->device, memory->context_bytes));
     }

@@ -10,8 +10,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "tools/snapctl/criu/confinement.h"
-
 #define NOBODY 65534
 
 /* What a restore cannot do without. None of them overrides a file's permissions, a limit, or the
@@ -25,7 +23,7 @@
  * be dumpable to open its own files in /proc.
  */
 static bool take_credentials(const struct credentials *its) {
-    /* The change from this group is what makes a process undumpable in time: see dumpable.c. */
+    /* The change from this group is what makes a process undumpable in time: see finish_copy.c. */
     gid_t nobody = NOBODY - (its->gid == NOBODY);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
@@ -44,19 +42,40 @@ static bool enter_mounts(void) {
            fchdir(folder) == 0 && close(folder) == 0;
 }
 
-int confine(bool *ret_restores) {
-    static struct confinement wanted;
-    *ret_restores = false;
+struct confinement confinement;
+
+static int proc = -1; /* a copy that is pid 1 has another mounted over it */
+
+int confine(void) {
     if (!getenv(CONFINED_VARIABLE))
         return 0;
-    if (pread(CONFINEMENT_FD, &wanted, sizeof wanted, 0) != sizeof wanted || !enter_mounts() ||
-        (wanted.restores && !take_credentials(&wanted.credentials)))
+    if (pread(CONFINEMENT_FD, &confinement, sizeof confinement, 0) != sizeof confinement ||
+        !enter_mounts() || (confinement.restores && !take_credentials(&confinement.credentials)))
         return -1;
-    *ret_restores = wanted.restores;
-    wanted.is_applied = true;
-    if (pwrite(CONFINEMENT_FD, &wanted, sizeof wanted, 0) != sizeof wanted)
+    proc = open("/proc", O_PATH | O_CLOEXEC);
+    confinement.is_applied = true;
+    if (pwrite(CONFINEMENT_FD, &confinement, sizeof confinement, 0) != sizeof confinement)
         return -1;
     for (int fd = CONFINEMENT_FD; fd <= CONFINEMENT_CGROUPS_FD; fd++)
         (void)close(fd);
     return 0;
+}
+
+int proc_open(pid_t thread, const char *name) {
+    char path[32];
+    (void)snprintf(path, sizeof path, "%d/%s", thread, name);
+    return openat(proc, path, O_RDONLY | O_CLOEXEC);
+}
+
+char *status_line(pid_t thread, const char *start) {
+    char *line = NULL;
+    FILE *file = fdopen(proc_open(thread, "status"), "r");
+    bool found = false;
+    for (size_t capacity = 0; file && !found && getline(&line, &capacity, file) > 0;)
+        found = strncmp(line, start, strlen(start)) == 0;
+    if (file)
+        (void)fclose(file);
+    if (!found)
+        free(TAKE(line));
+    return line;
 }

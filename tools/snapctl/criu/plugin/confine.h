@@ -1,7 +1,15 @@
-/* The plugin's part of criu/confinement.h. */
 #pragma once
 
-#include <stdbool.h>
+#include "tools/snapctl/criu/confinement.h"
 
-/* Does nothing unless an agent has started CRIU. Returns 0 or -1. */
-int confine(bool *ret_restores);
+/* All zeros unless CRIU is confined. */
+extern struct confinement confinement;
+
+/* Does what confinement.h describes, if snapctl has asked for it. Gives 0 or -1. */
+int confine(void);
+
+/* Opens a thread's file in the /proc of a confined CRIU. */
+int proc_open(pid_t thread, const char *name);
+
+/* The line of the thread's status in /proc that starts so, or NULL. The caller frees it. */
+char *status_line(pid_t thread, const char *start);

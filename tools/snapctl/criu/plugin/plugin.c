@@ -17,10 +17,9 @@ HOOK int cr_plugin_handle_device_vma(int fd, const struct stat *status);
  * breakpoint, which ends the program. This comes before it touches the tree. It sets the handlers
  * that it needs later, and a fault still ends it. */
 int cr_plugin_init(void) {
-    bool restores;
-    if (confine(&restores) < 0)
+    if (confine() < 0)
         return -1;
-    for (int number = 1; number < NSIG && !restores; number++)
+    for (int number = 1; number < NSIG && !confinement.restores; number++)
         if (number != SIGCHLD)
             (void)signal(number, SIG_IGN);
     return 0;

@@ -9,6 +9,8 @@
 #include <sys/user.h>
 
 #include "common/protocol/thread_signal.h"
+#include "tools/snapctl/criu/plugin/confine.h"
+#include "tools/snapctl/criu/plugin/keep_filters.h"
 
 /* The kernel's results for an interrupted call, which only a tracer sees. */
 #define ERESTARTSYS 512
@@ -63,14 +65,16 @@ int cr_plugin_checkpoint_devices(int pid) {
     DIR *threads = opendir(path);
     if (!threads)
         return -errno;
-    bool has_library = thread_signal_is_caught(pid);
+    bool has_library = thread_signal_is_caught(pid), can_go_on = true;
     for (const struct dirent *entry; (entry = readdir(threads));) {
         pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
         if (thread && restart_wait(pid, thread) && has_library)
             tell_library(pid, thread);
+        if (thread && confinement.keeps_filters)
+            can_go_on = can_go_on && keep_filters(thread);
     }
     (void)closedir(threads);
-    return 0;
+    return can_go_on ? 0 : -EPERM;
 }
 
 /* CRIU calls this just before it lets them go. A signal that has come meanwhile would have ended
