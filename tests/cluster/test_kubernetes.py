@@ -273,7 +273,7 @@ def test_a_deployment_scales_from_nothing_by_restores(first):
 
 
 def confinement(folder):
-    names = "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp"
+    names = "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp:"
     status = [
         line for line in (folder / "status").read_text().splitlines() if line.startswith(names)
     ]
