@@ -1,6 +1,7 @@
 """The agent gives nobody a right that they lacked."""
 
 import ctypes
+import fcntl
 import os
 import resource
 import shutil
@@ -157,6 +158,19 @@ def test_only_what_the_caller_could_trace_is_dumped(host, alice):
     ):
         assert "may not trace" in alice.error(REFUSED, "dump", program.pid)
         assert value(program, "count()") == 1
+
+
+def test_the_agent_takes_up_no_gpu_process_of_another_users(host, alice):
+    """While a dump waits for its turn, such a process could leave the tree that is then checked."""
+    drop = (
+        f"os.setgroups([]); os.setgid({ALICE}); os.setuid({ALICE}); ctypes.CDLL(None).prctl(4, 1)"
+    )
+    program = host.root.start(*alice.holder, "child = start_child()", drop, "start()")
+    turn = os.open(f"/proc/{program.pid}/map_files", os.O_RDONLY)
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    result = alice.run_snapctl("dump", program.pid, "--timeout=0.2")
+    os.close(turn)
+    assert result.returncode == REFUSED and b"another user's" in result.stderr
 
 
 def test_a_copy_has_the_callers_present_groups_limits_and_priorities(host):

@@ -294,6 +294,11 @@ static int check_peer(const struct process *process, int fd) {
     if (peer.pid != process->pid)
         return fail(OUTCOME_FAILED, "the control socket of process %d is held by process %d",
                     process->pid, peer.pid);
+    if (caller && peer.uid != caller->credentials.uid) /* a pid may have come round again */
+        return fail(OUTCOME_REFUSED,
+                    "you may not trace process %d, so the agent does not dump it: it is another "
+                    "user's",
+                    process->pid);
     if (process_is_foreign(process))
         return fail(OUTCOME_REFUSED,
                     "process %d belongs to another user (uid %u); run snapctl as that user, or "

@@ -13,6 +13,7 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/reach.h"
+#include "tools/snapctl/process/caller_rights.h"
 #include "tools/snapctl/process/job_root.h"
 #include "tools/snapctl/snapshot/retention.h"
 
@@ -113,6 +114,7 @@ static int open_folder_for(const struct process *process, const char *store,
 
 static int prepare(struct job *job, struct member *member, struct parking *parking) {
     TRY(reconnect(job, member));
+    TRY(rights_check_process(member->process.pid, member->process.pid)); /* it may have left */
     TRY(open_folder_for(&member->process, job->request.store, parking));
     int copy = fcntl(parking->folder, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
