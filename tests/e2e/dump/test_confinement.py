@@ -73,6 +73,30 @@ def test_a_copy_sees_what_its_restorer_has_mounted_in_proc(rig):
     assert not value(copy, "os.access('/proc/devices', os.W_OK)")
 
 
+# Stacked, unbindable, over a process of the old namespace, and older than the mount that it is in.
+ODD_MOUNTS = """
+mount -t tmpfs tmpfs /mnt && cd /mnt && echo under >under && echo over >over && mkdir later
+mount --bind under /proc/version && mount --bind over /proc/version
+mount --bind over /proc/devices && mount --make-unbindable /proc/devices
+mount --bind over /proc/1/comm
+mount --bind /proc/sys /proc/sys && mount -o remount,bind,ro /proc/sys
+mount -t tmpfs tmpfs later && touch later/file
+mount -t tmpfs tmpfs /proc/driver && mkdir /proc/driver/gpus && mount --move later /proc/driver/gpus
+mount --make-shared /proc/driver && cd "$OLDPWD" && exec "$@"
+"""
+
+
+def test_no_mount_in_the_restorers_proc_stops_a_restore(rig):
+    program = start_holder(rig)
+    rig.dump(program)
+    copy = rig.copy_of(program, through=["unshare", "--mount", "sh", "-ec", ODD_MOUNTS, "sh"])
+    assert value(copy, "open('/proc/version').read()") == "over\n"
+    assert value(copy, "open('/proc/1/comm').read()") != "over\n"
+    assert value(copy, "os.listdir('/proc/driver/gpus')") == ["file"]
+    rig.dump(copy)
+    assert value(rig.copy_of(program), "count()") == 1
+
+
 def test_a_process_under_chroot_keeps_its_read_only_mounts(rig, lasting):
     for name in "jail/proc", "jail/tmp", "jail/open", "jail/tmp/closed":
         (lasting / name).mkdir(parents=True)

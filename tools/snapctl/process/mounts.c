@@ -1,5 +1,6 @@
 #include "tools/snapctl/process/mounts.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/major.h>
@@ -10,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
@@ -219,37 +221,95 @@ int mounts_restore(const json_t *metadata) {
     return for_each(metadata, false, restrict_one);
 }
 
-static int copy_mount(const char *path, int from, int to) {
-    AUTO_CLOSE int copy = (int)syscall(SYS_open_tree, AT_FDCWD, path,
-                                       OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_NO_AUTOMOUNT);
-    bool is_done =
-        copy >= 0 && setns(to, CLONE_NEWNS) == 0 &&
-        syscall(SYS_move_mount, copy, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) == 0 &&
-        mount(NULL, path, NULL, MS_SLAVE, NULL) == 0;
-    if ((!is_done && errno != ENOENT) || setns(from, CLONE_NEWNS) < 0)
-        return fail_errno(errno, "cannot give the copy the mount at %s", path);
+/* A mount within /proc, and a detached copy of it. */
+struct proc_mount {
+    char *path;
+    int fd;
+};
+
+struct proc_mounts {
+    struct proc_mount *items;
+    size_t count, capacity;
+};
+
+static void proc_mounts_free(struct proc_mounts *mounts) {
+    for (size_t i = 0; i < mounts->count; i++) {
+        free(mounts->items[i].path);
+        close_pointed(&mounts->items[i].fd);
+    }
+    free(mounts->items);
+}
+
+/* A pid means another process in the copy, and an automounter knows nothing of the copy's /proc. */
+static bool belongs_in_new_proc(const struct mount_line *line) {
+    return text_starts_with(line->path, "/proc/") &&
+           !isdigit((unsigned char)line->path[strlen("/proc/")]) &&
+           !strstr(line->rest, "- autofs ") && is_on_top(line, line->path, &(struct statx){0});
+}
+
+/* Root's copy can do without it, but a caller's must not see what it may hide. */
+static int leave_out(const char *path) {
+    if (errno == ENOENT)
+        return 0;
+    int result = fail_errno(errno, "cannot give the copy the mount at %s", path);
+    if (!caller)
+        print_warning("%s", failure_text());
+    return caller ? result : 0;
+}
+
+/* Each is made a slave at once, or what is mounted on it would reach the restorer. */
+static int clone_proc_mounts(struct proc_mounts *mounts) {
+    AUTO_FCLOSE FILE *file =
+        fopen(short_text("%s/thread-self/mountinfo", proc_folder()).text, "re");
+    if (!file)
+        return leave_out("/proc");
+    AUTO_FREE char *text = NULL;
+    struct mount_attr change = {.propagation = MS_SLAVE};
+    struct mount_line line;
+    for (size_t capacity = 0; getline(&text, &capacity, file) > 0;) {
+        if (!split(text, &line) || !belongs_in_new_proc(&line))
+            continue;
+        TRY(array_reserve(&mounts->items, &mounts->capacity, mounts->count + 1,
+                          sizeof *mounts->items));
+        int fd = (int)syscall(SYS_open_tree, AT_FDCWD, line.path,
+                              OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_NO_AUTOMOUNT);
+        if (fd >= 0 &&
+            syscall(SYS_mount_setattr, fd, "", AT_EMPTY_PATH, &change, sizeof change) == 0) {
+            mounts->items[mounts->count++] = (struct proc_mount){must(strdup(line.path)), fd};
+            continue;
+        }
+        int result = leave_out(line.path);
+        close_pointed(&fd);
+        TRY(result);
+    }
+    return 0;
+}
+
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(((const struct proc_mount *)a)->path, ((const struct proc_mount *)b)->path);
+}
+
+static int enter(int namespace) {
+    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
+        return fail_errno(errno, "cannot enter the copy's mount namespace");
     return 0;
 }
 
 int mounts_copy_proc(int namespace) {
-    AUTO_CLOSE int own =
-        open(short_text("%s/thread-self/ns/mnt", proc_folder()).text, O_RDONLY | O_CLOEXEC);
-    AUTO_FCLOSE FILE *file =
-        fopen(short_text("%s/thread-self/mountinfo", proc_folder()).text, "re");
-    if (own < 0 || !file || unshare(CLONE_FS) < 0)
-        return fail_errno(errno, "cannot list the mounts in /proc");
-    AUTO_FREE char *text = NULL;
-    struct mount_line line;
-    for (size_t capacity = 0; getline(&text, &capacity, file) > 0;)
-        if (split(text, &line) && text_starts_with(line.path, "/proc/") &&
-            is_on_top(&line, line.path, &(struct statx){0}))
-            TRY(copy_mount(line.path, own, namespace));
+    CLEANUP(proc_mounts_free) struct proc_mounts mounts = {0};
+    TRY(clone_proc_mounts(&mounts));
+    if (!mounts.count)
+        return 0;
+    qsort(mounts.items, mounts.count, sizeof *mounts.items, compare_paths); /* outer ones first */
+    TRY(enter(namespace));
+    for (const struct proc_mount *it = mounts.items; it < mounts.items + mounts.count; it++)
+        if (syscall(SYS_move_mount, it->fd, "", AT_FDCWD, it->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+            TRY(leave_out(it->path));
     return 0;
 }
 
 int mounts_finish(const json_t *metadata, int namespace) {
-    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
-        return fail_errno(errno, "cannot enter the copy's mount namespace");
+    TRY(enter(namespace));
     TRY(for_each(metadata, true, separate));
     return for_each(metadata, true, restrict_one);
 }

@@ -19,7 +19,7 @@ int mounts_restore(const json_t *metadata);
 
 /* The copy's /proc is new. Once CRIU is done, this gives it what the calling thread has mounted
  * within its own: masks, lxcfs, and the view of the driver that NVIDIA's container toolkit makes.
- */
+ * The calling thread may be left in the namespace. */
 int mounts_copy_proc(int namespace);
 
 /* Once CRIU is done, adds what would have been in its way: masks, noexec, /tmp and /proc. The
