@@ -8,6 +8,7 @@
 #include "tools/snapctl/base/causes.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
+#include "tools/snapctl/base/tmpdir.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
 #include "tools/snapctl/process/caller_rights.h"
 #include "tools/snapctl/process/interfaces.h"
@@ -207,10 +208,21 @@ static int check_namespaces(const struct process *root, const struct process *pr
     return 0;
 }
 
+/* The library may still be using the scratch store of a dump that was cut short, which no caller
+ * may open. Parking waits until it has let go of that. */
+static void check_rights(const struct tree *tree, bool parked, struct causes *causes) {
+    AUTO_FREE struct file_ref *refs = allocate(tree->count, sizeof *refs);
+    struct tree own = {tree->processes, .refs = refs};
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if (parked || !strstr(ref->target, "/" SCRATCH_PREFIX))
+            refs[own.count++] = *ref;
+    rights_check_tree(&own, parked, causes);
+}
+
 int preflight_check(const struct tree *tree, const struct job *job, bool parked) {
     const struct process *root = tree->processes.items, *end = root + tree->processes.count;
     struct causes causes = {0};
-    rights_check_tree(tree, parked, &causes);
+    check_rights(tree, parked, &causes);
     TRY(causes_result(&causes));
     if (!parked)
         causes_add(&causes, namespaces_check(root));
