@@ -140,9 +140,8 @@ static bool dumps_hold_progress(const struct run *run) {
 
 static int fetch_from_agent(const struct run *run) {
     TRY(agent_fetch(run->name));
-    return strcmp(run->tag, run->name) != 0 && is_named(run, run->tag) && *run->tag
-               ? agent_fetch(run->tag)
-               : 0;
+    bool has_other_tag = *run->tag && strcmp(run->tag, run->name) != 0 && is_named(run, run->tag);
+    return has_other_tag ? agent_fetch(run->tag) : 0;
 }
 
 /* A job's newest dump may be there, whereas a server loses only time. */
@@ -300,6 +299,19 @@ static int refuse_cold_start(const struct run *run, int result) {
         failure_text(), remedy);
 }
 
+/* The agent has no dump of the job, but root may have made one, or the user may have pulled one. */
+static int check_own_store(struct run *run) {
+    char cause[FAILURE_TEXT_MAX];
+    COPY_TEXT(cause, failure_text());
+    CLEANUP(dumps_free) struct dumps own = {0};
+    if (arguments_store(run->arguments, run->store) < 0 || list_dumps(run, &own) < 0 || !own.count)
+        return fail(OUTCOME_MISSING, "%s", cause);
+    return fail(OUTCOME_REFUSED,
+                "dump %s is in %s, which the agent does not restore from; root can move it to the "
+                "agent's store with `snapctl push` and `snapctl pull`",
+                own.items[own.count - 1].id, run->store);
+}
+
 /* Gives OUTCOME_MISSING if the command is to start cold. */
 static int try_to_restore(const struct arguments *arguments, const char *name) {
     CLEANUP(run_free)
@@ -315,6 +327,8 @@ static int try_to_restore(const struct arguments *arguments, const char *name) {
         TRY(start_copy_stream(arguments, run.store, &run.stream));
     if (result == 0)
         result = find_dumps(&run);
+    if (result == -OUTCOME_MISSING && run.holds_progress && agent_has_store(run.store))
+        result = check_own_store(&run);
     if (result == -OUTCOME_MISSING)
         return result;
     if (result == 0)
