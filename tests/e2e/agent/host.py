@@ -12,7 +12,9 @@ from e2e.program import PATIENCE_S
 from e2e.rig import Rig
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # the tests' own may lie where only root can read
-ALICE, BOB, STAFF = 61001, 61002, 61003
+# A user sees all of its processes, so each of pytest's workers has users of its own.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+ALICE, BOB, STAFF = (61001 + 3 * WORKER + i for i in range(3))
 
 
 def install(prefix: Path) -> None:

@@ -117,7 +117,7 @@ def test_nothing_that_steers_root_is_taken_from_a_caller(host, alice):
 
     settings = {"GPUSNAP_CRIU": script, "GPUSNAP_RCLONE": script, "GPUSNAP_STORE": alice.folder}
     assert alice.json("dump", program.pid, **settings)["store"] == str(host.store_of())
-    alice.restore("latest", **settings)
+    assert value(alice.copy("latest", **settings), "count()") == 1
     assert not marker.exists()
 
 
@@ -475,21 +475,78 @@ def test_privileged_sockets_are_neither_dumped_nor_made(host):
     assert "privileged" in user.error(REFUSED, "restore", "warm", "--port", "8000=80")
 
 
-def test_a_copy_has_no_tracer_and_no_rseq_area_while_it_is_privileged(host, alice):
-    """This CRIU lacks the hook that ends that time."""
+@pytest.mark.parametrize("by_root", [False, True])
+def test_a_copy_has_no_tracer_rseq_area_or_handler_while_it_is_privileged(host, alice, by_root):
+    """This CRIU's plugin is not told to give back the first two, or the handlers of two signals."""
     wrapper, criu = host.folder / "criu", os.environ.get("GPUSNAP_CRIU", "criu")
-    hiding = f"sed s/resume_devices_late/resume_devices_none/ <&5 >{host.folder}/plugin.so"
-    linking = f"ln -sf {host.folder}/plugin.so /proc/self/fd/4/gpusnap.so"
-    wrapper.write_text(f'#!/bin/sh\n[ $# -lt 3 ] || {{ {hiding}; {linking}; }}\nexec {criu} "$@"\n')
+    clearing = "dd if=/dev/zero of=$it bs=32 seek=$n count=1 conv=notrunc status=none"
+    hiding = f"for it in /proc/self/fd/4/withheld-*; do for n in 0 2 33; do {clearing}; done; done"
+    wrapper.write_text(f'#!/bin/sh\n[ $# -lt 3 ] || {hiding}\nexec {criu} "$@"\n')
     wrapper.chmod(0o755)
-    alice.dump_of(
+    program = alice.hold(
         "libc, page = ctypes.CDLL(None), mmap.mmap(-1, 4096)",
         "area = ctypes.byref(ctypes.c_char.from_buffer(page))",
         "pool = __import__('concurrent.futures').futures.ThreadPoolExecutor(1)",
         "has_area = lambda: libc.syscall(334, area, 32, 0, 0) < 0",  # or it could take this one
         "assert has_area() and pool.submit(has_area).result()",
+        "old = ctypes.create_string_buffer(32)",
+        "actions = lambda: [(libc.syscall(13, n, 0, old, 8), old.raw) for n in range(1, 65)]",
+        "__import__('signal').signal(64, print); before = actions()",
     )
     view = "libc.prctl(3), has_area(), pool.submit(has_area).result()"  # PR_GET_DUMPABLE
-    assert value(alice.copy(), view) == [1, True, True]
-    host.start_agent("--criu", wrapper)
-    assert value(alice.copy(), view) == [0, False, False]
+    view += ", [n + 1 for n, it in enumerate(actions()) if it != before[n]]"
+    (host.root if by_root else alice).dump(program, "--tag", "warm")
+
+    def copy(**settings):
+        return host.root.copy_of(program, **settings) if by_root else alice.copy()
+
+    assert value(copy(), view) == [1, True, True, []]
+    if not by_root:
+        host.start_agent("--criu", wrapper)
+    assert value(copy(GPUSNAP_CRIU=wrapper), view) == [0, False, False, [2, 33]]
+
+
+def test_roots_restore_covers_no_file_that_the_user_could_only_read(host, alice, vault):
+    program = alice.hold("os.mkdir('box')", HOLDINGS["mapped"])
+    host.root.dump(program)
+    vault.chmod(0o777)
+    (vault / "secret").chmod(0o644)
+    swap_for_link(alice.folder / "box", vault)
+    with open(vault / "secret", "r+"):
+        copy = host.root.copy_of(program)
+    assert value(copy, f"open('{vault}/secret').read(), held[:].count(0)") == ["root's own", 9]
+
+
+# A process that shares the program's descriptors leaves the tree. It adds one when snapctl has
+# read `mine`, which is after its last look at them. If it is too late, the dump has nothing odd.
+SHARER = """
+mine = open('mine', 'w+'); mine.write('a'); mine.flush(); os.utime('mine', (0, 0))
+libc, now = ctypes.PyDLL(None), __import__('time').time; end = now() + 60; os.remove('mine')
+share = lambda: libc.syscall(56, 0x400 | 17, 0, 0, 0, 0)  # clone(CLONE_FILES | SIGCHLD)
+wait = lambda: any(os.fstat(mine.fileno()).st_atime or now() > end for _ in iter(int, 1))
+first = share(); first or share() or (wait(), {}); first or os._exit(0); os.waitpid(first, 0)
+"""
+
+
+def dump_while_slipping_in(user, opening):
+    program = user.hold(*SHARER.format(opening).strip().splitlines())
+    user.run_snapctl("dump", program.pid, "--leave-running")
+    assert value(program, "count()") == 1
+
+
+def test_criu_reads_no_file_that_is_slipped_into_a_frozen_program(host, alice, vault):
+    secret = os.urandom(64)
+    (vault / "secret").write_bytes(secret)
+    keeper = alice.hold(f"fd = os.open('{vault}/secret', os.O_PATH)")
+    link = f"/proc/{keeper.pid}/fd/{value(keeper, 'fd')}"
+    (vault / "secret").unlink()
+    dump_while_slipping_in(alice, f"libc.open(b'{link}', os.O_PATH)")
+    assert not any(secret in it.read_bytes() for it in host.store_of().rglob("*") if it.is_file())
+
+
+def test_no_copy_gets_a_fanotify_group_that_was_slipped_in(alice):
+    """One that CRIU has made would tell whose each event is."""
+    dump_while_slipping_in(alice, "libc.fanotify_init(0x200, 0)")  # FAN_REPORT_FID
+    copy = alice.spawn_snapctl("restore", "latest", "--foreground")
+    if pid := copy.await_message(r"as process (\d+)|snapctl: ")[1]:
+        assert not any("fanotify" in os.readlink(it) for it in Path(f"/proc/{pid}/fd").iterdir())

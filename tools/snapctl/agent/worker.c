@@ -13,6 +13,7 @@
 #include "tools/snapctl/agent/remote_copy.h"
 #include "tools/snapctl/agent/request.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/dump.h"
@@ -84,11 +85,6 @@ static int check_quota(void) {
     return account_check_quota(&worker.account);
 }
 
-static void set_variable(const char *name, const char *value) {
-    if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
-        must(NULL);
-}
-
 static int dump(void) {
     const struct agent_request *request = &worker.request;
     AUTO_FREE char(*includes)[PATH_MAX] = allocate(request->includes.count, PATH_MAX);
@@ -109,7 +105,7 @@ static int dump(void) {
     for (size_t i = 0; i < request->includes.count; i++)
         COPY_TEXT(includes[i], request->includes.items[i]);
     if (request->keep)
-        set_variable("GPUSNAP_KEEP", number_text(request->keep).text);
+        TRY(preload_set_variable("GPUSNAP_KEEP", number_text(request->keep).text));
     struct dumped dumped = {.phases = json_object()};
     json_put(worker.answer, "phases", dumped.phases);
     TRY(dump_tree(&options, &dumped));
@@ -141,8 +137,8 @@ static int restore(void) {
     };
     static struct copy copy = COPY_INIT;
     copy.confirm = request->confirms ? ask_to_confirm : NULL;
-    set_variable("CUDA_VISIBLE_DEVICES", request->visible);
-    set_variable("XDG_STATE_HOME", request->state ?: "/var/tmp");
+    TRY(preload_set_variable("CUDA_VISIBLE_DEVICES", request->visible));
+    TRY(preload_set_variable("XDG_STATE_HOME", request->state ?: "/var/tmp"));
     TRY(io_path_find_reading(NULL, &options.reading));
     TRY(restore_copy(worker.account.store, request->id, options, request->foreground, &copy));
     json_decref(worker.answer);

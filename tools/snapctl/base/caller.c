@@ -35,9 +35,13 @@ static int proc_fd = -1, their_mounts = -1, our_copy = -1;
 static uint32_t capabilities;
 static _Thread_local bool is_acting;
 
+int mount_proc(void) {
+    return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
+}
+
 int mount_own_proc(void) {
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        mount_proc() < 0)
         return fail_errno(errno, "cannot mount a /proc");
     return 0;
 }

@@ -39,7 +39,10 @@ extern const struct caller *caller;
 /* From now on this process acts for them. It must be in their PID namespace, with one thread. */
 int caller_adopt(const struct caller *adopted);
 
-/* Gives this process a mount namespace of its own, with a /proc of its PID namespace. */
+/* Mounts a /proc of this process's PID namespace. Gives what mount() does. */
+int mount_proc(void);
+
+/* Gives this process a mount namespace of its own, with such a /proc. */
 int mount_own_proc(void);
 
 /* Opens a namespace of a process that is in our user namespace, and so cannot have made it. */

@@ -27,8 +27,16 @@ struct confinement {
 #define FILTER_PROBLEM "a seccomp filter forbids"
 
 /* A file in the image's folder, for the thread with that id: see plugin/finish_copy.c. */
-#define RSEQ_FILE "rseq-%u"
+#define WITHHELD_FILE "withheld-%u"
+#define SIGNAL_COUNT 64
 
-struct rseq_area {
-    uint64_t address, size, signature;
+struct withheld {
+    struct rseq_area {
+        uint64_t address, size, signature;
+    } rseq;
+    /* These are set only for a main thread. */
+    bool is_dumpable;
+    struct raw_action { /* as the kernel takes it; no handler if the image has kept it */
+        uint64_t handler, flags, restorer, mask;
+    } actions[SIGNAL_COUNT];
 };

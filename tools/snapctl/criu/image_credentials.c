@@ -3,21 +3,29 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
+#include <signal.h>
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/image_edit.h"
 
-/* The numbers of CRIU's core.proto, creds.proto, mm.proto, pstree.proto, rseq.proto and
- * seccomp.proto. */
+/* The numbers of CRIU's core.proto, creds.proto, mm.proto, pstree.proto, rseq.proto,
+ * sa.proto and seccomp.proto. */
 enum {
     CORE_TASK = 3,
     CORE_THREAD = 5,
     TASK_LOGIN_UID = 13,
+    TASK_ACTIONS = 15,
     THREAD_CREDENTIALS = 10,
     THREAD_SECCOMP_MODE,
     THREAD_SECCOMP_FILTER,
     THREAD_RSEQ = 15,
+};
+enum {
+    ACTION_HANDLER = 1,
+    ACTION_FLAGS,
+    ACTION_RESTORER,
+    ACTION_MASK,
 };
 enum {
     RSEQ_ADDRESS = 1,
@@ -47,10 +55,12 @@ enum {
     FILTER_FLAGS,
 };
 
+#define NO_ADDRESS (1ULL << 63)
+
 struct fitting {
     int folder;
-    const struct caller *whose;
-    struct protobuf filters; /* the image's table of them, and what has been added */
+    const struct caller *whose; /* NULL for root */
+    struct protobuf filters;    /* the image's table of them, and what has been added */
     uint64_t filter_count;
 };
 
@@ -162,15 +172,57 @@ static void copy_without(struct span message, uint64_t dropped, struct protobuf 
             protobuf_append(copy, at, (size_t)(message.data - at));
 }
 
-/* For CRIU's plugin: see plugin/finish_copy.c. */
-static int set_rseq_aside(int folder, uint64_t id, struct span entry) {
-    struct rseq_area area = {protobuf_find(entry, RSEQ_ADDRESS).number,
-                             protobuf_find(entry, RSEQ_SIZE).number,
-                             protobuf_find(entry, RSEQ_SIGNATURE).number};
-    AUTO_CLOSE int fd = openat(folder, short_text(RSEQ_FILE, (unsigned)id).text,
+/* Each signal stays caught, but would end the process. The list lacks the two that cannot be
+ * caught. CRIU sets the one for SIGCHLD only when it has blocked them all. */
+static void withhold_handlers(struct span old, struct protobuf *task, struct withheld *withheld) {
+    int signal = 0;
+    for (struct field field; protobuf_next(&old, &field) && signal < SIGNAL_COUNT;) {
+        if (field.id != TASK_ACTIONS)
+            continue;
+        signal += signal + 1 == SIGKILL || signal + 1 == SIGSTOP ? 2 : 1;
+        struct raw_action action = {protobuf_find(field.bytes, ACTION_HANDLER).number,
+                                    protobuf_find(field.bytes, ACTION_FLAGS).number,
+                                    protobuf_find(field.bytes, ACTION_RESTORER).number,
+                                    protobuf_find(field.bytes, ACTION_MASK).number};
+        AUTO_PROTOBUF struct protobuf new = {0};
+        if (action.handler > (uintptr_t)SIG_IGN && signal != SIGCHLD) {
+            withheld->actions[signal - 1] = action;
+            for (unsigned id = ACTION_HANDLER; id <= ACTION_MASK; id++)
+                protobuf_put_number(&new, id, id == ACTION_HANDLER ? NO_ADDRESS : 0);
+        } else {
+            protobuf_append(&new, field.bytes.data, field.bytes.size);
+        }
+        protobuf_put_message(task, TASK_ACTIONS, &new);
+    }
+}
+
+static int make_undumpable(int folder, uint64_t pid, struct withheld *withheld) {
+    AUTO_PROTOBUF struct protobuf old = {0}, memory = {0};
+    struct short_text name = short_text("mm-%u.img", (unsigned)pid);
+    TRY(image_load(folder, name.text, &old));
+    struct span entry = first_entry(&old);
+    withheld->is_dumpable = protobuf_find(entry, MM_DUMPABLE).number == 1;
+    protobuf_append(&memory, entry.data, entry.size);
+    protobuf_put_number(&memory, MM_DUMPABLE, 0);
+    return save_entry(folder, name.text, &old, &memory);
+}
+
+static int save_withheld(int folder, uint64_t id, const struct withheld *withheld) {
+    AUTO_CLOSE int fd = openat(folder, short_text(WITHHELD_FILE, (unsigned)id).text,
                                O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int error = fd < 0 ? errno : pwrite_all(fd, &area, sizeof area, 0);
+    int error = fd < 0 ? errno : pwrite_all(fd, withheld, sizeof *withheld, 0);
     return error ? fail_errno(error, "cannot add to CRIU's image") : 0;
+}
+
+static int give_callers_rights(struct fitting *fitting, struct span old, struct protobuf *thread,
+                               bool *has_filters) {
+    struct span label =
+        protobuf_find(protobuf_find(old, THREAD_CREDENTIALS).bytes, CREDS_LABEL).bytes;
+    TRY(check_label(fitting->whose, label));
+    put_credentials(&fitting->whose->credentials, label, thread);
+    if (!*has_filters)
+        add_filters(fitting, old, thread, has_filters);
+    return 0;
 }
 
 /* Returns 1 for a zombie, which runs none of the program's code. */
@@ -179,35 +231,28 @@ static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
     struct short_text name = short_text("core-%u.img", (unsigned)id);
     TRY(image_load(fitting->folder, name.text, &old));
     struct span entry = first_entry(&old);
-    struct field old_thread = protobuf_find(entry, CORE_THREAD);
+    struct field old_task = protobuf_find(entry, CORE_TASK),
+                 old_thread = protobuf_find(entry, CORE_THREAD);
     if (!old_thread.id)
         return 1;
-    struct span label =
-        protobuf_find(protobuf_find(old_thread.bytes, THREAD_CREDENTIALS).bytes, CREDS_LABEL).bytes;
-    TRY(check_label(fitting->whose, label));
-
+    struct span rseq = protobuf_find(old_thread.bytes, THREAD_RSEQ).bytes;
+    struct withheld withheld = {.rseq = {protobuf_find(rseq, RSEQ_ADDRESS).number,
+                                         protobuf_find(rseq, RSEQ_SIZE).number,
+                                         protobuf_find(rseq, RSEQ_SIGNATURE).number}};
+    uint64_t replaces = fitting->whose != NULL;
     copy_without(entry, 1U << CORE_TASK | 1U << CORE_THREAD, &core);
-    copy_without(protobuf_find(entry, CORE_TASK).bytes, 1U << TASK_LOGIN_UID, &task);
-    if (task.size)
+    if (old_task.id) {
+        copy_without(old_task.bytes, replaces << TASK_LOGIN_UID | 1U << TASK_ACTIONS, &task);
+        withhold_handlers(old_task.bytes, &task, &withheld);
         protobuf_put_message(&core, CORE_TASK, &task);
-    TRY(set_rseq_aside(fitting->folder, id, protobuf_find(old_thread.bytes, THREAD_RSEQ).bytes));
-    copy_without(old_thread.bytes, 1U << THREAD_CREDENTIALS | 1U << THREAD_RSEQ, &thread);
-    put_credentials(&fitting->whose->credentials, label, &thread);
-    if (!*has_filters)
-        add_filters(fitting, old_thread.bytes, &thread, has_filters);
+        TRY(make_undumpable(fitting->folder, id, &withheld));
+    }
+    copy_without(old_thread.bytes, replaces << THREAD_CREDENTIALS | 1U << THREAD_RSEQ, &thread);
+    if (replaces)
+        TRY(give_callers_rights(fitting, old_thread.bytes, &thread, has_filters));
     protobuf_put_message(&core, CORE_THREAD, &thread);
+    TRY(save_withheld(fitting->folder, id, &withheld));
     return save_entry(fitting->folder, name.text, &old, &core);
-}
-
-/* Until CRIU's plugin undoes it: see plugin/finish_copy.c. */
-static int make_undumpable(int folder, uint64_t pid) {
-    AUTO_PROTOBUF struct protobuf old = {0}, memory = {0};
-    struct short_text name = short_text("mm-%u.img", (unsigned)pid);
-    TRY(image_load(folder, name.text, &old));
-    struct span entry = first_entry(&old);
-    protobuf_append(&memory, entry.data, entry.size);
-    protobuf_put_number(&memory, MM_DUMPABLE, 0);
-    return save_entry(folder, name.text, &old, &memory);
 }
 
 static int fit_process(struct fitting *fitting, struct span process) {
@@ -219,10 +264,10 @@ static int fit_process(struct fitting *fitting, struct span process) {
     for (struct field field; protobuf_next(&process, &field);)
         if (field.id == PSTREE_THREADS && field.number != pid)
             TRY(fit_thread(fitting, field.number, &(bool){all_have_filters}));
-    return make_undumpable(fitting->folder, pid);
+    return 0;
 }
 
-int image_give_credentials(int folder, const struct caller *whose) {
+int image_fit_to_user(int folder, const struct caller *whose) {
     AUTO_PROTOBUF struct protobuf tree = {0}, seccomp = {0};
     CLEANUP(fitting_free) struct fitting fitting = {folder, whose, {0}, 0};
     TRY(image_load(folder, "seccomp.img", &seccomp));

@@ -1,8 +1,11 @@
-/* Fits the credentials in an image to an agent's caller. */
+/* Fits an image to a user who is not root. */
 #pragma once
 
 #include "tools/snapctl/base/caller.h"
 
-/* Gives every thread the caller's user and groups, no capabilities, and no_new_privs, whatever the
+/* Withholds what would give a user a hold on a copy that is still privileged, so CRIU needs its
+ * plugin: see plugin/finish_copy.c. For root, `whose` is NULL and that is all.
+ *
+ * Gives every thread a caller's user and groups, no capabilities, and no_new_privs, whatever the
  * image says. Adds the caller's seccomp filters to its own. Refuses one that has another label. */
-int image_give_credentials(int folder, const struct caller *whose);
+int image_fit_to_user(int folder, const struct caller *whose);

@@ -293,7 +293,7 @@ int image_edit_check_datagrams(int folder) {
 
 /* The inodes of namespaces all have ten digits, so nothing shifts. */
 int image_edit_driver_socket(int folder, uint64_t namespace) {
-    static const char stem[] = "\0cuda-uvmfd-";
+    static const char stem[] = "\0" DRIVERS_SOCKET;
     AUTO_PROTOBUF struct protobuf image = {0};
     struct short_text digits = number_text(namespace);
     size_t length = strlen(digits.text);

@@ -38,6 +38,8 @@ int image_edit_list_connections(int folder, json_t *inodes);
  * the path could lead to any service by then. */
 int image_edit_check_datagrams(int folder);
 
+#define DRIVERS_SOCKET "cuda-uvmfd-"
+
 /* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
  * gives it the copy's namespace, so that no two copies want one name. */
 int image_edit_driver_socket(int folder, uint64_t namespace);

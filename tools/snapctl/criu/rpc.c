@@ -57,6 +57,7 @@ enum {
     OPT_SIBLING = 26,
     OPT_INHERIT = 27,
     OPT_CGROUPS = 34,
+    OPT_GHOST_LIMIT = 35,
     OPT_EXTERNAL = 37,
     OPT_TIMEOUT = 45,
     OPT_SKIP_IN_FLIGHT = 46,
@@ -75,7 +76,7 @@ enum {
 #define IDLE_MS 500
 #define REPLY_MAX 8192
 #define FOLDER_PATH "/proc/self/fd/4" /* the second of criu's descriptors, after the socket */
-#define PLUGIN_PATH "/proc/self/fd/5" /* the third, in a dump or if it is confined */
+#define PLUGIN_PATH "/proc/self/fd/5" /* the third, unless root restores its own */
 
 __asm__(".pushsection .rodata\n"
         "criu_plugin: .incbin \"" CRIU_PLUGIN "\"\n"
@@ -191,9 +192,9 @@ static int offer_confinement(struct rpc_session *session, int mounts) {
     return keep_for_criu(session, wanted.restores ? caller->cgroup_namespace : mounts);
 }
 
-int rpc_confine_restore(struct rpc_session *session) {
+int rpc_guard_restore(struct rpc_session *session) {
     TRY(offer_plugin(session));
-    return offer_confinement(session, -1);
+    return caller ? offer_confinement(session, -1) : 0;
 }
 
 int rpc_confine_to_mounts(struct rpc_session *session, int mounts) {
@@ -280,6 +281,10 @@ int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_runnin
     protobuf_put_number(&options, OPT_PID, (uint64_t)inner_pid);
     protobuf_put_number(&options, OPT_LEAVE_RUNNING, leave_running);
     protobuf_put_number(&options, OPT_TIMEOUT, MIN(timeout_ms / 1000 + 1, INT32_MAX));
+    /* Every deleted file that we have seen is external. Another has been slipped in since, as
+     * through a shared table of descriptors, and CRIU would read it as root. */
+    if (caller)
+        protobuf_put_number(&options, OPT_GHOST_LIMIT, 0);
     return ask(session, TYPE_DUMP, &options);
 }
 

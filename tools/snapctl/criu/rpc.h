@@ -28,9 +28,11 @@ int rpc_open(struct rpc_session *session, int folder);
 /* For a restore: criu puts this descriptor where the image has the key. Keeps a copy of it. */
 int rpc_inherit(struct rpc_session *session, const char *key, int fd);
 
-/* For a restore by an agent's worker. The first must come straight after rpc_open(), and the
- * second before criu starts. The third, once the folder is complete, lets any user read it. */
-int rpc_confine_restore(struct rpc_session *session);
+/* For a restore after image_fit_to_user(). It must come straight after rpc_open(). */
+int rpc_guard_restore(struct rpc_session *session);
+
+/* For a restore by an agent's worker. The first must come before criu starts. The second, once the
+ * folder is complete, lets any user read it. */
 int rpc_confine_to_mounts(struct rpc_session *session, int mounts);
 int rpc_share_folder(int folder);
 

@@ -7,6 +7,7 @@
 
 #include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/preload.h"
 #include "tools/snapctl/base/procfs.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
@@ -37,16 +38,11 @@ bool uuid_parse(const char *text, struct gpu_uuid *ret_uuid) {
     return !text[strspn(text, " ")];
 }
 
-static void set_variable(const char *name, const char *value) {
-    if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
-        must(NULL);
-}
-
 /* Returns the old value, which the caller frees. */
 static char *replace_variable(const char *name, const char *value) {
     const char *old = getenv(name);
     char *copy = old ? must(strdup(old)) : NULL;
-    set_variable(name, value);
+    (void)preload_set_variable(name, value);
     return copy;
 }
 
@@ -63,9 +59,9 @@ void gpus_prepare(void) {
 
 void gpus_unprepare(void) {
     if (is_prepared)
-        set_variable(QUEUES_VARIABLE, queues);
+        (void)preload_set_variable(QUEUES_VARIABLE, queues);
     if (visible)
-        set_variable(VISIBLE_VARIABLE, visible);
+        (void)preload_set_variable(VISIBLE_VARIABLE, visible);
     free(TAKE(queues));
     free(TAKE(visible));
     is_prepared = false;

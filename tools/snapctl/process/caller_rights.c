@@ -64,9 +64,6 @@ int rights_check_process(pid_t pid, pid_t root) {
                     "process %d has the security label %s, and you have %s; dump it from under "
                     "its own",
                     pid, label, caller->label);
-    if (pid == caller->pid)
-        return fail(OUTCOME_REFUSED, "snapctl is itself among the processes to dump; name the "
-                                     "program's pid, not that of the shell above it");
     return 0;
 }
 
@@ -120,6 +117,8 @@ static const char *file_privilege(const struct file_ref *ref) {
                         status->stx_rdev_minor <= LAST_HARMLESS_MINOR)
                    ? NULL
                    : "a privileged device";
+    if (strcmp(ref->target, "anon_inode:[fanotify]") == 0)
+        return "a fanotify group";
     if (ref->deleted && strcmp(ref->target, "/dev/zero") == 0)
         return "a descriptor of shared memory";
     if (*ref->target == '/' && file_ref_magic(ref) == PROC_SUPER_MAGIC &&

@@ -5,12 +5,11 @@
 
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
+#include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/process/interfaces.h"
 #include "tools/snapctl/process/listener_uses.h"
 #include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/snapshot/metadata.h"
-
-#define DRIVERS_NAME "cuda-uvmfd-" /* which each copy gets anew */
 
 static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address,
                              size_t size, int type) {
@@ -18,8 +17,8 @@ static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_u
     const char *name = address->sun_path;
     AUTO_FREE char *path = socket_path_of(pid, address, size);
     if (*name ? access(process_path(pid, "root%s", path).text, F_OK) < 0
-              : !*path || text_starts_with(path + 1, DRIVERS_NAME))
-        return NULL;
+              : !*path || text_starts_with(path + 1, DRIVERS_SOCKET))
+        return NULL; /* each copy gets the driver's anew */
     size_t padding = *name ? 0 : size - sizeof(sa_family_t) - strlen(path);
     json_t *json =
         must(json_pack("{so si sI}", "path", path_json(path), "type", type, "padding", padding));

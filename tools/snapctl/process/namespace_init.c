@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -88,10 +87,6 @@ int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
     }
     return fail(OUTCOME_FAILED, "cannot find the copy in /proc, which must be that of snapctl's "
                                 "own PID namespace");
-}
-
-static int mount_proc(void) {
-    return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
 }
 
 /* Only a process in the namespace can mount it. */

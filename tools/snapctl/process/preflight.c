@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/causes.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/preload.h"
@@ -176,7 +177,7 @@ static int check_gpu_holder(const struct tree *tree, const struct job *job,
 
 static int check_process(const struct process *process) {
     static const char key[] = "TracerPid:";
-    if (process->pid == getpid())
+    if (process->pid == getpid() || (caller && process->pid == caller->pid))
         return fail(OUTCOME_REFUSED, "snapctl is itself among the processes to dump; name the "
                                      "program's pid, not that of the shell above it");
     AUTO_FREE char *line = process_find_line(process->pid, "status", key);

@@ -83,11 +83,15 @@ static int open_snapshot(struct restore *restore, const char *path, const char *
                            "image", &restore->image);
 }
 
+static bool is_for_a_user(const struct restore *restore) {
+    return caller || json_is_true(json_object_get(restore->metadata, "has_other_users"));
+}
+
 /* This changes nothing outside the temporary folder, and overlaps with the driver's start. */
 static int prepare(struct restore *restore, bool lazy) {
     TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(restore->image)));
     TRY(criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy));
-    return caller ? image_give_credentials(restore->tmpdir.fd, caller) : 0;
+    return is_for_a_user(restore) ? image_fit_to_user(restore->tmpdir.fd, caller) : 0;
 }
 
 static int admit(struct restore *restore) {
@@ -163,8 +167,8 @@ static int run_criu(struct restore *restore, bool lazy) {
     struct init *init = &restore->copy->init;
     int folder = restore->tmpdir.fd;
     TRY(rpc_open(session, folder));
-    if (caller)
-        TRY(rpc_confine_restore(session));
+    if (is_for_a_user(restore))
+        TRY(rpc_guard_restore(session));
     TRY(run_apart(restore_mounts_and_files, restore));
     if (caller)
         TRY(rpc_confine_to_mounts(session, restore->surroundings.mount_namespace));

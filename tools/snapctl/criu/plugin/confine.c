@@ -46,13 +46,16 @@ struct confinement confinement;
 
 static int proc = -1; /* a copy that is pid 1 has another mounted over it */
 
+void proc_keep(void) {
+    proc = open("/proc", O_PATH | O_CLOEXEC);
+}
+
 int confine(void) {
     if (!getenv(CONFINED_VARIABLE))
         return 0;
     if (pread(CONFINEMENT_FD, &confinement, sizeof confinement, 0) != sizeof confinement ||
         !enter_mounts() || (confinement.restores && !take_credentials(&confinement.credentials)))
         return -1;
-    proc = open("/proc", O_PATH | O_CLOEXEC);
     confinement.is_applied = true;
     if (pwrite(CONFINEMENT_FD, &confinement, sizeof confinement, 0) != sizeof confinement)
         return -1;

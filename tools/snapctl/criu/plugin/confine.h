@@ -8,7 +8,8 @@ extern struct confinement confinement;
 /* Does what confinement.h describes, if snapctl has asked for it. Gives 0 or -1. */
 int confine(void);
 
-/* Opens a thread's file in the /proc of a confined CRIU. */
+/* Keeps the present /proc, in which the next opens a thread's file. */
+void proc_keep(void);
 int proc_open(pid_t thread, const char *name);
 
 /* The line of the thread's status in /proc that starts so, or NULL. The caller frees it. */

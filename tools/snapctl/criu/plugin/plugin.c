@@ -8,18 +8,20 @@
 #include "tools/snapctl/criu/plugin/confine.h"
 
 #define HOOK __attribute__((visibility("default")))
+#define STAGE_RESTORE 2
 
-HOOK int cr_plugin_init(void);
+HOOK int cr_plugin_init(int stage);
 HOOK int cr_plugin_dump_file(int fd, int id);
 HOOK int cr_plugin_handle_device_vma(int fd, const struct stat *status);
 
 /* CRIU runs code of its own on each thread of the tree. If it dies then, the thread runs into a
  * breakpoint, which ends the program. This comes before it touches the tree. It sets the handlers
  * that it needs later, and a fault still ends it. */
-int cr_plugin_init(void) {
+int cr_plugin_init(int stage) {
     if (confine() < 0)
         return -1;
-    for (int number = 1; number < NSIG && !confinement.restores; number++)
+    proc_keep();
+    for (int number = 1; number < NSIG && stage != STAGE_RESTORE; number++)
         if (number != SIGCHLD)
             (void)signal(number, SIG_IGN);
     return 0;
