@@ -70,6 +70,11 @@ def test_a_job_is_preempted_twice_and_goes_on(alice):
     job.finish()
 
 
+def test_a_tree_that_has_the_callers_snapctl_is_refused(alice):
+    command = f"subprocess.run(['{alice.snapctl}', 'dump', str(os.getpid())], capture_output=True)"
+    assert "itself among" in value(alice.hold(), f"{command}.stderr.decode()")
+
+
 def test_a_program_dumps_itself(alice):
     program = alice.hold("library = ctypes.CDLL(None)")
     assert value(program, "library.gpusnap_dump(b'own', 0, None)") == 0
