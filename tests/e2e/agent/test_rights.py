@@ -550,3 +550,14 @@ def test_no_copy_gets_a_fanotify_group_that_was_slipped_in(alice):
     copy = alice.spawn_snapctl("restore", "latest", "--foreground")
     if pid := copy.await_message(r"as process (\d+)|snapctl: ")[1]:
         assert not any("fanotify" in os.readlink(it) for it in Path(f"/proc/{pid}/fd").iterdir())
+
+
+def test_no_copy_gets_a_marked_socket_that_was_slipped_in(host, alice):
+    marking = "import socket; it = socket.socket(); it.setsockopt(1, socket.SO_MARK, 1)"
+    allowing = "ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))"  # PR_SET_PTRACER, for Yama
+    keeper = host.user(within=after_python(marking, "os.dup2(it.fileno(), 77)")).hold(allowing)
+    taking = f"it := libc.syscall(438, fd := os.pidfd_open({keeper.pid}), 77, 0)"  # pidfd_getfd
+    dump_while_slipping_in(alice, f"({taking}), os.close(fd), libc.dup2(it, 77)")
+    copy = alice.spawn_snapctl("restore", "latest", "--foreground")
+    if pid := copy.await_message(r"as process (\d+)|snapctl: ")[1]:
+        assert not Path(f"/proc/{pid}/fd/77").is_symlink()

@@ -129,6 +129,10 @@ static const char *file_privilege(const struct file_ref *ref) {
     return NULL;
 }
 
+static const char *privilege(const struct file_ref *ref) {
+    return S_ISSOCK(ref->status.stx_mode) ? socket_privilege(ref) : file_privilege(ref);
+}
+
 /* CRIU would read what waits in it. */
 static int try_reading(void *ref) {
     const char *link = ((const struct file_ref *)ref)->link;
@@ -139,7 +143,7 @@ static int try_reading(void *ref) {
 
 static int check_held(struct file_ref *ref) {
     mode_t mode = ref->status.stx_mode;
-    const char *what = S_ISSOCK(mode) ? socket_privilege(ref) : file_privilege(ref);
+    const char *what = privilege(ref);
     if (S_ISFIFO(mode) && *ref->target == '/' && as_caller_alone(try_reading, ref) < 0)
         what = "a named pipe that you may not read";
     if (!what)
@@ -180,8 +184,8 @@ void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *c
 }
 
 static bool is_callers_stream(const struct file_ref *ref) {
-    bool found = false;
-    for (size_t i = 0; S_ISCHR(ref->status.stx_mode) && i < COUNT_OF(caller->streams); i++)
+    bool found = false, may_be = S_ISCHR(ref->status.stx_mode) || S_ISSOCK(ref->status.stx_mode);
+    for (size_t i = 0; may_be && i < COUNT_OF(caller->streams); i++)
         found |= is_same_file(ref->link, descriptor_path(caller->streams[i]).text);
     return found;
 }
@@ -208,12 +212,11 @@ int rights_check_copy(pid_t root) {
     TRY(tree_read_copy(root, &tree));
     const struct process *excused = NULL;
     for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++) {
-        const char *what = file_privilege(ref) ?: is_hidden(ref) ? "what is hidden from you" : NULL;
+        const char *what = privilege(ref) ?: is_hidden(ref) ? "what is hidden from you" : NULL;
         if (!what || is_callers_stream(ref))
             continue;
         if (tree.processes.items->inner_pid != 1 || excused == ref->process || !is_crius_proc(ref))
-            return fail(OUTCOME_REFUSED, "one of its paths now leads to %s (%s)", what,
-                        ref->target);
+            return fail(OUTCOME_REFUSED, "the copy would hold %s (%s)", what, ref->target);
         excused = ref->process;
     }
     return 0;

@@ -11,6 +11,6 @@ int rights_check_process(pid_t pid, pid_t root);
 /* Names each such process, and whatever the tree holds that a copy could not be given. */
 void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *causes);
 
-/* Before a copy runs: refuses it if a swapped link has led CRIU to something that only CRIU's
- * capabilities could open. */
+/* Before a copy runs: refuses it if a swapped link, or a descriptor that was added during the dump,
+ * has led CRIU to something that only CRIU's capabilities could open. */
 int rights_check_copy(pid_t root);
