@@ -561,3 +561,52 @@ def test_no_copy_gets_a_marked_socket_that_was_slipped_in(host, alice):
     copy = alice.spawn_snapctl("restore", "latest", "--foreground")
     if pid := copy.await_message(r"as process (\d+)|snapctl: ")[1]:
         assert not Path(f"/proc/{pid}/fd/77").is_symlink()
+
+
+def test_the_worker_reads_nothing_through_a_descriptor_that_the_caller_could_not(host, alice):
+    """The name is that of the library's own file, whose text a refusal quotes."""
+    device = host.folder / "nvidia0"
+    os.mknod(device, stat.S_IFCHR | 0o444, os.makedev(1, 3))
+    forking = f"held = open('{device}'); os.fork() or __import__('signal').pause()"
+    with open(os.memfd_create("gpusnap-nvml"), "wb", buffering=0) as secret:
+        secret.write(b"root's own" * 100)
+        os.fchmod(secret.fileno(), 0o600)
+        handle = os.open(f"/proc/self/fd/{secret.fileno()}", os.O_PATH)
+        program = alice.hold(forking, pass_fds=[handle])
+        os.close(handle)
+        assert b"root's own" not in alice.run_snapctl("dump", program.pid).stderr
+
+
+def test_the_worker_locks_no_folder_that_the_caller_cannot_open(host, vault):
+    vault.chmod(0o700)
+    program = host.user(within=after_mounting(f"mount --bind {vault} /proc/$$/map_files")).hold()
+    lock = os.open(vault, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    result = host.user().run_snapctl("dump", program.pid, "--timeout=1")
+    os.close(lock)
+    assert b"being dumped already" not in result.stderr
+
+
+# Has the image say of each shared mapping without PROT_WRITE that its file is open only to read.
+READ_ONLY = r"""
+import glob, re
+for path in glob.glob("/proc/self/fd/4/mm-*.img"):
+    old = open(path, "rb").read()
+    open(path, "wb").write(re.sub(rb"(?s)(\x28\x01\x30\x01\x38.{3,16}?\x50)\x02", rb"\1\0", old))
+"""
+
+
+def test_the_worker_fills_no_shared_memory_that_the_copy_may_only_read(host, alice):
+    """The edit stands in for a mapping that was swapped after snapctl's last look at it."""
+    wrapper, criu = host.folder / "criu", os.environ.get("GPUSNAP_CRIU", "criu")
+    (host.folder / "edit.py").write_text(READ_ONLY)
+    editing = f"{SYSTEM_PYTHON} -S {host.folder}/edit.py"
+    wrapper.write_text(f'#!/bin/sh\n[ $# -lt 3 ] || {editing}\nexec {criu} "$@"\n')
+    wrapper.chmod(0o755)
+    alice.dump_of(
+        "fd = os.memfd_create('mine'); os.write(fd, b'mine')",
+        "held = mmap.mmap(fd, 4, prot=mmap.PROT_READ)",
+    )
+    assert value(alice.copy(), "held[:].decode()") == "mine"
+    host.start_agent("--criu", wrapper)
+    assert "shared memory" in alice.run_snapctl("restore", "warm").stderr.decode()

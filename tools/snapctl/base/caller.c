@@ -177,6 +177,23 @@ int as_caller_alone(int (*work)(void *context), void *context) {
     return run_on_own_thread(act, &(struct act){work, context, true});
 }
 
+struct opening {
+    const char *path;
+    int flags, fd;
+};
+
+static int open_path(void *context) {
+    struct opening *opening = context;
+    opening->fd = open(opening->path, opening->flags | O_RDONLY | O_CLOEXEC);
+    return 0;
+}
+
+int open_as_caller(const char *path, int flags) {
+    struct opening opening = {path, flags, -1};
+    (void)(is_acting ? open_path(&opening) : as_caller(open_path, &opening));
+    return opening.fd;
+}
+
 bool is_as_caller(void) {
     return is_acting;
 }

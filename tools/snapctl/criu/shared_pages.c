@@ -39,8 +39,16 @@ static int open_mapping(const struct filling *job, uint64_t address) {
     for (int i = 0; i < job->mappings->count; i++) {
         const char *name = job->mappings->entries[i]->d_name;
         char *rest;
-        if (strtoull(name, &rest, 16) <= address && address < strtoull(rest + 1, NULL, 16))
-            return open(process_path(job->host_pid, "map_files/%s", name).text, O_RDWR | O_CLOEXEC);
+        if (address < strtoull(name, &rest, 16) || address >= strtoull(rest + 1, NULL, 16))
+            continue;
+        /* A process that shared the program's memory could have mapped anything there. The link's
+         * mode tells whether the copy has the file for writing. */
+        struct process_path link = process_path(job->host_pid, "map_files/%s", name);
+        struct stat own;
+        errno = EACCES;
+        return lstat(link.text, &own) == 0 && own.st_mode & S_IWUSR
+                   ? open(link.text, O_RDWR | O_CLOEXEC)
+                   : -1;
     }
     errno = ENOENT;
     return -1;

@@ -45,7 +45,7 @@ static int await_other_dumps(const struct job *job, const struct member *member,
     struct process_path path = /* each of an agent's workers has a /proc of its own */
         caller ? process_path(its->pid, "root/proc/%d/map_files", its->inner_pid)
                : process_path(its->pid, "map_files");
-    parking->lock = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    parking->lock = open_as_caller(path.text, O_DIRECTORY);
     while (flock(parking->lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
         if (!job_left_ms(job))
             return fail(OUTCOME_RETRY, "timed out: process %d is being dumped already",

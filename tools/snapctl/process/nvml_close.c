@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/protocol/nvml_close_request.h"
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 
 static bool is_request(const struct file_ref *ref) {
@@ -24,7 +25,7 @@ int nvml_check(const struct tree *tree, const struct process *process) {
     const struct file_ref *ref = tree_find(tree, process, is_request);
     if (!ref)
         return NVML_UNUSED;
-    AUTO_CLOSE int fd = open(ref->link, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open_as_caller(ref->link, 0);
     struct nvml_request request = read_request(fd);
     AUTO_FREE char *call = text_one_line(request.blocker);
     if (*call)
@@ -51,7 +52,7 @@ int nvml_close(const struct tree *tree, const struct job *job, struct nvml_locks
         const struct file_ref *ref = tree_find(tree, process, is_request);
         if (!ref || job_has_member(job, process->pid))
             continue;
-        int fd = open(ref->link, O_RDONLY | O_CLOEXEC);
+        int fd = open_as_caller(ref->link, 0);
         if (fd < 0) /* it has ended */
             continue;
         locks->fds[locks->count++] = fd;

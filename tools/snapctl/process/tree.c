@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 
@@ -171,7 +172,7 @@ long file_ref_magic(const struct file_ref *ref) {
 
 int file_ref_seals(const struct file_ref *ref) {
     bool is_memfd = ref->deleted && text_starts_with(ref->target, "/memfd:");
-    AUTO_CLOSE int fd = is_memfd ? open(ref->link, O_RDONLY | O_CLOEXEC) : -1;
+    AUTO_CLOSE int fd = is_memfd ? open_as_caller(ref->link, 0) : -1;
     int seals = fd < 0 ? 0 : fcntl(fd, F_GET_SEALS);
     return MAX(seals, 0);
 }
