@@ -440,18 +440,27 @@ def test_criu_opens_a_folder_with_the_callers_rights(alice, vault):
     assert alice.adopt_from(alice.run_snapctl("restore", "warm", "--json")) == 0
 
 
-def test_a_file_that_only_criu_could_open_never_reaches_a_copy(host, alice):
+@pytest.mark.parametrize(("name", "cause"), [("pagemap", "pagemap"), ("cwd", "cannot reach")])
+def test_a_file_that_only_criu_could_open_never_reaches_a_copy(host, alice, name, cause):
     """Its path is swapped after snapctl has looked at it, and before CRIU opens it."""
     fifo, wrapper = alice.folder / "fifo", host.folder / "criu"
     criu = os.environ.get("GPUSNAP_CRIU", "criu")
-    swap = f"ln -sf /proc/self/pagemap {fifo}"
+    swap = f"ln -sf /proc/self/{name} {fifo}"
     alice.dump_of("os.mkdir('fifo')", "held = os.open('fifo', os.O_RDONLY)")
     wrapper.write_text(
         f'#!/bin/sh\n[ $# -lt 3 ] || {{ rmdir {fifo}; {swap}; }}\nexec {criu} "$@"\n'
     )
     wrapper.chmod(0o755)
     host.start_agent("--criu", wrapper)
-    assert "pagemap" in alice.error(REFUSED, "restore", "warm")
+    assert cause in alice.error(REFUSED, "restore", "warm")
+
+
+def test_no_copy_gets_a_netlink_socket(host, alice):
+    """One that CRIU has made keeps its CAP_NET_ADMIN, even if root took the dump."""
+    program = alice.hold("held = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)")
+    assert "netlink" in alice.error(REFUSED, "dump", program.pid)
+    host.root.dump(program, "--tag", "warm", "--store", host.store_of())
+    assert "netlink" in alice.error(REFUSED, "restore", "warm")
 
 
 def test_privileged_sockets_are_neither_dumped_nor_made(host):

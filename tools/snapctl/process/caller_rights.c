@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/magic.h>
 #include <linux/major.h>
-#include <linux/netlink.h>
 #include <netinet/in.h>
 #include <unistd.h>
 
@@ -85,12 +84,10 @@ static const char *socket_privilege(const struct file_ref *ref) {
     AUTO_CLOSE int fd = file_ref_borrow(ref);
     union {
         struct sockaddr any;
-        struct sockaddr_nl netlink;
         struct sockaddr_storage storage;
     } own = {0}, peer;
     (void)getsockname(fd, &own.any, &(socklen_t){sizeof own});
-    int type = option_of(fd, SOL_SOCKET, SO_TYPE),
-        protocol = option_of(fd, SOL_SOCKET, SO_PROTOCOL);
+    int type = option_of(fd, SOL_SOCKET, SO_TYPE);
     if (own.any.sa_family == AF_INET || own.any.sa_family == AF_INET6) {
         long first_port = 0, port = endpoint_of(&own).port;
         if (type == SOCK_STREAM && getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0)
@@ -102,10 +99,9 @@ static const char *socket_privilege(const struct file_ref *ref) {
     if (option_of(fd, SOL_SOCKET, SO_MARK) || option_of(fd, IPPROTO_IP, IP_TRANSPARENT) ||
         (unsigned)option_of(fd, SOL_SOCKET, SO_PRIORITY) > HIGHEST_USER_PRIORITY)
         return "a socket with a privileged option";
-    if (own.any.sa_family == AF_NETLINK && protocol != NETLINK_ROUTE &&
-        protocol != NETLINK_KOBJECT_UEVENT && own.netlink.nl_groups)
-        return "a netlink socket in a privileged group";
-    return NULL;
+    /* It would keep CRIU's capabilities, so the kernel would obey what a setuid program is led to
+     * write to it. */
+    return own.any.sa_family == AF_NETLINK ? "a netlink socket" : NULL;
 }
 
 /* Such files judge by the capabilities of whoever opened them, or are another process's memory. */
@@ -183,11 +179,26 @@ void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *c
         causes_add(causes, as_caller(try_paths, (void *)tree));
 }
 
-static bool is_callers_stream(const struct file_ref *ref) {
-    bool found = false, may_be = S_ISCHR(ref->status.stx_mode) || S_ISSOCK(ref->status.stx_mode);
-    for (size_t i = 0; may_be && i < COUNT_OF(caller->streams); i++)
+static bool is_file_of_a_stream(const struct file_ref *ref) {
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(caller->streams); i++)
         found |= is_same_file(ref->link, descriptor_path(caller->streams[i]).text);
     return found;
+}
+
+static bool is_callers_stream(const struct file_ref *ref) {
+    return (S_ISCHR(ref->status.stx_mode) || S_ISSOCK(ref->status.stx_mode)) &&
+           is_file_of_a_stream(ref);
+}
+
+/* A link to /proc/self leads CRIU to its image and to its program, which it can only read. */
+static bool is_out_of_reach(const struct file_ref *ref) {
+    mode_t mode = ref->status.stx_mode;
+    if (!ref->foreign || ref->deleted || ref->writable || *ref->target != '/' ||
+        !(S_ISREG(mode) || S_ISDIR(mode)) || is_file_of_a_stream(ref))
+        return false;
+    AUTO_CLOSE int fd = open_as_caller(ref->target, O_PATH);
+    return !is_same_file(ref->link, descriptor_path(fd).text);
 }
 
 /* For a root that is pid 1, CRIU mounts the copy's /proc once more, with nothing hidden. Each
@@ -213,6 +224,8 @@ int rights_check_copy(pid_t root) {
     const struct process *excused = NULL;
     for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++) {
         const char *what = privilege(ref) ?: is_hidden(ref) ? "what is hidden from you" : NULL;
+        if (!what && is_out_of_reach(ref))
+            what = "a file that you cannot reach";
         if (!what || is_callers_stream(ref))
             continue;
         if (tree.processes.items->inner_pid != 1 || excused == ref->process || !is_crius_proc(ref))
