@@ -70,7 +70,7 @@ static int check_assignment(const char *value) {
 
 const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_LEAVE_RUNNING] = {"leave-running", .help = "let the program run on afterwards"},
-    [OPTION_WHEN_READY] = {"when-ready", "URL", "first wait until it serves this URL or port",
+    [OPTION_WHEN_READY] = {"when-ready", "URL", "dump it once it serves this URL or port",
                            .check = ready_check_url},
     [OPTION_INCLUDE] = {"include", "PATH", "a file or folder to take along; may be repeated",
                         .check = check_path},
@@ -85,7 +85,11 @@ const struct option_spec option_specs[OPTION_COUNT] = {
                             .help = "requests to a copy before another starts (default 1)"},
     [OPTION_SUSPEND_AFTER] = {"suspend-after", "TIME",
                               .help = "free an idle copy's GPU (default half of --idle)"},
-    [OPTION_REMOTE] = {"remote", "REMOTE", .help = "list what has been pushed there"},
+    [OPTION_SOCKET] = {"socket", "PATH", "where the agent listens", "GPUSNAP_AGENT", check_path},
+    [OPTION_QUOTA] = {"quota", "SIZE", "what each owner may store (default 256G)",
+                      .check = check_size},
+    [OPTION_REMOTE] = {"remote", "REMOTE",
+                       .help = "a folder or object storage that dumps are pushed to"},
     [OPTION_FROM] = {"from", "REMOTE", .help = "restore a dump from there while it is pulled"},
     [OPTION_TRANSFERS] = {"transfers", "COUNT", .help = "how many files move at once (default 8)"},
     [OPTION_RCLONE] = {"rclone", "PROGRAM", "the rclone program (default rclone)",

@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include "common/settings/parse_values.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/client/reach.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
+#include "tools/snapctl/commands/first_dump.h"
 #include "tools/snapctl/commands/start_copy.h"
 #include "tools/snapctl/gpu/devices.h"
 #include "tools/snapctl/process/compatibility.h"
@@ -135,12 +138,20 @@ static bool dumps_hold_progress(const struct run *run) {
     return false;
 }
 
+static int fetch_from_agent(const struct run *run) {
+    TRY(agent_fetch(run->name));
+    bool has_other_tag = *run->tag && strcmp(run->tag, run->name) != 0 && is_named(run, run->tag);
+    return has_other_tag ? agent_fetch(run->tag) : 0;
+}
+
 /* A job's newest dump may be there, whereas a server loses only time. */
 static int list_remote(struct run *run) {
-    int result = stream_list(&run->stream, run->name, note_unreadable, &run->dumps, &run->pushed,
-                             &run->pushed_count);
+    bool is_agents = agent_has_store(run->store);
+    int result = is_agents ? fetch_from_agent(run)
+                           : stream_list(&run->stream, run->name, note_unreadable, &run->dumps,
+                                         &run->pushed, &run->pushed_count);
     if (result == 0)
-        return read_names(run, run->stream.remote.listed);
+        return is_agents ? 0 : read_names(run, run->stream.remote.listed);
     KEEPING_FAILURE(if (list_dumps(run, &run->dumps) == 0) run->holds_progress |=
                     dumps_hold_progress(run));
     dumps_free(&run->dumps);
@@ -154,7 +165,7 @@ static int list_remote(struct run *run) {
 
 static int find_dumps(struct run *run) {
     struct dumps *dumps = &run->dumps;
-    if (run->arguments->options[OPTION_FROM])
+    if (run->arguments->options[OPTION_FROM] || agent_has_store(run->store))
         TRY(list_remote(run));
     TRY(list_dumps(run, dumps));
     if (*dumps->unreadable && !dumps->count)
@@ -288,6 +299,19 @@ static int refuse_cold_start(const struct run *run, int result) {
         failure_text(), remedy);
 }
 
+/* The agent has no dump of the job, but root may have made one, or the user may have pulled one. */
+static int check_own_store(struct run *run) {
+    char cause[FAILURE_TEXT_MAX];
+    COPY_TEXT(cause, failure_text());
+    CLEANUP(dumps_free) struct dumps own = {0};
+    if (arguments_store(run->arguments, run->store) < 0 || list_dumps(run, &own) < 0 || !own.count)
+        return fail(OUTCOME_MISSING, "%s", cause);
+    return fail(OUTCOME_REFUSED,
+                "dump %s is in %s, which the agent does not restore from; root can move it to the "
+                "agent's store with `snapctl push` and `snapctl pull`",
+                own.items[own.count - 1].id, run->store);
+}
+
 /* Gives OUTCOME_MISSING if the command is to start cold. */
 static int try_to_restore(const struct arguments *arguments, const char *name) {
     CLEANUP(run_free)
@@ -296,11 +320,15 @@ static int try_to_restore(const struct arguments *arguments, const char *name) {
     uint64_t timeout_ms;
     TRY(arguments_timeout(arguments, &timeout_ms));
     (void)parse_tag(launch_setting(arguments, OPTION_TAG) ?: "", run.tag);
-    int result = arguments_store(arguments, run.store);
+    int result = arguments_dump_store(arguments, run.store);
+    if (result == -OUTCOME_REFUSED && agent_is_set_up() && arguments->options[OPTION_FROM])
+        return result;
     if (result == 0 && arguments->options[OPTION_FROM])
         TRY(start_copy_stream(arguments, run.store, &run.stream));
     if (result == 0)
         result = find_dumps(&run);
+    if (result == -OUTCOME_MISSING && run.holds_progress && agent_has_store(run.store))
+        result = check_own_store(&run);
     if (result == -OUTCOME_MISSING)
         return result;
     if (result == 0)
@@ -321,13 +349,20 @@ static int ignorable_trigger(const struct arguments *arguments) {
     return exits || trigger == SIGTERM || trigger == SIGINT ? 0 : trigger;
 }
 
-/* Pid 1 cannot be dumped, so snapctl keeps that place, and the program is its child. */
+/* Pid 1 cannot be dumped from within, so snapctl keeps that place, and the program is its child.
+ * Until a first dump is made, other commands wait as they would for a restore. */
 static int launch_below(const struct arguments *arguments) {
-    (void)setsid();
+    bool dumps = arguments->options[OPTION_WHEN_READY];
+    AUTO_CLOSE int announcement = dumps ? reach_announce_restore() : -1;
+    if (getpid() == 1)
+        (void)setsid();
     foreground_hold_signals(true);
     pid_t pid = fork();
     if (pid < 0)
         return fail_errno(errno, "cannot start '%s'", arguments->program[0]);
+    if (pid > 0 && dumps)
+        first_dump_start(arguments, pid);
+    close_pointed(&announcement);
     if (pid > 0)
         helper_outlast_and_exit(foreground_wait(pid, NULL));
     foreground_hold_signals(false);
@@ -341,6 +376,8 @@ int command_run(const struct arguments *arguments) {
         return fail(OUTCOME_USAGE, "--dry-run goes only with --restore");
     if (arguments->options[OPTION_FROM] && (!name || is_dry))
         return fail(OUTCOME_USAGE, "--from goes only with --restore, and not with --dry-run");
+    if (!name && arguments->options[OPTION_WHEN_READY])
+        return fail(OUTCOME_USAGE, "--when-ready goes only with --restore");
     if (!name && arguments->options[OPTION_RESTORE])
         return fail(OUTCOME_USAGE, "--restore: the tag is empty");
     if (!name)
@@ -363,5 +400,6 @@ int command_run(const struct arguments *arguments) {
     /* So that the next start finds what this one dumps. */
     if (!setting_get("GPUSNAP_TAG") && check_tag(name) == 0)
         (void)setenv("GPUSNAP_TAG", name, 1);
-    return getpid() == 1 ? launch_below(arguments) : launch(arguments);
+    return getpid() == 1 || arguments->options[OPTION_WHEN_READY] ? launch_below(arguments)
+                                                                  : launch(arguments);
 }

@@ -6,6 +6,12 @@
 
 #include "common/protocol/address_move.h"
 #include "tools/snapctl/base/text.h"
+#include "tools/snapctl/criu/protobuf.h"
+
+/* One file of the image, whole, and the entries after its header. */
+int image_load(int folder, const char *name, struct protobuf *image);
+int image_save(int folder, const char *name, const struct protobuf *image);
+struct span image_entries(const struct protobuf *image);
 
 /* A descriptor, and which of the restorer's takes its place. */
 struct descriptor_edit {
@@ -28,9 +34,18 @@ int image_edit_last_pid(int folder, pid_t *ret_pid);
  * image. A datagram socket with a name of its own is left out, since CRIU connects that again. */
 int image_edit_list_connections(int folder, json_t *inodes);
 
+/* Fails if a restore would send datagrams to a path. They would be from root, CRIU's real user, and
+ * the path could lead to any service by then. */
+int image_edit_check_datagrams(int folder);
+
+#define DRIVERS_SOCKET "cuda-uvmfd-"
+
 /* The driver listens on an abstract socket that is named after the PID namespace and the pid. This
  * gives it the copy's namespace, so that no two copies want one name. */
-int image_edit_driver_socket(int folder, uint64_t old_namespace, uint64_t new_namespace);
+int image_edit_driver_socket(int folder, uint64_t namespace);
+
+/* Has criu restore the tree in a PID namespace below its own, as a root that was pid 1 needs. */
+int image_edit_new_pid_namespace(int folder);
 
 /* Takes a stream out of every epoll set, since what replaces it cannot be polled. */
 int image_edit_stop_polling(int folder, uint64_t inode);

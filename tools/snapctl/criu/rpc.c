@@ -3,16 +3,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "criu_plugin.h"
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/stop_signals.h"
+#include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/enter_namespaces.h"
+#include "tools/snapctl/criu/launcher.h"
 #include "tools/snapctl/criu/log.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/criu/protobuf.h"
@@ -52,6 +57,7 @@ enum {
     OPT_SIBLING = 26,
     OPT_INHERIT = 27,
     OPT_CGROUPS = 34,
+    OPT_GHOST_LIMIT = 35,
     OPT_EXTERNAL = 37,
     OPT_TIMEOUT = 45,
     OPT_SKIP_IN_FLIGHT = 46,
@@ -70,7 +76,7 @@ enum {
 #define IDLE_MS 500
 #define REPLY_MAX 8192
 #define FOLDER_PATH "/proc/self/fd/4" /* the second of criu's descriptors, after the socket */
-#define PLUGIN_PATH "/proc/self/fd/5" /* the third, in a dump */
+#define PLUGIN_PATH "/proc/self/fd/5" /* the third, unless root restores its own */
 
 __asm__(".pushsection .rodata\n"
         "criu_plugin: .incbin \"" CRIU_PLUGIN "\"\n"
@@ -113,9 +119,12 @@ void rpc_drop_descriptors(struct rpc_session *session) {
 }
 
 /* Plugins are sought in our folder alone: NVIDIA's would checkpoint the GPU a second time. */
-int rpc_start_criu(struct spawn how, pid_t *ret_pid) {
-    how.words = (const char *const[]){
-        how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
+int rpc_start_criu(struct spawn how, bool is_confined, pid_t *ret_pid) {
+    const char *const words[] = {
+        LAUNCHER_NAME, how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
+    how.words = words + !is_confined;
+    if (is_confined)
+        how.path = "/proc/self/exe";
     return spawn(&how, ret_pid);
 }
 
@@ -153,31 +162,92 @@ static int await_start(struct rpc_session *session) {
     return receive(session, buffer, &reply);
 }
 
-/* From memory, since the folder may be on a file system that runs no code. */
+/* From memory, since the folder may be on a file system that runs no code. It is sealed, since any
+ * user may open such a file again. */
 static int offer_plugin(struct rpc_session *session) {
-    AUTO_CLOSE int fd = memfd_create("criu-plugin", MFD_CLOEXEC);
+    AUTO_CLOSE int fd = memfd_create("criu-plugin", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     size_t size = (uintptr_t)criu_plugin_end - (uintptr_t)criu_plugin;
     int error = fd < 0 ? errno : pwrite_all(fd, criu_plugin, size, 0);
-    if (error || symlinkat(PLUGIN_PATH, session->fds[1], "gpusnap.so") < 0)
+    if (error || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK) < 0 ||
+        symlinkat(PLUGIN_PATH, session->fds[1], "gpusnap.so") < 0)
         return fail_errno(error ? error : errno, "cannot give CRIU its plugin");
     return keep_for_criu(session, fd);
+}
+
+/* The order is that of confinement.h. A restore has no mounts yet, and gives -1. */
+static int offer_confinement(struct rpc_session *session, int mounts) {
+    struct confinement wanted = {.restores = mounts < 0};
+    if (caller) {
+        wanted.keeps_filters = json_array_size(caller->filters);
+        wanted.credentials = caller->credentials;
+    }
+    session->confinement = memfd_create("criu-confinement", MFD_CLOEXEC);
+    int error = session->confinement < 0
+                    ? errno
+                    : pwrite_all(session->confinement, &wanted, sizeof wanted, 0);
+    if (error)
+        return fail_errno(error, "cannot confine CRIU");
+    TRY(keep_for_criu(session, session->confinement));
+    TRY(keep_for_criu(session, wanted.restores ? session->confinement : mounts));
+    return keep_for_criu(session, wanted.restores ? caller->cgroup_namespace : mounts);
+}
+
+int rpc_guard_restore(struct rpc_session *session) {
+    TRY(offer_plugin(session));
+    return caller ? offer_confinement(session, -1) : 0;
+}
+
+int rpc_confine_to_mounts(struct rpc_session *session, int mounts) {
+    return dup3(mounts, session->fds[CONFINEMENT_MOUNTS_FD - SPAWN_FIRST_FD], O_CLOEXEC) < 0
+               ? fail_errno(errno, "cannot confine CRIU")
+               : 0;
+}
+
+int rpc_share_folder(int folder) {
+    AUTO_LISTING struct listing all = listing_read(folder, ".");
+    int result = fchmod(folder, 0755);
+    for (int i = 0; i < all.count && result == 0; i++)
+        if (all.entries[i]->d_type != DT_LNK)
+            result = fchmodat(folder, all.entries[i]->d_name,
+                              all.entries[i]->d_type == DT_SOCK ? 0666 : 0644, 0);
+    return result < 0 ? fail_errno(errno, "cannot let CRIU read its image") : 0;
+}
+
+static int check_confined(const struct rpc_session *session) {
+    bool is_applied = false;
+    if (session->confinement >= 0 &&
+        (pread_all(session->confinement, &is_applied, sizeof is_applied, 0) || !is_applied))
+        return fail(OUTCOME_FAILED, "CRIU has not loaded the plugin that confines it");
+    return 0;
+}
+
+static int confine_dump(struct rpc_session *session, pid_t target) {
+    if (caller)
+        return offer_confinement(session, caller_mount_namespace());
+    AUTO_CLOSE int mounts = -1;
+    TRY(open_trusted_namespace(target, "mnt", &mounts));
+    return offer_confinement(session, mounts);
 }
 
 int rpc_start_beside(struct rpc_session *session, const struct process *target) {
     AUTO_FREE char *path = NULL;
     TRY(criu_find(&path));
     TRY(offer_plugin(session));
+    int foreign = namespaces_foreign(target->pid);
+    bool is_confined = caller || foreign & CLONE_NEWNS;
+    if (is_confined)
+        TRY(confine_dump(session, target->pid));
     session->target = *target;
     /* Once we have gone, a service manager may kill criu outright. */
     stop_signals_defer(session->socket);
-    int foreign = namespaces_foreign(target->pid);
     TRY(rpc_start_criu((struct spawn){.path = path,
                                       .output = session->log,
                                       .fds = session->fds,
                                       .fd_count = session->fd_count,
                                       .beside = foreign ? target->pid : 0},
-                       &session->pid));
+                       is_confined, &session->pid));
     rpc_drop_descriptors(session);
+    foreign &= ~CLONE_NEWNS; /* the plugin sees to that */
     if (!foreign)
         return 0;
     TRY(await_start(session));
@@ -211,6 +281,10 @@ int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_runnin
     protobuf_put_number(&options, OPT_PID, (uint64_t)inner_pid);
     protobuf_put_number(&options, OPT_LEAVE_RUNNING, leave_running);
     protobuf_put_number(&options, OPT_TIMEOUT, MIN(timeout_ms / 1000 + 1, INT32_MAX));
+    /* Every deleted file that we have seen is external. Another has been slipped in since, as
+     * through a shared table of descriptors, and CRIU would read it as root. */
+    if (caller)
+        protobuf_put_number(&options, OPT_GHOST_LIMIT, 0);
     return ask(session, TYPE_DUMP, &options);
 }
 
@@ -232,12 +306,15 @@ int rpc_ask_restore(struct rpc_session *session, bool lazy) {
 static int run_hook(struct rpc_session *session, const struct hooks *hooks, struct span name,
                     json_t *externals) {
     AUTO_FREE char *hook = text_format("%.*s", (int)name.size, name.size ? name.data : "");
-    if (strcmp(hook, "pre-dump") == 0)
+    if (strcmp(hook, "pre-dump") == 0) /* which alone comes before the plugin is loaded */
         return namespaces_enter_user(session->pid, &session->target);
+    TRY(check_confined(session));
     if (strcmp(hook, "query-ext-files") == 0 && hooks->frozen) {
         session->is_past_freeze = true;
         return hooks->frozen(hooks->context, externals);
     }
+    if (strcmp(hook, "setup-namespaces") == 0 && hooks->forked)
+        return hooks->forked(hooks->context);
     if (strcmp(hook, "post-dump") == 0 || strcmp(hook, "post-restore") == 0)
         return hooks->complete(hooks->context);
     return 0;
@@ -289,6 +366,7 @@ void rpc_close(struct rpc_session *session) {
     close_pointed(&session->socket);
     criu_log_show(session->log);
     close_pointed(&session->log);
+    close_pointed(&session->confinement);
     free(session->fds);
     json_decref(session->inherited);
     *session = (struct rpc_session)RPC_SESSION_INIT;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/client/operation.h"
@@ -146,6 +147,7 @@ static int take_memory(struct loader *loader) {
     AUTO_RESERVATION struct reservation reservation = {0};
     for (size_t i = 0; i < loader->placement.share_count; i++) {
         struct gpu_memory *memory = &loader->memories[i];
+        TRY(gpus_check_allowed(memory->device));
         TRY(gpu_memory_allocate(memory));
         TRY(reservation_add(&reservation, memory->device, memory->context_bytes));
     }
@@ -215,7 +217,8 @@ static int load_target(void *context, unsigned index) {
 }
 
 static int await_admission(struct loader *loader) {
-    TRY(restore_queue_wait(ADMISSION_FILE, loader->options.timeout_ms, &loader->admission));
+    TRY(restore_queue_wait(caller ? caller->turn : ADMISSION_FILE, loader->options.timeout_ms,
+                           &loader->admission));
     reach(loader, STAGE_STARTED);
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "tools/snapctl/process/mounts.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/major.h>
@@ -10,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
@@ -100,19 +102,37 @@ static bool is_mask(const struct mount_record *record, const char *inside,
             path_is_under(record->path, "/sys"));
 }
 
-/* A line reads "ID PARENT DEVICE ROOT PATH OPTIONS ... - TYPE ...". NULL if another covers it. */
-static json_t *describe(pid_t root, const char *jail, char *line) {
-    char *fields[6];
+/* A line of mountinfo reads "ID PARENT DEVICE ROOT PATH OPTIONS ... - TYPE ...". */
+struct mount_line {
+    char *id, *parent, *device, *root, *path, *options, *rest;
+};
+
+static bool split(char *text, struct mount_line *line) {
+    char **fields[] = {&line->id,   &line->parent, &line->device,
+                       &line->root, &line->path,   &line->options};
     for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (!(fields[i] = strsep(&line, " ")) || !line)
-            return NULL;
-    struct mount_record record = {fields[4], .attributes = read_attributes(fields[5])};
-    unescape(record.path);
-    struct process_path inside = process_path(root, "root%s", record.path);
-    struct statx status;
-    if (look_at(inside.text, &status) < 0 || status.stx_mnt_id != strtoull(fields[0], NULL, 10))
+        if (!(*fields[i] = strsep(&text, " ")) || !text)
+            return false;
+    line->rest = text;
+    unescape(line->path);
+    return true;
+}
+
+/* Whether the path leads to that mount, and not to one that covers it. */
+static bool is_on_top(const struct mount_line *line, const char *path, struct statx *ret_status) {
+    return look_at(path, ret_status) == 0 && ret_status->stx_mnt_id == strtoull(line->id, NULL, 10);
+}
+
+static json_t *describe(pid_t root, const char *jail, char *text) {
+    struct mount_line line;
+    if (!split(text, &line))
         return NULL;
-    record.masks = is_mask(&record, inside.text, &status, strcmp(fields[3], "/") != 0, line);
+    struct process_path inside = process_path(root, "root%s", line.path);
+    struct statx status;
+    if (!is_on_top(&line, inside.text, &status))
+        return NULL;
+    struct mount_record record = {line.path, .attributes = read_attributes(line.options)};
+    record.masks = is_mask(&record, inside.text, &status, strcmp(line.root, "/") != 0, line.rest);
     return record_to_json(&record, jail);
 }
 
@@ -190,7 +210,8 @@ static int restrict_one(const struct mount_record *record, const struct statx *s
 
 int mounts_unshare(int *ret_namespace) {
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        (*ret_namespace = open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        (*ret_namespace = open(short_text("%s/thread-self/ns/mnt", proc_folder()).text,
+                               O_RDONLY | O_CLOEXEC)) < 0)
         return fail_errno(errno, "cannot get a mount namespace for the copy");
     return 0;
 }
@@ -200,9 +221,95 @@ int mounts_restore(const json_t *metadata) {
     return for_each(metadata, false, restrict_one);
 }
 
-int mounts_finish(const json_t *metadata, int namespace) {
+/* A mount within /proc, and a detached copy of it. */
+struct proc_mount {
+    char *path;
+    int fd;
+};
+
+struct proc_mounts {
+    struct proc_mount *items;
+    size_t count, capacity;
+};
+
+static void proc_mounts_free(struct proc_mounts *mounts) {
+    for (size_t i = 0; i < mounts->count; i++) {
+        free(mounts->items[i].path);
+        close_pointed(&mounts->items[i].fd);
+    }
+    free(mounts->items);
+}
+
+/* A pid means another process in the copy, and an automounter knows nothing of the copy's /proc. */
+static bool belongs_in_new_proc(const struct mount_line *line) {
+    return text_starts_with(line->path, "/proc/") &&
+           !isdigit((unsigned char)line->path[strlen("/proc/")]) &&
+           !strstr(line->rest, "- autofs ") && is_on_top(line, line->path, &(struct statx){0});
+}
+
+/* Root's copy can do without it, but a caller's must not see what it may hide. */
+static int leave_out(const char *path) {
+    if (errno == ENOENT)
+        return 0;
+    int result = fail_errno(errno, "cannot give the copy the mount at %s", path);
+    if (!caller)
+        print_warning("%s", failure_text());
+    return caller ? result : 0;
+}
+
+/* Each is made a slave at once, or what is mounted on it would reach the restorer. */
+static int clone_proc_mounts(struct proc_mounts *mounts) {
+    AUTO_FCLOSE FILE *file =
+        fopen(short_text("%s/thread-self/mountinfo", proc_folder()).text, "re");
+    if (!file)
+        return leave_out("/proc");
+    AUTO_FREE char *text = NULL;
+    struct mount_attr change = {.propagation = MS_SLAVE};
+    struct mount_line line;
+    for (size_t capacity = 0; getline(&text, &capacity, file) > 0;) {
+        if (!split(text, &line) || !belongs_in_new_proc(&line))
+            continue;
+        TRY(array_reserve(&mounts->items, &mounts->capacity, mounts->count + 1,
+                          sizeof *mounts->items));
+        int fd = (int)syscall(SYS_open_tree, AT_FDCWD, line.path,
+                              OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_NO_AUTOMOUNT);
+        if (fd >= 0 &&
+            syscall(SYS_mount_setattr, fd, "", AT_EMPTY_PATH, &change, sizeof change) == 0) {
+            mounts->items[mounts->count++] = (struct proc_mount){must(strdup(line.path)), fd};
+            continue;
+        }
+        int result = leave_out(line.path);
+        close_pointed(&fd);
+        TRY(result);
+    }
+    return 0;
+}
+
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(((const struct proc_mount *)a)->path, ((const struct proc_mount *)b)->path);
+}
+
+static int enter(int namespace) {
     if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
         return fail_errno(errno, "cannot enter the copy's mount namespace");
+    return 0;
+}
+
+int mounts_copy_proc(int namespace) {
+    CLEANUP(proc_mounts_free) struct proc_mounts mounts = {0};
+    TRY(clone_proc_mounts(&mounts));
+    if (!mounts.count)
+        return 0;
+    qsort(mounts.items, mounts.count, sizeof *mounts.items, compare_paths); /* outer ones first */
+    TRY(enter(namespace));
+    for (const struct proc_mount *it = mounts.items; it < mounts.items + mounts.count; it++)
+        if (syscall(SYS_move_mount, it->fd, "", AT_FDCWD, it->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+            TRY(leave_out(it->path));
+    return 0;
+}
+
+int mounts_finish(const json_t *metadata, int namespace) {
+    TRY(enter(namespace));
     TRY(for_each(metadata, true, separate));
     return for_each(metadata, true, restrict_one);
 }

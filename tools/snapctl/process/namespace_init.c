@@ -2,10 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -13,7 +14,9 @@
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/own_thread.h"
 #include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/locks.h"
@@ -26,6 +29,7 @@ enum {
     WORD_FD_COUNT,
     WORD_STORE,
     WORD_TAG,
+    WORD_CONFINED,
     WORD_COUNT
 };
 
@@ -36,6 +40,8 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
     int ends[2];
     TRY(criu_find(&criu));
     TRY(image_edit_last_pid(folder, &last_pid));
+    if (root == 1)
+        TRY(image_edit_new_pid_namespace(folder));
     TRY(process_make_socket_pair(getpid(), ends));
     init->socket = ends[0];
     AUTO_CLOSE int theirs = ends[1];
@@ -55,12 +61,19 @@ int init_start(struct init *init, struct rpc_session *session, int folder, pid_t
                                  numbers[2].text,
                                  surroundings->store ?: "",
                                  surroundings->tag ?: "",
+                                 caller ? "confined" : "",
                                  NULL};
     TRY(spawn(&(struct spawn){"/proc/self/exe", words, session->log, fds,
                               count + 2 + (surroundings->claim >= 0), .as_an_init = true},
               &init->pid));
     rpc_drop_descriptors(session);
     return 0;
+}
+
+int init_await_confined(const struct init *init) {
+    return recv(init->socket, &(char){0}, 1, 0) == 1
+               ? 0
+               : fail(OUTCOME_FAILED, "the copy's init could not take the caller's rights");
 }
 
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
@@ -76,11 +89,33 @@ int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid) {
                                 "own PID namespace");
 }
 
+/* Only a process in the namespace can mount it. */
+static int mount_proc_beside(void *context) {
+    AUTO_CLOSE int root = pid_open(*(pid_t *)context);
+    if (unshare(CLONE_FS) < 0 || setns(root, CLONE_NEWNS | CLONE_NEWPID) < 0)
+        return fail_errno(errno, "cannot enter the copy's namespaces");
+    int status = 0;
+    pid_t child = _Fork();
+    if (child == 0)
+        _exit(mount_proc() < 0 ? errno : 0);
+    if (child > 0)
+        (void)TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    if (child < 0 || status)
+        return fail_errno(status ? WEXITSTATUS(status) : errno, "cannot mount /proc for the copy");
+    return 0;
+}
+
+int init_mount_inner_proc(const struct init *init) {
+    pid_t root;
+    TRY(init_find_root(init, 1, &root));
+    return run_on_own_thread(mount_proc_beside, &root);
+}
+
 /* Anyone can give a process that name, so it must be our own user's. */
 struct init_settings init_settings_of(pid_t pid) {
     struct init_settings settings = {0};
     struct process process = {.parent = pid};
-    while (process.inner_pid != 1)
+    while (process.inner_pid != 1 || !process_is_snapctl(process.pid))
         if (process_read(process.parent, &process) < 0)
             return settings;
     AUTO_FCLOSE FILE *file = process.uid == geteuid() ? process_open(process.pid, "cmdline") : NULL;
@@ -137,18 +172,21 @@ void init_let_go(struct init *init) {
 }
 
 void init_close(struct init *init) {
-    if (init->pid) {
+    if (init->pid && init->handle >= 0) {
+        (void)syscall(SYS_pidfd_send_signal, init->handle, SIGKILL, NULL, 0);
+        (void)TEMP_FAILURE_RETRY(poll(&(struct pollfd){init->handle, POLLIN, 0}, 1, -1));
+    } else if (init->pid) {
         (void)kill(init->pid, SIGKILL);
         (void)TEMP_FAILURE_RETRY(waitpid(init->pid, NULL, 0));
     }
+    close_pointed(&init->handle);
     init->pid = 0;
     close_pointed(&init->socket);
 }
 
 /* The host does not see this /proc. */
 static int set_up_namespace(int mount_namespace, const char *last_pid) {
-    if (setns(mount_namespace, CLONE_NEWNS) < 0 ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+    if (setns(mount_namespace, CLONE_NEWNS) < 0 || mount_proc() < 0)
         return fail_errno(errno, "cannot mount /proc for the copy");
     if (strcmp(last_pid, "1") == 0)
         return 0;
@@ -157,13 +195,41 @@ static int set_up_namespace(int mount_namespace, const char *last_pid) {
     return error ? fail_errno(error, "cannot keep the copy's pids free") : 0;
 }
 
+static int enter_mounts(int mounts) {
+    return unshare(CLONE_FS) < 0 || setns(mounts, CLONE_NEWNS) < 0
+               ? fail_errno(errno, "cannot change mount namespaces")
+               : 0;
+}
+
+/* The caller may then kill it. It must not trace it, since it has none of the caller's filters. */
+static int become_caller(int mounts, int socket) {
+    struct confinement wanted;
+    const struct credentials *its = &wanted.credentials;
+    TRY(enter_mounts(mounts));
+    if (pread_all(CONFINEMENT_FD, &wanted, sizeof wanted, 0) || setgroups(0, NULL) < 0 ||
+        setresgid(its->gid, its->gid, its->gid) < 0 || setresuid(its->uid, its->uid, 0) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0) < 0 || setresuid(its->uid, its->uid, its->uid) < 0 ||
+        send(socket, "", 1, MSG_NOSIGNAL) < 0)
+        return fail_errno(errno, "cannot take the caller's rights");
+    return 0;
+}
+
+/* A confined CRIU starts from the host's files. */
 static int start_criu(char **argv, int fd_count, pid_t *ret_pid) {
-    TRY(set_up_namespace(SPAWN_FIRST_FD + fd_count + 1, argv[WORD_LAST_PID]));
+    bool is_confined = *argv[WORD_CONFINED];
+    int socket = SPAWN_FIRST_FD + fd_count, mounts = socket + 1;
+    AUTO_CLOSE int host = is_confined ? open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC) : -1;
+    TRY(set_up_namespace(mounts, argv[WORD_LAST_PID]));
+    if (is_confined)
+        TRY(enter_mounts(host));
     AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
     for (int i = 0; i < fd_count; i++)
         fds[i] = SPAWN_FIRST_FD + i;
     struct spawn how = {argv[WORD_CRIU], NULL, STDERR_FILENO, fds, .fd_count = (size_t)fd_count};
-    TRY(rpc_start_criu(how, ret_pid));
+    TRY(rpc_start_criu(how, is_confined, ret_pid));
+    close_pointed(&host);
+    if (is_confined)
+        TRY(become_caller(mounts, socket));
     for (int i = 0; i < fd_count; i++)
         close_pointed(&fds[i]);
     return 0;

@@ -9,6 +9,7 @@
 struct init {
     pid_t pid;  /* 0 if there is none, or it has been let go */
     int socket; /* if it closes before init_let_go(), the copy dies */
+    int handle; /* a pidfd, if an agent has started it; otherwise -1 */
 };
 
 /* What it takes along. */
@@ -27,8 +28,14 @@ struct init_settings {
 int init_start(struct init *init, struct rpc_session *session, int folder, pid_t root,
                const struct init_surroundings *surroundings);
 
+/* In an agent's worker: waits until it has left the host's files, which CRIU must not reach. */
+int init_await_confined(const struct init *init);
+
 /* That process's pid here, once CRIU has made it. */
 int init_find_root(const struct init *init, pid_t root, pid_t *ret_pid);
+
+/* A root that was pid 1 is that again, in a namespace below the init's. This mounts its /proc. */
+int init_mount_inner_proc(const struct init *init);
 
 /* Those of the copy that the process is part of. Each may be empty, as all are outside a copy. */
 struct init_settings init_settings_of(pid_t pid);

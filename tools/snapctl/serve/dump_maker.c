@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/pool/eviction.h"
+#include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/spawn.h"
 #include "tools/snapctl/serve/child.h"
@@ -28,25 +29,13 @@ void dump_maker_note_limits(void) {
 /* `snapctl run`, these words, and the command. */
 static const char **run_words(const struct dump_order *order, const char *const *words,
                               size_t count) {
-    const char **all = texts_of(order->options->command, count + 5);
-    memcpy(all, (const char *[]){"snapctl", "run", "--store", order->site->store}, 4 * sizeof *all);
-    memcpy(all + 4, words, count * sizeof *all);
-    all[4 + count] = "--";
+    const char *const start[] = {"snapctl", "run", "--store", order->site->store};
+    size_t first = agent_has_store(order->site->store) ? 2 : COUNT_OF(start);
+    const char **all = texts_of(order->options->command, first + count + 1);
+    memcpy(all, start, first * sizeof *all);
+    memcpy(all + first, words, count * sizeof *all);
+    all[first + count] = "--";
     return all;
-}
-
-/* Fails as that does, with its last line. */
-static int run_snapctl(const char *const *words) {
-    char output[FAILURE_TEXT_MAX];
-    int status = 0;
-    TRY(spawn_and_wait((struct spawn){SELF, words, .inherits = true}, output, &status));
-    if (!status)
-        return 0;
-    const char *cause = "snapctl was killed, or crashed";
-    for (char *rest = output, *line; (line = strtok_r(rest, "\n", &rest));)
-        if (text_starts_with(line, "snapctl: "))
-            cause = line + strlen("snapctl: ");
-    return fail(WIFEXITED(status) ? WEXITSTATUS(status) : OUTCOME_FAILED, "%s", cause);
 }
 
 /* serve sees to a copy's turns on the GPU, and to systemd. */
@@ -65,7 +54,7 @@ void dump_maker_check(void *context) {
     AUTO_FREE char *name = text_format("--restore=%s", order->options->dump);
     AUTO_FREE const char **words = run_words(order, (const char *[]){name, "--dry-run"}, 2);
     set_surroundings(order);
-    child_reply_outcome(run_snapctl(words));
+    child_reply_outcome(spawn_snapctl(words));
 }
 
 static void end_program(void) {
@@ -111,7 +100,7 @@ static int start_and_dump(const struct dump_order *order, uint64_t timeout_ns) {
     eviction_publish(MEMBER_ARRIVING, 0, 0);
     TRY(start_program(words));
     AUTO_FREE char *tag = text_format("--tag=%s", options->dump);
-    int result = run_snapctl(
+    int result = spawn_snapctl(
         (const char *[]){"snapctl", "dump", number_text((uint64_t)program).text, tag, "--store",
                          order->site->store, "--when-ready", options->ready_url, "--timeout",
                          short_text("%llums", timeout_ns / NS_PER_MS).text, NULL});

@@ -13,6 +13,10 @@ int blob_from_json(const json_t *json, struct blob *ret_blob);
 /* Visits those at any depth, until `visit` fails. */
 int blobs_each(json_t *json, int (*visit)(void *context, const struct blob *blob), void *context);
 
+/* Bytes in hex. The second tells whether it is just `size` of them. */
+json_t *hex_json(const void *bytes, size_t size);
+bool hex_from_json(const json_t *json, void *ret_bytes, size_t size);
+
 /* Paths need not be UTF-8, and JSON must be. The caller frees the result; NULL if it is no path. */
 json_t *path_json(const char *path);
 char *path_from_json(const json_t *json);
@@ -20,6 +24,12 @@ char *path_from_json(const json_t *json);
 /* json_unpack() of the record of `what`, such as "a file". If that fails, the snapshot is damaged.
  * "I" fills any 64-bit integer, and "b" an int. */
 int metadata_unpack(const json_t *json, const char *what, const char *format, ...);
+
+/* An agent's caller can store a chunk of its own under the XXH3 of another. So whatever steers
+ * root in a restore has a SHA-256, its seal: the image's files have theirs in the metadata, and
+ * that has its own in the snapshot's file. What root has dumped has none, and passes. */
+json_t *seal_json(const void *bytes, size_t size);
+int seal_check(const char *seal, const void *bytes, size_t size);
 
 /* Adds the version. */
 int metadata_save(struct store_writer *writer, json_t *metadata, struct blob *ret_blob);
