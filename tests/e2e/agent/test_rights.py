@@ -515,6 +515,16 @@ def test_a_copy_has_no_tracer_rseq_area_or_handler_while_it_is_privileged(host, 
     assert value(copy(GPUSNAP_CRIU=wrapper), view) == [0, False, False, [2, 33]]
 
 
+def test_root_dumps_a_users_threads_groups_and_zombies(host):
+    user = host.user(groups=[STAFF, BOB])
+    thread = "__import__('threading').Thread(target=__import__('time').sleep, args=[99]).start()"
+    zombie = "os.waitid(os.P_PID, os.fork() or os._exit(7), os.WEXITED | os.WNOWAIT).si_pid"
+    program = user.hold(f"child = {zombie}", thread)
+    host.root.dump(program)
+    copy = host.root.copy_of(program)
+    assert value(copy, "os.getgroups(), os.waitpid(child, 0)[1] >> 8") == [[BOB, STAFF], 7]
+
+
 def test_roots_restore_covers_no_file_that_the_user_could_only_read(host, alice, vault):
     program = alice.hold("os.mkdir('box')", HOLDINGS["mapped"])
     host.root.dump(program)

@@ -24,13 +24,6 @@
 
 static const char *const namespace_names[PEER_NAMESPACE_COUNT] = {"pid", "net", "ipc", "uts"};
 
-/* The caller frees it. Empty if it cannot be read. */
-static char *read_whole(const char *path) {
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-    AUTO_FREE char *text = NULL;
-    return file && getdelim(&text, &(size_t){0}, '\0', file) > 0 ? TAKE(text) : must(strdup(""));
-}
-
 static int read_credentials(int connection, struct peer *peer) {
     struct credentials *its = &peer->caller.credentials;
     struct ucred ids;
@@ -62,7 +55,7 @@ static rlim_t take_limit(char **text) {
 
 /* prlimit() would take CAP_SYS_RESOURCE. The lines are in order, after a heading. */
 static int read_limits(pid_t pid, struct rlimit limits[RLIM_NLIMITS]) {
-    AUTO_FREE char *text = read_whole(process_path(pid, "limits").text);
+    AUTO_FREE char *text = read_text_file(process_path(pid, "limits").text);
     char *rest = text;
     (void)strsep(&rest, "\n");
     for (int i = 0; i < RLIM_NLIMITS; i++) {
@@ -79,7 +72,7 @@ static int read_limits(pid_t pid, struct rlimit limits[RLIM_NLIMITS]) {
 /* It may have run a setuid program since it connected, or be one. */
 static int read_status(struct peer *peer) {
     struct credentials *its = &peer->caller.credentials;
-    AUTO_FREE char *status = read_whole(process_path(peer->pid, "status").text);
+    AUTO_FREE char *status = read_text_file(process_path(peer->pid, "status").text);
     AUTO_FREE char *ids = text_format(
         "\nUid:\t%1$u\t%1$u\t%1$u\t%1$u\nGid:\t%2$u\t%2$u\t%2$u\t%2$u\n", its->uid, its->gid);
     const char *bounding = strstr(status, "\nCapBnd:");
@@ -101,8 +94,8 @@ int peer_identify(int connection, struct peer *peer) {
     TRY(read_limits(pid, peer->caller.credentials.limits));
     label_read(pid, peer->caller.label);
     label_read(getpid(), peer->caller.own_label);
-    peer->cgroups = read_whole(process_path(pid, "cgroup").text);
-    AUTO_FREE char *oom_score = read_whole(process_path(pid, "oom_score_adj").text);
+    peer->cgroups = read_text_file(process_path(pid, "cgroup").text);
+    AUTO_FREE char *oom_score = read_text_file(process_path(pid, "oom_score_adj").text);
     COPY_TEXT(peer->oom_score, oom_score);
     peer->nice = getpriority(PRIO_PROCESS, (id_t)pid);
     return sched_getaffinity(pid, sizeof peer->cpus, peer->cpus) < 0
@@ -192,11 +185,11 @@ static void join_cgroup(char *line) {
 }
 
 static int join_cgroups(const char *wanted) {
-    AUTO_FREE char *before = read_whole("/proc/self/cgroup"), *lines = must(strdup(wanted));
+    AUTO_FREE char *before = read_text_file("/proc/self/cgroup"), *lines = must(strdup(wanted));
     for (char *rest = lines, *own = before, *line; (line = strsep(&rest, "\n"));)
         if (strcmp(line, strsep(&own, "\n") ?: "") != 0)
             join_cgroup(line);
-    AUTO_FREE char *after = read_whole("/proc/self/cgroup");
+    AUTO_FREE char *after = read_text_file("/proc/self/cgroup");
     return strcmp(after, wanted) == 0
                ? 0
                : fail(OUTCOME_REFUSED, "the agent cannot join your control groups; it needs the "

@@ -319,3 +319,9 @@ int process_connect(const struct process *process, uint64_t timeout_ms, int *ret
     *ret_fd = target.fd;
     return result;
 }
+
+char *read_text_file(const char *path) {
+    AUTO_FCLOSE FILE *file = fopen(path, "re");
+    AUTO_FREE char *text = NULL;
+    return file && getdelim(&text, &(size_t){0}, '\0', file) > 0 ? TAKE(text) : must(strdup(""));
+}

@@ -48,6 +48,9 @@ struct process_path {
 __attribute__((format(printf, 2, 3))) struct process_path process_path(pid_t pid,
                                                                        const char *format, ...);
 
+/* A text file, which the caller frees. Empty if it cannot be read. */
+char *read_text_file(const char *path);
+
 /* That file, or NULL. */
 FILE *process_open(pid_t pid, const char *name);
 

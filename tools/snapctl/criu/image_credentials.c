@@ -2,10 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 
+#include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/image_edit.h"
 
@@ -42,6 +45,7 @@ enum {
     CREDS_GROUPS,
     CREDS_LABEL,
     CREDS_NO_NEW_PRIVS = 18,
+    CREDS_AMBIENT,
 };
 enum {
     MM_DUMPABLE = 15,
@@ -279,4 +283,62 @@ int image_fit_to_user(int folder, const struct caller *whose) {
     for (struct span rest = image_entries(&tree); protobuf_next_entry(&rest, &entry);)
         TRY(fit_process(&fitting, entry));
     return save_entry(folder, "seccomp.img", &seccomp, &fitting.filters);
+}
+
+/* In the words of /proc/PID/status, a line each. */
+static void print_credentials(struct span creds, FILE *text) {
+    static const char *const sets[] = {[CREDS_INHERITABLE] = "Inh",
+                                       [CREDS_PERMITTED] = "Prm",
+                                       [CREDS_EFFECTIVE] = "Eff",
+                                       [CREDS_BOUNDING] = "Bnd",
+                                       [CREDS_AMBIENT] = "Amb"};
+    uint64_t values[CREDS_AMBIENT + 1] = {0}, counts[CREDS_AMBIENT + 1] = {0};
+    (void)fputs("Groups:\t", text);
+    for (struct field field; protobuf_next(&creds, &field);)
+        if (field.id == CREDS_GROUPS)
+            (void)fprintf(text, "%s%u", counts[field.id]++ ? " " : "", (unsigned)field.number);
+        else if (field.id < COUNT_OF(values)) /* a set comes in two halves */
+            values[field.id] |= field.number << (counts[field.id]++ ? 32 : 0);
+    (void)fprintf(text, " \nNoNewPrivs:\t%u", (unsigned)values[CREDS_NO_NEW_PRIVS]);
+    for (unsigned first = 1; first <= 2; first++) {
+        (void)fputs(first == 1 ? "\nUid:" : "\nGid:", text);
+        for (unsigned id = first; id <= CREDS_LAST_ID; id += 2)
+            (void)fprintf(text, "\t%u", (unsigned)values[id]);
+    }
+    for (size_t id = 0; id < COUNT_OF(sets); id++)
+        if (sets[id])
+            (void)fprintf(text, "\nCap%s:\t%016" PRIx64, sets[id], values[id]);
+}
+
+static int check_thread(int folder, pid_t id) {
+    struct process thread;
+    AUTO_PROTOBUF struct protobuf core = {0};
+    TRY(process_read(id, &thread));
+    TRY(image_load(folder, short_text("core-%d.img", thread.inner_pid).text, &core));
+    struct field stored = protobuf_find(first_entry(&core), CORE_THREAD);
+    if (!stored.id) /* a zombie */
+        return 0;
+    AUTO_FREE char *lines = NULL;
+    size_t size;
+    FILE *text = must(open_memstream(&lines, &size));
+    print_credentials(protobuf_find(stored.bytes, THREAD_CREDENTIALS).bytes, text);
+    if (fclose(text) != 0)
+        return fail_memory();
+    AUTO_FREE char *status = read_text_file(process_path(id, "status").text);
+    for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
+        AUTO_FREE char *whole = text_format("\n%s\n", line);
+        if (!strstr(status, whole))
+            return fail(OUTCOME_REFUSED, "thread %d has told CRIU of a %.*s that it does not have",
+                        id, (int)strcspn(line, ":"), line);
+    }
+    return 0;
+}
+
+int image_check_credentials(int folder, pid_t pid) {
+    AUTO_LISTING struct listing threads = listing_read(AT_FDCWD, process_path(pid, "task").text);
+    if (threads.count <= 0)
+        return fail(OUTCOME_FAILED, "cannot list the threads of process %d", pid);
+    for (int i = 0; i < threads.count; i++)
+        TRY(check_thread(folder, (pid_t)strtol(threads.entries[i]->d_name, NULL, 10)));
+    return 0;
 }

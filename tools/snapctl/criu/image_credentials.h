@@ -9,3 +9,7 @@
  * Gives every thread a caller's user and groups, no capabilities, and no_new_privs, whatever the
  * image says. Adds the caller's seccomp filters to its own. Refuses one that has another label. */
 int image_fit_to_user(int folder, const struct caller *whose);
+
+/* CRIU learns a thread's credentials from code that runs in the program's memory, which its user
+ * can write. This refuses an image of a frozen process unless they are what the kernel says. */
+int image_check_credentials(int folder, pid_t pid);

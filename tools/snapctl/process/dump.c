@@ -11,6 +11,7 @@
 #include "tools/snapctl/base/phases.h"
 #include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/base/tmpdir.h"
+#include "tools/snapctl/criu/image_credentials.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/image_store.h"
 #include "tools/snapctl/criu/probe.h"
@@ -188,6 +189,10 @@ static int on_complete(void *context) {
     phases_end(&dump->phases, "criu");
     if (caller)
         TRY(image_edit_check_datagrams(dump->tmpdir.fd));
+    const struct process_list *processes = &dump->tree.processes;
+    for (size_t i = 0; i < processes->count; i++)
+        if (processes->items[i].uid != 0)
+            TRY(image_check_credentials(dump->tmpdir.fd, processes->items[i].pid));
     TRY(as_caller(dump_descriptors, dump));
     if (dump->options->leave_running)
         return 0;
