@@ -69,10 +69,15 @@ int open_trusted_namespace(pid_t pid, const char *kind, int *ret_fd) {
                 pid);
 }
 
-static int enter(int mounts) {
-    if (unshare(CLONE_FS) < 0 || setns(mounts, CLONE_NEWNS) < 0 || fchdir(proc_fd) < 0)
-        return fail_errno(errno, "cannot enter the caller's mount namespace");
+int enter_mount_namespace(int namespace) {
+    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
+        return fail_errno(errno, "cannot enter the program's mount namespace");
     return 0;
+}
+
+static int enter(int mounts) {
+    TRY(enter_mount_namespace(mounts));
+    return fchdir(proc_fd) < 0 ? fail_errno(errno, "cannot enter /proc") : 0;
 }
 
 /* Its self/root would lead to the host's files, and CAP_NET_ADMIN could write its sys/net. */

@@ -45,6 +45,9 @@ int mount_proc(void);
 /* Gives this process a mount namespace of its own, with such a /proc. */
 int mount_own_proc(void);
 
+/* Moves this thread alone to that mount namespace. */
+int enter_mount_namespace(int namespace);
+
 /* Opens a namespace of a process that is in our user namespace, and so cannot have made it. */
 int open_trusted_namespace(pid_t pid, const char *kind, int *ret_fd);
 

@@ -289,19 +289,13 @@ static int compare_paths(const void *a, const void *b) {
     return strcmp(((const struct proc_mount *)a)->path, ((const struct proc_mount *)b)->path);
 }
 
-static int enter(int namespace) {
-    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
-        return fail_errno(errno, "cannot enter the copy's mount namespace");
-    return 0;
-}
-
 int mounts_copy_proc(int namespace) {
     CLEANUP(proc_mounts_free) struct proc_mounts mounts = {0};
     TRY(clone_proc_mounts(&mounts));
     if (!mounts.count)
         return 0;
     qsort(mounts.items, mounts.count, sizeof *mounts.items, compare_paths); /* outer ones first */
-    TRY(enter(namespace));
+    TRY(enter_mount_namespace(namespace));
     for (const struct proc_mount *it = mounts.items; it < mounts.items + mounts.count; it++)
         if (syscall(SYS_move_mount, it->fd, "", AT_FDCWD, it->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
             TRY(leave_out(it->path));
@@ -309,7 +303,7 @@ int mounts_copy_proc(int namespace) {
 }
 
 int mounts_finish(const json_t *metadata, int namespace) {
-    TRY(enter(namespace));
+    TRY(enter_mount_namespace(namespace));
     TRY(for_each(metadata, true, separate));
     return for_each(metadata, true, restrict_one);
 }

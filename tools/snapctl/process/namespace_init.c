@@ -195,17 +195,11 @@ static int set_up_namespace(int mount_namespace, const char *last_pid) {
     return error ? fail_errno(error, "cannot keep the copy's pids free") : 0;
 }
 
-static int enter_mounts(int mounts) {
-    return unshare(CLONE_FS) < 0 || setns(mounts, CLONE_NEWNS) < 0
-               ? fail_errno(errno, "cannot change mount namespaces")
-               : 0;
-}
-
 /* The caller may then kill it. It must not trace it, since it has none of the caller's filters. */
 static int become_caller(int mounts, int socket) {
     struct confinement wanted;
     const struct credentials *its = &wanted.credentials;
-    TRY(enter_mounts(mounts));
+    TRY(enter_mount_namespace(mounts));
     if (pread_all(CONFINEMENT_FD, &wanted, sizeof wanted, 0) || setgroups(0, NULL) < 0 ||
         setresgid(its->gid, its->gid, its->gid) < 0 || setresuid(its->uid, its->uid, 0) < 0 ||
         prctl(PR_SET_DUMPABLE, 0) < 0 || setresuid(its->uid, its->uid, its->uid) < 0 ||
@@ -221,7 +215,7 @@ static int start_criu(char **argv, int fd_count, pid_t *ret_pid) {
     AUTO_CLOSE int host = is_confined ? open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC) : -1;
     TRY(set_up_namespace(mounts, argv[WORD_LAST_PID]));
     if (is_confined)
-        TRY(enter_mounts(host));
+        TRY(enter_mount_namespace(host));
     AUTO_FREE int *fds = allocate((size_t)fd_count, sizeof *fds);
     for (int i = 0; i < fd_count; i++)
         fds[i] = SPAWN_FIRST_FD + i;
