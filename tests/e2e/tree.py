@@ -59,6 +59,7 @@ def base_environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name == "GPUSNAP_CRIU" or not name.startswith(("GPUSNAP_", "SIMCUDA_", "LD_PRELOAD"))
     }
+    environment.pop("PYTHONUNBUFFERED", None)  # it splits a printed line into several writes
     environment["GPUSNAP_AGENT"] = "none"  # the host may have one
     if DRIVER == "simulated":
         environment["LD_LIBRARY_PATH"] = f"{SIMULATOR}:{SIMULATOR}/nvml"

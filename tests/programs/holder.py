@@ -44,7 +44,7 @@ def serve(listener):
         with listener.accept()[0] as connection, connection.makefile("rb") as lines:
             for _ in lines:
                 number = count()
-                print("count", number, flush=True)
+                os.write(1, b"count %d\n" % number)  # whole, for a terminal has other writers
                 connection.sendall(b"%d\n" % number)
 
 
