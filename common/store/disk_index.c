@@ -1,4 +1,4 @@
-/* A hash table on disk, from chunks to packs and from packs to snapshots. docs/store.md gives the
+/* A hash table on disk, from chunks to packs and from packs to snapshots. formats.md gives the
  * bytes. Two processes that fill the same slot at once lose one of their entries. */
 #include "common/store/disk_index.h"
 

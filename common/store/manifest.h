@@ -1,4 +1,4 @@
-/* The contents of a snapshot file: tagged fields and a checksum. docs/store.md gives the bytes. */
+/* The contents of a snapshot file: tagged fields and a checksum. formats.md gives the bytes. */
 #pragma once
 
 #include "common/store/lineage.h"

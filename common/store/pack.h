@@ -1,4 +1,4 @@
-/* A pack file: chunks, then a table of them, then a footer. docs/store.md gives the bytes. */
+/* A pack file: chunks, then a table of them, then a footer. formats.md gives the bytes. */
 #pragma once
 
 #include "common/codec/codec.h"

@@ -1,4 +1,4 @@
-/* A folder of packs and snapshots; docs/store.md gives its format and rules. Knows no CUDA.
+/* A folder of packs and snapshots; formats.md gives its format and rules. Knows no CUDA.
  * Functions return 0 or a failure (common/base/failure.h). Destructors accept NULL. */
 #pragma once
 

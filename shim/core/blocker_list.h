@@ -1,5 +1,6 @@
 /* BLOCKER(name, what it rules out, whether it ends with its context, what it is, the way round it).
- * docs/coverage.md is made from this too, and tests/e2e/suspend/test_remedies.py tries each way. */
+ * docs/reference/coverage.md is made from this too, and tests/e2e/suspend/test_remedies.py tries
+ * each way. */
 BLOCKER(MANAGED, BLOCKS_ENDING, true, "managed memory", "free it, or use cudaMalloc")
 BLOCKER(MANAGED_VARIABLE, BLOCKS_ALL_BUT_MEMORY, false, "a managed variable", "")
 BLOCKER(POOL_BLOCK, BLOCKS_ALL_BUT_MEMORY, false, "memory from a pool that is not saved", "free it")

@@ -1,4 +1,4 @@
-"""Prints docs/coverage.md, from the tables that the shim is built from."""
+"""Prints docs/reference/coverage.md, from the tables that the shim is built from."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A container with no agent needs only the capabilities that docs/operations.md lists."""
+"""A container with no agent needs only the capabilities that docs/reference/operations.md lists."""
 
 import json
 import os

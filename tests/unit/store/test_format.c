@@ -1,4 +1,4 @@
-/* Files put together byte by byte from docs/store.md. They must open for ever. */
+/* Files put together byte by byte from docs/reference/formats.md. They must open for ever. */
 #include <fcntl.h>
 
 #include "tests/unit/store/fixture.h"

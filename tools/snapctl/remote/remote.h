@@ -1,5 +1,5 @@
-/* A remote's files, and their way to and from it. docs/sharing.md gives the layout. Files are known
- * by kind and number, so no name that a remote makes up is ever used as a path. */
+/* A remote's files, and their way to and from it. docs/reference/sharing.md gives the layout. Files
+ * are known by kind and number, so no name that a remote makes up is ever used as a path. */
 #pragma once
 
 #include "common/store/store.h"
