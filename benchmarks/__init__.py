@@ -1,1 +1,1 @@
-"""Measures gpusnap against its targets, beside NVIDIA's checkpoint: python3 -m benchmarks."""
+"""Measures gpusnap beside NVIDIA's checkpoint: python3 -m benchmarks."""

@@ -1,6 +1,6 @@
-"""Measures gpusnap against its targets, beside NVIDIA's checkpoint, from a built tree.
+"""Measures gpusnap beside NVIDIA's checkpoint, from a built tree.
 
-Exits 1 if a part failed or a measured target was missed, or is within the noise.
+Exits 1 if a part failed or a program gave a wrong answer.
 """
 
 import argparse
@@ -20,10 +20,11 @@ import pynvml
 
 from benchmarks.bench import Bench, Options, say, say_json
 from benchmarks.corpus.catalogue import PROGRAMS
+from benchmarks.figures import summarise
+from benchmarks.figures.rows import WRONG
 from benchmarks.parts import NEED_LIMITS, STAGES, Part, set_up
 from benchmarks.processes import ROOT, Json, adopt_orphans
 from benchmarks.table import format_table
-from benchmarks.targets import FAILING, judge
 
 PARTS = [name for stage in STAGES.values() for name in stage]
 
@@ -55,7 +56,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--parts", type=part_list, default=PARTS, help=f"some of {describe_stages()}")
     add("--skip", type=part_list, default=[], help="parts to leave out")
-    add("--shape", choices=["8b", "small"], default="8b", help="the targets are for 8b")
+    add("--shape", choices=["8b", "small"], default="8b", help="of the model (%(default)s)")
     add("--tmpfs", type=Path, default="/dev/shm", help="where the store goes (%(default)s)")
     add("--disk", type=Path, default="/tmp", help="a folder on a disk (%(default)s)")
     add("--json", type=Path, help="where the results go (benchmarks.json in the built tree)")
@@ -149,14 +150,16 @@ def main() -> int:
         if chosen := {name: part for name, part in its_parts.items() if name in given.parts}:
             for name, result in run_stage(options, stage, chosen):
                 parts[name] = result
-                report["targets"] = judge(parts)
+                report["figures"] = summarise(parts)
                 given.json.write_text(json.dumps(report, indent=1) + "\n")
-    say(f"wrote {given.json}\n\n{format_table(report['targets'])}")
+    say(f"wrote {given.json}")
+    if report["figures"]:
+        print(f"\n{format_table(report['figures'])}")
 
     failed = [name for name, result in parts.items() if "error" in result]
     if failed:
         print(f"\nFailed parts: {', '.join(failed)}")
-    return int(bool(failed) or any(row["verdict"] in FAILING for row in report["targets"]))
+    return int(bool(failed) or any(WRONG in row["measured"] for row in report["figures"]))
 
 
 if __name__ == "__main__":

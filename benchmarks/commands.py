@@ -1,4 +1,4 @@
-"""Each command, and each call of the API, on programs that no target is about."""
+"""Each command, and each call of the API, on programs that the other parts do not use."""
 
 import shutil
 import sys

@@ -132,18 +132,28 @@ def start_vllm(
     return Engine([*through, "vllm", "serve", model, *options], log, environment, str(model))
 
 
+def dump_running(gpusnap: Gpusnap, server: Engine, tag: str, *options: object) -> Json:
+    words = "dump", server.pid, "--tag", tag, "--store", gpusnap.store, "--leave-running"
+    return gpusnap.snapctl(*words, *options, timeout_s=START_TIMEOUT_S)
+
+
+def dump_when_ready(gpusnap: Gpusnap, server: Engine) -> Json:
+    ready = "--when-ready", server.health, "--timeout", START_TIMEOUT_S
+    return dump_running(gpusnap, server, "fresh", *ready)
+
+
 def dump_in_each_state(gpusnap: Gpusnap, server: Engine, states: Container[str]) -> Json:
     """Dumps a vLLM that has just been started, under a tag for each state, and ends it. Gives the
     reports, and its answers as `expected`. `asleep` takes a server with its sleep mode enabled."""
     result: Json = {}
 
-    def dump(state: str, *options: object) -> None:
-        words = "dump", server.pid, "--tag", state, "--store", gpusnap.store, "--leave-running"
+    def dump(state: str) -> None:
         if state in states:
-            result[state] = gpusnap.snapctl(*words, *options, timeout_s=START_TIMEOUT_S)
+            result[state] = dump_running(gpusnap, server, state)
 
     with closing(server):
-        dump("fresh", "--when-ready", server.health, "--timeout", START_TIMEOUT_S)
+        if "fresh" in states:
+            result["fresh"] = dump_when_ready(gpusnap, server)
         server.await_health()
         result["expected"] = server.answers()
         with server.traffic():

@@ -12,6 +12,7 @@ from tempfile import TemporaryFile
 from benchmarks.processes import (
     START_TIMEOUT_S,
     TIMEOUT_S,
+    Command,
     Job,
     Json,
     end_processes,
@@ -32,10 +33,11 @@ def folder_bytes(folder: Path) -> int:
 
 @dataclass(frozen=True)
 class Gpusnap:
-    """A built tree, and the store that it is to use."""
+    """A built tree, the store that it is to use, and a command to run snapctl through."""
 
     build: Path
     store: Path
+    through: Command = ()
 
     @property
     def program(self) -> Path:
@@ -48,7 +50,7 @@ class Gpusnap:
     def snapctl(self, *words: object, timeout_s: float = START_TIMEOUT_S) -> Json:
         """Returns the command's JSON, with the time around the whole command as `wall_s`, and
         its `stderr`. Its streams are no pipes, since a restored process may keep them."""
-        command = [self.program, *words, "--json"]
+        command = [*self.through, self.program, *words, "--json"]
         environment = {**os.environ, "GPUSNAP_STORE": str(self.store)}
         with TemporaryFile() as stdout, TemporaryFile() as stderr:
             status, wall_s = run_timed(

@@ -20,6 +20,7 @@ from benchmarks import (
     snapshot_pause,
     suspend_resume,
     training_restore,
+    vllm_agent,
     vllm_models,
     vllm_restore,
 )
@@ -32,7 +33,7 @@ from benchmarks.processes import Json
 # a heartbeat inside it.
 EXTRAS = {"weights", "reloader", "peak", "heartbeat"}
 
-# These are judged against the hardware's limits, so choosing one chooses `limits` too.
+# These are shown beside the hardware's limits, so choosing one chooses `limits` too.
 NEED_LIMITS = {"snapshot", "ram", "large-model", "vllm"}
 
 
@@ -82,6 +83,7 @@ STAGES = {
         "vllm-peer": Part(vllm_restore.peer),
         "vllm": Part(vllm_restore.awake),
         "vllm-asleep": Part(vllm_restore.asleep),
+        "vllm-agent": Part(vllm_agent.measure),
         "vllm-pool": Part(vllm_restore.pool),
         "vllm-throughput": Part(vllm_restore.throughput),
         "vllm-models": Part(vllm_models.many),

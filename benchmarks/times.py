@@ -1,4 +1,4 @@
-"""The headline times, ours and then the peer's, which the targets judge and the chart draws."""
+"""The headline times, ours and then the peer's, for the table and the chart."""
 
 from collections.abc import Callable
 from statistics import median

@@ -89,9 +89,7 @@ def dump_fresh(bench: Bench, gpusnap: Gpusnap, name: str, *more: str) -> tuple[E
     """As serve would dump it. Gives the server, which has ended, and its answers."""
     through = gpusnap.program, "run", "--store", gpusnap.store
     with closing(vllm_restore.start(bench, name, through, False, *more)) as server:
-        ready = "--when-ready", server.health, "--timeout", engines.START_TIMEOUT_S
-        words = "dump", server.pid, "--tag=fresh", "--leave-running", *ready
-        gpusnap.snapctl(*words, timeout_s=engines.START_TIMEOUT_S)
+        engines.dump_when_ready(gpusnap, server)
         return server, server.answers()
 
 

@@ -21,6 +21,7 @@ from benchmarks.peer import PeerWithCriu
 from benchmarks.processes import Command, Json
 
 RESTORES = {"fresh": 3, "streaming": 1, "used": 1, "asleep": 1}
+CACHE_VARIABLES = *CACHES, "VLLM_CACHE_ROOT"
 PAIRS = 3
 SMALL_CACHE = "--gpu-memory-utilization=0.1", "--kv-cache-memory-bytes=2G", "--max-model-len=2048"
 FEW_CPUS = 4, 2
@@ -34,7 +35,7 @@ def start(bench: Bench, name: str, through: Command, can_sleep: bool, *more: str
     model = bench.tmpfs / "model"
     if not model.exists():
         engines.write_model(bench.shape, model)
-    environment = {each: str(bench.disk / each) for each in [*CACHES, "VLLM_CACHE_ROOT"]}
+    environment = {each: str(bench.disk / each) for each in CACHE_VARIABLES}
     environment |= engines.SLEEP_MODE if can_sleep else {}
     options = [*more, *["--enable-sleep-mode"] * can_sleep]
     return bench.adopt(

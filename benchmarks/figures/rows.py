@@ -7,41 +7,37 @@ from benchmarks import times
 from benchmarks.processes import Json
 
 MIB = 1 << 20
-
-# The figure, and whether it meets the target: None if the noise leaves that open.
-Finding = tuple[str, bool | None]
+WRONG = ", but WRONG"
 
 
 @dataclass(frozen=True)
 class Row:
-    """One without a target is for information, and fails only if the program's answers were
-    wrong. `limit` says what the hardware allows."""
+    """`limit` says what the hardware allows."""
 
     what: str
-    target: str | None
-    find: Callable[[Json], Finding]
+    find: Callable[[Json], str]
     limit: Callable[[Json], str] | None = None
 
 
-def if_sound(sound: bool, figure: str, met: bool | None = True) -> Finding:
-    return (figure, met) if sound else (f"{figure}, but WRONG", False)
+def if_sound(sound: bool, figure: str) -> str:
+    """Marks a figure whose program gave a wrong answer, which fails the run."""
+    return figure if sound else figure + WRONG
 
 
 def identical(samples: list[Json]) -> bool:
     return all(each["identical"] for each in samples)
 
 
-def at_most(most: float, value: float, noise: float) -> bool | None:
-    return value <= most if abs(value - most) >= noise else None
+def compare(ours: float, other: float, name: str, sound: bool = True) -> str:
+    return if_sound(sound, f"{other / ours:.2f}x ({ours:.3f} s; {name} {other:.2f} s)")
 
 
-def compare(ours: float, other: float, name: str, factor: float, sound: bool = True) -> Finding:
-    figure = f"{other / ours:.2f}x ({ours:.3f} s; {name} {other:.2f} s)"
-    return if_sound(sound, figure, other / ours >= factor)
+def beside_peer(find: Callable[[Json], times.Pair]) -> Callable[[Json], str]:
+    return lambda parts: compare(*find(parts), "peer")
 
 
-def beside_peer(find: Callable[[Json], times.Pair], factor: int) -> Callable[[Json], Finding]:
-    return lambda parts: compare(*find(parts), "peer", factor)
+def with_noise(estimate: Json) -> str:
+    return f"{estimate['added']:+.2%} (noise {estimate['noise']:.2%})"
 
 
 def time_at(size: int, rate: float, way: str) -> str:

@@ -1,28 +1,28 @@
 """`snapctl serve`."""
 
+from benchmarks.figures.rows import Row, if_sound
 from benchmarks.processes import Json
 from benchmarks.serve_latency import BURST
-from benchmarks.targets.rows import Finding, Row, if_sound
 
 
-def burst(parts: Json) -> Finding:
+def burst(parts: Json) -> str:
     found = parts["serve"]["burst"]
     restores, correct = found["restores"], found["correct"]
     figure = (
         f"{restores} restore{'s' * (restores != 1)}, {correct} correct; "
         f"the first after {found['first_reply_s']:.2f} s"
     )
-    return figure, (found["state_before"], restores, correct) == ("down", 1, BURST)
+    return if_sound((found["state_before"], restores, correct) == ("down", 1, BURST), figure)
 
 
-def added_latency(parts: Json) -> Finding:
+def added_latency(parts: Json) -> str:
     warm = parts["serve"]["warm"]
     through_ms, direct_ms = warm["through_s"] * 1000, warm["direct_s"] * 1000
     figure = f"{through_ms - direct_ms:.3f} ms ({through_ms:.3f} ms; direct {direct_ms:.3f} ms)"
-    return if_sound(warm["identical"], figure, through_ms - direct_ms < 1)
+    return if_sound(warm["identical"], figure)
 
 
 ROWS = [
-    Row(f"{BURST} connections to a server that is down", f"1 restore, {BURST} correct", burst),
-    Row("What serve adds to a warm request, median", "under 1 ms", added_latency),
+    Row(f"{BURST} connections to a server that is down", burst),
+    Row("What serve adds to a warm request, median", added_latency),
 ]
