@@ -3,8 +3,10 @@
 GPUSNAP_BUILD names the build tree, and GPUSNAP_TEST_DRIVER is `simulated` or `real`.
 """
 
+import ctypes
 import fcntl
 import signal
+import subprocess
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +19,13 @@ from e2e import sharing, tree  # noqa: E402
 from e2e.rig import Rig  # noqa: E402
 
 NEEDS = {"gpu": "real", "simulated": "simulated"}
+CLONE_NEWNET = 0x40000000
+
+
+def enter_own_network() -> None:
+    """Or another worker could take the port of a server that is dumped, before it is restored."""
+    if ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -28,6 +37,8 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(f"GPUSNAP_TEST_DRIVER is {tree.DRIVER!r}, not simulated or real")
     if not tree.SHIM.exists():
         raise pytest.UsageError(f"{tree.SHIM} is missing: build it, or set GPUSNAP_BUILD")
+    if hasattr(config, "workerinput") and tree.DRIVER == "simulated":
+        enter_own_network()
 
 
 def pytest_report_header() -> str:
