@@ -1,5 +1,3 @@
-/* A record is a row of LEB128 numbers: its type, handle, owner, source, words, content size and
- * name length. Then come the content's root, if it has any, and the name. */
 #include "common/object_log/records.h"
 
 #include "common/base/failure.h"

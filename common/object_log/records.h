@@ -1,4 +1,9 @@
-/* The object log as it is stored: one record for each live object, parents first. */
+/* The object log as it is stored: one record for each live object, parents first.
+ *
+ * A record is twelve unsigned LEB128 numbers: its type, handle, owner, source, six words, content
+ * size and name length. Unused words are 0, and a signed one is in two's complement. Then come the
+ * 16 bytes of the content's root, unless its size is 0, and the name. The content of a region, a
+ * managed block or an array is padded to whole chunks. */
 #pragma once
 
 #include "common/store/reader.h"

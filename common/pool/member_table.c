@@ -176,7 +176,7 @@ bool member_table_is_alive(const struct slot *slot) {
 }
 
 void member_table_signal(struct slot *slot) {
-    if (slot->is_for_another)
+    if (slot->is_for_another) /* serve watches the file, with inotify */
         (void)futimens(pool.fd, NULL);
     else
         idle_futex_signal_at(&slot->futex);

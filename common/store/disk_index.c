@@ -1,5 +1,9 @@
-/* A hash table on disk, from chunks to packs and from packs to snapshots. formats.md gives the
- * bytes. Two processes that fill the same slot at once lose one of their entries. */
+/* A hash table on disk, from chunks to packs and from packs to snapshots. Two processes that fill
+ * the same slot at once lose one of their entries.
+ *
+ * The file is blocks of 1,024 bytes: a struct disk_index_header, and then buckets of slots. A key
+ * lies in the bucket whose number is the key modulo the number of buckets. The low half of a
+ * chunk's hash is the key of a pack's id, and that is the key of a snapshot's. */
 #include "common/store/disk_index.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-/* A folder of packs and snapshots; formats.md gives its format and rules. Knows no CUDA.
- * Functions return 0 or a failure (common/base/failure.h). Destructors accept NULL. */
+/* A folder of packs and snapshots; formats.md gives its format, and store.md its rules. Knows no
+ * CUDA. Functions return 0 or a failure (common/base/failure.h). Destructors accept NULL. */
 #pragma once
 
 #include "common/base/chunk.h"
@@ -13,7 +13,8 @@ enum snapshot_kind {
     SNAPSHOT_PROCESS = 2,
 };
 
-/* All that can be known of a snapshot without opening a pack. */
+/* All that can be known of a snapshot without opening a pack. The log of a partial one has only
+ * contexts, pools, and the memory that the library backs. */
 struct snapshot_info {
     char id[SNAPSHOT_ID_SIZE]; /* set by the store */
     uint64_t created_ns;       /* set by the store */
@@ -73,7 +74,8 @@ int store_list(struct store *store, void (*on_damage)(const char *id, void *cont
                struct snapshot_info **ret_infos, size_t *ret_count);
 
 /* Finds a snapshot by id, by a tag or a name in its normal form, by "latest", or by a unique prefix
- * of its id that is too long to be taken for a tag. */
+ * of its id that is too long to be taken for a tag. One that is unreadable answers only to its id
+ * or a prefix. */
 int store_find(struct store *store, const char *name, struct snapshot_info *ret_info);
 
 /* Unlists a snapshot, named or not. Refuses one that is pinned; one that is already gone is a

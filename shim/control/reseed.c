@@ -1,6 +1,9 @@
 /* The generators' functions take locks, so a thread of ours calls them, and the program's wait in
  * the signal's handler meanwhile. One of those may hold such a lock, so none waits for long. The
- * work is then finished while the program runs. */
+ * work is then finished while the program runs.
+ *
+ * A signal of the program's that comes meanwhile waits, and then ends the thread's call if it would
+ * have without the hold. */
 #include "shim/control/reseed.h"
 
 #include <dlfcn.h>

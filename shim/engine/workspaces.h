@@ -29,7 +29,7 @@ void workspaces_share_cpus(uint64_t job_bytes);
 
 /* The exception: for the program's own thread, inside the gate, which has just made this context.
  * Does nothing if its GPU has a workspace, and leaves a failure for workspaces_open to meet again.
- */
+ * A member of a pool needs this, since the GPU is full when it is asked to leave. */
 void workspaces_open_early(struct object *context);
 
 /* Calls `work` for each GPU that has some of the chunks, with those, all at the same time. It may

@@ -38,6 +38,7 @@ static void choose_handle(struct object *object) {
     if (destroyed)
         unmap(destroyed);
 
+    /* A value in use gets a substitute, since a function cannot be made again to get another. */
     char *handle = object->real;
     if (object_find(handle)) {
         objects_translated = true;

@@ -5,7 +5,7 @@
 #include "tools/snapctl/base/as_user.h"
 
 /* Adds "permissions" to an entry: those of each folder on the way to the path, as the process sees
- * them, and then those of the file. */
+ * them, and then those of the file. Each is a mode, a user and a group. */
 void permissions_describe(const struct process *process, const char *path, const struct statx *file,
                           json_t *entry);
 

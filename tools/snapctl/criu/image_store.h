@@ -1,5 +1,12 @@
 /* CRIU's image folder, into the store and out again. Pages are stored by virtual address, so that a
- * later dump shares those that have not changed. */
+ * later dump shares those that have not changed.
+ *
+ * The metadata's "image" has "files", each with a "name" and its "content", and "memories". A
+ * memory has its pagemap's "name", "pid" and "map", its pages file's "bytes", and "windows": a
+ * chunk for each aligned 64 KiB of addresses that has a page. Shared memory may have a "mapping",
+ * with the "pid" and "address" through which a restore fills it. A memfd that is sealed against
+ * writes, or also mapped privately, has none, and CRIU fills it. In an agent's dump, each file and
+ * memory has a "seal". */
 #pragma once
 
 #include <jansson.h>

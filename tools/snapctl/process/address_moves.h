@@ -1,5 +1,8 @@
 /* The moves of common/protocol/address_move.h. A copy still remembers the addresses of its
- * original, so a dump of it keeps its moves, as the metadata's "address_moves". */
+ * original, so a dump of it keeps its moves, as the metadata's "address_moves".
+ *
+ * A move has the socket's "type", "from" and "to". Those two are each a host in IPv6 form, a port
+ * and a path. With no port and no path, the host's own address moved. */
 #pragma once
 
 #include "tools/snapctl/process/listener_record.h"

@@ -1,6 +1,9 @@
 /* TCP connections with both ends in the tree, such as those between NCCL's ranks. CRIU closes every
  * connection, so a copy gets a new pair for each, with the bytes that were yet to be read. Each end
- * is a slot of the kind "link" in the metadata's "streams". */
+ * is a slot of the kind "link" in the metadata's "streams".
+ *
+ * An end has its "inode", its "peer"'s (0 if that has been closed), its timeouts and flags, its
+ * other "options" by their names in C, and the blob "unread". */
 #pragma once
 
 #include "common/store/writer.h"

@@ -1,6 +1,9 @@
 /* The descriptors that lead out of a tree: its standard streams, its logs, its connections to local
  * services, the library's own, and the GPU devices that a forked worker has inherited. A copy gets
- * new ones, each in a numbered slot. The metadata's "streams" describes the slots. */
+ * new ones, each in a numbered slot. The metadata's "streams" describes the slots.
+ *
+ * Each has a "kind", whose keys descriptors.c lists. The image names the Nth as /proc/gpusnap/N. A
+ * "lifeline" is the control socket of the member that it numbers. */
 #pragma once
 
 #include "tools/snapctl/base/causes.h"

@@ -1,4 +1,5 @@
-/* The records of the metadata's "files". */
+/* The records of the metadata's "files". The keys are the names of the fields of struct file, but
+ * that `owner` is stored as "user", "group", "groups" and "permissions". */
 #pragma once
 
 #include "common/store/writer.h"

@@ -1,5 +1,8 @@
 /* The GPU state of a tree's members: the metadata's "members". A restore loads device memory on
- * threads of its own while CRIU works, and then hands that to the copy. */
+ * threads of its own while CRIU works, and then hands that to the copy.
+ *
+ * A member has "pid", "engine", "log" and "shares". A share is its part of one GPU: "gpu" (a UUID),
+ * "device" (its number in the process) and "needed_bytes". */
 #pragma once
 
 #include "common/store/writer.h"

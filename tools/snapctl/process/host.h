@@ -1,4 +1,5 @@
-/* What a dump needs of a host's CPU and driver: the metadata's "host". */
+/* What a dump needs of a host's CPU and driver: the metadata's "host". It has "cpu", and "gpus",
+ * each with "uuid", "name", "bus", "capability" and "bytes". */
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,8 @@
 /* The files and folders that a program started from, as a JSON object with an entry for each
- * absolute path. Small files go by their hashes, and large ones by size and time. */
+ * absolute path. Small files go by their hashes, and large ones by size and time.
+ *
+ * An entry has a "kind", and then a folder's "names", or a file's "size", "modified_ns", "identity"
+ * and "digest". */
 #pragma once
 
 #include <jansson.h>

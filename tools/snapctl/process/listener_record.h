@@ -1,4 +1,9 @@
-/* A socket that is bound to an address, as the metadata's "addresses" has it. */
+/* A socket that is bound to an address, as the metadata's "addresses" has it.
+ *
+ * Each has its "type". One on a port has "host", "port", "only_v6" and "shares_port", and perhaps
+ * "interface", "device" and "peer". One on a path has "path" and "padding", with the user and its
+ * folder's "permissions" or "mode". "use" names an enum listener_use, and is "public" if absent. A
+ * "fixed" one moves only when asked. "first_port" is what a moved port was before any restore. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,5 @@
-/* The file locks that a tree holds: the metadata's "locks". CRIU takes them again by itself. */
+/* The file locks that a tree holds: the metadata's "locks". CRIU takes them again by itself. The
+ * keys are the names of the fields of struct lock, with the user's from as_user.h. */
 #pragma once
 
 #include "tools/snapctl/base/causes.h"

@@ -1,5 +1,8 @@
 /* What a tree's mounts forbid: the metadata's "mounts". A copy has a mount namespace of its own,
- * which starts as snapctl's and is then restricted as the original's was. */
+ * which starts as snapctl's and is then restricted as the original's was.
+ *
+ * A mount has a "path", "attributes" as for mount_setattr, and whether it "masks" what is beneath.
+ */
 #pragma once
 
 #include <jansson.h>

@@ -1,6 +1,11 @@
 /* What a program was started from: its arguments, variables, working directory, inputs and image,
- * as names and hashes. `snapctl run` leaves this with the program, a dump stores it, and
- * `run --restore` compares it with its own command. */
+ * as names and hashes. `snapctl run` leaves this with the program, a dump stores it, and `run
+ * --restore` compares it with its own command.
+ *
+ * The metadata's "start" is a blob of JSON. "arguments", "variables", "folder" and "image" are
+ * hashes. "ignored" has patterns, "programs" what PATH led to, "started_ns" the time, and "inputs"
+ * is as in input_files.h. With "pid", it counts only for a tree that has that process. A job has
+ * "job", with the "obstacle" to its dumps that `run` saw, or null. */
 #pragma once
 
 #include <jansson.h>

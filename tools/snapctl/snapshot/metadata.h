@@ -1,5 +1,14 @@
 /* A `process` snapshot's metadata: a JSON object, stored as a blob, that describes all but its
- * first log. Each section belongs to one module of process/, and "image" to criu/image_store.h. */
+ * first log. Each section belongs to one module of process/, and "image" to criu/image_store.h.
+ *
+ * Keys never change their meaning, and older dumps lack the newer ones. Beside the sections, it
+ * has:
+ * - "version": 1.
+ * - "pid", "pid_namespace": the root's pid as it knew itself, and the inode of that namespace.
+ * - "has_other_users": whether any process was not root's.
+ * - "holds_progress": whether it dumps on a signal.
+ *
+ * A blob is {"blob": HEX, "size": N}, and a path that is not UTF-8 is {"hex": HEX}. */
 #pragma once
 
 #include <jansson.h>
