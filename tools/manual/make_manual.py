@@ -1,166 +1,143 @@
-"""Writes snapctl's man page and completions, from its command table.
+"""Writes the pages on snapctl's commands and settings, and the man page that holds both.
 
-Usage: make_manual.py TABLE MAN_TEMPLATE BASH_TEMPLATE ZSH_TEMPLATE MAN BASH ZSH
+Usage: make_manual.py TABLE COMMANDS_TEMPLATE SETTINGS_TEMPLATE MAN_TEMPLATE COMMANDS SETTINGS MAN
+
+A Markdown template is a page with marks such as @COMMANDS@, followed by notes. Each note starts
+with `### NAME`, and is added to what the table says of that command or variable.
 """
 
 import json
 import re
-import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
+Notes = dict[str, str]
 
-# What completes an operand or a value, by the name that help gives it.
-KINDS = {
-    "ID": "snapshot",
-    "TAG": "tag",
-    "PID": "pid",
-    "COMMAND": "command",
-    "DIR": "folder",
-    "REMOTE": "folder",
-    "PATH": "file",
-    "PROGRAM": "file",
-}
+BANNER = "<!-- Made from tools/manual/{} by `ninja -C build manual`. Do not edit. -->\n"
 
 
-def kind_of(name: str) -> str:
-    return KINDS.get(name.split()[-1].rstrip("."), "other")
+def split_notes(template: Path) -> tuple[str, Notes]:
+    page, *notes = re.split(r"(?m)^### (.+)$", template.read_text())
+    return page, {name: note.strip() for name, note in zip(notes[::2], notes[1::2], strict=True)}
 
 
-def choices_of(option: Row) -> list[str]:
-    """The values, if its help is nothing but a list of them: "a (the default), b or c"."""
-    words = re.split(", | or ", re.sub(r" \(.*?\)", "", option["help"]))
-    return words if len(words) > 1 and not any(" " in word for word in words) else []
+def fill(page: str, **parts: str) -> str:
+    return re.sub(r"@([A-Z_]+)@", lambda mark: parts[mark[1]], page).rstrip() + "\n"
 
 
-def repeats_last_operand(command: Row) -> bool:
-    return any(f"{name}..." in form for name in command["operands"] for form in command["forms"])
+def quote_flags(text: str) -> str:
+    return re.sub(r"`(.*?)`|(--[a-z-]+)", lambda match: f"`{match[1] or match[2]}`", text)
 
 
-def all_options(table: Row) -> list[Row]:
-    found = {row["name"]: row for command in table["commands"] for row in command["options"]}
-    return [found[name] for name in sorted(found)]
+def sentence(option: Row) -> str:
+    """Its help. A list of values keeps its small first letter."""
+    text = quote_flags(option["help"])
+    is_list = re.match(r"\w+(,| \((the )?default\))", text)
+    return f"One of {text}." if is_list else f"{text[0].upper()}{text[1:]}."
 
 
-def roff(text: str) -> str:
-    """One line, in which what stood in backquotes is bold."""
-    text = text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq")
-    text = re.sub("`(.*?)`", r"\\fB\1\\fR", text)
-    return rf"\&{text}" if text.startswith(".") else text
+def flag(option: Row) -> str:
+    return f"`--{option['name']} {option['value']}`" if option["value"] else f"`--{option['name']}`"
 
 
-def man_options(options: list[Row]) -> Iterator[str]:
-    for option in options:
-        value = rf" \fI{roff(option['value'])}\fR" if option["value"] else ""
-        yield from (".TP", roff(f"`--{option['name']}`") + value, roff(option["help"]))
+def grid(header: list[str], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def man_commands(table: Row) -> Iterator[str]:
+def options_grid(options: list[Row]) -> str:
+    return grid(["Option", "Meaning"], ([flag(row), sentence(row)] for row in options))
+
+
+def command_blocks(table: Row, notes: Notes) -> Iterator[str]:
     for command in table["commands"]:
-        yield from (f".SS {roff(command['name'])}", ".nf")
-        for form in command["forms"] or [""]:
-            yield roff(f"`snapctl {command['name']}` [OPTIONS] {form}".rstrip())
-        yield ".fi"
-        for paragraph in f"{command['summary']}.\n{command['description']}".split("\n\n"):
-            yield from (".PP", *map(roff, paragraph.splitlines()))
-        yield from man_options([row for row in command["options"] if row not in table["options"]])
-        for line, meaning in command["examples"]:
-            yield from (".PP", ".EX", roff(f"# {meaning}"), roff(f"snapctl {line}"), ".EE")
+        name = command["name"]
+        forms = [f"snapctl {name} [OPTIONS] {form}".rstrip() for form in command["forms"] or [""]]
+        yield from (f"### {name}", "\n".join(["```", *forms, "```"]))
+        yield quote_flags(f"{command['summary']}.\n{command['description']}")
+        if own := [row for row in command["options"] if row not in table["options"]]:
+            yield options_grid(own)
+        examples = [f"# {meaning}\nsnapctl {line}" for line, meaning in command["examples"]]
+        yield "\n".join(["```sh", *examples, "```"])
+        if name in notes:
+            yield notes.pop(name)
+    if notes:
+        sys.exit(f"make_manual.py: there are notes on {', '.join(notes)}, but no such command")
 
 
-def man_variables(table: Row) -> Iterator[str]:
-    for option in all_options(table):
-        if option["variable"]:
-            yield from (".TP", f".B {option['variable']}")
-            yield roff(f"`--{option['name']}`: {option['help']}")
-
-
-def bash_commands(table: Row) -> Iterator[str]:
-    def flags(row: Row) -> str:
-        return " ".join(f"--{option['name']}" for option in row["options"])
-
-    yield f"commands='{' '.join(command['name'] for command in table['commands'])}'"
-    yield "case $1 in"
-    for command in table["commands"]:
-        kinds = [kind_of(name) for name in command["operands"]]
-        rest = kinds[-1] if repeats_last_operand(command) else "other"
-        yield f"{command['name']}) options='{flags(command)}'"
-        yield f"    operands=({' '.join(kinds)}) rest={rest} program={command['program']} ;;"
-    yield f"*) options='{flags(table)}' operands=() rest=other program=none ;;"
-    yield "esac"
-
-
-def bash_values(table: Row) -> Iterator[str]:
-    yield "case $1 in"
-    for option in all_options(table):
-        if choices := choices_of(option):
-            yield f"--{option['name']}) kind=choice choices='{' '.join(choices)}' ;;"
-        elif option["value"]:
-            yield f"--{option['name']}) kind={kind_of(option['value'])} ;;"
-    yield "*) return 1 ;;"
-    yield "esac"
-
-
-def zsh_option(option: Row) -> str:
-    meaning = re.sub(r"([][\\])", r"\\\1", option["help"])
-    name = f"{'*' if 'may be repeated' in meaning else ''}--{option['name']}"
-    if not option["value"]:
-        return f"{name}[{meaning}]"
-    choices = choices_of(option)
-    action = f"({' '.join(choices)})" if choices else f"_snapctl_{kind_of(option['value'])}"
-    return f"{name}=[{meaning}]:{option['value']}:{action}"
-
-
-def zsh_operands(command: Row) -> list[str]:
-    specs = [f":{name}:_snapctl_{kind_of(name)}" for name in command["operands"]]
-    if repeats_last_operand(command):
-        specs[-1] = f"*{specs[-1]}"
-    return specs
-
-
-def zsh_table(table: Row) -> Iterator[str]:
-    def array(name: str, words: list[str], indent: str = "") -> Iterator[str]:
-        yield f"{indent}{name}=("
-        yield from (f"{indent}    {shlex.quote(word)}" for word in words)
-        yield f"{indent})"
-
-    yield from array("summaries", [f"{row['name']}:{row['summary']}" for row in table["commands"]])
-    yield "case $1 in"
-    for command in table["commands"]:
-        yield f"{command['name']})"
-        specs = [*map(zsh_option, command["options"]), *zsh_operands(command)]
-        yield from array("specs", specs, "    ")
-        yield f"    program={command['program']} ;;"
-    yield "*)"
-    yield from array("specs", [*map(zsh_option, table["options"])], "    ")
-    yield "esac"
-
-
-def fill(template: str, table: Row) -> str:
-    """A line such as `: @NAME@` or `@NAME@` gives way to that part, at the same indentation."""
-    parts = {
-        "MAN_OPTIONS": man_options(table["options"]),
-        "MAN_COMMANDS": man_commands(table),
-        "MAN_VARIABLES": man_variables(table),
-        "BASH_COMMANDS": bash_commands(table),
-        "BASH_VALUES": bash_values(table),
-        "ZSH_TABLE": zsh_table(table),
-    }
-    return re.sub(
-        r"(?m)^( *)(?:: )?@(\w+)@$",
-        lambda mark: "\n".join(mark[1] + line for line in parts[mark[2]]),
-        template.replace("@VERSION@", table["version"]),
+def commands_page(table: Row, template: Path) -> str:
+    page, notes = split_notes(template)
+    index = ([f"[`{row['name']}`](#{row['name']})", row["summary"]] for row in table["commands"])
+    codes = ([str(code), text.capitalize()] for code, text in enumerate(table["exit_codes"]))
+    return fill(
+        page,
+        INDEX=grid(["Command", "Purpose"], index),
+        OPTIONS=options_grid(table["options"]),
+        EXIT_CODES=grid(["Code", "Meaning"], codes),
+        COMMANDS="\n\n".join(command_blocks(table, notes)),
     )
 
 
+def settings_page(table: Row, template: Path) -> str:
+    page, notes = split_notes(template)
+    options = (row for command in table["commands"] for row in command["options"])
+    flags = {row["variable"]: row for row in options if row["variable"]}
+    rows = []
+    for name in sorted({*flags, *notes}):
+        option = flags.get(name)
+        meaning = f"{sentence(option) if option else ''} {notes.get(name, '')}"
+        rows.append([f"`{name}`", flag(option) if option else "", " ".join(meaning.split())])
+    return fill(page, VARIABLES=grid(["Variable", "Flag", "Meaning"], rows))
+
+
+def roff(text: str) -> str:
+    """One line. A link to another page names that page, and what is in backquotes is bold."""
+    text = re.sub(r"\[([^]]+)\]\((?:\.\./)?([\w/-]+\.md)[^)]*\)", r"\1 (\2)", text)
+    text = re.sub(r"\[([^]]+)\]\(#[^)]*\)", r"\1", text)
+    text = text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq").replace("~", r"\(ti")
+    text = re.sub(r"(`|\*\*)(.*?)\1", r"\\fB\2\\fR", text)
+    return rf"\&{text}" if text.startswith(".") else text
+
+
+def man_lines(page: str) -> Iterator[str]:
+    """Knows headings, code, tables, lists and paragraphs, with a blank line after each."""
+    for block in page.strip().split("\n\n")[1:]:
+        lines = block.splitlines()
+        if block.startswith("#"):
+            level, title = block.split(" ", 1)
+            yield f".SH {title.upper()}" if level == "##" else f".SS {roff(title)}"
+        elif block.startswith("```"):
+            yield from (".PP", ".EX", *map(roff, lines[1:-1]), ".EE")
+        elif block.startswith("|"):
+            header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+            for tag, *cells in rows:
+                if len(cells) > 1:
+                    cells = [f"{a}: {b}" for a, b in zip(header[1:], cells, strict=True) if b]
+                yield from (".TP", roff(tag), "\n.br\n".join(map(roff, cells)))
+        elif block.startswith("- "):
+            for item in block[2:].split("\n- "):
+                yield from (r".IP \(bu 2", roff(" ".join(item.split())))
+        else:
+            yield from (".PP", roff(" ".join(lines)))
+
+
 def main() -> None:
-    table_path, *paths = map(Path, sys.argv[1:])
+    table_path, commands_in, settings_in, man_in, commands_out, settings_out, man_out = map(
+        Path, sys.argv[1:]
+    )
     table = json.loads(table_path.read_text())
-    for template, output in zip(paths[:3], paths[3:], strict=True):
-        output.write_text(fill(template.read_text(), table))
+    commands, settings = commands_page(table, commands_in), settings_page(table, settings_in)
+    commands_out.write_text(BANNER.format(commands_in.name) + commands)
+    settings_out.write_text(BANNER.format(settings_in.name) + settings)
+    man = fill(
+        man_in.read_text(),
+        VERSION=table["version"],
+        COMMANDS="\n".join(man_lines(commands)),
+        SETTINGS="\n".join(man_lines(settings)),
+    )
+    man_out.write_text(re.sub(r"(?m)^(\.S[HS] .*\n)\.PP\n", r"\1", man))  # mandoc warns of those
 
 
 if __name__ == "__main__":

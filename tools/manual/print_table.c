@@ -1,4 +1,4 @@
-/* Prints snapctl's tables of commands and options as JSON, for make_manual.py. */
+/* Prints snapctl's tables of commands and options as JSON, for the scripts beside it. */
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/cli/command_table.h"
 
@@ -41,7 +41,8 @@ int main(void) {
     json_t *list = json_array();
     for (const struct command *command = commands; command->name; command++)
         json_add(list, command_json(command));
-    print_json(must(json_pack("{ss so so}", "version", GPUSNAP_VERSION, "options",
-                              options_json(NULL), "commands", list)));
+    print_json(must(json_pack("{ss so so so}", "version", GPUSNAP_VERSION, "options",
+                              options_json(NULL), "commands", list, "exit_codes",
+                              texts_json(exit_meanings, EXIT_CODE_COUNT))));
     return output_flush() < 0;
 }

@@ -366,6 +366,16 @@ const struct command commands[] = {
     {0},
 };
 
+const char *const exit_meanings[EXIT_CODE_COUNT] = {
+    [OUTCOME_DONE] = "done",
+    [OUTCOME_FAILED] = "failed",
+    [OUTCOME_USAGE] = "wrong usage",
+    [OUTCOME_REFUSED] = "refused; nothing changed",
+    [OUTCOME_RETRY] = "timed out, or short of memory or disk; try again",
+    [OUTCOME_DAMAGED] = "damaged data",
+    [OUTCOME_MISSING] = "no such process or snapshot",
+};
+
 bool command_takes(const struct command *command, enum option_id option) {
     return (COMMON_OPTIONS | (command ? command->options : 0)) & 1ULL << option;
 }

@@ -1,4 +1,5 @@
-/* The tables of commands and options, which drive parsing and help alike. */
+/* The tables of commands and options, which drive parsing, help and the manual. What is too long
+ * for help is in tools/manual/commands.md.in and settings.md.in. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,6 +9,7 @@
 #define OPERANDS_MAX 3
 #define FORMS_MAX 3
 #define EXAMPLES_MAX 3
+#define EXIT_CODE_COUNT 7
 
 enum option_id {
     OPTION_LEAVE_RUNNING,
@@ -113,6 +115,8 @@ extern const struct option_spec option_specs[OPTION_COUNT];
 
 /* Ends with an entry that has no name. */
 extern const struct command commands[];
+
+extern const char *const exit_meanings[EXIT_CODE_COUNT];
 
 /* With NULL, whether every command takes the option. */
 bool command_takes(const struct command *command, enum option_id option);
