@@ -18,13 +18,14 @@ const struct command commands[] = {
                    OPTION_BIT(WHEN_READY),
         .forms = {"COMMAND...", "--restore TAG COMMAND..."},
         .summary = "Start a program with gpusnap loaded",
-        .description = "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
-                       "the same. Options end where COMMAND begins.\n\n"
-                       "With --restore, runs a copy of TAG's newest dump in the foreground, if\n"
-                       "that is of the same command, variables and inputs. Otherwise it says why,\n"
-                       "and starts COMMAND with that tag. A job that dumps on a signal holds\n"
-                       "progress, and is never started cold while it has a dump.\n\n"
-                       "With --when-ready too, a cold start is dumped once ready, and runs on.",
+        .description =
+            "Becomes COMMAND, with libgpusnap.so added to LD_PRELOAD, so the pid stays\n"
+            "the same. Options end where COMMAND begins.\n\n"
+            "With --restore, runs a copy of TAG's newest dump in the foreground, if\n"
+            "that is of the same command, variables and inputs. Otherwise it says why,\n"
+            "and starts COMMAND with that tag. A program that dumps on a signal\n"
+            "would lose its progress, so it is never started cold while it has a dump.\n\n"
+            "With --when-ready too, a cold start is dumped once ready, and runs on.",
         .examples = {{"run python serve.py &", "start a server that can be suspended"},
                      {"run --tag llama --on-signal suspend ./serve", "let SIGUSR2 free the GPU"},
                      {"run --restore warm python serve.py", "a container's entrypoint"}},
@@ -73,7 +74,7 @@ const struct command commands[] = {
         .description = "Suspends PID and its descendants that use the GPU, all or none. Their\n"
                        "CUDA calls wait until `snapctl resume`. If it fails, they keep running.",
         .examples = {{"suspend 4242", "free its GPU"},
-                     {"suspend 4242 --wake-on-use", "until its next request"},
+                     {"suspend 4242 --wake-on-use", "free it until its next request"},
                      {"suspend 4242 --ram 16G", "resume at the speed of the bus"}},
     },
     {
@@ -222,7 +223,7 @@ const struct command commands[] = {
                        "host cannot restore, and why.",
         .examples = {{"list --store /mnt/big", "look in another store"},
                      {"list --remote s3://models/llama", "see which of those suit this host"},
-                     {"list --driver 590.48.01", "see what an upgrade would strand"}},
+                     {"list --driver 590.48.01", "see what an upgrade could not restore"}},
     },
     {
         .name = "show",
@@ -298,7 +299,7 @@ const struct command commands[] = {
         .summary = "Set, move, remove or list names of snapshots",
         .description =
             "A name goes wherever a tag does. It means that snapshot until it is moved, or\n"
-            "until a later one is made with it as its --tag. Retention spares the named\n"
+            "until a later one is made with it as its --tag. Pruning keeps the named\n"
             "snapshot, and the one that the name meant before.",
         .examples = {{"tag v2 prod", "roll v2 out"},
                      {"tag 8d5f run7", "take a job back to an older dump"},
@@ -311,7 +312,7 @@ const struct command commands[] = {
         .summary = "Show what takes the store's space, and what can be reclaimed",
         .description = "NEEDS is all that a snapshot keeps on disk, and ALONE is what forgetting\n"
                        "only that one would free. A pack stays while any chunk in it is needed.",
-        .examples = {{"du", "sizes, and the processes that pin snapshots"}},
+        .examples = {{"du", "sizes, and the processes that use snapshots"}},
     },
     {
         .name = "forget",
@@ -334,9 +335,8 @@ const struct command commands[] = {
         .summary = "Free the space that no snapshot needs",
         .description =
             "With --keep-last or --max-size, first forgets old snapshots, but never one\n"
-            "that is pinned or named, nor the last whole dump of a tag, a process or a\n"
-            "clone. It waits for running writers, works on a full disk, and is safe to\n"
-            "interrupt. Where there is space, it also repacks mostly dead packs.",
+            "that is named or in use, nor the last whole dump of a tag or a process.\n"
+            "It waits for running writers, works on a full disk, and is safe to interrupt.",
         .examples = {{"prune", "after `snapctl forget`"},
                      {"prune --keep-last 3", "keep three of each tag or process"},
                      {"prune --max-size 200G --dry-run", "see what would have to go"}},
