@@ -30,10 +30,11 @@ static void print_overview(FILE *file) {
                 "  snapctl run python serve.py &\n"
                 "  snapctl snapshot $!   # it keeps serving\n"
                 "  snapctl suspend $!    # the GPU is free\n"
-                "  snapctl resume $!     # it carries on\n\n"
-                "Exit codes: 0 done; 1 failed; 2 wrong usage; 3 refused, nothing changed;\n"
-                "4 timed out, or short of memory or disk; 5 damaged data; 6 no such process or\n"
-                "snapshot. `snapctl help COMMAND` explains a command, with examples.\n",
+                "  snapctl resume $!     # it carries on\n\nExit codes:\n",
+                file);
+    for (int code = 0; code < EXIT_CODE_COUNT; code++)
+        (void)fprintf(file, "  %d  %s\n", code, exit_meanings[code]);
+    (void)fputs("\n`snapctl help COMMAND` explains a command, and `man snapctl` says more.\n",
                 file);
 }
 
