@@ -1,5 +1,9 @@
-/* Coded chunks in locked huge pages of host memory. A tier is a
- * cache, named by content: whatever it lacks comes from the store. Start from {0}. */
+/* Coded chunks in locked huge pages of host memory. A tier is a cache, named by content: whatever
+ * it lacks comes from the store. Start from {0}.
+ *
+ * It is not registered with the driver, so threads copy it into the pipeline's slots. Registration
+ * ends with the context, and redoing it is no faster than the link and blocks the loading of code.
+ * VMM memory on the host is slow to make, and the driver's checkpoint cannot restore it. */
 #pragma once
 
 #include "common/gpu/pipeline.h"

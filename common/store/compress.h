@@ -1,4 +1,8 @@
-/* Compresses chunks on the CPU, where that is asked for or saves time. */
+/* Compresses chunks on the CPU, where that is asked for or saves time.
+ *
+ * No codec keeps up with RAM, so `auto` weighs them only when a command waits for a disk. It times
+ * one write. Each thread then samples chunks, and takes the codec with the least time to compress
+ * and write. That suits reading the disk, and may slow a restore from the page cache. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,5 +1,15 @@
 /* The three ways to free a GPU. Each saves and unmaps the regions. `replay` then destroys the
- * contexts, `driver` has the driver checkpoint them, and `memory` leaves them. */
+ * contexts, `driver` has the driver checkpoint them, and `memory` leaves them.
+ *
+ * `replay` is safe only if all of these hold, so anything that breaks one must rule it out:
+ * - Every live object of the driver's is in the log. An unclassified call breaks this.
+ * - Every value that a replay changes is translated wherever it can be used. Device code could
+ *   hold textures, surfaces, its heap, and addresses of functions or globals unseen. NCCL's table
+ *   of functions is exempt, since it is constant and each load fills it in.
+ * - Whatever the driver might not accept again has been tried, as each graph is.
+ *
+ * Managed memory cannot be replayed. The driver gives the same addresses again only while the
+ * address space is unchanged, and the CPU may touch them while the context is gone. */
 #pragma once
 
 #include "shim/engine/operation_task.h"

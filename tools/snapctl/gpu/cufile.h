@@ -1,5 +1,6 @@
 /* NVIDIA's cuFile, loaded on demand. Only snapctl may use it: in a program, its threads and its
- * calls would park at the closed gate. */
+ * calls would park at the closed gate. It refuses tmpfs, and drives that udev has not described,
+ * as in most containers. */
 #pragma once
 
 #include <stdint.h>

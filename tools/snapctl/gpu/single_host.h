@@ -1,5 +1,7 @@
 /* `snapctl run --single-host`. No engine can carry multicast, fabric handles or an open InfiniBand
- * device, and a job on one host can do without them. The library hides the first two. */
+ * device, and a job on one host can do without them. The library hides the first two.
+ * This follows the sources of NCCL 2.30, PyTorch, vLLM 0.26 and FlashInfer 0.7, and has not run on
+ * such hardware. */
 #pragma once
 
 /* Keeps NCCL off network cards, in the programs that start from here. Warns of each setting of the

@@ -1,4 +1,7 @@
-/* The bytes of a table or a map: rows that say where on a remote each chunk lies. */
+/* The bytes of a table or a map: rows that say where on a remote each chunk lies.
+ *
+ * The rows have 40 bytes each. After them come the file's id (8 bytes), "GSNPROWS", and the hash
+ * of all that is before it (16 bytes). Numbers are little-endian. */
 #pragma once
 
 #include "common/base/chunk.h"
@@ -8,10 +11,11 @@
 
 /* As it is stored. */
 struct row {
-    struct hash hash;
-    uint64_t pack;
-    uint32_t pack_size, offset, raw_size;
-    uint16_t coded_size, codec;
+    struct hash hash;   /* of the raw bytes */
+    uint64_t pack;      /* its id */
+    uint32_t pack_size; /* a push ignores the row unless the pack is there with this size */
+    uint32_t offset, raw_size;
+    uint16_t coded_size, codec; /* as in a store's pack; both 0 for a raw chunk */
 };
 
 static inline uint32_t row_stored_size(const struct row *row) {

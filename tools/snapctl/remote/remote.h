@@ -1,5 +1,18 @@
-/* A remote's files, and their way to and from it. docs/reference/sharing.md gives the layout. Files
- * are known by kind and number, so no name that a remote makes up is ever used as a path. */
+/* A remote's files, and their way to and from it. Files are known by kind and number, so no name
+ * that a remote makes up is ever used as a path. Others are ignored. An ID is 16 hex digits.
+ *
+ *   gpusnap-remote     The line "gpusnap remote, format 1". Empty or absent means format 1.
+ *   packs/ID.chunks    Chunks as a store keeps them, side by side. pack_id_of() gives the id, but
+ *                      a reader takes any.
+ *   tables/ID.table    A row for each chunk that one push added. A push reads all the tables.
+ *   maps/ID.map        A row for each chunk of snapshot ID. A pull reads only this.
+ *   snapshots/ID.info  A store's snapshot file that names no packs, and is redacted.
+ *   names/ID.name      A store's name file, sent after its snapshot.
+ *   gpusnap-push-ID    In a folder, what an unfinished push has brought. It is kept for a week.
+ *
+ * chunk_table_format.h gives the rows, and push.h the order of writing. There are no locks, and
+ * nothing deletes a pack. rclone runs a fixed number of times in a round, however many packs move.
+ */
 #pragma once
 
 #include "common/store/store.h"
