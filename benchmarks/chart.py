@@ -2,59 +2,37 @@
 
 import argparse
 import json
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
+from statistics import median
 
-from benchmarks import times
 from benchmarks.processes import Json
 
-WIDTH, BARS_X, LONGEST_BAR = 820, 210, 440
+WIDTH, BARS_X, LONGEST_BAR = 840, 260, 300
 TOP, BAR_HEIGHT, GROUP_GAP = 44, 18, 12
-OURS, PEER, PLAIN = "#1a7f37", "#8c959f", "#d0d7de"
-WITH_CRIU = "NVIDIA's, with CRIU"
+COLOURS = "#1a7f37", "#8c959f"
+NVIDIA = "NVIDIA's checkpoint with CRIU"
 
 
-@dataclass(frozen=True)
-class Bar:
-    name: str
-    seconds: float
-    colour: str
+def reply_time(samples: list[Json]) -> float:
+    return median(float(each["first_reply_s"]) for each in samples)
 
 
-def pair(seconds: times.Pair, peer_name: str = "NVIDIA's checkpoint") -> list[Bar]:
-    return [Bar("gpusnap", seconds[0], OURS), Bar(peer_name, seconds[1], PEER)]
-
-
-def resume_bars(parts: Json) -> list[Bar]:
-    """The first and the last are left out if the run has no figure for them."""
-    bars = pair(times.resume(parts))
-    if parts.get("ram", {}).get("cycles"):
-        bars.insert(0, Bar("gpusnap, from its RAM tier", times.resume_of(parts["ram"]), OURS))
-    if parts.get("safetensors", {}).get("loads"):
-        best_s = times.best_load(parts["safetensors"])
-        bars.append(Bar("Safetensors into a live process, at best", best_s, PLAIN))
-    return bars
-
-
-def dump_groups(parts: Json) -> dict[str, list[Bar]]:
-    """None, for a run in which the peer's dump was left out or failed."""
-    if not parts.get("peer-criu", {}).get("restores"):
-        return {}
-    restores = pair(times.restore(parts), WITH_CRIU)
-    if "first_reply_s" in parts.get("cold", {}):
-        restores.append(Bar("A cold start", parts["cold"]["first_reply_s"], PLAIN))
+def groups_of(parts: Json) -> dict[str, dict[str, float]]:
+    ours, peer = parts["vllm"], parts["vllm-peer"]
     return {
-        "Restore to a reply, median": restores,
-        "First dump": pair(times.first_dump(parts), WITH_CRIU),
-    }
-
-
-def groups_of(parts: Json) -> dict[str, list[Bar]]:
-    return dump_groups(parts) | {
-        "First suspend": pair(times.first_suspend(parts)),
-        "Later suspend": pair(times.later_suspend(parts)),
-        "Resume to a reply, median": resume_bars(parts),
+        "From no process to the first token": {
+            "snapctl restore": reply_time(ours["first"]["restores"][:1]),
+            NVIDIA: reply_time(peer["restores"]),
+        },
+        "From a freed GPU to the first token": {
+            "snapctl resume": reply_time(ours["replay"][1:]),
+            "vLLM's sleep mode": reply_time(peer["sleep"]),
+        },
+        "Saving the server": {
+            "snapctl dump": ours["first"]["dump"]["wall_s"],
+            NVIDIA: peer["dump"]["wall_s"],
+        },
     }
 
 
@@ -63,18 +41,17 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 
 def draw(report: Json) -> str:
-    groups = groups_of(report["parts"])
-    scale = LONGEST_BAR / max(bar.seconds for bars in groups.values() for bar in bars)
-    title = f"Seconds for the {report['shape']} server on an {report['machine']['gpu']}"
+    model, gpu = report["shape"].upper(), report["machine"]["gpu"]
+    title = f"vLLM with the {model} Llama on an {gpu}. Each pair has its own scale."
     shapes, y = [text(12, 24, title, ' font-weight="bold"')], TOP
-    for name, bars in groups.items():
+    for name, bars in groups_of(report["parts"]).items():
         shapes.append(text(12, y + 13, name))
-        for bar in bars:
-            width = bar.seconds * scale
+        for (label, seconds), colour in zip(bars.items(), COLOURS, strict=True):
+            width = LONGEST_BAR * seconds / max(bars.values())
             shapes += [
                 f'<rect x="{BARS_X}" y="{y}" width="{width:.1f}" height="{BAR_HEIGHT - 2}" '
-                f'fill="{bar.colour}"/>',
-                text(BARS_X + width + 6, y + 13, f"{bar.seconds:.2f}  {bar.name}"),
+                f'fill="{colour}"/>',
+                text(BARS_X + width + 6, y + 13, f"{seconds:.2f} s, {label}"),
             ]
             y += BAR_HEIGHT
         y += GROUP_GAP
@@ -93,7 +70,7 @@ def main() -> None:
     try:
         print(draw(json.loads(path.read_bytes())), end="")
     except LookupError as error:
-        parser.error(f"{path} lacks {error}: run the stages `suspending` and `dumping`")
+        parser.error(f"{path} lacks {error}: run the parts `vllm-peer` and `vllm`")
     except (OSError, TypeError, ValueError) as error:
         parser.error(f"cannot read results from {path}: {error}")
 

@@ -3,9 +3,9 @@
 from functools import partial
 from statistics import median
 
-from benchmarks import times
 from benchmarks.compiled_restore import uses_cuda_graphs
 from benchmarks.dump_restore import RESTORES
+from benchmarks.figures import times
 from benchmarks.figures.rows import (
     MIB,
     Row,
@@ -17,8 +17,8 @@ from benchmarks.figures.rows import (
     saving_limit,
     time_at,
 )
+from benchmarks.figures.times import reply_times
 from benchmarks.processes import Json
-from benchmarks.times import reply_times
 
 
 def all_identical(part: Json) -> bool:

@@ -3,7 +3,7 @@
 import math
 from statistics import median
 
-from benchmarks import times
+from benchmarks.figures import times
 from benchmarks.figures.rows import MIB, Row, identical, if_sound
 from benchmarks.processes import Json
 

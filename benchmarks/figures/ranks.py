@@ -4,9 +4,9 @@ from functools import partial
 from statistics import median
 
 from benchmarks.figures.rows import Row, identical, if_sound
+from benchmarks.figures.times import reply_times
 from benchmarks.processes import Json
 from benchmarks.ranks import DUMPS
-from benchmarks.times import reply_times
 
 
 def restore(parts: Json, ranks: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import times
+from benchmarks.figures import times
 from benchmarks.processes import Json
 
 MIB = 1 << 20

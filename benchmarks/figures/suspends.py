@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from statistics import median
 
-from benchmarks import times
 from benchmarks.cycles import CYCLES
+from benchmarks.figures import times
 from benchmarks.figures.rows import (
     MIB,
     Row,

@@ -5,8 +5,8 @@ from statistics import median, quantiles
 
 from benchmarks.engines import AWAKE
 from benchmarks.figures.rows import MIB, Row, compare, identical, if_sound, with_noise
+from benchmarks.figures.times import reply_times
 from benchmarks.processes import Json
-from benchmarks.times import reply_times
 
 FIRST, LATER, ALL = slice(1), slice(1, None), slice(None)
 

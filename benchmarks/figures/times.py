@@ -1,4 +1,4 @@
-"""The headline times, ours and then the peer's, for the table and the chart."""
+"""The headline times, ours and then the peer's."""
 
 from collections.abc import Callable
 from statistics import median
