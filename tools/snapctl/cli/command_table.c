@@ -4,7 +4,8 @@
 #include "tools/snapctl/base/text.h"
 
 #define COMMON_OPTIONS                                                                             \
-    (OPTION_BIT(STORE) | OPTION_BIT(JSON) | OPTION_BIT(HELP) | OPTION_BIT(VERSION))
+    (OPTION_BIT(STORE) | OPTION_BIT(JSON) | OPTION_BIT(VERBOSE) | OPTION_BIT(HELP) |               \
+     OPTION_BIT(VERSION))
 
 #define PRUNING_OPTIONS (OPTION_BIT(KEEP_LAST) | OPTION_BIT(MAX_SIZE) | OPTION_BIT(DRY_RUN))
 

@@ -151,6 +151,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_STORE] = {"store", "DIR", "the folder that holds the snapshots", "GPUSNAP_STORE",
                       check_path},
     [OPTION_JSON] = {"json", .help = "print one JSON document"},
+    [OPTION_VERBOSE] = {"verbose", .help = "also print details, and the time of each phase"},
     [OPTION_HELP] = {"help", .help = "explain the command"},
     [OPTION_VERSION] = {"version", .help = "print the version"},
 };

@@ -136,16 +136,16 @@ int listener_addresses_unpack(const json_t *json, struct listener_addresses *add
     return 0;
 }
 
-void listener_addresses_report(const struct listener_addresses *addresses, bool foreground) {
+char *listener_addresses_text(const struct listener_addresses *addresses, bool only_moved) {
     bool has_public = best_rank(addresses) <= USE_PUBLIC;
+    char *text = NULL;
     for (const struct listener_address *it = addresses->items; it < end_of(addresses); it++) {
         if ((it->is_private && (has_public || rank_of(it) == USE_PRIVATE)) ||
-            (foreground && !it->has_moved))
+            (only_moved && !it->has_moved))
             continue;
-        AUTO_FREE char *line =
-            text_format("  it listens on %s%s%s", it->text, it->has_moved ? ", in place of " : "",
-                        it->has_moved ? it->name : "");
-        AUTO_FREE char *printable = text_printable(line);
-        (void)fprintf(foreground ? stderr : stdout, "%s\n", printable);
+        AUTO_FREE char *before = text;
+        text = text_format("%s%s%s%s%s", before ?: "", before ? ", and on " : "", it->text,
+                           it->has_moved ? ", in place of " : "", it->has_moved ? it->name : "");
     }
+    return text;
 }

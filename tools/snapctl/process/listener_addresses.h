@@ -42,5 +42,5 @@ json_t *listener_addresses_json(const struct listener_addresses *addresses);
 json_t *listener_addresses_pack(const struct listener_addresses *addresses);
 int listener_addresses_unpack(const json_t *json, struct listener_addresses *addresses);
 
-/* Prints a line for each that outsiders may want. In the foreground, only for those that moved. */
-void listener_addresses_report(const struct listener_addresses *addresses, bool foreground);
+/* Lists those that outsiders may want, for the caller to free. NULL if there are none. */
+char *listener_addresses_text(const struct listener_addresses *addresses, bool only_moved);
