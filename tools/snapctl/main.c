@@ -48,6 +48,7 @@ int main(int argc, char **argv) {
     struct arguments arguments;
     int parsed = arguments_parse(argc, argv, &arguments);
     output_start(arguments.options[OPTION_JSON] != NULL);
+    output_set_verbose(arguments.options[OPTION_VERBOSE] != NULL);
     int result = parsed < 0 ? parsed : dispatch(&arguments);
     if (result < 0)
         print_error(failure_text());

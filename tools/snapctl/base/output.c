@@ -4,7 +4,7 @@
 #include <locale.h>
 #include <unistd.h>
 
-static bool as_json;
+static bool as_json, is_verbose;
 
 void *must(void *allocated) {
     if (allocated)
@@ -30,6 +30,14 @@ void output_start(bool json) {
 
 bool output_is_json(void) {
     return as_json;
+}
+
+void output_set_verbose(bool verbose) {
+    is_verbose = verbose;
+}
+
+bool output_is_verbose(void) {
+    return is_verbose;
 }
 
 int output_flush(void) {
@@ -62,6 +70,11 @@ void print_line(const char *format, ...) {
     write_line(stdout, "", text);
 }
 
+void print_line_to(FILE *file, const char *format, ...) {
+    AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
+    write_line(file, "", text);
+}
+
 void print_warning(const char *format, ...) {
     AUTO_FREE char *text = TEXT_OF_ARGUMENTS(format);
     complain("warning", "snapctl: warning: ", text);
@@ -69,6 +82,20 @@ void print_warning(const char *format, ...) {
 
 void print_error(const char *text) {
     complain("error", "snapctl: ", text);
+}
+
+void print_phases(FILE *file, json_t *phases) {
+    if (!is_verbose || !json_object_size(phases))
+        return;
+    const char *name, *separator = "  ";
+    json_t *seconds;
+    json_object_foreach(phases, name, seconds) {
+        AUTO_FREE char *printable = text_printable(name);
+        (void)fprintf(file, "%s%s %s", separator, printable,
+                      duration_text((uint64_t)(json_number_value(seconds) * NS_PER_S)).text);
+        separator = ", ";
+    }
+    (void)fputc('\n', file);
 }
 
 void print_json(json_t *document) {

@@ -12,13 +12,20 @@
 void output_start(bool json);
 bool output_is_json(void);
 
+void output_set_verbose(bool verbose);
+bool output_is_verbose(void);
+
 /* Flushes stdout, and fails if any write to it did. */
 int output_flush(void);
 
 /* Write one line each, made printable. */
 __attribute__((format(printf, 1, 2))) void print_line(const char *format, ...);
+__attribute__((format(printf, 2, 3))) void print_line_to(FILE *file, const char *format, ...);
 __attribute__((format(printf, 1, 2))) void print_warning(const char *format, ...);
 void print_error(const char *text);
+
+/* With --verbose, prints an object of names and seconds on one line. */
+void print_phases(FILE *file, json_t *phases);
 
 /* Takes over the document. */
 void print_json(json_t *document);

@@ -77,62 +77,78 @@ static json_t *operation_json(const struct member *member, enum operation operat
     return document;
 }
 
-void report_phases(json_t *phases) {
-    const char *name, *separator = "  ";
-    json_t *seconds;
-    json_object_foreach(phases, name, seconds) {
-        AUTO_FREE char *printable = text_printable(name);
-        printf("%s%s %s", separator, printable,
-               duration_text((uint64_t)(json_number_value(seconds) * NS_PER_S)).text);
-        separator = ", ";
-    }
-    if (json_object_size(phases))
-        putchar('\n');
+/* `who` is one process, or all of a job's. */
+static void print_result(const struct request *request, const struct report *report,
+                         const char *who, uint64_t device_bytes, uint64_t total_ns) {
+    const char *id = report->info.id;
+    struct short_text total = duration_text(total_ns);
+    struct size_text size = size_text(device_bytes);
+    const char *until = request->saving.wakes_on_use ? "suspended, until it is used"
+                                                     : "suspended, until it is resumed";
+    const char *left = strcmp(report->engine, "memory") == 0
+                           ? "; the memory engine leaves its context on the GPU"
+                           : "";
+    if (report->already)
+        print_line("Nothing to do: %s is already %s", who,
+                   request->operation == OPERATION_SUSPEND ? until : "running");
+    else if (request->operation == OPERATION_SUSPEND)
+        print_line("Suspended %s (%s) in %s%s", who, size.text, total.text, left);
+    else if (request->operation == OPERATION_RESUME)
+        print_line("Resumed %s (%s) in %s", who, size.text, total.text);
+    else if (request->operation == OPERATION_SNAPSHOT)
+        print_line("Saved snapshot %s of %s (%s) in %s; it paused for %s", id, who, size.text,
+                   total.text, duration_text(report->stall_ns).text);
+    else
+        print_line("Rolled %s back to snapshot %s (%s) in %s", who, id, size.text, total.text);
 }
 
-static void print_operation(const struct member *member, const struct request *request,
-                            uint64_t total_ns) {
-    enum operation operation = request->operation;
+static void print_member(const struct job *job, const struct member *member, uint64_t total_ns) {
+    enum operation operation = job->request.operation;
     const struct report *report = &member->reply.report;
     const struct snapshot_info *info = &report->info;
-    pid_t pid = member->process.pid;
-    struct short_text total = duration_text(total_ns), stall = duration_text(report->stall_ns);
-    if (report->already) {
-        const char *until = request->saving.wakes_on_use ? "suspended, until it is used"
-                                                         : "suspended, until it is resumed";
-        print_line("Process %d is already %s", pid,
-                   operation == OPERATION_SUSPEND ? until : "running");
+    print_result(&job->request, report, short_text("process %d", member->process.pid).text,
+                 info->device_bytes, total_ns);
+    if (report->already)
         return;
-    }
-
-    if (operation == OPERATION_SNAPSHOT)
-        print_line("Saved snapshot %s of process %d in %s, stalling it for %s", info->id, pid,
-                   total.text, stall.text);
-    else if (operation == OPERATION_SUSPEND)
-        print_line("Suspended process %d to snapshot %s in %s, with the %s engine", pid, info->id,
-                   total.text, report->engine);
-    else
-        print_line("%s process %d %s snapshot %s (%s) in %s",
-                   operation == OPERATION_RESUME ? "Resumed" : "Rolled", pid,
-                   operation == OPERATION_RESUME ? "from" : "back to", info->id,
-                   size_text(info->device_bytes).text, total.text);
-    if (operation == OPERATION_SNAPSHOT || operation == OPERATION_SUSPEND)
-        print_line("  %s of device memory, %s changed, %s stored",
-                   size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
+    if (output_is_verbose() && (operation == OPERATION_SUSPEND || operation == OPERATION_RESUME))
+        print_line("  snapshot %s, with the %s engine", info->id, report->engine);
+    if (operation == OPERATION_SNAPSHOT || (output_is_verbose() && operation == OPERATION_SUSPEND))
+        print_line("  %s changed, %s stored", size_text(info->changed_bytes).text,
                    size_text(info->stored_bytes).text);
     AUTO_JSON json_t *phases = phases_json(member);
-    report_phases(phases);
+    print_phases(stdout, phases);
+}
+
+/* Each process has a snapshot of its own, whose id the user needs. Other results fit one line. */
+static void print_job(const struct job *job, uint64_t total_ns) {
+    if (job->count == 1 || output_is_verbose() || job->request.operation == OPERATION_SNAPSHOT) {
+        for (const struct member *member = job->members; member < job_end(job); member++)
+            print_member(job, member, total_ns);
+        return;
+    }
+    const struct report *shown = &job->members->reply.report;
+    uint64_t device_bytes = 0;
+    for (const struct member *member = job->members; member < job_end(job); member++) {
+        const struct report *report = &member->reply.report;
+        if (report->already)
+            continue;
+        device_bytes += report->info.device_bytes;
+        if (shown->already || strcmp(report->engine, "memory") == 0)
+            shown = report;
+    }
+    print_result(&job->request, shown, short_text("a job of %zu processes", job->count).text,
+                 device_bytes, total_ns);
 }
 
 void report_operation(const struct job *job) {
     enum operation operation = job->request.operation;
     uint64_t total_ns = monotonic_ns() - job->start_ns;
     AUTO_JSON json_t *documents = json_array();
+    if (!output_is_json())
+        print_job(job, total_ns);
     for (struct member *member = job->members; member < job_end(job); member++) {
         if (output_is_json())
             json_add(documents, operation_json(member, operation, total_ns));
-        else
-            print_operation(member, &job->request, total_ns);
 
         const struct snapshot_info *info = &member->reply.report.info;
         AUTO_FREE char *reasons = text_one_line(info->reasons);

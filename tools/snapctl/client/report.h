@@ -14,6 +14,3 @@ json_t *report_status_json(const struct member *member);
 /* Takes over an array of each member's document, and makes the job's: the first one's, with the
  * byte counts summed, and with the array as `processes` if there are several. */
 json_t *report_combine(json_t *documents);
-
-/* Prints an object of names and seconds on one line. */
-void report_phases(json_t *phases);

@@ -5,8 +5,8 @@
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/client/report.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
+#include "tools/snapctl/commands/next_command.h"
 #include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/process/dump.h"
 #include "tools/snapctl/process/namespace_init.h"
@@ -24,7 +24,8 @@ static void warn_if_fleeting(const char *store) {
                       store);
 }
 
-static void report(const struct dumped *dumped, bool leave_running, uint64_t total_ns) {
+static void report(const struct arguments *arguments, const struct dumped *dumped,
+                   uint64_t total_ns) {
     const struct snapshot_info *info = &dumped->info;
     warn_if_fleeting(dumped->store);
     if (output_is_json()) {
@@ -35,13 +36,15 @@ static void report(const struct dumped *dumped, bool leave_running, uint64_t tot
         print_json(document);
         return;
     }
-    print_line("Dumped process %d to snapshot %s in %s, with the %s engine; it %s", dumped->root,
-               info->id, duration_text(total_ns).text, info->engine,
-               leave_running ? "runs on" : "has ended");
-    print_line("  %s of device memory, %s changed, %s stored in %s",
-               size_text(info->device_bytes).text, size_text(info->changed_bytes).text,
-               size_text(info->stored_bytes).text, dumped->store);
-    report_phases(dumped->phases);
+    print_line("Dumped process %d to snapshot %s (%s) in %s; it %s", dumped->root, info->id,
+               size_text(info->device_bytes).text, duration_text(total_ns).text,
+               arguments->options[OPTION_LEAVE_RUNNING] ? "runs on" : "has ended");
+    print_line("  %s stored in %s", size_text(info->stored_bytes).text, dumped->store);
+    if (output_is_verbose())
+        print_line("  %s changed, with the %s engine", size_text(info->changed_bytes).text,
+                   info->engine);
+    print_phases(stdout, dumped->phases);
+    next_for_snapshot(arguments, dumped->store, info, info->tag);
 }
 
 int command_dump(const struct arguments *arguments) {
@@ -76,6 +79,6 @@ int command_dump(const struct arguments *arguments) {
     AUTO_JSON json_t *phases = json_object();
     struct dumped dumped = {.phases = phases};
     TRY(agent_dump(&options, &dumped));
-    report(&dumped, options.leave_running, monotonic_ns() - start_ns);
+    report(arguments, &dumped, monotonic_ns() - start_ns);
     return 0;
 }

@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "tools/snapctl/agent/client.h"
+#include "tools/snapctl/base/command_line.h"
 #include "tools/snapctl/commands/prune_selection.h"
 #include "tools/snapctl/snapshot/open.h"
 #include "tools/snapctl/snapshot/pin_holders.h"
@@ -75,7 +76,7 @@ static void report(const struct prune *prune) {
     else if (prune->is_dry)
         print_line("With `snapctl prune`, that would free %s", size_text(bytes).text);
     else if (!agent_has_store(prune->path)) /* which has freed it */
-        print_line("Run `snapctl prune` to free what no other snapshot needs");
+        print_next("free the space", (struct command_line){{"prune"}, .store = prune->path});
 }
 
 int command_forget(const struct arguments *arguments) {

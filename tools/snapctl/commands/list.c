@@ -126,11 +126,10 @@ static int list_store(const struct arguments *arguments, const char *path, struc
 }
 
 /* A user's dumps are with the agent. */
-static int list_stores(const struct arguments *arguments, struct rows *rows) {
+static int list_stores(const struct arguments *arguments, const char *own, struct rows *rows) {
     char path[PATH_MAX];
     bool has_agent = !arguments_value(arguments, OPTION_STORE) && agent_is_set_up();
-    TRY(arguments_store(arguments, path));
-    int result = list_store(arguments, path, rows);
+    int result = list_store(arguments, own, rows);
     if (!has_agent)
         return result;
     if (result < 0) /* as for a user with no home */
@@ -144,13 +143,24 @@ static int list_stores(const struct arguments *arguments, struct rows *rows) {
     return 0;
 }
 
+static void explain_empty(const char *path) {
+    AUTO_FREE char *elsewhere = stored_suggest_other_store(path);
+    print_line("There are no snapshots in %s; %s", path,
+               elsewhere ?: "`snapctl dump PID` or `snapctl snapshot PID` makes one");
+}
+
 int command_list(const struct arguments *arguments) {
     CLEANUP(rows_free) struct rows rows = {.names = json_array()};
     bool is_remote = arguments->options[OPTION_REMOTE];
-    TRY(is_remote ? list_remote(arguments, &rows) : list_stores(arguments, &rows));
+    char path[PATH_MAX];
+    if (!is_remote)
+        TRY(arguments_store(arguments, path));
+    TRY(is_remote ? list_remote(arguments, &rows) : list_stores(arguments, path, &rows));
     if (output_is_json())
         print_json(list_json(rows.entries, rows.count, rows.names));
-    else
+    else if (rows.count || is_remote)
         print_list(rows.entries, rows.count, rows.names, is_remote);
+    else
+        explain_empty(path);
     return 0;
 }

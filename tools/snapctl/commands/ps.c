@@ -1,4 +1,6 @@
 /* `snapctl ps`: lists the processes that run under the library. */
+#include <unistd.h>
+
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
@@ -26,7 +28,10 @@ int command_ps(const struct arguments *arguments) {
 
     AUTO_JSON json_t *documents = json_array();
     struct table table = {.layout = "><<>><<"};
-    if (!output_is_json())
+    if (!output_is_json() && !job.count)
+        print_line("No process%s uses the GPU under gpusnap; start one with `snapctl run COMMAND`",
+                   geteuid() ? " of yours" : "");
+    else if (!output_is_json())
         table_row(&table, "PID", "STATE", "ENGINE", "DEVICE", "PINNED", "SNAPSHOT", "COMMAND");
     for (struct member *member = job.members; member < job_end(&job); member++) {
         if (output_is_json())
@@ -36,7 +41,7 @@ int command_ps(const struct arguments *arguments) {
     }
     if (output_is_json())
         print_json(TAKE(documents));
-    else
+    else if (job.count)
         table_print(&table, stdout);
     return 0;
 }

@@ -1,7 +1,9 @@
 /* `snapctl pull`: fetches a snapshot from a remote. */
-#include "tools/snapctl/remote/pull.h"
+#include <unistd.h>
+
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/cli/parse_arguments.h"
+#include "tools/snapctl/commands/next_command.h"
+#include "tools/snapctl/remote/pull.h"
 #include "tools/snapctl/snapshot/open.h"
 
 /* It keeps its time, so the name that it was pulled by may have been given to another since. */
@@ -32,7 +34,7 @@ int command_pull(const struct arguments *arguments) {
                     strpbrk(name, ":/") ? "; REMOTE comes before the ID" : "");
     struct name named;
     TRY(name_read(remote.listed, name, &named));
-    TRY(stored_resolve(remote.listed, name, &info));
+    TRY(stored_resolve_remote(remote.listed, name, &info));
     CLEANUP(pull_free_pointed) struct pull *pull = NULL;
     int was_here = pull_begin(&remote, store, path, &phases, &info, &pull);
     TRY(was_here ?: pull_run(pull));
@@ -42,12 +44,20 @@ int command_pull(const struct arguments *arguments) {
     progress_clear();
     warn_if_overshadowed(store, name, &info);
     uint64_t total_ns = monotonic_ns() - start_ns;
-    if (output_is_json())
+    if (output_is_json()) {
         print_json(remote_report(&remote, &info, total_ns, seconds));
-    else if (was_here)
+        return 0;
+    }
+    if (was_here)
         print_line("Snapshot %s is in the store already", info.id);
     else
         print_line("Pulled snapshot %s from %s in %s; %s was fetched", info.id, remote.address.name,
                    duration_text(total_ns).text, size_text(remote.received_bytes).text);
+    print_phases(stdout, seconds);
+    /* Root restores nothing from a user's store. */
+    if (info.kind == SNAPSHOT_PROCESS && geteuid() != 0)
+        next_for_remote(&remote, &info, "as root");
+    else
+        next_for_snapshot(arguments, path, &info, "");
     return 0;
 }

@@ -1,7 +1,7 @@
 /* `snapctl push`: sends a snapshot to a remote. */
 #include "tools/snapctl/remote/push.h"
 #include "tools/snapctl/base/progress.h"
-#include "tools/snapctl/cli/parse_arguments.h"
+#include "tools/snapctl/commands/next_command.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/open.h"
 
@@ -64,12 +64,16 @@ int command_push(const struct arguments *arguments) {
 
     progress_clear();
     uint64_t total_ns = monotonic_ns() - start_ns;
-    if (output_is_json())
+    if (output_is_json()) {
         print_json(remote_report(&remote, &info, total_ns, seconds));
-    else if (!remote.sent_bytes)
+        return 0;
+    }
+    if (!remote.sent_bytes)
         print_line("Snapshot %s is in %s already", info.id, remote.address.name);
     else
         print_line("Pushed snapshot %s to %s in %s; %s was sent", info.id, remote.address.name,
                    duration_text(total_ns).text, size_text(remote.sent_bytes).text);
+    print_phases(stdout, seconds);
+    next_for_remote(&remote, &info, "on another host");
     return 0;
 }

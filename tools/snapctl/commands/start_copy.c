@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "tools/snapctl/agent/client.h"
+#include "tools/snapctl/base/command_line.h"
 #include "tools/snapctl/base/output.h"
-#include "tools/snapctl/client/report.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/foreground.h"
@@ -26,15 +26,21 @@ static void report(const struct copy *copy, bool foreground, uint64_t total_ns) 
         return;
     }
     FILE *file = foreground ? stderr : stdout;
-    (void)fprintf(file, "Restored snapshot %s (%s) as process %d in %s\n", copy->info.id,
+    print_line_to(file, "Restored snapshot %s (%s) as process %d in %s", copy->info.id,
                   size_text(copy->info.device_bytes).text, copy->pid, duration_text(total_ns).text);
+    AUTO_FREE char *addresses = listener_addresses_text(&copy->listeners, foreground);
+    if (addresses && copy->output)
+        print_line_to(file, "  it listens on %s; its output goes to %s", addresses, copy->output);
+    else if (addresses)
+        print_line_to(file, "  it listens on %s", addresses);
+    else if (copy->output)
+        print_line_to(file, "  its output goes to %s", copy->output);
+    if (output_is_verbose())
+        print_line_to(file, "  it runs %s", copy->info.command);
+    print_phases(file, copy->phases);
+    struct short_text pid = number_text((uint64_t)copy->pid);
     if (!foreground)
-        print_line("  it runs %s", copy->info.command);
-    listener_addresses_report(&copy->listeners, foreground);
-    if (copy->output)
-        print_line("  its output goes to %s", copy->output);
-    if (!foreground)
-        report_phases(copy->phases);
+        print_next("suspend it", (struct command_line){.words = {"suspend", pid.text}});
 }
 
 int start_copy_options(const struct arguments *arguments, struct loader_options *ret_options) {

@@ -1,4 +1,5 @@
 /* `snapctl suspend`: saves a job's GPU state, and frees its GPUs. */
+#include "tools/snapctl/base/command_line.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/client/operation.h"
 #include "tools/snapctl/client/ranks.h"
@@ -12,5 +13,6 @@ int command_suspend(const struct arguments *arguments) {
     job.request.saving.wakes_on_use = arguments->options[OPTION_WAKE_ON_USE] != NULL;
     TRY(operation_run(&job, OPERATION_SUSPEND));
     report_operation(&job);
+    print_next("resume it", (struct command_line){.words = {"resume", arguments->operands[0]}});
     return 0;
 }

@@ -4,7 +4,7 @@
 #include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/cli/parse_arguments.h"
+#include "tools/snapctl/commands/next_command.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/name_report.h"
 #include "tools/snapctl/snapshot/open.h"
@@ -14,6 +14,10 @@ static int list_names(struct store *store) {
     TRY(name_report_read(store, &report));
     if (output_is_json()) {
         print_json(TAKE(report));
+        return 0;
+    }
+    if (!json_array_size(report)) {
+        print_line("There are no names in %s; `snapctl tag ID NAME` sets one", store->path);
         return 0;
     }
     struct table table = {.layout = "<<<<"};
@@ -49,7 +53,8 @@ static int remove_name(struct store *store, const char *text) {
     return 0;
 }
 
-static int set_name(struct store *store, const char *id, const char *text) {
+static int set_name(const struct arguments *arguments, struct store *store) {
+    const char *id = arguments->operands[0], *text = arguments->operands[1];
     struct name name = {0};
     struct snapshot_info info, dump;
     TRY(parse_tag(text, name.text));
@@ -68,6 +73,7 @@ static int set_name(struct store *store, const char *id, const char *text) {
     else
         print_line("'%s' names snapshot %s%s%s", name.text, name.id,
                    *name.previous ? "; before, it meant " : "", name.previous);
+    next_for_snapshot(arguments, store->path, &info, name.text);
     return 0;
 }
 
@@ -84,5 +90,5 @@ int command_tag(const struct arguments *arguments) {
     TRY(store_open(path, STORE_READ, &store));
     if (removed)
         return remove_name(store, removed);
-    return operands[0] ? set_name(store, operands[0], operands[1]) : list_names(store);
+    return operands[0] ? set_name(arguments, store) : list_names(store);
 }

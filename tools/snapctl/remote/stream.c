@@ -39,7 +39,7 @@ int stream_find(struct stream *stream, const char *name, struct snapshot_info *r
         return fail(OUTCOME_MISSING, "nothing has been pushed to %s", stream->remote.address.name);
     TRY(name_read(listed, name, &stream->name));
     if (metadata_find_newest(listed, strcmp(name, "latest") ? name : NULL, ret_info) < 0)
-        TRY(stored_resolve(listed, name, ret_info));
+        TRY(stored_resolve_remote(listed, name, ret_info));
     if (ret_info->kind != SNAPSHOT_PROCESS)
         return fail(
             OUTCOME_USAGE,

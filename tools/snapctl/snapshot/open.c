@@ -2,6 +2,10 @@
 
 #include <unistd.h>
 
+#include "common/settings/agent_socket.h"
+#include "common/settings/parse_values.h"
+#include "common/store/open.h"
+#include "tools/snapctl/base/command_line.h"
 #include "tools/snapctl/base/output.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -20,13 +24,64 @@ static void warn_of_passing_over(const char *id, void *name) {
                   failure_text());
 }
 
-int stored_resolve(struct store *store, const char *name, struct snapshot_info *ret_info) {
-    TRY(store_find(store, name, ret_info));
+char *stored_suggest_other_store(const char *store_path) {
+    char path[PATH_MAX];
+    if (setting_get("GPUSNAP_STORE") || default_store(path) < 0 || strcmp(path, store_path) != 0 ||
+        agent_is_set_up())
+        return NULL;
+    if (geteuid() != 0) {
+        AUTO_FREE char *command =
+            command_line_text((struct command_line){{"list"}, .needs_root = true});
+        return text_format("what was dumped with sudo is in root's store, which `%s` shows",
+                           command);
+    }
+    if (!sudo_user() || !usual_store_of(getpwnam(sudo_user()), path) || access(path, F_OK) < 0 ||
+        strcmp(path, store_path) == 0)
+        return NULL;
+    AUTO_FREE char *command = command_line_text((struct command_line){{"list"}, .store = path});
+    return text_format("what was saved without sudo is in %s's store, which `%s` shows",
+                       sudo_user(), command);
+}
+
+/* Adds a remedy to the store's failure, unless that has one. `listing` shows what there is. */
+static int explain_missing(struct store *store, const char *name, struct command_line listing) {
+    AUTO_FREE char *cause = must(strdup(failure_text()));
+    AUTO_FREE struct snapshot_info *infos = NULL;
+    size_t count = 0;
+    if (strchr(cause, ';') || store_list(store, NULL, NULL, &infos, &count) < 0)
+        return fail(OUTCOME_MISSING, "%s", cause);
+    struct suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < count; i++)
+        if (*infos[i].tag)
+            suggestion_offer(&suggestion, infos[i].tag);
+    if (suggestion.best)
+        return fail(OUTCOME_MISSING, "%s; did you mean '%s'?", cause, suggestion.best);
+    AUTO_FREE char *elsewhere = stored_suggest_other_store(store->path);
+    if (elsewhere || !count)
+        return fail(OUTCOME_MISSING, "%s; %s", cause,
+                    elsewhere ?: "it is empty, and `snapctl dump PID` makes one");
+    AUTO_FREE char *command = command_line_text(listing);
+    return fail(OUTCOME_MISSING, "%s; `%s` shows what is there", cause, command);
+}
+
+static int resolve(struct store *store, const char *name, struct command_line listing,
+                   struct snapshot_info *ret_info) {
+    int result = store_find(store, name, ret_info);
+    TRY(result == -OUTCOME_MISSING ? explain_missing(store, name, listing) : result);
     if (strncasecmp(ret_info->id, name, strlen(name)) == 0)
         return 0;
     AUTO_FREE struct snapshot_info *infos = NULL;
     size_t count;
     return store_list(store, warn_of_passing_over, (void *)name, &infos, &count);
+}
+
+int stored_resolve(struct store *store, const char *name, struct snapshot_info *ret_info) {
+    return resolve(store, name, (struct command_line){{"list"}, .store = store->path}, ret_info);
+}
+
+int stored_resolve_remote(struct store *listed, const char *name, struct snapshot_info *ret_info) {
+    return resolve(listed, name, (struct command_line){.words = {"list", "--remote", listed->path}},
+                   ret_info);
 }
 
 int stored_find(const char *store_path, const char *name, struct snapshot_info *ret_info) {

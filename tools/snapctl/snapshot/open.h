@@ -16,7 +16,12 @@ struct stored {
 /* `name` is an id, a prefix of one, a tag or "latest". The last two may have meant a snapshot whose
  * file is unreadable, so they warn of each. */
 int stored_resolve(struct store *store, const char *name, struct snapshot_info *ret_info);
+int stored_resolve_remote(struct store *listed, const char *name, struct snapshot_info *ret_info);
 int stored_find(const char *store_path, const char *name, struct snapshot_info *ret_info);
+
+/* sudo changes the default store. If that may be why the store lacks something, says how to list
+ * the other one, for the caller to free. Otherwise NULL. */
+char *stored_suggest_other_store(const char *store_path);
 
 /* Start from {0}, and close it whatever the result. */
 int stored_open(const char *store_path, const char *name, struct stored *stored);
