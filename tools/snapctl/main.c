@@ -39,7 +39,7 @@ int main(int argc, char **argv) {
     if (argc == 1 && strcmp(argv[0], VERIFY_BY_REPLAY_NAME) == 0)
         return verify_by_replay_main();
     if (argc > 1 && strcmp(argv[0], HELPER_NAME) == 0)
-        return helper_main(argc, argv, agent_dump);
+        return helper_main(argc, argv, dump_program);
     if (argc > 1 && strcmp(argv[0], LAUNCHER_NAME) == 0)
         return launcher_main(argv);
     if (argc > 1 && strcmp(argv[0], INIT_NAME) == 0)

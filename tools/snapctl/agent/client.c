@@ -129,6 +129,8 @@ static int ask(struct agent_request request) {
 }
 
 int agent_open_store(uint64_t timeout_ms, char ret_path[PATH_MAX]) {
+    if (!agent_is_set_up())
+        return NO_AGENT;
     if (!*store_path) {
         AUTO_CALL struct call call = {.socket = -1};
         TRY(call_agent(&call, &(struct agent_request){.command = AGENT_OPEN}, timeout_ms));
@@ -169,9 +171,10 @@ static void list_texts(struct text_list *list, const char *const *texts, size_t 
         list->items[list->count] = texts[list->count];
 }
 
-int agent_dump(const struct dump_options *options, struct dumped *dumped) {
-    if (!agent_is_set_up())
-        return dump_tree(options, dumped);
+int dump_program(const struct dump_options *options, struct dumped *dumped) {
+    int opened = agent_open_store(options->timeout_ms, dumped->store);
+    if (opened)
+        return opened == NO_AGENT ? dump_tree(options, dumped) : opened;
     const struct request *wanted = &options->request;
     struct agent_request request = {
         .command = AGENT_DUMP,
@@ -187,7 +190,6 @@ int agent_dump(const struct dump_options *options, struct dumped *dumped) {
     (void)parse_keep(setting_get("GPUSNAP_KEEP") ?: "", &request.keep);
     for (size_t i = 0; i < MIN(options->include_count, AGENT_LIST_MAX); i++)
         request.includes.items[request.includes.count++] = options->includes[i];
-    TRY(agent_open_store(options->timeout_ms, dumped->store));
     if (*wanted->store && !agent_has_store(wanted->store))
         return refuse_store(wanted->store);
 
@@ -242,12 +244,11 @@ static int ask_for_copy(const struct loader_options *options, bool foreground, s
     return take_copy(&call, copy);
 }
 
-int agent_restore(const char *store, const char *id, struct loader_options options, bool foreground,
-                  struct copy *copy) {
-    if (!agent_is_set_up())
-        return restore_copy(store, id, options, foreground, copy);
+int restore_program(const char *store, const char *id, struct loader_options options,
+                    bool foreground, struct copy *copy) {
     if (!agent_has_store(store))
-        return refuse_store(store);
+        return *store_path ? refuse_store(store)
+                           : restore_copy(store, id, options, foreground, copy);
     AUTO_CLOSE __attribute__((unused)) int announcement = reach_announce_restore();
     CLEANUP(store_close_pointed) struct store *opened = NULL;
     CLEANUP(snapshot_close_pointed) struct snapshot *snapshot = NULL;
@@ -265,20 +266,22 @@ int agent_restore(const char *store, const char *id, struct loader_options optio
         if (result == -OUTCOME_REFUSED)
             return fail(OUTCOME_REFUSED, "cannot restore %s: %s", id, failure_text());
         TRY(result);
+        copy->info = *snapshot_info(snapshot);
+    } else {
+        TRY(store_find(opened, id, &copy->info));
     }
-    TRY(store_find(opened, id, &copy->info));
     return ask_for_copy(&options, foreground, copy);
 }
 
-int agent_forget(struct store *store, const struct snapshot_info *info, enum naming kept) {
+int forget_snapshot(struct store *store, const struct snapshot_info *info, enum naming kept) {
     return agent_has_store(store->path)
                ? ask((struct agent_request){AGENT_FORGET, .id = info->id, .kept = kept})
                : store_forget_unless(store, info, kept);
 }
 
-int agent_name_set(const struct store *store, struct name *name) {
-    CLEANUP(store_close_pointed) struct store *opened = NULL;
+int set_name(const struct store *store, struct name *name) {
     if (!agent_has_store(store->path)) {
+        CLEANUP(store_close_pointed) struct store *opened = NULL;
         TRY(store_open(store->path, STORE_WRITE, &opened));
         return name_set(opened, name);
     }
@@ -287,7 +290,7 @@ int agent_name_set(const struct store *store, struct name *name) {
     return name_read(store, wanted.text, name);
 }
 
-int agent_name_remove(const struct store *store, const char *text) {
+int remove_name(const struct store *store, const char *text) {
     return agent_has_store(store->path) ? ask((struct agent_request){AGENT_UNNAME, .tag = text})
                                         : name_remove(store, text);
 }

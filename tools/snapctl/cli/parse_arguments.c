@@ -207,9 +207,10 @@ static void prefer_agents_store(const struct arguments *arguments, char path[PAT
     char agents[PATH_MAX];
     if (!takes_id || !(name || takes_all) || arguments->program || arguments->options[OPTION_INTO])
         return;
-    if (agent_open_store(AGENT_BRIEF_MS, agents) < 0)
+    int result = agent_open_store(AGENT_BRIEF_MS, agents);
+    if (result < 0)
         print_warning("going on without your dumps: %s", failure_text());
-    else if (time_in(agents, name ?: "latest") > (name ? time_in(path, name) : 0))
+    else if (result == 0 && time_in(agents, name ?: "latest") > (name ? time_in(path, name) : 0))
         memcpy(path, agents, PATH_MAX);
 }
 
@@ -241,9 +242,9 @@ int arguments_dump_store(const struct arguments *arguments, char ret_path[PATH_M
 int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]) {
     const char *store = arguments_value(arguments, OPTION_STORE);
     TRY(store ? parse_path(store, ret_path) : default_store(ret_path));
-    if (!store && agent_is_set_up())
+    if (!store)
         prefer_agents_store(arguments, ret_path);
-    else if (agent_is_set_up() && access(ret_path, F_OK) < 0)
+    else if (access(ret_path, F_OK) < 0)
         (void)agent_open_store(0, (char[PATH_MAX]){0});
     if (agent_has_store(ret_path))
         return 0;

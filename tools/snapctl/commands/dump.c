@@ -78,7 +78,7 @@ int command_dump(const struct arguments *arguments) {
     uint64_t start_ns = monotonic_ns();
     AUTO_JSON json_t *phases = json_object();
     struct dumped dumped = {.phases = phases};
-    TRY(agent_dump(&options, &dumped));
+    TRY(dump_program(&options, &dumped));
     report(arguments, &dumped, monotonic_ns() - start_ns);
     return 0;
 }

@@ -48,8 +48,8 @@ void launch_warn_of_no_dump(void) {
 static int check_job(const struct arguments *arguments) {
     char store[PATH_MAX];
     struct process self;
-    TRY(agent_is_set_up() ? agent_open_store(AGENT_BRIEF_MS, store)
-                          : arguments_store(arguments, store));
+    int opened = agent_open_store(AGENT_BRIEF_MS, store);
+    TRY(opened == NO_AGENT ? arguments_store(arguments, store) : opened);
     if (!launch_signal(arguments))
         return fail(OUTCOME_REFUSED, "its signal is set to none");
     TRY(launch_choose_criu(arguments));

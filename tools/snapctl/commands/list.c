@@ -128,9 +128,8 @@ static int list_store(const struct arguments *arguments, const char *path, struc
 /* A user's dumps are with the agent. */
 static int list_stores(const struct arguments *arguments, const char *own, struct rows *rows) {
     char path[PATH_MAX];
-    bool has_agent = !arguments_value(arguments, OPTION_STORE) && agent_is_set_up();
     int result = list_store(arguments, own, rows);
-    if (!has_agent)
+    if (arguments_value(arguments, OPTION_STORE) || !agent_is_set_up())
         return result;
     if (result < 0) /* as for a user with no home */
         print_warning("going on without your own store: %s", failure_text());

@@ -96,7 +96,7 @@ int prune_forget(struct prune *prune, enum naming kept) {
     bool met_pin = false;
     for (size_t i = 0; i < prune->usage.count && !prune->is_dry; i++) {
         struct usage_entry *entry = &prune->usage.entries[i];
-        int result = entry->is_dropped ? agent_forget(prune->store, &entry->info, kept) : 0;
+        int result = entry->is_dropped ? forget_snapshot(prune->store, &entry->info, kept) : 0;
         if (result != -OUTCOME_REFUSED) {
             TRY(result);
             continue;

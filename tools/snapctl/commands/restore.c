@@ -93,7 +93,7 @@ static int look_beyond_agents_store(const struct arguments *arguments, char stor
     struct snapshot_info info;
     char own[PATH_MAX];
     const char *name = arguments->operands[0];
-    if (stored_find(store, name, &info) != -OUTCOME_MISSING)
+    if (!agent_has_store(store) || stored_find(store, name, &info) != -OUTCOME_MISSING)
         return 0;
     TRY(agent_fetch(name));
     if (stored_find(store, name, &info) == -OUTCOME_MISSING && default_store(own) == 0 &&
@@ -108,8 +108,7 @@ static int start_process(const struct arguments *arguments) {
     TRY(arguments_dump_store(arguments, store));
     if (arguments->options[OPTION_FROM])
         return start_from_remote(arguments, store);
-    if (agent_has_store(store))
-        TRY(look_beyond_agents_store(arguments, store));
+    TRY(look_beyond_agents_store(arguments, store));
     TRY(stored_find(store, arguments->operands[0], &info));
     struct snapshot_info dump;
     bool hides_dump = info.kind != SNAPSHOT_PROCESS &&

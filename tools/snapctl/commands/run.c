@@ -146,12 +146,12 @@ static int fetch_from_agent(const struct run *run) {
 
 /* A job's newest dump may be there, whereas a server loses only time. */
 static int list_remote(struct run *run) {
-    bool is_agents = agent_has_store(run->store);
-    int result = is_agents ? fetch_from_agent(run)
-                           : stream_list(&run->stream, run->name, note_unreadable, &run->dumps,
-                                         &run->pushed, &run->pushed_count);
+    bool has_from = run->arguments->options[OPTION_FROM];
+    int result = has_from ? stream_list(&run->stream, run->name, note_unreadable, &run->dumps,
+                                        &run->pushed, &run->pushed_count)
+                          : fetch_from_agent(run);
     if (result == 0)
-        return is_agents ? 0 : read_names(run, run->stream.remote.listed);
+        return has_from ? read_names(run, run->stream.remote.listed) : 0;
     KEEPING_FAILURE(if (list_dumps(run, &run->dumps) == 0) run->holds_progress |=
                     dumps_hold_progress(run));
     dumps_free(&run->dumps);
@@ -165,8 +165,7 @@ static int list_remote(struct run *run) {
 
 static int find_dumps(struct run *run) {
     struct dumps *dumps = &run->dumps;
-    if (run->arguments->options[OPTION_FROM] || agent_has_store(run->store))
-        TRY(list_remote(run));
+    TRY(list_remote(run));
     TRY(list_dumps(run, dumps));
     if (*dumps->unreadable && !dumps->count)
         return fail(OUTCOME_DAMAGED, "'%s': %s", run->name, dumps->unreadable);

@@ -75,7 +75,7 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     TRY(start_copy_options(arguments, &options));
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);
-    TRY(agent_restore(store, id, options, foreground, &copy));
+    TRY(restore_program(store, id, options, foreground, &copy));
     foreground_hold_signals(foreground);
     if (!foreground)
         init_let_go(&copy.init);

@@ -37,11 +37,11 @@ static int list_names(struct store *store) {
     return 0;
 }
 
-static int remove_name(struct store *store, const char *text) {
+static int remove_and_report(struct store *store, const char *text) {
     struct name name;
     struct snapshot_info meant;
     TRY(parse_tag(text, name.text));
-    TRY(agent_name_remove(store, name.text));
+    TRY(remove_name(store, name.text));
     bool is_tag = store_find(store, name.text, &meant) == 0 && strcmp(meant.tag, name.text) == 0;
     if (output_is_json())
         print_json(json_pack("{soso}", "name", json_text(name.text), "id",
@@ -53,7 +53,7 @@ static int remove_name(struct store *store, const char *text) {
     return 0;
 }
 
-static int set_name(const struct arguments *arguments, struct store *store) {
+static int set_and_report(const struct arguments *arguments, struct store *store) {
     const char *id = arguments->operands[0], *text = arguments->operands[1];
     struct name name = {0};
     struct snapshot_info info, dump;
@@ -66,7 +66,7 @@ static int set_name(const struct arguments *arguments, struct store *store) {
         metadata_find_newest(store, id, &dump) == 0)
         info = dump;
     COPY_TEXT(name.id, info.id);
-    TRY(agent_name_set(store, &name));
+    TRY(set_name(store, &name));
     if (output_is_json())
         print_json(json_pack("{sososo}", "name", json_text(name.text), "id", json_text(name.id),
                              "previous", json_text(name.previous)));
@@ -89,6 +89,6 @@ int command_tag(const struct arguments *arguments) {
     TRY(arguments_store(arguments, path));
     TRY(store_open(path, STORE_READ, &store));
     if (removed)
-        return remove_name(store, removed);
-    return operands[0] ? set_name(arguments, store) : list_names(store);
+        return remove_and_report(store, removed);
+    return operands[0] ? set_and_report(arguments, store) : list_names(store);
 }

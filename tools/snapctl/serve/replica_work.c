@@ -73,7 +73,7 @@ static int restore(struct restoring *restoring) {
             return result;
         print_warning("going on without the remote: %s", failure_text());
     }
-    return agent_restore(store, stored.id, options, true, copy);
+    return restore_program(store, stored.id, options, true, copy);
 }
 
 static int restore_and_try(struct restoring *restoring, struct replica_reply *reply) {
