@@ -169,7 +169,7 @@ int ready_await(const char *url, pid_t pid, uint64_t timeout_ms) {
     TRY(parse(url, &parts));
     for (uint64_t start_ns = monotonic_ns(), spent_ms = 0;;) {
         struct process process;
-        progress_clear();
+        progress_show_wait("Waiting until it is ready");
         TRY(process_read(pid, &process));
         if (process.state == 'Z')
             return fail(OUTCOME_MISSING, "process %d ended before it was ready", pid);
@@ -179,7 +179,6 @@ int ready_await(const char *url, pid_t pid, uint64_t timeout_ms) {
         if (spent_ms >= timeout_ms)
             return fail(OUTCOME_RETRY, "timed out: %s is not ready (%s); --timeout waits longer",
                         url, failure_text());
-        progress_show_wait("Waiting until it is ready");
         sleep_ns(PAUSE_MS * NS_PER_MS);
     }
 }
