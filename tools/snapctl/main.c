@@ -4,6 +4,7 @@
 #include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
+#include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/criu/launcher.h"
 #include "tools/snapctl/gpu/verify_by_replay.h"
@@ -50,6 +51,7 @@ int main(int argc, char **argv) {
     output_start(arguments.options[OPTION_JSON] != NULL);
     output_set_verbose(arguments.options[OPTION_VERBOSE] != NULL);
     int result = parsed < 0 ? parsed : dispatch(&arguments);
+    progress_stop();
     if (result < 0)
         print_error(failure_text());
     if (parsed == -OUTCOME_USAGE && !output_is_json())

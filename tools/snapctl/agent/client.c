@@ -91,7 +91,11 @@ static int call_await(struct call *call, bool to_the_end) {
         if (!message)
             break;
         AUTO_FREE char *warnings = path_from_json(json_object_get(message, "warnings"));
-        (void)fputs(warnings ?: "", stderr);
+        if (warnings && *warnings) {
+            progress_wipe();
+            (void)fputs(warnings, stderr);
+            progress_clear();
+        }
         if (json_object_get(message, "confirm") && call->copy) {
             TRY(call->copy->confirm(call->copy->context));
             (void)send(call->socket, "", 1, MSG_NOSIGNAL);
@@ -153,7 +157,12 @@ bool agent_has_store(const char *path) {
 }
 
 int agent_fetch(const char *name) {
-    return has_remote ? ask((struct agent_request){AGENT_FETCH, .tag = name}) : 0;
+    if (!has_remote)
+        return 0;
+    progress_show_wait("Fetching from the agent's remote");
+    int result = ask((struct agent_request){AGENT_FETCH, .tag = name});
+    progress_clear();
+    return result;
 }
 
 static int refuse_store(const char *path) {
@@ -194,10 +203,7 @@ int dump_program(const struct dump_options *options, struct dumped *dumped) {
         return refuse_store(wanted->store);
 
     AUTO_CALL struct call call = {.socket = -1};
-    progress_show_wait("Dumping");
-    int result = call_agent(&call, &request, options->timeout_ms);
-    progress_clear();
-    TRY(result);
+    TRY(call_agent(&call, &request, options->timeout_ms));
     dumped->root = (pid_t)json_number(call.answer, "pid");
     (void)json_object_update(dumped->phases, json_object_get(call.answer, "phases"));
     return stored_find(store_path, json_string_value(json_object_get(call.answer, "id")) ?: "",

@@ -4,6 +4,8 @@
 #include <locale.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/progress.h"
+
 static bool as_json, is_verbose;
 
 void *must(void *allocated) {
@@ -48,10 +50,12 @@ int output_flush(void) {
 
 static void write_line(FILE *file, const char *prefix, const char *text) {
     AUTO_FREE char *printable = text_printable(text);
+    progress_wipe();
     (void)fprintf(file, "%s%s\n", prefix, printable);
 }
 
 static void write_json(FILE *file, json_t *document, size_t flags) {
+    progress_wipe();
     (void)json_dumpf(document, file, flags | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
     (void)fputc('\n', file);
     json_decref(document);

@@ -5,6 +5,7 @@
 #include "common/settings/parse_values.h"
 #include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/commands/next_command.h"
 #include "tools/snapctl/criu/probe.h"
@@ -78,7 +79,9 @@ int command_dump(const struct arguments *arguments) {
     uint64_t start_ns = monotonic_ns();
     AUTO_JSON json_t *phases = json_object();
     struct dumped dumped = {.phases = phases};
+    progress_start("Dumping");
     TRY(dump_program(&options, &dumped));
+    progress_stop();
     report(arguments, &dumped, monotonic_ns() - start_ns);
     return 0;
 }

@@ -34,7 +34,9 @@ void first_dump_start(const struct arguments *arguments, pid_t program) {
     progress_hide();
     int result = dump(arguments, program);
     if (result == 0)
-        (void)dprintf(STDERR_FILENO, "Dumped process %d, which runs on\n", program);
+        (void)dprintf(STDERR_FILENO,
+                      "Dumped process %d, which runs on; the same command now restores it\n",
+                      program);
     else if (result != -OUTCOME_MISSING)
         print_warning("it runs on without a dump: %s", failure_text());
     _exit(0);

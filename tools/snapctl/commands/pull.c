@@ -28,6 +28,7 @@ int command_pull(const struct arguments *arguments) {
     TRY(arguments_remote(arguments, arguments->operands[0], &remote));
     TRY(arguments_store(arguments, path));
     TRY(store_open(path, STORE_WRITE, &store));
+    progress_start("Pulling");
     TRY(remote_open(&remote, path, NULL));
     if (!remote.file_count)
         return fail(OUTCOME_MISSING, "nothing has been pushed to %s%s", remote.address.name,
@@ -41,7 +42,7 @@ int command_pull(const struct arguments *arguments) {
     pull_free(TAKE(pull));
     TRY(pull_name(store, named, info.id));
 
-    progress_clear();
+    progress_stop();
     warn_if_overshadowed(store, name, &info);
     uint64_t total_ns = monotonic_ns() - start_ns;
     if (output_is_json()) {

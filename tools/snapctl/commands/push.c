@@ -58,11 +58,12 @@ int command_push(const struct arguments *arguments) {
         metadata_find_named(path, arguments->operands[0], &info) == 0)
         print_warning("snapshot %s holds only GPU state; the newest dump is %s", stored.info->id,
                       info.id);
+    progress_start("Pushing");
     TRY(remote_open(&remote, path, stored.info));
     TRY(push_snapshot(&remote, stored.snapshot, &phases, &info));
     TRY(send_name(&remote, path, arguments->operands[0], &info));
 
-    progress_clear();
+    progress_stop();
     uint64_t total_ns = monotonic_ns() - start_ns;
     if (output_is_json()) {
         print_json(remote_report(&remote, &info, total_ns, seconds));

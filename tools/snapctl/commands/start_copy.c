@@ -5,6 +5,7 @@
 #include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/command_line.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/progress.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
 #include "tools/snapctl/gpu/io_path.h"
 #include "tools/snapctl/process/foreground.h"
@@ -75,7 +76,12 @@ static int run_copy(const struct arguments *arguments, const char *store, const 
     TRY(start_copy_options(arguments, &options));
     /* Elsewhere a signal ends a restore that is under way. Pid 1 would never get it. */
     foreground_hold_signals(foreground && getpid() == 1);
+    if (!foreground) /* or the program's first output would land behind it */
+        progress_start("Restoring");
     TRY(restore_program(store, id, options, foreground, &copy));
+    progress_stop();
+    if (foreground) /* a pull may go on */
+        progress_hide();
     foreground_hold_signals(foreground);
     if (!foreground)
         init_let_go(&copy.init);

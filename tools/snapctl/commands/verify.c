@@ -129,7 +129,9 @@ static int examine(const struct verification *verification, const struct stored 
 }
 
 static bool repair(struct verification *verification, const char *id) {
+    progress_show_wait("Repairing");
     int result = store_repair(verification->store, id);
+    progress_clear();
     if (result < 0)
         print_warning("%s", failure_text());
     verification->repaired_count += MAX(result, 0);
