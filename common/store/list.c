@@ -119,7 +119,8 @@ int store_find(struct store *store, const char *name, struct snapshot_info *ret_
                     "no snapshot in %s has the tag '%s'; for an id, give at least %d digits",
                     store->path, name, PREFIX_DIGITS);
     if (search.prefix_count > 1)
-        return fail(OUTCOME_USAGE, "'%s' is ambiguous: the ids of %zu snapshots start with it",
+        return fail(OUTCOME_USAGE,
+                    "'%s' is ambiguous: the ids of %zu snapshots start with it; give more digits",
                     name, search.prefix_count);
     if (search.result < 0)
         return fail(-search.result, "%s", search.text);

@@ -293,7 +293,9 @@ int manifest_lock(const struct store *store, const char *id, int operation, int 
         }
         if (error == -EWOULDBLOCK && operation == LOCK_EX)
             return fail(OUTCOME_REFUSED,
-                        "snapshot %s is pinned by a suspended process, or is being read", id);
+                        "snapshot %s is pinned by a suspended process, or is being read; resume or "
+                        "end that process first",
+                        id);
         return error ? fail_errno(-error, "cannot lock snapshot %s", id) : 0;
     }
     return fail(OUTCOME_RETRY, "cannot lock snapshot %s, whose file keeps changing", id);

@@ -4,6 +4,8 @@
 
 #include "common/base/chunk.h"
 
+#define DISK_FULL_REMEDY "; free some with `snapctl forget` and `prune`, or use another store"
+
 #define SNAPSHOT_ID_SIZE 17 /* 16 hex digits and a NUL */
 #define SNAPSHOT_TAG_SIZE 256
 #define SEAL_SIZE 65 /* a SHA-256 in hex, and a NUL */

@@ -18,8 +18,8 @@ int store_writer_fail(struct store_writer *writer, int error) {
     if (error != -ENOSPC && error != -EDQUOT && error != -EFBIG)
         return fail_errno(-error, "cannot write to the store %s", path);
     uint64_t promised = writer->dedup ? dedup_promised_bytes(writer->dedup) : 0;
-    return fail_errno(-error, "the snapshot needs about %s in the store %s",
-                      size_text(MAX(promised, 4 * KIB)).text, path);
+    return fail(OUTCOME_RETRY, "the snapshot needs about %s in the store %s: %s" DISK_FULL_REMEDY,
+                size_text(MAX(promised, 4 * KIB)).text, path, strerror(-error));
 }
 
 static int start(struct store_writer *writer, const struct store_writer_options *options) {
@@ -31,7 +31,8 @@ static int start(struct store_writer *writer, const struct store_writer_options 
                     ? writer->store_lock
                     : file_lock(writer->store_lock, LOCK_SH, options->deadline_ns);
     if (error == -EWOULDBLOCK)
-        return fail(OUTCOME_RETRY, "timed out waiting for the store %s, which is being collected",
+        return fail(OUTCOME_RETRY,
+                    "timed out waiting for the store %s, in which space is being freed",
                     store->path);
     if (error)
         return store_writer_fail(writer, error);
@@ -92,8 +93,10 @@ int store_writer_need(struct store_writer *writer, const struct hash *hashes, si
     enum codec requested = writer->policy.requested;
     bool is_unbounded = requested == CODEC_LZ4 || requested == CODEC_ZSTD;
     if (!is_unbounded && (requested == CODEC_NONE ? needed : needed / 2) > space)
-        return fail(OUTCOME_RETRY, "the snapshot needs %s in the store %s, whose disk has %s free",
-                    size_text(needed).text, writer->store->path, size_text(space).text);
+        return fail(
+            OUTCOME_RETRY,
+            "the snapshot needs %s in the store %s, whose disk has %s free" DISK_FULL_REMEDY,
+            size_text(needed).text, writer->store->path, size_text(space).text);
     if (needed > space)
         writer->headroom_bytes = MAX(space / 16, 1);
     return 0;

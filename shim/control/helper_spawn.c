@@ -113,7 +113,8 @@ int spawn_prepare(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, prepare);
     if (!snapctl[0])
-        return fail(OUTCOME_FAILED, "cannot find snapctl, beside libgpusnap.so or on PATH");
+        return fail(OUTCOME_FAILED, "cannot find snapctl, beside libgpusnap.so or on PATH; add its "
+                                    "folder to the program's PATH");
     return environment ? 0 : fail_memory();
 }
 

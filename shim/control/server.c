@@ -287,9 +287,10 @@ static bool serve_request(struct session *session) {
     if (understood)
         answer(session);
     else
-        note_result(&session->reply,
-                    fail(OUTCOME_FAILED, "this snapctl does not match the process's libgpusnap %s",
-                         GPUSNAP_VERSION));
+        note_result(&session->reply, fail(OUTCOME_FAILED,
+                                          "this snapctl does not match the process's libgpusnap "
+                                          "%s; use the snapctl that came with that",
+                                          GPUSNAP_VERSION));
     fd_list_close(&session->task.fd_list);
     return send_reply(session, &session->reply, REPLY_DONE) && understood;
 }

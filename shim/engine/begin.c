@@ -115,7 +115,8 @@ static int begin_while_suspended(struct task *task) {
         ipc_set_exports(EXPORTS_LATER, task->request.job);
     if (operation == OPERATION_SUSPEND || operation == OPERATION_RESUME)
         return 0;
-    return fail(OUTCOME_REFUSED, "the process is suspended, in snapshot %s; resume it first",
+    return fail(OUTCOME_REFUSED,
+                "the process is suspended, in snapshot %s; resume it first, with `snapctl resume`",
                 task->report.info.id);
 }
 

@@ -176,7 +176,9 @@ int replay_state(struct task *task, struct snapshot *snapshot) {
     region_load_free(&replay.regions);
     task_end_phase(task, "verify");
     if (result == -OUTCOME_RETRY)
-        return fail(OUTCOME_RETRY, "%s; it needs %s of GPU memory, and room for its context",
-                    failure_text(), size_text(region_bytes).text);
+        return fail(
+            OUTCOME_RETRY,
+            "%s; it needs %s of GPU memory, and room for its context; free some, and try again",
+            failure_text(), size_text(region_bytes).text);
     return result;
 }

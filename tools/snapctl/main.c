@@ -34,6 +34,15 @@ static int dispatch(const struct arguments *arguments) {
     return output_flush();
 }
 
+/* The library and the lower layers wait in many places, and do not know what set their deadline. */
+static void print_failure(const struct arguments *arguments, int result) {
+    const char *wait = strstr(failure_text(), "timed out");
+    if (result == -OUTCOME_RETRY && wait && !strchr(wait, ';') && !strstr(wait, "--timeout") &&
+        command_takes(arguments->command, OPTION_TIMEOUT))
+        failure_set("%s; --timeout waits longer", failure_text());
+    print_error(failure_text());
+}
+
 int main(int argc, char **argv) {
     occupy_standard_descriptors();
     output_start(false); /* before any helper, whose JSON must not lose values for want of memory */
@@ -53,7 +62,7 @@ int main(int argc, char **argv) {
     int result = parsed < 0 ? parsed : dispatch(&arguments);
     progress_stop();
     if (result < 0)
-        print_error(failure_text());
+        print_failure(&arguments, result);
     if (parsed == -OUTCOME_USAGE && !output_is_json())
         (void)fprintf(stderr, "Try 'snapctl help%s%s'.\n", arguments.command ? " " : "",
                       arguments.command ? arguments.command->name : "");

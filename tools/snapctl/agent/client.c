@@ -51,7 +51,9 @@ static int call_connect(struct call *call) {
         connect(call->socket, (struct sockaddr *)&address, sizeof address) < 0 ||
         getsockopt(call->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
         return fail(errno == EACCES ? OUTCOME_REFUSED : OUTCOME_RETRY,
-                    "cannot reach the agent at %s: %s", socket_path(), strerror(errno));
+                    "cannot reach the agent at %s: %s; ask an administrator whether `snapctl "
+                    "agent` runs, and is open to you",
+                    socket_path(), strerror(errno));
     return peer.uid == 0 ? 0
                          : fail(OUTCOME_REFUSED,
                                 "the agent at %s is not root's, or you are in another user "
@@ -104,7 +106,8 @@ static int call_await(struct call *call, bool to_the_end) {
             call->answer = TAKE(message);
     }
     if (!call->answer)
-        return fail(OUTCOME_RETRY, "the agent's worker was killed, or crashed");
+        return fail(OUTCOME_RETRY, "the agent's worker was killed, or crashed; try again, and have "
+                                   "an administrator read the agent's log");
     AUTO_FREE char *error = path_from_json(json_object_get(call->answer, "error"));
     uint64_t outcome = MIN(json_number(call->answer, "outcome"), OUTCOME_MISSING);
     return outcome ? fail(outcome, "%s", error ?: "") : 0;
@@ -167,7 +170,8 @@ int agent_fetch(const char *name) {
 
 static int refuse_store(const char *path) {
     return fail(OUTCOME_REFUSED,
-                "the agent keeps your dumps in a store of its own, and takes no other, such as %s",
+                "the agent keeps your dumps in a store of its own, and takes no other, such as %s; "
+                "leave --store out",
                 path);
 }
 

@@ -28,7 +28,9 @@ int preload_find_library(char ret_path[PATH_MAX]) {
         if (access(path, R_OK) == 0 && realpath(path, ret_path))
             return 0;
     }
-    return fail(OUTCOME_FAILED, "cannot find " LIBRARY_NAME " in %s/../" INSTALLED_LIBDIR, folder);
+    return fail(OUTCOME_FAILED,
+                "cannot find " LIBRARY_NAME " in %s/../" INSTALLED_LIBDIR "; install gpusnap again",
+                folder);
 }
 
 int preload_set_variable(const char *name, const char *value) {

@@ -63,7 +63,8 @@ static void read_status_field(const char *key, char *value, struct process *proc
 int process_read(pid_t pid, struct process *ret_process) {
     AUTO_FCLOSE FILE *file = process_open(pid, "status");
     if (!file)
-        return fail(OUTCOME_MISSING, "there is no process %d", pid);
+        return fail(OUTCOME_MISSING,
+                    "there is no process %d; `snapctl ps` lists those under gpusnap", pid);
     *ret_process = (struct process){.pid = pid, .inner_pid = pid};
     AUTO_FREE char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {

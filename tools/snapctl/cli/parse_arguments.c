@@ -250,7 +250,9 @@ int arguments_store(const struct arguments *arguments, char ret_path[PATH_MAX]) 
         return 0;
     /* Or a typing mistake, or a disk that is not mounted, would pass for an empty store. */
     if (store && only_reads(arguments) && access(ret_path, F_OK) < 0 && errno == ENOENT)
-        return fail(OUTCOME_MISSING, "there is no store at %s", ret_path);
+        return fail(OUTCOME_MISSING,
+                    "there is no store at %s; check --store, and that its disk is mounted",
+                    ret_path);
     AUTO_FREE char *marker = text_format("%s/" REMOTE_MARKER_NAME, ret_path);
     if (access(marker, F_OK) == 0)
         return fail(OUTCOME_REFUSED,

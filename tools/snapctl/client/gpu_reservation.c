@@ -30,7 +30,9 @@ static int add_room(struct reservation *reservation, const struct member *member
     TRY(gpus_check_allowed(device));
     int result = reservation_add(reservation, device, gpu_need->bytes);
     if (result == -OUTCOME_RETRY)
-        return fail(OUTCOME_RETRY, "process %d needs %s of GPU memory, and less is free",
+        return fail(OUTCOME_RETRY,
+                    "process %d needs %s of GPU memory, and less is free; suspend or end another "
+                    "program on that GPU",
                     member->process.pid, size_text(member->reply.report.info.needed_bytes).text);
     return result;
 }

@@ -93,10 +93,18 @@ int job_add(struct job *job, const struct process *process) {
 static int explain_no_members(const struct process *root) {
     if (root->state == 'Z')
         return fail(OUTCOME_MISSING, "process %d has ended", root->pid);
+    if (reach_sees_gpusnap(root->pid))
+        return fail(OUTCOME_MISSING,
+                    "process %d has not used the GPU yet; try again once it has loaded", root->pid);
+    if (process_is_foreign(root))
+        return fail(OUTCOME_MISSING,
+                    "process %d belongs to another user, and does not answer; if `snapctl run` has "
+                    "started it, run snapctl as that user, or with sudo",
+                    root->pid);
     return fail(OUTCOME_MISSING,
-                "neither process %d nor a descendant answers: it was not started under gpusnap "
-                "(use `snapctl run`), or has not used the GPU yet%s",
-                root->pid, process_is_foreign(root) ? "; it also belongs to another user" : "");
+                "process %d was not started under gpusnap, nor was any process below it; start the "
+                "program with `snapctl run COMMAND`",
+                root->pid);
 }
 
 /* A restore may end just after the list was read, so only a second look in vain counts. */
@@ -133,7 +141,7 @@ static void give_up_on(struct member *member) {
     struct process now;
     bool stopped = process_read(member->process.pid, &now) == 0 && strchr("Tt", now.state);
     disconnect(member, OUTCOME_RETRY,
-               stopped ? "timed out: it is stopped, and cannot answer until it gets SIGCONT"
+               stopped ? "timed out: it is stopped, and cannot answer; send it SIGCONT"
                        : "timed out: it does not answer");
 }
 

@@ -19,9 +19,12 @@ static void warn_if_fleeting(const char *store) {
     struct statfs system = {0};
     (void)statfs(store_real_path(store), &system);
     if (system.f_type == TMPFS_MAGIC)
-        print_warning("the store %s is in memory, and will not outlast a reboot", store);
+        print_warning(
+            "the store %s is in memory, and will not outlast a reboot; --store names another",
+            store);
     if (system.f_type == OVERLAYFS_SUPER_MAGIC)
-        print_warning("the store %s is in the container's own layer, and will not outlast it",
+        print_warning("the store %s is in the container's own layer, and will not outlast it; put "
+                      "it on a volume",
                       store);
 }
 

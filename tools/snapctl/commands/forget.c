@@ -58,7 +58,8 @@ static int choose_named(struct prune *prune, const char *name) {
         AUTO_JSON json_t *pins = pins_find(&prune->usage);
         AUTO_FREE char *holders = pins_text(pins, entry->info.id);
         return fail(OUTCOME_REFUSED,
-                    "snapshot %s is pinned by %s, which is suspended in it or reading it",
+                    "snapshot %s is pinned by %s, which is suspended in it or reading it; resume "
+                    "or end that first",
                     entry->info.id, holders);
     }
     usage_set_dropped(&prune->usage, entry, true);

@@ -32,7 +32,7 @@ int command_pull(const struct arguments *arguments) {
     TRY(remote_open(&remote, path, NULL));
     if (!remote.file_count)
         return fail(OUTCOME_MISSING, "nothing has been pushed to %s%s", remote.address.name,
-                    strpbrk(name, ":/") ? "; REMOTE comes before the ID" : "");
+                    strpbrk(name, ":/") ? "; REMOTE comes before the ID" : "; check its name");
     struct name named;
     TRY(name_read(remote.listed, name, &named));
     TRY(stored_resolve_remote(remote.listed, name, &info));

@@ -16,7 +16,10 @@ static int open_named(const char *path, const char *name, struct stored *stored)
 
 static int check_whole(const struct snapshot_info *info) {
     if (info->for_dump)
-        return fail(OUTCOME_REFUSED, "snapshot %s is only a part of a dump", info->id);
+        return fail(
+            OUTCOME_REFUSED,
+            "snapshot %s is only a part of a dump; push the dump, which `snapctl list` shows",
+            info->id);
     if (info->partial && info->kind != SNAPSHOT_PROCESS) /* a dump's image has the rest */
         return fail(OUTCOME_REFUSED,
                     "snapshot %s serves only to resume its own process, since the driver kept some "

@@ -118,8 +118,8 @@ static int start_process(const struct arguments *arguments) {
         info = dump;
     if (info.kind == SNAPSHOT_PROCESS)
         return start_dump(arguments, store, info.id, NULL);
-    AUTO_FREE char *hint =
-        hides_dump ? text_format(". The newest dump is %s", dump.id) : must(strdup(""));
+    AUTO_FREE char *hint = hides_dump ? text_format(". The newest dump is %s", dump.id)
+                                      : must(strdup(". `snapctl dump PID` saves a whole process"));
     return fail(OUTCOME_USAGE,
                 "snapshot %s holds GPU state, and no process to start. Roll a live process back "
                 "with `snapctl restore %s --into PID --force`, or start a program on it with "

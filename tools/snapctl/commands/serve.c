@@ -51,7 +51,8 @@ static int list_operands(const struct arguments *arguments, json_t *defaults, si
         return fail(OUTCOME_USAGE, "serve needs one --listen for each ID, in the same order, and "
                                    "takes a COMMAND only with one ID");
     if (!arguments->listen_count && !passed_count)
-        return fail(OUTCOME_USAGE, "serve needs --listen ADDR, or a socket from systemd");
+        return fail(OUTCOME_USAGE,
+                    "serve needs --listen ADDR, such as --listen 8080, or a socket from systemd");
     for (size_t i = 0; i < count; i++) {
         AUTO_JSON json_t *settings = must(json_copy(defaults));
         const char *address = count > 1 ? arguments->listens[i] : arguments->options[OPTION_LISTEN];

@@ -103,7 +103,9 @@ static int ask(const struct arguments *arguments, struct job *job) {
     if (result == 0)
         result = job_ask_status(job);
     if (result == -OUTCOME_MISSING && reach_sees_gpusnap(pid))
-        return fail(OUTCOME_RETRY, "process %d is running, but has no GPU state yet", pid);
+        return fail(OUTCOME_RETRY,
+                    "process %d is running, but has no GPU state yet; try again once it has loaded",
+                    pid);
     return result;
 }
 

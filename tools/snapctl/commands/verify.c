@@ -210,8 +210,12 @@ int command_verify(const struct arguments *arguments) {
     if (output_is_json())
         print_json(json_pack("{sbsOsO*}", "ok", !verification.failed_count && result == 0,
                              "snapshots", verification.documents, "names", verification.names));
+    const char *remedy = verification.worst == -OUTCOME_DAMAGED
+                             ? "; pull it again if a remote has it, or else `snapctl forget` it"
+                             : "";
     if (verification.failed_count > 1)
-        return fail(-verification.worst, "%zu of %zu snapshots did not pass, such as %s",
-                    verification.failed_count, verification.count, verification.worst_text);
-    return verification.worst ? fail(-verification.worst, "%s", verification.worst_text) : result;
+        return fail(-verification.worst, "%zu of %zu snapshots did not pass, such as %s%s",
+                    verification.failed_count, verification.count, verification.worst_text, remedy);
+    return verification.worst ? fail(-verification.worst, "%s%s", verification.worst_text, remedy)
+                              : result;
 }

@@ -10,7 +10,10 @@ static void *libc_dlsym(void *library, const char *name) {
 
 int driver_open(void) {
     if (!driver_load(DRIVER_FROM_DISK, libc_dlsym))
-        return fail(OUTCOME_FAILED, "cannot load the NVIDIA driver: %s", dlerror());
+        return fail(OUTCOME_FAILED,
+                    "cannot load the NVIDIA driver: %s; install it, or start the container with "
+                    "`--gpus all`",
+                    dlerror());
     return 0;
 }
 

@@ -169,7 +169,9 @@ static int refuse_source(const struct gpu *old, const struct source *source,
     for (size_t i = 0; i < allowed->count && !alike; i++)
         alike = is_same_model(old, allowed->gpus[i]) ? allowed->gpus[i] : NULL;
     if (!alike)
-        return fail(OUTCOME_REFUSED, "it was dumped on %s, and needs that model; this is %s",
+        return fail(OUTCOME_REFUSED,
+                    "it was dumped on %s, and needs that model; this is %s; dump the program again "
+                    "on this one",
                     identity(old).text, identity(allowed->gpus[0]).text);
     if (source->needed_bytes > alike->bytes)
         return fail(OUTCOME_REFUSED, "it needs %s of GPU memory, and %s has %s",

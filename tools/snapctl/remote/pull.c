@@ -140,7 +140,8 @@ static int plan_fetch(struct pull *pull, const char *store_path) {
     uint64_t in_hand = (uint64_t)thread_count(pull) * REMOTE_PACK_CHUNKS * CHUNK_SIZE;
     uint64_t needed = pull->fetched_bytes + MIN(pull->missing_bytes, in_hand) + SLACK_BYTES;
     if (needed > room)
-        return fail(OUTCOME_RETRY, "the pull needs %s in the store %s, whose disk has %s free",
+        return fail(OUTCOME_RETRY,
+                    "the pull needs %s in the store %s, whose disk has %s free" DISK_FULL_REMEDY,
                     size_text(needed).text, store_path, size_text(room).text);
     pull->is_cramped = pull->fetched_bytes + pull->missing_bytes > room / 2;
     return 0;

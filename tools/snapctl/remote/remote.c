@@ -61,7 +61,8 @@ int remote_prepare(struct remote *remote, const char *text, const char *rclone) 
     if (!S_ISDIR(status.st_mode))
         return fail(OUTCOME_USAGE, "%s is not a folder", remote->address.name);
     if (status.st_mode & S_IWOTH)
-        print_warning("every user can write to %s, and so could choose what a restore runs",
+        print_warning("every user can write to %s, and so could choose what a restore runs; `chmod "
+                      "o-w` stops that",
                       remote->address.name);
     return 0;
 }

@@ -36,7 +36,8 @@ int stream_find(struct stream *stream, const char *name, struct snapshot_info *r
     TRY(connect_once(stream));
     struct store *listed = stream->remote.listed;
     if (!stream->remote.file_count)
-        return fail(OUTCOME_MISSING, "nothing has been pushed to %s", stream->remote.address.name);
+        return fail(OUTCOME_MISSING, "nothing has been pushed to %s; check its name",
+                    stream->remote.address.name);
     TRY(name_read(listed, name, &stream->name));
     if (metadata_find_newest(listed, strcmp(name, "latest") ? name : NULL, ret_info) < 0)
         TRY(stored_resolve_remote(listed, name, ret_info));

@@ -184,9 +184,12 @@ int addresses_listen(const struct addresses *addresses, int *ret_fd) {
         int error = fd < 0 ? -fd : errno;
         close_pointed(&fd);
         if (!is_elsewhere(error))
-            return fail(error == EADDRINUSE ? OUTCOME_REFUSED : OUTCOME_FAILED,
-                        "cannot listen on %s: %s", endpoint_text(&addresses->items[i]).text,
-                        strerror(error));
+            return fail(
+                error == EADDRINUSE ? OUTCOME_REFUSED : OUTCOME_FAILED, "cannot listen on %s: %s%s",
+                endpoint_text(&addresses->items[i]).text, strerror(error),
+                error == EADDRINUSE ? "; end the program that has it, or give another address"
+                : error == EACCES   ? "; give another, such as a port from 1024 up"
+                                    : "");
     }
     return refuse_elsewhere(addresses);
 }
