@@ -390,8 +390,14 @@ int command_find(const char *name, const struct command **ret_command) {
         }
         suggestion_offer(&suggestion, command->name);
     }
-    if (strcmp(name, "rm") == 0 || strcmp(name, "remove") == 0 || strcmp(name, "delete") == 0)
-        suggestion.best = "forget";
+    static const char *const synonyms[][2] = {
+        {"rm", "forget"},     {"remove", "forget"}, {"delete", "forget"}, {"checkpoint", "dump"},
+        {"save", "dump"},     {"load", "restore"},  {"start", "run"},     {"pause", "suspend"},
+        {"sleep", "suspend"}, {"wake", "resume"},
+    };
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++)
+        if (strcmp(name, synonyms[i][0]) == 0)
+            suggestion.best = synonyms[i][1];
     if (suggestion.best)
         return fail(OUTCOME_USAGE, "'%s' is not a command; did you mean '%s'?", name,
                     suggestion.best);

@@ -37,7 +37,8 @@ static const struct meaning {
     enum outcome outcome;
     const char *text;
 } meanings[] = {
-    {"No space left on device", OUTCOME_RETRY, "the space for CRIU's image ran out"},
+    {"No space left on device", OUTCOME_RETRY,
+     "the space for CRIU's image ran out; free some memory, or some room in /var/tmp"},
     {"Cannot allocate memory", OUTCOME_RETRY, "the host is short of memory"},
     {"Too many open files", OUTCOME_RETRY, "descriptors ran out; raise `ulimit -n` for snapctl"},
     {"kerndat_tcp_repair failed", OUTCOME_FAILED, "CRIU needs the loopback interface to be up"},

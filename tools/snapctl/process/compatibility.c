@@ -70,10 +70,11 @@ static int check_replay(const struct snapshot_info *info) {
     if (driver_open() < 0 || DRIVER_CALL(cuDriverGetVersion, &version) < 0)
         return fail(OUTCOME_REFUSED, "%s", failure_text());
     if ((unsigned)version < info->driver_version)
-        return fail(OUTCOME_REFUSED,
-                    "it was saved with CUDA %s, and this host's driver has only %s",
-                    cuda_version_text(info->driver_version).text,
-                    cuda_version_text((unsigned)version).text);
+        return fail(
+            OUTCOME_REFUSED,
+            "it was saved with CUDA %s, and this host's driver has only %s; upgrade the driver",
+            cuda_version_text(info->driver_version).text,
+            cuda_version_text((unsigned)version).text);
     return 0;
 }
 
@@ -99,7 +100,7 @@ int compatibility_check_description(const struct snapshot_info *info) {
 int compatibility_check_release(const struct snapshot_info *info, const char *release) {
     if (strcmp(info->driver_release, release) == 0)
         return 0;
-    return fail(OUTCOME_REFUSED, "it needs driver %s, so %s would strand it",
+    return fail(OUTCOME_REFUSED, "it needs driver %s, so under %s the program must be dumped again",
                 *info->driver_release ? info->driver_release : "the one that it was dumped under",
                 release);
 }

@@ -168,8 +168,10 @@ static int admit(struct loader *loader) {
     }
     int result = take_memory(loader);
     if (result == -OUTCOME_RETRY)
-        return fail(OUTCOME_RETRY, "snapshot %s needs %s of GPU memory, and less is free", info->id,
-                    size_text(info->needed_bytes).text);
+        return fail(OUTCOME_RETRY,
+                    "snapshot %s needs %s of GPU memory, and less is free; suspend or end another "
+                    "program on that GPU, or choose another with --device",
+                    info->id, size_text(info->needed_bytes).text);
     return result;
 }
 

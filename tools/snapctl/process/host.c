@@ -130,7 +130,9 @@ int host_check_cpu(const json_t *description) {
                            json_string_value(feature));
     }
     if (*lacking)
-        return fail(OUTCOME_REFUSED, "it was dumped on %s; this host's CPU, %s, lacks %s",
+        return fail(OUTCOME_REFUSED,
+                    "it was dumped on %s; this host's CPU, %s, lacks %s; dump the program again on "
+                    "this host",
                     old.model, new.model, lacking);
     if (strcmp(old.xsave, new.xsave) != 0)
         return fail(OUTCOME_REFUSED,
@@ -165,7 +167,7 @@ int host_check_driver(const struct snapshot_info *info) {
         return 0;
     return fail(OUTCOME_REFUSED,
                 "it was dumped under driver %s (CUDA %s), and needs that very one; this host has "
-                "driver %s (CUDA %s)",
+                "driver %s (CUDA %s); dump the program again on this host",
                 or_unknown(info->driver_release), cuda_version_text(info->driver_version).text,
                 or_unknown(release), cuda_version_text((unsigned)version).text);
 }

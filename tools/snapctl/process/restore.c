@@ -64,7 +64,8 @@ int restore_open_store(const char *path, struct store **store) {
     if (!store_is_owned_by(*store, geteuid()))
         return fail(OUTCOME_REFUSED,
                     "%s belongs to another user, who could make a snapshot run anything as root; "
-                    "restore only from a store that root owns",
+                    "restore only from a store that root owns, to which `snapctl push` and `pull` "
+                    "can copy it",
                     path);
     return 0;
 }

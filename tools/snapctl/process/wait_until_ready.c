@@ -152,13 +152,13 @@ static int ask(const struct url *url, pid_t pid, uint64_t left_ms) {
         getaddrinfo(url->host, url->port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error)
         return fail(OUTCOME_RETRY, "%s", gai_strerror(error));
-    int result = fail(OUTCOME_RETRY, "no process of the tree listens there");
+    int result = fail(OUTCOME_RETRY, "the program does not listen there");
     for (const struct addrinfo *at = found; at && result < 0; at = at->ai_next) {
         struct socket_owners listeners = socket_find_listeners(pid, at->ai_addr);
         if (listeners.own)
             result = ask_at(at, url, pid, listeners.others, left_ms);
         else if (listeners.others)
-            failure_set("another program listens there, and no process of the tree does");
+            failure_set("another program listens there, and this one does not");
     }
     freeaddrinfo(found);
     return result;
