@@ -155,3 +155,11 @@ def test_root_can_give_an_owner_a_dump(host, alice):
     program = alice.hold("count()")
     host.root.json("dump", program.pid, "--tag", "warm", "--store", host.store_of())
     assert value(alice.copy(), "count()") == 2
+
+
+def test_a_user_is_pointed_to_the_store_that_has_dumps(alice):
+    dumped = alice.text("dump", alice.hold().pid, "--tag=warm")
+    assert dumped.endswith(f"{alice.snapctl} restore warm\n")
+    hint = f"`sudo {alice.snapctl} list`"
+    assert hint in alice.error(MISSING, "restore", "warm", GPUSNAP_AGENT="none")
+    assert "sudo" not in alice.error(MISSING, "restore", "unknown")

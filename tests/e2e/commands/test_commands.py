@@ -332,3 +332,13 @@ def test_a_transfer_draws_a_bar(rig):
     program = rig.start("buffers")
     rig.suspend(program)
     assert re.search(r"\[#* *\] +\d+%", on_terminal(rig, DONE, "resume", program.pid))
+
+
+@pytest.mark.criu
+def test_a_dump_and_a_restore_are_shown_until_their_results(rig):
+    program = start_holder(rig, "start()", "import threading", "threading.Timer(999, int).start()")
+    dumping = on_terminal(rig, DONE, "dump", program.pid)
+    assert re.match(r"\rDumping\.\.\.[^\n]*\r\033\[KDumped ", dumping)
+    restoring = on_terminal(rig, DONE, "restore", "latest")
+    rig.adopt(int(re.search(r"as process (\d+)", restoring)[1]))
+    assert re.match(r"\rRestoring\.\.\.[^\n]*\r\033\[KRestored ", restoring)

@@ -129,7 +129,9 @@ def test_another_driver_release_is_refused(rig):
     assert report["driver"] == "580.0.1"
     assert_refused_by_all(rig, "580.0.1", "580.0.2", LD_LIBRARY_PATH=tree.SIMULATOR / "next")
     assert "580.0.1" in why_not(rig, "--driver", "580.0.2")
-    assert "580.0.2 would strand" in rig.text("list", "--driver", "580.0.2")
+    assert "under 580.0.2 the program must be dumped again" in rig.text(
+        "list", "--driver", "580.0.2"
+    )
     assert why_not(rig, "--driver", "580.0.1") is None
     assert rig.json("doctor", "latest")["ok"]
 

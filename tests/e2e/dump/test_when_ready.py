@@ -46,7 +46,7 @@ def test_the_address_is_one_in_the_trees_own_network(rig):
     port = value(outer, "serve()")
     network = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     inner = start_server(rig, through=network)
-    assert "no process of the tree" in why_not_ready(rig, inner, f"localhost:{port}")
+    assert "does not listen" in why_not_ready(rig, inner, f"localhost:{port}")
     value(inner, f"serve({port}, '0.0.0.0')")
     value(outer, "status = 503")
     assert "not an address" in why_not_ready(rig, inner, f"tcp://192.0.2.1:{port}")

@@ -199,7 +199,7 @@ def test_a_collection_that_never_ends_holds_no_allocation_up_for_ever(rig, pool)
     newcomer = start_holder(rig)
     with being_collected(rig):
         assert value(newcomer, ALLOCATE_BALLAST) == OUT_OF_MEMORY
-    members[0].await_message("stays awake.*being collected")
+    members[0].await_message("stays awake.*space is being freed")
     assert_all_like_plain(rig, *members)
 
 
@@ -224,7 +224,7 @@ def test_an_idle_process_says_that_a_collection_keeps_it_awake(rig):
     rig.snapshot(rig.start("buffers"))
     with being_collected(rig):
         program = rig.start("buffers", GPUSNAP_IDLE=1)
-        program.await_message("stays awake.*being collected")
+        program.await_message("stays awake.*space is being freed")
     failures = f'failures_total{{pid="{program.pid}",operation="suspend"}} 1\n'
     wait_until(lambda: failures in rig.text("metrics"), "the failure is counted, once")
 

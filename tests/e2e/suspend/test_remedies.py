@@ -323,7 +323,7 @@ def test_continuing_a_stopped_process(rig):
     program = rig.start("buffers")
     program.signal(signal.SIGSTOP)
     os.waitid(os.P_PID, program.pid, os.WSTOPPED)
-    assert "until it gets SIGCONT" in rig.error(RETRY, "snapshot", program.pid, "--timeout=10ms")
+    assert "send it SIGCONT" in rig.error(RETRY, "snapshot", program.pid, "--timeout=10ms")
     program.signal(signal.SIGCONT)
     rig.snapshot(program)
 
