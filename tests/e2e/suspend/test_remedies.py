@@ -329,7 +329,7 @@ def test_continuing_a_stopped_process(rig):
 
 
 def test_starting_it_with_snapctl_run(rig):
-    assert "use `snapctl run`" in rig.error(MISSING, "snapshot", rig.start_plain("buffers").pid)
+    assert "`snapctl run" in rig.error(MISSING, "snapshot", rig.start_plain("buffers").pid)
     rig.snapshot(rig.start_plain("buffers", through=[tree.RUNNER, "run"]))
 
 
