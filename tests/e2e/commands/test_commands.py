@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from e2e.holding import start_holder, value
-from e2e.program import PATIENCE_S, Lines
+from e2e.program import PATIENCE_S, Lines, wait_until
 from e2e.rig import DONE, MISSING, RETRY, USAGE
 from e2e.tree import CHUNK, MIB, PROGRAMS, SHIM, SNAPCTL
 
@@ -307,14 +307,18 @@ def test_verify_can_rebuild_the_snapshot(rig):
     rig.output("verify", snapshot, "--replay")
 
 
-def on_terminal(rig, status, *words):
+def on_terminal(rig, status, *words, last=None):
+    """A copy keeps the terminal open, so a restore is read only up to the text `last`."""
     ours, theirs = pty.openpty()
     environment = rig.environment_with((), TERM="xterm")
     with subprocess.Popen(
         [SNAPCTL, *map(str, words)], env=environment, stdout=theirs, stderr=theirs
     ) as client:
         os.close(theirs)
-        screen = Lines(os.fdopen(ours, newline="")).whole()
+        lines = Lines(os.fdopen(ours, newline=""))
+        if last:
+            wait_until(lambda: last in lines.so_far(), f"it prints {last}")
+        screen = lines.so_far() if last else lines.whole()
         assert client.wait(PATIENCE_S) == status, screen
     return screen
 
@@ -339,6 +343,6 @@ def test_a_dump_and_a_restore_are_shown_until_their_results(rig):
     program = start_holder(rig, "start()", "import threading", "threading.Timer(999, int).start()")
     dumping = on_terminal(rig, DONE, "dump", program.pid)
     assert re.match(r"\rDumping\.\.\.[^\n]*\r\033\[KDumped ", dumping)
-    restoring = on_terminal(rig, DONE, "restore", "latest")
+    restoring = on_terminal(rig, DONE, "restore", "latest", last="To suspend")
     rig.adopt(int(re.search(r"as process (\d+)", restoring)[1]))
     assert re.match(r"\rRestoring\.\.\.[^\n]*\r\033\[KRestored ", restoring)
