@@ -1,6 +1,8 @@
 #!/bin/bash
 # Usage: sbatch [OPTION...] requeue.sbatch COMMAND...
 # Dumps COMMAND when the job is preempted, and carries on from there when it is run again.
+# A user's dumps are in the agent's store. Root's jobs use no agent: each has a store under
+# GPUSNAP_JOBS, which all the nodes must share without squashing root.
 #SBATCH --partition=requeue --nodes=1 --requeue --open-mode=append
 set -u
 if ((EUID)); then

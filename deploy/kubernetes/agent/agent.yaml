@@ -53,6 +53,9 @@ spec:
           hostPath: {path: /var/lib/gpusnap/agent, type: DirectoryOrCreate}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
-        # Where the kubelet says which namespace each container is of.
+        # Where the kubelet says which namespace each container is of. The agent takes the
+        # container's id from the caller's cgroup, and the namespace from the name of its link here.
+        # A pod can write neither. A pod with no such link is not served. The kubelet cuts the name
+        # short if those of the pod, the namespace and the container add up to over 184 characters.
         - name: containers
           hostPath: {path: /var/log/containers, type: Directory}

@@ -9,6 +9,9 @@ spec:
     metadata:
       labels: {app: vllm}
     spec:
+      # A restored server gets what NVIDIA's toolkit has given its own pod, in legacy mode or through
+      # CDI: the devices, the mounts in /proc/driver/nvidia, and the driver's libraries, which must
+      # be the same. Its old connections to nvidia-persistenced and the like are closed.
       runtimeClassName: nvidia
       automountServiceAccountToken: false
       enableServiceLinks: false # vLLM would take the Service's VLLM_PORT for a setting
@@ -17,6 +20,7 @@ spec:
         runAsUser: 1000
         runAsGroup: 1000
         seccompProfile: {type: RuntimeDefault}
+      # Copies gpusnap in, so that the engine's image stays as it is.
       initContainers:
         - name: gpusnap
           image: gpusnap
@@ -69,6 +73,7 @@ spec:
           livenessProbe:
             httpGet: {path: /health, port: http}
       volumes:
+        # The agent's socket, which is all that the pod gets of the node.
         - name: agent
           persistentVolumeClaim: {claimName: gpusnap-agent, readOnly: true}
         - {name: gpusnap, emptyDir: {}}

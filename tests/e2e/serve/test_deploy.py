@@ -1,4 +1,4 @@
-"""A container with no agent needs only the capabilities that docs/reference/operations.md lists."""
+"""A container with no agent needs only the capabilities that the guide's troubleshooting lists."""
 
 import json
 import os
