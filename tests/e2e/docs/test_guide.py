@@ -17,7 +17,6 @@ from e2e import tree
 from e2e.agent.host import SYSTEM_PYTHON
 from e2e.docs.terminal import Terminal
 from e2e.program import PATIENCE_S
-from e2e.serve.test_models import ROOM_FOR_ONE
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated, pytest.mark.unsanitized]
 
@@ -65,12 +64,14 @@ def follow():
     with tempfile.TemporaryDirectory(dir="/opt") as name, contextlib.ExitStack() as stack:
         folder, terminals = Path(name), {}
         folder.chmod(0o755)
+        (folder / "shared").mkdir()
 
         def follow(page, agents=(), **variables):
             def run(step):
                 host, command, shown = step.groups()
                 if host not in terminals:
-                    terminals[host] = Terminal(folder, host, host in agents, **variables)
+                    places = folder / f"host-{host}", folder / "shared"
+                    terminals[host] = Terminal(*places, host in agents, **variables)
                     stack.callback(terminals[host].close)
                 if command.startswith("cat "):  # a file that the reader is to write
                     (terminals[host].home / command.removeprefix("cat ")).write_text(shown)
@@ -94,7 +95,8 @@ def test_vllm_without_cold_starts(follow):
 
 
 def test_many_models_on_one_gpu(follow):
-    follow("many-models.md", agents=[""], SIMCUDA_MEMORY=ROOM_FOR_ONE)
+    """The 32B model fits only alone."""
+    follow("many-models.md", agents=[""], SIMCUDA_MEMORY=200 * tree.MIB)
 
 
 def test_preemptible_training(follow):

@@ -1,8 +1,10 @@
-"""Stands in for `vllm serve`. Its weights are one word, which it keeps on the GPU."""
+"""Stands in for `vllm serve`. It takes 4 MiB of the GPU for each billion parameters in the model's
+name, and answers with a word that it keeps there."""
 
 import argparse
 import ctypes
 import json
+import re
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import holder
@@ -36,6 +38,6 @@ class Handler(BaseHTTPRequestHandler):
         self.reply("/v1/completions", json.dumps(reply, separators=",:").encode() + b"\n")
 
 
-holder.start(64 << 20)
+holder.start(int(re.search(r"(\d+)B", options.model)[1]) << 22)
 holder.call("cuMemcpyHtoD_v2", holder.address, WORD, ctypes.c_size_t(len(WORD)))
 HTTPServer((options.host, options.port), Handler).serve_forever()
