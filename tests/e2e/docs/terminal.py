@@ -83,7 +83,6 @@ class Terminal:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            umask=0o022,
         )
         self._statuses = Lines(self._shell.stdout)
         binds = [shlex.join(["mount", "--bind", *map(str, mount)]) for mount in mounts]

@@ -63,6 +63,7 @@ def follow():
         pytest.skip(f"other users need {SYSTEM_PYTHON}")
     with tempfile.TemporaryDirectory(dir="/opt") as name, contextlib.ExitStack() as stack:
         folder, terminals = Path(name), {}
+        stack.callback(os.umask, os.umask(0o022))  # the user has to read what root sets up
         folder.chmod(0o755)
         (folder / "shared").mkdir()
 

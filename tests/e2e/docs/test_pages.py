@@ -90,3 +90,10 @@ def test_the_guide_shows_the_gateway_that_is_tested():
     page = (DOCS / "guide/many-models.md").read_text()
     assert comment.removeprefix("# ") in page
     assert settings in page
+
+
+def test_the_files_that_the_guide_names_exist():
+    text = "".join(page.read_text() for page in DOCS.glob("guide/*.md"))
+    names = re.findall(r"\b(?:deploy|examples)/[\w/.]*\w", text)
+    assert names
+    assert [name for name in names if not (tree.SOURCE / name).exists()] == []
