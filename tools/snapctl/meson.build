@@ -29,6 +29,7 @@ snapctl_parts = declare_dependency(
     'base/command_line.c',
     'base/folder_listing.c',
     'base/inject.c',
+    'base/mount_namespace.c',
     'base/output.c',
     'base/own_thread.c',
     'base/permissions.c',

@@ -18,6 +18,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/mount_namespace.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/own_thread.h"
 #include "tools/snapctl/base/procfs.h"
@@ -34,17 +35,6 @@ const struct caller *caller;
 static int proc_fd = -1, their_mounts = -1, our_copy = -1;
 static uint32_t capabilities;
 static _Thread_local bool is_acting;
-
-int mount_proc(void) {
-    return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
-}
-
-int mount_own_proc(void) {
-    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        mount_proc() < 0)
-        return fail_errno(errno, "cannot mount a /proc");
-    return 0;
-}
 
 /* No symbolic link can name the working directory, so that is our way to /proc. */
 int caller_adopt(const struct caller *adopted) {
@@ -67,12 +57,6 @@ int open_trusted_namespace(pid_t pid, const char *kind, int *ret_fd) {
                 "process %d is in another user namespace, which the agent does not work in; use "
                 "a container that is not rootless",
                 pid);
-}
-
-int enter_mount_namespace(int namespace) {
-    if (unshare(CLONE_FS) < 0 || setns(namespace, CLONE_NEWNS) < 0)
-        return fail_errno(errno, "cannot enter the program's mount namespace");
-    return 0;
 }
 
 static int enter(int mounts) {

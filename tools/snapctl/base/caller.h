@@ -39,15 +39,6 @@ extern const struct caller *caller;
 /* From now on this process acts for them. It must be in their PID namespace, with one thread. */
 int caller_adopt(const struct caller *adopted);
 
-/* Mounts a /proc of this process's PID namespace. Gives what mount() does. */
-int mount_proc(void);
-
-/* Gives this process a mount namespace of its own, with such a /proc. */
-int mount_own_proc(void);
-
-/* Moves this thread alone to that mount namespace. */
-int enter_mount_namespace(int namespace);
-
 /* Opens a namespace of a process that is in our user namespace, and so cannot have made it. */
 int open_trusted_namespace(pid_t pid, const char *kind, int *ret_fd);
 

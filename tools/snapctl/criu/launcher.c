@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/mount_namespace.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/confinement.h"
 

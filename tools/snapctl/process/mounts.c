@@ -13,6 +13,7 @@
 
 #include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
+#include "tools/snapctl/base/mount_namespace.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/snapshot/metadata.h"

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/mount_namespace.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/own_thread.h"
 #include "tools/snapctl/base/procfs.h"
