@@ -1,6 +1,7 @@
 criu_plugin = shared_module('criu-plugin',
-  'base/inject.c', 'criu/plugin/confine.c', 'criu/plugin/finish_copy.c',
-  'criu/plugin/keep_filters.c', 'criu/plugin/plugin.c', 'criu/plugin/restart_waits.c',
+  'base/inject.c', 'base/path_walk.c', 'criu/plugin/confine.c', 'criu/plugin/finish_copy.c',
+  'criu/plugin/keep_filters.c', 'criu/plugin/plugin.c', 'criu/plugin/replace_calls.c',
+  'criu/plugin/restart_waits.c', 'criu/plugin/user_calls.c',
   include_directories: '../..',
   dependencies: jansson.partial_dependency(compile_args: true, includes: true),
   override_options: ['b_sanitize=none', 'debug=false'])
@@ -32,6 +33,7 @@ snapctl_parts = declare_dependency(
     'base/mount_namespace.c',
     'base/output.c',
     'base/own_thread.c',
+    'base/path_walk.c',
     'base/permissions.c',
     'base/preload.c',
     'base/procfs.c',

@@ -34,3 +34,13 @@ def host(bare_host):
 @pytest.fixture
 def alice(host):
     return host.user()
+
+
+@pytest.fixture
+def vault(host):
+    """A folder of root's that anyone may enter, with a file that only root may read."""
+    folder = host.folder / "vault"
+    folder.mkdir(0o755)
+    (folder / "secret").write_text("root's own")
+    (folder / "secret").chmod(0o600)
+    return folder

@@ -35,7 +35,7 @@ def test_pid_1_is_dumped_from_within_its_container(host, alice):
     wrapper.write_text(f'#!/bin/sh\n[ $# -lt 3 ] || {{ {swap}; }}\nexec {criu} "$@"\n')
     wrapper.chmod(0o755)
     host.start_agent("--criu", wrapper)
-    assert "/proc" in alice.error(REFUSED, "restore", "warm")
+    assert "may not go" in alice.error(REFUSED, "restore", "warm")
 
 
 @pytest.fixture

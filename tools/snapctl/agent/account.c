@@ -38,16 +38,34 @@ int account_open(struct account *account) {
     return store_open(account->store, STORE_WRITE, &store);
 }
 
+struct usage {
+    uint64_t all, stored;
+};
+
+static bool is_stored(const struct account *account, const char *path) {
+    bool found = false;
+    for (size_t i = 0; path_is_under(path, account->store) && i < COUNT_OF(store_parts); i++) {
+        const char *rest = path + strlen(account->store);
+        found |= path_is_under(rest + (*rest == '/'), store_parts[i]);
+    }
+    return found;
+}
+
 /* An empty file counts as a page, so that their number is bounded too. */
-static uint64_t bytes_under(char *path) {
-    uint64_t bytes = 0;
-    FTS *walk = fts_open((char *[]){path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
-    for (const FTSENT *entry; walk && (entry = fts_read(walk));)
-        if (entry->fts_info != FTS_DP && entry->fts_info != FTS_NS)
-            bytes += MAX((uint64_t)entry->fts_statp->st_blocks * BLOCK_BYTES, PAGE_BYTES);
+static struct usage measure(const struct account *account) {
+    struct usage usage = {0};
+    FTS *walk =
+        fts_open((char *[]){account->folder, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
+    for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
+        if (entry->fts_info == FTS_DP || entry->fts_info == FTS_NS)
+            continue;
+        uint64_t bytes = MAX((uint64_t)entry->fts_statp->st_blocks * BLOCK_BYTES, PAGE_BYTES);
+        usage.all += bytes;
+        usage.stored += is_stored(account, entry->fts_path) ? bytes : 0;
+    }
     if (walk)
         (void)fts_close(walk);
-    return bytes;
+    return usage;
 }
 
 static int check_bytes(const struct account *account, uint64_t bytes) {
@@ -60,17 +78,12 @@ static int check_bytes(const struct account *account, uint64_t bytes) {
 }
 
 int account_check_folder(const struct account *account) {
-    return check_bytes(account, bytes_under(account->folder) / FOLDER_QUOTAS);
+    return check_bytes(account, measure(account).all / FOLDER_QUOTAS);
 }
 
 int account_check_quota(const struct account *account) {
-    uint64_t stored = 0;
-    for (size_t i = 0; i < COUNT_OF(store_parts); i++) {
-        AUTO_FREE char *path = text_format("%s/%s", account->store, store_parts[i]);
-        stored += bytes_under(path);
-    }
-    TRY(check_bytes(account, stored));
-    return account_check_folder(account);
+    struct usage usage = measure(account);
+    return check_bytes(account, MAX(usage.stored, usage.all / FOLDER_QUOTAS));
 }
 
 void account_free_space(struct store *store) {

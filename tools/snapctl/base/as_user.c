@@ -10,6 +10,7 @@
 
 #include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/path_walk.h"
 
 static json_t *groups_of(pid_t pid) {
     static const char key[] = "Groups:";
@@ -34,6 +35,21 @@ void owner_describe(const struct process *process, const struct statx *file, jso
         json_put(entry, "device", json_count(makedev(file->stx_dev_major, file->stx_dev_minor)));
         json_put(entry, "inode", json_count(file->stx_ino));
     }
+}
+
+bool owner_can_swap(const struct process *process, const char *path) {
+    if (process->uid == 0)
+        return false;
+    AUTO_JSON json_t *groups = groups_of(process->pid);
+    struct credentials its = {.uid = process->uid, .gid = process->gid};
+    for (; its.group_count < MIN(json_array_size(groups), CALLER_GROUPS_MAX); its.group_count++)
+        its.groups[its.group_count] =
+            (gid_t)json_integer_value(json_array_get(groups, its.group_count));
+    AUTO_CLOSE int root = open(process_path(process->pid, "root").text, O_PATH | O_CLOEXEC);
+    struct path_walk walk;
+    path_walk(root, path + strspn(path, "/"), &its, 1, &walk);
+    close_pointed(&walk.folder);
+    return walk.user != NULL;
 }
 
 /* glibc's setgroups() would change every thread's. */

@@ -11,6 +11,9 @@
  * unless `file` is NULL. */
 void owner_describe(const struct process *process, const struct statx *file, json_t *entry);
 
+/* Whether the process is not root's, and its user could make that path of its lead elsewhere. */
+bool owner_can_swap(const struct process *process, const char *path);
+
 /* Until the end of the block, this thread reaches files as the entry's user. */
 #define AS_OWNER_OF(entry)                                                                         \
     CLEANUP(owner_end) __attribute__((unused)) struct own_groups as_ = owner_begin(entry)

@@ -14,6 +14,7 @@
 
 /* It has no pointers, since CRIU's plugin gets it too. */
 struct credentials {
+    pid_t pid; /* set only where each process has its own */
     uid_t uid;
     gid_t gid, groups[CALLER_GROUPS_MAX];
     size_t group_count;

@@ -23,14 +23,24 @@ static json_t *permissions_json(const struct statx *status) {
                      (json_int_t)status->stx_gid);
 }
 
+static bool leads_to(const char *path, int flags, const struct statx *file) {
+    struct statx found;
+    return statx(AT_FDCWD, path, flags, STATX_INO, &found) == 0 && found.stx_ino == file->stx_ino &&
+           found.stx_dev_major == file->stx_dev_major && found.stx_dev_minor == file->stx_dev_minor;
+}
+
+/* In mounts of its own, a user can give its file any path. Root must not then make it there. */
 void permissions_describe(const struct process *process, const char *path, const struct statx *file,
                           json_t *entry) {
     json_t *steps = json_array();
+    bool is_true =
+        process->uid == 0 || leads_to(process_path(process->pid, "root%s", path).text,
+                                      S_ISLNK(file->stx_mode) ? AT_SYMLINK_NOFOLLOW : 0, file);
     for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
         struct statx folder;
         struct process_path inside =
             process_path(process->pid, "root%.*s/", (int)(slash - path), path);
-        bool is_there = statx(AT_FDCWD, inside.text, 0, STATX_BASIC_STATS, &folder) == 0;
+        bool is_there = is_true && statx(AT_FDCWD, inside.text, 0, STATX_BASIC_STATS, &folder) == 0;
         json_add(steps, is_there ? permissions_json(&folder) : json_null());
     }
     json_add(steps, permissions_json(file));

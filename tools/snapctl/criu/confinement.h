@@ -23,6 +23,16 @@ struct confinement {
     struct credentials credentials;
 };
 
+/* A file in the image's folder, for root's restore of a user's program: see plugin/user_calls.c.
+ * The plugin deletes it, since CRIU would go on without a plugin. */
+#define USERS_FILE "users"
+
+struct users {
+    bool binds_as_root;
+    size_t count;
+    struct credentials items[]; /* of each process that is not root's */
+};
+
 /* In CRIU's log, before the name of a call. */
 #define FILTER_PROBLEM "a seccomp filter forbids"
 

@@ -36,6 +36,8 @@ enum {
     RSEQ_SIGNATURE,
 };
 enum {
+    CREDS_EFFECTIVE_USER = 3,
+    CREDS_EFFECTIVE_GROUP,
     CREDS_LAST_ID = 8, /* users are odd, and groups even */
     CREDS_INHERITABLE,
     CREDS_PERMITTED,
@@ -66,6 +68,7 @@ struct fitting {
     const struct caller *whose; /* NULL for root */
     struct protobuf filters;    /* the image's table of them, and what has been added */
     uint64_t filter_count;
+    struct protobuf users; /* the items of a struct users */
 };
 
 static struct span first_entry(const struct protobuf *image) {
@@ -86,6 +89,7 @@ static int save_entry(int folder, const char *name, const struct protobuf *old,
 
 static void fitting_free(struct fitting *fitting) {
     protobuf_free(&fitting->filters);
+    protobuf_free(&fitting->users);
 }
 
 static struct span filter_at(const struct fitting *fitting, uint64_t index) {
@@ -211,11 +215,21 @@ static int make_undumpable(int folder, uint64_t pid, struct withheld *withheld) 
     return save_entry(folder, name.text, &old, &memory);
 }
 
-static int save_withheld(int folder, uint64_t id, const struct withheld *withheld) {
-    AUTO_CLOSE int fd = openat(folder, short_text(WITHHELD_FILE, (unsigned)id).text,
-                               O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int error = fd < 0 ? errno : pwrite_all(fd, withheld, sizeof *withheld, 0);
+static int add_file(int folder, const char *name, const void *bytes, size_t size) {
+    AUTO_CLOSE int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int error = fd < 0 ? errno : pwrite_all(fd, bytes, size, 0);
     return error ? fail_errno(error, "cannot add to CRIU's image") : 0;
+}
+
+static void add_user(struct protobuf *users, uint64_t pid, struct span creds) {
+    struct credentials its = {.pid = (pid_t)pid,
+                              .uid = (uid_t)protobuf_find(creds, CREDS_EFFECTIVE_USER).number,
+                              .gid = (gid_t)protobuf_find(creds, CREDS_EFFECTIVE_GROUP).number};
+    for (struct field field; protobuf_next(&creds, &field);)
+        if (field.id == CREDS_GROUPS && its.group_count < CALLER_GROUPS_MAX)
+            its.groups[its.group_count++] = (gid_t)field.number;
+    if (its.uid != 0)
+        protobuf_append(users, &its, sizeof its);
 }
 
 static int give_callers_rights(struct fitting *fitting, struct span old, struct protobuf *thread,
@@ -249,13 +263,15 @@ static int fit_thread(struct fitting *fitting, uint64_t id, bool *has_filters) {
         copy_without(old_task.bytes, replaces << TASK_LOGIN_UID | 1U << TASK_ACTIONS, &task);
         withhold_handlers(old_task.bytes, &task, &withheld);
         protobuf_put_message(&core, CORE_TASK, &task);
+        add_user(&fitting->users, id, protobuf_find(old_thread.bytes, THREAD_CREDENTIALS).bytes);
         TRY(make_undumpable(fitting->folder, id, &withheld));
     }
     copy_without(old_thread.bytes, replaces << THREAD_CREDENTIALS | 1U << THREAD_RSEQ, &thread);
     if (replaces)
         TRY(give_callers_rights(fitting, old_thread.bytes, &thread, has_filters));
     protobuf_put_message(&core, CORE_THREAD, &thread);
-    TRY(save_withheld(fitting->folder, id, &withheld));
+    TRY(add_file(fitting->folder, short_text(WITHHELD_FILE, (unsigned)id).text, &withheld,
+                 sizeof withheld));
     return save_entry(fitting->folder, name.text, &old, &core);
 }
 
@@ -271,9 +287,17 @@ static int fit_process(struct fitting *fitting, struct span process) {
     return 0;
 }
 
-int image_fit_to_user(int folder, const struct caller *whose) {
+static int save_users(const struct fitting *fitting, bool binds_as_root) {
+    AUTO_PROTOBUF struct protobuf file = {0};
+    struct users start = {binds_as_root, fitting->users.size / sizeof(struct credentials)};
+    protobuf_append(&file, &start, sizeof start);
+    protobuf_append(&file, fitting->users.data, fitting->users.size);
+    return add_file(fitting->folder, USERS_FILE, file.data, file.size);
+}
+
+int image_fit_to_user(int folder, const struct caller *whose, bool binds_as_root) {
     AUTO_PROTOBUF struct protobuf tree = {0}, seccomp = {0};
-    CLEANUP(fitting_free) struct fitting fitting = {folder, whose, {0}, 0};
+    CLEANUP(fitting_free) struct fitting fitting = {.folder = folder, .whose = whose};
     TRY(image_load(folder, "seccomp.img", &seccomp));
     struct span entry = first_entry(&seccomp);
     protobuf_append(&fitting.filters, entry.data, entry.size);
@@ -282,6 +306,8 @@ int image_fit_to_user(int folder, const struct caller *whose) {
     TRY(image_load(folder, "pstree.img", &tree));
     for (struct span rest = image_entries(&tree); protobuf_next_entry(&rest, &entry);)
         TRY(fit_process(&fitting, entry));
+    if (!whose)
+        TRY(save_users(&fitting, binds_as_root));
     return save_entry(folder, "seccomp.img", &seccomp, &fitting.filters);
 }
 

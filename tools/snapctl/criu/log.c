@@ -9,6 +9,8 @@
 #define CRIU_ERRORS 1
 #define CRIU_DEBUG 4
 #define QUOTED_MAX 4
+#define PATH_PROBLEM                                                                               \
+    "a path of the program's leads where its user may not go; put back what was there"
 
 unsigned criu_log_level(void) {
     const char *setting = setting_get("GPUSNAP_LOG");
@@ -50,6 +52,11 @@ static const struct meaning {
     {"Address already in use", OUTCOME_REFUSED,
      "an address that the process listens on is in use, perhaps by the original or another copy; "
      "end that, or restore in another network namespace"},
+    {"on restore: Permission denied", OUTCOME_REFUSED, PATH_PROBLEM},
+    {"on restore: Too many levels", OUTCOME_REFUSED, PATH_PROBLEM},
+    {"]: Permission denied", OUTCOME_REFUSED, PATH_PROBLEM}, /* a named pipe */
+    {"Can't bind id", OUTCOME_REFUSED,
+     "the program's user cannot bind the path of a Unix socket again; put back its folder"},
     {"fsnotify: \tCan't dump that handle", OUTCOME_REFUSED, CRIU_WATCH_PROBLEM},
     {"Can't find suitable path for handle", OUTCOME_REFUSED, CRIU_WATCH_PROBLEM},
     {"netlink: The socket has data", OUTCOME_RETRY,

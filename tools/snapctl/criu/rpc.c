@@ -276,14 +276,14 @@ static int ask(struct rpc_session *session, unsigned type, struct protobuf *opti
 }
 
 int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_running,
-                 uint64_t timeout_ms) {
+                 bool is_for_a_user, uint64_t timeout_ms) {
     AUTO_PROTOBUF struct protobuf options = {0};
     protobuf_put_number(&options, OPT_PID, (uint64_t)inner_pid);
     protobuf_put_number(&options, OPT_LEAVE_RUNNING, leave_running);
     protobuf_put_number(&options, OPT_TIMEOUT, MIN(timeout_ms / 1000 + 1, INT32_MAX));
     /* Every deleted file that we have seen is external. Another has been slipped in since, as
      * through a shared table of descriptors, and CRIU would read it as root. */
-    if (caller)
+    if (is_for_a_user)
         protobuf_put_number(&options, OPT_GHOST_LIMIT, 0);
     return ask(session, TYPE_DUMP, &options);
 }

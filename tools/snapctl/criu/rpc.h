@@ -47,7 +47,7 @@ int rpc_start_criu(struct spawn how, bool is_confined, pid_t *ret_pid);
 
 /* Each sends the request, and returns while criu starts up. */
 int rpc_ask_dump(struct rpc_session *session, pid_t inner_pid, bool leave_running,
-                 uint64_t timeout_ms);
+                 bool is_for_a_user, uint64_t timeout_ms);
 int rpc_ask_restore(struct rpc_session *session, bool lazy);
 
 /* A failure in one makes criu back out. */

@@ -11,6 +11,7 @@
 #include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/folder_listing.h"
 #include "tools/snapctl/base/output.h"
+#include "tools/snapctl/base/own_thread.h"
 #include "tools/snapctl/base/preload.h"
 
 #define LAST_HARMLESS_MINOR 9 /* /dev/urandom; /dev/kmsg comes after it */
@@ -179,26 +180,11 @@ void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *c
         causes_add(causes, as_caller(try_paths, (void *)tree));
 }
 
-static bool is_file_of_a_stream(const struct file_ref *ref) {
+static bool is_callers_stream(const struct file_ref *ref) {
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(caller->streams); i++)
         found |= is_same_file(ref->link, descriptor_path(caller->streams[i]).text);
-    return found;
-}
-
-static bool is_callers_stream(const struct file_ref *ref) {
-    return (S_ISCHR(ref->status.stx_mode) || S_ISSOCK(ref->status.stx_mode)) &&
-           is_file_of_a_stream(ref);
-}
-
-/* A link to /proc/self leads CRIU to its image and to its program, which it can only read. */
-static bool is_out_of_reach(const struct file_ref *ref) {
-    mode_t mode = ref->status.stx_mode;
-    if (!ref->foreign || ref->deleted || ref->writable || *ref->target != '/' ||
-        !(S_ISREG(mode) || S_ISDIR(mode)) || is_file_of_a_stream(ref))
-        return false;
-    AUTO_CLOSE int fd = open_as_caller(ref->target, O_PATH);
-    return !is_same_file(ref->link, descriptor_path(fd).text);
+    return found && (S_ISCHR(ref->status.stx_mode) || S_ISSOCK(ref->status.stx_mode));
 }
 
 /* For a root that is pid 1, CRIU mounts the copy's /proc once more, with nothing hidden. Each
@@ -216,6 +202,33 @@ static bool is_hidden(const struct file_ref *ref) {
            !is_same_file(ref->link, process_path(ref->process->pid, "root%s", ref->target).text);
 }
 
+static int do_nothing(void *unused) {
+    (void)unused;
+    return 0;
+}
+
+static int start_a_thread(void *unused) {
+    return run_on_own_thread(do_nothing, unused);
+}
+
+/* The kernel does not hold CRIU to the limit, and does not say how many tasks a user has. So two
+ * threads of the caller's are started, under a limit that leaves the copy's out. */
+static int check_task_limit(const struct tree *tree) {
+    rlim_t most = caller->credentials.limits[RLIMIT_NPROC].rlim_max, needed = 0;
+    struct rlimit own;
+    if (most == RLIM_INFINITY || getrlimit(RLIMIT_NPROC, &own) < 0)
+        return 0;
+    for (size_t i = 0; i < tree->processes.count; i++)
+        needed += process_stat_field(tree->processes.items[i].pid, STAT_THREADS);
+    rlim_t trial = MIN(most + 2 - MIN(most + 2, needed), own.rlim_max);
+    (void)setrlimit(RLIMIT_NPROC, &(struct rlimit){trial, own.rlim_max});
+    int result = as_caller_alone(start_a_thread, NULL);
+    (void)setrlimit(RLIMIT_NPROC, &own);
+    return result < 0 ? fail(OUTCOME_REFUSED, "the copy's threads would take you past `ulimit -u`; "
+                                              "end some of your processes")
+                      : 0;
+}
+
 int rights_check_copy(pid_t root) {
     CLEANUP(tree_free) struct tree tree = {0};
     if (!caller)
@@ -224,13 +237,11 @@ int rights_check_copy(pid_t root) {
     const struct process *excused = NULL;
     for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++) {
         const char *what = privilege(ref) ?: is_hidden(ref) ? "what is hidden from you" : NULL;
-        if (!what && is_out_of_reach(ref))
-            what = "a file that you cannot reach";
         if (!what || is_callers_stream(ref))
             continue;
         if (tree.processes.items->inner_pid != 1 || excused == ref->process || !is_crius_proc(ref))
             return fail(OUTCOME_REFUSED, "the copy would hold %s (%s)", what, ref->target);
         excused = ref->process;
     }
-    return 0;
+    return check_task_limit(&tree);
 }

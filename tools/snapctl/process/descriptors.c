@@ -234,6 +234,11 @@ void descriptors_list_externals(const struct tree *tree, const struct job *job, 
 
 static struct slot describe_stream(const struct tree *tree, int stream) {
     const struct file_ref *root = standard_stream(tree, stream);
+    /* All get the one that is opened, so root must not open it where another user can swap it. */
+    for (const struct file_ref *ref = root; root->process->uid == 0 && ref < tree_end(tree); ref++)
+        if (ref->process->uid != 0 && ref->fd >= 0 && is_same_open_file(ref, root) &&
+            is_named_output(ref) && owner_can_swap(ref->process, ref->target))
+            root = ref;
     return (struct slot){SLOT_STANDARD, .fd = stream, .inode = root->status.stx_ino,
                          .discarded = strcmp(root->target, "/dev/null") == 0,
                          .file = is_named_output(root) ? root : NULL};
@@ -256,6 +261,12 @@ static void describe_service(const struct file_ref *ref, json_t *json) {
     owner_describe(ref->process, NULL, json);
 }
 
+static int access_flags(const struct file_ref *ref) {
+    if (ref->writable)
+        return ref->readable ? O_RDWR : O_WRONLY;
+    return ref->readable ? O_RDONLY : O_PATH;
+}
+
 /* CRIU restores the others, but would refuse an output file that has since grown. `connected` has
  * the inodes of sockets with a peer outside the tree. */
 static struct slot describe(const struct tree *tree, const struct job *job, const json_t *connected,
@@ -266,7 +277,7 @@ static struct slot describe(const struct tree *tree, const struct job *job, cons
     if (is_store_folder(tree, job, ref))
         return (struct slot){.kind = SLOT_NULL};
     if (is_of_host(ref))
-        return (struct slot){SLOT_DEVICE, .flags = (int)file_ref_info(ref, "flags:"), .file = ref};
+        return (struct slot){SLOT_DEVICE, .flags = access_flags(ref), .file = ref};
     int stream = stream_of(tree, ref);
     if (stream != NO_STREAM)
         return describe_stream(tree, stream);

@@ -63,6 +63,13 @@ static void dump_free(struct dump *dump) {
     json_decref(dump->shared_mappings);
 }
 
+static bool has_other_users(const struct tree *tree) {
+    bool found = false;
+    for (size_t i = 0; i < tree->processes.count; i++)
+        found |= tree->processes.items[i].uid != 0;
+    return found;
+}
+
 static int check_includes(void *context) {
     const struct dump *dump = context;
     return files_check_includes(dump->dumped->root, dump->options);
@@ -142,6 +149,7 @@ static int on_frozen(void *context, json_t *externals) {
     TRY(tree_read(dump->dumped->root, &dump->tree));
     TRY(preflight_check(&dump->tree, &dump->members.job, true));
     descriptors_list_externals(&dump->tree, &dump->members.job, externals);
+    json_put(dump->metadata, "has_other_users", json_boolean(has_other_users(&dump->tree)));
     locks_dump(&dump->tree, dump->metadata);
     mounts_dump(dump->dumped->root, dump->metadata);
     dump->externals = externals;
@@ -187,7 +195,7 @@ static int dump_descriptors(void *context) {
 static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
-    if (caller)
+    if (has_other_users(&dump->tree))
         TRY(image_edit_check_datagrams(dump->tmpdir.fd));
     const struct process_list *processes = &dump->tree.processes;
     for (size_t i = 0; i < processes->count; i++)
@@ -241,10 +249,6 @@ static int describe(struct dump *dump) {
     TRY(as_caller(dump_start_record, dump));
     json_put(dump->metadata, "pid", json_count((uint64_t)root->inner_pid));
     json_put(dump->metadata, "pid_namespace", json_count(process_namespace(root->pid, "pid")));
-    bool has_other_users = false;
-    for (size_t i = 0; i < dump->tree.processes.count; i++)
-        has_other_users |= dump->tree.processes.items[i].uid != 0;
-    json_put(dump->metadata, "has_other_users", json_boolean(has_other_users));
     AUTO_FREE char *command = process_command(root->pid);
     COPY_TEXT(info->command, command);
     info->pid = (uint32_t)root->pid;
@@ -269,7 +273,7 @@ static int run_criu(struct dump *dump) {
     TRY(rpc_open(&dump->session, dump->tmpdir.fd));
     TRY(rpc_start_beside(&dump->session, &root));
     TRY(rpc_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
-                     dump->options->timeout_ms));
+                     has_other_users(&dump->tree), dump->options->timeout_ms));
     TRY(describe(dump));
     AUTO_CLOSE int ending = pid_open(root.pid);
     int result =

@@ -44,7 +44,8 @@ struct file {
     struct statx status;
     const struct process *process;
     bool is_open, is_mapped;
-    bool external; /* CRIU is not to open it by its path */
+    bool is_only_named; /* by a user, with O_PATH, which takes no right to read it */
+    bool external;      /* CRIU is not to open it by its path */
     /* and a restore these. */
     enum found found;
     uint64_t new_device, new_inode; /* of a database, as the copy sees it */

@@ -126,7 +126,7 @@ static void add_file_ref(struct files *files, json_t *names, const struct file_r
     struct file *file = find_file(files, names, name);
     if (!file) {
         file = add_file(files, ref->target, ref->link, &ref->status, ref->process);
-        file->held = true;
+        file->held = file->is_only_named = true;
         file->key = key;
         file->deleted = ref->deleted;
         file->grows = !ref->deleted;
@@ -136,6 +136,9 @@ static void add_file_ref(struct files *files, json_t *names, const struct file_r
         if (!file->deleted)
             name_file(files, names, file->path, file);
     }
+    if (file->process->uid == 0 && owner_can_swap(ref->process, file->path))
+        file->process = ref->process; /* root would open it for that one too */
+    file->is_only_named &= ref->process->uid != 0 && !ref->readable && !ref->writable;
     file->is_open |= ref->fd >= 0;
     file->is_mapped |= ref->fd == HELD_AS_MAPPING;
     file->writable |= ref->writable;
@@ -200,6 +203,10 @@ static int store_content(struct store_writer *writer, struct file *file) {
     AUTO_CLOSE int fd = open_source(file, O_RDONLY | O_NONBLOCK);
     if (fd < 0)
         return fail_errno(errno, "cannot read %s", file->path);
+    struct stat now; /* a process that shares its descriptors is not frozen */
+    if (file->held && file->process->uid != 0 &&
+        (fstat(fd, &now) < 0 || now.st_ino != file->inode || now.st_dev != file->device))
+        return fail(OUTCOME_RETRY, "the descriptor of %s has changed during the dump", file->path);
     WITH_OWN_FILES;
     int result = store_writer_add_file(writer, fd, 0, file->size, &file->content);
     return result < 0 ? fail(-result, "cannot store %s: %s", file->path, failure_text()) : 0;
@@ -228,12 +235,13 @@ static void complete(struct file *file, const json_t *cache_folders, const struc
     file->device = makedev(status->stx_dev_major, status->stx_dev_minor);
     file->inode = status->stx_ino;
     file->temporary = is_temporary(file->path, cache_folders);
-    file->travels |= is_worth_taking(file, locks);
+    bool may_be_read = !file->is_only_named || !S_ISREG(file->mode);
+    file->travels |= may_be_read && is_worth_taking(file, locks);
     if (!file->shared)
         file->identity = file_identity(status);
     if (!(file->travels || file->external) || !S_ISREG(file->mode) || file->grows)
         file->key = (struct external_key){0};
-    if (!file->travels && may_be_moved(file) && file->size < *spare_bytes) {
+    if (!file->travels && may_be_read && may_be_moved(file) && file->size < *spare_bytes) {
         *spare_bytes -= file->size;
         file->travels = file->spare = true;
     }

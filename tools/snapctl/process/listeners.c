@@ -377,7 +377,8 @@ static int restore_one(struct listeners *listeners, struct listener *listener,
 }
 
 int listeners_restore(const json_t *metadata, struct listeners *listeners, int image_folder) {
-    raise_loopback();
+    if (!caller)
+        raise_loopback();
     CLEANUP(network_free) struct network network = {.interfaces = interfaces_read(getpid())};
     TRY(address_moves_read(metadata, &network.earlier));
     for (struct listener *it = listeners->items; it < listeners_end(listeners); it++)

@@ -1,6 +1,8 @@
 #include <libgen.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
@@ -10,6 +12,8 @@
 #include "tools/snapctl/process/listener_uses.h"
 #include "tools/snapctl/process/listeners.h"
 #include "tools/snapctl/snapshot/metadata.h"
+
+#define FILE_OF_SOCKET SIOCPROTOPRIVATE /* SIOCUNIXFILE, whose header clashes with glibc's */
 
 static json_t *describe_path(const struct file_ref *ref, const struct sockaddr_un *address,
                              size_t size, int type) {
@@ -68,17 +72,37 @@ static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interf
                      *peer_host ? peer_host : NULL);
 }
 
+/* Whether it has a path that its user could not have bound. */
+static bool is_bound_by_root(const struct file_ref *ref) {
+    struct sockaddr_un address = {0};
+    socklen_t size = sizeof address;
+    AUTO_CLOSE int fd = file_ref_borrow(ref);
+    if (getsockname(fd, (struct sockaddr *)&address, &size) < 0 || address.sun_family != AF_UNIX ||
+        !*address.sun_path)
+        return false;
+    if (ref->process->uid == 0)
+        return true;
+    AUTO_FREE char *path = socket_path_of(ref->process->pid, &address, size);
+    AUTO_CLOSE int file = ioctl(fd, FILE_OF_SOCKET);
+    return !owner_can_swap(ref->process, path) &&
+           is_same_file(descriptor_path(file).text,
+                        process_path(ref->process->pid, "root%s", path).text);
+}
+
 int listeners_dump(const struct tree *tree, uint16_t ready_port, json_t *metadata) {
     AUTO_INTERFACES struct ifaddrs *interfaces = interfaces_read(tree->processes.items->pid);
     json_t *section = json_array();
     AUTO_JSON json_t *seen = json_object(); /* forked workers have them all too */
+    bool binds_as_root = false;
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
         struct short_text inode = number_text(ref->status.stx_ino);
         if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode) || json_object_get(seen, inode.text))
             continue;
         json_put(seen, inode.text, json_true());
         json_add(section, describe(ref, interfaces));
+        binds_as_root = binds_as_root || is_bound_by_root(ref);
     }
+    json_put(metadata, "binds_as_root", json_boolean(binds_as_root));
     json_put(metadata, "addresses", section);
     CLEANUP(address_moves_free) struct address_moves moves = {0};
     TRY(address_moves_dump(tree->processes.items->pid, &moves, metadata));

@@ -8,6 +8,7 @@
 #include "tools/snapctl/base/procfs.h"
 #include "tools/snapctl/base/tmpdir.h"
 #include "tools/snapctl/client/reach.h"
+#include "tools/snapctl/criu/confinement.h"
 #include "tools/snapctl/criu/image_credentials.h"
 #include "tools/snapctl/criu/image_edit.h"
 #include "tools/snapctl/criu/image_store.h"
@@ -92,7 +93,9 @@ static bool is_for_a_user(const struct restore *restore) {
 static int prepare(struct restore *restore, bool lazy) {
     TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(restore->image)));
     TRY(criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy));
-    return is_for_a_user(restore) ? image_fit_to_user(restore->tmpdir.fd, caller) : 0;
+    bool binds_as_root = !json_is_false(json_object_get(restore->metadata, "binds_as_root"));
+    return is_for_a_user(restore) ? image_fit_to_user(restore->tmpdir.fd, caller, binds_as_root)
+                                  : 0;
 }
 
 static int admit(struct restore *restore) {
@@ -154,6 +157,8 @@ static int on_complete(void *context) {
 
 static int on_forked(void *context) {
     const struct restore *restore = context;
+    if (is_for_a_user(restore) && faccessat(restore->tmpdir.fd, USERS_FILE, F_OK, 0) == 0)
+        return fail(OUTCOME_FAILED, "CRIU has not loaded the plugin that confines it");
     return restore->root == 1 ? init_mount_inner_proc(&restore->copy->init) : 0;
 }
 

@@ -38,13 +38,18 @@ static void strip_deleted(struct file_ref *ref) {
         *suffix = '\0';
 }
 
-/* Takes over the link. A running process may let go of the thing at any moment. */
+/* Takes over the link. A running process may let go of the thing at any moment. Root opens again
+ * what a user held, so it looks at a duplicate, which the user cannot swap between two looks. */
 static int add_file_ref(struct tree *tree, struct file_ref ref) {
     AUTO_FREE char *link = ref.link;
     char target[PATH_MAX + sizeof DELETED] = "";
     struct stat own;
-    if (readlink(link, target, sizeof target - 1) < 0 || lstat(link, &own) < 0 ||
-        statx(AT_FDCWD, link, 0, STATX_BASIC_STATS | STATX_MNT_ID, &ref.status) < 0)
+    bool borrows = ref.fd >= 0 && ref.process->uid != 0 && !caller && geteuid() == 0;
+    AUTO_CLOSE int duplicate = borrows ? file_ref_borrow(&ref) : -1;
+    struct short_text ours = borrows ? descriptor_path(duplicate) : (struct short_text){0};
+    const char *seen = borrows && (duplicate >= 0 || errno != EPERM) ? ours.text : link;
+    if (readlink(seen, target, sizeof target - 1) < 0 || lstat(seen, &own) < 0 ||
+        statx(AT_FDCWD, seen, 0, STATX_BASIC_STATS | STATX_MNT_ID, &ref.status) < 0)
         return errno == ENOENT || errno == ESRCH ? 0 : fail_errno(errno, "cannot look at %s", link);
     TRY(array_reserve(&tree->refs, &tree->capacity, tree->count + 1, sizeof ref));
     ref.link = TAKE(link);

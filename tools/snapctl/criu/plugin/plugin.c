@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "tools/snapctl/criu/plugin/confine.h"
+#include "tools/snapctl/criu/plugin/user_calls.h"
 
 #define HOOK __attribute__((visibility("default")))
 #define STAGE_RESTORE 2
@@ -18,7 +19,7 @@ HOOK int cr_plugin_handle_device_vma(int fd, const struct stat *status);
  * breakpoint, which ends the program. This comes before it touches the tree. It sets the handlers
  * that it needs later, and a fault still ends it. */
 int cr_plugin_init(int stage) {
-    if (confine() < 0)
+    if (confine() < 0 || (stage == STAGE_RESTORE && user_calls_start() < 0))
         return -1;
     proc_keep();
     for (int number = 1; number < NSIG && stage != STAGE_RESTORE; number++)

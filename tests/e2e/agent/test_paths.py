@@ -1,0 +1,162 @@
+"""The agent opens, makes and replaces no file that its caller could not."""
+
+import fcntl
+import os
+import stat
+
+import pytest
+
+from e2e.agent.host import STAFF, SYSTEM_PYTHON
+from e2e.agent.tricks import (
+    HOLDINGS,
+    after_mounting,
+    assert_untouched,
+    criu_after,
+    dump_while_slipping_in,
+    swap_for_link,
+)
+from e2e.holding import value
+from e2e.rig import DONE, FAILED, REFUSED, RETRY, USAGE
+
+pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
+
+
+def test_a_file_of_a_group_that_the_caller_has_left_is_not_opened(host, vault):
+    os.chown(vault / "secret", 0, STAFF)
+    (vault / "secret").chmod(0o640)
+    host.user(groups=[STAFF]).dump_of(f"held = open('{vault}/secret')")
+    assert "secret" in host.user().error(REFUSED, "restore", "warm")
+
+
+def test_a_copy_holds_nothing_that_its_caller_has_hidden_in_proc(host, alice):
+    alice.dump_of("held = open('/proc/version')")
+    assert value(alice.copy(), "held.read(5)") == "Linux"
+    inside = host.user(within=after_mounting("mount --bind /dev/null /proc/version"))
+    assert "hidden" in inside.error(REFUSED, "restore", "warm")
+
+
+def test_criu_sends_no_datagram_to_a_path(alice):
+    program = alice.hold(
+        "ours, other = (socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in 'ab')",
+        "ours.bind(os.path.abspath('box')); other.connect(os.path.abspath('box'))",
+        "other.send(b'one')",
+    )
+    assert "datagram" in alice.error(RETRY, "dump", program.pid)
+    assert value(program, "ours.recv(9).decode()") == "one"
+    alice.dump(program)
+
+
+def test_a_container_runs_no_program_and_shows_no_file_of_the_hosts(host, vault):
+    """CRIU runs iptables unless it finds its cache in /run, and /proc/self/root is the host's."""
+    tools, marker = host.folder / "tools", host.folder / "ran"
+    tools.mkdir()
+    for name in "iptables", "ip6tables":
+        (tools / name).write_text(f"#!/bin/sh\ntouch {marker}\n")
+        (tools / name).chmod(0o755)
+    (vault / "secret").chmod(0o644)
+    mounts = f"mount --bind {tools} /usr/local/bin"
+    inside = host.user(
+        within=after_mounting(f"{mounts} && mount -t tmpfs a /run && mount -t tmpfs b {vault}")
+    )
+    program = inside.hold("os.mkdir('logs')", "log = open('logs/log', 'a')")
+    inside.error(USAGE, "dump", program.pid, "--include", f"/proc/self/root{vault}/secret")
+    inside.dump(program, "--tag", "warm")
+    assert not marker.exists()
+
+    vault.chmod(0o777)
+    swap_for_link(inside.folder / "logs", f"/proc/self/root{vault}")
+    assert inside.run_snapctl("restore", "warm").returncode != DONE
+    assert_untouched(vault)
+
+
+def test_a_dump_takes_no_file_that_the_caller_cannot_read(host, alice, vault):
+    with open(vault / "secret", "r+") as secret:
+        program = alice.hold(pass_fds=[secret.fileno()])
+    assert "secret" in alice.error(REFUSED, "dump", program.pid)
+    assert "secret" in alice.error(FAILED, "dump", alice.hold().pid, "--include", vault)
+    assert alice.listed() == []
+
+
+@pytest.mark.parametrize("kind", HOLDINGS)
+def test_a_folder_that_is_swapped_for_a_link_leads_nowhere(alice, vault, kind):
+    alice.dump_of("os.mkdir('box')", HOLDINGS[kind])
+    swap_for_link(alice.folder / "box", vault)
+    assert alice.adopt_from(alice.run_snapctl("restore", "warm", "--json")) == 0
+    assert_untouched(vault)
+
+
+def test_criu_opens_a_folder_with_the_callers_rights(alice, vault):
+    alice.dump_of("os.mkdir('box')", "held = os.open('box', os.O_RDONLY)")
+    vault.chmod(0o711)
+    swap_for_link(alice.folder / "box", vault)
+    assert alice.adopt_from(alice.run_snapctl("restore", "warm", "--json")) == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ("self/pagemap", "pagemap"),
+        *((it, "may not go") for it in ("self/cwd", "self/exe", "$$/fd/2")),
+    ],
+)
+def test_a_file_that_only_criu_could_open_never_reaches_a_copy(host, alice, target, cause):
+    """The last three are its image, a file that it has mapped, and its log."""
+    box = alice.folder / "box"
+    alice.dump_of("os.mkdir('box')", "held = os.open('box', os.O_RDONLY)")
+    host.start_agent("--criu", criu_after(host, f"rmdir {box}; ln -s /proc/{target} {box}"))
+    assert cause in alice.error(REFUSED, "restore", "warm")
+
+
+def test_criu_reads_no_file_that_is_slipped_into_a_frozen_program(host, alice, vault):
+    keeper = alice.hold(f"fd = os.open('{vault}/secret', os.O_PATH)")
+    link = f"/proc/{keeper.pid}/fd/{value(keeper, 'fd')}"
+    (vault / "secret").unlink()
+    result = dump_while_slipping_in(host, alice, f"libc.open(b'{link}', os.O_PATH)")
+    assert result.returncode == FAILED and b"ghost file" in result.stderr
+    assert alice.listed() == []
+
+
+def test_the_worker_reads_nothing_through_a_descriptor_that_the_caller_could_not(host, alice):
+    """The name is that of the library's own file, whose text a refusal quotes."""
+    device = host.folder / "nvidia0"
+    os.mknod(device, stat.S_IFCHR | 0o444, os.makedev(1, 3))
+    forking = f"held = open('{device}'); os.fork() or __import__('signal').pause()"
+    with open(os.memfd_create("gpusnap-nvml"), "wb", buffering=0) as secret:
+        secret.write(b"root's own" * 100)
+        os.fchmod(secret.fileno(), 0o600)
+        handle = os.open(f"/proc/self/fd/{secret.fileno()}", os.O_PATH)
+        program = alice.hold(forking, pass_fds=[handle])
+        os.close(handle)
+        assert b"root's own" not in alice.run_snapctl("dump", program.pid).stderr
+
+
+def test_the_worker_locks_no_folder_that_the_caller_cannot_open(host, vault):
+    vault.chmod(0o700)
+    program = host.user(within=after_mounting(f"mount --bind {vault} /proc/$$/map_files")).hold()
+    lock = os.open(vault, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    result = host.user().run_snapctl("dump", program.pid, "--timeout=1")
+    os.close(lock)
+    assert b"being dumped already" not in result.stderr
+
+
+# Has the image say of each shared mapping without PROT_WRITE that its file is open only to read.
+READ_ONLY = r"""
+import glob, re
+for path in glob.glob("/proc/self/fd/4/mm-*.img"):
+    old = open(path, "rb").read()
+    open(path, "wb").write(re.sub(rb"(?s)(\x28\x01\x30\x01\x38.{3,16}?\x50)\x02", rb"\1\0", old))
+"""
+
+
+def test_the_worker_fills_no_shared_memory_that_the_copy_may_only_read(host, alice):
+    """The edit stands in for a mapping that was swapped after snapctl's last look at it."""
+    (host.folder / "edit.py").write_text(READ_ONLY)
+    wrapper = criu_after(host, f"{SYSTEM_PYTHON} -S {host.folder}/edit.py")
+    alice.dump_of(
+        "fd = os.memfd_create('mine'); os.write(fd, b'mine')",
+        "held = mmap.mmap(fd, 4, prot=mmap.PROT_READ)",
+    )
+    assert value(alice.copy(), "held[:].decode()") == "mine"
+    host.start_agent("--criu", wrapper)
+    assert "shared memory" in alice.run_snapctl("restore", "warm").stderr.decode()
