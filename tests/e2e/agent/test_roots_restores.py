@@ -1,7 +1,7 @@
 """Root's own dump and restore of a user's program give that user no file of root's."""
 
-import os
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +15,7 @@ from e2e.agent.tricks import (
     swap_for_link,
 )
 from e2e.holding import PYTHON, value
+from e2e.program import wait_until
 from e2e.rig import DONE
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
@@ -105,15 +106,18 @@ def test_a_log_that_root_shares_with_a_user_is_opened_as_that_user(host, alice, 
     program = host.root.start(
         *alice.holder,
         f"os.dup2(os.open('{log}', os.O_WRONLY | os.O_CREAT), 2)",
-        f"worker = subprocess.Popen(['sleep', '99'], user={ALICE}, env={{}}); start()",
+        f"worker = subprocess.Popen('cat', stdin=subprocess.PIPE, user={ALICE}, env={{}}); start()",
+        "__import__('atexit').register(os.write, 2, b'at its end')",
         **PYTHON,
     )
-    limits = host.root.run_snapctl("dump", program.pid)
-    if b"CAP_SYS_RESOURCE" in limits.stderr:
+    result = host.root.run_snapctl("dump", program.pid)
+    if b"CAP_SYS_RESOURCE" in result.stderr:
         pytest.skip("a tree of several users takes CAP_SYS_RESOURCE")
     swap_for_link(log, vault / "secret")
     pid = host.root.adopt_from(host.root.run_snapctl("restore", "latest", "--json"))
-    assert not os.path.samefile(f"/proc/{pid}/fd/2", vault / "secret")
+    assert pid
+    wait_until(lambda: not Path(f"/proc/{pid}").exists(), "the copy has ended")
+    assert_untouched(vault)
 
 
 def test_a_file_that_the_user_could_only_name_is_not_stored(host, alice, vault):
@@ -134,9 +138,10 @@ def test_a_descriptor_that_is_slipped_in_makes_no_file_writable(host, alice, vau
     assert_refused(host, "Permission denied")
 
 
+# Once its mount has gone, a file's path is the one from that mount's top.
 FALSE_PATHS = {
-    "file": "held = os.open(path, os.O_RDWR | os.O_CREAT)",
-    "socket": "held = socket.create_server(path, family=socket.AF_UNIX).detach()",
+    "file": "os.makedirs(top + top); held = os.open(f'{top}{top}/new', os.O_RDWR | os.O_CREAT)",
+    "socket": "held = socket.create_server(f'{top}/new', family=socket.AF_UNIX).detach()",
 }
 
 
@@ -145,7 +150,7 @@ def test_root_makes_nothing_at_a_path_from_the_users_own_mounts(host, alice, vau
     hiding = ["unshare", "--map-root-user", *after_mounting(f"mount -t tmpfs a {vault}")[1:]]
     if alice.run(*hiding, "true").returncode:
         pytest.skip("users have no namespaces of their own here")
-    making = f"import os, socket; path = '{vault}/new'; {FALSE_PATHS[kind]}; "
+    making = f"import os, socket; top = '{vault}'; {FALSE_PATHS[kind]}; "
     making += "socket.send_fds(socket.socket(fileno=0), [b'a'], [held]); os.read(0, 1)"
     command = [*hiding, SYSTEM_PYTHON, "-S", "-c", making]
     program = alice.hold(
