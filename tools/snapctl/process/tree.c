@@ -47,7 +47,7 @@ static int add_file_ref(struct tree *tree, struct file_ref ref) {
     bool borrows = ref.fd >= 0 && ref.process->uid != 0 && !caller && geteuid() == 0;
     AUTO_CLOSE int duplicate = borrows ? file_ref_borrow(&ref) : -1;
     struct short_text ours = borrows ? descriptor_path(duplicate) : (struct short_text){0};
-    const char *seen = borrows && (duplicate >= 0 || errno != EPERM) ? ours.text : link;
+    const char *seen = borrows && (duplicate >= 0 || errno == EBADF) ? ours.text : link;
     if (readlink(seen, target, sizeof target - 1) < 0 || lstat(seen, &own) < 0 ||
         statx(AT_FDCWD, seen, 0, STATX_BASIC_STATS | STATX_MNT_ID, &ref.status) < 0)
         return errno == ENOENT || errno == ESRCH ? 0 : fail_errno(errno, "cannot look at %s", link);

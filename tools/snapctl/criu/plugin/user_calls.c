@@ -96,7 +96,8 @@ static void begin_walk(int folder, const char *path, bool changes, struct path_w
     WALK(at, folder, path, changes);                                                               \
     AS(at.user)
 
-/* A link in /proc would lead to CRIU's own files. Unlike openat(), this call is strict. */
+/* `links` are those not to follow. One in /proc would lead to CRIU's own files. Unlike openat(),
+ * this call refuses flags that have no effect. */
 static int open_without(uint64_t links, int folder, const char *path, int flags, mode_t mode) {
     if (flags & O_PATH)
         flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
@@ -105,7 +106,7 @@ static int open_without(uint64_t links, int folder, const char *path, int flags,
     return (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
 }
 
-/* CRIU opens a file so to watch it, which takes the right to read it. */
+/* CRIU opens a file with O_PATH to watch it, and a watch takes the right to read. */
 static int open_as(const struct path_walk *at, int flags, mode_t mode) {
     AS(at->user);
     int fd = open_without(RESOLVE_NO_MAGICLINKS, at->folder, at->rest, flags, mode);
@@ -116,30 +117,32 @@ static int open_as(const struct path_walk *at, int flags, mode_t mode) {
     return errno = EACCES, -1;
 }
 
-/* Through /proc, CRIU opens again what snapctl has opened, and must get no more than that did. */
-static int open_in_proc(int folder, const char *path, int flags, mode_t mode) {
+/* Through /proc, CRIU opens again what snapctl has opened, with the flags in the image. */
+static bool would_gain_writing(int folder, const char *path, int flags) {
     struct stat link, file;
-    if ((flags & O_ACCMODE) != O_RDONLY && strncmp(path, "fd/", strlen("fd/")) == 0 &&
-        fstatat(folder, path, &link, AT_SYMLINK_NOFOLLOW) == 0 && !(link.st_mode & S_IWUSR) &&
-        fstatat(folder, path, &file, 0) == 0 && S_ISREG(file.st_mode))
-        return errno = EACCES, -1;
-    return openat(folder, path, flags, mode);
+    return (flags & O_ACCMODE) != O_RDONLY && strncmp(path, "fd/", strlen("fd/")) == 0 &&
+           fstatat(folder, path, &link, AT_SYMLINK_NOFOLLOW) == 0 && !(link.st_mode & S_IWUSR) &&
+           fstatat(folder, path, &file, 0) == 0 && S_ISREG(file.st_mode);
 }
 
 static int user_openat(int folder, const char *path, int flags, mode_t mode) {
     struct statfs system;
-    if (fstatfs(folder, &system) == 0 && system.f_type == PROC_SUPER_MAGIC)
-        return open_in_proc(folder, path, flags, mode);
+    if (fstatfs(folder, &system) == 0 && system.f_type == PROC_SUPER_MAGIC) {
+        bool is_users = !confinement.restores && would_gain_writing(folder, path, flags);
+        AS(is_users ? user_of_process() ?: users->items : NULL);
+        return openat(folder, path, flags, mode);
+    }
     if (confinement.restores)
         return open_without(RESOLVE_NO_MAGICLINKS, folder, path, flags, mode);
     WALK(at, folder, path, flags & O_CREAT);
     int fd = open_as(&at, flags, mode);
+    /* A process of root's may have held a file of root's in a user's folder. */
     if (fd < 0 && errno == EACCES && !(flags & O_CREAT) && !user_of_process())
-        return open_without(RESOLVE_NO_SYMLINKS, at.folder, at.rest, flags, mode); /* for root's */
+        return open_without(RESOLVE_NO_SYMLINKS, at.folder, at.rest, flags, mode);
     return fd;
 }
 
-/* Its only such calls with a path of the program's make a deleted file, or keep a socket's. */
+/* CRIU's other calls of open() are for files of its own. */
 static int user_open(const char *path, int flags, mode_t mode) {
     return flags & (O_CREAT | O_PATH) && strncmp(path, "/proc/", strlen("/proc/")) != 0
                ? user_openat(AT_FDCWD, path, flags, mode)
