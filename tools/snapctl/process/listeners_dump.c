@@ -1,8 +1,10 @@
 #include <libgen.h>
+#include <linux/openat2.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/output.h"
@@ -84,9 +86,11 @@ static bool is_bound_by_root(const struct file_ref *ref) {
         return true;
     AUTO_FREE char *path = socket_path_of(ref->process->pid, &address, size);
     AUTO_CLOSE int file = ioctl(fd, FILE_OF_SOCKET);
+    AUTO_CLOSE int root = open(process_path(ref->process->pid, "root").text, O_PATH | O_CLOEXEC);
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
+    AUTO_CLOSE int named = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     return !owner_can_swap(ref->process, path) &&
-           is_same_file(descriptor_path(file).text,
-                        process_path(ref->process->pid, "root%s", path).text);
+           is_same_file(descriptor_path(file).text, descriptor_path(named).text);
 }
 
 int listeners_dump(const struct tree *tree, uint16_t ready_port, json_t *metadata) {
