@@ -12,21 +12,24 @@ import time
 from pathlib import Path
 
 CRIUS_SOCKET = 3
+DUMP_SUCCEEDED = b"\x08\x01\x10\x01"
 
 
 def relay(snapctl, criu, folder):
-    is_frozen = False
+    previous = b""
     while True:
         source = select.select([snapctl, criu], [], [])[0][0]
         message = source.recv(1 << 20)
         if not message:
             return
-        if source is snapctl and is_frozen:
+        if source is snapctl and b"query-ext-files" in previous:
             (folder / "go").touch()
             deadline = time.monotonic() + 60
             while not (folder / "done").exists() and time.monotonic() < deadline:
                 time.sleep(0.005)
-        is_frozen = b"query-ext-files" in message
+        if source is snapctl and b"post-dump" in previous:
+            snapctl.send(DUMP_SUCCEEDED)  # or it could see CRIU end before that reply is passed on
+        previous = message
         (criu if source is snapctl else snapctl).send(message)
 
 
