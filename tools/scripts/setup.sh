@@ -88,8 +88,16 @@ need_header() {
 
 is_criu() {
     local version
-    version=$("$1" --version 2>/dev/null | grep -oP '^Version: \K[\d.]+') &&
+    version=$("$1" --version 2>/dev/null | grep -oP '^Version: \K[\d.]+') && [[ $version != 4.3 ]] &&
         printf '%s\n' 4.2 "$version" | sort --version-sort --check=quiet
+}
+
+# Keeps Debian's packages too, so that check-install downloads nothing.
+unpack_criu() {
+    local packages=$PWD/.tools/criu-packages
+    [[ -d $packages ]] || rm -rf .tools/criu
+    need_packages curl
+    GPUSNAP_PACKAGES=$packages tools/get-criu .tools/criu
 }
 
 # Exports GPUSNAP_CRIU: the one that it names, or the machine's, or else one under .tools/.
@@ -99,9 +107,8 @@ need_criu() {
         export GPUSNAP_CRIU
         is_criu "$GPUSNAP_CRIU" && return
     done
-    need_packages debian-archive-keyring
     heading "Unpacking CRIU into $own"
-    tools/get-criu "$own" || die "cannot get CRIU 4.2 or later; name one in GPUSNAP_CRIU"
+    unpack_criu || die "cannot get CRIU 4.2; name one in GPUSNAP_CRIU"
 }
 
 # Unpacks rclone and SeaweedFS where the tests look for them.
@@ -135,8 +142,9 @@ need_gpu_tools() {
 
 # What tools/scripts/check-install takes. Call it before a tree is configured, or meson will not use ccache.
 need_install_tools() {
-    need_packages ccache curl git mandoc zsh
+    need_packages ccache curl dpkg-dev git mandoc zsh
     need_wheels install
+    unpack_criu || die "cannot get CRIU"
 }
 
 need_build_tools() {
