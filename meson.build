@@ -1,5 +1,5 @@
 project('gpusnap', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.0',
   default_options: ['c_std=c11', 'buildtype=debugoptimized', 'warning_level=2', 'libdir=lib',
                     'b_lundef=false', 'pkgconfig.relocatable=true'])
@@ -89,6 +89,7 @@ subdir('tools/snapctl')
 subdir('tools/python')
 subdir('tools/cuda-checkpoint')
 subdir('tools/manual')
+subdir('tools/packaging')
 if get_option('tests')
   subdir('tests')
   subdir('benchmarks')

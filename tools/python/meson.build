@@ -5,12 +5,13 @@ if get_option('wheel')
 
   # pip unpacks datadir into the environment's prefix. There the library and snapctl find each
   # other as they do in any prefix.
+  lib = get_option('datadir') / 'lib'
   custom_target(
     output: 'libgpusnap.so',
     input: shim,
     command: ['cp', '@INPUT@', '@OUTPUT@'],
     install: true,
-    install_dir: get_option('datadir') / 'lib')
+    install_dir: lib)
   install_data('../../shim/gpusnap.h', install_dir: get_option('datadir') / 'include')
   share = get_option('datadir') / 'share'
   mandir = share / 'man'
@@ -19,4 +20,5 @@ else
   install_data(python_files, install_dir: get_option('datadir') / 'gpusnap/python/gpusnap')
   share = get_option('datadir')
   mandir = get_option('mandir')
+  lib = 'lib'
 endif
