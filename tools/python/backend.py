@@ -1,10 +1,16 @@
-"""pip's build backend: meson-python, with cuda.h from NVIDIA's wheels, and nvcc if need be."""
+"""pip's build backend: meson-python, with cuda.h from NVIDIA's wheels, and nvcc if need be.
+
+It also tags the wheel for the glibc that its binaries need.
+"""
 
 import importlib.metadata
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
 from pathlib import Path
 
 import mesonpy
@@ -67,9 +73,38 @@ def with_cuda(settings: Settings | None) -> Settings:
     return {**(settings or {}), "setup-args": arguments}
 
 
+def describe_binaries(wheel: Path) -> str:
+    """What readelf says of the libraries and the symbol versions that they need."""
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(wheel) as archive:
+        binaries = [
+            archive.extract(name, folder)
+            for name in archive.namelist()
+            if archive.open(name).read(4) == b"\x7fELF"
+        ]
+        command = ["readelf", "--dynamic", "--version-info", "--wide", *binaries]
+        return subprocess.check_output(command, text=True, env={**os.environ, "LC_ALL": "C"})
+
+
+def platform_tag(description: str) -> str:
+    """It stays plain if a library was linked dynamically, for want of a static one."""
+    libraries = re.findall(r"\(NEEDED\).*\[(.*?)\.so", description)
+    if set(libraries) - {"libc", "libm", "ld-linux-x86-64"}:
+        return "linux_x86_64"
+    minors = [int(minor) for minor in re.findall(r"\bGLIBC_2\.(\d+)", description)]
+    if "GLIBC_ABI_DT_RELR" in description:  # packed relocations
+        minors.append(36)
+    return f"manylinux_2_{max(minors)}_x86_64"
+
+
+def retag(wheel: Path) -> str:
+    tag = platform_tag(describe_binaries(wheel))
+    command = [sys.executable, "-m", "wheel", "tags", "--remove", f"--platform-tag={tag}"]
+    return subprocess.check_output([*command, wheel], text=True).strip()
+
+
 def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
     own = mesonpy.get_requires_for_build_wheel(config_settings)
-    return [*own, *requirements(config_settings)]
+    return [*own, "wheel>=0.40", *requirements(config_settings)]
 
 
 def get_requires_for_build_sdist(config_settings: Settings | None = None) -> list[str]:
@@ -83,7 +118,8 @@ def build_wheel(
     metadata_directory: str | None = None,
 ) -> str:
     settings = with_cuda(config_settings)
-    return str(mesonpy.build_wheel(wheel_directory, settings, metadata_directory))
+    name = mesonpy.build_wheel(wheel_directory, settings, metadata_directory)
+    return retag(Path(wheel_directory, name))
 
 
 def build_sdist(sdist_directory: str, config_settings: Settings | None = None) -> str:
