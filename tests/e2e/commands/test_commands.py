@@ -29,6 +29,7 @@ COMMANDS = [
     "cat",
     "verify",
     "doctor",
+    "get-criu",
     "dump",
     "serve",
     "metrics",

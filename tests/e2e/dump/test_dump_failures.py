@@ -59,6 +59,8 @@ def test_a_missing_or_old_criu_is_named(rig):
     old.write_text(old.read_text().replace("4.2", "3.17.1"))
     assert "3.17.1" in rig.error(REFUSED, "dump", program.pid, "--criu", old)
     rig.error(REFUSED, "dump", program.pid, GPUSNAP_CRIU=old)
+    old.write_text(old.read_text().replace("3.17.1", "4.3"))
+    assert "snapctl get-criu" in rig.error(REFUSED, "dump", program.pid, "--criu", old)
     assert_untouched(rig, program)
     rig.dump(program)  # with the one that the rig's GPUSNAP_CRIU or PATH names
 

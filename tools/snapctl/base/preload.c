@@ -16,21 +16,25 @@ static int find_own_folder(char ret_path[PATH_MAX]) {
     return 0;
 }
 
-int preload_find_library(char ret_path[PATH_MAX]) {
-    /* The last is its place in a build tree. */
-    static const char *const places[] = {
-        ("../" INSTALLED_LIBDIR), "../lib", "../lib64", "../lib/x86_64-linux-gnu", "../../shim",
-    };
+int find_installed(const char *name, const char *const *places, char ret_path[PATH_MAX]) {
     char folder[PATH_MAX];
     TRY(find_own_folder(folder));
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        AUTO_FREE char *path = text_format("%s/%s/" LIBRARY_NAME, folder, places[i]);
+    for (const char *const *place = places; *place; place++) {
+        AUTO_FREE char *path = text_format("%s/%s/%s", folder, *place, name);
         if (access(path, R_OK) == 0 && realpath(path, ret_path))
             return 0;
     }
-    return fail(OUTCOME_FAILED,
-                "cannot find " LIBRARY_NAME " in %s/../" INSTALLED_LIBDIR "; install gpusnap again",
-                folder);
+    return fail(OUTCOME_FAILED, "cannot find %s in %s/%s; install gpusnap again", name, folder,
+                *places);
+}
+
+int preload_find_library(char ret_path[PATH_MAX]) {
+    /* The last is its place in a build tree. */
+    static const char *const places[] = {
+        ("../" INSTALLED_LIBDIR),  "../lib",     "../lib64",
+        "../lib/x86_64-linux-gnu", "../../shim", NULL,
+    };
+    return find_installed(LIBRARY_NAME, places, ret_path);
 }
 
 int preload_set_variable(const char *name, const char *value) {

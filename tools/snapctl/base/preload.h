@@ -5,6 +5,9 @@
 
 #define LIBRARY_NAME "libgpusnap.so"
 
+/* Looks for a file in folders that are relative to this snapctl's own, up to a NULL. */
+int find_installed(const char *name, const char *const *places, char ret_path[PATH_MAX]);
+
 /* The library that was built or installed with this snapctl. */
 int preload_find_library(char ret_path[PATH_MAX]);
 

@@ -5,7 +5,6 @@
 #include "tools/snapctl/base/table.h"
 #include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/commands/exec_preloaded.h"
-#include "tools/snapctl/criu/probe.h"
 #include "tools/snapctl/doctor/checks.h"
 #include "tools/snapctl/gpu/cufile.h"
 #include "tools/snapctl/gpu/devices.h"
@@ -25,18 +24,17 @@ static void check_snapshot(struct doctor *doctor, const struct stored *stored) {
                     "%s has all its packs, and a log that can be replayed", stored->info->id);
 }
 
-static void check_criu(struct doctor *doctor, bool needed) {
-    char version[32];
+static void check_criu(struct doctor *doctor, enum verdict fault) {
     char store[PATH_MAX];
-    if (agent_is_set_up() && agent_open_store(AGENT_BRIEF_MS, store) == 0)
+    if (!agent_is_set_up())
+        doctor_check_criu(doctor, fault);
+    else if (agent_open_store(AGENT_BRIEF_MS, store) == 0)
         doctor_note(doctor, "criu", VERDICT_OK, NULL,
                     "the agent runs it, and keeps your dumps in %s", store);
-    else if (!agent_is_set_up() && criu_probe(version) == 0 && criu_check_restoring(false) == 0)
-        doctor_note(doctor, "criu", VERDICT_OK, NULL, "version %s, and the privilege to use it",
-                    version);
     else
-        doctor_note(doctor, "criu", needed ? VERDICT_FAIL : VERDICT_WARN,
-                    "only `dump`, and `restore` of a dump, need it", "%s", failure_text());
+        doctor_note(doctor, "criu", fault,
+                    "if the agent is not running, start it with " START_AGENT, "%s",
+                    failure_text());
 }
 
 static void check_dump(struct doctor *doctor, const struct stored *stored, const char *device) {
@@ -100,7 +98,8 @@ int command_doctor(const struct arguments *arguments) {
     doctor_check_huge_pages(&doctor);
     TRY(launch_choose_criu(arguments));
     bool is_dump = name && stored.info->kind == SNAPSHOT_PROCESS;
-    check_criu(&doctor, is_dump);
+    check_criu(&doctor, is_dump ? VERDICT_FAIL : VERDICT_WARN);
+    doctor_check_rclone(&doctor);
     if (is_dump)
         gpus_prepare();
     cufile_prepare();

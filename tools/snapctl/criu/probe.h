@@ -3,12 +3,18 @@
 
 #include <stdbool.h>
 
-/* Refuses a criu that is missing or too old, and then a caller without the privilege to use it,
+#define INSTALLED_CRIU_FOLDER "/opt/gpusnap/criu" /* as in tools/get-criu */
+
+/* Where sudo and systemd look for programs. */
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Refuses a caller without the privilege to use CRIU, and then a criu that is missing or too old,
  * each with the remedy. Gives the version even then, or "" if there is none. */
 int criu_probe(char ret_version[32]);
 
-/* The second half of that, which starts no process. */
+/* The halves of that. The first starts no process. */
 int criu_check_privilege(void);
+int criu_check_program(char ret_version[32]);
 
 /* Says that this process dumps and restores through an agent, and so needs no CRIU of its own. */
 void criu_leave_to_agent(void);
@@ -19,5 +25,6 @@ int criu_check_restoring(bool has_other_users);
 
 bool criu_has_capability(unsigned number);
 
-/* GPUSNAP_CRIU, or else "criu", as the path of a program that exists. The caller frees it. */
+/* The path of GPUSNAP_CRIU, or else of the criu that get-criu installed, or else of one in PATH.
+ * The caller frees it. */
 int criu_find(char **ret_path);

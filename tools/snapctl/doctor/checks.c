@@ -30,7 +30,7 @@ void doctor_check_library(struct doctor *doctor) {
     char path[PATH_MAX];
     bool usable = preload_find_library(path) == 0 && preload_check_path(path) == 0;
     doctor_note(doctor, "library", usable ? VERDICT_OK : VERDICT_FAIL,
-                "install with `meson install`, and move bin and lib only together", "%s",
+                "install gpusnap again, and move its bin and lib only together", "%s",
                 usable ? path : failure_text());
 }
 
@@ -108,6 +108,6 @@ void doctor_check_huge_pages(struct doctor *doctor) {
     (void)pread_all(fd, modes, sizeof modes - 1, 0);
     bool on = strstr(modes, "[always]") || strstr(modes, "[madvise]");
     doctor_note(doctor, "huge pages", on ? VERDICT_OK : VERDICT_WARN,
-                "write madvise to /sys/kernel/mm/transparent_hugepage/enabled",
+                "run `echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled`",
                 "transparent huge pages are %s", on ? "on" : "off, which slows pinning memory");
 }

@@ -34,6 +34,12 @@ void doctor_check_library(struct doctor *doctor);
 void doctor_check_store(struct doctor *doctor, const char *path);
 void doctor_check_huge_pages(struct doctor *doctor);
 
+#define START_AGENT "`sudo systemctl enable --now gpusnap-agent`"
+
+/* Whether this user can dump with no agent. If not, the verdict is `fault`. */
+void doctor_check_criu(struct doctor *doctor, enum verdict fault);
+void doctor_check_rclone(struct doctor *doctor);
+
 /* The driver, its GPUs and the arena; and unless `stored` is NULL, whether they suit it. */
 void doctor_check_gpus(struct doctor *doctor, const struct stored *stored);
 

@@ -11,6 +11,7 @@
 
 #define OLDEST_MAJOR 7 /* the hash kernel is built for compute capability 7.5 and later */
 #define OLDEST_MINOR 5
+#define HOW_TO_INSTALL " (on Ubuntu, `sudo ubuntu-drivers install`)"
 
 struct arena {
     uint64_t address, size;
@@ -38,8 +39,8 @@ static int read_gpu(int ordinal, struct gpu *ret_gpu) {
 static void check_gpu(struct doctor *doctor, int ordinal) {
     struct gpu gpu;
     if (read_gpu(ordinal, &gpu) < 0) {
-        doctor_note(doctor, "gpu", VERDICT_FAIL, "see whether nvidia-smi works", "%d: %s", ordinal,
-                    failure_text());
+        doctor_note(doctor, "gpu", VERDICT_FAIL, "see whether `nvidia-smi` works", "%d: %s",
+                    ordinal, failure_text());
         return;
     }
     bool recent = gpu.major * 10 + gpu.minor >= OLDEST_MAJOR * 10 + OLDEST_MINOR;
@@ -150,16 +151,20 @@ void doctor_check_gpus(struct doctor *doctor, const struct stored *stored) {
     int version, count;
     if (start_driver(&version, &count) < 0) {
         doctor_note(doctor, "driver", VERDICT_FAIL,
-                    "install the NVIDIA driver, or give this container a GPU", "%s",
-                    failure_text());
+                    "install the NVIDIA driver" HOW_TO_INSTALL
+                    ", or give this container a GPU with `docker run --gpus all`",
+                    "%s", failure_text());
         if (reservable)
             note_arena(doctor, 0, arena);
         return;
     }
     doctor_note(doctor, "driver", driver.cuCtxRecordEvent ? VERDICT_OK : VERDICT_FAIL,
-                "upgrade to a driver for CUDA 12.5 or later", "CUDA %s%s",
+                "upgrade to a driver for CUDA 12.5 or later" HOW_TO_INSTALL, "CUDA %s%s",
                 cuda_version_text((unsigned)version).text,
                 driver.cuCtxRecordEvent ? "" : ", without cuCtxRecordEvent");
+    if (driver.cuCtxRecordEvent && !driver.cuCheckpointProcessLock)
+        doctor_note(doctor, "driver", VERDICT_WARN, "upgrade to driver 570 or later" HOW_TO_INSTALL,
+                    "it has no checkpoint calls, which only `dump` and the driver engine need");
     for (int ordinal = 0; ordinal < count; ordinal++)
         check_gpu(doctor, ordinal);
     if (reservable)
