@@ -356,6 +356,18 @@ const struct command commands[] = {
         .examples = {{"doctor", "is this host ready?"}, {"doctor warm", "can it restore this?"}},
     },
     {
+        .name = "get-criu",
+        .run = command_get_criu,
+        .operands = {"DIR"},
+        .forms = {"[DIR]"},
+        .summary = "Install CRIU, which dumps and restores need",
+        .description =
+            "Downloads Debian's CRIU, checks it against pinned hashes, and installs it in\n"
+            "/opt/gpusnap. If sudo would not find this snapctl, it copies that there too.\n"
+            "It calls sudo itself. With DIR, it only makes DIR/criu, for use with --criu.",
+        .examples = {{"get-criu", "once after installing, and after each upgrade"}},
+    },
+    {
         .name = "help",
         .run = command_help,
         .operands = {"COMMAND"},

@@ -152,4 +152,5 @@ int command_du(const struct arguments *arguments);
 int command_forget(const struct arguments *arguments);
 int command_prune(const struct arguments *arguments);
 int command_doctor(const struct arguments *arguments);
+int command_get_criu(const struct arguments *arguments);
 int command_help(const struct arguments *arguments);

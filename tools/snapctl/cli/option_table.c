@@ -113,7 +113,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
                      .check = listeners_check_request},
     [OPTION_DRIVER] = {"driver", "VERSION", "check against this driver instead of the host's",
                        .check = check_release},
-    [OPTION_CRIU] = {"criu", "PROGRAM", "the criu program (default criu)",
+    [OPTION_CRIU] = {"criu", "PROGRAM", "the criu program (default get-criu's, or one in PATH)",
                      .variable = "GPUSNAP_CRIU"},
     [OPTION_INTO] = {"into", "PID", "the live process to roll back", .check = check_pid},
     [OPTION_FORCE] = {"force", .help = "accept that host memory is not rolled back"},
