@@ -20,6 +20,15 @@ static void occupy_standard_descriptors(void) {
     close_pointed(&fd);
 }
 
+/* Ubuntu's snapd has a snapctl too, which ours hides from the snaps that call it. The two share no
+ * command. Returns unless the caller is a snap. */
+static void pass_to_snapd(char **argv) {
+    if (!getenv("SNAP_COOKIE"))
+        return;
+    execv("/usr/lib/snapd/snapctl", argv);
+    execv("/usr/libexec/snapd/snapctl", argv);
+}
+
 static int dispatch(const struct arguments *arguments) {
     if (!arguments->program) /* which would inherit it */
         descriptors_raise_limit();
@@ -57,6 +66,8 @@ int main(int argc, char **argv) {
 
     struct arguments arguments;
     int parsed = arguments_parse(argc, argv, &arguments);
+    if (parsed < 0 && !arguments.command)
+        pass_to_snapd(argv);
     output_start(arguments.options[OPTION_JSON] != NULL);
     output_set_verbose(arguments.options[OPTION_VERBOSE] != NULL);
     int result = parsed < 0 ? parsed : dispatch(&arguments);
