@@ -28,7 +28,7 @@ from .kubernetes import KUBECTL, get, kubectl
 pytestmark = pytest.mark.timeout(1200)
 
 ROUNDS = int(os.environ.get("GPUSNAP_TEST_SCALINGS") or 10)
-ENGINE, TOOLS = "docker.io/vllm/vllm-openai", "registry.example.com/gpusnap:0.1.0"
+ENGINE, TOOLS = "docker.io/vllm/vllm-openai", "registry.example.com/gpusnap:0.2.0"
 STORES, REMOTE = Path("/var/lib/gpusnap/agent"), Path("/var/lib/remote")
 MODELS, OTHERS = "models", "others"
 
