@@ -200,10 +200,12 @@ static void note_making(struct service *service, int result) {
     bool has_checked = !service->maker_slot;
     stop_making(service);
     if (result == 0) {
+        if (!has_checked)
+            model_say(model, "Made a dump");
         note_store_change(service);
         model_note_dump(model, DUMP_SOUND);
     } else if (has_checked && result == -OUTCOME_MISSING) {
-        model_say(model, "Making a dump, since %s", failure_text());
+        model_say(model, "Making a dump: %s", failure_text());
         model_note_dump(model, DUMP_STALE);
     } else if (!service->is_ready && !service->site.has_many) {
         service->outcome = child_outcome(fail(-result, "cannot make a dump: %s", failure_text()));
