@@ -116,6 +116,15 @@ def test_criu_reads_no_file_that_is_slipped_into_a_frozen_program(host, alice, v
     assert alice.listed() == []
 
 
+def test_a_file_that_is_sent_to_a_frozen_program_is_not_dumped(host, alice):
+    """CRIU would open it with its capabilities, and it would be no descriptor of the copy's yet."""
+    sending = "socket.send_fds(theirs, [b'a'], [fd := os.open(path, 0)]) + (os.close(fd) or 0)"
+    making = "ours, theirs = socket.socketpair(); path = f'/proc/{os.getpid()}/pagemap'"
+    result = dump_while_slipping_in(host, alice, sending, making)
+    assert result.returncode == RETRY and b"yet to receive a file" in result.stderr
+    assert alice.listed() == []
+
+
 def test_the_worker_reads_nothing_through_a_descriptor_that_the_caller_could_not(host, alice):
     """The name is that of the library's own file, whose text a refusal quotes."""
     device = host.folder / "nvidia0"

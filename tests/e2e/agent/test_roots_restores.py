@@ -1,5 +1,6 @@
 """Root's own dump and restore of a user's program give that user no file of root's."""
 
+import os
 import socket
 from pathlib import Path
 
@@ -74,6 +75,34 @@ def test_a_link_that_is_swapped_in_during_a_restore_leads_nowhere(host, alice, v
     criu = criu_after(host, f"rm -r {box}; ln -s {vault} {box}")
     assert_refused(host, "Permission denied", GPUSNAP_CRIU=criu)
     assert vault.stat().st_mtime_ns == before
+
+
+def test_a_name_in_a_sticky_folder_that_root_has_since_taken_is_not_opened(host, alice):
+    """As in the /tmp of another host."""
+    shared = host.folder / "shared"
+    shared.mkdir()
+    shared.chmod(0o1777)
+    host.root.dump(alice.hold(f"os.chdir('{shared}'); os.mkdir('box')", HOLDINGS["fifo"]))
+    for path in shared / "box", shared / "box/new":
+        os.chown(path, 0, 0)
+        path.chmod(0o700)
+    assert_refused(host, "Permission denied")
+
+
+def test_root_watches_no_folder_that_the_user_could_only_enter(host, alice, vault):
+    host.root.dump(alice.hold("os.mkdir('box')", OPENED_BY_CRIU["watch"]))
+    vault.chmod(0o711)
+    swap_for_link(alice.folder / "box", vault)
+    assert_refused(host, "Permission denied")
+
+
+def test_a_user_keeps_a_folder_of_roots_in_a_sticky_one_that_it_was_started_in(host):
+    private = host.root.folder / "shared/private"
+    private.mkdir(0o700, parents=True)
+    private.parent.chmod(0o1777)
+    program = host.user(within=["env", "--chdir", private]).hold()
+    host.root.dump(program)
+    assert value(host.root.copy_of(program), "os.getcwd()") == str(private)
 
 
 def test_a_server_that_root_started_keeps_what_root_gave_it(host, alice, vault):

@@ -37,7 +37,7 @@ void owner_describe(const struct process *process, const struct statx *file, jso
     }
 }
 
-bool owner_can_swap(const struct process *process, const char *path) {
+static bool can_swap(const struct process *process, const char *path, bool trusts_sticky) {
     if (process->uid == 0)
         return false;
     AUTO_JSON json_t *groups = groups_of(process->pid);
@@ -47,9 +47,23 @@ bool owner_can_swap(const struct process *process, const char *path) {
             (gid_t)json_integer_value(json_array_get(groups, its.group_count));
     AUTO_CLOSE int root = open(process_path(process->pid, "root").text, O_PATH | O_CLOEXEC);
     struct path_walk walk;
-    path_walk(root, path + strspn(path, "/"), &its, 1, &walk);
+    path_walk(root, path + strspn(path, "/"), &its, 1, trusts_sticky, &walk);
     close_pointed(&walk.folder);
     return walk.user != NULL;
+}
+
+bool owner_can_swap(const struct process *process, const char *path) {
+    return can_swap(process, path, true);
+}
+
+bool owner_needs_sticky(const struct process *process, const char *path, int rights) {
+    if (!can_swap(process, path, false) || can_swap(process, path, true))
+        return false;
+    AUTO_CLOSE int root = open(process_path(process->pid, "root").text, O_PATH | O_CLOEXEC);
+    AUTO_JSON json_t *owner = json_object();
+    owner_describe(process, NULL, owner);
+    AS_OWNER_OF(owner);
+    return faccessat(root, path + strspn(path, "/"), rights, AT_EACCESS) < 0 && errno == EACCES;
 }
 
 /* glibc's setgroups() would change every thread's. */

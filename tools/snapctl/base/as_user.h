@@ -14,6 +14,10 @@ void owner_describe(const struct process *process, const struct statx *file, jso
 /* Whether the process is not root's, and its user could make that path of its lead elsewhere. */
 bool owner_can_swap(const struct process *process, const char *path);
 
+/* Whether its user lacks those rights to the path, and only a sticky folder keeps it from swapping
+ * that. So it was given what is there, as a working directory is by `sudo -u`. */
+bool owner_needs_sticky(const struct process *process, const char *path, int rights);
+
 /* Until the end of the block, this thread reaches files as the entry's user. */
 #define AS_OWNER_OF(entry)                                                                         \
     CLEANUP(owner_end) __attribute__((unused)) struct own_groups as_ = owner_begin(entry)

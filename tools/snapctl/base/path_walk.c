@@ -26,11 +26,11 @@ static bool may_write(const struct credentials *user, int folder, const struct s
            (status->st_mode & S_IWGRP && (is_member || may_have_acl(folder)));
 }
 
-/* A sticky folder keeps another's entry in place, but a user can move a file or a link into it. */
+/* A user can move another's file or link into a sticky folder. */
 static bool can_swap(const struct credentials *user, int folder, const struct stat *status,
-                     const struct stat *entry) {
+                     const struct stat *entry, bool trusts_sticky) {
     bool is_kept =
-        status->st_mode & S_ISVTX && entry->st_uid != user->uid &&
+        trusts_sticky && status->st_mode & S_ISVTX && entry->st_uid != user->uid &&
         (S_ISDIR(entry->st_mode) || S_ISFIFO(entry->st_mode) || S_ISSOCK(entry->st_mode));
     return status->st_uid == user->uid || (!is_kept && may_write(user, folder, status));
 }
@@ -65,7 +65,7 @@ static bool follow(struct path_walk *walk, int link, const char *rest) {
 
 /* Returns whether there is further to go. Whatever is in doubt is left to the first user. */
 static bool step(struct path_walk *walk, const struct credentials *users, size_t count,
-                 unsigned *links) {
+                 bool trusts_sticky, unsigned *links) {
     char name[PATH_MAX];
     const char *rest = strchrnul(walk->rest, '/');
     (void)snprintf(name, sizeof name, "%.*s", (int)(rest - walk->rest), walk->rest);
@@ -75,7 +75,7 @@ static bool step(struct path_walk *walk, const struct credentials *users, size_t
     is_doubtful |= fstat(walk->folder, &status) < 0 ||
                    (next >= 0 && entry.st_dev != status.st_dev && is_fuse(next));
     for (size_t i = 0; i < count && !walk->user; i++)
-        if (is_doubtful || can_swap(&users[i], walk->folder, &status, &entry))
+        if (is_doubtful || can_swap(&users[i], walk->folder, &status, &entry, trusts_sticky))
             walk->user = &users[i];
     if (!walk->user && S_ISLNK(entry.st_mode)) {
         goes_on = *rest && entry.st_uid == 0 && ++*links <= LINKS_MAX && follow(walk, next, rest);
@@ -89,11 +89,11 @@ static bool step(struct path_walk *walk, const struct credentials *users, size_t
 }
 
 void path_walk(int folder, const char *path, const struct credentials *users, size_t count,
-               struct path_walk *ret_walk) {
+               bool trusts_sticky, struct path_walk *ret_walk) {
     ret_walk->folder = -1;
     ret_walk->user = NULL;
     bool fits = strlen(path) < sizeof ret_walk->rest;
     go_on(ret_walk, fits ? openat(folder, ".", O_PATH | O_CLOEXEC) : -1, fits ? path : "");
-    for (unsigned links = 0; step(ret_walk, users, count, &links);)
+    for (unsigned links = 0; step(ret_walk, users, count, trusts_sticky, &links);)
         continue;
 }

@@ -10,6 +10,8 @@ struct path_walk {
     const struct credentials *user; /* the first who could swap that; NULL if none could */
 };
 
-/* `folder` and `path` are as for openat(). There must be a user. The caller closes the folder. */
+/* `folder` and `path` are as for openat(). There must be a user. The caller closes the folder.
+ * A sticky folder keeps another's entry in place, but the name may have been a user's own at the
+ * dump. So that counts only with `trusts_sticky`. */
 void path_walk(int folder, const char *path, const struct credentials *users, size_t count,
-               struct path_walk *ret_walk);
+               bool trusts_sticky, struct path_walk *ret_walk);

@@ -27,8 +27,13 @@ struct confinement {
  * The plugin deletes it, since CRIU would go on without a plugin. */
 #define USERS_FILE "users"
 
+/* What the dump has found that the program's users could not get again by themselves. */
+struct root_steps {
+    bool binds_as_root, needs_sticky;
+};
+
 struct users {
-    bool binds_as_root;
+    struct root_steps steps;
     size_t count;
     struct credentials items[]; /* of each process that is not root's */
 };

@@ -287,15 +287,15 @@ static int fit_process(struct fitting *fitting, struct span process) {
     return 0;
 }
 
-static int save_users(const struct fitting *fitting, bool binds_as_root) {
+static int save_users(const struct fitting *fitting, struct root_steps steps) {
     AUTO_PROTOBUF struct protobuf file = {0};
-    struct users start = {binds_as_root, fitting->users.size / sizeof(struct credentials)};
+    struct users start = {steps, fitting->users.size / sizeof(struct credentials)};
     protobuf_append(&file, &start, sizeof start);
     protobuf_append(&file, fitting->users.data, fitting->users.size);
     return add_file(fitting->folder, USERS_FILE, file.data, file.size);
 }
 
-int image_fit_to_user(int folder, const struct caller *whose, bool binds_as_root) {
+int image_fit_to_user(int folder, const struct caller *whose, struct root_steps steps) {
     AUTO_PROTOBUF struct protobuf tree = {0}, seccomp = {0};
     CLEANUP(fitting_free) struct fitting fitting = {.folder = folder, .whose = whose};
     TRY(image_load(folder, "seccomp.img", &seccomp));
@@ -307,7 +307,7 @@ int image_fit_to_user(int folder, const struct caller *whose, bool binds_as_root
     for (struct span rest = image_entries(&tree); protobuf_next_entry(&rest, &entry);)
         TRY(fit_process(&fitting, entry));
     if (!whose)
-        TRY(save_users(&fitting, binds_as_root));
+        TRY(save_users(&fitting, steps));
     return save_entry(folder, "seccomp.img", &seccomp, &fitting.filters);
 }
 

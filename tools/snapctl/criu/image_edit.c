@@ -72,7 +72,8 @@ enum {
 };
 enum {
     PACKET_SOCKET = 1,
-    PACKET_SIZE
+    PACKET_SIZE,
+    PACKET_FILES = 4
 };
 
 #define FIRST_SLOT_ID 0x40000000U /* CRIU counts its own from 1 */
@@ -262,6 +263,9 @@ static int list_queues(int folder, json_t *ids) {
         return 0;
     TRY(image_load(folder, "sk-queues.img", &image));
     for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
+        if (protobuf_find(entry, PACKET_FILES).id)
+            return fail(OUTCOME_RETRY, "the program has yet to receive a file that was sent to it "
+                                       "during the dump; try again when it has");
         size_t size = MIN(protobuf_find(entry, PACKET_SIZE).number, rest.size);
         json_put(ids, number_text(protobuf_find(entry, PACKET_SOCKET).number).text, json_true());
         rest = (struct span){rest.data + size, rest.size - size};
@@ -269,7 +273,7 @@ static int list_queues(int folder, json_t *ids) {
     return 0;
 }
 
-int image_edit_check_datagrams(int folder) {
+int image_edit_check_queues(int folder) {
     AUTO_PROTOBUF struct protobuf image = {0};
     AUTO_JSON json_t *queues = json_object(), *inodes = json_object();
     TRY(list_queues(folder, queues));

@@ -35,8 +35,9 @@ int image_edit_last_pid(int folder, pid_t *ret_pid);
 int image_edit_list_connections(int folder, json_t *inodes);
 
 /* Fails if a restore would send datagrams to a path. They would be from root, CRIU's real user, and
- * the path could lead to any service by then. */
-int image_edit_check_datagrams(int folder);
+ * the path could lead to any service by then. Also fails if it would send a file, which CRIU opens
+ * with its capabilities, and which no check of a copy's descriptors sees. */
+int image_edit_check_queues(int folder);
 
 #define DRIVERS_SOCKET "cuda-uvmfd-"
 

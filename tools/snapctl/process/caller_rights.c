@@ -130,19 +130,19 @@ static const char *privilege(const struct file_ref *ref) {
     return S_ISSOCK(ref->status.stx_mode) ? socket_privilege(ref) : file_privilege(ref);
 }
 
-/* CRIU would read what waits in it. */
-static int try_reading(void *ref) {
+/* CRIU would read what waits in it, and write that again. */
+static int try_both_ends(void *ref) {
     const char *link = ((const struct file_ref *)ref)->link;
-    return faccessat(AT_FDCWD, link, R_OK, AT_EACCESS) < 0 && errno == EACCES
-               ? fail(OUTCOME_REFUSED, "it cannot be read")
+    return faccessat(AT_FDCWD, link, file_ref_rights(ref), AT_EACCESS) < 0 && errno == EACCES
+               ? fail(OUTCOME_REFUSED, "it cannot be opened")
                : 0;
 }
 
 static int check_held(struct file_ref *ref) {
     mode_t mode = ref->status.stx_mode;
     const char *what = privilege(ref);
-    if (S_ISFIFO(mode) && *ref->target == '/' && as_caller_alone(try_reading, ref) < 0)
-        what = "a named pipe that you may not read";
+    if (S_ISFIFO(mode) && *ref->target == '/' && as_caller_alone(try_both_ends, ref) < 0)
+        what = "a named pipe that you may not both read and write";
     if (!what)
         return 0;
     return fail(OUTCOME_REFUSED,
@@ -156,10 +156,13 @@ static int try_paths(void *context) {
     const struct tree *tree = context;
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
         bool is_stream = ref->fd >= 0 && ref->fd <= STDERR_FILENO && ref->writable;
-        bool is_named = ref->fd == HELD_AS_FOLDER || S_ISREG(ref->status.stx_mode);
-        int mode = ref->writable ? R_OK | W_OK : R_OK;
+        bool is_named = S_ISDIR(ref->status.stx_mode) || S_ISREG(ref->status.stx_mode);
+        if (ref->fd >= 0 && S_ISDIR(ref->status.stx_mode) &&
+            path_is_under(ref->target, caller->images))
+            continue; /* a store that we have lent to the library, or to a snapctl */
         if (is_named && !is_stream && !ref->deleted && *ref->target == '/' &&
-            faccessat(AT_FDCWD, ref->target, mode, AT_EACCESS) < 0 && errno == EACCES)
+            faccessat(AT_FDCWD, ref->target, file_ref_rights(ref), AT_EACCESS) < 0 &&
+            errno == EACCES)
             return fail(OUTCOME_REFUSED,
                         "process %d holds %s, which you may not open, so a copy could not have it",
                         ref->process->pid, ref->target);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/store/manifest.h"
+#include "tools/snapctl/base/as_user.h"
 #include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/phases.h"
@@ -68,6 +69,16 @@ static bool has_other_users(const struct tree *tree) {
     for (size_t i = 0; i < tree->processes.count; i++)
         found |= tree->processes.items[i].uid != 0;
     return found;
+}
+
+/* For the paths that CRIU opens in root's restore: see criu/plugin/user_calls.c. */
+static bool needs_sticky(const struct tree *tree, const struct job *job) {
+    for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)
+        if ((S_ISDIR(ref->status.stx_mode) || S_ISFIFO(ref->status.stx_mode)) &&
+            *ref->target == '/' && !ref->deleted && !descriptors_replaces(tree, job, ref) &&
+            owner_needs_sticky(ref->process, ref->target, file_ref_rights(ref)))
+            return true;
+    return false;
 }
 
 static int check_includes(void *context) {
@@ -150,6 +161,9 @@ static int on_frozen(void *context, json_t *externals) {
     TRY(preflight_check(&dump->tree, &dump->members.job, true));
     descriptors_list_externals(&dump->tree, &dump->members.job, externals);
     json_put(dump->metadata, "has_other_users", json_boolean(has_other_users(&dump->tree)));
+    if (has_other_users(&dump->tree))
+        json_put(dump->metadata, "needs_sticky",
+                 json_boolean(!caller && needs_sticky(&dump->tree, &dump->members.job)));
     locks_dump(&dump->tree, dump->metadata);
     mounts_dump(dump->dumped->root, dump->metadata);
     dump->externals = externals;
@@ -196,7 +210,7 @@ static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
     if (has_other_users(&dump->tree))
-        TRY(image_edit_check_datagrams(dump->tmpdir.fd));
+        TRY(image_edit_check_queues(dump->tmpdir.fd));
     const struct process_list *processes = &dump->tree.processes;
     for (size_t i = 0; i < processes->count; i++)
         if (processes->items[i].uid != 0)

@@ -93,9 +93,11 @@ static bool is_for_a_user(const struct restore *restore) {
 static int prepare(struct restore *restore, bool lazy) {
     TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(restore->image)));
     TRY(criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy));
-    bool binds_as_root = !json_is_false(json_object_get(restore->metadata, "binds_as_root"));
-    return is_for_a_user(restore) ? image_fit_to_user(restore->tmpdir.fd, caller, binds_as_root)
-                                  : 0;
+    struct root_steps steps = {
+        .binds_as_root = !json_is_false(json_object_get(restore->metadata, "binds_as_root")),
+        .needs_sticky = !json_is_false(json_object_get(restore->metadata, "needs_sticky")),
+    };
+    return is_for_a_user(restore) ? image_fit_to_user(restore->tmpdir.fd, caller, steps) : 0;
 }
 
 static int admit(struct restore *restore) {

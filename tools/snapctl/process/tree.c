@@ -229,6 +229,16 @@ uint64_t file_ref_info(const struct file_ref *ref, const char *key) {
     return line ? strtoull(line + strlen(key), NULL, 0) : 0;
 }
 
+int file_ref_rights(const struct file_ref *ref) {
+    if (S_ISDIR(ref->status.stx_mode))
+        return ref->fd == HELD_AS_FOLDER ? X_OK : ref->readable ? R_OK : F_OK;
+    if (S_ISFIFO(ref->status.stx_mode)) /* CRIU opens both ends */
+        return R_OK | W_OK;
+    if (ref->fd >= 0 && !ref->readable && file_ref_info(ref, "flags:") & O_APPEND)
+        return W_OK; /* any other file is compared with what it was */
+    return ref->writable ? R_OK | W_OK : R_OK;
+}
+
 int file_ref_borrow(const struct file_ref *ref) {
     AUTO_CLOSE int process = pid_open(ref->process->pid);
     return (int)syscall(SYS_pidfd_getfd, process, ref->fd, 0);

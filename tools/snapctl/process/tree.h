@@ -72,6 +72,9 @@ char *file_ref_info_line(const struct file_ref *ref, const char *text);
 /* The number after such as "flags:" there. */
 uint64_t file_ref_info(const struct file_ref *ref, const char *key);
 
+/* What a user needs at its path to dump and restore it, as for access(). */
+int file_ref_rights(const struct file_ref *ref);
+
 /* A descriptor of our own for the same open file, or -1. */
 int file_ref_borrow(const struct file_ref *ref);
 

@@ -12,6 +12,7 @@
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <sys/fsuid.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -80,8 +81,9 @@ static void end_walk(const struct path_walk *walk) {
  * nothing for a program unless the dump found that root had bound a socket for it. */
 static void begin_walk(int folder, const char *path, bool changes, struct path_walk *ret_walk) {
     const struct credentials *user = user_of_process();
-    path_walk(folder, path, users->items, users->count, ret_walk);
-    if (!ret_walk->user && changes && !users->binds_as_root)
+    bool trusts_sticky = users->steps.needs_sticky || users->steps.binds_as_root;
+    path_walk(folder, path, users->items, users->count, trusts_sticky, ret_walk);
+    if (!ret_walk->user && changes && !users->steps.binds_as_root)
         ret_walk->user = users->items;
     if (ret_walk->user && user) /* no process gets the rights of another's user */
         ret_walk->user = user;
@@ -106,15 +108,29 @@ static int open_without(uint64_t links, int folder, const char *path, int flags,
     return (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
 }
 
-/* CRIU opens a file with O_PATH to watch it, and a watch takes the right to read. */
-static int open_as(const struct path_walk *at, int flags, mode_t mode) {
-    AS(at->user);
-    int fd = open_without(RESOLVE_NO_MAGICLINKS, at->folder, at->rest, flags, mode);
-    if (fd < 0 || !(flags & O_PATH) || flags & O_NOFOLLOW ||
-        syscall(SYS_faccessat2, fd, "", R_OK, AT_EMPTY_PATH | AT_EACCESS) == 0)
+/* A working directory takes only the right to enter it. CRIU opens one with no flags, whereas those
+ * of a descriptor have O_LARGEFILE. */
+static int open_path(int folder, const char *path, int flags, mode_t mode) {
+    int fd = open_without(RESOLVE_NO_MAGICLINKS, folder, path, flags, mode);
+    if (fd >= 0 || errno != EACCES || flags)
         return fd;
-    (void)close(fd);
-    return errno = EACCES, -1;
+    int named = open_without(RESOLVE_NO_MAGICLINKS, folder, path, O_PATH, 0);
+    fd = openat(named, ".", O_PATH);
+    (void)close(named);
+    return errno = EACCES, fd;
+}
+
+static const struct credentials *last_opener;
+
+static int open_as(const struct path_walk *at, int flags, mode_t mode) {
+    AS(last_opener = at->user);
+    return open_path(at->folder, at->rest, flags, mode);
+}
+
+/* CRIU has just opened the file with O_PATH, and a watch takes the right to read. */
+static int user_inotify_add_watch(int fd, const char *path, uint32_t mask) {
+    AS(last_opener);
+    return inotify_add_watch(fd, path, mask);
 }
 
 /* Through /proc, CRIU opens again what snapctl has opened, with the flags in the image. */
@@ -133,13 +149,14 @@ static int user_openat(int folder, const char *path, int flags, mode_t mode) {
         return openat(folder, path, flags, mode);
     }
     if (confinement.restores)
-        return open_without(RESOLVE_NO_MAGICLINKS, folder, path, flags, mode);
+        return open_path(folder, path, flags, mode);
     WALK(at, folder, path, flags & O_CREAT);
-    int fd = open_as(&at, flags, mode);
+    last_opener = NULL;
     /* A process of root's may have held a file of root's in a user's folder. */
-    if (fd < 0 && errno == EACCES && !(flags & O_CREAT) && !user_of_process())
-        return open_without(RESOLVE_NO_SYMLINKS, at.folder, at.rest, flags, mode);
-    return fd;
+    int fd = at.user && !(flags & O_CREAT) && !user_of_process()
+                 ? open_without(RESOLVE_NO_SYMLINKS, at.folder, at.rest, flags, mode)
+                 : -1;
+    return fd >= 0 ? fd : open_as(&at, flags, mode);
 }
 
 /* CRIU's other calls of open() are for files of its own. */
@@ -147,6 +164,11 @@ static int user_open(const char *path, int flags, mode_t mode) {
     return flags & (O_CREAT | O_PATH) && strncmp(path, "/proc/", strlen("/proc/")) != 0
                ? user_openat(AT_FDCWD, path, flags, mode)
                : open(path, flags, mode);
+}
+
+/* It would go by the real user, and an agent's CRIU cannot enter the caller's folders as that. */
+static int user_access(const char *path, int rights) {
+    return (int)syscall(SYS_faccessat2, AT_FDCWD, path, rights, AT_EACCESS);
 }
 
 static int user_chdir(const char *path) {
@@ -299,13 +321,13 @@ static int user_ioctl(int fd, unsigned long request, void *argument) {
 
 static const struct replacement for_all[] = {
     CALL(openat, true),     CALL(connect, true), CALL(listen, true),
-    CALL(socketpair, true), CALL(ioctl, true),
+    CALL(socketpair, true), CALL(ioctl, true),   CALL(access, true),
 };
 static const struct replacement for_root[] = {
     CALL(open, true),     CALL(chdir, true),    CALL(unlinkat, true), CALL(unlink, true),
     CALL(rmdir, true),    CALL(mkdirat, true),  CALL(mknod, false),   CALL(xmknod, false),
     CALL(symlink, true),  CALL(lutimes, true),  CALL(rename, true),   CALL(linkat, true),
-    CALL(fchownat, true), CALL(fchmodat, true), CALL(bind, true),
+    CALL(fchownat, true), CALL(fchmodat, true), CALL(bind, true),     CALL(inotify_add_watch, true),
 };
 
 /* CRIU's working directory is the image's folder. */
