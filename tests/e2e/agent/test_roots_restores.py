@@ -129,6 +129,29 @@ def test_a_server_that_root_started_keeps_what_root_gave_it(host, alice, vault):
             client.connect(str(path))
 
 
+def test_a_socket_that_root_has_bound_lets_its_user_bind_no_other(host, alice, vault):
+    program = host.root.start(
+        *alice.holder,
+        "bind = lambda path: socket.create_server(path, family=socket.AF_UNIX)",
+        f"roots = bind('{vault}/socket'); start()",
+        f"os.setgroups([]); os.setgid({ALICE}); os.setuid({ALICE})",
+        f"os.chdir('{alice.folder}'); os.mkdir('box'); os.chdir('box')",
+        "own = bind('new'); os.chdir('/')",
+        **PYTHON,
+    )
+    host.root.dump(program)
+    box = alice.folder / "box"
+    criu = criu_after(host, f"rm -r {box}; ln -s {vault} {box}")
+    assert_refused(host, "Permission denied", GPUSNAP_CRIU=criu)
+    assert not (vault / "new").exists()
+
+    box.unlink()
+    box.mkdir()
+    os.chown(box, ALICE, ALICE)
+    host.root.restore("latest", "--port", f"{vault}/socket={vault}/moved")
+    assert (vault / "moved").is_socket()
+
+
 def test_a_log_that_root_shares_with_a_user_is_opened_as_that_user(host, alice, vault):
     """As with `sudo -u`, whose own process stays root's."""
     log = alice.folder / "log"

@@ -29,9 +29,11 @@ struct confinement {
 
 /* What the dump has found that the program's users could not get again by themselves. */
 struct root_steps {
-    bool binds_as_root, needs_sticky;
+    bool binds_anywhere; /* the dump is too old to tell */
+    bool needs_sticky;
 };
 
+/* After it come the paths of the sockets that root had bound, each with a NUL, and an empty one. */
 struct users {
     struct root_steps steps;
     size_t count;

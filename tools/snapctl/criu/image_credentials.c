@@ -287,15 +287,22 @@ static int fit_process(struct fitting *fitting, struct span process) {
     return 0;
 }
 
-static int save_users(const struct fitting *fitting, struct root_steps steps) {
+static int save_users(const struct fitting *fitting, struct root_steps steps,
+                      const json_t *roots_sockets) {
     AUTO_PROTOBUF struct protobuf file = {0};
     struct users start = {steps, fitting->users.size / sizeof(struct credentials)};
     protobuf_append(&file, &start, sizeof start);
     protobuf_append(&file, fitting->users.data, fitting->users.size);
+    for (size_t i = 0; i < json_array_size(roots_sockets); i++) {
+        const json_t *path = json_array_get(roots_sockets, i);
+        protobuf_append(&file, json_string_value(path), json_string_length(path) + 1);
+    }
+    protobuf_append(&file, "", 1);
     return add_file(fitting->folder, USERS_FILE, file.data, file.size);
 }
 
-int image_fit_to_user(int folder, const struct caller *whose, struct root_steps steps) {
+int image_fit_to_user(int folder, const struct caller *whose, struct root_steps steps,
+                      const json_t *roots_sockets) {
     AUTO_PROTOBUF struct protobuf tree = {0}, seccomp = {0};
     CLEANUP(fitting_free) struct fitting fitting = {.folder = folder, .whose = whose};
     TRY(image_load(folder, "seccomp.img", &seccomp));
@@ -307,7 +314,7 @@ int image_fit_to_user(int folder, const struct caller *whose, struct root_steps 
     for (struct span rest = image_entries(&tree); protobuf_next_entry(&rest, &entry);)
         TRY(fit_process(&fitting, entry));
     if (!whose)
-        TRY(save_users(&fitting, steps));
+        TRY(save_users(&fitting, steps, roots_sockets));
     return save_entry(folder, "seccomp.img", &seccomp, &fitting.filters);
 }
 

@@ -74,39 +74,41 @@ static json_t *describe(const struct file_ref *ref, const struct ifaddrs *interf
                      *peer_host ? peer_host : NULL);
 }
 
-/* Whether it has a path that its user could not have bound. */
-static bool is_bound_by_root(const struct file_ref *ref) {
+/* Its path, if its user could not have bound that; or else NULL. */
+static json_t *path_bound_by_root(const struct file_ref *ref) {
     struct sockaddr_un address = {0};
     socklen_t size = sizeof address;
     AUTO_CLOSE int fd = file_ref_borrow(ref);
     if (getsockname(fd, (struct sockaddr *)&address, &size) < 0 || address.sun_family != AF_UNIX ||
         !*address.sun_path)
-        return false;
-    if (ref->process->uid == 0)
-        return true;
+        return NULL;
     AUTO_FREE char *path = socket_path_of(ref->process->pid, &address, size);
+    if (ref->process->uid == 0)
+        return path_json(path);
     AUTO_CLOSE int file = ioctl(fd, FILE_OF_SOCKET);
     AUTO_CLOSE int root = open(process_path(ref->process->pid, "root").text, O_PATH | O_CLOEXEC);
     struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
     AUTO_CLOSE int named = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     return !owner_can_swap(ref->process, path) &&
-           is_same_file(descriptor_path(file).text, descriptor_path(named).text);
+                   is_same_file(descriptor_path(file).text, descriptor_path(named).text)
+               ? path_json(path)
+               : NULL;
 }
 
 int listeners_dump(const struct tree *tree, uint16_t ready_port, json_t *metadata) {
     AUTO_INTERFACES struct ifaddrs *interfaces = interfaces_read(tree->processes.items->pid);
     json_t *section = json_array();
     AUTO_JSON json_t *seen = json_object(); /* forked workers have them all too */
-    bool binds_as_root = false;
+    json_t *roots = json_array();
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++) {
         struct short_text inode = number_text(ref->status.stx_ino);
         if (ref->fd < 0 || !S_ISSOCK(ref->status.stx_mode) || json_object_get(seen, inode.text))
             continue;
         json_put(seen, inode.text, json_true());
         json_add(section, describe(ref, interfaces));
-        binds_as_root = binds_as_root || is_bound_by_root(ref);
+        json_add(roots, path_bound_by_root(ref));
     }
-    json_put(metadata, "binds_as_root", json_boolean(binds_as_root));
+    json_put(metadata, "bound_by_root", roots);
     json_put(metadata, "addresses", section);
     CLEANUP(address_moves_free) struct address_moves moves = {0};
     TRY(address_moves_dump(tree->processes.items->pid, &moves, metadata));

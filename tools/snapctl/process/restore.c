@@ -89,15 +89,32 @@ static bool is_for_a_user(const struct restore *restore) {
     return caller || json_is_true(json_object_get(restore->metadata, "has_other_users"));
 }
 
+/* A socket that root had bound is root's to bind where `--port` moves it, too. */
+static int fit_to_user(const struct restore *restore) {
+    const json_t *bound = json_object_get(restore->metadata, "bound_by_root");
+    const struct listeners *listeners = &restore->listeners;
+    AUTO_JSON json_t *paths = json_array();
+    for (size_t i = 0; i < json_array_size(bound); i++) {
+        AUTO_FREE char *path = path_from_json(json_array_get(bound, i));
+        const char *now = path;
+        for (const struct listener *it = listeners->items; path && it < listeners_end(listeners);
+             it++)
+            if (it->new_path && strcmp(it->name, path) == 0)
+                now = it->new_path;
+        json_add(paths, json_string_nocheck(now));
+    }
+    struct root_steps steps = {
+        .binds_anywhere = !bound,
+        .needs_sticky = !json_is_false(json_object_get(restore->metadata, "needs_sticky")),
+    };
+    return image_fit_to_user(restore->tmpdir.fd, caller, steps, paths);
+}
+
 /* This changes nothing outside the temporary folder, and overlaps with the driver's start. */
 static int prepare(struct restore *restore, bool lazy) {
     TRY(tmpdir_open(&restore->tmpdir, criu_image_bytes(restore->image)));
     TRY(criu_image_unpack(restore->snapshot, restore->image, restore->tmpdir.fd, lazy));
-    struct root_steps steps = {
-        .binds_as_root = !json_is_false(json_object_get(restore->metadata, "binds_as_root")),
-        .needs_sticky = !json_is_false(json_object_get(restore->metadata, "needs_sticky")),
-    };
-    return is_for_a_user(restore) ? image_fit_to_user(restore->tmpdir.fd, caller, steps) : 0;
+    return is_for_a_user(restore) ? fit_to_user(restore) : 0;
 }
 
 static int admit(struct restore *restore) {

@@ -77,25 +77,50 @@ static void end_walk(const struct path_walk *walk) {
     errno = error;
 }
 
+enum purpose {
+    LOOKS,
+    CHANGES,
+    CHANGES_FOLDER,
+};
+
+/* Whether it is the path of a socket that root had bound, or CRIU's for setting aside what is
+ * there, or else a folder above it. */
+static bool is_roots(int folder, const char *path, enum purpose purpose) {
+    char here[PATH_MAX] = "", whole[2 * PATH_MAX];
+    if (*path != '/' && (folder != AT_FDCWD || !getcwd(here, sizeof here)))
+        return false;
+    (void)snprintf(whole, sizeof whole, "%s%s%s", here, *here ? "/" : "", path);
+    for (const char *it = (const char *)(users->items + users->count); *it; it += strlen(it) + 1) {
+        size_t shared = MIN(strlen(it), strlen(whole));
+        if (strncmp(it, whole, shared) == 0 &&
+            (it[shared] ? it[shared] == '/' && purpose != CHANGES
+                        : !whole[shared] || strcmp(whole + shared, ".criu-sk-ghost") == 0))
+            return true;
+    }
+    return false;
+}
+
 /* A socket's name is any that its maker liked, such as one from within a chroot. So root changes
- * nothing for a program unless the dump found that root had bound a socket for it. */
-static void begin_walk(int folder, const char *path, bool changes, struct path_walk *ret_walk) {
+ * nothing for a program but where the dump found that root had bound a socket. */
+static void begin_walk(int folder, const char *path, enum purpose purpose,
+                       struct path_walk *ret_walk) {
     const struct credentials *user = user_of_process();
-    bool trusts_sticky = users->steps.needs_sticky || users->steps.binds_as_root;
-    path_walk(folder, path, users->items, users->count, trusts_sticky, ret_walk);
-    if (!ret_walk->user && changes && !users->steps.binds_as_root)
+    bool is_for_root = users->steps.binds_anywhere || is_roots(folder, path, purpose);
+    path_walk(folder, path, users->items, users->count, is_for_root || users->steps.needs_sticky,
+              ret_walk);
+    if (!ret_walk->user && purpose != LOOKS && !is_for_root)
         ret_walk->user = users->items;
     if (ret_walk->user && user) /* no process gets the rights of another's user */
         ret_walk->user = user;
 }
 
-#define WALK(name, folder, path, changes)                                                          \
+#define WALK(name, folder, path, purpose)                                                          \
     CLEANUP(end_walk) struct path_walk name;                                                       \
-    begin_walk(folder, path, changes, &(name))
+    begin_walk(folder, path, purpose, &(name))
 
 /* Until the end of the block, `at` is where to go on from, with the right user. */
-#define AT(folder, path, changes)                                                                  \
-    WALK(at, folder, path, changes);                                                               \
+#define AT(folder, path, purpose)                                                                  \
+    WALK(at, folder, path, purpose);                                                               \
     AS(at.user)
 
 /* `links` are those not to follow. One in /proc would lead to CRIU's own files. Unlike openat(),
@@ -150,7 +175,7 @@ static int user_openat(int folder, const char *path, int flags, mode_t mode) {
     }
     if (confinement.restores)
         return open_path(folder, path, flags, mode);
-    WALK(at, folder, path, flags & O_CREAT);
+    WALK(at, folder, path, flags & O_CREAT ? CHANGES : LOOKS);
     last_opener = NULL;
     /* A process of root's may have held a file of root's in a user's folder. */
     int fd = at.user && !(flags & O_CREAT) && !user_of_process()
@@ -172,7 +197,7 @@ static int user_access(const char *path, int rights) {
 }
 
 static int user_chdir(const char *path) {
-    AT(AT_FDCWD, path, false);
+    AT(AT_FDCWD, path, LOOKS);
     int fd = open_without(RESOLVE_NO_MAGICLINKS, at.folder, at.rest, O_PATH, 0);
     int result = fd < 0 ? -1 : fchdir(fd);
     if (fd >= 0)
@@ -181,7 +206,7 @@ static int user_chdir(const char *path) {
 }
 
 static int user_unlinkat(int folder, const char *path, int flags) {
-    AT(folder, path, true);
+    AT(folder, path, flags & AT_REMOVEDIR ? CHANGES_FOLDER : CHANGES);
     return unlinkat(at.folder, at.rest, flags);
 }
 
@@ -194,12 +219,12 @@ static int user_rmdir(const char *path) {
 }
 
 static int user_mkdirat(int folder, const char *path, mode_t mode) {
-    AT(folder, path, true);
+    AT(folder, path, CHANGES_FOLDER);
     return mkdirat(at.folder, at.rest, mode);
 }
 
 static int user_mknod(const char *path, mode_t mode, dev_t device) {
-    AT(AT_FDCWD, path, true);
+    AT(AT_FDCWD, path, CHANGES);
     return mknodat(at.folder, at.rest, mode, device);
 }
 
@@ -210,7 +235,7 @@ static int user_xmknod(int version, const char *path, mode_t mode, const dev_t *
 }
 
 static int user_symlink(const char *target, const char *path) {
-    AT(AT_FDCWD, path, true);
+    AT(AT_FDCWD, path, CHANGES);
     return symlinkat(target, at.folder, at.rest);
 }
 
@@ -218,21 +243,21 @@ static int user_lutimes(const char *path, const struct timeval times[2]) {
     struct timespec exact[2];
     for (size_t i = 0; i < COUNT_OF(exact); i++)
         TIMEVAL_TO_TIMESPEC(&times[i], &exact[i]);
-    AT(AT_FDCWD, path, true);
+    AT(AT_FDCWD, path, CHANGES);
     return utimensat(at.folder, at.rest, exact, AT_SYMLINK_NOFOLLOW);
 }
 
 static int user_rename(const char *old, const char *new) {
-    WALK(from, AT_FDCWD, old, true);
-    WALK(to, AT_FDCWD, new, true);
+    WALK(from, AT_FDCWD, old, CHANGES);
+    WALK(to, AT_FDCWD, new, CHANGES);
     AS(from.user ?: to.user);
     return renameat(from.folder, from.rest, to.folder, to.rest);
 }
 
 static int user_linkat(int old_folder, const char *old, int new_folder, const char *new,
                        int flags) {
-    WALK(from, old_folder, old, true);
-    WALK(to, new_folder, new, true);
+    WALK(from, old_folder, old, CHANGES);
+    WALK(to, new_folder, new, CHANGES);
     AS(from.user ?: to.user);
     return linkat(from.folder, from.rest, to.folder, to.rest, flags);
 }
@@ -262,7 +287,7 @@ static int user_fchownat(int folder, const char *path, uid_t uid, gid_t gid, int
     int result;
     if (!*path)
         return fchownat(folder, path, uid, gid, flags);
-    WALK(at, folder, path, true);
+    WALK(at, folder, path, CHANGES);
     if (set_up_socket(&at, uid, gid, NULL, &result))
         return result;
     AS(at.user);
@@ -271,7 +296,7 @@ static int user_fchownat(int folder, const char *path, uid_t uid, gid_t gid, int
 
 static int user_fchmodat(int folder, const char *path, mode_t mode, int flags) {
     int result;
-    WALK(at, folder, path, true);
+    WALK(at, folder, path, CHANGES);
     if (set_up_socket(&at, 0, 0, &mode, &result))
         return result;
     AS(at.user);
@@ -280,24 +305,24 @@ static int user_fchmodat(int folder, const char *path, mode_t mode, int flags) {
 
 /* The user to go to that address as; NULL for root, or if it is no path. */
 static const struct credentials *user_of_address(const struct sockaddr_un *address, socklen_t size,
-                                                 bool changes) {
+                                                 enum purpose purpose) {
     char path[sizeof address->sun_path + 1] = "";
     if (address->sun_family == AF_UNIX && size > sizeof(sa_family_t))
         memcpy(path, address->sun_path, MIN(size, sizeof *address) - sizeof(sa_family_t));
     if (!*path)
         return NULL;
-    WALK(at, AT_FDCWD, path, changes);
+    WALK(at, AT_FDCWD, path, purpose);
     return at.user;
 }
 
 static int user_bind(int fd, const void *address, socklen_t size) {
-    AS(user_of_address(address, size, true));
+    AS(user_of_address(address, size, CHANGES));
     return bind(fd, (const struct sockaddr *)address, size);
 }
 
 static int user_connect(int fd, const void *address, socklen_t size) {
     bool is_unix = ((const struct sockaddr *)address)->sa_family == AF_UNIX;
-    AS(is_unix ? user_of_process() ?: user_of_address(address, size, false) : NULL);
+    AS(is_unix ? user_of_process() ?: user_of_address(address, size, LOOKS) : NULL);
     return connect(fd, (const struct sockaddr *)address, size);
 }
 
