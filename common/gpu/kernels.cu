@@ -62,6 +62,13 @@ static __device__ uint64_t secret_word(int offset) {
     return word;
 }
 
+/* In place of __ldg(), which CUDA 13.5's headers leave to a newer nvcc than pip's build may have. */
+static __device__ ulonglong2 load_read_only(const ulonglong2 *address) {
+    ulonglong2 pair;
+    asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(pair.x), "=l"(pair.y) : "l"(address));
+    return pair;
+}
+
 static __device__ ulonglong2 secret_pair(int offset, int lane) {
     return make_ulonglong2(secret_word(offset + 16 * lane), secret_word(offset + 16 * lane + 8));
 }
@@ -134,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(KERNEL_BLOCK_THREADS, 2) gpusnap_ha
             ulonglong2 data[STRIPES];
 #pragma unroll
             for (int stripe = 0; stripe < STRIPES; stripe++)
-                data[stripe] = __ldg(&share[stripe * LANES]);
+                data[stripe] = load_read_only(&share[stripe * LANES]);
 
             uint32_t nearest = UINT32_MAX;
 #pragma unroll

@@ -10,8 +10,10 @@ import pytest
 from e2e.agent.host import ALICE, SYSTEM_PYTHON
 from e2e.holding import ask_port, value
 from e2e.program import PATIENCE_S, wait_until
-from e2e.rig import MISSING
+from e2e.rig import MISSING, REFUSED
 from e2e.seaweed import free_ports
+
+EMPTY_RUN = 'mount -t tmpfs run /run && exec "$@"'
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -162,4 +164,13 @@ def test_a_user_is_pointed_to_the_store_that_has_dumps(alice):
     assert dumped.endswith(f"{alice.snapctl} restore warm\n")
     hint = f"`sudo {alice.snapctl} list`"
     assert hint in alice.error(MISSING, "restore", "warm", GPUSNAP_AGENT="none")
-    assert "sudo" not in alice.error(MISSING, "restore", "unknown")
+    assert hint in alice.error(MISSING, "restore", "unknown")
+
+
+def test_a_job_does_not_start_over_while_there_is_no_trace_of_its_agent(bare_host):
+    alice = bare_host.user(within=["unshare", "--mount", "sh", "-c", EMPTY_RUN, "sh"])
+    job = "run", "--restore=job", "--on-signal=dump-exit", "touch", "started"
+    assert "there is no agent" in alice.error(REFUSED, *job, GPUSNAP_AGENT="")
+    assert not (alice.folder / "started").exists()
+    alice.output(*job, GPUSNAP_AGENT="none")
+    assert (alice.folder / "started").exists()

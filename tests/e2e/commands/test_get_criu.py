@@ -28,7 +28,7 @@ def path_with_curl(folder, text):
 
 def test_a_download_with_another_hash_is_not_installed(rig):
     path = path_with_curl(rig.folder, 'echo other >"$out"')
-    result = rig.run_snapctl("get-criu", "a folder", PATH=path)
+    result = rig.run_snapctl("get-criu", "a folder", PATH=path, LD_PRELOAD="")
     assert result.returncode == FAILED
     assert b"does not have the pinned SHA-256" in result.stderr
     assert not (rig.folder / "a folder").exists()

@@ -82,7 +82,7 @@ def test_a_pipeline_is_dumped_with_its_shell(rig):
     assert copy.read_line() == "count 1\n"
 
 
-def test_from_a_terminal_to_another(rig):
+def test_a_copy_in_the_background_does_not_depend_on_a_terminal(rig):
     def open_terminal(line):
         ours, theirs = pty.openpty()
         with open(theirs) as terminal:
@@ -103,10 +103,10 @@ def test_from_a_terminal_to_another(rig):
     pid, port = await_server(rig)
     rig.json("dump", pid)
     screen = open_terminal(f"{tree.SNAPCTL} restore latest")
-    wait_until(lambda: re.search(r"as process \d+ ", screen.so_far()), "it is restored")
+    wait_until(lambda: "To suspend it" in screen.so_far(), "it is restored")
     rig.adopt(int(re.search(r"as process (\d+)", screen.so_far())[1]))
     assert ask_port(port) == 1
-    wait_until(lambda: "count 1" in screen.so_far(), "its output shows")
+    assert Path(re.search(r"output goes to (.*)", screen.so_far())[1]).read_text() == "count 1\n"
 
 
 def test_an_open_connection_lasts_in_the_original_and_is_closed_in_a_copy(rig):

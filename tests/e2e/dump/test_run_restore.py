@@ -218,7 +218,7 @@ def test_the_record_is_of_the_start_and_outlasts_a_new_title_and_a_restore(rig):
     write(rig, {"weights": "two"})
     rig.dump(program, "--tag=first")
     rig.dump(rig.copy_of(program), "--tag=it")
-    assert re.search("started, [^,]*weights has changed$", differences(rig, *words, KEY=1))
+    assert re.search("dump, [^,]*weights has changed$", differences(rig, *words, KEY=1))
     write(rig, {"weights": "one"})
     assert value(restore(rig, *words, KEY=1), "count()") == 1
 

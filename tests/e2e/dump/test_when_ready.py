@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.holding import HOLDER, PYTHON, start_holder, value
-from e2e.rig import DONE, RETRY, USAGE
+from e2e.rig import DONE, MISSING, RETRY, USAGE
 from e2e.seaweed import free_ports
 
 pytestmark = [pytest.mark.criu, pytest.mark.simulated]
@@ -39,6 +39,16 @@ def test_another_server_on_the_port_does_not_count(rig):
     why_not_ready(rig, new, f"127.0.0.1:{port}/")
     value(new, "status = 200")
     rig.dump(new, "--when-ready", f"127.0.0.1:{port}/")
+
+
+def test_a_server_that_ends_while_it_is_awaited_is_said_to_have(rig):
+    shell = rig.start(
+        "/bin/sh", "-c", '"$@"; :', "sh", *HOLDER, "start()", "it = listen()", **PYTHON
+    )
+    pid, port = value(shell, "os.getpid(), it.getsockname()[1]")
+    shell.send("it.accept(), os._exit(1)")
+    error = rig.error(MISSING, "dump", pid, "--when-ready", f"127.0.0.1:{port}/")
+    assert "ended before it was ready" in error
 
 
 def test_the_address_is_one_in_the_trees_own_network(rig):

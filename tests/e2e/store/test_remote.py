@@ -320,7 +320,7 @@ def test_the_list_says_what_suits_this_host(rig, remote):
     assert (entry["id"], entry["restorable"]) == (snapshot, True)
     text = rig.text("list", "--remote", remote, SIMCUDA_GPUS="0:Other GPU:80")
     assert " no  " in text.splitlines()[1]
-    assert f"{snapshot} cannot be restored: it was saved on {entry['device']}" in text
+    assert f"{snapshot} cannot be restored here now: it was saved on {entry['device']}" in text
 
     (remote / f"maps/{snapshot}.map").write_bytes(bytes(72))
     assert "checksum" in rig.error(DAMAGED, "pull", remote, "--store=other")

@@ -125,8 +125,11 @@ static int call_agent(struct call *call, const struct agent_request *request, ui
             result = call_await(call, request->command == AGENT_DUMP);
         can_repeat |= json_object_get(call->answer, "busy") != NULL;
         if (result != -OUTCOME_RETRY || !can_repeat ||
-            (monotonic_ns() - start_ns) / NS_PER_MS >= timeout_ms)
+            (monotonic_ns() - start_ns) / NS_PER_MS >= timeout_ms) {
+            progress_clear();
             return result;
+        }
+        progress_show_wait("Waiting for the agent");
     }
 }
 

@@ -103,7 +103,7 @@ static int explain_no_members(const struct process *root) {
                     root->pid);
     return fail(OUTCOME_MISSING,
                 "process %d was not started under gpusnap, nor was any process below it; start the "
-                "program with `snapctl run COMMAND`",
+                "program with `snapctl run COMMAND`, or find its pid with `snapctl ps`",
                 root->pid);
 }
 

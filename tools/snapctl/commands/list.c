@@ -57,7 +57,7 @@ static void print_list(const struct entry *entries, size_t count, const json_t *
             continue;
         if (!refused++)
             putchar('\n');
-        print_line("%s cannot be restored: %s", entries[i].info.id, entries[i].why_not);
+        print_line("%s cannot be restored here now: %s", entries[i].info.id, entries[i].why_not);
     }
 }
 

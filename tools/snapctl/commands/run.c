@@ -209,7 +209,7 @@ static int accept_dump(struct loader_options *options, void *context) {
     TRY(start_record_load(options->snapshot, options->metadata, &record));
     run->is_stale = record && start_record_compare(record, run->present) < 0;
     if (run->is_stale)
-        return fail(OUTCOME_REFUSED, "since its program started, %s", failure_text());
+        return fail(OUTCOME_REFUSED, "compared with its dump, %s", failure_text());
     if (run->holds_progress && !run->has_warned &&
         check_next_dump(run, options->metadata, record) < 0)
         launch_warn_of_no_dump();
@@ -311,6 +311,17 @@ static int check_own_store(struct run *run) {
                 own.items[own.count - 1].id, run->store);
 }
 
+/* Its dumps may be with an agent that has yet to start, and a fresh run's would displace them. */
+static int check_can_find_dumps(const struct arguments *arguments) {
+    if (!launch_is_job(arguments) || geteuid() == 0 || agent_is_set_up() ||
+        setting_get(AGENT_VARIABLE))
+        return 0;
+    return fail(OUTCOME_REFUSED,
+                "there is no agent, so this job could neither find its dumps nor make one; have an "
+                "administrator start `snapctl agent`, or set " AGENT_VARIABLE
+                "=none to run it from the start without dumps");
+}
+
 /* Gives OUTCOME_MISSING if the command is to start cold. */
 static int try_to_restore(const struct arguments *arguments, const char *name) {
     CLEANUP(run_free)
@@ -383,6 +394,7 @@ int command_run(const struct arguments *arguments) {
         return getpid() == 1 && launch_is_job(arguments) ? launch_below(arguments)
                                                          : launch(arguments);
 
+    TRY(check_can_find_dumps(arguments));
     struct rlimit descriptors;
     (void)getrlimit(RLIMIT_NOFILE, &descriptors);
     int trigger = ignorable_trigger(arguments);

@@ -4,7 +4,7 @@
 #include "tools/snapctl/agent/client.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/table.h"
-#include "tools/snapctl/commands/next_command.h"
+#include "tools/snapctl/cli/parse_arguments.h"
 #include "tools/snapctl/snapshot/metadata.h"
 #include "tools/snapctl/snapshot/name_report.h"
 #include "tools/snapctl/snapshot/open.h"
@@ -26,9 +26,10 @@ static int list_names(struct store *store) {
         const json_t *entry = json_array_get(report, i);
         const char *id = json_string_value(json_object_get(entry, "id"));
         const char *named = json_string_value(json_object_get(entry, "named"));
-        AUTO_FREE char *note = id && strcmp(id, named) != 0
-                                   ? text_format("set to %s, and since taken by --tag", named)
-                                   : NULL;
+        AUTO_FREE char *note =
+            id && strcmp(id, named) != 0
+                ? text_format("was %s until a newer snapshot got this tag", named)
+                : NULL;
         table_row(&table, or_dash(json_string_value(json_object_get(entry, "name"))), or_dash(id),
                   or_dash(json_string_value(json_object_get(entry, "previous"))),
                   note ?: json_string_value(json_object_get(entry, "error")));
@@ -73,7 +74,6 @@ static int set_and_report(const struct arguments *arguments, struct store *store
     else
         print_line("'%s' names snapshot %s%s%s", name.text, name.id,
                    *name.previous ? "; before, it meant " : "", name.previous);
-    next_for_snapshot(arguments, store->path, &info, name.text);
     return 0;
 }
 

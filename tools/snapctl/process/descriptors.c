@@ -435,13 +435,13 @@ static int open_new_log(struct streams *streams) {
     return -1;
 }
 
-/* Whoever reads a pipe waits for its end, and a copy that lost its reader would be harmed. A file
- * that gets our JSON must hold nothing else. */
+/* Whoever reads a pipe waits for its end. A copy that lost its reader would be harmed, and so would
+ * one that lost its terminal: sudo's ends with us. A file that gets our JSON holds nothing else. */
 static bool can_be_left_with_copy(int fd) {
     struct stat status;
-    return isatty(fd) ||
-           (!output_is_json() && fstat(fd, &status) == 0 && !S_ISFIFO(status.st_mode) &&
-            !S_ISSOCK(status.st_mode) && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
+    return !isatty(fd) && !output_is_json() && fstat(fd, &status) == 0 &&
+           !S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode) &&
+           (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY;
 }
 
 static int open_standard(struct streams *streams, const struct slot *slot) {

@@ -167,12 +167,13 @@ static int ask(const struct url *url, pid_t pid, uint64_t left_ms) {
 int ready_await(const char *url, pid_t pid, uint64_t timeout_ms) {
     struct url parts;
     TRY(parse(url, &parts));
+    struct process process;
+    TRY(process_read(pid, &process));
     for (uint64_t start_ns = monotonic_ns(), spent_ms = 0;;) {
-        struct process process;
         progress_show_wait("Waiting until it is ready");
-        TRY(process_read(pid, &process));
-        if (process.state == 'Z')
-            return fail(OUTCOME_MISSING, "process %d ended before it was ready", pid);
+        if (process_read(pid, &process) < 0 || process.state == 'Z')
+            return fail(OUTCOME_MISSING, "process %d ended before it was ready; see its output",
+                        pid);
         if (ask(&parts, tree_root(pid), MAX(timeout_ms - spent_ms, PAUSE_MS)) == 0)
             return 0;
         spent_ms = (monotonic_ns() - start_ns) / NS_PER_MS;

@@ -26,8 +26,8 @@ static void warn_of_passing_over(const char *id, void *name) {
 
 char *stored_suggest_other_store(const char *store_path) {
     char path[PATH_MAX];
-    if (setting_get("GPUSNAP_STORE") || default_store(path) < 0 || strcmp(path, store_path) != 0 ||
-        agent_is_set_up())
+    if (!agent_is_set_up() &&
+        (setting_get("GPUSNAP_STORE") || default_store(path) < 0 || strcmp(path, store_path) != 0))
         return NULL;
     if (geteuid() != 0) {
         AUTO_FREE char *command =
@@ -35,6 +35,8 @@ char *stored_suggest_other_store(const char *store_path) {
         return text_format("what was dumped with sudo is in root's store, which `%s` shows",
                            command);
     }
+    if (sudo_user() && access(AGENT_FOLDER, F_OK) == 0)
+        return must(strdup("what was dumped without sudo is in the agent's store, so try without"));
     if (!sudo_user() || !usual_store_of(getpwnam(sudo_user()), path) || access(path, F_OK) < 0 ||
         strcmp(path, store_path) == 0)
         return NULL;
@@ -56,12 +58,13 @@ static int explain_missing(struct store *store, const char *name, struct command
             suggestion_offer(&suggestion, infos[i].tag);
     if (suggestion.best)
         return fail(OUTCOME_MISSING, "%s; did you mean '%s'?", cause, suggestion.best);
-    AUTO_FREE char *elsewhere = stored_suggest_other_store(store->path);
-    if (elsewhere || !count)
+    AUTO_FREE char *elsewhere = listing.store ? stored_suggest_other_store(store->path) : NULL;
+    if (!count)
         return fail(OUTCOME_MISSING, "%s; %s", cause,
                     elsewhere ?: "it is empty, and `snapctl dump PID` makes one");
     AUTO_FREE char *command = command_line_text(listing);
-    return fail(OUTCOME_MISSING, "%s; `%s` shows what is there", cause, command);
+    return fail(OUTCOME_MISSING, "%s; `%s` shows what is there%s%s", cause, command,
+                elsewhere ? ", and " : "", elsewhere ?: "");
 }
 
 static int resolve(struct store *store, const char *name, struct command_line listing,
