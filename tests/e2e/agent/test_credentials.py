@@ -96,6 +96,31 @@ def test_a_copy_has_the_callers_present_groups_limits_and_priorities(host):
     assert status(its["PPid"][0])["Uid"] == [str(ALICE)] * 4
 
 
+def test_a_copy_has_the_callers_login_and_idle_scheduling(bare_host):
+    """A process with no login may claim anyone's, which is whom the audit log then names."""
+    login = Path("/proc/self/loginuid")
+    if not login.exists():
+        pytest.skip("this kernel lacks auditing")
+    as_alice, as_bob = (after_python(f"open('{login}', 'w').write('{it}')") for it in (ALICE, BOB))
+    bare_host.start_agent(through=as_bob)
+    bare_host.user().dump_of()
+    copy = bare_host.user(within=[*as_alice, "prlimit", "--nice=0", "chrt", "--idle", "0"]).copy()
+    view = f"int(open('{login}').read()), os.sched_getscheduler(0)"
+    assert value(copy, view) == [ALICE, os.SCHED_IDLE]
+
+
+def test_what_a_copy_holds_counts_against_its_user_and_not_root(alice):
+    """The kernel charges epoll watches and pipes the same way, but shows only this count."""
+    alice.dump_of(
+        "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [40]); libc = ctypes.CDLL(None)",
+        "for _ in range(20): signal.raise_signal(40)",
+        "timer = ctypes.c_long()",
+        "for _ in range(20): assert libc.timer_create(0, None, ctypes.byref(timer)) == 0",
+    )
+    copy = alice.copy()
+    assert int(status(copy.pid)["SigQ"][0].partition("/")[0]) >= 40
+
+
 def filtered_by(tests, action):
     return after_python(
         f"rules = [(32, 0, 0, 0), *{tests}, (6, 0, 0, {action}), (6, 0, 0, 0x7fff0000)]",

@@ -107,6 +107,21 @@ def test_a_file_that_only_criu_could_open_never_reaches_a_copy(host, alice, targ
     assert cause in alice.error(REFUSED, "restore", "warm")
 
 
+def test_a_copy_gets_a_lease_only_on_a_file_of_its_users(host, alice, vault):
+    """Whoever has one holds up all who open the file."""
+    own, roots = alice.folder / "leased", vault / "public"
+    roots.touch(0o644)
+    alice.dump_of(
+        "import fcntl; held = os.open('leased', os.O_CREAT, 0o644)",
+        "fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK)",
+    )
+    copy = alice.copy()
+    assert value(copy, "fcntl.fcntl(held, fcntl.F_GETLEASE)") == fcntl.F_RDLCK
+    copy.finish()
+    swap_for_link(own, roots)
+    assert "lease" in alice.error(REFUSED, "restore", "warm")
+
+
 def test_criu_reads_no_file_that_is_slipped_into_a_frozen_program(host, alice, vault):
     keeper = alice.hold(f"fd = os.open('{vault}/secret', os.O_PATH)")
     link = f"/proc/{keeper.pid}/fd/{value(keeper, 'fd')}"

@@ -97,7 +97,9 @@ int peer_identify(int connection, struct peer *peer) {
     peer->cgroups = read_text_file(process_path(pid, "cgroup").text);
     AUTO_FREE char *oom_score = read_text_file(process_path(pid, "oom_score_adj").text);
     COPY_TEXT(peer->oom_score, oom_score);
+    peer->login = read_text_file(process_path(pid, "loginuid").text);
     peer->nice = getpriority(PRIO_PROCESS, (id_t)pid);
+    peer->is_idle = (sched_getscheduler(pid) & ~SCHED_RESET_ON_FORK) == SCHED_IDLE;
     return sched_getaffinity(pid, sizeof peer->cpus, peer->cpus) < 0
                ? fail_errno(errno, "the agent cannot learn your CPUs")
                : 0;
@@ -196,14 +198,24 @@ static int join_cgroups(const char *wanted) {
                                        "host's, writable, in " CGROUPS_FOLDER);
 }
 
+/* The audit log goes by it, and a process that has none may claim anyone's. */
+static int take_login(const char *wanted) {
+    AUTO_FREE char *own = read_text_file("/proc/self/loginuid");
+    if (strcmp(own, wanted) == 0 || write_text("/proc/self/loginuid", wanted))
+        return 0;
+    return fail_errno(errno,
+                      "the agent cannot take your login id; it must be started as a service");
+}
+
 /* Without the capability for it, we keep a priority that is lower than the caller's. */
 int peer_join(const struct peer *peer) {
     TRY(join_cgroups(peer->cgroups));
+    TRY(take_login(peer->login));
     /* Whoever inherits a keyring may use its keys, whatever their user. */
     if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS)
         return fail_errno(errno, "the agent cannot leave its keyring");
     (void)write_text("/proc/self/oom_score_adj", peer->oom_score);
-    (void)sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+    (void)sched_setscheduler(0, peer->is_idle ? SCHED_IDLE : SCHED_OTHER, &(struct sched_param){0});
     (void)setpriority(PRIO_PROCESS, 0, peer->nice);
     rlim_t descriptors = peer->caller.credentials.limits[RLIMIT_NOFILE].rlim_max;
     (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors, descriptors});

@@ -20,7 +20,9 @@ struct peer {
     int namespaces[PEER_NAMESPACE_COUNT];
     char *cgroups; /* as /proc/PID/cgroup has them */
     cpu_set_t cpus[8];
+    char *login; /* as /proc/PID/loginuid has it */
     int nice;
+    bool is_idle; /* under SCHED_IDLE, which it may not be able to leave */
     char oom_score[16];
 };
 
@@ -40,5 +42,6 @@ int peer_read_sandbox(struct peer *peer);
 /* As fork(), but the child is in its PID namespace. */
 pid_t peer_fork_beside(const struct peer *peer);
 
-/* For that child: takes its control groups, priorities, and namespaces but for the mounts. */
+/* For that child: takes its control groups, login, priorities, and namespaces but for the mounts.
+ */
 int peer_join(const struct peer *peer);

@@ -61,7 +61,6 @@ char *process_find_line(pid_t pid, const char *name, const char *text);
 char *process_variable(pid_t pid, const char *name);
 
 #define STAT_FLAGS 9
-#define STAT_THREADS 20
 #define STAT_START_TIME 22
 
 /* A number in its "stat", by its place as the manual counts, from 3 on. */

@@ -214,16 +214,14 @@ static int start_a_thread(void *unused) {
     return run_on_own_thread(do_nothing, unused);
 }
 
-/* The kernel does not hold CRIU to the limit, and does not say how many tasks a user has. So two
- * threads of the caller's are started, under a limit that leaves the copy's out. */
-static int check_task_limit(const struct tree *tree) {
-    rlim_t most = caller->credentials.limits[RLIMIT_NPROC].rlim_max, needed = 0;
+/* The kernel counts the copy's threads as the caller's, but has not held CRIU to the limit, and
+ * does not tell the count. So two more are started, under a limit that has room for just those. */
+static int check_task_limit(void) {
+    rlim_t most = caller->credentials.limits[RLIMIT_NPROC].rlim_max;
     struct rlimit own;
     if (most == RLIM_INFINITY || getrlimit(RLIMIT_NPROC, &own) < 0)
         return 0;
-    for (size_t i = 0; i < tree->processes.count; i++)
-        needed += process_stat_field(tree->processes.items[i].pid, STAT_THREADS);
-    rlim_t trial = MIN(most + 2 - MIN(most + 2, needed), own.rlim_max);
+    rlim_t trial = MIN(most + 2, own.rlim_max);
     (void)setrlimit(RLIMIT_NPROC, &(struct rlimit){trial, own.rlim_max});
     int result = as_caller_alone(start_a_thread, NULL);
     (void)setrlimit(RLIMIT_NPROC, &own);
@@ -246,5 +244,5 @@ int rights_check_copy(pid_t root) {
             return fail(OUTCOME_REFUSED, "the copy would hold %s (%s)", what, ref->target);
         excused = ref->process;
     }
-    return check_task_limit(&tree);
+    return check_task_limit();
 }

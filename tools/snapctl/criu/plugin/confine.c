@@ -19,9 +19,8 @@
      1U << CAP_SYS_CHROOT | 1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_SETPCAP)
 
 /* The effective user, since CRIU resets the one for files to that. The real one stays root, so that
- * the caller can neither signal nor trace it, and so that CRIU does not take root's again. It must
- * be dumpable to open its own files in /proc.
- */
+ * the caller cannot signal CRIU itself, and the saved one, so that it can trace nothing. It must be
+ * dumpable to open its own files in /proc. */
 static bool take_credentials(const struct credentials *its) {
     /* The change from this group is what makes a process undumpable in time: see finish_copy.c. */
     gid_t nobody = NOBODY - (its->gid == NOBODY);
@@ -29,7 +28,7 @@ static bool take_credentials(const struct credentials *its) {
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
         {RESTORING_CAPABILITIES, RESTORING_CAPABILITIES, 0}};
     return prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP | SECBIT_NOROOT) == 0 &&
-           setgroups(its->group_count, its->groups) == 0 && setresgid(0, nobody, 0) == 0 &&
+           setgroups(its->group_count, its->groups) == 0 && setresgid(its->gid, nobody, 0) == 0 &&
            setfsgid(its->gid) >= 0 && (gid_t)setfsgid(its->gid) == its->gid &&
            setresuid(0, its->uid, 0) == 0 && syscall(SYS_capset, &header, sets) == 0 &&
            prctl(PR_SET_DUMPABLE, 1) == 0;

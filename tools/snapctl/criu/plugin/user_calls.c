@@ -14,6 +14,7 @@
 #include <sys/fsuid.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -41,8 +42,8 @@ static const struct credentials *user_of_process(void) {
     return NULL;
 }
 
-/* The real user stays root, so the user can neither signal nor trace it. Root's CRIU has no
- * capability while it is another user. */
+/* The saved user stays root, so the user cannot trace it. Root's CRIU has no capability while it is
+ * another user. */
 static void become(const struct credentials *whom) {
     int error = errno, was_dumpable = prctl(PR_GET_DUMPABLE);
     if (syscall(SYS_setresuid, -1, own.uid, -1) < 0 ||
@@ -169,6 +170,9 @@ static bool would_gain_writing(int folder, const char *path, int flags) {
 static int user_openat(int folder, const char *path, int flags, mode_t mode) {
     struct statfs system;
     if (fstatfs(folder, &system) == 0 && system.f_type == PROC_SUPER_MAGIC) {
+        /* CRIU would clear the login that the copy is to inherit. */
+        if (confinement.restores && flags & O_ACCMODE && strcmp(path, "loginuid") == 0)
+            return memfd_create(path, MFD_CLOEXEC);
         bool is_users = !confinement.restores && would_gain_writing(folder, path, flags);
         AS(is_users ? user_of_process() ?: users->items : NULL);
         return openat(folder, path, flags, mode);
@@ -341,6 +345,21 @@ static int user_ioctl(int fd, unsigned long request, void *argument) {
     return ioctl(fd, request, request == TIOCSCTTY ? NULL : argument);
 }
 
+/* The kernel charges epoll watches, pipes, timers and queued signals to the real user of whoever
+ * made them, and a copy could use up root's. CRIU asks this in the copy's first process, before
+ * that makes anything. At any other answer it would take root's ids again. */
+static uid_t user_getuid(void) {
+    if (syscall(SYS_setresuid, own.uid, -1, -1) < 0)
+        _exit(EXIT_FAILURE);
+    return 0;
+}
+
+/* CRIU would pass for a file's owner, to take a lease on it. */
+static int user_setfsuid(uid_t wanted) {
+    (void)wanted;
+    return (int)own.uid;
+}
+
 #define CALL(name, is_needed)                                                                      \
     { #name, (void (*)(void))user_##name, is_needed }
 
@@ -348,6 +367,7 @@ static const struct replacement for_all[] = {
     CALL(openat, true),     CALL(connect, true), CALL(listen, true),
     CALL(socketpair, true), CALL(ioctl, true),   CALL(access, true),
 };
+static const struct replacement for_agent[] = {CALL(getuid, true), CALL(setfsuid, true)};
 static const struct replacement for_root[] = {
     CALL(open, true),     CALL(chdir, true),    CALL(unlinkat, true), CALL(unlink, true),
     CALL(rmdir, true),    CALL(mkdirat, true),  CALL(mknod, false),   CALL(xmknod, false),
@@ -375,7 +395,8 @@ int user_calls_start(void) {
     own.gid = getegid();
     own.group_count = (size_t)group_count;
     return group_count >= 0 && replace_calls(for_all, COUNT_OF(for_all)) &&
-                   (confinement.restores || replace_calls(for_root, COUNT_OF(for_root)))
+                   (confinement.restores ? replace_calls(for_agent, COUNT_OF(for_agent))
+                                         : replace_calls(for_root, COUNT_OF(for_root)))
                ? 0
                : -1;
 }
