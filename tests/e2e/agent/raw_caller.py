@@ -10,6 +10,7 @@ import os
 import select
 import socket
 import sys
+import time
 
 options = dict(word.partition("=")[::2] for word in sys.argv[2:])
 
@@ -29,7 +30,8 @@ def receive(connection):
 
 
 if "idle" in options:
-    silent = [connect() for _ in range(int(options["idle"]))]
+    # One by one, or the listener would turn them away before they had workers.
+    silent = [time.sleep(0.003) or connect() for _ in range(int(options["idle"]))]
     print(json.dumps(receive(select.select(silent, [], [])[0][0])[0]), flush=True)
     sys.stdin.read()
     sys.exit()

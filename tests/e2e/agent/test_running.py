@@ -1,8 +1,12 @@
 """Quotas, clients that stall, an agent that is killed, and the administrator's remote."""
 
+import contextlib
+import json
 import os
 import shutil
 import signal
+import socket
+import struct
 
 import pytest
 
@@ -57,6 +61,32 @@ def test_a_stalled_client_holds_up_no_other_owner(host, alice):
     silent = bob.spawn(SYSTEM_PYTHON, "-S", caller, "", f"idle={3 * WORKERS_MAX}", preload=())
     assert silent.read_reply()["busy"]
     assert value(alice.copy(), "count()") == 2
+
+
+def lingering(server):
+    """A socket whose last close() waits for as long as the server does not read."""
+    it = socket.create_connection(server.getsockname())
+    it.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 3600))
+    it.send(bytes(32 << 20), socket.MSG_DONTWAIT)
+    return it
+
+
+def test_a_flood_of_connections_costs_few_workers_and_stalls_none(host, alice):
+    """A worker refuses root, which shows which of these had one."""
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        flood = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(100)]
+        host.agent.signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, host.agent.pid, os.WSTOPPED)
+        for it in flood:
+            stack.enter_context(it).connect(host.variables["GPUSNAP_AGENT"])
+        for it in flood[0], flood[-1]:
+            with lingering(server) as slow:
+                socket.send_fds(it, [b"{}"], [slow.fileno()])
+        host.agent.signal(signal.SIGCONT)
+        assert alice.ask_agent({"command": "open"})["outcome"] == 0
+        outcomes = [json.loads(it.recv(999))["outcome"] for it in flood[1:-1]]
+    assert outcomes == [REFUSED] * (WORKERS_MAX - 1) + [RETRY] * (99 - WORKERS_MAX)
 
 
 def test_a_stalled_restore_holds_up_no_other_owners(bare_host):

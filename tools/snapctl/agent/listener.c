@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -11,9 +12,11 @@
 #include <unistd.h>
 
 #include "common/store/files.h"
+#include "tools/snapctl/agent/account.h"
 #include "tools/snapctl/agent/worker.h"
 #include "tools/snapctl/base/output.h"
 
+#define BATCH_MAX 512 /* well within the usual limit on descriptors */
 #define SHORTAGE_PAUSE_NS (10 * NS_PER_MS)
 
 /* Whoever could write it could put another store, or another socket, in the place of ours. */
@@ -51,46 +54,106 @@ int agent_listen(const struct agent_settings *settings, int *ret_socket) {
     return 0;
 }
 
-static int listening = -1;
-
 /* A container ends with its first process, so that waits for the workers. */
 static void on_stop(int signal) {
     (void)signal;
-    (void)close(listening);
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it makes only system calls */
+    closefrom(STDERR_FILENO + 1);
     (void)wait(NULL);
     _exit(0);
 }
 
+/* A fork is far slower than a connect(), so a flood would keep the queue full. We take all that
+ * wait at once, and one child turns away those that are more than their user can have workers. */
+struct batch {
+    struct connection {
+        int fd;
+        uid_t uid;
+        bool is_surplus;
+    } items[BATCH_MAX];
+    size_t count, surplus_count;
+    int ready[2], start[2]; /* pipes, which carry only their ends */
+};
+
+static void batch_add(struct batch *batch, int fd) {
+    struct ucred peer = {0};
+    size_t earlier = 0;
+    (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    for (size_t i = 0; i < batch->count && earlier < ACCOUNT_WORKERS_MAX; i++)
+        earlier += batch->items[i].uid == peer.uid;
+    batch->items[batch->count++] =
+        (struct connection){fd, peer.uid, earlier == ACCOUNT_WORKERS_MAX};
+    batch->surplus_count += earlier == ACCOUNT_WORKERS_MAX;
+}
+
+static int batch_accept(struct batch *batch, int socket) {
+    do {
+        int fd = accept4(socket, NULL, NULL, SOCK_CLOEXEC);
+        if (fd < 0 && (errno == EBADF || errno == EINVAL))
+            return fail_errno(errno, "cannot take connections");
+        if (fd < 0) {
+            sleep_ns(SHORTAGE_PAUSE_NS);
+            break;
+        }
+        batch_add(batch, fd);
+    } while (batch->count < BATCH_MAX && poll(&(struct pollfd){socket, POLLIN, 0}, 1, 0) > 0);
+    return 0;
+}
+
+static void await_end(int ends[2]) {
+    close_pointed(&ends[1]);
+    (void)TEMP_FAILURE_RETRY(read(ends[0], &(char){0}, 1));
+    close_pointed(&ends[0]);
+}
+
+static void close_pipe(int ends[2]) {
+    close_pointed(&ends[0]);
+    close_pointed(&ends[1]);
+}
+
 /* Whoever closes a connection last also closes the descriptors that wait in it, which their sender
- * can make take for ever. So the worker starts only when we have closed ours. */
-static void start_worker(const struct agent_settings *settings, int socket, int connection) {
-    int start[2];
-    pid_t worker;
-    while (pipe2(start, O_CLOEXEC) < 0)
+ * can make take for ever, except in a process that is ending. So each child closes the others'
+ * connections, then we close ours, and only then do they start. `own` is NULL for the surplus. */
+static void start_child(const struct agent_settings *settings, int socket, struct batch *batch,
+                        const struct connection *own) {
+    pid_t child;
+    while ((child = fork()) < 0)
         sleep_ns(SHORTAGE_PAUSE_NS);
-    while ((worker = fork()) < 0)
-        sleep_ns(SHORTAGE_PAUSE_NS);
-    close_pointed(worker ? &connection : &socket);
-    close_pointed(&start[1]);
-    if (worker == 0)
-        (void)!read(start[0], &(char){0}, 1);
-    close_pointed(&start[0]);
-    if (worker == 0)
-        worker_run(settings, connection);
+    if (child)
+        return;
+    close_pointed(&socket);
+    for (struct connection *it = batch->items; it < batch->items + batch->count; it++)
+        if (own ? it != own : !it->is_surplus)
+            close_pointed(&it->fd);
+    close_pipe(batch->ready);
+    await_end(batch->start);
+    if (own)
+        worker_run(settings, own->fd);
+    for (size_t i = 0; i < batch->count; i++)
+        if (batch->items[i].is_surplus)
+            worker_turn_away(batch->items[i].fd);
+    _exit(0);
 }
 
 int agent_serve(const struct agent_settings *settings, int socket) {
-    listening = socket;
     (void)signal(SIGCHLD, SIG_IGN); /* with which wait() returns only once all have ended */
     (void)signal(SIGTERM, on_stop);
     (void)signal(SIGINT, on_stop);
     for (;;) {
-        int connection = accept4(socket, NULL, NULL, SOCK_CLOEXEC);
-        if (connection >= 0)
-            start_worker(settings, socket, connection);
-        else if (errno == EBADF || errno == EINVAL)
-            return fail_errno(errno, "cannot take connections");
-        else
+        struct batch batch = {0};
+        while (pipe2(batch.ready, O_CLOEXEC) < 0)
             sleep_ns(SHORTAGE_PAUSE_NS);
+        while (pipe2(batch.start, O_CLOEXEC) < 0)
+            sleep_ns(SHORTAGE_PAUSE_NS);
+        TRY(batch_accept(&batch, socket));
+        for (size_t i = 0; i < batch.count; i++)
+            if (!batch.items[i].is_surplus)
+                start_child(settings, socket, &batch, &batch.items[i]);
+        if (batch.surplus_count)
+            start_child(settings, socket, &batch, NULL);
+        await_end(batch.ready);
+        for (size_t i = 0; i < batch.count; i++)
+            close_pointed(&batch.items[i].fd);
+        close_pipe(batch.start);
     }
 }

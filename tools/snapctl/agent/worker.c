@@ -288,3 +288,10 @@ void worker_run(const struct agent_settings *settings, int connection) {
         send_answer(work());
     _exit(0);
 }
+
+void worker_turn_away(int connection) {
+    AUTO_FREE char *text = text_format(
+        "{\"outcome\":%d,\"busy\":true,\"error\":\"too many of your requests came at once\"}",
+        OUTCOME_RETRY);
+    (void)send(connection, text, strlen(text), MSG_DONTWAIT | MSG_NOSIGNAL);
+}

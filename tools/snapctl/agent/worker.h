@@ -6,3 +6,6 @@
 #include "tools/snapctl/agent/settings.h"
 
 _Noreturn void worker_run(const struct agent_settings *settings, int connection);
+
+/* Tells the caller to try again, and leaves the connection open. */
+void worker_turn_away(int connection);
