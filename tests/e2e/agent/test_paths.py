@@ -154,6 +154,16 @@ def test_the_worker_reads_nothing_through_a_descriptor_that_the_caller_could_not
         assert b"root's own" not in alice.run_snapctl("dump", program.pid).stderr
 
 
+def test_a_dump_takes_no_memfd_of_another_users(alice):
+    """CRIU would read all of it as root, and the dump is its owner's to read."""
+    with open(os.memfd_create("roots"), "wb") as secret:
+        os.fchmod(secret.fileno(), 0o600)
+        with open(f"/proc/self/fd/{secret.fileno()}", "wb") as handle:
+            program = alice.hold(pass_fds=[handle.fileno()])
+    assert "memfd:roots" in alice.error(REFUSED, "dump", program.pid)
+    assert alice.listed() == [] and value(program, "count()") == 1
+
+
 def test_the_worker_locks_no_folder_that_the_caller_cannot_open(host, vault):
     vault.chmod(0o700)
     program = host.user(within=after_mounting(f"mount --bind {vault} /proc/$$/map_files")).hold()

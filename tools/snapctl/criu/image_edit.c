@@ -10,8 +10,8 @@
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/criu/protobuf.h"
 
-/* The numbers of CRIU's core.proto, fdinfo.proto, fsnotify.proto, inventory.proto, regfile.proto,
- * sk-inet.proto, sk-packet.proto and sk-unix.proto. */
+/* The numbers of CRIU's core.proto, fdinfo.proto, fsnotify.proto, inventory.proto, memfd.proto,
+ * regfile.proto, sk-inet.proto, sk-packet.proto and sk-unix.proto. */
 enum {
     INVENTORY_IDS = 3,
     IDS_FILES = 2,
@@ -74,6 +74,10 @@ enum {
     PACKET_SOCKET = 1,
     PACKET_SIZE,
     PACKET_FILES = 4
+};
+enum {
+    MEMFD_NAME = 1,
+    MEMFD_USER
 };
 
 #define FIRST_SLOT_ID 0x40000000U /* CRIU counts its own from 1 */
@@ -291,6 +295,22 @@ int image_edit_check_queues(int folder) {
         if (json_object_get(inodes, number_text(protobuf_find(socket, UNIX_PEER).number).text))
             return fail(OUTCOME_RETRY, "the program has yet to read a datagram that was sent to a "
                                        "socket's path; try again when it has");
+    }
+    return 0;
+}
+
+int image_edit_check_memfds(int folder, uid_t owner) {
+    AUTO_PROTOBUF struct protobuf image = {0};
+    if (faccessat(folder, "memfd.img", F_OK, 0) < 0)
+        return 0;
+    TRY(image_load(folder, "memfd.img", &image));
+    for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
+        struct span name = protobuf_find(entry, MEMFD_NAME).bytes;
+        if (protobuf_find(entry, MEMFD_USER).number != owner)
+            return fail(OUTCOME_REFUSED,
+                        "the program holds another user's shared memory (/memfd:%.*s), which the "
+                        "agent does not dump; have it close and unmap that before the dump",
+                        (int)name.size, name.data ?: "");
     }
     return 0;
 }

@@ -34,10 +34,14 @@ int image_edit_last_pid(int folder, pid_t *ret_pid);
  * image. A datagram socket with a name of its own is left out, since CRIU connects that again. */
 int image_edit_list_connections(int folder, json_t *inodes);
 
-/* Fails if a restore would send datagrams to a path. They would be from root, CRIU's real user, and
- * the path could lead to any service by then. Also fails if it would send a file, which CRIU opens
- * with its capabilities, and which no check of a copy's descriptors sees. */
+/* Fails if a restore would send datagrams to a path. In root's restore they would be from root,
+ * and the path could lead to any service by then. Also fails if it would send a file, which CRIU
+ * opens with its capabilities, and which no check of a copy's descriptors sees. */
 int image_edit_check_queues(int folder);
+
+/* Fails if the image has another user's memfd. CRIU has read it as root, whatever the program could
+ * do with it, and an agent's CRIU could not make it again. */
+int image_edit_check_memfds(int folder, uid_t owner);
 
 #define DRIVERS_SOCKET "cuda-uvmfd-"
 

@@ -211,6 +211,8 @@ static int on_complete(void *context) {
     phases_end(&dump->phases, "criu");
     if (has_other_users(&dump->tree))
         TRY(image_edit_check_queues(dump->tmpdir.fd));
+    if (caller)
+        TRY(image_edit_check_memfds(dump->tmpdir.fd, caller->credentials.uid));
     const struct process_list *processes = &dump->tree.processes;
     for (size_t i = 0; i < processes->count; i++)
         if (processes->items[i].uid != 0)
