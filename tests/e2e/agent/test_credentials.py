@@ -407,3 +407,11 @@ def test_a_restore_leaves_the_callers_loopback_interface_down(host, alice):
     inside = host.user(within=["nsenter", f"--net=/proc/{keeper.pid}/ns/net"])
     inside.adopt_from(inside.run_snapctl("restore", "warm", "--json"))
     assert "127.0.0.1" not in Path(f"/proc/{keeper.pid}/net/fib_trie").read_text()
+
+
+def test_no_copy_gets_a_kind_of_descriptor_that_the_agent_does_not_know(host, alice):
+    """A namespace stands in for a BPF map, which only some builds of CRIU carry."""
+    program = alice.hold("held = os.open('/proc/self/ns/uts', os.O_RDONLY)")
+    assert "unknown kind" in alice.error(REFUSED, "dump", program.pid)
+    host.root.dump(program, "--tag", "warm", "--store", host.store_of())
+    assert "unknown kind" in alice.error(REFUSED, "restore", "warm")

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -194,3 +195,31 @@ def test_the_worker_fills_no_shared_memory_that_the_copy_may_only_read(host, ali
     assert value(alice.copy(), "held[:].decode()") == "mine"
     host.start_agent("--criu", wrapper)
     assert "shared memory" in alice.run_snapctl("restore", "warm").stderr.decode()
+
+
+def test_a_dump_includes_no_more_of_a_devices_configuration_than_the_caller_may_read(alice):
+    """Only its start is for everyone, and the rest takes CAP_SYS_ADMIN."""
+    for path in Path("/sys/bus/pci/devices").glob("*/config"):
+        if len(path.read_bytes()) > len(alice.run("cat", path).stdout):
+            complaint = alice.error(FAILED, "dump", alice.hold().pid, "--include", path.resolve())
+            assert "cannot store" in complaint and alice.listed() == []
+            return
+    pytest.skip("this host has no PCI device")
+
+
+def test_a_dump_includes_no_link_of_a_process_that_the_caller_may_not_trace(host, alice):
+    capable = host.user()
+    capable.through += ["--inh-caps=+net_raw", "--ambient-caps=+net_raw"]
+    other = capable.hold("held = os.open('private-name', os.O_CREAT)")
+    fds = f"/proc/{other.pid}/fd"
+    assert alice.run("readlink", f"{fds}/{value(other, 'held')}").returncode
+    alice.run_snapctl("dump", alice.hold().pid, "--include", fds, "--compress", "none")
+    assert not any(b"private-name" in it.read_bytes() for it in host.store_of().glob("packs/*"))
+
+
+def test_criu_reads_no_named_file_that_the_program_could_only_name(host, alice, vault):
+    """It would look for a build id in it."""
+    secret = vault / "secret"
+    os.utime(secret, (1, 2))
+    result = dump_while_slipping_in(host, alice, f"libc.open(b'{secret}', os.O_PATH)")
+    assert result.returncode == DONE and secret.stat().st_atime == 1

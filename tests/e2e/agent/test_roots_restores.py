@@ -1,5 +1,6 @@
 """Root's own dump and restore of a user's program give that user no file of root's."""
 
+import fcntl
 import os
 import socket
 from pathlib import Path
@@ -17,7 +18,7 @@ from e2e.agent.tricks import (
 )
 from e2e.holding import PYTHON, value
 from e2e.program import wait_until
-from e2e.rig import DONE
+from e2e.rig import DONE, REFUSED
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
 
@@ -213,3 +214,37 @@ def test_root_makes_nothing_at_a_path_from_the_users_own_mounts(host, alice, vau
     host.root.dump(program)
     host.root.adopt_from(host.root.run_snapctl("restore", "latest", "--json"))
     assert_untouched(vault)
+
+
+def test_root_takes_a_lease_only_on_a_file_of_the_programs_user(host, alice, vault):
+    """Whoever has one holds up all who open the file."""
+    own, roots = alice.folder / "leased", vault / "public"
+    roots.touch(0o644)
+    program = alice.hold(
+        "import fcntl; held = os.open('leased', os.O_CREAT, 0o644)",
+        "fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK)",
+    )
+    os.chown(own, BOB, BOB)
+    assert "lease" in host.root.error(REFUSED, "dump", program.pid)
+    os.chown(own, ALICE, ALICE)
+    host.root.dump(program)
+    copy = host.root.copy_of(program)
+    assert value(copy, "fcntl.fcntl(held, fcntl.F_GETLEASE)") == fcntl.F_RDLCK
+    copy.finish()
+    swap_for_link(own, roots)
+    assert_refused(host, "lease")
+
+
+def test_root_dumps_a_memfd_only_if_the_program_could_read_it(host, alice):
+    with open(os.memfd_create("roots"), "wb", buffering=0) as secret:
+        secret.write(b"root's own")
+        os.fchmod(secret.fileno(), 0o600)
+        link = f"/proc/self/fd/{secret.fileno()}"
+        with open(link, "rb") as reader, open(link, "ab") as writer:
+            readable, writable = reader.fileno(), writer.fileno()
+            program = alice.hold(pass_fds=[readable, writable])
+    host.root.dump(program)
+    copy = host.root.copy_of(program)
+    assert value(copy, f"os.read({readable}, 99).decode()") == "root's own"
+    value(copy, f"os.close({readable})")
+    assert "memfd:roots" in host.root.error(REFUSED, "dump", copy.pid)

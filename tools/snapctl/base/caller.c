@@ -27,14 +27,19 @@
 #include <linux/mount.h>
 #endif
 
+#ifndef CAP_CHECKPOINT_RESTORE /* Linux 5.9 */
+#define CAP_CHECKPOINT_RESTORE 40
+#endif
+
 /* For mounts, and for connections that hold a port. */
 #define WORKING_CAPABILITIES (1U << CAP_SYS_ADMIN | 1U << CAP_SYS_CHROOT | 1U << CAP_NET_ADMIN)
 
 const struct caller *caller;
 
 static int proc_fd = -1, their_mounts = -1, our_copy = -1;
-static uint32_t capabilities;
+static uint64_t capabilities, reading_capabilities;
 static _Thread_local bool is_acting;
+static _Thread_local uint64_t permitted, effective;
 
 /* No symbolic link can name the working directory, so that is our way to /proc. */
 int caller_adopt(const struct caller *adopted) {
@@ -99,7 +104,12 @@ int caller_use_mounts_of(pid_t pid, bool inspects) {
                     "process %d is under chroot, which the agent cannot keep it to; give it a "
                     "container in place of that",
                     pid);
-    capabilities = WORKING_CAPABILITIES | (inspects ? 1U << CAP_SYS_PTRACE : 0);
+    /* Either lets it follow a link in map_files, and an old container runtime lacks the first. */
+    int for_mappings = prctl(PR_CAPBSET_READ, CAP_CHECKPOINT_RESTORE) == 1 ? CAP_CHECKPOINT_RESTORE
+                                                                           : CAP_SYS_ADMIN;
+    reading_capabilities = inspects ? 1ULL << for_mappings : 0;
+    capabilities =
+        WORKING_CAPABILITIES | reading_capabilities | (inspects ? 1U << CAP_SYS_PTRACE : 0);
     return run_on_own_thread(copy_mounts, NULL);
 }
 
@@ -113,16 +123,23 @@ int caller_check_alive(const struct caller *whom) {
     return fail(OUTCOME_REFUSED, "the process that connected to the agent has ended");
 }
 
-/* glibc's wrappers would change every thread. The saved ids stay root's, for WITH_OWN_FILES. */
-static bool take_credentials(uint32_t kept) {
-    const struct credentials *its = &caller->credentials;
+static bool set_effective(uint64_t wanted) {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{kept, kept, 0}};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
+        {(uint32_t)wanted, (uint32_t)permitted, 0},
+        {(uint32_t)(wanted >> 32), (uint32_t)(permitted >> 32), 0}};
+    effective = wanted;
+    return syscall(SYS_capset, &header, sets) == 0;
+}
+
+/* glibc's wrappers would change every thread. The saved ids stay root's, for WITH_OWN_FILES. */
+static bool take_credentials(uint64_t kept) {
+    const struct credentials *its = &caller->credentials;
+    permitted = kept;
     return prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) == 0 &&
            syscall(SYS_setgroups, its->group_count, its->groups) == 0 &&
            syscall(SYS_setresgid, its->gid, its->gid, 0) == 0 &&
-           syscall(SYS_setresuid, its->uid, its->uid, 0) == 0 &&
-           syscall(SYS_capset, &header, sets) == 0;
+           syscall(SYS_setresuid, its->uid, its->uid, 0) == 0 && set_effective(kept);
 }
 
 /* glibc loads modules unasked, and here they would be the caller's. */
@@ -199,6 +216,18 @@ void own_files_end(const bool *began) {
         (void)setfsgid(caller->credentials.gid);
         (void)setfsuid(caller->credentials.uid);
     }
+}
+
+uint64_t only_reading_begin(void) {
+    uint64_t before = effective;
+    if (is_acting && !set_effective(before & reading_capabilities))
+        abort();
+    return before;
+}
+
+void only_reading_end(const uint64_t *before) {
+    if (is_acting)
+        (void)set_effective(*before);
 }
 
 void label_read(pid_t pid, char ret_label[LABEL_BYTES]) {

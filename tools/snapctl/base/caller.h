@@ -74,5 +74,13 @@ bool is_as_caller(void);
 bool own_files_begin(void);
 void own_files_end(const bool *began);
 
+/* Until the end of the block, such a thread and those that it starts read no more of a file than
+ * the caller could. Some in /proc and /sys show more to the capabilities that it otherwise has. */
+#define ONLY_READING                                                                               \
+    CLEANUP(only_reading_end) __attribute__((unused)) uint64_t reading_ = only_reading_begin()
+
+uint64_t only_reading_begin(void);
+void only_reading_end(const uint64_t *before);
+
 /* A process's label without its mode, or "". */
 void label_read(pid_t pid, char ret_label[LABEL_BYTES]);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tools/snapctl/base/caller.h"
@@ -77,7 +76,9 @@ enum {
 };
 enum {
     MEMFD_NAME = 1,
-    MEMFD_USER
+    MEMFD_USER,
+    MEMFD_INODE = 5,
+    MEMFD_MODE = 9
 };
 
 #define FIRST_SLOT_ID 0x40000000U /* CRIU counts its own from 1 */
@@ -299,17 +300,21 @@ int image_edit_check_queues(int folder) {
     return 0;
 }
 
-int image_edit_check_memfds(int folder, uid_t owner) {
+int image_edit_check_memfds(int folder, bool (*is_allowed)(void *context, const struct stat *memfd),
+                            void *context) {
     AUTO_PROTOBUF struct protobuf image = {0};
     if (faccessat(folder, "memfd.img", F_OK, 0) < 0)
         return 0;
     TRY(image_load(folder, "memfd.img", &image));
     for (struct span rest = image_entries(&image), entry; protobuf_next_entry(&rest, &entry);) {
         struct span name = protobuf_find(entry, MEMFD_NAME).bytes;
-        if (protobuf_find(entry, MEMFD_USER).number != owner)
+        struct stat memfd = {.st_uid = (uid_t)protobuf_find(entry, MEMFD_USER).number,
+                             .st_ino = protobuf_find(entry, MEMFD_INODE).number,
+                             .st_mode = (mode_t)protobuf_find(entry, MEMFD_MODE).number};
+        if (!is_allowed(context, &memfd))
             return fail(OUTCOME_REFUSED,
-                        "the program holds another user's shared memory (/memfd:%.*s), which the "
-                        "agent does not dump; have it close and unmap that before the dump",
+                        "the program holds another user's shared memory (/memfd:%.*s); have it "
+                        "close and unmap that before the dump",
                         (int)name.size, name.data ?: "");
     }
     return 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <sys/stat.h>
 
 #include "common/protocol/address_move.h"
 #include "tools/snapctl/base/text.h"
@@ -39,9 +40,9 @@ int image_edit_list_connections(int folder, json_t *inodes);
  * opens with its capabilities, and which no check of a copy's descriptors sees. */
 int image_edit_check_queues(int folder);
 
-/* Fails if the image has another user's memfd. CRIU has read it as root, whatever the program could
- * do with it, and an agent's CRIU could not make it again. */
-int image_edit_check_memfds(int folder, uid_t owner);
+/* Fails unless each memfd in the image is allowed, going by its owner, inode and mode. */
+int image_edit_check_memfds(int folder, bool (*is_allowed)(void *context, const struct stat *memfd),
+                            void *context);
 
 #define DRIVERS_SOCKET "cuda-uvmfd-"
 

@@ -56,7 +56,7 @@ static const struct meaning {
     {"on restore: Too many levels", OUTCOME_REFUSED, PATH_PROBLEM},
     {"]: Permission denied", OUTCOME_REFUSED, PATH_PROBLEM}, /* a named pipe */
     {"lease: Permission denied", OUTCOME_REFUSED,
-     "the program had a lease on a file that is not yours; put your own file back"},
+     "the program had a lease on a file that is not its user's; put its own file back"},
     {"Can't bind id", OUTCOME_REFUSED,
      "the program's user cannot bind the path of a Unix socket again; put back its folder"},
     {"fsnotify: \tCan't dump that handle", OUTCOME_REFUSED, CRIU_WATCH_PROBLEM},

@@ -119,13 +119,18 @@ void rpc_drop_descriptors(struct rpc_session *session) {
 }
 
 /* Plugins are sought in our folder alone: NVIDIA's would checkpoint the GPU a second time. */
-int rpc_start_criu(struct spawn how, bool is_confined, pid_t *ret_pid) {
-    const char *const words[] = {
-        LAUNCHER_NAME, how.path, "--no-default-config", "--libdir", FOLDER_PATH, "swrk", "3", NULL};
+static int start_criu(struct spawn how, bool is_confined, const char *option, pid_t *ret_pid) {
+    const char *const words[] = {LAUNCHER_NAME, how.path,    "--no-default-config",
+                                 "--libdir",    FOLDER_PATH, "swrk",
+                                 "3",           option,      NULL};
     how.words = words + !is_confined;
     if (is_confined)
         how.path = "/proc/self/exe";
     return spawn(&how, ret_pid);
+}
+
+int rpc_start_criu(struct spawn how, bool is_confined, pid_t *ret_pid) {
+    return start_criu(how, is_confined, NULL, ret_pid);
 }
 
 /* If criu is gone, the next receive() says why. */
@@ -229,7 +234,8 @@ static int confine_dump(struct rpc_session *session, pid_t target) {
     return offer_confinement(session, mounts);
 }
 
-int rpc_start_beside(struct rpc_session *session, const struct process *target) {
+int rpc_start_beside(struct rpc_session *session, const struct process *target,
+                     bool is_for_a_user) {
     AUTO_FREE char *path = NULL;
     TRY(criu_find(&path));
     TRY(offer_plugin(session));
@@ -240,12 +246,14 @@ int rpc_start_beside(struct rpc_session *session, const struct process *target) 
     session->target = *target;
     /* Once we have gone, a service manager may kill criu outright. */
     stop_signals_defer(session->socket);
-    TRY(rpc_start_criu((struct spawn){.path = path,
-                                      .output = session->log,
-                                      .fds = session->fds,
-                                      .fd_count = session->fd_count,
-                                      .beside = foreign ? target->pid : 0},
-                       is_confined, &session->pid));
+    /* For build ids, which no restore uses, it would read as root each file that the tree names. */
+    const char *option = is_for_a_user ? "--file-validation=filesize" : NULL;
+    TRY(start_criu((struct spawn){.path = path,
+                                  .output = session->log,
+                                  .fds = session->fds,
+                                  .fd_count = session->fd_count,
+                                  .beside = foreign ? target->pid : 0},
+                   is_confined, option, &session->pid));
     rpc_drop_descriptors(session);
     foreign &= ~CLONE_NEWNS; /* the plugin sees to that */
     if (!foreign)

@@ -38,7 +38,7 @@ int rpc_share_folder(int folder);
 
 /* Starts criu in the namespaces of `target`, so that the image is bound to none. Until rpc_close(),
  * a signal to stop only hangs up on it. */
-int rpc_start_beside(struct rpc_session *session, const struct process *target);
+int rpc_start_beside(struct rpc_session *session, const struct process *target, bool is_for_a_user);
 
 /* For a go-between: the session's descriptors have been passed on to one, which starts criu with
  * rpc_start_criu(). That fills in the words. */

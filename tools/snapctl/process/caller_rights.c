@@ -16,6 +16,7 @@
 
 #define LAST_HARMLESS_MINOR 9 /* /dev/urandom; /dev/kmsg comes after it */
 #define HIGHEST_USER_PRIORITY 6
+#define UNKNOWN_KIND "a descriptor of an unknown kind"
 
 struct tracing {
     pid_t pid;
@@ -100,9 +101,13 @@ static const char *socket_privilege(const struct file_ref *ref) {
     if (option_of(fd, SOL_SOCKET, SO_MARK) || option_of(fd, IPPROTO_IP, IP_TRANSPARENT) ||
         (unsigned)option_of(fd, SOL_SOCKET, SO_PRIORITY) > HIGHEST_USER_PRIORITY)
         return "a socket with a privileged option";
+    int family = option_of(fd, SOL_SOCKET, SO_DOMAIN); /* none if it has just been closed */
     /* It would keep CRIU's capabilities, so the kernel would obey what a setuid program is led to
      * write to it. */
-    return own.any.sa_family == AF_NETLINK ? "a netlink socket" : NULL;
+    if (family == AF_NETLINK)
+        return "a netlink socket";
+    return !family || family == AF_UNIX || family == AF_INET || family == AF_INET6 ? NULL
+                                                                                   : UNKNOWN_KIND;
 }
 
 /* Such files judge by the capabilities of whoever opened them, or are another process's memory. */
@@ -114,11 +119,11 @@ static const char *file_privilege(const struct file_ref *ref) {
                         status->stx_rdev_minor <= LAST_HARMLESS_MINOR)
                    ? NULL
                    : "a privileged device";
-    if (strcmp(ref->target, "anon_inode:[fanotify]") == 0)
-        return "a fanotify group";
+    if (*ref->target != '/')
+        return S_ISFIFO(status->stx_mode) || file_ref_is_known_anonymous(ref) ? NULL : UNKNOWN_KIND;
     if (ref->deleted && strcmp(ref->target, "/dev/zero") == 0)
         return "a descriptor of shared memory";
-    if (*ref->target == '/' && file_ref_magic(ref) == PROC_SUPER_MAGIC &&
+    if (file_ref_magic(ref) == PROC_SUPER_MAGIC &&
         (ref->foreign || ref->writable || !(status->stx_mode & S_IROTH)))
         return "a file in /proc that not everyone may open so";
     if (strcmp(basename(ref->target), "config") == 0 && file_ref_magic(ref) == SYSFS_MAGIC)

@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "common/store/manifest.h"
@@ -204,15 +205,33 @@ static int dump_descriptors(void *context) {
     return image_edit_each_watch(dump->tmpdir.fd, on_watch, dump);
 }
 
+/* CRIU has read it as root, whatever the program could do with it. An agent's CRIU can make only
+ * the caller's again. */
+static bool may_take_memfd(void *context, const struct stat *memfd) {
+    const struct dump *dump = context;
+    if (caller)
+        return memfd->st_uid == caller->credentials.uid;
+    struct stat any = {0}; /* all are on one device */
+    (void)fstat(dump->session.log, &any);
+    bool found = memfd->st_mode & S_IROTH;
+    for (const struct file_ref *ref = dump->tree.refs; ref < tree_end(&dump->tree); ref++) {
+        uid_t user = ref->process->uid;
+        found |= user != 0 && user == memfd->st_uid;
+        found |= (ref->readable || user == 0) && ref->status.stx_ino == memfd->st_ino &&
+                 makedev(ref->status.stx_dev_major, ref->status.stx_dev_minor) == any.st_dev;
+    }
+    return found;
+}
+
 /* CRIU ends the tree only after this has returned. One that is to run on need not wait for the
  * disk. */
 static int on_complete(void *context) {
     struct dump *dump = context;
     phases_end(&dump->phases, "criu");
-    if (has_other_users(&dump->tree))
+    if (has_other_users(&dump->tree)) {
         TRY(image_edit_check_queues(dump->tmpdir.fd));
-    if (caller)
-        TRY(image_edit_check_memfds(dump->tmpdir.fd, caller->credentials.uid));
+        TRY(image_edit_check_memfds(dump->tmpdir.fd, may_take_memfd, dump));
+    }
     const struct process_list *processes = &dump->tree.processes;
     for (size_t i = 0; i < processes->count; i++)
         if (processes->items[i].uid != 0)
@@ -287,7 +306,7 @@ static int run_criu(struct dump *dump) {
     const struct process root = dump->tree.processes.items[0];
     TRY(tmpdir_open(&dump->tmpdir, resident_bytes(&dump->tree.processes)));
     TRY(rpc_open(&dump->session, dump->tmpdir.fd));
-    TRY(rpc_start_beside(&dump->session, &root));
+    TRY(rpc_start_beside(&dump->session, &root, has_other_users(&dump->tree)));
     TRY(rpc_ask_dump(&dump->session, root.inner_pid, dump->options->leave_running,
                      has_other_users(&dump->tree), dump->options->timeout_ms));
     TRY(describe(dump));

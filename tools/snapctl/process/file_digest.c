@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 
 #define BLOCK_SIZE (256 * KIB) /* a digest is the hash of the hashes of these */
@@ -46,6 +47,7 @@ static int hash_nth_share(void *shares, size_t index) {
 }
 
 static void hash_files(struct digest_job *jobs, size_t count) {
+    ONLY_READING;
     size_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += howmany(jobs[i].size, BLOCK_SIZE);

@@ -203,10 +203,10 @@ static int store_content(struct store_writer *writer, struct file *file) {
     AUTO_CLOSE int fd = open_source(file, O_RDONLY | O_NONBLOCK);
     if (fd < 0)
         return fail_errno(errno, "cannot read %s", file->path);
-    struct stat now; /* a process that shares its descriptors is not frozen */
-    if (file->held && file->process->uid != 0 &&
+    struct stat now; /* a process that shares its descriptors, or its folders, is not frozen */
+    if ((file->held || caller) && file->process->uid != 0 &&
         (fstat(fd, &now) < 0 || now.st_ino != file->inode || now.st_dev != file->device))
-        return fail(OUTCOME_RETRY, "the descriptor of %s has changed during the dump", file->path);
+        return fail(OUTCOME_RETRY, "%s was replaced during the dump", file->path);
     WITH_OWN_FILES;
     int result = store_writer_add_file(writer, fd, 0, file->size, &file->content);
     return result < 0 ? fail(-result, "cannot store %s: %s", file->path, failure_text()) : 0;
@@ -299,6 +299,7 @@ static bool is_named(const struct file_ref *ref) {
 
 int files_dump(const struct dump_options *options, const struct tree *tree, const struct job *job,
                struct store_writer *writer, json_t *externals, json_t *metadata) {
+    ONLY_READING;
     CLEANUP(files_free) struct files files = {0};
     AUTO_JSON json_t *names = json_object();
     for (const struct file_ref *ref = tree->refs; ref < tree_end(tree); ref++)

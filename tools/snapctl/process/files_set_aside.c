@@ -6,6 +6,7 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "tools/snapctl/base/caller.h"
 #include "tools/snapctl/base/output.h"
 #include "tools/snapctl/base/permissions.h"
 
@@ -84,6 +85,7 @@ int set_aside_open_copy(const json_t *owner, const char *path) {
 }
 
 int set_aside_copy(const json_t *owner, const char *path, uint64_t size) {
+    ONLY_READING;
     AUTO_CLOSE int file = owner_open(owner, path, O_RDONLY);
     off_t end = lseek(file, 0, SEEK_END);
     int fd = end < 0 ? -1 : set_aside_open_copy(owner, path);

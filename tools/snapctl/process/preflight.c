@@ -15,7 +15,6 @@
 #include "tools/snapctl/process/interfaces.h"
 #include "tools/snapctl/process/nvml_close.h"
 
-#define ANONYMOUS "anon_inode:"
 #define MQUEUE_MAGIC 0x19800202
 #define FORKED_WITHOUT_EXEC 0x40
 #define CLOSE_IT "have the program close it before the dump"
@@ -45,16 +44,19 @@ static bool has_process(const struct tree *tree, pid_t pid, bool is_inner) {
 }
 
 static int check_anonymous(const struct tree *tree, const struct file_ref *ref) {
-    static const char *const supported[] = {"[eventfd]", "[eventpoll]", "[signalfd]",
-                                            "[timerfd]", "inotify",     "[pidfd]"};
-    const char *kind = ref->target + strlen(ANONYMOUS);
-    pid_t pid = strcmp(kind, "[pidfd]") == 0 ? (pid_t)file_ref_info(ref, "Pid:") : 0;
+    bool is_pidfd = strcmp(ref->target, ANONYMOUS "[pidfd]") == 0;
+    pid_t pid = is_pidfd ? (pid_t)file_ref_info(ref, "Pid:") : 0;
     if (pid > 0 && !has_process(tree, pid, false))
         return refuse(ref, "it names a process outside the tree, so " CLOSE_IT);
-    for (size_t i = 0; i < COUNT_OF(supported); i++)
-        if (strcmp(kind, supported[i]) == 0)
-            return 0;
-    return refuse(ref, CLOSE_IT);
+    return file_ref_is_known_anonymous(ref) ? 0 : refuse(ref, CLOSE_IT);
+}
+
+/* A restore takes it again as the process's user. */
+static bool has_anothers_lease(const struct file_ref *ref) {
+    bool is_anothers = ref->fd >= 0 && S_ISREG(ref->status.stx_mode) && ref->process->uid != 0 &&
+                       ref->process->uid != ref->status.stx_uid;
+    AUTO_FREE char *line = is_anothers ? file_ref_info_line(ref, ": LEASE ") : NULL;
+    return line;
 }
 
 static int check_socket(const struct file_ref *ref, bool parked) {
@@ -123,6 +125,8 @@ static int check_file_ref(const struct tree *tree, const struct file_ref *ref, b
         return check_proc_file(tree, ref, file_ref_proc_pid(ref));
     if (ref->fd >= 0 && file_ref_magic(ref) == MQUEUE_MAGIC)
         return refuse(ref, "it is a POSIX message queue, so " CLOSE_IT);
+    if (has_anothers_lease(ref))
+        return refuse(ref, "it has a lease on that file of another user's, so " CLOSE_IT);
     if (ref->deleted && text_starts_with(ref->target, "/SYSV"))
         return refuse(ref, "use POSIX shared memory in place of System V's");
     if (ref->shared && file_ref_seals(ref) & F_SEAL_WRITE) /* CRIU could not seal it again */

@@ -129,6 +129,7 @@ static bool covers(const json_t *record, const struct process_list *processes) {
 
 int start_record_dump(const struct tree *tree, bool by_signal, struct store_writer *writer,
                       json_t *metadata) {
+    ONLY_READING;
     AUTO_JSON json_t *record = NULL;
     for (const struct file_ref *ref = tree->refs; !record && ref < tree_end(tree); ref++)
         if (strcmp(ref->target, RECORD_LINK) == 0)

@@ -195,6 +195,15 @@ bool file_ref_is_plain_file(const struct file_ref *ref) {
            magic != CGROUP2_SUPER_MAGIC;
 }
 
+bool file_ref_is_known_anonymous(const struct file_ref *ref) {
+    static const char *const kinds[] = {"[eventfd]", "[eventpoll]", "[signalfd]",
+                                        "[timerfd]", "inotify",     "[pidfd]"};
+    bool found = false;
+    for (size_t i = 0; text_starts_with(ref->target, ANONYMOUS) && i < COUNT_OF(kinds); i++)
+        found |= strcmp(ref->target + strlen(ANONYMOUS), kinds[i]) == 0;
+    return found;
+}
+
 bool file_ref_is_terminal(const struct file_ref *ref) {
     unsigned major = ref->status.stx_rdev_major;
     return S_ISCHR(ref->status.stx_mode) &&

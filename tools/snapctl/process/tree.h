@@ -6,6 +6,7 @@
 
 #include "tools/snapctl/client/job.h"
 
+#define ANONYMOUS "anon_inode:"
 #define HELD_AS_MAPPING (-1)
 #define HELD_AS_FOLDER (-2) /* the working directory, or the root */
 
@@ -49,6 +50,9 @@ bool file_refs_are_of_one_file(const struct file_ref *a, const struct file_ref *
 bool file_ref_is_plain_file(const struct file_ref *ref);
 
 bool file_ref_is_gpu_device(const struct file_ref *ref);
+
+/* Whether it is an eventfd, or another of those that have no file and that a dump carries. */
+bool file_ref_is_known_anonymous(const struct file_ref *ref);
 
 /* Either end of one. */
 bool file_ref_is_terminal(const struct file_ref *ref);

@@ -360,6 +360,12 @@ static int user_setfsuid(uid_t wanted) {
     return (int)own.uid;
 }
 
+/* Root may take a lease on anyone's file. */
+static int user_fcntl(int fd, int command, void *argument) {
+    AS(command == F_SETLEASE ? user_of_process() : NULL);
+    return fcntl(fd, command, argument);
+}
+
 #define CALL(name, is_needed)                                                                      \
     { #name, (void (*)(void))user_##name, is_needed }
 
@@ -373,6 +379,7 @@ static const struct replacement for_root[] = {
     CALL(rmdir, true),    CALL(mkdirat, true),  CALL(mknod, false),   CALL(xmknod, false),
     CALL(symlink, true),  CALL(lutimes, true),  CALL(rename, true),   CALL(linkat, true),
     CALL(fchownat, true), CALL(fchmodat, true), CALL(bind, true),     CALL(inotify_add_watch, true),
+    CALL(fcntl, true),
 };
 
 /* CRIU's working directory is the image's folder. */
