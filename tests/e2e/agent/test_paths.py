@@ -1,5 +1,6 @@
 """The agent opens, makes and replaces no file that its caller could not."""
 
+import ctypes
 import fcntl
 import os
 import stat
@@ -199,12 +200,11 @@ def test_the_worker_fills_no_shared_memory_that_the_copy_may_only_read(host, ali
 
 def test_a_dump_includes_no_more_of_a_devices_configuration_than_the_caller_may_read(alice):
     """Only its start is for everyone, and the rest takes CAP_SYS_ADMIN."""
-    for path in Path("/sys/bus/pci/devices").glob("*/config"):
-        if len(path.read_bytes()) > len(alice.run("cat", path).stdout):
-            complaint = alice.error(FAILED, "dump", alice.hold().pid, "--include", path.resolve())
-            assert "cannot store" in complaint and alice.listed() == []
-            return
-    pytest.skip("this host has no PCI device")
+    path = next(Path("/sys/bus/pci/devices").glob("*/config"), None)
+    if not path or ctypes.CDLL(None).prctl(23, 40) != 1:  # PR_CAPBSET_READ
+        pytest.skip("this host has no PCI device, or no CAP_CHECKPOINT_RESTORE")
+    complaint = alice.error(FAILED, "dump", alice.hold().pid, "--include", path.resolve())
+    assert "cannot store" in complaint and alice.listed() == []
 
 
 def test_a_dump_includes_no_link_of_a_process_that_the_caller_may_not_trace(host, alice):

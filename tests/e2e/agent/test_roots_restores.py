@@ -149,7 +149,8 @@ def test_a_socket_that_root_has_bound_lets_its_user_bind_no_other(host, alice, v
     box.unlink()
     box.mkdir()
     os.chown(box, ALICE, ALICE)
-    host.root.restore("latest", "--port", f"{vault}/socket={vault}/moved")
+    moving = "--port", f"{vault}/socket={vault}/moved"
+    assert value(host.root.copy_of(program, *moving), "count()") == 1
     assert (vault / "moved").is_socket()
 
 
