@@ -62,7 +62,7 @@ static __device__ uint64_t secret_word(int offset) {
     return word;
 }
 
-/* In place of __ldg(), which CUDA 13.5's headers leave to a newer nvcc than pip's build may have. */
+/* In place of __ldg(), for which CUDA 13.5's headers need a newer nvcc than pip's build has. */
 static __device__ ulonglong2 load_read_only(const ulonglong2 *address) {
     ulonglong2 pair;
     asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(pair.x), "=l"(pair.y) : "l"(address));

@@ -146,7 +146,8 @@ def test_serve_stays_the_users_own_process(alice):
     wait_until(lambda: alice.json("status", copy)["state"] == "suspended", "the copy is suspended")
     assert ask() == [word, b"2"]
 
-    alice.json("dump", copy, "--tag", "warm", "--leave-running")
+    successor = alice.spawn(SYSTEM_PYTHON, "-BS", script, "m", 1, port)
+    alice.dump(successor, "--tag", "warm", making[0])
     assert any("New requests go to" in line for line in iter(serve.read_line, None))
     serve.signal(signal.SIGTERM)
     assert serve.wait() == 0
