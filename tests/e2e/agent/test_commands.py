@@ -148,6 +148,7 @@ def test_serve_stays_the_users_own_process(alice):
 
     successor = alice.spawn(SYSTEM_PYTHON, "-BS", script, "m", 1, port)
     alice.dump(successor, "--tag", "warm", making[0])
+    wait_until(lambda: ask()[0] != word, "the new dump answers")
     assert any("New requests go to" in line for line in iter(serve.read_line, None))
     serve.signal(signal.SIGTERM)
     assert serve.wait() == 0
