@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.agent.host import STAFF, SYSTEM_PYTHON
+from e2e.agent.host import ALICE, STAFF, SYSTEM_PYTHON
 from e2e.agent.tricks import (
     HOLDINGS,
     after_mounting,
@@ -223,3 +223,38 @@ def test_criu_reads_no_named_file_that_the_program_could_only_name(host, alice, 
     os.utime(secret, (1, 2))
     result = dump_while_slipping_in(host, alice, f"libc.open(b'{secret}', os.O_PATH)")
     assert result.returncode == DONE and secret.stat().st_atime == 1
+
+
+def test_a_program_that_holds_a_private_fuse_mount_is_refused_at_its_dump(host):
+    """The kernel keeps out all but the mount's user, so this one needs no server."""
+    if not Path("/dev/fuse").exists():
+        pytest.skip("this host has no FUSE")
+    (box := host.folder / "box").mkdir()
+    options = f"fd=3,rootmode=40000,user_id={ALICE},group_id={ALICE}"
+    mounting = after_mounting(f"mount -i -t fuse -o {options} own {box} 3<>/dev/fuse")
+    program = host.user(within=mounting).hold(f"held = os.open('{box}', os.O_PATH)")
+    complaint = host.user().error(REFUSED, "dump", program.pid)
+    assert "allow_other" in complaint
+    assert value(program, "count()") == 1
+
+
+def test_the_worker_quotes_no_file_that_is_swapped_in_for_the_librarys(host, alice):
+    """A lease holds the worker at one child, while the next swaps its descriptor."""
+    device = host.folder / "nvidia0"
+    os.mknod(device, stat.S_IFCHR | 0o444, os.makedev(1, 3))
+    program = alice.hold(
+        f"import fcntl, signal, time; held, slot = open('{device}'), os.open('.', 0)",
+        "first = os.memfd_create('gpusnap-nvml'); os.write(first, b'own' * 99)",
+        "leased = os.open(f'/proc/self/fd/{first}', 0); os.close(first)",
+        "fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)",
+        "fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)",
+        "os.fork() or signal.pause()",
+        "os.dup2(os.memfd_create('gpusnap-nvml'), slot)",
+        "lease = lambda: time.sleep(0.005) or fcntl.fcntl(leased, fcntl.F_GETLEASE)",
+        f"swap = lambda: os.dup2(os.open('/proc/{host.agent.pid}/maps', os.O_PATH), slot)",
+        "release = lambda: fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_UNLCK)",
+        "os.fork() or (list(iter(lease, fcntl.F_RDLCK)), swap(), release(), signal.pause())",
+    )
+    start = Path(f"/proc/{host.agent.pid}/maps").read_text().split()[0].split("-")[1]
+    complaint = alice.error(REFUSED, "dump", program.pid)
+    assert "ownown" in complaint and start not in complaint

@@ -169,7 +169,9 @@ static int act(void *argument) {
     const struct act *wanted = argument;
     if (!wanted->is_alone)
         TRY(enter(our_copy));
-    if (!take_credentials(wanted->is_alone ? 0 : capabilities) || !forbid_new_code())
+    /* A control group's file judges by the namespace that it was opened in. */
+    if (setns(caller->cgroup_namespace, CLONE_NEWCGROUP) < 0 ||
+        !take_credentials(wanted->is_alone ? 0 : capabilities) || !forbid_new_code())
         return fail_errno(errno, "cannot take the caller's rights");
     is_acting = true;
     return wanted->work(wanted->context);
@@ -189,6 +191,7 @@ struct opening {
 };
 
 static int open_path(void *context) {
+    ONLY_READING;
     struct opening *opening = context;
     opening->fd = open(opening->path, opening->flags | O_RDONLY | O_CLOEXEC);
     return 0;

@@ -61,7 +61,8 @@ int as_caller(int (*work)(void *context), void *context);
 /* The same with no capability at all, to ask the kernel what the caller may do. */
 int as_caller_alone(int (*work)(void *context), void *context);
 
-/* Opens it for reading as such work would. A link in /proc leads wherever its process wants. */
+/* Opens it as such work would that is ONLY_READING. A link in /proc leads wherever its process
+ * wants, and some files there judge by who reads, so root must look at what it has got. */
 int open_as_caller(const char *path, int flags);
 
 /* Whether this thread is doing such work. */

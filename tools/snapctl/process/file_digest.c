@@ -50,7 +50,8 @@ static void hash_files(struct digest_job *jobs, size_t count) {
     ONLY_READING;
     size_t total = 0;
     for (size_t i = 0; i < count; i++)
-        total += howmany(jobs[i].size, BLOCK_SIZE);
+        if (__builtin_add_overflow(total, howmany(jobs[i].size, BLOCK_SIZE), &total))
+            must(NULL); /* a sparse file can be of any size */
     AUTO_FREE struct hash *hashes = allocate(total + 1, sizeof *hashes);
     AUTO_FREE struct share *items = allocate(count + total / SHARE + 1, sizeof *items);
     size_t share_count = 0;

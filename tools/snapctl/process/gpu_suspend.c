@@ -139,6 +139,7 @@ static int detach(struct job *job) {
 
 /* Each is about to drop its own pin on its only copy. This opens all the packs. */
 static int open_parked(void *context) {
+    ONLY_READING;
     const struct members *members = context;
     for (size_t i = 0; i < members->job.count; i++) {
         struct parking *parking = &members->parkings[i];

@@ -14,6 +14,14 @@ static bool is_request(const struct file_ref *ref) {
     return ref->fd >= 0 && strcmp(ref->target, "/memfd:" NVML_REQUEST_NAME) == 0;
 }
 
+/* The program may have swapped it for a file that shows more to root. Only memory has seals. */
+static int open_request(const struct file_ref *ref) {
+    int fd = open_as_caller(ref->link, 0);
+    if (caller && fcntl(fd, F_GET_SEALS) < 0)
+        close_pointed(&fd);
+    return fd;
+}
+
 static struct nvml_request read_request(int fd) {
     struct nvml_request request = {0};
     if (pread(fd, &request, sizeof request - 1, 0) < 0)
@@ -25,7 +33,7 @@ int nvml_check(const struct tree *tree, const struct process *process) {
     const struct file_ref *ref = tree_find(tree, process, is_request);
     if (!ref)
         return NVML_UNUSED;
-    AUTO_CLOSE int fd = open_as_caller(ref->link, 0);
+    AUTO_CLOSE int fd = open_request(ref);
     struct nvml_request request = read_request(fd);
     AUTO_FREE char *call = text_one_line(request.blocker);
     if (*call)
@@ -52,7 +60,7 @@ int nvml_close(const struct tree *tree, const struct job *job, struct nvml_locks
         const struct file_ref *ref = tree_find(tree, process, is_request);
         if (!ref || job_has_member(job, process->pid))
             continue;
-        int fd = open_as_caller(ref->link, 0);
+        int fd = open_request(ref);
         if (fd < 0) /* it has ended */
             continue;
         locks->fds[locks->count++] = fd;

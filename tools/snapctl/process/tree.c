@@ -38,6 +38,15 @@ static void strip_deleted(struct file_ref *ref) {
         *suffix = '\0';
 }
 
+static int fail_to_look(const char *link) {
+    if (caller && errno == EACCES)
+        return fail(OUTCOME_REFUSED,
+                    "the agent cannot reach /proc%s; if that is on a FUSE file system, mount it "
+                    "with allow_other",
+                    link + strlen(proc_folder()));
+    return fail_errno(errno, "cannot look at %s", link);
+}
+
 /* Takes over the link. A running process may let go of the thing at any moment. Root opens again
  * what a user held, so it looks at a duplicate, which the user cannot swap between two looks. */
 static int add_file_ref(struct tree *tree, struct file_ref ref) {
@@ -50,7 +59,7 @@ static int add_file_ref(struct tree *tree, struct file_ref ref) {
     const char *seen = borrows && (duplicate >= 0 || errno == EBADF) ? ours.text : link;
     if (readlink(seen, target, sizeof target - 1) < 0 || lstat(seen, &own) < 0 ||
         statx(AT_FDCWD, seen, 0, STATX_BASIC_STATS | STATX_MNT_ID, &ref.status) < 0)
-        return errno == ENOENT || errno == ESRCH ? 0 : fail_errno(errno, "cannot look at %s", link);
+        return errno == ENOENT || errno == ESRCH ? 0 : fail_to_look(link);
     TRY(array_reserve(&tree->refs, &tree->capacity, tree->count + 1, sizeof ref));
     ref.link = TAKE(link);
     ref.target = must(strdup(target));
@@ -64,6 +73,9 @@ static int add_file_ref(struct tree *tree, struct file_ref ref) {
 
 static int read_descriptors(struct tree *tree, const struct process *process) {
     AUTO_LISTING struct listing fds = listing_read(AT_FDCWD, process_path(process->pid, "fd").text);
+    if (caller && fds.count < 0 && fds.count != -ENOENT &&
+        fds.count != -ESRCH) /* as at its limit */
+        return fail_errno(-fds.count, "cannot list the descriptors of process %d", process->pid);
     for (int i = 0; i < fds.count; i++) {
         int fd = (int)strtol(fds.entries[i]->d_name, NULL, 10);
         char *link = text_format("%s/%d/fd/%d", proc_folder(), process->pid, fd);
