@@ -96,3 +96,27 @@ def test_a_request_is_bounded_and_comes_from_its_connection(alice):
         ("[", [], REFUSED),
     ):
         assert alice.ask_agent(request, *how)["outcome"] == outcome, request
+
+
+# Has the library's replies name another object log than the one that it has stored.
+MISNAMING = """
+libc, word, N = ctypes.CDLL('libc.so.6'), ctypes.c_uint64.from_address, ctypes.c_long
+LOG_HASH_AT, REPLY_SIZE = 3048, 7800
+spoil = lambda at: word(at).value and ctypes.memset(at, 1, 8) and os.makedirs('lied', exist_ok=True)
+edit = lambda part: word(part + 8).value == REPLY_SIZE and spoil(word(part).value + LOG_HASH_AT)
+send = lambda fd, it, flags: edit(word(it + 16).value) or libc.sendmsg(fd, N(it), flags)
+hook = ctypes.CFUNCTYPE(N, ctypes.c_int, N, ctypes.c_int)(send)
+real, ours = (ctypes.cast(it, ctypes.c_void_p).value for it in (libc.sendmsg, hook))
+pair = socket.socketpair(); pair[0].sendmsg([b'a']); maps = open('/proc/self/maps').readlines()
+last = max(i for i, it in enumerate(maps) if 'libgpusnap' in it)  # its variables are in the next
+spans = [[int(end, 16) for end in it.split()[0].split('-')] for it in maps[last : last + 2]]
+entry = next(at for span in spans for at in range(*span, 8) if word(at).value == real)
+word(entry).value = ours
+"""
+
+
+def test_a_dump_names_only_the_object_log_that_the_worker_has_read(alice):
+    """A push follows it, and outside the caller's control groups."""
+    dump = alice.dump_of(*MISNAMING.strip().splitlines())
+    assert (alice.folder / "lied").exists()
+    alice.json("verify", dump)

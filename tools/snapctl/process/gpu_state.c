@@ -64,6 +64,8 @@ void gpu_dump(const struct members *members, struct snapshot_info *info, json_t 
     *info = job->members->reply.report.info;
     info->kind = SNAPSHOT_PROCESS;
     info->for_dump = false;
+    if (caller) /* whose program could name a log that we have neither checked nor copied */
+        info->log = members->parkings->stored.info->log;
     info->device_bytes = info->changed_bytes = info->needed_bytes = 0;
 
     json_t *section = json_array();
