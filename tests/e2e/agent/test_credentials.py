@@ -14,6 +14,7 @@ import pytest
 
 from e2e.agent.host import ALICE, BOB, STAFF, SYSTEM_PYTHON
 from e2e.agent.tricks import (
+    SHARER,
     after_mounting,
     after_python,
     criu_after,
@@ -346,6 +347,23 @@ def test_no_copy_gets_a_fanotify_group_that_was_slipped_in(host, alice):
     opening = "libc.fanotify_init(0x200, 0)"  # FAN_REPORT_FID
     assert dump_while_slipping_in(host, alice, opening).returncode == DONE
     assert "fanotify" in alice.error(REFUSED, "restore", "latest")
+
+
+def test_a_process_that_criu_leaves_outside_the_copys_tree_is_checked_too(host, alice):
+    """It is in its sibling's session, so CRIU makes it from a helper, which then ends."""
+    *start, sharing = SHARER.strip().splitlines()
+    lines = (
+        *start,
+        "ready, tell = os.pipe(); ending, alive = os.pipe()",
+        "beside = lambda: libc.syscall(56, 0x8000 | 17, 0, 0, 0, 0)  # clone(CLONE_PARENT)",
+        f"prepare = lambda: (exec({sharing!r}), os.write(tell, b'.'))",
+        "linger = lambda: (os.read(ending, 1), os._exit(0))",
+        "os.fork() or (os.close(alive), os.setsid(), beside() or prepare(), linger())",
+        "os.read(ready, 1)",
+    )
+    netlink = "libc.socket(16, 3, 0)"
+    assert dump_while_slipping_in(host, alice, netlink, sharer="\n".join(lines)).returncode == DONE
+    assert "netlink" in alice.error(REFUSED, "restore", "latest")
 
 
 def test_no_copy_gets_a_marked_socket_that_was_slipped_in(host, alice):

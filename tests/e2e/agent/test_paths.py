@@ -1,9 +1,12 @@
 """The agent opens, makes and replaces no file that its caller could not."""
 
+import contextlib
 import ctypes
 import fcntl
 import os
+import shutil
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,6 +21,7 @@ from e2e.agent.tricks import (
     swap_for_link,
 )
 from e2e.holding import value
+from e2e.program import wait_until
 from e2e.rig import DONE, FAILED, REFUSED, RETRY, USAGE
 
 pytestmark = [pytest.mark.criu, pytest.mark.driver_agnostic]
@@ -258,3 +262,56 @@ def test_the_worker_quotes_no_file_that_is_swapped_in_for_the_librarys(host, ali
     start = Path(f"/proc/{host.agent.pid}/maps").read_text().split()[0].split("-")[1]
     complaint = alice.error(REFUSED, "dump", program.pid)
     assert "ownown" in complaint and start not in complaint
+
+
+@contextlib.contextmanager
+def dump_held_up(host, user, program, *words):
+    """Gives a dump and its worker's folder in /proc. It waits meanwhile, as for an earlier one."""
+
+    def find():
+        for pid in host.workers():
+            with contextlib.suppress(OSError):  # one that served an earlier request
+                found.extend(Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+        return found
+
+    found, turn = [], os.open(f"/proc/{program.pid}/map_files", os.O_RDONLY)
+    try:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        dump = user.spawn_snapctl("dump", program.pid, *words)
+        wait_until(find, "the dump has a worker")
+        yield dump, Path("/proc", found[0])
+    finally:
+        os.close(turn)
+
+
+@pytest.mark.parametrize("way", ["include", "input"])
+def test_a_dump_tells_nothing_of_the_workers_own_memory(host, alice, way):
+    """The kernel lets any thread look into its own process, whatever its user."""
+    program = alice.hold("os.mkdir('box'); record = os.memfd_create('gpusnap-start')")
+    assert value(program, "count()") == 1
+    box = alice.folder / "box"
+    with dump_held_up(host, alice, program, "--include", box, "--compress=none") as (dump, worker):
+        first_mapping = (worker / "maps").read_bytes().split()[0]
+        if way == "include":
+            swap_for_link(box, worker / "map_files")
+        else:  # the digests of ever longer starts would give it away a byte at a time
+            record = f'{{"inputs": {{"{worker}/maps": {{"kind": 9, "size": 4}}}}}}'
+            value(program, f"os.write(record, b'{record}')")
+    dump.wait()
+    stored = b"".join(it.read_bytes() for it in host.store_of().glob("packs/*"))
+    assert first_mapping not in stored
+    assert b'"size":4,"digest":""' in stored if way == "input" else alice.listed() == []
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="it needs strace")
+def test_a_socket_that_the_worker_has_no_room_to_look_at_does_not_pass(host, alice):
+    program = alice.hold("held = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)")
+    assert value(program, "count()") == 1
+    with dump_held_up(host, alice, program) as (dump, worker):
+        failing = "-etrace=pidfd_getfd", "-einject=pidfd_getfd:error=EMFILE", "-o/dev/null"
+        tracer = subprocess.Popen(["strace", *failing, "-p", worker.name], stderr=subprocess.PIPE)
+        attached = tracer.stderr.readline()
+    with tracer:
+        assert b"attached" in attached
+        dump.wait()
+    assert "cannot check the program" in dump.errors.whole() and alice.listed() == []

@@ -61,11 +61,11 @@ first = share(); first or share() or slip(); first or os._exit(0); os.waitpid(fi
 """
 
 
-def dump_while_slipping_in(host, user, opening, *lines, by_root=False):
+def dump_while_slipping_in(host, user, opening, *lines, by_root=False, sharer=SHARER):
     """`opening` gives the program a descriptor after snapctl's last look at it."""
     relay = f"{SYSTEM_PYTHON} -S {Path(__file__).with_name('criu_relay.py')} {user.folder}"
     criu = criu_after(host, "", relay)
-    program = user.hold(*lines, *SHARER.format(opening).strip().splitlines())
+    program = user.hold(*lines, *sharer.format(opening).strip().splitlines())
     if not by_root:
         host.start_agent("--criu", criu)
     dumper = host.root if by_root else user

@@ -10,6 +10,7 @@
 #include <mntent.h>
 #include <poll.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <sys/fsuid.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -231,6 +232,22 @@ uint64_t only_reading_begin(void) {
 void only_reading_end(const uint64_t *before) {
     if (is_acting)
         (void)set_effective(*before);
+}
+
+static atomic_int shortage;
+
+void caller_note_failure(bool has_failed) {
+    if (caller && has_failed && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+        shortage = errno;
+}
+
+int caller_check_no_shortage(void) {
+    return shortage ? fail_errno(shortage, "the agent cannot check the program") : 0;
+}
+
+bool caller_must_not_read(int fd) {
+    struct statfs system;
+    return caller && (fstatfs(fd, &system) < 0 || system.f_type == PROC_SUPER_MAGIC);
 }
 
 void label_read(pid_t pid, char ret_label[LABEL_BYTES]) {

@@ -83,5 +83,15 @@ void own_files_end(const bool *began);
 uint64_t only_reading_begin(void);
 void only_reading_end(const uint64_t *before);
 
+/* Those who read /proc take a failure for "nothing there", and the caller can bring one about, as
+ * with `ulimit -n`. So they note it, with errno, and a guard passes only if none was for want of
+ * descriptors or memory. */
+void caller_note_failure(bool has_failed);
+int caller_check_no_shortage(void);
+
+/* Whether a worker must keep it out of a dump. The kernel shows each thread its own process in
+ * /proc, whatever its user. */
+bool caller_must_not_read(int fd);
+
 /* A process's label without its mode, or "". */
 void label_read(pid_t pid, char ret_label[LABEL_BYTES]);

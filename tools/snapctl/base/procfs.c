@@ -39,7 +39,9 @@ struct short_text descriptor_path(int fd) {
 }
 
 FILE *process_open(pid_t pid, const char *name) {
-    return fopen(process_path(pid, "%s", name).text, "re");
+    FILE *file = fopen(process_path(pid, "%s", name).text, "re");
+    caller_note_failure(!file);
+    return file;
 }
 
 static void read_status_field(const char *key, char *value, struct process *process) {

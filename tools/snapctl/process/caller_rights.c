@@ -65,7 +65,7 @@ int rights_check_process(pid_t pid, pid_t root) {
                     "process %d has the security label %s, and you have %s; dump it from under "
                     "its own",
                     pid, label, caller->label);
-    return 0;
+    return caller_check_no_shortage();
 }
 
 static int option_of(int socket, int level, int option) {
@@ -186,6 +186,7 @@ void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *c
             causes_add(causes, check_held(ref));
     if (!is_frozen)
         causes_add(causes, as_caller(try_paths, (void *)tree));
+    causes_add(causes, caller_check_no_shortage());
 }
 
 static bool is_callers_stream(const struct file_ref *ref) {
@@ -235,11 +236,11 @@ static int check_task_limit(void) {
                       : 0;
 }
 
-int rights_check_copy(pid_t root) {
+int rights_check_copy(pid_t init, pid_t root) {
     CLEANUP(tree_free) struct tree tree = {0};
     if (!caller)
         return 0;
-    TRY(tree_read_copy(root, &tree));
+    TRY(tree_read_copy(init, root, &tree));
     const struct process *excused = NULL;
     for (const struct file_ref *ref = tree.refs; ref < tree_end(&tree); ref++) {
         const char *what = privilege(ref) ?: is_hidden(ref) ? "what is hidden from you" : NULL;
@@ -249,5 +250,6 @@ int rights_check_copy(pid_t root) {
             return fail(OUTCOME_REFUSED, "the copy would hold %s (%s)", what, ref->target);
         excused = ref->process;
     }
+    TRY(caller_check_no_shortage());
     return check_task_limit();
 }

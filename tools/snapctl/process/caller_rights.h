@@ -14,4 +14,4 @@ void rights_check_tree(const struct tree *tree, bool is_frozen, struct causes *c
 /* Before a copy runs: refuses it if a swapped link, or a descriptor that was added during the dump,
  * has led CRIU to something that only CRIU's capabilities could open, or if it
  * has more threads than the caller could start. */
-int rights_check_copy(pid_t root);
+int rights_check_copy(pid_t init, pid_t root);

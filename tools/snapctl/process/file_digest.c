@@ -29,6 +29,8 @@ static int hash_share(const struct share *share, char *buffer) {
     AUTO_CLOSE int fd = open(share->job->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
         return errno;
+    if (caller_must_not_read(fd))
+        return EACCES;
     uint64_t at = share->offset, size = share->job->size;
     for (size_t i = 0; i < SHARE && at < size; i++, at += BLOCK_SIZE) {
         int error = pread_all(fd, buffer, MIN(BLOCK_SIZE, size - at), at);

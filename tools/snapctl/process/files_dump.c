@@ -156,6 +156,14 @@ int files_check_includes(pid_t root, const struct dump_options *options) {
     return 0;
 }
 
+static bool may_be_included(const FTSENT *entry) {
+    if (!caller)
+        return true;
+    AUTO_CLOSE int fd =
+        open(entry->fts_path, O_PATH | O_CLOEXEC | (entry->fts_info == FTS_SL ? O_NOFOLLOW : 0));
+    return !caller_must_not_read(fd);
+}
+
 static int add_included(struct files *files, json_t *names, const struct process *root,
                         const char *include) {
     AUTO_JSON json_t *owner = json_object();
@@ -177,6 +185,8 @@ static int add_included(struct files *files, json_t *names, const struct process
             statx(AT_FDCWD, entry->fts_path, kind == FTS_SL ? AT_SYMLINK_NOFOLLOW : 0,
                   STATX_BASIC_STATS, &status) < 0)
             continue;
+        if (!may_be_included(entry))
+            error = EACCES;
         const char *path = entry->fts_path + prefix;
         struct file *file = find_file(files, names, path);
         if (!file)
@@ -227,7 +237,8 @@ static void complete(struct file *file, const json_t *cache_folders, const struc
     owner_describe(file->process, status, file->owner);
     char target[PATH_MAX] = "";
     AUTO_CLOSE int link = S_ISLNK(file->mode) ? open_source(file, O_PATH | O_NOFOLLOW) : -1;
-    if (link >= 0 && readlinkat(link, "", target, sizeof target - 1) > 0)
+    if (link >= 0 && !caller_must_not_read(link) &&
+        readlinkat(link, "", target, sizeof target - 1) > 0)
         file->link = must(strdup(target));
     if (S_ISREG(file->mode) && file->held && !file->deleted && !file->grows)
         file->journal = database_read_header(file->source, &file->commits);

@@ -165,7 +165,7 @@ static int on_complete(void *context) {
     if (restore->lazy_pages)
         TRY(lazy_pages_finish(restore->lazy_pages));
     TRY(init_find_root(&restore->copy->init, restore->root, &restore->copy->pid));
-    TRY(rights_check_copy(restore->copy->pid));
+    TRY(rights_check_copy(restore->copy->init.pid, restore->copy->pid));
     TRY(databases_announce_moves(&restore->files, restore->copy->pid));
     TRY(listeners_finish(&restore->listeners, restore->copy->pid));
     listener_addresses_of(&restore->listeners, /* a caller may not look into the init */

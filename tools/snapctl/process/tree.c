@@ -160,8 +160,15 @@ static int add_copied(pid_t pid, struct process_list *list, size_t *capacity) {
     return 0;
 }
 
-int tree_read_copy(pid_t root, struct tree *tree) {
-    TRY(add_copied(root, &tree->processes, &(size_t){0}));
+/* It makes one that is in a sibling's session from a helper, whose end leaves that to the init.
+ * The init's first child is CRIU. */
+int tree_read_copy(pid_t init, pid_t root, struct tree *tree) {
+    size_t capacity = 0;
+    TRY(add_copied(root, &tree->processes, &capacity));
+    AUTO_FREE pid_t *children = process_children(init);
+    for (const pid_t *child = children; *child; child++)
+        if (child != children && *child != root)
+            TRY(add_copied(*child, &tree->processes, &capacity));
     return read_refs(tree, false);
 }
 
@@ -262,7 +269,10 @@ int file_ref_rights(const struct file_ref *ref) {
 
 int file_ref_borrow(const struct file_ref *ref) {
     AUTO_CLOSE int process = pid_open(ref->process->pid);
-    return (int)syscall(SYS_pidfd_getfd, process, ref->fd, 0);
+    caller_note_failure(process < 0);
+    int fd = (int)syscall(SYS_pidfd_getfd, process, ref->fd, 0);
+    caller_note_failure(fd < 0);
+    return fd;
 }
 
 int file_ref_socket_option(const struct file_ref *ref, int option) {

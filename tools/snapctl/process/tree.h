@@ -40,7 +40,7 @@ pid_t tree_root(pid_t pid);
 int tree_read(pid_t root, struct tree *tree);
 
 /* For a copy that is yet to run. It is quicker, and leaves out the mappings. */
-int tree_read_copy(pid_t root, struct tree *tree);
+int tree_read_copy(pid_t init, pid_t root, struct tree *tree);
 
 void tree_free(struct tree *tree);
 
