@@ -166,9 +166,7 @@ int agent_fetch(const char *name) {
     if (!has_remote)
         return 0;
     progress_show_wait("Fetching from the agent's remote");
-    int result = ask((struct agent_request){AGENT_FETCH, .tag = name});
-    progress_clear();
-    return result;
+    return ask((struct agent_request){AGENT_FETCH, .tag = name});
 }
 
 static int refuse_store(const char *path) {

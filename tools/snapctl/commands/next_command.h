@@ -1,4 +1,4 @@
-/* Suggests what to do with a snapshot that a command has just made, fetched or named. */
+/* Suggests what to do with a snapshot that a command has just made or fetched. */
 #pragma once
 
 #include "tools/snapctl/base/command_line.h"

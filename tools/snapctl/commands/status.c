@@ -28,9 +28,11 @@ static const char *engine_text(const struct process_status *status) {
 static const char *own_obstacle(void) {
     static char text[FAILURE_TEXT_MAX];
     static bool has_probed;
-    int opened = has_probed ? 0 : agent_open_store(0, (char[PATH_MAX]){0});
-    if ((opened == NO_AGENT ? criu_probe((char[32]){0}) : opened) < 0)
-        COPY_TEXT(text, failure_text());
+    if (!has_probed) {
+        int opened = agent_open_store(0, (char[PATH_MAX]){0});
+        if ((opened == NO_AGENT ? criu_probe((char[32]){0}) : opened) < 0)
+            COPY_TEXT(text, failure_text());
+    }
     has_probed = true;
     return *text ? text : NULL;
 }

@@ -54,8 +54,7 @@ static int remove_and_report(struct store *store, const char *text) {
     return 0;
 }
 
-static int set_and_report(const struct arguments *arguments, struct store *store) {
-    const char *id = arguments->operands[0], *text = arguments->operands[1];
+static int set_and_report(struct store *store, const char *id, const char *text) {
     struct name name = {0};
     struct snapshot_info info, dump;
     TRY(parse_tag(text, name.text));
@@ -90,5 +89,5 @@ int command_tag(const struct arguments *arguments) {
     TRY(store_open(path, STORE_READ, &store));
     if (removed)
         return remove_and_report(store, removed);
-    return operands[0] ? set_and_report(arguments, store) : list_names(store);
+    return operands[0] ? set_and_report(store, operands[0], operands[1]) : list_names(store);
 }

@@ -6,6 +6,7 @@
  * - "version": 1.
  * - "pid", "pid_namespace": the root's pid as it knew itself, and the inode of that namespace.
  * - "has_other_users": whether any process was not root's.
+ * - "bound_by_root", "needs_sticky": what root may do for them; see criu/confinement.h.
  * - "holds_progress": whether it dumps on a signal.
  *
  * A blob is {"blob": HEX, "size": N}, and a path that is not UTF-8 is {"hex": HEX}. */
